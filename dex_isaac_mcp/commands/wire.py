@@ -1,0 +1,47 @@
+"""Commands that are on the daemon's socket, and are no tool."""
+
+from dataclasses import dataclass
+
+from dex_isaac_mcp.commands.base import Command
+from dex_isaac_mcp.commands.sim.motion import Playing, Stats
+from dex_isaac_mcp.commands.sim.session import Respawn, Status, Stopped
+from dex_isaac_mcp.typed import arg
+
+PROTOCOL_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Ping(Command, wire="ping", result=str, effect="read"):
+    """Answers "pong", also during a long call."""
+
+
+@dataclass(frozen=True)
+class Cancelled:
+    cancelled: bool
+
+
+@dataclass(frozen=True)
+class Cancel(Command, wire="cancel", result=Cancelled, effect="write"):
+    """End a request of this connection with the code `cancelled`."""
+
+    id: float | str = arg("The id of that request.")
+
+
+@dataclass(frozen=True)
+class Pause(Command, wire="pause", result=Playing, effect="write"):
+    """Stop running in real time."""
+
+
+@dataclass(frozen=True)
+class ResetStats(Command, wire="reset_stats", result=Stats, effect="write"):
+    """Start the statistics afresh."""
+
+
+@dataclass(frozen=True)
+class Load(Respawn, wire="load", result=Status, effect="destroy"):
+    """What `sim_reload` sends: load a robot in this process. If that fails, the old one stays."""
+
+
+@dataclass(frozen=True)
+class Shutdown(Command, wire="shutdown", result=Stopped, effect="destroy"):
+    """Cancel other clients' requests, reply and exit."""

@@ -1,0 +1,149 @@
+"""One error tree. Each error has a stable `code`, says what was wrong, and has a `hint` at what to do next."""
+
+from collections.abc import Iterable
+
+INSTALL_HINT = "In a clone of this project, run `uv sync --extra {extra}` or `pip install '.[{extra}]'`."
+
+
+class WorkbenchError(Exception):
+    """A failure that is the user's to act on. `details` is bulk text, such as a log, and is shown last."""
+
+    code = "error"
+
+    def __init__(self, message: str, hint: str, details: str = "") -> None:
+        super().__init__(message, hint, details)
+        self.message, self.hint, self.details = message, hint, details
+
+    def __str__(self) -> str:
+        text = f"{self.message.rstrip('.')}. {self.hint}".rstrip()
+        return f"{text}\n{self.details}" if self.details else text
+
+    def to_json(self) -> dict[str, str]:
+        return {"error": str(self), "code": self.code, "hint": self.hint}
+
+
+class BadRequestError(WorkbenchError):
+    """The line or the command name could not be understood."""
+
+    code = "bad_request"
+
+
+class BadArgumentError(WorkbenchError):
+    """An argument, a key or a setting is wrong."""
+
+    code = "bad_argument"
+
+
+class NotFoundError(WorkbenchError):
+    """No joint, pose, prop or file has that name."""
+
+    code = "not_found"
+
+
+class BadFileError(WorkbenchError):
+    """A file exists but cannot be used."""
+
+    code = "bad_file"
+
+
+class LimitError(WorkbenchError):
+    """One of the stated limits would be passed."""
+
+    code = "limit"
+
+
+class WrongStateError(WorkbenchError):
+    """The command is valid, but not now."""
+
+    code = "wrong_state"
+
+
+class UnsupportedError(WorkbenchError):
+    """The engine, the runner or the reader cannot do this."""
+
+    code = "unsupported"
+
+
+class DependencyMissingError(WorkbenchError):
+    """An optional extra is not installed."""
+
+    code = "dependency_missing"
+
+    @classmethod
+    def of(cls, purpose: str, extra: str) -> "DependencyMissingError":
+        return cls(f"{purpose} needs the '{extra}' extra, which is not installed", INSTALL_HINT.format(extra=extra))
+
+
+class DivergedError(WorkbenchError):
+    """The simulation blew up, and its numbers mean nothing until it is reset."""
+
+    code = "diverged"
+
+
+class CancelledError(WorkbenchError):
+    """The request was cancelled before it ended."""
+
+    code = "cancelled"
+
+
+class StartError(WorkbenchError):
+    """The daemon did not come up."""
+
+    code = "start_failed"
+
+
+class SystemFaultError(WorkbenchError):
+    """The operating system refused: a full disk, or a folder that cannot be written."""
+
+    code = "os_error"
+
+
+class InternalError(WorkbenchError):
+    """A bug in this project."""
+
+    code = "internal"
+
+
+class ProtocolError(WorkbenchError):
+    """Any failure of a `Client` call. `code` is the daemon's, or `daemon_down`, `daemon_died` or `timeout`."""
+
+    def __init__(self, message: str, hint: str = "", details: str = "", code: str = "error") -> None:
+        super().__init__(message, hint, details)
+        self.code = code
+
+    @classmethod
+    def from_json(cls, reply: dict[str, str]) -> "ProtocolError":
+        text, hint = reply.get("error", ""), reply.get("hint", "")
+        message, _, details = text.partition(hint) if hint else (text, "", "")
+        return cls(message.rstrip(), hint, details.lstrip("\n"), reply.get("code", "error"))
+
+
+def explained(error: Exception) -> WorkbenchError:
+    """Any exception as one that can be shown to a user."""
+    if isinstance(error, WorkbenchError):
+        return error
+    if isinstance(error, OSError):
+        return SystemFaultError(str(error), "Check the free space and the permissions of that folder, then try again.")
+    return InternalError(f"internal error: {type(error).__name__}: {error}", "This is a bug: please report it.")
+
+
+def shown(value: object, width: int = 80) -> str:
+    """A user's value, short enough to quote in a message."""
+    text = repr(value)
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def listed(names: Iterable[str], most: int = 8) -> str:
+    """Names for a message, cut short where there are many."""
+    items = list(names)
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return (", ".join(items[:most]) + more) or "none"
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """`Did you mean 'x'? ` for the known name nearest to `name`, or nothing where none is near."""
+    import difflib
+
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name[:200].casefold(), by_folded, n=1)
+    return f"Did you mean {by_folded[nearest[0]]!r}? " if nearest else ""

@@ -1,0 +1,130 @@
+"""Where a daemon lives: its socket, and beside that its lock and the folder of its log."""
+
+import fcntl
+import os
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dex_isaac_mcp.errors import LimitError, StartError
+
+_LONGEST = 103  # Linux allows 107 bytes, and macOS 103.
+
+
+def run_folder(path: Path) -> Path:
+    return path.with_name(path.name + ".run")
+
+
+def log_path(path: Path) -> Path:
+    return run_folder(path) / "output.log"
+
+
+def refusal_path(path: Path) -> Path:
+    """Where a daemon that refuses to start leaves the error, as JSON, for whoever started it."""
+    return run_folder(path) / "refusal.json"
+
+
+def log_tail(path: Path, lines: int = 25) -> str:
+    """The end of the log of the last daemon at this socket, under a heading; nothing if there is none."""
+    try:
+        with log_path(path).open("rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - 6000))
+            tail = log.read().decode(errors="replace").splitlines()[-lines:]
+    except OSError:
+        return ""
+    return "\n".join([f"End of {log_path(path)}:", *tail])
+
+
+@contextmanager
+def _short(path: Path) -> Iterator[str]:
+    """A name for `path` that fits in a socket address. A deep folder is reached through a passing link."""
+    if len(os.fsencode(path)) <= _LONGEST:
+        yield str(path)
+        return
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="", dir="/tmp") as folder:
+        link = Path(folder, "d")
+        link.symlink_to(path.parent)
+        if len(os.fsencode(link / path.name)) > _LONGEST:
+            message = f"the socket's file name {path.name!r} is too long: a socket path has at most 107 bytes"
+            raise LimitError(message, "Set ISAAC_MCP_SOCKET to a shorter name.")
+        yield str(link / path.name)
+
+
+def connect(path: Path, timeout: float | None) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.settimeout(timeout)
+        with _short(path) as name:
+            connection.connect(name)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def is_claimed(path: Path) -> bool:
+    """Whether a daemon holds this socket, be it loading, serving or on its way out."""
+    try:
+        with _lock_path(path).open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
+def _lock_path(path: Path) -> Path:
+    return run_folder(path) / "daemon.lock"
+
+
+class Claim:
+    """The right to serve at a path. It is taken before the robot loads, and held until the process ends."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        if path.exists() and not path.is_socket():
+            raise StartError(f"{path} exists and is not a socket", "Move it, or choose another socket path.")
+        run_folder(path).mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._lock = _lock_path(path).open("ab")
+        if not self._take_lock() or self._answers():
+            self.release()
+            hint = "Use that one, stop it with `dex-isaac sim down`, or choose another --socket."
+            raise StartError(f"a daemon is already running on {path}", hint)
+        path.unlink(missing_ok=True)
+
+    def _take_lock(self) -> bool:
+        for _ in range(10):  # is_claimed holds the lock for an instant.
+            try:
+                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                time.sleep(0.01)
+            else:
+                return True
+        return False
+
+    def _answers(self) -> bool:
+        try:
+            connect(self.path, 1).close()
+        except (FileNotFoundError, ConnectionRefusedError):
+            return False
+        return True
+
+    def listen(self) -> socket.socket:
+        listener = socket.socket(socket.AF_UNIX)
+        with _short(self.path) as name:
+            listener.bind(name)
+        self.path.chmod(0o600)
+        listener.listen(socket.SOMAXCONN)
+        return listener
+
+    def release(self) -> None:
+        self._lock.close()
+
+    def withdraw(self) -> None:
+        """Remove the socket. Only a clean exit does, so one that is left and refuses marks a daemon that died."""
+        self.path.unlink(missing_ok=True)
