@@ -1,0 +1,1 @@
+"""One neutral robot model, in SI, and the readers that produce it."""

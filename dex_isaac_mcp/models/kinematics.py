@@ -1,0 +1,69 @@
+"""Where links are at given joint positions, and what each joint has to move. No engine is needed for it."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from dex_isaac_mcp.models.model import RobotModel
+from dex_isaac_mcp.models.transforms import Array, about, apply, inverse, transform
+
+
+def link_poses(model: RobotModel, positions: Mapping[str, float]) -> dict[str, Array]:
+    poses = {model.links[0].name: model.root_pose}
+    for joint in model.joints:
+        position = positions.get(joint.name, 0.0)
+        if joint.kind == "revolute":
+            motion = transform(rotation=about(joint.axis, position))
+        else:
+            motion = transform(joint.axis * position)
+        poses[joint.child] = poses[joint.parent] @ joint.in_parent @ motion @ inverse(joint.in_child)
+    return poses
+
+
+def joint_inertias(model: RobotModel, positions: Mapping[str, float]) -> dict[str, float]:
+    """The inertia about each movable joint, or the mass along it, with all other joints locked."""
+    poses = link_poses(model, positions)
+    carried = {link.name: link.inertial.moved(poses[link.name]) for link in model.links}
+    inertias = {}
+    for joint in reversed(model.joints):
+        load = carried[joint.child]
+        carried[joint.parent] = carried[joint.parent].joined(load)
+        frame = poses[joint.child] @ joint.in_child
+        axis = frame[:3, :3] @ joint.axis
+        if joint.kind != "fixed":
+            moved = load.mass if joint.kind == "prismatic" else float(axis @ load.about(frame[:3, 3]) @ axis)
+            inertias[joint.name] = moved + joint.armature
+    return inertias
+
+
+def close_loops(
+    model: RobotModel, positions: Mapping[str, float], free: Collection[str]
+) -> tuple[dict[str, float], float]:
+    """Move the `free` joints so that the loops close. Returns all positions, and the gap that is left in metres.
+
+    The other joints are brought from 0 to their positions by stages, so each linkage keeps the way that the file
+    assembles it, and does not flip to its mirror image.
+    """
+    in_loops = {name for loop in model.loops for name in model.joints_around(loop)}
+    movers = [joint for joint in model.movable if joint.name in free and joint.name in in_loops and not joint.mimic]
+    current = dict(positions)
+    if np.abs(_gaps(model, current)).max(initial=0) > 1e-6:
+        solved = dict.fromkeys((joint.name for joint in movers), 0.0)
+        for part in np.linspace(0.125, 1, 8 if movers else 0):
+            current = {name: part * value for name, value in positions.items()} | solved
+            for _ in range(6):
+                gaps = _gaps(model, current)
+                slopes = [(_gaps(model, current | {name: current[name] + 1e-6}) - gaps) / 1e-6 for name in solved]
+                steps = np.linalg.lstsq(np.column_stack(slopes), -gaps, rcond=1e-6)[0].clip(-0.3, 0.3)
+                solved = {j.name: j.clamp(current[j.name] + step) for j, step in zip(movers, steps, strict=True)}
+                current |= solved
+    return current, float(np.abs(_gaps(model, current)).max(initial=0))
+
+
+def _gaps(model: RobotModel, positions: Mapping[str, float]) -> Array:
+    poses = link_poses(model, positions) if model.loops else {}
+    gaps = [np.zeros(0)]
+    for loop in model.loops:
+        first, second = (apply(poses[link], pins) for link, pins in zip(loop.links, loop.pins(), strict=True))
+        gaps.append((first - second).ravel())
+    return np.concatenate(gaps)

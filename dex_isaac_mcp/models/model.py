@@ -1,0 +1,107 @@
+"""The neutral robot: a tree of links and joints, and the joints that close loops outside that tree."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from dex_isaac_mcp.models.shapes import Geom, Inertial
+from dex_isaac_mcp.models.transforms import Array
+from dex_isaac_mcp.robot.joints import JointSpec
+
+
+@dataclass(frozen=True, eq=False)
+class Link:
+    name: str
+    inertial: Inertial = Inertial()
+    visuals: tuple[Geom, ...] = ()
+    colliders: tuple[Geom, ...] = ()
+
+    @property
+    def looks(self) -> tuple[Geom, ...]:
+        return self.visuals or self.colliders
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Joint(JointSpec):
+    """The child's pose is parent * `in_parent` * motion * inverse(`in_child`), with `axis` in the joint's frame.
+
+    `damping` and `friction` are the joint's own, apart from its drive.
+    """
+
+    parent: str
+    child: str
+    in_parent: Array
+    in_child: Array = field(default_factory=lambda: np.eye(4))
+    axis: Array = field(default_factory=lambda: np.array([1.0, 0, 0]))
+    armature: float = 0.0
+    damping: float = 0.0
+    friction: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """Holds a frame on one link to a frame on another. `axis` is X, Y or Z of those frames."""
+
+    path: str
+    kind: Literal["revolute", "spherical", "fixed"]
+    links: tuple[str, str]
+    bodies: tuple[str, str]
+    frames: tuple[Array, Array]
+    axis: str = "X"
+
+    def pins(self, spacing: float = 0.02) -> tuple[Array, Array]:
+        """Points on each link that coincide when the loop is closed: one leaves a ball, two a hinge, three a weld."""
+        along = "XYZ".index(self.axis)
+        offsets = np.zeros((3, 4))
+        offsets[:, 3], offsets[1, along], offsets[2, along - 1] = 1, spacing, spacing
+        count = {"spherical": 1, "revolute": 2, "fixed": 3}[self.kind]
+        first, second = ((offsets[:count] @ frame.T)[:, :3] for frame in self.frames)
+        return first, second
+
+
+@dataclass(frozen=True, eq=False)
+class RobotModel:
+    """`links` and `joints` are in depth-first order: `joints[i]` carries `links[i + 1]`. Z is up.
+
+    `filtered` are pairs of links that the file says must not collide. `warnings` disclose each repair, and
+    whatever was read but is not simulated.
+    """
+
+    name: str
+    source: Path
+    links: tuple[Link, ...]
+    joints: tuple[Joint, ...]
+    root_pose: Array = field(default_factory=lambda: np.eye(4))
+    loops: tuple[Loop, ...] = ()
+    filtered: tuple[tuple[str, str], ...] = ()
+    roots: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @cached_property
+    def movable(self) -> tuple[Joint, ...]:
+        return tuple(joint for joint in self.joints if joint.kind != "fixed")
+
+    @property
+    def num_colliders(self) -> int:
+        return sum(len(link.colliders) for link in self.links)
+
+    @cached_property
+    def welded_to(self) -> dict[str, str]:
+        """For each link, the first link of the rigid group that fixed joints make it part of."""
+        heads = {self.links[0].name: self.links[0].name}
+        for joint in self.joints:
+            heads[joint.child] = heads[joint.parent] if joint.kind == "fixed" else joint.child
+        return heads
+
+    def joints_around(self, loop: Loop) -> list[str]:
+        """The movable joints of the tree that a loop passes through."""
+        carrier = {joint.child: joint for joint in self.joints}
+        on_one_side: set[str] = set()
+        for link in loop.links:
+            while link in carrier:
+                on_one_side ^= {carrier[link].name}
+                link = carrier[link].parent
+        return [joint.name for joint in self.movable if joint.name in on_one_side]

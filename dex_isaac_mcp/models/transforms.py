@@ -1,0 +1,65 @@
+"""Rigid transforms as 4x4 matrices that act on column vectors. Quaternions are w, x, y, z."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[Any]
+
+
+def transform(position: ArrayLike = (0, 0, 0), rotation: ArrayLike | None = None) -> Array:
+    matrix = np.eye(4)
+    matrix[:3, 3] = position
+    if rotation is not None:
+        matrix[:3, :3] = rotation
+    return matrix
+
+
+def inverse(matrix: Array) -> Array:
+    rotation = matrix[:3, :3].T
+    return transform(-rotation @ matrix[:3, 3], rotation)
+
+
+def apply(matrix: Array, points: Array) -> Array:
+    return np.asarray(points @ matrix[:3, :3].T + matrix[:3, 3])
+
+
+def about(axis: ArrayLike, angle: float) -> Array:
+    """The rotation about a unit axis."""
+    return from_quaternion([np.cos(angle / 2), *(np.sin(angle / 2) * np.asarray(axis))])
+
+
+def from_quaternion(quaternion: ArrayLike) -> Array:
+    values = np.asarray(quaternion, float)
+    w, x, y, z = (values / np.linalg.norm(values)).tolist()
+    return np.array(
+        [
+            [1 - 2 * (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y)],
+            [2 * (x * y + w * z), 1 - 2 * (x * x + z * z), 2 * (y * z - w * x)],
+            [2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)],
+        ]
+    )
+
+
+def to_quaternion(matrix: Array) -> Array:
+    """Each row below is the quaternion times one of its own components; the longest is the best conditioned."""
+    (a, b, c), (d, e, f), (g, h, i) = matrix[:3, :3].tolist()
+    rows = np.array(
+        [
+            [1 + a + e + i, h - f, c - g, d - b],
+            [h - f, 1 + a - e - i, b + d, c + g],
+            [c - g, b + d, 1 - a + e - i, f + h],
+            [d - b, c + g, f + h, 1 - a - e + i],
+        ]
+    )
+    row = rows[np.argmax(rows.diagonal())]
+    return np.asarray(row / np.copysign(np.linalg.norm(row), row[0]))
+
+
+def split_scale(matrix: Array) -> tuple[Array, Array]:
+    """A rigid transform and a scale along its axes. A mirror shows as a negative scale along x."""
+    scale = np.linalg.norm(matrix[:3, :3], axis=0)
+    scale[0] *= -1 if np.linalg.det(matrix[:3, :3]) < 0 else 1
+    left, _, right = np.linalg.svd(matrix[:3, :3] * np.where(scale < 0, -1, 1))
+    return transform(matrix[:3, 3], left @ right), scale

@@ -1,0 +1,1 @@
+"""USD into the neutral model, through usd-core."""

@@ -1,0 +1,95 @@
+"""USD rigid bodies: the shapes that each owns, and its mass."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from dex_isaac_mcp.errors import BadFileError, listed
+from dex_isaac_mcp.models.assemble import DEFAULT_DENSITY
+from dex_isaac_mcp.models.model import Link
+from dex_isaac_mcp.models.shapes import Geom, Inertial, solid
+from dex_isaac_mcp.models.transforms import Array, apply, from_quaternion, inverse, split_scale
+from dex_isaac_mcp.models.usd.geometry import SHAPES, is_drawn, material_value, read_shape
+from dex_isaac_mcp.models.usd.stage import Prim, Stage, lineage, opened, quaternion, schemas, value
+
+_CONCAVE = ("convexDecomposition", "sdf", "meshSimplification", "sphereFill")
+
+
+def is_body(prim: Prim) -> bool:
+    return "PhysicsRigidBodyAPI" in schemas(prim)
+
+
+def owner(prim: Prim) -> Prim | None:
+    """The rigid body that a prim is part of."""
+    return next(filter(is_body, lineage(prim)), None)
+
+
+def collision_source(shape: Prim) -> Prim | None:
+    """The prim that makes a shape a collider: the shape itself or, as Isaac Sim writes it, an Xform above it."""
+    for prim in lineage(shape):
+        if "PhysicsCollisionAPI" in schemas(prim):
+            return prim if value(prim, "physics:collisionEnabled", True) else None
+        if is_body(prim):
+            break
+    return None
+
+
+def read_link(stage: Stage, name: str, body: Prim, shapes: Iterable[Prim]) -> Link:
+    to_link = inverse(split_scale(stage.world(body))[0])
+    visuals, colliders, filled = [], [], Inertial()
+    for shape in shapes:
+        drawn, source = is_drawn(shape), collision_source(shape)
+        if drawn or source:
+            geom = read_shape(stage, shape, to_link @ stage.world(shape))
+            visuals += [geom] * drawn
+            if source:
+                colliders.append(geom)
+                filled = filled.joined(_collider_mass(stage, geom, source, body))
+    inertial = _inertial(stage, body, filled, to_link @ stage.world(body))
+    return Link(name, inertial, tuple(visuals), tuple(colliders))
+
+
+def hull_warnings(shapes: Iterable[Prim]) -> list[str]:
+    sources = [source for shape in shapes if shape.GetTypeName() == "Mesh" and (source := collision_source(shape))]
+    concave = [str(prim.GetPath()) for prim in sources if value(prim, "physics:approximation") in _CONCAVE]
+    return [f"Concave colliders are simulated as their convex hulls: {listed(concave, 3)}."] if concave else []
+
+
+def read_object(path: Path, scale: tuple[float, float, float]) -> tuple[Link, list[str]]:
+    with opened(path) as stage:
+        shapes = [prim for prim in stage.prims() if prim.GetTypeName() in SHAPES]
+        geoms = [(shape, read_shape(stage, shape, np.diag([*scale, 1]) @ stage.world(shape))) for shape in shapes]
+        visuals = tuple(geom for shape, geom in geoms if is_drawn(shape))
+        declared = tuple(geom for shape, geom in geoms if collision_source(shape))
+        colliders = tuple(geom for geom in declared or visuals if geom.is_solid)
+        if not colliders:
+            raise BadFileError(f"{path} has no solid shape", "Check that it is the object's file.")
+        warnings = stage.warnings
+        if not declared:
+            warnings.append("The file has no colliders, so its visible shapes collide.")
+        if any(geom.mesh for geom in colliders):
+            warnings.append("Each mesh collides as its convex hull.")
+        return Link(path.stem, solid(colliders, DEFAULT_DENSITY), visuals, colliders), warnings
+
+
+def _collider_mass(stage: Stage, geom: Geom, source: Prim, body: Prim) -> Inertial:
+    """A collider's own mass wins, then its density, the body's, and its material's."""
+    density = value(source, "physics:density") or value(body, "physics:density") or material_value(source, "density")
+    filled = solid((geom,), density * stage.kilograms / stage.metres**3 if density else DEFAULT_DENSITY)
+    mass = value(source, "physics:mass")
+    return filled.with_mass(mass * stage.kilograms) if mass and filled.mass else filled
+
+
+def _inertial(stage: Stage, body: Prim, filled: Inertial, placement: Array) -> Inertial:
+    """What the body states, and for the rest what its colliders give. In USD, 0 means "compute it"."""
+    mass = value(body, "physics:mass", 0.0) * stage.kilograms or filled.mass
+    _, centre, inertia = filled.with_mass(mass) if filled.mass else filled
+    stated_centre = np.array(value(body, "physics:centerOfMass", [np.inf] * 3))
+    if np.isfinite(stated_centre).all():
+        centre = apply(placement, stated_centre)
+    moments = np.array(value(body, "physics:diagonalInertia", [0, 0, 0]), float) * stage.kilograms * stage.metres**2
+    if moments.any():
+        axes = from_quaternion(quaternion(value(body, "physics:principalAxes")))
+        inertia = axes @ np.diag(moments) @ axes.T
+    return Inertial(mass, centre, inertia)

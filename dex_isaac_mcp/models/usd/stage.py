@@ -1,0 +1,93 @@
+"""An open USD stage, seen in metres and with Z up."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pxr import Tf, Usd, UsdGeom, UsdPhysics
+
+from dex_isaac_mcp.errors import BadFileError
+from dex_isaac_mcp.models.transforms import Array, about, transform
+
+Prim = Any
+
+
+class Stage:
+    """`metres` and `kilograms` are the SI size of the file's units."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.usd = Usd.Stage.Open(str(path))
+        self.metres: float = UsdGeom.GetStageMetersPerUnit(self.usd)
+        self.kilograms: float = UsdPhysics.GetStageKilogramsPerUnit(self.usd)
+        if not (0 < self.metres < np.inf and 0 < self.kilograms < np.inf):
+            raise BadFileError(f"{path} has a unit that is not positive", "Correct metersPerUnit or kilogramsPerUnit.")
+        y_up = UsdGeom.GetStageUpAxis(self.usd) == "Y"
+        self._to_si = transform(rotation=about((1, 0, 0), np.pi / 2 * y_up) * self.metres)
+        self._transforms = UsdGeom.XformCache(Usd.TimeCode.EarliestTime())
+        self.warnings: list[str] = []
+        if self.metres != 1 or y_up:
+            up = "Y" if y_up else "Z"
+            self.warnings.append(f"The stage has {self.metres:g} m a unit and {up} up: converted to metres and Z up.")
+        if errors := self.usd.GetCompositionErrors():
+            first = " ".join(str(errors[0]).split())[:300]
+            self.warnings.append(f"{len(errors)} reference(s) do not resolve, so parts are missing. The first: {first}")
+
+    def prims(self) -> list[Prim]:
+        """What a reference to the file brings in: the default prim and all below it, instances included."""
+        top = self.usd.GetDefaultPrim() or self.usd.GetPseudoRoot()
+        return list(Usd.PrimRange(top, Usd.TraverseInstanceProxies()))
+
+    def world(self, prim: Prim) -> Array:
+        """From a prim's own coordinates to the world's, scale included."""
+        matrix = self._to_si @ np.array(self._transforms.GetLocalToWorldTransform(prim)).T
+        if not np.isfinite(matrix).all():
+            raise BadFileError(f"{self.path}: the transform of {prim.GetPath()} is not finite", "Correct it.")
+        return np.asarray(matrix)
+
+    def world_origin(self) -> Array:
+        return self._to_si
+
+    def targets(self, prim: Prim, relationship: str) -> list[Prim]:
+        found = prim.GetRelationship(relationship)
+        return [self.usd.GetPrimAtPath(path) for path in (found.GetTargets() if found else ())]
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Stage]:
+    try:
+        stage = Stage(path)
+        stage.usd.Reload()  # USD shares open layers across the process, and one may be stale.
+        yield Stage(path)
+    except Tf.ErrorException as error:
+        reasons = re.findall(r" : '(.*?)'\s*(?=Error in|$)", str(error), re.DOTALL) or [str(error)]
+        reason = " ".join(reasons[0].split())[:400]
+        raise BadFileError(f"{path} is not a valid USD file: {reason}", "Correct it, or export it again.") from None
+
+
+def value(prim: Prim, attribute: str, default: Any = None) -> Any:
+    found = prim.GetAttribute(attribute)
+    result = found.Get(Usd.TimeCode.EarliestTime()) if found else None
+    return default if result is None else result
+
+
+def schemas(prim: Prim) -> list[str]:
+    """The applied schemas, also PhysX's and Newton's, which usd-core does not know and so leaves out elsewhere."""
+    applied = prim.GetMetadata("apiSchemas")
+    return list(applied.ApplyOperations([])) if applied else []
+
+
+def lineage(prim: Prim) -> Iterator[Prim]:
+    """A prim, then its ancestors."""
+    while prim and not prim.IsPseudoRoot():
+        yield prim
+        prim = prim.GetParent()
+
+
+def quaternion(stored: Any) -> list[float]:
+    """USD's zero quaternion means that none was given."""
+    parts = [] if stored is None else [stored.GetReal(), *stored.GetImaginary()]
+    return parts if any(parts) else [1, 0, 0, 0]

@@ -1,0 +1,104 @@
+"""The robot JSON file. docs/robot-json.md describes each key."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dex_isaac_mcp import limits
+from dex_isaac_mcp.errors import BadArgumentError, BadFileError, LimitError, shown
+from dex_isaac_mcp.typed import Vec3, arg, parse
+
+FORMAT_VERSION = 1
+
+GainValue = float | dict[str, float | None] | None
+
+_GAIN = {"low": 0, "high": limits.GAIN}
+_POINT = {"low": -limits.METRES, "high": limits.METRES}
+
+
+@dataclass(frozen=True)
+class Actuator:
+    stiffness: GainValue = arg("N·m/rad or N/m.", None, **_GAIN)
+    damping: GainValue = arg("N·m·s/rad or N·s/m.", None, **_GAIN)
+    effort: GainValue = arg("The limit, in N·m or N.", None, **_GAIN)
+    velocity: GainValue = arg("The limit, in rad/s or m/s.", None, low=1e-6, high=limits.GAIN)
+
+
+@dataclass(frozen=True)
+class Solver:
+    pos_iters: int = arg("PhysX position iterations.", 32, low=1, high=255)
+    vel_iters: int = arg("PhysX velocity iterations.", 4, low=0, high=255)
+    self_collisions: bool = arg("Whether links collide with each other.", True)
+    filtered_pairs: tuple[tuple[str, str], ...] = arg("Pairs of links that never collide, as [[a, b]].", ())
+
+
+@dataclass(frozen=True)
+class Coupling:
+    leader: str = arg("The name of the joint that is followed.")
+    follower: str = arg("The name of the joint that follows.")
+    ratio: float = arg("Follower target = ratio * leader target.", 1.0, low=-1000, high=1000)
+
+
+@dataclass(frozen=True)
+class CameraConfig:
+    eye: Vec3 | None = arg("The camera's position, in metres.", None, **_POINT)
+    target: Vec3 | None = arg("The point that it looks at, in metres.", None, **_POINT)
+
+
+@dataclass(frozen=True)
+class RobotConfig:
+    usd: str = arg("The model: a USD or URDF file, relative to this JSON file, or a package:// URI.", fewest=1)
+    version: int = arg("The version of this format.", FORMAT_VERSION, low=1, high=FORMAT_VERSION)
+    name: str | None = arg("The robot's name.", None, most=200)
+    fix_root_link: bool = arg("False lets the base float.", True)
+    spawn_pos: Vec3 | None = arg("Where the model's origin goes, in metres.", None, **_POINT)
+    init_joint_pos: dict[str, float] = arg("{pattern: rad or m}", {}, **_POINT)
+    driven_joints: tuple[str, ...] | None = arg("Patterns of the joints to command.", None)
+    passive_joints: tuple[str, ...] | None = arg("Patterns of the joints that a constraint moves.", None)
+    couplings: tuple[Coupling, ...] = arg("[{leader, follower, ratio}]", ())
+    actuator: Actuator = arg("{stiffness, damping, effort, velocity}", Actuator())
+    solver: Solver = arg("{pos_iters, vel_iters, self_collisions, filtered_pairs}", Solver())
+    camera: CameraConfig = arg("{eye, target}", CameraConfig())
+    poses: dict[str, dict[str, float]] = arg("{name: {pattern: 0..1}}", {}, low=0, high=1)
+
+
+def read_config(path: Path) -> RobotConfig:
+    data = _read_json(path)
+    if not isinstance(data, dict):
+        raise BadFileError(f"{path} does not hold a JSON object", 'The least that will do is {"usd": "robot.usd"}.')
+    if isinstance(data.get("version"), int) and data["version"] > FORMAT_VERSION:
+        message = f"{path} is of format version {data['version']}, and this release reads up to {FORMAT_VERSION}"
+        raise BadFileError(message, "Upgrade dex-isaac-mcp.")
+    try:
+        return parse(RobotConfig, data, noun="key")
+    except BadArgumentError as error:
+        raise BadFileError(f"{path}: {error.message}", error.hint) from None
+
+
+def _read_json(path: Path) -> Any:
+    def no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        result = {}
+        for key, value in pairs:
+            if key in result:
+                raise BadFileError(f"{path} has the key {shown(key)} twice", "Remove one of them.")
+            result[key] = value
+        return result
+
+    with path.open("rb") as file:
+        raw = file.read(limits.ROBOT_JSON_BYTES + 1)
+    if len(raw) > limits.ROBOT_JSON_BYTES:
+        raise LimitError(f"{path} is over the limit of 1 MiB for a robot JSON", "Check that it is the right file.")
+    try:
+        return json.loads(raw, object_pairs_hook=no_repeats)  # Given bytes, json finds the BOM and the UTF by itself.
+    except json.JSONDecodeError as error:
+        message = f"{path}, line {error.lineno}, column {error.colno}: {re.sub(' at$', '', error.msg)}"
+        hint = "Correct the JSON: it takes straight double quotes, doubled backslashes, and no comment or last comma."
+        raise BadFileError(message, hint) from None
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise BadFileError(f"{path}, line {line}: the text is not Unicode", "Save the file as UTF-8.") from None
+    except (RecursionError, ValueError):
+        message = f"{path} is nested deeper than the limit of {limits.JSON_DEPTH}, or has an endless number"
+        raise BadFileError(message, "Check that it is the right file.") from None

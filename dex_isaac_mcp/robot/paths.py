@@ -1,0 +1,94 @@
+"""Finds the files that users and models name."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from urllib.parse import unquote
+
+from dex_isaac_mcp.errors import DependencyMissingError, NotFoundError, UnsupportedError, listed, shown, suggestion
+from dex_isaac_mcp.settings import EXAMPLES_DIR
+
+ROBOT_DATA = "example-robot-data"
+
+
+def example_robots() -> dict[str, Path]:
+    return {path.stem: path for path in sorted((EXAMPLES_DIR / "robots").glob("*.json"))}
+
+
+def has_robot_data() -> bool:
+    return any((folder / ROBOT_DATA).is_dir() for folder in _package_folders())
+
+
+def find_robot(name: str, folders: Sequence[Path]) -> Path:
+    """A robot JSON or a model, by path or by the name of an example."""
+    examples = example_robots()
+    if name.lower() in examples:
+        return examples[name.lower()]
+    try:
+        return find_file(name, [*folders, EXAMPLES_DIR.parent])
+    except NotFoundError as error:
+        if Path(name).suffix:
+            raise
+        hint = f"{suggestion(name, examples)}Give a robot JSON, a model file, or one of: {listed(examples)}."
+        raise NotFoundError(f"unknown robot {shown(name)}", hint) from error
+
+
+def find_file(reference: str, folders: Sequence[Path]) -> Path:
+    """A file by its path, absolute or under one of `folders`, or by a `file://` or `package://` URI."""
+    scheme, _, rest = reference.partition("://")
+    if reference.startswith("{ISAAC") or (rest and scheme.lower() not in ("file", "package")):
+        message = f"{shown(reference, 200)} is a remote asset, and this engine reads local files only"
+        raise UnsupportedError(message, "Download it with the files that it refers to, and give that path.")
+    if scheme.lower() == "package":
+        package, _, inside = rest.replace("\\", "/").partition("/")
+        candidates = list(_in_package(package, inside, folders))
+        if package == ROBOT_DATA and not has_robot_data() and not any(map(os.path.isfile, candidates)):
+            raise DependencyMissingError.of(reference, "robots")
+        hint = f"It was looked for in and above {folders[0]}, and on ROS_PACKAGE_PATH: add the package's folder there."
+    else:
+        path = os.path.expanduser(unquote(rest) if rest else reference)  # noqa: PTH111 (Path's raises on a bad ~name)
+        spellings = (path, path.replace("\\", "/"))
+        candidates = list(dict.fromkeys(folder / spelling for folder in folders for spelling in spellings))
+        hint = f"Check the path. It was looked for at: {listed(map(str, candidates), 3)}."
+    for candidate in candidates:
+        if os.path.isfile(candidate):  # noqa: PTH113 (Path's raises on an over-long name)
+            return candidate.resolve() if ".." in candidate.parts else candidate
+    for candidate in candidates:
+        if twin := _in_other_case(candidate):
+            return twin
+    raise NotFoundError(f"no file {shown(reference, 300)}", _nearest(candidates[0]) + hint)
+
+
+def _siblings(path: Path) -> list[Path]:
+    try:
+        return [each for each in path.parent.iterdir() if each != path]
+    except OSError:
+        return []
+
+
+def _in_other_case(path: Path) -> Path | None:
+    """Models made on Windows often name `link.STL` for `link.stl`."""
+    twins = [each for each in _siblings(path) if each.name.lower() == path.name.lower() and each.is_file()]
+    return twins[0] if len(twins) == 1 else None
+
+
+def _nearest(path: Path) -> str:
+    return suggestion(path.name, (each.name for each in _siblings(path) if each.suffix == path.suffix))
+
+
+def _in_package(package: str, inside: str, folders: Sequence[Path]) -> Iterator[Path]:
+    above = [each for folder in folders for each in (folder, *folder.parents)]
+    yield from (folder / package / inside for folder in (*above, *_package_folders()))
+    # A package that was downloaded by itself is often in a folder of another name.
+    yield from (folder / inside for folder in above[:4])
+
+
+def _package_folders() -> Iterator[Path]:
+    def entries(variable: str) -> list[Path]:
+        return [Path(entry) for entry in os.environ.get(variable, "").split(os.pathsep) if entry]
+
+    for entry in entries("ROS_PACKAGE_PATH"):
+        yield from (entry, entry.parent)
+    yield from (prefix / "share" for prefix in (*entries("AMENT_PREFIX_PATH"), Path(sys.prefix)))
+    yield from (Path(entry, "cmeel.prefix", "share") for entry in sys.path if entry)
