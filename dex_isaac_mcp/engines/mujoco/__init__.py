@@ -1,0 +1,1 @@
+"""The embedded engine: MuJoCo, set up to behave as PhysX does."""

@@ -1,0 +1,151 @@
+"""The neutral model into a MuJoCo model. Visual meshes stay out of it, so that adding a prop is quick."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from dex_isaac_mcp.engines.base import GRAVITY, Prop, Setup
+from dex_isaac_mcp.errors import BadFileError
+from dex_isaac_mcp.models.model import Joint, Link, RobotModel
+from dex_isaac_mcp.models.shapes import DEFAULT_FRICTION
+from dex_isaac_mcp.models.transforms import Array, inverse, to_quaternion
+
+_ROBOT, _OTHER = 1, 2  # collision bits
+_FAR = 1e12  # A joint limit with this margin is never out of reach.
+_STIFF_IMPEDANCE = [0.9999, 0.9999, 0.001, 0.5, 2]
+_ARENA_BYTES = 1 << 28  # Only the pages in use take memory.
+
+
+def compile_model(setup: Setup, props: Sequence[Prop]) -> Any:
+    """Body i + 1 is link i, then come the props. The joints of the robot are contiguous, in the model's order."""
+    try:
+        builder = _Builder(setup)
+        builder.add_robot(setup.model)
+        for prop in props:
+            builder.add_prop(prop)
+        return builder.spec.compile()
+    except ValueError as error:
+        message = f"MuJoCo refuses the model: {' '.join(str(error).split())}"
+        raise BadFileError(message, "Check the sizes, masses and meshes of the part that it names.") from None
+
+
+class _Builder:
+    def __init__(self, setup: Setup) -> None:
+        self.setup, self.spec = setup, mujoco.MjSpec()
+        self.meshes = 0
+        self.spec.compiler.degree = False
+        self.spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
+        self.spec.compiler.usethread = False
+        self.spec.memory = _ARENA_BYTES
+        option, disable = self.spec.option, mujoco.mjtDisableBit
+        option.timestep, option.gravity = setup.dt, [0, 0, -GRAVITY]
+        # Euler integrates the solver's own accelerations. implicitfast works them out again from the forces, and on
+        # rows this stiff that turns a solve that stopped short into a blow-up.
+        option.integrator = mujoco.mjtIntegrator.mjINT_EULER
+        option.cone = mujoco.mjtCone.mjCONE_ELLIPTIC
+        option.tolerance = 1e-10
+        # Islands copy the solver rows that the drive rewrites. Auto-reset would hide a divergence.
+        for flag in (disable.mjDSBL_ISLAND, disable.mjDSBL_AUTORESET, disable.mjDSBL_ACTUATION, disable.mjDSBL_SENSOR):
+            option.disableflags |= int(flag)
+        # Without this, which MuJoCo 3 lacks, a small fast prop sinks into what it hits, or passes through it.
+        option.enableflags |= int(getattr(mujoco.mjtEnableBit, "mjENBL_SPECULATIVE", 0))
+        # MuJoCo's default constraints are soft enough to hide a blocked joint.
+        self.stiff = {"solref": [2 * setup.dt, 1], "solimp": _STIFF_IMPEDANCE}
+        if setup.ground:
+            self.spec.worldbody.add_geom(
+                type=mujoco.mjtGeom.mjGEOM_PLANE,
+                size=[0, 0, 1],
+                friction=[DEFAULT_FRICTION, 0, 0],
+                contype=_OTHER,
+                conaffinity=_ROBOT | _OTHER,
+                **self.stiff,
+            )
+
+    def add_robot(self, model: RobotModel) -> None:
+        bits = {"contype": _ROBOT, "conaffinity": _OTHER | _ROBOT * self.setup.solver.self_collisions}
+        root = model.links[0]
+        bodies = {root.name: self._add_body(self.spec.worldbody, "link", root, model.root_pose, **bits)}
+        if not self.setup.fix_root_link:
+            bodies[root.name].add_freejoint()
+        for joint, link in zip(model.joints, model.links[1:], strict=True):
+            pose = joint.in_parent @ inverse(joint.in_child)
+            bodies[link.name] = self._add_body(bodies[joint.parent], "link", link, pose, **bits)
+            if joint.kind != "fixed":
+                self._add_joint(bodies[link.name], joint)
+        for number, loop in enumerate(model.loops):
+            for pin, points in enumerate(zip(*loop.pins(), strict=True)):
+                names = [f"loop {number} {pin} {side}" for side in range(2)]
+                for name, link_name, point in zip(names, loop.links, points, strict=True):
+                    bodies[link_name].add_site(name=name, pos=point)
+                self._add_equality(mujoco.mjtEq.mjEQ_CONNECT, mujoco.mjtObj.mjOBJ_SITE, *names)
+        for first, second in _exempt_pairs(model):
+            self.spec.add_exclude(bodyname1=bodies[first].name, bodyname2=bodies[second].name)
+
+    def add_prop(self, prop: Prop) -> None:
+        # Priority makes a prop's friction that of its contacts with the robot and the floor, not just the greater.
+        bits = {"contype": _OTHER, "conaffinity": _ROBOT | _OTHER, "priority": 1}
+        body = self._add_body(self.spec.worldbody, "prop", prop.link, prop.pose, **bits)
+        if prop.dynamic:
+            body.add_freejoint()
+
+    def _add_body(self, parent: Any, role: str, link: Link, pose: Array, **collision: int) -> Any:
+        body = parent.add_body(name=f"{role} {link.name}", pos=pose[:3, 3], quat=to_quaternion(pose))
+        mass, centre, inertia = link.inertial
+        body.explicitinertial, body.ipos = True, centre
+        if mass:
+            moments, axes = np.linalg.eigh(inertia)
+            moments[2] = min(
+                moments[2], (moments[0] + moments[1]) * (1 - 1e-12)
+            )  # A flat plate, give or take rounding.
+            body.mass, body.inertia, body.iquat = mass, moments, to_quaternion(axes * np.linalg.det(axes))
+        for geom in link.colliders:
+            added = body.add_geom(
+                type=getattr(mujoco.mjtGeom, f"mjGEOM_{geom.kind.upper()}"),
+                size=[*geom.size, 0, 0, 0][:3],
+                pos=geom.pose[:3, 3],
+                quat=to_quaternion(geom.pose),
+                friction=[geom.friction, 0, 0],
+                condim=3 if geom.friction > 1e-4 else 1,
+                **collision,
+                **self.stiff,
+            )
+            if geom.mesh:
+                self.meshes += 1
+                added.meshname = f"hull {self.meshes} of {link.name}"
+                self.spec.add_mesh(name=added.meshname, uservert=geom.mesh.vertices.ravel().tolist())
+        return body
+
+    def _add_joint(self, body: Any, joint: Joint) -> None:
+        """The friction loss and the margin give every joint the three solver rows that `Drives` rewrites."""
+        body.add_joint(
+            name=joint.name,
+            type=mujoco.mjtJoint.mjJNT_HINGE if joint.kind == "revolute" else mujoco.mjtJoint.mjJNT_SLIDE,
+            pos=joint.in_child[:3, 3],
+            axis=joint.in_child[:3, :3] @ joint.axis,
+            armature=joint.armature,
+            frictionloss=1.0,
+            limited=mujoco.mjtLimited.mjLIMITED_TRUE,
+            range=[-1, 1],
+            margin=_FAR,
+        )
+        if mimic := joint.mimic:
+            held = self._add_equality(mujoco.mjtEq.mjEQ_JOINT, mujoco.mjtObj.mjOBJ_JOINT, joint.name, mimic.leader)
+            held.data[:5] = [mimic.offset, mimic.multiplier, 0, 0, 0]
+
+    def _add_equality(self, kind: Any, between: Any, first: str, second: str) -> Any:
+        return self.spec.add_equality(type=kind, objtype=between, name1=first, name2=second, **self.stiff)
+
+
+def _exempt_pairs(model: RobotModel) -> list[tuple[str, str]]:
+    """Jointed links do not collide. MuJoCo sees to that itself, but not at a fixed base or across a loop joint."""
+    heads = model.welded_to
+    members: dict[str, list[str]] = {head: [] for head in heads.values()}
+    for link in model.links:
+        members[heads[link.name]] += [link.name] * bool(link.colliders)
+    base = model.links[0].name
+    jointed = [(base, joint.child) for joint in model.movable if heads[joint.parent] == base]
+    jointed += [loop.links for loop in model.loops]
+    pairs = [(a, b) for first, second in jointed for a in members[heads[first]] for b in members[heads[second]]]
+    return sorted({(min(pair), max(pair)) for pair in (*pairs, *model.filtered) if pair[0] != pair[1]})

@@ -1,0 +1,154 @@
+"""The engine protocol, on MuJoCo."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from dex_isaac_mcp.engines.base import GRAVITY, Prop, Setup, parts_of
+from dex_isaac_mcp.engines.mujoco.build import compile_model
+from dex_isaac_mcp.engines.mujoco.drive import Drives
+from dex_isaac_mcp.engines.mujoco.renderers import choose_renderer
+from dex_isaac_mcp.errors import DivergedError, UnsupportedError, listed
+from dex_isaac_mcp.media.camera import Camera
+from dex_isaac_mcp.media.scene import Backdrop, Scene
+from dex_isaac_mcp.models.transforms import Array
+from dex_isaac_mcp.robot.config import Solver
+from dex_isaac_mcp.robot.gains import Gains
+
+# MuJoCo itself objects only at 1e10. No joint of a real robot comes near this, in rad/s or m/s.
+_ABSURD_SPEED = 1e3
+_HARMLESS_OVERLAP = 5e-4
+_STATE = mujoco.mjtState.mjSTATE_INTEGRATION
+_ADVICE = "sim_reset recovers. Then lower the stiffness or the effort, set a velocity limit, or clear what overlaps."
+
+# Without a handler, MuJoCo drops a log file in the working folder.
+mujoco.set_mju_user_warning(logging.getLogger(__name__).warning)
+
+
+class MujocoEngine:
+    name = "mujoco"
+    device = "cpu"
+
+    def __init__(self, setup: Setup) -> None:
+        if setup.device not in (None, "cpu"):
+            raise UnsupportedError(f"the mujoco engine cannot run on {setup.device!r}", "Use --device cpu, or omit it.")
+        self.warnings: list[str] = []
+        if (setup.solver.pos_iters, setup.solver.vel_iters) != (Solver().pos_iters, Solver().vel_iters):
+            self.warnings.append("pos_iters and vel_iters have no effect on this engine, which solves to convergence.")
+        self._setup = setup
+        self._gains: Gains | None = None
+        self._props: tuple[Prop, ...] = ()
+        self._robot_parts = [part for i, link in enumerate(setup.model.links) for part in parts_of(link, i)]
+        self._adopt(compile_model(setup, ()), ())
+        self._robot_size = self._model.nq, self._model.nv
+        self.respawn()
+        self.warnings += self._overlaps()
+
+    def advance(self, targets: Array) -> Array:
+        before = self._drives.positions.copy()
+        try:
+            with np.errstate(all="ignore"):
+                log = self._drives.advance(targets)
+                self._check(np.abs(np.diff(log, axis=0, prepend=[before])) / self._setup.dt)
+        except (mujoco.FatalError, ValueError) as error:  # ValueError: the rows to rewrite did not fit in memory.
+            raise DivergedError(f"the solver failed: {error}", _ADVICE) from None
+        return log
+
+    def joint_state(self) -> tuple[Array, Array]:
+        return self._drives.positions.copy(), self._drives.speeds.copy()
+
+    def body_poses(self) -> Array:
+        mujoco.mj_kinematics(self._model, self._data)
+        poses = np.tile(np.eye(4), (self._model.nbody - 1, 1, 1))
+        poses[:, :3, :3], poses[:, :3, 3] = self._data.xmat[1:].reshape(-1, 3, 3), self._data.xpos[1:]
+        return poses
+
+    def set_gains(self, gains: Gains) -> None:
+        self._gains = gains
+        self._drives.set_gains(gains)
+
+    def respawn(self) -> None:
+        kept = self._prop_states()
+        mujoco.mj_resetData(self._model, self._data)
+        self._drives.positions[:] = self._setup.start
+        self._put_back({prop: state for prop, state in kept.items() if (np.abs(state[1]) < _ABSURD_SPEED).all()})
+
+    def snapshot(self) -> Array:
+        state = np.empty(mujoco.mj_stateSize(self._model, _STATE))
+        mujoco.mj_getState(self._model, self._data, state, _STATE)
+        return state
+
+    def restore(self, snapshot: object) -> None:
+        mujoco.mj_resetData(self._model, self._data)
+        mujoco.mj_setState(self._model, self._data, snapshot, _STATE)
+
+    def set_props(self, props: Sequence[Prop]) -> None:
+        if tuple(props) == self._props:
+            return
+        model, old, kept = compile_model(self._setup, props), self._data, self._prop_states()
+        self._adopt(model, tuple(props))
+        nq, nv = self._robot_size
+        self._data.qpos[:nq], self._data.qvel[:nv], self._data.time = old.qpos[:nq], old.qvel[:nv], old.time
+        self._put_back(kept)
+
+    def scene(self) -> Scene:
+        return self._scene
+
+    def render(self, camera: Camera, size: tuple[int, int], backdrop: Backdrop | None) -> tuple[Array, str]:
+        renderer = choose_renderer(self._setup.renderer)
+        return renderer.render(self._scene, self.body_poses(), camera, size, backdrop), renderer.name
+
+    def _adopt(self, model: Any, props: tuple[Prop, ...]) -> None:
+        setup = self._setup
+        self._model, self._data, self._props = model, mujoco.MjData(model), props
+        self._drives = Drives(model, self._data, setup.model.movable, floating=not setup.fix_root_link)
+        if self._gains:
+            self._drives.set_gains(self._gains)
+        prop_parts = [part for i, prop in enumerate(props) for part in parts_of(prop.link, len(setup.model.links) + i)]
+        self._scene = Scene((*self._robot_parts, *prop_parts), setup.ground)
+
+    def _overlaps(self) -> list[str]:
+        model, data = self._model, self._data
+        mujoco.mj_kinematics(model, data)
+        mujoco.mj_collision(model, data)
+        names = ["the floor", *(link.name for link in self._setup.model.links)]
+        depths: dict[str, float] = {}
+        for geoms, distance in zip(data.contact.geom, data.contact.dist, strict=True):
+            pair = " and ".join(names[body] for body in sorted(model.geom_bodyid[geoms]))
+            depths[pair] = max(depths.get(pair, 0), -distance)
+        deep = [f"{pair} by {depth * 1000:.1f} mm" for pair, depth in depths.items() if depth > _HARMLESS_OVERLAP]
+        fix = "Change init_joint_pos or spawn_pos, or list a pair in solver.filtered_pairs."
+        return [f"Colliders overlap at the start, which kicks or jams joints: {listed(deep, 4)}. {fix}"] if deep else []
+
+    def _prop_views(self) -> dict[Prop, tuple[Array, Array]]:
+        nq, nv = self._robot_size
+        views = zip(self._data.qpos[nq:].reshape(-1, 7), self._data.qvel[nv:].reshape(-1, 6), strict=True)
+        return dict(zip((prop for prop in self._props if prop.dynamic), views, strict=True))
+
+    def _prop_states(self) -> dict[Prop, tuple[Array, Array]]:
+        return {prop: (pose.copy(), speed.copy()) for prop, (pose, speed) in self._prop_views().items()}
+
+    def _put_back(self, states: dict[Prop, tuple[Array, Array]]) -> None:
+        for prop, (pose, speed) in self._prop_views().items():
+            if prop in states:
+                pose[:], speed[:] = states[prop]
+
+    def _check(self, speeds: Array) -> None:
+        data = self._data
+        if not (speeds < _ABSURD_SPEED).all():
+            step, index = np.argwhere(~(speeds < _ABSURD_SPEED))[0]
+            joint = self._setup.model.movable[index]
+            raise DivergedError(
+                f"physics diverged: {joint.name} reached {speeds[step, index]:.3g} {joint.unit}/s", _ADVICE
+            )
+        # A body with no floor under it may fall as fast as gravity makes it.
+        if not (sane := np.abs(data.qvel) < _ABSURD_SPEED + GRAVITY * data.time).all():
+            body = self._model.body(self._model.dof_bodyid[np.argmin(sane)]).name
+            raise DivergedError(f"physics diverged: the {body} flew off", _ADVICE)
+        if data.warning.number.any():
+            kind = int(np.argmax(data.warning.number))
+            text = mujoco.mju_warningText(kind, int(data.warning.lastinfo[kind]))
+            raise DivergedError(f"physics diverged: {text}", _ADVICE)

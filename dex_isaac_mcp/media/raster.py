@@ -1,0 +1,102 @@
+"""A renderer in numpy, for machines with no OpenGL: flat shading, 2x supersampling and a shadow on the floor."""
+
+import numpy as np
+from PIL import Image, ImageFilter
+
+from dex_isaac_mcp.media import spans
+from dex_isaac_mcp.media.camera import HALF_HEIGHT, Camera
+from dex_isaac_mcp.media.scene import BLACK_LIFT, TO_SUN, Array, Backdrop, Scene
+from dex_isaac_mcp.media.surroundings import Surroundings, surroundings
+
+_BAND_SAMPLES = 1 << 21
+_SHADOW_DARKNESS = 0.22
+_SHADOW_ROWS = 240
+
+
+class Rasteriser:
+    name = "raster"
+
+    def __init__(self) -> None:
+        self._scene: Scene | None = None
+
+    def render(
+        self, scene: Scene, poses: Array, camera: Camera, size: tuple[int, int], backdrop: Backdrop | None
+    ) -> Array:
+        around = surroundings(camera, size, scene.ground, backdrop)
+        picture = around.picture.copy()
+        if not scene.parts:
+            return picture
+        if scene is not self._scene:
+            self._flatten(scene)
+        world = np.concatenate(
+            [poses[part.body, :3, :3] @ part.vertices.T + poses[part.body, :3, 3:] for part in scene.parts], axis=1
+        )
+        if scene.ground:
+            self._cast_shadow(picture, world, camera, around)
+        self._draw(picture, _in_view(world, camera)[:, self._faces], camera, around)
+        return picture
+
+    def _flatten(self, scene: Scene) -> None:
+        firsts = np.cumsum([0] + [len(part.vertices) for part in scene.parts[:-1]])
+        faces = [part.faces + first for part, first in zip(scene.parts, firsts, strict=True)]
+        self._faces = np.ascontiguousarray(np.concatenate(faces).T)
+        self._colors = np.repeat(np.array([part.color for part in scene.parts], "f4"), [len(f) for f in faces], axis=0)
+        self._scene = scene
+
+    def _cast_shadow(self, picture: Array, world: Array, camera: Camera, around: Surroundings) -> None:
+        height, width = picture.shape[:2]
+        small = (min(max(round(width * _SHADOW_ROWS / height), 1), 4 * _SHADOW_ROWS), _SHADOW_ROWS)
+        flattened = world - np.outer(TO_SUN / TO_SUN[2], world[2])
+        faces = self._faces if world[2].min() >= 0 else self._faces[:, (world[2] > 0)[self._faces].any(axis=0)]
+        corners, _ = spans.clip_near(_in_view(flattened, camera)[:, faces], camera.near)
+        covered = spans.coverage(_on_screen(corners, small, width / height), *small)
+        soft = Image.fromarray(covered * np.uint8(255)).filter(ImageFilter.GaussianBlur(0.8))
+        shadow = np.asarray(soft.resize((width, height), Image.Resampling.BILINEAR)) * around.on_floor
+        where = np.nonzero(shadow)
+        picture[where] = picture[where] * (1 - shadow[where][:, None] * np.float32(_SHADOW_DARKNESS / 255))
+
+    def _draw(self, picture: Array, corners: Array, camera: Camera, around: Surroundings) -> None:
+        height, width = picture.shape[:2]
+        clipped, source = spans.clip_near(corners, camera.near)
+        triangles = _on_screen(clipped, (2 * width, 2 * height), width / height)
+        rows = max(_BAND_SAMPLES // (4 * width), 1)
+        for top in range(0, height, rows):
+            bottom = min(top + rows, height)
+            samples, owners, closeness = spans.nearest(triangles, 2 * width, 2 * top, 2 * bottom)
+            pixels = samples // (4 * width) * width + samples % (2 * width) // 2
+            # The floor's depth is known per pixel, not per sample, so things that rest on it get some slack.
+            shown = closeness >= 0.998 * around.closeness[top:bottom].ravel()[pixels]
+            pixels, owners = pixels[shown], source[owners[shown]]
+            visible = np.flatnonzero(np.bincount(owners, minlength=1))
+            shades = np.zeros((3, len(self._colors)), np.float32)
+            shades[:, visible] = _shade(corners[:, :, visible], self._colors[visible].T, camera)
+            band = picture[top:bottom].reshape(-1, 3)
+            hits = np.bincount(pixels, minlength=1)
+            touched = np.flatnonzero(hits)
+            for channel, shade in enumerate(shades):
+                total = np.bincount(pixels, shade[owners], minlength=1)[touched]
+                band[touched, channel] = (total + (4 - hits[touched]) * band[touched, channel]) / 4 + 0.5
+
+
+def _in_view(world: Array, camera: Camera) -> Array:
+    return np.asarray(camera.axes() @ (world - np.array(camera.eye)[:, None]), np.float32)
+
+
+def _on_screen(corners: Array, size: tuple[int, int], aspect: float) -> Array:
+    width, height = size
+    closeness = 1 / corners[2]
+    x = width / 2 * (1 + corners[0] * closeness / (HALF_HEIGHT * aspect))
+    y = height / 2 * (1 - corners[1] * closeness / HALF_HEIGHT)
+    return np.stack([x, y, closeness])
+
+
+def _shade(corners: Array, colors: Array, camera: Camera) -> Array:
+    """Sun and headlight, 0..255. Real meshes are wound every way, so each face is lit on the side that shows."""
+    a, b, c = corners.transpose(1, 0, 2)
+    normals = np.cross(b - a, c - a, axis=0)
+    normals *= -np.sign((normals * a).sum(axis=0)) / np.maximum(np.linalg.norm(normals, axis=0), 1e-30)
+    sun = camera.axes() @ TO_SUN
+    halfway = (sun - (0, 0, 1)) / max(float(np.linalg.norm(sun - (0, 0, 1))), 1e-9)
+    light = 0.36 + 0.36 * np.maximum(sun @ normals, 0) + 0.38 * np.abs(normals[2])
+    gloss = 0.16 * np.maximum(halfway @ normals, 0) ** 12
+    return np.asarray(np.minimum((BLACK_LIFT + (1 - BLACK_LIFT) * colors) * light + gloss, 1) * 255)

@@ -1,0 +1,87 @@
+"""A scene in the browser, through viser, on loopback only."""
+
+import contextlib
+import io
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dex_isaac_mcp.errors import DependencyMissingError
+from dex_isaac_mcp.media.camera import FOV_DEGREES, Camera
+from dex_isaac_mcp.media.scene import GRID_METRES, Array, Scene
+
+_SLIDER_NOTCHES = 1000
+
+
+class Slider(NamedTuple):
+    label: str
+    low: float
+    high: float
+
+
+class Viewer:
+    """`on_slide(index, value)` and `on_play(playing)` are called on viser's threads, and only for a person's input."""
+
+    def __init__(self, on_slide: Callable[[int, float], None], on_play: Callable[[bool], None]) -> None:
+        try:
+            import viser
+        except ImportError:
+            raise DependencyMissingError.of("the live view", "view") from None
+        server: Any = viser.ViserServer(host="127.0.0.1", port=0, verbose=False)
+        self._server = server
+        # Sharing would open a tunnel to viser's relay on the internet.
+        self._server.request_share_url = lambda *_, **__: None
+        self._server.scene.set_up_direction("+z")
+        self.url = f"http://127.0.0.1:{self._server.get_port()}"
+        self._on_slide, self._on_play = on_slide, on_play
+        self._scene: Scene | None = None
+        self._frames: list[Any] = []
+
+    def set_controls(self, title: str, sliders: Sequence[Slider]) -> None:
+        gui = self._server.gui
+        gui.reset()
+        gui.configure_theme(show_share_button=False, show_logo=False, control_width="large")
+        gui.add_text("Robot", title, disabled=True)
+        self._state = gui.add_text("State", "", disabled=True)
+        self._playing = gui.add_checkbox("Play", False)
+        self._playing.on_update(lambda event: event.client and self._on_play(event.target.value))
+        self._sliders = []
+        for index, (label, low, high) in enumerate(sliders):
+            notch = float(10 ** np.floor(np.log10(max(high - low, 1e-6) / _SLIDER_NOTCHES)))
+            slider = gui.add_slider(label, min=low, max=high, step=notch, initial_value=low, marks=())
+            slider.on_update(lambda event, index=index: event.client and self._on_slide(index, event.target.value))
+            self._sliders.append(slider)
+
+    def show_controls(self, values: Sequence[float], playing: bool, state: str) -> None:
+        for control, value in zip([*self._sliders, self._playing, self._state], [*values, playing, state], strict=True):
+            if control.value != value:
+                control.value = value
+
+    def aim(self, camera: Camera) -> None:
+        for view in (self._server.initial_camera, *(client.camera for client in self._server.get_clients().values())):
+            view.position, view.look_at = camera.eye, camera.target
+            view.fov, view.near = float(np.radians(FOV_DEGREES)), camera.near
+
+    def show(self, scene: Scene, positions: Array, quaternions: Sequence[Array]) -> None:
+        if scene is not self._scene:
+            self._build(scene, len(positions))
+        with self._server.atomic():
+            for frame, position, quaternion in zip(self._frames, positions, quaternions, strict=True):
+                frame.position, frame.wxyz = position, quaternion
+
+    def close(self) -> None:
+        with contextlib.redirect_stdout(io.StringIO()):
+            self._server.stop()
+
+    def _build(self, scene: Scene, bodies: int) -> None:
+        world = self._server.scene
+        world.reset()
+        if scene.ground:
+            world.add_grid("/floor", 20, 20, cell_size=GRID_METRES, section_size=4 * GRID_METRES)
+        self._frames = [world.add_frame(f"/body{body}", show_axes=False) for body in range(bodies)]
+        for index, part in enumerate(scene.parts):
+            color = tuple(round(255 * channel) for channel in part.color)
+            name = f"/body{part.body}/part{index}"
+            world.add_mesh_simple(name, part.vertices, part.faces, color=color, flat_shading=True, side="double")
+        self._scene = scene
