@@ -1,0 +1,140 @@
+"""Targets, time and state."""
+
+from collections.abc import Mapping
+
+from dex_isaac_mcp import limits
+from dex_isaac_mcp.commands.sim.motion import (
+    GetJointState,
+    GetStats,
+    JointState,
+    ListPoses,
+    Play,
+    Playing,
+    Poses,
+    SetPose,
+    SetTargets,
+    Stats,
+    Step,
+    Stepped,
+    Targets,
+    Wave,
+)
+from dex_isaac_mcp.commands.wire import Pause, ResetStats
+from dex_isaac_mcp.daemon.handlers.dispatch import handle
+from dex_isaac_mcp.daemon.workbench import Workbench
+from dex_isaac_mcp.errors import BadArgumentError, LimitError, NotFoundError, listed, shown, suggestion
+from dex_isaac_mcp.measure.progress import Progress
+from dex_isaac_mcp.measure.rig import Rig
+from dex_isaac_mcp.measure.stats import tidy, tidy_all
+from dex_isaac_mcp.measure.wave import wave
+from dex_isaac_mcp.models.transforms import to_quaternion
+from dex_isaac_mcp.robot.poses import checked_position
+
+
+@handle.register
+def get_joint_state(command: GetJointState, bench: Workbench, progress: Progress) -> JointState:
+    rig = bench.rig
+    (positions, speeds), root = rig.engine.joint_state(), rig.engine.body_poses()[0]
+    return JointState(
+        names=rig.roles.names,
+        pos=tidy_all(positions),
+        vel=tidy_all(speeds),
+        driven_names=list(rig.roles.driven),
+        driven_unit=tidy_all(rig.units(positions).round(6)),
+        driven_lower=rig.lower[rig.driven].tolist(),
+        driven_upper=rig.upper[rig.driven].tolist(),
+        driven_target=[tidy(target) for target in rig.targets[rig.driven]],
+        root_pos=tidy_all(root[:3, 3]),
+        root_rot=tidy_all(to_quaternion(root)),
+        diverged=str(rig.diverged) if rig.diverged else None,
+    )
+
+
+@handle.register
+def get_stats(command: GetStats, bench: Workbench, progress: Progress) -> Stats:
+    bench.rig.require_sane()
+    return bench.rig.tally.report(bench.rig.roles)
+
+
+@handle.register
+def reset_stats(command: ResetStats, bench: Workbench, progress: Progress) -> Stats:
+    bench.rig.require_sane()
+    bench.rig.reset_stats()
+    return bench.rig.tally.report(bench.rig.roles)
+
+
+@handle.register
+def set_targets(command: SetTargets, bench: Workbench, progress: Progress) -> Targets:
+    rig, roles = bench.rig, bench.rig.roles
+    if command.unit is None and not command.joints and not command.positions:
+        raise BadArgumentError("no target is given", "Give `unit`, `joints` or `positions`.")
+    units: dict[str, float] = {}
+    if command.unit is not None:
+        if len(command.unit) != len(roles.driven):
+            message = f"unit has {len(command.unit)} values, and the robot has {len(roles.driven)} driven joints"
+            raise BadArgumentError(message, f"Give one for each of {listed(roles.driven, 24)}; or use `joints`.")
+        given = {name: value for name, value in zip(roles.driven, command.unit, strict=True) if value is not None}
+        units = roles.for_units().assign(given, "unit")
+    named = roles.for_units().assign(command.joints or {}, "joints")
+    positions = roles.for_positions().assign(command.positions or {}, "positions")
+    if twice := [name for name in positions if name in named]:
+        raise BadArgumentError(f"{listed(twice)} is in both joints and positions", "Give each joint in one of them.")
+    positions = {name: checked_position(rig.joint(name), at, "positions") for name, at in positions.items()}
+    return _command(rig, {name: value for name, value in (units | named).items() if name not in positions}, positions)
+
+
+@handle.register
+def list_poses(command: ListPoses, bench: Workbench, progress: Progress) -> Poses:
+    return Poses(bench.robot.config.poses)
+
+
+@handle.register
+def set_pose(command: SetPose, bench: Workbench, progress: Progress) -> Targets:
+    rig, poses = bench.rig, bench.robot.poses
+    if command.name not in poses:
+        hint = f"{suggestion(command.name, poses)}The robot JSON's poses are: {listed(poses, 24)}."
+        raise NotFoundError(f"unknown pose {shown(command.name)}", hint)
+    bases = dict(zip(rig.roles.driven, rig.units(rig.targets).clip(0, 1) * command.from_current, strict=True))
+    pose = poses[command.name]
+    return _command(rig, {name: (1 - command.amount) * bases[name] + command.amount * pose[name] for name in pose}, {})
+
+
+def _command(rig: Rig, units: Mapping[str, float], positions: Mapping[str, float]) -> Targets:
+    legal = {name: min(max(value, 0.0), 1.0) for name, value in units.items()}
+    rig.set_targets({**rig.from_units(legal), **positions})
+    clamped = [name for name in units if abs(units[name] - legal[name]) > 1e-12]
+    return Targets(tidy_all(rig.units(rig.targets)), list(rig.roles.driven), clamped=clamped)
+
+
+@handle.register
+def step(command: Step, bench: Workbench, progress: Progress) -> Stepped:
+    _check_recording_room(bench, command.n)
+    progress.expect(command.n, "stepping")
+    bench.rig.run(command.n, progress)
+    return Stepped(bench.rig.steps, round(bench.rig.steps * bench.rig.setup.dt, 9))
+
+
+@handle.register
+def run_wave(command: Wave, bench: Workbench, progress: Progress) -> Stats:
+    _check_recording_room(bench, command.n)
+    progress.expect(command.n, "waving")
+    return wave(bench.rig, command.n, progress)
+
+
+def _check_recording_room(bench: Workbench, steps: int) -> None:
+    if bench.recorder is not None and steps > (left := bench.recorder.steps_left()):
+        message = f"{steps:,} steps would take the recording past the limit of {limits.RECORDING_FRAMES:,} frames"
+        raise LimitError(message, f"Take at most {left:,} steps, or call sim_record_stop first.")
+
+
+@handle.register
+def play(command: Play, bench: Workbench, progress: Progress) -> Playing:
+    if command.playing:
+        bench.rig.require_sane()
+    bench.playing = command.playing
+    return Playing(bench.playing)
+
+
+@handle.register
+def pause(command: Pause, bench: Workbench, progress: Progress) -> Playing:
+    return play(Play(playing=False), bench, progress)

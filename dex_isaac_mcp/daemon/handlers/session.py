@@ -1,0 +1,76 @@
+"""Loading, resetting, inspecting and stopping."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dex_isaac_mcp.commands.sim.session import (
+    Dof,
+    Inspection,
+    InspectJoints,
+    LoopJoint,
+    Reset,
+    ResetReport,
+    Status,
+    Stopped,
+)
+from dex_isaac_mcp.commands.wire import Load, Shutdown
+from dex_isaac_mcp.daemon.handlers.dispatch import handle
+from dex_isaac_mcp.daemon.spawn import search_folders
+from dex_isaac_mcp.daemon.workbench import Workbench
+from dex_isaac_mcp.errors import CancelledError, DivergedError
+from dex_isaac_mcp.measure.progress import Progress
+from dex_isaac_mcp.measure.stats import tidy
+from dex_isaac_mcp.models.load import load_model
+from dex_isaac_mcp.models.model import Joint
+from dex_isaac_mcp.robot.paths import find_file
+
+
+@handle.register
+def load(command: Load, bench: Workbench, progress: Progress) -> Status:
+    changes = {name: value for name, value in vars(command).items() if value is not None}
+    options = bench.robot.options
+    if command.robot:  # A model that stood in for the old robot's does not stand in for the new one's.
+        options = replace(options, usd=None)
+    progress.expect(1, "loading")
+    bench.load(replace(options, **changes), progress)
+    return bench.describe()
+
+
+@handle.register
+def shutdown(command: Shutdown, bench: Workbench, progress: Progress) -> Stopped:
+    bench.stopping = True
+    return Stopped(True)
+
+
+@handle.register
+def reset(command: Reset, bench: Workbench, progress: Progress) -> ResetReport:
+    """The settling is a trial, so that what follows a reset is, to the bit, what follows a fresh start."""
+    rig, removed = bench.rig, [] if command.keep_objects else list(bench.props)
+    if removed:
+        bench.set_props({})
+    rig.reset()
+    bench.playing = False
+    progress.expect(command.settle, "settling")
+    try:
+        with rig.trial():
+            rig.run(command.settle, progress)
+            residual, reason = tidy(np.abs(rig.positions() - rig.setup.start).max(initial=0)), None
+    except DivergedError as error:
+        residual, reason = None, error.message
+    except CancelledError as error:
+        raise CancelledError(error.message, "The reset itself is done; only its check was cut short.") from None
+    return ResetReport(not reason, removed, rig.params(), rig.coupling_reports(), residual, not reason, reason=reason)
+
+
+@handle.register
+def inspect_joints(command: InspectJoints, bench: Workbench, progress: Progress) -> Inspection:
+    path = find_file(command.usd or str(bench.rig.setup.model.source), search_folders(bench.settings))
+    model = load_model(path, bench.settings.cache / "meshes")
+    dofs = [Dof(j.name, _type(j), j.lower, j.upper, mimics=j.mimic.leader if j.mimic else None) for j in model.movable]
+    loops = [LoopJoint(loop.path, *loop.bodies, loop.axis) for loop in model.loops]
+    return Inspection(str(path), dofs, loops, list(model.roots), model.num_colliders, list(model.warnings))
+
+
+def _type(joint: Joint) -> str:
+    return "continuous" if joint.kind == "revolute" and not joint.limited else joint.kind

@@ -1,0 +1,95 @@
+"""The main thread: it runs requests one at a time, and real-time physics between them."""
+
+import logging
+import socket
+import time
+
+from dex_isaac_mcp.daemon.handlers import handle
+from dex_isaac_mcp.daemon.workbench import Workbench
+from dex_isaac_mcp.errors import CancelledError, InternalError, explained
+from dex_isaac_mcp.measure.progress import Progress
+from dex_isaac_mcp.protocol.connection import Request
+from dex_isaac_mcp.protocol.server import Server
+from dex_isaac_mcp.typed import dump
+
+log = logging.getLogger(__name__)
+
+_REPORT_SECONDS = 0.05
+_TICK_SECONDS = 0.004
+_MOST_LAG_SECONDS = 0.1  # Real time that was missed beyond this is not made up.
+_MOST_STEPS_A_TICK = 64
+
+
+class Loop:
+    def __init__(self, bench: Workbench, listener: socket.socket) -> None:
+        self._bench = bench
+        self._server = Server(listener, bench.status)
+        self._played_until = 0.0
+        bench.wake = self._server.wake
+
+    def run(self) -> None:
+        bench = self._bench
+        while not bench.stopping:
+            if not bench.playing:
+                request = self._server.next_request(None)
+                self._played_until = time.monotonic()
+            else:
+                due = self._played_until + max(bench.rig.setup.dt, _TICK_SECONDS)
+                request = self._server.next_request(max(0.0, due - time.monotonic()))
+                self._play()
+            if request:
+                self._execute(request)
+            bench.sync_view()
+
+    def stop(self) -> None:
+        self._bench.stopping = True
+        self._server.wake()
+
+    def close(self) -> None:
+        self._server.close()
+        self._bench.close()
+
+    def _play(self) -> None:
+        bench, now = self._bench, time.monotonic()
+        dt = bench.rig.setup.dt
+        self._played_until = max(self._played_until, now - max(_MOST_LAG_SECONDS, 2 * dt))
+        # A frame is slow to draw, so requests get their turn after each one.
+        steps = min(
+            int((now - self._played_until) / dt), bench.steps_to_next() or _MOST_STEPS_A_TICK, _MOST_STEPS_A_TICK
+        )
+        self._played_until += steps * dt
+        try:
+            bench.rig.run(steps, Progress())
+        except Exception as error:
+            log.error("paused: %s", error, exc_info=isinstance(explained(error), InternalError))
+            bench.playing = False
+
+    def _execute(self, request: Request) -> None:
+        bench, name = self._bench, request.command.spec.wire
+        next_report = time.monotonic() + _REPORT_SECONDS
+
+        def checkpoint(progress: Progress) -> None:
+            nonlocal next_report
+            due = time.monotonic() >= next_report
+            if request.cancelled or bench.stopping or (due and request.connection.is_gone()):
+                hint = "A trial has put everything back. Steps of sim_step or sim_wave that ran stay."
+                raise CancelledError(f"{name} was cancelled at {progress.done:,} of {progress.total:,}", hint)
+            if due:
+                request.report(progress.done, progress.total, progress.message)
+                bench.show()
+                next_report = time.monotonic() + _REPORT_SECONDS
+
+        bench.busy = name
+        try:
+            try:
+                result = dump(handle(request.command, bench, Progress(checkpoint)))
+            finally:
+                bench.busy = None
+                bench.publish_status()  # Before the reply, so that the client's next `status` shows the change.
+            request.succeed(result)
+        except Exception as error:
+            failure = explained(error)
+            if isinstance(failure, InternalError):
+                log.exception("%s failed", name)
+            request.fail(failure)
+        self._server.finish(request)

@@ -1,0 +1,74 @@
+"""The daemon's start and end."""
+
+import argparse
+import faulthandler
+import json
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+
+from dex_isaac_mcp.daemon.options import options_from, parse_flags
+from dex_isaac_mcp.errors import InternalError, WorkbenchError, explained
+from dex_isaac_mcp.protocol import address
+from dex_isaac_mcp.settings import Settings
+
+log = logging.getLogger("simd")
+
+_LOG_FORMAT = "%(asctime)s %(levelname)s %(message)s"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    # These count only before numpy and MuJoCo load. BLAS threads would spin after each of our small products, and
+    # MuJoCo would load a windowing library that the renderer does not need.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ["MUJOCO_GL"] = "disable"
+    sys.setswitchinterval(0.001)  # The socket thread must not wait long for its turn during a long call.
+    logging.basicConfig(format=_LOG_FORMAT)
+    logging.getLogger("dex_isaac_mcp").setLevel(logging.INFO)
+    log.setLevel(logging.INFO)
+    faulthandler.enable()
+    try:
+        settings = Settings.from_env()
+        flags = parse_flags(argv, settings)
+        claim = address.Claim(flags.socket.absolute())
+    except (WorkbenchError, OSError) as error:
+        log.error("%s", explained(error))
+        return 1
+    try:
+        _serve(claim, flags, settings)
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:
+        failure = explained(error)
+        log.error("%s", failure, exc_info=isinstance(failure, InternalError))
+        if not isinstance(failure, InternalError):
+            with suppress(OSError):
+                address.refusal_path(claim.path).write_text(json.dumps(failure.to_json()))
+        return 1
+    return 0
+
+
+def _serve(claim: address.Claim, flags: argparse.Namespace, settings: Settings) -> None:
+    if not flags.supervised:
+        copy = logging.FileHandler(address.log_path(claim.path), "w", "utf-8")
+        copy.setFormatter(logging.Formatter(_LOG_FORMAT))
+        logging.getLogger().addHandler(copy)
+    options = options_from(flags)
+    log.info("starting the %s engine (process %d)", options.engine, os.getpid())
+
+    from dex_isaac_mcp.daemon.loop import Loop
+    from dex_isaac_mcp.daemon.workbench import Workbench
+
+    bench = Workbench(settings, options)
+    loop = Loop(bench, claim.listen())
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda *_: loop.stop())
+    log.info("ready on %s", claim.path)
+    loop.run()
+    claim.withdraw()
+    loop.close()
+    log.info("stopped")

@@ -1,0 +1,136 @@
+"""From the daemon's options to a robot that stands in an engine. It builds anew, and so can fail without harm."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from dex_isaac_mcp.daemon.options import Options
+from dex_isaac_mcp.engines.base import Setup
+from dex_isaac_mcp.engines.registry import check_engine, create_engine
+from dex_isaac_mcp.errors import BadArgumentError, BadFileError, NotFoundError, shown, suggestion
+from dex_isaac_mcp.measure.rig import Rig
+from dex_isaac_mcp.models.kinematics import close_loops, joint_inertias, link_poses
+from dex_isaac_mcp.models.load import load_model
+from dex_isaac_mcp.models.model import RobotModel
+from dex_isaac_mcp.models.transforms import apply, transform
+from dex_isaac_mcp.robot.config import RobotConfig, read_config
+from dex_isaac_mcp.robot.gains import spawn_gains
+from dex_isaac_mcp.robot.paths import find_file, find_robot, has_robot_data
+from dex_isaac_mcp.robot.poses import resolve_poses, start_positions
+from dex_isaac_mcp.robot.roles import assign_roles
+from dex_isaac_mcp.settings import Settings
+from dex_isaac_mcp.typed import Vec3
+
+_TOUCHING = 5e-4  # metres
+
+
+@dataclass(frozen=True)
+class Spawned:
+    """In `options` the paths are resolved, so that a reload reads the same files."""
+
+    options: Options
+    name: str
+    config: RobotConfig
+    config_path: Path | None
+    position: Vec3
+    rig: Rig
+    poses: dict[str, dict[str, float]]
+    warnings: list[str]
+
+
+def search_folders(settings: Settings) -> list[Path]:
+    return [Path.cwd(), settings.home]
+
+
+def spawn(options: Options, settings: Settings) -> Spawned:
+    check_engine(options.engine)
+    warnings: list[str] = []
+    options, config_path, config, model_path = _locate(options, settings, warnings)
+    model = load_model(model_path, settings.cache / "meshes")
+    warnings += model.warnings
+    try:
+        roles = assign_roles(config, model.movable, [model.joints_around(loop) for loop in model.loops], warnings)
+        poses = resolve_poses(config.poses, roles)
+        start, gap = close_loops(model, start_positions(config.init_joint_pos, roles, warnings), roles.passive)
+        gains = spawn_gains([config.actuator, options.actuator], roles, joint_inertias(model, start), warnings)
+        _check_links(config, model)
+    except (BadArgumentError, NotFoundError) as error:
+        hint = error.hint + " To load the model without this JSON, pass it as `robot`." * bool(options.usd)
+        raise BadFileError(f"{config_path}: {error.message}", hint) from None
+    if gap > _TOUCHING:
+        warnings.append(f"A loop is {gap * 1000:.1f} mm open at the start, and will snap shut. Check init_joint_pos.")
+    position = config.spawn_pos or (0.0, 0.0, _lift(model, start, config, warnings) if options.ground else 0.0)
+    filtered = model.filtered + config.solver.filtered_pairs
+    model = replace(model, root_pose=transform(position) @ model.root_pose, filtered=filtered)
+    solver = config.solver
+    solver = replace(
+        solver,
+        pos_iters=options.pos_iters or solver.pos_iters,
+        self_collisions=solver.self_collisions if options.self_collisions is None else options.self_collisions,
+    )
+    setup = Setup(
+        model=model,
+        start=np.array(list(start.values())),
+        dt=options.dt,
+        ground=options.ground,
+        fix_root_link=config.fix_root_link,
+        solver=solver,
+        device=options.device,
+        renderer=settings.renderer,
+    )
+    engine = create_engine(options.engine, setup)
+    name = config.name or (config_path or model_path).stem
+    rig = Rig(engine, setup, roles, gains)
+    return Spawned(options, name, config, config_path, position, rig, poses, warnings + engine.warnings)
+
+
+def _locate(
+    options: Options, settings: Settings, warnings: list[str]
+) -> tuple[Options, Path | None, RobotConfig, Path]:
+    folders = search_folders(settings)
+    robot = options.robot or (None if options.usd else settings.robot or _default_robot(warnings))
+    robot_path = find_robot(robot, folders) if robot else None
+    override = find_file(options.usd, folders) if options.usd else None
+    if robot_path and robot_path.suffix.lower() == ".json":
+        config = read_config(robot_path)
+        options = replace(options, robot=str(robot_path), usd=str(override) if override else None)
+        return options, robot_path, config, override or find_file(config.usd, [robot_path.parent])
+    model_path = override or robot_path
+    assert model_path
+    return replace(options, robot=None, usd=str(model_path)), None, RobotConfig(usd=str(model_path)), model_path
+
+
+def _default_robot(warnings: list[str]) -> str:
+    if has_robot_data():
+        return "franka"
+    warnings.append("The default robot, the Franka, needs the 'robots' extra, so the bundled arm is loaded instead.")
+    return "arm"
+
+
+def _check_links(config: RobotConfig, model: RobotModel) -> None:
+    names = [link.name for link in model.links]
+    for pair in config.solver.filtered_pairs:
+        for name in pair:
+            if name not in names:
+                hint = f"{suggestion(name, names)}Give the exact names of two links."
+                raise NotFoundError(f"unknown link {shown(name)} in solver.filtered_pairs", hint)
+
+
+def _lift(model: RobotModel, start: Mapping[str, float], config: RobotConfig, warnings: list[str]) -> float:
+    """How far to raise a robot that has no spawn_pos and would start in the floor.
+
+    A floating one is stood on the floor. A fixed one is raised by its reach, or the floor would prop up its links.
+    """
+    poses, base = link_poses(model, start), model.links[0].name
+    moving = [link for link in model.links if not config.fix_root_link or model.welded_to[link.name] != base]
+    clouds = [apply(poses[link.name], geom.triangles().vertices) for link in moving for geom in link.colliders]
+    if not clouds or (points := np.concatenate(clouds))[:, 2].min() > -_TOUCHING:
+        return 0.0
+    root = model.root_pose[:3, 3]
+    needed = np.linalg.norm(points - root, axis=1).max() - root[2] if config.fix_root_link else -points[:, 2].min()
+    lift = math.ceil(float(needed) * 100) / 100
+    warnings.append(f"The robot would start in the floor, so it is raised by {lift:g} m. Set spawn_pos to place it.")
+    return lift

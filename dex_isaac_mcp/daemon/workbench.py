@@ -1,0 +1,123 @@
+"""All that the daemon holds: the robot, its props, the cameras, a recording and the live view."""
+
+import logging
+import os
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from dex_isaac_mcp.commands.sim.session import Status
+from dex_isaac_mcp.commands.wire import PROTOCOL_VERSION
+from dex_isaac_mcp.daemon.cameras import Cameras
+from dex_isaac_mcp.daemon.options import Options
+from dex_isaac_mcp.daemon.spawn import spawn
+from dex_isaac_mcp.engines.base import Prop
+from dex_isaac_mcp.measure.progress import Progress
+from dex_isaac_mcp.media.recorder import Recorder
+from dex_isaac_mcp.settings import Settings
+from dex_isaac_mcp.typed import dump
+
+if TYPE_CHECKING:
+    from dex_isaac_mcp.daemon.live_view import LiveView
+
+log = logging.getLogger(__name__)
+
+
+class Workbench:
+    """Only the main thread may use it, except for `status`. `wake` makes the main loop come round."""
+
+    def __init__(self, settings: Settings, options: Options) -> None:
+        self.settings = settings
+        self.recorder: Recorder | None = None
+        self.busy: str | None = None
+        self.stopping = False
+        self.wake: Callable[[], None] = lambda: None
+        self._view: LiveView | None = None
+        self.load(options, Progress())
+
+    def load(self, options: Options, progress: Progress) -> None:
+        """Nothing is replaced until the new robot stands. An open recording goes on."""
+        robot = spawn(options, self.settings)
+        cameras = Cameras(robot.rig, robot.config.camera)
+        progress.add()
+        if options.gui and not self._view:
+            from dex_isaac_mcp.daemon.live_view import LiveView
+
+            self._view = LiveView(lambda: self.wake())
+            log.info("live view at %s", self._view.url)
+        elif self._view and not options.gui:
+            self._view.close()
+            self._view = None
+        self.robot, self.rig, self.cameras = robot, robot.rig, cameras
+        self.rig.observer = self
+        self.props: dict[str, Prop] = {}
+        self.playing = False
+        self._published: tuple[object, ...] = ()
+        log.info("loaded %s from %s", robot.name, self.rig.setup.model.source)
+        for warning in robot.warnings:
+            log.warning("%s", warning)
+        if self._view:
+            self._view.present(robot.name, self.rig, cameras.viewport)
+        self.publish_status()
+
+    def close(self) -> None:
+        if self._view:
+            self._view.close()
+
+    def set_props(self, props: Mapping[str, Prop]) -> None:
+        self.rig.engine.set_props(list(props.values()))
+        self.props = dict(props)
+
+    def steps_to_next(self) -> int | None:
+        return None if self.recorder is None else self.recorder.steps_to_next
+
+    def stepped(self, steps: int) -> None:
+        if self.recorder is not None:
+            self.recorder.stepped(steps, lambda size: self.cameras.picture(self.cameras.capture, size)[0])
+
+    def sync_view(self) -> None:
+        """Between requests: take what a person did in the browser, and show the state there."""
+        if self._view:
+            self.playing = self._view.exchange(self.rig, self.playing, self.cameras.viewport)
+
+    def show(self) -> None:
+        """During a long request: show the motion, and leave the browser's input for later."""
+        if self._view:
+            self._view.show(self.rig)
+
+    def describe(self) -> Status:
+        robot, rig = self.robot, self.rig
+        return Status(
+            up=True,
+            robot=robot.name,
+            robot_config=str(robot.config_path) if robot.config_path else None,
+            engine=rig.engine.name,
+            playing=self.playing,
+            device=rig.engine.device,
+            dt=rig.setup.dt,
+            ground=rig.setup.ground,
+            spawn_pos=robot.position,
+            num_joints=len(rig.roles.joints),
+            num_colliders=rig.setup.model.num_colliders,
+            driven=list(rig.roles.driven),
+            passive=list(rig.roles.passive),
+            couplings=rig.coupling_reports(),
+            poses=list(robot.poses),
+            steps=rig.steps,
+            params=rig.params(),
+            warnings=robot.warnings,
+            pid=os.getpid(),
+            protocol=PROTOCOL_VERSION,
+            view_url=self._view.url if self._view else None,
+        )
+
+    def publish_status(self) -> None:
+        """Never called inside a trial, so the cache does not show gains that are only being tried."""
+        if (current := (self.rig.gains, self.rig.couplings)) != self._published:
+            self._published, self._status = current, dump(self.describe())
+
+    def status(self) -> dict[str, Any]:
+        """For the socket thread: the cached status, and those plain attributes that change by themselves."""
+        rig = self.rig
+        diverged = None if rig.in_trial else rig.diverged
+        passing = {"busy": self.busy, "diverged": diverged and str(diverged)}
+        return {**self._status, "steps": rig.steps, "playing": self.playing, **{k: v for k, v in passing.items() if v}}

@@ -1,0 +1,149 @@
+"""The `dex-isaac` command. A terminal gets tables, and a pipe gets JSON."""
+
+import base64
+import json
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from dex_isaac_mcp import __version__
+from dex_isaac_mcp.commands import catalogue
+from dex_isaac_mcp.commands.base import Command
+from dex_isaac_mcp.errors import BadRequestError, CancelledError, WorkbenchError, explained, shown, suggestion
+from dex_isaac_mcp.frontends.flags import Parser, UsageError, add_flags, read_flags, read_json
+from dex_isaac_mcp.host import Host
+
+USAGE = """\
+usage: dex-isaac COMMAND [ARGUMENTS]
+
+  demo                  pose, test, tune and film a hand, on a daemon of its own
+  sim TOOL [FLAGS]      run a tool: sim_range_test is `sim range-test`; `sim --help` lists them
+  call TOOL [JSON]      run any tool with its arguments as JSON, or as - from standard input
+  tools                 list every tool
+
+A terminal gets tables; a pipe, or --json, gets JSON. Exit status: 0, 1 for a failed command, 2 for bad usage."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    as_json = "--json" in words or not sys.stdout.isatty()
+    try:
+        _run([word for word in words if word != "--json"], as_json)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt:
+        _report(CancelledError("interrupted", "The call was cancelled."), as_json)
+        return 130
+    except (WorkbenchError, OSError) as error:
+        _report(explained(error), as_json)
+        return 2 if isinstance(error, UsageError) else 1
+    return 0
+
+
+def _report(error: WorkbenchError, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(error.to_json()))
+    if not as_json or sys.stderr.isatty() != sys.stdout.isatty():
+        print(f"dex-isaac: {error}", file=sys.stderr)
+
+
+def _run(words: list[str], as_json: bool) -> None:
+    first, rest = (words or [""])[0], words[1:]
+    if first in ("-h", "--help", "help"):
+        print(USAGE)
+    elif first == "--version":
+        print(__version__)
+    elif first == "demo":
+        _demo(rest)
+    elif first == "tools":
+        Parser("dex-isaac tools", "List every tool.").parse_args(rest)
+        _print({"tools": [{"name": c.spec.tool, "description": c.description()} for c in catalogue.tools()]}, as_json)
+    elif first == "call":
+        _call(rest, as_json)
+    elif first in catalogue.GROUPS:
+        _tool(first, rest, as_json)
+    else:
+        guess = suggestion(first, ["demo", "tools", "call", *catalogue.GROUPS])
+        raise UsageError(f"unknown command {shown(first)}" if first else "no command", f"{guess}Choose one:", USAGE)
+
+
+def _find(tool: str) -> type[Command]:
+    try:
+        return catalogue.find_tool(tool.replace("-", "_"))
+    except BadRequestError as error:
+        raise UsageError(error.message, error.hint) from None
+
+
+def _call(words: list[str], as_json: bool) -> None:
+    parser = Parser("dex-isaac call", "Run any tool.")
+    parser.add_argument("tool", help="Its name, as sim_step.")
+    parser.add_argument("args", nargs="?", default="{}", help="A JSON object, or - to read one from standard input.")
+    _add_out(parser)
+    given = parser.parse_args(words)
+    args = read_json(sys.stdin.read() if given.args == "-" else given.args, "the argument")
+    if not isinstance(args, dict):
+        raise UsageError("the arguments must be a JSON object", """Write them as '{"n": 5}'.""")
+    _execute(_find(given.tool), args, given.out, as_json)
+
+
+def _tool(group: str, words: list[str], as_json: bool) -> None:
+    if not words or words[0] in ("-h", "--help"):
+        lines = [f"usage: dex-isaac {group} TOOL [FLAGS]\n"]
+        for each in catalogue.tools([group]):
+            name = str(each.spec.tool).partition("_")[2].replace("_", "-")
+            lines.append(f"  {name:20}{each.description().partition('. ')[0].rstrip('.')}")
+        if not words:
+            raise UsageError("no tool is named", "Choose one:", "\n".join(lines))
+        print(*lines, sep="\n")
+        return
+    command = _find(f"{group}_{words[0]}")
+    parser = Parser(f"dex-isaac {group} {words[0]}", command.description())
+    add_flags(parser, command)
+    if hasattr(command.spec.result, "png_base64"):
+        _add_out(parser)
+    given = parser.parse_args(words[1:])
+    _execute(command, read_flags(command, given), getattr(given, "out", None), as_json)
+
+
+def _add_out(parser: Parser) -> None:
+    parser.add_argument("--out", type=Path, metavar="FILE.png", help="Save the picture here, and print only its path.")
+
+
+def _execute(command: type[Command], args: dict[str, Any], out: Path | None, as_json: bool) -> None:
+    host = Host()
+    with _progress() as on_progress:
+        result = host.request(str(command.spec.tool), args, on_progress=on_progress)
+    if "png_base64" in result and (out or not as_json):
+        path = (out or host.settings.cache / "pictures" / f"{command.spec.wire}.png").absolute()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(base64.b64decode(result.pop("png_base64")))
+        result["path"] = str(path)
+    _print(result, as_json)
+
+
+def _demo(words: list[str]) -> None:
+    from dex_isaac_mcp.host.demo import run_demo
+
+    Parser("dex-isaac demo", "Pose, test, tune and film a hand, on a daemon of its own.").parse_args(words)
+    run_demo(Host().settings, lambda line: print(line, flush=True), _progress)
+
+
+def _progress() -> AbstractContextManager[Any]:
+    if not sys.stderr.isatty():
+        return nullcontext()
+    from dex_isaac_mcp.frontends.terminal import progress_bar
+
+    return progress_bar()
+
+
+def _print(result: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(result))
+    else:
+        from dex_isaac_mcp.frontends.terminal import show
+
+        show(result)

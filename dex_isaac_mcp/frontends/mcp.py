@@ -1,0 +1,106 @@
+"""The MCP server, on stdio.
+
+It uses the SDK's low-level `Server`: the decorator API drops a misspelt argument, and the call then "succeeds".
+"""
+
+import asyncio
+import json
+import sys
+import threading
+from functools import partial
+from typing import Any
+
+import anyio
+from mcp import types
+from mcp.server.lowlevel import Server
+from mcp.server.stdio import stdio_server
+
+from dex_isaac_mcp import __version__
+from dex_isaac_mcp.commands import catalogue
+from dex_isaac_mcp.commands.base import Command
+from dex_isaac_mcp.errors import WorkbenchError, explained
+from dex_isaac_mcp.host import Host
+from dex_isaac_mcp.protocol.frames import Progress
+from dex_isaac_mcp.typed.schema import input_schema, output_schema
+
+INSTRUCTIONS = (
+    "A robot simulator that stays up between calls. Start with sim_up, and read its warnings. It is paused: set "
+    "targets or a pose, then sim_step. sim_range_test and sim_sweep measure and then restore the state; "
+    "sim_set_params changes gains live. Look with sim_screenshot. Numbers are SI (rad, m, N·m/rad), Z is up, and "
+    "quaternions are w, x, y, z."
+)
+
+
+def describe_tool(command: type[Command]) -> types.Tool:
+    effect = command.spec.effect
+    return types.Tool(
+        name=str(command.spec.tool),
+        description=command.description(),
+        input_schema=input_schema(command),
+        output_schema=output_schema(command.spec.result),
+        annotations=types.ToolAnnotations(
+            read_only_hint=effect == "read", destructive_hint=effect == "destroy", open_world_hint=False
+        ),
+    )
+
+
+def build_server(host: Host) -> Server[Any]:
+    tools = [describe_tool(command) for command in catalogue.tools(host.settings.tools)]
+
+    async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=tools)
+
+    async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
+        loop, cancel = asyncio.get_running_loop(), threading.Event()
+        last_done = -1.0
+
+        def on_progress(progress: Progress) -> None:
+            nonlocal last_done
+            if progress.done > last_done and not cancel.is_set():  # MCP wants it to rise every time.
+                last_done = progress.done
+                asyncio.run_coroutine_threadsafe(context.session.report_progress(*progress), loop)
+
+        work = partial(host.request, params.name, params.arguments or {}, on_progress=on_progress, cancel=cancel)
+        try:
+            return _success(await anyio.to_thread.run_sync(work, abandon_on_cancel=True))
+        except Exception as error:
+            return types.CallToolResult(content=[_text(explained(error).to_json())], is_error=True)
+        finally:
+            cancel.set()  # Cancelling this task does not stop the thread; this does, and the daemon with it.
+
+    return Server(
+        "dex-isaac-mcp",
+        version=__version__,
+        instructions=INSTRUCTIONS,
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+    )
+
+
+def _text(value: object) -> types.TextContent:
+    return types.TextContent(type="text", text=json.dumps(value, ensure_ascii=False, separators=(",", ":")))
+
+
+def _success(result: dict[str, Any]) -> types.CallToolResult:
+    png = result.pop("png_base64", None)
+    images = [types.ImageContent(type="image", data=png, mime_type="image/png")] if png else []
+    return types.CallToolResult(content=[*images, _text(result)], structured_content=result)
+
+
+async def _serve(server: Server[Any]) -> None:
+    async with stdio_server() as (incoming, outgoing):
+        await server.run(incoming, outgoing, server.create_initialization_options())
+
+
+def main() -> None:
+    if sys.argv[1:]:
+        print(
+            "dex-isaac-mcp is an MCP server on stdio, and takes no arguments. The CLI is `dex-isaac`.", file=sys.stderr
+        )
+        raise SystemExit(0 if sys.argv[1] in ("-h", "--help") else 2)
+    try:
+        asyncio.run(_serve(build_server(Host())))
+    except WorkbenchError as error:
+        raise SystemExit(f"dex-isaac-mcp: {error}") from None
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None

@@ -1,0 +1,105 @@
+"""Results as tables, and progress as a bar, for a person at a terminal. Users' text is never read as markup."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from dex_isaac_mcp.protocol.frames import Progress
+
+_COLORS = {"ok": "green", "short": "yellow", "jammed": "red"}
+_NAME_COLUMNS = {
+    "names": ("pos", "vel", "unit"),
+    "driven_names": ("driven_unit", "driven_target", "driven_lower", "driven_upper"),
+}
+
+
+def show(result: Mapping[str, Any]) -> None:
+    console, rest = Console(highlight=False), dict(result)
+    warnings = rest.pop("warnings", [])
+    tables = [*_columns_by_name(rest)]
+    rest.update(rest.pop("params", {}))
+    for key, value in list(rest.items()):
+        if value and isinstance(value, list) and isinstance(value[0], dict):
+            tables.append(_table(rest.pop(key)))
+    by_joint = {
+        key: rest.pop(key) for key in ("stiffness", "damping", "effort", "velocity") if isinstance(rest.get(key), dict)
+    }
+    if by_joint:
+        joints = next(iter(by_joint.values()))
+        tables.append(
+            _table([{"joint": name, **{key: gain[name] for key, gain in by_joint.items()}} for name in joints])
+        )
+    summary = Table.grid(padding=(0, 2))
+    summary.add_column(style="bold")
+    summary.add_column(overflow="fold")
+    for key, value in rest.items():
+        summary.add_row(Text(key), _cell(value))
+    for table in (summary, *tables):
+        if table.row_count:
+            console.print(table)
+    for warning in warnings:
+        console.print(Text("warning: ", "yellow") + _cell(warning))
+
+
+@contextmanager
+def progress_bar() -> Iterator[Any]:
+    """Gives the callback. The bar appears at the first report, so a quick call shows none."""
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+    )
+    bar = progress.Progress(*columns, console=Console(stderr=True), transient=True)
+    task = bar.add_task("", total=None)
+
+    def update(report: Progress) -> None:
+        bar.update(task, completed=report.done, total=report.total, description=report.message)
+        bar.start()
+
+    try:
+        yield update
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+
+
+def _columns_by_name(result: dict[str, Any]) -> Iterator[Table]:
+    for names, keys in _NAME_COLUMNS.items():
+        if names in result:
+            columns = {"joint": result.pop(names), **{key: result.pop(key) for key in keys if key in result}}
+            yield _table([dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)])
+
+
+def _table(rows: Sequence[Mapping[str, Any]]) -> Table:
+    """What is nested in a row is too much for a table. A pipe gets it all."""
+    nested = ("joints", "params", "verdict", "skipped")
+    keys = list(dict.fromkeys(key for row in rows for key in row if key not in nested))
+    table = Table(box=box.SIMPLE_HEAD)
+    for key in keys:
+        numeric = any(type(row.get(key)) in (int, float) for row in rows)
+        table.add_column(Text(key), justify="right" if numeric else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(_cell(row.get(key), colored=key == "status") for key in keys))
+    return table
+
+
+def _cell(value: Any, colored: bool = False) -> Text:
+    text = "".join(c if c.isprintable() or c == "\n" else "?" for c in _words(value))
+    return Text(text, _COLORS.get(text, "") if colored else "")
+
+
+def _words(value: Any) -> str:
+    if isinstance(value, dict):
+        separator = "\n" if any(isinstance(item, dict) for item in value.values()) else ", "
+        return separator.join(f"{key}: {_words(item)}" for key, item in value.items()) or "-"
+    if isinstance(value, list):
+        return ", ".join(map(_words, value)) or "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "-" if value is None else f"{value:.5g}" if isinstance(value, float) else str(value)

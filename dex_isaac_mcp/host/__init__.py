@@ -1,0 +1,5 @@
+"""Routes each tool to the daemon, or runs it here. The MCP server and the CLI are both thin layers over `Host`."""
+
+from dex_isaac_mcp.host.router import Host
+
+__all__ = ["Host"]

@@ -1,0 +1,82 @@
+"""The main job from end to end: pose a hand, test its range, sweep a gain, and film it."""
+
+import signal
+import sys
+import tempfile
+import textwrap
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from dex_isaac_mcp.errors import INSTALL_HINT
+from dex_isaac_mcp.host.router import Host
+from dex_isaac_mcp.protocol.client import OnProgress
+from dex_isaac_mcp.robot.paths import has_robot_data
+from dex_isaac_mcp.settings import Settings
+
+Say = Callable[[str], None]
+Tool = Callable[..., dict[str, Any]]
+
+_STIFFNESSES = (0.1, 0.3, 1, 3, 10)
+
+
+def run_demo(settings: Settings, say: Say, progress: Callable[[], AbstractContextManager[OnProgress | None]]) -> None:
+    """The daemon has a socket of its own, so one that the user has running is left alone."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: sys.exit(1))
+    with tempfile.TemporaryDirectory(prefix="dex-isaac-") as folder:
+        host = Host(replace(settings, socket=Path(folder, "demo.sock"), tools=None))
+
+        def tool(tool_name: str, /, **args: Any) -> dict[str, Any]:
+            with progress() as on_progress:
+                return host.request(f"sim_{tool_name}", args, on_progress=on_progress)
+
+        try:
+            _load(tool, say)
+            _film(tool, say, _measure(tool, say))
+        finally:
+            host.call("sim_down")
+    say("\nThe daemon is stopped. Start your own with `dex-isaac sim up`, or connect an agent: see the README.")
+
+
+def _load(tool: Tool, say: Say) -> None:
+    status = tool("up", robot="allegro_hand" if has_robot_data() else "hand")
+    say(f"Loaded {status['robot']} on {status['engine']}, with {len(status['driven'])} driven joints.")
+    if not has_robot_data():
+        say(f"  This is the bundled hand. The Allegro needs the 'robots' extra. {INSTALL_HINT.format(extra='robots')}")
+    for warning in status["warnings"]:
+        say(f"  note: {warning}")
+    tool("set_pose", name="open")
+    tool("step", n=120)
+
+
+def _measure(tool: Tool, say: Say) -> str:
+    """Returns a caption for the film."""
+    test = tool("range_test")
+    say("\n" + textwrap.fill(f"Range test: {test['verdict']}", 100, subsequent_indent="  "))
+    sweep = tool("sweep", param="stiffness", values=list(_STIFFNESSES))
+    say("\nGain sweep, over a 2 s wave:\n  stiffness (N·m/rad)   mean error (rad)")
+    for row in sweep["results"]:
+        outcome = row.get("error") or f"{row['mean_driven_err']:.3f}"
+        say(f"  {row['stiffness']:>19g}   {outcome:>16}")
+    say(f"  The stiffness is back at {sweep['restored_to']:g}.")
+    return f"Range test: {test['arrived']} of {test['n']} joints arrive"
+
+
+def _film(tool: Tool, say: Say, finding: str) -> None:
+    """8 s of motion in real time, and a last frame held for 1 s."""
+    tool("set_backdrop", color=[0.8, 0.87, 0.95])
+    tool("frame_robot", width=480, height=360, margin=1.12, raise_frac=0.1)
+    tool("record_start", every=6, width=480, height=360)
+    for pose in ("open", "fist", "point", "open"):
+        tool("record_caption", text=f"sim_set_pose {pose}")
+        tool("set_pose", name=pose)
+        tool("step", n=120)
+    tool("record_caption", text="sim_wave")
+    tool("wave", n=360)
+    tool("record_caption", text=finding)
+    tool("step", n=120)
+    clip = tool("record_stop", name="demo", fps=20)
+    say(f"\nRecorded {clip['seconds']:g} s, {clip['bytes'] / 1e6:.2f} MB: {clip['path']}")

@@ -1,0 +1,72 @@
+"""Checks a tool call and sends it where it runs."""
+
+import os
+import threading
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from dex_isaac_mcp.commands import catalogue
+from dex_isaac_mcp.commands.base import Command
+from dex_isaac_mcp.commands.sim.session import Down, GetStatus
+from dex_isaac_mcp.errors import ProtocolError, explained
+from dex_isaac_mcp.host.call import Call
+from dex_isaac_mcp.protocol.client import OnProgress
+from dex_isaac_mcp.settings import Settings
+from dex_isaac_mcp.typed import dump, rule_of
+
+
+class Host:
+    """Runs any tool by name, as in `Host().call("sim_up", robot="arm")`. Every failure is a `WorkbenchError`."""
+
+    def __init__(self, settings: Settings | None = None) -> None:
+        settings = settings or Settings.from_env()
+        self.settings = replace(settings, robot=settings.robot and _from_here(settings.robot))
+
+    def call(self, tool: str, /, **args: Any) -> dict[str, Any]:
+        return self.request(tool, args)
+
+    def request(
+        self,
+        tool: str,
+        args: Mapping[str, Any],
+        *,
+        on_progress: OnProgress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> dict[str, Any]:
+        """`call`, with progress and a way to cancel. Any thread may use it."""
+        kind = catalogue.find_tool(tool, self.settings.tools)
+        command = kind.from_json({k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in args.items()})
+        try:
+            result: dict[str, Any] = _run(
+                _located(command), Call(self.settings, on_progress, cancel or threading.Event())
+            )
+        except OSError as error:
+            raise explained(error) from error
+        return result
+
+
+def _run(command: Command, call: Call) -> Any:
+    if isinstance(command, GetStatus):
+        try:
+            return call.ask("status")
+        except ProtocolError as error:
+            return dump(Down(False, str(error)))
+    if command.spec.wire:
+        return call.send(command.spec.wire, dump(command))
+    from dex_isaac_mcp.host import lifecycle
+
+    return lifecycle.run(command, call)
+
+
+def _located(command: Command) -> Command:
+    """The daemon has its own working folder, so a path that exists in ours is made absolute."""
+    paths: dict[str, Any] = {
+        each.name: getattr(command, each.name) for each in fields(command) if rule_of(each).is_path
+    }
+    return replace(command, **{name: _from_here(path) for name, path in paths.items() if path})
+
+
+def _from_here(path: str) -> str:
+    return str(Path(path).absolute()) if os.path.isfile(path) else path  # noqa: PTH113 (Path's raises on a long name)

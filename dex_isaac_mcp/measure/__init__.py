@@ -1,0 +1,1 @@
+"""Motions and trials, written once above the engine protocol."""

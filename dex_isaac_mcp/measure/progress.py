@@ -1,0 +1,30 @@
+"""How far a long command has come."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+class Progress:
+    """`checkpoint` is called every few milliseconds of work, and raises to cancel."""
+
+    def __init__(self, checkpoint: Callable[["Progress"], None] = lambda _: None) -> None:
+        self.done, self.total, self.message = 0, 0, ""
+        self._checkpoint = checkpoint
+
+    def expect(self, total: int, message: str) -> None:
+        self.total, self.message = total, message
+
+    def add(self, amount: int = 1) -> None:
+        self.done += amount
+        self._checkpoint(self)
+
+    def aside(self) -> "Progress":
+        """For work that could not be foreseen: it can be cancelled, and does not count."""
+        return Progress(lambda _: self._checkpoint(self))
+
+    @contextmanager
+    def stage(self, amount: int) -> Iterator[None]:
+        """Counts as `amount` when it is over, also if it ends early."""
+        end = self.done + amount
+        yield
+        self.done = end

@@ -1,0 +1,1 @@
+"""Where a job runs. Its folder is the record: the command, the whole output and the exit status."""

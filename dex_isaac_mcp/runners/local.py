@@ -1,0 +1,73 @@
+"""Jobs as detached processes of this machine.
+
+A job is running for as long as the lock in its folder is held. A process id could have been reused; a lock cannot.
+"""
+
+import fcntl
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from dex_isaac_mcp.errors import StartError
+from dex_isaac_mcp.runners import supervisor
+from dex_isaac_mcp.runners.base import Job
+
+_LOCK = "job.lock"
+
+
+def wait_until(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not (met := condition()) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return met
+
+
+def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+class LocalRunner:
+    def start(self, job: Job) -> None:
+        job.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with (job.folder / _LOCK).open("ab") as lock:
+            if not wait_until(lambda: try_lock(lock.fileno()), 3):
+                raise StartError(f"a job is still running in {job.folder}", "Stop it first.")
+            for stale in (supervisor.EXIT, supervisor.LOG, supervisor.PID):
+                (job.folder / stale).unlink(missing_ok=True)
+            record = {"command": job.command, "cwd": str(job.cwd), "env": dict(job.env)}
+            (job.folder / supervisor.JOB).write_text(json.dumps({"version": supervisor.FORMAT_VERSION, **record}))
+            with (job.folder / supervisor.LOG).open("ab") as log:
+                subprocess.run(
+                    [sys.executable, "-I", "-S", supervisor.__file__, job.folder, str(lock.fileno())],
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    cwd=job.cwd,
+                    pass_fds=[lock.fileno()],
+                    start_new_session=True,
+                    check=False,  # A failure shows as a job that is not running, with the reason in its log.
+                )
+
+    def is_running(self, folder: Path) -> bool:
+        try:
+            with (folder / _LOCK).open("rb") as lock:
+                return not try_lock(lock.fileno(), fcntl.LOCK_SH)
+        except FileNotFoundError:
+            return False
+
+    def stop(self, folder: Path, grace: float) -> None:
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            if self.is_running(folder):
+                with suppress(ProcessLookupError, FileNotFoundError, ValueError):
+                    os.killpg(int((folder / supervisor.PID).read_text()), number)
+                wait_until(lambda: not self.is_running(folder), grace)
