@@ -17,8 +17,9 @@ from dex_isaac_mcp.models.load import load_model
 from dex_isaac_mcp.models.model import RobotModel
 from dex_isaac_mcp.models.transforms import apply, transform
 from dex_isaac_mcp.robot.config import RobotConfig, read_config
-from dex_isaac_mcp.robot.gains import spawn_gains
+from dex_isaac_mcp.robot.gains import by_joint, spawn_gains
 from dex_isaac_mcp.robot.paths import find_file, find_robot, has_robot_data
+from dex_isaac_mcp.robot.patterns import Selector
 from dex_isaac_mcp.robot.poses import resolve_poses, start_positions
 from dex_isaac_mcp.robot.roles import assign_roles
 from dex_isaac_mcp.settings import Settings
@@ -52,19 +53,18 @@ def spawn(options: Options, settings: Settings) -> Spawned:
     model = load_model(model_path, settings.cache / "meshes")
     warnings += model.warnings
     try:
+        model = _as_configured(model, config)
         roles = assign_roles(config, model.movable, [model.joints_around(loop) for loop in model.loops], warnings)
         poses = resolve_poses(config.poses, roles)
         start, gap = close_loops(model, start_positions(config.init_joint_pos, roles, warnings), roles.passive)
         gains = spawn_gains([config.actuator, options.actuator], roles, joint_inertias(model, start), warnings)
-        _check_links(config, model)
     except (BadArgumentError, NotFoundError) as error:
         hint = error.hint + " To load the model without this JSON, pass it as `robot`." * bool(options.usd)
         raise BadFileError(f"{config_path}: {error.message}", hint) from None
     if gap > _TOUCHING:
         warnings.append(f"A loop is {gap * 1000:.1f} mm open at the start, and will snap shut. Check init_joint_pos.")
     position = config.spawn_pos or (0.0, 0.0, _lift(model, start, config, warnings) if options.ground else 0.0)
-    filtered = model.filtered + config.solver.filtered_pairs
-    model = replace(model, root_pose=transform(position) @ model.root_pose, filtered=filtered)
+    model = replace(model, root_pose=transform(position) @ model.root_pose)
     solver = config.solver
     solver = replace(
         solver,
@@ -110,13 +110,16 @@ def _default_robot(warnings: list[str]) -> str:
     return "arm"
 
 
-def _check_links(config: RobotConfig, model: RobotModel) -> None:
+def _as_configured(model: RobotModel, config: RobotConfig) -> RobotModel:
     names = [link.name for link in model.links]
     for pair in config.solver.filtered_pairs:
         for name in pair:
             if name not in names:
                 hint = f"{suggestion(name, names)}Give the exact names of two links."
                 raise NotFoundError(f"unknown link {shown(name)} in solver.filtered_pairs", hint)
+    damping = by_joint(config.joint_damping, Selector([joint.name for joint in model.movable]), "joint_damping")
+    joints = tuple(replace(joint, damping=damping.get(joint.name, joint.damping)) for joint in model.joints)
+    return replace(model, joints=joints, filtered=model.filtered + config.solver.filtered_pairs)
 
 
 def _lift(model: RobotModel, start: Mapping[str, float], config: RobotConfig, warnings: list[str]) -> float:

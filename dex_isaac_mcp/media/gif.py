@@ -45,7 +45,7 @@ def write_gif(file: BinaryIO, frames: Iterable[tuple[Array, int]], palette: Imag
         image.putpalette(colors + [0] * (3 * (_COLORS + 1) - len(colors)))
         if number == 0:
             file.writelines(GifImagePlugin.getheader(image, info={"loop": 0, "optimize": False})[0])
-        file.writelines(GifImagePlugin.getdata(image, corner, duration=delay, disposal=1, transparency=_UNCHANGED))
+        file.writelines(GifImagePlugin.getdata(image, corner, duration=10 * delay, disposal=1, transparency=_UNCHANGED))
     file.write(b";")
 
 

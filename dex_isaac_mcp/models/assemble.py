@@ -24,8 +24,8 @@ def assemble(draft: RobotModel) -> RobotModel:
     model, warnings = replace(draft, links=links, joints=joints), list(draft.warnings)
     links = _with_mass(model, _without_flat_colliders(links, warnings), warnings)
     links = _with_real_inertia(links, warnings)
-    if resisting := [joint.name for joint in model.movable if joint.damping or joint.friction]:
-        warnings.append(f"The file's joint damping and friction are not simulated, on {listed(resisting, 4)}.")
+    if rubbing := [joint.name for joint in model.movable if joint.friction]:
+        warnings.append(f"The file's joint friction is not simulated, on {listed(rubbing, 4)}.")
     return replace(model, links=links, warnings=tuple(warnings))
 
 
@@ -44,9 +44,12 @@ def _check(draft: RobotModel) -> None:
         drive = joint.drive
         if not joint.lower <= joint.upper:
             raise fault(f"the lower limit of {joint.name} is above its upper limit", "Exchange them.")
-        if not all((gain or 0) >= 0 for gain in (drive.stiffness, drive.damping, drive.effort, drive.velocity)):
+        gains = drive.stiffness, drive.damping, drive.effort, drive.velocity, joint.damping, joint.armature
+        if not all((gain or 0) >= 0 for gain in gains):
             raise fault(f"{joint.name} has a gain or a limit that is negative or NaN", "Make it 0 or more.")
-        if not np.isfinite([*joint.axis, drive.stiffness or 0, drive.damping or 0, joint.armature]).all():
+        if not np.isfinite(
+            [*joint.axis, drive.stiffness or 0, drive.damping or 0, joint.damping, joint.armature]
+        ).all():
             raise fault(f"the axis or a gain of {joint.name} is not finite", "Correct it.")
         if joint.mimic and (joint.mimic.leader not in movable or joint.mimic.leader == joint.name):
             fix = f"{suggestion(joint.mimic.leader, movable - {joint.name})}Name another movable joint."

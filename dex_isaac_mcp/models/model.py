@@ -28,7 +28,7 @@ class Link:
 class Joint(JointSpec):
     """The child's pose is parent * `in_parent` * motion * inverse(`in_child`), with `axis` in the joint's frame.
 
-    `damping` and `friction` are the joint's own, apart from its drive.
+    `friction` is the joint's own, apart from its drive.
     """
 
     parent: str
@@ -37,7 +37,6 @@ class Joint(JointSpec):
     in_child: Array = field(default_factory=lambda: np.eye(4))
     axis: Array = field(default_factory=lambda: np.array([1.0, 0, 0]))
     armature: float = 0.0
-    damping: float = 0.0
     friction: float = 0.0
 
 

@@ -59,6 +59,7 @@ class RobotConfig:
     passive_joints: tuple[str, ...] | None = arg("Patterns of the joints that a constraint moves.", None)
     couplings: tuple[Coupling, ...] = arg("[{leader, follower, ratio}]", ())
     actuator: Actuator = arg("{stiffness, damping, effort, velocity}", Actuator())
+    joint_damping: GainValue = arg("The joints' own damping, in place of the model's.", None, **_GAIN)
     solver: Solver = arg("{pos_iters, vel_iters, self_collisions, filtered_pairs}", Solver())
     camera: CameraConfig = arg("{eye, target}", CameraConfig())
     poses: dict[str, dict[str, float]] = arg("{name: {pattern: 0..1}}", {}, low=0, high=1)

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from dex_isaac_mcp.errors import listed
 from dex_isaac_mcp.robot.config import Actuator, GainValue
+from dex_isaac_mcp.robot.patterns import Selector
 from dex_isaac_mcp.robot.roles import Roles
 
 GAIN_NAMES = ("stiffness", "damping", "effort", "velocity")
@@ -14,6 +15,7 @@ GAIN_NAMES = ("stiffness", "damping", "effort", "velocity")
 SIZED_HERTZ = 10.0
 # A sized effort limit is what the sized stiffness gives at this error.
 _SIZED_ERROR = {"rad": 1.0, "m": 0.1}
+_SLUGGISH_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,8 @@ class Gains:
     velocity: dict[str, float]
 
     def changed(self, change: Actuator, roles: Roles) -> "Gains":
-        return replace(self, **{gain: getattr(self, gain) | given for gain, given in _by_joint(change, roles).items()})
+        joints = roles.for_gains()
+        return Gains(*(getattr(self, gain) | by_joint(getattr(change, gain), joints, gain) for gain in GAIN_NAMES))
 
     def summary(self, gain: str, roles: Roles) -> GainValue:
         """A number where all joints with a drive agree, else a map by joint. None is no limit."""
@@ -37,11 +40,9 @@ class Gains:
 
 def spawn_gains(layers: list[Actuator], roles: Roles, inertia: Mapping[str, float], warnings: list[str]) -> Gains:
     """`layers` are the user's gains, the later over the earlier. `inertia` is about each joint, the others locked."""
-    gains = Gains({}, {}, {}, {})
+    given, gains = Gains({}, {}, {}, {}), Gains({}, {}, {}, {})
     for layer in layers:
-        gains = gains.changed(layer, roles)
-    given = gains
-    gains = Gains({}, {}, {}, {})
+        given = given.changed(layer, roles)
     sized: dict[str, list[str]] = {"stiffness": [], "damping": [], "effort": []}
 
     def pick(gain: str, name: str, in_file: float | None, fallback: float) -> float:
@@ -59,13 +60,19 @@ def spawn_gains(layers: list[Actuator], roles: Roles, inertia: Mapping[str, floa
         if name in roles.passive:
             stiffness, effort = 0.0, drive.effort or math.inf
         else:
-            natural = inertia[name] * (2 * math.pi * SIZED_HERTZ) ** 2
+            omega = 2 * math.pi * SIZED_HERTZ
+            natural = max(inertia[name] * omega**2, joint.damping * omega / 2)  # The joint's own damper slows it too.
             stiffness = pick("stiffness", name, stiffness, natural)
             damping = pick("damping", name, damping, 2 * math.sqrt(stiffness * inertia[name]))
             effort = pick("effort", name, drive.effort, natural * _SIZED_ERROR[joint.unit])
         gains.stiffness[name], gains.damping[name], gains.effort[name] = stiffness, damping, effort
         gains.velocity[name] = given.velocity.get(name, drive.velocity or math.inf)
     _disclose(sized, warnings)
+    if sluggish := [j.name for j in roles.joints if j.damping > _SLUGGISH_SECONDS * gains.stiffness[j.name] > 0]:
+        warnings.append(
+            f"The joints' own damping is high for their stiffness, so they take seconds to arrive: "
+            f"{listed(sluggish, 4)}. If the model overstates it, set joint_damping in the robot JSON."
+        )
     return gains
 
 
@@ -81,12 +88,8 @@ def _disclose(sized: dict[str, list[str]], warnings: list[str]) -> None:
     )
 
 
-def _by_joint(change: Actuator, roles: Roles) -> dict[str, dict[str, float]]:
-    result = {}
-    for gain in GAIN_NAMES:
-        value: GainValue = getattr(change, gain)
-        if isinstance(value, dict):
-            result[gain] = {k: v for k, v in roles.for_gains().assign(value, gain).items() if v is not None}
-        elif value is not None:
-            result[gain] = dict.fromkeys(roles.powered, value)
-    return result
+def by_joint(value: GainValue, joints: Selector, where: str) -> dict[str, float]:
+    """What a number, or a {pattern: number}, gives each joint. A null gives nothing."""
+    if isinstance(value, dict):
+        return {name: each for name, each in joints.assign(value, where).items() if each is not None}
+    return {} if value is None else dict.fromkeys(joints.eligible, value)

@@ -27,11 +27,14 @@ class Mimic:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class JointSpec:
+    """`damping` is the joint's own. It adds to the drive's, and no effort limit caps it."""
+
     name: str
     kind: Literal["revolute", "prismatic", "fixed"]
     lower: float = -math.inf
     upper: float = math.inf
     drive: Drive = Drive()
+    damping: float = 0.0
     mimic: Mimic | None = None
 
     @property

@@ -15,6 +15,7 @@ from dex_isaac_mcp.models.transforms import Array, inverse, to_quaternion
 _ROBOT, _OTHER = 1, 2  # collision bits
 _FAR = 1e12  # A joint limit with this margin is never out of reach.
 _STIFF_IMPEDANCE = [0.9999, 0.9999, 0.001, 0.5, 2]
+_PUSH_OUT = 0.1  # The part of a penetration that is undone in each step.
 _ARENA_BYTES = 1 << 28  # Only the pages in use take memory.
 
 
@@ -39,7 +40,7 @@ class _Builder:
         self.spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
         self.spec.compiler.usethread = False
         self.spec.memory = _ARENA_BYTES
-        option, disable = self.spec.option, mujoco.mjtDisableBit
+        option = self.spec.option
         option.timestep, option.gravity = setup.dt, [0, 0, -GRAVITY]
         # Euler integrates the solver's own accelerations. implicitfast works them out again from the forces, and on
         # rows this stiff that turns a solve that stopped short into a blow-up.
@@ -47,12 +48,15 @@ class _Builder:
         option.cone = mujoco.mjtCone.mjCONE_ELLIPTIC
         option.tolerance = 1e-10
         # Islands copy the solver rows that the drive rewrites. Auto-reset would hide a divergence.
-        for flag in (disable.mjDSBL_ISLAND, disable.mjDSBL_AUTORESET, disable.mjDSBL_ACTUATION, disable.mjDSBL_SENSOR):
-            option.disableflags |= int(flag)
+        for flag in ("ISLAND", "AUTORESET", "EULERDAMP", "ACTUATION", "SENSOR"):
+            option.disableflags |= int(getattr(mujoco.mjtDisableBit, f"mjDSBL_{flag}"))
         # Without this, which MuJoCo 3 lacks, a small fast prop sinks into what it hits, or passes through it.
         option.enableflags |= int(getattr(mujoco.mjtEnableBit, "mjENBL_SPECULATIVE", 0))
         # MuJoCo's default constraints are soft enough to hide a blocked joint.
         self.stiff = {"solref": [2 * setup.dt, 1], "solimp": _STIFF_IMPEDANCE}
+        # A contact stops the approach in one step, but pushes out gently: that push stays on as speed, and at a
+        # glancing contact a firmer one flings a light link back across its range.
+        self.contact = {"solref": [-_PUSH_OUT / setup.dt**2, -1 / setup.dt], "solimp": _STIFF_IMPEDANCE}
         if setup.ground:
             self.spec.worldbody.add_geom(
                 type=mujoco.mjtGeom.mjGEOM_PLANE,
@@ -60,7 +64,7 @@ class _Builder:
                 friction=[DEFAULT_FRICTION, 0, 0],
                 contype=_OTHER,
                 conaffinity=_ROBOT | _OTHER,
-                **self.stiff,
+                **self.contact,
             )
 
     def add_robot(self, model: RobotModel) -> None:
@@ -109,7 +113,7 @@ class _Builder:
                 friction=[geom.friction, 0, 0],
                 condim=3 if geom.friction > 1e-4 else 1,
                 **collision,
-                **self.stiff,
+                **self.contact,
             )
             if geom.mesh:
                 self.meshes += 1
@@ -124,7 +128,9 @@ class _Builder:
             type=mujoco.mjtJoint.mjJNT_HINGE if joint.kind == "revolute" else mujoco.mjtJoint.mjJNT_SLIDE,
             pos=joint.in_child[:3, 3],
             axis=joint.in_child[:3, :3] @ joint.axis,
-            armature=joint.armature,
+            # A damper taken at the end of the step is one taken at its start, plus this much inertia.
+            armature=joint.armature + self.setup.dt * joint.damping,
+            damping=joint.damping,
             frictionloss=1.0,
             limited=mujoco.mjtLimited.mjLIMITED_TRUE,
             range=[-1, 1],

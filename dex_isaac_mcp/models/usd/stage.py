@@ -66,6 +66,8 @@ def opened(path: Path) -> Iterator[Stage]:
         reasons = re.findall(r" : '(.*?)'\s*(?=Error in|$)", str(error), re.DOTALL) or [str(error)]
         reason = " ".join(reasons[0].split())[:400]
         raise BadFileError(f"{path} is not a valid USD file: {reason}", "Correct it, or export it again.") from None
+    except (TypeError, ValueError) as error:  # USD hands out whatever type the file declares for an attribute.
+        raise BadFileError(f"{path} has a value of the wrong type ({error})", "`usdchecker` names it.") from error
 
 
 def value(prim: Prim, attribute: str, default: Any = None) -> Any:
@@ -90,4 +92,6 @@ def lineage(prim: Prim) -> Iterator[Prim]:
 def quaternion(stored: Any) -> list[float]:
     """USD's zero quaternion means that none was given."""
     parts = [] if stored is None else [stored.GetReal(), *stored.GetImaginary()]
+    if not np.isfinite(parts).all():
+        raise ValueError(f"the rotation {stored} is not finite")
     return parts if any(parts) else [1, 0, 0, 0]

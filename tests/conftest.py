@@ -1,0 +1,125 @@
+import json
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import jsonschema
+import pytest
+from hypothesis import settings as hypothesis_settings
+from support import DATA, RawClient
+
+from dex_isaac_mcp.commands.catalogue import tools
+from dex_isaac_mcp.errors import WorkbenchError
+from dex_isaac_mcp.host import Host
+from dex_isaac_mcp.settings import Settings
+from dex_isaac_mcp.typed.schema import output_schema
+
+hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+hypothesis_settings.load_profile("seeded")
+
+VALIDATORS = {each.spec.tool: jsonschema.Draft202012Validator(output_schema(each.spec.result)) for each in tools()}
+
+
+class Sim:
+    """A real daemon behind a `Host`. `sim.step(n=5)` calls sim_step, and checks the result against its schema."""
+
+    def __init__(self, home, **settings):
+        self.folder = Path(tempfile.mkdtemp(prefix="sim"))  # pytest's own folders can be too deep for a raw socket.
+        self.socket = settings.pop("socket", self.folder / "s.sock")
+        self.host = Host(Settings(home, self.socket, **{"renderer": "raster", **settings}))
+        self.env = {
+            **os.environ,
+            **self.host.settings.daemon_env(),
+            "ISAAC_MCP_SOCKET": str(self.socket),
+        }
+
+    def __getattr__(self, name):
+        def tool(**args):
+            result = self.host.call(f"sim_{name}", **args)
+            VALIDATORS[f"sim_{name}"].validate(result)
+            return result
+
+        return tool
+
+    def load(self, model, ground=False, self_collisions=True, **config):
+        """A model of tests/data, or at a path, under a robot JSON with these keys."""
+        path = self.folder / "robot.json"
+        path.write_text(json.dumps({"usd": str(DATA / model), **config}))
+        return self.reload(robot=path, ground=ground, self_collisions=self_collisions)
+
+    def load_urdf(self, text, **config):
+        (self.folder / "robot.urdf").write_text(text)
+        return self.load(self.folder / "robot.urdf", **config)
+
+    def example(self, name):
+        return self.reload(robot=name, ground=True, self_collisions=True)
+
+    def pos(self):
+        state = self.get_joint_state()
+        return dict(zip(state["names"], state["pos"], strict=True))
+
+    def prop(self, name):
+        return next(each for each in self.list_objects()["objects"] if each["name"] == name)
+
+    def everything(self):
+        return self.status(), self.get_joint_state(), self.get_stats(), self.list_objects()
+
+    def refusal(self, tool, /, **args):
+        with pytest.raises(WorkbenchError) as caught:
+            self.host.call(f"sim_{tool}", **args)
+        assert caught.value.hint
+        return caught.value
+
+    def close(self):
+        self.host.call("sim_down")
+        shutil.rmtree(self.folder)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_settings_of_the_user():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("ISAAC_MCP_")]:
+            patch.delenv(name)
+        yield
+
+
+@pytest.fixture(scope="session")
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("home")
+
+
+@pytest.fixture(scope="session")
+def sim(home):
+    """One daemon for all tests that only need some daemon. Each loads the robot that it wants."""
+    shared = Sim(home)
+    yield shared
+    shared.close()
+
+
+@pytest.fixture
+def new_sim(home):
+    """Makes hosts with no daemon yet, for tests that start or kill one."""
+    made = []
+
+    def make(**settings):
+        made.append(Sim(settings.pop("home", home), **settings))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.close()
+
+
+@pytest.fixture
+def raw(sim):
+    sim.load("arm_m_zup.usda")
+    made = []
+
+    def connect():
+        made.append(RawClient(sim.socket))
+        return made[-1]
+
+    yield connect
+    for each in made:
+        each.close()

@@ -1,0 +1,59 @@
+"""The built wheel with no extras, away from the checkout; and the demo."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import psutil
+import pytest
+from PIL import Image
+from support import BIN, ROOT, require
+
+from dex_isaac_mcp.robot.paths import has_robot_data
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+
+
+def check_demo(command, env, cwd, robot):
+    text = subprocess.check_output([command, "demo"], env=env, cwd=cwd, text=True)
+    assert f"Loaded {robot} " in text
+    assert "Range test:" in text
+    with Image.open(re.search(r"MB: (.*\.gif)", text)[1]) as clip:
+        assert clip.n_frames == 160
+        assert os.fstat(clip.fp.fileno()).st_size < 1.2e6
+    assert not [p for p in psutil.process_iter(["cmdline"]) if "demo.sock" in " ".join(p.info["cmdline"] or [])]
+
+
+def test_the_demo_films_the_allegro(tmp_path):
+    require(has_robot_data(), "the 'robots' extra")
+    check_demo(BIN / "dex-isaac", {**os.environ, "ISAAC_MCP_HOME": str(tmp_path)}, tmp_path, "allegro_hand")
+
+
+def test_a_plain_install_runs_the_main_job_and_names_missing_extras(tmp_path):
+    uv = shutil.which("uv")
+    require(uv, "uv")
+    subprocess.run([uv, "build", "-q", "--wheel", "-o", tmp_path, ROOT], check=True)
+    subprocess.run([uv, "venv", "-q", "-p", sys.executable, tmp_path / "venv"], check=True)
+    subprocess.run([uv, "pip", "install", "-q", "-p", tmp_path / "venv", *tmp_path.glob("*.whl")], check=True)
+    (work := tmp_path / "work").mkdir()
+    command = tmp_path / "venv" / "bin" / "dex-isaac"
+    env = {**os.environ, "XDG_DATA_HOME": str(tmp_path / "data"), "ISAAC_MCP_RENDERER": "raster"}
+
+    def sim(*words):
+        return json.loads(subprocess.run([command, "sim", *words], env=env, cwd=work, capture_output=True).stdout)
+
+    check_demo(command, env, work, "hand")
+    try:
+        status = sim("up")
+        assert status["robot"] == "arm"
+        assert "'robots' extra" in status["warnings"][0]
+        for words, extra in ((["--robot", "franka"], "robots"), (["--gui"], "view")):
+            error = sim("reload", *words)
+            assert (error["code"], f"--extra {extra}" in error["hint"]) == ("dependency_missing", True)
+        assert sim("step")["steps"] == 60
+    finally:
+        sim("down")
+    assert list(work.iterdir()) == []

@@ -1,0 +1,157 @@
+"""A real MCP client against the installed server, over stdio."""
+
+import asyncio
+import base64
+import contextlib
+import io
+import json
+import sys
+
+import jsonschema
+import numpy as np
+import pytest
+from mcp import Client, StdioServerParameters
+from PIL import Image
+from support import BIN, eventually, real_robot, require
+
+from dex_isaac_mcp.robot.paths import has_robot_data
+
+CONTRACT = {
+    "status": "",
+    "up": "robot usd gui ground timeout extra_args engine runner",
+    "down": "",
+    "reload": "robot usd pos_iters self_collisions gui ground engine runner",
+    "reset": "keep_objects settle",
+    "inspect_joints": "usd",
+    "get_joint_state": "",
+    "get_stats": "",
+    "set_targets": "unit joints positions",
+    "list_poses": "",
+    "set_pose": "name amount from_current",
+    "step": "n",
+    "play": "playing",
+    "wave": "n",
+    "range_test": "steps target reset",
+    "set_params": "stiffness damping effort velocity",
+    "set_coupling": "ratios",
+    "sweep": "param values steps test",
+    "spawn_object": "name shape pos size radius height mass static kinematic color friction rot usd scale",
+    "list_objects": "",
+    "remove_object": "name",
+    "set_camera": "eye target",
+    "screenshot": "",
+    "frame_robot": "direction margin width height raise_frac",
+    "set_capture_camera": "eye target",
+    "set_backdrop": "color size",
+    "capture": "width height",
+    "record_start": "every width height caption",
+    "record_caption": "text",
+    "record_stop": "name fps hold_last",
+}
+
+
+def session(sim, script, command=(str(BIN / "dex-isaac-mcp"),), **options):
+    async def run():
+        server = StdioServerParameters(command=command[0], args=list(command[1:]), env=sim.env)
+        async with Client(server, **options) as client:
+            return await script(client)
+
+    return asyncio.run(run())
+
+
+async def call(client, tool, **args):
+    result = await client.call_tool(tool, args)
+    assert not result.is_error, result.content[0].text
+    assert json.loads(result.content[-1].text) == result.structured_content
+    return result.structured_content
+
+
+async def screenshot(client):
+    image = (await client.call_tool("sim_screenshot")).content[0]
+    assert (image.type, image.mime_type) == ("image", "image/png")
+    return np.array(Image.open(io.BytesIO(base64.b64decode(image.data))))
+
+
+def test_every_tool_of_the_contract_is_offered_described_and_bounded(sim):
+    module = (sys.executable, "-m", "dex_isaac_mcp")
+    tools = {tool.name: tool for tool in session(sim, lambda client: client.list_tools(), module, mode="legacy").tools}
+    for name, arguments in CONTRACT.items():
+        assert set(arguments.split()) <= set(tools[f"sim_{name}"].input_schema["properties"])
+    for tool in tools.values():
+        for schema in (tool.input_schema, tool.output_schema):
+            jsonschema.Draft202012Validator.check_schema(schema)
+        assert tool.description
+        assert tool.output_schema["required"]
+        assert None not in (tool.annotations.read_only_hint, tool.annotations.destructive_hint)
+        for argument in tool.input_schema["properties"].values():
+            assert argument["description"]
+            assert argument["type"] not in ("number", "integer") or {"minimum", "maximum"} <= set(argument)
+    assert tools["sim_status"].annotations.read_only_hint
+    assert tools["sim_down"].annotations.destructive_hint
+    context = json.dumps([[t.name, t.description, t.input_schema] for t in tools.values()], separators=(",", ":"))
+    assert len(context) <= 500 * len(tools)  # The budget is 40 KB for 80 tools.
+
+
+def test_an_agent_poses_and_sees_real_robots_and_the_daemon_outlives_the_server(new_sim):
+    require(has_robot_data(), "the 'robots' extra")
+    sim = new_sim()
+
+    async def script(client):
+        assert (await call(client, "sim_status"))["up"] is False
+        assert (await call(client, "sim_up"))["robot"] == "franka"
+        before = await screenshot(client)
+        await call(client, "sim_set_pose", name="ready")
+        await call(client, "sim_step", n=240)
+        assert not np.array_equal(await screenshot(client), before)
+        ready = [0, -np.pi / 4, 0, -3 * np.pi / 4, 0, np.pi / 2, np.pi / 4, 0.04, 0.04]  # Franka's own ready pose
+        assert (await call(client, "sim_get_joint_state"))["pos"] == pytest.approx(ready, abs=0.01)
+
+        await call(client, "sim_reload", robot="examples/robots/allegro_hand.json")
+        targets = await call(client, "sim_set_pose", name="point")
+        await call(client, "sim_step", n=240)
+        assert (await call(client, "sim_get_joint_state"))["driven_unit"] == pytest.approx(targets["unit"], abs=0.1)
+
+    session(sim, script)
+    assert sim.status()["robot"] == "allegro_hand"
+
+
+def test_the_leap_hand_has_all_its_colliders(sim):
+    path = real_robot("usd_leap_hand/usd/leap_hand_right.usd")
+
+    async def script(client):
+        status = await call(client, "sim_reload", robot=str(path), ground=True)
+        assert (status["num_joints"], status["num_colliders"]) == (16, 71)
+        await call(client, "sim_set_targets", joints={"a_(1|5|9)": 0.5})
+        await call(client, "sim_step", n=240)
+        assert (await call(client, "sim_get_joint_state"))["driven_unit"][0] == pytest.approx(0.5, abs=0.02)
+        assert ((await screenshot(client)).max(axis=2) < 90).mean() > 0.03  # The hand is black.
+
+    session(sim, script)
+
+
+def test_errors_progress_and_cancelling(sim):
+    sim.example("arm")
+
+    async def script(client):
+        for tool, args, text in (("sim_step", {"steps": 5}, "unknown argument"), ("sim_stp", {}, "'sim_step'")):
+            result = await client.call_tool(tool, args)
+            assert result.is_error
+            assert text in json.loads(result.content[0].text)["error"]
+        assert (await call(client, "sim_step"))["steps"] == 60
+
+        reports = asyncio.Queue()
+
+        async def on_progress(done, total, message):
+            reports.put_nowait((done, total))
+
+        long_call = asyncio.create_task(client.call_tool("sim_step", {"n": 10**7}, progress_callback=on_progress))
+        first, second = await reports.get(), await reports.get()
+        assert first[0] < second[0] < second[1] == 10**7
+        assert (await call(client, "sim_status"))["busy"] == "step"
+        long_call.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await long_call
+        await asyncio.to_thread(eventually, lambda: "busy" not in sim.status())
+        assert (await call(client, "sim_step"))["steps"] < 10**7
+
+    session(sim, script)
