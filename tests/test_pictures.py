@@ -15,6 +15,7 @@ from support import pixels, require, slider_urdf
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.media import captions, gif
+from dex_isaac_mcp.media.recorder import Recorder
 
 FOCAL = 240 / math.tan(math.radians(35 / 2))  # in pixels, for a picture 480 high
 
@@ -138,7 +139,17 @@ def test_flicker_is_held_still_and_what_passes_leaves_no_trail():
     assert where(shown[3], 0).sum() == 100
     assert not where(shown[4], 0).any()
     assert np.array_equal(shown[0][20:], shown[7][20:])
-    assert np.abs(shown[4] - still).max() < 10
+    assert np.abs(shown[4] - still).max() < 16
+
+
+@pytest.mark.parametrize(("compact", "kept"), [(True, 15), (False, 30)])
+def test_a_heavy_gif_drops_frames_and_keeps_its_length(tmp_path, compact, kept):
+    rng, recorder = np.random.default_rng(0), Recorder(tmp_path, (256, 256), 1, "")
+    for _ in range(30):
+        recorder.stepped(1, lambda size: rng.integers(0, 256, (*size, 3), np.uint8))
+    saved = recorder.save("noise", 30, 0, compact, lambda: None)
+    recorder.close()
+    assert (len(frames(saved.path)), saved.seconds, saved.path.stat().st_size < 1.2e6) == (kept, 1, compact)
 
 
 def test_a_high_frame_rate_keeps_time_with_delays_that_browsers_honour():

@@ -17,10 +17,11 @@ def test_a_blocked_finger_is_short_and_arrives_without_self_collision(sim):
     result = sim.range_test()
     assert (result["arrived"], result["n"], result["worst_joint"]) == (1, 2, "curl")
     assert rows(result)["curl"]["status"] == "short"
-    # With the knuckle at 20 degrees, the law of cosines gives where the two 2 cm spheres touch.
-    across, up = 0.1 - 0.1 * math.cos(math.radians(20)), 0.1 - 0.1 * math.sin(math.radians(20))
+    # With the knuckle at its upper limit, the law of cosines gives where the two 2 cm spheres touch.
+    knuckle = math.radians(-20)  # Its axis points down.
+    across, up = 0.1 - 0.1 * math.cos(knuckle), 0.1 - 0.1 * math.sin(knuckle)
     apart = math.hypot(across, up)
-    touch = math.atan2(up, across) - math.acos((0.1**2 + apart**2 - 0.04**2) / (0.2 * apart)) - math.radians(20)
+    touch = math.atan2(up, across) - math.acos((0.1**2 + apart**2 - 0.04**2) / (0.2 * apart)) - knuckle
     assert rows(result)["curl"]["final"] == close_to(touch)
     assert "has stopped" in result["verdict"]
     assert sim.reload(self_collisions=False)["params"]["self_collisions"] is False

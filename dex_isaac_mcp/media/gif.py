@@ -26,13 +26,17 @@ def shared_palette(samples: Iterable[Array]) -> Image.Image:
     return Image.fromarray(weighted[None]).quantize(_COLORS, Image.Quantize.MAXCOVERAGE, kmeans=200)
 
 
-def delays(frames: int, fps: float, hold_last: float) -> list[int]:
-    """Each frame's time in centiseconds, with the rounding spread so that the whole keeps time. 0 skips a frame."""
+def delays(frames: int, fps: float, hold_last: float, stride: int = 1) -> list[int]:
+    """Each frame's time in centiseconds, with the rounding spread so that the whole keeps time.
+
+    0 skips a frame: all but one in `stride`, and any that would be too short.
+    """
     result, elapsed = [], 0
     for index in range(frames):
         last = index == frames - 1
         delay = round(100 * ((index + 1) / fps + hold_last * last)) - elapsed
-        result.append(max(delay, _SHORTEST_CENTISECONDS) if last or delay >= _SHORTEST_CENTISECONDS else 0)
+        kept = last or (delay >= _SHORTEST_CENTISECONDS and (index + 1) % stride == 0)
+        result.append(max(delay, _SHORTEST_CENTISECONDS) if kept else 0)
         elapsed += result[-1]
     return result
 

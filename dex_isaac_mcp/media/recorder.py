@@ -1,5 +1,6 @@
 """A recording. Frames wait in a file with no name, so memory stays flat and nothing is left behind."""
 
+import math
 import os
 import tempfile
 import zlib
@@ -16,6 +17,17 @@ from dex_isaac_mcp.media.captions import caption_layer
 from dex_isaac_mcp.media.scene import Array
 
 _PALETTE_SAMPLES = 16
+_BUDGET_BYTES = 1.2e6  # For up to 9 s at 640x480, and in proportion above that.
+_LOWEST_FPS = 10
+
+
+class Saved(NamedTuple):
+    """One in `stride` of the frames taken is in the file."""
+
+    path: Path
+    frames: int
+    seconds: float
+    stride: int
 
 
 class _Stored(NamedTuple):
@@ -51,28 +63,29 @@ class Recorder:
         if not self.cut_short:
             self._store(zlib.compress(take_picture(self.size).tobytes(), 1))
 
-    def save(self, name: str, fps: float, hold_last: float, tick: Callable[[], None]) -> tuple[Path, int, float]:
-        """Write the GIF, calling `tick` at each frame. Returns its path, frames and seconds."""
-        delays = gif.delays(len(self), fps, hold_last)
+    def save(self, name: str, fps: float, hold_last: float, compact: bool, tick: Callable[[], None]) -> Saved:
+        """Write the GIF, calling `tick` at each frame.
+
+        A compact one that comes out too large is written again with fewer frames. That saves far more than fewer
+        colours or lossy compression do, and harms the picture less.
+        """
         samples = np.unique(np.linspace(0, len(self) - 1, _PALETTE_SAMPLES).astype(int))
         palette = gif.shared_palette(self._load(self._frames[index]) for index in samples)
-
-        def frames() -> Iterator[tuple[Array, int]]:
-            for stored, delay in zip(self._frames, delays, strict=True):
-                tick()
-                if delay:
-                    yield self._load(stored), delay
-
+        budget = _BUDGET_BYTES * max(1, (len(self) / fps + hold_last) / 9) * max(1, math.prod(self.size) / (640 * 480))
         self.folder.mkdir(parents=True, exist_ok=True)
         path = self.folder / (name if name.lower().endswith(".gif") else f"{name}.gif")
         partial = self.folder / f".partial-{os.getpid()}"
         try:
-            with partial.open("wb") as file:
-                gif.write_gif(file, frames(), palette)
+            for stride in range(1, max(1, int(fps / _LOWEST_FPS) * compact) + 1):
+                delays = gif.delays(len(self), fps, hold_last, stride)
+                with partial.open("wb") as file:
+                    gif.write_gif(file, self._timed(delays, tick), palette)
+                if partial.stat().st_size < budget:
+                    break
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
-        return path, int(np.count_nonzero(delays)), sum(delays) / 100
+        return Saved(path, int(np.count_nonzero(delays)), sum(delays) / 100, stride)
 
     def close(self) -> None:
         self._spool.close()
@@ -86,6 +99,12 @@ class Recorder:
             self.cut_short = f"a frame could not be stored ({error})"
         else:
             self._frames.append(_Stored(offset, len(packed), self.caption))
+
+    def _timed(self, delays: list[int], tick: Callable[[], None]) -> Iterator[tuple[Array, int]]:
+        for stored, delay in zip(self._frames, delays, strict=True):
+            tick()
+            if delay:
+                yield self._load(stored), delay
 
     def _load(self, stored: _Stored) -> Array:
         packed = os.pread(self._spool.fileno(), stored.length, stored.offset)

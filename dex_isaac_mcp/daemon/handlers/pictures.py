@@ -112,10 +112,17 @@ def record_stop(command: RecordStop, bench: Workbench, progress: Progress) -> Cl
         hint = "Call sim_record_start again, then sim_step or sim_wave."
         raise WrongStateError(f"the recording is closed with no frames, because {cause}", hint)
     progress.expect(len(recorder), "writing the GIF")
-    path, frames, seconds = recorder.save(command.name, command.fps, command.hold_last, progress.add)
+
+    def tick() -> None:
+        progress.total += len(recorder) * (progress.done == progress.total)  # It is being written again, smaller.
+        progress.add()
+
+    path, frames, seconds, stride = recorder.save(command.name, command.fps, command.hold_last, command.compact, tick)
     bench.recorder = None
     recorder.close()
     warnings = [f"The recording ends early, because {recorder.cut_short}."] if recorder.cut_short else []
+    if stride > 1:
+        warnings.append(f"To stay small it plays at {command.fps / stride:g} fps. compact=false keeps every frame.")
     return Clip(str(path), frames, path.stat().st_size, seconds, warnings=warnings)
 
 

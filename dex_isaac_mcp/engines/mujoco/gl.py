@@ -1,6 +1,7 @@
 """MuJoCo's OpenGL renderer. It draws a model of its own, which has the visual meshes and no physics."""
 
 import atexit
+import ctypes
 from importlib import import_module
 from typing import Any
 
@@ -35,14 +36,17 @@ class GlRenderer:
         atexit.register(self._close)  # Left to the interpreter's teardown, the bindings go before the context does.
         self._scene: Scene | None = None
         self._context: Any = None
-        self._size = (0, 0)
 
     def render(
         self, scene: Scene, poses: Array, camera: Camera, size: tuple[int, int], backdrop: Backdrop | None
     ) -> Array:
         self._window.make_current()
-        if scene is not self._scene or size != self._size:
+        if scene is not self._scene:
             self._build(scene, size)
+            # The compiler's scratch memory is 70 MB for the Panda, and glibc would keep it.
+            getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+        if size != (self._context.offWidth, self._context.offHeight):
+            mujoco.mjr_resizeOffscreen(*size, self._context)
         self._place(scene, poses)
         mujoco.mjv_updateScene(
             self._model,
@@ -93,7 +97,7 @@ class GlRenderer:
         self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
         self._view.flags[mujoco.mjtRndFlag.mjRND_CULL_FACE] = False
-        self._scene, self._size = scene, size
+        self._scene = scene
 
     def _place(self, scene: Scene, poses: Array) -> None:
         count, (shifts, turns) = len(scene.parts), self._offsets

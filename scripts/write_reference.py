@@ -1,0 +1,64 @@
+#!/usr/bin/env python3
+"""Write docs/tools.md from the command declarations. With --check, fail where it is out of date."""
+
+import json
+import sys
+from collections.abc import Iterator
+from dataclasses import MISSING, fields
+from pathlib import Path
+from typing import Any
+
+from dex_isaac_mcp.commands import catalogue
+from dex_isaac_mcp.commands.base import Command
+from dex_isaac_mcp.typed import rule_of
+from dex_isaac_mcp.typed.parse import describe
+from dex_isaac_mcp.typed.schema import output_schema
+
+PAGE = Path(__file__).resolve().parent.parent / "docs" / "tools.md"
+HEADER = """\
+# Tools
+
+Written by `scripts/write_reference.py`. Numbers are SI, Z is up, and quaternions are w, x, y, z. The tool
+`sim_range_test` is `dex-isaac sim range-test` in the CLI, and `range_test` on the [socket](interfaces.md#the-socket).
+A `?` marks a result key that is not always there.
+"""
+EFFECTS = {"read": "Changes nothing.", "write": "", "destroy": "Destructive."}
+
+
+def section(command: type[Command]) -> Iterator[str]:
+    spec = command.spec
+    yield f"\n## `{spec.tool}`\n"
+    yield f"{command.description().replace('<', '&lt;')} {EFFECTS[spec.effect]}".strip()
+    if fields(command):
+        yield "\n| Argument | Type | Default | Meaning |\n|---|---|---|---|"
+    for each in fields(command):
+        rule = rule_of(each)
+        bounds = "" if rule.low is None else f", {rule.low:g} to {rule.high:g}"
+        default = (
+            "required" if each.default is MISSING else "" if each.default is None else f"`{json.dumps(each.default)}`"
+        )
+        yield f"| `{each.name}` | {describe(each.type)}{bounds} | {default} | {rule.doc.replace('<', '&lt;')} |"
+    yield f"\nResult: {keys(output_schema(spec.result))}."
+
+
+def keys(schema: dict[str, Any], depth: int = 0) -> str:
+    def key(name: str, value: dict[str, Any]) -> str:
+        text = f"`{name}{'[]' * ('items' in value)}`{'?' * (name not in schema.get('required', ()))}"
+        inner = value.get("items", value)
+        return f"{text} ({keys(inner, depth + 1)})" if "properties" in inner and not depth else text
+
+    return ", ".join(key(name, value) for name, value in schema["properties"].items())
+
+
+def main() -> int:
+    text = HEADER + "\n".join(line for command in catalogue.tools() for line in section(command)) + "\n"
+    if "--check" not in sys.argv:
+        PAGE.write_text(text, "utf-8")
+    elif PAGE.read_text("utf-8") != text:
+        print("docs/tools.md is out of date: run scripts/write_reference.py")
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
