@@ -171,8 +171,7 @@ def main() -> None:
             show(*film(host))
             host.call("sim_down")
             auto.call("sim_up", robot="franka")
-            if auto.call("sim_capture")["renderer"] == "gl":
-                show(*film(auto))
+            show(*film(auto))
         finally:
             host.call("sim_down")
 
