@@ -38,7 +38,7 @@ class Solver:
 class Coupling:
     leader: str = arg("The name of the joint that is followed.")
     follower: str = arg("The name of the joint that follows.")
-    ratio: float = arg("Follower target = ratio * leader target.", 1.0, low=-1000, high=1000)
+    ratio: float = arg("Follower target = ratio * leader target.", low=-1000, high=1000)
 
 
 @dataclass(frozen=True)
