@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import DT, EXPECTED, GRAVITY, close_to, gains_of
+from support import DATA, DT, EXPECTED, GRAVITY, close_to, gains_of, slider_urdf
 
 
 def having(key):
@@ -95,6 +95,23 @@ def test_a_floating_base_falls_freely_and_reset_brings_it_back(sim):
     assert sim.get_joint_state()["root_pos"] == pytest.approx([0, -0.1, 3 - GRAVITY * DT**2 * 120 * 121 / 2], abs=1e-5)
     sim.reset()
     assert sim.get_joint_state()["root_pos"] == pytest.approx([0, -0.1, 3])
+
+
+def test_a_floating_base_with_no_mass_is_given_one(sim):
+    assert "base 0.001 kg" in " ".join(sim.load_urdf(slider_urdf(), fix_root_link=False)["warnings"])
+
+
+def test_a_mimic_holds_against_a_strong_drive(sim):
+    urdf = (
+        (DATA / "gripper_mimic.urdf")
+        .read_text()
+        .replace('lower="-1"', 'lower="0"')
+        .replace('0.1"/>\n      <inertia', '0.01"/>\n      <inertia')
+    )
+    sim.load_urdf(urdf, actuator={"stiffness": 50})
+    sim.set_targets(unit=[1])
+    sim.step(n=240)
+    assert sim.pos() == pytest.approx({"leader": 0.2, "follower": 0}, abs=2e-3)
 
 
 def test_a_long_fall_is_no_divergence(sim):

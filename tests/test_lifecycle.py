@@ -135,6 +135,7 @@ def test_the_foreground_daemon_takes_its_flags_and_replaces_only_a_stale_socket(
                 expected = {"pos_iters": 8, "self_collisions": False, "stiffness": 7, "damping": 3, "effort": 9}
                 assert status["params"] == {"usd": ARM, "velocity": 20, **expected}
                 assert "no effect on this engine" in status["warnings"][0]
+                assert "Self-collisions are off" in status["warnings"][1]
         finally:
             daemon.terminate()
     assert daemon.returncode == 0

@@ -51,7 +51,7 @@ def test_a_block_on_a_slope_obeys_coulomb(sim, friction):
     sim.load_urdf(slider_urdf())
     angle = math.radians(20)
     tilted = {"rot": [math.cos(angle / 2), 0, math.sin(angle / 2), 0], "friction": friction}
-    sim.spawn_object(name="slope", size=[8, 1, 0.1], pos=[0, 0, 0], static=True, **tilted)
+    sim.spawn_object(name="slope", size=[8, 1, 0.1], pos=[0, 0, 0], static=True, **{**tilted, "friction": 0.8})
     start = [0.06 * math.sin(angle), 0, 0.06 * math.cos(angle)]
     sim.spawn_object(name="block", size=[0.1, 0.1, 0.02], pos=start, **tilted)
     sim.step(n=120)
@@ -77,6 +77,11 @@ def test_a_fixed_prop_stays_put_and_stops_the_robot(sim, kind):
     sim.step(n=360)
     assert 0.2 < sim.pos()["hinge"] < 0.7
     assert sim.prop("stop")["pos"] == [0.3, 0, 0.8]
+
+
+def test_a_prop_that_is_spawned_inside_something_says_so(table):
+    assert "table and p by 25.0 mm" in table.spawn_object(name="p", shape="sphere", pos=[1, 0, TABLE])["warnings"][0]
+    assert "warnings" not in table.spawn_object(name="q", pos=[1, 0, 1])
 
 
 def test_adding_and_removing_props_disturbs_nothing_else(sim):

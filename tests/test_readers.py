@@ -117,6 +117,34 @@ def test_a_collision_api_on_an_xform_covers_the_shapes_below_and_mass_comes_from
     assert link.inertial.mass == pytest.approx(500 * (4 / 3 * math.pi * 0.1**3 + 0.2**3))
 
 
+def test_a_colliders_own_mass_is_shared_among_its_shapes(tmp_path):
+    (tmp_path / "r.usda").write_text(
+        """#usda 1.0
+        (metersPerUnit = 1; upAxis = "Z")
+        def Xform "body" (prepend apiSchemas = ["PhysicsRigidBodyAPI"]) {
+            def Xform "pair" (prepend apiSchemas = ["PhysicsCollisionAPI", "PhysicsMassAPI"]) {
+                float physics:mass = 9
+                def Cube "big" {
+                    def Sphere "only_drawn" {}
+                }
+                def Cube "small" {
+                    double size = 1; double3 xformOp:translate = (9, 0, 0)
+                    uniform token[] xformOpOrder = ["xformOp:translate"]
+                }
+            }
+        }"""
+    )
+    (link,) = load_model(tmp_path / "r.usda").links
+    assert (len(link.colliders), link.inertial.mass, link.inertial.centre[0]) == pytest.approx((2, 9, 1))
+
+
+def test_another_packages_mesh_is_not_taken_for_a_missing_one(tmp_path):
+    (tmp_path / "pack").mkdir()
+    (tmp_path / "pack" / "package.xml").write_text("<package><name>pack</name></package>")
+    trimesh.creation.box().export(tmp_path / "pack" / "base.stl")
+    assert "package://hand/base.stl" in with_mesh(tmp_path, "package://hand/base.stl").warnings[0]
+
+
 @pytest.mark.parametrize("suffix", ["stl", "obj", "dae"])
 @pytest.mark.parametrize(
     "reference", ["package://pack/meshes/Box.{}", "package://renamed/meshes/Box.{}", "..\\meshes\\BOX.{}"]

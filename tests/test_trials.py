@@ -23,9 +23,29 @@ def test_a_blocked_finger_is_short_and_arrives_without_self_collision(sim):
     apart = math.hypot(across, up)
     touch = math.atan2(up, across) - math.acos((0.1**2 + apart**2 - 0.04**2) / (0.2 * apart)) - knuckle
     assert rows(result)["curl"]["final"] == close_to(touch)
-    assert "has stopped" in result["verdict"]
+    assert "it stops at" in result["verdict"]
     assert sim.reload(self_collisions=False)["params"]["self_collisions"] is False
     assert sim.range_test()["arrived"] == 2
+
+
+def test_a_strong_drive_does_not_jump_its_obstacle(sim):
+    sim.load(
+        "finger_blocked.usda",
+        driven_joints=["curl"],
+        actuator={"stiffness": {"curl": 50, "knuckle": 1e5}, "effort": {"curl": 20, "knuckle": 1e3}},
+    )
+    assert sim.range_test()["worst_frac"] == close_to(0.5577)
+
+
+def test_a_joint_that_falls_past_its_target_has_not_arrived(sim):
+    sim.load_urdf(slider_urdf(axis="0 0 -1"), init_joint_pos={"x": -1}, actuator={"effort": 0})
+    assert sim.range_test(target=0.5, reset=False)["joints"][0]["status"] == "jammed"
+
+
+def test_a_wave_that_outruns_the_speed_limit_says_so(sim):
+    sim.load_urdf(slider_urdf(effort=1000, velocity=0.5))
+    assert f"at least {math.ceil(2 * math.pi / 0.5 * 120):,} steps" in sim.sweep(param="damping", values=[1])["note"]
+    assert "note" not in sim.wave(n=1600)
 
 
 def test_a_filtered_pair_does_not_collide(sim):
@@ -49,7 +69,8 @@ def test_a_slow_joint_is_said_to_be_still_moving(sim):
     sim.load_urdf(slider_urdf(effort=1000, velocity=0.5))
     result = sim.range_test(steps=360)
     assert result["worst_frac"] == pytest.approx(0.5 * 3 / 2, abs=2e-3)
-    assert "still moving" in result["verdict"]
+    assert result["joints"][0]["moving"]
+    assert "raise steps: x" in result["verdict"]
 
 
 def test_range_test_targets_and_starts(sim):
@@ -152,8 +173,8 @@ def test_divergence_while_playing_pauses(sim):
 
 
 def test_a_row_that_diverges_spoils_no_other(sim):
-    sim.load_urdf(slider_urdf(limit=100), actuator={**WILD, "stiffness": 1})
-    first, wild, last = sim.sweep(param="stiffness", values=[5, 1e12, 5], test="range")["results"]
+    sim.load_urdf(slider_urdf(limit=1000), actuator={**WILD, "stiffness": 1})
+    first, wild, last = sim.sweep(param="stiffness", values=[0.01, 1e12, 0.01], test="range")["results"]
     assert first == last
     assert set(wild) == {"stiffness", "error"}
     assert "diverged" not in sim.status()

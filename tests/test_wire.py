@@ -122,6 +122,18 @@ def test_a_call_that_timed_out_in_the_queue_is_never_applied(raw, sim):
     assert sim.set_params()["params"]["stiffness"]["elbow"] == pytest.approx(50)
 
 
+def test_what_a_dead_client_left_in_the_queue_never_runs(raw, sim):
+    busy, dead = raw(), raw()
+    busy.send(1, "step", progress=True, n=FOREVER)
+    busy.read()
+    dead.send(1, "set_params", stiffness=1)
+    dead.close()
+    for _ in range(5):
+        busy.read()
+    busy.close()
+    assert sim.set_params()["params"]["stiffness"]["elbow"] == pytest.approx(50)
+
+
 def test_gains_are_restored_when_a_client_dies_mid_sweep(raw, sim):
     before, client = sim.everything(), raw()
     client.send(1, "sweep", progress=True, param="stiffness", values=[1, 2], steps=FOREVER // 2)

@@ -38,7 +38,9 @@ class Loop:
                 request = self._server.next_request(max(0.0, due - time.monotonic()))
                 self._play()
             if request:
-                self._execute(request)
+                if not request.is_abandoned():
+                    self._execute(request)
+                self._server.finish(request)
             bench.sync_view()
 
     def stop(self) -> None:
@@ -92,4 +94,3 @@ class Loop:
             if isinstance(failure, InternalError):
                 log.exception("%s failed", name)
             request.fail(failure)
-        self._server.finish(request)

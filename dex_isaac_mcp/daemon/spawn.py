@@ -12,6 +12,7 @@ from dex_isaac_mcp.engines.base import Setup
 from dex_isaac_mcp.engines.registry import check_engine, create_engine
 from dex_isaac_mcp.errors import BadArgumentError, BadFileError, NotFoundError, shown, suggestion
 from dex_isaac_mcp.measure.rig import Rig
+from dex_isaac_mcp.models.assemble import set_afloat
 from dex_isaac_mcp.models.kinematics import close_loops, joint_inertias, link_poses
 from dex_isaac_mcp.models.load import load_model
 from dex_isaac_mcp.models.model import RobotModel
@@ -51,7 +52,7 @@ def spawn(options: Options, settings: Settings) -> Spawned:
     warnings: list[str] = []
     options, config_path, config, model_path = _locate(options, settings, warnings)
     model = load_model(model_path, settings.cache / "meshes")
-    warnings += model.warnings
+    model = model if config.fix_root_link else set_afloat(model)
     try:
         model = _as_configured(model, config)
         roles = assign_roles(config, model.movable, [model.joints_around(loop) for loop in model.loops], warnings)
@@ -84,7 +85,13 @@ def spawn(options: Options, settings: Settings) -> Spawned:
     engine = create_engine(options.engine, setup)
     name = config.name or (config_path or model_path).stem
     rig = Rig(engine, setup, roles, gains)
-    return Spawned(options, name, config, config_path, position, rig, poses, warnings + engine.warnings)
+    warnings += engine.warnings
+    if pairs := rig.overlapping():
+        fix = "Change init_joint_pos or spawn_pos, or list a pair in solver.filtered_pairs."
+        warnings.append(f"Colliders overlap at the start, which kicks or jams joints: {pairs}. {fix}")
+    if config.solver.self_collisions and not solver.self_collisions:
+        warnings.append("Self-collisions are off, for any robot, until sim_reload is given self_collisions=true.")
+    return Spawned(options, name, config, config_path, position, rig, poses, warnings)
 
 
 def _locate(

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+
+from dex_isaac_mcp.errors import DivergedError
 from dex_isaac_mcp.media.camera import Camera
 from dex_isaac_mcp.media.scene import Backdrop, Part, Scene
 from dex_isaac_mcp.models.model import Link, RobotModel
@@ -12,6 +15,7 @@ from dex_isaac_mcp.robot.config import Solver
 from dex_isaac_mcp.robot.gains import Gains
 
 GRAVITY = 9.81
+ABSURD_SPEED = 1e3  # No joint of a real robot comes near this, in rad/s or m/s.
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,10 +42,14 @@ class Prop:
 
 
 class Engine(Protocol):
-    """Arrays by joint are in the order of `model.movable`. Bodies are the model's links, then the props."""
+    """Arrays by joint are in the order of `model.movable`. Bodies are the model's links, then the props.
+
+    `warnings` say where what is simulated differs from the model's file.
+    """
 
     name: str
     device: str
+    holds_speed_limits: bool
     warnings: list[str]
 
     def advance(self, targets: Array) -> Array:
@@ -75,6 +83,10 @@ class Engine(Protocol):
         """Make these the props. The robot, and props that were there, keep their state. All or nothing."""
         ...
 
+    def overlaps(self) -> dict[tuple[int, int], float]:
+        """How deep pairs of bodies are in each other, where the engine can tell. The floor is body -1."""
+        ...
+
     def scene(self) -> Scene: ...
 
     def render(self, camera: Camera, size: tuple[int, int], backdrop: Backdrop | None) -> tuple[Array, str]:
@@ -82,6 +94,25 @@ class Engine(Protocol):
         ...
 
 
-def parts_of(link: Link, body: int) -> list[Part]:
-    meshes = [(geom.triangles(), geom.color) for geom in link.looks]
-    return [Part(body, mesh.vertices.astype("f4"), mesh.faces, color) for mesh, color in meshes if len(mesh.faces)]
+def scene_of(setup: Setup, props: Sequence[Prop]) -> Scene:
+    links = [*setup.model.links, *(prop.link for prop in props)]
+    meshes = [(body, geom.triangles(), geom.color) for body, link in enumerate(links) for geom in link.looks]
+    parts = (
+        Part(body, mesh.vertices.astype("f4"), mesh.faces, color) for body, mesh, color in meshes if len(mesh.faces)
+    )
+    return Scene(tuple(parts), setup.ground)
+
+
+def diverged(how: str) -> DivergedError:
+    advice = "sim_reset recovers. Then lower the stiffness or the effort, set a velocity limit, or clear what overlaps."
+    return DivergedError(f"physics diverged: {how}", advice)
+
+
+def check_joint_speeds(setup: Setup, before: Array, positions: Array) -> None:
+    """Solvers object only to NaN or to 1e10, long after their numbers have stopped meaning anything."""
+    with np.errstate(all="ignore"):
+        speeds = np.abs(np.diff(positions, axis=0, prepend=[before])) / setup.dt
+    if not (sane := speeds < ABSURD_SPEED).all():
+        step, index = np.argwhere(~sane)[0]
+        joint = setup.model.movable[index]
+        raise diverged(f"{joint.name} reached {speeds[step, index]:.3g} {joint.unit}/s")

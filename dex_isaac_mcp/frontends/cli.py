@@ -100,6 +100,8 @@ def _tool(group: str, words: list[str], as_json: bool) -> None:
             raise UsageError("no tool is named", "Choose one:", "\n".join(lines))
         print(*lines, sep="\n")
         return
+    if (group, words[0]) == ("sim", "pause"):
+        words = ["play", "false", *words[1:]]
     command = _find(f"{group}_{words[0]}")
     parser = Parser(f"dex-isaac {group} {words[0]}", command.description())
     add_flags(parser, command)
@@ -114,6 +116,8 @@ def _add_out(parser: Parser) -> None:
 
 
 def _execute(command: type[Command], args: dict[str, Any], out: Path | None, as_json: bool) -> None:
+    if out and out.suffix.lower() != ".png":
+        raise UsageError(f"pictures are PNG, and --out is {out}", "Give it a name that ends in .png.")
     host = Host()
     with _progress() as on_progress:
         result = host.request(str(command.spec.tool), args, on_progress=on_progress)

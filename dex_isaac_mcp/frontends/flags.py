@@ -30,6 +30,8 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         unknown = re.match(r"unrecognized arguments: (--[\w-]+)", message)
         guess = suggestion(unknown[1], self._option_string_actions) if unknown else ""
+        if "--extra-args" in message:
+            guess = """Give flags as JSON, as --extra-args '["--dt", "0.002"]'. """
         raise UsageError(message, f"{guess}See `{self.prog} --help`.")
 
 
@@ -78,7 +80,7 @@ def read_json(text: str, what: str) -> Any:
 def _positional(command: type[Command]) -> "Field[Any] | None":
     """A first argument that is one word may go without its flag, as in `sim step 120`."""
     first = next(iter(fields(command)), None)
-    return first if first and given_members(first.type) in ((str,), (int,)) else None
+    return first if first and given_members(first.type) in ((str,), (int,), (bool,)) else None
 
 
 def _value(kind: Any, words: Sequence[str], name: str) -> Any:

@@ -1,5 +1,6 @@
 """Checks a tool call and sends it where it runs."""
 
+import json
 import os
 import threading
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ from dex_isaac_mcp.commands.base import Command
 from dex_isaac_mcp.commands.sim.session import Down, GetStatus
 from dex_isaac_mcp.errors import ProtocolError, explained
 from dex_isaac_mcp.host.call import Call
+from dex_isaac_mcp.protocol import frames
 from dex_isaac_mcp.protocol.client import OnProgress
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.typed import dump, rule_of
@@ -37,7 +39,7 @@ class Host:
     ) -> dict[str, Any]:
         """`call`, with progress and a way to cancel. Any thread may use it."""
         kind = catalogue.find_tool(tool, self.settings.tools)
-        command = kind.from_json({k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in args.items()})
+        command = kind.from_json(json.loads(json.dumps(dict(args), default=_plain_or_text)))
         try:
             result: dict[str, Any] = _run(
                 _located(command), Call(self.settings, on_progress, cancel or threading.Event())
@@ -58,6 +60,14 @@ def _run(command: Command, call: Call) -> Any:
     from dex_isaac_mcp.host import lifecycle
 
     return lifecycle.run(command, call)
+
+
+def _plain_or_text(value: object) -> Any:
+    """Paths and numpy values become JSON. Anything else becomes what the argument's check will refuse by name."""
+    try:
+        return frames.plain(value)
+    except TypeError:
+        return {"not JSON": repr(value)}
 
 
 def _located(command: Command) -> Command:

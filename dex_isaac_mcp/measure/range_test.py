@@ -12,6 +12,7 @@ from dex_isaac_mcp.measure.rig import Rig
 from dex_isaac_mcp.measure.stats import tidy
 
 _APPROACH_SECONDS = 10.0
+_RAMP_SECONDS = 0.5
 _WATCH_SECONDS = 0.1
 _AT_REST = 1e-4  # The part of its range that a joint at rest may drift while it is watched.
 _STILL_MOVING = 0.02  # ranges a second
@@ -23,7 +24,6 @@ class _Move(NamedTuple):
     origin: float
     unit: str
     missed_start: bool
-    still_moving: bool
 
 
 def range_test_steps(rig: Rig, steps: int, reset: bool = True) -> int:
@@ -32,13 +32,15 @@ def range_test_steps(rig: Rig, steps: int, reset: bool = True) -> int:
 
 
 def range_test(rig: Rig, steps: int, target: float, reset: bool, progress: Progress) -> RangeReport:
-    """All joints move together. One that the others keep from its start is tested again by itself."""
+    """All joints move together. One that misses its start, as the others can make it, is tested again alone."""
     rig.require_sane()
     skipped = {name: why for name in rig.roles.driven if (why := _untestable(rig, name, target, reset))}
     names = [name for name in rig.roles.driven if name not in skipped]
     if not names:
         why = listed(f"{name}: {reason}" for name, reason in skipped.items())
-        raise WrongStateError(f"no driven joint can be tested ({why})", "Try reset=true, or use sim_wave.")
+        raise WrongStateError(
+            f"no driven joint can be tested ({why})", "Use sim_wave" + ", or reset=true" * (not reset) + "."
+        )
     moves = _move(rig, names, steps, target, reset, progress)
     for i, move in enumerate(moves):
         if len(moves) > 1 and move.row.status != "ok" and move.missed_start:
@@ -50,9 +52,13 @@ def range_test(rig: Rig, steps: int, target: float, reset: bool, progress: Progr
     arrived = sum(row.status == "ok" for row in rows)
     verdict = f"{arrived} of {len(rows)} joints cover at least 90% of the move."
     if alone := [row.joint for row in rows if row.frac_together is not None]:
-        verdict += f" Tested alone, because the others kept them from the start: {listed(alone)}."
-    if worst.row.status != "ok":
-        verdict += " " + _shortfall(worst)
+        verdict += f" Tested again alone, having missed the start: {listed(alone)}."
+    if moving := [row.joint for row in rows if row.moving]:
+        verdict += f" Still moving at the end, so raise steps: {listed(moving)}."
+    if stopped := [move for move in moves if move.row.status != "ok" and not move.row.moving]:
+        verdict += " " + _shortfall(min(stopped, key=lambda move: move.row.frac))
+    if not rig.setup.solver.self_collisions:
+        verdict += " Self-collisions are off."
     mean = round(float(np.mean([row.frac for row in rows])), 4)
     outcome = RangeOutcome(arrived, len(rows), mean, worst.row.joint, worst.row.frac, verdict, rows, skipped=skipped)
     return RangeReport(outcome, rig.params())
@@ -80,30 +86,40 @@ def _move(rig: Rig, names: list[str], steps: int, target: float, reset: bool, pr
             with progress.stage(range_test_steps(rig, 0)):
                 _approach(rig, origins, progress)
         starts = rig.positions().tolist()
-        rig.set_targets(goals)
-        rig.run(steps, progress)
+        ramp = min(steps // 4, round(_RAMP_SECONDS / rig.setup.dt))
+        _ramp(rig, goals, ramp, progress)
+        rig.run(steps - ramp, progress)
         finals, speeds = (values.tolist() for values in rig.engine.joint_state())
     moves = []
     for name in names:
         i, joint = rig.index[name], rig.joint(name)
         origin, span = origins[name] if reset else starts[i], joint.upper - joint.lower
-        frac = round((finals[i] - starts[i]) / ((goals[name] - origin) or span), 4) + 0.0
-        row = RangeRow(name, tidy(starts[i]), tidy(finals[i]), tidy(goals[name]), frac, _status(frac))
-        missed, moving = abs(starts[i] - origin) > _TOO_NEAR * span, abs(speeds[i]) > _STILL_MOVING * span
-        moves.append(_Move(row, origin, joint.unit, missed, moving))
+        covered = (finals[i] - starts[i]) / ((goals[name] - origin) or span)
+        frac = round(min(covered, 2 - covered), 4) + 0.0  # To fall past the target is to miss it.
+        moving = (frac < 0.9 and abs(speeds[i]) > _STILL_MOVING * span) or None
+        row = RangeRow(name, tidy(starts[i]), tidy(finals[i]), tidy(goals[name]), frac, _status(frac), moving=moving)
+        moves.append(_Move(row, origin, joint.unit, abs(starts[i] - origin) > _TOO_NEAR * span))
     return moves
 
 
 def _approach(rig: Rig, origins: dict[str, float], progress: Progress) -> None:
     rig.respawn()
-    rig.set_targets(origins)
+    ramp, stride = (max(1, round(seconds / rig.setup.dt)) for seconds in (_RAMP_SECONDS, _WATCH_SECONDS))
+    _ramp(rig, origins, ramp, progress)
     watched = [rig.index[name] for name in origins]
-    stride = max(1, round(_WATCH_SECONDS / rig.setup.dt))
-    for _ in range(range_test_steps(rig, 0) // stride):
+    for _ in range((range_test_steps(rig, 0) - ramp) // stride):
         before = rig.positions()
         rig.run(stride, progress)
         if (np.abs(rig.positions() - before) <= _AT_REST * (rig.upper - rig.lower))[watched].all():
             break
+
+
+def _ramp(rig: Rig, goals: dict[str, float], steps: int, progress: Progress) -> None:
+    """A strong drive whose target jumps can cross an obstacle within one step, and so never touch it."""
+    before = rig.targets[rig.driven]
+    rig.set_targets(goals)
+    change = rig.targets[rig.driven] - before
+    rig.run(steps, progress, lambda at: before + np.outer(at / steps, change))
 
 
 def _status(frac: float) -> Literal["ok", "short", "jammed"]:
@@ -111,12 +127,12 @@ def _status(frac: float) -> Literal["ok", "short", "jammed"]:
 
 
 def _shortfall(move: _Move) -> str:
-    row, origin, unit, _, moving = move
-    text = f"{row.joint} covers {row.frac:.0%}: "
-    text += f"{row.start:.3f} to {row.final:.3f} {unit}, of {origin:.3f} to {row.target:.3f}."
-    if moving:
-        return f"{text} It is still moving at the end: raise steps, or look at its damping and velocity limit."
+    row, unit = move.row, move.unit
+    if abs(row.start - move.origin) > abs(row.final - row.target):
+        where = f"it gets no nearer to its start, {move.origin:.3f}, than {row.start:.3f} {unit}"
+    else:
+        where = f"it stops at {row.final:.3f} {unit}, and its target is {row.target:.3f}"
     return (
-        f"{text} It has stopped. To see whether a contact holds it, repeat after sim_reload with self_collisions or "
-        f"ground off; if not, sweep stiffness and effort."
+        f"{row.joint} covers {row.frac:.0%}: {where}. To see whether a contact holds it, repeat after sim_reload "
+        f"with self_collisions or ground off; if not, sweep stiffness and effort."
     )

@@ -1,7 +1,7 @@
 """A robot on an engine, with its targets, gains and couplings. All stepping goes through here."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Protocol
@@ -10,10 +10,11 @@ import numpy as np
 
 from dex_isaac_mcp.commands.sim.session import CouplingReport, Params
 from dex_isaac_mcp.engines.base import Engine, Setup
-from dex_isaac_mcp.errors import DivergedError, NotFoundError, listed, shown, suggestion
+from dex_isaac_mcp.errors import DivergedError, NotFoundError, UnsupportedError, listed, shown, suggestion
 from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.stats import Tally
 from dex_isaac_mcp.models.transforms import Array
+from dex_isaac_mcp.robot.config import Actuator
 from dex_isaac_mcp.robot.gains import GAIN_NAMES, Gains
 from dex_isaac_mcp.robot.joints import JointSpec
 from dex_isaac_mcp.robot.roles import Roles
@@ -23,6 +24,7 @@ Schedule = Callable[[Array], Array]
 
 # Steps go to the engine in batches of about this long: few enough to cost little, short enough to cancel.
 _BATCH_SECONDS = 0.005
+_HARMLESS_OVERLAP = 5e-4
 
 
 class Observer(Protocol):
@@ -88,6 +90,11 @@ class Rig:
         self.engine.set_gains(gains)
         self.gains = gains
 
+    def change_gains(self, change: Actuator) -> None:
+        if change.velocity is not None and not self.engine.holds_speed_limits:
+            raise UnsupportedError("this engine does not enforce velocity limits", "Leave out `velocity`.")
+        self.set_gains(self.gains.changed(change, self.roles))
+
     def ratio(self, follower: str) -> float:
         ratios = {coupling.follower: coupling.ratio for coupling in self.couplings}
         if follower not in ratios:
@@ -107,6 +114,17 @@ class Rig:
 
     def coupling_reports(self) -> list[CouplingReport]:
         return [CouplingReport(each.leader, each.follower, each.ratio) for each in self.couplings]
+
+    def overlapping(self, props: Sequence[str] = ()) -> str:
+        """The pairs that overlap by more than contact does, in words. With props, only those with the last one."""
+        names = [*(link.name for link in self.setup.model.links), *props, "the floor"]
+        return ", ".join(
+            [
+                f"{names[first]} and {names[second]} by {depth * 1000:.1f} mm"
+                for (first, second), depth in self.engine.overlaps().items()
+                if depth > _HARMLESS_OVERLAP and (not props or second == len(names) - 2)
+            ][:4]
+        )
 
     def require_sane(self) -> None:
         if self.diverged:

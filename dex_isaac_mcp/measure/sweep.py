@@ -10,7 +10,7 @@ from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.range_test import range_test, range_test_steps
 from dex_isaac_mcp.measure.rig import Rig
 from dex_isaac_mcp.measure.stats import tidy
-from dex_isaac_mcp.measure.wave import wave
+from dex_isaac_mcp.measure.wave import haste_note, wave
 from dex_isaac_mcp.robot.config import Actuator, Coupling
 from dex_isaac_mcp.robot.gains import GAIN_NAMES
 from dex_isaac_mcp.typed import parse
@@ -33,7 +33,8 @@ def sweep(rig: Rig, command: Sweep, progress: Progress) -> SweepReport:
         with rig.trial(), progress.stage(each):
             apply(value)
             rows.append(SweepRow({command.param: value}, _outcome(rig, command, progress)))
-    return SweepReport(command.param, command.test, current, rows)
+    note = haste_note(rig, command.steps) if command.test == "wave" and command.param != "velocity" else None
+    return SweepReport(command.param, command.test, current, rows, note=note)
 
 
 def _parameter(rig: Rig, name: str, values: tuple[float, ...]) -> tuple[GainReport, Callable[[float], None]]:
@@ -48,7 +49,7 @@ def _parameter(rig: Rig, name: str, values: tuple[float, ...]) -> tuple[GainRepo
         hint = f"{suggestion(name, known)}Use one of: {listed(known)}. A spawn property needs sim_reload."
         raise BadArgumentError(f"cannot sweep {shown(name)}", hint)
     changes = {value: parse(Actuator, {name: value}) for value in values}
-    return rig.gains.summary(name, rig.roles), lambda value: rig.set_gains(rig.gains.changed(changes[value], rig.roles))
+    return rig.gains.summary(name, rig.roles), lambda value: rig.change_gains(changes[value])
 
 
 def _outcome(rig: Rig, command: Sweep, progress: Progress) -> WaveOutcome | RangeReport | Failure:

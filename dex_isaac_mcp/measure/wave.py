@@ -1,10 +1,15 @@
 """One sine cycle through every driven joint's range."""
 
+import math
+from dataclasses import replace
+
 import numpy as np
 
 from dex_isaac_mcp.commands.sim.motion import Stats
+from dex_isaac_mcp.errors import listed
 from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.rig import Rig
+from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.robot.joints import JointSpec
 
 _UNLIMITED_REACH = {"rad": np.pi, "m": 0.1}
@@ -20,10 +25,29 @@ def working_range(joint: JointSpec, around: float) -> tuple[float, float]:
 def wave(rig: Rig, steps: int, progress: Progress) -> Stats:
     """From mid-range and back to it, with neighbours going opposite ways. The statistics start afresh."""
     rig.require_sane()
-    low, high = (
-        np.array([working_range(rig.roles.joints[i], rig.targets[i]) for i in rig.driven.tolist()]).reshape(-1, 2).T
-    )
+    low, high = _ranges(rig)
     swing = (high - low) / 2 * (-1) ** np.arange(len(low))
     rig.reset_stats()
     rig.run(steps, progress, lambda at: (low + high) / 2 + np.outer(np.sin(2 * np.pi * at / steps), swing))
-    return rig.tally.report(rig.roles)
+    return replace(rig.tally.report(rig.roles), note=haste_note(rig, steps))
+
+
+def haste_note(rig: Rig, steps: int) -> str | None:
+    """Says so where the wave asks for more than a speed limit allows: the error then hardly depends on the gains."""
+    low, high = _ranges(rig)
+    needed = np.pi * (high - low) / [rig.gains.velocity[name] for name in rig.roles.driven] / rig.setup.dt
+    rushed = [name for name, each in zip(rig.roles.driven, needed, strict=True) if each > steps]
+    if not (rushed and rig.engine.holds_speed_limits):
+        return None
+    return (
+        f"This wave is faster than the velocity limit of {listed(rushed, 4)}, so the error there says little about "
+        f"the gains. Use at least {math.ceil(needed.max()):,} steps."
+    )
+
+
+def _ranges(rig: Rig) -> Array:
+    return (
+        np.array([working_range(rig.joint(name), rig.targets[rig.index[name]]) for name in rig.roles.driven])
+        .reshape(-1, 2)
+        .T
+    )

@@ -22,11 +22,19 @@ def assemble(draft: RobotModel) -> RobotModel:
     _check(draft)
     links, joints = _depth_first(draft)
     model, warnings = replace(draft, links=links, joints=joints), list(draft.warnings)
-    links = _with_mass(model, _without_flat_colliders(links, warnings), warnings)
+    links = _with_mass(model, _without_flat_colliders(links, warnings), warnings, first=1)
     links = _with_real_inertia(links, warnings)
     if rubbing := [joint.name for joint in model.movable if joint.friction]:
         warnings.append(f"The file's joint friction is not simulated, on {listed(rubbing, 4)}.")
+    if locked := [joint.name for joint in model.movable if joint.lower == joint.upper]:
+        warnings.append(f"Joints whose limits are equal cannot move: {listed(locked, 4)}.")
     return replace(model, links=links, warnings=tuple(warnings))
+
+
+def set_afloat(model: RobotModel) -> RobotModel:
+    """A base that floats needs a mass too."""
+    warnings = list(model.warnings)
+    return replace(model, links=_with_mass(model, model.links, warnings, first=0), warnings=tuple(warnings))
 
 
 def _check(draft: RobotModel) -> None:
@@ -91,13 +99,13 @@ def _without_flat_colliders(links: Sequence[Link], warnings: list[str]) -> list[
     return kept
 
 
-def _with_mass(model: RobotModel, links: Sequence[Link], warnings: list[str]) -> tuple[Link, ...]:
+def _with_mass(model: RobotModel, links: Sequence[Link], warnings: list[str], first: int) -> tuple[Link, ...]:
     """A massless frame is harmless where it is welded to something heavy, but a joint must move some mass."""
     masses: dict[str, float] = defaultdict(float)
     for link in links:
         masses[model.welded_to[link.name]] += link.inertial.mass
     given = {}
-    for link in links[1:]:
+    for link in links[first:]:
         if masses.get(link.name) == 0:
             filled = solid(link.colliders, DEFAULT_DENSITY)
             given[link.name] = filled if filled.mass else _ball(_TOKEN_MASS)

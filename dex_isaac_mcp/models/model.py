@@ -1,6 +1,6 @@
 """The neutral robot: a tree of links and joints, and the joints that close loops outside that tree."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from dex_isaac_mcp.models.shapes import Geom, Inertial
-from dex_isaac_mcp.models.transforms import Array
+from dex_isaac_mcp.models.transforms import Array, inverse
 from dex_isaac_mcp.robot.joints import JointSpec
 
 
@@ -66,11 +66,12 @@ class RobotModel:
     """`links` and `joints` are in depth-first order: `joints[i]` carries `links[i + 1]`. Z is up.
 
     `filtered` are pairs of links that the file says must not collide. `warnings` disclose each repair, and
-    whatever was read but is not simulated.
+    whatever was read but is not simulated. `missing` are those of them that are about files which do not exist.
+    `source` is text where it is a URL.
     """
 
     name: str
-    source: Path
+    source: Path | str
     links: tuple[Link, ...]
     joints: tuple[Joint, ...]
     root_pose: Array = field(default_factory=lambda: np.eye(4))
@@ -78,6 +79,7 @@ class RobotModel:
     filtered: tuple[tuple[str, str], ...] = ()
     roots: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
 
     @cached_property
     def movable(self) -> tuple[Joint, ...]:
@@ -94,6 +96,22 @@ class RobotModel:
         for joint in self.joints:
             heads[joint.child] = heads[joint.parent] if joint.kind == "fixed" else joint.child
         return heads
+
+    def merged_links(self) -> dict[str, Link]:
+        """Each rigid group as one link, in the frame of its first."""
+        merged, in_head = {self.links[0].name: self.links[0]}, {self.links[0].name: np.eye(4)}
+        for joint, link in zip(self.joints, self.links[1:], strict=True):
+            if joint.kind != "fixed":
+                merged[link.name], in_head[link.name] = link, np.eye(4)
+                continue
+            pose = in_head[link.name] = in_head[joint.parent] @ joint.in_parent @ inverse(joint.in_child)
+            head = merged[self.welded_to[link.name]]
+            looks, colliders = (
+                [replace(g, pose=pose @ g.pose) for g in geoms] for geoms in (link.looks, link.colliders)
+            )
+            inertial = head.inertial.joined(link.inertial.moved(pose))
+            merged[head.name] = Link(head.name, inertial, (*head.looks, *looks), (*head.colliders, *colliders))
+        return merged
 
     def joints_around(self, loop: Loop) -> list[str]:
         """The movable joints of the tree that a loop passes through."""

@@ -5,7 +5,7 @@ import os
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from dex_isaac_mcp.errors import LimitError, StartError
@@ -119,6 +119,7 @@ class Claim:
         with _short(self.path) as name:
             listener.bind(name)
         self.path.chmod(0o600)
+        self._bound = self.path.stat()
         listener.listen(socket.SOMAXCONN)
         return listener
 
@@ -127,4 +128,6 @@ class Claim:
 
     def withdraw(self) -> None:
         """Remove the socket. Only a clean exit does, so one that is left and refuses marks a daemon that died."""
-        self.path.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            if os.path.samestat(self.path.stat(), self._bound):  # If it was deleted, the path may be another's now.
+                self.path.unlink()

@@ -2,6 +2,7 @@
 
 import socket
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,6 +15,7 @@ from dex_isaac_mcp.protocol import frames
 # Past these a client is neither read nor served until it catches up, which bounds the memory that it can take.
 _BACKLOG_BYTES = 8 * 2**20
 _BACKLOG_REQUESTS = 1_000
+_PROMPT_SECONDS = 0.1
 
 
 class Connection:
@@ -103,6 +105,11 @@ class Request:
     def __init__(self, connection: Connection, id: frames.RequestId, command: Command, wants_progress: bool) -> None:
         self.connection, self.id, self.command, self.wants_progress = connection, id, command, wants_progress
         self.cancelled = False
+        self._received = time.monotonic()
+
+    def is_abandoned(self) -> bool:
+        """A client may send and close at once. But what had to wait must not run long after its client has died."""
+        return time.monotonic() - self._received > _PROMPT_SECONDS and self.connection.is_gone()
 
     def report(self, done: float, total: float | None, message: str) -> None:
         if self.wants_progress and not self.connection.has_unsent:

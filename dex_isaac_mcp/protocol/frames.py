@@ -20,7 +20,7 @@ class Progress(NamedTuple):
     message: str
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if hasattr(value, "tolist"):
@@ -28,7 +28,7 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"{shown(value)} is not a JSON value")
 
 
-_to_text = json.JSONEncoder(allow_nan=False, separators=(",", ":"), default=_plain).encode
+_to_text = json.JSONEncoder(allow_nan=False, separators=(",", ":"), default=plain).encode
 
 
 def encode(message: dict[str, Any]) -> bytes:

@@ -32,10 +32,11 @@ class Gains:
         return Gains(*(getattr(self, gain) | by_joint(getattr(change, gain), joints, gain) for gain in GAIN_NAMES))
 
     def summary(self, gain: str, roles: Roles) -> GainValue:
-        """A number where all joints with a drive agree, else a map by joint. None is no limit."""
+        """A number where all driven joints agree, else a map of every joint with a drive. None is no limit."""
         values: dict[str, float] = getattr(self, gain)
         finite = {name: values[name] if math.isfinite(values[name]) else None for name in roles.powered}
-        return finite if len(set(finite.values())) > 1 else next(iter(finite.values()), None)
+        distinct = {finite[name] for name in roles.driven or roles.powered}
+        return finite if len(distinct) > 1 else next(iter(distinct), None)
 
 
 def spawn_gains(layers: list[Actuator], roles: Roles, inertia: Mapping[str, float], warnings: list[str]) -> Gains:

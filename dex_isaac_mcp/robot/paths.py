@@ -1,6 +1,7 @@
 """Finds the files that users and models name."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -30,6 +31,9 @@ def find_robot(name: str, folders: Sequence[Path]) -> Path:
     except NotFoundError as error:
         if Path(name).suffix:
             raise
+        if os.path.isdir(name):  # noqa: PTH112 (Path's raises on an over-long name)
+            inside = sorted(each.name for each in Path(name).iterdir() if re.search(r"\.(usd.?|urdf|json)$", each.name))
+            raise NotFoundError(f"{name} is a folder", f"Name the robot's file. It holds: {listed(inside)}.") from None
         hint = f"{suggestion(name, examples)}Give a robot JSON, a model file, or one of: {listed(examples)}."
         raise NotFoundError(f"unknown robot {shown(name)}", hint) from error
 
@@ -81,7 +85,15 @@ def _in_package(package: str, inside: str, folders: Sequence[Path]) -> Iterator[
     above = [each for folder in folders for each in (folder, *folder.parents)]
     yield from (folder / package / inside for folder in (*above, *_package_folders()))
     # A package that was downloaded by itself is often in a folder of another name.
-    yield from (folder / inside for folder in above[:4])
+    yield from (folder / inside for folder in above[:4] if _package_name(folder) in (None, package))
+
+
+def _package_name(folder: Path) -> str | None:
+    try:
+        declared = re.search(rb"<name>\s*([\w.-]+)", (folder / "package.xml").read_bytes())
+    except OSError:
+        return None
+    return declared[1].decode() if declared else None
 
 
 def _package_folders() -> Iterator[Path]:

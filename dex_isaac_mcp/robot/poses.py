@@ -31,6 +31,9 @@ def start_positions(written: Mapping[str, float], roles: Roles, warnings: list[s
     for _ in mimics:  # A chain of mimics settles by one link a pass.
         for name, mimic in mimics.items():
             start[name] = joints[name].clamp(mimic.multiplier * start[mimic.leader] + mimic.offset)
+    asked = {name: mimic.multiplier * start[mimic.leader] + mimic.offset for name, mimic in mimics.items()}
+    if torn := [name for name in mimics if not joints[name].allows(asked[name])]:
+        warnings.append(f"At the start, a mimic asks for a position outside the limits, and will snap: {listed(torn)}.")
     if overruled := [name for name in mimics if abs(written.get(name, start[name]) - start[name]) > 1e-6]:
         warnings.append(f"Mimic joints start where their leaders put them, not at init_joint_pos: {listed(overruled)}.")
     if moved := [name for name, joint in joints.items() if name not in given and not joint.allows(0.0)]:

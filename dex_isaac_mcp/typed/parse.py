@@ -114,7 +114,7 @@ class _Checker:
         if _UNPRINTABLE.search(value):
             raise self._wrong(where, "valid Unicode with no NUL", value)
         if self.rule.pattern and not re.fullmatch(self.rule.pattern, value):
-            raise self._wrong(where, f"of the form {self.rule.pattern}", value)
+            raise self._wrong(where, "a plain name", value)
         return value
 
     def _check_length(self, kind: type, value: Any, where: str) -> None:

@@ -39,6 +39,7 @@ class JointStats:
 class Stats:
     steps: int
     joints: list[JointStats]
+    note: str | None = out(optional=True)
 
 
 @dataclass(frozen=True)

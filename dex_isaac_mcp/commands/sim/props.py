@@ -32,7 +32,7 @@ class Spawned(PropPose):
 class SpawnObject(Command, tool="sim_spawn_object", result=Spawned, effect="write"):
     """Add a prop. Metres; z is up, and is the axis of a round shape."""
 
-    name: str = arg("Unique.", most=64, pattern=r"\w[\w-]*")
+    name: str = arg("Letters, digits, _ and -.", most=64, pattern=r"\w[\w-]*")
     shape: Shape = arg("Its kind.", "cuboid")
     pos: Vec3 = arg("Centre.", (0.5, 0, 0.5), low=-limits.METRES, high=limits.METRES)
     size: Vec3 | None = arg("Cuboid's full edges (0.05).", None, **_LENGTH)

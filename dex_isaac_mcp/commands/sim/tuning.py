@@ -26,6 +26,7 @@ class RangeRow:
     target: float
     frac: float = out("The part of the commanded travel that the joint covered.")
     status: Literal["ok", "short", "jammed"]
+    moving: bool | None = out("It fell short, and was still moving at the end.", optional=True)
     frac_together: float | None = out("Where this row is from a test of the joint alone.", optional=True)
 
 
@@ -108,6 +109,7 @@ class SweepReport:
     test: str
     restored_to: GainReport
     results: list[SweepRow] = out("Each row also has the value, under the parameter's name.")
+    note: str | None = out(optional=True)
 
 
 @dataclass(frozen=True)

@@ -106,11 +106,9 @@ def record_stop(command: RecordStop, bench: Workbench, progress: Progress) -> Cl
     """If the GIF cannot be written, the recording stays open for another try."""
     recorder = _open_recording(bench)
     if not len(recorder):
-        bench.recorder = None
-        recorder.close()
-        cause = recorder.cut_short or f"physics did not advance by {recorder.every} steps"
-        hint = "Call sim_record_start again, then sim_step or sim_wave."
-        raise WrongStateError(f"the recording is closed with no frames, because {cause}", hint)
+        cause = recorder.cut_short or f"physics has not advanced by {recorder.every} steps"
+        hint = "Call sim_step first, or sim_record_start to begin again."
+        raise WrongStateError(f"the recording has no frames, because {cause}", hint)
     progress.expect(len(recorder), "writing the GIF")
 
     def tick() -> None:

@@ -53,6 +53,8 @@ def spawn_object(command: SpawnObject, bench: Workbench, progress: Progress) -> 
     )
     prop = Prop(link, transform(command.pos, from_quaternion(command.rot)), dynamic)
     bench.set_props({**bench.props, command.name: prop})
+    if pairs := bench.rig.overlapping(list(bench.props)):
+        warnings.append(f"It overlaps, and the next step will push them apart: {pairs}.")
     pose = vars(_poses(bench)[-1])
     return Spawned(**pose, shape=command.shape, static=command.static, kinematic=command.kinematic, warnings=warnings)
 

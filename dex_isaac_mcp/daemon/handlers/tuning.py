@@ -22,7 +22,7 @@ from dex_isaac_mcp.robot.config import Actuator
 @handle.register
 def set_params(command: SetParams, bench: Workbench, progress: Progress) -> ParamsReport:
     rig = bench.rig
-    rig.set_gains(rig.gains.changed(Actuator(**vars(command)), rig.roles))
+    rig.change_gains(Actuator(**vars(command)))
     return ParamsReport(rig.params())
 
 

@@ -88,8 +88,8 @@ class _Builder:
             self.spec.add_exclude(bodyname1=bodies[first].name, bodyname2=bodies[second].name)
 
     def add_prop(self, prop: Prop) -> None:
-        # Priority makes a prop's friction that of its contacts with the robot and the floor, not just the greater.
-        bits = {"contype": _OTHER, "conaffinity": _ROBOT | _OTHER, "priority": 1}
+        # Priority makes a prop's friction that of its contacts, not just the greater; a moving prop's comes first.
+        bits = {"contype": _OTHER, "conaffinity": _ROBOT | _OTHER, "priority": 1 + prop.dynamic}
         body = self._add_body(self.spec.worldbody, "prop", prop.link, prop.pose, **bits)
         if prop.dynamic:
             body.add_freejoint()

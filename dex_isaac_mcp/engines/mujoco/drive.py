@@ -28,6 +28,7 @@ from dex_isaac_mcp.robot.gains import GAIN_NAMES, Gains
 from dex_isaac_mcp.robot.joints import JointSpec
 
 _LIMIT_RIGIDITY = 1e6  # A limit row's weight, over the joint's inertia.
+_EQUALITY_BOOST = 100  # At the stiffest that MuJoCo allows, a strong drive still stretches a light linkage.
 _FREE = 1e9  # Stands for no speed limit, and its square for no effort limit.
 
 
@@ -45,13 +46,15 @@ class Drives:
         self._limit_offsets = np.array([(joint.lower, -joint.upper) for joint in joints]).ravel() / h**2
         for solref, solimp in ((model.dof_solref, model.dof_solimp), (model.jnt_solref, model.jnt_solimp)):
             solimp[:, :2], solref[:] = 0.5, (0, -0.5 / h)  # No spring, and a damper of 1 / h.
+        mujoco.mj_fwdPosition(model, data)
+        self._equality_weights = _EQUALITY_BOOST * data.efc_D[: data.ne]
 
     def set_gains(self, gains: Gains) -> None:
         h = self._model.opt.timestep
         stiffness, damping, effort, speed = (np.array(list(getattr(gains, name).values())) for name in GAIN_NAMES)
         weight = np.maximum(h * (damping + h * stiffness), 1e-14)
         inertia = 1 / self._model.dof_invweight0[self._dofs]
-        self._weights = np.concatenate([weight, np.repeat(_LIMIT_RIGIDITY * inertia, 2)])
+        self._weights = np.concatenate([self._equality_weights, weight, np.repeat(_LIMIT_RIGIDITY * inertia, 2)])
         self._inverse_weights = 1 / self._weights
         self._error_gain = stiffness / weight
         self._slopes = np.concatenate([-self._error_gain, self._limit_slopes])
@@ -66,13 +69,12 @@ class Drives:
         first_half, second_half, maximum = mujoco.mj_step1, mujoco.mj_step2, np.maximum
         offsets = np.empty((len(targets), 3 * count))
         offsets[:, :count], offsets[:, count:] = targets * self._error_gain, self._limit_offsets
+        rows, joint_rows = slice(len(weights)), slice(len(self._equality_weights), len(weights))
         visited = []
         for offset in offsets:
             first_half(model, data)
             visited.append(at := q[joint_of_row])
-            first = data.ne
-            rows = slice(first, first + 3 * count)
-            reference = data.efc_aref[rows]
+            reference = data.efc_aref[joint_rows]
             reference += maximum(at * slopes + offset, floors)
             data.efc_D[rows] = weights
             data.efc_R[rows] = inverse_weights

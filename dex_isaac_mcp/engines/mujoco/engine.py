@@ -7,22 +7,18 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from dex_isaac_mcp.engines.base import GRAVITY, Prop, Setup, parts_of
+from dex_isaac_mcp.engines.base import ABSURD_SPEED, GRAVITY, Prop, Setup, check_joint_speeds, diverged, scene_of
 from dex_isaac_mcp.engines.mujoco.build import compile_model
 from dex_isaac_mcp.engines.mujoco.drive import Drives
 from dex_isaac_mcp.engines.mujoco.renderers import choose_renderer
-from dex_isaac_mcp.errors import DivergedError, UnsupportedError, listed
+from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.media.camera import Camera
 from dex_isaac_mcp.media.scene import Backdrop, Scene
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.robot.config import Solver
 from dex_isaac_mcp.robot.gains import Gains
 
-# MuJoCo itself objects only at 1e10. No joint of a real robot comes near this, in rad/s or m/s.
-_ABSURD_SPEED = 1e3
-_HARMLESS_OVERLAP = 5e-4
 _STATE = mujoco.mjtState.mjSTATE_INTEGRATION
-_ADVICE = "sim_reset recovers. Then lower the stiffness or the effort, set a velocity limit, or clear what overlaps."
 
 # Without a handler, MuJoCo drops a log file in the working folder.
 mujoco.set_mju_user_warning(logging.getLogger(__name__).warning)
@@ -31,30 +27,30 @@ mujoco.set_mju_user_warning(logging.getLogger(__name__).warning)
 class MujocoEngine:
     name = "mujoco"
     device = "cpu"
+    holds_speed_limits = True
 
     def __init__(self, setup: Setup) -> None:
         if setup.device not in (None, "cpu"):
             raise UnsupportedError(f"the mujoco engine cannot run on {setup.device!r}", "Use --device cpu, or omit it.")
-        self.warnings: list[str] = []
+        self.warnings = list(setup.model.warnings)
         if (setup.solver.pos_iters, setup.solver.vel_iters) != (Solver().pos_iters, Solver().vel_iters):
             self.warnings.append("pos_iters and vel_iters have no effect on this engine, which solves to convergence.")
         self._setup = setup
         self._gains: Gains | None = None
         self._props: tuple[Prop, ...] = ()
-        self._robot_parts = [part for i, link in enumerate(setup.model.links) for part in parts_of(link, i)]
         self._adopt(compile_model(setup, ()), ())
         self._robot_size = self._model.nq, self._model.nv
         self.respawn()
-        self.warnings += self._overlaps()
 
     def advance(self, targets: Array) -> Array:
         before = self._drives.positions.copy()
         try:
             with np.errstate(all="ignore"):
                 log = self._drives.advance(targets)
-                self._check(np.abs(np.diff(log, axis=0, prepend=[before])) / self._setup.dt)
         except (mujoco.FatalError, ValueError) as error:  # ValueError: the rows to rewrite did not fit in memory.
-            raise DivergedError(f"the solver failed: {error}", _ADVICE) from None
+            raise diverged(f"the solver failed ({error})") from None
+        check_joint_speeds(self._setup, before, log)
+        self._check()
         return log
 
     def joint_state(self) -> tuple[Array, Array]:
@@ -71,10 +67,12 @@ class MujocoEngine:
         self._drives.set_gains(gains)
 
     def respawn(self) -> None:
-        kept = self._prop_states()
+        kept, elapsed = self._prop_states(), self._data.time
+        fastest = ABSURD_SPEED + GRAVITY * elapsed
         mujoco.mj_resetData(self._model, self._data)
+        self._data.time = elapsed if kept else 0.0  # How long they may have been falling.
         self._drives.positions[:] = self._setup.start
-        self._put_back({prop: state for prop, state in kept.items() if (np.abs(state[1]) < _ABSURD_SPEED).all()})
+        self._put_back({prop: state for prop, state in kept.items() if (np.abs(state[1]) < fastest).all()})
 
     def snapshot(self) -> Array:
         state = np.empty(mujoco.mj_stateSize(self._model, _STATE))
@@ -107,21 +105,17 @@ class MujocoEngine:
         self._drives = Drives(model, self._data, setup.model.movable, floating=not setup.fix_root_link)
         if self._gains:
             self._drives.set_gains(self._gains)
-        prop_parts = [part for i, prop in enumerate(props) for part in parts_of(prop.link, len(setup.model.links) + i)]
-        self._scene = Scene((*self._robot_parts, *prop_parts), setup.ground)
+        self._scene = scene_of(setup, props)
 
-    def _overlaps(self) -> list[str]:
+    def overlaps(self) -> dict[tuple[int, int], float]:
         model, data = self._model, self._data
         mujoco.mj_kinematics(model, data)
         mujoco.mj_collision(model, data)
-        names = ["the floor", *(link.name for link in self._setup.model.links)]
-        depths: dict[str, float] = {}
+        depths: dict[tuple[int, int], float] = {}
         for geoms, distance in zip(data.contact.geom, data.contact.dist, strict=True):
-            pair = " and ".join(names[body] for body in sorted(model.geom_bodyid[geoms]))
-            depths[pair] = max(depths.get(pair, 0), -distance)
-        deep = [f"{pair} by {depth * 1000:.1f} mm" for pair, depth in depths.items() if depth > _HARMLESS_OVERLAP]
-        fix = "Change init_joint_pos or spawn_pos, or list a pair in solver.filtered_pairs."
-        return [f"Colliders overlap at the start, which kicks or jams joints: {listed(deep, 4)}. {fix}"] if deep else []
+            first, second = sorted((model.geom_bodyid[geoms] - 1).tolist())
+            depths[first, second] = max(depths.get((first, second), 0), -distance)
+        return depths
 
     def _prop_views(self) -> dict[Prop, tuple[Array, Array]]:
         nq, nv = self._robot_size
@@ -136,19 +130,13 @@ class MujocoEngine:
             if prop in states:
                 pose[:], speed[:] = states[prop]
 
-    def _check(self, speeds: Array) -> None:
+    def _check(self) -> None:
         data = self._data
-        if not (speeds < _ABSURD_SPEED).all():
-            step, index = np.argwhere(~(speeds < _ABSURD_SPEED))[0]
-            joint = self._setup.model.movable[index]
-            raise DivergedError(
-                f"physics diverged: {joint.name} reached {speeds[step, index]:.3g} {joint.unit}/s", _ADVICE
-            )
         # A body with no floor under it may fall as fast as gravity makes it.
-        if not (sane := np.abs(data.qvel) < _ABSURD_SPEED + GRAVITY * data.time).all():
+        if not (sane := np.abs(data.qvel) < ABSURD_SPEED + GRAVITY * data.time).all():
             body = self._model.body(self._model.dof_bodyid[np.argmin(sane)]).name
-            raise DivergedError(f"physics diverged: the {body} flew off", _ADVICE)
+            raise diverged(f"the {body} flew off")
         if data.warning.number.any():
             kind = int(np.argmax(data.warning.number))
             text = mujoco.mju_warningText(kind, int(data.warning.lastinfo[kind]))
-            raise DivergedError(f"physics diverged: {text}", _ADVICE)
+            raise diverged(text)

@@ -1,5 +1,6 @@
 """USD rigid bodies: the shapes that each owns, and its mass."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 from dex_isaac_mcp.errors import BadFileError, listed
 from dex_isaac_mcp.models.assemble import DEFAULT_DENSITY
 from dex_isaac_mcp.models.model import Link
-from dex_isaac_mcp.models.shapes import Geom, Inertial, solid
+from dex_isaac_mcp.models.shapes import Inertial, solid
 from dex_isaac_mcp.models.transforms import Array, apply, from_quaternion, inverse, split_scale
 from dex_isaac_mcp.models.usd.geometry import SHAPES, is_drawn, material_value, read_shape
 from dex_isaac_mcp.models.usd.stage import Prim, Stage, lineage, opened, quaternion, schemas, value
@@ -28,6 +29,8 @@ def owner(prim: Prim) -> Prim | None:
 def collision_source(shape: Prim) -> Prim | None:
     """The prim that makes a shape a collider: the shape itself or, as Isaac Sim writes it, an Xform above it."""
     for prim in lineage(shape):
+        if prim != shape and prim.GetTypeName() in SHAPES:
+            break
         if "PhysicsCollisionAPI" in schemas(prim):
             return prim if value(prim, "physics:collisionEnabled", True) else None
         if is_body(prim):
@@ -37,7 +40,7 @@ def collision_source(shape: Prim) -> Prim | None:
 
 def read_link(stage: Stage, name: str, body: Prim, shapes: Iterable[Prim]) -> Link:
     to_link = inverse(split_scale(stage.world(body))[0])
-    visuals, colliders, filled = [], [], Inertial()
+    visuals, colliders, by_source = [], [], defaultdict(list)
     for shape in shapes:
         drawn, source = is_drawn(shape), collision_source(shape)
         if drawn or source:
@@ -45,7 +48,11 @@ def read_link(stage: Stage, name: str, body: Prim, shapes: Iterable[Prim]) -> Li
             visuals += [geom] * drawn
             if source:
                 colliders.append(geom)
-                filled = filled.joined(_collider_mass(stage, geom, source, body))
+                by_source[source].append(geom)
+    filled = Inertial()
+    for source, geoms in by_source.items():
+        part = solid(tuple(geoms), _density(stage, source, body))
+        filled = filled.joined(_inertial(stage, source, part, to_link @ stage.world(source)))
     inertial = _inertial(stage, body, filled, to_link @ stage.world(body))
     return Link(name, inertial, tuple(visuals), tuple(colliders))
 
@@ -56,7 +63,7 @@ def hull_warnings(shapes: Iterable[Prim]) -> list[str]:
     return [f"Concave colliders are simulated as their convex hulls: {listed(concave, 3)}."] if concave else []
 
 
-def read_object(path: Path, scale: tuple[float, float, float]) -> tuple[Link, list[str]]:
+def read_object(path: Path | str, scale: tuple[float, float, float]) -> tuple[Link, list[str]]:
     with opened(path) as stage:
         shapes = [prim for prim in stage.prims() if prim.GetTypeName() in SHAPES]
         geoms = [(shape, read_shape(stage, shape, np.diag([*scale, 1]) @ stage.world(shape))) for shape in shapes]
@@ -70,26 +77,25 @@ def read_object(path: Path, scale: tuple[float, float, float]) -> tuple[Link, li
             warnings.append("The file has no colliders, so its visible shapes collide.")
         if any(geom.mesh for geom in colliders):
             warnings.append("Each mesh collides as its convex hull.")
-        return Link(path.stem, solid(colliders, DEFAULT_DENSITY), visuals, colliders), warnings
+        return Link(Path(path).stem, solid(colliders, DEFAULT_DENSITY), visuals, colliders), warnings
 
 
-def _collider_mass(stage: Stage, geom: Geom, source: Prim, body: Prim) -> Inertial:
-    """A collider's own mass wins, then its density, the body's, and its material's."""
+def _density(stage: Stage, source: Prim, body: Prim) -> float:
+    """A collider's own wins, then the body's, then its material's."""
     density = value(source, "physics:density") or value(body, "physics:density") or material_value(source, "density")
-    filled = solid((geom,), density * stage.kilograms / stage.metres**3 if density else DEFAULT_DENSITY)
-    mass = value(source, "physics:mass")
-    return filled.with_mass(mass * stage.kilograms) if mass and filled.mass else filled
+    return float(density * stage.kilograms / stage.metres**3) if density else DEFAULT_DENSITY
 
 
-def _inertial(stage: Stage, body: Prim, filled: Inertial, placement: Array) -> Inertial:
-    """What the body states, and for the rest what its colliders give. In USD, 0 means "compute it"."""
-    mass = value(body, "physics:mass", 0.0) * stage.kilograms or filled.mass
+def _inertial(stage: Stage, prim: Prim, filled: Inertial, placement: Array) -> Inertial:
+    """What a body or a collider states, and for the rest what its shapes give. In USD, 0 means "compute it"."""
+    mass = value(prim, "physics:mass", 0.0) * stage.kilograms or filled.mass
     _, centre, inertia = filled.with_mass(mass) if filled.mass else filled
-    stated_centre = np.array(value(body, "physics:centerOfMass", [np.inf] * 3))
+    stated_centre = np.array(value(prim, "physics:centerOfMass", [np.inf] * 3))
     if np.isfinite(stated_centre).all():
         centre = apply(placement, stated_centre)
-    moments = np.array(value(body, "physics:diagonalInertia", [0, 0, 0]), float) * stage.kilograms * stage.metres**2
+    moments = np.array(value(prim, "physics:diagonalInertia", [0, 0, 0]), float) * stage.kilograms * stage.metres**2
     if moments.any():
-        axes = from_quaternion(quaternion(value(body, "physics:principalAxes")))
+        axes = from_quaternion(quaternion(value(prim, "physics:principalAxes")))
+        axes = split_scale(placement)[0][:3, :3] @ axes
         inertia = axes @ np.diag(moments) @ axes.T
     return Inertial(mass, centre, inertia)

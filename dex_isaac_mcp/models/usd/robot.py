@@ -25,7 +25,7 @@ _LOOP_KINDS: dict[str, Literal["revolute", "spherical", "fixed"]] = {
 _NOT_SIMULATED = ("MjcActuator", "MjcTendon", "PhysicsCollisionGroup", "PhysxTendon")
 
 
-def read_usd(path: Path) -> RobotModel:
+def read_usd(path: Path | str) -> RobotModel:
     with opened(path) as stage:
         return assemble(_draft(stage))
 
@@ -63,7 +63,7 @@ def _draft(stage: Stage) -> RobotModel:
     warnings += hull_warnings(shape for path in members for shape in shapes[path])
     warnings += _not_simulated(prims)
     return RobotModel(
-        name=stage.path.stem,
+        name=Path(stage.path).stem,
         source=stage.path,
         links=tuple(links),
         joints=tuple(joint.in_tree(tree[joint], names) for joint in joints if joint in tree),
@@ -72,6 +72,7 @@ def _draft(stage: Stage) -> RobotModel:
         filtered=_filtered_pairs(stage, prims, names),
         roots=tuple(roots),
         warnings=tuple(warnings),
+        missing=tuple(stage.missing),
     )
 
 

@@ -18,7 +18,7 @@ Prim = Any
 class Stage:
     """`metres` and `kilograms` are the SI size of the file's units."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path | str) -> None:
         self.path = path
         self.usd = Usd.Stage.Open(str(path))
         self.metres: float = UsdGeom.GetStageMetersPerUnit(self.usd)
@@ -29,12 +29,15 @@ class Stage:
         self._to_si = transform(rotation=about((1, 0, 0), np.pi / 2 * y_up) * self.metres)
         self._transforms = UsdGeom.XformCache(Usd.TimeCode.EarliestTime())
         self.warnings: list[str] = []
+        self.missing: list[str] = []
+        self.is_converted = self.metres != 1 or self.kilograms != 1 or y_up
         if self.metres != 1 or y_up:
             up = "Y" if y_up else "Z"
             self.warnings.append(f"The stage has {self.metres:g} m a unit and {up} up: converted to metres and Z up.")
         if errors := self.usd.GetCompositionErrors():
             first = " ".join(str(errors[0]).split())[:300]
-            self.warnings.append(f"{len(errors)} reference(s) do not resolve, so parts are missing. The first: {first}")
+            self.missing.append(f"{len(errors)} reference(s) do not resolve, so parts are missing. The first: {first}")
+        self.warnings += self.missing
 
     def prims(self) -> list[Prim]:
         """What a reference to the file brings in: the default prim and all below it, instances included."""
@@ -57,10 +60,11 @@ class Stage:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Stage]:
+def opened(path: Path | str) -> Iterator[Stage]:
     try:
         stage = Stage(path)
-        stage.usd.Reload()  # USD shares open layers across the process, and one may be stale.
+        if isinstance(path, Path):
+            stage.usd.Reload()  # USD shares open layers across the process, and one may be stale.
         yield Stage(path)
     except Tf.ErrorException as error:
         reasons = re.findall(r" : '(.*?)'\s*(?=Error in|$)", str(error), re.DOTALL) or [str(error)]
