@@ -64,6 +64,22 @@ class UnsupportedError(WorkbenchError):
     code = "unsupported"
 
 
+class RemoteAssetError(UnsupportedError):
+    """A URL or a Nucleus path was given to something that reads only files."""
+
+
+class DockerError(WorkbenchError):
+    """Docker is missing, unreachable, or refuses."""
+
+    code = "docker"
+
+
+class ConsentError(WorkbenchError):
+    """The user has not accepted NVIDIA's licence."""
+
+    code = "consent"
+
+
 class DependencyMissingError(WorkbenchError):
     """An optional extra is not installed."""
 

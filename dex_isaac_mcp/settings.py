@@ -7,12 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
-from dex_isaac_mcp.errors import BadArgumentError, suggestion
+from dex_isaac_mcp.errors import BadArgumentError, ConsentError, suggestion
 
 PREFIX = "ISAAC_MCP_"
 PACKAGE_DIR = Path(__file__).resolve().parent
 IN_CLONE = not (PACKAGE_DIR / "examples").is_dir()
-EXAMPLES_DIR = (PACKAGE_DIR.parent if IN_CLONE else PACKAGE_DIR) / "examples"
+EXAMPLES_DIR, DOCKER_DIR = ((PACKAGE_DIR.parent if IN_CLONE else PACKAGE_DIR) / name for name in ("examples", "docker"))
+LICENCE_URL = "https://docs.isaacsim.omniverse.nvidia.com/latest/common/licenses.html"
+
+_YES = ("yes", "y", "true", "1")
 
 EngineName = Literal["mujoco", "isaac", "physx"]
 RunnerName = Literal["local", "compose", "slurm"]
@@ -21,7 +24,7 @@ RendererName = Literal["auto", "gl", "raster"]
 
 @dataclass(frozen=True)
 class Settings:
-    """docs/settings.md describes each field."""
+    """docs/daemon.md describes each field."""
 
     home: Path
     socket: Path
@@ -30,6 +33,17 @@ class Settings:
     runner: str = "local"
     renderer: str = "auto"
     tools: tuple[str, ...] | None = None
+    python: str | None = None
+    logs_dir: Path | None = None
+    compose_dir: Path = DOCKER_DIR
+    compose_files: tuple[Path, ...] = ()
+    simd_service: str = "simd"
+    accept_eula: bool = False
+    telemetry: bool = False
+
+    @property
+    def logs(self) -> Path:
+        return self.logs_dir or self.home / "logs"
 
     @property
     def cache(self) -> Path:
@@ -50,7 +64,11 @@ class Settings:
                 raise BadArgumentError(f"{PREFIX}{name} is {text(name)!r}", hint)
             return value
 
+        def is_on(name: str) -> bool:
+            return choice(name, ("no", "n", "false", "0", *_YES)) in _YES
+
         home = path("HOME", _default_home(env))
+        separator = env.get("COMPOSE_PATH_SEPARATOR") or os.pathsep
         return cls(
             home=home,
             socket=path("SOCKET", home / ".cache" / "simd.sock"),
@@ -59,11 +77,36 @@ class Settings:
             runner=choice("RUNNER", get_args(RunnerName)),
             renderer=choice("RENDERER", get_args(RendererName)),
             tools=tuple(text("TOOLS").lower().replace(",", " ").split()) or None,
+            python=str(path("PYTHON", home)) if "/" in text("PYTHON") else _on_path(text("PYTHON")),
+            logs_dir=path("LOGS_DIR", home / "logs"),
+            compose_dir=path("COMPOSE_DIR", DOCKER_DIR),
+            compose_files=tuple(Path(entry) for entry in env.get("COMPOSE_FILE", "").split(separator) if entry),
+            simd_service=text("SIMD_SERVICE") or "simd",
+            accept_eula=is_on("ACCEPT_EULA"),
+            telemetry=is_on("TELEMETRY"),
         )
 
     def daemon_env(self) -> dict[str, str]:
         """The variables through which a daemon gets the settings that it has no flag for."""
-        return {PREFIX + "HOME": str(self.home), PREFIX + "RENDERER": self.renderer, PREFIX + "ROBOT": self.robot or ""}
+        values = {"HOME": str(self.home), "RENDERER": self.renderer, "ROBOT": self.robot or ""}
+        values |= {"ACCEPT_EULA": "yes" * self.accept_eula, "TELEMETRY": "yes" * self.telemetry}
+        return {PREFIX + name: value for name, value in values.items()}
+
+    def require_licence(self) -> None:
+        if not self.accept_eula:
+            hint = (
+                f"Only the user can accept it: read {LICENCE_URL}, and to accept, set {PREFIX}ACCEPT_EULA=yes in the "
+                f"environment of the MCP server or the shell. Telemetry stays off unless {PREFIX}TELEMETRY=yes."
+            )
+            raise ConsentError("Isaac Sim needs NVIDIA's licence to be accepted", hint)
+
+
+def _on_path(program: str) -> str | None:
+    if not program:
+        return None
+    import shutil
+
+    return shutil.which(program) or program
 
 
 def _default_home(env: Mapping[str, str]) -> Path:

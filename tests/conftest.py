@@ -7,7 +7,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 from hypothesis import settings as hypothesis_settings
-from support import DATA, RawClient
+from support import DATA, RawClient, isaac_lab
 
 from dex_isaac_mcp.commands.catalogue import tools
 from dex_isaac_mcp.errors import WorkbenchError
@@ -81,6 +81,8 @@ def _no_settings_of_the_user():
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("ISAAC_MCP_")]:
             patch.delenv(name)
+        if "DEX_TEST_IMAGE" not in os.environ:  # No test may reach a Docker engine but the private one.
+            patch.setenv("DOCKER_HOST", "unix:///nonexistent/docker.sock")
         yield
 
 
@@ -123,3 +125,12 @@ def raw(sim):
     yield connect
     for each in made:
         each.close()
+
+
+@pytest.fixture(scope="session")
+def isaac(home):
+    """One daemon on the real Isaac Lab 3.0 that `.ci/install-isaaclab` makes. It is slow to start."""
+    shared = Sim(home, engine="isaac", python=str(isaac_lab("python")))
+    shared.up(robot="arm", timeout=1000)
+    yield shared
+    shared.close()

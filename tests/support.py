@@ -1,5 +1,6 @@
 """Paths and small tools that the tests share."""
 
+import asyncio
 import base64
 import io
 import json
@@ -91,3 +92,29 @@ class RawClient:
     def close(self):
         self.lines.close()
         self.socket.close()
+
+
+def isaac_lab(name):
+    """A part of what `.ci/install-isaaclab` puts in the folder DEX_TEST_ISAACLAB."""
+    folder = os.environ.get("DEX_TEST_ISAACLAB")
+    require(folder, "Isaac Lab: run .ci/install-isaaclab DIR, and set DEX_TEST_ISAACLAB=DIR")
+    return Path(folder, name)
+
+
+def mcp_session(sim, script, command=(str(BIN / "dex-isaac-mcp"),), env=None, **options):
+    """Run an async function of a real MCP client, connected to the installed server over stdio."""
+    from mcp import Client, StdioServerParameters
+
+    async def run():
+        server = StdioServerParameters(command=command[0], args=list(command[1:]), env={**sim.env, **(env or {})})
+        async with Client(server, **options) as client:
+            return await script(client)
+
+    return asyncio.run(run())
+
+
+async def call(client, tool, **args):
+    result = await client.call_tool(tool, args)
+    assert not result.is_error, result.content[0].text
+    assert json.loads(result.content[-1].text) == result.structured_content
+    return result.structured_content

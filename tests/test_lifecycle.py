@@ -65,7 +65,7 @@ def test_a_killed_daemon_shows_its_log_and_can_be_replaced(new_sim):
         assert "Segmentation fault" in str(error)
     with pytest.raises(ProtocolError, match="signal 11"):
         Client(sim.socket).call("ping")
-    assert sim.up(usd=ARM)["already_up"] is False
+    assert sim.reload(ground=False)["params"]["usd"] == ARM
     os.kill(sim.status()["pid"], signal.SIGKILL)
     eventually(lambda: "signal 9" in sim.status().get("reason", ""))
     assert sim.down() == {"stopped": False}
@@ -134,8 +134,8 @@ def test_the_foreground_daemon_takes_its_flags_and_replaces_only_a_stale_socket(
                 assert (status["dt"], status["ground"], status["pid"]) == (1 / 240, False, daemon.pid)
                 expected = {"pos_iters": 8, "self_collisions": False, "stiffness": 7, "damping": 3, "effort": 9}
                 assert status["params"] == {"usd": ARM, "velocity": 20, **expected}
-                assert "no effect on this engine" in status["warnings"][0]
-                assert "Self-collisions are off" in status["warnings"][1]
+                assert "no effect on this engine" in status["warnings"][1]
+                assert "Self-collisions are off" in status["warnings"][0]
         finally:
             daemon.terminate()
     assert daemon.returncode == 0

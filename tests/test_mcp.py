@@ -10,9 +10,8 @@ import sys
 import jsonschema
 import numpy as np
 import pytest
-from mcp import Client, StdioServerParameters
 from PIL import Image
-from support import BIN, eventually, real_robot, require
+from support import call, eventually, mcp_session, real_robot, require
 
 from dex_isaac_mcp.robot.paths import has_robot_data
 
@@ -50,22 +49,6 @@ CONTRACT = {
 }
 
 
-def session(sim, script, command=(str(BIN / "dex-isaac-mcp"),), **options):
-    async def run():
-        server = StdioServerParameters(command=command[0], args=list(command[1:]), env=sim.env)
-        async with Client(server, **options) as client:
-            return await script(client)
-
-    return asyncio.run(run())
-
-
-async def call(client, tool, **args):
-    result = await client.call_tool(tool, args)
-    assert not result.is_error, result.content[0].text
-    assert json.loads(result.content[-1].text) == result.structured_content
-    return result.structured_content
-
-
 async def screenshot(client):
     image = (await client.call_tool("sim_screenshot")).content[0]
     assert (image.type, image.mime_type) == ("image", "image/png")
@@ -74,7 +57,9 @@ async def screenshot(client):
 
 def test_every_tool_of_the_contract_is_offered_described_and_bounded(sim):
     module = (sys.executable, "-m", "dex_isaac_mcp")
-    tools = {tool.name: tool for tool in session(sim, lambda client: client.list_tools(), module, mode="legacy").tools}
+    tools = {
+        tool.name: tool for tool in mcp_session(sim, lambda client: client.list_tools(), module, mode="legacy").tools
+    }
     for name, arguments in CONTRACT.items():
         assert set(arguments.split()) <= set(tools[f"sim_{name}"].input_schema["properties"])
     for tool in tools.values():
@@ -111,7 +96,7 @@ def test_an_agent_poses_and_sees_real_robots_and_the_daemon_outlives_the_server(
         await call(client, "sim_step", n=240)
         assert (await call(client, "sim_get_joint_state"))["driven_unit"] == pytest.approx(targets["unit"], abs=0.1)
 
-    session(sim, script)
+    mcp_session(sim, script)
     assert sim.status()["robot"] == "allegro_hand"
 
 
@@ -126,7 +111,7 @@ def test_the_leap_hand_has_all_its_colliders(sim):
         assert (await call(client, "sim_get_joint_state"))["driven_unit"][0] == pytest.approx(0.5, abs=0.02)
         assert ((await screenshot(client)).max(axis=2) < 90).mean() > 0.03  # The hand is black.
 
-    session(sim, script)
+    mcp_session(sim, script)
 
 
 def test_errors_progress_and_cancelling(sim):
@@ -154,4 +139,4 @@ def test_errors_progress_and_cancelling(sim):
         await asyncio.to_thread(eventually, lambda: "busy" not in sim.status())
         assert (await call(client, "sim_step"))["steps"] < 10**7
 
-    session(sim, script)
+    mcp_session(sim, script)

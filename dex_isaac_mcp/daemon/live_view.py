@@ -1,4 +1,4 @@
-"""Ties the browser view to the rig. A person's input waits in a queue until the main thread takes it."""
+"""Ties the live view to the rig. A person's input waits in a queue until the main thread takes it."""
 
 import time
 from collections import deque
@@ -7,22 +7,22 @@ from collections.abc import Callable
 from dex_isaac_mcp.measure.rig import Rig
 from dex_isaac_mcp.measure.wave import working_range
 from dex_isaac_mcp.media.camera import Camera
-from dex_isaac_mcp.media.viewer import Slider, Viewer
+from dex_isaac_mcp.media.viewer import Slider, View
 from dex_isaac_mcp.models.transforms import to_quaternion
 
 _FRAME_SECONDS = 1 / 30
 
 
 class LiveView:
-    def __init__(self, wake: Callable[[], None]) -> None:
+    def __init__(self, open_view: Callable[..., View], wake: Callable[[], None]) -> None:
         self._input: deque[tuple[int | None, float]] = deque(maxlen=1000)  # (slider, position) or (None, playing)
 
         def receive(slider: int | None, value: float) -> None:
             self._input.append((slider, value))
             wake()
 
-        self._viewer = Viewer(receive, lambda playing: receive(None, playing))
-        self.url = self._viewer.url
+        self._viewer = open_view(receive, lambda playing: receive(None, playing))
+        self.url, self.refresh_seconds = self._viewer.url, self._viewer.refresh_seconds
         self._shown_at = 0.0
 
     def present(self, name: str, rig: Rig, camera: Camera) -> None:

@@ -31,7 +31,7 @@ class Loop:
         bench = self._bench
         while not bench.stopping:
             if not bench.playing:
-                request = self._server.next_request(None)
+                request = self._server.next_request(bench.idle_seconds)
                 self._played_until = time.monotonic()
             else:
                 due = self._played_until + max(bench.rig.setup.dt, _TICK_SECONDS)

@@ -9,6 +9,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from dex_isaac_mcp.daemon.options import options_from, parse_flags
 from dex_isaac_mcp.errors import InternalError, WorkbenchError, explained
@@ -21,6 +22,14 @@ _LOG_FORMAT = "%(asctime)s %(levelname)s %(message)s"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    code = _run(argv)
+    if "omni.kit.app" in sys.modules:  # Kit's threads can hang the interpreter's own exit.
+        logging.shutdown()
+        os._exit(code)
+    return code
+
+
+def _run(argv: Sequence[str] | None) -> int:
     # These count only before numpy and MuJoCo load. BLAS threads would spin after each of our small products, and
     # MuJoCo would load a windowing library that the renderer does not need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -44,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         failure = explained(error)
         log.error("%s", failure, exc_info=isinstance(failure, InternalError))
-        if not isinstance(failure, InternalError):
+        if not isinstance(failure, InternalError) and not failure.__cause__:  # Otherwise the log says more.
             with suppress(OSError):
                 address.refusal_path(claim.path).write_text(json.dumps(failure.to_json()))
         return 1
@@ -62,7 +71,7 @@ def _serve(claim: address.Claim, flags: argparse.Namespace, settings: Settings) 
     from dex_isaac_mcp.daemon.loop import Loop
     from dex_isaac_mcp.daemon.workbench import Workbench
 
-    bench = Workbench(settings, options)
+    bench = Workbench(replace(settings, socket=claim.path), options, flags.supervised)
     loop = Loop(bench, claim.listen())
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup

@@ -24,6 +24,16 @@ class Options:
     dt: float = arg("The step, in seconds.", 1 / 120, low=1e-5, high=0.1)
     device: str | None = arg("Where physics runs.", None)
 
+    def to_flags(self) -> list[str]:
+        """Flags that give these options again, but for the engine."""
+        values = {
+            **{name: getattr(self, name) for name in ("robot", "usd", "pos_iters", "dt", "device")},
+            **vars(self.actuator),
+        }
+        flags = [f"--{name.replace('_', '-')}={value}" for name, value in values.items() if value is not None]
+        flags += ["--gui"] * self.gui + ["--no-ground"] * (not self.ground)
+        return flags + {None: [], True: ["--self-collision"], False: ["--no-self-collision"]}[self.self_collisions]
+
 
 def parse_flags(argv: Sequence[str] | None, settings: Settings) -> argparse.Namespace:
     parser = argparse.ArgumentParser("simd.py", description="Run the simulator daemon.", allow_abbrev=False)
@@ -37,12 +47,14 @@ def parse_flags(argv: Sequence[str] | None, settings: Settings) -> argparse.Name
     add("--sliders", action="store_true", help="serve the live view, with its slider per driven joint")
     add("--no-ground", dest="ground", action="store_false", help="leave out the floor")
     add("--no-self-collision", dest="self_collisions", action="store_false", default=None, help="links pass each other")
+    add("--ground", action="store_true", default=True, help="undo an earlier --no-ground")
+    add("--self-collision", dest="self_collisions", action="store_true", default=None, help="links collide")
     add("--pos-iters", type=int, help="PhysX position iterations")
     add("--stiffness", type=float, help="for all driven joints, in N·m/rad or N/m")
     add("--damping", type=float, help="for all driven joints, in N·m·s/rad or N·s/m")
     add("--effort", type=float, help="the limit for all driven joints, in N·m or N")
     add("--dt", type=seconds, help="the step in seconds, as 0.002 or 1/500 (default: 1/120)")
-    add("--device", help="where physics runs; the embedded engine takes only cpu")
+    add("--device", help="cpu or cuda:N; the embedded engine takes only cpu")
     add("--supervised", action="store_true", help=argparse.SUPPRESS)  # A runner keeps the log.
     return parser.parse_args(argv)
 
@@ -55,5 +67,6 @@ def seconds(text: str) -> float:
 def options_from(flags: argparse.Namespace) -> Options:
     plain = ("robot", "usd", "engine", "ground", "self_collisions", "pos_iters", "dt", "device")
     values = {name: getattr(flags, name) for name in plain}
+    values["usd"] = flags.usd or None
     gains = {name: getattr(flags, name) for name in ("stiffness", "damping", "effort")}
     return parse(Options, {**values, "actuator": gains, "gui": flags.gui or flags.sliders})

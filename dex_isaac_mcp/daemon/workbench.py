@@ -1,23 +1,27 @@
 """All that the daemon holds: the robot, its props, the cameras, a recording and the live view."""
 
+import json
 import logging
 import os
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
 from dex_isaac_mcp.commands.sim.session import Status
 from dex_isaac_mcp.commands.wire import PROTOCOL_VERSION
 from dex_isaac_mcp.daemon.cameras import Cameras
+from dex_isaac_mcp.daemon.live_view import LiveView
 from dex_isaac_mcp.daemon.options import Options
-from dex_isaac_mcp.daemon.spawn import spawn
+from dex_isaac_mcp.daemon.plan import make_plan, search_folders
 from dex_isaac_mcp.engines.base import Prop
+from dex_isaac_mcp.engines.registry import start_backend
 from dex_isaac_mcp.measure.progress import Progress
+from dex_isaac_mcp.measure.rig import Rig
 from dex_isaac_mcp.media.recorder import Recorder
+from dex_isaac_mcp.protocol import address
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.typed import dump
-
-if TYPE_CHECKING:
-    from dex_isaac_mcp.daemon.live_view import LiveView
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +29,10 @@ log = logging.getLogger(__name__)
 class Workbench:
     """Only the main thread may use it, except for `status`. `wake` makes the main loop come round."""
 
-    def __init__(self, settings: Settings, options: Options) -> None:
-        self.settings = settings
+    def __init__(self, settings: Settings, options: Options, supervised: bool) -> None:
+        self.settings, self._supervised = settings, supervised
+        scratch = address.run_folder(settings.socket) / "staged"
+        self.backend = start_backend(options.engine, options.device, options.gui, settings, scratch)
         self.recorder: Recorder | None = None
         self.busy: str | None = None
         self.stopping = False
@@ -36,18 +42,21 @@ class Workbench:
 
     def load(self, options: Options, progress: Progress) -> None:
         """Nothing is replaced until the new robot stands. An open recording goes on."""
-        robot = spawn(options, self.settings)
-        cameras = Cameras(robot.rig, robot.config.camera)
+        robot = make_plan(options, self.settings, self.backend.locate)
+        rig = Rig(self.backend.create(robot.setup), robot.setup, robot.roles, robot.gains)
+        robot.warnings.extend(rig.engine.warnings)
+        if pairs := rig.overlapping():
+            fix = "Change init_joint_pos or spawn_pos, or list a pair in solver.filtered_pairs."
+            robot.warnings.append(f"Colliders overlap at the start, which kicks or jams joints: {pairs}. {fix}")
+        cameras = Cameras(rig, robot.config.camera)
         progress.add()
         if options.gui and not self._view:
-            from dex_isaac_mcp.daemon.live_view import LiveView
-
-            self._view = LiveView(lambda: self.wake())
-            log.info("live view at %s", self._view.url)
+            self._view = LiveView(self.backend.open_view, lambda: self.wake())
+            log.info("live view at %s", self._view.url or "the window")
         elif self._view and not options.gui:
             self._view.close()
             self._view = None
-        self.robot, self.rig, self.cameras = robot, robot.rig, cameras
+        self.robot, self.rig, self.cameras = robot, rig, cameras
         self.rig.observer = self
         self.props: dict[str, Prop] = {}
         self.playing = False
@@ -58,6 +67,19 @@ class Workbench:
         if self._view:
             self._view.present(robot.name, self.rig, cameras.viewport)
         self.publish_status()
+        record = {"engine": options.engine, "flags": robot.options.to_flags(), "reloads": self.backend.reloads}
+        with suppress(OSError):
+            address.loaded_path(self.settings.socket).write_text(
+                json.dumps({"version": 1, **record, "supervised": self._supervised})
+            )
+
+    def locate(self, reference: str) -> Path | str:
+        return self.backend.locate(reference, search_folders(self.settings))
+
+    @property
+    def idle_seconds(self) -> float | None:
+        """How long the main loop may sleep while paused."""
+        return self._view.refresh_seconds if self._view else None
 
     def close(self) -> None:
         if self._view:

@@ -1,16 +1,51 @@
-"""Creates the engine that the user named, and never another."""
+"""Starts the engine that the user named, and never another."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Protocol
 
 from dex_isaac_mcp.engines.base import Engine, Setup
 from dex_isaac_mcp.errors import UnsupportedError
+from dex_isaac_mcp.media.viewer import View, Viewer
+from dex_isaac_mcp.robot.paths import find_file
+from dex_isaac_mcp.settings import Settings
 
 
-def check_engine(name: str) -> None:
-    if name != "mujoco":
-        raise UnsupportedError(f"this release has no {name!r} engine", "Use the embedded engine, 'mujoco'.")
+class Backend(Protocol):
+    """What lives as long as the process. Unless it `reloads`, it can create only one engine."""
+
+    reloads: bool
+
+    def locate(self, reference: str, folders: Sequence[Path]) -> Path | str:
+        """A model's file, or its URL where the engine can open one."""
+        ...
+
+    def create(self, setup: Setup) -> Engine: ...
+
+    def open_view(self, on_slide: Callable[[int, float], None], on_play: Callable[[bool], None]) -> View: ...
 
 
-def create_engine(name: str, setup: Setup) -> Engine:
-    check_engine(name)
-    from dex_isaac_mcp.engines.mujoco.engine import MujocoEngine
+class MujocoBackend:
+    reloads = True
 
-    return MujocoEngine(setup)
+    def locate(self, reference: str, folders: Sequence[Path]) -> Path | str:
+        return find_file(reference, folders)
+
+    def create(self, setup: Setup) -> Engine:
+        from dex_isaac_mcp.engines.mujoco.engine import MujocoEngine
+
+        return MujocoEngine(setup)
+
+    def open_view(self, on_slide: Callable[[int, float], None], on_play: Callable[[bool], None]) -> View:
+        return Viewer(on_slide, on_play)
+
+
+def start_backend(name: str, device: str | None, gui: bool, settings: Settings, scratch: Path) -> Backend:
+    """`scratch` is a folder for the backend alone."""
+    if name == "mujoco":
+        return MujocoBackend()
+    if name == "isaac":
+        from dex_isaac_mcp.engines.isaac.backend import IsaacBackend
+
+        return IsaacBackend(device, gui, settings, scratch)
+    raise UnsupportedError(f"this release has no {name!r} engine", "Use 'mujoco' or 'isaac'.")

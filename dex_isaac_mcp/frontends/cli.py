@@ -23,16 +23,21 @@ usage: dex-isaac COMMAND [ARGUMENTS]
   sim TOOL [FLAGS]      run a tool: sim_range_test is `sim range-test`; `sim --help` lists them
   call TOOL [JSON]      run any tool with its arguments as JSON, or as - from standard input
   tools                 list every tool
+  doctor [--engine E]   check this machine, and say what to fix
+  selftest [--engine E] run the engine contract here, and write a report
+  compose ARGS          docker compose on the Isaac container, as your user
 
 A terminal gets tables; a pipe, or --json, gets JSON. Exit status: 0, 1 for a failed command, 2 for bad usage."""
+_CHORES = ("doctor", "selftest", "compose")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     as_json = "--json" in words or not sys.stdout.isatty()
     try:
-        _run([word for word in words if word != "--json"], as_json)
+        succeeded = _run([word for word in words if word != "--json"], as_json)
         sys.stdout.flush()
+        return 0 if succeeded else 1
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt:
@@ -51,7 +56,7 @@ def _report(error: WorkbenchError, as_json: bool) -> None:
         print(f"dex-isaac: {error}", file=sys.stderr)
 
 
-def _run(words: list[str], as_json: bool) -> None:
+def _run(words: list[str], as_json: bool) -> bool:
     first, rest = (words or [""])[0], words[1:]
     if first in ("-h", "--help", "help"):
         print(USAGE)
@@ -62,13 +67,19 @@ def _run(words: list[str], as_json: bool) -> None:
     elif first == "tools":
         Parser("dex-isaac tools", "List every tool.").parse_args(rest)
         _print({"tools": [{"name": c.spec.tool, "description": c.description()} for c in catalogue.tools()]}, as_json)
+    elif first in _CHORES:
+        from dex_isaac_mcp.frontends import chores
+
+        _print(result := getattr(chores, first)(rest), as_json)
+        return bool(result["ok"])
     elif first == "call":
         _call(rest, as_json)
     elif first in catalogue.GROUPS:
         _tool(first, rest, as_json)
     else:
-        guess = suggestion(first, ["demo", "tools", "call", *catalogue.GROUPS])
+        guess = suggestion(first, ["demo", "tools", "call", *_CHORES, *catalogue.GROUPS])
         raise UsageError(f"unknown command {shown(first)}" if first else "no command", f"{guess}Choose one:", USAGE)
+    return True
 
 
 def _find(tool: str) -> type[Command]:

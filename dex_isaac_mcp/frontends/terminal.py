@@ -11,7 +11,7 @@ from rich.text import Text
 
 from dex_isaac_mcp.protocol.frames import Progress
 
-_COLORS = {"ok": "green", "short": "yellow", "jammed": "red"}
+_COLORS = {"ok": "green", "short": "yellow", "jammed": "red", "absent": "yellow", "problem": "red"}
 _NAME_COLUMNS = {
     "names": ("pos", "vel", "unit"),
     "driven_names": ("driven_unit", "driven_target", "driven_lower", "driven_upper"),

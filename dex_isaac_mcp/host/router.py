@@ -50,16 +50,21 @@ class Host:
 
 
 def _run(command: Command, call: Call) -> Any:
-    if isinstance(command, GetStatus):
-        try:
-            return call.ask("status")
-        except ProtocolError as error:
-            return dump(Down(False, str(error)))
-    if command.spec.wire:
-        return call.send(command.spec.wire, dump(command))
-    from dex_isaac_mcp.host import lifecycle
+    """What starts and stops a daemon is imported only where it is needed, which keeps an ordinary call quick."""
+    asks_status = isinstance(command, GetStatus)
+    if not command.spec.wire:
+        from dex_isaac_mcp.host import lifecycle
 
-    return lifecycle.run(command, call)
+        return lifecycle.run(command, call)
+    try:
+        return call.ask("status") if asks_status else call.send(command.spec.wire, dump(command))
+    except ProtocolError as error:
+        from dex_isaac_mcp.host import lifecycle
+
+        absence = lifecycle.explain_absence(error, call.settings)
+    if asks_status:
+        return dump(Down(False, str(absence)))
+    raise absence
 
 
 def _plain_or_text(value: object) -> Any:

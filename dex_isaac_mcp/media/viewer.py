@@ -3,7 +3,7 @@
 import contextlib
 import io
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -20,8 +20,30 @@ class Slider(NamedTuple):
     high: float
 
 
+class View(Protocol):
+    """A place where a person watches, and moves sliders. With `refresh_seconds`, it must be shown that often."""
+
+    @property
+    def url(self) -> str | None: ...
+
+    @property
+    def refresh_seconds(self) -> float | None: ...
+
+    def set_controls(self, title: str, sliders: Sequence[Slider]) -> None: ...
+
+    def show_controls(self, values: Sequence[float], playing: bool, state: str) -> None: ...
+
+    def aim(self, camera: Camera) -> None: ...
+
+    def show(self, scene: Scene, positions: Array, quaternions: Sequence[Array]) -> None: ...
+
+    def close(self) -> None: ...
+
+
 class Viewer:
     """`on_slide(index, value)` and `on_play(playing)` are called on viser's threads, and only for a person's input."""
+
+    refresh_seconds = None
 
     def __init__(self, on_slide: Callable[[int, float], None], on_play: Callable[[bool], None]) -> None:
         try:

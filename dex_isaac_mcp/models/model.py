@@ -67,7 +67,7 @@ class RobotModel:
 
     `filtered` are pairs of links that the file says must not collide. `warnings` disclose each repair, and
     whatever was read but is not simulated. `missing` are those of them that are about files which do not exist.
-    `source` is text where it is a URL.
+    `source` is text where it is a URL, and `files` are all the files that were read.
     """
 
     name: str
@@ -80,6 +80,7 @@ class RobotModel:
     roots: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
+    files: tuple[Path, ...] = ()
 
     @cached_property
     def movable(self) -> tuple[Joint, ...]:

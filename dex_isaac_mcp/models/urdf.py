@@ -54,6 +54,7 @@ class _Reader:
         self.subject = "a material"
         self.materials = {each.get("name"): each for each in self.robot.iter("material") if len(each.findall("color"))}
         self.meshes: dict[str, list[Piece]] = {}
+        self.files = [path]
         self.unread: dict[str, WorkbenchError] = {}
         self.lost: dict[str, list[str]] = {"visual": [], "collision": []}
 
@@ -71,9 +72,8 @@ class _Reader:
                 warnings.append(
                     f"{len(files)} {tag} mesh file(s) cannot be {effect}. The first: {self.unread[files[0]]}"
                 )
-        name = self.robot.get("name") or self.path.stem
-        roots = (links[0].name,)
-        return assemble(RobotModel(name, self.path, tuple(links), tuple(joints), roots=roots, warnings=tuple(warnings)))
+        draft = RobotModel(self.robot.get("name") or self.path.stem, self.path, tuple(links), tuple(joints))
+        return assemble(replace(draft, roots=(links[0].name,), warnings=tuple(warnings), files=tuple(self.files)))
 
     def _fault(self, problem: str, fix: str) -> BadFileError:
         return BadFileError(f"{self.path}: {self.subject} {problem}", fix)
@@ -145,7 +145,8 @@ class _Reader:
         reference = shape.get("filename", "")
         if reference not in self.meshes and reference not in self.unread:
             try:
-                self.meshes[reference] = read_mesh(find_file(reference, [self.path.parent]), self.mesh_cache)
+                self.files.append(find_file(reference, [self.path.parent]))
+                self.meshes[reference] = read_mesh(self.files[-1], self.mesh_cache)
             except WorkbenchError as error:
                 self.unread[reference] = error
         if reference in self.unread:

@@ -26,6 +26,11 @@ def refusal_path(path: Path) -> Path:
     return run_folder(path) / "refusal.json"
 
 
+def loaded_path(path: Path) -> Path:
+    """Where a daemon says what it has loaded, so that a reload can start another like it."""
+    return run_folder(path) / "loaded.json"
+
+
 def log_tail(path: Path, lines: int = 25) -> str:
     """The end of the log of the last daemon at this socket, under a heading; nothing if there is none."""
     try:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
-from dex_isaac_mcp.errors import DependencyMissingError, NotFoundError, UnsupportedError, listed, shown, suggestion
+from dex_isaac_mcp.errors import DependencyMissingError, NotFoundError, RemoteAssetError, listed, shown, suggestion
 from dex_isaac_mcp.settings import EXAMPLES_DIR
 
 ROBOT_DATA = "example-robot-data"
@@ -19,6 +19,16 @@ def example_robots() -> dict[str, Path]:
 
 def has_robot_data() -> bool:
     return any((folder / ROBOT_DATA).is_dir() for folder in _package_folders())
+
+
+def package_search_path() -> str:
+    """A ROS_PACKAGE_PATH through which another Python finds the packages that this one does."""
+    return os.pathsep.join(dict.fromkeys(str(folder) for folder in _package_folders() if folder.is_dir()))
+
+
+def is_remote(reference: str) -> bool:
+    scheme, _, rest = reference.partition("://")
+    return reference.startswith("{ISAAC") or bool(rest and scheme.lower() not in ("file", "package"))
 
 
 def find_robot(name: str, folders: Sequence[Path]) -> Path:
@@ -41,9 +51,9 @@ def find_robot(name: str, folders: Sequence[Path]) -> Path:
 def find_file(reference: str, folders: Sequence[Path]) -> Path:
     """A file by its path, absolute or under one of `folders`, or by a `file://` or `package://` URI."""
     scheme, _, rest = reference.partition("://")
-    if reference.startswith("{ISAAC") or (rest and scheme.lower() not in ("file", "package")):
+    if is_remote(reference):
         message = f"{shown(reference, 200)} is a remote asset, and this engine reads local files only"
-        raise UnsupportedError(message, "Download it with the files that it refers to, and give that path.")
+        raise RemoteAssetError(message, "Use engine='isaac', or download it with the files that it refers to.")
     if scheme.lower() == "package":
         package, _, inside = rest.replace("\\", "/").partition("/")
         candidates = list(_in_package(package, inside, folders))

@@ -4,28 +4,18 @@ A job is running for as long as the lock in its folder is held. A process id cou
 """
 
 import fcntl
-import json
 import os
 import signal
 import subprocess
 import sys
-import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from dex_isaac_mcp.errors import StartError
 from dex_isaac_mcp.runners import supervisor
-from dex_isaac_mcp.runners.base import Job
+from dex_isaac_mcp.runners.base import Job, Tick, wait_until, write_record
 
 _LOCK = "job.lock"
-
-
-def wait_until(condition: Callable[[], bool], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while not (met := condition()) and time.monotonic() < deadline:
-        time.sleep(0.01)
-    return met
 
 
 def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
@@ -37,15 +27,14 @@ def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
 
 
 class LocalRunner:
-    def start(self, job: Job) -> None:
+    name = "local"
+
+    def start(self, job: Job, tick: Tick) -> None:
         job.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with (job.folder / _LOCK).open("ab") as lock:
             if not wait_until(lambda: try_lock(lock.fileno()), 3):
                 raise StartError(f"a job is still running in {job.folder}", "Stop it first.")
-            for stale in (supervisor.EXIT, supervisor.LOG, supervisor.PID):
-                (job.folder / stale).unlink(missing_ok=True)
-            record = {"command": job.command, "cwd": str(job.cwd), "env": dict(job.env)}
-            (job.folder / supervisor.JOB).write_text(json.dumps({"version": supervisor.FORMAT_VERSION, **record}))
+            write_record(job, self.name)
             with (job.folder / supervisor.LOG).open("ab") as log:
                 subprocess.run(
                     [sys.executable, "-I", "-S", supervisor.__file__, job.folder, str(lock.fileno())],

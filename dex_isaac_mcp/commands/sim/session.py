@@ -76,12 +76,12 @@ class Started:
 class Launch(Command):
     robot: str | None = arg("Robot JSON, model file, or franka, allegro_hand, arm, hand, gripper.", None, is_path=True)
     usd: str | None = arg("USD or URDF file or package:// URI; replaces the robot JSON's.", None, is_path=True)
-    gui: bool | None = arg("Serve a live browser view with sliders, at view_url.", None)
+    gui: bool | None = arg("A live view with sliders: at view_url, or Kit's window.", None)
 
 
 @dataclass(frozen=True)
 class Placed(Launch):
-    engine: EngineName | None = arg("Physics engine.", None)
+    engine: EngineName | None = arg("mujoco is embedded; isaac needs a GPU or Isaac Lab 3.", None)
     runner: RunnerName | None = arg("Where the daemon runs.", None)
 
 

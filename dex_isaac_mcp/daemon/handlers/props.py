@@ -15,7 +15,6 @@ from dex_isaac_mcp.commands.sim.props import (
     SpawnObject,
 )
 from dex_isaac_mcp.daemon.handlers.dispatch import handle
-from dex_isaac_mcp.daemon.spawn import search_folders
 from dex_isaac_mcp.daemon.workbench import Workbench
 from dex_isaac_mcp.engines.base import Prop
 from dex_isaac_mcp.errors import BadArgumentError, LimitError, NotFoundError, listed, shown, suggestion
@@ -25,7 +24,6 @@ from dex_isaac_mcp.models.load import load_object
 from dex_isaac_mcp.models.model import Link
 from dex_isaac_mcp.models.shapes import Geom, cone, solid
 from dex_isaac_mcp.models.transforms import from_quaternion, to_quaternion, transform
-from dex_isaac_mcp.robot.paths import find_file
 
 _ROUND = ("radius", "height")
 _TAKES = {
@@ -83,7 +81,7 @@ def _body(command: SpawnObject, bench: Workbench) -> tuple[Link, list[str]]:
     match command.shape:
         case "usd":
             x, y, z = np.broadcast_to(command.scale or 1.0, 3).tolist()
-            return load_object(find_file(command.usd or "", search_folders(bench.settings)), (x, y, z))
+            return load_object(bench.locate(command.usd or ""), (x, y, z))
         case "cuboid":
             geom = Geom("box", tuple(edge / 2 for edge in command.size or (0.05,) * 3))
         case "sphere":

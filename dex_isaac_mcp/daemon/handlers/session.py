@@ -16,18 +16,18 @@ from dex_isaac_mcp.commands.sim.session import (
 )
 from dex_isaac_mcp.commands.wire import Load, Shutdown
 from dex_isaac_mcp.daemon.handlers.dispatch import handle
-from dex_isaac_mcp.daemon.spawn import search_folders
 from dex_isaac_mcp.daemon.workbench import Workbench
-from dex_isaac_mcp.errors import CancelledError, DivergedError
+from dex_isaac_mcp.errors import CancelledError, DivergedError, UnsupportedError
 from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.stats import tidy
 from dex_isaac_mcp.models.load import load_model
 from dex_isaac_mcp.models.model import Joint
-from dex_isaac_mcp.robot.paths import find_file
 
 
 @handle.register
 def load(command: Load, bench: Workbench, progress: Progress) -> Status:
+    if not bench.backend.reloads:
+        raise UnsupportedError("this engine cannot load a second robot", "sim_reload starts a new daemon for that.")
     changes = {name: value for name, value in vars(command).items() if value is not None}
     options = bench.robot.options
     if command.robot:  # A model that stood in for the old robot's does not stand in for the new one's.
@@ -65,7 +65,7 @@ def reset(command: Reset, bench: Workbench, progress: Progress) -> ResetReport:
 
 @handle.register
 def inspect_joints(command: InspectJoints, bench: Workbench, progress: Progress) -> Inspection:
-    path = find_file(command.usd or str(bench.rig.setup.model.source), search_folders(bench.settings))
+    path = bench.locate(command.usd or str(bench.rig.setup.model.source))
     model = load_model(path, bench.settings.cache / "meshes")
     dofs = [Dof(j.name, _type(j), j.lower, j.upper, mimics=j.mimic.leader if j.mimic else None) for j in model.movable]
     loops = [LoopJoint(loop.path, *loop.bodies, loop.axis) for loop in model.loops]

@@ -73,6 +73,7 @@ def _draft(stage: Stage) -> RobotModel:
         roots=tuple(roots),
         warnings=tuple(warnings),
         missing=tuple(stage.missing),
+        files=tuple(Path(layer.realPath) for layer in stage.usd.GetUsedLayers() if Path(layer.realPath).is_file()),
     )
 
 

@@ -1,7 +1,7 @@
-"""From the daemon's options to a robot that stands in an engine. It builds anew, and so can fail without harm."""
+"""From the daemon's options to all that an engine is given. It needs no engine, and changes nothing."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,28 +9,29 @@ import numpy as np
 
 from dex_isaac_mcp.daemon.options import Options
 from dex_isaac_mcp.engines.base import Setup
-from dex_isaac_mcp.engines.registry import check_engine, create_engine
 from dex_isaac_mcp.errors import BadArgumentError, BadFileError, NotFoundError, shown, suggestion
-from dex_isaac_mcp.measure.rig import Rig
 from dex_isaac_mcp.models.assemble import set_afloat
 from dex_isaac_mcp.models.kinematics import close_loops, joint_inertias, link_poses
 from dex_isaac_mcp.models.load import load_model
 from dex_isaac_mcp.models.model import RobotModel
 from dex_isaac_mcp.models.transforms import apply, transform
 from dex_isaac_mcp.robot.config import RobotConfig, read_config
-from dex_isaac_mcp.robot.gains import by_joint, spawn_gains
-from dex_isaac_mcp.robot.paths import find_file, find_robot, has_robot_data
+from dex_isaac_mcp.robot.gains import Gains, by_joint, spawn_gains
+from dex_isaac_mcp.robot.paths import find_robot, has_robot_data, is_remote
 from dex_isaac_mcp.robot.patterns import Selector
 from dex_isaac_mcp.robot.poses import resolve_poses, start_positions
-from dex_isaac_mcp.robot.roles import assign_roles
+from dex_isaac_mcp.robot.roles import Roles, assign_roles
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.typed import Vec3
 
 _TOUCHING = 5e-4  # metres
 
 
+Locate = Callable[[str, Sequence[Path]], Path | str]
+
+
 @dataclass(frozen=True)
-class Spawned:
+class Plan:
     """In `options` the paths are resolved, so that a reload reads the same files."""
 
     options: Options
@@ -38,7 +39,9 @@ class Spawned:
     config: RobotConfig
     config_path: Path | None
     position: Vec3
-    rig: Rig
+    setup: Setup
+    roles: Roles
+    gains: Gains
     poses: dict[str, dict[str, float]]
     warnings: list[str]
 
@@ -47,10 +50,23 @@ def search_folders(settings: Settings) -> list[Path]:
     return [Path.cwd(), settings.home]
 
 
-def spawn(options: Options, settings: Settings) -> Spawned:
-    check_engine(options.engine)
+def locate_robot(options: Options, settings: Settings, warnings: list[str]) -> Path | str | None:
+    """The robot JSON or the model that `robot` names; text where it is a remote model."""
+    robot = options.robot or (None if options.usd else settings.robot or _default_robot(warnings))
+    return robot if not robot or is_remote(robot) else find_robot(robot, search_folders(settings))
+
+
+def make_plan(options: Options, settings: Settings, locate: Locate) -> Plan:
     warnings: list[str] = []
-    options, config_path, config, model_path = _locate(options, settings, warnings)
+    robot, folders = locate_robot(options, settings, warnings), search_folders(settings)
+    if isinstance(robot, Path) and robot.suffix.lower() == ".json":
+        config_path, config = robot, read_config(robot)
+        model_path = locate(options.usd, folders) if options.usd else locate(config.usd, [robot.parent])
+        options = replace(options, robot=str(robot), usd=options.usd and str(model_path))
+    else:
+        model_path = locate(options.usd or str(robot), folders)
+        config_path, config = None, RobotConfig(usd=str(model_path))
+        options = replace(options, robot=None, usd=config.usd)
     model = load_model(model_path, settings.cache / "meshes")
     model = model if config.fix_root_link else set_afloat(model)
     try:
@@ -82,32 +98,10 @@ def spawn(options: Options, settings: Settings) -> Spawned:
         device=options.device,
         renderer=settings.renderer,
     )
-    engine = create_engine(options.engine, setup)
-    name = config.name or (config_path or model_path).stem
-    rig = Rig(engine, setup, roles, gains)
-    warnings += engine.warnings
-    if pairs := rig.overlapping():
-        fix = "Change init_joint_pos or spawn_pos, or list a pair in solver.filtered_pairs."
-        warnings.append(f"Colliders overlap at the start, which kicks or jams joints: {pairs}. {fix}")
     if config.solver.self_collisions and not solver.self_collisions:
         warnings.append("Self-collisions are off, for any robot, until sim_reload is given self_collisions=true.")
-    return Spawned(options, name, config, config_path, position, rig, poses, warnings)
-
-
-def _locate(
-    options: Options, settings: Settings, warnings: list[str]
-) -> tuple[Options, Path | None, RobotConfig, Path]:
-    folders = search_folders(settings)
-    robot = options.robot or (None if options.usd else settings.robot or _default_robot(warnings))
-    robot_path = find_robot(robot, folders) if robot else None
-    override = find_file(options.usd, folders) if options.usd else None
-    if robot_path and robot_path.suffix.lower() == ".json":
-        config = read_config(robot_path)
-        options = replace(options, robot=str(robot_path), usd=str(override) if override else None)
-        return options, robot_path, config, override or find_file(config.usd, [robot_path.parent])
-    model_path = override or robot_path
-    assert model_path
-    return replace(options, robot=None, usd=str(model_path)), None, RobotConfig(usd=str(model_path)), model_path
+    name = config.name or Path(config_path or model_path).stem
+    return Plan(options, name, config, config_path, position, setup, roles, gains, poses, warnings)
 
 
 def _default_robot(warnings: list[str]) -> str:

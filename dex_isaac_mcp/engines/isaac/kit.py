@@ -1,0 +1,164 @@
+"""Isaac Lab 2.3 on Kit, with PhysX and RTX. Its quaternions are w, x, y, z.
+
+This module has never been run: keep it thin. tests/test_kit_source.py checks it against Isaac Lab's source.
+Stopping the simulation or making a new stage never returns in Kit, so the robot is built once in a process.
+"""
+
+import faulthandler
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dex_isaac_mcp.engines.isaac.lab import AT_REST, Body, JointOrder, StagedProp, World, articulation_config, from_row
+from dex_isaac_mcp.errors import WrongStateError
+from dex_isaac_mcp.media.camera import Camera
+from dex_isaac_mcp.media.scene import Backdrop
+from dex_isaac_mcp.models.transforms import Array
+from dex_isaac_mcp.settings import Settings
+
+if TYPE_CHECKING:
+    from isaaclab.assets import Articulation
+    from isaaclab.sim import SimulationContext
+
+NO_TELEMETRY = "--/telemetry/enableAnonymousData=false --/structuredLog/enable=false --/crashreporter/enabled=false"
+
+_FRAMES_AFTER_A_CUT = 24  # RTX builds a picture up over several frames.
+_FRAMES_IN_MOTION = 2
+_FRAMES_TO_WARM_UP = 600
+
+
+class KitLab:
+    name = "Isaac Lab 2 on Kit"
+    is_kit = True
+    sim: "SimulationContext"
+    _robot: "Articulation"
+
+    def __init__(self, device: str | None, gui: bool, settings: Settings) -> None:
+        settings.require_licence()
+        os.environ["OMNI_KIT_ACCEPT_EULA"] = "YES"
+        del sys.argv[1:]  # Kit would take the daemon's flags for its own.
+        from isaaclab.app import AppLauncher
+
+        self.device = device or "cuda:0"
+        # Without enable_cameras, PhysX never notices a prop that is spawned while it runs.
+        extra = "" if settings.telemetry else NO_TELEMETRY
+        self._launcher = AppLauncher(headless=not gui, enable_cameras=True, device=self.device, kit_args=extra)
+        faulthandler.disable()  # The launcher's own handlers would hide a crash.
+        for number in (signal.SIGSEGV, signal.SIGABRT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
+        faulthandler.enable()
+        self._world: World | None = None
+        self._spawned: dict[StagedProp, tuple[str, Body]] = {}
+        self._spawns = 0
+        self._outputs: dict[tuple[int, int], Any] = {}
+        self._last_shot: object = None
+
+    def build(self, world: World, props: Sequence[StagedProp]) -> None:
+        if self._world is None:
+            self._build_once(world)
+        for prop in [each for each in self._spawned if each not in props]:
+            self._delete(prop)
+        for prop in props:
+            if prop not in self._spawned:
+                self.write_prop(prop, Body(np.array(prop.pose), AT_REST))
+
+    def _build_once(self, world: World) -> None:
+        from isaaclab.assets import Articulation
+        from isaaclab.sim import SimulationCfg, SimulationContext, UsdFileCfg, get_current_stage, spawn_from_usd
+
+        from dex_isaac_mcp.engines.isaac.studio import Studio
+
+        self.sim = SimulationContext(SimulationCfg(dt=world.dt, device=self.device))
+        self._studio = Studio(get_current_stage())
+        if world.floor:
+            spawn_from_usd("/World/floor", UsdFileCfg(usd_path=str(world.floor)))
+        self._robot = Articulation(articulation_config(world, "/World/Robot"))
+        self.sim.reset()
+        self._order, self._world = JointOrder(world, self._robot.joint_names, self.device), world
+        self._dt = world.dt
+
+    def write_gains(self, stiffness: Array, damping: Array, effort: Array, velocity: Array, armature: Array) -> None:
+        self._robot.write_joint_stiffness_to_sim(stiffness=self._order.write(stiffness))
+        self._robot.write_joint_damping_to_sim(damping=self._order.write(damping))
+        self._robot.write_joint_effort_limit_to_sim(limits=self._order.write(effort))
+        self._robot.write_joint_velocity_limit_to_sim(limits=self._order.write(velocity))
+
+    def write_joints(self, positions: Array, speeds: Array) -> None:
+        self._robot.write_joint_state_to_sim(position=self._order.write(positions), velocity=self._order.write(speeds))
+
+    def write_root(self, root: Body) -> None:
+        self._robot.write_root_link_pose_to_sim(root_pose=self._order.row(root.pose))
+        self._robot.write_root_com_velocity_to_sim(root_velocity=self._order.row(root.speed))
+
+    def write_prop(self, prop: StagedProp, body: Body) -> None:
+        """A tensor view that is made mid-run crashes CUDA, so a prop is moved by spawning it again, at rest."""
+        from isaaclab.sim import UsdFileCfg, spawn_from_usd
+
+        if prop in self._spawned:
+            if np.array_equal(self._spawned[prop][1].pose, body.pose):
+                return
+            self._delete(prop)
+        self._spawns += 1
+        path, pose = f"/World/Props/{prop.name}_{self._spawns}", body.pose.tolist()
+        spawn_from_usd(
+            path, UsdFileCfg(usd_path=str(prop.file)), translation=tuple(pose[:3]), orientation=tuple(pose[3:])
+        )
+        self._spawned[prop] = path, body
+        self.sim.render()  # An update of the app is what makes PhysX and Fabric take the new prim in.
+
+    def _delete(self, prop: StagedProp) -> None:
+        from isaaclab.sim import delete_prim
+
+        delete_prim(self._spawned.pop(prop)[0])
+        self.sim.render()
+
+    def step(self, targets: Array) -> None:
+        self._robot.set_joint_position_target(target=self._order.write(targets))
+        self._robot.write_data_to_sim()
+        self.sim.step(render=False)
+        self._robot.update(dt=self._dt)
+
+    def read_joints(self) -> tuple[Array, Array]:
+        return self._order.read(self._robot.data.joint_pos), self._order.read(self._robot.data.joint_vel)
+
+    def read_root(self) -> Body:
+        return Body(from_row(self._robot.data.root_link_pose_w), from_row(self._robot.data.root_com_vel_w))
+
+    def read_prop(self, prop: StagedProp) -> Body:
+        """From Fabric: the USD transform stays where the prop was spawned. Its speed is not there."""
+        from isaaclab.sim import get_current_stage
+        from usdrt import Rt
+
+        self.sim.forward()
+        path = self._spawned[prop][0]
+        matrix = (
+            Rt.Xformable(get_current_stage(fabric=True).GetPrimAtPath(path)).GetFabricHierarchyWorldMatrixAttr().Get()
+        )
+        turn = matrix.ExtractRotationQuat()
+        body = Body(np.array([*matrix.ExtractTranslation(), turn.GetReal(), *turn.GetImaginary()]), AT_REST)
+        self._spawned[prop] = path, body
+        return body
+
+    def render(self, camera: Camera, size: tuple[int, int], backdrop: Backdrop | None) -> Array:
+        import omni.replicator.core as rep
+
+        shot = camera, size, backdrop
+        frames = _FRAMES_IN_MOTION if shot == self._last_shot else _FRAMES_AFTER_A_CUT
+        self._studio.arrange(camera, size, backdrop)
+        if size not in self._outputs:
+            self._outputs[size] = rep.AnnotatorRegistry.get_annotator("rgb", device="cpu")
+            self._outputs[size].attach([rep.create.render_product(self._studio.camera_path, size)])
+        self._last_shot = shot
+        for _ in range(_FRAMES_TO_WARM_UP):
+            self.sim.render()
+            pixels = np.asarray(self._outputs[size].get_data())
+            frames -= pixels.size > 0
+            if not frames:
+                return pixels[:, :, :3].copy()
+        raise WrongStateError(
+            "the RTX renderer gives no picture", "It may be compiling shaders: try again in a minute."
+        )

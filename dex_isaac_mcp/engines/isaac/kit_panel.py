@@ -1,0 +1,65 @@
+"""Kit's own window as the live view, with the sliders in an omni.ui panel. This module has never been run."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from dex_isaac_mcp.media.camera import Camera
+from dex_isaac_mcp.media.scene import Array, Scene
+from dex_isaac_mcp.media.viewer import Slider
+
+if TYPE_CHECKING:
+    from isaaclab.sim import SimulationContext
+
+
+class KitPanel:
+    """The callbacks run on the main thread, inside `show`."""
+
+    url = None
+    refresh_seconds = 1 / 30  # A window that is not updated freezes.
+    sim: "SimulationContext"
+
+    def __init__(self, sim: Any, on_slide: Callable[[int, float], None], on_play: Callable[[bool], None]) -> None:
+        self.sim, self._on_slide, self._on_play = sim, on_slide, on_play
+        self._mirroring = False
+
+    def set_controls(self, title: str, sliders: Sequence[Slider]) -> None:
+        import omni.ui as ui
+
+        self._window = ui.Window(title, width=420, height=90 + 26 * len(sliders))
+        self._playing = ui.SimpleBoolModel()
+        self._playing.add_value_changed_fn(partial(self._changed, None))
+        self._values = [ui.SimpleFloatModel() for _ in sliders]
+        with self._window.frame, ui.VStack(spacing=4):
+            self._state = ui.Label("")
+            with ui.HStack():
+                ui.Label("Play", width=160)
+                ui.CheckBox(model=self._playing)
+            for index, (label, low, high) in enumerate(sliders):
+                self._values[index].add_value_changed_fn(partial(self._changed, index))
+                with ui.HStack():
+                    ui.Label(label, width=160)
+                    ui.FloatSlider(self._values[index], min=low, max=high)
+
+    def show_controls(self, values: Sequence[float], playing: bool, state: str) -> None:
+        self._mirroring = True  # Setting a model calls back, as a person's input does.
+        for model, value in zip([*self._values, self._playing], [*values, playing], strict=True):
+            model.set_value(value)
+        self._state.text, self._mirroring = state, False
+
+    def aim(self, camera: Camera) -> None:
+        self.sim.set_camera_view(eye=camera.eye, target=camera.target)
+
+    def show(self, scene: Scene, positions: Array, quaternions: Sequence[Array]) -> None:
+        self.sim.render()
+
+    def close(self) -> None:
+        """The window goes with the process."""
+
+    def _changed(self, index: int | None, model: Any) -> None:
+        if self._mirroring:
+            return
+        if index is None:
+            self._on_play(model.get_value_as_bool())
+        else:
+            self._on_slide(index, model.get_value_as_float())

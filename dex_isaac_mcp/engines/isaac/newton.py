@@ -1,0 +1,106 @@
+"""Isaac Lab 3.0 with Newton. It needs no Kit, and runs on a CPU. Its quaternions are x, y, z, w."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from dex_isaac_mcp.engines.isaac.lab import Body, JointOrder, StagedProp, World, articulation_config, from_row
+from dex_isaac_mcp.media.camera import Camera
+from dex_isaac_mcp.media.scene import Backdrop
+from dex_isaac_mcp.models.transforms import Array
+
+_TO_XYZW, _FROM_XYZW = [0, 1, 2, 4, 5, 6, 3], [0, 1, 2, 6, 3, 4, 5]
+
+
+class NewtonLab:
+    name = "Isaac Lab 3 with Newton"
+    is_kit = False
+
+    def __init__(self, device: str | None) -> None:
+        import torch
+        from isaaclab.app import launch_simulation
+
+        self.device = device or ("cuda:0" if torch.cuda.is_available() else "cpu")
+        self._for_life = ExitStack()
+        self._for_life.enter_context(launch_simulation(self._physics(1 / 120), {"device": self.device}))
+
+    def _physics(self, dt: float) -> Any:
+        from isaaclab_newton.physics import MJWarpSolverCfg, NewtonCfg, NewtonShapeCfg
+
+        solver = MJWarpSolverCfg(
+            integrator="implicitfast", cone="elliptic", enable_multiccd=True, njmax=1000, nconmax=250
+        )
+        contacts = NewtonShapeCfg(ke=0.25 / dt**2, kd=1 / dt)  # As stiff as the step allows, and critically damped.
+        return NewtonCfg(solver_cfg=solver, default_shape_cfg=contacts, use_cuda_graph=False)
+
+    def build(self, world: World, props: Sequence[StagedProp]) -> None:
+        """A body cannot be added to a running scene, so every change makes a new one."""
+        from isaaclab import sim
+        from isaaclab.assets import AssetBaseCfg, RigidObjectCfg
+        from isaaclab.scene import InteractiveScene, InteractiveSceneCfg
+
+        sim.SimulationContext.clear_instance()
+        sim.create_new_stage()
+        self._sim = sim.SimulationContext(
+            sim.SimulationCfg(dt=world.dt, device=self.device, physics=self._physics(world.dt))
+        )
+        config = InteractiveSceneCfg(num_envs=1, env_spacing=1.0)
+        config.robot = articulation_config(world, "{ENV_REGEX_NS}/Robot")
+        if world.floor:
+            config.floor = AssetBaseCfg(prim_path="/World/floor", spawn=sim.UsdFileCfg(usd_path=str(world.floor)))
+        for prop in props:
+            kind, pose = RigidObjectCfg if prop.dynamic else AssetBaseCfg, np.array(prop.pose)[_TO_XYZW].tolist()
+            start = kind.InitialStateCfg(pos=tuple(pose[:3]), rot=tuple(pose[3:]))
+            spawn = sim.UsdFileCfg(usd_path=str(prop.file))
+            setattr(config, prop.name, kind(prim_path="{ENV_REGEX_NS}/" + prop.name, spawn=spawn, init_state=start))
+        self._scene = InteractiveScene(config)  # Newton finds no articulation outside one of these.
+        self._sim.reset()
+        self._robot, self._dt = self._scene["robot"], world.dt
+        self._order = JointOrder(world, self._robot.joint_names, self.device)
+
+    def write_gains(self, stiffness: Array, damping: Array, effort: Array, velocity: Array, armature: Array) -> None:
+        robot, write = self._robot, self._order.write
+        robot.write_joint_stiffness_to_sim_index(stiffness=write(stiffness))
+        robot.write_joint_damping_to_sim_index(damping=write(damping))
+        robot.write_joint_effort_limit_to_sim_index(limits=write(effort))
+        robot.write_joint_armature_to_sim_index(armature=write(armature))
+
+    def write_joints(self, positions: Array, speeds: Array) -> None:
+        self._robot.write_joint_state_to_sim_index(
+            position=self._order.write(positions), velocity=self._order.write(speeds)
+        )
+
+    def write_root(self, root: Body) -> None:
+        self._write_body(self._robot, root)
+
+    def write_prop(self, prop: StagedProp, body: Body) -> None:
+        self._write_body(self._scene[prop.name], body)
+
+    def step(self, targets: Array) -> None:
+        self._robot.actuators.target_command.set_position_index(value=self._order.write(targets))
+        self._robot.write_data_to_sim()
+        self._sim.step(render=False)
+        self._scene.update(self._dt)
+
+    def read_joints(self) -> tuple[Array, Array]:
+        data = self._robot.data
+        return self._order.read(data.joint_pos.torch), self._order.read(data.joint_vel.torch)
+
+    def read_root(self) -> Body:
+        return _read_body(self._robot)
+
+    def read_prop(self, prop: StagedProp) -> Body:
+        return _read_body(self._scene[prop.name])
+
+    def render(self, camera: Camera, size: tuple[int, int], backdrop: Backdrop | None) -> None:
+        """Newton's own camera would need the scene built anew for each picture size."""
+
+    def _write_body(self, asset: Any, body: Body) -> None:
+        asset.write_root_link_pose_to_sim_index(root_pose=self._order.row(body.pose[_TO_XYZW]))
+        asset.write_root_com_velocity_to_sim_index(root_velocity=self._order.row(body.speed))
+
+
+def _read_body(asset: Any) -> Body:
+    return Body(from_row(asset.data.root_link_pose_w.torch)[_FROM_XYZW], from_row(asset.data.root_com_vel_w.torch))

@@ -1,0 +1,148 @@
+"""The USD files that Isaac Lab is given: the robot under its spawn properties, the floor and the props.
+
+A user's USD is referenced, never edited. Only one that Isaac Lab would refuse or misread is replaced by a copy that
+is written from the neutral model.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pxr import UsdGeom, UsdPhysics, UsdUtils
+
+from dex_isaac_mcp.engines.base import Setup
+from dex_isaac_mcp.media.scene import FLOOR
+from dex_isaac_mcp.models.load import is_usd
+from dex_isaac_mcp.models.model import Joint, Link, RobotModel
+from dex_isaac_mcp.models.shapes import Geom
+from dex_isaac_mcp.models.transforms import inverse, split_scale, transform
+from dex_isaac_mcp.models.usd import writer
+from dex_isaac_mcp.models.usd.bodies import collision_source, is_body, owner
+from dex_isaac_mcp.models.usd.geometry import SHAPES
+from dex_isaac_mcp.models.usd.stage import Stage, opened, schemas
+
+_STIFF_IMPEDANCE = [0.999, 0.999, 0.001, 0.5, 2.0]
+
+
+@dataclass(frozen=True)
+class StagedRobot:
+    """`joints` are the prim names of the model's movable joints. `copied_because` is empty for an untouched USD."""
+
+    file: Path
+    joints: list[str]
+    copied_because: str
+
+
+def stage_robot(setup: Setup, folder: Path, is_kit: bool) -> StagedRobot:
+    model, source = setup.model, str(setup.model.source)
+    reason = _why_copy(model, is_kit) if is_usd(source) else "it is not USD"
+    links = {link.name: link.name for link in model.links}
+    joints = {joint.name: joint.name for joint in model.movable}
+    if reason:
+        source = str(folder / "model.usdc")
+        writer.write_robot(model, Path(source))
+        bodies = writer.identifiers(dict.fromkeys(model.welded_to.values()))
+        links, joints = {name: bodies[head] for name, head in model.welded_to.items()}, writer.identifiers(joints)
+
+    stage = writer.new_stage(writer.TOP)
+    holder = UsdGeom.Xform.Define(stage, f"{writer.TOP}/placed").GetPrim()
+    stage.DefinePrim(f"{writer.TOP}/placed/model").GetReferences().AddReference(source)
+    prims = list(stage.Traverse())
+    body_prims = {prim.GetName(): prim for prim in prims if is_body(prim)}
+    by_prim_name = {prim.GetName(): prim for prim in prims if prim.IsA(UsdPhysics.Joint)}
+    joint_prims = {name: by_prim_name[prim_name] for name, prim_name in joints.items()}
+    base = body_prims[links[model.links[0].name]]
+    in_file = split_scale(np.array(UsdGeom.XformCache().GetLocalToWorldTransform(base)).T)[0]
+    writer.place(holder, model.root_pose @ inverse(in_file))
+    _root(stage, prims, base, setup)
+    for first, second in setup.solver.filtered_pairs:
+        if links[first] != links[second]:
+            writer.filter_pair(body_prims[links[first]], body_prims[links[second]].GetPath())
+    for joint in model.movable:
+        prim = joint_prims[joint.name]
+        # Gains are written live, and are always a force drive's.
+        UsdPhysics.DriveAPI.Apply(prim, "angular" if joint.kind == "revolute" else "linear").CreateTypeAttr("force")
+        if not is_kit:
+            _for_newton(prim, joint, setup, joint_prims)
+    if not is_kit:
+        for prim in prims:
+            if prim.IsValid() and prim.HasAPI(UsdPhysics.CollisionAPI):
+                writer.author(prim, "MjcCollisionAPI", {"mjc:solimp": _STIFF_IMPEDANCE})
+    stage.GetRootLayer().Export(str(folder / "robot.usda"))
+    return StagedRobot(folder / "robot.usda", list(joints.values()), reason)
+
+
+def stage_floor(folder: Path) -> Path:
+    """Isaac Lab's own ground plane is a remote asset."""
+    slab = Geom("box", (50.0, 50.0, 0.5), transform((0, 0, -0.5)), color=FLOOR)
+    writer.write_object(Link("floor", colliders=(slab,)), False, folder / "floor.usda")
+    return folder / "floor.usda"
+
+
+def _for_newton(prim: Any, joint: Joint, setup: Setup, joint_prims: dict[str, Any]) -> None:
+    """Limits as stiff as the step allows. And Newton's own mimic, because it reads PhysX's offset as radians."""
+    unit = writer.stored_unit(joint)
+    writer.author(prim, "NewtonJointAPI", {"newton:damping": joint.damping * unit})
+    writer.author(prim, "MjcJointAPI", {"mjc:solreflimit": [2 * setup.dt, 1.0], "mjc:solimplimit": _STIFF_IMPEDANCE})
+    if mimic := joint.mimic:
+        for schema in schemas(prim):
+            if schema.startswith("PhysxMimicJointAPI"):
+                prim.RemoveAppliedSchema(schema)
+        terms = {"newton:mimicCoef0": mimic.offset / unit, "newton:mimicCoef1": float(mimic.multiplier)}
+        writer.author(prim, "NewtonMimicAPI", terms)
+        prim.CreateRelationship("newton:mimicJoint", custom=False).SetTargets([joint_prims[mimic.leader].GetPath()])
+
+
+def _root(stage: Any, prims: list[Any], base: Any, setup: Setup) -> None:
+    """One articulation root, where PhysX wants it: above a fixed base's anchor, or on a floating base."""
+    for prim in prims:
+        if prim.HasAPI(UsdPhysics.ArticulationRootAPI):
+            prim.RemoveAPI(UsdPhysics.ArticulationRootAPI)
+            prim.RemoveAppliedSchema("PhysxArticulationAPI")
+    for prim in prims:
+        if prim.IsValid() and prim.IsA(UsdPhysics.Joint) and _is_anchor(stage, prim):
+            prim.SetActive(False)
+    root, solver = stage.GetDefaultPrim() if setup.fix_root_link else base, setup.solver
+    UsdPhysics.ArticulationRootAPI.Apply(root)
+    properties = {
+        "physxArticulation:enabledSelfCollisions": solver.self_collisions,
+        "physxArticulation:solverPositionIterationCount": solver.pos_iters,
+        "physxArticulation:solverVelocityIterationCount": solver.vel_iters,
+        "physxArticulation:sleepThreshold": 0.0,  # Asleep, it would not notice a new gain.
+    }
+    writer.author(root, "PhysxArticulationAPI", properties)
+    if setup.fix_root_link:
+        anchor = UsdPhysics.FixedJoint.Define(stage, f"{writer.TOP}/anchor")
+        writer.connect(anchor, 0, None, setup.model.root_pose)
+        writer.connect(anchor, 1, base.GetPath(), np.eye(4))
+
+
+def _is_anchor(stage: Any, joint: Any) -> bool:
+    ends = (joint.GetRelationship(f"physics:body{side}").GetTargets() for side in "01")
+    return not all(targets and owner(stage.GetPrimAtPath(targets[0])) for targets in ends)
+
+
+def _why_copy(model: RobotModel, is_kit: bool) -> str:
+    with opened(model.source) as stage:
+        prims = stage.prims()
+        bodies = sorted(prim.GetName() for prim in prims if is_body(prim) and not prim.IsInstanceProxy())
+        joints = [prim.GetName() for prim in prims if prim.IsA(UsdPhysics.Joint) and not prim.IsInstanceProxy()]
+        if stage.is_converted:
+            return "it is not in metres and kilograms with Z up"
+        if not stage.usd.GetDefaultPrim():
+            return "it has no default prim"
+        if bodies != sorted(link.name for link in model.links) or any(joints.count(j.name) != 1 for j in model.movable):
+            return "its bodies and joints are not one tree of distinct names under one base"
+        return "" if is_kit else _why_newton_misreads(stage, model)
+
+
+def _why_newton_misreads(stage: Stage, model: RobotModel) -> str:
+    shapes = [prim for prim in stage.prims() if prim.GetTypeName() in SHAPES]
+    if any(collision_source(shape) and "PhysicsCollisionAPI" not in schemas(shape) for shape in shapes):
+        return "Newton does not see colliders that are declared on an Xform"
+    if any(joint.axis.sum() < 0 for joint in model.movable):
+        return "Newton refuses a joint whose body0 is the child"
+    if UsdUtils.ComputeAllDependencies(str(model.source))[2]:
+        return "it refers to files that do not exist, which Isaac Lab would look for on a server"
+    return ""

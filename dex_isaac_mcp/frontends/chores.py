@@ -1,0 +1,48 @@
+"""The CLI's commands that are no tools. Each returns a result to print, whose `ok` decides the exit status."""
+
+import os
+import sys
+from typing import Any, get_args
+
+from dex_isaac_mcp.errors import DockerError
+from dex_isaac_mcp.frontends.flags import Parser
+from dex_isaac_mcp.host import Host
+from dex_isaac_mcp.host.doctor import examine
+from dex_isaac_mcp.host.selftest import run_selftest
+from dex_isaac_mcp.runners.docker import compose_command, compose_env, make_mounted_folders
+from dex_isaac_mcp.settings import EngineName, RunnerName
+from dex_isaac_mcp.typed import dump
+
+
+def _placement(name: str, description: str, words: list[str]) -> Any:
+    parser = Parser(f"dex-isaac {name}", description)
+    parser.add_argument("--engine", choices=get_args(EngineName), help="Default: ISAAC_MCP_ENGINE.")
+    parser.add_argument("--runner", choices=get_args(RunnerName), help="Default: as sim_up would choose.")
+    return parser.parse_args(words)
+
+
+def doctor(words: list[str]) -> dict[str, Any]:
+    given = _placement("doctor", "Check this machine for an engine, and say what to fix.", words)
+    findings = examine(Host().settings, given.engine, given.runner)
+    return {"ok": all(each.status != "problem" for each in findings), "checks": dump(findings)}
+
+
+def selftest(words: list[str]) -> dict[str, Any]:
+    given, settings = (
+        _placement("selftest", "Run the engine contract here, and write a report.", words),
+        Host().settings,
+    )
+    return run_selftest(
+        settings, given.engine or settings.engine, given.runner, lambda line: print(line, file=sys.stderr)
+    )
+
+
+def compose(words: list[str]) -> dict[str, Any]:
+    """Becomes `docker compose`, with the folders, the user and the files that the runner would give it."""
+    settings = Host().settings
+    make_mounted_folders(settings)
+    command = compose_command(settings, gpu=True, display=os.environ.get("DISPLAY", "").startswith(":"))
+    try:
+        os.execvpe("docker", ["docker", *command, *words], compose_env(settings))
+    except FileNotFoundError:
+        raise DockerError("Docker is not installed", "Install Docker Engine with its compose plugin.") from None

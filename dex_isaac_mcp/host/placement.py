@@ -1,0 +1,92 @@
+"""Where a daemon runs, under which Python, and what it must be able to see."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from dex_isaac_mcp.errors import BadArgumentError, InternalError, ProtocolError, UnsupportedError
+from dex_isaac_mcp.protocol import address
+from dex_isaac_mcp.robot.paths import package_search_path
+from dex_isaac_mcp.runners import supervisor
+from dex_isaac_mcp.runners.base import Job
+from dex_isaac_mcp.settings import EXAMPLES_DIR, PACKAGE_DIR, Settings
+
+_LAUNCH = str(PACKAGE_DIR / "launch.py")
+_PREFLIGHT_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Placement:
+    settings: Settings
+    engine: str
+    runner: str
+
+    @classmethod
+    def choose(cls, settings: Settings, engine: str | None, runner: str | None) -> "Placement":
+        """`isaac` with no PYTHON means the container."""
+        engine = engine or settings.engine
+        if engine not in ("mujoco", "isaac"):
+            raise UnsupportedError(f"this release has no {engine!r} engine", "Use 'mujoco' or 'isaac'.")
+        return cls(
+            settings, engine, runner or ("compose" if engine == "isaac" and not settings.python else settings.runner)
+        )
+
+    @property
+    def is_kit_container(self) -> bool:
+        return (self.engine, self.runner) == ("isaac", "compose")
+
+    def has_window_by_default(self) -> bool:
+        return self.is_kit_container and os.environ.get("DISPLAY", "").startswith(":")
+
+    def files_of(self, flags: list[str]) -> list[Path]:
+        """The robot's files on this machine. It is read here first, unless the daemon would read it just as soon."""
+        if (self.engine, self.runner) == ("mujoco", "local"):
+            return []
+        self.settings.home.mkdir(parents=True, exist_ok=True)
+        command = [sys.executable, _LAUNCH, "workers.preflight", *flags]
+        env = {**os.environ, **self.settings.daemon_env()}
+        try:
+            done = subprocess.run(
+                command, env=env, cwd=self.settings.home, capture_output=True, text=True, timeout=_PREFLIGHT_SECONDS
+            )
+        except subprocess.TimeoutExpired:
+            raise InternalError(f"reading the robot took over {_PREFLIGHT_SECONDS} s", "Check its files.") from None
+        if done.returncode == 2:
+            raise BadArgumentError(done.stderr.splitlines()[-1], "See the flags in `scripts/simd.py --help`.")
+        if done.returncode or not done.stdout.startswith("{"):
+            raise InternalError("the robot could not be read", "This is a bug: please report it.", done.stderr[-3000:])
+        reply = json.loads(done.stdout)
+        # A path that is missing here may exist in the container.
+        if "error" in reply and not (reply["missing"] and self.runner == "compose"):
+            raise ProtocolError.from_json(reply)
+        return [Path(file) for file in reply["files"]]
+
+    def job(self, flags: list[str]) -> Job:
+        settings = self.settings
+        if self.is_kit_container:
+            settings.require_licence()
+        python = settings.python if (self.engine, self.runner) == ("isaac", "local") else None
+        if python and not os.access(python, os.X_OK):
+            hint = "Give the full path of the Python that has Isaac Lab."
+            raise BadArgumentError(f"ISAAC_MCP_PYTHON is {python}, which is not a program", hint)
+        flags = [*flags, f"--engine={self.engine}", f"--socket={settings.socket}", "--supervised"]
+        files = self.files_of(flags)
+        views = [flag for flag in flags if flag in ("--gui", "--headless")]
+        return Job(
+            folder=address.run_folder(settings.socket),
+            command=(python or supervisor.PYTHON, _LAUNCH, "daemon", *flags),
+            cwd=settings.home,
+            env={**settings.daemon_env(), "PYTHONUNBUFFERED": "1", "ROS_PACKAGE_PATH": package_search_path()},
+            reads=(PACKAGE_DIR, EXAMPLES_DIR, *(_mount_for(path) for file in files for path in (file, file.resolve()))),
+            writes=(settings.socket.parent,),
+            gpu=self.is_kit_container,
+            display=self.is_kit_container and ("--sliders" in flags or views[-1:] == ["--gui"]),
+        )
+
+
+def _mount_for(file: Path) -> Path:
+    """Its folder, so that an edit shows inside. But a folder such as /tmp would hide the container's own."""
+    return file.parent if len(file.parent.parts) > 2 and file.parent != Path.home() else file

@@ -1,0 +1,23 @@
+#!/bin/sh
+# Runs its arguments with Isaac Lab's Python, or with python3 in an image that has no Isaac Lab.
+set -eu
+
+# The licence and telemetry are the user's to decide, whatever the image presets.
+unset ACCEPT_EULA OMNI_KIT_ACCEPT_EULA PRIVACY_CONSENT
+case "${ISAAC_MCP_ACCEPT_EULA:-}" in [Yy] | [Yy][Ee][Ss] | [Tt][Rr][Uu][Ee] | 1)
+  export ACCEPT_EULA=Y OMNI_KIT_ACCEPT_EULA=YES
+esac
+case "${ISAAC_MCP_TELEMETRY:-}" in [Yy] | [Yy][Ee][Ss] | [Tt][Rr][Uu][Ee] | 1)
+  export PRIVACY_CONSENT=Y
+esac
+
+# A user's own task extensions need only be mounted here.
+for extension in /workspace/extensions/*/; do
+  if [ -d "$extension" ]; then export PYTHONPATH="$extension${PYTHONPATH:+:$PYTHONPATH}"; fi
+done
+
+if [ -x /workspace/isaaclab/isaaclab.sh ]; then
+  export ISAAC_MCP_ENGINE="${ISAAC_MCP_ENGINE:-isaac}"
+  exec /workspace/isaaclab/isaaclab.sh -p "$@"
+fi
+exec python3 "$@"
