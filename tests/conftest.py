@@ -81,8 +81,8 @@ def _no_settings_of_the_user():
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("ISAAC_MCP_")]:
             patch.delenv(name)
-        if "DEX_TEST_IMAGE" not in os.environ:  # No test may reach a Docker engine but the private one.
-            patch.setenv("DOCKER_HOST", "unix:///nonexistent/docker.sock")
+        # Only test_compose.py may reach a Docker engine, and only the private one.
+        patch.setenv("DOCKER_HOST", "unix:///nonexistent/docker.sock")
         yield
 
 

@@ -19,11 +19,11 @@ from dex_isaac_mcp.protocol import Client
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 UID = os.getuid() or 4321
-IMAGE = os.environ.get("DEX_TEST_IMAGE")
+IMAGE, ENGINE = os.environ.get("DEX_TEST_IMAGE"), os.environ.get("DEX_TEST_DOCKER_HOST")
 
 
-def docker(*args, **options):
-    return subprocess.run(["docker", *args], check=True, capture_output=True, text=True, **options).stdout
+def docker(*args):
+    return subprocess.run(["docker", "--host", ENGINE, *args], check=True, capture_output=True, text=True).stdout
 
 
 def containers():
@@ -38,7 +38,7 @@ class Workspace:
         self.env = {
             "PATH": os.environ["PATH"],
             "HOME": str(top),
-            "DOCKER_HOST": os.environ["DOCKER_HOST"],
+            "DOCKER_HOST": ENGINE,
             "DOCKER_CONFIG": shutil.copytree(os.environ["DOCKER_CONFIG"], top / "cli", symlinks=True),
             "COMPOSE_FILE": str(top / "mine.yaml"),
             "ISAAC_MCP_RUNNER": "compose",
@@ -66,7 +66,7 @@ class Workspace:
 @pytest.fixture
 def ws():
     require(IMAGE, "the private Docker engine of .ci/with-docker")
-    os.chown(os.environ["DOCKER_HOST"].removeprefix("unix://"), UID, -1)
+    os.chown(ENGINE.removeprefix("unix://"), UID, -1)
     with tempfile.TemporaryDirectory() as top:
         workspace = Workspace(Path(top))
         try:
@@ -198,7 +198,19 @@ def test_the_image_is_built_on_first_use_and_kit_needs_consent(ws):
         'echo "eula=$OMNI_KIT_ACCEPT_EULA privacy=$PRIVACY_CONSENT"\nexec python3 "$@"\n'
     )
     steps = 'mkdir -m 750 /isaac-sim; mkdir -p "${1%/*}"; printf %s "$0" >"$1"; chmod +x "$1"'
-    docker("run", "--name", "base", "--network", "none", IMAGE, "sh", "-c", steps, script, "/workspace/isaaclab/isaaclab.sh")
+    docker(
+        "run",
+        "--name",
+        "base",
+        "--network",
+        "none",
+        IMAGE,
+        "sh",
+        "-c",
+        steps,
+        script,
+        "/workspace/isaaclab/isaaclab.sh",
+    )
     docker("commit", "--change", "ENV PRIVACY_CONSENT=Y OMNI_KIT_ACCEPT_EULA=YES", "base", "stand-in")
     docker("rm", "base")
     ws.override("build: {network: none, args: {BASE_IMAGE: stand-in}}", image="built-on-first-use")

@@ -60,7 +60,10 @@ def test_a_real_robot_holds_a_pose(isaac, robot, pose):
 
 
 def test_a_file_that_newton_would_misread_is_copied_and_says_so(isaac):
-    assert is_copy(isaac.load(real_robot("usd_leap_hand/usd/leap_hand_right.usd"), self_collisions=False))
+    status = isaac.load(real_robot("usd_leap_hand/usd/leap_hand_right.usd"), self_collisions=False)
+    assert is_copy(status)
+    assert "can diverge" in status["warnings"][-1]
+    isaac.set_params(stiffness=3, damping=0.1)
     isaac.step(n=20)
     assert np.abs(list(isaac.pos().values())).max() < 0.05
 

@@ -102,12 +102,24 @@ def test_the_container_is_not_started_without_consent(new_sim):
     assert new_sim(accept_eula=True).refusal("up", robot="arm", engine="isaac").code == "docker"
 
 
-def test_a_local_kit_is_not_imported_without_consent(new_sim, tmp_path):
-    """Only the package's name is there: the refusal has to come before any import of it."""
-    (tmp_path / "isaaclab.py").write_text("raise SystemExit('imported')")
+def test_what_a_local_kit_is_launched_with(new_sim, tmp_path):
+    """Kit may not be run here. This launcher only reports how it was called, and ends the process."""
+    (tmp_path / "isaaclab").mkdir()
+    (tmp_path / "isaaclab" / "app.py").write_text(
+        "import os, sys\ndef AppLauncher(**options):\n"
+        '    sys.exit(f\'{options} usd={"pxr" in sys.modules} eula={os.environ["OMNI_KIT_ACCEPT_EULA"]}\')'
+    )
     (tmp_path / "python").write_text(f"#!/bin/sh\nPYTHONPATH='{tmp_path}' exec '{sys.executable}' \"$@\"\n")
     (tmp_path / "python").chmod(0o755)
-    assert new_sim(python=str(tmp_path / "python")).refusal("up", robot="arm", engine="isaac").code == "consent"
+
+    def start(**settings):
+        return new_sim(python=str(tmp_path / "python"), **settings).refusal("up", usd=DATA / "arm.urdf", engine="isaac")
+
+    assert start().code == "consent"
+    launch = str(start(accept_eula=True))
+    for text in ("'headless': True", "--/telemetry/enableAnonymousData=false", "usd=False", "eula=YES"):
+        assert text in launch
+    assert "'kit_args': ''" in str(start(accept_eula=True, telemetry=True))
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,7 @@ def scene_of(setup: Setup, props: Sequence[Prop]) -> Scene:
 
 
 def diverged(how: str) -> DivergedError:
-    advice = "sim_reset recovers. Then lower the stiffness or the effort, set a velocity limit, or clear what overlaps."
+    advice = "sim_reset recovers. Then lower the stiffness or the effort, raise the damping, or clear what overlaps."
     return DivergedError(f"physics diverged: {how}", advice)
 
 

@@ -55,6 +55,7 @@ class ComposeRunner:
         settings, folder = self._settings, job.folder
         compose, env = compose_command(settings, job.gpu, job.display), compose_env(settings)
         is_built = has_image(image_of(settings, self._service))
+        self.is_running(folder)  # It removes an ended container that still holds the name.
         make_mounted_folders(settings)
         writes = _outermost(job.writes, [settings.home])
         reads = _outermost(job.reads, [settings.home, *writes])
@@ -74,7 +75,15 @@ class ComposeRunner:
     def is_running(self, folder: Path) -> bool:
         if not (folder / _CONTAINER).exists():
             return False
-        found = docker("ps", "--all", "--filter", f"label={LABEL}={job_id(folder)}", "--format", "{{.ID}} {{.State}}")
+        try:
+            found = docker(
+                "ps", "--all", "--filter", f"label={LABEL}={job_id(folder)}", "--format", "{{.ID}} {{.State}}"
+            )
+        except DockerError as error:
+            if (folder / supervisor.EXIT).exists():
+                return False
+            error.hint += f" If you know that its container is gone, delete {folder / _CONTAINER}."
+            raise
         states = dict(line.split() for line in found.splitlines())
         if any(state in ("running", "paused", "restarting") for state in states.values()):
             return True

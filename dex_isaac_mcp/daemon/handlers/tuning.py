@@ -39,7 +39,7 @@ def run_range_test(command: RangeTest, bench: Workbench, progress: Progress) -> 
     try:
         return range_test(bench.rig, command.steps, command.target, command.reset, progress)
     except DivergedError as error:
-        hint = "The state is restored. Lower the stiffness or the effort, or set a velocity limit, and try again."
+        hint = "The state is restored. Lower the stiffness or the effort, or raise the damping, and try again."
         raise DivergedError(error.message, hint) from None
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from dex_isaac_mcp.engines.base import ABSURD_SPEED, GRAVITY, Prop, Setup, check_joint_speeds, diverged, scene_of
 from dex_isaac_mcp.engines.isaac.lab import AT_REST, Body, Lab, StagedProp, World
 from dex_isaac_mcp.engines.isaac.staging import stage_floor, stage_robot
-from dex_isaac_mcp.errors import BadFileError, UnsupportedError
+from dex_isaac_mcp.errors import BadFileError, UnsupportedError, listed
 from dex_isaac_mcp.media.camera import Camera
 from dex_isaac_mcp.media.raster import Rasteriser
 from dex_isaac_mcp.media.scene import Backdrop, Scene
@@ -92,6 +92,8 @@ class IsaacEngine:
             return np.array([*(moved @ pose for pose in poses.values()), *props])
 
     def set_gains(self, gains: Gains) -> None:
+        if self._gains is None and not self._lab.is_kit:
+            self.warnings += _stability_warning(gains, self._setup.dt)
         if gains != self._gains:
             self._gains = gains
             self._active()
@@ -154,12 +156,7 @@ class IsaacEngine:
         if self._gains is None:
             return
         stiffness, damping, effort, speed = (np.array(list(getattr(self._gains, n).values())) for n in GAIN_NAMES)
-        armature = np.array([joint.armature for joint in self._setup.model.movable])
-        if not self._lab.is_kit:
-            # A saturated drive is explicit in Newton's solver. This much inertia keeps it stable at any gain.
-            h = self._setup.dt
-            armature = armature + h * (damping + h * stiffness)
-        self._lab.write_gains(stiffness, damping, effort.clip(1e-9, _NO_LIMIT), speed.clip(0, _NO_LIMIT), armature)
+        self._lab.write_gains(stiffness, damping, effort.clip(1e-9, _NO_LIMIT), speed.clip(0, _NO_LIMIT))
 
     def _write_state(self) -> None:
         self._lab.write_joints(self._state.positions, self._state.speeds)
@@ -185,13 +182,17 @@ class IsaacEngine:
         if copied_because and is_usd(model.source):
             warnings.append(f"Isaac Lab gets a rewritten copy of the file, because {copied_because}.")
         if not self._lab.is_kit:
-            warnings.append(
-                "Newton ignores velocity limits and solver iterations. To keep its drives stable, each joint gets "
-                "an armature of dt * (damping + dt * stiffness)."
-            )
+            warnings.append("Newton ignores velocity limits and solver iterations.")
         elif any(joint.damping for joint in model.movable):
             warnings.append("The joints' own damping is not simulated on Kit.")
         return warnings
+
+
+def _stability_warning(gains: Gains, dt: float) -> list[str]:
+    """Newton's drive takes its spring at the start of the step."""
+    risky = [name for name, stiffness in gains.stiffness.items() if gains.damping[name] < dt * stiffness / 2]
+    text = f"Newton's drive can diverge where damping is under dt * stiffness / 2, as it is on {listed(risky, 4)}."
+    return [text] if risky else []
 
 
 def _resting(pose: Array) -> Body:

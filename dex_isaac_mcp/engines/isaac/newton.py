@@ -60,12 +60,11 @@ class NewtonLab:
         self._robot, self._dt = self._scene["robot"], world.dt
         self._order = JointOrder(world, self._robot.joint_names, self.device)
 
-    def write_gains(self, stiffness: Array, damping: Array, effort: Array, velocity: Array, armature: Array) -> None:
+    def write_gains(self, stiffness: Array, damping: Array, effort: Array, velocity: Array) -> None:
         robot, write = self._robot, self._order.write
         robot.write_joint_stiffness_to_sim_index(stiffness=write(stiffness))
         robot.write_joint_damping_to_sim_index(damping=write(damping))
         robot.write_joint_effort_limit_to_sim_index(limits=write(effort))
-        robot.write_joint_armature_to_sim_index(armature=write(armature))
 
     def write_joints(self, positions: Array, speeds: Array) -> None:
         self._robot.write_joint_state_to_sim_index(
