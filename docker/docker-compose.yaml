@@ -5,6 +5,7 @@ x-common: &common
   image: dex-isaac-mcp:isaac-lab-2.3.2
   build: .
   user: ${ISAAC_MCP_USER:-1000:1000}
+  group_add: ["1234"] # The group of Isaac Sim's files.
   init: true
   network_mode: host
   entrypoint: [/bin/sh, /entrypoint.sh]

@@ -18,6 +18,8 @@ done
 
 if [ -x /workspace/isaaclab/isaaclab.sh ]; then
   export ISAAC_MCP_ENGINE="${ISAAC_MCP_ENGINE:-isaac}"
+  # These two take TERM themselves, and the shells in between must not die of it first.
+  case "${1:-}" in */supervisor.py | *simd.py) trap '' TERM ;; esac
   exec /workspace/isaaclab/isaaclab.sh -p "$@"
 fi
 exec python3 "$@"

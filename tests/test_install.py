@@ -10,7 +10,7 @@ import sys
 import psutil
 import pytest
 from PIL import Image
-from support import BIN, ROOT, require
+from support import BIN, DATA, ROOT, require
 
 from dex_isaac_mcp.robot.paths import has_robot_data
 
@@ -57,3 +57,31 @@ def test_a_plain_install_runs_the_main_job_and_names_missing_extras(tmp_path):
     finally:
         sim("down")
     assert list(work.iterdir()) == []
+
+
+def test_robots_are_read_and_staged_with_the_usd_and_numpy_of_kit(tmp_path):
+    uv = shutil.which("uv")
+    require(uv and sys.version_info[:2] == (3, 11), "uv and Python 3.11")
+    subprocess.run([uv, "venv", "-q", "-p", sys.executable, tmp_path / "venv"], check=True)
+    packages = ["usd-core==24.5", "numpy<2", "pillow<12"]
+    subprocess.run([uv, "pip", "install", "-q", "-p", tmp_path / "venv", *packages], check=True)
+    broken = (DATA / "arm_m_zup.usda").read_text().replace('"robot" (', '"robot" (references = @absent.usd@; ')
+    (tmp_path / "broken.usda").write_text(broken)
+    script = """
+import sys
+from pathlib import Path
+from pxr import Usd
+import dex_isaac_mcp.daemon.loop, dex_isaac_mcp.engines.isaac.backend, dex_isaac_mcp.engines.isaac.engine
+from dex_isaac_mcp.daemon.plan import Options, Settings, make_plan
+from dex_isaac_mcp.engines.isaac.staging import stage_floor, stage_robot
+from dex_isaac_mcp.engines.isaac.studio import Camera, Studio
+from dex_isaac_mcp.robot.paths import find_file
+for robot in sys.argv[1:]:
+    setup = make_plan(Options(robot=robot), Settings(Path.cwd(), Path.cwd()), find_file).setup
+    print(len(stage_robot(setup, Path.cwd(), True).joints), len(setup.model.missing))
+stage = Usd.Stage.Open(str(stage_floor(Path.cwd())))
+Studio(stage).arrange(Camera((1, 1, 1), (0, 0, 0)), (4, 3), None)
+"""
+    command = [tmp_path / "venv/bin/python", "-c", script, "gripper", DATA / "gripper_mimic.urdf", "broken.usda"]
+    output = subprocess.check_output(command, cwd=tmp_path, env={"PYTHONPATH": str(ROOT)}, text=True)
+    assert output.splitlines() == ["6 0", "2 0", "3 1"]

@@ -42,6 +42,17 @@ def test_hold(isaac, file):
     assert isaac.pos() == close_to(hold["settles"], hold.get("tolerance"))
 
 
+def test_contacts_name_links_props_and_the_floor(isaac):
+    isaac.load("finger_blocked.usda", ground=True)
+    isaac.spawn_object(name="ball", shape="sphere", pos=[3, 0, 0.025])
+    isaac.set_targets(joints={"curl": 1})
+    isaac.step(n=120)
+    print(isaac.get_contacts(), isaac.pos(), isaac.get_joint_state()["vel"])
+    finger, ball = isaac.get_contacts()["contacts"]
+    assert (finger["links"], ball["links"]) == (["palm", "distal"], ["ball", "the floor"])
+    assert [*ball["force"], *ball["pos"]] == pytest.approx([0, 0, 0.981, 3, 0, 0], abs=0.01)
+
+
 def test_self_collisions_can_be_turned_off(isaac):
     isaac.load("finger_blocked.usda", self_collisions=False)
     isaac.set_targets(joints={"curl": 0.9})

@@ -16,6 +16,9 @@ pytestmark = pytest.mark.slow
 ADAPTER = [ROOT / "dex_isaac_mcp/engines/isaac" / name for name in ("kit.py", "kit_panel.py", "lab.py", "backend.py")]
 HELD = {"self._robot": "isaaclab.assets.Articulation", "self.sim": "isaaclab.sim.SimulationContext"}
 HELD["self._robot.data"] = "isaaclab.assets.ArticulationData"
+HELD |= {"self._sensor": "isaaclab.sensors.ContactSensor", "self._sensor.data": "isaaclab.sensors.ContactSensorData"}
+
+INHERITED = ("get_physics_dt", "is_playing", "play")  # From Isaac Sim's class, which is not in this source.
 
 
 def source():
@@ -68,6 +71,8 @@ def resolve(dotted, origins):
             assert found, f"{origins[prefix]} does not exist"
             for attribute in dotted[len(prefix) :].split(".")[1:]:
                 if not isinstance(found[1], ast.ClassDef):
+                    return None
+                if attribute in INHERITED and found[1].name == "SimulationContext":
                     return None
                 assert attribute in members(*found), f"{dotted} does not exist"
                 found = members(*found)[attribute]
@@ -147,6 +152,8 @@ def test_the_check_catches_a_slip(right, wrong):
         'rep.AnnotatorRegistry.get_annotator("rgb", device="cpu")',
         ".attach([",
         ".get_data()",
+        ".detach([",
+        *(f".{name}()" for name in INHERITED),
         "Rt.Xformable(",
         ".GetFabricHierarchyWorldMatrixAttr()",
         ".ExtractTranslation()",

@@ -84,6 +84,18 @@ def test_a_prop_that_is_spawned_inside_something_says_so(table):
     assert "warnings" not in table.spawn_object(name="q", pos=[1, 0, 1])
 
 
+def test_contacts_carry_the_weight_and_reading_them_changes_nothing(table):
+    table.spawn_object(name="heavy", pos=[1.1, 0, TABLE + 0.025], mass=2)
+    table.spawn_object(name="light", shape="sphere", pos=[3, 0, 0.025])
+    table.step(n=60)
+    before = table.everything()
+    heavy, light = table.get_contacts()["contacts"]
+    assert (heavy["links"], light["links"]) == (["table", "heavy"], ["light", "the floor"])
+    assert [*heavy["force"], *heavy["pos"]] == pytest.approx([0, 0, -2 * GRAVITY, 1.1, 0, TABLE], abs=1e-3)
+    assert light["force"] == pytest.approx([0, 0, 0.1 * GRAVITY], abs=1e-3)
+    assert table.everything() == before
+
+
 def test_adding_and_removing_props_disturbs_nothing_else(sim):
     def run(meddle):
         sim.load("arm_m_zup.usda")

@@ -57,6 +57,12 @@ def test_usds_parser_finds_one_articulation_in_its_place(tmp_path, file, height,
     assert (shoulder.limit.lower, shoulder.limit.upper) == pytest.approx((-90, 45))
 
 
+def test_an_unlimited_joint_gets_wide_limits_so_that_physx_does_not_wrap_it(tmp_path):
+    (spin,) = for_kit(tmp_path, "wheel_continuous.urdf")[2]["RevoluteJoint"]
+    assert spin.limit.enabled
+    assert -spin.limit.lower == spin.limit.upper > 1e6
+
+
 def test_a_massless_frame_is_merged_away(tmp_path):
     assert "tool0" not in [body.primPath.name for body in for_kit(tmp_path, "arm_zero_mass.urdf")[2]["RigidBody"]]
 

@@ -16,9 +16,8 @@ from dex_isaac_mcp.errors import InternalError, WorkbenchError, explained
 from dex_isaac_mcp.protocol import address
 from dex_isaac_mcp.settings import Settings
 
-log = logging.getLogger("simd")
-
-_LOG_FORMAT = "%(asctime)s %(levelname)s %(message)s"
+# Handlers go on this logger, because Isaac Lab clears those of the root.
+log = logging.getLogger("dex_isaac_mcp")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -35,9 +34,9 @@ def _run(argv: Sequence[str] | None) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ["MUJOCO_GL"] = "disable"
     sys.setswitchinterval(0.001)  # The socket thread must not wait long for its turn during a long call.
-    logging.basicConfig(format=_LOG_FORMAT)
-    logging.getLogger("dex_isaac_mcp").setLevel(logging.INFO)
     log.setLevel(logging.INFO)
+    log.propagate = False
+    _log_to(logging.StreamHandler())
     faulthandler.enable()
     try:
         settings = Settings.from_env()
@@ -60,11 +59,14 @@ def _run(argv: Sequence[str] | None) -> int:
     return 0
 
 
+def _log_to(handler: logging.Handler) -> None:
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    log.addHandler(handler)
+
+
 def _serve(claim: address.Claim, flags: argparse.Namespace, settings: Settings) -> None:
     if not flags.supervised:
-        copy = logging.FileHandler(address.log_path(claim.path), "w", "utf-8")
-        copy.setFormatter(logging.Formatter(_LOG_FORMAT))
-        logging.getLogger().addHandler(copy)
+        _log_to(logging.FileHandler(address.log_path(claim.path), "w", "utf-8"))
     options = options_from(flags)
     log.info("starting the %s engine (process %d)", options.engine, os.getpid())
 
@@ -74,7 +76,7 @@ def _serve(claim: address.Claim, flags: argparse.Namespace, settings: Settings) 
     bench = Workbench(replace(settings, socket=claim.path), options, flags.supervised)
     loop = Loop(bench, claim.listen())
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+        if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, lambda *_: loop.stop())
     log.info("ready on %s", claim.path)
     loop.run()

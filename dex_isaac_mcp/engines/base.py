@@ -41,10 +41,20 @@ class Prop:
     dynamic: bool
 
 
+@dataclass(frozen=True, eq=False)
+class Contact:
+    """`force` acts on the `first` body, in the world. An engine that knows only each link's total gives None."""
+
+    first: int
+    second: int | None
+    force: Array
+    position: Array | None
+
+
 class Engine(Protocol):
     """Arrays by joint are in the order of `model.movable`. Bodies are the model's links, then the props.
 
-    `warnings` say where what is simulated differs from the model's file.
+    The floor is body -1. `warnings` say where what is simulated differs from the model's file.
     """
 
     name: str
@@ -83,8 +93,12 @@ class Engine(Protocol):
         """Make these the props. The robot, and props that were there, keep their state. All or nothing."""
         ...
 
+    def contacts(self) -> list[Contact]:
+        """Those of the step that was just taken."""
+        ...
+
     def overlaps(self) -> dict[tuple[int, int], float]:
-        """How deep pairs of bodies are in each other, where the engine can tell. The floor is body -1."""
+        """How deep pairs of bodies are in each other, where the engine can tell."""
         ...
 
     def scene(self) -> Scene: ...

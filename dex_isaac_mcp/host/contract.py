@@ -117,12 +117,18 @@ def props_rest_on_the_floor_and_on_each_other(sim: Bench) -> None:
     expect("the ball's height with no table", sim.prop("ball")[2], 0.03, 1e-3)
 
 
-def an_obstacle_stops_a_joint(sim: Bench) -> None:
+def an_obstacle_stops_a_joint_and_is_reported(sim: Bench) -> None:
     sim.load_carts()
     sim("spawn_object", name="wall", size=[0.2, 0.1, 0.2], pos=[0.25, 0.4, 1], static=True)
     sim("set_params", effort={"push": 10})
     sim("set_targets", positions={"push": 0.2})
     expect("the blocked cart", sim.after(120)["push"], 0.1, 2e-3)
+    contacts = sim("get_contacts")["contacts"]
+    if [contact["links"] for contact in contacts] not in ([["push", "wall"]], [["push"]]):
+        raise ContractError(f"only the cart should touch the wall, but the contacts are {contacts}")
+    expect("the wall's force on the cart", contacts[0]["force"][0], -10, 0.3)
+    if contacts[0]["pos"]:
+        expect("the contact's distance from where they touch", math.dist(contacts[0]["pos"], (0.15, 0.4, 1)), 0, 3e-3)
 
 
 def a_trial_repeats_and_restores(sim: Bench) -> None:
@@ -193,7 +199,7 @@ CHECKS: tuple[Callable[[Bench], None], ...] = (
     the_effort_limit_caps_the_drive_and_the_position_limit_holds,
     a_mimic_follows_its_leader,
     props_rest_on_the_floor_and_on_each_other,
-    an_obstacle_stops_a_joint,
+    an_obstacle_stops_a_joint_and_is_reported,
     a_trial_repeats_and_restores,
     reset_gives_a_fresh_start,
     pictures_and_recordings_show_the_motion,

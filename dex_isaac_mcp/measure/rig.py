@@ -115,9 +115,13 @@ class Rig:
     def coupling_reports(self) -> list[CouplingReport]:
         return [CouplingReport(each.leader, each.follower, each.ratio) for each in self.couplings]
 
+    def body_names(self, props: Sequence[str]) -> list[str]:
+        """By the engine's body index, in which the floor is -1."""
+        return [*(link.name for link in self.setup.model.links), *props, "the floor"]
+
     def overlapping(self, props: Sequence[str] = ()) -> str:
         """The pairs that overlap by more than contact does, in words. With props, only those with the last one."""
-        names = [*(link.name for link in self.setup.model.links), *props, "the floor"]
+        names = self.body_names(props)
         return ", ".join(
             [
                 f"{names[first]} and {names[second]} by {depth * 1000:.1f} mm"

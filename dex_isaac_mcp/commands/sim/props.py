@@ -1,4 +1,4 @@
-"""Objects beside the robot."""
+"""Objects beside the robot, and what touches what."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -68,3 +68,20 @@ class RemoveObject(Command, tool="sim_remove_object", result=Removed, effect="de
     """Remove a prop."""
 
     name: str = arg("From sim_list_objects.", most=64)
+
+
+@dataclass(frozen=True)
+class Touching:
+    links: list[str] = out("Links, props or 'the floor'. Kit names only the first.")
+    force: list[float | None] = out("On the first, in N, in the world.")
+    pos: list[float | None] | None = out("The contact points' mean, weighted by force.")
+
+
+@dataclass(frozen=True)
+class Contacts:
+    contacts: list[Touching] = out("The strongest first.")
+
+
+@dataclass(frozen=True)
+class GetContacts(Command, tool="sim_get_contacts", result=Contacts, effect="read"):
+    """Which links, props and floor press on each other now, where, and how hard."""

@@ -1,4 +1,4 @@
-"""Props."""
+"""Props and contacts."""
 
 from dataclasses import replace
 
@@ -6,6 +6,8 @@ import numpy as np
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.sim.props import (
+    Contacts,
+    GetContacts,
     ListObjects,
     Objects,
     PropPose,
@@ -18,6 +20,7 @@ from dex_isaac_mcp.daemon.handlers.dispatch import handle
 from dex_isaac_mcp.daemon.workbench import Workbench
 from dex_isaac_mcp.engines.base import Prop
 from dex_isaac_mcp.errors import BadArgumentError, LimitError, NotFoundError, listed, shown, suggestion
+from dex_isaac_mcp.measure.contacts import touching
 from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.stats import tidy_all
 from dex_isaac_mcp.models.load import load_object
@@ -108,6 +111,11 @@ def remove_object(command: RemoveObject, bench: Workbench, progress: Progress) -
         raise NotFoundError(f"unknown prop {shown(command.name)}", hint)
     bench.set_props({name: prop for name, prop in bench.props.items() if name != command.name})
     return Removed(command.name)
+
+
+@handle.register
+def get_contacts(command: GetContacts, bench: Workbench, progress: Progress) -> Contacts:
+    return Contacts(touching(bench.rig, list(bench.props), progress))
 
 
 def _poses(bench: Workbench) -> list[PropPose]:

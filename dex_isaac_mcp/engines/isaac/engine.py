@@ -13,7 +13,16 @@ from typing import ClassVar
 
 import numpy as np
 
-from dex_isaac_mcp.engines.base import ABSURD_SPEED, GRAVITY, Prop, Setup, check_joint_speeds, diverged, scene_of
+from dex_isaac_mcp.engines.base import (
+    ABSURD_SPEED,
+    GRAVITY,
+    Contact,
+    Prop,
+    Setup,
+    check_joint_speeds,
+    diverged,
+    scene_of,
+)
 from dex_isaac_mcp.engines.isaac.lab import AT_REST, Body, Lab, StagedProp, World
 from dex_isaac_mcp.engines.isaac.staging import stage_floor, stage_robot
 from dex_isaac_mcp.errors import BadFileError, UnsupportedError, listed
@@ -56,7 +65,10 @@ class IsaacEngine:
         staged = stage_robot(setup, folder, lab.is_kit)
         middles = [(j.lower + j.upper) / 2 if j.limited else j.clamp(0) for j in model.movable]
         floor = stage_floor(folder) if setup.ground else None
-        self._world = World(staged.file, dict(zip(staged.joints, middles, strict=True)), floor, setup.dt)
+        self._world = World(
+            staged.file, dict(zip(staged.joints, middles, strict=True)), staged.links_under, floor, setup.dt
+        )
+        self._bodies = staged.bodies
         self.warnings = self._disclosures(staged.copied_because)
         self._gains: Gains | None = None
         self._props: dict[Prop, StagedProp] = {}
@@ -126,6 +138,16 @@ class IsaacEngine:
             self._props, self._state = before
             raise
         self._scene = scene_of(self._setup, props)
+
+    def contacts(self) -> list[Contact]:
+        props = {staged.name: len(self._setup.model.links) + i for i, staged in enumerate(self._props.values())}
+
+        def body(path: str) -> int:
+            parts = path.split("/")
+            return self._bodies[parts[-1]] if "Robot" in parts else next((props[p] for p in parts if p in props), -1)
+
+        touches = self._active().read_contacts()
+        return [Contact(body(t.first), body(t.second) if t.second else None, t.force, t.position) for t in touches]
 
     def overlaps(self) -> dict[tuple[int, int], float]:
         return {}

@@ -5,6 +5,7 @@ Stopping the simulation or making a new stage never returns in Kit, so the robot
 """
 
 import faulthandler
+import math
 import os
 import signal
 import sys
@@ -13,8 +14,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dex_isaac_mcp.engines.isaac.lab import AT_REST, Body, JointOrder, StagedProp, World, articulation_config, from_row
-from dex_isaac_mcp.errors import WrongStateError
+from dex_isaac_mcp.engines.isaac.lab import (
+    AT_REST,
+    Body,
+    JointOrder,
+    StagedProp,
+    Touch,
+    World,
+    articulation_config,
+    from_row,
+)
+from dex_isaac_mcp.errors import UnsupportedError, WrongStateError
 from dex_isaac_mcp.media.camera import Camera
 from dex_isaac_mcp.media.scene import Backdrop
 from dex_isaac_mcp.models.transforms import Array
@@ -36,14 +46,19 @@ class KitLab:
     is_kit = True
     sim: "SimulationContext"
     _robot: "Articulation"
+    _product: Any
+    _annotator: Any
 
     def __init__(self, device: str | None, gui: bool, settings: Settings) -> None:
         settings.require_licence()
         os.environ["OMNI_KIT_ACCEPT_EULA"] = "YES"
+        if not settings.telemetry:
+            os.environ["OMNI_TELEMETRY_DISABLE_ANONYMOUS_DATA"] = "1"
         del sys.argv[1:]  # Kit would take the daemon's flags for its own.
         from isaaclab.app import AppLauncher
 
-        self.device = device or "cuda:0"
+        # One robot steps faster on the CPU, and there Fabric copes with props that come and go. RTX has the GPU anyway.
+        self.device = device or "cpu"
         # Without enable_cameras, PhysX never notices a prop that is spawned while it runs.
         extra = "" if settings.telemetry else NO_TELEMETRY
         self._launcher = AppLauncher(headless=not gui, enable_cameras=True, device=self.device, kit_args=extra)
@@ -54,7 +69,7 @@ class KitLab:
         self._world: World | None = None
         self._spawned: dict[StagedProp, tuple[str, Body]] = {}
         self._spawns = 0
-        self._outputs: dict[tuple[int, int], Any] = {}
+        self._output_size: tuple[int, int] | None = None
         self._last_shot: object = None
 
     def build(self, world: World, props: Sequence[StagedProp]) -> None:
@@ -68,15 +83,20 @@ class KitLab:
 
     def _build_once(self, world: World) -> None:
         from isaaclab.assets import Articulation
+        from isaaclab.sensors import ContactSensor, ContactSensorCfg
         from isaaclab.sim import SimulationCfg, SimulationContext, UsdFileCfg, get_current_stage, spawn_from_usd
 
         from dex_isaac_mcp.engines.isaac.studio import Studio
 
         self.sim = SimulationContext(SimulationCfg(dt=world.dt, device=self.device))
+        if not math.isclose(actual := self.sim.get_physics_dt(), world.dt, rel_tol=1e-6):
+            raise ValueError(f"PhysX takes a whole number of steps a second: give --dt 1/{round(1 / actual)}")
         self._studio = Studio(get_current_stage())
         if world.floor:
             spawn_from_usd("/World/floor", UsdFileCfg(usd_path=str(world.floor)))
-        self._robot = Articulation(articulation_config(world, "/World/Robot"))
+        self._robot = Articulation(articulation_config(world, "/World/Robot", report_contacts=True))
+        if world.links_under:
+            self._sensor = ContactSensor(ContactSensorCfg(prim_path=f"/World/Robot/{world.links_under}/.*"))
         self.sim.reset()
         self._order, self._world = JointOrder(world, self._robot.joint_names, self.device), world
         self._dt = world.dt
@@ -108,15 +128,24 @@ class KitLab:
             path, UsdFileCfg(usd_path=str(prop.file)), translation=tuple(pose[:3]), orientation=tuple(pose[3:])
         )
         self._spawned[prop] = path, body
-        self.sim.render()  # An update of the app is what makes PhysX and Fabric take the new prim in.
+        self._take_in_changes()
 
     def _delete(self, prop: StagedProp) -> None:
         from isaaclab.sim import delete_prim
 
         delete_prim(self._spawned.pop(prop)[0])
+        self._take_in_changes()
+
+    def _take_in_changes(self) -> None:
+        """PhysX first: Fabric indexes only the bodies that exist when it next updates."""
+        from omni.physx import get_physx_simulation_interface
+
+        get_physx_simulation_interface().flush_changes()
         self.sim.render()
 
     def step(self, targets: Array) -> None:
+        if not self.sim.is_playing():  # After Kit's own Pause button, a step would wait for ever.
+            self.sim.play()
         self._robot.set_joint_position_target(target=self._order.write(targets))
         self._robot.write_data_to_sim()
         self.sim.step(render=False)
@@ -143,19 +172,34 @@ class KitLab:
         self._spawned[prop] = path, body
         return body
 
+    def read_contacts(self) -> list[Touch]:
+        """Each link's total normal force. Pairs would need a tensor view for each prop."""
+        if not (self._world and self._world.links_under):
+            raise UnsupportedError(
+                "Kit reports contacts only where all links share a parent prim", "Use mujoco for it."
+            )
+        self._sensor.update(dt=self._dt, force_recompute=True)
+        forces = zip(self._sensor.body_names, from_row(self._sensor.data.net_forces_w), strict=True)
+        return [Touch(f"/World/Robot/{name}", None, force, None) for name, force in forces]
+
     def render(self, camera: Camera, size: tuple[int, int], backdrop: Backdrop | None) -> Array:
         import omni.replicator.core as rep
 
         shot = camera, size, backdrop
         frames = _FRAMES_IN_MOTION if shot == self._last_shot else _FRAMES_AFTER_A_CUT
         self._studio.arrange(camera, size, backdrop)
-        if size not in self._outputs:
-            self._outputs[size] = rep.AnnotatorRegistry.get_annotator("rgb", device="cpu")
-            self._outputs[size].attach([rep.create.render_product(self._studio.camera_path, size)])
+        if size != self._output_size:
+            if self._output_size:  # Every product that exists is rendered at every update.
+                self._annotator.detach([self._product])
+                self._product.destroy()
+            self._product = rep.create.render_product(self._studio.camera_path, size)
+            self._annotator = rep.AnnotatorRegistry.get_annotator("rgb", device="cpu")
+            self._annotator.attach([self._product])
+            self._output_size = size
         self._last_shot = shot
         for _ in range(_FRAMES_TO_WARM_UP):
             self.sim.render()
-            pixels = np.asarray(self._outputs[size].get_data())
+            pixels = np.asarray(self._annotator.get_data())
             frames -= pixels.size > 0
             if not frames:
                 return pixels[:, :, :3].copy()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -34,12 +34,25 @@ class StagedProp:
 
 @dataclass(frozen=True)
 class World:
-    """`joints` are prim names, each with a position well inside its limits. Arrays by joint follow that order."""
+    """`joints` are prim names, each with a position well inside its limits. Arrays by joint follow that order.
+
+    `links_under` is the path, inside the robot, of the prim that has all its bodies as children, if one does.
+    """
 
     robot: Path
     joints: dict[str, float]
+    links_under: str | None
     floor: Path | None
     dt: float
+
+
+class Touch(NamedTuple):
+    """A `Contact`, between prim paths."""
+
+    first: str
+    second: str | None
+    force: Array
+    position: Array | None
 
 
 class Lab(Protocol):
@@ -67,12 +80,14 @@ class Lab(Protocol):
 
     def read_prop(self, prop: StagedProp) -> Body: ...
 
+    def read_contacts(self) -> list[Touch]: ...
+
     def render(self, camera: Camera, size: tuple[int, int], backdrop: Backdrop | None) -> Array | None:
         """None where the shared rasteriser is to draw."""
         ...
 
 
-def articulation_config(world: World, prim_path: str) -> Any:
+def articulation_config(world: World, prim_path: str, report_contacts: bool = False) -> Any:
     """The same in both versions. The gains here only make each joint a position drive; the real ones follow."""
     from isaaclab.actuators import ImplicitActuatorCfg
     from isaaclab.assets import ArticulationCfg
@@ -80,7 +95,7 @@ def articulation_config(world: World, prim_path: str) -> Any:
 
     return ArticulationCfg(
         prim_path=prim_path,
-        spawn=UsdFileCfg(usd_path=str(world.robot)),
+        spawn=UsdFileCfg(usd_path=str(world.robot), activate_contact_sensors=report_contacts),
         init_state=ArticulationCfg.InitialStateCfg(joint_pos=world.joints),
         actuators={"all": ImplicitActuatorCfg(joint_names_expr=[".*"], stiffness=1.0, damping=1.0)},
     )

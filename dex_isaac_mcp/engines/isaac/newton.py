@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from dex_isaac_mcp.engines.isaac.lab import Body, JointOrder, StagedProp, World, articulation_config, from_row
+from dex_isaac_mcp.engines.isaac.lab import Body, JointOrder, StagedProp, Touch, World, articulation_config, from_row
 from dex_isaac_mcp.media.camera import Camera
 from dex_isaac_mcp.media.scene import Backdrop
-from dex_isaac_mcp.models.transforms import Array
+from dex_isaac_mcp.models.transforms import Array, from_quaternion
 
 _TO_XYZW, _FROM_XYZW = [0, 1, 2, 4, 5, 6, 3], [0, 1, 2, 6, 3, 4, 5]
 
@@ -57,6 +57,7 @@ class NewtonLab:
             setattr(config, prop.name, kind(prim_path="{ENV_REGEX_NS}/" + prop.name, spawn=spawn, init_state=start))
         self._scene = InteractiveScene(config)  # Newton finds no articulation outside one of these.
         self._sim.reset()
+        self._sim.physics_manager.add_contact_sensor(body_names_expr=".*")  # Only then are contact forces worked out.
         self._robot, self._dt = self._scene["robot"], world.dt
         self._order = JointOrder(world, self._robot.joint_names, self.device)
 
@@ -92,6 +93,20 @@ class NewtonLab:
 
     def read_prop(self, prop: StagedProp) -> Body:
         return _read_body(self._scene[prop.name])
+
+    def read_contacts(self) -> list[Touch]:
+        manager = self._sim.physics_manager
+        model, contacts, poses = manager.get_model(), manager.get_contacts(), manager.get_state_0().body_q.numpy()
+        owners, forces, points = model.shape_body.numpy(), contacts.force.numpy(), contacts.rigid_contact_point0.numpy()
+        pairs = np.column_stack([contacts.rigid_contact_shape0.numpy(), contacts.rigid_contact_shape1.numpy()])
+        touches = []
+        for index, shapes in enumerate(pairs[: contacts.rigid_contact_count.numpy()[0]]):
+            first, second = (model.shape_label[s] if owners[s] < 0 else model.body_label[owners[s]] for s in shapes)
+            point = points[index].astype(float)
+            if (body := owners[shapes[0]]) >= 0:
+                point = poses[body, :3] + from_quaternion(poses[body, _FROM_XYZW[3:]]) @ point
+            touches.append(Touch(first, second, forces[index, :3].astype(float), point))
+        return touches
 
     def render(self, camera: Camera, size: tuple[int, int], backdrop: Backdrop | None) -> None:
         """Newton's own camera would need the scene built anew for each picture size."""

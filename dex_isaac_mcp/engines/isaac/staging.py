@@ -22,15 +22,21 @@ from dex_isaac_mcp.models.usd.bodies import collision_source, is_body, owner
 from dex_isaac_mcp.models.usd.geometry import SHAPES
 from dex_isaac_mcp.models.usd.stage import Stage, opened, schemas
 
+_MANY_TURNS = 2e4  # radians
 _STIFF_IMPEDANCE = [0.999, 0.999, 0.001, 0.5, 2.0]
 
 
 @dataclass(frozen=True)
 class StagedRobot:
-    """`joints` are the prim names of the model's movable joints. `copied_because` is empty for an untouched USD."""
+    """`joints` are the prim names of the model's movable joints. `bodies` gives the link for each body's prim name.
+
+    `copied_because` is empty for an untouched USD.
+    """
 
     file: Path
     joints: list[str]
+    bodies: dict[str, int]
+    links_under: str | None
     copied_because: str
 
 
@@ -65,12 +71,19 @@ def stage_robot(setup: Setup, folder: Path, is_kit: bool) -> StagedRobot:
         UsdPhysics.DriveAPI.Apply(prim, "angular" if joint.kind == "revolute" else "linear").CreateTypeAttr("force")
         if not is_kit:
             _for_newton(prim, joint, setup, joint_prims)
+        elif joint.kind == "revolute" and not joint.limited:
+            # With no limits, PhysX wraps the angle and drops a mimic.
+            for name, limit in (("lower", max(joint.lower, -_MANY_TURNS)), ("upper", min(joint.upper, _MANY_TURNS))):
+                prim.GetAttribute(f"physics:{name}Limit").Set(limit / writer.stored_unit(joint))
     if not is_kit:
         for prim in prims:
             if prim.IsValid() and prim.HasAPI(UsdPhysics.CollisionAPI):
                 writer.author(prim, "MjcCollisionAPI", {"mjc:solimp": _STIFF_IMPEDANCE})
     stage.GetRootLayer().Export(str(folder / "robot.usda"))
-    return StagedRobot(folder / "robot.usda", list(joints.values()), reason)
+    indices = {links[link.name]: index for index, link in reversed(list(enumerate(model.links)))}
+    parents = {str(prim.GetParent().GetPath().MakeRelativePath(writer.TOP)) for prim in body_prims.values()}
+    under = parents.pop() if len(parents) == 1 else None
+    return StagedRobot(folder / "robot.usda", list(joints.values()), indices, under, reason)
 
 
 def stage_floor(folder: Path) -> Path:

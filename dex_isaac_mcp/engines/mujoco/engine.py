@@ -7,7 +7,16 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from dex_isaac_mcp.engines.base import ABSURD_SPEED, GRAVITY, Prop, Setup, check_joint_speeds, diverged, scene_of
+from dex_isaac_mcp.engines.base import (
+    ABSURD_SPEED,
+    GRAVITY,
+    Contact,
+    Prop,
+    Setup,
+    check_joint_speeds,
+    diverged,
+    scene_of,
+)
 from dex_isaac_mcp.engines.mujoco.build import compile_model
 from dex_isaac_mcp.engines.mujoco.drive import Drives
 from dex_isaac_mcp.engines.mujoco.renderers import choose_renderer
@@ -96,7 +105,7 @@ class MujocoEngine:
         return self._scene
 
     def render(self, camera: Camera, size: tuple[int, int], backdrop: Backdrop | None) -> tuple[Array, str]:
-        renderer = choose_renderer(self._setup.renderer)
+        renderer = choose_renderer(self._setup.renderer, self._scene)
         return renderer.render(self._scene, self.body_poses(), camera, size, backdrop), renderer.name
 
     def _adopt(self, model: Any, props: tuple[Prop, ...]) -> None:
@@ -106,6 +115,14 @@ class MujocoEngine:
         if self._gains:
             self._drives.set_gains(self._gains)
         self._scene = scene_of(setup, props)
+
+    def contacts(self) -> list[Contact]:
+        found, wrench = [], np.zeros(6)
+        for index, contact in enumerate(self._data.contact):
+            mujoco.mj_contactForce(self._model, self._data, index, wrench)
+            pushing, pushed = (self._model.geom_bodyid[contact.geom] - 1).tolist()
+            found.append(Contact(pushed, pushing, wrench[:3] @ contact.frame.reshape(3, 3), contact.pos.copy()))
+        return found
 
     def overlaps(self) -> dict[tuple[int, int], float]:
         model, data = self._model, self._data

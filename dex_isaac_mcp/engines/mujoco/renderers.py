@@ -10,6 +10,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
@@ -18,24 +19,48 @@ from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.media.camera import Camera
 from dex_isaac_mcp.media.raster import Rasteriser
 from dex_isaac_mcp.media.scene import Renderer, Scene
+from dex_isaac_mcp.settings import PACKAGE_DIR
 
 log = logging.getLogger(__name__)
 
 
-@cache
-def choose_renderer(setting: str) -> Renderer:
-    if setting != "raster":
-        for backend in _backends():
-            if _works(backend):
-                from dex_isaac_mcp.engines.mujoco.gl import GlRenderer
+# Software OpenGL takes about 1 kB of memory a triangle, five times what the rasteriser does.
+_MOST_SOFTWARE_TRIANGLES = 180_000
+_SOFTWARE = ("llvmpipe", "softpipe", "software")
 
-                log.info("drawing with OpenGL (%s)", backend)
-                return GlRenderer(backend)
-    if setting == "gl":
+
+def choose_renderer(setting: str, scene: Scene) -> Renderer:
+    found = None if setting == "raster" else _find_gl()
+    if found is None and setting == "gl":
         hint = "Install EGL (Debian: libegl1 and libgl1-mesa-dri), or unset ISAAC_MCP_RENDERER."
         raise UnsupportedError("ISAAC_MCP_RENDERER is gl, but no OpenGL context can be had", hint)
-    log.info("drawing with the rasteriser")
-    return Rasteriser()
+    if found is None:
+        return _renderer(None)
+    backend, driver = found
+    is_heavy = sum(len(part.faces) for part in scene.parts) > _MOST_SOFTWARE_TRIANGLES
+    return _renderer(None if setting == "auto" and is_heavy and any(word in driver for word in _SOFTWARE) else backend)
+
+
+@cache
+def _renderer(backend: str | None) -> Renderer:
+    log.info("drawing with %s", backend or "the rasteriser")
+    if backend is None:
+        return Rasteriser()
+    from dex_isaac_mcp.engines.mujoco.gl import GlRenderer
+
+    return GlRenderer(backend)
+
+
+@cache
+def _find_gl() -> tuple[str, str] | None:
+    """The first back end that works, and the name of its driver."""
+    env = {**os.environ, "MUJOCO_GL": "disable"}
+    for backend in _backends():
+        command = [sys.executable, str(PACKAGE_DIR / "launch.py"), __name__.partition(".")[2], backend]
+        with suppress(OSError, subprocess.SubprocessError):
+            done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=30, check=True)
+            return backend, done.stdout.lower()
+    return None
 
 
 def _backends() -> Iterator[str]:
@@ -45,22 +70,16 @@ def _backends() -> Iterator[str]:
         yield from (name.lower() for name in ("EGL", "OSMesa") if ctypes.util.find_library(name))
 
 
-def _works(backend: str) -> bool:
-    env = {**os.environ, "MUJOCO_GL": "disable"}
-    try:
-        return not subprocess.run(
-            [sys.executable, "-m", __name__, backend], env=env, capture_output=True, timeout=30
-        ).returncode
-    except (OSError, subprocess.TimeoutExpired):
-        return False
-
-
-def _draws_a_floor(backend: str) -> bool:
+def _try(backend: str) -> None:
     from dex_isaac_mcp.engines.mujoco.gl import GlRenderer
 
-    camera = Camera((1, 0, 1), (0, 0, 0))
-    return bool(GlRenderer(backend).render(Scene((), True), np.eye(4)[None], camera, (16, 16), None).any())
+    renderer = GlRenderer(backend)
+    if not renderer.render(Scene((), True), np.eye(4)[None], Camera((1, 0, 1), (0, 0, 0)), (16, 16), None).any():
+        raise SystemExit("the picture is black")
+    from OpenGL import GL  # Only now: the back end has chosen its platform.
+
+    print(GL.glGetString(GL.GL_RENDERER))
 
 
 if __name__ == "__main__":
-    raise SystemExit(not _draws_a_floor(sys.argv[1]))
+    _try(sys.argv[1])

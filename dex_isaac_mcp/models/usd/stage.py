@@ -34,10 +34,16 @@ class Stage:
         if self.metres != 1 or y_up:
             up = "Y" if y_up else "Z"
             self.warnings.append(f"The stage has {self.metres:g} m a unit and {up} up: converted to metres and Z up.")
-        if errors := self.usd.GetCompositionErrors():
+        if errors := self._composition_errors():
             first = " ".join(str(errors[0]).split())[:300]
             self.missing.append(f"{len(errors)} reference(s) do not resolve, so parts are missing. The first: {first}")
         self.warnings += self.missing
+
+    def _composition_errors(self) -> list[Any]:
+        if hasattr(self.usd, "GetCompositionErrors"):
+            return list(self.usd.GetCompositionErrors())
+        prims = (self.usd.GetPseudoRoot(), *self.usd.TraverseAll())  # Kit has USD 24.05, which lacks that call.
+        return [error for prim in prims for error in prim.GetPrimIndex().localErrors]
 
     def prims(self) -> list[Prim]:
         """What a reference to the file brings in: the default prim and all below it, instances included."""

@@ -126,6 +126,7 @@ def _write_body(stage: Any, path: str, link: Link, rigid: bool) -> Any:
     prim = UsdGeom.Xform.Define(stage, path).GetPrim()
     if rigid:
         UsdPhysics.RigidBodyAPI.Apply(prim)
+        author(prim, "PhysxRigidBodyAPI", {"physxRigidBody:angularDamping": 0.0})  # PhysX's default is not 0.
         mass, centre, inertia = link.inertial
         moments, axes = np.linalg.eigh(inertia)
         moments[2] = min(moments[2], (moments[0] + moments[1]) * (1 - 1e-4))  # A flat plate must survive float32.
