@@ -47,7 +47,7 @@ def test_contacts_name_links_props_and_the_floor(isaac):
     isaac.spawn_object(name="ball", shape="sphere", pos=[3, 0, 0.025])
     isaac.set_targets(joints={"curl": 1})
     isaac.step(n=120)
-    print(isaac.get_contacts(), isaac.pos(), isaac.get_joint_state()["vel"])
+    assert np.abs(isaac.get_joint_state()["vel"]).max() < 0.01
     finger, ball = isaac.get_contacts()["contacts"]
     assert (finger["links"], ball["links"]) == (["palm", "distal"], ["ball", "the floor"])
     assert [*ball["force"], *ball["pos"]] == pytest.approx([0, 0, 0.981, 3, 0, 0], abs=0.01)
@@ -73,8 +73,7 @@ def test_a_real_robot_holds_a_pose(isaac, robot, pose):
 def test_a_file_that_newton_would_misread_is_copied_and_says_so(isaac):
     status = isaac.load(real_robot("usd_leap_hand/usd/leap_hand_right.usd"), self_collisions=False)
     assert is_copy(status)
-    assert "can diverge" in status["warnings"][-1]
-    isaac.set_params(stiffness=3, damping=0.1)
+    assert "gets armature" in status["warnings"][-1]
     isaac.step(n=20)
     assert np.abs(list(isaac.pos().values())).max() < 0.05
 
@@ -90,9 +89,8 @@ def test_nucleus_paths_resolve_under_the_asset_root(isaac, tmp_path):
     assert "only Kit opens a URL" in str(isaac.refusal("reload", robot=tmp_path / "r.json"))
 
 
-def test_what_newton_cannot_do_is_refused_and_divergence_is_recovered_from(isaac):
-    isaac.load_urdf(slider_urdf(limit=1000), actuator={"stiffness": 1e4, "damping": 1, "effort": 1e9})
-    assert isaac.refusal("set_params", velocity=1).code == "unsupported"
+def test_divergence_is_recovered_from(isaac):
+    isaac.load_urdf(slider_urdf(limit=1000, velocity=1e6), actuator={"stiffness": 1e4, "damping": 1, "effort": 1e9})
     isaac.set_targets(unit=[1])
     assert isaac.refusal("step").code == "diverged"
     assert isaac.reset(settle=5)["ok"]

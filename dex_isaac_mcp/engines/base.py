@@ -59,7 +59,6 @@ class Engine(Protocol):
 
     name: str
     device: str
-    holds_speed_limits: bool
     warnings: list[str]
 
     def advance(self, targets: Array) -> Array:

@@ -98,6 +98,14 @@ def the_effort_limit_caps_the_drive_and_the_position_limit_holds(sim: Bench) -> 
     expect("a cart too heavy for its drive", sim.after(150)["lift.0"], -0.2, 1e-3)
 
 
+def a_velocity_limit_slows_a_move(sim: Bench) -> None:
+    sim.load_carts()
+    sim("set_params", velocity={"push": 0.2})
+    sim("set_targets", positions={"push": 0.2})
+    halfway = sim.after(50)["push"]
+    expect("the speed", (sim.after(30)["push"] - halfway) / (30 * DT), 0.2, 0.01)
+
+
 def a_mimic_follows_its_leader(sim: Bench) -> None:
     sim.load_carts()
     sim("set_targets", positions={"push": 0.1})
@@ -197,6 +205,7 @@ CHECKS: tuple[Callable[[Bench], None], ...] = (
     a_load_sags_by_weight_over_stiffness,
     gains_change_live_and_by_joint,
     the_effort_limit_caps_the_drive_and_the_position_limit_holds,
+    a_velocity_limit_slows_a_move,
     a_mimic_follows_its_leader,
     props_rest_on_the_floor_and_on_each_other,
     an_obstacle_stops_a_joint_and_is_reported,

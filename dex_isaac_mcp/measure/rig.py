@@ -10,7 +10,7 @@ import numpy as np
 
 from dex_isaac_mcp.commands.sim.session import CouplingReport, Params
 from dex_isaac_mcp.engines.base import Engine, Setup
-from dex_isaac_mcp.errors import DivergedError, NotFoundError, UnsupportedError, listed, shown, suggestion
+from dex_isaac_mcp.errors import DivergedError, NotFoundError, listed, shown, suggestion
 from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.stats import Tally
 from dex_isaac_mcp.models.transforms import Array
@@ -91,8 +91,6 @@ class Rig:
         self.gains = gains
 
     def change_gains(self, change: Actuator) -> None:
-        if change.velocity is not None and not self.engine.holds_speed_limits:
-            raise UnsupportedError("this engine does not enforce velocity limits", "Leave out `velocity`.")
         self.set_gains(self.gains.changed(change, self.roles))
 
     def ratio(self, follower: str) -> float:

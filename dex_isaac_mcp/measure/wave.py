@@ -37,7 +37,7 @@ def haste_note(rig: Rig, steps: int) -> str | None:
     low, high = _ranges(rig)
     needed = np.pi * (high - low) / [rig.gains.velocity[name] for name in rig.roles.driven] / rig.setup.dt
     rushed = [name for name, each in zip(rig.roles.driven, needed, strict=True) if each > steps]
-    if not (rushed and rig.engine.holds_speed_limits):
+    if not rushed:
         return None
     return (
         f"This wave is faster than the velocity limit of {listed(rushed, 4)}, so the error there says little about "

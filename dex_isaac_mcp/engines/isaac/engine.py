@@ -23,13 +23,14 @@ from dex_isaac_mcp.engines.base import (
     diverged,
     scene_of,
 )
+from dex_isaac_mcp.engines.isaac import newton_drive
 from dex_isaac_mcp.engines.isaac.lab import AT_REST, Body, Lab, StagedProp, World
 from dex_isaac_mcp.engines.isaac.staging import stage_floor, stage_robot
 from dex_isaac_mcp.errors import BadFileError, UnsupportedError, listed
 from dex_isaac_mcp.media.camera import Camera
 from dex_isaac_mcp.media.raster import Rasteriser
 from dex_isaac_mcp.media.scene import Backdrop, Scene
-from dex_isaac_mcp.models.kinematics import link_poses
+from dex_isaac_mcp.models.kinematics import joint_inertias, link_poses
 from dex_isaac_mcp.models.load import is_usd
 from dex_isaac_mcp.models.transforms import Array, from_quaternion, inverse, to_quaternion, transform
 from dex_isaac_mcp.models.usd.writer import write_object
@@ -44,6 +45,7 @@ _NO_LIMIT = 1e9
 class _State:
     positions: Array
     speeds: Array
+    target: Array
     root: Body
     props: dict[Prop, Body]
     seconds: float = 0.0
@@ -60,7 +62,9 @@ class IsaacEngine:
         model = setup.model
         if not model.movable:
             raise UnsupportedError("the isaac engine needs a robot with a joint", "Add this model as a prop instead.")
-        self.device, self.holds_speed_limits = lab.device, lab.is_kit
+        self.device, names = lab.device, [joint.name for joint in model.movable]
+        inertias = joint_inertias(model, dict(zip(names, setup.start, strict=True)))
+        self._inertia = np.array([inertias[name] for name in names])
         self._lab, self._setup, self._folder = lab, setup, folder
         staged = stage_robot(setup, folder, lab.is_kit)
         middles = [(j.lower + j.upper) / 2 if j.limited else j.clamp(0) for j in model.movable]
@@ -79,12 +83,17 @@ class IsaacEngine:
     def advance(self, targets: Array) -> Array:
         lab, before = self._active(), self._state
         positions = np.empty_like(targets)
-        for row, target in enumerate(targets):
+        assert self._gains
+        target, speed_limit = before.target, _arrays(self._gains)[-1]
+        for row, goal in enumerate(targets):
+            target = goal if lab.is_kit else newton_drive.slewed(target, goal, speed_limit, self._setup.dt)
             lab.step(target)
             positions[row], speeds = lab.read_joints()
         root = before.root if self._setup.fix_root_link else lab.read_root()
         props = {prop: lab.read_prop(staged) for prop, staged in self._props.items() if prop.dynamic}
-        self._state = _State(positions[-1].copy(), speeds, root, props, before.seconds + len(targets) * self._setup.dt)
+        self._state = _State(
+            positions[-1].copy(), speeds, target, root, props, before.seconds + len(targets) * self._setup.dt
+        )
         check_joint_speeds(self._setup, before.positions, positions)
         for name, body in (("the robot", root), *((prop.link.name, body) for prop, body in props.items())):
             if not _is_sane(body, GRAVITY * self._state.seconds):
@@ -105,7 +114,8 @@ class IsaacEngine:
 
     def set_gains(self, gains: Gains) -> None:
         if self._gains is None and not self._lab.is_kit:
-            self.warnings += _stability_warning(gains, self._setup.dt)
+            helped = [name for name, extra in zip(gains.stiffness, self._added_armature(gains), strict=True) if extra]
+            self.warnings.append(newton_drive.DISCLOSURE.format(f" (now on {listed(helped, 4)})"))
         if gains != self._gains:
             self._gains = gains
             self._active()
@@ -177,8 +187,13 @@ class IsaacEngine:
     def _write_gains(self) -> None:
         if self._gains is None:
             return
-        stiffness, damping, effort, speed = (np.array(list(getattr(self._gains, n).values())) for n in GAIN_NAMES)
-        self._lab.write_gains(stiffness, damping, effort.clip(1e-9, _NO_LIMIT), speed.clip(0, _NO_LIMIT))
+        stiffness, damping, effort, speed = _arrays(self._gains)
+        armature = self._added_armature(self._gains) + [joint.armature for joint in self._setup.model.movable]
+        self._lab.write_gains(stiffness, damping, effort.clip(1e-9, _NO_LIMIT), speed.clip(0, _NO_LIMIT), armature)
+
+    def _added_armature(self, gains: Gains) -> Array:
+        stiffness, damping, _, _ = _arrays(gains)
+        return newton_drive.steadying_armature(stiffness, damping, self._inertia, self._setup.dt)
 
     def _write_state(self) -> None:
         self._lab.write_joints(self._state.positions, self._state.speeds)
@@ -190,7 +205,7 @@ class IsaacEngine:
     def _spawn_state(self, kept: dict[Prop, Body]) -> _State:
         props = {prop: kept.get(prop) or _resting(prop.pose) for prop in self._props if prop.dynamic}
         start = self._setup.start
-        return _State(start.copy(), np.zeros_like(start), _resting(self._setup.model.root_pose), props)
+        return _State(start.copy(), np.zeros_like(start), start, _resting(self._setup.model.root_pose), props)
 
     def _stage(self, prop: Prop) -> StagedProp:
         name = f"prop_{next(self._numbers)}"
@@ -203,18 +218,13 @@ class IsaacEngine:
         warnings = list(model.warnings if copied_because else model.missing)
         if copied_because and is_usd(model.source):
             warnings.append(f"Isaac Lab gets a rewritten copy of the file, because {copied_because}.")
-        if not self._lab.is_kit:
-            warnings.append("Newton ignores velocity limits and solver iterations.")
-        elif any(joint.damping for joint in model.movable):
+        if self._lab.is_kit and any(joint.damping for joint in model.movable):
             warnings.append("The joints' own damping is not simulated on Kit.")
         return warnings
 
 
-def _stability_warning(gains: Gains, dt: float) -> list[str]:
-    """Newton's drive takes its spring at the start of the step."""
-    risky = [name for name, stiffness in gains.stiffness.items() if gains.damping[name] < dt * stiffness / 2]
-    text = f"Newton's drive can diverge where damping is under dt * stiffness / 2, as it is on {listed(risky, 4)}."
-    return [text] if risky else []
+def _arrays(gains: Gains) -> list[Array]:
+    return [np.array(list(getattr(gains, name).values())) for name in GAIN_NAMES]
 
 
 def _resting(pose: Array) -> Body:

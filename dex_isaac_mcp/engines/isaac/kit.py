@@ -101,7 +101,7 @@ class KitLab:
         self._order, self._world = JointOrder(world, self._robot.joint_names, self.device), world
         self._dt = world.dt
 
-    def write_gains(self, stiffness: Array, damping: Array, effort: Array, velocity: Array) -> None:
+    def write_gains(self, stiffness: Array, damping: Array, effort: Array, velocity: Array, armature: Array) -> None:
         self._robot.write_joint_stiffness_to_sim(stiffness=self._order.write(stiffness))
         self._robot.write_joint_damping_to_sim(damping=self._order.write(damping))
         self._robot.write_joint_effort_limit_to_sim(limits=self._order.write(effort))

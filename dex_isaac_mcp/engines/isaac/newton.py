@@ -32,7 +32,7 @@ class NewtonLab:
         solver = MJWarpSolverCfg(
             integrator="implicitfast", cone="elliptic", enable_multiccd=True, njmax=1000, nconmax=250
         )
-        contacts = NewtonShapeCfg(ke=0.25 / dt**2, kd=1 / dt)  # As stiff as the step allows, and critically damped.
+        contacts = NewtonShapeCfg(ke=0.1 / dt**2, kd=1 / dt)  # Any stiffer, and a blocked finger keeps bouncing.
         return NewtonCfg(solver_cfg=solver, default_shape_cfg=contacts, use_cuda_graph=False)
 
     def build(self, world: World, props: Sequence[StagedProp]) -> None:
@@ -61,11 +61,12 @@ class NewtonLab:
         self._robot, self._dt = self._scene["robot"], world.dt
         self._order = JointOrder(world, self._robot.joint_names, self.device)
 
-    def write_gains(self, stiffness: Array, damping: Array, effort: Array, velocity: Array) -> None:
+    def write_gains(self, stiffness: Array, damping: Array, effort: Array, velocity: Array, armature: Array) -> None:
         robot, write = self._robot, self._order.write
         robot.write_joint_stiffness_to_sim_index(stiffness=write(stiffness))
         robot.write_joint_damping_to_sim_index(damping=write(damping))
         robot.write_joint_effort_limit_to_sim_index(limits=write(effort))
+        robot.write_joint_armature_to_sim_index(armature=write(armature))
 
     def write_joints(self, positions: Array, speeds: Array) -> None:
         self._robot.write_joint_state_to_sim_index(

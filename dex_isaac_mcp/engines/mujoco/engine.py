@@ -36,7 +36,6 @@ mujoco.set_mju_user_warning(logging.getLogger(__name__).warning)
 class MujocoEngine:
     name = "mujoco"
     device = "cpu"
-    holds_speed_limits = True
 
     def __init__(self, setup: Setup) -> None:
         if setup.device not in (None, "cpu"):
