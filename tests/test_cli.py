@@ -92,6 +92,7 @@ def test_a_terminal_gets_tables_and_a_bar(cli, sim):
 
 
 def test_ctrl_c_cancels_the_call(cli, sim):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it, as would its children.
     with subprocess.Popen([CLI, "sim", "step", "10000000"], env=sim.env, stdout=subprocess.PIPE) as process:
         eventually(lambda: sim.status().get("busy"))
         process.send_signal(signal.SIGINT)
