@@ -35,7 +35,7 @@ class BadArgumentError(WorkbenchError):
 
 
 class NotFoundError(WorkbenchError):
-    """No joint, pose, prop or file has that name."""
+    """No joint, pose, prop, run, task or file has that name."""
 
     code = "not_found"
 
@@ -74,6 +74,18 @@ class DockerError(WorkbenchError):
     code = "docker"
 
 
+class SlurmError(WorkbenchError):
+    """Slurm is missing, unreachable, or refuses."""
+
+    code = "slurm"
+
+
+class JobFailedError(WorkbenchError):
+    """An evaluation or a clip ended with no result."""
+
+    code = "job_failed"
+
+
 class ConsentError(WorkbenchError):
     """The user has not accepted NVIDIA's licence."""
 
@@ -103,7 +115,7 @@ class CancelledError(WorkbenchError):
 
 
 class StartError(WorkbenchError):
-    """The daemon did not come up."""
+    """The daemon or a job did not come up."""
 
     code = "start_failed"
 

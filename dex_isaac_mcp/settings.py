@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from dex_isaac_mcp.errors import BadArgumentError, ConsentError, suggestion
 
@@ -13,6 +13,8 @@ PREFIX = "ISAAC_MCP_"
 PACKAGE_DIR = Path(__file__).resolve().parent
 IN_CLONE = not (PACKAGE_DIR / "examples").is_dir()
 EXAMPLES_DIR, DOCKER_DIR = ((PACKAGE_DIR.parent if IN_CLONE else PACKAGE_DIR) / name for name in ("examples", "docker"))
+LAUNCH = PACKAGE_DIR / "launch.py"
+CONTAINER_WORKDIR = Path("/workspace/isaaclab")
 LICENCE_URL = "https://docs.isaacsim.omniverse.nvidia.com/latest/common/licenses.html"
 
 _YES = ("yes", "y", "true", "1")
@@ -20,6 +22,28 @@ _YES = ("yes", "y", "true", "1")
 EngineName = Literal["mujoco", "isaac", "physx"]
 RunnerName = Literal["local", "compose", "slurm"]
 RendererName = Literal["auto", "gl", "raster"]
+ProfileName = Literal["builtin", "skrl", "rsl_rl", "mjlab", "script"]
+
+
+class TrainSettings(NamedTuple):
+    """docs/training.md describes each field. For `args` and `run_name_arg`, None is unset, and "" passes none."""
+
+    service: str = "isaac-lab"
+    profile: str | None = None
+    workdir: Path | None = None
+    script: str | None = None
+    args: str | None = None
+    run_name_arg: str | None = None
+    eval_script: str | None = None
+    stall_seconds: float = 600.0
+
+
+class SlurmSettings(NamedTuple):
+    partition: str = ""
+    gpus: str = ""
+    time: str = ""
+    image: str = ""
+    args: str = ""
 
 
 @dataclass(frozen=True)
@@ -40,6 +64,8 @@ class Settings:
     simd_service: str = "simd"
     accept_eula: bool = False
     telemetry: bool = False
+    train: TrainSettings = TrainSettings()
+    slurm: SlurmSettings = SlurmSettings()
 
     @property
     def logs(self) -> Path:
@@ -67,7 +93,13 @@ class Settings:
         def is_on(name: str) -> bool:
             return choice(name, ("no", "n", "false", "0", *_YES)) in _YES
 
+        def seconds(name: str, default: float) -> float:
+            if text(name) and not text(name).replace(".", "", 1).isdecimal():
+                raise BadArgumentError(f"{PREFIX}{name} is {text(name)!r}", "Set it to a number of seconds.")
+            return float(text(name) or default)
+
         home = path("HOME", _default_home(env))
+        slurm = SlurmSettings(*(text(f"SLURM_{name.upper()}") for name in SlurmSettings._fields))
         separator = env.get("COMPOSE_PATH_SEPARATOR") or os.pathsep
         return cls(
             home=home,
@@ -84,6 +116,19 @@ class Settings:
             simd_service=text("SIMD_SERVICE") or "simd",
             accept_eula=is_on("ACCEPT_EULA"),
             telemetry=is_on("TELEMETRY"),
+            train=TrainSettings(
+                service=text("TRAIN_SERVICE") or TrainSettings().service,
+                profile=choice("TRAIN_PROFILE", get_args(ProfileName)) if text("TRAIN_PROFILE") else None,
+                workdir=path("TRAIN_WORKDIR", home) if text("TRAIN_WORKDIR") else None,
+                script=text("TRAIN_SCRIPT") or None,
+                args=env.get(PREFIX + "TRAIN_ARGS"),
+                run_name_arg=env.get(PREFIX + "RUN_NAME_ARG"),
+                eval_script=text("EVAL_SCRIPT") or None,
+                stall_seconds=seconds("STALL_SECONDS", TrainSettings().stall_seconds),
+            ),
+            slurm=slurm
+            if "://" in slurm.image or not slurm.image
+            else slurm._replace(image=str(path("SLURM_IMAGE", home))),
         )
 
     def daemon_env(self) -> dict[str, str]:
@@ -92,6 +137,13 @@ class Settings:
         values |= {"ACCEPT_EULA": "yes" * self.accept_eula, "TELEMETRY": "yes" * self.telemetry}
         return {PREFIX + name: value for name, value in values.items()}
 
+    def recorded(self) -> dict[str, object]:
+        """As plain JSON values."""
+        import json
+
+        nested = {**vars(self), "train": self.train._asdict(), "slurm": self.slurm._asdict()}
+        return dict(json.loads(json.dumps(nested, default=str)))
+
     def require_licence(self) -> None:
         if not self.accept_eula:
             hint = (
@@ -99,6 +151,16 @@ class Settings:
                 f"environment of the MCP server or the shell. Telemetry stays off unless {PREFIX}TELEMETRY=yes."
             )
             raise ConsentError("Isaac Sim needs NVIDIA's licence to be accepted", hint)
+
+
+def words_of(name: str, text: str) -> list[str]:
+    """A setting that holds arguments, split as a shell would split it. Nothing is expanded."""
+    import shlex
+
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise BadArgumentError(f"{PREFIX}{name} cannot be split into words: {error}", "Check its quotes.") from None
 
 
 def _on_path(program: str) -> str | None:

@@ -7,7 +7,10 @@ from importlib import import_module
 from dex_isaac_mcp.commands.base import Command
 from dex_isaac_mcp.errors import BadArgumentError, BadRequestError, listed, shown, suggestion
 
-GROUPS = {"sim": ("sim.session", "sim.motion", "sim.tuning", "sim.props", "sim.pictures")}
+GROUPS = {
+    "sim": ("sim.session", "sim.motion", "sim.tuning", "sim.props", "sim.pictures"),
+    "train": ("train.runs", "train.metrics", "train.policies"),
+}
 
 
 def tools(groups: Iterable[str] | None = None) -> Iterator[type[Command]]:
@@ -21,10 +24,11 @@ def tools(groups: Iterable[str] | None = None) -> Iterator[type[Command]]:
 
 
 def find_tool(name: str, groups: Iterable[str] | None = None) -> type[Command]:
-    for command in tools(groups):
+    offered = list(groups or GROUPS)
+    for command in tools(sorted(offered, key=lambda group: not name.startswith(group))):
         if command.spec.tool == name:
             return command
-    names = [str(command.spec.tool) for command in tools(groups)]
+    names = [str(command.spec.tool) for command in tools(offered)]
     raise BadRequestError(f"unknown tool {shown(name)}", f"{suggestion(name, names)}`dex-isaac tools` lists them.")
 
 
@@ -38,8 +42,8 @@ def find_wire(name: str) -> type[Command]:
     known = wire_commands()
     if name in known:
         return known[name]
-    tool = "sim_" + name.removeprefix("sim_")
-    if any(command.spec.tool == tool and not command.spec.wire for command in tools(["sim"])):
+    tool = name if name.partition("_")[0] in GROUPS else f"sim_{name}"
+    if any(command.spec.tool == tool and not command.spec.wire for command in tools()):
         hint = f"Call {tool} through MCP, the CLI or dex_isaac_mcp.host.Host."
         raise BadRequestError(f"{name!r} is the host's command, not the daemon's", hint)
     hint = f"{suggestion(name.removeprefix('sim_'), known)}On the wire, the tool sim_X is the command X."

@@ -4,9 +4,11 @@ import os
 import sys
 from typing import Any, get_args
 
-from dex_isaac_mcp.errors import DockerError
+from dex_isaac_mcp.commands.train.policies import Play
+from dex_isaac_mcp.errors import DockerError, JobFailedError
 from dex_isaac_mcp.frontends.flags import Parser
 from dex_isaac_mcp.host import Host
+from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.host.doctor import examine
 from dex_isaac_mcp.host.selftest import run_selftest
 from dex_isaac_mcp.runners.docker import compose_command, compose_env, make_mounted_folders
@@ -35,6 +37,13 @@ def selftest(words: list[str]) -> dict[str, Any]:
     return run_selftest(
         settings, given.engine or settings.engine, given.runner, lambda line: print(line, file=sys.stderr)
     )
+
+
+def play_live(args: dict[str, Any]) -> None:
+    from dex_isaac_mcp.host.train.policies import play_live
+
+    if status := play_live(Play.from_json(args), Call(Host().settings)):
+        raise JobFailedError(f"the live view ended with status {status}", "Its output is above.")
 
 
 def compose(words: list[str]) -> dict[str, Any]:

@@ -15,12 +15,14 @@ from dex_isaac_mcp.commands.base import Command
 from dex_isaac_mcp.errors import BadRequestError, CancelledError, WorkbenchError, explained, shown, suggestion
 from dex_isaac_mcp.frontends.flags import Parser, UsageError, add_flags, read_flags, read_json
 from dex_isaac_mcp.host import Host
+from dex_isaac_mcp.typed.fields import members
 
 USAGE = """\
 usage: dex-isaac COMMAND [ARGUMENTS]
 
   demo                  pose, test, tune and film a hand, on a daemon of its own
   sim TOOL [FLAGS]      run a tool: sim_range_test is `sim range-test`; `sim --help` lists them
+  train TOOL [FLAGS]    start, follow and evaluate training; `train --help` lists the tools
   call TOOL [JSON]      run any tool with its arguments as JSON, or as - from standard input
   tools                 list every tool
   doctor [--engine E]   check this machine, and say what to fix
@@ -116,9 +118,16 @@ def _tool(group: str, words: list[str], as_json: bool) -> None:
     command = _find(f"{group}_{words[0]}")
     parser = Parser(f"dex-isaac {group} {words[0]}", command.description())
     add_flags(parser, command)
-    if hasattr(command.spec.result, "png_base64"):
+    if any(hasattr(kind, "png_base64") for kind in members(command.spec.result)):
         _add_out(parser)
+    if command.spec.tool == "train_play":
+        parser.add_argument("--live", action="store_true", help="Show it in a browser until Ctrl-C, and make no clip.")
     given = parser.parse_args(words[1:])
+    if getattr(given, "live", False):
+        from dex_isaac_mcp.frontends import chores
+
+        chores.play_live(read_flags(command, given))
+        return
     _execute(command, read_flags(command, given), getattr(given, "out", None), as_json)
 
 
@@ -132,11 +141,13 @@ def _execute(command: type[Command], args: dict[str, Any], out: Path | None, as_
     host = Host()
     with _progress() as on_progress:
         result = host.request(str(command.spec.tool), args, on_progress=on_progress)
-    if "png_base64" in result and (out or not as_json):
+    if "png_base64" in result and "path" in result and not out:
+        del result["png_base64"]
+    elif "png_base64" in result and (out or not as_json):
         path = (out or host.settings.cache / "pictures" / f"{command.spec.wire}.png").absolute()
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(base64.b64decode(result.pop("png_base64")))
-        result["path"] = str(path)
+        result["path" if result.get("path", ".png").endswith(".png") else "picture"] = str(path)
     _print(result, as_json)
 
 

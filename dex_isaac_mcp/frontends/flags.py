@@ -30,8 +30,8 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         unknown = re.match(r"unrecognized arguments: (--[\w-]+)", message)
         guess = suggestion(unknown[1], self._option_string_actions) if unknown else ""
-        if "--extra-args" in message:
-            guess = """Give flags as JSON, as --extra-args '["--dt", "0.002"]'. """
+        if flag := re.search("--(extra|sbatch)-args", message):
+            guess = f"""Give flags as JSON, as {flag[0]} '["--name", "value"]'. """
         raise UsageError(message, f"{guess}See `{self.prog} --help`.")
 
 
@@ -51,14 +51,15 @@ def add_flags(parser: Parser, command: type[Command]) -> None:
         for alias in aliases:
             parser.add_argument(alias, help=argparse.SUPPRESS, **options)
     if first := _positional(command):
-        parser.add_argument("_first", nargs="?", metavar=first.name.upper(), help=f"The same as --{first.name}.")
+        count = "*" if get_origin(first.type) is tuple else "?"
+        parser.add_argument("_first", nargs=count, metavar=first.name.upper(), help=f"The same as --{first.name}.")
 
 
 def read_flags(command: type[Command], given: argparse.Namespace) -> dict[str, Any]:
     args = {}
     for declared in fields(command):
         words = getattr(given, declared.name)
-        if declared is _positional(command) and given._first is not None:
+        if declared is _positional(command) and given._first not in (None, []):
             if words is not None:
                 raise UsageError(f"{declared.name} is given twice", "Give it once.")
             words = given._first
@@ -78,9 +79,9 @@ def read_json(text: str, what: str) -> Any:
 
 
 def _positional(command: type[Command]) -> "Field[Any] | None":
-    """A first argument that is one word may go without its flag, as in `sim step 120`."""
+    """A first argument that is one word, or a list of names, may go without its flag, as in `sim step 120`."""
     first = next(iter(fields(command)), None)
-    return first if first and given_members(first.type) in ((str,), (int,), (bool,)) else None
+    return first if first and given_members(first.type) in ((str,), (int,), (bool,), (tuple[str, ...],)) else None
 
 
 def _value(kind: Any, words: Sequence[str], name: str) -> Any:
@@ -101,7 +102,7 @@ def _value(kind: Any, words: Sequence[str], name: str) -> Any:
         if words[0].lower() not in _BOOLEANS:
             raise UsageError(f"--{name} takes true or false, not {shown(words[0])}", "Correct it.")
         return _BOOLEANS[words[0].lower()]
-    return _number(words[0], name) if kinds[0] in (int, float) else words[0]
+    return words[0] if str in kinds or kinds[0] not in (int, float) else _number(words[0], name)
 
 
 def _number(word: str, name: str) -> float | None:

@@ -1,5 +1,6 @@
 """Results as tables, and progress as a bar, for a person at a terminal. Users' text is never read as markup."""
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -20,8 +21,15 @@ _NAME_COLUMNS = {
 
 def show(result: Mapping[str, Any]) -> None:
     console, rest = Console(highlight=False), dict(result)
+    if set(rest) == {"run_name", "text"}:
+        console.print(_cell(rest["text"].expandtabs()), soft_wrap=True)
+        return
     warnings = rest.pop("warnings", [])
     tables = [*_columns_by_name(rest)]
+    for key in ("latest_metrics", "metrics"):
+        tables += [_table([{"metric": name, **row} for name, row in rest.pop(key).items()])] if key in rest else []
+    if "command" in rest:
+        rest["command"] = shlex.join(rest["command"])
     rest.update(rest.pop("params", {}))
     for key, value in list(rest.items()):
         if value and isinstance(value, list) and isinstance(value[0], dict):
@@ -78,7 +86,7 @@ def _columns_by_name(result: dict[str, Any]) -> Iterator[Table]:
 
 def _table(rows: Sequence[Mapping[str, Any]]) -> Table:
     """What is nested in a row is too much for a table. A pipe gets it all."""
-    nested = ("joints", "params", "verdict", "skipped")
+    nested = ("joints", "params", "verdict", "skipped", "file")
     keys = list(dict.fromkeys(key for row in rows for key in row if key not in nested))
     table = Table(box=box.SIMPLE_HEAD)
     for key in keys:
@@ -96,7 +104,7 @@ def _cell(value: Any, colored: bool = False) -> Text:
 
 def _words(value: Any) -> str:
     if isinstance(value, dict):
-        separator = "\n" if any(isinstance(item, dict) for item in value.values()) else ", "
+        separator = "\n" if any(isinstance(item, dict | list) for item in value.values()) else ", "
         return separator.join(f"{key}: {_words(item)}" for key, item in value.items()) or "-"
     if isinstance(value, list):
         return ", ".join(map(_words, value)) or "-"

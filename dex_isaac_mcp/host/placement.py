@@ -11,10 +11,9 @@ from dex_isaac_mcp.errors import BadArgumentError, InternalError, ProtocolError,
 from dex_isaac_mcp.protocol import address
 from dex_isaac_mcp.robot.paths import package_search_path
 from dex_isaac_mcp.runners import supervisor
-from dex_isaac_mcp.runners.base import Job
-from dex_isaac_mcp.settings import EXAMPLES_DIR, PACKAGE_DIR, Settings
+from dex_isaac_mcp.runners.base import Job, mount_for
+from dex_isaac_mcp.settings import EXAMPLES_DIR, LAUNCH, PACKAGE_DIR, Settings
 
-_LAUNCH = str(PACKAGE_DIR / "launch.py")
 _PREFLIGHT_SECONDS = 600
 
 
@@ -26,13 +25,16 @@ class Placement:
 
     @classmethod
     def choose(cls, settings: Settings, engine: str | None, runner: str | None) -> "Placement":
-        """`isaac` with no PYTHON means the container."""
+        """`isaac` with no PYTHON means the container. The setting RUNNER=slurm is for training alone."""
         engine = engine or settings.engine
         if engine not in ("mujoco", "isaac"):
             raise UnsupportedError(f"this release has no {engine!r} engine", "Use 'mujoco' or 'isaac'.")
-        return cls(
-            settings, engine, runner or ("compose" if engine == "isaac" and not settings.python else settings.runner)
-        )
+        if runner == "slurm":
+            raise UnsupportedError(
+                "the daemon cannot run under Slurm: its socket is local", "Use 'local' or 'compose'."
+            )
+        in_container = (engine == "isaac" and not settings.python) or settings.runner == "compose"
+        return cls(settings, engine, runner or ("compose" if in_container else "local"))
 
     @property
     def is_kit_container(self) -> bool:
@@ -46,7 +48,7 @@ class Placement:
         if (self.engine, self.runner) == ("mujoco", "local"):
             return []
         self.settings.home.mkdir(parents=True, exist_ok=True)
-        command = [sys.executable, _LAUNCH, "workers.preflight", *flags]
+        command = [sys.executable, str(LAUNCH), "workers.preflight", *flags]
         env = {**os.environ, **self.settings.daemon_env()}
         try:
             done = subprocess.run(
@@ -77,16 +79,11 @@ class Placement:
         views = [flag for flag in flags if flag in ("--gui", "--headless")]
         return Job(
             folder=address.run_folder(settings.socket),
-            command=(python or supervisor.PYTHON, _LAUNCH, "daemon", *flags),
+            command=(python or supervisor.PYTHON, str(LAUNCH), "daemon", *flags),
             cwd=settings.home,
             env={**settings.daemon_env(), "PYTHONUNBUFFERED": "1", "ROS_PACKAGE_PATH": package_search_path()},
-            reads=(PACKAGE_DIR, EXAMPLES_DIR, *(_mount_for(path) for file in files for path in (file, file.resolve()))),
+            reads=(PACKAGE_DIR, EXAMPLES_DIR, *(mount_for(path) for file in files for path in (file, file.resolve()))),
             writes=(settings.socket.parent,),
             gpu=self.is_kit_container,
             display=self.is_kit_container and ("--sliders" in flags or views[-1:] == ["--gui"]),
         )
-
-
-def _mount_for(file: Path) -> Path:
-    """Its folder, so that an edit shows inside. But a folder such as /tmp would hide the container's own."""
-    return file.parent if len(file.parent.parts) > 2 and file.parent != Path.home() else file

@@ -10,7 +10,6 @@ from typing import Any
 
 from dex_isaac_mcp.commands import catalogue
 from dex_isaac_mcp.commands.base import Command
-from dex_isaac_mcp.commands.sim.session import Down, GetStatus
 from dex_isaac_mcp.errors import ProtocolError, explained
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.protocol import frames
@@ -50,7 +49,13 @@ class Host:
 
 
 def _run(command: Command, call: Call) -> Any:
-    """What starts and stops a daemon is imported only where it is needed, which keeps an ordinary call quick."""
+    """Each part is imported only where it is needed, which keeps a CLI call quick."""
+    if str(command.spec.tool).startswith("train_"):
+        from dex_isaac_mcp.host import train
+
+        return dump(train.run(command, call))
+    from dex_isaac_mcp.commands.sim.session import Down, GetStatus
+
     asks_status = isinstance(command, GetStatus)
     if not command.spec.wire:
         from dex_isaac_mcp.host import lifecycle

@@ -57,7 +57,7 @@ class Rig:
     def respawn(self) -> None:
         """Back to the start pose, with the gains and couplings as they are."""
         self.engine.respawn()
-        self.targets: Array = self._coupled(self.setup.start.copy())
+        self.targets: Array = self.coupled(self.setup.start.copy())
         self.diverged: DivergedError | None = None
         self.reset_stats()
 
@@ -84,7 +84,7 @@ class Rig:
     def set_targets(self, positions: Mapping[str, float]) -> None:
         targets = self.targets.copy()
         targets[[self.index[name] for name in positions]] = list(positions.values())
-        self.targets = self._coupled(targets)
+        self.targets = self.coupled(targets)
 
     def set_gains(self, gains: Gains) -> None:
         self.engine.set_gains(gains)
@@ -142,7 +142,7 @@ class Rig:
             targets = np.tile(self.targets, (count, 1))
             if schedule:
                 targets[:, self.driven] = schedule(np.arange(done + 1, done + count + 1))
-                self._coupled(targets.T)
+                self.coupled(targets.T)
             try:
                 self.tally = self.tally.after(targets, self.engine.advance(targets))
             except DivergedError as error:
@@ -168,7 +168,8 @@ class Rig:
             self.set_gains(gains)
             self.targets, self.couplings, self.tally, self.diverged, self.in_trial = saved
 
-    def _coupled(self, targets: Array) -> Array:
+    def coupled(self, targets: Array) -> Array:
+        """Writes the followers' targets into `targets`."""
         for each in self.couplings:
             targets[self.index[each.follower]] = each.ratio * targets[self.index[each.leader]]
         return targets

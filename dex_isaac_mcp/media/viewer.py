@@ -92,6 +92,10 @@ class Viewer:
             for frame, position, quaternion in zip(self._frames, positions, quaternions, strict=True):
                 frame.position, frame.wxyz = position, quaternion
 
+    def show_picture(self, picture: Array) -> None:
+        """In place of a scene."""
+        self._server.scene.set_background_image(picture)
+
     def close(self) -> None:
         with contextlib.redirect_stdout(io.StringIO()):
             self._server.stop()

@@ -1,8 +1,9 @@
 """What every runner does."""
 
+import hashlib
 import json
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -39,7 +40,15 @@ class Runner(Protocol):
     def start(self, job: Job, tick: Tick) -> None: ...
 
     def is_running(self, folder: Path) -> bool:
-        """Raises where that cannot be known."""
+        """A queued job counts. Raises where that cannot be known."""
+        ...
+
+    def queued_for(self, folder: Path) -> str | None:
+        """What a job that has not begun is waiting for."""
+        ...
+
+    def handle(self, folder: Path) -> str:
+        """What the runner's own tools call the job."""
         ...
 
     def stop(self, folder: Path, grace: float) -> None:
@@ -50,21 +59,39 @@ class Runner(Protocol):
 def write_record(job: Job, runner: str, **more: Any) -> None:
     """Clear the folder of the last job's results, and describe this one."""
     job.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    for stale in (supervisor.EXIT, supervisor.LOG, supervisor.PID):
+    for stale in (supervisor.EXIT, supervisor.LOG, supervisor.PID, supervisor.BEGUN):
         (job.folder / stale).unlink(missing_ok=True)
     record = {"runner": runner, "command": job.command, "cwd": str(job.cwd), "env": dict(job.env), **more}
     (job.folder / supervisor.JOB).write_text(json.dumps({"version": supervisor.FORMAT_VERSION, **record}))
 
 
-def read_record(folder: Path) -> dict[str, Any]:
+def read_record(folder: Path, name: str = supervisor.JOB) -> dict[str, Any]:
     try:
-        return dict(json.loads((folder / supervisor.JOB).read_text()))
-    except (FileNotFoundError, ValueError):
+        return dict(json.loads((folder / name).read_text()))
+    except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
         return {}
 
 
-def wait_until(condition: Callable[[], object], seconds: float) -> bool:
+def job_id(folder: Path) -> str:
+    return hashlib.sha256(bytes(folder.resolve())).hexdigest()[:12]
+
+
+def outermost(paths: Iterable[Path], mounted: list[Path]) -> list[Path]:
+    """Those that are inside no other, and inside none that is mounted already."""
+    kept: list[Path] = []
+    for path in sorted(set(paths)):
+        if not any(path.is_relative_to(outer) for outer in (*mounted, *kept)):
+            kept.append(path)
+    return kept
+
+
+def mount_for(file: Path) -> Path:
+    """Its folder, so that an edit shows inside. But a folder such as /tmp would hide the container's own."""
+    return file.parent if len(file.parent.parts) > 2 and file.parent != Path.home() else file
+
+
+def wait_until(condition: Callable[[], object], seconds: float, every: float = 0.01) -> bool:
     deadline = time.monotonic() + seconds
     while not (met := condition()) and time.monotonic() < deadline:
-        time.sleep(0.01)
+        time.sleep(every)
     return bool(met)

@@ -5,16 +5,14 @@
 then removed, by whoever next asks after it.
 """
 
-import hashlib
 import json
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp.errors import DockerError
 from dex_isaac_mcp.runners import supervisor
-from dex_isaac_mcp.runners.base import Job, Tick, read_record, write_record
+from dex_isaac_mcp.runners.base import Job, Tick, job_id, outermost, read_record, write_record
 from dex_isaac_mcp.runners.docker import (
     QUERY_SECONDS,
     compose_command,
@@ -32,10 +30,6 @@ LABEL = "dex-isaac-mcp.job"
 _CONTAINER = "container"  # A file in the job's folder, there for as long as a container may exist.
 _BUILD_SECONDS = 3 * 3600
 _CREATE_SECONDS = 300
-
-
-def job_id(folder: Path) -> str:
-    return hashlib.sha256(bytes(folder.resolve())).hexdigest()[:12]
 
 
 def is_mounted(path: Path, folder: Path, settings: Settings) -> bool:
@@ -57,10 +51,10 @@ class ComposeRunner:
         is_built = has_image(image_of(settings, self._service))
         self.is_running(folder)  # It removes an ended container that still holds the name.
         make_mounted_folders(settings)
-        writes = _outermost(job.writes, [settings.home])
-        reads = _outermost(job.reads, [settings.home, *writes])
-        write_record(job, self.name, reads=list(map(str, reads)))
-        log, name = folder / supervisor.LOG, f"dex-isaac-{self._service}-{job_id(folder)}"
+        writes = outermost(job.writes, [settings.home])
+        reads = outermost(job.reads, [settings.home, *writes])
+        write_record(job, self.name, service=self._service, reads=list(map(str, reads)))
+        log, name = folder / supervisor.LOG, self.handle(folder)
         build = [*compose, "build", self._service]
         if not (is_built or docker_to_log(build, env, log, _BUILD_SECONDS, tick, "building the image")):
             return
@@ -95,6 +89,12 @@ class ComposeRunner:
             (folder / _CONTAINER).unlink(missing_ok=True)
         return False
 
+    def queued_for(self, folder: Path) -> None:
+        return None
+
+    def handle(self, folder: Path) -> str:
+        return f"dex-isaac-{self._service}-{job_id(folder)}"
+
     def stop(self, folder: Path, grace: float) -> None:
         if self.is_running(folder):
             docker("stop", "-t", str(round(grace)), (folder / _CONTAINER).read_text(), seconds=grace + QUERY_SECONDS)
@@ -109,15 +109,7 @@ class ComposeRunner:
         cause = ", out of memory" if state["OOMKilled"] else ", killed" if state["ExitCode"] == 137 else ""
         with (folder / supervisor.LOG).open("a") as log:
             print(f"{output}\n[the container exited with status {state['ExitCode']}{cause}]".lstrip("\n"), file=log)
-        supervisor.write_exit(folder, state["ExitCode"])
-
-
-def _outermost(paths: Iterable[Path], mounted: list[Path]) -> list[Path]:
-    kept: list[Path] = []
-    for path in sorted(set(paths)):
-        if not any(path.is_relative_to(outer) for outer in (*mounted, *kept)):
-            kept.append(path)
-    return kept
+        supervisor.write_exit(folder, state["ExitCode"], out_of_memory=state["OOMKilled"])
 
 
 def _volume(path: Path, read_only: bool) -> dict[str, Any]:

@@ -26,6 +26,14 @@ def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
     return True
 
 
+def is_locked(path: Path) -> bool:
+    try:
+        with path.open("rb") as lock:
+            return not try_lock(lock.fileno(), fcntl.LOCK_SH)
+    except FileNotFoundError:
+        return False
+
+
 class LocalRunner:
     name = "local"
 
@@ -41,18 +49,22 @@ class LocalRunner:
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
-                    cwd=job.cwd,
+                    cwd=job.folder,
                     pass_fds=[lock.fileno()],
                     start_new_session=True,
                     check=False,  # A failure shows as a job that is not running, with the reason in its log.
                 )
 
     def is_running(self, folder: Path) -> bool:
-        try:
-            with (folder / _LOCK).open("rb") as lock:
-                return not try_lock(lock.fileno(), fcntl.LOCK_SH)
-        except FileNotFoundError:
-            return False
+        return is_locked(folder / _LOCK)
+
+    def queued_for(self, folder: Path) -> None:
+        return None
+
+    def handle(self, folder: Path) -> str:
+        with suppress(FileNotFoundError):
+            return f"process group {(folder / supervisor.PID).read_text()}"
+        return "no process"
 
     def stop(self, folder: Path, grace: float) -> None:
         for number in (signal.SIGTERM, signal.SIGKILL):

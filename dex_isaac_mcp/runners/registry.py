@@ -1,22 +1,23 @@
 """Gives the runner that the user named, and never another."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.runners.base import Runner, read_record
 from dex_isaac_mcp.runners.compose import ComposeRunner
 from dex_isaac_mcp.runners.local import LocalRunner
+from dex_isaac_mcp.runners.slurm import SlurmRunner
 from dex_isaac_mcp.settings import Settings
 
 
-def get_runner(name: str, settings: Settings) -> Runner:
-    if name == "local":
-        return LocalRunner()
+def get_runner(name: str, settings: Settings, service: str | None = None, sbatch_args: Sequence[str] = ()) -> Runner:
+    """`service` is the compose service, by default the daemon's."""
     if name == "compose":
-        return ComposeRunner(settings, settings.simd_service)
-    raise UnsupportedError(f"this release has no {name!r} runner", "Use 'local' or 'compose'.")
+        return ComposeRunner(settings, service or settings.simd_service)
+    return SlurmRunner(settings.slurm, sbatch_args) if name == "slurm" else LocalRunner()
 
 
 def runner_of(folder: Path, settings: Settings) -> Runner:
     """The one that started the last job in this folder."""
-    return get_runner(read_record(folder).get("runner", "local"), settings)
+    record = read_record(folder)
+    return get_runner(record.get("runner", "local"), settings, record.get("service"))

@@ -9,22 +9,33 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 FORMAT_VERSION = 1
-JOB, PID, LOG, EXIT = "job.json", "pid", "output.log", "exit.json"
+JOB, PID, LOG, BEGUN, EXIT = "job.json", "pid", "output.log", "begun.json", "exit.json"
 PYTHON = "{python}"
 
 
-def write_exit(folder: Path, code: int) -> None:
-    (folder / EXIT).write_text(json.dumps({"version": FORMAT_VERSION, "exit_code": code}))
+def write_json(path: Path, /, **values: object) -> None:
+    """With the version and the time. A reader sees all of it or nothing."""
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    partial.write_text(json.dumps({"version": FORMAT_VERSION, "time": time.time(), **values}, indent=1))
+    partial.replace(path)
+
+
+def write_exit(folder: Path, code: int, **more: object) -> None:
+    write_json(folder / EXIT, exit_code=code, **more)
 
 
 def supervise(folder: Path, locks: list[int]) -> int:
     """The job inherits a lock, which therefore stays held for as long as either process lives."""
     job = json.loads((folder / JOB).read_text())
     command = [sys.executable if word == PYTHON else word for word in job["command"]]
-    signal.signal(signal.SIGTERM, lambda *_: None)  # It goes to the whole group; stay to record what it does.
+    signals: list[int] = []
+    for number in (signal.SIGTERM, signal.SIGINT):  # They go to the whole group; stay to record what they do.
+        signal.signal(number, lambda caught, _: signals.append(caught))
+    write_json(folder / BEGUN, host=os.uname().nodename)
     with (folder / LOG).open("a") as log:
         try:
             env = {**os.environ, **job["env"]}
@@ -33,8 +44,9 @@ def supervise(folder: Path, locks: list[int]) -> int:
             print(error, file=log)
             code = 127
         end = f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
+        last_output = os.fstat(log.fileno()).st_mtime
         print(f"[the process {end}]", file=log)
-    write_exit(folder, code)
+    write_exit(folder, code, signalled=bool(signals), last_output=last_output)
     return code if code >= 0 else 128 - code
 
 

@@ -100,6 +100,10 @@ class MujocoEngine:
         self._data.qpos[:nq], self._data.qvel[:nv], self._data.time = old.qpos[:nq], old.qvel[:nv], old.time
         self._put_back(kept)
 
+    def set_gravity(self, gravity: Array) -> None:
+        """No part of the engine protocol, or of a snapshot."""
+        self._model.opt.gravity[:] = gravity
+
     def scene(self) -> Scene:
         return self._scene
 

@@ -1,0 +1,1 @@
+"""The `train_*` tools. All run in the host, and none needs the daemon."""

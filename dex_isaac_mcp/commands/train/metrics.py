@@ -1,0 +1,92 @@
+"""Reading, plotting and comparing what runs have logged."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from dex_isaac_mcp import limits
+from dex_isaac_mcp.commands.base import Command
+from dex_isaac_mcp.commands.train.runs import OfRun, Point
+from dex_isaac_mcp.typed import arg, out
+
+Direction = Literal["rising", "falling", "flat", "too_short"]
+
+
+@dataclass(frozen=True)
+class Tags:
+    run_name: str
+    tags: list[str]
+    warnings: list[str] | None = out(optional=True)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    first_step: int
+    last_step: int
+    points: int
+
+
+@dataclass(frozen=True)
+class Points:
+    run_name: str
+    tag: str
+    points: list[Point]
+    total_points: int
+    attempts: list[Attempt] | None = out("Where steps went back, as after a restart.", optional=True)
+    warnings: list[str] | None = out(optional=True)
+
+
+@dataclass(frozen=True)
+class GetMetrics(OfRun, tool="train_metrics", host=True, result=Tags | Points, effect="read"):
+    """A run's tags, or one tag's points with spikes kept. Also reads wandb:ENTITY/PROJECT/ID."""
+
+    tag: str | None = arg('Or "reward".', None)
+    max_points: int = arg("At most.", 200, low=1, high=limits.POINTS)
+    attempt: int | None = arg("One restart alone, from 1.", None, low=1, high=10**6)
+
+
+@dataclass(frozen=True)
+class Curve:
+    run_name: str
+    tag: str
+    points: int
+    last_step: int
+    final: float | None = out("The mean of the last tenth of the points.")
+    min: float | None
+    max: float | None
+    trend: Direction = out("`flat` means that noise could account for it.")
+    recent_trend: Direction = out("Of the last third.")
+
+
+@dataclass(frozen=True)
+class Plotted:
+    path: str
+    curves: list[Curve]
+    warnings: list[str] | None = out(optional=True)
+    png_base64: str | None = out("An MCP client gets an image instead.", optional=True)
+
+
+@dataclass(frozen=True)
+class Plot(OfRun, tool="train_plot", host=True, result=Plotted, effect="read"):
+    """Plot a run's metrics, with their trends."""
+
+    tags: tuple[str, ...] = arg("Tags or patterns such as Loss*. Default: the main ones.", (), most=limits.PANELS)
+
+
+@dataclass(frozen=True)
+class Difference:
+    key: str
+    values: list[str | None] = out("By run; null where a run lacks the key.")
+
+
+@dataclass(frozen=True)
+class Comparison(Plotted):
+    verdict: str
+    differences: list[Difference] = out("In the launch and in the saved parameters.")
+
+
+@dataclass(frozen=True)
+class Compare(Command, tool="train_compare", host=True, result=Comparison, effect="read"):
+    """Compare runs: curves, trends, and the parameters that differ."""
+
+    run_names: tuple[str, ...] = arg("From train_list.", fewest=2, most=limits.COMPARED_RUNS)
+    tag: str | None = arg("Default: the reward.", None)

@@ -1,0 +1,179 @@
+"""Starting, following and stopping runs."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from dex_isaac_mcp import limits
+from dex_isaac_mcp.commands.base import Command
+from dex_isaac_mcp.settings import EngineName, ProfileName, RunnerName
+from dex_isaac_mcp.typed import arg, out
+
+State = Literal["pending", "running", "succeeded", "failed", "stopped", "lost"]
+
+
+@dataclass(frozen=True)
+class Started:
+    run_name: str
+    container: str = out("The container, the Slurm job or the process group.")
+    task: str
+    command: list[str]
+    logs_dir: str
+    run_dir: str
+    runner: str
+    profile: str
+    robot: str | None = out(optional=True)
+    warnings: list[str] | None = out(optional=True)
+
+
+@dataclass(frozen=True)
+class Start(Command, tool="train_start", host=True, result=Started, effect="write"):
+    """Start a training run that outlives this server. Returns at once; follow it with train_wait."""
+
+    task: str = arg("From train_tasks.", fewest=1)
+    num_envs: int | None = arg("Parallel envs.", None, low=1, high=limits.ENVS)
+    max_iterations: int | None = arg("To run.", None, low=1, high=limits.ITERATIONS)
+    checkpoint: str | None = arg("To resume: a file, or a run's name for its last.", None, fewest=1, is_path=True)
+    fine_tune: bool = arg("Drop the checkpoint's optimiser.", False)
+    seed: int | None = arg("Random seed.", None, low=0, high=limits.SEED)
+    run_name: str | None = arg("New; letters, digits, _ . -", None)
+    extra_args: tuple[str, ...] = arg("Passed verbatim, as agent.learning_rate=3e-4.", ())
+    device: int | str | None = arg('GPU index or "cpu".', None, low=0, high=63)
+    robot: str | None = arg("For Reach and Cube*. Default: the loaded one, as tuned.", None, fewest=1, is_path=True)
+    profile: ProfileName | None = arg("Trainer; skrl and rsl_rl are Isaac Lab's.", None)
+    engine: EngineName | None = arg("isaac for Isaac Lab.", None)
+    runner: RunnerName | None = arg("Where.", None)
+    sbatch_args: tuple[str, ...] = arg("As --partition=a, --gpus=1, --time=60.", ())
+
+
+@dataclass(frozen=True)
+class OfRun(Command):
+    run_name: str = arg("From train_list.", fewest=1)
+
+
+@dataclass(frozen=True)
+class RunRow:
+    run_name: str
+    running: bool
+    container_status: str | None = out("As the runner has it.")
+    log_dir: str | None = out("Where the trainer writes its metrics and checkpoints.")
+    state: State | None = out("Null where it cannot be known, as for a run from elsewhere.")
+
+
+@dataclass(frozen=True)
+class Runs:
+    runs: list[RunRow] = out("Newest first.")
+    warnings: list[str] | None = out(optional=True)
+
+
+@dataclass(frozen=True)
+class ListRuns(Command, tool="train_list", host=True, result=Runs, effect="read"):
+    """Runs, newest first, with those in the logs folder from elsewhere."""
+
+
+@dataclass(frozen=True)
+class CheckpointRow:
+    file: str
+    name: str
+    step: int | None
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Point:
+    step: int
+    value: float | None
+    non_finite: str | None = out("NaN, inf or -inf, where the value is null.", optional=True)
+
+
+@dataclass(frozen=True)
+class RunStatus(RunRow):
+    exit_code: int | None
+    reason: str | None = out("What is wrong or not yet there.")
+    checkpoints: list[CheckpointRow] = out("The last ten.")
+    latest_metrics: dict[str, Point]
+    task: str | None = out(optional=True)
+    seed: int | None = out(optional=True)
+    seconds: float | None = out("How long it has run.", optional=True)
+    run_dir: str | None = out(optional=True)
+
+
+@dataclass(frozen=True)
+class GetStatus(OfRun, tool="train_status", host=True, result=RunStatus, effect="read"):
+    """A run's state, what is wrong with it, its checkpoints and latest metrics."""
+
+
+@dataclass(frozen=True)
+class Logs:
+    run_name: str
+    text: str
+
+
+@dataclass(frozen=True)
+class GetLogs(OfRun, tool="train_logs", host=True, result=Logs, effect="read"):
+    """The end of a run's output."""
+
+    tail: int = arg("Lines.", 200, low=1, high=limits.LOG_LINES)
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    run_name: str
+    checkpoints: list[CheckpointRow]
+
+
+@dataclass(frozen=True)
+class GetCheckpoints(OfRun, tool="train_checkpoints", host=True, result=Checkpoints, effect="read"):
+    """A run's checkpoints, by step."""
+
+
+@dataclass(frozen=True)
+class Stopped:
+    run_name: str
+    container: str
+    stopped: bool = out("False where it had ended already.")
+    state: State | None
+
+
+@dataclass(frozen=True)
+class Stop(OfRun, tool="train_stop", host=True, result=Stopped, effect="destroy"):
+    """End a run and its evaluations. Its checkpoints stay."""
+
+
+@dataclass(frozen=True)
+class Waited:
+    outcome: Literal["ended", "crossed", "hung", "timeout"]
+    status: RunStatus = out(inline=True)
+    crossed: Point | None = out("The first point that crossed.", optional=True)
+    note: str | None = out(optional=True)
+
+
+@dataclass(frozen=True)
+class Wait(OfRun, tool="train_wait", host=True, result=Waited, effect="read"):
+    """Block until a run ends or hangs, a metric crosses a value, or the timeout. Returns its status."""
+
+    timeout: float = arg("Seconds.", 300, low=0, high=limits.WAIT_SECONDS)
+    tag: str | None = arg("Default: the reward.", None)
+    above: float | None = arg("Reached from below.", None, low=-limits.METRIC, high=limits.METRIC)
+    below: float | None = arg("Reached from above.", None, low=-limits.METRIC, high=limits.METRIC)
+
+
+@dataclass(frozen=True)
+class Override:
+    key: str
+    default: str
+    meaning: str
+
+
+@dataclass(frozen=True)
+class Tasks:
+    tasks: dict[str, list[str]] = out("Task names, by the profile that trains them.")
+    overrides: list[Override] | None = out("Of the built-in task that `match` names in full.", optional=True)
+    notes: list[str] | None = out(optional=True)
+
+
+@dataclass(frozen=True)
+class ListTasks(Command, tool="train_tasks", host=True, result=Tasks, effect="read"):
+    """What can be trained here. A built-in task's full name gives its reward terms and overrides."""
+
+    match: str = arg("Part of a name.", "")
+    runner: RunnerName | None = arg("Where.", None)

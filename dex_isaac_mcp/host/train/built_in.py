@@ -1,0 +1,77 @@
+"""Checks a request for the built-in trainer, and settles which robot it trains."""
+
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from dex_isaac_mcp import limits
+from dex_isaac_mcp.commands.train.runs import Start
+from dex_isaac_mcp.errors import BadArgumentError, LimitError, ProtocolError, UnsupportedError
+from dex_isaac_mcp.host.train.context import Context
+from dex_isaac_mcp.runners import supervisor
+from dex_isaac_mcp.training import tuned_robot
+from dex_isaac_mcp.training.choice import DEFAULT_ROBOTS, trainer_python
+from dex_isaac_mcp.training.profiles import BUILT_IN_SEED
+from dex_isaac_mcp.training.site import Inventory, Site
+from dex_isaac_mcp.training.store import Run
+from dex_isaac_mcp.training.worker import ask_worker
+
+
+class BuiltIn:
+    """Once `check` has passed, `request` has its defaults filled in, and `files` are the robot's."""
+
+    def __init__(self, request: Start, site: Site, parent: Run | None, context: Context) -> None:
+        self.request, self._site, self._parent, self._context = request, site, parent, context
+        self.robot: tuned_robot.TrainedRobot | None = None
+        self.files: list[Path] = []
+        self.warnings: list[str] = []
+
+    def check(self, found: Inventory) -> None:
+        request, site, task = self.request, self._site, self.request.task.casefold()
+        status = self._loaded() if task in DEFAULT_ROBOTS else None
+        robot = self._robot(task, status) if task in DEFAULT_ROBOTS else None
+        overrides = (*(robot.overrides if robot else ()), *request.extra_args)
+        question: dict[str, Any] = {"task": request.task, "overrides": overrides, "robot": robot and robot.config}
+        question |= {"num_envs": request.num_envs, "checkpoint": request.checkpoint, "here": not site.in_container}
+        question |= {"device": site.device if site.runner_name == "local" else None}
+        python = trainer_python(site, found).replace(supervisor.PYTHON, sys.executable)
+        try:
+            checked = ask_worker(site.settings, self._context.tick, "check_task", question, python)
+        except ProtocolError as error:
+            if robot and not request.robot and error.code == "bad_argument":
+                error.hint += f" The robot is {robot.origin}."
+            raise
+        if request.robot and not robot:
+            raise BadArgumentError(f"{checked['task']} uses no robot", "Leave `robot` out, or train Reach or CubeHold.")
+        if (request.num_envs or 0) > limits.BUILT_IN_ENVS:
+            message = f"the built-in trainer takes up to {limits.BUILT_IN_ENVS:,} envs"
+            raise LimitError(message, "Leave num_envs out: it steps them one by one, so more are no quicker.")
+        seed = BUILT_IN_SEED if request.seed is None else request.seed
+        self.request = replace(request, task=checked["task"], extra_args=overrides, seed=seed)
+        self.robot, self.files, self.warnings = robot, list(map(Path, checked["files"])), checked["warnings"]
+        is_loaded = robot and status and str(robot.source) in (status["robot_config"], status["params"]["usd"])
+        if is_loaded and status and any(status["params"][gain] != value for gain, value in checked["gains"].items()):
+            self.warnings.append(
+                "The daemon has other gains for this robot than its file. Leave `robot` out to use those."
+            )
+
+    def _robot(self, task: str, status: dict[str, Any] | None) -> tuned_robot.TrainedRobot:
+        """The one that is named; or the checkpoint's; or the daemon's; or the default."""
+        settings, parent = self._site.settings, self._parent
+        if self.request.robot:
+            return tuned_robot.from_file(self.request.robot, settings.home)
+        if parent and parent.folder and (parent.folder / "robot.json").exists():
+            robot = tuned_robot.from_file(str(parent.folder / "robot.json"), settings.home)
+            return robot._replace(origin=f"that of the run {parent.name}", source=None)
+        if not status:
+            return tuned_robot.from_file(settings.robot or DEFAULT_ROBOTS[task], settings.home)
+        if not Path(status["params"]["usd"]).is_file():
+            raise UnsupportedError("the loaded robot's model is no file of this machine", "Give `robot`.")
+        return tuned_robot.as_loaded(status, has_floor=task == "reach")
+
+    def _loaded(self) -> dict[str, Any] | None:
+        with suppress(ProtocolError):
+            return dict(self._context.call.ask("status"))
+        return None

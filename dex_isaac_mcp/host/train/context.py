@@ -1,0 +1,50 @@
+"""What every training handler needs of its call."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from dex_isaac_mcp.errors import CancelledError
+from dex_isaac_mcp.host.call import Call
+from dex_isaac_mcp.protocol.frames import Progress
+from dex_isaac_mcp.training.metrics.history import History, read_history, read_online
+from dex_isaac_mcp.training.store import ONLINE, Run
+from dex_isaac_mcp.training.worker import ask_worker
+
+_REPORT_SECONDS = 0.25
+
+
+class Context:
+    """Progress is in seconds, out of `timeout` where there is one."""
+
+    def __init__(self, call: Call, timeout: float | None = None) -> None:
+        self.call, self.settings, self._timeout = call, call.settings, timeout
+        self._began = self._reported = time.monotonic()
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._began
+
+    def tick(self, doing: str) -> None:
+        if self.call.cancel.is_set():
+            raise CancelledError("the call was cancelled", "A job that had been submitted goes on.")
+        if self.call.on_progress and time.monotonic() - self._reported > _REPORT_SECONDS:
+            self._reported = time.monotonic()
+            self.call.on_progress(Progress(round(self.elapsed, 2), self._timeout, doing[:120]))
+
+    def pause(self, doing: str, runner: str) -> bool:
+        """Between polls; the longer the wait, the rarer they are. False once the time is up."""
+        if (left := (self._timeout or 0) - self.elapsed) <= 0:
+            return False
+        self.tick(doing)
+        least, most = (0.5, 10) if runner == "slurm" else (0.1, 2)  # Slurm's controller is shared.
+        self.call.cancel.wait(min(least + self.elapsed / 50, most, left))
+        return True
+
+    def ask(self, worker: str, request: Mapping[str, Any]) -> Any:
+        return ask_worker(self.settings, self.tick, worker, request)
+
+    def history(self, run: Run) -> History:
+        if run.name.startswith(ONLINE):
+            return read_online(run.name.removeprefix(ONLINE), self.settings.cache, self.ask)
+        return read_history(run.metric_files(), self.settings.cache, self.ask)

@@ -1,0 +1,151 @@
+"""train_plot and train_compare."""
+
+import base64
+import hashlib
+import re
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from dex_isaac_mcp import limits
+from dex_isaac_mcp.commands.train.metrics import Compare, Comparison, Curve, Difference, Plot, Plotted
+from dex_isaac_mcp.errors import BadArgumentError, NotFoundError
+from dex_isaac_mcp.host.call import Call
+from dex_isaac_mcp.host.train.context import Context
+from dex_isaac_mcp.host.train.metrics import restarts
+from dex_isaac_mcp.training.metrics.history import History
+from dex_isaac_mcp.training.metrics.series import Series, attempts
+from dex_isaac_mcp.training.statistics import mean, trend
+from dex_isaac_mcp.training.store import Run, Store
+
+_DRAWN_POINTS = 2000
+_MOST_DIFFERENCES = 40
+_MAIN = (
+    r"success_rate$",
+    r"episode.*(length|timesteps \(mean\))$|ep_len_mean|episode_lengths/iter",
+    r"value.?(loss|function)|loss/value|c_loss",
+    r"policy.*(loss)|surrogate|a_loss",
+    r"standard deviation|std$|entropy$",
+)
+_LAUNCH_KEYS = ("task", "profile", "num_envs", "max_iterations", "checkpoint", "fine_tune", "extra_args", "device")
+
+
+def plot(command: Plot, call: Call) -> Plotted:
+    context, run = Context(call), Store(call.settings).find(command.run_name)
+    history = context.history(run)
+    tags = list(dict.fromkeys(tag for each in command.tags for tag in _matching(each, history))) or _main(history)
+    warnings = _caveats(history, tags[0]) + [f"Only {limits.PANELS} of {len(tags)} tags fit."] * (
+        len(tags) > limits.PANELS
+    )
+    series = {tag: history.series(tag) for tag in tags[: limits.PANELS]}
+    panels = [{"title": tag, "lines": [_line(run.name, each)]} for tag, each in series.items()]
+    path, png = _draw(context, run.name, panels)
+    return Plotted(path, [_curve(run.name, *each) for each in series.items()], warnings=warnings, png_base64=png)
+
+
+def compare(command: Compare, call: Call) -> Comparison:
+    context, store = Context(call), Store(call.settings)
+    runs = [store.find(name) for name in command.run_names]
+    if len({run.name for run in runs}) < len(runs):
+        raise BadArgumentError("a run is named twice", "Give different runs.")
+    curves, lines, warnings = [], [], []
+    for run in runs:
+        history = context.history(run)
+        try:
+            tag = history.tag(command.tag)
+        except NotFoundError as error:
+            warnings.append(f"{run.name} has no curve: {error}")
+            continue
+        curves.append(_curve(run.name, tag, series := history.series(tag)))
+        lines.append(_line(run.name, series))
+        warnings += [f"{run.name}: {caveat}" for caveat in _caveats(history, tag)]
+    if not curves:
+        raise NotFoundError("none of the runs has that metric", warnings[0])
+    tags = list(dict.fromkeys(curve.tag for curve in curves))
+    if len(tags) > 1:
+        warnings.append("The runs are of different libraries, whose steps are in different units.")
+    differences = _differences(runs, context, warnings)
+    if any(re.search(r"reward.*(weight|scale)", each.key) for each in differences) and "reward" in tags[0].lower():
+        warnings.append("The runs weigh their rewards differently, so their reward curves are on different scales.")
+    if len(differences) > _MOST_DIFFERENCES:
+        warnings.append(f"{_MOST_DIFFERENCES} of {len(differences)} differences are shown.")
+    path, png = _draw(context, "", [{"title": " | ".join(tags), "lines": lines}])
+    return Comparison(
+        path,
+        curves,
+        verdict=_verdict(curves),
+        differences=differences[:_MOST_DIFFERENCES],
+        warnings=warnings,
+        png_base64=png,
+    )
+
+
+def _matching(pattern: str, history: History) -> list[str]:
+    matches = [tag for tag in sorted(history.pieces) if fnmatchcase(tag.casefold(), pattern.casefold())]
+    return matches if matches and pattern not in history.pieces else [history.tag(pattern)]
+
+
+def _main(history: History) -> list[str]:
+    tags = sorted(history.pieces, key=len)
+    if not tags:
+        history.tag(None)
+    firsts = (next((tag for tag in tags if re.search(each, tag, re.IGNORECASE)), None) for each in _MAIN)
+    odd = [tag for tag in tags if history.series(tag).odd][:3]
+    chosen = list(dict.fromkeys(filter(None, [history.reward_tag(), *firsts, *odd])))
+    return chosen if len(chosen) > 1 else list(dict.fromkeys([*chosen, *sorted(tags)]))[:6]
+
+
+def _caveats(history: History, tag: str) -> list[str]:
+    tries = list(attempts(history.pieces[tag]))
+    return [*history.problems, *filter(None, [history.non_finite(), restarts(tries) if tries[1:] else None])]
+
+
+def _curve(name: str, tag: str, series: Series) -> Curve:
+    """A curve that ends in NaN has no final value."""
+    values, tenth = series.finite().values, max(1, len(series) // 10)
+    final = None if series.odd and series.odd[-1] >= len(series) - tenth else mean(values[-tenth:])
+    numbers = (final, min(values, default=None), max(values, default=None))
+    final, low, high = (None if each is None else float(f"{each:.6g}") for each in numbers)
+    recent = values[len(values) * 2 // 3 :]
+    return Curve(name, tag, len(series), series.steps[-1], final, low, high, trend(values), trend(recent))
+
+
+def _verdict(curves: list[Curve]) -> str:
+    ranked = sorted((curve for curve in curves if curve.final is not None), key=lambda curve: -(curve.final or 0))
+    ends = ", ".join(f"{each.run_name} {each.final:.4g} (lately {each.recent_trend})" for each in ranked)
+    lengths = " They ran for different numbers of steps." * (len({curve.last_step for curve in curves}) > 1)
+    return (
+        f"Final values, highest first: {ends.replace('lately too_short', 'few points') or 'none is finite'}.{lengths} "
+        "One run of each cannot tell a change from the luck of its seed: repeat with other seeds, and use train_eval."
+    )
+
+
+def _differences(runs: list[Run], context: Context, warnings: list[str]) -> list[Difference]:
+    requests = []
+    for run in runs:
+        launch = {key: run.record.get(key) for key in _LAUNCH_KEYS} if all(each.record for each in runs) else {}
+        launch |= {"seed": run.seed(), "git_commit": (run.record.get("git") or {}).get("commit")}
+        diff = run.folder and run.folder / "git.diff"
+        launch["git_diff"] = hashlib.sha256(diff.read_bytes()).hexdigest()[:8] if diff and diff.exists() else None
+        files = [
+            *(run.log_dir.glob("params/*") if run.log_dir else ()),
+            *(run.folder.glob("robot.json") if run.folder else ()),
+        ]
+        requests.append({"name": run.name, "launch": launch, "files": sorted(map(str, files))})
+    reply = context.ask("parameters", {"runs": requests})
+    warnings += reply["warnings"]
+    return [Difference(*row) for row in reply["differences"]]
+
+
+def _line(label: str, series: Series) -> dict[str, Any]:
+    finite = series.finite()
+    drawn = finite.thinned(_DRAWN_POINTS)
+    odd = [series.steps[index] for index in series.odd[:: len(series.odd) // _DRAWN_POINTS + 1]]
+    return {"label": label, "x": [finite.steps[i] for i in drawn], "y": [finite.values[i] for i in drawn], "odd": odd}
+
+
+def _draw(context: Context, title: str, panels: list[dict[str, Any]]) -> tuple[str, str]:
+    subject = [title, *((panel["title"], [line["label"] for line in panel["lines"]]) for panel in panels)]
+    path = context.settings.cache / "plots" / f"{hashlib.sha256(ascii(subject).encode()).hexdigest()[:12]}.png"
+    context.ask("plot", {"title": title, "panels": panels, "path": str(path)})
+    return str(path), base64.b64encode(Path(path).read_bytes()).decode()

@@ -1,0 +1,169 @@
+"""Listing, following, waiting for and stopping runs."""
+
+import time
+from pathlib import Path
+
+from dex_isaac_mcp.commands.train.runs import (
+    CheckpointRow,
+    Checkpoints,
+    GetCheckpoints,
+    GetLogs,
+    GetStatus,
+    ListRuns,
+    Logs,
+    Point,
+    RunRow,
+    Runs,
+    RunStatus,
+    Stop,
+    Stopped,
+    Wait,
+    Waited,
+)
+from dex_isaac_mcp.errors import BadArgumentError, DockerError, NotFoundError, SlurmError, WrongStateError
+from dex_isaac_mcp.host.call import Call
+from dex_isaac_mcp.host.train.context import Context
+from dex_isaac_mcp.host.train.metrics import NO_SCALARS, point
+from dex_isaac_mcp.runners import supervisor
+from dex_isaac_mcp.runners.base import read_record
+from dex_isaac_mcp.runners.local import is_locked
+from dex_isaac_mcp.runners.registry import runner_of
+from dex_isaac_mcp.settings import Settings
+from dex_isaac_mcp.training import output, state
+from dex_isaac_mcp.training.metrics.history import History
+from dex_isaac_mcp.training.store import RECORD, Run, Store
+
+_CHECKPOINTS_IN_STATUS = 10
+_TAGS_IN_STATUS = 64
+
+
+def list_runs(command: ListRuns, call: Call) -> Runs:
+    rows, unreachable = [], {}
+    for run in Store(call.settings).all():
+        runner, now = run.record.get("runner"), None
+        if runner not in unreachable or (run.folder and (run.folder / supervisor.EXIT).exists()):
+            try:
+                now = _standing(run, call.settings)
+            except (DockerError, SlurmError) as error:
+                unreachable[runner] = f"{error.message}, so the state of its unfinished runs is not known."
+        rows.append(_row(run, now))
+    return Runs(rows, warnings=list(unreachable.values()))
+
+
+def status(command: GetStatus, call: Call) -> RunStatus:
+    return _look(command.run_name, Context(call))[0]
+
+
+def logs(command: GetLogs, call: Call) -> Logs:
+    run = Store(call.settings).find(command.run_name)
+    return Logs(run.name, output.tail(_own_folder(run, "has no output here") / supervisor.LOG, command.tail))
+
+
+def checkpoints(command: GetCheckpoints, call: Call) -> Checkpoints:
+    run = Store(call.settings).find(command.run_name)
+    return Checkpoints(run.name, _checkpoint_rows(run))
+
+
+def stop(command: Stop, call: Call) -> Stopped:
+    settings, store, context = call.settings, Store(call.settings), Context(call, timeout=600)
+    run = store.find(command.run_name)
+    jobs = [path.parent for path in store.evals_of(run).glob(f"*/{RECORD}")]
+    alive = [(job, now) for job in jobs if (now := state.standing(job, settings)).is_alive]
+    if not alive:
+        _own_folder(run, "cannot be stopped from here")
+    while run.folder and is_locked(run.folder / state.START_LOCK) and context.pause("waiting for its submission", ""):
+        pass
+    if run.folder and (was := _standing(run, settings)) and was.is_alive:
+        alive.append((run.folder, was))
+    for folder, was in alive:
+        state.stop(folder, settings, was)
+    folder, after = run.folder or alive[0][0], _standing(run, settings)
+    return Stopped(run.name, runner_of(folder, settings).handle(folder), bool(alive), after.state if after else None)
+
+
+def wait(command: Wait, call: Call) -> Waited:
+    context, has_goal = Context(call, command.timeout), (command.above, command.below) != (None, None)
+    if command.tag and not has_goal:
+        raise BadArgumentError("there is a tag, but no value for it to cross", "Give `above` or `below`.")
+    while True:
+        report, run, now, history = _look(command.run_name, context)
+        if not (now or has_goal):
+            _own_folder(run, "has no end that can be seen from here")
+        crossed, note = None, None
+        try:
+            crossed = _crossing(command, history) if has_goal else None
+        except NotFoundError as error:  # A tag may appear late.
+            note = str(error)
+        if crossed:
+            return Waited("crossed", report, crossed=crossed)
+        if now and (now.hung or not now.is_alive):
+            return Waited("hung" if now.hung else "ended", report, note=note)
+        doing = report.reason or (output.tail(run.folder / supervisor.LOG, 1) if run.folder else "")
+        if not context.pause(doing, run.record.get("runner", "slurm")):
+            return Waited("timeout", report, note=note)
+
+
+def _crossing(command: Wait, history: History) -> Point | None:
+    series, above, below = history.series(history.tag(command.tag)), command.above, command.below
+    for index, value in enumerate(series.values):
+        if value - value == 0 and ((above is not None and value >= above) or (below is not None and value <= below)):
+            return point(series, index)
+    return None
+
+
+def _look(name: str, context: Context) -> tuple[RunStatus, Run, state.Standing | None, History]:
+    """The state comes first: all that an ended run wrote is then there to be read."""
+    run = Store(context.settings).find(name)
+    now = _standing(run, context.settings)
+    if run.folder and not run.log_dir:
+        run = Store(context.settings).find(name)
+    history, is_alive = context.history(run), bool(now and now.is_alive)
+    reasons = [now.reason if now else "It was not started here, so its state is not known.", history.non_finite()]
+    if not history.pieces:
+        reasons.append(NO_SCALARS if is_alive or not now else "It wrote no scalars.")
+    reasons += history.problems + [f"{file} was cut in mid-record." for file in history.cut if now and not is_alive]
+    tags = sorted(history.pieces, key=lambda tag: (tag != history.reward_tag(), tag))[:_TAGS_IN_STATUS]
+    if len(history.pieces) > len(tags):
+        reasons.append(f"{len(tags)} of its {len(history.pieces)} tags are shown: train_metrics has all.")
+    report = RunStatus(
+        **vars(_row(run, now)),
+        exit_code=now.exit_code if now else None,
+        reason=" ".join(filter(None, reasons)) or None,
+        checkpoints=_checkpoint_rows(run)[-_CHECKPOINTS_IN_STATUS:],
+        latest_metrics={tag: point(history.pieces[tag][-1], -1) for tag in tags},
+        task=run.record.get("task"),
+        seed=run.seed(),
+        seconds=_seconds(run.folder, is_alive) if run.folder else None,
+        run_dir=str(run.folder) if run.folder else None,
+    )
+    return report, run, now, history
+
+
+def _standing(run: Run, settings: Settings) -> state.Standing | None:
+    if not run.folder:
+        return None
+    return state.standing(run.folder, settings, run.products(), run.record.get("announces_end", False))
+
+
+def _row(run: Run, now: state.Standing | None) -> RunRow:
+    log_dir = str(run.log_dir) if run.log_dir else None
+    if not now:
+        return RunRow(run.name, False, "unknown" if run.folder else None, log_dir, None)
+    return RunRow(run.name, now.is_alive, now.container_status, log_dir, now.state)
+
+
+def _seconds(folder: Path, is_alive: bool) -> float | None:
+    began = read_record(folder, supervisor.BEGUN).get("time")
+    ended = time.time() if is_alive else read_record(folder, supervisor.EXIT).get("time")
+    return round(ended - began, 1) if began and ended else None
+
+
+def _checkpoint_rows(run: Run) -> list[CheckpointRow]:
+    return [CheckpointRow(str(each.path), each.path.name, each.step, each.size) for each in run.checkpoints()]
+
+
+def _own_folder(run: Run, consequence: str) -> Path:
+    if not run.folder:
+        hint = "Its metrics and checkpoints can be read, and train_wait can watch a metric."
+        raise WrongStateError(f"{run.name} was not started by train_start, so it {consequence}", hint)
+    return run.folder

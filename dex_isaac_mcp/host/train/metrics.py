@@ -1,0 +1,58 @@
+"""train_metrics."""
+
+import math
+
+from dex_isaac_mcp.commands.train.metrics import Attempt, GetMetrics, Points, Tags
+from dex_isaac_mcp.commands.train.runs import Point
+from dex_isaac_mcp.errors import BadArgumentError
+from dex_isaac_mcp.host.call import Call
+from dex_isaac_mcp.host.train.context import Context
+from dex_isaac_mcp.training.metrics.series import Series, attempts, latest, spelled
+from dex_isaac_mcp.training.store import Store
+
+NO_SCALARS = "It has written no scalars yet."
+
+_MOST_ATTEMPTS_LISTED = 20
+
+
+def metrics(command: GetMetrics, call: Call) -> Tags | Points:
+    run = Store(call.settings).find(command.run_name)
+    history = Context(call).history(run)
+    warnings = history.problems + [
+        f"{name} ends in mid-record: it is being written, or was cut." for name in history.cut
+    ]
+    if not history.pieces:
+        warnings.append(NO_SCALARS)
+        if command.tag:
+            return Points(run.name, command.tag, [], 0, warnings=warnings)
+    if not command.tag:
+        return Tags(run.name, sorted(history.pieces), warnings=warnings)
+    tag = history.tag(command.tag)
+    tries = list(attempts(history.pieces[tag]))
+    if (command.attempt or 1) > len(tries):
+        raise BadArgumentError(
+            f"{tag!r} has {len(tries)} attempt(s)", "Give `attempt` from 1 to that, or leave it out."
+        )
+    series = tries[command.attempt - 1] if command.attempt else latest(tries)
+    if len(tries) > 1 and not command.attempt:
+        warnings.append(restarts(tries))
+    if series.odd:
+        warnings.append(
+            f"{len(series.odd)} value(s) are NaN or infinite, the first at step {series.steps[series.odd[0]]}."
+        )
+    points = [point(series, index) for index in series.thinned(command.max_points)]
+    listed = [Attempt(each.steps[0], each.steps[-1], len(each)) for each in tries[:_MOST_ATTEMPTS_LISTED]]
+    return Points(run.name, tag, points, len(series), attempts=listed if tries[1:] else None, warnings=warnings)
+
+
+def point(series: Series, index: int) -> Point:
+    value = series.values[index]
+    return Point(series.steps[index], value, non_finite=None if math.isfinite(value) else spelled(value))
+
+
+def restarts(tries: list[Series]) -> str:
+    replaced = sum(map(len, tries)) - len(latest(tries))
+    return (
+        f"The steps go back {len(tries) - 1} time(s), as at a restart, and {replaced} earlier points are replaced by "
+        "later ones. `attempt` of train_metrics reads each alone."
+    )

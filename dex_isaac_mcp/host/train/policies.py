@@ -1,0 +1,146 @@
+"""train_eval and train_play: each is a job in a folder of its own, which a later call can wait on."""
+
+import base64
+import hashlib
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from dex_isaac_mcp.commands.train.policies import Clip, Evaluate, Evaluation, OfCheckpoint, Play, Unfinished
+from dex_isaac_mcp.errors import JobFailedError, UnsupportedError
+from dex_isaac_mcp.host.call import Call
+from dex_isaac_mcp.host.train.context import Context
+from dex_isaac_mcp.runners import supervisor
+from dex_isaac_mcp.runners.base import read_record
+from dex_isaac_mcp.training import output, replay, state
+from dex_isaac_mcp.training.checkpoints import checkpoint_of
+from dex_isaac_mcp.training.creation import NameTakenError, new_folder
+from dex_isaac_mcp.training.episodes import read_episodes, summarise
+from dex_isaac_mcp.training.profiles import Launch
+from dex_isaac_mcp.training.store import RECORD, Store
+from dex_isaac_mcp.typed import dump
+
+_RESULT, _EPISODES, _CLIP = "result.json", "episodes.jsonl", "clip.gif"
+
+
+def evaluate(request: Evaluate, call: Call) -> Evaluation | Unfinished:
+    job = _Replay(request, call)
+    own = request.script or (None if job.is_built_in else call.settings.train.eval_script)
+
+    def launch(folder: Path, checkpoint: Path) -> Launch:
+        outputs = ["--episodes", str(request.episodes), "--out", str(folder / _EPISODES)]
+        if own:  # It gets the file itself, and may look for what lies beside it.
+            return replay.own_script(request, job.site, own, job.checkpoint, outputs)
+        return job.stock_launch(checkpoint, outputs, request.episodes)
+
+    def result(folder: Path, common: dict[str, Any]) -> Evaluation:
+        episodes = read_episodes(folder / _EPISODES)
+        metrics, warnings = summarise(episodes, request.episodes)
+        if request.seed == job.run.seed():
+            warnings.append("The seed is the one that the run was trained with, so the episodes may not be fresh.")
+        means = {key: metrics[key].mean if key in metrics else None for key in ("return", "length", "success")}
+        return Evaluation(
+            **common,
+            episodes=len(episodes),
+            mean_return=means["return"],
+            mean_length=means["length"],
+            success_rate=means["success"],
+            metrics=metrics,
+            warnings=warnings,
+        )
+
+    return job.outcome("eval", _EPISODES, launch, result)  # type: ignore[no-any-return]
+
+
+def play(request: Play, call: Call) -> Clip | Unfinished:
+    job = _Replay(request, call)
+
+    def launch(folder: Path, checkpoint: Path) -> Launch:
+        return job.stock_launch(checkpoint, ["--clip", str(folder / _CLIP), "--seconds", str(request.seconds)], 1)
+
+    def result(folder: Path, common: dict[str, Any]) -> Clip:
+        return Clip(**common, path=str(folder / _CLIP), seconds=read_record(folder, "clip.json")["seconds"])
+
+    clip: Clip | Unfinished = job.outcome("clip", _CLIP, launch, result)
+    if isinstance(clip, Unfinished):
+        return clip
+    return replace(clip, png_base64=base64.b64encode(Path(clip.path).with_suffix(".png").read_bytes()).decode())
+
+
+def play_live(request: Play, call: Call) -> int:
+    """In the foreground, until Ctrl-C. Returns the exit status."""
+    job = _Replay(replace(request, runner=request.runner or "local"), call)
+    if job.site.runner_name != "local":
+        raise UnsupportedError("the live view runs only on this machine", "Leave out --runner, or --live.")
+    started = job.site.job(call.settings.cache, job.stock_launch(job.checkpoint, ["--live"], 1).command)
+    command = [sys.executable if word == supervisor.PYTHON else word for word in started.command]
+    with suppress(KeyboardInterrupt):
+        return subprocess.call(command, cwd=started.cwd, env={**os.environ, **started.env})
+    return 0
+
+
+class _Replay:
+    def __init__(self, request: OfCheckpoint, call: Call) -> None:
+        self.request, self.context, store = request, Context(call, request.timeout), Store(call.settings)
+        self.run = store.find(request.run_name)
+        self.checkpoint = checkpoint_of(self.run, request.checkpoint, store)
+        self.site = replay.site_of(self.run, request.runner, call.settings)
+        self.is_built_in = self.run.record.get("profile") == "builtin"
+        self._top = store.evals_of(self.run)
+
+    def stock_launch(self, checkpoint: Path, outputs: list[str], episodes: int) -> Launch:
+        if self.is_built_in:
+            self.site = replace(self.site, device="cpu")
+            return replay.built_in(self.request, self.site, self.run, checkpoint, outputs)
+        return replay.isaac_lab(self.request, self.site, self.run, checkpoint, outputs, episodes, self.context.tick)
+
+    def outcome(
+        self, kind: str, product: str, launch: Callable[[Path, Path], Launch], result: Callable[[Path, Any], Any]
+    ) -> Any:
+        asked = dump(replace(self.request, timeout=0, run_name=self.run.name))
+        folder = self._submitted(f"{kind}-{hashlib.sha256(ascii(asked).encode()).hexdigest()[:8]}", asked, launch)
+        common = {"run_name": self.run.name, "checkpoint": read_record(folder, RECORD)["file"], "job_dir": str(folder)}
+        while (now := state.standing(folder, self.site.settings)).is_alive:
+            if now.hung:
+                state.stop(folder, self.site.settings, now)
+            elif not self.context.pause(now.reason or output.tail(folder / supervisor.LOG, 1), self.site.runner_name):
+                note = f"{now.reason or 'It goes on.'} Call again with the same arguments to wait for it."
+                return Unfinished("pending" if now.state == "pending" else "running", **common, note=note)
+        supervisor.write_json(folder / _RESULT, state=now.state, reason=now.reason)
+        if now.state != "succeeded" or not (folder / product).exists():
+            message = (
+                f"the job {now.state}. {now.reason or ''}"
+                if now.state != "succeeded"
+                else f"the job wrote no {product}"
+            )
+            log = folder / supervisor.LOG
+            raise JobFailedError(message.strip(), f"Its whole output is in {log}.", output.tail(log, 15))
+        finished = result(folder, {**common, "state": "succeeded", "seed": self.request.seed})
+        supervisor.write_json(folder / _RESULT, **dump(finished))
+        return finished
+
+    def _submitted(self, stem: str, asked: dict[str, Any], launch: Callable[[Path, Path], Launch]) -> Path:
+        """The job of the same request whose result nobody has fetched, or else a new one.
+
+        The job reads a copy of the checkpoint: the run may overwrite its own, and `play` writes beside it.
+        """
+        for number in count(1):
+            folder = self._top / f"{stem}-{number}"
+            if not folder.exists():
+                copy = folder / "checkpoints" / self.checkpoint.name
+                made = launch(folder, copy)
+                job = self.site.job(folder, made.command, made.env, [*made.files, self.checkpoint])
+                with suppress(NameTakenError), new_folder(folder, {**asked, "file": str(self.checkpoint)}, {}):
+                    if str(copy) in made.command:
+                        copy.parent.mkdir()
+                        copy.write_bytes(self.checkpoint.read_bytes())
+                    self.site.submit(job, self.context.tick)
+            if not (folder / _RESULT).exists():
+                return folder
+        raise AssertionError

@@ -1,0 +1,32 @@
+"""Puts a job's command inside an Apptainer image, with what the compose file would mount."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from dex_isaac_mcp.runners import supervisor
+from dex_isaac_mcp.runners.base import Job, outermost
+from dex_isaac_mcp.runners.docker import make_mounted_folders
+from dex_isaac_mcp.settings import CONTAINER_WORKDIR, DOCKER_DIR, Settings
+
+
+def inside_image(job: Job, settings: Settings) -> Job:
+    """The supervisor stays outside, and so also records a failure of Apptainer itself."""
+    make_mounted_folders(settings)
+    kit = settings.cache / "kit"
+    writes = outermost((settings.home, *job.writes), [])
+    mounts = [_mount(path, path) for path in writes]
+    mounts += [_mount(path, path) + ",ro" for path in outermost((DOCKER_DIR, *job.reads), writes)]
+    mounts += [_mount(settings.logs, CONTAINER_WORKDIR / "logs")]
+    mounts += [_mount(kit / name, Path("/isaac-sim/kit", name)) for name in ("cache", "data", "logs")]
+    # Without --no-eval, Apptainer passes the environment through a shell.
+    start = ["apptainer", "exec", "--no-eval", "--writable-tmpfs", *["--nv"] * job.gpu, f"--pwd={job.cwd}"]
+    start += [*(f"--mount={mount}" for mount in mounts), settings.slurm.image]
+    python = ["/bin/sh", str(DOCKER_DIR / "entrypoint.sh")]
+    inner = [*python, *job.command[1:]] if job.command[0] == supervisor.PYTHON else job.command
+    return replace(job, command=(*start, *inner), cwd=job.folder)
+
+
+def _mount(source: Path, target: Path) -> str:
+    """Apptainer reads it as CSV."""
+    fields = "type=bind", f"source={source}", f"destination={target}"
+    return ",".join('"' + field.replace('"', '""') + '"' for field in fields)

@@ -1,0 +1,74 @@
+"""The built-in trainer's tasks, by name."""
+
+import importlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import gymnasium
+
+from dex_isaac_mcp.daemon.options import Options
+from dex_isaac_mcp.daemon.plan import Plan, make_plan
+from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, listed, shown, suggestion
+from dex_isaac_mcp.robot.paths import find_file
+from dex_isaac_mcp.settings import Settings
+from dex_isaac_mcp.tasks.config import TaskConfig
+from dex_isaac_mcp.tasks.cube import HOLD, REORIENT, HoldEnv, ReorientEnv
+from dex_isaac_mcp.tasks.gym_env import make_gym_env
+from dex_isaac_mcp.tasks.reach import REACH, ReachEnv
+from dex_isaac_mcp.tasks.robot_env import RobotEnv
+
+Env = gymnasium.Env[Any, Any]
+
+
+class RobotTask(NamedTuple):
+    config: TaskConfig
+    make: Callable[[TaskConfig, Plan], RobotEnv]
+    about: str
+
+
+ROBOT_TASKS = {
+    task.config.task: task
+    for task in (
+        RobotTask(REACH, ReachEnv, "An arm brings its tool point to a goal."),
+        RobotTask(HOLD, HoldEnv, "A hand keeps a cube while it is rolled over."),
+        RobotTask(REORIENT, ReorientEnv, "A hand turns a cube on its palm to a goal."),
+    )
+}
+
+
+def default_config(task: str) -> TaskConfig:
+    """A name matches in any letter case. `module:id` imports the module that registers the id."""
+    module, _, name = task.rpartition(":")
+    if module:
+        try:
+            importlib.import_module(module)
+        except (ImportError, TypeError) as error:
+            hint = "Install it beside the trainer, or put its folder on PYTHONPATH."
+            raise NotFoundError(f"the module {shown(module)} cannot be imported: {error}", hint) from None
+    known = {each.casefold(): each for each in (*gymnasium.registry, *ROBOT_TASKS)}
+    if not (found := name if name in gymnasium.registry else known.get(name.casefold())):
+        hint = f"{suggestion(name, known.values())}It trains {listed(ROBOT_TASKS)} and Gymnasium ids: see train_tasks."
+        raise NotFoundError(f"the built-in trainer has no task {shown(task)}", hint)
+    if found in ROBOT_TASKS:
+        return ROBOT_TASKS[found].config
+    return TaskConfig(f"{module}:{found}" if module else found, num_envs=32, max_iterations=150, env={})
+
+
+def plan_for(config: TaskConfig, robot: str | None, settings: Settings) -> Plan | None:
+    """The robot as the daemon would load it."""
+    if config.task not in ROBOT_TASKS:
+        if robot:
+            raise BadArgumentError(
+                f"{config.task} uses no robot", f"Leave `robot` out, or train {listed(ROBOT_TASKS)}."
+            )
+        return None
+    options = Options(robot=robot, dt=config.env.dt, ground=getattr(config.env, "ground", False))
+    plan = make_plan(options, settings, find_file)
+    if not plan.roles.driven:
+        raise BadArgumentError(f"{plan.name} has no driven joint", "Give another robot.")
+    return plan
+
+
+def env_maker(config: TaskConfig, plan: Plan | None, drawn: bool = False) -> Callable[[], Env]:
+    return partial(ROBOT_TASKS[config.task].make, config, plan) if plan else partial(make_gym_env, config, drawn)

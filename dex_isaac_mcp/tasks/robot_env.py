@@ -1,0 +1,140 @@
+"""What the tasks made from a robot JSON share: the engine, the actions, and rewards by named term."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from dex_isaac_mcp.daemon.plan import Plan
+from dex_isaac_mcp.engines.base import Setup
+from dex_isaac_mcp.engines.mujoco.engine import MujocoEngine
+from dex_isaac_mcp.errors import DivergedError
+from dex_isaac_mcp.measure.rig import Rig
+from dex_isaac_mcp.measure.wave import working_range
+from dex_isaac_mcp.media.scene import Array, Color, Part, Scene
+from dex_isaac_mcp.models.shapes import Geom
+from dex_isaac_mcp.tasks.config import TaskConfig, Term
+from dex_isaac_mcp.typed import arg
+
+MOTION_TERMS = {
+    "action_rate": Term(weight=-0.1, doc="The mean square change of the action."),
+    "joint_speed": Term(weight=-0.1, doc="The mean square joint speed, in ranges a second."),
+}
+
+
+@dataclass(frozen=True)
+class RobotOptions:
+    dt: float = arg("The physics step, s.", 1 / 120, low=1e-5, high=0.1)
+    control_hz: float = arg("Actions a second.", 15.0, low=0.1, high=1e4)
+    episode_seconds: float = arg("The length of an episode.", 3.0, low=0.01, high=1000)
+    target_speed: float = arg("How fast a full action moves a target, in joint ranges a second.", 0.3, low=0, high=100)
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """`terms` are unweighted rates. `measures` are reported for the last step of an episode."""
+
+    observation: Sequence[Array]
+    terms: dict[str, float]
+    measures: dict[str, float]
+    success: bool
+    failed: bool = False
+
+
+class RobotEnv(gymnasium.Env[Array, Array]):
+    """An action of -1 to 1 for each of `joints` moves its position target, and the robot's own drives follow that.
+
+    The reward of a step is the sum of weight * term * the step's duration. The `info` of an episode's last step has
+    `success`, the task's measures, and each term's sum as `reward/TERM`.
+    """
+
+    def __init__(self, config: TaskConfig, plan: Plan, setup: Setup, joints: Sequence[str]) -> None:
+        self.config, self.engine = config, MujocoEngine(setup)
+        self.rig = Rig(self.engine, setup, plan.roles, plan.gains)
+        self._moved = np.array([self.rig.index[name] for name in joints])
+        starts = setup.start[self._moved]
+        ranges = [working_range(self.rig.joint(name), at) for name, at in zip(joints, starts, strict=True)]
+        self._low, self._high = np.array(ranges).T
+        self._span = np.maximum(self._high - self._low, 1e-9)
+        self._substeps = max(1, round(1 / (config.env.control_hz * setup.dt)))
+        self.step_seconds = self._substeps * setup.dt
+        self.episode_steps = max(1, round(config.env.episode_seconds / self.step_seconds))
+        self._scene: Scene | None = None
+        self.action_space = gymnasium.spaces.Box(-1, 1, (len(joints),))
+
+    def ready(self) -> None:
+        """For a subclass to call once the engine is in the state that episodes start from."""
+        self._start = self.engine.snapshot()
+        self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, self.reset(seed=0)[0].shape)
+
+    def advice(self) -> list[str]:
+        """What would make this task's results mean little, for this robot."""
+        return []
+
+    def draw_goal(self) -> None:
+        raise NotImplementedError
+
+    def assess(self) -> Assessment:
+        raise NotImplementedError
+
+    def view(self) -> tuple[Scene, Array]:
+        """What to draw, and the poses of its bodies."""
+        raise NotImplementedError
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.engine.restore(self._start)
+        self.steps, self._targets = 0, self.rig.targets.copy()
+        self._action = self._filtered = np.zeros(len(self._moved))
+        self._sums = dict.fromkeys(self.config.reward, 0.0)
+        self.draw_goal()
+        self._assessment = self.assess()
+        self._observe()
+        return self._observation, {}
+
+    def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        action, previous = np.clip(action, -1, 1), self._action
+        self._action = action
+        self._filtered = self._filtered + self.config.action.ema_alpha * (action - self._filtered)
+        travel = self._filtered * self._span * (self.config.env.target_speed * self.step_seconds)
+        self._targets[self._moved] = np.clip(self._targets[self._moved] + travel, self._low, self._high)
+        self.steps += 1
+        try:
+            self.engine.advance(np.broadcast_to(self.rig.coupled(self._targets), (self._substeps, len(self._targets))))
+        except DivergedError:
+            return self._observation, 0.0, True, False, self._summary(diverged=True)
+        now = self._assessment = self.assess()
+        speeds, change = self._observe(), action - previous
+        terms = {
+            **now.terms,
+            "action_rate": change @ change / len(change),
+            "joint_speed": speeds @ speeds / len(speeds),
+        }
+        reward = 0.0
+        for name, term in self.config.reward.items():
+            part = term.weight * float(terms[name]) * self.step_seconds
+            self._sums[name] += part
+            reward += part
+        timed_out = self.steps >= self.episode_steps and not now.failed
+        return self._observation, reward, now.failed, timed_out, self._summary() if now.failed or timed_out else {}
+
+    def marked(self, poses: Array, marker: Geom, color: Color, pose: Array) -> tuple[Scene, Array]:
+        """The engine's scene with one more body, which is only drawn."""
+        if self._scene is None:
+            scene, mesh = self.engine.scene(), marker.triangles()
+            self._scene = Scene((*scene.parts, Part(len(poses), mesh.vertices, mesh.faces, color)), scene.ground)
+        return self._scene, np.concatenate([poses, [pose]])
+
+    def _observe(self) -> Array:
+        """Keeps the observation, and returns the joint speeds in ranges a second."""
+        positions, speeds = (values[self._moved] for values in self.engine.joint_state())
+        speeds = speeds / self._span
+        own = (positions - self._low) / self._span, speeds, (self._targets[self._moved] - positions) / self._span
+        self._observation = np.concatenate([*own, self._filtered, *self._assessment.observation], dtype=np.float32)
+        return np.asarray(speeds)
+
+    def _summary(self, diverged: bool = False) -> dict[str, Any]:
+        last, sums = self._assessment, {f"reward/{name}": total for name, total in self._sums.items()}
+        return {"success": float(last.success and not diverged), "diverged": float(diverged), **last.measures, **sums}

@@ -1,0 +1,138 @@
+"""The built-in trainer. It writes skrl's layout into --log-dir, and on SIGTERM or SIGINT saves before it ends."""
+
+import argparse
+import json
+import signal
+import time
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+from skrl.utils import set_seed
+
+from dex_isaac_mcp.errors import WorkbenchError
+from dex_isaac_mcp.settings import Settings
+from dex_isaac_mcp.tasks.agent import Recipe, load_modules, make_agent, read_checkpoint, save_checkpoint
+from dex_isaac_mcp.tasks.catalogue import Env, default_config, env_maker, plan_for
+
+
+class Rollouts:
+    """Steps the envs for skrl's agent. skrl's own trainer would bootstrap a time-out from the next episode's start."""
+
+    def __init__(self, agent: Any, envs: list[Env], seed: int, step: int) -> None:
+        self.agent, self.envs, self.step = agent, envs, step
+        seeds = np.random.SeedSequence([seed, step]).generate_state(len(envs)).tolist()
+        self._observations = np.array([env.reset(seed=each)[0] for env, each in zip(envs, seeds, strict=True)])
+        self._returns = np.zeros(len(envs))
+
+    def iterate(self) -> dict[str, float]:
+        """Collect one rollout and learn from it. Returns the means over the episodes that ended."""
+        ended: dict[str, list[float]] = defaultdict(list)
+        for _ in range(self.agent.cfg.rollouts):
+            with torch.no_grad():
+                self._step(ended)
+            self.agent.post_interaction(timestep=self.step, timesteps=0)
+            self.step += 1
+        return {name: fmean(values) for name, values in ended.items()}
+
+    def _step(self, ended: dict[str, list[float]]) -> None:
+        agent, clock = self.agent, {"timestep": self.step, "timesteps": 0}
+        observations = self._tensor(self._observations, torch.float32)
+        actions = agent.act(observations, None, **clock)[0]
+        results = [env.step(action) for env, action in zip(self.envs, actions.cpu().numpy(), strict=True)]
+        reached, rewards, terminated, truncated, infos = zip(*results, strict=True)
+        self._observations = np.array(reached)
+        agent.record_transition(
+            observations=observations,
+            actions=actions,
+            next_observations=self._tensor(self._observations, torch.float32),
+            rewards=self._tensor(rewards, torch.float32),
+            terminated=self._tensor(terminated, torch.bool),
+            truncated=self._tensor(np.greater(truncated, terminated), torch.bool),
+            states=None,
+            next_states=None,
+            infos={},
+            **clock,
+        )
+        self._returns += rewards
+        for index in np.flatnonzero(np.logical_or(terminated, truncated)):
+            ended["return"].append(self._returns[index])
+            for name, value in infos[index].items():
+                agent.track_data(_tag(name), value)
+                ended[name].append(value)
+            self._observations[index], self._returns[index] = self.envs[index].reset()[0], 0
+
+    def _tensor(self, values: Any, dtype: Any) -> Any:
+        return torch.tensor(values, dtype=dtype, device=self.agent.device).view(len(self.envs), -1)
+
+
+def _tag(name: str) -> str:
+    """As Isaac Lab names them."""
+    if name.startswith("reward/"):
+        return name.replace("reward/", "Episode_Reward/")
+    return "Metrics/success_rate" if name == "success" else f"Metrics/{name}"
+
+
+def train(flags: argparse.Namespace) -> int:
+    config = default_config(flags.task).overridden(flags.overrides)
+    num_envs, iterations = flags.num_envs or config.num_envs, flags.max_iterations or config.max_iterations
+    make = env_maker(config, plan_for(config, flags.robot, Settings.from_env()))
+    set_seed(flags.seed)
+    envs = [make() for _ in range(num_envs)]
+    agent = make_agent(config.agent, envs[0], num_envs, flags.device, flags.log_dir)
+    recipe = Recipe(config.task, flags.overrides, flags.robot and Path(flags.robot).read_text(encoding="utf-8"))
+    if flags.checkpoint:
+        earlier, saved = read_checkpoint(flags.checkpoint)
+        load_modules(agent, saved, optimizer=not flags.fine_tune)
+        if not flags.fine_tune:  # skrl writes at multiples of the rollout length.
+            recipe = replace(recipe, step=earlier.step + -earlier.step % config.agent.rollouts)
+        print(f"Loaded {flags.checkpoint}; counting from step {recipe.step}")
+    values = {key: value for key, (value, _) in config.described().items()}
+    values |= {"task": config.task, "seed": flags.seed, "num_envs": num_envs, "max_iterations": iterations}
+    (flags.log_dir / "params").mkdir(exist_ok=True)
+    (flags.log_dir / "params" / "config.json").write_text(json.dumps({"version": 1, **values}, indent=1))
+
+    signals: list[int] = []
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda caught, _: signals.append(caught))
+    agent.enable_training_mode(True)
+    rollouts, began = Rollouts(agent, envs, flags.seed, recipe.step), time.monotonic()
+    for iteration in range(1, iterations + 1):
+        means = rollouts.iterate()
+        agent.writer.flush()
+        headline = "".join(f"  {name} {means[name]:.4g}" for name in ("return", "success") if name in means)
+        print(f"iteration {iteration}/{iterations}  step {rollouts.step}  {time.monotonic() - began:.0f} s{headline}")
+        if (stopping := bool(signals)) or iteration == iterations or iteration % config.agent.checkpoint_every == 0:
+            path = flags.log_dir / "checkpoints" / f"agent_{rollouts.step}.pt"
+            save_checkpoint(agent, replace(recipe, step=rollouts.step), path)
+        if stopping:
+            print(f"Stopped by a signal, after saving {path}")
+            return 128 + signals[0]
+    print(f"Training time: {time.monotonic() - began:.1f} seconds")
+    return 0
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--task", required=True)
+    parser.add_argument("--log-dir", type=Path, required=True)
+    parser.add_argument("--robot")
+    parser.add_argument("--num_envs", type=int)
+    parser.add_argument("--max_iterations", type=int)
+    parser.add_argument("--seed", type=int, required=True)
+    parser.add_argument("--checkpoint", type=Path)
+    parser.add_argument("--fine-tune", action="store_true")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("overrides", nargs="*")
+    try:
+        return train(parser.parse_args())
+    except WorkbenchError as error:
+        raise SystemExit(f"error: {error}") from None
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

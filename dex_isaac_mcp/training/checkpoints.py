@@ -1,0 +1,49 @@
+"""From what a user calls a checkpoint to its file."""
+
+import os
+from pathlib import Path
+
+from dex_isaac_mcp.errors import BadFileError, NotFoundError, WorkbenchError, listed, shown, suggestion
+from dex_isaac_mcp.training.store import Run, Store
+
+
+def checkpoint_of(run: Run, wanted: str | None, store: Store) -> Path:
+    """By its name, its step, `best`, or its path. By default the one that was written last."""
+    rows = run.checkpoints()
+    numbered = [row for row in rows if row.step is not None] or rows
+    if wanted in (None, "last", "latest") and rows:
+        # A restart in the same folder counts from 0 again, so the highest step may be old. Copies have one time.
+        newest = max(row.time for row in numbered)
+        return _usable([row for row in numbered if row.time > newest - 2][-1].path)
+    for row in rows:
+        if wanted in (row.path.name, row.path.stem, str(row.step)) or (wanted == "best" and row.step is None):
+            return _usable(row.path)
+    if wanted and os.path.isfile(path := store.on_host(wanted)):  # noqa: PTH113 (Path's raises on a long name)
+        return _usable(path)
+    names = [row.path.name for row in reversed(rows)]
+    if not names:
+        raise NotFoundError(f"the run {run.name} has no checkpoint", "train_status says whether one may come.")
+    hint = f"{suggestion(str(wanted), names)}It has: {listed(names)}."
+    raise NotFoundError(f"the run {run.name} has no checkpoint {shown(wanted)}", hint)
+
+
+def find_checkpoint(wanted: str, store: Store) -> tuple[Path, Run | None]:
+    """A file, a run's name, or RUN/NAME; and the run that it is from, where that is one of ours."""
+    if os.path.isfile(path := store.on_host(wanted)):  # noqa: PTH113
+        return _usable(path), next((run for run in store.all() if run.folder and run.log_dir in path.parents), None)
+    run_name, _, name = wanted.rpartition("/")
+    for address, inside in ((wanted, None), (run_name, name)):
+        try:
+            run = store.find(address)
+        except WorkbenchError:
+            continue
+        if address and run.log_dir != store.logs:
+            return checkpoint_of(run, inside, store), run if run.folder else None
+    hint = "Give a file that train_checkpoints lists, or the name of a run."
+    raise NotFoundError(f"the checkpoint {shown(wanted, 200)} does not exist", hint)
+
+
+def _usable(path: Path) -> Path:
+    if not path.stat().st_size:
+        raise BadFileError(f"the checkpoint {path} is empty", "Choose another: train_checkpoints lists them.")
+    return path

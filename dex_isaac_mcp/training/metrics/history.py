@@ -1,0 +1,87 @@
+"""All the scalars of a run, from however many files."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dex_isaac_mcp.errors import NotFoundError, listed, shown, suggestion
+from dex_isaac_mcp.training.metrics.digest import Digest, cache_path, read_events, size_and_time
+from dex_isaac_mcp.training.metrics.series import Series, latest, spelled
+from dex_isaac_mcp.training.worker import Ask
+
+# Of skrl, rsl_rl, rl_games and SB3.
+REWARD_TAGS = ("Reward / Total reward (mean)", "Train/mean_reward", "rewards/iter", "rollout/ep_rew_mean")
+
+
+@dataclass
+class History:
+    """`cut` names the files that end in mid-record, which is no fault while they are being written."""
+
+    pieces: dict[str, list[Series]] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+    cut: list[str] = field(default_factory=list)
+
+    def add(self, name: str, digest: Digest) -> None:
+        for tag, pieces in digest.scalars.pieces.items():
+            self.pieces.setdefault(tag, []).extend(pieces)
+        self.problems += [f"{name} {problem}." for problem in digest.problems()]
+        self.cut += [name] * digest.is_cut()
+
+    def reward_tag(self) -> str | None:
+        by_name = (tag for word in ("return", "reward") for tag in sorted(self.pieces, key=len) if word in tag.lower())
+        return next((tag for tag in REWARD_TAGS if tag in self.pieces), next(by_name, None))
+
+    def tag(self, wanted: str | None) -> str:
+        """The tag itself, in any letter case. No tag, or `reward`, means the library's episode reward."""
+        if wanted in self.pieces:
+            return wanted
+        alike = [tag for tag in self.pieces if tag.casefold() == (wanted or "").strip().casefold()]
+        if len(alike) == 1:
+            return alike[0]
+        if (wanted or "reward").lower() == "reward" and (reward := self.reward_tag()):
+            return reward
+        if not self.pieces:
+            raise NotFoundError("the run has no scalars yet", "train_status says whether more may come.")
+        near = [tag for tag in self.pieces if wanted and wanted.casefold() in tag.casefold()]
+        hint = f"{suggestion(wanted or '', self.pieces)}Give one of: {listed(near or self.pieces, 12)}."
+        raise NotFoundError(f"the run has no tag {shown(wanted)}" if wanted else "the run has no reward tag", hint)
+
+    def series(self, tag: str) -> Series:
+        return latest(self.pieces[tag])
+
+    def non_finite(self) -> str | None:
+        """In words. What a restart has replaced does not count."""
+        suspects = {tag: self.series(tag) for tag, pieces in self.pieces.items() if any(p.odd for p in pieces)}
+        found = sorted(((s.steps[s.odd[0]], tag, s) for tag, s in suspects.items() if s.odd), key=lambda f: f[:2])
+        if not found:
+            return None
+        step, tag, series = found[0]
+        since = "" if series.odd[-1] == len(series) - 1 else ", and is finite again"
+        kind = spelled(series.values[series.odd[0]])
+        others = f" So did: {listed((tag for _, tag, _ in found[1:]), 3)}." if found[1:] else ""
+        return f"{tag!r} became {kind if kind == 'NaN' else f'infinite ({kind})'} at step {step}{since}.{others}"
+
+
+def read_history(files: list[Path], cache: Path, ask: Ask) -> History:
+    history = History()
+    for path in files:
+        try:
+            history.add(
+                path.name, _read_wandb(path, cache, ask) if path.suffix == ".wandb" else read_events(path, cache)
+            )
+        except OSError as error:
+            history.problems.append(f"{path.name} cannot be read: {error.strerror}.")
+    return history
+
+
+def read_online(address: str, cache: Path, ask: Ask) -> History:
+    history, kept = History(), cache_path(address, cache)
+    ask("wandb_history", {"online": address, "out": str(kept)})
+    history.add(address, Digest.load(kept))
+    return history
+
+
+def _read_wandb(path: Path, cache: Path, ask: Ask) -> Digest:
+    if (digest := Digest.load(kept := cache_path(path, cache))).seen == size_and_time(path):
+        return digest
+    ask("wandb_history", {"offline": str(path), "out": str(kept)})
+    return Digest.load(kept)

@@ -1,0 +1,35 @@
+"""Which code a run was started from."""
+
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+_LONGEST_DIFF = 16 << 20
+_MOST_UNTRACKED = 200
+
+
+def git_state(folders: Iterable[Path]) -> tuple[dict[str, Any] | None, bytes]:
+    """The commit and the uncommitted changes of the first folder that is in a repository."""
+    for folder in folders:
+        if top := _git(folder, "rev-parse", "--show-toplevel").decode(errors="replace").strip():
+            root = Path(top)
+            commit = _git(root, "rev-parse", "--verify", "--quiet", "HEAD").decode().strip()
+            diff = _git(root, "diff", "--no-ext-diff", "--no-textconv", "--no-color", "HEAD" if commit else "--cached")
+            untracked = _git(root, "ls-files", "-z", "--others", "--exclude-standard", "--directory").split(b"\0")
+            state = {
+                "repository": top,
+                "commit": commit or None,
+                "diff_is_whole": len(diff) <= _LONGEST_DIFF,
+                "untracked": [name.decode(errors="replace") for name in untracked if name][:_MOST_UNTRACKED],
+            }
+            return state, diff[:_LONGEST_DIFF]
+    return None, b""
+
+
+def _git(folder: Path, *args: str) -> bytes:
+    command = ["git", "--no-optional-locks", "-C", str(folder), *args]
+    try:
+        return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=20, check=True).stdout
+    except (OSError, subprocess.SubprocessError):
+        return b""

@@ -1,0 +1,130 @@
+"""How a job stands, from its folder and its runner."""
+
+import re
+import signal
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dex_isaac_mcp.commands.train.runs import State
+from dex_isaac_mcp.runners import slurm, supervisor
+from dex_isaac_mcp.runners.base import read_record
+from dex_isaac_mcp.runners.local import is_locked
+from dex_isaac_mcp.runners.registry import runner_of
+from dex_isaac_mcp.settings import Settings
+from dex_isaac_mcp.training.output import Ending
+
+STOP, START_LOCK = "stop.json", "start.lock"
+
+_SECONDS_TO_EXIT = 30
+_SECONDS_TO_STOP = 15
+_BY_SLURM = re.compile(r"\*\*\* JOB \d+ ON .* CANCELLED AT .* DUE TO ")
+
+
+class Standing(NamedTuple):
+    """`hung` is a job whose work is over, well or badly, and whose process is still there."""
+
+    state: State
+    reason: str | None = None
+    exit_code: int | None = None
+    hung: bool = False
+
+    @property
+    def is_alive(self) -> bool:
+        return self.state in ("pending", "running")
+
+    @property
+    def container_status(self) -> str:
+        return self.state if self.is_alive else "gone" if self.exit_code is None else f"exited ({self.exit_code})"
+
+
+def standing(folder: Path, settings: Settings, products: Iterable[Path] = (), announces_end: bool = False) -> Standing:
+    """`products` are the files that the job writes as it works. Raises where the runner cannot be asked."""
+    if is_locked(folder / START_LOCK):
+        return Standing("pending", "It is being submitted.")
+    runner, worked = runner_of(folder, settings), _last_change(products)
+    is_running = runner.is_running(folder)
+    ending = Ending(folder / supervisor.LOG)
+    if end := read_record(folder, supervisor.EXIT):
+        state, reason = _ended(folder, end, ending, worked, announces_end)
+        return Standing(state, reason, end["exit_code"])
+    if not is_running:
+        return Standing(*_vanished(folder, ending))
+    if waiting := runner.queued_for(folder):
+        return Standing("pending", f"It is in Slurm's queue, for the reason: {waiting}.")
+    spoke = _last_change([folder / supervisor.LOG, folder / supervisor.BEGUN])
+    quiet, patience = time.time() - (max(worked, spoke) or time.time()), settings.train.stall_seconds
+    if quiet > min(patience, _SECONDS_TO_EXIT):
+        if worked < spoke + 1 and (error := ending.exception()):
+            return Standing("running", f"It ended in a traceback but did not exit: {error}", hung=True)
+        if ending.says_finished():
+            return Standing("running", "It finished but did not exit. train_stop ends it.", hung=True)
+    if quiet > patience:
+        return Standing("running", f"It has stalled: no output, scalar or checkpoint for {quiet:.0f} s.")
+    return Standing("running")
+
+
+def stop(folder: Path, settings: Settings, was: Standing) -> None:
+    """The request is noted first, so that the end is never seen without it."""
+    supervisor.write_json(folder / STOP, hung=was.reason if was.hung else None)
+    try:
+        runner_of(folder, settings).stop(folder, _SECONDS_TO_STOP)
+    except BaseException:
+        if not (folder / supervisor.EXIT).exists():
+            (folder / STOP).unlink(missing_ok=True)
+        raise
+
+
+def _ended(
+    folder: Path, end: dict[str, Any], ending: Ending, worked: float, announces: bool
+) -> tuple[State, str | None]:
+    code, request = end["exit_code"], read_record(folder, STOP)
+    if request and end.get("signalled", True):
+        if request["hung"] and (error := ending.exception()):
+            return "failed", f"It ended in a traceback, and was stopped when it did not exit: {error}"
+        return "stopped", "It finished but did not exit, and was stopped." if request["hung"] else None
+    if line := ending.last_with(_BY_SLURM):
+        return "failed", f"Slurm ended it, due to {line.partition(' DUE TO ')[2].rstrip('* ').lower()}."
+    error = ending.exception() if code or worked < end.get("last_output", 0) + 1 else None
+    memory = ending.out_of_memory() if code or error else None
+    if memory or end.get("out_of_memory"):
+        return "failed", f"It ran out of memory; lower num_envs. {memory or ''}".strip()
+    if end.get("signalled") or code in (-signal.SIGTERM, -signal.SIGINT) or error == "KeyboardInterrupt":
+        return "stopped", "A signal from outside stopped it."
+    if code in (-signal.SIGKILL, 128 + signal.SIGKILL):
+        if "signalled" not in end:  # The supervisor went with it, and this is Docker's account.
+            return "lost", "Its container was killed."
+        return "failed", "It was killed by SIGKILL, which most often means that it ran out of memory."
+    if error:
+        return "failed", f"It ended in a traceback{', though its exit status is 0' * (not code)}: {error}"
+    if code:
+        how = f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
+        return "failed", f"It {how}." + "".join(f" Its last output: {line.strip()[:300]}" for line in ending.lines[-1:])
+    if announces and not ending.says_finished():
+        return "stopped", "It exited with status 0 before the end of training, as Isaac Lab does on SIGINT."
+    return "succeeded", None
+
+
+def _vanished(folder: Path, ending: Ending) -> tuple[State, str | None]:
+    said = slurm.last_state(folder)
+    if (folder / STOP).exists():
+        return "stopped", None
+    if said == "CANCELLED":
+        return "stopped", "It was cancelled in Slurm."
+    if (memory := ending.out_of_memory()) or said == "OUT_OF_MEMORY":
+        return "failed", f"It ran out of memory; lower num_envs. {memory or ''}".strip()
+    if said in ("TIMEOUT", "DEADLINE") or (said == "FAILED" and not (folder / supervisor.BEGUN).exists()):
+        last = "".join(f" Its last output: {line.strip()[:300]}" for line in ending.lines[-1:])
+        return "failed", f"Slurm gives its state as {said}.{last}"
+    how = f"Slurm gives its state as {said}" if said else "it was killed, or its machine went down"
+    return "lost", f"It is gone and left no exit status: {how}."
+
+
+def _last_change(paths: Iterable[Path]) -> float:
+    times = [0.0]
+    for path in paths:
+        with suppress(OSError):
+            times.append(path.stat().st_mtime)
+    return max(times)

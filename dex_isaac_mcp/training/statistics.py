@@ -1,0 +1,105 @@
+"""Confidence intervals, and a test for a trend. By hand, because the host has no SciPy; the tests compare with it."""
+
+import math
+from collections.abc import Sequence
+from itertools import groupby, pairwise
+from typing import Literal, NamedTuple
+
+Direction = Literal["rising", "falling", "flat", "too_short"]
+
+_Z95 = 1.959963984540054
+_FALSE_ALARMS = 0.02
+_LEAP = 6  # In standard deviations of the second half.
+_FEWEST_POINTS, _MOST_POINTS = 8, 400
+
+
+class Interval(NamedTuple):
+    """95%. One sample has no bounds."""
+
+    mean: float
+    low: float | None
+    high: float | None
+
+
+def mean(values: Sequence[float]) -> float:
+    return math.fsum(value / len(values) for value in values)
+
+
+def deviation(values: Sequence[float]) -> float:
+    centre = mean(values)
+    return math.hypot(*(value - centre for value in values)) / math.sqrt(len(values) - 1)
+
+
+def mean_interval(values: Sequence[float]) -> Interval:
+    """Student's."""
+    centre, count = mean(values), len(values)
+    if count < 2:
+        return Interval(centre, None, None)
+    low, high = 1.9, 13.0
+    for _ in range(40):
+        middle = (low + high) / 2
+        low, high = (middle, high) if beyond(middle, count - 1) > 0.05 else (low, middle)
+    half = low * deviation(values) / math.sqrt(count)
+    return Interval(centre, centre - half, centre + half)
+
+
+def rate_interval(successes: int, count: int) -> Interval:
+    """Wilson's, which stays honest at 0% and 100%."""
+    centre = (successes + _Z95**2 / 2) / (count + _Z95**2)
+    half = _Z95 * math.sqrt(successes * (count - successes) / count + _Z95**2 / 4) / (count + _Z95**2)
+    return Interval(successes / count, centre - half if successes else 0.0, min(centre + half, 1.0))
+
+
+def beyond(t: float, freedom: float) -> float:
+    """P(|T| > t) for Student's distribution. With t = sqrt(freedom) * tan(x), the density is a power of cos(x)."""
+    if abs(t) > 40 and freedom > 30:
+        return 0.0
+    top, panels = math.atan(abs(t) / math.sqrt(freedom)), 200
+    weights = (1, *(4, 2) * (panels // 2 - 1), 4, 1)
+    area = sum(w * math.cos(top * i / panels) ** (freedom - 1) for i, w in enumerate(weights)) * top / (3 * panels)
+    return max(0.0, 1 - 2 * area * math.exp(math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2)) / math.pi**0.5)
+
+
+def trend(values: Sequence[float]) -> Direction:
+    """A steady slope; or else an early rise or fall to a plateau, which fits a line too badly to count as one."""
+    if len(values) < _FEWEST_POINTS:
+        return "too_short"
+    if len(values) > _MOST_POINTS:
+        edges = [len(values) * n // _MOST_POINTS for n in range(_MOST_POINTS + 1)]
+        values = [sum(values[start:end]) / (end - start) for start, end in pairwise(edges)]
+    opening, late = sorted(values[: max(3, len(values) // 20)]), values[len(values) // 2 :]
+    leap = mean(late) - opening[len(opening) // 2]
+    is_leap = len(late) >= _FEWEST_POINTS and abs(leap) > _LEAP * deviation(late) + 1e-9 * abs(late[0])
+    change = _sure_slope(values) or leap * is_leap
+    return "rising" if change > 0 else "falling" if change < 0 else "flat"
+
+
+def _sure_slope(values: Sequence[float]) -> float:
+    """Of the ranks, so that a spike cannot make one; 0 where noise could have.
+
+    Logged rewards are running means, whose neighbours are alike. The number of points is therefore discounted by
+    the lag-one correlation of what the slope leaves over.
+    """
+    ranks, count = _centred_ranks(values), len(values)
+    places = [index - (count - 1) / 2 for index in range(count)]
+    spread = sum(place**2 for place in places)
+    slope = sum(rank * place for rank, place in zip(ranks, places, strict=True)) / spread
+    left = [rank - slope * place for rank, place in zip(ranks, places, strict=True)]
+    if (scatter := sum(each**2 for each in left)) > 1e-9:
+        alike = sum(a * b for a, b in pairwise(left)) / scatter
+        alike = min(max(alike + (1 + 4 * alike) / count, 0), 0.999)  # The estimate is biased low by that much.
+        effective = max(count * (1 - alike) / (1 + alike), 4)
+        t = slope / math.sqrt(scatter / (count - 2) / spread * count / effective)
+        if beyond(t, effective - 2) > _FALSE_ALARMS:
+            return 0.0
+    return slope
+
+
+def _centred_ranks(values: Sequence[float]) -> list[float]:
+    ranks, below = [0.0] * len(values), 0
+    for _, group in groupby(sorted(range(len(values)), key=values.__getitem__), key=values.__getitem__):
+        tied = list(group)
+        for index in tied:
+            ranks[index] = below + (len(tied) - len(values)) / 2
+        below += len(tied)
+    return ranks

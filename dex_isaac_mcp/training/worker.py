@@ -1,0 +1,44 @@
+"""Runs a module of `workers` in a subprocess: a JSON request on its standard input, and a JSON reply back."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from dex_isaac_mcp.errors import InternalError, ProtocolError
+from dex_isaac_mcp.runners.base import Tick
+from dex_isaac_mcp.settings import LAUNCH, Settings
+
+Ask = Callable[[str, Mapping[str, Any]], Any]
+
+_LONGEST_SECONDS = 600
+
+
+def ask_worker(
+    settings: Settings, tick: Tick, name: str, request: Mapping[str, Any], python: str = sys.executable
+) -> Any:
+    command, env = [python, str(LAUNCH), f"workers.{name}"], {**os.environ, **settings.daemon_env()}
+    pipe, deadline, unsent = subprocess.PIPE, time.monotonic() + _LONGEST_SECONDS, json.dumps(request)
+    with subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, stderr=pipe, errors="replace") as process:
+        try:
+            while True:
+                with suppress(subprocess.TimeoutExpired):
+                    output, complaints = process.communicate(unsent or None, timeout=0.1)
+                    break
+                unsent = ""
+                tick(name.replace("_", " "))
+                if time.monotonic() > deadline:
+                    raise InternalError(f"the {name} worker took over {_LONGEST_SECONDS} s", "Try again.")
+        finally:
+            process.kill()
+    try:
+        reply = json.loads(output)
+    except ValueError:
+        raise InternalError(f"the {name} worker failed", "Its output is below.", complaints[-3000:]) from None
+    if "error" in reply:
+        raise ProtocolError.from_json(reply)
+    return reply["result"]

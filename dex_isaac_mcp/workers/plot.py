@@ -1,0 +1,61 @@
+"""Draws panels of curves into a PNG."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from dex_isaac_mcp.workers.serve import serve
+
+_STYLE: Any = {
+    "text.parse_math": False,  # A tag with dollar signs is text.
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.alpha": 0.25,
+}
+_HUGE = 1e300  # Beyond it, matplotlib overflows in laying out an axis.
+
+
+def draw(request: dict[str, Any]) -> None:
+    """Each line has `label`, `x`, `y`, and `odd`: the x at which it is NaN or infinite."""
+    panels, path = request["panels"], Path(request["path"])
+    columns = 1 if len(panels) == 1 else 2 if len(panels) in (2, 4) else 3
+    rows = math.ceil(len(panels) / columns)
+    with rc_context(_STYLE):
+        figure = Figure((8, 4.5) if len(panels) == 1 else (3.7 * columns, 2.7 * rows + 0.3), layout="constrained")
+        figure.suptitle(request["title"])
+        for number, panel in enumerate(panels, 1):
+            _panel(figure.add_subplot(rows, columns, number), panel, has_legend=not request["title"])
+        path.parent.mkdir(parents=True, exist_ok=True)
+        figure.savefig(partial := path.with_suffix(f".{os.getpid()}"), format="png", dpi=100)
+    partial.replace(path)
+
+
+def _panel(axes: Any, panel: dict[str, Any], has_legend: bool) -> None:
+    axes.set_title(panel["title"], fontsize=9)
+    axes.set_xlabel("step")
+    drawn = []
+    for line in panel["lines"]:
+        values = [min(max(value, -_HUGE), _HUGE) for value in line["y"]]
+        drawn += axes.plot(line["x"], values, linewidth=1.1, marker="." if len(values) < 30 else None)
+        if line["odd"]:
+            axes.plot(
+                line["odd"],
+                [1] * len(line["odd"]),
+                "x",
+                color="red",
+                clip_on=False,
+                transform=axes.get_xaxis_transform(),
+            )
+            axes.set_xlabel("step (red crosses: NaN or infinite)")
+    if has_legend:
+        axes.legend(drawn, [line["label"] for line in panel["lines"]], frameon=False)
+
+
+if __name__ == "__main__":
+    serve(draw)
