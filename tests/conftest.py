@@ -2,12 +2,13 @@ import json
 import os
 import shutil
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import jsonschema
 import pytest
 from hypothesis import settings as hypothesis_settings
-from support import DATA, RawClient, isaac_lab
+from support import DATA, RawClient, isaac_lab, require
 
 from dex_isaac_mcp.commands.catalogue import tools
 from dex_isaac_mcp.errors import WorkbenchError
@@ -19,6 +20,12 @@ hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis_settings.load_profile("seeded")
 
 VALIDATORS = {each.spec.tool: jsonschema.Draft202012Validator(output_schema(each.spec.result)) for each in tools()}
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--enable-unsafe-swiftshader",
+]
 
 
 class Sim:
@@ -134,3 +141,37 @@ def isaac(home):
     shared.up(robot="arm", timeout=1000)
     yield shared
     shared.close()
+
+
+@pytest.fixture
+def new_trainer(tmp_path):
+    """Makes hosts for the train_* tools, in a home with an awkward name. What they started is stopped afterwards."""
+    from train_support import Trainer
+
+    made = []
+
+    def make(**settings):
+        made.append(Trainer(tmp_path / "my $home 100%j", **settings))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.close()
+
+
+@pytest.fixture
+def trainer(new_trainer):
+    """It runs tests/data/own_train.py."""
+    return new_trainer(TRAIN_SCRIPT=DATA / "own_train.py")
+
+
+@pytest.fixture
+def page():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    require(chromium and find_spec("playwright") and find_spec("viser"), "Chromium, playwright and viser")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        yield browser.new_page(viewport={"width": 900, "height": 560})
+        browser.close()

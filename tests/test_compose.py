@@ -225,6 +225,27 @@ def test_the_image_is_built_on_first_use_and_kit_needs_consent(ws):
         assert ws.cli("compose", "run", "--rm", "simd", "-c", "pass", **env).communicate()[0].strip() == seen
 
 
+def test_training_defaults_to_the_stock_skrl_script_and_runs_as_the_hosts_user(ws):
+    stock = "/workspace/isaaclab/scripts/reinforcement_learning/skrl/train.py"
+    script = shutil.copy(DATA / "own_train.py", ws.top / "by-root.py")
+    (ws.top / "mine.yaml").write_text(f"services: {{isaac-lab: {{image: {IMAGE}, volumes: ['{script}:{stock}']}}}}")
+
+    def train(*words):
+        return json.loads(ws.cli("train", *words).communicate()[0])
+
+    writes = json.dumps(["--do", "open('logs/mine', 'w').close()"])
+    started = train("start", "Isaac-Cartpole-v0", "--run-name", "a", "--device", "cpu", "--extra-args", writes)
+    assert started["command"][1:5] == [
+        stock.removeprefix("/workspace/isaaclab/"),
+        "--task",
+        "Isaac-Cartpole-v0",
+        "--headless",
+    ]
+    assert started["command"][-1] == "agent.agent.experiment.experiment_name=a"
+    assert train("wait", "a")["state"] == "succeeded"
+    assert (ws.home / "logs" / "mine").stat().st_uid == UID
+
+
 def test_the_doctor_sees_the_engine(ws):
     report = json.loads(ws.cli("doctor").communicate()[0])
     checks = {row["check"]: row["status"] for row in report["checks"]}

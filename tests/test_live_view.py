@@ -1,35 +1,14 @@
 """The browser view, in headless Chromium."""
 
 import io
-import shutil
-from importlib.util import find_spec
 
 import numpy as np
 import psutil
 import pytest
 from PIL import Image
-from support import eventually, require
+from support import eventually
 
 pytestmark = pytest.mark.slow
-
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-quic",
-    "--enable-unsafe-swiftshader",
-]
-
-
-@pytest.fixture
-def page():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    require(chromium and find_spec("playwright") and find_spec("viser"), "Chromium, playwright and viser")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
-        yield browser.new_page(viewport={"width": 900, "height": 560})
-        browser.close()
 
 
 def orange_tip(page, folder):

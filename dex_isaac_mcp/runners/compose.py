@@ -64,7 +64,10 @@ class ComposeRunner:
         run += ["--label", f"{LABEL}={job_id(folder)}", self._service, supervisor.__file__, str(folder)]
         (folder / _CONTAINER).write_text(name)
         # It is not cancelled midway, which could leave a container that appears after the clean-up.
-        docker_to_log(run, env, log, _CREATE_SECONDS, lambda _: None, "creating the container")
+        (chatter := folder / "compose.log").write_bytes(b"")
+        if not docker_to_log(run, env, chatter, _CREATE_SECONDS, lambda _: None, "creating the container"):
+            with log.open("ab") as output:
+                output.write(chatter.read_bytes())
 
     def is_running(self, folder: Path) -> bool:
         if not (folder / _CONTAINER).exists():

@@ -32,6 +32,8 @@ def docker(*args: str, env: dict[str, str] | None = None, seconds: float | None 
         ) from None
     complaint = done.stderr.decode(errors="replace").strip()[-1500:]
     if done.returncode:
+        if args[0] == "compose" and ("unknown flag: --project" in complaint or "not a docker command" in complaint):
+            raise DockerError("Docker is installed without its compose plugin", "Install docker-compose-plugin.")
         lost = any(words in complaint.lower() for words in ("cannot connect", "failed to connect", "trying to connect"))
         raise DockerError("Docker is unreachable" if lost else f"`docker {args[0]}` failed", _DOCTOR, complaint)
     return done.stdout.decode(errors="replace") + (complaint if args[0] == "logs" else "")

@@ -49,7 +49,7 @@ _TURNING = {
     "at_goal": Term(weight=2.0, doc="1 within the tolerance."),
 }
 HOLD = TaskConfig("CubeHold", 32, 100, HoldOptions(), _AGENT, reward=_KEEPING)
-REORIENT = TaskConfig("CubeReorient", 32, 600, ReorientOptions(), _AGENT, reward=_TURNING | _KEEPING)
+REORIENT = TaskConfig("CubeReorient", 32, 400, ReorientOptions(), _AGENT, reward=_TURNING | _KEEPING)
 
 
 class _CubeEnv(RobotEnv):

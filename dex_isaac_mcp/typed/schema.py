@@ -66,6 +66,8 @@ def _union(kinds: tuple[Any, ...], rule: Rule) -> Schema:
     merged = {key: value for schema in schemas for key, value in schema.items()}
     if len(schemas) > 1:
         merged["type"] = [schema["type"] for schema in schemas]
+    if "enum" in merged and NoneType in kinds:
+        merged["enum"].append(None)
     return merged
 
 

@@ -56,6 +56,8 @@ def _watch_envs(gymnasium: Any, flags: argparse.Namespace) -> None:
 
         if not flags.out and not find_spec("isaaclab_newton"):
             kwargs["render_mode"] = "rgb_array"
+        elif not flags.out and hasattr(physics := kwargs["cfg"].sim.physics, "load_visual_shapes"):
+            physics.load_visual_shapes = True
         env = make(*args, **kwargs)
         watching.attach(env.unwrapped, flags)
         return env

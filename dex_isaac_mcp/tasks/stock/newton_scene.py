@@ -21,6 +21,8 @@ class NewtonScene:
         self._bodies = np.flatnonzero(model.body_world.numpy() <= 0).tolist()
         kinds = [newton.GeoType(kind).name for kind in model.shape_type.numpy()]
         self._scene = Scene(tuple(self._parts(model, kinds, int(newton.ShapeFlags.VISIBLE))), "PLANE" in kinds)
+        if not any(part.body >= 0 for part in self._scene.parts):
+            raise SystemExit("error: the task's bodies have no shapes to draw")
 
     def view(self) -> tuple[Scene, Array]:
         """The last pose is the world's."""

@@ -41,11 +41,16 @@ class Series:
         stretches = (most - len(chosen)) // 2
         for start, end in pairwise(len(self) * n // stretches for n in range(stretches + 1) if stretches):
             stretch = values[start:end].tolist()
-            chosen += (start + stretch.index(min(stretch)), start + stretch.index(max(stretch)))
+            chosen += (self._finite_near(start + stretch.index(pick(stretch))) for pick in (min, max))
         if not stretches and len(chosen) < most:
             middle = (values[0] + values[-1]) / 2
             chosen.append(values.index(max(min(values), max(values), key=lambda value: abs(value - middle))))
         return sorted(set(chosen))
+
+    def _finite_near(self, index: int) -> int:
+        """The first finite point for one that comes before it. Elsewhere a filler never wins over what it copies."""
+        leading = next((count for count, odd in enumerate(self.odd) if count != odd), len(self.odd))
+        return max(index, leading) if leading < len(self) else index
 
 
 def add_point(pieces: list[Series], step: int, value: float) -> None:
