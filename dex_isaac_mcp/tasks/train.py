@@ -4,7 +4,7 @@ import argparse
 import json
 import signal
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -19,6 +19,13 @@ from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.tasks.agent import Recipe, load_modules, make_agent, read_checkpoint, save_checkpoint
 from dex_isaac_mcp.tasks.catalogue import Env, default_config, env_maker, plan_for
 
+_RECENT_EPISODES = 32
+_TAGS = {
+    "return": "Reward / Total reward (mean)",
+    "length": "Episode / Total timesteps (mean)",
+    "success": "Metrics/success_rate",
+}
+
 
 class Rollouts:
     """Steps the envs for skrl's agent. skrl's own trainer would bootstrap a time-out from the next episode's start."""
@@ -27,19 +34,25 @@ class Rollouts:
         self.agent, self.envs, self.step = agent, envs, step
         seeds = np.random.SeedSequence([seed, step]).generate_state(len(envs)).tolist()
         self._observations = np.array([env.reset(seed=each)[0] for env, each in zip(envs, seeds, strict=True)])
-        self._returns = np.zeros(len(envs))
+        self._returns, self._lengths = np.zeros(len(envs)), np.zeros(len(envs))
+        self._recent: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=max(len(envs), _RECENT_EPISODES)))
 
     def iterate(self) -> dict[str, float]:
-        """Collect one rollout and learn from it. Returns the means over the episodes that ended."""
-        ended: dict[str, list[float]] = defaultdict(list)
-        for _ in range(self.agent.cfg.rollouts):
+        """Collect one rollout and learn from it. Returns the means over the recent episodes, and logs them.
+
+        skrl's own means are over the episodes that ended in the iteration, which may be a single lucky one.
+        """
+        for left in reversed(range(self.agent.cfg.rollouts)):
             with torch.no_grad():
-                self._step(ended)
+                self._step()
+            if not left:
+                means = {name: fmean(values) for name, values in self._recent.items()}
+                self.agent.tracking_data.update({_tag(name): [mean] for name, mean in means.items()})
             self.agent.post_interaction(timestep=self.step, timesteps=0)
             self.step += 1
-        return {name: fmean(values) for name, values in ended.items()}
+        return means
 
-    def _step(self, ended: dict[str, list[float]]) -> None:
+    def _step(self) -> None:
         agent, clock = self.agent, {"timestep": self.step, "timesteps": 0}
         observations = self._tensor(self._observations, torch.float32)
         actions = agent.act(observations, None, **clock)[0]
@@ -59,22 +72,22 @@ class Rollouts:
             **clock,
         )
         self._returns += rewards
+        self._lengths += 1
         for index in np.flatnonzero(np.logical_or(terminated, truncated)):
-            ended["return"].append(self._returns[index])
-            for name, value in infos[index].items():
-                agent.track_data(_tag(name), value)
-                ended[name].append(value)
-            self._observations[index], self._returns[index] = self.envs[index].reset()[0], 0
+            for name, value in {"return": self._returns[index], "length": self._lengths[index], **infos[index]}.items():
+                self._recent[name].append(value)
+            self._observations[index] = self.envs[index].reset()[0]
+            self._returns[index] = self._lengths[index] = 0
 
     def _tensor(self, values: Any, dtype: Any) -> Any:
         return torch.tensor(values, dtype=dtype, device=self.agent.device).view(len(self.envs), -1)
 
 
 def _tag(name: str) -> str:
-    """As Isaac Lab names them."""
+    """As skrl and Isaac Lab name them."""
     if name.startswith("reward/"):
         return name.replace("reward/", "Episode_Reward/")
-    return "Metrics/success_rate" if name == "success" else f"Metrics/{name}"
+    return _TAGS.get(name, f"Metrics/{name}")
 
 
 def train(flags: argparse.Namespace) -> int:

@@ -12,7 +12,6 @@ from dex_isaac_mcp.workers.serve import serve
 
 # These name the run or its folders, and so always differ.
 _IDENTITY = ("log_dir", "run_name", "experiment.experiment_name", "experiment.directory", "io_descriptors_output_dir")
-_REPEATED = ("task", "seed", "num_envs", "max_iterations")
 _LARGEST_FILE = 8 << 20
 _MOST_VALUES = 200_000
 _DEEPEST = 32
@@ -44,7 +43,7 @@ def differences(request: dict[str, Any]) -> dict[str, Any]:
     launches = [{key: _text(value) for key, value in run["launch"].items() if value is not None} for run in runs]
     for group in (launches, saved):
         for key in dict.fromkeys(key for values in group for key in values):
-            is_repeated = group is saved and key in _REPEATED and any(key in launch for launch in launches)
+            is_repeated = group is saved and any(key in launch for launch in launches)
             differs = len({values.get(key) for values in group if values}) > 1
             if differs and not (is_repeated or key.endswith(_IDENTITY)):
                 rows.append((key, [values[key][:200] if key in values else None for values in group]))
@@ -65,6 +64,7 @@ def _saved(files: list[str], warnings: list[str]) -> dict[str, str]:
                 if count > _MOST_VALUES:
                     raise ValueError("it has too many values")
                 values[key] = text
+            values.pop("version", None)
         except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
             warnings.append(f"{path} was not compared: {' '.join(str(error).split())[:200]}")
     return values

@@ -1,5 +1,6 @@
 """The built-in trainer, really training. Each job takes seconds to import torch, so these are slow tests."""
 
+import io
 import json
 import os
 import re
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from support import BIN, pixels, require
+from support import BIN, eventually, pixels, require
 from train_support import pairs, require_trainer
 
 from dex_isaac_mcp.robot.paths import has_robot_data
@@ -51,7 +52,7 @@ def test_the_franka_learns_to_reach(trainer):
     require(has_robot_data(), "the 'robots' extra")
     status = trained(trainer, "Reach", "a", max_iterations=30, extra_args=["agent.checkpoint_every=1"])
     terms = [value["value"] for tag, value in status["latest_metrics"].items() if tag.startswith("Episode_Reward/")]
-    assert len(terms) == 5
+    assert sum(terms) == pytest.approx(status["latest_metrics"]["Reward / Total reward (mean)"]["value"], abs=1e-4)
     before, after = (trainer.eval("a", checkpoint=name, episodes=40) for name in ("32", "last"))
     assert before["metrics"]["success"]["high"] < 0.5 < after["metrics"]["success"]["low"]
     assert trainer.eval("a", episodes=10, extra_args=["env.tolerance=1e-4"])["success_rate"] == 0
@@ -119,6 +120,11 @@ def test_what_cannot_be_trained_leaves_no_run(trainer, tmp_path):
 
 
 def test_the_live_view_shows_the_policy_in_a_browser(trainer, page):
+    def shows_the_green_goal():
+        picture = Image.open(io.BytesIO(page.screenshot(path=trainer.home / "live.png"))).convert("RGB")
+        red, green, blue = np.array(picture, int)[:, :480].transpose(2, 0, 1)  # The panel's icon is green too.
+        return ((green > red + 40) & (green > blue + 40)).sum() > 20
+
     trained(trainer, "Reach", "a", robot="arm", num_envs=2, max_iterations=1)
     command = [BIN / "dex-isaac", "train", "play", "a", "--live"]
     with subprocess.Popen(
@@ -127,8 +133,6 @@ def test_the_live_view_shows_the_policy_in_a_browser(trainer, page):
         try:
             page.goto(next(match[0] for line in player.stdout if (match := re.search(r"(?<=is at )http\S+", line))))
             page.wait_for_function("[...document.querySelectorAll('input')].some(i => /episode [3-9]/.test(i.value))")
-            page.screenshot(path=(shot := trainer.home / "live.png"))
+            eventually(shows_the_green_goal, 120)
         finally:
             os.killpg(player.pid, signal.SIGTERM)
-    red, green, blue = np.array(Image.open(shot).convert("RGB"), int).transpose(2, 0, 1)
-    assert ((green > red + 40) & (green > blue + 40)).sum() > 20  # The goal.

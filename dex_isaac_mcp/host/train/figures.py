@@ -62,6 +62,8 @@ def compare(command: Compare, call: Call) -> Comparison:
     if not curves:
         raise NotFoundError("none of the runs has that metric", warnings[0])
     tags = list(dict.fromkeys(curve.tag for curve in curves))
+    if len({run.record["task"] for run in runs if run.record}) > 1:
+        warnings.append("The runs are of different tasks.")
     if len(tags) > 1:
         warnings.append("The runs are of different libraries, whose steps are in different units.")
     differences = _differences(runs, context, warnings)

@@ -1,0 +1,1 @@
+"""The parts of scripts/bench.py. Each has `measure(folder)`, which yields rows."""
