@@ -16,6 +16,7 @@ from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.base import Job, Tick, wait_until, write_record
 
 _LOCK = "job.lock"
+_SECONDS_FOR_CHILDREN = 1
 
 
 def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
@@ -67,8 +68,23 @@ class LocalRunner:
         return "no process"
 
     def stop(self, folder: Path, grace: float) -> None:
-        for number in (signal.SIGTERM, signal.SIGKILL):
-            if self.is_running(folder):
-                with suppress(ProcessLookupError, FileNotFoundError, ValueError):
-                    os.killpg(int((folder / supervisor.PID).read_text()), number)
-                wait_until(lambda: not self.is_running(folder), grace)
+        """The whole group: a child of the job does not hold the lock, and may outlive it."""
+        try:
+            group = int((folder / supervisor.PID).read_text())
+        except (FileNotFoundError, ValueError):
+            return
+        if self.is_running(folder):
+            _signal(group, signal.SIGTERM)
+            if wait_until(lambda: not self.is_running(folder), grace):
+                wait_until(lambda: not _signal(group, 0), min(grace, _SECONDS_FOR_CHILDREN))
+            _signal(group, signal.SIGKILL)
+            wait_until(lambda: not self.is_running(folder), grace)
+
+
+def _signal(group: int, number: int) -> bool:
+    """Whether there was any process to take it."""
+    try:
+        os.killpg(group, number)
+    except ProcessLookupError:
+        return False
+    return True

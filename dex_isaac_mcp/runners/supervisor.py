@@ -36,7 +36,7 @@ def supervise(folder: Path, locks: list[int]) -> int:
     for number in (signal.SIGTERM, signal.SIGINT):  # They go to the whole group; stay to record what they do.
         signal.signal(number, lambda caught, _: signals.append(caught))
     write_json(folder / BEGUN, host=os.uname().nodename)
-    with (folder / LOG).open("a") as log:
+    with (folder / LOG).open("a+") as log:
         try:
             env = {**os.environ, **job["env"]}
             code = subprocess.call(command, cwd=job["cwd"], env=env, stdout=log, stderr=log, pass_fds=locks)
@@ -44,9 +44,11 @@ def supervise(folder: Path, locks: list[int]) -> int:
             print(error, file=log)
             code = 127
         end = f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
-        last_output = os.fstat(log.fileno()).st_mtime
-        print(f"[the process {end}]", file=log)
-    write_exit(folder, code, signalled=bool(signals), last_output=last_output)
+        log.flush()
+        status = os.fstat(log.fileno())
+        is_mid_line = status.st_size > 0 and os.pread(log.fileno(), 1, status.st_size - 1) != b"\n"
+        print("\n" * is_mid_line + f"[the process {end}]", file=log)
+    write_exit(folder, code, signalled=bool(signals), last_output=status.st_mtime)
     return code if code >= 0 else 128 - code
 
 

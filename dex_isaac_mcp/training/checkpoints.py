@@ -6,17 +6,21 @@ from pathlib import Path
 from dex_isaac_mcp.errors import BadFileError, NotFoundError, WorkbenchError, listed, shown, suggestion
 from dex_isaac_mcp.training.store import Run, Store
 
+_SB3_FINAL = "model.zip"
+
 
 def checkpoint_of(run: Run, wanted: str | None, store: Store) -> Path:
-    """By its name, its step, `best`, or its path. By default the one that was written last."""
+    """By its name, its step, `best`, or its path. By default the last."""
     rows = run.checkpoints()
-    numbered = [row for row in rows if row.step is not None] or rows
     if wanted in (None, "last", "latest") and rows:
-        # A restart in the same folder counts from 0 again, so the highest step may be old. Copies have one time.
-        newest = max(row.time for row in numbered)
-        return _usable([row for row in numbered if row.time > newest - 2][-1].path)
+        if len({path.parent for path in run.metric_files()}) < len(run.metric_files()):
+            # A restart in the same folder may count from 0 again, so that the highest step is an old one.
+            newest = max(row.time for row in rows if row.step is not None or rows[-1].step is None)
+            rows = [row for row in rows if row.time > newest - 2]
+        return _usable(next((row.path for row in rows if row.path.name == _SB3_FINAL), rows[-1].path))
     for row in rows:
-        if wanted in (row.path.name, row.path.stem, str(row.step)) or (wanted == "best" and row.step is None):
+        is_best = row.step is None and row.path.name != _SB3_FINAL
+        if wanted in (row.path.name, row.path.stem, str(row.step)) or (wanted == "best" and is_best):
             return _usable(row.path)
     if wanted and os.path.isfile(path := store.on_host(wanted)):  # noqa: PTH113 (Path's raises on a long name)
         return _usable(path)

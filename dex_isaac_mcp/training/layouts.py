@@ -11,7 +11,8 @@ _DEEPEST = 6
 _TIME = r"(?:\d{2,4}-\d\d-\d\d[_T]|[A-Z][a-z]{2}\d\d_)\d\d-\d\d-\d\d(?:-\d{6})?|\d{8}[-_]\d{6}"
 _SKRL_FOLDER = re.compile(rf"(?:{_TIME})_[a-z0-9]+_(?:torch|jax|jax-numpy|warp)_(.+)")
 _TIMED_FOLDER = re.compile(rf"(?:{_TIME})_(.+)")
-_PART_OF_A_RUN = re.compile(r"checkpoints|nn|summaries|(?:PPO|SAC|TD3|A2C|DQN|DDPG|TQC|TRPO|RecurrentPPO)_\d+")
+_PARTS_OF_A_RUN = ("checkpoints", "nn", "summaries")
+_SB3_EVENTS = re.compile(r"(?:PPO|SAC|TD3|A2C|DQN|DDPG|TQC|TRPO|RecurrentPPO)_\d+")
 _NO_RUNS_INSIDE = re.compile(r"\..*|params|videos|git|exported|rank_\d+|torchrunx|wandb_checkpoints")
 _CHECKPOINTS = (
     ("skrl", re.compile(r"checkpoints/(?:agent_(\d+)|best_agent)\.(?:pt|pickle)")),
@@ -67,8 +68,10 @@ def run_folders(root: Path, skipped: tuple[Path, ...] = ()) -> Iterator[Path]:
         is_run = any(_is_run_file(relative) for relative, _ in _files(folder))
         if is_run:
             yield folder
-        for entry in _entries(folder) if depth < _DEEPEST else ():
-            is_part = is_run and _PART_OF_A_RUN.fullmatch(entry.name)
+        entries = _entries(folder) if depth < _DEEPEST else []
+        parts = _parts(entries) if is_run else []
+        for entry in entries:
+            is_part = entry.name in parts
             if entry.is_dir() and not (is_part or _NO_RUNS_INSIDE.fullmatch(entry.name) or entry.name == "latest-run"):
                 pending.append((Path(entry.path), depth + 1))
 
@@ -86,11 +89,18 @@ def _is_run_file(relative: str) -> bool:
 
 
 def _files(folder: Path) -> Iterator[tuple[str, "os.DirEntry[str]"]]:
-    for entry in _entries(folder):
+    parts = _parts(entries := _entries(folder))
+    for entry in entries:
         if not entry.is_dir():
             yield entry.name, entry
-        elif _PART_OF_A_RUN.fullmatch(entry.name):
+        elif entry.name in parts:
             yield from ((f"{entry.name}/{inner.name}", inner) for inner in _entries(entry.path) if not inner.is_dir())
+
+
+def _parts(entries: list["os.DirEntry[str]"]) -> list[str]:
+    """The subfolders that are not runs of their own. Several of SB3's, side by side, are several runs."""
+    by_sb3 = [entry.name for entry in entries if _SB3_EVENTS.fullmatch(entry.name)]
+    return [*_PARTS_OF_A_RUN, *(by_sb3 if len(by_sb3) == 1 else ())]
 
 
 def _entries(folder: Path | str) -> list["os.DirEntry[str]"]:

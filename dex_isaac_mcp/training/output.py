@@ -3,18 +3,18 @@
 import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 _MOST_BYTES = 16 << 20
 _LONGEST_LINE = 2000
 _JUDGED_BYTES = 1 << 18
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
 _TRACEBACK = re.compile(r"Traceback \(most recent call last\):|Fatal Python error: ")
-_EXCEPTION = re.compile(r"(?:^|\]:? |\| )((?:\w+\.)*[A-Z]\w*(?:: .*)?)$")
-_BAR = re.compile(r"\d+%\|.*\| *(\d+)/(\d+) ")
-_WORK = re.compile(
-    r"^\W*(?:\w+\W+){0,2}(?:iter\w*|epoch|(?:time)?steps?|episode|update)\W+\d"
-    r"|\b(?:finished|completed?|done|succe(?:ss|eded|ssfully))\b|^Training time:",
-    re.IGNORECASE,
+_FRAME = re.compile(r"(?:^|\]:?|\|)(?:\s{2,}|\s*File \")")  # Also behind a prefix such as [rank0]:.
+_BAR = re.compile(r"\d+%\|.*\| *\d+/\d+ ")
+_ITERATES = re.compile(r"^\W*(?:\w+\W+){0,2}(?:iter\w*|epoch)\W+\d|^\W*(?:all )?(?:done|finished|complete)\W*$", re.I)
+_COUNTS = re.compile(
+    r"^\W*(?:\w+\W+){0,2}(?:(?:time)?steps?|episodes?|updates?)\W+(\d+)|(?<![\d/])(\d+)/\d+(?![\d/])", re.I
 )
 _WINDING_DOWN = re.compile(r"shut|clos(e|ing)|clean|exit|destroy|unload|warn|error|fail|^wandb:|^\[[\d.]+s\]", re.I)
 _FINISHED = re.compile(r"^Training time: |^\W*training (?:is |has )?(?:finished|completed?|done)\b", re.I)
@@ -43,6 +43,14 @@ def head(path: Path) -> str:
         return ""
 
 
+class Traceback(NamedTuple):
+    """`is_final` is whether the output shows no work after it. `lines` are from it to the end."""
+
+    error: str
+    is_final: bool
+    lines: list[str]
+
+
 class Ending:
     """The end of the output, for judging."""
 
@@ -50,8 +58,8 @@ class Ending:
         lines = (line.rstrip()[:_LONGEST_LINE] for line in _last(path, _JUDGED_BYTES).splitlines())
         self.lines = [line for line in lines if line and not line.startswith(("[the process ", "[the container "))]
 
-    def exception(self) -> str | None:
-        """That of a last traceback after which no more work was done. Only Python's own clean-up errors are let off."""
+    def traceback(self) -> Traceback | None:
+        """The last one. Python's own complaints in cleaning up do not count."""
         lines = self.lines
         starts = [index for index, line in enumerate(lines) if _TRACEBACK.search(line)]
         starts = [index for index in starts if not (index and lines[index - 1].startswith("Exception ignored"))]
@@ -59,30 +67,46 @@ class Ending:
             return None
         rest = lines[starts[-1] :]
         if "Fatal Python error" in rest[0]:
-            return rest[0].strip()[:300]
-        at, found = next(((i, m) for i, line in enumerate(rest) if (m := _EXCEPTION.search(line))), (0, None))
-        if _shows_work(rest[at + 1 :]) and found:
-            return None
-        return (found[1] if found else rest[-1]).strip()[:300]
+            return Traceback(quoted(rest[0]), True, rest)
+        at = next((index for index, line in enumerate(rest) if index and not _FRAME.search(line)), len(rest) - 1)
+        return Traceback(quoted(rest[at]), not _shows_work(rest[at + 1 :]), rest)
+
+    def exception(self) -> str | None:
+        """That of a traceback after which no more work was done."""
+        last = self.traceback()
+        return last.error if last and last.is_final else None
 
     def says_finished(self) -> bool:
-        counts = [match for line in self.lines if (match := _ITERATION.search(line))]
-        is_last = bool(counts) and int(counts[-1][1]) + 1 >= int(counts[-1][2])
-        return is_last or any(_FINISHED.search(line) for line in self.lines)
+        """And no more work follows, as it would after one stage of several."""
+        for index in reversed(range(len(self.lines))):
+            count = _ITERATION.search(line := self.lines[index])
+            if _FINISHED.search(line) or (count and int(count[1]) + 1 >= int(count[2])):
+                return not any(_ITERATES.search(later) and re.search(r"\d", later) for later in self.lines[index + 1 :])
+        return False
 
     def out_of_memory(self) -> str | None:
-        return self.last_with(_OUT_OF_MEMORY, among=40)
+        """One that was got over, before a final traceback of another kind, does not count."""
+        last = self.traceback()
+        lines = last.lines if last and last.is_final else self.lines[-40:]
+        return next((quoted(line) for line in reversed(lines) if _OUT_OF_MEMORY.search(line)), None)
 
-    def last_with(self, pattern: re.Pattern[str], among: int = 200) -> str | None:
-        return next((line.strip()[:300] for line in reversed(self.lines[-among:]) if pattern.search(line)), None)
+    def last_words(self) -> str:
+        return "".join(f" Its last output: {quoted(line)}" for line in self.lines[-1:])
+
+    def last_with(self, pattern: re.Pattern[str]) -> str | None:
+        return next((line.strip()[:300] for line in reversed(self.lines[-200:]) if pattern.search(line)), None)
+
+
+def quoted(line: str) -> str:
+    """To end one of our sentences with."""
+    return f"`{line.strip()[:300]}`."
 
 
 def _shows_work(lines: list[str]) -> bool:
-    """A progress bar draws itself once more as it is closed, so one that stands still is no sign of work."""
-    bars = [(match[1], match[2]) for line in lines if (match := _BAR.search(line))]
-    if len(set(bars)) > 1:
-        return True
-    return any(_WORK.search(line) and not (_WINDING_DOWN.search(line) or _BAR.search(line)) for line in lines)
+    """One count is no sign: a message may hold one, and a progress bar draws itself once more as it is closed."""
+    lines = [line for line in lines if not _WINDING_DOWN.search(line)]
+    counts = {match[1] or match[2] for line in lines if (match := _COUNTS.search(line))}
+    return len(counts) > 1 or any((_ITERATES.search(x) or _FINISHED.search(x)) and not _BAR.search(x) for x in lines)
 
 
 def _size(path: Path) -> int:

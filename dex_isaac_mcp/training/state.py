@@ -3,7 +3,7 @@
 import re
 import signal
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,12 +24,16 @@ _BY_SLURM = re.compile(r"\*\*\* JOB \d+ ON .* CANCELLED AT .* DUE TO ")
 
 
 class Standing(NamedTuple):
-    """`hung` is a job whose work is over, well or badly, and whose process is still there."""
+    """`hung` is a job whose work is over, well or badly, and whose process is still there.
+
+    `quiet` is for how many seconds it has then written nothing.
+    """
 
     state: State
     reason: str | None = None
     exit_code: int | None = None
     hung: bool = False
+    quiet: float = 0.0
 
     @property
     def is_alive(self) -> bool:
@@ -40,15 +44,16 @@ class Standing(NamedTuple):
         return self.state if self.is_alive else "gone" if self.exit_code is None else f"exited ({self.exit_code})"
 
 
-def standing(folder: Path, settings: Settings, products: Iterable[Path] = (), announces_end: bool = False) -> Standing:
+def standing(folder: Path, settings: Settings, products: Sequence[Path] = (), announces_end: bool = False) -> Standing:
     """`products` are the files that the job writes as it works. Raises where the runner cannot be asked."""
     if is_locked(folder / START_LOCK):
         return Standing("pending", "It is being submitted.")
     runner, worked = runner_of(folder, settings), _last_change(products)
+    metrics = [path for path in products if "tfevents" in path.name]
     is_running = runner.is_running(folder)
     ending = Ending(folder / supervisor.LOG)
     if end := read_record(folder, supervisor.EXIT):
-        state, reason = _ended(folder, end, ending, worked, announces_end)
+        state, reason = _ended(folder, end, ending, _last_change(metrics), announces_end)
         return Standing(state, reason, end["exit_code"])
     if not is_running:
         return Standing(*_vanished(folder, ending))
@@ -58,9 +63,9 @@ def standing(folder: Path, settings: Settings, products: Iterable[Path] = (), an
     quiet, patience = time.time() - (max(worked, spoke) or time.time()), settings.train.stall_seconds
     if quiet > min(patience, _SECONDS_TO_EXIT):
         if worked < spoke + 1 and (error := ending.exception()):
-            return Standing("running", f"It ended in a traceback but did not exit: {error}", hung=True)
+            return Standing("running", f"It ended in a traceback but did not exit: {error}", hung=True, quiet=quiet)
         if ending.says_finished():
-            return Standing("running", "It finished but did not exit. train_stop ends it.", hung=True)
+            return Standing("running", "It finished but did not exit. train_stop ends it.", hung=True, quiet=quiet)
     if quiet > patience:
         return Standing("running", f"It has stalled: no output, scalar or checkpoint for {quiet:.0f} s.")
     return Standing("running")
@@ -78,7 +83,7 @@ def stop(folder: Path, settings: Settings, was: Standing) -> None:
 
 
 def _ended(
-    folder: Path, end: dict[str, Any], ending: Ending, worked: float, announces: bool
+    folder: Path, end: dict[str, Any], ending: Ending, logged: float, announces: bool
 ) -> tuple[State, str | None]:
     code, request = end["exit_code"], read_record(folder, STOP)
     if request and end.get("signalled", True):
@@ -87,11 +92,12 @@ def _ended(
         return "stopped", "It finished but did not exit, and was stopped." if request["hung"] else None
     if line := ending.last_with(_BY_SLURM):
         return "failed", f"Slurm ended it, due to {line.partition(' DUE TO ')[2].rstrip('* ').lower()}."
-    error = ending.exception() if code or worked < end.get("last_output", 0) + 1 else None
+    logged_on = end.get("last_output", 0) + 1 < logged < end["time"] + 1  # Later still, the files were copied.
+    error = None if logged_on and not code else ending.exception()
     memory = ending.out_of_memory() if code or error else None
     if memory or end.get("out_of_memory"):
         return "failed", f"It ran out of memory; lower num_envs. {memory or ''}".strip()
-    if end.get("signalled") or code in (-signal.SIGTERM, -signal.SIGINT) or error == "KeyboardInterrupt":
+    if end.get("signalled") or code in (-signal.SIGTERM, -signal.SIGINT) or "KeyboardInterrupt" in (error or ""):
         return "stopped", "A signal from outside stopped it."
     if code in (-signal.SIGKILL, 128 + signal.SIGKILL):
         if "signalled" not in end:  # The supervisor went with it, and this is Docker's account.
@@ -101,10 +107,11 @@ def _ended(
         return "failed", f"It ended in a traceback{', though its exit status is 0' * (not code)}: {error}"
     if code:
         how = f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
-        return "failed", f"It {how}." + "".join(f" Its last output: {line.strip()[:300]}" for line in ending.lines[-1:])
+        return "failed", f"It {how}." + ending.last_words()
     if announces and not ending.says_finished():
         return "stopped", "It exited with status 0 before the end of training, as Isaac Lab does on SIGINT."
-    return "succeeded", None
+    forgiven = ending.traceback()
+    return "succeeded", f"It logged a traceback on the way, and went on: {forgiven.error}" if forgiven else None
 
 
 def _vanished(folder: Path, ending: Ending) -> tuple[State, str | None]:
@@ -116,7 +123,7 @@ def _vanished(folder: Path, ending: Ending) -> tuple[State, str | None]:
     if (memory := ending.out_of_memory()) or said == "OUT_OF_MEMORY":
         return "failed", f"It ran out of memory; lower num_envs. {memory or ''}".strip()
     if said in ("TIMEOUT", "DEADLINE") or (said == "FAILED" and not (folder / supervisor.BEGUN).exists()):
-        last = "".join(f" Its last output: {line.strip()[:300]}" for line in ending.lines[-1:])
+        last = ending.last_words()
         return "failed", f"Slurm gives its state as {said}.{last}"
     how = f"Slurm gives its state as {said}" if said else "it was killed, or its machine went down"
     return "lost", f"It is gone and left no exit status: {how}."

@@ -9,7 +9,7 @@ Direction = Literal["rising", "falling", "flat", "too_short"]
 
 _Z95 = 1.959963984540054
 _FALSE_ALARMS = 0.02
-_LEAP = 6  # In standard deviations of the second half.
+_LEAP = 6  # In standard deviations of the plateau.
 _FEWEST_POINTS, _MOST_POINTS = 8, 400
 
 
@@ -61,17 +61,21 @@ def beyond(t: float, freedom: float) -> float:
 
 
 def trend(values: Sequence[float]) -> Direction:
-    """A steady slope; or else an early rise or fall to a plateau, which fits a line too badly to count as one."""
+    """A leap from a plateau or to one, which fits a line too badly to count as a slope; or else a steady slope."""
     if len(values) < _FEWEST_POINTS:
         return "too_short"
     if len(values) > _MOST_POINTS:
         edges = [len(values) * n // _MOST_POINTS for n in range(_MOST_POINTS + 1)]
         values = [sum(values[start:end]) / (end - start) for start, end in pairwise(edges)]
-    opening, late = sorted(values[: max(3, len(values) // 20)]), values[len(values) // 2 :]
-    leap = mean(late) - opening[len(opening) // 2]
-    is_leap = len(late) >= _FEWEST_POINTS and abs(leap) > _LEAP * deviation(late) + 1e-9 * abs(late[0])
-    change = _sure_slope(values) or leap * is_leap
+    change = _leap_at_end(values) or -_leap_at_end(values[::-1]) or _sure_slope(values)
     return "rising" if change > 0 else "falling" if change < 0 else "flat"
+
+
+def _leap_at_end(values: Sequence[float]) -> float:
+    """From the first half to the last few points; 0 where noise could account for it."""
+    closing, early = sorted(values[-max(3, len(values) // 20) :]), values[: len(values) // 2]
+    leap = closing[len(closing) // 2] - mean(early)
+    return leap * (len(early) >= _FEWEST_POINTS and abs(leap) > _LEAP * deviation(early) + 1e-9 * abs(early[0]))
 
 
 def _sure_slope(values: Sequence[float]) -> float:

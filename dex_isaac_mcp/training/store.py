@@ -1,5 +1,6 @@
 """The runs in the logs folder: ours under runs/, each with its record, and those that came from elsewhere."""
 
+import math
 import os
 import re
 from contextlib import suppress
@@ -33,11 +34,17 @@ class Run:
     record: dict[str, Any] = field(default_factory=dict)
 
     def checkpoints(self) -> list[layouts.Checkpoint]:
-        return layouts.checkpoints_in(self.log_dir) if self.log_dir else []
+        return [each for folder in self._parts() for each in layouts.checkpoints_in(folder)]
 
     def metric_files(self) -> list[Path]:
-        files = layouts.metric_files(self.log_dir) if self.log_dir else []
+        files = [each for folder in self._parts() for each in layouts.metric_files(folder)]
         return files or (layouts.metric_files(self.folder) if self.folder else [])
+
+    def _parts(self) -> list[Path]:
+        """In the run's own folder, a script may keep its metrics and its checkpoints in any subfolders."""
+        if self.folder and self.log_dir == self.folder:
+            return _inside(self.folder)
+        return [self.log_dir] if self.log_dir else []
 
     def products(self) -> list[Path]:
         return [*self.metric_files(), *(each.path for each in self.checkpoints())]
@@ -153,11 +160,14 @@ class Store:
                     return near[0] if near else root
             elif named := [each for each in (*near, root) if layouts.name_of(each) == name]:
                 return named[0]
-        inside = (each for each in layouts.run_folders(folder, (folder / "evals",)) if "wandb" not in each.parts[-2:])
-        if found := next(inside, None):
-            return found
+        if _inside(folder):
+            return folder
         beside = Path(record.get("workdir", self.settings.home), "logs")
         further = () if beside == self.logs else layouts.run_folders(beside)
         named = [each for each in (*self._elsewhere, *further) if layouts.name_of(each) == name]
-        began = record.get("time", 0) - 60
-        return max((each for each in named if each.stat().st_mtime > began), key=os.path.getmtime, default=None)
+        began, ended = record.get("time", 0) - 60, read_record(folder, supervisor.EXIT).get("time", math.inf) + 60
+        return max((each for each in named if began < each.stat().st_mtime < ended), key=os.path.getmtime, default=None)
+
+
+def _inside(folder: Path) -> list[Path]:
+    return list(layouts.run_folders(folder, (folder / "evals", folder / "wandb")))

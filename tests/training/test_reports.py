@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 
 import numpy as np
 import pytest
@@ -75,9 +76,12 @@ def test_an_evaluation_outlasts_its_call_and_is_not_run_twice(trainer, scoring, 
     first = trainer.eval("e/t", episodes=1, timeout=0)
     assert first["state"] == "running"
     (tmp_path / "go").touch()
+    (trainer.logs / "e/t/model_30.pt").write_text("30")
+    os.utime(trainer.logs / "e/t/model_30.pt", (1, 1))  # A copy does not keep the order of times.
     result = trainer.eval("e/t", episodes=1)
+    assert "newer model_30.pt" in result["warnings"][0]
     assert (result["job_dir"], result["mean_return"], "success_rate" in result) == (first["job_dir"], 20, False)
-    assert trainer.eval("e/t", episodes=1)["job_dir"] != first["job_dir"]
+    assert trainer.eval("e/t", episodes=1)["mean_return"] == 30
     assert trainer.eval("e/t", episodes=1, checkpoint="5")["mean_return"] == 5
     assert "model_20.pt" in trainer.refusal("eval", "e/t", checkpoint="model_21.pt").hint
     assert [run["run_name"] for run in trainer.list()["runs"]] == ["e/t"]
@@ -89,9 +93,10 @@ def test_an_evaluation_that_fails_or_is_stopped_gives_no_score(trainer, scoring)
     scoring("pass")
     assert "wrote no episodes.jsonl" in trainer.refusal("eval", "e/t").message
     scoring("time.sleep(600)")
-    trainer.eval("e/t", timeout=0)
+    stopped = trainer.eval("e/t", timeout=0)
     assert trainer.stop("e/t")["stopped"]
-    assert "stopped" in trainer.refusal("eval", "e/t").message
+    assert trainer.eval("e/t", timeout=0)["job_dir"] != stopped["job_dir"]
+    assert trainer.stop("e/t")["stopped"]
 
 
 ROWS = [{"return": 1, "length": 10, "success": True}, {"return": 3, "length": 30, "success": False}]

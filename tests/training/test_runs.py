@@ -8,6 +8,7 @@ import threading
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 from support import BIN, eventually
 from train_support import FOREVER, OWN_SCRIPT, write_events
@@ -23,8 +24,8 @@ BAR = "print('\\r 34%|###  | {}/1000 [00:10<00:20, 3.1it/s]', end='')\n"
 @pytest.mark.parametrize(
     ("statements", "state", "reason"),
     [
-        ("1 / 0", "failed", "traceback: ZeroDivisionError: division by zero"),
-        (CAUGHT, "failed", "though its exit status is 0: ZeroDivisionError"),
+        ("1 / 0", "failed", "traceback: `ZeroDivisionError: division by zero`."),
+        (CAUGHT, "failed", "though its exit status is 0: `ZeroDivisionError"),
         (CAUGHT + "print('[12.1s] Simulation App Shutting Down\\nCleanup done')", "failed", "ZeroDivisionError"),
         (CAUGHT + "print('2026-01-01 [Warning] [omni.fabric] step 3 is stale\\n' * 80)", "failed", "ZeroDivisionError"),
         (BAR.format(340) + CAUGHT + BAR.format(340), "failed", "ZeroDivisionError"),
@@ -33,6 +34,11 @@ BAR = "print('\\r 34%|###  | {}/1000 [00:10<00:20, 3.1it/s]', end='')\n"
         (CAUGHT + "print('Training time: 3 seconds')", "succeeded", "It wrote no scalars."),
         (CAUGHT + "print('epoch 2')\n" + CAUGHT, "failed", "ZeroDivisionError"),
         ("class A:\n  def __del__(self): 1 / 0\nA()", "succeeded", "It wrote no scalars."),
+        (CAUGHT + "print('Checkpoint saved successfully')", "failed", "ZeroDivisionError"),
+        (CAUGHT.replace("1 / 0", "raise OSError('bad\\nstep 12: expected 4')"), "failed", "OSError: bad"),
+        (CAUGHT + "[print(f'[{n}/3] reward=1') for n in range(3)]", "succeeded", "logged a traceback on the way"),
+        (CAUGHT.replace("1 / 0", "__import__('re').compile('(')") + "print('Done.')", "succeeded", "went on"),
+        ("print('out of memory, retrying'); {}['obs']", "failed", "traceback: `KeyError"),
         ("bytearray(10**18)", "failed", "ran out of memory"),
         ("print('torch.OutOfMemoryError: CUDA out of memory.'); sys.exit(1)", "failed", "ran out of memory"),
         ("print('retrying after out of memory'); print('done')", "succeeded", "It wrote no scalars."),
@@ -48,7 +54,9 @@ def test_the_state_is_honest(trainer, statements, state, reason):
 
 
 def test_a_silent_script_that_works_on_after_a_traceback_succeeds(trainer):
-    saves = "import time; time.sleep(1.2); open(os.environ['ISAAC_MCP_RUN_DIR'] + '/model_1.pt', 'w').close()"
+    saves = (
+        "import time; time.sleep(1.2); open(os.environ['ISAAC_MCP_RUN_DIR'] + '/events.out.tfevents.1', 'w').close()"
+    )
     assert trainer.finished("a", CAUGHT + saves)["state"] == "succeeded"
 
 
@@ -63,7 +71,8 @@ def age(folder, seconds):
         ("", 100, "It has written no scalars yet.", "timeout", "stopped"),
         ("", 700, "It has stalled", "timeout", "stopped"),
         ("print('Training time: 5 seconds')\n", 100, "finished but did not exit", "hung", "stopped"),
-        (CAUGHT, 100, "traceback but did not exit: ZeroDivisionError", "hung", "failed"),
+        ("print('Training complete for stage 1\\niteration 1')\n", 100, "no scalars yet", "timeout", "stopped"),
+        (CAUGHT, 100, "traceback but did not exit: `ZeroDivisionError", "hung", "failed"),
     ],
 )
 def test_a_run_that_has_gone_quiet(trainer, first, seconds, reason, outcome, end):
@@ -84,6 +93,31 @@ def test_a_run_that_exits_with_0_on_a_signal_is_stopped_not_succeeded(trainer):
     assert [(status["state"], status["exit_code"]) for status in map(trainer.wait, ("ours", "outside"))] == [
         ("stopped", 0)
     ] * 2
+
+
+def test_a_stop_ends_a_child_that_ignores_term(trainer):
+    child = "import os, signal, time; signal.signal(15, signal.SIG_IGN); print('pid:', os.getpid()); time.sleep(600)"
+    trainer.do("a", f"import subprocess; subprocess.run([sys.executable, '-c', {child!r}])")
+    trainer.until_it_says("a", "pid:")
+    process = psutil.Process(int(trainer.text("a").split()[-1]))
+    trainer.stop("a")
+    eventually(lambda: not process.is_running() or process.status() == psutil.STATUS_ZOMBIE)
+
+
+def test_a_script_may_spread_its_files_over_its_run_folder(trainer):
+    folder = Path(trainer.finished("a", "pass")["run_dir"])
+    write_events(folder / "tb", {"Reward / Instantaneous reward (max)": [(1, -0.1)]})
+    assert trainer.wait("a", above=-100)["outcome"] == "ended"  # That is no episode's reward.
+    (folder / "checkpoints").mkdir()
+    (folder / "checkpoints" / "step_4.pt").touch()
+    status = trainer.status("a")
+    assert (status["log_dir"], len(status["latest_metrics"]), status["checkpoints"][0]["step"]) == (str(folder), 1, 4)
+
+
+def test_sb3_runs_side_by_side_are_apart(trainer):
+    for name in ("PPO_1", "SAC_1"):
+        write_events(trainer.logs / "sb" / name, {"x": [(0, 1)]})
+    assert {run["run_name"] for run in trainer.list()["runs"]} == {"sb/PPO_1", "sb/SAC_1"}
 
 
 def test_waiting_reports_progress_and_a_cancel_leaves_the_run(trainer):

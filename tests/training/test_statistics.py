@@ -55,4 +55,5 @@ def test_a_rise_of_one_standard_deviation_is_found(kind):
 def test_curves_of_learning():
     assert share(lambda chance: np.minimum(1, 5 * TIME + 0.03 * smoothed(chance, 0.8)), "rising", trials=50) == 1
     assert share(lambda chance: 1 - np.exp(-15 * TIME) + 0.02 * smoothed(chance, 0.8), "rising", trials=50) == 1
+    assert share(lambda chance: 500 * (TIME < 0.93) + 5 * smoothed(chance, 0.8), "falling", trials=50) >= 0.95
     assert [trend(each) for each in ([0.1] * 1001, [1, 2, 3], range(10**5))] == ["flat", "too_short", "rising"]

@@ -143,6 +143,7 @@ class Stop(OfRun, tool="train_stop", host=True, result=Stopped, effect="destroy"
 class Waited:
     outcome: Literal["ended", "crossed", "hung", "timeout"]
     status: RunStatus = out(inline=True)
+    tag: str | None = out(optional=True)
     crossed: Point | None = out("The first point that crossed.", optional=True)
     note: str | None = out(optional=True)
 
@@ -153,8 +154,8 @@ class Wait(OfRun, tool="train_wait", host=True, result=Waited, effect="read"):
 
     timeout: float = arg("Seconds.", 300, low=0, high=limits.WAIT_SECONDS)
     tag: str | None = arg("Default: the reward.", None)
-    above: float | None = arg("Reached from below.", None, low=-limits.METRIC, high=limits.METRIC)
-    below: float | None = arg("Reached from above.", None, low=-limits.METRIC, high=limits.METRIC)
+    above: float | None = arg("Any point at or above.", None, low=-limits.METRIC, high=limits.METRIC)
+    below: float | None = arg("Any point at or below.", None, low=-limits.METRIC, high=limits.METRIC)
 
 
 @dataclass(frozen=True)

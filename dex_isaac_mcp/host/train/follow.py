@@ -95,7 +95,7 @@ def wait(command: Wait, call: Call) -> Waited:
         except NotFoundError as error:  # A tag may appear late.
             note = str(error)
         if crossed:
-            return Waited("crossed", report, crossed=crossed)
+            return Waited("crossed", report, tag=history.tag(command.tag), crossed=crossed)
         if now and (now.hung or not now.is_alive):
             return Waited("hung" if now.hung else "ended", report, note=note)
         doing = report.reason or (output.tail(run.folder / supervisor.LOG, 1) if run.folder else "")

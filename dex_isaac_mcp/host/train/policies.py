@@ -107,7 +107,7 @@ class _Replay:
         folder = self._submitted(f"{kind}-{hashlib.sha256(ascii(asked).encode()).hexdigest()[:8]}", asked, launch)
         common = {"run_name": self.run.name, "checkpoint": read_record(folder, RECORD)["file"], "job_dir": str(folder)}
         while (now := state.standing(folder, self.site.settings)).is_alive:
-            if now.hung:
+            if now.hung and now.quiet > self.site.settings.train.stall_seconds:
                 state.stop(folder, self.site.settings, now)
             elif not self.context.pause(now.reason or output.tail(folder / supervisor.LOG, 1), self.site.runner_name):
                 note = f"{now.reason or 'It goes on.'} Call again with the same arguments to wait for it."
@@ -122,6 +122,9 @@ class _Replay:
             log = folder / supervisor.LOG
             raise JobFailedError(message.strip(), f"Its whole output is in {log}.", output.tail(log, 15))
         finished = result(folder, {**common, "state": "succeeded", "seed": self.request.seed})
+        if finished.checkpoint != str(self.checkpoint):
+            newer = f"This is the job that an earlier call began. Call again for the newer {self.checkpoint.name}."
+            finished = replace(finished, warnings=[newer, *(finished.warnings or ())])
         supervisor.write_json(folder / _RESULT, **dump(finished))
         return finished
 
@@ -141,6 +144,6 @@ class _Replay:
                         copy.parent.mkdir()
                         copy.write_bytes(self.checkpoint.read_bytes())
                     self.site.submit(job, self.context.tick)
-            if not (folder / _RESULT).exists():
+            if not ((folder / _RESULT).exists() or (folder / state.STOP).exists()):
                 return folder
         raise AssertionError

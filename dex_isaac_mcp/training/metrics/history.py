@@ -1,5 +1,6 @@
 """All the scalars of a run, from however many files."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from dex_isaac_mcp.training.worker import Ask
 
 # Of skrl, rsl_rl, rl_games and SB3.
 REWARD_TAGS = ("Reward / Total reward (mean)", "Train/mean_reward", "rewards/iter", "rollout/ep_rew_mean")
+_NO_EPISODE_REWARD = re.compile(r"(?i)instantaneous|episode_reward/|^episode/|^info /|rnd|shaped")
 
 
 @dataclass
@@ -27,7 +29,9 @@ class History:
         self.cut += [name] * digest.is_cut()
 
     def reward_tag(self) -> str | None:
-        by_name = (tag for word in ("return", "reward") for tag in sorted(self.pieces, key=len) if word in tag.lower())
+        """Or else a tag named like it. A library logs other reward tags before its first episode ends."""
+        plain = sorted((tag for tag in self.pieces if not _NO_EPISODE_REWARD.search(tag)), key=len)
+        by_name = (tag for word in ("return", "reward") for tag in plain if word in tag.lower())
         return next((tag for tag in REWARD_TAGS if tag in self.pieces), next(by_name, None))
 
     def tag(self, wanted: str | None) -> str:
