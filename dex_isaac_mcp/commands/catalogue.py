@@ -9,6 +9,7 @@ from dex_isaac_mcp.errors import BadArgumentError, BadRequestError, listed, show
 
 GROUPS = {
     "sim": ("sim.session", "sim.motion", "sim.tuning", "sim.props", "sim.pictures"),
+    "robot": ("robot",),
     "train": ("train.runs", "train.metrics", "train.policies"),
 }
 

@@ -43,5 +43,20 @@ class Load(Respawn, wire="load", result=Status, effect="destroy"):
 
 
 @dataclass(frozen=True)
+class Tuned:
+    """`config` is a robot JSON. `dt` and `ground` have no key there."""
+
+    config: dict[str, object]
+    robot_config: str | None
+    dt: float
+    ground: bool
+
+
+@dataclass(frozen=True)
+class GetTuned(Command, wire="tuned", result=Tuned, effect="read"):
+    """The loaded robot, with its live gains and couplings."""
+
+
+@dataclass(frozen=True)
 class Shutdown(Command, wire="shutdown", result=Stopped, effect="destroy"):
     """Cancel other clients' requests, reply and exit."""

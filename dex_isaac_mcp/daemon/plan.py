@@ -3,19 +3,22 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from dex_isaac_mcp.daemon.options import Options
 from dex_isaac_mcp.engines.base import Setup
-from dex_isaac_mcp.errors import BadArgumentError, BadFileError, NotFoundError, shown, suggestion
+from dex_isaac_mcp.errors import INSTALL_HINT, BadArgumentError, BadFileError, NotFoundError, shown, suggestion
 from dex_isaac_mcp.models.assemble import set_afloat
+from dex_isaac_mcp.models.decomposition import decomposed
 from dex_isaac_mcp.models.kinematics import close_loops, joint_inertias, link_poses
-from dex_isaac_mcp.models.load import load_model
+from dex_isaac_mcp.models.load import load_model, locate_model
 from dex_isaac_mcp.models.model import RobotModel
 from dex_isaac_mcp.models.transforms import apply, transform
 from dex_isaac_mcp.robot.config import RobotConfig, read_config
+from dex_isaac_mcp.robot.findings import Finding, info, warning
 from dex_isaac_mcp.robot.gains import Gains, by_joint, spawn_gains
 from dex_isaac_mcp.robot.paths import find_robot, has_robot_data, is_remote
 from dex_isaac_mcp.robot.patterns import Selector
@@ -32,7 +35,7 @@ Locate = Callable[[str, Sequence[Path]], Path | str]
 
 @dataclass(frozen=True)
 class Plan:
-    """In `options` the paths are resolved, so that a reload reads the same files."""
+    """`findings` are those of the configuration. The model has its own."""
 
     options: Options
     name: str
@@ -43,44 +46,74 @@ class Plan:
     roles: Roles
     gains: Gains
     poses: dict[str, dict[str, float]]
-    warnings: list[str]
+    findings: list[Finding]
+
+    @property
+    def start(self) -> dict[str, float]:
+        return dict(zip(self.roles.names, self.setup.start.tolist(), strict=True))
 
 
 def search_folders(settings: Settings) -> list[Path]:
     return [Path.cwd(), settings.home]
 
 
-def locate_robot(options: Options, settings: Settings, warnings: list[str]) -> Path | str | None:
+def locate_robot(options: Options, settings: Settings, findings: list[Finding]) -> Path | str | None:
     """The robot JSON or the model that `robot` names; text where it is a remote model."""
-    robot = options.robot or (None if options.usd else settings.robot or _default_robot(warnings))
+    robot = options.robot or (None if options.usd else settings.robot or _default_robot(findings))
     return robot if not robot or is_remote(robot) else find_robot(robot, search_folders(settings))
 
 
-def make_plan(options: Options, settings: Settings, locate: Locate) -> Plan:
-    warnings: list[str] = []
-    robot, folders = locate_robot(options, settings, warnings), search_folders(settings)
+@dataclass(frozen=True)
+class Source:
+    """A robot as its files have it. In `options` the paths are resolved, so that a reload reads the same files."""
+
+    options: Options
+    config: RobotConfig
+    config_path: Path | None
+    model: RobotModel
+    findings: list[Finding]
+
+
+def read_source(options: Options, settings: Settings, locate: Locate | None = None) -> Source:
+    findings: list[Finding] = []
+    locate = locate or partial(locate_model, cache=settings.cache)
+    robot, folders = locate_robot(options, settings, findings), search_folders(settings)
     if isinstance(robot, Path) and robot.suffix.lower() == ".json":
         config_path, config = robot, read_config(robot)
-        model_path = locate(options.usd, folders) if options.usd else locate(config.usd, [robot.parent])
-        options = replace(options, robot=str(robot), usd=options.usd and str(model_path))
+        reference = options.usd or config.usd
+        model_path = locate(reference, folders if options.usd else [robot.parent])
+        options = replace(options, robot=str(robot), usd=options.usd and _kept(reference, model_path))
     else:
-        model_path = locate(options.usd or str(robot), folders)
-        config_path, config = None, RobotConfig(usd=str(model_path))
+        model_path = locate(reference := options.usd or str(robot), folders)
+        config_path, config = None, RobotConfig(usd=_kept(reference, model_path))
         options = replace(options, robot=None, usd=config.usd)
-    model = load_model(model_path, settings.cache / "meshes")
-    model = model if config.fix_root_link else set_afloat(model)
+    model = load_model(model_path, settings.cache / "meshes", config.variants, config.xacro_args)
+    return Source(options, config, config_path, model, findings)
+
+
+def make_plan(options: Options, settings: Settings, locate: Locate | None = None) -> Plan:
+    return plan_of(read_source(options, settings, locate), settings)
+
+
+def plan_of(source: Source, settings: Settings) -> Plan:
+    options, config, config_path, findings = source.options, source.config, source.config_path, list(source.findings)
+    model = source.model if config.fix_root_link else set_afloat(source.model)
     try:
         model = _as_configured(model, config)
-        roles = assign_roles(config, model.movable, [model.joints_around(loop) for loop in model.loops], warnings)
+        roles = assign_roles(config, model.movable, [model.joints_around(loop) for loop in model.loops], findings)
         poses = resolve_poses(config.poses, roles)
-        start, gap = close_loops(model, start_positions(config.init_joint_pos, roles, warnings), roles.passive)
-        gains = spawn_gains([config.actuator, options.actuator], roles, joint_inertias(model, start), warnings)
+        start, gap = close_loops(model, start_positions(config.init_joint_pos, roles, findings), roles.passive)
+        gains = spawn_gains([config.actuator, options.actuator], roles, joint_inertias(model, start), findings)
     except (BadArgumentError, NotFoundError) as error:
         hint = error.hint + " To load the model without this JSON, pass it as `robot`." * bool(options.usd)
         raise BadFileError(f"{config_path}: {error.message}", hint) from None
     if gap > _TOUCHING:
-        warnings.append(f"A loop is {gap * 1000:.1f} mm open at the start, and will snap shut. Check init_joint_pos.")
-    position = config.spawn_pos or (0.0, 0.0, _lift(model, start, config, warnings) if options.ground else 0.0)
+        message = f"A loop is {gap * 1000:.1f} mm open at the start, and will snap shut."
+        around = (name for loop in model.loops for name in model.joints_around(loop))
+        findings.append(warning("loop_open", around, message, "Check init_joint_pos."))
+    if options.engine == "mujoco":
+        model = replace(model, links=decomposed(model.links, settings.cache / "meshes", findings))
+    position = config.spawn_pos or (0.0, 0.0, _lift(model, start, config, findings) if options.ground else 0.0)
     model = replace(model, root_pose=transform(position) @ model.root_pose)
     solver = config.solver
     solver = replace(
@@ -99,15 +132,21 @@ def make_plan(options: Options, settings: Settings, locate: Locate) -> Plan:
         renderer=settings.renderer,
     )
     if config.solver.self_collisions and not solver.self_collisions:
-        warnings.append("Self-collisions are off, for any robot, until sim_reload is given self_collisions=true.")
-    name = config.name or Path(config_path or model_path).stem
-    return Plan(options, name, config, config_path, position, setup, roles, gains, poses, warnings)
+        fix = "sim_reload with self_collisions=true undoes that."
+        findings.append(info("self_collisions_off", (), "Self-collisions are off, for any robot.", fix))
+    name = config.name or Path(config_path or model.source).stem
+    return Plan(options, name, config, config_path, position, setup, roles, gains, poses, findings)
 
 
-def _default_robot(warnings: list[str]) -> str:
+def _kept(reference: str, found: Path | str) -> str:
+    return reference if is_remote(reference) else str(found)
+
+
+def _default_robot(findings: list[Finding]) -> str:
     if has_robot_data():
         return "franka"
-    warnings.append("The default robot, the Franka, needs the 'robots' extra, so the bundled arm is loaded instead.")
+    message = "The default robot, the Franka, needs the 'robots' extra, so the bundled arm is loaded instead."
+    findings.append(info("default_robot", (), message, INSTALL_HINT.format(extra="robots")))
     return "arm"
 
 
@@ -118,12 +157,18 @@ def _as_configured(model: RobotModel, config: RobotConfig) -> RobotModel:
             if name not in names:
                 hint = f"{suggestion(name, names)}Give the exact names of two links."
                 raise NotFoundError(f"unknown link {shown(name)} in solver.filtered_pairs", hint)
-    damping = by_joint(config.joint_damping, Selector([joint.name for joint in model.movable]), "joint_damping")
-    joints = tuple(replace(joint, damping=damping.get(joint.name, joint.damping)) for joint in model.joints)
+    movable = Selector([joint.name for joint in model.movable])
+    damping, friction = (by_joint(getattr(config, key), movable, key) for key in ("joint_damping", "joint_friction"))
+    joints = tuple(
+        replace(
+            joint, damping=damping.get(joint.name, joint.damping), friction=friction.get(joint.name, joint.friction)
+        )
+        for joint in model.joints
+    )
     return replace(model, joints=joints, filtered=model.filtered + config.solver.filtered_pairs)
 
 
-def _lift(model: RobotModel, start: Mapping[str, float], config: RobotConfig, warnings: list[str]) -> float:
+def _lift(model: RobotModel, start: Mapping[str, float], config: RobotConfig, findings: list[Finding]) -> float:
     """How far to raise a robot that has no spawn_pos and would start in the floor.
 
     A floating one is stood on the floor. A fixed one is raised by its reach, or the floor would prop up its links.
@@ -136,5 +181,6 @@ def _lift(model: RobotModel, start: Mapping[str, float], config: RobotConfig, wa
     root = model.root_pose[:3, 3]
     needed = np.linalg.norm(points - root, axis=1).max() - root[2] if config.fix_root_link else -points[:, 2].min()
     lift = math.ceil(float(needed) * 100) / 100
-    warnings.append(f"The robot would start in the floor, so it is raised by {lift:g} m. Set spawn_pos to place it.")
+    message = f"The robot would start in the floor, so it is raised by {lift:g} m."
+    findings.append(info("raised", (), message, "Set spawn_pos to place it."))
     return lift

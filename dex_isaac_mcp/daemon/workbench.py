@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.rig import Rig
 from dex_isaac_mcp.media.recorder import Recorder
 from dex_isaac_mcp.protocol import address
+from dex_isaac_mcp.robot.config import RobotConfig
+from dex_isaac_mcp.robot.paths import ROBOT_DATA, is_remote
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.typed import dump
 
@@ -44,10 +47,10 @@ class Workbench:
         """Nothing is replaced until the new robot stands. An open recording goes on."""
         robot = make_plan(options, self.settings, self.backend.locate)
         rig = Rig(self.backend.create(robot.setup), robot.setup, robot.roles, robot.gains)
-        robot.warnings.extend(rig.engine.warnings)
+        warnings = [*map(str, robot.findings), *rig.engine.warnings]
         if pairs := rig.overlapping():
             fix = "Change init_joint_pos or spawn_pos, or list a pair in solver.filtered_pairs."
-            robot.warnings.append(f"Colliders overlap at the start, which kicks or jams joints: {pairs}. {fix}")
+            warnings.append(f"Colliders overlap at the start, which kicks or jams joints: {pairs}. {fix}")
         cameras = Cameras(rig, robot.config.camera)
         progress.add()
         if options.gui and not self._view:
@@ -56,13 +59,13 @@ class Workbench:
         elif self._view and not options.gui:
             self._view.close()
             self._view = None
-        self.robot, self.rig, self.cameras = robot, rig, cameras
+        self.robot, self.rig, self.cameras, self._warnings = robot, rig, cameras, warnings
         self.rig.observer = self
         self.props: dict[str, Prop] = {}
         self.playing = False
         self._published: tuple[object, ...] = ()
         log.info("loaded %s from %s", robot.name, self.rig.setup.model.source)
-        for warning in robot.warnings:
+        for warning in warnings:
             log.warning("%s", warning)
         if self._view:
             self._view.present(robot.name, self.rig, cameras.viewport)
@@ -75,6 +78,16 @@ class Workbench:
 
     def locate(self, reference: str) -> Path | str:
         return self.backend.locate(reference, search_folders(self.settings))
+
+    def tuned_config(self) -> RobotConfig:
+        """The robot JSON as it would be with the live gains and couplings. Its model is named from any folder."""
+        robot, rig, solver = self.robot, self.rig, self.rig.setup.solver
+        named = robot.options.usd or robot.config.usd
+        usd = named if is_remote(named) or named.startswith(f"package://{ROBOT_DATA}/") else str(rig.setup.model.source)
+        actuator = rig.gains.as_actuator(rig.roles)
+        return replace(
+            robot.config, usd=usd, name=robot.name, actuator=actuator, couplings=rig.couplings, solver=solver
+        )
 
     @property
     def idle_seconds(self) -> float | None:
@@ -126,7 +139,7 @@ class Workbench:
             poses=list(robot.poses),
             steps=rig.steps,
             params=rig.params(),
-            warnings=robot.warnings,
+            warnings=self._warnings,
             pid=os.getpid(),
             protocol=PROTOCOL_VERSION,
             view_url=self._view.url if self._view else None,

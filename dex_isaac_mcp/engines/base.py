@@ -10,11 +10,13 @@ from dex_isaac_mcp.errors import DivergedError
 from dex_isaac_mcp.media.camera import Camera
 from dex_isaac_mcp.media.scene import Backdrop, Part, Scene
 from dex_isaac_mcp.models.model import Link, RobotModel
+from dex_isaac_mcp.models.skeleton import skeleton
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.robot.config import Solver
 from dex_isaac_mcp.robot.gains import Gains
 
 GRAVITY = 9.81
+HARMLESS_OVERLAP = 5e-4  # Metres: no more than a resting contact has.
 ABSURD_SPEED = 1e3  # No joint of a real robot comes near this, in rad/s or m/s.
 
 
@@ -109,7 +111,9 @@ class Engine(Protocol):
 
 def scene_of(setup: Setup, props: Sequence[Prop]) -> Scene:
     links = [*setup.model.links, *(prop.link for prop in props)]
-    meshes = [(body, geom.triangles(), geom.color) for body, link in enumerate(links) for geom in link.looks]
+    bones = skeleton(setup.model)
+    looks = [link.looks or bones.get(link.name, ()) for link in links]
+    meshes = [(body, geom.triangles(), geom.color) for body, geoms in enumerate(looks) for geom in geoms]
     parts = (
         Part(body, mesh.vertices.astype("f4"), mesh.faces, color) for body, mesh, color in meshes if len(mesh.faces)
     )

@@ -7,7 +7,7 @@ from typing import Protocol
 from dex_isaac_mcp.engines.base import Engine, Setup
 from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.media.viewer import View, Viewer
-from dex_isaac_mcp.robot.paths import find_file
+from dex_isaac_mcp.models.load import locate_model
 from dex_isaac_mcp.settings import Settings
 
 
@@ -28,8 +28,11 @@ class Backend(Protocol):
 class MujocoBackend:
     reloads = True
 
+    def __init__(self, settings: Settings) -> None:
+        self._cache = settings.cache
+
     def locate(self, reference: str, folders: Sequence[Path]) -> Path | str:
-        return find_file(reference, folders)
+        return locate_model(reference, folders, self._cache)
 
     def create(self, setup: Setup) -> Engine:
         from dex_isaac_mcp.engines.mujoco.engine import MujocoEngine
@@ -43,7 +46,7 @@ class MujocoBackend:
 def start_backend(name: str, device: str | None, gui: bool, settings: Settings, scratch: Path) -> Backend:
     """`scratch` is a folder for the backend alone."""
     if name == "mujoco":
-        return MujocoBackend()
+        return MujocoBackend(settings)
     if name == "isaac":
         from dex_isaac_mcp.engines.isaac.backend import IsaacBackend
 

@@ -22,6 +22,7 @@ usage: dex-isaac COMMAND [ARGUMENTS]
 
   demo                  pose, test, tune and film a hand, on a daemon of its own
   sim TOOL [FLAGS]      run a tool: sim_range_test is `sim range-test`; `sim --help` lists them
+  robot TOOL [FLAGS]    list, check, init or export a robot; no daemon is needed
   train TOOL [FLAGS]    start, follow and evaluate training; `train --help` lists the tools
   call TOOL [JSON]      run any tool with its arguments as JSON, or as - from standard input
   tools                 list every tool

@@ -24,9 +24,11 @@ from dex_isaac_mcp.protocol.frames import Progress
 from dex_isaac_mcp.typed.schema import input_schema, output_schema
 
 INSTRUCTIONS = (
-    "A robot simulator that stays up between calls. Start with sim_up, and read its warnings. It is paused: set "
+    "A robot simulator that stays up between calls. For a new model, robot_check and robot_init come first. "
+    "Start with sim_up, and read its warnings. It is paused: set "
     "targets or a pose, then sim_step. sim_range_test and sim_sweep measure and then restore the state; "
-    "sim_set_params changes gains live. Look with sim_screenshot. train_start launches a run that outlives this "
+    "sim_set_params changes gains live, and robot_export saves them. Look with sim_screenshot. "
+    "train_start launches a run that outlives this "
     "server: follow it with train_wait, and judge it by train_eval, not by its curve. Numbers are SI (rad, m, "
     "N·m/rad), Z is up, and quaternions are w, x, y, z."
 )

@@ -12,7 +12,15 @@ from rich.text import Text
 
 from dex_isaac_mcp.protocol.frames import Progress
 
-_COLORS = {"ok": "green", "short": "yellow", "jammed": "red", "absent": "yellow", "problem": "red"}
+_COLORS = {
+    "ok": "green",
+    "short": "yellow",
+    "jammed": "red",
+    "absent": "yellow",
+    "problem": "red",
+    "error": "red",
+    "warning": "yellow",
+}
 _NAME_COLUMNS = {
     "names": ("pos", "vel", "unit"),
     "driven_names": ("driven_unit", "driven_target", "driven_lower", "driven_upper"),
@@ -28,6 +36,11 @@ def show(result: Mapping[str, Any]) -> None:
     tables = [*_columns_by_name(rest)]
     for key in ("latest_metrics", "metrics"):
         tables += [_table([{"metric": name, **row} for name, row in rest.pop(key).items()])] if key in rest else []
+    notes, findings = rest.pop("notes", []), rest.pop("findings", [])
+    if "differences" in rest and len(runs := [curve["run_name"] for curve in rest["curves"]]) > 1:
+        rows = [row for row in rest["differences"] if len(row["values"]) == len(runs)]
+        if len(rows) == len(rest["differences"]):
+            rest["differences"] = [{"key": row["key"], **dict(zip(runs, row["values"], strict=True))} for row in rows]
     if "command" in rest:
         rest["command"] = shlex.join(rest["command"])
     rest.update(rest.pop("params", {}))
@@ -50,6 +63,11 @@ def show(result: Mapping[str, Any]) -> None:
     for table in (summary, *tables):
         if table.row_count:
             console.print(table)
+    for note in notes:
+        console.print(_cell(note))
+    for each in findings:
+        label = Text(f"{each['severity']} {each['code']}: ", _COLORS.get(each["severity"], "bold"))
+        console.print(label + _cell(f"{each['message']} {each['fix']}"))
     for warning in warnings:
         console.print(Text("warning: ", "yellow") + _cell(warning))
 
@@ -86,12 +104,16 @@ def _columns_by_name(result: dict[str, Any]) -> Iterator[Table]:
 
 def _table(rows: Sequence[Mapping[str, Any]]) -> Table:
     """What is nested in a row is too much for a table. A pipe gets it all."""
-    nested = ("joints", "params", "verdict", "skipped", "file")
+    nested = ("joints", "params", "verdict", "skipped", "file", "log_dir", "running", "container_status")
     keys = list(dict.fromkeys(key for row in rows for key in row if key not in nested))
-    table = Table(box=box.SIMPLE_HEAD)
+    if "tag" in keys:  # Curves are of one run, or of one tag.
+        keys = [key for key in keys if key not in ("run_name", "tag") or len({row[key] for row in rows}) == len(rows)]
+    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
     for key in keys:
         numeric = any(type(row.get(key)) in (int, float) for row in rows)
-        table.add_column(Text(key), justify="right" if numeric else "left", overflow="fold")
+        table.add_column(
+            Text(key), justify="right" if numeric else "left", overflow="fold", no_wrap=numeric or key.endswith("trend")
+        )
     for row in rows:
         table.add_row(*(_cell(row.get(key), colored=key == "status") for key in keys))
     return table

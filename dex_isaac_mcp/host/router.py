@@ -54,6 +54,10 @@ def _run(command: Command, call: Call) -> Any:
         from dex_isaac_mcp.host import train
 
         return dump(train.run(command, call))
+    if str(command.spec.tool).startswith("robot_"):
+        from dex_isaac_mcp.host import robots
+
+        return dump(robots.run(command, call))
     from dex_isaac_mcp.commands.sim.session import Down, GetStatus
 
     asks_status = isinstance(command, GetStatus)

@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from dex_isaac_mcp.commands.sim.session import CouplingReport, Params
-from dex_isaac_mcp.engines.base import Engine, Setup
+from dex_isaac_mcp.engines.base import HARMLESS_OVERLAP, Engine, Setup
 from dex_isaac_mcp.errors import DivergedError, NotFoundError, listed, shown, suggestion
 from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.stats import Tally
@@ -24,7 +24,6 @@ Schedule = Callable[[Array], Array]
 
 # Steps go to the engine in batches of about this long: few enough to cost little, short enough to cancel.
 _BATCH_SECONDS = 0.005
-_HARMLESS_OVERLAP = 5e-4
 
 
 class Observer(Protocol):
@@ -124,7 +123,7 @@ class Rig:
             [
                 f"{names[first]} and {names[second]} by {depth * 1000:.1f} mm"
                 for (first, second), depth in self.engine.overlaps().items()
-                if depth > _HARMLESS_OVERLAP and (not props or second == len(names) - 2)
+                if depth > HARMLESS_OVERLAP and (not props or second == len(names) - 2)
             ][:4]
         )
 

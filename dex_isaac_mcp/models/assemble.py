@@ -1,8 +1,9 @@
 """What every reader does last: order the tree, refuse what makes no sense, and repair what no engine would take."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -10,31 +11,62 @@ from dex_isaac_mcp import limits
 from dex_isaac_mcp.errors import BadFileError, LimitError, listed, suggestion
 from dex_isaac_mcp.models.model import Joint, Link, RobotModel
 from dex_isaac_mcp.models.shapes import Inertial, solid
+from dex_isaac_mcp.models.skeleton import undrawn
+from dex_isaac_mcp.models.suspicions import unit_mistakes
+from dex_isaac_mcp.robot.findings import Finding, error, info, warning
 
 DEFAULT_DENSITY = 1000.0
 
 _TOKEN_MASS = 1e-3
 _TOKEN_RADIUS = 0.01
+_VIRTUAL_SHARE = 1e-5  # Of the mass that it carries.
 
 
 def assemble(draft: RobotModel) -> RobotModel:
     """In `draft`, the first link is the root; the other links, and the joints, may be in any order."""
     _check(draft)
     links, joints = _depth_first(draft)
-    model, warnings = replace(draft, links=links, joints=joints), list(draft.warnings)
-    links = _with_mass(model, _without_flat_colliders(links, warnings), warnings, first=1)
-    links = _with_real_inertia(links, warnings)
-    if rubbing := [joint.name for joint in model.movable if joint.friction]:
-        warnings.append(f"The file's joint friction is not simulated, on {listed(rubbing, 4)}.")
+    mass = sum(link.inertial.mass for link in links)
+    model, findings = replace(draft, links=links, joints=joints, stated_mass=mass), list(draft.findings)
+    links = _with_real_inertia(_without_flat_colliders(links, findings), findings)
+    links = _with_mass(model, links, findings, first=1)
+    findings += unit_mistakes(model.movable)
     if locked := [joint.name for joint in model.movable if joint.lower == joint.upper]:
-        warnings.append(f"Joints whose limits are equal cannot move: {listed(locked, 4)}.")
-    return replace(model, links=links, warnings=tuple(warnings))
+        message = f"Joints whose limits are equal cannot move: {listed(locked, 4)}."
+        findings.append(
+            warning("limits_equal", locked, message, "Give them a range, or make them fixed or continuous.")
+        )
+    if bare := undrawn(model):
+        message = f"Links with no shape are drawn as a skeleton, and touch nothing: {listed(bare, 4)}."
+        findings.append((warning if model.missing else info)("skeleton", bare, message, "Give them their shapes."))
+    filtered = (*model.filtered, *_across_virtual_links(model))
+    return replace(model, links=links, findings=tuple(findings), filtered=filtered)
 
 
 def set_afloat(model: RobotModel) -> RobotModel:
     """A base that floats needs a mass too."""
-    warnings = list(model.warnings)
-    return replace(model, links=_with_mass(model, model.links, warnings, first=0), warnings=tuple(warnings))
+    findings = [finding for finding in model.findings if finding.code != "floating_base"]
+    return replace(model, links=_with_mass(model, model.links, findings, first=0), findings=tuple(findings))
+
+
+def floating_base(base: str) -> Finding:
+    message = f"The file lets {base} float, but it is held fixed."
+    return info("floating_base", [base], message, "To free it, set fix_root_link to false in the robot JSON.")
+
+
+def _across_virtual_links(model: RobotModel) -> Iterator[tuple[str, str]]:
+    """Jointed links do not collide, however many axes the joint has."""
+    virtual = {link.name for link in model.links if link.is_virtual}
+    for joint in model.joints:
+        if joint.parent in virtual and joint.child not in virtual:
+            above = joint.parent
+            while above in virtual:
+                above = model.carrier[above].parent
+            groups = [
+                [name for name, head in model.welded_to.items() if head == model.welded_to[end]]
+                for end in (above, joint.child)
+            ]
+            yield from product(*groups)
 
 
 def _check(draft: RobotModel) -> None:
@@ -53,10 +85,19 @@ def _check(draft: RobotModel) -> None:
         if not joint.lower <= joint.upper:
             raise fault(f"the lower limit of {joint.name} is above its upper limit", "Exchange them.")
         gains = drive.stiffness, drive.damping, drive.effort, drive.velocity, joint.damping, joint.armature
-        if not all((gain or 0) >= 0 for gain in gains):
+        if min(joint.friction, joint.spring) < 0 or not all((gain or 0) >= 0 for gain in gains):
             raise fault(f"{joint.name} has a gain or a limit that is negative or NaN", "Make it 0 or more.")
         if not np.isfinite(
-            [*joint.axis, drive.stiffness or 0, drive.damping or 0, joint.damping, joint.armature]
+            [
+                *joint.axis,
+                drive.stiffness or 0,
+                drive.damping or 0,
+                joint.damping,
+                joint.armature,
+                joint.friction,
+                joint.spring,
+                joint.spring_rest,
+            ]
         ).all():
             raise fault(f"the axis or a gain of {joint.name} is not finite", "Correct it.")
         if joint.mimic and (joint.mimic.leader not in movable or joint.mimic.leader == joint.name):
@@ -92,30 +133,39 @@ def _depth_first(draft: RobotModel) -> tuple[tuple[Link, ...], tuple[Joint, ...]
     return tuple(links), tuple(joints)
 
 
-def _without_flat_colliders(links: Sequence[Link], warnings: list[str]) -> list[Link]:
+def _without_flat_colliders(links: Sequence[Link], findings: list[Finding]) -> list[Link]:
     kept = [replace(link, colliders=tuple(geom for geom in link.colliders if geom.is_solid)) for link in links]
     if flat := [old.name for old, new in zip(links, kept, strict=True) if len(old.colliders) != len(new.colliders)]:
-        warnings.append(f"Colliders with no volume are left out, on {listed(flat)}.")
+        message = f"Colliders with no volume are left out, on {listed(flat)}."
+        findings.append(warning("flat_collider", flat, message, "Give them a thickness."))
     return kept
 
 
-def _with_mass(model: RobotModel, links: Sequence[Link], warnings: list[str], first: int) -> tuple[Link, ...]:
+def _with_mass(model: RobotModel, links: Sequence[Link], findings: list[Finding], first: int) -> tuple[Link, ...]:
     """A massless frame is harmless where it is welded to something heavy, but a joint must move some mass."""
     masses: dict[str, float] = defaultdict(float)
     for link in links:
         masses[model.welded_to[link.name]] += link.inertial.mass
-    given = {}
+    carried = defaultdict(float, masses)
+    for joint in reversed(model.movable):
+        carried[model.welded_to[joint.parent]] += carried[joint.child]
+    given, faulty = {}, []
     for link in links[first:]:
-        if masses.get(link.name) == 0:
+        if masses.get(link.name) == 0 and link.is_virtual:
+            given[link.name] = _ball(_VIRTUAL_SHARE * (carried[link.name] or _TOKEN_MASS))
+        elif masses.get(link.name) == 0:
             filled = solid(link.colliders, DEFAULT_DENSITY)
             given[link.name] = filled if filled.mass else _ball(_TOKEN_MASS)
-    if given:
-        stated = listed(f"{name} {inertial.mass:.3g} kg" for name, inertial in given.items())
-        warnings.append(f"Moving links with no mass were given one: {stated}. Put the real masses in the model.")
+            faulty.append(link.name)
+    if faulty:
+        stated = listed(f"{name} {given[name].mass:.3g} kg" for name in faulty)
+        report = warning if all(carried[name] for name in faulty) else error
+        message = f"Moving links with no mass were given one: {stated}."
+        findings.append(report("zero_mass", faulty, message, "Put the real masses in the model."))
     return tuple(replace(link, inertial=given.get(link.name, link.inertial)) for link in links)
 
 
-def _with_real_inertia(links: Sequence[Link], warnings: list[str]) -> tuple[Link, ...]:
+def _with_real_inertia(links: Sequence[Link], findings: list[Finding]) -> tuple[Link, ...]:
     """No real body has a principal moment that is not positive, or that is more than the other two together."""
     mended = {}
     for link in links:
@@ -131,7 +181,9 @@ def _with_real_inertia(links: Sequence[Link], warnings: list[str]) -> tuple[Link
             moments[:2] += max(0, moments[2] - moments[0] - moments[1]) / 2
             mended[link.name] = axes @ np.diag(moments) @ axes.T
     if mended:
-        warnings.append(f"Impossible inertias were raised to the nearest possible, on {listed(mended, 4)}.")
+        message = f"Impossible inertias were raised to the nearest possible, on {listed(mended, 4)}."
+        fix = "Each principal moment must be positive, and at most the sum of the other two."
+        findings.append(warning("impossible_inertia", mended, message, fix))
     return tuple(
         replace(link, inertial=link.inertial._replace(inertia=mended.get(link.name, link.inertial.inertia)))
         for link in links

@@ -1,29 +1,60 @@
 """Picks the reader for a file. Each loads only when it is needed, because importing USD is slow."""
 
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
-from dex_isaac_mcp.errors import BadFileError
+from dex_isaac_mcp.errors import BadFileError, UnsupportedError, shown
 from dex_isaac_mcp.models.model import Link, RobotModel
+from dex_isaac_mcp.robot.paths import find_file, is_remote
 
 USD_SUFFIXES = (".usd", ".usda", ".usdc", ".usdz")
-URDF_SUFFIXES = (".urdf", ".xml", ".xacro")
+XML_SUFFIXES = (".urdf", ".xml", ".xacro", ".mjcf")
 
 
 def is_usd(source: Path | str) -> bool:
     return Path(source).suffix.lower() in USD_SUFFIXES
 
 
-def load_model(path: Path | str, mesh_cache: Path | None = None) -> RobotModel:
+def locate_model(reference: str, folders: Sequence[Path], cache: Path) -> Path:
+    if not is_remote(reference):
+        return find_file(reference, folders)
+    from dex_isaac_mcp.models.fetch import fetch
+
+    return fetch(reference, folders, cache)
+
+
+def load_model(
+    path: Path | str,
+    mesh_cache: Path | None = None,
+    variants: Mapping[str, str] = {},
+    xacro_args: Mapping[str, str] = {},
+) -> RobotModel:
     """A URL, as text, can be read only where USD has a resolver for it, as it does in Kit."""
     if is_usd(path):
         from dex_isaac_mcp.models.usd.robot import read_usd
 
-        return read_usd(path)
-    if isinstance(path, Path) and path.suffix.lower() in URDF_SUFFIXES:
-        from dex_isaac_mcp.models.urdf import read_urdf
+        return read_usd(path, variants)
+    if not (isinstance(path, Path) and path.suffix.lower() in XML_SUFFIXES):
+        raise BadFileError(f"{path} is not a robot model", "Give a USD, URDF, xacro or MJCF file.")
+    from dex_isaac_mcp.models import xml_files
 
-        return read_urdf(path, mesh_cache)
-    raise BadFileError(f"{path} is not a robot model", "Give a .usd, .usda, .usdc, .usdz or .urdf file.")
+    root, files = xml_files.read_xml(path), [path]
+    if root.tag == "mujoco":
+        if not find_spec("mujoco"):
+            raise UnsupportedError(f"{path} is MJCF, and this Python has no MuJoCo", "robot_export converts it to USD.")
+        from dex_isaac_mcp.models.mjcf.robot import read_mjcf
+
+        return read_mjcf(path)
+    if root.tag != "robot":
+        raise BadFileError(
+            f"{path} is not a URDF or MJCF: its top element is {shown(root.tag)}", "It must be <robot> or <mujoco>."
+        )
+    if xml_files.has_macros(root):
+        root, files = xml_files.expand(path, xacro_args, mesh_cache)
+    from dex_isaac_mcp.models.urdf import read_urdf
+
+    return read_urdf(path, root, files, mesh_cache)
 
 
 def load_object(path: Path | str, scale: tuple[float, float, float]) -> tuple[Link, list[str]]:

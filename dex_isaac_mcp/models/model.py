@@ -9,15 +9,19 @@ import numpy as np
 
 from dex_isaac_mcp.models.shapes import Geom, Inertial
 from dex_isaac_mcp.models.transforms import Array, inverse
+from dex_isaac_mcp.robot.findings import Finding
 from dex_isaac_mcp.robot.joints import JointSpec
 
 
 @dataclass(frozen=True, eq=False)
 class Link:
+    """One that `is_virtual` is in no file: it stands between the axes of a joint that has several."""
+
     name: str
     inertial: Inertial = Inertial()
     visuals: tuple[Geom, ...] = ()
     colliders: tuple[Geom, ...] = ()
+    is_virtual: bool = False
 
     @property
     def looks(self) -> tuple[Geom, ...]:
@@ -28,7 +32,7 @@ class Link:
 class Joint(JointSpec):
     """The child's pose is parent * `in_parent` * motion * inverse(`in_child`), with `axis` in the joint's frame.
 
-    `friction` is the joint's own, apart from its drive.
+    A `spring` pulls it towards `spring_rest`. In a USD file, `prim` is its path and the name of its drive there.
     """
 
     parent: str
@@ -37,7 +41,26 @@ class Joint(JointSpec):
     in_child: Array = field(default_factory=lambda: np.eye(4))
     axis: Array = field(default_factory=lambda: np.array([1.0, 0, 0]))
     armature: float = 0.0
-    friction: float = 0.0
+    spring: float = 0.0
+    spring_rest: float = 0.0
+    prim: tuple[str, str] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Tendon:
+    """Its length is the sum of coefficient * position. Its spring is slack from `rest[0]` to `rest[1]`."""
+
+    name: str
+    coefficients: dict[str, float]
+    lower: float = -np.inf
+    upper: float = np.inf
+    stiffness: float = 0.0
+    damping: float = 0.0
+    rest: tuple[float, float] = (0.0, 0.0)
+
+    @property
+    def acts(self) -> bool:
+        return bool(self.stiffness or self.damping or np.isfinite([self.lower, self.upper]).any())
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +88,10 @@ class Loop:
 class RobotModel:
     """`links` and `joints` are in depth-first order: `joints[i]` carries `links[i + 1]`. Z is up.
 
-    `filtered` are pairs of links that the file says must not collide. `warnings` disclose each repair, and
-    whatever was read but is not simulated. `missing` are those of them that are about files which do not exist.
-    `source` is text where it is a URL, and `files` are all the files that were read.
+    `filtered` are pairs of links that the file says must not collide. `findings` disclose each repair, and
+    whatever was read but is not simulated. `source` is text where it is a URL, and `files` are all the files that were
+    read. `stated_mass` is the total before any repair. `floats`, `self_collisions` and `home` are what the file
+    suggests for the robot JSON, which decides.
     """
 
     name: str
@@ -78,9 +102,23 @@ class RobotModel:
     loops: tuple[Loop, ...] = ()
     filtered: tuple[tuple[str, str], ...] = ()
     roots: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
-    missing: tuple[str, ...] = ()
+    tendons: tuple[Tendon, ...] = ()
+    findings: tuple[Finding, ...] = ()
     files: tuple[Path, ...] = ()
+    variants: dict[str, str] = field(default_factory=dict)
+    stated_mass: float = 0.0
+    floats: bool = False
+    self_collisions: bool = True
+    home: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(map(str, self.findings))
+
+    @property
+    def missing(self) -> tuple[str, ...]:
+        """The warnings about files that do not exist."""
+        return tuple(str(finding) for finding in self.findings if finding.code.startswith("missing_"))
 
     @cached_property
     def movable(self) -> tuple[Joint, ...]:
@@ -114,9 +152,14 @@ class RobotModel:
             merged[head.name] = Link(head.name, inertial, (*head.looks, *looks), (*head.colliders, *colliders))
         return merged
 
+    @cached_property
+    def carrier(self) -> dict[str, Joint]:
+        """For each link but the root, the joint that it hangs from."""
+        return {joint.child: joint for joint in self.joints}
+
     def joints_around(self, loop: Loop) -> list[str]:
         """The movable joints of the tree that a loop passes through."""
-        carrier = {joint.child: joint for joint in self.joints}
+        carrier = self.carrier
         on_one_side: set[str] = set()
         for link in loop.links:
             while link in carrier:

@@ -20,7 +20,7 @@ class Mesh(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Geom:
-    """A shape, at `pose` in its link. A mesh collides as its convex hull.
+    """A shape, at `pose` in its link. A mesh collides as its convex hull; one that `is_concave`, as its `hulls`.
 
     `size` is half edges for a box, (radius,) for a sphere, and (radius, half height) along z for a cylinder or a
     capsule, whose caps come on top of that.
@@ -32,6 +32,8 @@ class Geom:
     mesh: Mesh | None = None
     color: tuple[float, float, float] = GREY
     friction: float = DEFAULT_FRICTION
+    is_concave: bool = False
+    hulls: tuple[Array, ...] = ()
 
     @property
     def is_solid(self) -> bool:

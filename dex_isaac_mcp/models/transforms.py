@@ -63,3 +63,10 @@ def split_scale(matrix: Array) -> tuple[Array, Array]:
     scale[0] *= -1 if np.linalg.det(matrix[:3, :3]) < 0 else 1
     left, _, right = np.linalg.svd(matrix[:3, :3] * np.where(scale < 0, -1, 1))
     return transform(matrix[:3, 3], left @ right), scale
+
+
+def with_x_along(axis: Array) -> Array:
+    """A rotation that takes X to this unit vector."""
+    y = np.cross(axis, np.eye(3)[np.argmin(np.abs(axis))])
+    y /= np.linalg.norm(y)
+    return np.column_stack([axis, y, np.cross(axis, y)])

@@ -1,20 +1,22 @@
 """URDF into the neutral model."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
-from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from dex_isaac_mcp.errors import BadFileError, UnsupportedError, WorkbenchError, listed, shown, suggestion
-from dex_isaac_mcp.models.assemble import assemble
+from dex_isaac_mcp.models import compound
+from dex_isaac_mcp.models.assemble import assemble, floating_base
 from dex_isaac_mcp.models.meshes import Piece, read_mesh
 from dex_isaac_mcp.models.model import Joint, Link, RobotModel
 from dex_isaac_mcp.models.shapes import GREY, Geom, Inertial, Mesh
-from dex_isaac_mcp.models.transforms import Array, about, transform
+from dex_isaac_mcp.models.transforms import Array, about, transform, with_x_along
+from dex_isaac_mcp.robot.findings import Finding, error, warning
 from dex_isaac_mcp.robot.joints import Drive, Mimic
 from dex_isaac_mcp.robot.paths import find_file
 
@@ -24,56 +26,67 @@ _KINDS: dict[str, Literal["revolute", "prismatic", "fixed"]] = {
     "prismatic": "prismatic",
     "fixed": "fixed",
 }
+_SEVERAL_AXES = ("floating", "planar", "spherical")
 
 
-def read_urdf(path: Path, mesh_cache: Path | None) -> RobotModel:
-    return _Reader(path, mesh_cache).read()
-
-
-def _parse_xml(path: Path) -> Element:
-    raw = path.read_bytes()
-    if b"<!ENTITY" in raw.replace(b"\0", b""):
-        raise BadFileError(f"{path} declares XML entities, which are not read", "Write their values out in full.")
-    try:
-        robot = ElementTree.fromstring(raw)
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise BadFileError(f"{path} is not valid XML: {error}", "Correct that place, or export it again.") from None
-    if robot.tag == "mujoco":
-        raise UnsupportedError(f"{path} is MJCF, which is not read", "Give the robot as USD or URDF.")
-    if robot.tag != "robot":
-        raise BadFileError(f"{path} is not a URDF: its top element is {shown(robot.tag)}", "It must be <robot>.")
-    if any("xacro}" in child.tag for part in (robot, *robot.findall("link")) for child in part):
-        raise UnsupportedError(f"{path} has xacro macros", "Expand them first: `xacro FILE > robot.urdf`.")
-    return robot
+def read_urdf(path: Path, robot: Element, files: list[Path], mesh_cache: Path | None) -> RobotModel:
+    return _Reader(path, robot, files, mesh_cache).read()
 
 
 class _Reader:
-    def __init__(self, path: Path, mesh_cache: Path | None) -> None:
-        self.path, self.mesh_cache = path, mesh_cache
-        self.robot = _parse_xml(path)
+    def __init__(self, path: Path, robot: Element, files: list[Path], mesh_cache: Path | None) -> None:
+        self.path, self.robot, self.files, self.mesh_cache = path, robot, files, mesh_cache
         self.subject = "a material"
         self.materials = {each.get("name"): each for each in self.robot.iter("material") if len(each.findall("color"))}
         self.meshes: dict[str, list[Piece]] = {}
-        self.files = [path]
         self.unread: dict[str, WorkbenchError] = {}
-        self.lost: dict[str, list[str]] = {"visual": [], "collision": []}
+        self.lost: dict[str, list[tuple[str, str]]] = {"visual": [], "collision": []}
 
     def read(self) -> RobotModel:
         links = [self._link(element) for element in self.robot.findall("link")]
         if not links:
-            raise BadFileError(f"{self.path} has no <link>", "Check that it is the robot's file.")
-        names = {link.name for link in links}
-        joints = [self._joint(element, names) for element in self.robot.findall("joint")]
-        children = {joint.child for joint in joints}
+            hint = "Check that it is the robot's file, and not one that only defines macros or parts for it."
+            raise BadFileError(f"{self.path} has no <link>", hint)
+        names, elements = {link.name for link in links}, self.robot.findall("joint")
+        chains = [self._joint(element, names) for element in elements]
+        children = {axes[0].child for axes in chains}
         links.sort(key=lambda link: link.name in children)
-        warnings = []
+        findings = list(self._missing_meshes())
+        at_root = [axes for axes in chains if axes[0].parent == links[0].name]
+        if floats := len(at_root) == 1 and len(at_root[0]) == 6:
+            chains.remove(at_root[0])
+            links = sorted(links[1:], key=lambda link: link.name != at_root[0][0].child)
+            findings.append(floating_base(links[0].name))
+        joints = []
+        for axes in chains:
+            series, between = compound.in_series(axes)
+            joints += series
+            links += between
+        split = [axes for axes in chains if len(axes) > 1]
+        findings += compound.disclosure(
+            [axes[0].name.rpartition("_")[0] for axes in split], [j.name for axes in split for j in axes]
+        )
+        return assemble(
+            RobotModel(
+                name=self.robot.get("name") or self.path.stem,
+                source=self.path,
+                links=tuple(links),
+                joints=tuple(joints),
+                root_pose=at_root[0][0].in_parent if floats else np.eye(4),
+                roots=(links[0].name,),
+                findings=tuple(findings),
+                files=tuple(self.files),
+                floats=floats,
+            )
+        )
+
+    def _missing_meshes(self) -> Iterator[Finding]:
         for tag, effect in (("visual", "drawn"), ("collision", "simulated, so those shapes touch nothing")):
-            if files := list(dict.fromkeys(self.lost[tag])):
-                warnings.append(
-                    f"{len(files)} {tag} mesh file(s) cannot be {effect}. The first: {self.unread[files[0]]}"
-                )
-        draft = RobotModel(self.robot.get("name") or self.path.stem, self.path, tuple(links), tuple(joints))
-        return assemble(replace(draft, roots=(links[0].name,), warnings=tuple(warnings), files=tuple(self.files)))
+            if files := list(dict.fromkeys(file for _, file in self.lost[tag])):
+                first = self.unread[files[0]]
+                message = f"{len(files)} {tag} mesh file(s) cannot be {effect}. The first: {first.message}."
+                report = warning if tag == "visual" else error
+                yield report("missing_mesh", (link for link, _ in self.lost[tag]), message, first.hint)
 
     def _fault(self, problem: str, fix: str) -> BadFileError:
         return BadFileError(f"{self.path}: {self.subject} {problem}", fix)
@@ -147,10 +160,10 @@ class _Reader:
             try:
                 self.files.append(find_file(reference, [self.path.parent]))
                 self.meshes[reference] = read_mesh(self.files[-1], self.mesh_cache)
-            except WorkbenchError as error:
-                self.unread[reference] = error
+            except WorkbenchError as fault:
+                self.unread[reference] = fault
         if reference in self.unread:
-            self.lost[tag].append(reference)
+            self.lost[tag].append((self.subject.removeprefix("the link "), reference))
             return []
         scale = np.array(self._numbers(shape, "scale", "1", 3 if len(shape.get("scale", "").split()) > 1 else 1))
         winding = -1 if np.prod(scale) < 0 else 1
@@ -160,18 +173,33 @@ class _Reader:
             for mesh, own in pieces
         ]
 
-    def _joint(self, element: Element, links: set[str]) -> Joint:
+    def _joint(self, element: Element, links: set[str]) -> list[Joint]:
+        """One for each of its axes."""
         name, kind = self._name(element), element.get("type", "").lower()
-        if kind not in _KINDS:
-            hint = f"{suggestion(kind, _KINDS)}Use {listed(_KINDS)}; for a floating base, set fix_root_link to false."
+        if kind not in (known := [*_KINDS, *_SEVERAL_AXES]):
+            hint = f"{suggestion(kind, known)}Use {listed(known)}."
             raise UnsupportedError(f"{self.path}: the joint {name} is of type {shown(kind)}, which is not read", hint)
         parent, child = (self._end(element, tag, links) for tag in ("parent", "child"))
-        joint = Joint(name=name, kind=_KINDS[kind], parent=parent, child=child, in_parent=self._origin(element))
+        joint = Joint(
+            name=name, kind=_KINDS.get(kind, "fixed"), parent=parent, child=child, in_parent=self._origin(element)
+        )
         if kind == "fixed":
-            return joint
+            return [joint]
+        if kind in ("floating", "spherical"):
+            slides = [
+                replace(joint, name=f"{name}_trans{x}", kind="prismatic", axis=v) for x, v in compound.AXES.items()
+            ]
+            turns = [replace(joint, name=f"{name}_rot{x}", kind="revolute", axis=v) for x, v in compound.AXES.items()]
+            return slides * (kind == "floating") + turns
         axis = np.array(self._numbers(element.find("axis"), "xyz", "1 0 0", 3))
         if not np.linalg.norm(axis):
             raise self._fault("has an axis of length 0", "Give it a direction.")
+        if kind == "planar":
+            normal, *within = with_x_along(axis / np.linalg.norm(axis)).T
+            slides = [
+                replace(joint, name=f"{name}_trans{n}", kind="prismatic", axis=v) for n, v in enumerate(within, 1)
+            ]
+            return [*slides, replace(joint, name=f"{name}_rot", kind="revolute", axis=normal)]
         limit, dynamics, mimic = (element.find(tag) for tag in ("limit", "dynamics", "mimic"))
         if kind != "continuous":
             if limit is None:
@@ -180,14 +208,19 @@ class _Reader:
         if mimic is not None:
             terms = self._number(mimic, "multiplier", "1"), self._number(mimic, "offset")
             joint = replace(joint, mimic=Mimic(mimic.get("joint", ""), *terms))
-        return replace(
+        # Exporters write -1 for a limit that they do not know.
+        effort, velocity = (
+            None if limit is None or key not in limit.attrib else max(0, self._number(limit, key))
+            for key in ("effort", "velocity")
+        )
+        joint = replace(
             joint,
             axis=axis / np.linalg.norm(axis),
-            # Exporters write -1 for a limit that they do not know.
-            drive=Drive(effort=max(0, self._number(limit, "effort")), velocity=max(0, self._number(limit, "velocity"))),
+            drive=Drive(effort=effort, velocity=velocity),
             damping=self._number(dynamics, "damping"),
             friction=self._number(dynamics, "friction"),
         )
+        return [joint]
 
     def _end(self, joint: Element, tag: str, links: set[str]) -> str:
         end = joint.find(tag)

@@ -8,7 +8,7 @@ from typing import Any
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.errors import BadArgumentError, BadFileError, LimitError, shown
-from dex_isaac_mcp.typed import Vec3, arg, parse
+from dex_isaac_mcp.typed import Vec3, arg, dump, parse
 
 FORMAT_VERSION = 1
 
@@ -49,9 +49,11 @@ class CameraConfig:
 
 @dataclass(frozen=True)
 class RobotConfig:
-    usd: str = arg("The model: a USD or URDF file, relative to this JSON file, or a package:// URI.", fewest=1)
+    usd: str = arg("The model: a USD, URDF, xacro or MJCF file, relative to this JSON file; or a URI.", fewest=1)
     version: int = arg("The version of this format.", FORMAT_VERSION, low=1, high=FORMAT_VERSION)
     name: str | None = arg("The robot's name.", None, most=200)
+    variants: dict[str, str] = arg("{variant set: selection}, on a USD's default prim.", {})
+    xacro_args: dict[str, str] = arg("{name: value}, for a xacro file.", {})
     fix_root_link: bool = arg("False lets the base float.", True)
     spawn_pos: Vec3 | None = arg("Where the model's origin goes, in metres.", None, **_POINT)
     init_joint_pos: dict[str, float] = arg("{pattern: rad or m}", {}, **_POINT)
@@ -60,6 +62,7 @@ class RobotConfig:
     couplings: tuple[Coupling, ...] = arg("[{leader, follower, ratio}]", ())
     actuator: Actuator = arg("{stiffness, damping, effort, velocity}", Actuator())
     joint_damping: GainValue = arg("The joints' own damping, in place of the model's.", None, **_GAIN)
+    joint_friction: GainValue = arg("The joints' own friction, N·m or N, in place of the model's.", None, **_GAIN)
     solver: Solver = arg("{pos_iters, vel_iters, self_collisions, filtered_pairs}", Solver())
     camera: CameraConfig = arg("{eye, target}", CameraConfig())
     poses: dict[str, dict[str, float]] = arg("{name: {pattern: 0..1}}", {}, low=0, high=1)
@@ -103,3 +106,23 @@ def _read_json(path: Path) -> Any:
     except (RecursionError, ValueError):
         message = f"{path} is nested deeper than the limit of {limits.JSON_DEPTH}, or has an endless number"
         raise BadFileError(message, "Check that it is the right file.") from None
+
+
+def config_text(config: RobotConfig) -> str:
+    """As a person would write it: with no key that has its default, and short lists on one line."""
+
+    def changed(value: Any, default: Any) -> Any:
+        if not (isinstance(value, dict) and isinstance(default, dict)):
+            return value
+        return {key: changed(item, default.get(key)) for key, item in value.items() if item != default.get(key)}
+
+    def written(value: Any, indent: str) -> str:
+        line = json.dumps(value, ensure_ascii=False)
+        if len(line) + len(indent) < 96 or not isinstance(value, dict | list):
+            return line
+        if isinstance(value, list):
+            return "[\n" + ",\n".join(f"{indent}  {written(item, indent + '  ')}" for item in value) + f"\n{indent}]"
+        rows = (f"{indent}  {written(key, '')}: {written(item, indent + '  ')}" for key, item in value.items())
+        return "{\n" + ",\n".join(rows) + f"\n{indent}}}"
+
+    return written({"version": FORMAT_VERSION, **changed(dump(config), dump(RobotConfig(usd="")))}, "") + "\n"

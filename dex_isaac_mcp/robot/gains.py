@@ -1,11 +1,12 @@
 """Drive gains by joint: from the robot JSON, else from the model file, else sized from the joint's inertia."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from dex_isaac_mcp.errors import listed
 from dex_isaac_mcp.robot.config import Actuator, GainValue
+from dex_isaac_mcp.robot.findings import Finding, info, warning
 from dex_isaac_mcp.robot.patterns import Selector
 from dex_isaac_mcp.robot.roles import Roles
 
@@ -15,6 +16,7 @@ GAIN_NAMES = ("stiffness", "damping", "effort", "velocity")
 SIZED_HERTZ = 10.0
 # A sized effort limit is what the sized stiffness gives at this error.
 _SIZED_ERROR = {"rad": 1.0, "m": 0.1}
+_FRICTION_ERROR = 0.01  # Of that error.
 _SLUGGISH_SECONDS = 0.5
 
 
@@ -38,8 +40,17 @@ class Gains:
         distinct = {finite[name] for name in roles.driven or roles.powered}
         return finite if len(distinct) > 1 else next(iter(distinct), None)
 
+    def as_actuator(self, roles: Roles) -> Actuator:
+        """What gives exactly these gains in a robot JSON. No limit is left out: only a model file can give that."""
+        values: list[GainValue] = []
+        for gain in GAIN_NAMES:
+            each = {name: value for name in roles.powered if math.isfinite(value := getattr(self, gain)[name])}
+            is_uniform = len(each) == len(roles.powered) and len(set(each.values())) == 1
+            values.append(next(iter(each.values())) if is_uniform else dict(each) or None)
+        return Actuator(**dict(zip(GAIN_NAMES, values, strict=True)))
 
-def spawn_gains(layers: list[Actuator], roles: Roles, inertia: Mapping[str, float], warnings: list[str]) -> Gains:
+
+def spawn_gains(layers: list[Actuator], roles: Roles, inertia: Mapping[str, float], findings: list[Finding]) -> Gains:
     """`layers` are the user's gains, the later over the earlier. `inertia` is about each joint, the others locked."""
     given, gains = Gains({}, {}, {}, {}), Gains({}, {}, {}, {})
     for layer in layers:
@@ -62,31 +73,46 @@ def spawn_gains(layers: list[Actuator], roles: Roles, inertia: Mapping[str, floa
             stiffness, effort = 0.0, drive.effort or math.inf
         else:
             omega = 2 * math.pi * SIZED_HERTZ
-            natural = max(inertia[name] * omega**2, joint.damping * omega / 2)  # The joint's own damper slows it too.
+            # The joint's own damper slows it too, and its friction leaves an error.
+            against_friction = joint.friction / (_FRICTION_ERROR * _SIZED_ERROR[joint.unit])
+            natural = max(inertia[name] * omega**2, joint.damping * omega / 2, against_friction)
             stiffness = pick("stiffness", name, stiffness, natural)
             damping = pick("damping", name, damping, 2 * math.sqrt(stiffness * inertia[name]))
             effort = pick("effort", name, drive.effort, natural * _SIZED_ERROR[joint.unit])
         gains.stiffness[name], gains.damping[name], gains.effort[name] = stiffness, damping, effort
         gains.velocity[name] = given.velocity.get(name, drive.velocity or math.inf)
-    _disclose(sized, warnings)
+    findings += _disclosed(sized, roles)
     if sluggish := [j.name for j in roles.joints if j.damping > _SLUGGISH_SECONDS * gains.stiffness[j.name] > 0]:
-        warnings.append(
-            f"The joints' own damping is high for their stiffness, so they take seconds to arrive: "
-            f"{listed(sluggish, 4)}. If the model overstates it, set joint_damping in the robot JSON."
+        message = "The joints' own damping is high for their stiffness, so they take seconds to arrive"
+        fix = "If the model overstates it, set joint_damping in the robot JSON."
+        findings.append(warning("damping_high", sluggish, f"{message}: {listed(sluggish, 4)}.", fix))
+    powered = [joint for joint in roles.joints if joint.name not in roles.passive]
+    if stuck := [joint.name for joint in powered if joint.friction and joint.friction >= gains.effort[joint.name] / 2]:
+        message = (
+            f"The joints' own friction takes half of their effort or more, so they may not move: {listed(stuck, 4)}."
         )
+        fix = "If the model overstates it, set joint_friction in the robot JSON."
+        findings.append(warning("friction_high", stuck, message, fix))
     return gains
 
 
-def _disclose(sized: dict[str, list[str]], warnings: list[str]) -> None:
-    gains_by_joints: dict[str, list[str]] = {}
+def _disclosed(sized: dict[str, list[str]], roles: Roles) -> Iterator[Finding]:
+    """URDF has no gains, so their absence is no fault. An effort limit that is written as 0 is one."""
+    fix = "Set `actuator` in the robot JSON to use your own."
+    zeros = {joint.name for joint in roles.joints if joint.drive.effort == 0}.intersection(sized["effort"])
+    if powerless := [name for name in sized["effort"] if name in zeros]:
+        message = f"The effort limit is 0 for {listed(powerless, 4)}, which could not move: sized from its inertia."
+        yield warning("effort_zero", powerless, message, fix)
+    gains_by_joints: dict[tuple[str, ...], list[str]] = {}
     for gain, names in sized.items():
-        if names:
-            gains_by_joints.setdefault(listed(names, 4), []).append(gain)
-    warnings.extend(
-        f"The model gives no {' or '.join(gains)} (or 0) for {names}: sized from each joint's inertia "
-        f"({SIZED_HERTZ:g} Hz, critically damped). Set `actuator` in the robot JSON to use your own."
-        for names, gains in gains_by_joints.items()
-    )
+        if kept := tuple(name for name in names if gain != "effort" or name not in zeros):
+            gains_by_joints.setdefault(kept, []).append(gain)
+    for joints, gains in gains_by_joints.items():
+        message = (
+            f"The model gives no {' or '.join(gains)} (or 0) for {listed(joints, 4)}: sized from each joint's inertia "
+            f"({SIZED_HERTZ:g} Hz, critically damped)."
+        )
+        yield info("gains_sized", joints, message, fix)
 
 
 def by_joint(value: GainValue, joints: Selector, where: str) -> dict[str, float]:

@@ -7,13 +7,17 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Drive:
-    """None is a value that the file does not give. The gains of an acceleration drive are per unit of inertia."""
+    """None is a value that the file does not give. The gains of an acceleration drive are per unit of inertia.
+
+    `is_motor` is an actuator that is commanded in torque or speed, and so has no stiffness.
+    """
 
     stiffness: float | None = None
     damping: float | None = None
     effort: float | None = None
     velocity: float | None = None
     acceleration: bool = False
+    is_motor: bool = False
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,7 @@ class Mimic:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class JointSpec:
-    """`damping` is the joint's own. It adds to the drive's, and no effort limit caps it."""
+    """`damping` and `friction` (N·m or N) are the joint's own. They add to the drive, and no effort limit caps them."""
 
     name: str
     kind: Literal["revolute", "prismatic", "fixed"]
@@ -35,11 +39,16 @@ class JointSpec:
     upper: float = math.inf
     drive: Drive = Drive()
     damping: float = 0.0
+    friction: float = 0.0
     mimic: Mimic | None = None
 
     @property
     def limited(self) -> bool:
         return math.isfinite(self.upper - self.lower)
+
+    @property
+    def type(self) -> str:
+        return "continuous" if self.kind == "revolute" and not self.limited else self.kind
 
     @property
     def unit(self) -> str:

@@ -4,6 +4,8 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -28,35 +30,81 @@ def package_search_path() -> str:
 
 def is_remote(reference: str) -> bool:
     scheme, _, rest = reference.partition("://")
-    return reference.startswith("{ISAAC") or bool(rest and scheme.lower() not in ("file", "package"))
+    return reference.startswith("{ISAAC") or bool(rest and scheme.lower() not in ("file", "package", "model"))
+
+
+def named_robots(home: Path) -> dict[str, Path]:
+    """The examples, then those that robot_init has written, then the URDFs of example-robot-data."""
+    robots = dict(example_robots())
+    for path in sorted((home / "robots").glob("*.json")):
+        robots.setdefault(path.stem.lower(), path)
+    return robots | {name: path for name, path in data_models().items() if name not in robots}
+
+
+def data_models() -> dict[str, Path]:
+    """By the file's name, or by its folder's where two have the same."""
+    folder = next((each / ROBOT_DATA for each in _package_folders() if (each / ROBOT_DATA).is_dir()), None)
+    models = sorted(folder.glob("robots/*/*/*.urdf")) if folder else []
+    stems = [path.stem.lower() for path in models]
+    return {
+        stem if stems.count(stem) == 1 else path.parts[-3].removesuffix("_description"): path
+        for stem, path in zip(stems, models, strict=True)
+    }
 
 
 def find_robot(name: str, folders: Sequence[Path]) -> Path:
-    """A robot JSON or a model, by path or by the name of an example."""
-    examples = example_robots()
-    if name.lower() in examples:
-        return examples[name.lower()]
+    """A robot by its name, or a file. The last of `folders` is HOME."""
+    if found := example_robots().get(name.lower()):
+        return found
     try:
         return find_file(name, [*folders, EXAMPLES_DIR.parent])
     except NotFoundError as error:
+        robots = named_robots(folders[-1])
+        if name.lower() in robots:
+            return robots[name.lower()]
         if Path(name).suffix:
             raise
         if os.path.isdir(name):  # noqa: PTH112 (Path's raises on an over-long name)
-            inside = sorted(each.name for each in Path(name).iterdir() if re.search(r"\.(usd.?|urdf|json)$", each.name))
+            inside = sorted(
+                each.name for each in Path(name).iterdir() if re.search(r"\.(usd.?|urdf|xacro|xml|json)$", each.name)
+            )
             raise NotFoundError(f"{name} is a folder", f"Name the robot's file. It holds: {listed(inside)}.") from None
-        hint = f"{suggestion(name, examples)}Give a robot JSON, a model file, or one of: {listed(examples)}."
+        hint = (
+            f"{suggestion(name, robots)}Give a robot JSON, a model file, or a name from robot_list: {listed(robots)}."
+        )
         raise NotFoundError(f"unknown robot {shown(name)}", hint) from error
+
+
+def find_package(package: str, near: Path) -> Path:
+    """The folder of a ROS package, for a file in the folder `near`."""
+    above = [near, *near.parents]
+    declared = (folder for folder in above if _package_name(folder) == package)
+    named = (folder / package for folder in (*above, *_package_folders()))
+    beside = (
+        each.parent
+        for folder in _workspaces(above)
+        for each in _manifests(folder)
+        if _package_name(each.parent) == package
+    )
+    if found := next(filter(os.path.isdir, chain(declared, named, beside)), None):
+        return found
+    hint = f"It was looked for in and above {near}, and on ROS_PACKAGE_PATH: add the package's folder there."
+    raise NotFoundError(f"no ROS package {shown(package)}", hint)
 
 
 def find_file(reference: str, folders: Sequence[Path]) -> Path:
     """A file by its path, absolute or under one of `folders`, or by a `file://` or `package://` URI."""
     scheme, _, rest = reference.partition("://")
     if is_remote(reference):
-        message = f"{shown(reference, 200)} is a remote asset, and this engine reads local files only"
-        raise RemoteAssetError(message, "Use engine='isaac', or download it with the files that it refers to.")
-    if scheme.lower() == "package":
+        message = f"{shown(reference, 200)} is a remote asset, and is not fetched for a local file"
+        raise RemoteAssetError(message, "Download it, and refer to the copy.")
+    if scheme.lower() in ("package", "model"):
         package, _, inside = rest.replace("\\", "/").partition("/")
-        candidates = list(_in_package(package, inside, folders))
+        candidates: list[Path] = []
+        for candidate in _in_package(package, inside, folders):  # The later places are slow to search.
+            candidates.append(candidate)
+            if os.path.isfile(candidate):  # noqa: PTH113
+                break
         if package == ROBOT_DATA and not has_robot_data() and not any(map(os.path.isfile, candidates)):
             raise DependencyMissingError.of(reference, "robots")
         hint = f"It was looked for in and above {folders[0]}, and on ROS_PACKAGE_PATH: add the package's folder there."
@@ -96,6 +144,18 @@ def _in_package(package: str, inside: str, folders: Sequence[Path]) -> Iterator[
     yield from (folder / package / inside for folder in (*above, *_package_folders()))
     # A package that was downloaded by itself is often in a folder of another name.
     yield from (folder / inside for folder in above[:4] if _package_name(folder) in (None, package))
+    with suppress(NotFoundError):
+        yield find_package(package, folders[0]) / inside
+
+
+def _workspaces(above: list[Path]) -> list[Path]:
+    """Folders in which packages lie at any depth, as in a colcon workspace."""
+    on_path = [Path(entry) for entry in os.environ.get("ROS_PACKAGE_PATH", "").split(os.pathsep) if entry]
+    return [*(folder for folder in above if folder.name == "src"), *on_path]
+
+
+def _manifests(workspace: Path) -> Iterator[Path]:
+    return chain.from_iterable(workspace.glob("*/" * depth + "package.xml") for depth in (1, 2, 3))
 
 
 def _package_name(folder: Path) -> str | None:

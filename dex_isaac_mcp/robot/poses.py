@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from dex_isaac_mcp.errors import BadArgumentError, listed
+from dex_isaac_mcp.robot.findings import Finding, warning
 from dex_isaac_mcp.robot.joints import JointSpec
 from dex_isaac_mcp.robot.patterns import Selector
 from dex_isaac_mcp.robot.roles import Roles
@@ -18,7 +19,7 @@ def checked_position(joint: JointSpec, position: float, where: str) -> float:
     return joint.clamp(position)
 
 
-def start_positions(written: Mapping[str, float], roles: Roles, warnings: list[str]) -> dict[str, float]:
+def start_positions(written: Mapping[str, float], roles: Roles, findings: list[Finding]) -> dict[str, float]:
     """Each joint's position at spawn. A follower starts where its leader puts it, so the first step has no kick."""
     given = Selector(roles.names).assign(written, "init_joint_pos", first_wins=True)
     joints = {joint.name: joint for joint in roles.joints}
@@ -33,12 +34,15 @@ def start_positions(written: Mapping[str, float], roles: Roles, warnings: list[s
             start[name] = joints[name].clamp(mimic.multiplier * start[mimic.leader] + mimic.offset)
     asked = {name: mimic.multiplier * start[mimic.leader] + mimic.offset for name, mimic in mimics.items()}
     if torn := [name for name in mimics if not joints[name].allows(asked[name])]:
-        warnings.append(f"At the start, a mimic asks for a position outside the limits, and will snap: {listed(torn)}.")
+        message = f"At the start, a mimic asks for a position outside the limits, and will snap: {listed(torn)}."
+        findings.append(warning("mimic_outside_limits", torn, message, "Widen the limits, or move the leader."))
     if overruled := [name for name in mimics if abs(written.get(name, start[name]) - start[name]) > 1e-6]:
-        warnings.append(f"Mimic joints start where their leaders put them, not at init_joint_pos: {listed(overruled)}.")
+        message = f"Mimic joints start where their leaders put them, not at init_joint_pos: {listed(overruled)}."
+        findings.append(warning("mimic_start", overruled, message, "Leave them out of it."))
     if moved := [name for name, joint in joints.items() if name not in given and not joint.allows(0.0)]:
         values = listed(f"{name} at {start[name]:.4g}" for name in moved)
-        warnings.append(f"Joints whose limits exclude 0 start at the nearest legal value: {values}.")
+        message = f"Joints whose limits exclude 0 start at the nearest legal value: {values}."
+        findings.append(warning("start_outside_limits", moved, message, "Set init_joint_pos: Isaac Lab refuses 0."))
     return start
 
 

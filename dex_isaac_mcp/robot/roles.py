@@ -6,6 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, listed, shown, suggestion
 from dex_isaac_mcp.robot.config import Coupling, RobotConfig
+from dex_isaac_mcp.robot.findings import Finding, warning
 from dex_isaac_mcp.robot.joints import JointSpec
 from dex_isaac_mcp.robot.patterns import Selector
 
@@ -50,7 +51,7 @@ class Roles:
 
 
 def assign_roles(
-    config: RobotConfig, joints: Sequence[JointSpec], loops: Sequence[Sequence[str]], warnings: list[str]
+    config: RobotConfig, joints: Sequence[JointSpec], loops: Sequence[Sequence[str]], findings: list[Finding]
 ) -> Roles:
     """`loops` names the joints around each closed chain."""
     names = [joint.name for joint in joints]
@@ -59,7 +60,7 @@ def assign_roles(
     chosen = _matching(config.driven_joints, names, "driven_joints")
     passive = _matching(config.passive_joints, names, "passive_joints")
     if passive is None:
-        passive = _constrained(joints, loops, chosen, warnings) - followers
+        passive = _constrained(joints, loops, chosen, findings) - followers
     for name in passive:
         if name in followers or name in (config.driven_joints or ()):
             other = "the follower of a coupling" if name in followers else "named in driven_joints"
@@ -69,10 +70,9 @@ def assign_roles(
             message = f"the leader {coupling.leader!r} is passive, so it has no target to follow"
             raise BadArgumentError(message, "Choose a driven joint as the leader.")
     if contested := [joint.name for joint in joints if joint.mimic and joint.name not in passive]:
-        warnings.append(
-            f"Mimic joints have a drive of their own, which fights the leader's unless their targets agree: "
-            f"{listed(contested)}. List them in passive_joints to avoid that."
-        )
+        message = "Mimic joints have a drive of their own, which fights the leader's unless their targets agree"
+        fix = "List them in passive_joints to avoid that."
+        findings.append(warning("mimic_driven", contested, f"{message}: {listed(contested)}.", fix))
     undriven = passive | followers
     driven = [name for name in names if (chosen is None or name in chosen) and name not in undriven]
     return Roles(tuple(joints), tuple(driven), tuple(name for name in names if name in passive), couplings)
@@ -84,19 +84,18 @@ def _matching(patterns: Sequence[str] | None, names: list[str], where: str) -> s
 
 
 def _constrained(
-    joints: Sequence[JointSpec], loops: Sequence[Sequence[str]], chosen: set[str] | None, warnings: list[str]
+    joints: Sequence[JointSpec], loops: Sequence[Sequence[str]], chosen: set[str] | None, findings: list[Finding]
 ) -> set[str]:
     """Mimic followers, and the joints of a loop that neither the robot JSON nor the model drives."""
     mimics = {joint.name for joint in joints if joint.mimic}
     if chosen is not None:
         return mimics.union(*loops) - chosen
-    driven = {joint.name for joint in joints if joint.drive.stiffness} - mimics
+    driven = {joint.name for joint in joints if joint.drive.stiffness or joint.drive.is_motor} - mimics
     for loop in loops:
         if loop and not (driven | mimics).intersection(loop):
             driven.add(loop[0])
-            warnings.append(
-                f"No joint of the loop {listed(loop)} has a drive, so {loop[0]} is driven. Set driven_joints."
-            )
+            message = f"No joint of the loop {listed(loop)} has a drive, so {loop[0]} is driven."
+            findings.append(warning("loop_undriven", loop, message, "Set driven_joints."))
     return mimics.union(*loops) - driven
 
 

@@ -99,6 +99,9 @@ def make_agent(config: AgentConfig, env: Env, num_envs: int, device: str, log_di
         **spaces,
     )
     agent.init()
+    if policy is _Discrete:  # skrl logs the standard deviation of any policy, which for choices is NaN.
+        track = agent.track_data
+        agent.track_data = lambda tag, value: tag == "Policy / Standard deviation" or track(tag, value)
     return agent
 
 
@@ -136,8 +139,9 @@ def load_modules(agent: Any, saved: dict[str, Any], optimizer: bool) -> None:
         try:
             if name != "optimizer" or optimizer:
                 module.load_state_dict(saved[name])
-        except RuntimeError as error:
+        except RuntimeError:
             hint = "Give the task, the robot and the agent.hidden that it was trained with."
-            raise BadFileError("the checkpoint's networks do not fit this task", hint, str(error)) from None
+            message = f"the checkpoint's networks, which were trained on {saved[_RECIPE]['task']}, do not fit this task"
+            raise BadFileError(message, hint) from None
     for group in agent.optimizer.param_groups:
         group["lr"] = agent.cfg.learning_rate[0]

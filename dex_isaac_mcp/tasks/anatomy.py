@@ -22,7 +22,7 @@ class Tip(NamedTuple):
 
 def chain_to(model: RobotModel, link: str) -> list[Joint]:
     """The movable joints between the base and a link, from the base outwards."""
-    carrier, chain = {joint.child: joint for joint in model.joints}, []
+    carrier, chain = model.carrier, []
     while link in carrier:
         chain.append(carrier[link])
         link = carrier[link].parent

@@ -10,7 +10,6 @@ import gymnasium
 from dex_isaac_mcp.daemon.options import Options
 from dex_isaac_mcp.daemon.plan import Plan, make_plan
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, listed, shown, suggestion
-from dex_isaac_mcp.robot.paths import find_file
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.tasks.config import TaskConfig
 from dex_isaac_mcp.tasks.cube import HOLD, REORIENT, HoldEnv, ReorientEnv
@@ -64,7 +63,7 @@ def plan_for(config: TaskConfig, robot: str | None, settings: Settings) -> Plan 
             )
         return None
     options = Options(robot=robot, dt=config.env.dt, ground=getattr(config.env, "ground", False))
-    plan = make_plan(options, settings, find_file)
+    plan = make_plan(options, settings)
     if not plan.roles.driven:
         raise BadArgumentError(f"{plan.name} has no driven joint", "Give another robot.")
     return plan

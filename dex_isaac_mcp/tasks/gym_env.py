@@ -23,7 +23,7 @@ def make_gym_env(config: TaskConfig, drawn: bool) -> gymnasium.Env[Array, Any]:
             f"{config.task} cannot be made: {error}", "Install that, then start again."
         ) from None
     except (gymnasium.error.Error, TypeError, ValueError) as error:
-        hint = "Check the id. Each env.KEY=value is a keyword argument of gymnasium.make."
+        hint = "Each env.KEY=value is a keyword argument of gymnasium.make."
         raise BadArgumentError(f"{config.task} cannot be made: {error}", hint) from None
     if not (env.spec and env.spec.max_episode_steps):
         env = gymnasium.wrappers.TimeLimit(env, _LONGEST_EPISODE)

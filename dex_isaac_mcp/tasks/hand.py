@@ -38,7 +38,7 @@ def palm_up(plan: Plan, normal: Vec3 | None) -> Hand:
     if len(fingers) < (2 if normal else 3) or not joints:
         hint = "Give a hand's robot JSON as `robot`, such as allegro_hand. With two fingers, set env.palm_normal."
         raise BadArgumentError(f"this task needs a hand of 3 driven fingers, and {plan.name} has {len(fingers)}", hint)
-    start = dict(zip(plan.roles.names, plan.setup.start, strict=True))
+    start = plan.start
     curled = {j.name: 0.9 * start[j.name] + 0.1 * np.mean(working_range(j, start[j.name])) for j in model.movable}
     poses, ends = link_poses(model, start), [tip_after(model, finger[-1]) for finger in fingers]
     tips = np.array([end.at(poses) for end in ends])

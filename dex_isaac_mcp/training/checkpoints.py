@@ -6,7 +6,8 @@ from pathlib import Path
 from dex_isaac_mcp.errors import BadFileError, NotFoundError, WorkbenchError, listed, shown, suggestion
 from dex_isaac_mcp.training.store import Run, Store
 
-_SB3_FINAL = "model.zip"
+_FINAL = ("model", "final", "last", "latest")
+_WHERE = "They are looked for as .pt, .pth, .ckpt and .safetensors files in its log_dir and in checkpoints/ there."
 
 
 def checkpoint_of(run: Run, wanted: str | None, store: Store) -> Path:
@@ -17,16 +18,16 @@ def checkpoint_of(run: Run, wanted: str | None, store: Store) -> Path:
             # A restart in the same folder may count from 0 again, so that the highest step is an old one.
             newest = max(row.time for row in rows if row.step is not None or rows[-1].step is None)
             rows = [row for row in rows if row.time > newest - 2]
-        return _usable(next((row.path for row in rows if row.path.name == _SB3_FINAL), rows[-1].path))
+        return _usable(next((row.path for row in rows if row.path.stem in _FINAL), rows[-1].path))
     for row in rows:
-        is_best = row.step is None and row.path.name != _SB3_FINAL
+        is_best = row.step is None and ("best" in row.path.stem or row.library == "rl_games")
         if wanted in (row.path.name, row.path.stem, str(row.step)) or (wanted == "best" and is_best):
             return _usable(row.path)
     if wanted and os.path.isfile(path := store.on_host(wanted)):  # noqa: PTH113 (Path's raises on a long name)
         return _usable(path)
     names = [row.path.name for row in reversed(rows)]
     if not names:
-        raise NotFoundError(f"the run {run.name} has no checkpoint", "train_status says whether one may come.")
+        raise NotFoundError(f"the run {run.name} has no checkpoint", _WHERE)
     hint = f"{suggestion(str(wanted), names)}It has: {listed(names)}."
     raise NotFoundError(f"the run {run.name} has no checkpoint {shown(wanted)}", hint)
 
@@ -49,5 +50,5 @@ def find_checkpoint(wanted: str, store: Store) -> tuple[Path, Run | None]:
 
 def _usable(path: Path) -> Path:
     if not path.stat().st_size:
-        raise BadFileError(f"the checkpoint {path} is empty", "Choose another: train_checkpoints lists them.")
+        raise BadFileError(f"the checkpoint {path} is empty", "train_checkpoints lists the others, with their sizes.")
     return path

@@ -55,6 +55,15 @@ def summarise(episodes: list[Episode], wanted: int) -> tuple[dict[str, Estimate]
             estimates[key] = _tidy(rate_interval(round(sum(values)), len(values)), len(values))
         else:
             estimates[key] = _tidy(mean_interval(values), len(values))
+    if (
+        len(episodes) > 1
+        and (returns := estimates.get("return"))
+        and returns.mean is not None
+        and returns.low == returns.high
+    ):
+        warnings.append(
+            "Every episode had the same return, so its interval has no width and says nothing of rare ones."
+        )
     warnings += [f"No episode has the key {key!r}." for key in ("return", "length") if key not in estimates]
     if diverged := sum(episode.get("diverged", 0) for episode in episodes):
         warnings.append(f"Physics diverged in {diverged:g} episode(s), which count as failures.")

@@ -19,7 +19,8 @@ _CHECKPOINTS = (
     ("rsl_rl", re.compile(r"model_(\d+)\.pt")),
     ("rl_games", re.compile(r"nn/(?:.*_ep_(\d+)(?:\D.*)?|.*)\.pth")),
     ("sb3", re.compile(r"(?:checkpoints/)?(?:(?:.*_)?model_(\d+)_steps|(?:best_)?model)\.zip")),
-    (None, re.compile(r"checkpoints/(?:.*\D)?(\d+)\.(?:pt|pth|ckpt)")),
+    (None, re.compile(r"checkpoints/(?:(?:.*\D)?(\d+)\D*|\D*)\.(?:pt|pth|ckpt|safetensors|zip|pkl|npz)")),
+    (None, re.compile(r"(?:(?:.*\D)?(\d+)\D*|\D*)\.(?:pt|pth|ckpt|safetensors)")),
 )
 
 

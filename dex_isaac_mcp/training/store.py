@@ -90,6 +90,11 @@ class Store:
                 return next((run for run in self.all() if run.log_dir == folder), Run(self._address(folder), folder))
         else:
             inner = [each for each in self._elsewhere if name in (layouts.name_of(each), each.name)]
+            near = [each for each in self._elsewhere if each.parent.name == name]
+            if near and not inner:
+                raise NotFoundError(
+                    f"{shown(name)} is an experiment, not a run", f"Give one of: {listed(map(self._address, near))}."
+                )
         if len(inner) == 1 and not folder:
             return Run(self._address(inner[0]), inner[0])
         if inner:

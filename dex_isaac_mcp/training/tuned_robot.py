@@ -5,9 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dex_isaac_mcp.robot.config import Actuator, Coupling, RobotConfig, read_config
-from dex_isaac_mcp.robot.gains import GAIN_NAMES
-from dex_isaac_mcp.robot.paths import find_file, find_robot
+from dex_isaac_mcp.robot.config import RobotConfig, read_config
+from dex_isaac_mcp.robot.paths import find_file, find_robot, is_remote
 from dex_isaac_mcp.typed import dump
 
 
@@ -21,24 +20,20 @@ class TrainedRobot(NamedTuple):
 
 
 def from_file(name: str, home: Path) -> TrainedRobot:
+    if is_remote(name):
+        return TrainedRobot(dump(RobotConfig(usd=name)), name)
     path = find_robot(name, [Path.cwd(), home])
     config = read_config(path) if path.suffix.lower() == ".json" else RobotConfig(usd=str(path))
-    config = replace(config, usd=str(find_file(config.usd, [path.parent])), name=config.name or path.stem)
+    usd = config.usd if is_remote(config.usd) else str(find_file(config.usd, [path.parent]))
+    config = replace(config, usd=usd, name=config.name or path.stem)
     return TrainedRobot(dump(config), str(path), source=path)
 
 
-def as_loaded(status: Mapping[str, Any], has_floor: bool) -> TrainedRobot:
-    """The daemon's robot, with its live gains and couplings."""
-    params, path = status["params"], status["robot_config"] and Path(status["robot_config"])
-    config = read_config(path) if path else RobotConfig(usd=params["usd"])
-    config = replace(
-        config,
-        usd=params["usd"],
-        name=status["robot"],
-        actuator=Actuator(**{gain: params[gain] for gain in GAIN_NAMES}),
-        couplings=tuple(Coupling(**each) for each in status["couplings"]),
-        solver=replace(config.solver, self_collisions=params["self_collisions"]),
+def as_loaded(tuned: Mapping[str, Any], has_floor: bool) -> TrainedRobot:
+    """From the daemon's reply to `tuned`."""
+    config, path = tuned["config"], tuned["robot_config"]
+    overrides = [f"env.dt={tuned['dt']!r}"] * (tuned["dt"] != 1 / 120)
+    overrides += ["env.ground=false"] * (has_floor and not tuned["ground"])
+    return TrainedRobot(
+        config, f"{config['name']}, as loaded and tuned in the daemon", tuple(overrides), path and Path(path)
     )
-    overrides = [f"env.dt={status['dt']!r}"] * (status["dt"] != 1 / 120)
-    overrides += ["env.ground=false"] * (has_floor and not status["ground"])
-    return TrainedRobot(dump(config), f"{status['robot']}, as loaded and tuned in the daemon", tuple(overrides), path)

@@ -38,7 +38,14 @@ def check(request: dict[str, Any]) -> dict[str, Any]:
     return {
         "task": config.task,
         "files": list(map(str, plan.setup.model.files)),
-        "warnings": [*plan.warnings, *env.advice()],
+        "warnings": [
+            *(
+                str(each)
+                for each in (*plan.findings, *plan.setup.model.findings)
+                if each.severity != "info" or each.code == "gains_sized"
+            ),
+            *env.advice(),
+        ],
         "gains": {gain: plan.gains.summary(gain, plan.roles) for gain in GAIN_NAMES},
     }
 

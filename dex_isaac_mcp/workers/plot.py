@@ -39,6 +39,9 @@ def draw(request: dict[str, Any]) -> None:
 def _panel(axes: Any, panel: dict[str, Any], has_legend: bool) -> None:
     axes.set_title(panel["title"], fontsize=9)
     axes.set_xlabel("step")
+    for line in panel.get("replaced", ()):
+        axes.plot(line["x"], [min(max(value, -_HUGE), _HUGE) for value in line["y"]], linewidth=0.9, color="0.7")
+        axes.set_xlabel("step (grey: before a restart)")
     drawn = []
     for line in panel["lines"]:
         values = [min(max(value, -_HUGE), _HUGE) for value in line["y"]]

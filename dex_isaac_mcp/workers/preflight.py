@@ -20,9 +20,9 @@ def main() -> None:
     try:
         options = options_from(parse_flags(sys.argv[1:], settings))
         files += filter(None, [locate_robot(options, settings, [])])
-        model = make_plan(options, settings, find_file).setup.model
+        model = make_plan(options, settings, find_file if options.engine == "isaac" else None).setup.model
         files += model.files
-    except RemoteAssetError:
+    except RemoteAssetError:  # The daemon has the last word on those.
         pass
     except WorkbenchError as error:
         print(

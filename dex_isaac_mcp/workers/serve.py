@@ -1,4 +1,4 @@
-"""The worker's end of `training.worker`."""
+"""The worker's end of `runners.worker`."""
 
 import json
 import os

@@ -39,7 +39,7 @@ def weights(status, module="policy", index=-1):
 
 
 def test_cartpole_is_solved_scored_and_filmed(trainer):
-    trained(trainer, "CartPole-v1", "a", max_iterations=50)
+    assert trained(trainer, "CartPole-v1", "a", max_iterations=50)["reason"] is None
     score = trainer.eval("a", episodes=20)
     assert score["mean_return"] >= 475  # Gymnasium's own threshold.
     assert (score["mean_length"], "success_rate" in score) == (score["mean_return"], False)

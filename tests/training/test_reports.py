@@ -47,8 +47,9 @@ def test_a_comparison_names_what_differs_and_is_not_fooled_by_noise(trainer, tmp
     result = trainer.compare(["e/flat", "e/learns"])
     assert [curve["trend"] for curve in result["curves"]] == ["flat", "rising"]
     assert result["differences"] == [{"key": "env.rewards.alive.weight", "values": ["1", "2.5"]}]
-    assert result["verdict"].index("e/learns") < result["verdict"].index("e/flat")
-    assert ["was not compared" in result["warnings"][0], "different scales" in result["warnings"][1]] == [True, True]
+    assert ["was not compared" in result["warnings"][0], "not ranked" in result["verdict"]] == [True, True]
+    (params / "env.yaml").unlink()
+    assert "highest first: e/learns" in trainer.compare(["e/flat", "e/learns"])["verdict"]
     assert not (tmp_path / "ran").exists()
 
 

@@ -10,6 +10,7 @@ from gymnasium.utils.env_checker import check_env
 from support import GRAVITY, require, slider_urdf
 
 from dex_isaac_mcp.errors import WorkbenchError
+from dex_isaac_mcp.protocol import Client
 from dex_isaac_mcp.robot.paths import has_robot_data
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, plan_for
@@ -95,7 +96,8 @@ def test_a_cube_rests_on_the_palm_until_the_hand_rolls(make):
 def test_the_task_gets_the_gains_that_were_just_tuned(make, sim, tmp_path):
     sim.load_urdf(slider_urdf(mass=2, axis="0 0 1"), actuator={"stiffness": 1e4, "damping": 100})
     sim.set_params(stiffness=400)
-    robot = tuned_robot.as_loaded(sim.status(), has_floor=True)
+    with Client(sim.socket) as client:
+        robot = tuned_robot.as_loaded(client.call("tuned"), has_floor=True)
     (tmp_path / "tuned.json").write_text(json.dumps(robot.config))
     idle(env := make("Reach", tmp_path / "tuned.json", *robot.overrides))
     assert env.engine.joint_state()[0] == pytest.approx([-2 * GRAVITY / 400], rel=1e-3)

@@ -45,6 +45,7 @@ class Finished:
     checkpoint: str
     job_dir: str
     seed: int
+    extra_args: list[str] | None = out(optional=True)
     warnings: list[str] | None = out(optional=True)
 
 

@@ -38,7 +38,9 @@ class Start(Command, tool="train_start", host=True, result=Started, effect="writ
     run_name: str | None = arg("New; letters, digits, _ . -", None)
     extra_args: tuple[str, ...] = arg("Passed verbatim, as agent.learning_rate=3e-4.", ())
     device: int | str | None = arg('GPU index or "cpu".', None, low=0, high=63)
-    robot: str | None = arg("For Reach and Cube*. Default: the loaded one, as tuned.", None, fewest=1, is_path=True)
+    robot: str | None = arg(
+        "For Reach, Cube*. Default: the checkpoint's, or as loaded and tuned.", None, fewest=1, is_path=True
+    )
     profile: ProfileName | None = arg("Trainer; skrl and rsl_rl are Isaac Lab's.", None)
     engine: EngineName | None = arg("isaac for Isaac Lab.", None)
     runner: RunnerName | None = arg("Where.", None)

@@ -23,10 +23,12 @@ from dex_isaac_mcp.errors import BadArgumentError, LimitError, NotFoundError, li
 from dex_isaac_mcp.measure.contacts import touching
 from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.stats import tidy_all
+from dex_isaac_mcp.models.decomposition import decomposed
 from dex_isaac_mcp.models.load import load_object
 from dex_isaac_mcp.models.model import Link
 from dex_isaac_mcp.models.shapes import Geom, cone, solid
 from dex_isaac_mcp.models.transforms import from_quaternion, to_quaternion, transform
+from dex_isaac_mcp.robot.findings import Finding
 
 _ROUND = ("radius", "height")
 _TAKES = {
@@ -84,7 +86,11 @@ def _body(command: SpawnObject, bench: Workbench) -> tuple[Link, list[str]]:
     match command.shape:
         case "usd":
             x, y, z = np.broadcast_to(command.scale or 1.0, 3).tolist()
-            return load_object(bench.locate(command.usd or ""), (x, y, z))
+            link, warnings = load_object(bench.locate(command.usd or ""), (x, y, z))
+            findings: list[Finding] = []
+            if bench.rig.engine.name == "mujoco":
+                (link,) = decomposed([link], bench.settings.cache / "meshes", findings)
+            return link, [*warnings, *map(str, findings)]
         case "cuboid":
             geom = Geom("box", tuple(edge / 2 for edge in command.size or (0.05,) * 3))
         case "sphere":

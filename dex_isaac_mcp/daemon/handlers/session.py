@@ -14,14 +14,15 @@ from dex_isaac_mcp.commands.sim.session import (
     Status,
     Stopped,
 )
-from dex_isaac_mcp.commands.wire import Load, Shutdown
+from dex_isaac_mcp.commands.wire import GetTuned, Load, Shutdown, Tuned
 from dex_isaac_mcp.daemon.handlers.dispatch import handle
 from dex_isaac_mcp.daemon.workbench import Workbench
 from dex_isaac_mcp.errors import CancelledError, DivergedError, UnsupportedError
 from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.stats import tidy
 from dex_isaac_mcp.models.load import load_model
-from dex_isaac_mcp.models.model import Joint
+from dex_isaac_mcp.robot.config import RobotConfig
+from dex_isaac_mcp.typed import dump
 
 
 @handle.register
@@ -35,6 +36,12 @@ def load(command: Load, bench: Workbench, progress: Progress) -> Status:
     progress.expect(1, "loading")
     bench.load(replace(options, **changes), progress)
     return bench.describe()
+
+
+@handle.register
+def tuned(command: GetTuned, bench: Workbench, progress: Progress) -> Tuned:
+    path, setup = bench.robot.config_path, bench.rig.setup
+    return Tuned(dump(bench.tuned_config()), str(path) if path else None, setup.dt, setup.ground)
 
 
 @handle.register
@@ -66,11 +73,8 @@ def reset(command: Reset, bench: Workbench, progress: Progress) -> ResetReport:
 @handle.register
 def inspect_joints(command: InspectJoints, bench: Workbench, progress: Progress) -> Inspection:
     path = bench.locate(command.usd or str(bench.rig.setup.model.source))
-    model = load_model(path, bench.settings.cache / "meshes")
-    dofs = [Dof(j.name, _type(j), j.lower, j.upper, mimics=j.mimic.leader if j.mimic else None) for j in model.movable]
+    config = RobotConfig(usd="") if command.usd else bench.robot.config
+    model = load_model(path, bench.settings.cache / "meshes", config.variants, config.xacro_args)
+    dofs = [Dof(j.name, j.type, j.lower, j.upper, mimics=j.mimic.leader if j.mimic else None) for j in model.movable]
     loops = [LoopJoint(loop.path, *loop.bodies, loop.axis) for loop in model.loops]
     return Inspection(str(path), dofs, loops, list(model.roots), model.num_colliders, list(model.warnings))
-
-
-def _type(joint: Joint) -> str:
-    return "continuous" if joint.kind == "revolute" and not joint.limited else joint.kind

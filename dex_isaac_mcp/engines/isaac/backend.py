@@ -12,9 +12,10 @@ from dex_isaac_mcp.engines.base import Engine, Setup
 from dex_isaac_mcp.engines.isaac.kit import KitLab
 from dex_isaac_mcp.engines.isaac.kit_panel import KitPanel
 from dex_isaac_mcp.engines.isaac.newton import NewtonLab
-from dex_isaac_mcp.errors import DependencyMissingError, UnsupportedError
+from dex_isaac_mcp.errors import DependencyMissingError
 from dex_isaac_mcp.media.viewer import View, Viewer
-from dex_isaac_mcp.robot.paths import find_file, is_remote
+from dex_isaac_mcp.models.load import is_usd, locate_model
+from dex_isaac_mcp.robot.paths import is_remote
 from dex_isaac_mcp.settings import Settings
 
 
@@ -24,7 +25,7 @@ class IsaacBackend:
             hint = "Set ISAAC_MCP_PYTHON to the Python of your Isaac Lab, or unset it to use the container."
             raise DependencyMissingError(f"{sys.executable} has no Isaac Lab", hint)
         self._lab = NewtonLab(device) if find_spec("isaaclab_newton") else KitLab(device, gui, settings)
-        self.reloads, self._scratch = not self._lab.is_kit, scratch
+        self.reloads, self._scratch, self._cache = not self._lab.is_kit, scratch, settings.cache
         shutil.rmtree(scratch, ignore_errors=True)
 
     def locate(self, reference: str, folders: Sequence[Path]) -> Path | str:
@@ -32,12 +33,9 @@ class IsaacBackend:
 
         reference = reference.replace("{ISAAC_NUCLEUS_DIR}", ISAAC_NUCLEUS_DIR)
         reference = reference.replace("{ISAACLAB_NUCLEUS_DIR}", ISAACLAB_NUCLEUS_DIR)
-        if not is_remote(reference):
-            return find_file(reference, folders)
-        if not self._lab.is_kit:
-            hint = "Download NVIDIA's assets, and set ISAACSIM_ASSET_ROOT to that folder."
-            raise UnsupportedError(f"{reference} is remote, and only Kit opens a URL", hint)
-        return reference
+        if self._lab.is_kit and is_remote(reference) and is_usd(reference):
+            return reference
+        return locate_model(reference, folders, self._cache)
 
     def create(self, setup: Setup) -> Engine:
         from dex_isaac_mcp.engines.isaac.engine import IsaacEngine

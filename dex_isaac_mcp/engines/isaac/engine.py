@@ -218,8 +218,10 @@ class IsaacEngine:
         warnings = list(model.warnings if copied_because else model.missing)
         if copied_because and is_usd(model.source):
             warnings.append(f"Isaac Lab gets a rewritten copy of the file, because {copied_because}.")
-        if self._lab.is_kit and any(joint.damping for joint in model.movable):
-            warnings.append("The joints' own damping is not simulated on Kit.")
+        if self._lab.is_kit and any(joint.damping or joint.friction for joint in model.movable):
+            warnings.append("The joints' own damping and friction are not simulated on Kit.")
+        if model.tendons or any(joint.spring for joint in model.movable):
+            warnings.append("Tendons and joint springs are not passed on to Isaac Lab, and may not be simulated.")
         return warnings
 
 

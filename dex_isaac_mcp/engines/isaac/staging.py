@@ -53,7 +53,9 @@ def stage_robot(setup: Setup, folder: Path, is_kit: bool) -> StagedRobot:
 
     stage = writer.new_stage(writer.TOP)
     holder = UsdGeom.Xform.Define(stage, f"{writer.TOP}/placed").GetPrim()
-    stage.DefinePrim(f"{writer.TOP}/placed/model").GetReferences().AddReference(source)
+    (top := stage.DefinePrim(f"{writer.TOP}/placed/model")).GetReferences().AddReference(source)
+    for name, selection in () if reason else model.variants.items():
+        top.GetVariantSet(name).SetVariantSelection(selection)
     prims = list(stage.Traverse())
     body_prims = {prim.GetName(): prim for prim in prims if is_body(prim)}
     by_prim_name = {prim.GetName(): prim for prim in prims if prim.IsA(UsdPhysics.Joint)}
@@ -96,7 +98,9 @@ def stage_floor(folder: Path) -> Path:
 def _for_newton(prim: Any, joint: Joint, setup: Setup, joint_prims: dict[str, Any]) -> None:
     """Limits as stiff as the step allows. And Newton's own mimic, because it reads PhysX's offset as radians."""
     unit = writer.stored_unit(joint)
-    writer.author(prim, "NewtonJointAPI", {"newton:damping": joint.damping * unit})
+    writer.author(
+        prim, "NewtonJointAPI", {"newton:damping": joint.damping * unit, "newton:friction": float(joint.friction)}
+    )
     writer.author(prim, "MjcJointAPI", {"mjc:solreflimit": [2 * setup.dt, 1.0], "mjc:solimplimit": _STIFF_IMPEDANCE})
     if mimic := joint.mimic:
         for schema in schemas(prim):
@@ -137,7 +141,7 @@ def _is_anchor(stage: Any, joint: Any) -> bool:
 
 
 def _why_copy(model: RobotModel, is_kit: bool) -> str:
-    with opened(model.source) as stage:
+    with opened(model.source, model.variants) as stage:
         prims = stage.prims()
         bodies = sorted(prim.GetName() for prim in prims if is_body(prim) and not prim.IsInstanceProxy())
         joints = [prim.GetName() for prim in prims if prim.IsA(UsdPhysics.Joint) and not prim.IsInstanceProxy()]
@@ -147,6 +151,8 @@ def _why_copy(model: RobotModel, is_kit: bool) -> str:
             return "it has no default prim"
         if bodies != sorted(link.name for link in model.links) or any(joints.count(j.name) != 1 for j in model.movable):
             return "its bodies and joints are not one tree of distinct names under one base"
+        if any(joint.prim and joint.prim[1] not in ("angular", "linear") for joint in model.movable):
+            return "it has D6 joints"
         return "" if is_kit else _why_newton_misreads(stage, model)
 
 
@@ -154,6 +160,8 @@ def _why_newton_misreads(stage: Stage, model: RobotModel) -> str:
     shapes = [prim for prim in stage.prims() if prim.GetTypeName() in SHAPES]
     if any(collision_source(shape) and "PhysicsCollisionAPI" not in schemas(shape) for shape in shapes):
         return "Newton does not see colliders that are declared on an Xform"
+    if any(prim.GetTypeName() == "MjcActuator" for prim in stage.prims()):
+        return "its MjcActuator prims would fight the drives"
     if any(joint.axis.sum() < 0 for joint in model.movable):
         return "Newton refuses a joint whose body0 is the child"
     if UsdUtils.ComputeAllDependencies(str(model.source))[2]:

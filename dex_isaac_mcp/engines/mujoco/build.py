@@ -1,6 +1,6 @@
 """The neutral model into a MuJoCo model. Visual meshes stay out of it, so that adding a prop is quick."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import mujoco
@@ -8,8 +8,8 @@ import numpy as np
 
 from dex_isaac_mcp.engines.base import GRAVITY, Prop, Setup
 from dex_isaac_mcp.errors import BadFileError
-from dex_isaac_mcp.models.model import Joint, Link, RobotModel
-from dex_isaac_mcp.models.shapes import DEFAULT_FRICTION
+from dex_isaac_mcp.models.model import Joint, Link, RobotModel, Tendon
+from dex_isaac_mcp.models.shapes import DEFAULT_FRICTION, Geom
 from dex_isaac_mcp.models.transforms import Array, inverse, to_quaternion
 
 _ROBOT, _OTHER = 1, 2  # collision bits
@@ -84,6 +84,11 @@ class _Builder:
                 for name, link_name, point in zip(names, loop.links, points, strict=True):
                     bodies[link_name].add_site(name=name, pos=point)
                 self._add_equality(mujoco.mjtEq.mjEQ_CONNECT, mujoco.mjtObj.mjOBJ_SITE, *names)
+        for joint in model.movable:
+            if joint.friction:  # The joint's own friction row is the drive's, so a tendon lends its.
+                self.spec.add_tendon(frictionloss=joint.friction).wrap_joint(joint.name, 1.0)
+        for number, tendon in enumerate(model.tendons):
+            self._add_tendon(f"tendon {number}", tendon)
         for first, second in _exempt_pairs(model):
             self.spec.add_exclude(bodyname1=bodies[first].name, bodyname2=bodies[second].name)
 
@@ -104,7 +109,7 @@ class _Builder:
                 moments[2], (moments[0] + moments[1]) * (1 - 1e-12)
             )  # A flat plate, give or take rounding.
             body.mass, body.inertia, body.iquat = mass, moments, to_quaternion(axes * np.linalg.det(axes))
-        for geom in link.colliders:
+        for geom, vertices in _convex_parts(link):
             added = body.add_geom(
                 type=getattr(mujoco.mjtGeom, f"mjGEOM_{geom.kind.upper()}"),
                 size=[*geom.size, 0, 0, 0][:3],
@@ -115,22 +120,26 @@ class _Builder:
                 **collision,
                 **self.contact,
             )
-            if geom.mesh:
+            if vertices is not None:
                 self.meshes += 1
                 added.meshname = f"hull {self.meshes} of {link.name}"
-                self.spec.add_mesh(name=added.meshname, uservert=geom.mesh.vertices.ravel().tolist())
+                self.spec.add_mesh(name=added.meshname, uservert=vertices.ravel().tolist())
         return body
 
     def _add_joint(self, body: Any, joint: Joint) -> None:
         """The friction loss and the margin give every joint the three solver rows that `Drives` rewrites."""
+        h = self.setup.dt
+        damping = joint.damping + h * joint.spring
         body.add_joint(
             name=joint.name,
             type=mujoco.mjtJoint.mjJNT_HINGE if joint.kind == "revolute" else mujoco.mjtJoint.mjJNT_SLIDE,
             pos=joint.in_child[:3, 3],
             axis=joint.in_child[:3, :3] @ joint.axis,
-            # A damper taken at the end of the step is one taken at its start, plus this much inertia.
-            armature=joint.armature + self.setup.dt * joint.damping,
-            damping=joint.damping,
+            # A damper and a spring taken at the end of the step are those taken at its start, plus this.
+            armature=joint.armature + h * damping,
+            damping=damping,
+            stiffness=joint.spring,
+            springref=joint.spring_rest,
             frictionloss=1.0,
             limited=mujoco.mjtLimited.mjLIMITED_TRUE,
             range=[-1, 1],
@@ -140,8 +149,27 @@ class _Builder:
             held = self._add_equality(mujoco.mjtEq.mjEQ_JOINT, mujoco.mjtObj.mjOBJ_JOINT, joint.name, mimic.leader)
             held.data[:5] = [mimic.offset, mimic.multiplier, 0, 0, 0]
 
+    def _add_tendon(self, name: str, tendon: Tendon) -> None:
+        h, is_held = self.setup.dt, tendon.lower == tendon.upper
+        damping = tendon.damping + h * tendon.stiffness
+        added = self.spec.add_tendon(name=name, stiffness=tendon.stiffness, damping=damping, armature=h * damping)
+        added.springlength = tendon.rest
+        for joint, coefficient in tendon.coefficients.items():
+            added.wrap_joint(joint, coefficient)
+        if is_held:
+            held = self._add_equality(mujoco.mjtEq.mjEQ_TENDON, mujoco.mjtObj.mjOBJ_TENDON, name, "")
+            held.data[:5] = [tendon.lower, 0, 0, 0, 0]
+        elif np.isfinite(tendon.upper - tendon.lower):
+            added.limited, added.range = mujoco.mjtLimited.mjLIMITED_TRUE, [tendon.lower, tendon.upper]
+            added.solref_limit, added.solimp_limit = self.stiff["solref"], self.stiff["solimp"]
+
     def _add_equality(self, kind: Any, between: Any, first: str, second: str) -> Any:
         return self.spec.add_equality(type=kind, objtype=between, name1=first, name2=second, **self.stiff)
+
+
+def _convex_parts(link: Link) -> Iterator[tuple[Geom, Array | None]]:
+    for geom in link.colliders:
+        yield from ((geom, vertices) for vertices in geom.hulls or [geom.mesh.vertices if geom.mesh else None])
 
 
 def _exempt_pairs(model: RobotModel) -> list[tuple[str, str]]:

@@ -13,8 +13,8 @@ MuJoCo's limits act only once they are passed, by as much as a step's travel. So
 kept present and made to say: end this step no faster towards the limit than the speed limit allows, or than
 would just reach it. Like PhysX's, the speed limit then holds against any load.
 
-The rows are rewritten between the two halves of a step. Their order is: equalities, a friction row per joint, then
-a lower and an upper limit row per joint.
+The rows are rewritten between the two halves of a step. Their order is: equalities, a friction row per joint, one
+per joint that has friction of its own, then a lower and an upper limit row per joint.
 """
 
 from collections.abc import Sequence
@@ -40,11 +40,17 @@ class Drives:
         self._dofs = slice(6 * floating, 6 * floating + count)
         self.positions: Array = data.qpos[7 * floating :][:count]
         self.speeds: Array = data.qvel[self._dofs]
-        self._joint_of_row = np.concatenate([np.arange(count), np.repeat(np.arange(count), 2)])
+        self._rubbing = np.flatnonzero([joint.friction for joint in joints])
+        self._joint_of_row = np.concatenate([np.arange(count), self._rubbing, np.repeat(np.arange(count), 2)])
         h = model.opt.timestep
-        self._limit_slopes = np.tile([-1, 1], count) / h**2
-        self._limit_offsets = np.array([(joint.lower, -joint.upper) for joint in joints]).ravel() / h**2
-        for solref, solimp in ((model.dof_solref, model.dof_solimp), (model.jnt_solref, model.jnt_solimp)):
+        plain = np.zeros(len(self._rubbing))  # Friction only stops the joint.
+        self._limit_slopes = np.append(plain, np.tile([-1, 1], count) / h**2)
+        self._limit_offsets = np.append(plain, np.array([(joint.lower, -joint.upper) for joint in joints]) / h**2)
+        for solref, solimp in (
+            (model.dof_solref, model.dof_solimp),
+            (model.tendon_solref_fri, model.tendon_solimp_fri),
+            (model.jnt_solref, model.jnt_solimp),
+        ):
             solimp[:, :2], solref[:] = 0.5, (0, -0.5 / h)  # No spring, and a damper of 1 / h.
         mujoco.mj_fwdPosition(model, data)
         self._equality_weights = _EQUALITY_BOOST * data.efc_D[: data.ne]
@@ -54,11 +60,14 @@ class Drives:
         stiffness, damping, effort, speed = (np.array(list(getattr(gains, name).values())) for name in GAIN_NAMES)
         weight = np.maximum(h * (damping + h * stiffness), 1e-14)
         inertia = 1 / self._model.dof_invweight0[self._dofs]
-        self._weights = np.concatenate([self._equality_weights, weight, np.repeat(_LIMIT_RIGIDITY * inertia, 2)])
+        rigid = _LIMIT_RIGIDITY * inertia[self._joint_of_row[len(weight) :]]
+        self._weights = np.concatenate([self._equality_weights, weight, rigid])
         self._inverse_weights = 1 / self._weights
         self._error_gain = stiffness / weight
         self._slopes = np.concatenate([-self._error_gain, self._limit_slopes])
-        self._floors = np.concatenate([np.full(len(weight), -np.inf), np.repeat(np.minimum(speed, _FREE) / -h, 2)])
+        self._floors = np.append(
+            np.full(len(weight) + len(self._rubbing), -np.inf), np.repeat(np.minimum(speed, _FREE) / -h, 2)
+        )
         self._model.dof_frictionloss[self._dofs] = effort.clip(1e-14, _FREE**2)
 
     def advance(self, targets: Array) -> Array:
@@ -67,7 +76,7 @@ class Drives:
         joint_of_row, slopes, floors = self._joint_of_row, self._slopes, self._floors
         weights, inverse_weights = self._weights, self._inverse_weights
         first_half, second_half, maximum = mujoco.mj_step1, mujoco.mj_step2, np.maximum
-        offsets = np.empty((len(targets), 3 * count))
+        offsets = np.empty((len(targets), len(joint_of_row)))
         offsets[:, :count], offsets[:, count:] = targets * self._error_gain, self._limit_offsets
         rows, joint_rows = slice(len(weights)), slice(len(self._equality_weights), len(weights))
         visited = []

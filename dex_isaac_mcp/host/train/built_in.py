@@ -8,15 +8,15 @@ from typing import Any
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.train.runs import Start
-from dex_isaac_mcp.errors import BadArgumentError, LimitError, ProtocolError, UnsupportedError
-from dex_isaac_mcp.host.train.context import Context
+from dex_isaac_mcp.errors import BadArgumentError, LimitError, ProtocolError
+from dex_isaac_mcp.host.context import Context
 from dex_isaac_mcp.runners import supervisor
+from dex_isaac_mcp.runners.worker import ask_worker
 from dex_isaac_mcp.training import tuned_robot
 from dex_isaac_mcp.training.choice import DEFAULT_ROBOTS, trainer_python
 from dex_isaac_mcp.training.profiles import BUILT_IN_SEED
 from dex_isaac_mcp.training.site import Inventory, Site
 from dex_isaac_mcp.training.store import Run
-from dex_isaac_mcp.training.worker import ask_worker
 
 
 class BuiltIn:
@@ -40,7 +40,13 @@ class BuiltIn:
         try:
             checked = ask_worker(site.settings, self._context.tick, "check_task", question, python)
         except ProtocolError as error:
-            if robot and not request.robot and error.code == "bad_argument":
+            if (
+                robot
+                and not request.robot
+                and "setting" not in error.message
+                and "must be" not in error.message
+                and "key=" not in error.message
+            ):
                 error.hint += f" The robot is {robot.origin}."
             raise
         if request.robot and not robot:
@@ -51,10 +57,10 @@ class BuiltIn:
         seed = BUILT_IN_SEED if request.seed is None else request.seed
         self.request = replace(request, task=checked["task"], extra_args=overrides, seed=seed)
         self.robot, self.files, self.warnings = robot, list(map(Path, checked["files"])), checked["warnings"]
-        is_loaded = robot and status and str(robot.source) in (status["robot_config"], status["params"]["usd"])
+        is_loaded = robot and status and robot.config["usd"] == status["params"]["usd"]
         if is_loaded and status and any(status["params"][gain] != value for gain, value in checked["gains"].items()):
             self.warnings.append(
-                "The daemon has other gains for this robot than its file. Leave `robot` out to use those."
+                "The daemon has other gains for this robot. To use them, give robot_export's file as `robot`."
             )
 
     def _robot(self, task: str, status: dict[str, Any] | None) -> tuned_robot.TrainedRobot:
@@ -63,13 +69,14 @@ class BuiltIn:
         if self.request.robot:
             return tuned_robot.from_file(self.request.robot, settings.home)
         if parent and parent.folder and (parent.folder / "robot.json").exists():
+            repository = (parent.record.get("git") or {}).get("repository")
             robot = tuned_robot.from_file(str(parent.folder / "robot.json"), settings.home)
-            return robot._replace(origin=f"that of the run {parent.name}", source=None)
+            return robot._replace(
+                origin=f"that of the run {parent.name}", source=Path(repository, ".git") if repository else None
+            )
         if not status:
             return tuned_robot.from_file(settings.robot or DEFAULT_ROBOTS[task], settings.home)
-        if not Path(status["params"]["usd"]).is_file():
-            raise UnsupportedError("the loaded robot's model is no file of this machine", "Give `robot`.")
-        return tuned_robot.as_loaded(status, has_floor=task == "reach")
+        return tuned_robot.as_loaded(self._context.call.send("tuned", {}), has_floor=task == "reach")
 
     def _loaded(self) -> dict[str, Any] | None:
         with suppress(ProtocolError):

@@ -11,8 +11,8 @@ from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.train.metrics import Compare, Comparison, Curve, Difference, Plot, Plotted
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError
 from dex_isaac_mcp.host.call import Call
-from dex_isaac_mcp.host.train.context import Context
-from dex_isaac_mcp.host.train.metrics import restarts
+from dex_isaac_mcp.host.context import Context
+from dex_isaac_mcp.host.train.metrics import history_of, restarts
 from dex_isaac_mcp.training.metrics.history import History
 from dex_isaac_mcp.training.metrics.series import Series, attempts
 from dex_isaac_mcp.training.statistics import mean, trend
@@ -20,6 +20,7 @@ from dex_isaac_mcp.training.store import Run, Store
 
 _DRAWN_POINTS = 2000
 _MOST_DIFFERENCES = 40
+_MOST_ATTEMPTS_DRAWN = 8
 _MAIN = (
     r"success_rate$",
     r"episode.*(length|timesteps \(mean\))$|ep_len_mean|episode_lengths/iter",
@@ -32,13 +33,16 @@ _LAUNCH_KEYS = ("task", "profile", "num_envs", "max_iterations", "checkpoint", "
 
 def plot(command: Plot, call: Call) -> Plotted:
     context, run = Context(call), Store(call.settings).find(command.run_name)
-    history = context.history(run)
+    history = history_of(run, context)
     tags = list(dict.fromkeys(tag for each in command.tags for tag in _matching(each, history))) or _main(history)
     warnings = _caveats(history, tags[0]) + [f"Only {limits.PANELS} of {len(tags)} tags fit."] * (
         len(tags) > limits.PANELS
     )
     series = {tag: history.series(tag) for tag in tags[: limits.PANELS]}
-    panels = [{"title": tag, "lines": [_line(run.name, each)]} for tag, each in series.items()]
+    panels = [
+        {"title": tag, "lines": [_line(run.name, each)], "replaced": _replaced(history, tag)}
+        for tag, each in series.items()
+    ]
     path, png = _draw(context, run.name, panels)
     return Plotted(path, [_curve(run.name, *each) for each in series.items()], warnings=warnings, png_base64=png)
 
@@ -50,7 +54,7 @@ def compare(command: Compare, call: Call) -> Comparison:
         raise BadArgumentError("a run is named twice", "Give different runs.")
     curves, lines, warnings = [], [], []
     for run in runs:
-        history = context.history(run)
+        history = history_of(run, context)
         try:
             tag = history.tag(command.tag)
         except NotFoundError as error:
@@ -62,20 +66,18 @@ def compare(command: Compare, call: Call) -> Comparison:
     if not curves:
         raise NotFoundError("none of the runs has that metric", warnings[0])
     tags = list(dict.fromkeys(curve.tag for curve in curves))
-    if len({run.record["task"] for run in runs if run.record}) > 1:
-        warnings.append("The runs are of different tasks.")
-    if len(tags) > 1:
-        warnings.append("The runs are of different libraries, whose steps are in different units.")
+    unlike = ["are of different tasks"] * (len({run.record["task"] for run in runs if run.record}) > 1)
+    unlike += ["are of different libraries, whose steps are in different units"] * (len(tags) > 1)
     differences = _differences(runs, context, warnings)
     if any(re.search(r"reward.*(weight|scale)", each.key) for each in differences) and "reward" in tags[0].lower():
-        warnings.append("The runs weigh their rewards differently, so their reward curves are on different scales.")
+        unlike.append("weigh their rewards differently, so their reward curves are on different scales")
     if len(differences) > _MOST_DIFFERENCES:
         warnings.append(f"{_MOST_DIFFERENCES} of {len(differences)} differences are shown.")
     path, png = _draw(context, "", [{"title": " | ".join(tags), "lines": lines}])
     return Comparison(
         path,
         curves,
-        verdict=_verdict(curves),
+        verdict=_verdict(curves, unlike),
         differences=differences[:_MOST_DIFFERENCES],
         warnings=warnings,
         png_base64=png,
@@ -112,12 +114,17 @@ def _curve(name: str, tag: str, series: Series) -> Curve:
     return Curve(name, tag, len(series), series.steps[-1], final, low, high, trend(values), trend(recent))
 
 
-def _verdict(curves: list[Curve]) -> str:
+def _verdict(curves: list[Curve], unlike: list[str]) -> str:
+    broken = "".join(f"{curve.run_name} ends in NaN or infinity. " for curve in curves if curve.final is None)
+    if unlike:
+        return (
+            f"{broken}The curves are not ranked: the runs {'; and '.join(unlike)}. Compare a measure such as success."
+        )
     ranked = sorted((curve for curve in curves if curve.final is not None), key=lambda curve: -(curve.final or 0))
     ends = ", ".join(f"{each.run_name} {each.final:.4g} (lately {each.recent_trend})" for each in ranked)
     lengths = " They ran for different numbers of steps." * (len({curve.last_step for curve in curves}) > 1)
     return (
-        f"Final values, highest first: {ends.replace('lately too_short', 'few points') or 'none is finite'}.{lengths} "
+        f"{broken}Final values, highest first: {ends.replace('lately too_short', 'few points') or 'none'}.{lengths} "
         "One run of each cannot tell a change from the luck of its seed: repeat with other seeds, and use train_eval."
     )
 
@@ -128,7 +135,11 @@ def _differences(runs: list[Run], context: Context, warnings: list[str]) -> list
         launch = {key: run.record.get(key) for key in _LAUNCH_KEYS} if all(each.record for each in runs) else {}
         launch |= {"seed": run.seed(), "git_commit": (run.record.get("git") or {}).get("commit")}
         diff = run.folder and run.folder / "git.diff"
-        launch["git_diff"] = hashlib.sha256(diff.read_bytes()).hexdigest()[:8] if diff and diff.exists() else None
+        launch["git_diff"] = (
+            hashlib.sha256(diff.read_bytes()).hexdigest()[:8]
+            if diff and diff.exists() and diff.stat().st_size
+            else None
+        )
         files = [
             *(run.log_dir.glob("params/*") if run.log_dir else ()),
             *(run.folder.glob("robot.json") if run.folder else ()),
@@ -137,6 +148,10 @@ def _differences(runs: list[Run], context: Context, warnings: list[str]) -> list
     reply = context.ask("parameters", {"runs": requests})
     warnings += reply["warnings"]
     return [Difference(*row) for row in reply["differences"]]
+
+
+def _replaced(history: History, tag: str) -> list[dict[str, Any]]:
+    return [_line("", each) for each in list(attempts(history.pieces[tag]))[-_MOST_ATTEMPTS_DRAWN:-1]]
 
 
 def _line(label: str, series: Series) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Listing, following, waiting for and stopping runs."""
 
+import os
 import time
 from pathlib import Path
 
@@ -22,8 +23,8 @@ from dex_isaac_mcp.commands.train.runs import (
 )
 from dex_isaac_mcp.errors import BadArgumentError, DockerError, NotFoundError, SlurmError, WrongStateError
 from dex_isaac_mcp.host.call import Call
-from dex_isaac_mcp.host.train.context import Context
-from dex_isaac_mcp.host.train.metrics import NO_SCALARS, point
+from dex_isaac_mcp.host.context import Context
+from dex_isaac_mcp.host.train.metrics import NO_SCALARS, history_of, point, restarts
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.base import read_record
 from dex_isaac_mcp.runners.local import is_locked
@@ -31,6 +32,7 @@ from dex_isaac_mcp.runners.registry import runner_of
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.training import output, state
 from dex_isaac_mcp.training.metrics.history import History
+from dex_isaac_mcp.training.metrics.series import attempts
 from dex_isaac_mcp.training.store import RECORD, Run, Store
 
 _CHECKPOINTS_IN_STATUS = 10
@@ -83,6 +85,7 @@ def stop(command: Stop, call: Call) -> Stopped:
 
 def wait(command: Wait, call: Call) -> Waited:
     context, has_goal = Context(call, command.timeout), (command.above, command.below) != (None, None)
+    patience = call.settings.train.stall_seconds
     if command.tag and not has_goal:
         raise BadArgumentError("there is a tag, but no value for it to cross", "Give `above` or `below`.")
     while True:
@@ -98,6 +101,10 @@ def wait(command: Wait, call: Call) -> Waited:
             return Waited("crossed", report, tag=history.tag(command.tag), crossed=crossed)
         if now and (now.hung or not now.is_alive):
             return Waited("hung" if now.hung else "ended", report, note=note)
+        if not now and max(map(os.path.getmtime, run.metric_files()), default=time.time()) < time.time() - patience:
+            return Waited(
+                "timeout", report, note=f"It has logged nothing for over {patience:g} s, so it was not waited for."
+            )
         doing = report.reason or (output.tail(run.folder / supervisor.LOG, 1) if run.folder else "")
         if not context.pause(doing, run.record.get("runner", "slurm")):
             return Waited("timeout", report, note=note)
@@ -117,12 +124,16 @@ def _look(name: str, context: Context) -> tuple[RunStatus, Run, state.Standing |
     now = _standing(run, context.settings)
     if run.folder and not run.log_dir:
         run = Store(context.settings).find(name)
-    history, is_alive = context.history(run), bool(now and now.is_alive)
+    history, is_alive = history_of(run, context), bool(now and now.is_alive)
     reasons = [now.reason if now else "It was not started here, so its state is not known.", history.non_finite()]
     if not history.pieces:
         reasons.append(NO_SCALARS if is_alive or not now else "It wrote no scalars.")
+    if (reward := history.reward_tag()) and len(tries := list(attempts(history.pieces[reward]))) > 1:
+        reasons.append(restarts(tries))
+    if now and now.state == "failed" and "unrecognized arguments: hydra." in (now.reason or ""):
+        reasons.insert(1, "Set ISAAC_MCP_TRAIN_ARGS and ISAAC_MCP_RUN_NAME_ARG empty to leave those out.")
     reasons += history.problems + [f"{file} was cut in mid-record." for file in history.cut if now and not is_alive]
-    tags = sorted(history.pieces, key=lambda tag: (tag != history.reward_tag(), tag))[:_TAGS_IN_STATUS]
+    tags = sorted(history.pieces, key=lambda tag: (tag != reward, tag))[:_TAGS_IN_STATUS]
     if len(history.pieces) > len(tags):
         reasons.append(f"{len(tags)} of its {len(history.pieces)} tags are shown: train_metrics has all.")
     report = RunStatus(

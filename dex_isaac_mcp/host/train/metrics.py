@@ -6,9 +6,10 @@ from dex_isaac_mcp.commands.train.metrics import Attempt, GetMetrics, Points, Ta
 from dex_isaac_mcp.commands.train.runs import Point
 from dex_isaac_mcp.errors import BadArgumentError
 from dex_isaac_mcp.host.call import Call
-from dex_isaac_mcp.host.train.context import Context
+from dex_isaac_mcp.host.context import Context
+from dex_isaac_mcp.training.metrics.history import History, read_history
 from dex_isaac_mcp.training.metrics.series import Series, attempts, latest, spelled
-from dex_isaac_mcp.training.store import Store
+from dex_isaac_mcp.training.store import Run, Store
 
 NO_SCALARS = "It has written no scalars yet."
 
@@ -17,7 +18,7 @@ _MOST_ATTEMPTS_LISTED = 20
 
 def metrics(command: GetMetrics, call: Call) -> Tags | Points:
     run = Store(call.settings).find(command.run_name)
-    history = Context(call).history(run)
+    history = history_of(run, Context(call))
     warnings = history.problems + [
         f"{name} ends in mid-record: it is being written, or was cut." for name in history.cut
     ]
@@ -43,6 +44,10 @@ def metrics(command: GetMetrics, call: Call) -> Tags | Points:
     points = [point(series, index) for index in series.thinned(command.max_points)]
     listed = [Attempt(each.steps[0], each.steps[-1], len(each)) for each in tries[:_MOST_ATTEMPTS_LISTED]]
     return Points(run.name, tag, points, len(series), attempts=listed if tries[1:] else None, warnings=warnings)
+
+
+def history_of(run: Run, context: Context) -> History:
+    return read_history(run, context.settings.cache, context.ask)
 
 
 def point(series: Series, index: int) -> Point:

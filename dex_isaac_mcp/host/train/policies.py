@@ -15,7 +15,7 @@ from typing import Any
 from dex_isaac_mcp.commands.train.policies import Clip, Evaluate, Evaluation, OfCheckpoint, Play, Unfinished
 from dex_isaac_mcp.errors import JobFailedError, UnsupportedError
 from dex_isaac_mcp.host.call import Call
-from dex_isaac_mcp.host.train.context import Context
+from dex_isaac_mcp.host.context import Context
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.base import read_record
 from dex_isaac_mcp.training import output, replay, state
@@ -121,7 +121,10 @@ class _Replay:
             )
             log = folder / supervisor.LOG
             raise JobFailedError(message.strip(), f"Its whole output is in {log}.", output.tail(log, 15))
-        finished = result(folder, {**common, "state": "succeeded", "seed": self.request.seed})
+        finished = result(
+            folder,
+            {**common, "state": "succeeded", "seed": self.request.seed, "extra_args": list(self.request.extra_args)},
+        )
         if finished.checkpoint != str(self.checkpoint):
             newer = f"This is the job that an earlier call began. Call again for the newer {self.checkpoint.name}."
             finished = replace(finished, warnings=[newer, *(finished.warnings or ())])

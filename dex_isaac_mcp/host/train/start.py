@@ -15,8 +15,8 @@ from dex_isaac_mcp import __version__
 from dex_isaac_mcp.commands.train.runs import Start, Started
 from dex_isaac_mcp.errors import BadArgumentError, shown
 from dex_isaac_mcp.host.call import Call
+from dex_isaac_mcp.host.context import Context
 from dex_isaac_mcp.host.train.built_in import BuiltIn
-from dex_isaac_mcp.host.train.context import Context
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.training import layouts, profiles
 from dex_isaac_mcp.training.checkpoints import find_checkpoint

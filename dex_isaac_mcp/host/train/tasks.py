@@ -5,11 +5,11 @@ import sys
 from dex_isaac_mcp.commands.train.runs import ListTasks, Override, Tasks
 from dex_isaac_mcp.errors import ProtocolError
 from dex_isaac_mcp.host.call import Call
-from dex_isaac_mcp.host.train.context import Context
+from dex_isaac_mcp.host.context import Context
 from dex_isaac_mcp.runners import supervisor
+from dex_isaac_mcp.runners.worker import ask_worker
 from dex_isaac_mcp.training.choice import choose_site, trainer_python
 from dex_isaac_mcp.training.site import Inventory
-from dex_isaac_mcp.training.worker import ask_worker
 
 _MOST_LISTED = 60
 
@@ -33,6 +33,8 @@ def list_tasks(command: ListTasks, call: Call) -> Tasks:
     tasks = {
         key: [name for name in names if command.match.casefold() in name.casefold()] for key, names in tasks.items()
     }
+    if not any(tasks.values()):
+        notes.append("No task matches. One whose packages are missing is not listed; train_start names what it lacks.")
     for profile, names in tasks.items():
         if len(names) > _MOST_LISTED:
             notes.append(f"{_MOST_LISTED} of the {len(names)} tasks of {profile} are shown. Give `match` for others.")

@@ -2,15 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from dex_isaac_mcp.errors import BadFileError, listed
+from dex_isaac_mcp.errors import BadFileError
 from dex_isaac_mcp.models.assemble import DEFAULT_DENSITY
 from dex_isaac_mcp.models.model import Link
-from dex_isaac_mcp.models.shapes import Inertial, solid
-from dex_isaac_mcp.models.transforms import Array, apply, from_quaternion, inverse, split_scale
+from dex_isaac_mcp.models.shapes import Geom, Inertial, solid
+from dex_isaac_mcp.models.transforms import Array, apply, from_quaternion, inverse, split_scale, transform
 from dex_isaac_mcp.models.usd.geometry import SHAPES, is_drawn, material_value, read_shape
 from dex_isaac_mcp.models.usd.stage import Prim, Stage, lineage, opened, quaternion, schemas, value
 
@@ -47,7 +48,7 @@ def read_link(stage: Stage, name: str, body: Prim, shapes: Iterable[Prim]) -> Li
             geom = read_shape(stage, shape, to_link @ stage.world(shape))
             visuals += [geom] * drawn
             if source:
-                colliders.append(geom)
+                colliders.append(_as_collider(geom, shape, source))
                 by_source[source].append(geom)
     filled = Inertial()
     for source, geoms in by_source.items():
@@ -57,10 +58,18 @@ def read_link(stage: Stage, name: str, body: Prim, shapes: Iterable[Prim]) -> Li
     return Link(name, inertial, tuple(visuals), tuple(colliders))
 
 
-def hull_warnings(shapes: Iterable[Prim]) -> list[str]:
-    sources = [source for shape in shapes if shape.GetTypeName() == "Mesh" and (source := collision_source(shape))]
-    concave = [str(prim.GetPath()) for prim in sources if value(prim, "physics:approximation") in _CONCAVE]
-    return [f"Concave colliders are simulated as their convex hulls: {listed(concave, 3)}."] if concave else []
+def _as_collider(geom: Geom, shape: Prim, source: Prim) -> Geom:
+    """PhysX takes the hull of a moving mesh unless it is told otherwise."""
+    kind = value(shape, "physics:approximation") or value(source, "physics:approximation")
+    if not (geom.mesh and len(points := geom.mesh.vertices)) or shape.GetTypeName() != "Mesh":
+        return geom
+    centre = (points.min(axis=0) + points.max(axis=0)) / 2
+    if kind == "boundingCube":
+        return replace(geom, kind="box", size=tuple(np.ptp(points, axis=0) / 2), pose=transform(centre), mesh=None)
+    if kind == "boundingSphere":
+        radius = float(np.linalg.norm(points - centre, axis=1).max())
+        return replace(geom, kind="sphere", size=(radius,), pose=transform(centre), mesh=None)
+    return replace(geom, is_concave=kind in _CONCAVE)
 
 
 def read_object(path: Path | str, scale: tuple[float, float, float]) -> tuple[Link, list[str]]:
@@ -68,15 +77,17 @@ def read_object(path: Path | str, scale: tuple[float, float, float]) -> tuple[Li
         shapes = [prim for prim in stage.prims() if prim.GetTypeName() in SHAPES]
         geoms = [(shape, read_shape(stage, shape, np.diag([*scale, 1]) @ stage.world(shape))) for shape in shapes]
         visuals = tuple(geom for shape, geom in geoms if is_drawn(shape))
-        declared = tuple(geom for shape, geom in geoms if collision_source(shape))
+        declared = tuple(
+            _as_collider(geom, shape, found) for shape, geom in geoms if (found := collision_source(shape))
+        )
         colliders = tuple(geom for geom in declared or visuals if geom.is_solid)
         if not colliders:
             raise BadFileError(f"{path} has no solid shape", "Check that it is the object's file.")
         warnings = stage.warnings
         if not declared:
             warnings.append("The file has no colliders, so its visible shapes collide.")
-        if any(geom.mesh for geom in colliders):
-            warnings.append("Each mesh collides as its convex hull.")
+        if any(geom.mesh and not geom.is_concave for geom in colliders):
+            warnings.append("Each mesh collides as its convex hull, unless its approximation is convexDecomposition.")
         return Link(Path(path).stem, solid(colliders, DEFAULT_DENSITY), visuals, colliders), warnings
 
 

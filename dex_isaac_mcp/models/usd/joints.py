@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from dex_isaac_mcp.errors import BadFileError, UnsupportedError
+from dex_isaac_mcp.models.compound import AXES
 from dex_isaac_mcp.models.model import Joint
 from dex_isaac_mcp.models.transforms import Array, apply, from_quaternion, inverse, split_scale, transform
 from dex_isaac_mcp.models.usd.bodies import owner
@@ -15,9 +16,11 @@ from dex_isaac_mcp.robot.joints import Drive, Mimic
 
 WORLD = ""
 
-_KINDS: dict[str, Literal["revolute", "prismatic", "fixed"]] = {
+_SINGLE = {"PhysicsRevoluteJoint": "angular", "PhysicsPrismaticJoint": "linear"}
+_D6_AXES = ("transX", "transY", "transZ", "rotX", "rotY", "rotZ")
+_LOOP_KINDS: dict[str, Literal["revolute", "spherical", "fixed"]] = {
     "PhysicsRevoluteJoint": "revolute",
-    "PhysicsPrismaticJoint": "prismatic",
+    "PhysicsSphericalJoint": "spherical",
     "PhysicsFixedJoint": "fixed",
 }
 _HUGE = 1e30  # Isaac Sim writes the largest float for "no limit".
@@ -34,7 +37,7 @@ class UsdJoint:
         self.type: str = prim.GetTypeName()
         if self.axis not in ("X", "Y", "Z"):
             raise BadFileError(f"{stage.path}: the joint {self.path} has the axis {self.axis!r}", "Use X, Y or Z.")
-        if self.type == "PhysicsJoint" and self._is_rigid():
+        if self.type == "PhysicsJoint" and not self._free_axes():
             self.type = "PhysicsFixedJoint"
 
     def _end(self, side: str) -> tuple[str, Array]:
@@ -51,58 +54,104 @@ class UsdJoint:
             return str(body.GetPath()), inverse(split_scale(stage.world(body))[0]) @ frame
         return WORLD, frame
 
-    def _is_rigid(self) -> bool:
-        """A D6 joint with every axis locked; or one to the world with no limit at all, as real files anchor a base."""
-        limits = [name.partition(":")[2] for name in schemas(self.prim) if name.startswith("PhysicsLimitAPI:")]
-        locked = [a for a in limits if self._get(f"limit:{a}:physics:low") > self._get(f"limit:{a}:physics:high")]
-        return len(locked) == 6 or (not limits and WORLD in self.bodies)
+    def _free_axes(self) -> dict[str, tuple[float, float]]:
+        """Of a D6 joint, with their stored limits. One to the world with no limit is how files anchor a base."""
+        limited = [name.partition(":")[2] for name in schemas(self.prim) if name.startswith("PhysicsLimitAPI:")]
+        if not limited and WORLD in self.bodies:
+            return {}
+        ranges = dict.fromkeys(_D6_AXES, (-math.inf, math.inf))
+        for axis in set(limited) & set(_D6_AXES):
+            ranges[axis] = (
+                self._get(f"limit:{axis}:physics:low", -math.inf),
+                self._get(f"limit:{axis}:physics:high", math.inf),
+            )
+        return {axis: (low, high) for axis, (low, high) in ranges.items() if low <= high}
+
+    def _cone(self) -> dict[str, tuple[float, float]]:
+        """A spherical joint's swings, then its twist. The first cone angle is towards the next axis."""
+        twist = "XYZ".index(self.axis)
+        angles = (self._get(f"physics:coneAngle{side}Limit", -1) for side in "01")
+        swings = {f"rot{'XYZ'[twist - 1 - n]}": angle if angle >= 0 else math.inf for n, angle in enumerate(angles)}
+        return {axis: (-angle, angle) for axis, angle in {**swings, f"rot{self.axis}": math.inf}.items()}
+
+    def as_loop(self) -> Literal["revolute", "spherical", "fixed"] | None:
+        free = list(self._free_axes()) if self.type == "PhysicsJoint" else []
+        if len(free) == 1 and free[0].startswith("rot"):
+            self.axis = free[0][-1]
+            return "revolute"
+        return "spherical" if free == ["rotX", "rotY", "rotZ"] else _LOOP_KINDS.get(self.type)
 
     def _get(self, attribute: str, default: float = 0.0, scale: float = 1.0) -> float:
         """A value in SI, cut to the digits that the file's 32-bit floats hold."""
         stored = value(self.prim, attribute, default)
         return math.copysign(math.inf, stored) if abs(stored) > _HUGE else float(f"{stored * scale:.7g}")
 
-    def refusal(self, role: str) -> UnsupportedError:
-        message = f"{self.stage.path}: {self.path} is a {self.type}, which is not read {role}"
-        return UnsupportedError(message, "Replace it with revolute, prismatic or fixed joints.")
+    def in_tree(self, parent_side: int, names: dict[str, str]) -> list[Joint]:
+        """One for each axis. `names` gives the model's name for each body and joint path.
 
-    def in_tree(self, parent_side: int, names: dict[str, str]) -> Joint:
-        """`names` gives the model's name for each body and joint path. Read backwards, the axis is mirrored."""
-        if self.type not in _KINDS:
-            raise self.refusal("inside an articulation")
-        joint = Joint(
+        Read backwards, the axes are mirrored and come in the other order.
+        """
+        fixed = Joint(
             name=names[self.path],
-            kind=_KINDS[self.type],
+            kind="fixed",
             parent=names[self.bodies[parent_side]],
             child=names[self.bodies[1 - parent_side]],
             in_parent=self.frames[parent_side],
             in_child=self.frames[1 - parent_side],
-            axis=np.eye(3)["XYZ".index(self.axis)] * (-1 if parent_side else 1),
         )
-        if joint.kind == "fixed":
-            return joint
-        position, effort = _units(self.stage, self.prim)
-        turning = joint.kind == "revolute"
-        inertia = effort if turning else self.stage.kilograms
+        sign = -1 if parent_side else 1
+        if self.type == "PhysicsFixedJoint":
+            return [fixed]
+        if self.type in _SINGLE:
+            limits = self._get("physics:lowerLimit", -math.inf), self._get("physics:upperLimit", math.inf)
+            joint = self._moving(fixed, _SINGLE[self.type], AXES[self.axis] * sign, limits)
+            return [replace(joint, mimic=self._mimic(units_of(self.stage, joint.kind == "revolute")[0], names))]
+        if self.type not in ("PhysicsJoint", "PhysicsSphericalJoint"):
+            message = f"{self.stage.path}: {self.path} is a {self.type}, which no articulation can hold"
+            raise UnsupportedError(message, "Remove it, or set its excludeFromArticulation.")
+        axes = self._free_axes() if self.type == "PhysicsJoint" else self._cone()
+        return [
+            self._moving(
+                replace(fixed, name=fixed.name + f"_{axis}" * (len(axes) > 1)), axis, AXES[axis[-1]] * sign, limits
+            )
+            for axis, limits in list(axes.items())[::sign]
+        ]
+
+    def _moving(self, fixed: Joint, drive: str, axis: Array, limits: tuple[float, float]) -> Joint:
+        turning = drive.startswith(("angular", "rot"))
+        position, effort = units_of(self.stage, turning)
+        inertia, of_axis = effort if turning else self.stage.kilograms, f"physxJointAxis:{drive}:"
+        lower, upper = (float(f"{limit * position:.7g}") for limit in limits)
         return replace(
-            joint,
-            lower=self._get("physics:lowerLimit", -math.inf, position),
-            upper=self._get("physics:upperLimit", math.inf, position),
-            drive=self._drive("angular" if turning else "linear", position, effort),
-            mimic=self._mimic(position, names),
-            armature=(self._get("physxJoint:armature") or self._get("newton:armature")) * inertia,
-            damping=self._get("newton:damping", 0, effort / position),
-            friction=self._get("physxJoint:jointFriction") or self._get("newton:friction", 0, effort),
+            fixed,
+            kind="revolute" if turning else "prismatic",
+            axis=axis,
+            lower=lower,
+            upper=upper,
+            drive=self._drive(drive, turning, position, effort),
+            armature=self._first(of_axis + "armature", "physxJoint:armature", "newton:armature", "mjc:armature")
+            * inertia,
+            damping=self._first("newton:damping", of_axis + "viscousFrictionCoefficient", scale=effort / position)
+            or self._get("mjc:damping"),
+            friction=self._first(
+                "newton:friction", of_axis + "dynamicFrictionEffort", "mjc:frictionloss", scale=effort
+            ),
+            spring=self._get("mjc:stiffness"),
+            spring_rest=self._get("mjc:springref", 0, position if turning and self.stage.mjc_degrees else 1),
+            prim=(self.path, drive),
         )
 
-    def _drive(self, axis: str, position: float, effort: float) -> Drive:
+    def _first(self, *attributes: str, scale: float = 1.0) -> float:
+        return next(filter(None, (self._get(attribute, 0, scale) for attribute in attributes)), 0.0)
+
+    def _drive(self, axis: str, turning: bool, position: float, effort: float) -> Drive:
         velocity = self._get("physxJoint:maxJointVelocity", math.inf, position)
         if f"PhysicsDriveAPI:{axis}" not in schemas(self.prim):
-            return Drive(velocity=velocity)
+            return Drive(0.0, 0.0, self._get("mjc:actuatorfrcrange:max") or None, velocity)
         prefix = f"drive:{axis}:physics:"
         acceleration = value(self.prim, prefix + "type") == "acceleration"
         # An acceleration drive gives radians, or stage units, a second squared for each stored unit of error.
-        gain = effort / position if not acceleration else 1 / position if axis == "angular" else 1.0
+        gain = effort / position if not acceleration else 1 / position if turning else 1.0
         stiffness, damping = self._get(prefix + "stiffness", 0, gain), self._get(prefix + "damping", 0, gain)
         return Drive(stiffness, damping, self._get(prefix + "maxForce", math.inf, effort), velocity, acceleration)
 
@@ -122,13 +171,15 @@ class UsdJoint:
             if not (leaders and leaders[0]):
                 raise BadFileError(f"{self.stage.path}: {self.path} mimics no joint", "Point it at its leader.")
             path = str(leaders[0].GetPath())
-            return Mimic(names.get(path, path), ratio * position / _units(self.stage, leaders[0])[0], offset * position)
+            return Mimic(
+                names.get(path, path),
+                ratio * position / units_of(self.stage, leaders[0].GetTypeName() != "PhysicsPrismaticJoint")[0],
+                offset * position,
+            )
         return None
 
 
-def _units(stage: Stage, joint: Prim) -> tuple[float, float]:
+def units_of(stage: Stage, turning: bool) -> tuple[float, float]:
     """The SI size of one stored unit of a joint's position, and of its effort."""
     force = stage.kilograms * stage.metres
-    if joint.GetTypeName() == "PhysicsPrismaticJoint":
-        return stage.metres, force
-    return math.pi / 180, force * stage.metres
+    return (math.pi / 180, force * stage.metres) if turning else (stage.metres, force)

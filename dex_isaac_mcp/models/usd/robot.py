@@ -1,51 +1,49 @@
 """A USD file's articulation: which bodies and joints form the tree, and which joints close loops."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 from pxr import UsdPhysics
 
 from dex_isaac_mcp.errors import BadFileError, listed
+from dex_isaac_mcp.models import compound
 from dex_isaac_mcp.models.assemble import assemble
 from dex_isaac_mcp.models.model import Link, Loop, RobotModel
 from dex_isaac_mcp.models.transforms import split_scale
-from dex_isaac_mcp.models.usd.bodies import collision_source, hull_warnings, is_body, owner, read_link
+from dex_isaac_mcp.models.usd.bodies import collision_source, is_body, owner, read_link
+from dex_isaac_mcp.models.usd.filters import filtered_pairs
 from dex_isaac_mcp.models.usd.geometry import SHAPES
 from dex_isaac_mcp.models.usd.joints import WORLD, UsdJoint
+from dex_isaac_mcp.models.usd.mujoco_prims import with_mujoco_prims
+from dex_isaac_mcp.models.usd.remarks import omissions, root_faults, variant_choices
 from dex_isaac_mcp.models.usd.stage import Prim, Stage, opened, schemas, value
-
-_LOOP_KINDS: dict[str, Literal["revolute", "spherical", "fixed"]] = {
-    "PhysicsRevoluteJoint": "revolute",
-    "PhysicsSphericalJoint": "spherical",
-    "PhysicsFixedJoint": "fixed",
-}
-_NOT_SIMULATED = ("MjcActuator", "MjcTendon", "PhysicsCollisionGroup", "PhysxTendon")
+from dex_isaac_mcp.robot.findings import Finding, not_simulated, warning
 
 
-def read_usd(path: Path | str) -> RobotModel:
-    with opened(path) as stage:
-        return assemble(_draft(stage))
+def read_usd(path: Path | str, variants: Mapping[str, str] = {}) -> RobotModel:
+    with opened(path, variants) as stage:
+        return assemble(_draft(stage, variants))
 
 
-def _draft(stage: Stage) -> RobotModel:
-    prims, warnings = stage.prims(), stage.warnings
+def _draft(stage: Stage, variants: Mapping[str, str]) -> RobotModel:
+    prims, findings = stage.prims(), stage.findings
+    findings += variant_choices(stage, variants)
     bodies = {str(prim.GetPath()): prim for prim in prims if is_body(prim)}
     if not bodies:
-        hint = " ".join(["Give the file that has the robot's physics (PhysicsRigidBodyAPI).", *warnings])
+        hint = " ".join(["Give the file that has the robot's physics (PhysicsRigidBodyAPI).", *stage.warnings])
         raise BadFileError(f"{stage.path} has no rigid body, so it is not a robot", hint)
     enabled = [prim for prim in prims if prim.IsA(UsdPhysics.Joint) and value(prim, "physics:jointEnabled", True)]
-    joints = [joint for prim in enabled if len(set((joint := UsdJoint(stage, prim)).bodies)) == 2]
-    roots = [str(prim.GetPath()) for prim in prims if "PhysicsArticulationRootAPI" in schemas(prim)]
-    if len(roots) != 1:
-        warnings.append(f"The file has {len(roots)} articulation roots, and Isaac Lab needs exactly one.")
+    every_joint = [joint for prim in enabled if len(set((joint := UsdJoint(stage, prim)).bodies)) == 2]
+    root_prims = [prim for prim in prims if "PhysicsArticulationRootAPI" in schemas(prim)]
+    roots = [str(prim.GetPath()) for prim in root_prims]
 
-    base, joints = _base(bodies, joints, roots)
+    base, joints = _base(bodies, every_joint, roots)
     tree = _spanning_tree(base, joints)
     members = [base, *(joint.bodies[1 - side] for joint, side in tree.items())]
-    names = _short_names(members) | _short_names(joint.path for joint in joints)
+    link_names = _short_names(members)
+    names = link_names | _short_names(joint.path for joint in joints)
     shapes = defaultdict(list)
     for prim in prims:
         if prim.GetTypeName() in SHAPES:
@@ -59,21 +57,32 @@ def _draft(stage: Stage) -> RobotModel:
     left_out += [joint.path for joint in joints if joint not in tree and joint not in closing]
     left_out += [str(shape.GetPath()) for shape in shapes[WORLD] if collision_source(shape)]
     if left_out:
-        warnings.append(f"Parts that are not joined to the robot's tree are left out: {listed(left_out, 4)}.")
-    warnings += hull_warnings(shape for path in members for shape in shapes[path])
-    warnings += _not_simulated(prims)
+        message = f"Parts that are not joined to the robot's tree are left out: {listed(left_out, 4)}."
+        findings.append(warning("left_out", left_out, message, "Join them, or add them with sim_spawn_object."))
+    chains = {joint.path: joint.in_tree(tree[joint], names) for joint in joints if joint in tree}
+    series = [compound.in_series(axes) for axes in chains.values()]
+    split = {names[path]: axes for path, axes in chains.items() if len(axes) > 1}
+    findings += compound.disclosure(list(split), [joint.name for axes in split.values() for joint in axes])
+    moving, tendons = with_mujoco_prims(stage, prims, [joint for each, _ in series for joint in each])
+    loops = tuple(loop for joint in closing for loop in _loop(joint, names, findings))
+    anchors = [joint.path for joint in every_joint if WORLD in joint.bodies]
+    findings += [*root_faults(stage, roots, anchors, [*members, *chains]), *omissions(prims, names)]
+    colliders = {path: list(filter(collision_source, shapes[path])) for path in members}
+    switches = ("physxArticulation:enabledSelfCollisions", "newton:selfCollisionEnabled")
     return RobotModel(
         name=Path(stage.path).stem,
         source=stage.path,
-        links=tuple(links),
-        joints=tuple(joint.in_tree(tree[joint], names) for joint in joints if joint in tree),
+        links=(*links, *(link for _, between in series for link in between)),
+        joints=tuple(moving),
         root_pose=np.eye(4) if base == WORLD else split_scale(stage.world(bodies[base]))[0],
-        loops=tuple(_loop(joint, names, warnings) for joint in closing),
-        filtered=_filtered_pairs(stage, prims, names),
+        loops=loops,
+        filtered=filtered_pairs(stage, prims, link_names, colliders),
         roots=tuple(roots),
-        warnings=tuple(warnings),
-        missing=tuple(stage.missing),
+        tendons=tendons,
+        findings=tuple(findings),
         files=tuple(Path(layer.realPath) for layer in stage.usd.GetUsedLayers() if Path(layer.realPath).is_file()),
+        variants=dict(variants),
+        self_collisions=all(value(prim, switch, True) for prim in root_prims for switch in switches),
     )
 
 
@@ -86,6 +95,8 @@ def _base(bodies: dict[str, Prim], joints: list[UsdJoint], roots: list[str]) -> 
         return WORLD, joints
     children = {joint.bodies[1] for joint in joints if not joint.excluded}
     candidates = [path for path in bodies if path in roots or path not in children] or list(bodies)[:1]
+    if len(candidates) > 1 and any(path not in children for path in candidates) and len(roots) > 1:
+        candidates = [path for path in candidates if path not in children]  # Of several roots, some are wrong.
     return max(candidates, key=lambda path: (len(_spanning_tree(path, joints)), path in roots)), joints
 
 
@@ -113,32 +124,19 @@ def _short_names(paths: Iterable[str]) -> dict[str, str]:
     return {path: name if uses[name] == 1 else path for path, name in names.items()}
 
 
-def _loop(joint: UsdJoint, names: dict[str, str], warnings: list[str]) -> Loop:
-    if joint.type not in _LOOP_KINDS:
-        raise joint.refusal("as a joint that closes a loop")
+def _loop(joint: UsdJoint, names: dict[str, str], findings: list[Finding]) -> Iterator[Loop]:
+    name, prim = names[joint.path], joint.prim
+    if not (kind := joint.as_loop()):
+        fix = "The loop stays open. Close it with a revolute, spherical or fixed joint."
+        findings.append(not_simulated(f"{joint.path}, a {joint.type} that closes a loop", [name], fix))
+        return
     if not joint.excluded:
-        warnings.append(f"{joint.path} closes a loop, but lacks excludeFromArticulation: it is read as if it had it.")
-    prim = joint.prim
+        message = f"{joint.path} closes a loop, but lacks excludeFromArticulation: it is read as if it had it."
+        findings.append(warning("loop_not_excluded", [name], message, "Set that on one joint of the loop."))
     limited = any(abs(value(prim, f"physics:{side}Limit", np.inf)) < 360 for side in ("lower", "upper"))
     if limited or value(prim, "drive:angular:physics:stiffness"):
-        warnings.append(f"The limits and the drive of the loop joint {joint.path} are not simulated.")
+        findings.append(not_simulated(f"the limits and the drive of the loop joint {joint.path}", [name]))
     first, second = joint.bodies
-    links, frames = (names[first], names[second]), (joint.frames[0], joint.frames[1])
-    return Loop(joint.path, _LOOP_KINDS[joint.type], links, (first, second), frames, joint.axis)
-
-
-def _filtered_pairs(stage: Stage, prims: list[Prim], names: dict[str, str]) -> tuple[tuple[str, str], ...]:
-    pairs = []
-    for prim in prims:
-        for other in filter(None, stage.targets(prim, "physics:filteredPairs")):
-            first, second = (str(body.GetPath()) if (body := owner(each)) else None for each in (prim, other))
-            if first in names and second in names:
-                pairs.append((names[first], names[second]))
-    return tuple(pairs)
-
-
-def _not_simulated(prims: list[Prim]) -> list[str]:
-    kinds = {kind for prim in prims for kind in (prim.GetTypeName(), *schemas(prim)) if kind.startswith(_NOT_SIMULATED)}
-    if any(value(prim, "physxRigidBody:disableGravity") for prim in prims):
-        kinds.add("physxRigidBody:disableGravity")
-    return [f"The file uses {listed(sorted(kinds))}, which is not simulated."] if kinds else []
+    yield Loop(
+        joint.path, kind, (names[first], names[second]), (first, second), (joint.frames[0], joint.frames[1]), joint.axis
+    )

@@ -1,16 +1,18 @@
 """An open USD stage, seen in metres and with Z up."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from pxr import Tf, Usd, UsdGeom, UsdPhysics
 
-from dex_isaac_mcp.errors import BadFileError
+from dex_isaac_mcp.errors import BadFileError, NotFoundError, listed
 from dex_isaac_mcp.models.transforms import Array, about, transform
+from dex_isaac_mcp.robot.findings import Finding, error, info
 
 Prim = Any
 
@@ -18,9 +20,10 @@ Prim = Any
 class Stage:
     """`metres` and `kilograms` are the SI size of the file's units."""
 
-    def __init__(self, path: Path | str) -> None:
+    def __init__(self, path: Path | str, variants: Mapping[str, str] = {}) -> None:
         self.path = path
         self.usd = Usd.Stage.Open(str(path))
+        self._select(variants)
         self.metres: float = UsdGeom.GetStageMetersPerUnit(self.usd)
         self.kilograms: float = UsdPhysics.GetStageKilogramsPerUnit(self.usd)
         if not (0 < self.metres < np.inf and 0 < self.kilograms < np.inf):
@@ -28,22 +31,50 @@ class Stage:
         y_up = UsdGeom.GetStageUpAxis(self.usd) == "Y"
         self._to_si = transform(rotation=about((1, 0, 0), np.pi / 2 * y_up) * self.metres)
         self._transforms = UsdGeom.XformCache(Usd.TimeCode.EarliestTime())
-        self.warnings: list[str] = []
-        self.missing: list[str] = []
+        self.findings: list[Finding] = []
         self.is_converted = self.metres != 1 or self.kilograms != 1 or y_up
         if self.metres != 1 or y_up:
             up = "Y" if y_up else "Z"
-            self.warnings.append(f"The stage has {self.metres:g} m a unit and {up} up: converted to metres and Z up.")
+            message = f"The stage has {self.metres:g} m a unit and {up} up: converted to metres and Z up."
+            self.findings.append(info("units_converted", (), message, "If the sizes are off, set metersPerUnit."))
         if errors := self._composition_errors():
             first = " ".join(str(errors[0]).split())[:300]
-            self.missing.append(f"{len(errors)} reference(s) do not resolve, so parts are missing. The first: {first}")
-        self.warnings += self.missing
+            message = f"{len(errors)} reference(s) do not resolve, so parts are missing. The first: {first}"
+            sites = (self.usd.GetPrimAtPath(path) for each in errors for path in re.findall(r"<(/[\w/]+)>", str(each)))
+            bodies = (
+                next((up for up in lineage(site) if "PhysicsRigidBodyAPI" in schemas(up)), None) for site in sites
+            )
+            subjects = [body.GetName() for body in bodies if body]
+            self.findings.append(error("missing_layer", subjects, message, "Put those files where it looks for them."))
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(map(str, self.findings))
+
+    @cached_property
+    def mjc_degrees(self) -> bool:
+        """Whether the angles of MuJoCo's own attributes are in degrees, as they are unless a scene says otherwise."""
+        scenes = (prim for prim in self.usd.Traverse() if prim.GetTypeName() == "PhysicsScene")
+        return all(value(scene, "mjc:compiler:angle") != "radian" for scene in scenes)
+
+    def variant_sets(self) -> dict[str, Any]:
+        top = self.usd.GetDefaultPrim()
+        return {name: top.GetVariantSet(name) for name in top.GetVariantSets().GetNames()} if top else {}
+
+    def _select(self, variants: Mapping[str, str]) -> None:
+        self.usd.SetEditTarget(self.usd.GetSessionLayer())
+        for name, selection in variants.items():
+            sets = self.variant_sets()  # One selection may bring in another set.
+            if name not in sets or selection not in sets[name].GetVariantNames():
+                offered = listed(f"{key}={each}" for key, found in sets.items() for each in found.GetVariantNames())
+                raise NotFoundError(f"{self.path} has no variant {name}={selection}", f"It has: {offered}.")
+            sets[name].SetVariantSelection(selection)
 
     def _composition_errors(self) -> list[Any]:
         if hasattr(self.usd, "GetCompositionErrors"):
             return list(self.usd.GetCompositionErrors())
         prims = (self.usd.GetPseudoRoot(), *self.usd.TraverseAll())  # Kit has USD 24.05, which lacks that call.
-        return [error for prim in prims for error in prim.GetPrimIndex().localErrors]
+        return [each for prim in prims for each in prim.GetPrimIndex().localErrors]
 
     def prims(self) -> list[Prim]:
         """What a reference to the file brings in: the default prim and all below it, instances included."""
@@ -66,18 +97,18 @@ class Stage:
 
 
 @contextmanager
-def opened(path: Path | str) -> Iterator[Stage]:
+def opened(path: Path | str, variants: Mapping[str, str] = {}) -> Iterator[Stage]:
     try:
         stage = Stage(path)
         if isinstance(path, Path):
             stage.usd.Reload()  # USD shares open layers across the process, and one may be stale.
-        yield Stage(path)
-    except Tf.ErrorException as error:
-        reasons = re.findall(r" : '(.*?)'\s*(?=Error in|$)", str(error), re.DOTALL) or [str(error)]
+        yield Stage(path, variants)
+    except Tf.ErrorException as fault:
+        reasons = re.findall(r" : '(.*?)'\s*(?=Error in|$)", str(fault), re.DOTALL) or [str(fault)]
         reason = " ".join(reasons[0].split())[:400]
         raise BadFileError(f"{path} is not a valid USD file: {reason}", "Correct it, or export it again.") from None
-    except (TypeError, ValueError) as error:  # USD hands out whatever type the file declares for an attribute.
-        raise BadFileError(f"{path} has a value of the wrong type ({error})", "`usdchecker` names it.") from error
+    except (TypeError, ValueError) as fault:  # USD hands out whatever type the file declares for an attribute.
+        raise BadFileError(f"{path} has a value of the wrong type ({fault})", "`usdchecker` names it.") from fault
 
 
 def value(prim: Prim, attribute: str, default: Any = None) -> Any:

@@ -15,7 +15,7 @@ from pxr import Gf, Sdf, Usd, UsdGeom, UsdPhysics, UsdShade, Vt
 from dex_isaac_mcp.models.kinematics import link_poses
 from dex_isaac_mcp.models.model import Joint, Link, RobotModel
 from dex_isaac_mcp.models.shapes import Geom
-from dex_isaac_mcp.models.transforms import Array, inverse, to_quaternion, transform
+from dex_isaac_mcp.models.transforms import Array, inverse, to_quaternion, transform, with_x_along
 
 TOP = "/Robot"
 
@@ -68,8 +68,8 @@ def connect(joint: Any, side: int, body: Any, frame: Array) -> None:
     prim.GetAttribute(f"physics:localRot{side}").Set(Gf.Quatf(*to_quaternion(frame).tolist()))
 
 
-def write_robot(model: RobotModel, path: Path) -> None:
-    """Bodies and joints are named by `identifiers`. The base is not anchored."""
+def write_robot(model: RobotModel, path: Path, anchored: bool = False) -> None:
+    """Bodies and joints are named by `identifiers`."""
     stage, poses, heads = new_stage(TOP), link_poses(model, {}), model.welded_to
     body_paths = {name: f"{TOP}/links/{legal}" for name, legal in identifiers(dict.fromkeys(heads.values())).items()}
     in_head = {name: inverse(poses[head]) @ poses[name] for name, head in heads.items()}
@@ -77,13 +77,18 @@ def write_robot(model: RobotModel, path: Path) -> None:
         UsdGeom.Scope.Define(stage, f"{TOP}/{scope}")
     for head, link in model.merged_links().items():
         place(_write_body(stage, body_paths[head], link, rigid=True), poses[head])
-    UsdPhysics.ArticulationRootAPI.Apply(stage.GetPrimAtPath(body_paths[model.links[0].name]))
+    base = body_paths[model.links[0].name]
+    UsdPhysics.ArticulationRootAPI.Apply(root := stage.GetPrimAtPath(TOP if anchored else base))
+    author(root, "PhysxArticulationAPI", {"physxArticulation:enabledSelfCollisions": model.self_collisions})
+    if anchored:
+        connect(anchor := UsdPhysics.FixedJoint.Define(stage, f"{TOP}/anchor"), 0, None, model.root_pose)
+        connect(anchor, 1, base, np.eye(4))
 
     joint_paths = {name: f"{TOP}/joints/{legal}" for name, legal in identifiers(j.name for j in model.movable).items()}
     joints = {joint.name: joint for joint in model.movable}
     for joint in model.movable:
         written = _write_joint(stage, joint_paths[joint.name], joint)
-        along_x = transform(rotation=_with_x_along(joint.axis))
+        along_x = transform(rotation=with_x_along(joint.axis))
         connect(written, 0, body_paths[heads[joint.parent]], in_head[joint.parent] @ joint.in_parent @ along_x)
         connect(written, 1, body_paths[joint.child], joint.in_child @ along_x)
         if joint.mimic:
@@ -116,12 +121,6 @@ def stored_unit(joint: Joint) -> float:
     return math.pi / 180 if joint.kind == "revolute" else 1.0
 
 
-def _with_x_along(axis: Array) -> Array:
-    y = np.cross(axis, np.eye(3)[np.argmin(np.abs(axis))])
-    y /= np.linalg.norm(y)
-    return np.column_stack([axis, y, np.cross(axis, y)])
-
-
 def _write_body(stage: Any, path: str, link: Link, rigid: bool) -> Any:
     prim = UsdGeom.Xform.Define(stage, path).GetPrim()
     if rigid:
@@ -143,7 +142,9 @@ def _write_body(stage: Any, path: str, link: Link, rigid: bool) -> Any:
         shape.CreatePurposeAttr("guide")
         UsdPhysics.CollisionAPI.Apply(shape.GetPrim())
         if geom.mesh:
-            UsdPhysics.MeshCollisionAPI.Apply(shape.GetPrim()).CreateApproximationAttr("convexHull")
+            UsdPhysics.MeshCollisionAPI.Apply(shape.GetPrim()).CreateApproximationAttr(
+                "convexDecomposition" if geom.is_concave else "convexHull"
+            )
         material = UsdShade.Material.Define(stage, f"{path}/friction_{geom.friction:.6f}".replace(".", "_"))
         physics = UsdPhysics.MaterialAPI.Apply(material.GetPrim())
         physics.CreateStaticFrictionAttr(geom.friction)
@@ -192,6 +193,10 @@ def _write_joint(stage: Any, path: str, joint: Joint) -> Any:
         author(prim, "PhysxJointAPI", {"physxJoint:maxJointVelocity": drive.velocity / unit})
     if joint.damping:
         author(prim, "NewtonJointAPI", {"newton:damping": joint.damping * unit})
+    if joint.friction:
+        author(prim, "NewtonJointAPI", {"newton:friction": float(joint.friction)})
+    if joint.spring:
+        author(prim, "MjcJointAPI", {"mjc:stiffness": float(joint.spring), "mjc:springref": joint.spring_rest / unit})
     return written
 
 

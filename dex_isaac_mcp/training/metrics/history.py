@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from dex_isaac_mcp.errors import NotFoundError, listed, shown, suggestion
+from dex_isaac_mcp.runners.worker import Ask
 from dex_isaac_mcp.training.metrics.digest import Digest, cache_path, read_events, size_and_time
 from dex_isaac_mcp.training.metrics.series import Series, latest, spelled
-from dex_isaac_mcp.training.worker import Ask
+from dex_isaac_mcp.training.store import ONLINE, Run
 
 # Of skrl, rsl_rl, rl_games and SB3.
 REWARD_TAGS = ("Reward / Total reward (mean)", "Train/mean_reward", "rewards/iter", "rollout/ep_rew_mean")
@@ -46,7 +47,7 @@ class History:
         if not self.pieces:
             raise NotFoundError("the run has no scalars yet", "train_status says whether more may come.")
         near = [tag for tag in self.pieces if wanted and wanted.casefold() in tag.casefold()]
-        hint = f"{suggestion(wanted or '', self.pieces)}Give one of: {listed(near or self.pieces, 12)}."
+        hint = f"{suggestion(wanted or '', [*self.pieces, 'reward'])}Give one of: {listed(near or self.pieces, 12)}."
         raise NotFoundError(f"the run has no tag {shown(wanted)}" if wanted else "the run has no reward tag", hint)
 
     def series(self, tag: str) -> Series:
@@ -65,9 +66,11 @@ class History:
         return f"{tag!r} became {kind if kind == 'NaN' else f'infinite ({kind})'} at step {step}{since}.{others}"
 
 
-def read_history(files: list[Path], cache: Path, ask: Ask) -> History:
+def read_history(run: Run, cache: Path, ask: Ask) -> History:
+    if run.name.startswith(ONLINE):
+        return _read_online(run.name.removeprefix(ONLINE), cache, ask)
     history = History()
-    for path in files:
+    for path in run.metric_files():
         try:
             history.add(
                 path.name, _read_wandb(path, cache, ask) if path.suffix == ".wandb" else read_events(path, cache)
@@ -77,7 +80,7 @@ def read_history(files: list[Path], cache: Path, ask: Ask) -> History:
     return history
 
 
-def read_online(address: str, cache: Path, ask: Ask) -> History:
+def _read_online(address: str, cache: Path, ask: Ask) -> History:
     history, kept = History(), cache_path(address, cache)
     ask("wandb_history", {"online": address, "out": str(kept)})
     history.add(address, Digest.load(kept))

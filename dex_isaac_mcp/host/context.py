@@ -1,4 +1,4 @@
-"""What every training handler needs of its call."""
+"""What a handler that runs in the host needs of its call: progress, cancelling, and workers."""
 
 import time
 from collections.abc import Mapping
@@ -7,9 +7,7 @@ from typing import Any
 from dex_isaac_mcp.errors import CancelledError
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.protocol.frames import Progress
-from dex_isaac_mcp.training.metrics.history import History, read_history, read_online
-from dex_isaac_mcp.training.store import ONLINE, Run
-from dex_isaac_mcp.training.worker import ask_worker
+from dex_isaac_mcp.runners.worker import ask_worker
 
 _REPORT_SECONDS = 0.25
 
@@ -43,8 +41,3 @@ class Context:
 
     def ask(self, worker: str, request: Mapping[str, Any]) -> Any:
         return ask_worker(self.settings, self.tick, worker, request)
-
-    def history(self, run: Run) -> History:
-        if run.name.startswith(ONLINE):
-            return read_online(run.name.removeprefix(ONLINE), self.settings.cache, self.ask)
-        return read_history(run.metric_files(), self.settings.cache, self.ask)

@@ -1,0 +1,97 @@
+"""A tuned robot as a Python module with an Isaac Lab ArticulationCfg, and the USD that it spawns."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from pxr import Sdf
+
+from dex_isaac_mcp.engines.base import Setup
+from dex_isaac_mcp.engines.isaac.staging import stage_robot
+from dex_isaac_mcp.models.transforms import to_quaternion
+from dex_isaac_mcp.robot.gains import Gains
+
+_NO_LIMIT = 1e9
+_MODULE = '''\
+"""A robot for Isaac Lab {version}, written by dex-isaac-mcp. Gains are SI: N·m/rad and N·m·s/rad, or N/m and N·s/m."""
+
+from pathlib import Path
+
+import isaaclab.sim as sim_utils
+from isaaclab.actuators import ImplicitActuatorCfg
+from isaaclab.assets import ArticulationCfg
+
+{constant} = ArticulationCfg(
+    prim_path="{{ENV_REGEX_NS}}/Robot",
+    # That file holds the articulation root, the base's anchor, the solver's settings and the collision filters.
+    spawn=sim_utils.UsdFileCfg(usd_path=str(Path(__file__).parent / {usd!r})),
+    init_state=ArticulationCfg.InitialStateCfg(
+        pos={position},
+        rot={rotation},  # {order}
+        joint_pos={start},
+    ),
+    actuators={{
+        "joints": ImplicitActuatorCfg(
+            joint_names_expr=[".*"],
+            stiffness={stiffness},
+            damping={damping},
+            {effort_key}={effort},
+            {velocity_key}={velocity},
+            armature={armature},
+        ),
+    }},
+)
+'''
+
+
+def write_articulation_config(
+    name: str, setup: Setup, gains: Gains, is_3: bool, path: Path, folder: Path
+) -> tuple[dict[str, str], list[Path]]:
+    """Returns each joint's name in Isaac Lab, and the files in `folder`. The USD has its base at the origin."""
+    model = setup.model
+    folder.mkdir(parents=True, exist_ok=True)
+    staged = stage_robot(replace(setup, model=replace(model, root_pose=np.eye(4))), folder, is_kit=not is_3)
+    files = [staged.file, *[folder / "model.usdc"] * bool(staged.copied_because)]
+    if staged.copied_because:
+        layer = Sdf.Layer.FindOrOpen(str(staged.file))
+        layer.UpdateCompositionAssetDependency(str(files[1]), "./model.usdc")
+        layer.Save()
+    names = dict(zip((joint.name for joint in model.movable), staged.joints, strict=True))
+
+    def table(values: Mapping[str, float], indent: int = 12) -> str:
+        rows = (
+            f'{" " * (indent + 4)}"{names[joint]}": {float(f"{min(value, _NO_LIMIT):.7g}")!r},'
+            for joint, value in values.items()
+        )
+        return "\n".join(["{", *rows, " " * indent + "}"])
+
+    start = {
+        joint.name: _inside(at, joint.lower, joint.upper) for joint, at in zip(model.movable, setup.start, strict=True)
+    }
+    text = _MODULE.format(
+        version="3.0" if is_3 else "2.3",
+        constant=re.sub(r"^(?=\d)|\W", "_", name, flags=re.ASCII).upper() + "_CFG",
+        usd=f"{folder.name}/{staged.file.name}",
+        position=tuple(model.root_pose[:3, 3].round(7).tolist()),
+        rotation=tuple(np.roll(to_quaternion(model.root_pose), -1 * is_3).round(7).tolist()),
+        order="x, y, z, w" if is_3 else "w, x, y, z",
+        start=table(start, 8),
+        stiffness=table(gains.stiffness),
+        damping=table(gains.damping),
+        effort_key="joint_effort_limit" if is_3 else "effort_limit_sim",
+        effort=table(gains.effort),
+        velocity_key="joint_velocity_limit" if is_3 else "velocity_limit_sim",
+        velocity=table(gains.velocity),
+        armature=table({joint.name: joint.armature for joint in model.movable}),
+    )
+    path.write_text(text, encoding="utf-8")
+    return names, files
+
+
+def _inside(position: float, lower: float, upper: float) -> float:
+    """Isaac Lab refuses a start beyond a limit, and compares in 32 bits."""
+    margin = min(2e-6 * max(1, abs(position)), (upper - lower) / 2) if position and math.isfinite(upper - lower) else 0
+    return float(min(max(position, lower + margin), upper - margin))

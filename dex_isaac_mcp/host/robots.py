@@ -1,0 +1,43 @@
+"""The handlers of the `robot_*` tools. A worker reads the model; the daemon is asked only for what it has loaded."""
+
+from pathlib import Path
+from typing import Any
+
+from dex_isaac_mcp.commands.base import Command
+from dex_isaac_mcp.commands.robot import Check, Export, Init, ListRobots, OfRobot, RobotRow, Robots, Writes
+from dex_isaac_mcp.errors import INSTALL_HINT, BadArgumentError, ProtocolError
+from dex_isaac_mcp.host.call import Call
+from dex_isaac_mcp.host.context import Context
+from dex_isaac_mcp.robot.paths import has_robot_data, named_robots
+
+_WORKERS = {Check: "check_robot", Init: "init_robot", Export: "export_robot"}
+
+
+def run(command: Command, call: Call) -> Any:
+    if isinstance(command, ListRobots):
+        return _listing(call.settings.home)
+    assert isinstance(command, OfRobot)
+    request: dict[str, Any] = dict(vars(command))
+    if isinstance(command, Writes) and command.path:
+        request["path"] = str(Path(command.path).expanduser().absolute())
+    if not (command.robot or command.usd):
+        request["tuned"] = _loaded(command, call)
+    return Context(call).ask(_WORKERS[type(command)], request)
+
+
+def _loaded(command: OfRobot, call: Call) -> Any:
+    try:
+        return call.send("tuned", {})
+    except ProtocolError as error:
+        if error.code != "daemon_down":
+            raise
+    raise BadArgumentError(
+        f"{command.spec.tool} has no robot, and none is loaded", "Give `robot`, or call sim_up first."
+    )
+
+
+def _listing(home: Path) -> Robots:
+    robots = named_robots(home)
+    described = [RobotRow(name, str(path)) for name, path in robots.items() if path.suffix == ".json"]
+    note = None if has_robot_data() else f"The 'robots' extra has dozens more. {INSTALL_HINT.format(extra='robots')}"
+    return Robots(described, [name for name, path in robots.items() if path.suffix != ".json"], note=note)

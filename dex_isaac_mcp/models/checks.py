@@ -1,0 +1,109 @@
+"""Findings that take the robot's masses, its gains and its pose together."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.models.kinematics import link_poses
+from dex_isaac_mcp.models.model import Joint, RobotModel
+from dex_isaac_mcp.models.transforms import Array, apply
+from dex_isaac_mcp.robot.findings import Finding, info, warning
+from dex_isaac_mcp.robot.gains import Gains
+
+_LIGHTER_PARENT, _LIGHTER_CHILD = 100, 10_000
+_FASTEST = 30  # Radians of a drive's natural frequency per step, however well it is damped.
+
+
+def mass_ratios(model: RobotModel) -> Iterator[Finding]:
+    """A light link that carries a heavy one is what iterative solvers fail on. The reverse must be far more extreme."""
+    masses: dict[str, float] = defaultdict(float)
+    for link in model.links:
+        masses[model.welded_to[link.name]] += link.inertial.mass
+    repaired = {name for each in model.findings if each.code == "zero_mass" for name in each.subjects}
+    exempt = repaired | {link.name for link in model.links if link.is_virtual} | {model.links[0].name}
+    pairs = [(model.welded_to[joint.parent], joint.child) for joint in model.movable]
+    extreme = [
+        (parent, child)
+        for parent, child in pairs
+        if not {parent, child} & exempt
+        and (masses[child] > _LIGHTER_PARENT * masses[parent] or masses[parent] > _LIGHTER_CHILD * masses[child])
+    ]
+    if extreme:
+        told = listed((f"{a} ({masses[a]:.3g} kg) carries {b} ({masses[b]:.3g} kg)" for a, b in extreme), 3)
+        fix = "Check those masses and their units. PhysX may need more pos_iters, or armature."
+        yield warning("mass_ratio", (name for pair in extreme for name in pair), f"Extreme mass ratios: {told}.", fix)
+
+
+def holding_efforts(model: RobotModel, start: Mapping[str, float], gravity: float) -> dict[str, float]:
+    """The most that each joint must give against gravity over its own range, with the others at the start pose."""
+    poses = link_poses(model, start)
+    masses = {link.name: link.inertial.mass for link in model.links}
+    moments = {link.name: link.inertial.mass * apply(poses[link.name], link.inertial.centre) for link in model.links}
+    efforts = {}
+    for joint in reversed(model.joints):
+        mass, moment = masses[joint.child], moments[joint.child]
+        masses[joint.parent], moments[joint.parent] = masses[joint.parent] + mass, moments[joint.parent] + moment
+        frame = poses[joint.child] @ joint.in_child
+        axis = frame[:3, :3] @ joint.axis
+        if joint.kind == "prismatic":
+            efforts[joint.name] = gravity * mass * abs(float(axis[2]))
+        elif joint.kind == "revolute":
+            efforts[joint.name] = gravity * _worst_moment(joint, start[joint.name], axis, moment - mass * frame[:3, 3])
+    return efforts
+
+
+def weak_efforts(model: RobotModel, needed: Mapping[str, float], gains: Gains, powered: list[str]) -> Iterator[Finding]:
+    """In a loop the load is shared, and a spring may carry it, so those joints are not judged."""
+    shared = {name for loop in model.loops for name in model.joints_around(loop)}
+    joints = [joint for joint in model.movable if joint.name in powered and not (joint.name in shared or joint.spring)]
+    if weak := [joint for joint in joints if gains.effort[joint.name] + joint.friction < needed[joint.name]]:
+        units = {"rad": "N·m", "m": "N"}
+        told = listed(
+            (f"{j.name} has {gains.effort[j.name]:.4g} and needs {needed[j.name]:.4g} {units[j.unit]}" for j in weak), 4
+        )
+        message = f"The effort limit cannot hold the weight over the whole range: {told}."
+        yield warning(
+            "effort_low", (j.name for j in weak), message, "Raise that effort limit: more stiffness will not help."
+        )
+
+
+def too_stiff(model: RobotModel, gains: Gains, inertia: Mapping[str, float], dt: float) -> dict[str, float]:
+    """The natural frequency, in Hz, of each drive that responds faster than the step can show."""
+    found = {}
+    for joint in model.movable:
+        stiffness, damping = gains.stiffness[joint.name], gains.damping[joint.name] + joint.damping
+        natural = math.sqrt(stiffness / (inertia[joint.name] + dt * joint.damping))
+        if min(natural, stiffness / damping if damping else natural) * dt > math.pi or natural * dt > _FASTEST:
+            found[joint.name] = natural / (2 * math.pi)
+    return found
+
+
+def stiff_gains(model: RobotModel, gains: Gains, inertia: Mapping[str, float], dt: float) -> Iterator[Finding]:
+    if found := too_stiff(model, gains, inertia, dt):
+        told = listed((f"{name} {hertz:,.0f} Hz" for name, hertz in found.items()), 4)
+        message = (
+            f"Gains are too stiff for the inertia and a step of {1 / dt:g} Hz. The natural frequencies are: {told}."
+        )
+        first = next(iter(found))
+        softer = inertia[first] * (math.pi / (2 * dt)) ** 2
+        fix = f"Lower the stiffness (for {first}, to about {softer:.3g}), or the step. USD's are per degree."
+        yield warning("gains_too_stiff", found, message, fix)
+
+
+def acceleration_drives(model: RobotModel) -> Iterator[Finding]:
+    if names := [joint.name for joint in model.movable if joint.drive.acceleration]:
+        message = f"Acceleration drives have gains in 1/s² and 1/s, not in N·m/rad: {listed(names, 4)}."
+        yield info(
+            "acceleration_drive", names, message, "They are simulated as those gains times the start pose's inertia."
+        )
+
+
+def _worst_moment(joint: Joint, start: float, axis: Array, arm: Array) -> float:
+    """`arm` is mass times the offset of its centre. Turned by x, its moment is a cos(x) + b sin(x)."""
+    across = np.cross(axis, arm)
+    low, high = (joint.lower - start, joint.upper - start) if joint.upper - joint.lower < math.tau else (0, math.tau)
+    turns = np.linspace(low, high, 361)
+    return float(np.abs(across[2] * np.cos(turns) + np.cross(axis, across)[2] * np.sin(turns)).max())

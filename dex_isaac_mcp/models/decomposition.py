@@ -1,0 +1,78 @@
+"""Splits concave colliders into convex hulls with CoACD, and caches them.
+
+CoACD runs in a child process, this module as a program: its OpenMP clashes with torch's, and a bad mesh can crash it.
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+import tempfile
+import zipfile
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.models.model import Link
+from dex_isaac_mcp.models.shapes import Geom, Mesh
+from dex_isaac_mcp.models.transforms import Array
+from dex_isaac_mcp.robot.findings import Finding, warning
+from dex_isaac_mcp.settings import LAUNCH
+
+_SETTINGS = {"threshold": 0.05, "max_convex_hull": 32, "mcts_nodes": 10, "mcts_iterations": 40, "mcts_max_depth": 2}
+_LONGEST_SECONDS = 120
+
+
+def decomposed(links: Sequence[Link], cache: Path, findings: list[Finding]) -> tuple[Link, ...]:
+    def split(geom: Geom) -> Geom:
+        return replace(geom, hulls=_hulls(geom.mesh, cache)) if geom.is_concave and geom.mesh else geom
+
+    links = [replace(link, colliders=tuple(map(split, link.colliders))) for link in links]
+    if failed := [link.name for link in links if any(g.is_concave and not g.hulls for g in link.colliders)]:
+        message = f"Concave colliders could not be decomposed, and collide as their convex hulls: {listed(failed, 4)}."
+        findings.append(warning("not_decomposed", failed, message, "Simplify those meshes, or split them yourself."))
+    return tuple(links)
+
+
+def _hulls(mesh: Mesh, cache: Path) -> tuple[Array, ...]:
+    vertices, faces = np.asarray(mesh.vertices, np.float32), np.asarray(mesh.faces, np.int32)
+    digest = hashlib.sha256(repr(_SETTINGS).encode() + vertices.tobytes() + faces.tobytes())
+    entry = cache / f"hulls-{digest.hexdigest()[:32]}.npz"
+    if hulls := _stored(entry):
+        return hulls
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(exchange := Path(folder, "mesh.npz"), vertices, faces)
+        command = [sys.executable, str(LAUNCH), "models.decomposition", str(exchange)]
+        try:
+            subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_LONGEST_SECONDS, check=True)
+        except subprocess.SubprocessError:
+            return ()
+        with suppress(OSError):  # A cache that cannot be written only costs time.
+            cache.mkdir(parents=True, exist_ok=True)
+            (partial := entry.with_suffix(f".{os.getpid()}")).write_bytes(exchange.read_bytes())
+            partial.replace(entry)
+        return _stored(exchange)
+
+
+def _stored(path: Path) -> tuple[Array, ...]:
+    with suppress(OSError, ValueError, EOFError, zipfile.BadZipFile), np.load(path) as stored:
+        return tuple(stored[name] for name in stored.files)
+    return ()
+
+
+def _main(exchange: str) -> None:
+    import coacd
+
+    with np.load(exchange) as stored:
+        corners, index = np.unique(stored["arr_0"][stored["arr_1"].ravel()], axis=0, return_inverse=True)
+    parts = coacd.run_coacd(coacd.Mesh(corners, index.reshape(-1, 3)), seed=0, **_SETTINGS)
+    hulls = (Geom("mesh", mesh=Mesh(*part)) for part in parts)
+    np.savez(exchange, *(hull.mesh.vertices for hull in hulls if hull.mesh and hull.is_solid))
+
+
+if __name__ == "__main__":
+    _main(sys.argv[1])

@@ -1,0 +1,118 @@
+"""Compiles an MJCF file, also one that MuJoCo would refuse for a fault that the other readers repair."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
+
+import mujoco
+import numpy as np
+
+from dex_isaac_mcp.errors import BadFileError, NotFoundError
+from dex_isaac_mcp.models.transforms import Array, from_quaternion
+from dex_isaac_mcp.models.xml_files import read_xml
+from dex_isaac_mcp.robot.findings import Finding, error, warning
+from dex_isaac_mcp.robot.paths import find_file
+
+NO_MASS = 1e-12  # What a massless body is given, so that it compiles.
+
+# Without a handler, MuJoCo drops a log file in the working folder.
+mujoco.set_mju_user_warning(logging.getLogger(__name__).warning)
+
+
+class Compiled(NamedTuple):
+    """`inertias` are the impossible ones, as written, by body id."""
+
+    model: Any
+    inertias: dict[int, Array]
+    files: list[Path]
+    findings: list[Finding]
+
+
+def compile_file(path: Path) -> Compiled:
+    files = list(_included(path, path, ()))
+    try:
+        spec = mujoco.MjSpec.from_file(str(path)) if path.suffix == ".xml" else _from_text(path)
+        _drop_textures(spec)
+        findings = list(_drop_missing_meshes(spec, files))
+        impossible = [(body, tensor) for body in spec.bodies if (tensor := _make_possible(body)) is not None]
+        compiler = spec.compiler
+        compiler.boundmass, compiler.boundinertia = max(compiler.boundmass, NO_MASS), max(compiler.boundinertia, 1e-14)
+        compiler.discardvisual = compiler.fusestatic = False
+        compiler.LRopt.mode = mujoco.mjtLRMode.mjLRMODE_NONE
+        model = spec.compile()
+    except (ValueError, mujoco.FatalError) as fault:
+        reason = " ".join(str(fault).split())[:400]
+        raise BadFileError(f"MuJoCo refuses {path}: {reason}", "Correct the element that it names.") from None
+    return Compiled(model, {body.id: tensor for body, tensor in impossible}, files, findings)
+
+
+def _from_text(path: Path) -> Any:
+    """MuJoCo chooses its parser by the suffix."""
+    root = read_xml(path)
+    for include in root.iter("include"):
+        include.set("file", str(path.parent / include.get("file", "")))
+    spec = mujoco.MjSpec.from_string(ElementTree.tostring(root, encoding="unicode"))
+    spec.modelfiledir = f"{path.parent}/"
+    return spec
+
+
+def _included(path: Path, top: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+    """MuJoCo itself crashes on an attached model that attaches itself."""
+    if path.resolve() in above:
+        raise BadFileError(f"{top}: {path} is included in a circle", "Remove that include.")
+    yield path
+    root = read_xml(path)
+    for name in dict.fromkeys(each.get("file") for each in (*root.iter("include"), *root.iterfind("asset/model"))):
+        if name and (found := next((f for f in (top.parent / name, path.parent / name) if f.is_file()), None)):
+            yield from _included(found, top, (*above, path.resolve()))
+
+
+def _drop_textures(spec: Any) -> None:
+    """They are not drawn, and a missing one would stop the compiler."""
+    for material in spec.materials:
+        material.textures = [""] * len(material.textures)
+    for texture in list(spec.textures):
+        spec.delete(texture)
+
+
+def _drop_missing_meshes(spec: Any, files: list[Path]) -> Iterator[Finding]:
+    lost: dict[str, NotFoundError] = {}
+    for mesh in [mesh for mesh in spec.meshes if mesh.file]:
+        mesh.name = mesh.name or Path(mesh.file).stem
+        folders = dict.fromkeys(
+            file.parent / inner
+            for file in files
+            if file.suffix.lower() in (".xml", ".mjcf")
+            for inner in (mesh.compiler.meshdir, "")
+        )
+        try:
+            files.append(found := find_file(mesh.file, list(folders)))
+            mesh.file = str(found)
+        except NotFoundError as fault:
+            lost[mesh.name] = fault
+            spec.delete(mesh)
+    if geoms := [geom for geom in spec.geoms if geom.meshname in lost]:
+        first, report = next(iter(lost.values())), error if any(g.contype or g.conaffinity for g in geoms) else warning
+        message = f"{len(lost)} mesh file(s) are left out, with any mass that they gave. The first: {first.message}."
+        yield report("missing_mesh", (geom.parent.name for geom in geoms), message, first.hint)
+    for geom in geoms:
+        spec.delete(geom)
+
+
+def _make_possible(body: Any) -> Array | None:
+    """Returns an impossible inertia as it was, in the body's frame, and leaves a harmless one in its place."""
+    if not body.explicitinertial:
+        return None
+    xx, yy, zz, xy, xz, yz = body.fullinertia
+    axes = from_quaternion(body.iquat)
+    is_full = not np.isnan(xx)
+    tensor = np.array([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]]) if is_full else axes @ np.diag(body.inertia) @ axes.T
+    if not np.isfinite(tensor).all():
+        return None
+    least, middle, most = np.linalg.eigvalsh(tensor)
+    if least > 0 and least + middle > most * (1 + 1e-9):
+        return None
+    body.fullinertia[0], body.inertia = np.nan, [1, 1, 1]
+    return tensor

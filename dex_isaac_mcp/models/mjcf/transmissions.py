@@ -1,0 +1,165 @@
+"""What ties a compiled model's joints together: equalities, tendons and actuators."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.models.actuators import Actuator, with_drives
+from dex_isaac_mcp.models.model import Joint, Loop, Tendon
+from dex_isaac_mcp.models.transforms import Array, from_quaternion, inverse, transform
+from dex_isaac_mcp.robot.findings import Finding, not_simulated
+from dex_isaac_mcp.robot.joints import Mimic
+
+_EQ, _TRN = mujoco.mjtEq, mujoco.mjtTrn
+
+
+class Transmissions:
+    """`axes` are our joints for each of the model's, by id. `links` are the names of the bodies that are read."""
+
+    def __init__(
+        self, model: Any, axes: Mapping[int, list[Joint]], links: Mapping[int, str], joints: list[Joint]
+    ) -> None:
+        self._model, self._axes, self._links = model, axes, links
+        self._joints = {joint.name: joint for joint in joints}
+        self._skipped: dict[str, list[str]] = {}
+        self.loops: list[Loop] = []
+        self.findings: list[Finding] = []
+        self._paths = {index: path for index in range(model.ntendon) if (path := self._path(index))}
+        self.tendons = [tendon for index in self._paths if (tendon := self._tendon(index)).acts]
+        for index in np.flatnonzero(model.eq_active0):
+            self._equality(int(index))
+        self.joints = with_drives(self._joints.values(), list(self._actuators()), self.findings)
+        self.findings += [not_simulated(f"{what}, {listed(names, 4)}", names) for what, names in self._skipped.items()]
+
+    def _skip(self, what: str, name: str) -> None:
+        self._skipped.setdefault(what, []).append(name or "unnamed")
+
+    def _single(self, joint: int) -> str | None:
+        return self._axes[joint][0].name if len(self._axes.get(joint, ())) == 1 else None
+
+    def _path(self, index: int) -> dict[str, float]:
+        model, path = self._model, {}
+        for wrap in range(model.tendon_adr[index], model.tendon_adr[index] + model.tendon_num[index]):
+            name = model.wrap_type[wrap] == mujoco.mjtWrap.mjWRAP_JOINT and self._single(model.wrap_objid[wrap])
+            if not name:
+                self._skip("spatial tendons and the actuators on them", model.tendon(index).name)
+                return {}
+            path[name] = float(model.wrap_prm[wrap])
+        return path
+
+    def _tendon(self, index: int) -> Tendon:
+        model, name = self._model, self._model.tendon(index).name or f"tendon{index}"
+        lower, upper = model.tendon_range[index].tolist() if model.tendon_limited[index] else (-math.inf, math.inf)
+        if model.tendon_frictionloss[index] or model.tendon_armature[index]:
+            self._skip("the friction and armature of tendons", name)
+        spring = float(model.tendon_stiffness[index]), float(model.tendon_damping[index])
+        return Tendon(name, self._paths[index], lower, upper, *spring, tuple(model.tendon_lengthspring[index].tolist()))
+
+    def _equality(self, index: int) -> None:
+        model, kind = self._model, _EQ(self._model.eq_type[index])
+        first, second, name = (
+            int(model.eq_obj1id[index]),
+            int(model.eq_obj2id[index]),
+            model.eq(index).name or f"equality{index}",
+        )
+        offset, slope, *higher = model.eq_data[index, :5].tolist()
+        if kind in (_EQ.mjEQ_CONNECT, _EQ.mjEQ_WELD):
+            self._loop(index, name)
+        elif kind == _EQ.mjEQ_JOINT and not any(higher):
+            left, right = ({joint: 1.0} if (joint := self._single(each)) else None for each in (first, second))
+            self._hold(name, left, right, offset, slope, second < 0)
+        elif kind == _EQ.mjEQ_TENDON and not any(higher):
+            self._hold(name, self._paths.get(first), self._paths.get(second), offset, slope, second < 0)
+        else:
+            self._skip("equalities that are not linear, or are of soft bodies", name)
+
+    def _hold(
+        self,
+        name: str,
+        left: dict[str, float] | None,
+        right: dict[str, float] | None,
+        offset: float,
+        slope: float,
+        is_alone: bool,
+    ) -> None:
+        """left = offset + slope * right, each measured from where it is in the reference pose."""
+        if not left or not (right or is_alone):
+            self._skip("equalities on what is left out", name)
+            return
+        terms = dict(left)
+        for joint, coefficient in (right or {}).items():
+            terms[joint] = terms.get(joint, 0.0) - slope * coefficient
+        terms = {joint: coefficient for joint, coefficient in terms.items() if coefficient}
+        references = {axes[0].name: self._model.qpos0[self._model.jnt_qposadr[i]] for i, axes in self._axes.items()}
+        total = float(offset + sum(coefficient * references[joint] for joint, coefficient in terms.items()))
+        if len(terms) != 2 or self._joints[next(iter(terms))].mimic:
+            self.tendons.append(Tendon(name, terms, total, total))
+            return
+        (follower, own), (leader, other) = terms.items()
+        self._joints[follower] = replace(self._joints[follower], mimic=Mimic(leader, -other / own, total / own))
+
+    def _loop(self, index: int, name: str) -> None:
+        model, data = self._model, self._model.eq_data[index]
+        ends, is_weld = (
+            (int(model.eq_obj1id[index]), int(model.eq_obj2id[index])),
+            model.eq_type[index] == _EQ.mjEQ_WELD,
+        )
+        frames: list[Array]
+        if model.eq_objtype[index] == mujoco.mjtObj.mjOBJ_SITE:
+            frames = [transform(model.site_pos[end], from_quaternion(model.site_quat[end])) for end in ends]
+            ends = int(model.site_bodyid[ends[0]]), int(model.site_bodyid[ends[1]])
+        elif is_weld:
+            frames = [transform(data[3:6], from_quaternion(data[6:10])), transform(data[:3])]
+        else:
+            frames = [transform(data[:3]), transform(data[3:6])]
+        if not all(end in self._links or end == 0 for end in ends):
+            self._skip("equalities on what is left out", name)
+            return
+        base, links = next(iter(self._links)), []
+        for side, end in enumerate(ends):
+            if end not in self._links:  # The world, in which the base stands.
+                frames[side] = (
+                    inverse(transform(model.body_pos[base], from_quaternion(model.body_quat[base]))) @ frames[side]
+                )
+            links.append(self._links.get(end, self._links[base]))
+        pair = links[0], links[1]
+        self.loops.append(Loop(name, "fixed" if is_weld else "spherical", pair, pair, (frames[0], frames[1])))
+
+    def _actuators(self) -> Iterator[Actuator]:
+        model = self._model
+        for index in range(model.nu):
+            name, kind, target = (
+                model.actuator(index).name,
+                _TRN(model.actuator_trntype[index]),
+                int(model.actuator_trnid[index, 0]),
+            )
+            gears = model.actuator_gear[index].tolist()
+            if kind in (_TRN.mjTRN_JOINT, _TRN.mjTRN_JOINTINPARENT):
+                arms = {
+                    joint.name: gear for joint, gear in zip(self._axes.get(target, ()), gears, strict=False) if gear
+                }
+            else:
+                path = self._paths.get(target, {}) if kind == _TRN.mjTRN_TENDON else {}
+                arms = {joint: coefficient * gears[0] for joint, coefficient in path.items()}
+            is_affine = model.actuator_biastype[index] == mujoco.mjtBias.mjBIAS_AFFINE
+            is_plain = model.actuator_gaintype[index] == mujoco.mjtGain.mjGAIN_FIXED and (
+                is_affine or not model.actuator_biastype[index]
+            )
+            if not (arms and is_plain):
+                self._skip("actuators that are no motor or servo on a joint or a fixed tendon", name)
+                continue
+            if model.actuator_dyntype[index]:
+                self._skip("the activation dynamics of actuators", name)
+            yield Actuator(
+                name,
+                arms,
+                float(model.actuator_gainprm[index, 0]),
+                (model.actuator_biasprm[index, :3] * is_affine).tolist(),
+                tuple(model.actuator_ctrlrange[index].tolist()) if model.actuator_ctrllimited[index] else None,
+                tuple(model.actuator_forcerange[index].tolist()) if model.actuator_forcelimited[index] else None,
+            )

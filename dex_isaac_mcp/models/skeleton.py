@@ -1,0 +1,48 @@
+"""Something to draw for a robot whose shapes are missing: a ball at each joint, and rods between them."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from dex_isaac_mcp.models.kinematics import link_poses
+from dex_isaac_mcp.models.model import RobotModel
+from dex_isaac_mcp.models.shapes import Geom
+from dex_isaac_mcp.models.transforms import Array, transform, with_x_along
+
+_JOINT_COLOR = (0.9, 0.45, 0.15)
+_BONE_COLOR = (0.35, 0.45, 0.65)
+_THICKNESS = 0.015  # Of the robot's size.
+
+
+def undrawn(model: RobotModel) -> list[str]:
+    """The links to draw so. In a robot that has all its files, a link with no shape is only a frame."""
+    if not model.missing and any(link.looks for link in model.links):
+        return []
+    dressed = {model.welded_to[link.name] for link in model.links if link.looks}
+    return [link.name for link in model.links if model.welded_to[link.name] not in dressed]
+
+
+def skeleton(model: RobotModel) -> dict[str, list[Geom]]:
+    """By link. The last link of a chain goes on through its centre of mass."""
+    if not (bare := set(undrawn(model))):
+        return {}
+    ends: dict[str, list[Array]] = defaultdict(list)
+    for joint in model.joints:
+        ends[joint.parent].append(joint.in_parent[:3, 3])
+    points = [pose[:3, 3] for pose in link_poses(model, {}).values()]
+    radius = _THICKNESS * max(float(np.linalg.norm(np.ptp(points, axis=0))), 0.1)
+    shapes = {}
+    for link in (link for link in model.links if link.name in bare):
+        carrier = model.carrier.get(link.name)
+        start = carrier.in_child[:3, 3] if carrier else np.zeros(3)
+        tips = ends[link.name] or [2 * link.inertial.centre - start]
+        shapes[link.name] = [_rod(start, tip, radius) for tip in tips if np.linalg.norm(tip - start) > radius]
+        if not carrier or carrier.kind != "fixed":
+            shapes[link.name].append(Geom("sphere", (1.7 * radius,), transform(start), color=_JOINT_COLOR))
+    return shapes
+
+
+def _rod(start: Array, end: Array, radius: float) -> Geom:
+    length = float(np.linalg.norm(end - start))
+    pose = transform((start + end) / 2, with_x_along((end - start) / length)[:, [1, 2, 0]])
+    return Geom("cylinder", (radius, length / 2), pose, color=_BONE_COLOR)

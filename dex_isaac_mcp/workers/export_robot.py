@@ -1,0 +1,110 @@
+"""robot_export."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from dex_isaac_mcp.commands.robot import Exported, ExportFormat
+from dex_isaac_mcp.daemon.plan import Plan, Source, plan_of
+from dex_isaac_mcp.engines.isaac.export import write_articulation_config
+from dex_isaac_mcp.errors import BadArgumentError, listed
+from dex_isaac_mcp.models.load import is_usd
+from dex_isaac_mcp.models.usd.layer import write_layer
+from dex_isaac_mcp.models.usd.writer import identifiers, write_robot
+from dex_isaac_mcp.robot.config import config_text
+from dex_isaac_mcp.robot.gains import GAIN_NAMES
+from dex_isaac_mcp.robot.joints import Drive
+from dex_isaac_mcp.settings import Settings
+from dex_isaac_mcp.typed import dump
+from dex_isaac_mcp.workers.robot_files import destination, reference_to, relocated, replacing, source_of
+from dex_isaac_mcp.workers.serve import serve
+
+_SUFFIXES: dict[ExportFormat, tuple[str, ...]] = {
+    "json": (".json",),
+    "usd": (".usda", ".usd", ".usdc"),
+    "isaaclab_2.3": (".py",),
+    "isaaclab_3.0": (".py",),
+}
+
+
+def export(request: dict[str, Any]) -> Any:
+    settings, kind = Settings.from_env(), _format(request)
+    source = source_of(request, settings)
+    plan = plan_of(replace(source, options=replace(source.options, engine="isaac")), settings)  # No hulls are needed.
+    suffix = ".usdc" if kind == "usd" and not is_usd(source.model.source) else _SUFFIXES[kind][0]
+    path = destination(request, source, settings.home / "exports", plan.name, suffix)
+    result = Exported(str(path), kind, str(source.model.source))
+    if kind == "json":
+        config = replace(plan.config, name=plan.name, actuator=plan.gains.as_actuator(plan.roles))
+        with replacing(path) as partial:
+            partial.write_text(config_text(relocated(source, config, path.parent)), encoding="utf-8")
+        return dump(replace(result, warnings=_of_the_daemon(plan)))
+    if kind == "usd":
+        return dump(_to_usd(source, plan, path, result))
+    folder = path.with_name(f"{path.stem}_usd")
+    for name in ("robot.usda", "model.usdc"):
+        destination(
+            {**request, "path": folder / name, "overwrite": request["overwrite"] or not request["path"]},
+            source,
+            folder,
+            "",
+            "",
+        )
+    with replacing(path) as partial:
+        names, files = write_articulation_config(
+            plan.name, plan.setup, plan.gains, kind == "isaaclab_3.0", partial, folder
+        )
+    warnings = [*_not_carried(plan, "an ArticulationCfg", is_copy=True), *_of_the_daemon(plan)]
+    if kind == "isaaclab_2.3" and any(joint.damping or joint.friction for joint in plan.setup.model.movable):
+        warnings.append("The joints' own damping and friction are not carried to PhysX.")
+    return dump(replace(result, files=list(map(str, files)), renamed=_renamed(names), warnings=warnings))
+
+
+def _format(request: dict[str, Any]) -> ExportFormat:
+    suffix = Path(request["path"] or "").suffix.lower()
+    fitting = [kind for kind, suffixes in _SUFFIXES.items() if suffix in suffixes or not request["path"]]
+    if request["format"] in fitting or (not request["format"] and (len(fitting) == 1 or not request["path"])):
+        return request["format"] or fitting[0]
+    hint = "Give .json for json; .usda, .usd or .usdc for usd; and .py with the format isaaclab_2.3 or isaaclab_3.0."
+    raise BadArgumentError(f"the path's suffix {suffix!r} does not settle or fit the format", hint)
+
+
+def _to_usd(source: Source, plan: Plan, path: Path, result: Exported) -> Exported:
+    model, gains = plan.setup.model, plan.gains
+    with replacing(path) as partial:
+        if is_usd(model.source):
+            skipped = write_layer(model, gains, partial, reference_to(Path(model.source), path.parent))
+            warnings = [f"USD has no drive for a spherical joint: {listed(skipped)}."] * bool(skipped)
+            return replace(result, warnings=[*warnings, *_not_carried(plan, "the layer", is_copy=False)])
+        drives = {name: Drive(*(getattr(gains, gain)[name] for gain in GAIN_NAMES)) for name in plan.roles.names}
+        joints = tuple(replace(joint, drive=drives.get(joint.name, joint.drive)) for joint in model.joints)
+        model = replace(model, joints=joints, root_pose=source.model.root_pose)
+        write_robot(
+            replace(model, self_collisions=plan.setup.solver.self_collisions), partial, plan.setup.fix_root_link
+        )
+    repairs = [f"As in the copy: {each.message}" for each in model.findings if each.severity != "info"]
+    warnings = [*_not_carried(plan, "USD", is_copy=True), *repairs]
+    return replace(result, renamed=_renamed(identifiers(plan.roles.names)), warnings=warnings)
+
+
+def _not_carried(plan: Plan, into: str, is_copy: bool) -> list[str]:
+    config = plan.config
+    lost: dict[str, object] = {"couplings": config.couplings, "tendons": is_copy and plan.setup.model.tendons}
+    if not is_copy:
+        lost |= {key: getattr(config, key) is not None for key in ("joint_damping", "joint_friction")}
+        lost |= {"solver.filtered_pairs": config.solver.filtered_pairs}
+    names = [name for name, is_used in lost.items() if is_used]
+    return [f"These are not carried into {into}: {listed(names)}."] if names else []
+
+
+def _of_the_daemon(plan: Plan) -> list[str]:
+    dt = plan.setup.dt
+    return [f"The gains were tuned at a step of {dt:g} s, which the file does not hold."] * (dt != 1 / 120)
+
+
+def _renamed(names: dict[str, str]) -> dict[str, str]:
+    return {ours: theirs for ours, theirs in names.items() if ours != theirs}
+
+
+if __name__ == "__main__":
+    serve(export)
