@@ -12,7 +12,7 @@ from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
-PARTS = ("sim", "metrics", "training")
+PARTS = ("sim", "models", "metrics", "training")
 
 
 def main() -> None:

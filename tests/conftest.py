@@ -175,3 +175,9 @@ def page():
         browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
         yield browser.new_page(viewport={"width": 900, "height": 560})
         browser.close()
+
+
+@pytest.fixture
+def at_home(home, monkeypatch):
+    """For what reads its settings from the environment of this process."""
+    monkeypatch.setenv("ISAAC_MCP_HOME", str(home))

@@ -56,7 +56,7 @@ CALLS = [
     ("record_caption", {"text": "x"}, "sim_record_start"),
     ("record_start", {"caption": "\ud800"}, "valid Unicode"),
     ("record_stop", {"name": "../escape"}, "a plain name"),
-    ("inspect_joints", {"usd": "https://example.invalid/robot.usd"}, "local files only"),
+    ("inspect_joints", {"usd": "omniverse://server/robot.usd"}, "cannot be fetched"),
     ("reload", {"robot": "frnka"}, "Did you mean 'franka'?"),
     ("reload", {"usd": str(DATA / "arm_m_zpu.usda")}, "Did you mean 'arm_m_zup.usda'?"),
     ("reload", {"usd": str(DATA / "wheel_continuous.urdf"), "ground": True}, "pass it as `robot`"),

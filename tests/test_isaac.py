@@ -85,8 +85,8 @@ def test_nucleus_paths_resolve_under_the_asset_root(isaac, tmp_path):
     write_robot(load_model(type(panda)(isaac.example("franka")["params"]["usd"])), panda)
     assert isaac.example("isaac_franka")["params"]["usd"] == str(panda)
     panda.unlink()
-    (tmp_path / "r.json").write_text(json.dumps({"usd": "https://example.invalid/robot.usd"}))
-    assert "only Kit opens a URL" in str(isaac.refusal("reload", robot=tmp_path / "r.json"))
+    (tmp_path / "r.json").write_text(json.dumps({"usd": "omniverse://server/robot.usd"}))
+    assert "Kit also opens" in str(isaac.refusal("reload", robot=tmp_path / "r.json"))
 
 
 def test_divergence_is_recovered_from(isaac):

@@ -64,6 +64,7 @@ def test_every_tool_of_the_contract_is_offered_described_and_bounded(sim):
         assert set(arguments.split()) <= set(tools[f"sim_{name}"].input_schema["properties"])
     established = "task num_envs max_iterations checkpoint seed run_name extra_args device engine runner"
     assert set(established.split()) <= set(tools["train_start"].input_schema["properties"])
+    assert {"robot", "usd"} <= set(tools["robot_check"].input_schema["properties"])
     assert sum(name.startswith("train_") for name in tools) == 13
     for tool in tools.values():
         for schema in (tool.input_schema, tool.output_schema):

@@ -1,16 +1,12 @@
 """USD, URDF and mesh files into the neutral model."""
 
-import contextlib
 import math
-import random
-import re
 
 import numpy as np
 import pytest
 import trimesh
-from support import DATA, EXPECTED, real_robot
+from support import DATA, EXPECTED
 
-from dex_isaac_mcp.errors import WorkbenchError
 from dex_isaac_mcp.models.kinematics import joint_inertias, link_poses
 from dex_isaac_mcp.models.load import load_model
 from dex_isaac_mcp.models.shapes import Geom, cone, solid
@@ -145,7 +141,7 @@ def test_another_packages_mesh_is_not_taken_for_a_missing_one(tmp_path):
     assert "package://hand/base.stl" in with_mesh(tmp_path, "package://hand/base.stl").warnings[0]
 
 
-@pytest.mark.parametrize("suffix", ["stl", "obj", "dae"])
+@pytest.mark.parametrize("suffix", ["stl", "obj", "dae", "glb"])
 @pytest.mark.parametrize(
     "reference", ["package://pack/meshes/Box.{}", "package://renamed/meshes/Box.{}", "..\\meshes\\BOX.{}"]
 )
@@ -205,17 +201,6 @@ def test_urdf_rpy_is_about_fixed_axes(tmp_path):
     assert model.joints[0].in_parent[:3, :3] == pytest.approx(expected[:3, :3])
 
 
-@pytest.mark.parametrize("file", ["arm.urdf", "gripper_mimic.urdf", "fourbar_loop.usda"])
-def test_a_mangled_file_loads_or_gives_a_clear_error(tmp_path, file):
-    words, rng = re.split(r"([\w.-]+)", (DATA / file).read_text()), random.Random(1)
-    for _ in range(150):
-        mangled = list(words)
-        mangled[rng.randrange(1, len(words), 2)] = rng.choice(["", "0", "-1", "nan", "1e400", rng.choice(words)])
-        (tmp_path / file).write_text("".join(mangled))
-        with contextlib.suppress(WorkbenchError):
-            assert np.isfinite(list(joint_inertias(load_model(tmp_path / file), {}).values())).all()
-
-
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 def test_a_robot_json_reads_alike_in_any_unicode(tmp_path, encoding):
     (tmp_path / "r.json").write_bytes('{\r\n"usd": "手.usd",\r\n"spawn_pos": [0, 0, 1]\r\n}\r\n'.encode(encoding))
@@ -226,20 +211,3 @@ def test_a_robot_json_reads_alike_in_any_unicode(tmp_path, encoding):
 def test_an_exact_name_is_no_pattern():
     assert Selector(["joint_1.0", "joint_1-0"]).select("joint_1.0", "here") == ["joint_1.0"]
     assert Selector(["joint_1", "joint_10"]).select("joint_.", "here") == ["joint_1"]
-
-
-@pytest.mark.parametrize(
-    ("file", "joints", "mass"),
-    [
-        ("urdf_allegro_ros/allegro_hand_description_right.urdf", 16, 0.9549),
-        ("urdf_barrett/bhand_model.urdf", 8, 3.02073),
-        ("usd_anymal_d/anymal_d.usda", 12, 51.6357),
-        ("usd_allegro/allegro_left.usda", 16, 0.6466),
-        ("usd_ur10/ur10_instanceable.usda", 6, 226.445),
-    ],
-)
-def test_real_robots_load_and_wave(sim, file, joints, mass):
-    path = real_robot(file)
-    assert sum(link.inertial.mass for link in load_model(path).links) == pytest.approx(mass, rel=1e-3)
-    assert sim.load(path, ground=True)["num_joints"] == joints
-    assert sim.wave()["steps"] == 240

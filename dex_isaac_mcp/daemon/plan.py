@@ -16,6 +16,7 @@ from dex_isaac_mcp.models.decomposition import decomposed
 from dex_isaac_mcp.models.kinematics import close_loops, joint_inertias, link_poses
 from dex_isaac_mcp.models.load import load_model, locate_model
 from dex_isaac_mcp.models.model import RobotModel
+from dex_isaac_mcp.models.skeleton import skeleton
 from dex_isaac_mcp.models.transforms import apply, transform
 from dex_isaac_mcp.robot.config import RobotConfig, read_config
 from dex_isaac_mcp.robot.findings import Finding, info, warning
@@ -27,7 +28,7 @@ from dex_isaac_mcp.robot.roles import Roles, assign_roles
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.typed import Vec3
 
-_TOUCHING = 5e-4  # metres
+_TOUCHING, _HIDDEN = 5e-4, 0.02  # metres
 
 
 Locate = Callable[[str, Sequence[Path]], Path | str]
@@ -175,9 +176,14 @@ def _lift(model: RobotModel, start: Mapping[str, float], config: RobotConfig, fi
     """
     poses, base = link_poses(model, start), model.links[0].name
     moving = [link for link in model.links if not config.fix_root_link or model.welded_to[link.name] != base]
-    clouds = [apply(poses[link.name], geom.triangles().vertices) for link in moving for geom in link.colliders]
-    if not clouds or (points := np.concatenate(clouds))[:, 2].min() > -_TOUCHING:
+    bones, clouds, is_in_floor = skeleton(model), [], False
+    for link in moving:  # What only shows counts too, once enough of it would be hidden.
+        for geom in link.colliders or link.visuals or bones.get(link.name, ()):
+            clouds.append(cloud := apply(poses[link.name], geom.triangles().vertices))
+            is_in_floor |= cloud[:, 2].min(initial=0) < -(_TOUCHING if link.colliders else _HIDDEN)
+    if not is_in_floor:
         return 0.0
+    points = np.concatenate(clouds)
     root = model.root_pose[:3, 3]
     needed = np.linalg.norm(points - root, axis=1).max() - root[2] if config.fix_root_link else -points[:, 2].min()
     lift = math.ceil(float(needed) * 100) / 100

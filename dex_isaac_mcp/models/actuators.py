@@ -8,7 +8,7 @@ from typing import NamedTuple
 from dex_isaac_mcp.errors import listed
 from dex_isaac_mcp.models.model import Joint
 from dex_isaac_mcp.robot.findings import Finding, warning
-from dex_isaac_mcp.robot.joints import Drive
+from dex_isaac_mcp.robot.joints import Drive, Mimic
 
 Range = tuple[float, float] | None
 
@@ -31,7 +31,7 @@ class Actuator(NamedTuple):
 
 
 def with_drives(joints: Iterable[Joint], actuators: Iterable[Actuator], findings: list[Finding]) -> list[Joint]:
-    """A joint that has gains of its own keeps them. An actuator on a mimic follower acts on its leader.
+    """A joint that has gains of its own keeps them. An equality has no direction, so the joint with the actuator leads.
 
     An actuator on several joints gives each the share that it has when they all move alike.
     """
@@ -54,6 +54,19 @@ def with_drives(joints: Iterable[Joint], actuators: Iterable[Actuator], findings
         if not (own.stiffness or own.damping):
             drive = Drive(stiffness, damping, min(effort, own.effort or math.inf), own.velocity, is_motor=not stiffness)
             by_name[name] = replace(by_name[name], drive=drive)
+    for name in drives:
+        mimic = by_name[name].mimic
+        if (
+            mimic
+            and mimic.multiplier
+            and mimic.leader not in drives
+            and (other := by_name.get(mimic.leader))
+            and not other.mimic
+        ):
+            by_name[name] = replace(by_name[name], mimic=None)
+            by_name[other.name] = replace(
+                other, mimic=Mimic(name, 1 / mimic.multiplier, -mimic.offset / mimic.multiplier)
+            )
     if split:
         message = f"An actuator that pulls several joints through a tendon is read as a drive on each: {listed(split)}."
         findings.append(warning("tendon_drive", split, message, "To move them together, add `couplings`."))

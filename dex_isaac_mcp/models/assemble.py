@@ -19,6 +19,8 @@ DEFAULT_DENSITY = 1000.0
 
 _TOKEN_MASS = 1e-3
 _TOKEN_RADIUS = 0.01
+_SMALLEST_RADIUS = 1e-7  # Of gyration. Less is the rounding noise of an inertia of 0.
+_NO_LIMIT = 9_999  # Radians or metres.
 _VIRTUAL_SHARE = 1e-5  # Of the mass that it carries.
 
 
@@ -26,8 +28,8 @@ def assemble(draft: RobotModel) -> RobotModel:
     """In `draft`, the first link is the root; the other links, and the joints, may be in any order."""
     _check(draft)
     links, joints = _depth_first(draft)
-    mass = sum(link.inertial.mass for link in links)
-    model, findings = replace(draft, links=links, joints=joints, stated_mass=mass), list(draft.findings)
+    mass, findings = sum(link.inertial.mass for link in links), list(draft.findings)
+    model = replace(draft, links=links, joints=_without_huge_limits(joints, findings), stated_mass=mass)
     links = _with_real_inertia(_without_flat_colliders(links, findings), findings)
     links = _with_mass(model, links, findings, first=1)
     findings += unit_mistakes(model.movable)
@@ -133,6 +135,13 @@ def _depth_first(draft: RobotModel) -> tuple[tuple[Link, ...], tuple[Joint, ...]
     return tuple(links), tuple(joints)
 
 
+def _without_huge_limits(joints: Sequence[Joint], findings: list[Finding]) -> tuple[Joint, ...]:
+    if huge := {joint.name: joint for joint in joints if joint.limited and min(-joint.lower, joint.upper) >= _NO_LIMIT}:
+        message = f"Limits of {_NO_LIMIT:,} and more either way are read as no limits: {listed(huge, 4)}."
+        findings.append(info("limits_huge", huge, message, "Give such joints their targets in `positions`."))
+    return tuple(replace(joint, lower=-np.inf, upper=np.inf) if joint.name in huge else joint for joint in joints)
+
+
 def _without_flat_colliders(links: Sequence[Link], findings: list[Finding]) -> list[Link]:
     kept = [replace(link, colliders=tuple(geom for geom in link.colliders if geom.is_solid)) for link in links]
     if flat := [old.name for old, new in zip(links, kept, strict=True) if len(old.colliders) != len(new.colliders)]:
@@ -173,11 +182,11 @@ def _with_real_inertia(links: Sequence[Link], findings: list[Finding]) -> tuple[
         if not mass:
             continue
         moments, axes = np.linalg.eigh(inertia)
-        if moments[2] <= 0:
+        if moments[2] <= max(mass * _SMALLEST_RADIUS**2, 1e-13):
             filled = solid(link.colliders, DEFAULT_DENSITY)
             mended[link.name] = (filled.with_mass(mass) if filled.mass else _ball(mass)).inertia
         elif moments[0] <= 1e-9 * moments[2] or moments[0] + moments[1] < moments[2] * (1 - 1e-5):
-            moments = moments.clip(1e-6 * moments[2])
+            moments = moments.clip(max(1e-6 * moments[2], 1e-14))
             moments[:2] += max(0, moments[2] - moments[0] - moments[1]) / 2
             mended[link.name] = axes @ np.diag(moments) @ axes.T
     if mended:

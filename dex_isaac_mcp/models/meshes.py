@@ -1,6 +1,7 @@
 """Mesh files, through trimesh. Parsed meshes are cached, because DAE parsing would be most of a robot's load time."""
 
 import hashlib
+import io
 import os
 import re
 import zipfile
@@ -58,6 +59,9 @@ def _parse(path: Path) -> list[Piece]:
 
     try:
         scene = trimesh.load_scene(path, process=False)
+        if not scene.geometry and path.suffix.lower() == ".dae":  # pycollada drops a mesh whose material is broken.
+            plain = re.sub(rb"(?s)<bind_material>.*?</bind_material>", b"", path.read_bytes())
+            scene = trimesh.load_scene(io.BytesIO(plain), file_type="dae", process=False)
         scale = _metres_per_unit(path)
         pieces = []
         for node in scene.graph.nodes_geometry:
@@ -68,9 +72,9 @@ def _parse(path: Path) -> list[Piece]:
                 pieces.append(Piece(_welded(vertices, np.asarray(part.faces)), _color(part.visual)))
     except Exception as error:  # trimesh's parsers raise whatever a corrupt file leads them into.
         message = f"cannot read the mesh {path} ({type(error).__name__}: {error})"
-        raise BadFileError(message, "Export it again as STL, OBJ or DAE.") from error
+        raise BadFileError(message, "Export it again as STL, OBJ, DAE or GLB.") from error
     if not pieces or not all(np.isfinite(piece.mesh.vertices).all() for piece in pieces):
-        raise BadFileError(f"the mesh {path} has no usable triangles", "Export it again as STL, OBJ or DAE.")
+        raise BadFileError(f"the mesh {path} has no usable triangles", "Export it again as STL, OBJ, DAE or GLB.")
     return pieces
 
 

@@ -78,7 +78,7 @@ class Loop:
         """Points on each link that coincide when the loop is closed: one leaves a ball, two a hinge, three a weld."""
         along = "XYZ".index(self.axis)
         offsets = np.zeros((3, 4))
-        offsets[:, 3], offsets[1, along], offsets[2, along - 1] = 1, spacing, spacing
+        offsets[:, 3], offsets[1, along], offsets[2, (along - 1) % 3] = 1, spacing, spacing
         count = {"spherical": 1, "revolute": 2, "fixed": 3}[self.kind]
         first, second = ((offsets[:count] @ frame.T)[:, :3] for frame in self.frames)
         return first, second

@@ -7,7 +7,7 @@ import numpy as np
 from dex_isaac_mcp.models.kinematics import link_poses
 from dex_isaac_mcp.models.model import RobotModel
 from dex_isaac_mcp.models.shapes import Geom
-from dex_isaac_mcp.models.transforms import Array, transform, with_x_along
+from dex_isaac_mcp.models.transforms import Array, apply, transform, with_x_along
 
 _JOINT_COLOR = (0.9, 0.45, 0.15)
 _BONE_COLOR = (0.35, 0.45, 0.65)
@@ -29,7 +29,8 @@ def skeleton(model: RobotModel) -> dict[str, list[Geom]]:
     ends: dict[str, list[Array]] = defaultdict(list)
     for joint in model.joints:
         ends[joint.parent].append(joint.in_parent[:3, 3])
-    points = [pose[:3, 3] for pose in link_poses(model, {}).values()]
+    poses = link_poses(model, {})
+    points = [apply(poses[link.name], reach * link.inertial.centre) for link in model.links for reach in (0, 2)]
     radius = _THICKNESS * max(float(np.linalg.norm(np.ptp(points, axis=0))), 0.1)
     shapes = {}
     for link in (link for link in model.links if link.name in bare):

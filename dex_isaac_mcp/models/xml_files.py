@@ -15,7 +15,7 @@ from dex_isaac_mcp.errors import BadFileError, DependencyMissingError, Workbench
 from dex_isaac_mcp.robot.paths import find_package
 
 _MOST_INCLUDES = 2_000
-_MOST_MACRO_CALLS = 50_000
+_MOST_MACRO_CALLS = 10_000
 
 
 def read_xml(path: Path) -> Element:

@@ -107,7 +107,11 @@ def opened(path: Path | str, variants: Mapping[str, str] = {}) -> Iterator[Stage
         reasons = re.findall(r" : '(.*?)'\s*(?=Error in|$)", str(fault), re.DOTALL) or [str(fault)]
         reason = " ".join(reasons[0].split())[:400]
         raise BadFileError(f"{path} is not a valid USD file: {reason}", "Correct it, or export it again.") from None
-    except (TypeError, ValueError) as fault:  # USD hands out whatever type the file declares for an attribute.
+    except (
+        AttributeError,
+        TypeError,
+        ValueError,
+    ) as fault:  # USD hands out whatever type the file declares for an attribute.
         raise BadFileError(f"{path} has a value of the wrong type ({fault})", "`usdchecker` names it.") from fault
 
 
