@@ -104,6 +104,7 @@ def test_an_agent_poses_and_sees_real_robots_and_the_daemon_outlives_the_server(
     assert sim.status()["robot"] == "allegro_hand"
 
 
+@pytest.mark.slow
 def test_the_leap_hand_has_all_its_colliders(sim):
     path = real_robot("usd_leap_hand/usd/leap_hand_right.usd")
 

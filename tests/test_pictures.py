@@ -142,6 +142,7 @@ def test_flicker_is_held_still_and_what_passes_leaves_no_trail():
     assert np.abs(shown[4] - still).max() < 16
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("compact", "kept"), [(True, 15), (False, 30)])
 def test_a_heavy_gif_drops_frames_and_keeps_its_length(tmp_path, compact, kept):
     rng, recorder = np.random.default_rng(0), Recorder(tmp_path, (256, 256), 1, "")

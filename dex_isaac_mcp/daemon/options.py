@@ -39,7 +39,7 @@ def parse_flags(argv: Sequence[str] | None, settings: Settings) -> argparse.Name
     parser = argparse.ArgumentParser("simd.py", description="Run the simulator daemon.", allow_abbrev=False)
     add = parser.add_argument
     add("--robot", help="a robot JSON, a model file or the name of an example (default: ISAAC_MCP_ROBOT, or franka)")
-    add("--usd", help="a USD or URDF file: loaded by itself, or in place of the one in --robot's JSON")
+    add("--usd", help="a model file or URL: loaded by itself, or in place of the one in --robot's JSON")
     add("--socket", type=Path, default=settings.socket, help="where to listen (default: ISAAC_MCP_SOCKET)")
     add("--engine", choices=get_args(EngineName), default=settings.engine, help="default: ISAAC_MCP_ENGINE")
     add("--gui", action="store_true", help="serve the live view on loopback")

@@ -131,6 +131,7 @@ def test_the_source_and_other_files_are_never_overwritten(tmp_path):
     assert tool("export", source)["path"] != tool("export", source)["path"]
 
 
+@pytest.mark.slow
 def test_an_agent_goes_from_a_listed_name_to_a_loaded_robot(new_sim, tmp_path):
     require(has_robot_data(), "the 'robots' extra")
 

@@ -75,7 +75,7 @@ class Started:
 @dataclass(frozen=True)
 class Launch(Command):
     robot: str | None = arg("Robot JSON, model file, or franka, allegro_hand, arm, hand, gripper.", None, is_path=True)
-    usd: str | None = arg("USD or URDF file or package:// URI; replaces the robot JSON's.", None, is_path=True)
+    usd: str | None = arg("Model file, URL or package:// URI; replaces the robot JSON's.", None, is_path=True)
     gui: bool | None = arg("A live view with sliders: at view_url, or Kit's window.", None)
 
 
@@ -167,4 +167,4 @@ class Inspection:
 class InspectJoints(Command, tool="sim_inspect_joints", result=Inspection, effect="read"):
     """Read a model file afresh: its joints, loop joints and articulation roots."""
 
-    usd: str | None = arg("USD or URDF file; default the loaded one.", None, is_path=True)
+    usd: str | None = arg("Model file; default the loaded one.", None, is_path=True)
