@@ -37,7 +37,7 @@ class OfRobot(Command):
 class JointRow:
     name: str
     type: str
-    limits: list[float] | None
+    limits: list[float | None] | None = out("Null for a side that has none.")
     stiffness: float | None = out("Null where the format has none.")
     damping: float | None
     effort: float | None = out("Null where there is no limit.")

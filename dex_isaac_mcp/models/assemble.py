@@ -22,6 +22,7 @@ _TOKEN_RADIUS = 0.01
 _SMALLEST_RADIUS = 1e-7  # Of gyration. Less is the rounding noise of an inertia of 0.
 _NO_LIMIT = 9_999  # Radians or metres.
 _VIRTUAL_SHARE = 1e-5  # Of the mass that it carries.
+_LEAST_MASS = 1e-9  # MuJoCo refuses the inertia of a much lighter ball.
 
 
 def assemble(draft: RobotModel) -> RobotModel:
@@ -58,15 +59,11 @@ def floating_base(base: str) -> Finding:
 
 def _across_virtual_links(model: RobotModel) -> Iterator[tuple[str, str]]:
     """Jointed links do not collide, however many axes the joint has."""
-    virtual = {link.name for link in model.links if link.is_virtual}
     for joint in model.joints:
-        if joint.parent in virtual and joint.child not in virtual:
-            above = joint.parent
-            while above in virtual:
-                above = model.carrier[above].parent
+        if joint.parent in model.virtual and joint.child not in model.virtual:
             groups = [
                 [name for name, head in model.welded_to.items() if head == model.welded_to[end]]
-                for end in (above, joint.child)
+                for end in (model.real_parent(joint), joint.child)
             ]
             yield from product(*groups)
 
@@ -161,7 +158,7 @@ def _with_mass(model: RobotModel, links: Sequence[Link], findings: list[Finding]
     given, faulty = {}, []
     for link in links[first:]:
         if masses.get(link.name) == 0 and link.is_virtual:
-            given[link.name] = _ball(_VIRTUAL_SHARE * (carried[link.name] or _TOKEN_MASS))
+            given[link.name] = _ball(max(_VIRTUAL_SHARE * (carried[link.name] or _TOKEN_MASS), _LEAST_MASS))
         elif masses.get(link.name) == 0:
             filled = solid(link.colliders, DEFAULT_DENSITY)
             given[link.name] = filled if filled.mass else _ball(_TOKEN_MASS)

@@ -14,6 +14,7 @@ from dex_isaac_mcp.robot.findings import Finding, info, warning
 from dex_isaac_mcp.robot.gains import Gains
 
 _LIGHTER_PARENT, _LIGHTER_CHILD = 100, 10_000
+_LARGE_RADIUS, _LARGE_REACH = 0.5, 10  # metres
 _FASTEST = 30  # Radians of a drive's natural frequency per step, however well it is damped.
 
 
@@ -23,8 +24,8 @@ def mass_ratios(model: RobotModel) -> Iterator[Finding]:
     for link in model.links:
         masses[model.welded_to[link.name]] += link.inertial.mass
     repaired = {name for each in model.findings if each.code == "zero_mass" for name in each.subjects}
-    exempt = repaired | {link.name for link in model.links if link.is_virtual} | {model.links[0].name}
-    pairs = [(model.welded_to[joint.parent], joint.child) for joint in model.movable]
+    exempt = repaired | model.virtual | {model.links[0].name}
+    pairs = [(model.welded_to[model.real_parent(joint)], joint.child) for joint in model.movable]
     extreme = [
         (parent, child)
         for parent, child in pairs
@@ -52,12 +53,37 @@ def holding_efforts(model: RobotModel, start: Mapping[str, float], gravity: floa
             efforts[joint.name] = gravity * mass * abs(float(axis[2]))
         elif joint.kind == "revolute":
             efforts[joint.name] = gravity * _worst_moment(joint, start[joint.name], axis, moment - mass * frame[:3, 3])
-    return efforts
+    leaders = {joint.mimic.leader for joint in model.movable if joint.mimic}
+    return efforts | {j.name: gravity * _steepest_lift(model, j, start) for j in model.movable if j.name in leaders}
+
+
+def odd_sizes(model: RobotModel) -> Iterator[Finding]:
+    """A body's radius of gyration is less than its reach from its centre of mass, and not by orders of magnitude."""
+    spread, huge = {}, {}
+    for link in model.links:
+        mass, centre, inertia = link.inertial
+        if not (mass and link.looks):
+            continue
+        points = np.concatenate([geom.triangles().vertices for geom in (*link.visuals, *link.colliders)])
+        reach = float(np.linalg.norm(points - centre, axis=1).max(initial=0))
+        radius = math.sqrt(np.linalg.eigvalsh(inertia)[2] / mass)
+        told = f"{link.name} reaches {reach:.3g} m, and its radius of gyration is {radius:.3g} m"
+        if radius > max(10 * reach, _LARGE_RADIUS) and not model.missing:
+            spread[link.name] = told
+        elif reach > max(100 * radius, _LARGE_REACH):
+            huge[link.name] = told
+    if spread:
+        message = f"Inertias are far too large for the links' shapes: {listed(spread.values(), 3)}."
+        yield warning("inertia_too_large", spread, message, "Give the real ones, in kg·m².")
+    if huge:
+        message = f"Shapes are far too large for the links' inertias: {listed(huge.values(), 3)}."
+        yield warning("shape_too_large", huge, message, "If a mesh is in millimetres, scale it by 0.001.")
 
 
 def weak_efforts(model: RobotModel, needed: Mapping[str, float], gains: Gains, powered: list[str]) -> Iterator[Finding]:
-    """In a loop the load is shared, and a spring may carry it, so those joints are not judged."""
+    """In a loop the load is shared, and a spring or a tendon may carry it, so those joints are not judged."""
     shared = {name for loop in model.loops for name in model.joints_around(loop)}
+    shared |= {name for t in model.tendons if t.stiffness or t.lower == t.upper for name in t.coefficients}
     joints = [joint for joint in model.movable if joint.name in powered and not (joint.name in shared or joint.spring)]
     if weak := [joint for joint in joints if gains.effort[joint.name] + joint.friction < needed[joint.name]]:
         units = {"rad": "N·m", "m": "N"}
@@ -99,6 +125,24 @@ def acceleration_drives(model: RobotModel) -> Iterator[Finding]:
         yield info(
             "acceleration_drive", names, message, "They are simulated as those gains times the start pose's inertia."
         )
+
+
+def _steepest_lift(model: RobotModel, leader: Joint, start: Mapping[str, float]) -> float:
+    """The largest slope of mass times height over a joint's range, while its followers move with it."""
+    middle = start[leader.name]
+    span = np.linspace(max(leader.lower, middle - math.tau), min(leader.upper, middle + math.tau), 91)
+    lifts = []
+    for position in span:
+        moved = {leader.name: float(position)}
+        while more := {
+            joint.name: joint.mimic.multiplier * moved[joint.mimic.leader] + joint.mimic.offset
+            for joint in model.movable
+            if joint.mimic and joint.mimic.leader in moved and joint.name not in moved
+        }:
+            moved |= more
+        poses = link_poses(model, {**start, **moved})
+        lifts.append(sum(k.inertial.mass * apply(poses[k.name], k.inertial.centre)[2] for k in model.links))
+    return float(np.abs(np.gradient(lifts, span, edge_order=2)).max()) if span[0] < span[-1] else 0.0
 
 
 def _worst_moment(joint: Joint, start: float, axis: Array, arm: Array) -> float:

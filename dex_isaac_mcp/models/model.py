@@ -157,6 +157,16 @@ class RobotModel:
         """For each link but the root, the joint that it hangs from."""
         return {joint.child: joint for joint in self.joints}
 
+    @cached_property
+    def virtual(self) -> frozenset[str]:
+        return frozenset(link.name for link in self.links if link.is_virtual)
+
+    def real_parent(self, joint: Joint) -> str:
+        """The nearest link above a joint that is in the file."""
+        while joint.parent in self.virtual:
+            joint = self.carrier[joint.parent]
+        return joint.parent
+
     def joints_around(self, loop: Loop) -> list[str]:
         """The movable joints of the tree that a loop passes through."""
         carrier = self.carrier

@@ -24,7 +24,9 @@ def unit_mistakes(joints: Sequence[Joint]) -> Iterator[Finding]:
             "limits_in_radians", (j.name for j in tiny), message, "If so, multiply them by 180/pi in the file."
         )
     low, high = _MANY_TURNS
-    if huge := [joint for joint in hinges if low <= max(-joint.lower, joint.upper) <= high and _is_round(joint, 1)]:
+    huge = [joint for joint in hinges if low <= max(-joint.lower, joint.upper) <= high]
+    are_all = len(huge) == len(hinges)
+    if huge := [joint for joint in huge if _is_round(joint, 1) or (are_all and not _is_round(joint, 1 / math.pi))]:
         ranges = listed((f"{joint.name} {joint.lower:.4g} to {joint.upper:.4g} rad" for joint in huge), 4)
         message = f"The limits look like degrees in a field of radians. As written they are: {ranges}."
         yield warning(

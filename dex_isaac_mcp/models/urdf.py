@@ -16,7 +16,7 @@ from dex_isaac_mcp.models.meshes import Piece, read_mesh
 from dex_isaac_mcp.models.model import Joint, Link, RobotModel
 from dex_isaac_mcp.models.shapes import GREY, Geom, Inertial, Mesh
 from dex_isaac_mcp.models.transforms import Array, about, transform, with_x_along
-from dex_isaac_mcp.robot.findings import Finding, error, warning
+from dex_isaac_mcp.robot.findings import Finding, error, not_simulated, warning
 from dex_isaac_mcp.robot.joints import Drive, Mimic
 from dex_isaac_mcp.robot.paths import find_file
 
@@ -51,7 +51,7 @@ class _Reader:
         chains = [self._joint(element, names) for element in elements]
         children = {axes[0].child for axes in chains}
         links.sort(key=lambda link: link.name in children)
-        findings = list(self._missing_meshes())
+        findings = [*self._missing_meshes(), *self._extensions()]
         at_root = [axes for axes in chains if axes[0].parent == links[0].name]
         if floats := len(at_root) == 1 and len(at_root[0]) == 6:
             chains.remove(at_root[0])
@@ -79,6 +79,16 @@ class _Reader:
                 floats=floats,
             )
         )
+
+    def _extensions(self) -> Iterator[Finding]:
+        """What other simulators add to URDF, where it changes the motion."""
+        closing = [each for path in ("gazebo/joint", "{*}loop_joint") for each in self.robot.iterfind(path)]
+        if names := list(dict.fromkeys(each.get("name", "unnamed") for each in closing)):
+            fix = "Any loop that they close stays open. Use a mimic, or a USD or MJCF file."
+            yield not_simulated(f"joints outside the URDF tree, {listed(names, 4)}", names, fix)
+        springs = self.robot.iterfind("gazebo[@reference][springStiffness]")
+        if names := [s.get("reference", "") for s in springs if s.findtext("springStiffness", "").strip(" \n\t0.")]:
+            yield not_simulated(f"Gazebo's springStiffness on {listed(names, 4)}", names)
 
     def _missing_meshes(self) -> Iterator[Finding]:
         for tag, effect in (("visual", "drawn"), ("collision", "simulated, so those shapes touch nothing")):

@@ -31,7 +31,10 @@ class Mimic:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class JointSpec:
-    """`damping` and `friction` (N·m or N) are the joint's own. They add to the drive, and no effort limit caps them."""
+    """`damping` and `friction` (N·m or N) are the joint's own. They add to the drive, and no effort limit caps them.
+
+    `reference` is its position where the file draws it.
+    """
 
     name: str
     kind: Literal["revolute", "prismatic", "fixed"]
@@ -41,6 +44,7 @@ class JointSpec:
     damping: float = 0.0
     friction: float = 0.0
     mimic: Mimic | None = None
+    reference: float = 0.0
 
     @property
     def limited(self) -> bool:
@@ -48,7 +52,8 @@ class JointSpec:
 
     @property
     def type(self) -> str:
-        return "continuous" if self.kind == "revolute" and not self.limited else self.kind
+        is_free = math.isinf(self.lower) and math.isinf(self.upper)
+        return "continuous" if self.kind == "revolute" and is_free else self.kind
 
     @property
     def unit(self) -> str:

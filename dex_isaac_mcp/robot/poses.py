@@ -24,7 +24,7 @@ def start_positions(written: Mapping[str, float], roles: Roles, findings: list[F
     given = Selector(roles.names).assign(written, "init_joint_pos", first_wins=True)
     joints = {joint.name: joint for joint in roles.joints}
     start = {name: checked_position(joints[name], value, "init_joint_pos") for name, value in given.items()}
-    start = {name: start.get(name, joint.clamp(0.0)) for name, joint in joints.items()}
+    start = {name: start.get(name, joint.clamp(joint.reference)) for name, joint in joints.items()}
     for coupling in roles.couplings:
         if coupling.follower not in written:
             start[coupling.follower] = joints[coupling.follower].clamp(coupling.ratio * start[coupling.leader])
@@ -39,7 +39,7 @@ def start_positions(written: Mapping[str, float], roles: Roles, findings: list[F
     if overruled := [name for name in mimics if abs(written.get(name, start[name]) - start[name]) > 1e-6]:
         message = f"Mimic joints start where their leaders put them, not at init_joint_pos: {listed(overruled)}."
         findings.append(warning("mimic_start", overruled, message, "Leave them out of it."))
-    if moved := [name for name, joint in joints.items() if name not in given and not joint.allows(0.0)]:
+    if moved := [name for name, joint in joints.items() if name not in given and not joint.allows(joint.reference)]:
         values = listed(f"{name} at {start[name]:.4g}" for name in moved)
         message = f"Joints whose limits exclude 0 start at the nearest legal value: {values}."
         findings.append(warning("start_outside_limits", moved, message, "Set init_joint_pos: Isaac Lab refuses 0."))

@@ -11,12 +11,15 @@ from dex_isaac_mcp.typed import dump
 
 
 class TrainedRobot(NamedTuple):
-    """`config` names its model by an absolute path. `overrides` carry what a robot JSON has no key for."""
+    """`config` names its model by an absolute path. `overrides` carry what a robot JSON has no key for.
+
+    `folder` is where the user keeps the robot: the run records the state of its git repository.
+    """
 
     config: dict[str, Any]
     origin: str
     overrides: tuple[str, ...] = ()
-    source: Path | None = None
+    folder: Path | None = None
 
 
 def from_file(name: str, home: Path) -> TrainedRobot:
@@ -26,7 +29,7 @@ def from_file(name: str, home: Path) -> TrainedRobot:
     config = read_config(path) if path.suffix.lower() == ".json" else RobotConfig(usd=str(path))
     usd = config.usd if is_remote(config.usd) else str(find_file(config.usd, [path.parent]))
     config = replace(config, usd=usd, name=config.name or path.stem)
-    return TrainedRobot(dump(config), str(path), source=path)
+    return TrainedRobot(dump(config), str(path), folder=path.parent)
 
 
 def as_loaded(tuned: Mapping[str, Any], has_floor: bool) -> TrainedRobot:
@@ -35,5 +38,5 @@ def as_loaded(tuned: Mapping[str, Any], has_floor: bool) -> TrainedRobot:
     overrides = [f"env.dt={tuned['dt']!r}"] * (tuned["dt"] != 1 / 120)
     overrides += ["env.ground=false"] * (has_floor and not tuned["ground"])
     return TrainedRobot(
-        config, f"{config['name']}, as loaded and tuned in the daemon", tuple(overrides), path and Path(path)
+        config, f"{config['name']}, as loaded and tuned in the daemon", tuple(overrides), path and Path(path).parent
     )

@@ -55,6 +55,7 @@ def findings_of(plan: Plan) -> list[Finding]:
         *model.findings,
         *plan.findings,
         *checks.mass_ratios(model),
+        *checks.odd_sizes(model),
         *checks.weak_efforts(model, checks.holding_efforts(model, plan.start, GRAVITY), plan.gains, plan.roles.powered),
         *checks.stiff_gains(model, plan.gains, joint_inertias(model, plan.start), plan.setup.dt),
         *checks.acceleration_drives(model),
@@ -102,10 +103,11 @@ def _row(joint: Joint, given: Gains, inertia: float, is_passive: bool) -> JointR
     stiffness, damping, effort, velocity = gains
     is_acceleration = joint.drive.acceleration and joint.name not in given.stiffness
     has_no_drive = joint.drive.effort is None and (stiffness, damping, effort) == (0, 0, None)
+    limits = [_tidy(joint.lower), _tidy(joint.upper)]
     return JointRow(
         joint.name,
         joint.type,
-        [_tidy(joint.lower) or 0.0, _tidy(joint.upper) or 0.0] if joint.limited else None,
+        None if limits == [None, None] else limits,
         stiffness,
         damping,
         0.0 if has_no_drive else effort,

@@ -27,10 +27,11 @@ def check(request: dict[str, Any]) -> dict[str, Any]:
         (path := Path(folder, "robot.json")).write_text(json.dumps(request["robot"]))
         try:
             plan = plan_for(config, request["robot"] and str(path), Settings.from_env())
+            env = env_maker(config, plan)()
         except WorkbenchError as error:
             error.message = error.message.replace(str(path), "the robot JSON")
+            error.hint += f" The robot is {request['origin']}." if request["origin"] else ""
             raise
-    env = env_maker(config, plan)()
     if request["here"] and (request["checkpoint"] or request["device"] not in (None, "cpu")):
         _check_with_torch(request, config, env)
     if not (plan and isinstance(env, RobotEnv)):

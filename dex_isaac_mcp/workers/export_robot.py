@@ -40,7 +40,8 @@ def export(request: dict[str, Any]) -> Any:
             partial.write_text(config_text(relocated(source, config, path.parent)), encoding="utf-8")
         return dump(replace(result, warnings=_of_the_daemon(plan)))
     if kind == "usd":
-        return dump(_to_usd(source, plan, path, result))
+        result = _to_usd(source, plan, path, result)
+        return dump(replace(result, warnings=[*(result.warnings or ()), *_left_to_the_json(plan)]))
     folder = path.with_name(f"{path.stem}_usd")
     for name in ("robot.usda", "model.usdc"):
         destination(
@@ -95,6 +96,20 @@ def _not_carried(plan: Plan, into: str, is_copy: bool) -> list[str]:
         lost |= {"solver.filtered_pairs": config.solver.filtered_pairs}
     names = [name for name, is_used in lost.items() if is_used]
     return [f"These are not carried into {into}: {listed(names)}."] if names else []
+
+
+def _left_to_the_json(plan: Plan) -> list[str]:
+    """Loaded by itself, a USD is held fixed, starts nearest 0, and has every joint driven that no other moves."""
+    model = plan.setup.model
+    tied = {name for loop in model.loops for name in model.joints_around(loop)}
+    free = [joint for joint in model.movable if not joint.mimic and joint.name not in tied]
+    lost = {
+        "passive_joints": any(joint.name in plan.roles.passive for joint in free),
+        "init_joint_pos": any(plan.start[joint.name] != joint.clamp(0.0) for joint in free),
+        "fix_root_link": not plan.setup.fix_root_link,
+    }
+    names = [name for name, is_used in lost.items() if is_used]
+    return [f"To load it here as it is now, use a robot JSON with this one's {listed(names)}."] * bool(names)
 
 
 def _of_the_daemon(plan: Plan) -> list[str]:

@@ -80,7 +80,7 @@ def test_what_each_fault_must_say():
         ("arm.urdf", [('iyy="0.013466667"', 'iyy="0.5"')], "impossible_inertia", ["upper"]),
         ("arm_degrees.xml", [("0.013466667 0.013466667", "0.5 0.013466667")], "impossible_inertia", ["upper"]),
         ("arm_degrees.xml", [('mass="0.2"', 'mass="0"')], "zero_mass", ["tip"]),
-        ("arm_degrees.xml", [('mass="0.5"', 'mass="0.0005"')], "mass_ratio", ["fore", "tip"]),
+        ("arm_degrees.xml", [('mass="0.5"', 'mass="0.0005"'), ("0.00013333333 0.0038166667 0.0038166667", "4e-6 4e-6 4e-6")], "mass_ratio", ["fore", "tip"]),
         ("rod_force_drive.usda", [("stiffness = 1.7453293", "stiffness = 1e7")], "gains_too_stiff", ["hinge"]),
         ("arm_degrees.xml", [('pos="0.3 0.1 0"', 'pos="-0.2 -0.1 0"')], "overlap", ["upper", "tip"]),
         ("rod_force_drive.usda", [(BODY, BODY + ', "PhysicsArticulationRootAPI"')], "nested_roots", ["/robot", "/robot/base"]),
@@ -88,6 +88,15 @@ def test_what_each_fault_must_say():
         ("arm_no_root.usda", [("    def Xform \"base\"", f'    def Scope "looks" ({ROOT}) {{\n}}\n    def Xform "base"')], "misplaced_root", ["/robot/looks"]),
         ("rod_force_drive.usda", [('def Xform "upper" (', 'def Xform "upper" (references = @gone.usd@; ')], "missing_layer", ["upper"]),
         ("rod_force_drive.usda", [("float physics:mass = 1;", "bool physxRigidBody:disableGravity = 1; float physics:mass = 1;")], "not_simulated", ["upper"]),
+        ("rod_force_drive.usda", [("float physics:mass = 1;", "float physxRigidBody:angularDamping = 5; float physics:mass = 1;")], "not_simulated", ["upper"]),
+        ("rod_force_drive.usda", [("DriveAPI:angular", "DriveAPI:linear")], "not_simulated", ["hinge"]),
+        ("rod_force_drive.usda", [("localPos0 = (0, 0.1, 0)", "localPos0 = (0, 0.5, 0)")], "disjoint_frames", ["hinge"]),
+        ("rod_force_drive.usda", [("localPos1 = (0, 0, 0)", "localPos1 = (0, 0, 0); quatf physics:localRot1 = (0.8, 0.6, 0, 0)")], "disjoint_frames", ["hinge"]),
+        ("gripper_mimic.urdf", [("</robot>", '<gazebo><joint name="tie"/></gazebo></robot>')], "not_simulated", ["tie"]),
+        ("gripper_mimic.urdf", [('ixx="8.6666667e-05" iyy="8.6666667e-05" izz="6.6666667e-06"', 'ixx="87" iyy="87" izz="7"')], "inertia_too_large", ["left"]),
+        ("rod_force_drive.usda", [("(0.4, 0.04, 0.04)", "(400, 40, 40)")], "shape_too_large", ["upper"]),
+        ("rod_weak_effort.urdf", [('lower="-0.78539816" upper="1.5707963" effort="1"', 'lower="-165.8" upper="165.8" effort="9"')], "limits_in_degrees", ["hinge"]),
+        ("arm_degrees.xml", [("<option", '<option><flag limit="disable"/></option><option')], "not_simulated", []),
         ("arm_degrees.xml", [('name="tip"', 'name="tip" gravcomp="1"')], "not_simulated", ["tip"]),
     ],
 )  # fmt: skip
@@ -101,6 +110,19 @@ def test_a_fault_is_found_and_nothing_else(tmp_path, file, edits, code, subjects
 def test_ordinary_limits_raise_no_alarm(tmp_path, limits):
     edit = 'lower="-1.5707963" upper="0.78539816"', 'lower="{}" upper="{}"'.format(*limits)
     assert faults(changed(tmp_path, "arm.urdf", edit)) == {}
+
+
+def test_a_hinge_that_is_drawn_turned_is_whole_and_may_have_one_limit(tmp_path):
+    turned = "localPos1 = (0, 0, 0)", "localPos1 = (0, 0, 0); quatf physics:localRot1 = (0.8, 0, 0.6, 0)"
+    path = changed(tmp_path, "rod_force_drive.usda", turned, ("; float physics:upperLimit = 90", ""))
+    (row,) = tool("check", path)["joints"]
+    assert (faults(path), row["type"], row["limits"]) == ({}, "revolute", [close_to(-math.pi / 4), None])
+
+
+def test_a_leader_holds_the_weight_of_its_follower_too(tmp_path):
+    edits = ('effort="10"', 'effort="0.045"'), ('multiplier="-0.5" offset="0.1"', 'multiplier="-1"')
+    (finding,) = [f for f in tool("check", changed(tmp_path, "gripper_mimic.urdf", *edits))["findings"] if f["code"] == "effort_low"]  # fmt: skip
+    assert float(finding["message"].split()[-2]) == pytest.approx(2 * 0.1 * 9.81 * 0.05 * math.sin(1), rel=1e-3)
 
 
 def test_a_robot_json_is_checked_with_its_own_gains_and_pose(tmp_path):

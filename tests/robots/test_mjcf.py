@@ -42,10 +42,12 @@ def finger(tmp_path, p="", q="", actuators=SERVO, rest=""):
         {"rest": TENDON.format("", 1, -2) + f'<equality><tendon tendon1="t" polycoef="0.1" {STIFF}/></equality>'},
         {"rest": f'<equality><joint joint1="q" polycoef="0.1" {STIFF}/></equality>'},
         {"rest": TENDON.format("", 0.5, 1) + f'<equality><joint joint1="q" joint2="p" {STIFF}/></equality>', "actuators": '<position tendon="t" kp="4" kv="0.2"/>'},
+        {"rest": TENDON.format("", 1, 1) + TENDON.format("", 1, -1).replace('"t"', '"u"'), "actuators": '<position tendon="t" kp="4"/><position tendon="u" kp="4"/>'},
+        {"rest": '<option actuatorgroupdisable="1"/>', "actuators": SERVO + '<position joint="p" kp="500" group="1"/>'},
         {"rest": f'<equality><weld body1="b" body2="a" {STIFF}/></equality>'},
         {"rest": f'<equality><connect body1="c" anchor="0.1 0 0.1" {STIFF}/></equality>'},
     ],
-    ids=["spring", "ref", "gears", "mimic", "tendon_spring", "tendon_limit", "tendon_held", "joint_held", "tendon_servo", "weld", "connect"],
+    ids=["spring", "ref", "gears", "mimic", "tendon_spring", "tendon_limit", "tendon_held", "joint_held", "tendon_servo", "differential", "group_off", "weld", "connect"],
 )  # fmt: skip
 def test_it_comes_to_rest_where_mujoco_has_it(sim, tmp_path, parts):
     model = mujoco.MjModel.from_xml_path(str(path := finger(tmp_path, **parts)))
@@ -76,6 +78,44 @@ def test_several_joints_in_a_body_and_a_ball_move_as_in_mujoco(tmp_path):
         )
     assert (ours.movable[-1].lower, ours.stated_mass) == pytest.approx((-math.pi / 3, theirs.body_mass.sum()))
     assert faults(path) == {}
+
+
+@pytest.mark.filterwarnings("ignore:.*settotalmass")
+@pytest.mark.parametrize(
+    ("option", "moments"),
+    [
+        ('settotalmass="10"', ".1 .2 .1"),
+        ('boundinertia=".1"', ".001 .05 .001"),
+        ('balanceinertia="true"', ".001 .1 .001"),
+        ('inertiafromgeom="true"', ".1 .2 .1"),
+    ],
+)
+def test_the_compilers_options_change_inertias_as_in_mujoco(tmp_path, option, moments):
+    path = written(tmp_path / "m.xml", f"""<mujoco><compiler {option}/><worldbody><body><joint axis="0 1 0"/><geom size=".1"/>
+      <inertial pos="0 0 0" mass="1" diaginertia="{moments}"/></body></worldbody></mujoco>""")  # fmt: skip
+    assert tool("check", path)["joints"][0]["inertia"] == pytest.approx(
+        mujoco.MjModel.from_xml_path(str(path)).dof_M0[0]
+    )
+    assert faults(path) == {}
+
+
+def test_a_joint_starts_at_its_ref(sim, tmp_path):
+    sim.reload(robot=str(path := finger(tmp_path, p='ref="90" range="45 135"')))
+    assert (sim.pos()["p"], faults(path)) == (pytest.approx(math.pi / 2), {})
+
+
+def test_a_tiny_body_on_two_joints_loads_and_its_heavy_load_is_named(tmp_path):
+    def found(load):
+        return faults(written(tmp_path / "m.xml", f"""<mujoco><worldbody><body name="a" pos="0 0 1"><joint/><joint axis="0 1 0"/>
+          <geom size=".01" mass="1e-6"/>{load}</body></worldbody></mujoco>"""))  # fmt: skip
+
+    assert found("") == {}
+    assert found('<body name="b"><joint/><joint axis="0 1 0"/><geom size=".1"/></body>') == {"mass_ratio": ["a", "b"]}
+
+
+def test_a_usd_export_names_what_only_the_json_holds(tmp_path):
+    config = tool("init", finger(tmp_path, p='ref="30"'), path=tmp_path / "r.json")["path"]
+    assert "passive_joints, init_joint_pos" in tool("export", config, path=tmp_path / "r.usda")["warnings"][-1]
 
 
 def test_a_scene_with_includes_meshes_and_a_floating_robot(sim, tmp_path):
@@ -121,5 +161,6 @@ def test_what_is_not_simulated_is_named(tmp_path):
     assert faults(finger(tmp_path, rest=spatial)) == {"not_simulated": ["rope"]}
     curved = '<equality><joint name="curve" joint1="q" joint2="p" polycoef="0 1 1 0 0"/></equality>'
     assert faults(finger(tmp_path, rest=curved)) == {"not_simulated": ["curve"]}
+    assert faults(finger(tmp_path, actuators='<motor joint="p" ctrlrange="0 10"/>')) == {"not_simulated": ["p"]}
     shared = finger(tmp_path, rest=TENDON.format("", 1, 1), actuators='<position tendon="t" kp="4"/>')
     assert faults(shared) == {"tendon_drive": ["p", "q"]}

@@ -36,19 +36,9 @@ class BuiltIn:
         question: dict[str, Any] = {"task": request.task, "overrides": overrides, "robot": robot and robot.config}
         question |= {"num_envs": request.num_envs, "checkpoint": request.checkpoint, "here": not site.in_container}
         question |= {"device": site.device if site.runner_name == "local" else None}
+        question |= {"origin": robot.origin if robot and not request.robot else None}
         python = trainer_python(site, found).replace(supervisor.PYTHON, sys.executable)
-        try:
-            checked = ask_worker(site.settings, self._context.tick, "check_task", question, python)
-        except ProtocolError as error:
-            if (
-                robot
-                and not request.robot
-                and "setting" not in error.message
-                and "must be" not in error.message
-                and "key=" not in error.message
-            ):
-                error.hint += f" The robot is {robot.origin}."
-            raise
+        checked = ask_worker(site.settings, self._context.tick, "check_task", question, python)
         if request.robot and not robot:
             raise BadArgumentError(f"{checked['task']} uses no robot", "Leave `robot` out, or train Reach or CubeHold.")
         if (request.num_envs or 0) > limits.BUILT_IN_ENVS:
@@ -71,9 +61,7 @@ class BuiltIn:
         if parent and parent.folder and (parent.folder / "robot.json").exists():
             repository = (parent.record.get("git") or {}).get("repository")
             robot = tuned_robot.from_file(str(parent.folder / "robot.json"), settings.home)
-            return robot._replace(
-                origin=f"that of the run {parent.name}", source=Path(repository, ".git") if repository else None
-            )
+            return robot._replace(origin=f"that of the run {parent.name}", folder=repository and Path(repository))
         if not status:
             return tuned_robot.from_file(settings.robot or DEFAULT_ROBOTS[task], settings.home)
         return tuned_robot.as_loaded(self._context.call.send("tuned", {}), has_floor=task == "reach")

@@ -116,13 +116,9 @@ def _submit(request: Start, site: Site, choice: Choice, built_in: BuiltIn, store
         launch = profiles.isaac_lab(request, site, choice.found, choice.profile)
     reads = [*launch.files, *([Path(request.checkpoint)] if request.checkpoint else [])]
     job = site.job(folder, launch.command, {"WANDB_DIR": str(folder), **launch.env}, reads)
-    sources = [
-        *(launch.files if choice.profile == "script" else []),
-        *([robot.source] if robot and robot.source else []),
-    ]
-    git, diff = git_state(
-        [*(path.parent for path in sources), *[site.workdir] * bool(site.settings.train.workdir), Path.cwd()]
-    )
+    folders = [path.parent for path in launch.files if choice.profile == "script"]
+    folders += [robot.folder] if robot and robot.folder else []
+    git, diff = git_state([*folders, *[site.workdir] * bool(site.settings.train.workdir), Path.cwd()])
     python = "python" if site.in_container else sys.executable
     command = [python if word == supervisor.PYTHON else word for word in job.command]
     record: dict[str, Any] = {

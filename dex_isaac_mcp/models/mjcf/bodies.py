@@ -33,7 +33,7 @@ def read_link(compiled: Compiled, body: int, name: str) -> Link:
             colliders += [geom] * bool(model.geom_contype[index] or model.geom_conaffinity[index] or index in paired)
     axes, mass = from_quaternion(model.body_iquat[body]), float(model.body_mass[body])
     inertia = compiled.inertias.get(body, axes @ np.diag(model.body_inertia[body]) @ axes.T)
-    inertial = Inertial(mass, model.body_ipos[body].copy(), inertia) if mass > NO_MASS else Inertial()
+    inertial = Inertial(mass, model.body_ipos[body].copy(), inertia) if mass > 100 * NO_MASS else Inertial()
     return Link(name, inertial, tuple(visuals), tuple(colliders))
 
 

@@ -22,7 +22,7 @@ mujoco.set_mju_user_warning(logging.getLogger(__name__).warning)
 
 
 class Compiled(NamedTuple):
-    """`inertias` are the impossible ones, as written, by body id."""
+    """`inertias` are those that the compiler might have refused, by body id."""
 
     model: Any
     inertias: dict[int, Array]
@@ -36,8 +36,8 @@ def compile_file(path: Path) -> Compiled:
         spec = mujoco.MjSpec.from_file(str(path)) if path.suffix == ".xml" else _from_text(path)
         _drop_textures(spec)
         findings = list(_drop_missing_meshes(spec, files))
-        impossible = [(body, tensor) for body in spec.bodies if (tensor := _make_possible(body)) is not None]
         compiler = spec.compiler
+        taken = [(body, tensor) for body in spec.bodies if (tensor := _make_possible(body, compiler)) is not None]
         compiler.boundmass, compiler.boundinertia = max(compiler.boundmass, NO_MASS), max(compiler.boundinertia, 1e-14)
         compiler.discardvisual = compiler.fusestatic = False
         compiler.LRopt.mode = mujoco.mjtLRMode.mjLRMODE_NONE
@@ -45,7 +45,12 @@ def compile_file(path: Path) -> Compiled:
     except (ValueError, mujoco.FatalError) as fault:
         reason = " ".join(str(fault).split())[:400]
         raise BadFileError(f"MuJoCo refuses {path}: {reason}", "Correct the element that it names.") from None
-    return Compiled(model, {body.id: tensor for body, tensor in impossible}, files, findings)
+    inertias = {}
+    for body, tensor in taken:
+        scale = model.body_mass[body.id] / max(body.mass, compiler.boundmass)  # By settotalmass.
+        if np.allclose(model.body_inertia[body.id], scale * max(1, compiler.boundinertia), atol=0):
+            inertias[body.id] = scale * tensor  # Otherwise inertiafromgeom has replaced it.
+    return Compiled(model, inertias, files, findings)
 
 
 def _from_text(path: Path) -> Any:
@@ -101,8 +106,8 @@ def _drop_missing_meshes(spec: Any, files: list[Path]) -> Iterator[Finding]:
         spec.delete(geom)
 
 
-def _make_possible(body: Any) -> Array | None:
-    """Returns an impossible inertia as it was, in the body's frame, and leaves a harmless one in its place."""
+def _make_possible(body: Any, compiler: Any) -> Array | None:
+    """Returns an impossible inertia, as the compiler's options would leave it, and puts a harmless one in its place."""
     if not body.explicitinertial:
         return None
     xx, yy, zz, xy, xz, yz = body.fullinertia
@@ -111,8 +116,11 @@ def _make_possible(body: Any) -> Array | None:
     tensor = np.array([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]]) if is_full else axes @ np.diag(body.inertia) @ axes.T
     if not np.isfinite(tensor).all():
         return None
-    least, middle, most = np.linalg.eigvalsh(tensor)
-    if least > 0 and least + middle > most * (1 + 1e-9):
+    moments, axes = np.linalg.eigh(tensor)
+    if moments[0] > 0 and moments[0] + moments[1] > moments[2] * (1 + 1e-9):
         return None
     body.fullinertia[0], body.inertia = np.nan, [1, 1, 1]
-    return tensor
+    moments = moments.clip(compiler.boundinertia or -np.inf)
+    if compiler.balanceinertia and moments[0] + moments[1] < moments[2]:
+        moments[:] = moments.mean()
+    return np.asarray(axes @ np.diag(moments) @ axes.T)

@@ -23,6 +23,7 @@ from dex_isaac_mcp.robot.joints import Drive
 
 _WORLD = "(world)"
 _JOINT = mujoco.mjtJoint
+_SWITCHES = ("CONSTRAINT", "EQUALITY", "FRICTIONLOSS", "LIMIT", "SPRING", "DAMPER", "GRAVITY", "ACTUATION")
 
 
 def read_mjcf(path: Path) -> RobotModel:
@@ -143,7 +144,7 @@ def _axes(model: Any, index: int, fixed: Joint) -> list[Joint]:
         if joint.kind == "prismatic"
         else transform(rotation=about(joint.axis, reference))
     )
-    return [replace(joint, in_parent=joint.in_parent @ inverse(motion))]
+    return [replace(joint, in_parent=joint.in_parent @ inverse(motion), reference=reference)]
 
 
 def _home(model: Any, axes: dict[int, list[Joint]]) -> dict[str, float]:
@@ -158,7 +159,9 @@ def _not_simulated(model: Any, names: dict[int, str]) -> Iterator[Finding]:
         yield not_simulated(
             f"gravity compensation, on {listed(floated, 4)}", floated, "Raise the stiffness against sag."
         )
+    off = [name for name in _SWITCHES if model.opt.disableflags & int(getattr(mujoco.mjtDisableBit, f"mjDSBL_{name}"))]
     for is_used, what in (
+        (off, f"the <flag> that disables {listed(off).lower()}"),
         (not np.allclose(model.opt.gravity, (0, 0, -9.81), atol=0.01), f"the gravity {model.opt.gravity.tolist()}"),
         (model.opt.density or model.opt.viscosity, "fluid forces"),
         (model.nflex, "soft bodies"),

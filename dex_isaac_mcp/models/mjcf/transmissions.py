@@ -133,6 +133,8 @@ class Transmissions:
     def _actuators(self) -> Iterator[Actuator]:
         model = self._model
         for index in range(model.nu):
+            if (group := int(model.actuator_group[index])) >= 0 and model.opt.disableactuator >> group & 1:
+                continue
             name, kind, target = (
                 model.actuator(index).name,
                 _TRN(model.actuator_trntype[index]),

@@ -1,17 +1,36 @@
 """Findings on a USD file's roots and variants, and on what in it is not simulated."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
 
 from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.models.model import Joint
+from dex_isaac_mcp.models.transforms import Array, inverse
 from dex_isaac_mcp.models.usd.stage import Prim, Stage, schemas, value
-from dex_isaac_mcp.robot.findings import Finding, error, info, not_simulated
+from dex_isaac_mcp.robot.findings import Finding, error, info, not_simulated, warning
 
-_OMITTED = {
-    "physxRigidBody:disableGravity": "disableGravity",
-    "physxJoint:jointFriction": "PhysX's jointFriction, which is a coefficient and no torque,",
-    "physics:kinematicEnabled": "kinematicEnabled",
-    "mjc:gravcomp": "gravity compensation",
-    "mjc:ref": "mjc:ref",
+_SLIGHT_DAMPING = 0.1  # PhysX's default is 0.05.
+_WRONG_DRIVES = {"PhysicsRevoluteJoint": "PhysicsDriveAPI:linear", "PhysicsPrismaticJoint": "PhysicsDriveAPI:angular"}
+_OMITTED: dict[str, Callable[[Prim], object]] = {
+    "disableGravity": lambda prim: value(prim, "physxRigidBody:disableGravity"),
+    "PhysX's jointFriction, a coefficient and no torque,": lambda prim: value(prim, "physxJoint:jointFriction"),
+    "kinematicEnabled": lambda prim: value(prim, "physics:kinematicEnabled"),
+    "rigidBodyEnabled = false": lambda prim: not value(prim, "physics:rigidBodyEnabled", True),
+    "linearDamping or angularDamping": lambda prim: any(
+        value(prim, f"physxRigidBody:{kind}Damping", 0) > _SLIGHT_DAMPING for kind in ("linear", "angular")
+    ),
+    "breakForce or breakTorque": lambda prim: any(
+        value(prim, f"physics:break{kind}", np.inf) < 1e9 for kind in ("Force", "Torque")
+    ),
+    "a linear drive of a hinge, or an angular one of a slide,": lambda prim: (
+        _WRONG_DRIVES.get(prim.GetTypeName()) in schemas(prim)
+    ),
+    "collisions between the two links": lambda prim: (
+        "Joint" in prim.GetTypeName() and value(prim, "physics:collisionEnabled")
+    ),
+    "gravity compensation": lambda prim: value(prim, "mjc:gravcomp"),
+    "mjc:ref": lambda prim: value(prim, "mjc:ref"),
 }
 _OMITTED_KINDS = (
     "PhysxTendon",
@@ -45,6 +64,24 @@ def root_faults(stage: Stage, roots: list[str], anchors: list[str], parts: list[
         yield error("misplaced_root", roots, message, f"Move PhysicsArticulationRootAPI to {where}.")
 
 
+def disjoint_frames(chains: Mapping[str, Sequence[Joint]], poses: Mapping[str, Array]) -> Iterator[Finding]:
+    """`chains` are the axes of each joint, and `poses` are where the file puts the links."""
+    apart = {}
+    for name, axes in chains.items():
+        first = axes[0]
+        gap = inverse(poses[first.parent] @ first.in_parent) @ poses[first.child] @ first.in_child
+        shift = gap[:3, 3] - sum(j.axis * (j.axis @ gap[:3, 3]) for j in axes if j.kind == "prismatic")
+        hinges = [joint.axis for joint in axes if joint.kind == "revolute"]
+        cosine = (np.trace(gap[:3, :3]) - 1) / 2 if not hinges else hinges[0] @ gap[:3, :3] @ hinges[0]
+        millimetres = 1000 * np.linalg.norm(shift)
+        degrees = np.degrees(np.arccos(np.clip(cosine, -1, 1))) * (len(hinges) < 2)
+        if millimetres > 1 or degrees > 1:
+            apart[name] = f"{name} by {millimetres:.1f} mm and {degrees:.1f}°"
+    if apart:
+        message = f"Links were moved, because the two frames of a joint are apart: {listed(apart.values(), 4)}."
+        yield warning("disjoint_frames", apart, message, "Correct its localPos and localRot, or the body's pose.")
+
+
 def variant_choices(stage: Stage, chosen: Mapping[str, str]) -> Iterator[Finding]:
     sets = {name: each for name, each in stage.variant_sets().items() if name not in chosen}
     if told := [
@@ -58,13 +95,9 @@ def variant_choices(stage: Stage, chosen: Mapping[str, str]) -> Iterator[Finding
 
 def omissions(prims: list[Prim], names: Mapping[str, str]) -> Iterator[Finding]:
     parts = [(names[path], prim) for prim in prims if (path := str(prim.GetPath())) in names]
-    for attribute, what in _OMITTED.items():
-        if users := [name for name, prim in parts if value(prim, attribute)]:
+    for what, applies in _OMITTED.items():
+        if users := [name for name, prim in parts if applies(prim)]:
             yield not_simulated(f"{what} on {listed(users, 4)}", users)
-    if users := [
-        name for name, prim in parts if "Joint" in prim.GetTypeName() and value(prim, "physics:collisionEnabled")
-    ]:
-        yield not_simulated(f"collisions between the two links of {listed(users, 4)}", users)
     found = [
         (kind.partition(":")[0], prim.GetName())
         for prim in prims

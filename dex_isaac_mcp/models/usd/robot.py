@@ -9,7 +9,7 @@ from pxr import UsdPhysics
 
 from dex_isaac_mcp.errors import BadFileError, listed
 from dex_isaac_mcp.models import compound
-from dex_isaac_mcp.models.assemble import assemble
+from dex_isaac_mcp.models.assemble import assemble, floating_base
 from dex_isaac_mcp.models.model import Link, Loop, RobotModel
 from dex_isaac_mcp.models.transforms import split_scale
 from dex_isaac_mcp.models.usd.bodies import collision_source, is_body, owner, read_link
@@ -17,7 +17,7 @@ from dex_isaac_mcp.models.usd.filters import filtered_pairs
 from dex_isaac_mcp.models.usd.geometry import SHAPES
 from dex_isaac_mcp.models.usd.joints import WORLD, UsdJoint
 from dex_isaac_mcp.models.usd.mujoco_prims import with_mujoco_prims
-from dex_isaac_mcp.models.usd.remarks import omissions, root_faults, variant_choices
+from dex_isaac_mcp.models.usd.remarks import disjoint_frames, omissions, root_faults, variant_choices
 from dex_isaac_mcp.models.usd.stage import Prim, Stage, opened, schemas, value
 from dex_isaac_mcp.robot.findings import Finding, not_simulated, warning
 
@@ -67,6 +67,9 @@ def _draft(stage: Stage, variants: Mapping[str, str]) -> RobotModel:
     loops = tuple(loop for joint in closing for loop in _loop(joint, names, findings))
     anchors = [joint.path for joint in every_joint if WORLD in joint.bodies]
     findings += [*root_faults(stage, roots, anchors, [*members, *chains]), *omissions(prims, names)]
+    poses = {names[p]: np.eye(4) if p == WORLD else split_scale(stage.world(bodies[p]))[0] for p in members}
+    findings += disjoint_frames({names[path]: axes for path, axes in chains.items()}, poses)
+    findings += [] if anchors else [floating_base(names[base])]
     colliders = {path: list(filter(collision_source, shapes[path])) for path in members}
     switches = ("physxArticulation:enabledSelfCollisions", "newton:selfCollisionEnabled")
     return RobotModel(
@@ -74,7 +77,7 @@ def _draft(stage: Stage, variants: Mapping[str, str]) -> RobotModel:
         source=stage.path,
         links=(*links, *(link for _, between in series for link in between)),
         joints=tuple(moving),
-        root_pose=np.eye(4) if base == WORLD else split_scale(stage.world(bodies[base]))[0],
+        root_pose=poses[names[base]],
         loops=loops,
         filtered=filtered_pairs(stage, prims, link_names, colliders),
         roots=tuple(roots),
