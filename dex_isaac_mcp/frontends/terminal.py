@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from typing import Any
 
 from rich import box, progress
@@ -28,7 +29,7 @@ _NAME_COLUMNS = {
 
 
 def show(result: Mapping[str, Any]) -> None:
-    console, rest = Console(highlight=False), dict(result)
+    console, rest = Console(highlight=False), deepcopy(dict(result))
     if set(rest) == {"run_name", "text"}:
         console.print(_cell(rest["text"].expandtabs()), soft_wrap=True)
         return
@@ -37,6 +38,8 @@ def show(result: Mapping[str, Any]) -> None:
     for key in ("latest_metrics", "metrics"):
         tables += [_table([{"metric": name, **row} for name, row in rest.pop(key).items()])] if key in rest else []
     notes, findings = rest.pop("notes", []), rest.pop("findings", [])
+    if "total_mass_kg" in rest:
+        notes = [*notes, *(note for joint in rest["joints"] for note in _take_remarks(joint))]
     if "differences" in rest and len(runs := [curve["run_name"] for curve in rest["curves"]]) > 1:
         rows = [row for row in rest["differences"] if len(row["values"]) == len(runs)]
         if len(rows) == len(rest["differences"]):
@@ -102,18 +105,29 @@ def _columns_by_name(result: dict[str, Any]) -> Iterator[Table]:
             yield _table([dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)])
 
 
+def _take_remarks(joint: dict[str, Any]) -> Iterator[str]:
+    """What only a few of robot_check's joints have would make its table too wide, so it is said below that."""
+    name, is_passive = joint["name"], joint.pop("passive", False)
+    if mimic := joint.pop("mimic", None):
+        yield f"{name} = {mimic['multiplier']:g} * {mimic['leader']} + {mimic['offset']:g}"
+    elif is_passive:
+        yield f"{name} is passive."
+    if joint.pop("drive_type", None):
+        yield f"{name} has an acceleration drive, as stiff as {joint.pop('equivalent_force_stiffness', 0):g} in force."
+
+
 def _table(rows: Sequence[Mapping[str, Any]]) -> Table:
     """What is nested in a row is too much for a table. A pipe gets it all."""
     nested = ("joints", "params", "verdict", "skipped", "file", "log_dir", "running", "container_status")
     keys = list(dict.fromkeys(key for row in rows for key in row if key not in nested))
+    keys = [key for key in keys if any(row.get(key) is not None for row in rows)]
     if "tag" in keys:  # Curves are of one run, or of one tag.
         keys = [key for key in keys if key not in ("run_name", "tag") or len({row[key] for row in rows}) == len(rows)]
     table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
     for key in keys:
         numeric = any(type(row.get(key)) in (int, float) for row in rows)
-        table.add_column(
-            Text(key), justify="right" if numeric else "left", overflow="fold", no_wrap=numeric or key.endswith("trend")
-        )
+        is_whole = numeric or key.endswith("trend") or key == "type"
+        table.add_column(Text(key), justify="right" if numeric else "left", overflow="fold", no_wrap=is_whole)
     for row in rows:
         table.add_row(*(_cell(row.get(key), colored=key == "status") for key in keys))
     return table
