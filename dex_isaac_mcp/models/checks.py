@@ -15,6 +15,7 @@ from dex_isaac_mcp.robot.gains import Gains
 
 _LIGHTER_PARENT, _LIGHTER_CHILD = 100, 10_000
 _LARGE_RADIUS, _LARGE_REACH = 0.5, 10  # metres
+_PLACEHOLDER = 1e-3  # kg. Frames are often given such a mass, and an inertia of the same number.
 _FASTEST = 30  # Radians of a drive's natural frequency per step, however well it is damped.
 
 
@@ -62,7 +63,7 @@ def odd_sizes(model: RobotModel) -> Iterator[Finding]:
     spread, huge = {}, {}
     for link in model.links:
         mass, centre, inertia = link.inertial
-        if not (mass and link.looks):
+        if mass <= _PLACEHOLDER or not link.looks:
             continue
         points = np.concatenate([geom.triangles().vertices for geom in (*link.visuals, *link.colliders)])
         reach = float(np.linalg.norm(points - centre, axis=1).max(initial=0))
