@@ -4,7 +4,6 @@ CoACD runs in a child process, this module as a program: its OpenMP clashes with
 """
 
 import hashlib
-import os
 import subprocess
 import sys
 import tempfile
@@ -17,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.files import replacing
 from dex_isaac_mcp.models.model import Link
 from dex_isaac_mcp.models.shapes import Geom, Mesh
 from dex_isaac_mcp.models.transforms import Array
@@ -51,10 +51,8 @@ def _hulls(mesh: Mesh, cache: Path) -> tuple[Array, ...]:
             subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_LONGEST_SECONDS, check=True)
         except subprocess.SubprocessError:
             return ()
-        with suppress(OSError):  # A cache that cannot be written only costs time.
-            cache.mkdir(parents=True, exist_ok=True)
-            (partial := entry.with_suffix(f".{os.getpid()}")).write_bytes(exchange.read_bytes())
-            partial.replace(entry)
+        with suppress(OSError), replacing(entry) as partial:  # A cache that cannot be written only costs time.
+            partial.write_bytes(exchange.read_bytes())
         return _stored(exchange)
 
 

@@ -15,6 +15,7 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.errors import BadFileError, LimitError, NotFoundError, RemoteAssetError, shown
+from dex_isaac_mcp.files import replacing
 from dex_isaac_mcp.models import xml_files
 from dex_isaac_mcp.models.load import XML_SUFFIXES, is_usd
 from dex_isaac_mcp.robot.paths import find_file, is_remote
@@ -159,21 +160,14 @@ class _Mirror:
     def _download(self, url: str, path: Path) -> None:
         request = urllib.request.Request(quote(url, safe="%/:?&=#+@[]~"), headers=_notes(path).get("unless", {}))
         with urllib.request.urlopen(request, timeout=_SILENCE_SECONDS) as reply:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            partial = path.with_name(f".{os.getpid()}.partial")
-            try:
-                with partial.open("wb") as file:
-                    while chunk := reply.read(1 << 20):
-                        self._bytes += file.write(chunk)
-                        if self._bytes > limits.FETCHED_BYTES:
-                            raise LimitError(
-                                f"the model's files are over {limits.FETCHED_BYTES >> 30} GiB", "Download it yourself."
-                            )
+            with replacing(path) as partial, partial.open("wb") as file:
+                while chunk := reply.read(1 << 20):
+                    self._bytes += file.write(chunk)
+                    if self._bytes > limits.FETCHED_BYTES:
+                        message = f"the model's files are over {limits.FETCHED_BYTES >> 30} GiB"
+                        raise LimitError(message, "Download it yourself.")
                 if reply.length:
                     raise HTTPException("the download was cut short")
-                partial.replace(path)
-            finally:
-                partial.unlink(missing_ok=True)
             unless = {"If-None-Match": reply.headers["ETag"], "If-Modified-Since": reply.headers["Last-Modified"]}
         _notes_path(path).write_text(json.dumps({"version": 1, "unless": {k: v for k, v in unless.items() if v}}))
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import os
 import re
 import zipfile
 from contextlib import suppress
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dex_isaac_mcp.errors import BadFileError
+from dex_isaac_mcp.files import replacing
 from dex_isaac_mcp.models.shapes import Mesh
 from dex_isaac_mcp.models.transforms import apply
 
@@ -38,11 +38,8 @@ def read_mesh(path: Path, cache: Path | None) -> list[Piece]:
     arrays: dict[str, Any] = {"colors": np.array([piece.color or [np.nan] * 3 for piece in pieces])}
     for i, piece in enumerate(pieces):
         arrays[f"v{i}"], arrays[f"f{i}"] = piece.mesh
-    with suppress(OSError):  # A cache that cannot be written only costs time.
-        cache.mkdir(parents=True, exist_ok=True)
-        partial = entry.with_suffix(f".{os.getpid()}.npz")
+    with suppress(OSError), replacing(entry) as partial:  # A cache that cannot be written only costs time.
         np.savez(partial, **arrays)
-        partial.replace(entry)
     return pieces
 
 

@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from dex_isaac_mcp.errors import BadFileError, DependencyMissingError, WorkbenchError
+from dex_isaac_mcp.files import replacing
 from dex_isaac_mcp.robot.paths import find_package
 
 _MOST_INCLUDES = 2_000
@@ -47,10 +48,8 @@ def expand(path: Path, arguments: Mapping[str, str], cache: Path | None) -> tupl
     files: list[Path] = []
     text = _expanded(xacro, path, arguments, files)
     if kept:
-        with suppress(OSError):
-            kept.parent.mkdir(parents=True, exist_ok=True)
-            (partial := kept.with_suffix(f".{os.getpid()}")).write_bytes(text)
-            partial.replace(kept)
+        with suppress(OSError), replacing(kept) as partial:
+            partial.write_bytes(text)
     return ElementTree.fromstring(text), list(dict.fromkeys(files))
 
 

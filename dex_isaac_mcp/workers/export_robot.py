@@ -8,6 +8,7 @@ from dex_isaac_mcp.commands.robot import Exported, ExportFormat
 from dex_isaac_mcp.daemon.plan import Plan, Source, plan_of
 from dex_isaac_mcp.engines.isaac.export import write_articulation_config
 from dex_isaac_mcp.errors import BadArgumentError, listed
+from dex_isaac_mcp.files import replacing
 from dex_isaac_mcp.models.load import is_usd
 from dex_isaac_mcp.models.usd.layer import write_layer
 from dex_isaac_mcp.models.usd.writer import identifiers, write_robot
@@ -16,7 +17,7 @@ from dex_isaac_mcp.robot.gains import GAIN_NAMES
 from dex_isaac_mcp.robot.joints import Drive
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.typed import dump
-from dex_isaac_mcp.workers.robot_files import destination, reference_to, relocated, replacing, source_of
+from dex_isaac_mcp.workers.robot_files import destination, reference_to, relocated, source_of
 from dex_isaac_mcp.workers.serve import serve
 
 _SUFFIXES: dict[ExportFormat, tuple[str, ...]] = {

@@ -12,6 +12,7 @@ from dex_isaac_mcp.daemon.plan import Plan, Source, plan_of
 from dex_isaac_mcp.engines.base import scene_of
 from dex_isaac_mcp.engines.mujoco.overlaps import Overlaps
 from dex_isaac_mcp.errors import BadArgumentError, listed
+from dex_isaac_mcp.files import replacing
 from dex_isaac_mcp.media.camera import THREE_QUARTER, frame
 from dex_isaac_mcp.models import checks
 from dex_isaac_mcp.models.kinematics import joint_inertias, link_poses
@@ -21,7 +22,7 @@ from dex_isaac_mcp.robot.paths import example_robots
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.typed import dump
 from dex_isaac_mcp.workers.check_robot import findings_of
-from dex_isaac_mcp.workers.robot_files import destination, relocated, replacing, source_of
+from dex_isaac_mcp.workers.robot_files import destination, relocated, source_of
 from dex_isaac_mcp.workers.serve import serve
 
 _ROOM_TO_MOVE = 1.5

@@ -1,13 +1,13 @@
 """Draws panels of curves into a PNG."""
 
 import math
-import os
 from pathlib import Path
 from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
+from dex_isaac_mcp.files import replacing
 from dex_isaac_mcp.workers.serve import serve
 
 _STYLE: Any = {
@@ -31,9 +31,8 @@ def draw(request: dict[str, Any]) -> None:
         figure.suptitle(request["title"])
         for number, panel in enumerate(panels, 1):
             _panel(figure.add_subplot(rows, columns, number), panel, has_legend=not request["title"])
-        path.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(partial := path.with_suffix(f".{os.getpid()}"), format="png", dpi=100)
-    partial.replace(path)
+        with replacing(path) as partial:
+            figure.savefig(partial, format="png", dpi=100)
 
 
 def _panel(axes: Any, panel: dict[str, Any], has_legend: bool) -> None:

@@ -2,8 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -48,18 +46,6 @@ def destination(request: dict[str, Any], source: Source, folder: Path, name: str
     if path.exists() and not request["overwrite"]:
         raise BadArgumentError(f"{path} exists", "Give another `path`, or overwrite=true.")
     return path
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Gives a file beside it to write, which then takes its place."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{os.getpid()}{path.suffix.lower()}")
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def relocated(source: Source, config: RobotConfig, folder: Path) -> RobotConfig:

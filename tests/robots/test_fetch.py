@@ -101,4 +101,4 @@ def test_what_cannot_or_must_not_be_fetched(site, home, monkeypatch):
     monkeypatch.setattr(limits, "FETCHED_BYTES", 10)
     with pytest.raises(WorkbenchError, match="files are over"):
         tool("check", f"{site.url}/{changed(site.folder, 'arm.urdf').name}")
-    assert not list(home.rglob("*.partial"))
+    assert not list(home.rglob("*.partial*"))

@@ -7,13 +7,13 @@ import hashlib
 import json
 import os
 import sys
-import threading
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
+from dex_isaac_mcp.files import replacing
 from dex_isaac_mcp.training.metrics.events import Scalars
 from dex_isaac_mcp.training.metrics.records import Records
 from dex_isaac_mcp.training.metrics.series import Series
@@ -51,16 +51,9 @@ class Digest:
             "foreign": sorted(self.scalars.foreign),
             "unreadable": self.scalars.unreadable,
         }
-        partial = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
-        with suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                with partial.open("wb") as file:
-                    file.write(json.dumps(head).encode() + b"\n")
-                    file.writelines(part for each in pieces.values() for p in each for part in (p.steps, p.values))
-                partial.replace(path)
-            finally:
-                partial.unlink(missing_ok=True)
+        with suppress(OSError), replacing(path) as partial, partial.open("wb") as file:
+            file.write(json.dumps(head).encode() + b"\n")
+            file.writelines(part for each in pieces.values() for p in each for part in (p.steps, p.values))
 
     @classmethod
     def load(cls, path: Path) -> "Digest":
