@@ -36,7 +36,7 @@ Locate = Callable[[str, Sequence[Path]], Path | str]
 
 @dataclass(frozen=True)
 class Plan:
-    """`findings` are those of the configuration. The model has its own."""
+    """`findings` are those of the configuration. The model has its own. `inertias` are by joint, at the start."""
 
     options: Options
     name: str
@@ -47,6 +47,7 @@ class Plan:
     roles: Roles
     gains: Gains
     poses: dict[str, dict[str, float]]
+    inertias: dict[str, float]
     findings: list[Finding]
 
     @property
@@ -104,7 +105,8 @@ def plan_of(source: Source, settings: Settings) -> Plan:
         roles = assign_roles(config, model.movable, [model.joints_around(loop) for loop in model.loops], findings)
         poses = resolve_poses(config.poses, roles)
         start, gap = close_loops(model, start_positions(config.init_joint_pos, roles, findings), roles.passive)
-        gains = spawn_gains([config.actuator, options.actuator], roles, joint_inertias(model, start), findings)
+        inertias = joint_inertias(model, start)
+        gains = spawn_gains([config.actuator, options.actuator], roles, inertias, findings)
     except (BadArgumentError, NotFoundError) as error:
         hint = error.hint + " To load the model without this JSON, pass it as `robot`." * bool(options.usd)
         raise BadFileError(f"{config_path}: {error.message}", hint) from None
@@ -136,7 +138,7 @@ def plan_of(source: Source, settings: Settings) -> Plan:
         fix = "sim_reload with self_collisions=true undoes that."
         findings.append(info("self_collisions_off", (), "Self-collisions are off, for any robot.", fix))
     name = config.name or Path(config_path or model.source).stem
-    return Plan(options, name, config, config_path, position, setup, roles, gains, poses, findings)
+    return Plan(options, name, config, config_path, position, setup, roles, gains, poses, inertias, findings)
 
 
 def _kept(reference: str, found: Path | str) -> str:

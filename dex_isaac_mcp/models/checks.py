@@ -83,8 +83,7 @@ def odd_sizes(model: RobotModel) -> Iterator[Finding]:
 
 def weak_efforts(model: RobotModel, needed: Mapping[str, float], gains: Gains, powered: list[str]) -> Iterator[Finding]:
     """In a loop the load is shared, and a spring or a tendon may carry it, so those joints are not judged."""
-    shared = {name for loop in model.loops for name in model.joints_around(loop)}
-    shared |= {name for t in model.tendons if t.stiffness or t.lower == t.upper for name in t.coefficients}
+    shared = model.in_loops.union(*(t.coefficients for t in model.tendons if t.stiffness or t.lower == t.upper))
     joints = [joint for joint in model.movable if joint.name in powered and not (joint.name in shared or joint.spring)]
     if weak := [joint for joint in joints if gains.effort[joint.name] + joint.friction < needed[joint.name]]:
         units = {"rad": "N·m", "m": "N"}

@@ -5,17 +5,13 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from dex_isaac_mcp.models.model import RobotModel
-from dex_isaac_mcp.models.transforms import Array, about, apply, inverse, transform
+from dex_isaac_mcp.models.transforms import Array, apply, inverse
 
 
 def link_poses(model: RobotModel, positions: Mapping[str, float]) -> dict[str, Array]:
     poses = {model.links[0].name: model.root_pose}
     for joint in model.joints:
-        position = positions.get(joint.name, 0.0)
-        if joint.kind == "revolute":
-            motion = transform(rotation=about(joint.axis, position))
-        else:
-            motion = transform(joint.axis * position)
+        motion = joint.motion(positions.get(joint.name, 0.0))
         poses[joint.child] = poses[joint.parent] @ joint.in_parent @ motion @ inverse(joint.in_child)
     return poses
 
@@ -44,8 +40,7 @@ def close_loops(
     The other joints are brought from 0 to their positions by stages, so each linkage keeps the way that the file
     assembles it, and does not flip to its mirror image.
     """
-    in_loops = {name for loop in model.loops for name in model.joints_around(loop)}
-    movers = [joint for joint in model.movable if joint.name in free and joint.name in in_loops and not joint.mimic]
+    movers = [j for j in model.movable if j.name in free and j.name in model.in_loops and not j.mimic]
     current = dict(positions)
     if np.abs(_gaps(model, current)).max(initial=0) > 1e-6:
         solved = dict.fromkeys((joint.name for joint in movers), 0.0)

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from dex_isaac_mcp.models.shapes import Geom, Inertial
-from dex_isaac_mcp.models.transforms import Array, inverse
+from dex_isaac_mcp.models.transforms import Array, about, inverse, transform
 from dex_isaac_mcp.robot.findings import Finding
 from dex_isaac_mcp.robot.joints import JointSpec
 
@@ -44,6 +44,11 @@ class Joint(JointSpec):
     spring: float = 0.0
     spring_rest: float = 0.0
     prim: tuple[str, str] | None = None
+
+    def motion(self, position: float) -> Array:
+        if self.kind == "revolute":
+            return transform(rotation=about(self.axis, position))
+        return transform(self.axis * position)
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,6 +171,10 @@ class RobotModel:
         while joint.parent in self.virtual:
             joint = self.carrier[joint.parent]
         return joint.parent
+
+    @cached_property
+    def in_loops(self) -> frozenset[str]:
+        return frozenset(name for loop in self.loops for name in self.joints_around(loop))
 
     def joints_around(self, loop: Loop) -> list[str]:
         """The movable joints of the tree that a loop passes through."""

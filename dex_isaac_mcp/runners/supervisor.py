@@ -28,6 +28,10 @@ def write_exit(folder: Path, code: int, **more: object) -> None:
     write_json(folder / EXIT, exit_code=code, **more)
 
 
+def how_it_ended(code: int) -> str:
+    return f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
+
+
 def supervise(folder: Path, locks: list[int]) -> int:
     """The job inherits a lock, which therefore stays held for as long as either process lives."""
     job = json.loads((folder / JOB).read_text())
@@ -43,11 +47,10 @@ def supervise(folder: Path, locks: list[int]) -> int:
         except OSError as error:
             print(error, file=log)
             code = 127
-        end = f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
         log.flush()
         status = os.fstat(log.fileno())
         is_mid_line = status.st_size > 0 and os.pread(log.fileno(), 1, status.st_size - 1) != b"\n"
-        print("\n" * is_mid_line + f"[the process {end}]", file=log)
+        print("\n" * is_mid_line + f"[the process {how_it_ended(code)}]", file=log)
     write_exit(folder, code, signalled=bool(signals), last_output=status.st_mtime)
     return code if code >= 0 else 128 - code
 

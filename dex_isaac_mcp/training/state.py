@@ -106,8 +106,7 @@ def _ended(
     if error:
         return "failed", f"It ended in a traceback{', though its exit status is 0' * (not code)}: {error}"
     if code:
-        how = f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
-        return "failed", f"It {how}." + ending.last_words()
+        return "failed", f"It {supervisor.how_it_ended(code)}." + ending.last_words()
     if announces and not ending.says_finished():
         return "stopped", "It exited with status 0 before the end of training, as Isaac Lab does on SIGINT."
     forgiven = ending.traceback()

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 from itertools import groupby, pairwise
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-Direction = Literal["rising", "falling", "flat", "too_short"]
+from dex_isaac_mcp.commands.train.metrics import Direction
 
 _Z95 = 1.959963984540054
 _FALSE_ALARMS = 0.02

@@ -11,7 +11,6 @@ from dex_isaac_mcp.engines.base import GRAVITY
 from dex_isaac_mcp.engines.mujoco.overlaps import Depths, Overlaps
 from dex_isaac_mcp.errors import BadFileError, listed
 from dex_isaac_mcp.models import checks
-from dex_isaac_mcp.models.kinematics import joint_inertias
 from dex_isaac_mcp.models.model import Joint
 from dex_isaac_mcp.robot.config import RobotConfig
 from dex_isaac_mcp.robot.findings import Finding, error, info, warning
@@ -28,7 +27,6 @@ def check(request: dict[str, Any]) -> Any:
     settings = Settings.from_env()
     source = source_of(request, settings)
     plan, model = _planned(source, settings), source.model
-    inertia = joint_inertias(plan.setup.model, plan.start)
     given = Gains({}, {}, {}, {}).changed(plan.config.actuator, plan.roles)
     findings = [
         FindingRow(f.code, f.severity, list(f.subjects[:_MOST_SUBJECTS]), f.message, f.fix) for f in findings_of(plan)
@@ -42,7 +40,8 @@ def check(request: dict[str, Any]) -> Any:
             articulation_roots=list(model.roots),
             loop_joints=[loop.path.rpartition("/")[2] for loop in model.loops],
             joints=[
-                _row(joint, given, inertia[joint.name], joint.name in plan.roles.passive) for joint in model.movable
+                _row(joint, given, plan.inertias[joint.name], joint.name in plan.roles.passive)
+                for joint in model.movable
             ],
             findings=findings,
         )
@@ -57,7 +56,7 @@ def findings_of(plan: Plan) -> list[Finding]:
         *checks.mass_ratios(model),
         *checks.odd_sizes(model),
         *checks.weak_efforts(model, checks.holding_efforts(model, plan.start, GRAVITY), plan.gains, plan.roles.powered),
-        *checks.stiff_gains(model, plan.gains, joint_inertias(model, plan.start), plan.setup.dt),
+        *checks.stiff_gains(model, plan.gains, plan.inertias, plan.setup.dt),
         *checks.acceleration_drives(model),
         *_overlaps(plan),
     ]

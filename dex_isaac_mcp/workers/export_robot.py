@@ -102,8 +102,7 @@ def _not_carried(plan: Plan, into: str, is_copy: bool) -> list[str]:
 def _left_to_the_json(plan: Plan) -> list[str]:
     """Loaded by itself, a USD is held fixed, starts nearest 0, and has every joint driven that no other moves."""
     model = plan.setup.model
-    tied = {name for loop in model.loops for name in model.joints_around(loop)}
-    free = [joint for joint in model.movable if not joint.mimic and joint.name not in tied]
+    free = [joint for joint in model.movable if not joint.mimic and joint.name not in model.in_loops]
     lost = {
         "passive_joints": any(joint.name in plan.roles.passive for joint in free),
         "init_joint_pos": any(plan.start[joint.name] != joint.clamp(0.0) for joint in free),

@@ -15,7 +15,7 @@ from dex_isaac_mcp.errors import BadArgumentError, listed
 from dex_isaac_mcp.files import replacing
 from dex_isaac_mcp.media.camera import THREE_QUARTER, frame
 from dex_isaac_mcp.models import checks
-from dex_isaac_mcp.models.kinematics import joint_inertias, link_poses
+from dex_isaac_mcp.models.kinematics import link_poses
 from dex_isaac_mcp.robot.config import CameraConfig, RobotConfig, Solver, config_text
 from dex_isaac_mcp.robot.gains import SIZED_HERTZ
 from dex_isaac_mcp.robot.paths import example_robots
@@ -114,7 +114,7 @@ class _Draft:
 
     def gains(self) -> None:
         plan, omega = self.plan, 2 * math.pi * SIZED_HERTZ
-        inertia, gains = joint_inertias(plan.setup.model, plan.start), plan.gains
+        inertia, gains = plan.inertias, plan.gains
         if stiff := [
             name for name in checks.too_stiff(plan.setup.model, gains, inertia, plan.setup.dt) if _has_gains(plan, name)
         ]:

@@ -1,7 +1,6 @@
 """A tuned robot as a Python module with an Isaac Lab ArticulationCfg, and the USD that it spawns."""
 
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +11,7 @@ from pxr import Sdf
 from dex_isaac_mcp.engines.base import Setup
 from dex_isaac_mcp.engines.isaac.staging import stage_robot
 from dex_isaac_mcp.models.transforms import to_quaternion
+from dex_isaac_mcp.models.usd.writer import identifiers
 from dex_isaac_mcp.robot.gains import Gains
 
 _NO_LIMIT = 1e9
@@ -73,7 +73,7 @@ def write_articulation_config(
     }
     text = _MODULE.format(
         version="3.0" if is_3 else "2.3",
-        constant=re.sub(r"^(?=\d)|\W", "_", name, flags=re.ASCII).upper() + "_CFG",
+        constant=identifiers([name])[name].upper() + "_CFG",
         usd=f"{folder.name}/{staged.file.name}",
         position=tuple(model.root_pose[:3, 3].round(7).tolist()),
         rotation=tuple(np.roll(to_quaternion(model.root_pose), -1 * is_3).round(7).tolist()),

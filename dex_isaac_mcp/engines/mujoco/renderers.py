@@ -19,7 +19,7 @@ from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.media.camera import Camera
 from dex_isaac_mcp.media.raster import Rasteriser
 from dex_isaac_mcp.media.scene import Renderer, Scene
-from dex_isaac_mcp.settings import PACKAGE_DIR
+from dex_isaac_mcp.settings import LAUNCH
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ def _find_gl() -> tuple[str, str] | None:
     """The first back end that works, and the name of its driver."""
     env = {**os.environ, "MUJOCO_GL": "disable"}
     for backend in _backends():
-        command = [sys.executable, str(PACKAGE_DIR / "launch.py"), __name__.partition(".")[2], backend]
+        command = [sys.executable, str(LAUNCH), __name__.partition(".")[2], backend]
         with suppress(OSError, subprocess.SubprocessError):
             done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=30, check=True)
             return backend, done.stdout.lower()

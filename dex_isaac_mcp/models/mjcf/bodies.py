@@ -11,7 +11,7 @@ import numpy as np
 from dex_isaac_mcp.models.mjcf.compiling import NO_MASS, Compiled
 from dex_isaac_mcp.models.model import Link
 from dex_isaac_mcp.models.shapes import GREY, Geom, Inertial, Mesh
-from dex_isaac_mcp.models.transforms import from_quaternion, transform
+from dex_isaac_mcp.models.transforms import Array, from_quaternion, transform
 
 _HIDDEN_GROUP = 3  # MuJoCo's viewer shows the groups below it.
 
@@ -35,6 +35,10 @@ def read_link(compiled: Compiled, body: int, name: str) -> Link:
     inertia = compiled.inertias.get(body, axes @ np.diag(model.body_inertia[body]) @ axes.T)
     inertial = Inertial(mass, model.body_ipos[body].copy(), inertia) if mass > 100 * NO_MASS else Inertial()
     return Link(name, inertial, tuple(visuals), tuple(colliders))
+
+
+def pose_of(model: Any, body: int) -> Array:
+    return transform(model.body_pos[body], from_quaternion(model.body_quat[body]))
 
 
 def geoms_of(model: Any, body: int) -> range:

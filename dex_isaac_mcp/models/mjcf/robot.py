@@ -13,11 +13,11 @@ import numpy as np
 from dex_isaac_mcp.errors import BadFileError, listed
 from dex_isaac_mcp.models import compound
 from dex_isaac_mcp.models.assemble import assemble, floating_base
-from dex_isaac_mcp.models.mjcf.bodies import filtered_pairs, geoms_of, read_link
+from dex_isaac_mcp.models.mjcf.bodies import filtered_pairs, geoms_of, pose_of, read_link
 from dex_isaac_mcp.models.mjcf.compiling import compile_file
 from dex_isaac_mcp.models.mjcf.transmissions import Transmissions
 from dex_isaac_mcp.models.model import Joint, Link, RobotModel
-from dex_isaac_mcp.models.transforms import Array, about, from_quaternion, inverse, transform
+from dex_isaac_mcp.models.transforms import inverse, transform
 from dex_isaac_mcp.robot.findings import Finding, info, not_simulated, warning
 from dex_isaac_mcp.robot.joints import Drive
 
@@ -40,7 +40,7 @@ def read_mjcf(path: Path) -> RobotModel:
     joints: list[Joint] = []
     axes: dict[int, list[Joint]] = {}
     for body in list(names)[1:]:
-        ends = {"parent": names[model.body_parentid[body]], "child": names[body], "in_parent": _pose(model, body)}
+        ends = {"parent": names[model.body_parentid[body]], "child": names[body], "in_parent": pose_of(model, body)}
         fixed = Joint(name=f"{names[body]}_fixed", kind="fixed", **ends)  # type: ignore[arg-type]
         own = {index: _axes(model, index, fixed) for index in _joints_of(model, body)}
         series, between = compound.in_series(
@@ -62,7 +62,7 @@ def read_mjcf(path: Path) -> RobotModel:
             source=path,
             links=tuple(links),
             joints=tuple(ties.joints),
-            root_pose=_pose(model, base),
+            root_pose=pose_of(model, base),
             loops=tuple(ties.loops),
             filtered=tuple(filtered_pairs(model, {body: name for body, name in names.items() if body})),
             roots=(names[base],),
@@ -78,10 +78,6 @@ def read_mjcf(path: Path) -> RobotModel:
 
 def _name(model: Any, body: int) -> str:
     return model.body(body).name or f"body{body}"
-
-
-def _pose(model: Any, body: int) -> Array:
-    return transform(model.body_pos[body], from_quaternion(model.body_quat[body]))
 
 
 def _joints_of(model: Any, body: int) -> range:
@@ -139,12 +135,7 @@ def _axes(model: Any, index: int, fixed: Joint) -> list[Joint]:
     joint = replace(joint, axis=model.jnt_axis[index].copy(), spring_rest=float(model.qpos_spring[at]))
     # The body's pose in the file is where the joint is at `ref`, so its zero is that far back.
     reference = float(model.qpos0[at])
-    motion = (
-        transform(joint.axis * reference)
-        if joint.kind == "prismatic"
-        else transform(rotation=about(joint.axis, reference))
-    )
-    return [replace(joint, in_parent=joint.in_parent @ inverse(motion), reference=reference)]
+    return [replace(joint, in_parent=joint.in_parent @ inverse(joint.motion(reference)), reference=reference)]
 
 
 def _home(model: Any, axes: dict[int, list[Joint]]) -> dict[str, float]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from dex_isaac_mcp.errors import listed
 from dex_isaac_mcp.models.actuators import Actuator, with_drives
+from dex_isaac_mcp.models.mjcf.bodies import pose_of
 from dex_isaac_mcp.models.model import Joint, Loop, Tendon
 from dex_isaac_mcp.models.transforms import Array, from_quaternion, inverse, transform
 from dex_isaac_mcp.robot.findings import Finding, not_simulated
@@ -95,8 +96,7 @@ class Transmissions:
         for joint, coefficient in (right or {}).items():
             terms[joint] = terms.get(joint, 0.0) - slope * coefficient
         terms = {joint: coefficient for joint, coefficient in terms.items() if coefficient}
-        references = {axes[0].name: self._model.qpos0[self._model.jnt_qposadr[i]] for i, axes in self._axes.items()}
-        total = float(offset + sum(coefficient * references[joint] for joint, coefficient in terms.items()))
+        total = offset + sum(factor * self._joints[joint].reference for joint, factor in terms.items())
         if len(terms) != 2 or self._joints[next(iter(terms))].mimic:
             self.tendons.append(Tendon(name, terms, total, total))
             return
@@ -123,9 +123,7 @@ class Transmissions:
         base, links = next(iter(self._links)), []
         for side, end in enumerate(ends):
             if end not in self._links:  # The world, in which the base stands.
-                frames[side] = (
-                    inverse(transform(model.body_pos[base], from_quaternion(model.body_quat[base]))) @ frames[side]
-                )
+                frames[side] = inverse(pose_of(model, base)) @ frames[side]
             links.append(self._links.get(end, self._links[base]))
         pair = links[0], links[1]
         self.loops.append(Loop(name, "fixed" if is_weld else "spherical", pair, pair, (frames[0], frames[1])))
