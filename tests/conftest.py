@@ -135,6 +135,15 @@ def raw(sim):
 
 
 @pytest.fixture(scope="session")
+def physx(home):
+    """One daemon on real PhysX."""
+    require(find_spec("sapien"), "the physx extra")
+    shared = Sim(home, engine="physx")
+    yield shared
+    shared.close()
+
+
+@pytest.fixture(scope="session")
 def isaac(home):
     """One daemon on the real Isaac Lab 3.0 that `.ci/install-isaaclab` makes. It is slow to start."""
     shared = Sim(home, engine="isaac", python=str(isaac_lab("python")))

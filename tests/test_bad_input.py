@@ -61,7 +61,6 @@ CALLS = [
     ("reload", {"usd": str(DATA / "arm_m_zpu.usda")}, "Did you mean 'arm_m_zup.usda'?"),
     ("reload", {"usd": str(DATA / "wheel_continuous.urdf"), "ground": True}, "pass it as `robot`"),
     ("reload", {"usd": "x" * 4000}, "no file"),
-    ("reload", {"engine": "physx"}, "no 'physx' engine"),
 ]
 
 CONFIGS = [

@@ -10,10 +10,11 @@ from dex_isaac_mcp.host.contract import CHECKS, Bench
 
 
 @pytest.fixture(
-    scope="module", params=["mujoco", pytest.param("isaac", marks=[pytest.mark.slow, pytest.mark.timeout(1200)])]
+    scope="module",
+    params=["mujoco", "physx", pytest.param("isaac", marks=[pytest.mark.slow, pytest.mark.timeout(1200)])],
 )
 def bench(request):
-    sim = request.getfixturevalue("sim" if request.param == "mujoco" else "isaac")
+    sim = request.getfixturevalue("sim" if request.param == "mujoco" else request.param)
     sim.reload(robot="arm", self_collisions=True)
     return Bench(sim.host, sim.folder, request.param)
 

@@ -79,7 +79,6 @@ def test_a_killed_daemon_shows_its_log_and_can_be_replaced(new_sim):
         ({"usd": ARM, "extra_args": ["--dt", "-1"]}, "bad_argument", "dt must be"),
         ({"usd": ARM, "extra_args": ["--device", "cuda:0"]}, "unsupported", "cuda:0"),
         ({"extra_args": ["--bogus; touch x"]}, "start_failed", "unrecognized arguments: --bogus; touch x"),
-        ({"engine": "physx"}, "unsupported", "no 'physx' engine"),
         ({"runner": "slurm"}, "unsupported", "cannot run under Slurm"),
         ({"usd": ARM, "timeout": 0.01}, "start_failed", "did not answer in 0.01 s"),
     ],

@@ -114,7 +114,7 @@ def plan_of(source: Source, settings: Settings) -> Plan:
         message = f"A loop is {gap * 1000:.1f} mm open at the start, and will snap shut."
         around = (name for loop in model.loops for name in model.joints_around(loop))
         findings.append(warning("loop_open", around, message, "Check init_joint_pos."))
-    if options.engine == "mujoco":
+    if options.engine != "isaac":
         model = replace(model, links=decomposed(model.links, settings.cache / "meshes", findings))
     position = config.spawn_pos or (0.0, 0.0, _lift(model, start, config, findings) if options.ground else 0.0)
     model = replace(model, root_pose=transform(position) @ model.root_pose)

@@ -56,12 +56,14 @@ class Contact:
 class Engine(Protocol):
     """Arrays by joint are in the order of `model.movable`. Bodies are the model's links, then the props.
 
-    The floor is body -1. `warnings` say where what is simulated differs from the model's file.
+    The floor is body -1. `warnings` say where what is simulated differs from the model's file. An engine that
+    `forks` goes on working in a forked process.
     """
 
     name: str
     device: str
     warnings: list[str]
+    forks: bool
 
     def advance(self, targets: Array) -> Array:
         """Take one step for each row of position targets, and return the positions after each.
@@ -80,12 +82,19 @@ class Engine(Protocol):
 
     def set_gains(self, gains: Gains) -> None: ...
 
+    def push_props(self, acceleration: Array) -> None:
+        """Give every moving prop this acceleration besides gravity's, until told otherwise."""
+        ...
+
     def respawn(self) -> None:
         """Put the robot back as it was at spawn, at rest. Props stay, unless their state has diverged."""
         ...
 
     def snapshot(self) -> object:
-        """All that decides the next step, except for gains. It holds until the props change."""
+        """All that decides the next step, except for gains and a push.
+
+        It fits any engine of this kind that has the same joints, the same kind of base and the same moving props.
+        """
         ...
 
     def restore(self, snapshot: object) -> None: ...

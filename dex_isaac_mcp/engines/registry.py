@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Protocol
 
 from dex_isaac_mcp.engines.base import Engine, Setup
-from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.media.viewer import View, Viewer
 from dex_isaac_mcp.models.load import locate_model
 from dex_isaac_mcp.settings import Settings
@@ -25,19 +24,17 @@ class Backend(Protocol):
     def open_view(self, on_slide: Callable[[int, float], None], on_play: Callable[[bool], None]) -> View: ...
 
 
-class MujocoBackend:
+class EmbeddedBackend:
     reloads = True
 
-    def __init__(self, settings: Settings) -> None:
-        self._cache = settings.cache
+    def __init__(self, create: Callable[[Setup], Engine], settings: Settings) -> None:
+        self._create, self._cache = create, settings.cache
 
     def locate(self, reference: str, folders: Sequence[Path]) -> Path | str:
         return locate_model(reference, folders, self._cache)
 
     def create(self, setup: Setup) -> Engine:
-        from dex_isaac_mcp.engines.mujoco.engine import MujocoEngine
-
-        return MujocoEngine(setup)
+        return self._create(setup)
 
     def open_view(self, on_slide: Callable[[int, float], None], on_play: Callable[[bool], None]) -> View:
         return Viewer(on_slide, on_play)
@@ -46,9 +43,13 @@ class MujocoBackend:
 def start_backend(name: str, device: str | None, gui: bool, settings: Settings, scratch: Path) -> Backend:
     """`scratch` is a folder for the backend alone."""
     if name == "mujoco":
-        return MujocoBackend(settings)
-    if name == "isaac":
-        from dex_isaac_mcp.engines.isaac.backend import IsaacBackend
+        from dex_isaac_mcp.engines.mujoco.engine import MujocoEngine
 
-        return IsaacBackend(device, gui, settings, scratch)
-    raise UnsupportedError(f"this release has no {name!r} engine", "Use 'mujoco' or 'isaac'.")
+        return EmbeddedBackend(MujocoEngine, settings)
+    if name == "physx":
+        from dex_isaac_mcp.engines.physx.engine import PhysxEngine
+
+        return EmbeddedBackend(PhysxEngine, settings)
+    from dex_isaac_mcp.engines.isaac.backend import IsaacBackend
+
+    return IsaacBackend(device, gui, settings, scratch)

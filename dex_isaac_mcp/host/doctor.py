@@ -59,6 +59,7 @@ def examine(settings: Settings, engine: str | None = None, runner: str | None = 
         run("Python", True, _python),
         run("extra: robots", False, lambda: _extra("robots", has_robot_data())),
         run("extra: view", False, lambda: _extra("view", bool(find_spec("viser")))),
+        run("extra: physx", placement.engine == "physx", lambda: _extra("physx", bool(find_spec("sapien")))),
         run("folders", True, lambda: _folders(settings)),
         run("socket", True, lambda: _socket(settings.socket)),
         run("Docker", container, _docker),

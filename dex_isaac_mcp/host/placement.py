@@ -5,9 +5,16 @@ import os
 import subprocess
 import sys
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
-from dex_isaac_mcp.errors import BadArgumentError, InternalError, ProtocolError, UnsupportedError
+from dex_isaac_mcp.errors import (
+    BadArgumentError,
+    DependencyMissingError,
+    InternalError,
+    ProtocolError,
+    UnsupportedError,
+)
 from dex_isaac_mcp.protocol import address
 from dex_isaac_mcp.robot.paths import package_search_path
 from dex_isaac_mcp.runners import supervisor
@@ -27,8 +34,6 @@ class Placement:
     def choose(cls, settings: Settings, engine: str | None, runner: str | None) -> "Placement":
         """`isaac` with no PYTHON means the container. The setting RUNNER=slurm is for training alone."""
         engine = engine or settings.engine
-        if engine not in ("mujoco", "isaac"):
-            raise UnsupportedError(f"this release has no {engine!r} engine", "Use 'mujoco' or 'isaac'.")
         if runner == "slurm":
             raise UnsupportedError(
                 "the daemon cannot run under Slurm: its socket is local", "Use 'local' or 'compose'."
@@ -45,7 +50,7 @@ class Placement:
 
     def files_of(self, flags: list[str]) -> list[Path]:
         """The robot's files on this machine. It is read here first, unless the daemon would read it just as soon."""
-        if (self.engine, self.runner) == ("mujoco", "local"):
+        if self.engine != "isaac" and self.runner == "local":
             return []
         self.settings.home.mkdir(parents=True, exist_ok=True)
         command = [sys.executable, str(LAUNCH), "workers.preflight", *flags]
@@ -70,6 +75,8 @@ class Placement:
         settings = self.settings
         if self.is_kit_container:
             settings.require_licence()
+        if (self.engine, self.runner) == ("physx", "local") and not find_spec("sapien"):
+            raise DependencyMissingError.of("the physx engine", "physx")
         python = settings.python if (self.engine, self.runner) == ("isaac", "local") else None
         if python and not os.access(python, os.X_OK):
             hint = "Give the full path of the Python that has Isaac Lab."

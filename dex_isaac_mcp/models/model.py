@@ -45,6 +45,14 @@ class Joint(JointSpec):
     spring_rest: float = 0.0
     prim: tuple[str, str] | None = None
 
+    def stepped_damping(self, dt: float) -> float:
+        """A damper and a spring taken at the end of a step are those taken at its start, with this damping."""
+        return self.damping + dt * self.spring
+
+    def stepped_armature(self, dt: float) -> float:
+        """The armature that goes with `stepped_damping`."""
+        return self.armature + dt * self.stepped_damping(dt)
+
     def motion(self, position: float) -> Array:
         if self.kind == "revolute":
             return transform(rotation=about(self.axis, position))
@@ -156,6 +164,21 @@ class RobotModel:
             inertial = head.inertial.joined(link.inertial.moved(pose))
             merged[head.name] = Link(head.name, inertial, (*head.looks, *looks), (*head.colliders, *colliders))
         return merged
+
+    def exempt_pairs(self) -> list[tuple[str, str]]:
+        """Pairs that must not collide, which a solver would not leave out by itself.
+
+        Those are the filtered ones, and jointed links at a fixed base or across a loop joint.
+        """
+        heads = self.welded_to
+        members: dict[str, list[str]] = {head: [] for head in heads.values()}
+        for link in self.links:
+            members[heads[link.name]] += [link.name] * bool(link.colliders)
+        base = self.links[0].name
+        jointed = [(base, joint.child) for joint in self.movable if heads[joint.parent] == base]
+        jointed += [loop.links for loop in self.loops]
+        pairs = [(a, b) for first, second in jointed for a in members[heads[first]] for b in members[heads[second]]]
+        return sorted({(min(pair), max(pair)) for pair in (*pairs, *self.filtered) if pair[0] != pair[1]})
 
     @cached_property
     def carrier(self) -> dict[str, Joint]:

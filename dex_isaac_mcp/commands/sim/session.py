@@ -81,7 +81,7 @@ class Launch(Command):
 
 @dataclass(frozen=True)
 class Placed(Launch):
-    engine: EngineName | None = arg("mujoco is embedded; isaac needs a GPU or Isaac Lab 3.", None)
+    engine: EngineName | None = arg("mujoco and physx are embedded; isaac needs a GPU or Isaac Lab 3.", None)
     runner: RunnerName | None = arg("Where the daemon runs.", None)
 
 

@@ -88,7 +88,7 @@ def _body(command: SpawnObject, bench: Workbench) -> tuple[Link, list[str]]:
             x, y, z = np.broadcast_to(command.scale or 1.0, 3).tolist()
             link, warnings = load_object(bench.locate(command.usd or ""), (x, y, z))
             findings: list[Finding] = []
-            if bench.rig.engine.name == "mujoco":
+            if bench.rig.engine.name != "isaac":
                 (link,) = decomposed([link], bench.settings.cache / "meshes", findings)
             return link, [*warnings, *map(str, findings)]
         case "cuboid":

@@ -55,6 +55,7 @@ class IsaacEngine:
     """`folder` is for this engine's USD files."""
 
     name = "isaac"
+    forks = False
     _in_lab: ClassVar["IsaacEngine | None"] = None  # Isaac Lab has one scene in a process.
     _numbers = itertools.count()
 
@@ -76,6 +77,7 @@ class IsaacEngine:
         self.warnings = self._disclosures(staged.copied_because)
         self._gains: Gains | None = None
         self._props: dict[Prop, StagedProp] = {}
+        self._push = np.zeros(3)
         self._scene, self._rasteriser = scene_of(setup, ()), Rasteriser()
         self._state = self._spawn_state({})
         self._active()
@@ -87,6 +89,8 @@ class IsaacEngine:
         target, speed_limit = before.target, _arrays(self._gains)[-1]
         for row, goal in enumerate(targets):
             target = goal if lab.is_kit else newton_drive.slewed(target, goal, speed_limit, self._setup.dt)
+            if self._push.any():
+                self._nudge_props()
             lab.step(target)
             positions[row], speeds = lab.read_joints()
         root = before.root if self._setup.fix_root_link else lab.read_root()
@@ -120,6 +124,11 @@ class IsaacEngine:
             self._gains = gains
             self._active()
             self._write_gains()
+
+    def push_props(self, acceleration: Array) -> None:
+        if self._lab.is_kit and acceleration.any():
+            raise UnsupportedError("Kit cannot push a prop", "Use the mujoco or the physx engine for this test.")
+        self._push = acceleration
 
     def respawn(self) -> None:
         self.restore(self._spawn_state({prop: body for prop, body in self._state.props.items() if _is_sane(body)}))
@@ -183,6 +192,14 @@ class IsaacEngine:
             self._write_gains()
             self._write_state()
         return self._lab
+
+    def _nudge_props(self) -> None:
+        """The speed that the push gives in one step."""
+        gained = np.concatenate([self._push * self._setup.dt, np.zeros(3)])
+        for staged in self._props.values():
+            if staged.dynamic:
+                body = self._lab.read_prop(staged)
+                self._lab.write_prop(staged, Body(body.pose, body.speed + gained))
 
     def _write_gains(self) -> None:
         if self._gains is None:

@@ -89,7 +89,7 @@ class _Builder:
                 self.spec.add_tendon(frictionloss=joint.friction).wrap_joint(joint.name, 1.0)
         for number, tendon in enumerate(model.tendons):
             self._add_tendon(f"tendon {number}", tendon)
-        for first, second in _exempt_pairs(model):
+        for first, second in model.exempt_pairs():
             self.spec.add_exclude(bodyname1=bodies[first].name, bodyname2=bodies[second].name)
 
     def add_prop(self, prop: Prop) -> None:
@@ -128,16 +128,13 @@ class _Builder:
 
     def _add_joint(self, body: Any, joint: Joint) -> None:
         """The friction loss and the margin give every joint the three solver rows that `Drives` rewrites."""
-        h = self.setup.dt
-        damping = joint.damping + h * joint.spring
         body.add_joint(
             name=joint.name,
             type=mujoco.mjtJoint.mjJNT_HINGE if joint.kind == "revolute" else mujoco.mjtJoint.mjJNT_SLIDE,
             pos=joint.in_child[:3, 3],
             axis=joint.in_child[:3, :3] @ joint.axis,
-            # A damper and a spring taken at the end of the step are those taken at its start, plus this.
-            armature=joint.armature + h * damping,
-            damping=damping,
+            armature=joint.stepped_armature(self.setup.dt),
+            damping=joint.stepped_damping(self.setup.dt),
             stiffness=joint.spring,
             springref=joint.spring_rest,
             frictionloss=1.0,
@@ -170,16 +167,3 @@ class _Builder:
 def _convex_parts(link: Link) -> Iterator[tuple[Geom, Array | None]]:
     for geom in link.colliders:
         yield from ((geom, vertices) for vertices in geom.hulls or [geom.mesh.vertices if geom.mesh else None])
-
-
-def _exempt_pairs(model: RobotModel) -> list[tuple[str, str]]:
-    """Jointed links do not collide. MuJoCo sees to that itself, but not at a fixed base or across a loop joint."""
-    heads = model.welded_to
-    members: dict[str, list[str]] = {head: [] for head in heads.values()}
-    for link in model.links:
-        members[heads[link.name]] += [link.name] * bool(link.colliders)
-    base = model.links[0].name
-    jointed = [(base, joint.child) for joint in model.movable if heads[joint.parent] == base]
-    jointed += [loop.links for loop in model.loops]
-    pairs = [(a, b) for first, second in jointed for a in members[heads[first]] for b in members[heads[second]]]
-    return sorted({(min(pair), max(pair)) for pair in (*pairs, *model.filtered) if pair[0] != pair[1]})

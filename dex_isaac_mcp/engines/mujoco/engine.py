@@ -36,6 +36,7 @@ mujoco.set_mju_user_warning(logging.getLogger(__name__).warning)
 class MujocoEngine:
     name = "mujoco"
     device = "cpu"
+    forks = True
 
     def __init__(self, setup: Setup) -> None:
         if setup.device not in (None, "cpu"):
@@ -46,12 +47,16 @@ class MujocoEngine:
         self._setup = setup
         self._gains: Gains | None = None
         self._props: tuple[Prop, ...] = ()
+        self._push = np.zeros(3)
         self._adopt(compile_model(setup, ()), ())
         self._robot_size = self._model.nq, self._model.nv
         self.respawn()
 
     def advance(self, targets: Array) -> Array:
         before = self._drives.positions.copy()
+        if self._props:
+            props = slice(-len(self._props), None)
+            self._data.xfrc_applied[props, :3] = np.outer(self._model.body_mass[props], self._push)
         try:
             with np.errstate(all="ignore"):
                 log = self._drives.advance(targets)
@@ -73,6 +78,9 @@ class MujocoEngine:
     def set_gains(self, gains: Gains) -> None:
         self._gains = gains
         self._drives.set_gains(gains)
+
+    def push_props(self, acceleration: Array) -> None:
+        self._push = acceleration
 
     def respawn(self) -> None:
         kept, elapsed = self._prop_states(), self._data.time
