@@ -7,6 +7,8 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 from dex_isaac_mcp.errors import BadArgumentError
 from dex_isaac_mcp.typed import parse
 
+FILE_NAME: dict[str, Any] = {"most": 60, "pattern": r"[^./\\\x00-\x1f][^/\\\x00-\x1f]*"}
+
 C = TypeVar("C", bound="Command")
 
 

@@ -8,7 +8,18 @@ from dex_isaac_mcp.commands.base import Command
 from dex_isaac_mcp.errors import BadArgumentError, BadRequestError, listed, shown, suggestion
 
 GROUPS = {
-    "sim": ("sim.session", "sim.motion", "sim.tuning", "sim.props", "sim.pictures"),
+    "sim": (
+        "sim.session",
+        "sim.motion",
+        "sim.reach",
+        "sim.tuning",
+        "sim.response",
+        "sim.history",
+        "sim.ordeals",
+        "sim.evidence",
+        "sim.props",
+        "sim.pictures",
+    ),
     "robot": ("robot",),
     "train": ("train.runs", "train.metrics", "train.policies"),
 }

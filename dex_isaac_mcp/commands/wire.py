@@ -4,8 +4,11 @@ from dataclasses import dataclass
 
 from dex_isaac_mcp.commands.base import Command
 from dex_isaac_mcp.commands.sim.motion import Playing, Stats
+from dex_isaac_mcp.commands.sim.props import SpawnObject
+from dex_isaac_mcp.commands.sim.reach import Diagnosed
+from dex_isaac_mcp.commands.sim.response import Aims, Tuning
 from dex_isaac_mcp.commands.sim.session import Respawn, Status, Stopped
-from dex_isaac_mcp.typed import arg
+from dex_isaac_mcp.typed import arg, out
 
 PROTOCOL_VERSION = 1
 
@@ -50,11 +53,28 @@ class Tuned:
     robot_config: str | None
     dt: float
     ground: bool
+    props: list[SpawnObject] = out("What would spawn each prop where it is now.")
 
 
 @dataclass(frozen=True)
 class GetTuned(Command, wire="tuned", result=Tuned, effect="read"):
     """The loaded robot, with its live gains and couplings."""
+
+
+@dataclass(frozen=True)
+class Dossier:
+    """`failures` says, for each part that is null, why."""
+
+    status: Status
+    range: Diagnosed | None
+    tuning: Tuning | None
+    gif_base64: str | None
+    failures: dict[str, str]
+
+
+@dataclass(frozen=True)
+class GetDossier(Aims, wire="dossier", result=Dossier, effect="read"):
+    """What `sim_report` shows of the loaded robot."""
 
 
 @dataclass(frozen=True)

@@ -27,11 +27,11 @@ class Loop:
         self._played_until = 0.0
         bench.wake = self._server.wake
 
-    def run(self) -> None:
-        bench = self._bench
-        while not bench.stopping:
+    def run(self, leave_after: float | None) -> None:
+        bench, last_request = self._bench, time.monotonic()
+        while not bench.stopping and not (leave_after and time.monotonic() - last_request >= leave_after):
             if not bench.playing:
-                request = self._server.next_request(bench.idle_seconds)
+                request = self._server.next_request(bench.idle_seconds or leave_after)
                 self._played_until = time.monotonic()
             else:
                 due = self._played_until + max(bench.rig.setup.dt, _TICK_SECONDS)
@@ -41,6 +41,7 @@ class Loop:
                 if not request.is_abandoned():
                     self._execute(request)
                 self._server.finish(request)
+                last_request = time.monotonic()
             bench.sync_view()
 
     def stop(self) -> None:

@@ -79,7 +79,7 @@ def _serve(claim: address.Claim, flags: argparse.Namespace, settings: Settings) 
         if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, lambda *_: loop.stop())
     log.info("ready on %s", claim.path)
-    loop.run()
+    loop.run(flags.leave_after)
     claim.withdraw()
     loop.close()
     log.info("stopped")

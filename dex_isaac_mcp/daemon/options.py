@@ -56,6 +56,7 @@ def parse_flags(argv: Sequence[str] | None, settings: Settings) -> argparse.Name
     add("--dt", type=seconds, help="the step in seconds, as 0.002 or 1/500 (default: 1/120)")
     add("--device", help="cpu or cuda:N; the embedded engine takes only cpu")
     add("--supervised", action="store_true", help=argparse.SUPPRESS)  # A runner keeps the log.
+    add("--leave-after", type=float, metavar="SECONDS", help="exit when no request has come for this long")
     return parser.parse_args(argv)
 
 

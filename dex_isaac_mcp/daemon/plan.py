@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from dex_isaac_mcp.robot.roles import Roles, assign_roles
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.typed import Vec3
 
+_OWN = ("damping", "friction", "armature")
 _TOUCHING, _HIDDEN = 5e-4, 0.02  # metres
 
 
@@ -161,11 +163,11 @@ def _as_configured(model: RobotModel, config: RobotConfig) -> RobotModel:
                 hint = f"{suggestion(name, names)}Give the exact names of two links."
                 raise NotFoundError(f"unknown link {shown(name)} in solver.filtered_pairs", hint)
     movable = Selector([joint.name for joint in model.movable])
-    damping, friction = (by_joint(getattr(config, key), movable, key) for key in ("joint_damping", "joint_friction"))
+    own: dict[str, dict[str, Any]] = {
+        key: by_joint(getattr(config, f"joint_{key}"), movable, f"joint_{key}") for key in _OWN
+    }
     joints = tuple(
-        replace(
-            joint, damping=damping.get(joint.name, joint.damping), friction=friction.get(joint.name, joint.friction)
-        )
+        replace(joint, **{key: values[joint.name] for key, values in own.items() if joint.name in values})
         for joint in model.joints
     )
     return replace(model, joints=joints, filtered=model.filtered + config.solver.filtered_pairs)

@@ -1,14 +1,17 @@
-"""All that the daemon holds: the robot, its props, the cameras, a recording and the live view."""
+"""All that the daemon holds: the robot, its snapshots, the cameras, a recording, a trace and the live view."""
 
 import json
 import logging
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
+from dex_isaac_mcp.commands.sim.props import SpawnObject
+from dex_isaac_mcp.commands.sim.response import Tuning
 from dex_isaac_mcp.commands.sim.session import Status
 from dex_isaac_mcp.commands.wire import PROTOCOL_VERSION
 from dex_isaac_mcp.daemon.cameras import Cameras
@@ -18,15 +21,25 @@ from dex_isaac_mcp.daemon.plan import make_plan, search_folders
 from dex_isaac_mcp.engines.base import Prop
 from dex_isaac_mcp.engines.registry import start_backend
 from dex_isaac_mcp.measure.progress import Progress
-from dex_isaac_mcp.measure.rig import Rig
+from dex_isaac_mcp.measure.rig import Rig, State
+from dex_isaac_mcp.measure.trace import Tape
+from dex_isaac_mcp.media.charts import Curves
 from dex_isaac_mcp.media.recorder import Recorder
 from dex_isaac_mcp.protocol import address
 from dex_isaac_mcp.robot.config import RobotConfig
+from dex_isaac_mcp.robot.gains import Gains
 from dex_isaac_mcp.robot.paths import ROBOT_DATA, is_remote
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.typed import dump
 
 log = logging.getLogger(__name__)
+
+
+class LastTuning(NamedTuple):
+    tuning: Tuning
+    chart: Curves | None
+    before: Gains
+    after: Gains
 
 
 class Workbench:
@@ -46,7 +59,8 @@ class Workbench:
     def load(self, options: Options, progress: Progress) -> None:
         """Nothing is replaced until the new robot stands. An open recording goes on."""
         robot = make_plan(options, self.settings, self.backend.locate)
-        rig = Rig(self.backend.create(robot.setup), robot.setup, robot.roles, robot.gains)
+        create = self.backend.create if self.backend.reloads else None
+        rig = Rig(self.backend.create(robot.setup), robot.setup, robot.roles, robot.gains, create)
         warnings = [*map(str, robot.findings), *rig.engine.warnings]
         if pairs := rig.overlapping():
             fix = "Change init_joint_pos or spawn_pos, or list a pair in solver.filtered_pairs."
@@ -61,7 +75,10 @@ class Workbench:
             self._view = None
         self.robot, self.rig, self.cameras, self._warnings = robot, rig, cameras, warnings
         self.rig.observer = self
-        self.props: dict[str, Prop] = {}
+        self.snapshots: dict[str, tuple[State, int]] = {}
+        self.spawned: WeakKeyDictionary[Prop, SpawnObject] = WeakKeyDictionary()
+        self.last_tuning: LastTuning | None = None
+        self.tape: Tape | None = None
         self.playing = False
         self._published: tuple[object, ...] = ()
         log.info("loaded %s from %s", robot.name, self.rig.setup.model.source)
@@ -97,10 +114,6 @@ class Workbench:
     def close(self) -> None:
         if self._view:
             self._view.close()
-
-    def set_props(self, props: Mapping[str, Prop]) -> None:
-        self.rig.engine.set_props(list(props.values()))
-        self.props = dict(props)
 
     def steps_to_next(self) -> int | None:
         return None if self.recorder is None else self.recorder.steps_to_next

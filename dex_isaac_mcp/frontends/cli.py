@@ -142,13 +142,14 @@ def _execute(command: type[Command], args: dict[str, Any], out: Path | None, as_
     host = Host()
     with _progress() as on_progress:
         result = host.request(str(command.spec.tool), args, on_progress=on_progress)
-    if "png_base64" in result and "path" in result and not out:
+    if "png_base64" in result and {"path", "plot"} & set(result) and not out:
         del result["png_base64"]
     elif "png_base64" in result and (out or not as_json):
         path = (out or host.settings.cache / "pictures" / f"{command.spec.wire}.png").absolute()
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(base64.b64decode(result.pop("png_base64")))
-        result["path" if result.get("path", ".png").endswith(".png") else "picture"] = str(path)
+        is_only_file = result.get("path", ".png").endswith(".png")
+        result["plot" if "plot" in result else "path" if is_only_file else "picture"] = str(path)
     _print(result, as_json)
 
 

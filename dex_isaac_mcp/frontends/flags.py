@@ -51,7 +51,7 @@ def add_flags(parser: Parser, command: type[Command]) -> None:
         for alias in aliases:
             parser.add_argument(alias, help=argparse.SUPPRESS, **options)
     if first := _positional(command):
-        count = "*" if get_origin(first.type) is tuple else "?"
+        count = "*" if get_origin(given_members(first.type)[0]) is tuple else "?"
         parser.add_argument("_first", nargs=count, metavar=first.name.upper(), help=f"The same as --{first.name}.")
 
 
@@ -80,8 +80,9 @@ def read_json(text: str, what: str) -> Any:
 
 def _positional(command: type[Command]) -> "Field[Any] | None":
     """A first argument that is one word, or a list of names, may go without its flag, as in `sim step 120`."""
-    first = next(iter(fields(command)), None)
-    return first if first and given_members(first.type) in ((str,), (int,), (bool,), (tuple[str, ...],)) else None
+    first = next((each for each in fields(command) if each.name != "plot"), None)
+    kinds = given_members(first.type) if first else ()
+    return first if kinds in ((str,), (int,), (bool,), (tuple[str, ...],), (tuple[str, ...], str)) else None
 
 
 def _value(kind: Any, words: Sequence[str], name: str) -> Any:

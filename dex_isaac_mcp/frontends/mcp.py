@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 import anyio
-from mcp import types
+from mcp import MCPError, types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
@@ -19,6 +19,7 @@ from dex_isaac_mcp import __version__
 from dex_isaac_mcp.commands import catalogue
 from dex_isaac_mcp.commands.base import Command
 from dex_isaac_mcp.errors import WorkbenchError, explained
+from dex_isaac_mcp.frontends.prompts import PROMPTS, filled
 from dex_isaac_mcp.host import Host
 from dex_isaac_mcp.protocol.frames import Progress
 from dex_isaac_mcp.typed.schema import input_schema, output_schema
@@ -26,8 +27,8 @@ from dex_isaac_mcp.typed.schema import input_schema, output_schema
 INSTRUCTIONS = (
     "A robot simulator that stays up between calls. For a new model, robot_check and robot_init come first. "
     "Start with sim_up, and read its warnings. It is paused: set "
-    "targets or a pose, then sim_step. sim_range_test and sim_sweep measure and then restore the state; "
-    "sim_set_params changes gains live, and robot_export saves them. Look with sim_screenshot. "
+    "targets or a pose, then sim_step. Tests restore the state: sim_range_test says what blocks a joint, sim_autotune "
+    "finds gains, and sim_compare checks them on PhysX. robot_export saves the live gains. Look with sim_screenshot. "
     "train_start launches a run that outlives this "
     "server: follow it with train_wait, and judge it by train_eval, not by its curve. Numbers are SI (rad, m, "
     "N·m/rad), Z is up, and quaternions are w, x, y, z."
@@ -47,8 +48,17 @@ def describe_tool(command: type[Command]) -> types.Tool:
     )
 
 
+def _describe_prompt(name: str) -> types.Prompt:
+    arguments = [
+        types.PromptArgument(name=key, description=description, required=usual is None)
+        for key, (description, usual) in PROMPTS[name].arguments.items()
+    ]
+    return types.Prompt(name=name, description=PROMPTS[name].description, arguments=arguments)
+
+
 def build_server(host: Host) -> Server[Any]:
-    tools = [describe_tool(command) for command in catalogue.tools(host.settings.tools)]
+    groups = host.settings.tools or catalogue.GROUPS
+    tools = [describe_tool(command) for command in catalogue.tools(groups)]
 
     async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
         return types.ListToolsResult(tools=tools)
@@ -71,12 +81,24 @@ def build_server(host: Host) -> Server[Any]:
         finally:
             cancel.set()  # Cancelling this task does not stop the thread; this does, and the daemon with it.
 
+    async def list_prompts(context: Any, params: Any) -> types.ListPromptsResult:
+        return types.ListPromptsResult(prompts=[_describe_prompt(name) for name in PROMPTS if "sim" in groups])
+
+    async def get_prompt(context: Any, params: types.GetPromptRequestParams) -> types.GetPromptResult:
+        try:
+            text = types.TextContent(type="text", text=filled(params.name, params.arguments or {}))
+        except WorkbenchError as error:
+            raise MCPError(types.INVALID_PARAMS, str(error)) from None
+        return types.GetPromptResult(messages=[types.PromptMessage(role="user", content=text)])
+
     return Server(
         "dex-isaac-mcp",
         version=__version__,
         instructions=INSTRUCTIONS,
         on_list_tools=list_tools,
         on_call_tool=call_tool,
+        on_list_prompts=list_prompts,
+        on_get_prompt=get_prompt,
     )
 
 

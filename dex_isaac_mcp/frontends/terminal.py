@@ -1,9 +1,7 @@
 """Results as tables, and progress as a bar, for a person at a terminal. Users' text is never read as markup."""
 
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from copy import deepcopy
 from typing import Any
 
 from rich import box, progress
@@ -11,68 +9,36 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from dex_isaac_mcp.frontends.layout import Layout
 from dex_isaac_mcp.protocol.frames import Progress
 
 _COLORS = {
     "ok": "green",
     "short": "yellow",
     "jammed": "red",
+    "blocked": "yellow",
     "absent": "yellow",
     "problem": "red",
     "error": "red",
     "warning": "yellow",
 }
-_NAME_COLUMNS = {
-    "names": ("pos", "vel", "unit"),
-    "driven_names": ("driven_unit", "driven_target", "driven_lower", "driven_upper"),
-}
 
 
 def show(result: Mapping[str, Any]) -> None:
-    console, rest = Console(highlight=False), deepcopy(dict(result))
-    if set(rest) == {"run_name", "text"}:
-        console.print(_cell(rest["text"].expandtabs()), soft_wrap=True)
+    console = Console(highlight=False)
+    if set(result) == {"run_name", "text"}:
+        console.print(_cell(result["text"].expandtabs()), soft_wrap=True)
         return
-    warnings = rest.pop("warnings", [])
-    tables = [*_columns_by_name(rest)]
-    for key in ("latest_metrics", "metrics"):
-        tables += [_table([{"metric": name, **row} for name, row in rest.pop(key).items()])] if key in rest else []
-    notes, findings = rest.pop("notes", []), rest.pop("findings", [])
-    if "total_mass_kg" in rest:
-        notes = [*notes, *(note for joint in rest["joints"] for note in _take_remarks(joint))]
-    if "differences" in rest and len(runs := [curve["run_name"] for curve in rest["curves"]]) > 1:
-        rows = [row for row in rest["differences"] if len(row["values"]) == len(runs)]
-        if len(rows) == len(rest["differences"]):
-            rest["differences"] = [{"key": row["key"], **dict(zip(runs, row["values"], strict=True))} for row in rows]
-    if "command" in rest:
-        rest["command"] = shlex.join(rest["command"])
-    rest.update(rest.pop("params", {}))
-    for key, value in list(rest.items()):
-        if value and isinstance(value, list) and isinstance(value[0], dict):
-            tables.append(_table(rest.pop(key)))
-    by_joint = {
-        key: rest.pop(key) for key in ("stiffness", "damping", "effort", "velocity") if isinstance(rest.get(key), dict)
-    }
-    if by_joint:
-        joints = next(iter(by_joint.values()))
-        tables.append(
-            _table([{"joint": name, **{key: gain[name] for key, gain in by_joint.items()}} for name in joints])
-        )
-    summary = Table.grid(padding=(0, 2))
+    layout, summary = Layout(result), Table.grid(padding=(0, 2))
     summary.add_column(style="bold")
     summary.add_column(overflow="fold")
-    for key, value in rest.items():
+    for key, value in layout.values.items():
         summary.add_row(Text(key), _cell(value))
-    for table in (summary, *tables):
+    for table in (summary, *map(_table, layout.tables)):
         if table.row_count:
             console.print(table)
-    for note in notes:
-        console.print(_cell(note))
-    for each in findings:
-        label = Text(f"{each['severity']} {each['code']}: ", _COLORS.get(each["severity"], "bold"))
-        console.print(label + _cell(f"{each['message']} {each['fix']}"))
-    for warning in warnings:
-        console.print(Text("warning: ", "yellow") + _cell(warning))
+    for label, note in layout.notes:
+        console.print(Text(f"{label}: " * bool(label), _COLORS.get(label.partition(" ")[0], "bold")) + _cell(note))
 
 
 @contextmanager
@@ -96,24 +62,6 @@ def progress_bar() -> Iterator[Any]:
     finally:
         if bar.live.is_started:
             bar.stop()
-
-
-def _columns_by_name(result: dict[str, Any]) -> Iterator[Table]:
-    for names, keys in _NAME_COLUMNS.items():
-        if names in result:
-            columns = {"joint": result.pop(names), **{key: result.pop(key) for key in keys if key in result}}
-            yield _table([dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)])
-
-
-def _take_remarks(joint: dict[str, Any]) -> Iterator[str]:
-    """What only a few of robot_check's joints have would make its table too wide, so it is said below that."""
-    name, is_passive = joint["name"], joint.pop("passive", False)
-    if mimic := joint.pop("mimic", None):
-        yield f"{name} = {mimic['multiplier']:g} * {mimic['leader']} + {mimic['offset']:g}"
-    elif is_passive:
-        yield f"{name} is passive."
-    if joint.pop("drive_type", None):
-        yield f"{name} has an acceleration drive, as stiff as {joint.pop('equivalent_force_stiffness', 0):g} in force."
 
 
 def _table(rows: Sequence[Mapping[str, Any]]) -> Table:

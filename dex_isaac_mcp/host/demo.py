@@ -1,4 +1,4 @@
-"""The main job from end to end: pose a hand, test its range, sweep a gain, and film it."""
+"""The main job from end to end: pose a hand, test its range, sweep a gain, film it, tune it and write its report."""
 
 import signal
 import sys
@@ -36,6 +36,7 @@ def run_demo(settings: Settings, say: Say, progress: Callable[[], AbstractContex
         try:
             _load(tool, say)
             _film(tool, say, _measure(tool, say))
+            _tune(tool, say)
         finally:
             host.call("sim_down")
     say("\nThe daemon is stopped. Start your own with `dex-isaac sim up`, or connect an agent: see the README.")
@@ -55,7 +56,7 @@ def _load(tool: Tool, say: Say) -> None:
 def _measure(tool: Tool, say: Say) -> str:
     """Returns a caption for the film."""
     test = tool("range_test")
-    say("\n" + textwrap.fill(f"Range test: {test['verdict']}", 100, subsequent_indent="  "))
+    say(_paragraph(f"Range test: {test['verdict']}"))
     sweep = tool("sweep", param="stiffness", values=list(_STIFFNESSES))
     say("\nGain sweep, over a 2 s wave:\n  stiffness (N·m/rad)   mean error (rad)")
     for row in sweep["results"]:
@@ -80,3 +81,19 @@ def _film(tool: Tool, say: Say, finding: str) -> None:
     tool("step", n=120)
     clip = tool("record_stop", name="demo", fps=20)
     say(f"\nRecorded {clip['seconds']:g} s, {clip['bytes'] / 1e6:.2f} MB: {clip['path']}")
+
+
+def _tune(tool: Tool, say: Say) -> None:
+    """From gains that are spoilt on purpose, so that there is something to see."""
+    tool("set_params", stiffness=_STIFFNESSES[0], damping=0.001)
+    tuning = tool("autotune", apply=True, plot=False)
+    say(_paragraph(f"Autotune, from a stiffness of {_STIFFNESSES[0]:g} and almost no damping: {tuning['verdict']}"))
+    for when in ("before", "after"):
+        figures = [row[when] for row in tuning["joints"] if row[when]]
+        overshoot, error = (max(each[key] for each in figures) for key in ("overshoot", "steady_error"))
+        say(f"  {when:>6}: overshoot up to {overshoot:.0%}, error up to {error:.3f} rad")
+    say(f"\nThe report is {tool('report', name='demo')['path']}")
+
+
+def _paragraph(text: str) -> str:
+    return "\n" + textwrap.fill(text, 100, subsequent_indent="  ")

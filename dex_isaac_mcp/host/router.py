@@ -61,11 +61,16 @@ def _run(command: Command, call: Call) -> Any:
     from dex_isaac_mcp.commands.sim.session import Down, GetStatus
 
     asks_status = isinstance(command, GetStatus)
-    if not command.spec.wire:
+    is_evidence = command.spec.tool in ("sim_compare", "sim_report")
+    if not (command.spec.wire or is_evidence):
         from dex_isaac_mcp.host import lifecycle
 
         return lifecycle.run(command, call)
     try:
+        if not command.spec.wire:
+            from dex_isaac_mcp.host import evidence
+
+            return evidence.run(command, call)
         return call.ask("status") if asks_status else call.send(command.spec.wire, dump(command))
     except ProtocolError as error:
         from dex_isaac_mcp.host import lifecycle

@@ -1,7 +1,7 @@
 """What presses on what, summed for each pair of bodies."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -15,24 +15,40 @@ from dex_isaac_mcp.measure.stats import tidy_all
 _NEGLIGIBLE_NEWTONS = 1e-6
 
 
-def touching(rig: Rig, props: Sequence[str], progress: Progress) -> list[Touching]:
+def touching(rig: Rig, progress: Progress) -> list[Touching]:
     """Forces exist only within a step, so one is taken as a trial."""
     with rig.trial():
         rig.run(1, progress)
-        contacts = rig.engine.contacts()
+        return [described(rig, contact) for contact in pressing(rig)]
+
+
+def pressing(rig: Rig, bodies: Collection[int] | None = None) -> list[Contact]:
+    """One contact for each pair in the step that was just taken, the strongest first.
+
+    With `bodies`, only the pairs that have one of them, which comes first.
+    """
     pairs: dict[tuple[int, int | None], list[Contact]] = defaultdict(list)
-    names = rig.body_names(props)
-    for contact in contacts:
-        if contact.second is not None and contact.second % len(names) < contact.first % len(names):
+
+    def rank(body: int) -> tuple[bool, bool, int]:
+        return body not in (bodies or ()), body < 0, body
+
+    for contact in rig.engine.contacts():
+        if contact.second is not None and rank(contact.second) < rank(contact.first):
             contact = replace(contact, first=contact.second, second=contact.first, force=-contact.force)
-        if np.linalg.norm(contact.force) > _NEGLIGIBLE_NEWTONS:
+        if (bodies is None or contact.first in bodies) and np.linalg.norm(contact.force) > _NEGLIGIBLE_NEWTONS:
             pairs[contact.first, contact.second].append(contact)
-    rows = [_summed([names[body] for body in pair if body is not None], found) for pair, found in pairs.items()]
-    return sorted(rows, key=lambda row: -float(np.linalg.norm(np.array(row.force, float))))
+    return sorted(map(_summed, pairs.values()), key=lambda contact: -float(np.linalg.norm(contact.force)))
 
 
-def _summed(links: list[str], contacts: list[Contact]) -> Touching:
+def described(rig: Rig, contact: Contact) -> Touching:
+    names = rig.body_names()
+    links = [names[body] for body in (contact.first, contact.second) if body is not None]
+    position = None if contact.position is None else tidy_all(contact.position.round(5))
+    return Touching(links, tidy_all(contact.force.round(5)), position)
+
+
+def _summed(contacts: list[Contact]) -> Contact:
     forces = np.array([contact.force for contact in contacts])
     points = [contact.position for contact in contacts if contact.position is not None]
-    middle = tidy_all(np.average(points, 0, np.linalg.norm(forces, axis=1)).round(5)) if points else None
-    return Touching(links, tidy_all(forces.sum(axis=0).round(5)), middle)
+    middle = np.average(points, 0, np.linalg.norm(forces, axis=1)) if points else None
+    return replace(contacts[0], force=forces.sum(axis=0), position=middle)

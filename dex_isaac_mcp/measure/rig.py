@@ -1,26 +1,28 @@
 """A robot on an engine, with its targets, gains and couplings. All stepping goes through here."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from dex_isaac_mcp.commands.sim.session import CouplingReport, Params
-from dex_isaac_mcp.engines.base import HARMLESS_OVERLAP, Engine, Setup
+from dex_isaac_mcp.engines.base import HARMLESS_OVERLAP, Engine, Prop, Setup
 from dex_isaac_mcp.errors import DivergedError, NotFoundError, listed, shown, suggestion
 from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.stats import Tally
 from dex_isaac_mcp.models.transforms import Array
-from dex_isaac_mcp.robot.config import Actuator
+from dex_isaac_mcp.robot.config import Actuator, Coupling
 from dex_isaac_mcp.robot.gains import GAIN_NAMES, Gains
 from dex_isaac_mcp.robot.joints import JointSpec
 from dex_isaac_mcp.robot.roles import Roles
 
 Schedule = Callable[[Array], Array]
 """From step numbers, counted from 1, to the driven joints' targets at each: (steps, driven)."""
+
+FLOOR = "the floor"
 
 # Steps go to the engine in batches of about this long: few enough to cost little, short enough to cancel.
 _BATCH_SECONDS = 0.005
@@ -34,16 +36,41 @@ class Observer(Protocol):
     def stepped(self, steps: int) -> None: ...
 
 
-class Rig:
-    """Arrays are by movable joint, and `driven` indexes them. `steps` does not count the steps of trials."""
+class Motion(NamedTuple):
+    """A row of `targets` for each step. `positions` has one more: those before the first step."""
 
-    def __init__(self, engine: Engine, setup: Setup, roles: Roles, gains: Gains) -> None:
-        self.engine, self.setup, self.roles = engine, setup, roles
+    targets: Array
+    positions: Array
+
+
+class State(NamedTuple):
+    engine: object
+    props: dict[str, Prop]
+    gains: Gains
+    couplings: tuple[Coupling, ...]
+    targets: Array
+    tally: Tally
+    diverged: DivergedError | None
+
+
+class Rig:
+    """Arrays are by movable joint, and `driven` indexes them. `steps` does not count the steps of trials.
+
+    `create` makes another engine of the same kind, where that can be done. `on_motion` hears of all but trials.
+    """
+
+    def __init__(
+        self, engine: Engine, setup: Setup, roles: Roles, gains: Gains, create: Callable[[Setup], Engine] | None = None
+    ) -> None:
+        self.engine, self.setup, self.roles, self._create = engine, setup, roles, create
+        self.props: dict[str, Prop] = {}
+        self.on_motion: Callable[[Motion], None] | None = None
         self.index = {name: i for i, name in enumerate(roles.names)}
         self.driven = np.array([self.index[name] for name in roles.driven], int)
         self.lower, self.upper = np.array([(joint.lower, joint.upper) for joint in roles.joints]).reshape(-1, 2).T
         self.observer: Observer | None = None
         self.in_trial = False
+        self._batch = 2
         self._spawn_gains = gains
         self.reset()
 
@@ -62,6 +89,19 @@ class Rig:
 
     def reset_stats(self) -> None:
         self.tally = Tally.starting_at(self.positions())
+
+    def set_props(self, props: Mapping[str, Prop]) -> None:
+        self.engine.set_props(list(props.values()))
+        self.props = dict(props)
+
+    def prop(self, name: str) -> Prop:
+        if name not in self.props:
+            hint = f"{suggestion(name, self.props)}The props are: {listed(self.props)}."
+            raise NotFoundError(f"unknown prop {shown(name)}", hint)
+        return self.props[name]
+
+    def steps_in(self, seconds: float) -> int:
+        return max(1, round(seconds / self.setup.dt))
 
     def joint(self, name: str) -> JointSpec:
         return self.roles.joints[self.index[name]]
@@ -112,18 +152,18 @@ class Rig:
     def coupling_reports(self) -> list[CouplingReport]:
         return [CouplingReport(each.leader, each.follower, each.ratio) for each in self.couplings]
 
-    def body_names(self, props: Sequence[str]) -> list[str]:
+    def body_names(self) -> list[str]:
         """By the engine's body index, in which the floor is -1."""
-        return [*(link.name for link in self.setup.model.links), *props, "the floor"]
+        return [*(link.name for link in self.setup.model.links), *self.props, FLOOR]
 
-    def overlapping(self, props: Sequence[str] = ()) -> str:
-        """The pairs that overlap by more than contact does, in words. With props, only those with the last one."""
-        names = self.body_names(props)
+    def overlapping(self, last_prop: bool = False) -> str:
+        """The pairs that overlap by more than contact does, in words: all, or those with the last prop."""
+        names = self.body_names()
         return ", ".join(
             [
                 f"{names[first]} and {names[second]} by {depth * 1000:.1f} mm"
                 for (first, second), depth in self.engine.overlaps().items()
-                if depth > HARMLESS_OVERLAP and (not props or second == len(names) - 2)
+                if depth > HARMLESS_OVERLAP and (not last_prop or second == len(names) - 2)
             ][:4]
         )
 
@@ -133,39 +173,73 @@ class Rig:
 
     def run(self, steps: int, progress: Progress, schedule: Schedule | None = None) -> None:
         """Advance with the targets as they are, or on a schedule, which leaves them as they were."""
+        for _ in self._batches(steps, progress, schedule):
+            pass
+
+    def record(self, steps: int, progress: Progress, schedule: Schedule | None = None) -> Motion:
+        """`run`, keeping every step."""
+        first = self.positions()[None]
+        targets, positions = zip(*self._batches(steps, progress, schedule), strict=True)
+        return Motion(np.concatenate(targets), np.concatenate([first, *positions]))
+
+    def _batches(self, steps: int, progress: Progress, schedule: Schedule | None) -> Iterator[tuple[Array, Array]]:
         self.require_sane()
-        done, batch = 0, 2
+        done, listener = 0, None if self.in_trial else self.on_motion
         while done < steps:
-            count = min(batch, steps - done, (self.observer and self.observer.steps_to_next()) or batch)
-            began = time.perf_counter()
+            count = min(self._batch, steps - done, (self.observer and self.observer.steps_to_next()) or steps)
+            began, before = time.perf_counter(), self.positions() if listener else self.targets
             targets = np.tile(self.targets, (count, 1))
             if schedule:
                 targets[:, self.driven] = schedule(np.arange(done + 1, done + count + 1))
                 self.coupled(targets.T)
             try:
-                self.tally = self.tally.after(targets, self.engine.advance(targets))
+                positions = self.engine.advance(targets)
             except DivergedError as error:
                 self.diverged = error
                 raise
-            batch = max(1, min(8 * batch, 256, int(count * _BATCH_SECONDS / (time.perf_counter() - began))))
+            self.tally = self.tally.after(targets, positions)
+            self._batch = max(1, min(8 * self._batch, 256, int(count * _BATCH_SECONDS / (time.perf_counter() - began))))
             done += count
             self.steps += 0 if self.in_trial else count
+            if listener:
+                listener(Motion(targets, np.vstack([before, positions])))
             if self.observer:
                 self.observer.stepped(count)
             progress.add(count)
+            yield targets, positions
+
+    def save(self) -> State:
+        snapshot = self.engine.snapshot()
+        return State(snapshot, self.props, self.gains, self.couplings, self.targets, self.tally, self.diverged)
+
+    def restore(self, state: State) -> None:
+        if state.props != self.props:
+            self.set_props(state.props)
+        self.engine.restore(state.engine)
+        if state.gains is not self.gains:
+            self.set_gains(state.gains)
+        self.couplings, self.targets, self.tally, self.diverged = state[3:]
 
     @contextmanager
-    def trial(self) -> Iterator[None]:
+    def trial(self, start: State | None = None) -> Iterator[None]:
         """Whatever happens inside, all is as it was afterwards."""
-        snapshot, gains = self.engine.snapshot(), self.gains
-        saved = self.targets, self.couplings, self.tally, self.diverged, self.in_trial
+        saved, was_trial = self.save(), self.in_trial
         self.in_trial = True
         try:
+            if start:
+                self.restore(start)
             yield
         finally:
-            self.engine.restore(snapshot)
-            self.set_gains(gains)
-            self.targets, self.couplings, self.tally, self.diverged, self.in_trial = saved
+            self.restore(saved)
+            self.in_trial = was_trial
+
+    def twin(self, setup: Setup) -> "Rig | None":
+        """The robot built another way, for an experiment: at its start pose, with these gains and no props."""
+        if not self._create:
+            return None
+        twin = Rig(self._create(setup), setup, replace(self.roles, couplings=self.couplings), self.gains, self._create)
+        twin.in_trial = True
+        return twin
 
     def coupled(self, targets: Array) -> Array:
         """Writes the followers' targets into `targets`."""

@@ -14,6 +14,11 @@ def tidy(value: float) -> float:
     return round(float(f"{value:.7g}"), 9) + 0.0
 
 
+def rough(value: float, digits: int = 3) -> float:
+    """A figure that is known to a few digits only."""
+    return round(float(f"{value:.{digits}g}"), 12) + 0.0
+
+
 def tidy_all(values: Array) -> list[float | None]:
     return [tidy(value) for value in values.tolist()]
 

@@ -1,64 +1,165 @@
-"""One test, once for each value of a parameter."""
+"""One test, once for each value of a parameter or each pair of values of two."""
 
+import itertools
+import math
 from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
 
 from dex_isaac_mcp import limits
+from dex_isaac_mcp.commands.sim.reach import RangeReport, RangeTest
+from dex_isaac_mcp.commands.sim.response import Figures
 from dex_isaac_mcp.commands.sim.session import GainReport
-from dex_isaac_mcp.commands.sim.tuning import Failure, RangeReport, Sweep, SweepReport, SweepRow, WaveOutcome
-from dex_isaac_mcp.errors import BadArgumentError, DivergedError, LimitError, WrongStateError, listed, shown, suggestion
+from dex_isaac_mcp.commands.sim.tuning import Failure, Headline, Sweep, SweepReport, SweepRow, WaveOutcome
+from dex_isaac_mcp.errors import BadArgumentError, DivergedError, LimitError, listed, shown, suggestion
+from dex_isaac_mcp.measure.cores import spread
+from dex_isaac_mcp.measure.moves import chosen, lengths, settle
 from dex_isaac_mcp.measure.progress import Progress
-from dex_isaac_mcp.measure.range_test import range_test, range_test_steps
+from dex_isaac_mcp.measure.reach.coverage import coverage
+from dex_isaac_mcp.measure.response.step import fitted, respond, worst
 from dex_isaac_mcp.measure.rig import Rig
 from dex_isaac_mcp.measure.stats import tidy
 from dex_isaac_mcp.measure.wave import haste_note, wave
+from dex_isaac_mcp.media.charts import HeatMap
 from dex_isaac_mcp.robot.config import Actuator, Coupling
 from dex_isaac_mcp.robot.gains import GAIN_NAMES
 from dex_isaac_mcp.typed import parse
 
+Outcome = WaveOutcome | RangeReport | Figures | Failure
+
 _COUPLING = "coupling:"
+_JUDGED_BY = {"wave": "mean_driven_err", "range": "mean_frac", "step": "settling_time"}
+_FAR_OFF = 0.2  # Of the step. A joint that rests further from its target has not made the step, however quickly.
 
 
-def sweep(rig: Rig, command: Sweep, progress: Progress) -> SweepReport:
+class _Axis(NamedTuple):
+    name: str
+    values: tuple[float, ...]
+    current: GainReport
+    apply: Callable[[float], None]
+
+
+def sweep(rig: Rig, command: Sweep, progress: Progress) -> tuple[SweepReport, HeatMap | None]:
     rig.require_sane()
-    current, apply = _parameter(rig, command.param, command.values)
-    if not rig.roles.driven:
-        raise WrongStateError("the robot has no driven joint to test", "Set driven_joints in the robot JSON.")
-    if (total := command.steps * len(command.values)) > limits.STEPS:
+    names = chosen(rig, command.joints)
+    axes = _axes(rig, command, names if command.joints else rig.roles.powered)
+    cells = list(itertools.product(*(axis.values for axis in axes)))
+    if len(cells) > limits.SWEEP_VALUES:
+        raise LimitError(
+            f"the grid has {len(cells):,} rows, over the limit of {limits.SWEEP_VALUES}", "Give fewer values."
+        )
+    if (total := command.steps * len(cells)) > limits.STEPS:
         message = f"the sweep would take {total:,} steps, over the limit of {limits.STEPS:,} a call"
         raise LimitError(message, "Give fewer values or steps.")
-    each = command.steps if command.test == "wave" else range_test_steps(rig, command.steps)
-    rows = []
-    for value in command.values:
-        progress.expect(each * len(command.values), f"{command.param} = {value:g}")
-        with rig.trial(), progress.stage(each):
-            apply(value)
-            rows.append(SweepRow({command.param: value}, _outcome(rig, command, progress)))
-    note = haste_note(rig, command.steps) if command.test == "wave" and command.param != "velocity" else None
-    return SweepReport(command.param, command.test, current, rows, note=note)
+
+    def work(cell: tuple[float, ...], aside: Progress) -> tuple[Outcome, float | None]:
+        with rig.trial():
+            for axis, value in zip(axes, cell, strict=True):
+                axis.apply(value)
+            return _outcome(rig, command, names, aside)
+
+    progress.expect(len(cells), f"sweeping {' and '.join(axis.name for axis in axes)}")
+    outcomes, scores = zip(*spread(rig, work, cells, progress), strict=True)
+    figures, sign = np.array(scores, float), -1 if command.test == "range" else 1
+    best = None if np.isnan(figures).all() else int(np.nanargmin(sign * figures))
+    values = [{axis.name: value for axis, value in zip(axes, cell, strict=True)} for cell in cells]
+    rows = [SweepRow(v, _headline(each) if command.param2 else each) for v, each in zip(values, outcomes, strict=True)]
+    is_rushed = command.test == "wave" and "velocity" not in values[0]
+    report = SweepReport(
+        command.param,
+        command.test,
+        axes[0].current,
+        None if best is None else values[best],
+        _verdict(command, axes, None if best is None else values[best], scores[best or 0], scores),
+        rows,
+        note=haste_note(rig, command.steps) if is_rushed else None,
+    )
+    if not command.param2:
+        return report, None
+    (x, y), place = (
+        ((axis.name, axis.values) for axis in axes),
+        None if best is None else divmod(best, len(axes[1].values)),
+    )
+    title = f"{_JUDGED_BY[command.test]} of the {command.test} test (the best is boxed)"
+    return report, HeatMap(title, x, y, figures.reshape(len(x[1]), -1), place, sign > 0)
 
 
-def _parameter(rig: Rig, name: str, values: tuple[float, ...]) -> tuple[GainReport, Callable[[float], None]]:
-    """Its value now, and how to set it. Every value is checked before the first one runs."""
+def _axes(rig: Rig, command: Sweep, joints: list[str]) -> list[_Axis]:
+    if bool(command.param2) != bool(command.values2):
+        raise BadArgumentError("param2 and values2 go together", "Give both for a grid, or neither.")
+    if command.param2 == command.param:
+        raise BadArgumentError(f"param and param2 are both {shown(command.param)}", "Give two different parameters.")
+    given = (command.param, command.values), (command.param2, command.values2)
+    return [_axis(rig, name, values, joints) for name, values in given if name is not None and values]
+
+
+def _axis(rig: Rig, name: str, values: tuple[float, ...], joints: list[str]) -> _Axis:
+    """Every value is checked before the first one runs."""
     if name.startswith(_COUPLING):
         follower = name.removeprefix(_COUPLING)
         for value in values:
             parse(Coupling, {"leader": "", "follower": follower, "ratio": value})
-        return rig.ratio(follower), lambda value: rig.set_ratios({follower: value})
+        return _Axis(name, values, rig.ratio(follower), lambda value: rig.set_ratios({follower: value}))
     if name not in GAIN_NAMES:
         known = [*GAIN_NAMES, *(_COUPLING + each.follower for each in rig.couplings)]
         hint = f"{suggestion(name, known)}Use one of: {listed(known)}. A spawn property needs sim_reload."
         raise BadArgumentError(f"cannot sweep {shown(name)}", hint)
-    changes = {value: parse(Actuator, {name: value}) for value in values}
-    return rig.gains.summary(name, rig.roles), lambda value: rig.change_gains(changes[value])
+    for value in values:
+        parse(Actuator, {name: value})
+
+    def apply(value: float) -> None:
+        rig.set_gains(rig.gains.with_values(**{name: dict.fromkeys(joints, value)}))
+
+    return _Axis(name, values, rig.gains.summary(name, rig.roles), apply)
 
 
-def _outcome(rig: Rig, command: Sweep, progress: Progress) -> WaveOutcome | RangeReport | Failure:
+def _outcome(rig: Rig, command: Sweep, names: list[str], progress: Progress) -> tuple[Outcome, float | None]:
+    """With the figure that it is judged by."""
     try:
         if command.test == "range":
-            return range_test(rig, command.steps, 1.0, True, progress)
+            report = coverage(rig, RangeTest(steps=command.steps, joints=tuple(names)), progress)
+            return report, report.outcome.mean_frac
+        if command.test == "step":
+            return _steps(rig, names, command.steps * rig.setup.dt, progress)
         joints = wave(rig, command.steps, progress).joints
     except DivergedError as error:
-        return Failure(error.message)
-    errors = [row.mean_err or 0.0 for row in joints if row.driven]
-    travel = max((row.travel for row in joints if not row.driven), default=0.0)
-    return WaveOutcome(tidy(sum(errors) / len(errors)), travel, joints)
+        return Failure(error.message), None
+    mean = tidy(math.fsum(row.mean_err or 0.0 for row in joints if row.joint in names) / len(names))
+    return WaveOutcome(mean, max((row.travel for row in joints if not row.driven), default=0.0), joints), mean
+
+
+def _steps(rig: Rig, names: list[str], seconds: float, progress: Progress) -> tuple[Outcome, float | None]:
+    settle(rig, seconds, progress)
+    sizes = {name: fitted(rig, name, size) for name, size in lengths(rig, names, None, 1.0, "step").items()}
+    if not (responses := [respond(rig, name, size, seconds, progress) for name, size in sizes.items() if size]):
+        return Failure("no joint has room for a step"), None
+    is_off = any(each.figures.steady_error > _FAR_OFF * abs(each.size) for each in responses)
+    return worst(responses), None if is_off else worst(responses).settling_time
+
+
+def _headline(outcome: Outcome) -> Headline | Figures | Failure:
+    """A grid's rows leave out each joint's figures."""
+    if isinstance(outcome, Figures | Failure):
+        return outcome
+    figures = vars(outcome.outcome if isinstance(outcome, RangeReport) else outcome)
+    return Headline({key: value for key, value in figures.items() if isinstance(value, int | float)})
+
+
+def _verdict(
+    command: Sweep,
+    axes: list[_Axis],
+    best: dict[str, float] | None,
+    score: float | None,
+    scores: tuple[float | None, ...],
+) -> str:
+    if best is None:
+        return "No row has a figure to judge it by." + " None settles near its target: raise steps." * (
+            command.test == "step"
+        )
+    where = " and ".join(f"{name} {value:g}" for name, value in best.items())
+    told = f"The best {_JUDGED_BY[command.test]} is {score:.4g}, at {where}."
+    if (ties := scores.count(score)) > 1:
+        return f"{told} It is the first of {ties} rows with that figure."
+    edges = [a.name for a in axes if len(set(a.values)) > 2 and best[a.name] in (min(a.values), max(a.values))]
+    return told + f" That is an end of the values of {listed(edges)}, so one beyond may be better." * bool(edges)

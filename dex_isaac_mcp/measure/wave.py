@@ -8,7 +8,7 @@ import numpy as np
 from dex_isaac_mcp.commands.sim.motion import Stats
 from dex_isaac_mcp.errors import listed
 from dex_isaac_mcp.measure.progress import Progress
-from dex_isaac_mcp.measure.rig import Rig
+from dex_isaac_mcp.measure.rig import Rig, Schedule
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.robot.joints import JointSpec
 
@@ -23,18 +23,23 @@ def working_range(joint: JointSpec, around: float) -> tuple[float, float]:
 
 
 def wave(rig: Rig, steps: int, progress: Progress) -> Stats:
-    """From mid-range and back to it, with neighbours going opposite ways. The statistics start afresh."""
+    """The statistics start afresh."""
     rig.require_sane()
-    low, high = _ranges(rig)
-    swing = (high - low) / 2 * (-1) ** np.arange(len(low))
     rig.reset_stats()
-    rig.run(steps, progress, lambda at: (low + high) / 2 + np.outer(np.sin(2 * np.pi * at / steps), swing))
+    rig.run(steps, progress, wave_schedule(rig, steps))
     return replace(rig.tally.report(rig.roles), note=haste_note(rig, steps))
+
+
+def wave_schedule(rig: Rig, steps: int) -> Schedule:
+    """From mid-range and back to it, with neighbours going opposite ways."""
+    low, high = working_ranges(rig)
+    swing = (high - low) / 2 * (-1) ** np.arange(len(low))
+    return lambda at: (low + high) / 2 + np.outer(np.sin(2 * np.pi * at / steps), swing)
 
 
 def haste_note(rig: Rig, steps: int) -> str | None:
     """Says so where the wave asks for more than a speed limit allows: the error then hardly depends on the gains."""
-    low, high = _ranges(rig)
+    low, high = working_ranges(rig)
     needed = np.pi * (high - low) / [rig.gains.velocity[name] for name in rig.roles.driven] / rig.setup.dt
     rushed = [name for name, each in zip(rig.roles.driven, needed, strict=True) if each > steps]
     if not rushed:
@@ -45,7 +50,8 @@ def haste_note(rig: Rig, steps: int) -> str | None:
     )
 
 
-def _ranges(rig: Rig) -> Array:
+def working_ranges(rig: Rig) -> Array:
+    """The lower and the upper ends, by driven joint."""
     return (
         np.array([working_range(rig.joint(name), rig.targets[rig.index[name]]) for name in rig.roles.driven])
         .reshape(-1, 2)

@@ -86,9 +86,8 @@ def weak_efforts(model: RobotModel, needed: Mapping[str, float], gains: Gains, p
     shared = model.in_loops.union(*(t.coefficients for t in model.tendons if t.stiffness or t.lower == t.upper))
     joints = [joint for joint in model.movable if joint.name in powered and not (joint.name in shared or joint.spring)]
     if weak := [joint for joint in joints if gains.effort[joint.name] + joint.friction < needed[joint.name]]:
-        units = {"rad": "N·m", "m": "N"}
         told = listed(
-            (f"{j.name} has {gains.effort[j.name]:.4g} and needs {needed[j.name]:.4g} {units[j.unit]}" for j in weak), 4
+            (f"{j.name} has {gains.effort[j.name]:.4g} and needs {needed[j.name]:.4g} {j.effort_unit}" for j in weak), 4
         )
         message = f"The effort limit cannot hold the weight over the whole range: {told}."
         yield warning(

@@ -1,6 +1,7 @@
 """Where links are at given joint positions, and what each joint has to move. No engine is needed for it."""
 
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,18 +19,31 @@ def link_poses(model: RobotModel, positions: Mapping[str, float]) -> dict[str, A
 
 def joint_inertias(model: RobotModel, positions: Mapping[str, float]) -> dict[str, float]:
     """The inertia about each movable joint, or the mass along it, with all other joints locked."""
+    return {name: load.inertia for name, load in joint_loads(model, positions).items()}
+
+
+class Load(NamedTuple):
+    """`lift` is the slope of mass times height along the joint: times gravity, the effort that holds it."""
+
+    inertia: float
+    lift: float
+
+
+def joint_loads(model: RobotModel, positions: Mapping[str, float]) -> dict[str, Load]:
     poses = link_poses(model, positions)
     carried = {link.name: link.inertial.moved(poses[link.name]) for link in model.links}
-    inertias = {}
+    loads = {}
     for joint in reversed(model.joints):
         load = carried[joint.child]
         carried[joint.parent] = carried[joint.parent].joined(load)
         frame = poses[joint.child] @ joint.in_child
         axis = frame[:3, :3] @ joint.axis
-        if joint.kind != "fixed":
-            moved = load.mass if joint.kind == "prismatic" else float(axis @ load.about(frame[:3, 3]) @ axis)
-            inertias[joint.name] = moved + joint.armature
-    return inertias
+        if joint.kind == "prismatic":
+            loads[joint.name] = Load(load.mass + joint.armature, load.mass * float(axis[2]))
+        elif joint.kind == "revolute":
+            arm, inertia = load.centre - frame[:3, 3], float(axis @ load.about(frame[:3, 3]) @ axis)
+            loads[joint.name] = Load(inertia + joint.armature, load.mass * float(axis[0] * arm[1] - axis[1] * arm[0]))
+    return loads
 
 
 def close_loops(
@@ -42,7 +56,7 @@ def close_loops(
     """
     movers = [j for j in model.movable if j.name in free and j.name in model.in_loops and not j.mimic]
     current = dict(positions)
-    if np.abs(_gaps(model, current)).max(initial=0) > 1e-6:
+    if loop_gap(model, current) > 1e-6:
         solved = dict.fromkeys((joint.name for joint in movers), 0.0)
         for part in np.linspace(0.125, 1, 8 if movers else 0):
             current = {name: part * value for name, value in positions.items()} | solved
@@ -52,7 +66,11 @@ def close_loops(
                 steps = np.linalg.lstsq(np.column_stack(slopes), -gaps, rcond=1e-6)[0].clip(-0.3, 0.3)
                 solved = {j.name: j.clamp(current[j.name] + step) for j, step in zip(movers, steps, strict=True)}
                 current |= solved
-    return current, float(np.abs(_gaps(model, current)).max(initial=0))
+    return current, loop_gap(model, current)
+
+
+def loop_gap(model: RobotModel, positions: Mapping[str, float]) -> float:
+    return float(np.abs(_gaps(model, positions)).max(initial=0))
 
 
 def _gaps(model: RobotModel, positions: Mapping[str, float]) -> Array:

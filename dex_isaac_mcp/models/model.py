@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from dex_isaac_mcp.models.shapes import Geom, Inertial
+from dex_isaac_mcp.models.shapes import Geom, Inertial, solid
 from dex_isaac_mcp.models.transforms import Array, about, inverse, transform
 from dex_isaac_mcp.robot.findings import Finding
 from dex_isaac_mcp.robot.joints import JointSpec
@@ -26,6 +26,11 @@ class Link:
     @property
     def looks(self) -> tuple[Geom, ...]:
         return self.visuals or self.colliders
+
+
+def cube(name: str, edge: float, mass: float, friction: float) -> Link:
+    box = Geom("box", (edge / 2,) * 3, color=(0.93, 0.5, 0.16), friction=friction)
+    return Link(name, solid((box,), 1.0).with_mass(mass), colliders=(box,))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -62,6 +62,7 @@ class RobotConfig:
     couplings: tuple[Coupling, ...] = arg("[{leader, follower, ratio}]", ())
     actuator: Actuator = arg("{stiffness, damping, effort, velocity}", Actuator())
     joint_damping: GainValue = arg("The joints' own damping, in place of the model's.", None, **_GAIN)
+    joint_armature: GainValue = arg("The joints' armature, kg·m² or kg, in place of the model's.", None, **_GAIN)
     joint_friction: GainValue = arg("The joints' own friction, N·m or N, in place of the model's.", None, **_GAIN)
     solver: Solver = arg("{pos_iters, vel_iters, self_collisions, filtered_pairs}", Solver())
     camera: CameraConfig = arg("{eye, target}", CameraConfig())

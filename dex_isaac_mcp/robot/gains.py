@@ -33,6 +33,10 @@ class Gains:
         joints = roles.for_gains()
         return Gains(*(getattr(self, gain) | by_joint(getattr(change, gain), joints, gain) for gain in GAIN_NAMES))
 
+    def with_values(self, **values: Mapping[str, float]) -> "Gains":
+        """As in `with_values(stiffness={"elbow": 50})`."""
+        return Gains(*({**getattr(self, gain), **values.get(gain, {})} for gain in GAIN_NAMES))
+
     def summary(self, gain: str, roles: Roles) -> GainValue:
         """A number where all driven joints agree, else a map of every joint with a drive. None is no limit."""
         values: dict[str, float] = getattr(self, gain)

@@ -59,6 +59,10 @@ class JointSpec:
     def unit(self) -> str:
         return "m" if self.kind == "prismatic" else "rad"
 
+    @property
+    def effort_unit(self) -> str:
+        return "N" if self.kind == "prismatic" else "N·m"
+
     def clamp(self, position: float) -> float:
         return min(max(position, self.lower), self.upper)
 

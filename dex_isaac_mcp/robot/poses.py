@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from dex_isaac_mcp.errors import BadArgumentError, listed
+from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, listed, shown, suggestion
 from dex_isaac_mcp.robot.findings import Finding, warning
 from dex_isaac_mcp.robot.joints import JointSpec
 from dex_isaac_mcp.robot.patterns import Selector
@@ -50,3 +50,10 @@ def resolve_poses(poses: Mapping[str, Mapping[str, float]], roles: Roles) -> dic
     """Each pose as 0..1 by joint name."""
     selector = roles.for_units()
     return {name: selector.assign(values, f"the pose {name!r}") for name, values in poses.items()}
+
+
+def find_pose(poses: Mapping[str, Mapping[str, float]], name: str) -> Mapping[str, float]:
+    if name not in poses:
+        hint = f"{suggestion(name, poses)}The robot JSON's poses are: {listed(poses, 24)}."
+        raise NotFoundError(f"unknown pose {shown(name)}", hint)
+    return poses[name]

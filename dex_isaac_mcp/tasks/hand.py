@@ -10,11 +10,10 @@ from dex_isaac_mcp.engines.base import Prop, Setup
 from dex_isaac_mcp.errors import BadArgumentError
 from dex_isaac_mcp.measure.rig import Rig
 from dex_isaac_mcp.measure.wave import working_range
+from dex_isaac_mcp.models.anatomy import branches, tip_after
 from dex_isaac_mcp.models.kinematics import link_poses
-from dex_isaac_mcp.models.model import Link
-from dex_isaac_mcp.models.shapes import Geom, solid
+from dex_isaac_mcp.models.model import cube
 from dex_isaac_mcp.models.transforms import Array, about, transform
-from dex_isaac_mcp.tasks.anatomy import branches, tip_after
 from dex_isaac_mcp.typed import Vec3
 
 _DENSITY = 400.0
@@ -60,15 +59,14 @@ def palm_up(plan: Plan, normal: Vec3 | None) -> Hand:
 
 def rest_cube(rig: Rig, hand: Hand, edge: float, mass: float | None, friction: float) -> None:
     """Lower a cube onto the open hand, at the first of a few places where it comes to rest."""
-    engine, box = rig.engine, Geom("box", (edge / 2,) * 3, color=(0.93, 0.5, 0.16), friction=friction)
-    link = Link("cube", solid((box,), 1.0).with_mass(mass or _DENSITY * edge**3), colliders=(box,))
+    engine, link = rig.engine, cube("cube", edge, mass or _DENSITY * edge**3, friction)
     still = np.tile(rig.targets, (round(_SETTLE_SECONDS / rig.setup.dt), 1))
     for along in (0.15, 0.0, 0.3, -0.15):
         for height in np.linspace(0.5, 2, 7) * edge:
             place = hand.knuckles + along * (hand.tips - hand.knuckles) * (1, 1, 0) + (0, 0, height)
             engine.respawn()
-            engine.set_props([Prop(link, transform(place), dynamic=True)])
-            if not rig.overlapping(["cube"]):
+            rig.set_props({"cube": Prop(link, transform(place), dynamic=True)})
+            if not rig.overlapping(last_prop=True):
                 break
         engine.advance(still)
         rested = engine.body_poses()[-1]

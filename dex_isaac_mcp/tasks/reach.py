@@ -9,9 +9,9 @@ from dex_isaac_mcp import limits
 from dex_isaac_mcp.daemon.plan import Plan
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, listed, shown, suggestion
 from dex_isaac_mcp.media.scene import Array, Scene
+from dex_isaac_mcp.models.anatomy import Tip, can_reach, chain_to, tool_point
 from dex_isaac_mcp.models.shapes import Geom
 from dex_isaac_mcp.models.transforms import apply, transform
-from dex_isaac_mcp.tasks.anatomy import Tip, can_reach, chain_to, tool_point
 from dex_isaac_mcp.tasks.config import AgentConfig, TaskConfig, Term
 from dex_isaac_mcp.tasks.robot_env import MOTION_TERMS, Assessment, RobotEnv, RobotOptions
 from dex_isaac_mcp.typed import Vec3, arg

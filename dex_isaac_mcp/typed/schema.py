@@ -27,7 +27,11 @@ def input_schema(cls: Any) -> Schema:
 
 def output_schema(kind: Any) -> Schema:
     """One object schema, also for a union of results: a key is required where every member has it."""
-    schemas = [_result(member) for member in members(kind)]
+    return _merged(members(kind))
+
+
+def _merged(kinds: tuple[Any, ...]) -> Schema:
+    schemas = [_result(member) for member in kinds]
     properties: Schema = {}
     for each in schemas:
         for name, schema in each["properties"].items():
@@ -62,6 +66,8 @@ def _object(properties: Schema, required: list[str]) -> Schema:
 
 def _union(kinds: tuple[Any, ...], rule: Rule) -> Schema:
     """Members differ in JSON type, and each keyword applies to one type alone, so they merge with no anyOf."""
+    if len(kinds) > 1 and all(map(is_dataclass, kinds)):
+        return _merged(kinds)
     schemas = [_single(kind, rule) for kind in kinds]
     merged = {key: value for schema in schemas for key, value in schema.items()}
     if len(schemas) > 1:

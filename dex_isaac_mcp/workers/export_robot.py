@@ -93,7 +93,7 @@ def _not_carried(plan: Plan, into: str, is_copy: bool) -> list[str]:
     config = plan.config
     lost: dict[str, object] = {"couplings": config.couplings, "tendons": is_copy and plan.setup.model.tendons}
     if not is_copy:
-        lost |= {key: getattr(config, key) is not None for key in ("joint_damping", "joint_friction")}
+        lost |= {key: getattr(config, key) is not None for key in ("joint_damping", "joint_friction", "joint_armature")}
         lost |= {"solver.filtered_pairs": config.solver.filtered_pairs}
     names = [name for name, is_used in lost.items() if is_used]
     return [f"These are not carried into {into}: {listed(names)}."] if names else []

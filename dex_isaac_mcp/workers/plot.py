@@ -8,16 +8,9 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from dex_isaac_mcp.files import replacing
+from dex_isaac_mcp.media.plots import STYLE
 from dex_isaac_mcp.workers.serve import serve
 
-_STYLE: Any = {
-    "text.parse_math": False,  # A tag with dollar signs is text.
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "grid.alpha": 0.25,
-}
 _HUGE = 1e300  # Beyond it, matplotlib overflows in laying out an axis.
 
 
@@ -26,7 +19,7 @@ def draw(request: dict[str, Any]) -> None:
     panels, path = request["panels"], Path(request["path"])
     columns = 1 if len(panels) == 1 else 2 if len(panels) in (2, 4) else 3
     rows = math.ceil(len(panels) / columns)
-    with rc_context(_STYLE):
+    with rc_context(STYLE):
         figure = Figure((8, 4.5) if len(panels) == 1 else (3.7 * columns, 2.7 * rows + 0.3), layout="constrained")
         figure.suptitle(request["title"])
         for number, panel in enumerate(panels, 1):

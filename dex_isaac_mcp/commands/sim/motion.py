@@ -1,10 +1,17 @@
 """Commanding joints, advancing time and reading the state."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.base import Command
 from dex_isaac_mcp.typed import arg, out
+
+Joints = tuple[str, ...] | str | None
+
+
+def some_joints() -> Any:
+    return arg("Names or regexes; default all driven.", None)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.commands.base import Command
+from dex_isaac_mcp.commands.base import FILE_NAME, Command
 from dex_isaac_mcp.typed import Color, Vec3, arg, out
 
 _POINT = {"low": -limits.METRES, "high": limits.METRES}
@@ -134,7 +134,7 @@ class Clip:
 class RecordStop(Command, tool="sim_record_stop", result=Clip, effect="destroy"):
     """End the recording and write .cache/recordings/NAME.gif, over any of that name."""
 
-    name: str = arg("No slash or leading dot.", "recording", most=60, pattern=r"[^./\\\x00-\x1f][^/\\\x00-\x1f]*")
+    name: str = arg("No slash or leading dot.", "recording", **FILE_NAME)
     fps: float = arg("Frames a second.", 30, low=1, high=120)
     hold_last: float = arg("Seconds to hold the last frame.", 1, low=0, high=60)
     compact: bool = arg("Skip frames if over 1.2 MB per 9 s.", True)

@@ -5,7 +5,10 @@ from typing import Literal
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.base import Command
-from dex_isaac_mcp.commands.sim.motion import JointStats
+from dex_isaac_mcp.commands.sim.motion import Joints, JointStats, some_joints
+from dex_isaac_mcp.commands.sim.plotted import Plotted
+from dex_isaac_mcp.commands.sim.reach import RangeReport
+from dex_isaac_mcp.commands.sim.response import Figures
 from dex_isaac_mcp.commands.sim.session import CouplingReport, GainReport, Params
 from dex_isaac_mcp.typed import arg, out
 
@@ -16,46 +19,6 @@ _SPAWN_PROPERTIES = {
     **dict.fromkeys(("usd", "robot", "pos_iters", "self_collisions", "ground"), _AT_SPAWN + "pass it to sim_reload."),
     **dict.fromkeys(("vel_iters", "fix_root_link", "spawn_pos"), _AT_SPAWN + "edit the robot JSON, then sim_reload."),
 }
-
-
-@dataclass(frozen=True)
-class RangeRow:
-    joint: str
-    start: float
-    final: float
-    target: float
-    frac: float = out("The part of the commanded travel that the joint covered.")
-    status: Literal["ok", "short", "jammed"]
-    moving: bool | None = out("It fell short, and was still moving at the end.", optional=True)
-    frac_together: float | None = out("Where this row is from a test of the joint alone.", optional=True)
-
-
-@dataclass(frozen=True)
-class RangeOutcome:
-    arrived: int = out("How many joints are ok.")
-    n: int = out("How many joints were tested.")
-    mean_frac: float
-    worst_joint: str
-    worst_frac: float
-    verdict: str
-    joints: list[RangeRow]
-    skipped: dict[str, str] | None = out("Driven joints that were not tested, and why.", optional=True)
-
-
-@dataclass(frozen=True)
-class RangeReport:
-    outcome: RangeOutcome = out(inline=True)
-    params: Params
-
-
-@dataclass(frozen=True)
-class RangeTest(Command, tool="sim_range_test", result=RangeReport, effect="read"):
-    """Drive all joints together from the lower limit towards target. A joint is ok from 0.9 of the way, short
-    from 0.5, else jammed. Restores the state."""
-
-    steps: int = arg("Steps allowed for the move.", 400, low=1, high=limits.STEPS // 2)
-    target: float = arg("Goal between the limits; 0 starts at the upper.", 1, low=0, high=1)
-    reset: bool = arg("False starts from where the joints are now.", True)
 
 
 @dataclass(frozen=True)
@@ -98,25 +61,39 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class SweepRow:
-    value: dict[str, float] = out(inline=True)
-    outcome: WaveOutcome | RangeReport | Failure = out(inline=True)
+class Headline:
+    figures: dict[str, float | None] = out(inline=True)
 
 
 @dataclass(frozen=True)
-class SweepReport:
+class SweepRow:
+    value: dict[str, float] = out(inline=True)
+    outcome: WaveOutcome | RangeReport | Figures | Headline | Failure = out(inline=True)
+
+
+@dataclass(frozen=True)
+class SweepReport(Plotted):
     param: str
     test: str
     restored_to: GainReport
-    results: list[SweepRow] = out("Each row also has the value, under the parameter's name.")
+    best: dict[str, float] | None = out("The values of the best row; null if no row has a figure.")
+    verdict: str
+    results: list[SweepRow] = out("Each row also has its values, under the parameters' names.")
     note: str | None = out(optional=True)
+
+
+_VALUES = {"most": limits.SWEEP_VALUES, "low": -1000, "high": limits.GAIN}
 
 
 @dataclass(frozen=True)
 class Sweep(Command, tool="sim_sweep", result=SweepReport, effect="read"):
-    """Run a test once per value of a parameter, each from the same state. Restores the state and gains."""
+    """Run a test once per value of a parameter, each from the same state, and name the best. A second parameter
+    gives a grid and a heat map. Restores the state and gains."""
 
     param: str = arg("stiffness, damping, effort or coupling:<follower>.", most=300)
-    values: tuple[float, ...] = arg("To try.", fewest=1, most=limits.SWEEP_VALUES, low=-1000, high=limits.GAIN)
+    values: tuple[float, ...] = arg("To try.", fewest=1, **_VALUES)
     steps: int = arg("Per value.", 240, low=1, high=limits.STEPS)
-    test: Literal["wave", "range"] = arg("As sim_wave or sim_range_test.", "wave")
+    test: Literal["wave", "range", "step"] = arg("As sim_wave, sim_range_test or sim_step_response.", "wave")
+    joints: Joints = some_joints()
+    param2: str | None = arg("For a grid.", None, most=300)
+    values2: tuple[float, ...] = arg("Of param2.", (), **_VALUES)

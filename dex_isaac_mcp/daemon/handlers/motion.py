@@ -22,13 +22,13 @@ from dex_isaac_mcp.commands.sim.motion import (
 from dex_isaac_mcp.commands.wire import Pause, ResetStats
 from dex_isaac_mcp.daemon.handlers.dispatch import handle
 from dex_isaac_mcp.daemon.workbench import Workbench
-from dex_isaac_mcp.errors import BadArgumentError, LimitError, NotFoundError, listed, shown, suggestion
+from dex_isaac_mcp.errors import BadArgumentError, LimitError, listed
 from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.rig import Rig
 from dex_isaac_mcp.measure.stats import tidy, tidy_all
 from dex_isaac_mcp.measure.wave import wave
 from dex_isaac_mcp.models.transforms import to_quaternion
-from dex_isaac_mcp.robot.poses import checked_position
+from dex_isaac_mcp.robot.poses import checked_position, find_pose
 
 
 @handle.register
@@ -90,12 +90,8 @@ def list_poses(command: ListPoses, bench: Workbench, progress: Progress) -> Pose
 
 @handle.register
 def set_pose(command: SetPose, bench: Workbench, progress: Progress) -> Targets:
-    rig, poses = bench.rig, bench.robot.poses
-    if command.name not in poses:
-        hint = f"{suggestion(command.name, poses)}The robot JSON's poses are: {listed(poses, 24)}."
-        raise NotFoundError(f"unknown pose {shown(command.name)}", hint)
+    rig, pose = bench.rig, find_pose(bench.robot.poses, command.name)
     bases = dict(zip(rig.roles.driven, rig.units(rig.targets).clip(0, 1) * command.from_current, strict=True))
-    pose = poses[command.name]
     return _command(rig, {name: (1 - command.amount) * bases[name] + command.amount * pose[name] for name in pose}, {})
 
 

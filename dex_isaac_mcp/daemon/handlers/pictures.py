@@ -1,10 +1,8 @@
 """Cameras, pictures and recordings."""
 
 import base64
-import io
 
 import numpy as np
-from PIL import Image
 
 from dex_isaac_mcp.commands.sim.pictures import (
     Backdrop,
@@ -25,7 +23,7 @@ from dex_isaac_mcp.commands.sim.pictures import (
     SetCaptureCamera,
     View,
 )
-from dex_isaac_mcp.daemon.cameras import VIEWPORT_SIZE
+from dex_isaac_mcp.daemon.cameras import VIEWPORT_SIZE, as_png
 from dex_isaac_mcp.daemon.handlers.dispatch import handle
 from dex_isaac_mcp.daemon.workbench import Workbench
 from dex_isaac_mcp.errors import WrongStateError
@@ -77,9 +75,7 @@ def capture(command: Capture, bench: Workbench, progress: Progress) -> Picture:
 
 def _picture(bench: Workbench, camera: Camera, size: tuple[int, int]) -> Picture:
     pixels, renderer = bench.cameras.picture(camera, size)
-    png = io.BytesIO()
-    Image.fromarray(pixels).save(png, "PNG")
-    return Picture(*size, renderer, png_base64=base64.b64encode(png.getvalue()).decode())
+    return Picture(*size, renderer, png_base64=base64.b64encode(as_png(pixels)).decode())
 
 
 @handle.register

@@ -19,7 +19,7 @@ from dex_isaac_mcp.commands.sim.props import (
 from dex_isaac_mcp.daemon.handlers.dispatch import handle
 from dex_isaac_mcp.daemon.workbench import Workbench
 from dex_isaac_mcp.engines.base import Prop
-from dex_isaac_mcp.errors import BadArgumentError, LimitError, NotFoundError, listed, shown, suggestion
+from dex_isaac_mcp.errors import BadArgumentError, LimitError
 from dex_isaac_mcp.measure.contacts import touching
 from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.stats import tidy_all
@@ -55,8 +55,9 @@ def spawn_object(command: SpawnObject, bench: Workbench, progress: Progress) -> 
         tuple(replace(geom, friction=command.friction) for geom in link.colliders),
     )
     prop = Prop(link, transform(command.pos, from_quaternion(command.rot)), dynamic)
-    bench.set_props({**bench.props, command.name: prop})
-    if pairs := bench.rig.overlapping(list(bench.props)):
+    bench.rig.set_props({**bench.rig.props, command.name: prop})
+    bench.spawned[prop] = command
+    if pairs := bench.rig.overlapping(last_prop=True):
         warnings.append(f"It overlaps, and the next step will push them apart: {pairs}.")
     pose = vars(_poses(bench)[-1])
     return Spawned(**pose, shape=command.shape, static=command.static, kinematic=command.kinematic, warnings=warnings)
@@ -64,9 +65,9 @@ def spawn_object(command: SpawnObject, bench: Workbench, progress: Progress) -> 
 
 def _check(command: SpawnObject, bench: Workbench) -> None:
     bench.rig.require_sane()
-    if command.name in bench.props:
+    if command.name in bench.rig.props:
         raise BadArgumentError(f"a prop is already named {command.name!r}", "Choose another name, or remove that one.")
-    if len(bench.props) >= limits.PROPS:
+    if len(bench.rig.props) >= limits.PROPS:
         raise LimitError(f"the limit of {limits.PROPS} props is reached", "Remove one with sim_remove_object.")
     if command.static and command.kinematic:
         raise BadArgumentError("a prop cannot be both static and kinematic", "Set one of them.")
@@ -112,21 +113,19 @@ def list_objects(command: ListObjects, bench: Workbench, progress: Progress) -> 
 
 @handle.register
 def remove_object(command: RemoveObject, bench: Workbench, progress: Progress) -> Removed:
-    if command.name not in bench.props:
-        hint = f"{suggestion(command.name, bench.props)}The props are: {listed(bench.props)}."
-        raise NotFoundError(f"unknown prop {shown(command.name)}", hint)
-    bench.set_props({name: prop for name, prop in bench.props.items() if name != command.name})
+    bench.rig.prop(command.name)
+    bench.rig.set_props({name: prop for name, prop in bench.rig.props.items() if name != command.name})
     return Removed(command.name)
 
 
 @handle.register
 def get_contacts(command: GetContacts, bench: Workbench, progress: Progress) -> Contacts:
-    return Contacts(touching(bench.rig, list(bench.props), progress))
+    return Contacts(touching(bench.rig, progress))
 
 
 def _poses(bench: Workbench) -> list[PropPose]:
     poses = bench.rig.engine.body_poses()[len(bench.rig.setup.model.links) :]
     return [
         PropPose(name, f"/World/Props/{name}", tidy_all(pose[:3, 3]), tidy_all(to_quaternion(pose)))
-        for name, pose in zip(bench.props, poses, strict=True)
+        for name, pose in zip(bench.rig.props, poses, strict=True)
     ]

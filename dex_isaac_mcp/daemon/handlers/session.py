@@ -21,6 +21,7 @@ from dex_isaac_mcp.errors import CancelledError, DivergedError, UnsupportedError
 from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.stats import tidy
 from dex_isaac_mcp.models.load import load_model
+from dex_isaac_mcp.models.transforms import to_quaternion
 from dex_isaac_mcp.robot.config import RobotConfig
 from dex_isaac_mcp.typed import dump
 
@@ -41,7 +42,12 @@ def load(command: Load, bench: Workbench, progress: Progress) -> Status:
 @handle.register
 def tuned(command: GetTuned, bench: Workbench, progress: Progress) -> Tuned:
     path, setup = bench.robot.config_path, bench.rig.setup
-    return Tuned(dump(bench.tuned_config()), str(path) if path else None, setup.dt, setup.ground)
+    poses = bench.rig.engine.body_poses()[len(setup.model.links) :]
+    props = [
+        replace(bench.spawned[prop], pos=tuple(pose[:3, 3].tolist()), rot=tuple(to_quaternion(pose).tolist()))
+        for prop, pose in zip(bench.rig.props.values(), poses, strict=True)
+    ]
+    return Tuned(dump(bench.tuned_config()), str(path) if path else None, setup.dt, setup.ground, props)
 
 
 @handle.register
@@ -53,9 +59,9 @@ def shutdown(command: Shutdown, bench: Workbench, progress: Progress) -> Stopped
 @handle.register
 def reset(command: Reset, bench: Workbench, progress: Progress) -> ResetReport:
     """The settling is a trial, so that what follows a reset is, to the bit, what follows a fresh start."""
-    rig, removed = bench.rig, [] if command.keep_objects else list(bench.props)
+    rig, removed = bench.rig, [] if command.keep_objects else list(bench.rig.props)
     if removed:
-        bench.set_props({})
+        rig.set_props({})
     rig.reset()
     bench.playing = False
     progress.expect(command.settle, "settling")

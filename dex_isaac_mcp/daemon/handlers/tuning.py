@@ -3,18 +3,15 @@
 from dex_isaac_mcp.commands.sim.tuning import (
     Couplings,
     ParamsReport,
-    RangeReport,
-    RangeTest,
     SetCoupling,
     SetParams,
     Sweep,
     SweepReport,
 )
 from dex_isaac_mcp.daemon.handlers.dispatch import handle
+from dex_isaac_mcp.daemon.plotting import plotted
 from dex_isaac_mcp.daemon.workbench import Workbench
-from dex_isaac_mcp.errors import DivergedError
 from dex_isaac_mcp.measure.progress import Progress
-from dex_isaac_mcp.measure.range_test import range_test, range_test_steps
 from dex_isaac_mcp.measure.sweep import sweep
 from dex_isaac_mcp.robot.config import Actuator
 
@@ -33,16 +30,5 @@ def set_coupling(command: SetCoupling, bench: Workbench, progress: Progress) -> 
 
 
 @handle.register
-def run_range_test(command: RangeTest, bench: Workbench, progress: Progress) -> RangeReport:
-    bench.rig.require_sane()
-    progress.expect(range_test_steps(bench.rig, command.steps, command.reset), "range test")
-    try:
-        return range_test(bench.rig, command.steps, command.target, command.reset, progress)
-    except DivergedError as error:
-        hint = "The state is restored. Lower the stiffness or the effort, or raise the damping, and try again."
-        raise DivergedError(error.message, hint) from None
-
-
-@handle.register
 def run_sweep(command: Sweep, bench: Workbench, progress: Progress) -> SweepReport:
-    return sweep(bench.rig, command, progress)
+    return plotted(*sweep(bench.rig, command, progress), command, bench)

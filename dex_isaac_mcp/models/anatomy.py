@@ -57,6 +57,17 @@ def tip_after(model: RobotModel, joint: Joint) -> Tip:
     return Tip(joint.child, points.min(axis=0) + points.max(axis=0) - pivot)
 
 
+def pad_after(model: RobotModel, joint: Joint) -> Tip:
+    """Where a finger's last link would press: halfway from the middle of its colliders to their far end."""
+    colliders = model.merged_links()[joint.child].colliders
+    if not colliders:
+        return tip_after(model, joint)
+    points = np.concatenate([geom.triangles().vertices for geom in colliders])
+    distances = np.linalg.norm(points - joint.in_child[:3, 3], axis=1)
+    ends = (points, points[distances >= 0.85 * distances.max()])
+    return Tip(joint.child, np.mean([each.min(axis=0) + each.max(axis=0) for each in ends], axis=0) / 2)
+
+
 def can_reach(model: RobotModel, tip: Tip, start: dict[str, float], goal: Array, tolerance: float) -> bool:
     """Whether damped least squares brings the tip to a goal, within the limits. It ignores collisions."""
     positions, joints = dict(start), chain_to(model, tip.link)

@@ -1,0 +1,100 @@
+"""Holding the simulation against something else: a real robot's log, another engine, and a reader."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from dex_isaac_mcp.commands.base import FILE_NAME, Command
+from dex_isaac_mcp.commands.sim.motion import Joints, some_joints
+from dex_isaac_mcp.commands.sim.plotted import Plots, Plotted
+from dex_isaac_mcp.commands.sim.response import Aims
+from dex_isaac_mcp.settings import EngineName
+from dex_isaac_mcp.typed import arg, out
+
+Parameter = Literal["stiffness", "damping", "friction", "armature", "delay"]
+
+
+@dataclass(frozen=True)
+class FittedJoint:
+    joint: str
+    stiffness: float
+    damping: float
+    friction: float
+    armature: float
+    uncertainty: dict[str, float] = out("One standard error of each that was fitted. A wrong model adds to it.")
+    error_before: float = out("Root mean square over the held-out part, in rad or m.")
+    error_after: float
+    inseparable: list[list[str]] = out("Groups of parameters that this log cannot tell apart, or alone cannot tell.")
+
+
+@dataclass(frozen=True)
+class FittedKeys:
+    actuator: dict[str, dict[str, float]]
+    joint_friction: dict[str, float]
+    joint_armature: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Identified(Plotted):
+    verdict: str
+    delay: float = out("Seconds from a command to its effect, the same for all joints.")
+    joints: list[FittedJoint]
+    rows: int
+    seconds: float
+    held_out_from: float = out("Seconds into the log.")
+    robot_json: FittedKeys = out("The keys that give this fit.")
+
+
+@dataclass(frozen=True)
+class Identify(Plots, tool="sim_identify", result=Identified, effect="read"):
+    """Fit stiffness, damping, friction, armature and delay to a real robot's log. Gives the held-out error before
+    and after, and what the data cannot separate."""
+
+    path: str = arg("CSV: time, and JOINT_cmd and JOINT_pos or the like.", is_path=True)
+    joints: Joints = arg("Names or regexes; default all in the file.", None)
+    fit: tuple[Parameter, ...] = arg("Default all.", (), most=5)
+    held_out: float = arg("The part at the end that is not fitted.", 0.3, low=0.05, high=0.9)
+
+
+@dataclass(frozen=True)
+class Difference:
+    subject: str = out("A joint, or the prop.")
+    figure: str
+    values: list[float | str | bool | None] = out("In the order of `engines`.")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    engines: list[str]
+    test: str
+    agree: bool
+    verdict: str
+    compared: int = out("How many figures.")
+    disagreements: list[Difference]
+    path: str = out("A JSON file with both results in full.")
+    warnings: list[str] | None = out("What only the other engine says of the robot.", optional=True)
+
+
+@dataclass(frozen=True)
+class Compare(Command, tool="sim_compare", host=True, result=Comparison, effect="read"):
+    """Run one test with the live gains here and on another engine, and list where they disagree. physx tells
+    whether gains will hold in Isaac."""
+
+    engine: EngineName | None = arg("The other; default physx, or mujoco from there.", None)
+    test: Literal["step", "sine", "range", "grasp"] = arg("Which.", "step")
+    joints: Joints = some_joints()
+    tolerance: float = arg("Relative difference allowed.", 0.25, low=0, high=10)
+
+
+@dataclass(frozen=True)
+class Page:
+    path: str
+    bytes: int
+    verdict: str
+
+
+@dataclass(frozen=True)
+class Report(Aims, tool="sim_report", host=True, result=Page, effect="write"):
+    """Write .cache/reports/NAME.html, one page of the robot's check, range test, tuning and a clip. With no goal it
+    shows the last sim_autotune, if that still holds. Changes no gains."""
+
+    name: str | None = arg("Default the robot's.", None, **FILE_NAME)

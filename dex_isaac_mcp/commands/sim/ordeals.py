@@ -1,0 +1,71 @@
+"""Tests that try to make the robot, or its grip, fail."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from dex_isaac_mcp import limits
+from dex_isaac_mcp.commands.base import Command
+from dex_isaac_mcp.commands.sim.motion import Joints, some_joints
+from dex_isaac_mcp.commands.sim.plotted import Plots, Plotted
+from dex_isaac_mcp.commands.sim.props import Touching
+from dex_isaac_mcp.typed import Vec3, arg, out
+
+Fault = Literal["diverged", "past_limit", "too_fast", "linkage_open", "restless", "stuck"]
+
+
+@dataclass(frozen=True)
+class StressFailure:
+    seed: int = out("With rounds=1, it repeats this.")
+    fault: Fault
+    joint: str | None
+    message: str
+
+
+@dataclass(frozen=True)
+class Stressed:
+    passed: bool
+    rounds: int
+    failed_rounds: int
+    verdict: str
+    failures: list[StressFailure] = out("The first of each fault and joint.")
+
+
+@dataclass(frozen=True)
+class StressTest(Command, tool="sim_stress_test", result=Stressed, effect="read"):
+    """Give seeded random and limit-to-limit commands, and watch for divergence, passed limits, and joints that do
+    not come back to rest. A failure comes with its seed. Restores the state."""
+
+    seed: int = arg("Of the first round; each next adds 1.", 0, low=0, high=limits.SEED)
+    rounds: int = arg("How many.", 8, low=1, high=10_000)
+    seconds: float = arg("Of commands, per round.", 4, low=0.1, high=600)
+    joints: Joints = some_joints()
+
+
+@dataclass(frozen=True)
+class Grasp(Plotted):
+    held: bool = out("Under its own weight, whichever way the hand is turned.")
+    verdict: str
+    prop: str
+    pos: list[float | None] = out("Where it was before the fingers closed.")
+    size: float
+    weight: float = out("N.")
+    contacts: list[Touching] = out("On the prop, once the fingers have closed.")
+    grip_force: float = out("The sum of their sizes, in N.")
+    penetration: float | None = out("The deepest, in m. Null on isaac.")
+    slip: float | None = out("The furthest that its weight moved it for good, in m.")
+    pull: float | None = out("The least steady force that loses it, in N. Null if none that was tried does.")
+    pull_direction: list[float | None] | None
+    shake: float | None = out("The least shake at 5 Hz that loses it, in g. Null as for pull.")
+
+
+@dataclass(frozen=True)
+class GraspTest(Plots, tool="sim_grasp_test", result=Grasp, effect="read"):
+    """Close the fingers on a prop, or on a cube that it places: held or not, contacts, forces, slip, penetration,
+    and the pull or shake that loses it. Restores the state."""
+
+    prop: str | None = arg("One that lies between the fingers.", None, most=64)
+    pose: str | None = arg("To close to; default closed, fist or the far limits.", None, most=200)
+    size: float | None = arg("Cube's edge; default by the fingers.", None, low=0.001, high=10)
+    mass: float | None = arg("Cube's kg (0.1).", None, low=1e-4, high=1e4)
+    friction: float | None = arg("Cube's (0.8).", None, low=0, high=100)
+    pos: Vec3 | None = arg("Cube's centre; default found.", None, low=-limits.METRES, high=limits.METRES)

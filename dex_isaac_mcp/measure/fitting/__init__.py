@@ -1,0 +1,1 @@
+"""Fits the joints' parameters to a log of a real robot."""

@@ -1,0 +1,143 @@
+"""Takes each joint both ways, alone and with the others, and explains each end that it does not get to."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from dex_isaac_mcp.commands.sim.reach import Blocked, Rub
+from dex_isaac_mcp.measure.contacts import described, pressing
+from dex_isaac_mcp.measure.cores import spread
+from dex_isaac_mcp.measure.linkage import carried_by, moved_by, tied_to
+from dex_isaac_mcp.measure.progress import Progress
+from dex_isaac_mcp.measure.reach.causes import Inquiry
+from dex_isaac_mcp.measure.reach.travel import APPROACH_SECONDS, ARRIVED, Leg, travel
+from dex_isaac_mcp.measure.rig import Rig, State
+from dex_isaac_mcp.measure.stats import rough, tidy
+
+_ALONE_RAMP_SECONDS = 1.0  # Slow, so that momentum does not carry a weak joint through.
+_OTHERS_AT = (0.5, 0.0, 1.0)
+_RANDOM_TRIES = 8
+_AT_END = 0.005  # Jaws that meet within this part of the range from its end are meant to.
+_WHEN = {
+    "always": "",
+    "together": "Only while the other joints move too, ",
+    "some_poses": "With the other joints in the start pose, ",
+}
+
+
+class Course(NamedTuple):
+    """Joints go from `home` to their `origins`, to their `goals`, and back. `together` has those last two legs."""
+
+    home: State
+    origins: Mapping[str, float]
+    goals: Mapping[str, float]
+    steps: int
+    together: tuple[Leg, Leg]
+
+
+def examine(rig: Rig, course: Course, progress: Progress) -> tuple[list[Blocked], list[Rub]]:
+    """What holds whatever the others do comes first."""
+    found = spread(rig, lambda name, aside: _Joint(rig, course, name, aside).examine(), list(course.goals), progress)
+    blocked = [entry for entries, _ in found for entry in entries]
+    return sorted(blocked, key=lambda entry: entry.when != "always"), [rub for _, rubs in found for rub in rubs]
+
+
+def in_words(rig: Rig, entry: Blocked) -> str:
+    joint = rig.joint(entry.joint)
+    where = f"{entry.stalls_at:.3f} {joint.unit} ({entry.fraction_of_range:.0%} of its range)"
+    return f"{_WHEN[entry.when]}{entry.joint} stops at {where}, short of {entry.target:.3f}: {entry.why}"
+
+
+class _Joint:
+    def __init__(self, rig: Rig, course: Course, name: str, progress: Progress) -> None:
+        self._rig, self._course, self._name, self._progress = rig, course, name, progress
+        self._ramp = min(course.steps // 4, rig.steps_in(_ALONE_RAMP_SECONDS))
+        self._others = [other for other in rig.roles.driven if other != name and rig.joint(other).limited]
+        self._touches: dict[tuple[str, ...], list[tuple[float, float]]] = {}
+
+    def examine(self) -> tuple[list[Blocked], list[Rub]]:
+        alone = self._alone()
+        short_alone, short_together = self._short(alone), self._short(self._course.together)
+        entries: dict[object, Blocked] = {}
+        for end in sorted(short_alone | short_together, key=lambda end: -alone[end].shortfall(self._rig, self._name)):
+            leg = (alone if end in short_alone else self._course.together)[end]
+            inquiry = Inquiry(self._rig, self._name, leg, self._progress)
+            found = inquiry.find()
+            if (key := (found.cause, end if found.links else None)) in entries:  # A slow joint is slow both ways.
+                continue
+            when: Literal["always", "together", "some_poses"] = "together"
+            if end in short_alone:
+                is_always = end in short_together and not self._arrives_elsewhere(end, found.at is not None)
+                when = "always" if is_always else "some_poses"
+            joint = self._rig.joint(self._name)
+            entries[key] = Blocked(
+                self._name,
+                found.cause,
+                list(found.links),
+                rough(inquiry.stall, 5),
+                round((inquiry.stall - joint.lower) / (joint.upper - joint.lower), 3) + 0.0,
+                tidy(leg.goals[self._name]),
+                when,
+                found.confirmed,
+                found.why,
+                at=found.at,
+                effort_needed=found.effort_needed,
+            )
+        return list(entries.values()), [] if short_alone else self._rubs()
+
+    def _alone(self) -> tuple[Leg, Leg]:
+        rig, course, name = self._rig, self._course, self._name
+        moved = moved_by(rig, name)
+        inside = carried_by(rig, {name}) if len(tied_to(rig, name)) == 1 else set()
+
+        def glance() -> None:
+            is_under_way = _AT_END < rig.units(rig.positions())[rig.roles.driven.index(name)] < 1 - _AT_END
+            for contact in pressing(rig, moved) if is_under_way else ():
+                if contact.second not in inside:
+                    seen = float(rig.positions()[rig.index[name]]), float(np.linalg.norm(contact.force))
+                    self._touches.setdefault(tuple(described(rig, contact).links), []).append(seen)
+
+        with rig.trial(course.home):
+            self._approach({name: course.origins[name]})
+            there = travel(rig, {name: course.goals[name]}, self._ramp, course.steps, self._progress, glance)
+            return there, travel(rig, {name: course.origins[name]}, self._ramp, course.steps, self._progress, glance)
+
+    def _approach(self, goals: Mapping[str, float]) -> None:
+        travel(self._rig, goals, self._ramp // 2, self._rig.steps_in(APPROACH_SECONDS), self._progress)
+
+    def _short(self, legs: tuple[Leg, Leg]) -> set[int]:
+        """The legs that fail. Two small misses can add up to a failure, which is then the larger one's."""
+        misses = [leg.shortfall(self._rig, self._name) for leg in legs]
+        failed = {end for end, miss in enumerate(misses) if miss > ARRIVED}
+        return failed or ({int(np.argmax(misses))} if sum(misses) > ARRIVED else set())
+
+    def _arrives_elsewhere(self, end: int, is_contact: bool) -> bool:
+        rig, course, name = self._rig, self._course, self._name
+        first, last = (course.origins[name], course.goals[name])[:: -1 if end else 1]
+        enough = min(ARRIVED, course.together[end].shortfall(rig, name) / 2)
+        for units in self._arrangements(is_contact) if self._others else ():
+            with rig.trial(course.home):
+                self._approach({**rig.from_units(dict(zip(self._others, units, strict=True))), name: first})
+                if travel(rig, {name: last}, self._ramp, course.steps, self._progress).shortfall(rig, name) <= enough:
+                    return True
+        return False
+
+    def _arrangements(self, is_contact: bool) -> list[tuple[float, ...]]:
+        """The others at mid-range and at either limit. For a contact, also its own limb apart, and at random."""
+        rig, own = self._rig, carried_by(self._rig, {self._name})
+        found = [(unit,) * len(self._others) for unit in _OTHERS_AT]
+        if is_contact:
+            in_limb = [bool(own & carried_by(rig, {other})) for other in self._others]
+            found += [tuple(a if is_in else b for is_in in in_limb) for a in _OTHERS_AT for b in _OTHERS_AT]
+            found += map(tuple, np.random.default_rng(0).choice(_OTHERS_AT, (_RANDOM_TRIES, len(in_limb))).tolist())
+        return list(dict.fromkeys(found))
+
+    def _rubs(self) -> list[Rub]:
+        rubs = []
+        for links, seen in self._touches.items():
+            positions, forces = np.array(seen).T
+            rubs.append(
+                Rub(self._name, list(links), [rough(positions.min()), rough(positions.max())], rough(np.median(forces)))
+            )
+        return sorted(rubs, key=lambda rub: rub.between[0] - rub.between[1])[:2]

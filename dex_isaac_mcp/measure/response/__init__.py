@@ -1,0 +1,1 @@
+"""How one joint answers a step or a sine, while the others hold."""

@@ -1,0 +1,62 @@
+"""A sine of rising frequency on one joint, and the gain at each frequency."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from dex_isaac_mcp.commands.sim.response import SineRow
+from dex_isaac_mcp.measure.moves import go, settle
+from dex_isaac_mcp.measure.progress import Progress
+from dex_isaac_mcp.measure.response.step import Strain
+from dex_isaac_mcp.measure.rig import Rig
+from dex_isaac_mcp.measure.stats import rough
+from dex_isaac_mcp.models.transforms import Array
+
+_SWEEP_SECONDS, _RING_SECONDS = 6.0, 3.0
+_LOWEST_HERTZ, _FADE_HERTZ = 0.1, 2.0
+_POINTS = 160
+_HALF_POWER = math.sqrt(0.5)
+
+
+class Spectrum(NamedTuple):
+    hertz: Array
+    gains: Array
+    row: SineRow
+
+
+def highest_hertz(rig: Rig) -> float:
+    return min(0.25 / rig.setup.dt, 200.0)
+
+
+def chirp(times: Array, seconds: float, lowest: float, highest: float) -> Array:
+    """It starts and ends at 0. Its amplitude falls from 1 as the frequency rises, to spare the speed limit."""
+    rate = math.log(highest / lowest) / seconds
+    hertz = lowest * np.exp(rate * np.minimum(times, seconds))
+    fade = np.clip((seconds - times) / (0.02 * seconds), 0, 1) / np.hypot(1, hertz / _FADE_HERTZ)
+    return np.asarray(np.sin(math.tau * (hertz - lowest) / rate) * fade)
+
+
+def sweep_sine(rig: Rig, name: str, amplitude: float, seconds: float, progress: Progress) -> Spectrum:
+    """The ratio of the two Fourier transforms, which is exact for a linear joint that has come back to rest."""
+    joint, index, dt, top = rig.joint(name), rig.index[name], rig.setup.dt, highest_hertz(rig)
+    amplitude = min(abs(amplitude), (joint.upper - joint.lower) / 10)
+    centre = float(np.clip(rig.targets[index], joint.lower + 4 * amplitude, joint.upper - 4 * amplitude))
+    alone = np.array(rig.driven == index, float)
+    with rig.trial():
+        if centre != rig.targets[index]:
+            go(rig, {name: centre}, 0.2, progress)
+            settle(rig, seconds, progress)
+        held, steps = rig.targets[rig.driven], rig.steps_in(_SWEEP_SECONDS + _RING_SECONDS)
+        wave = amplitude * chirp(np.arange(1, steps + 1) * dt, _SWEEP_SECONDS, 2 * _LOWEST_HERTZ, 1.3 * top)
+        motion = rig.record(steps, progress, lambda at: held + np.outer(wave[at - 1], alone))
+    hertz = np.geomspace(_LOWEST_HERTZ, top, _POINTS)
+    turns = np.exp(-1j * math.tau * np.outer(hertz, np.arange(steps) * dt))
+    # Changes, not positions: friction leaves an offset at the end, which would leak into every frequency.
+    gains = np.abs(turns @ np.diff(motion.positions[:, index])) / np.abs(turns @ np.diff(wave, prepend=0))
+    below, bandwidth = int(np.argmax(gains < _HALF_POWER)), None
+    if below:
+        bandwidth = rough(float(np.interp(_HALF_POWER, gains[[below, below - 1]], hertz[[below, below - 1]])))
+    strain, peak = Strain.of(rig, name, motion), int(np.argmax(gains))
+    figures = gains[peak], hertz[peak], amplitude, max(strain.saturated, strain.speed_limited)
+    return Spectrum(hertz, gains, SineRow(name, bandwidth, *map(rough, figures)))

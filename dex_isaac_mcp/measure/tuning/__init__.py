@@ -1,0 +1,1 @@
+"""Finds the softest gains that meet a goal."""

@@ -1,0 +1,155 @@
+"""From a goal to gains, and to the limit that binds where there are none."""
+
+import math
+from collections.abc import Mapping
+from typing import Literal
+
+from dex_isaac_mcp.commands.sim.response import Autotune, Before, Figures, Goal, TunedJoint, Tuning
+from dex_isaac_mcp.commands.sim.session import GainReport
+from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.measure.linkage import tied_to
+from dex_isaac_mcp.measure.moves import chosen, held_up, lengths
+from dex_isaac_mcp.measure.progress import Progress
+from dex_isaac_mcp.measure.response.step import Response, worst
+from dex_isaac_mcp.measure.response.survey import step_panel
+from dex_isaac_mcp.measure.rig import Rig
+from dex_isaac_mcp.measure.stats import rough, tidy
+from dex_isaac_mcp.measure.tuning.drives import Aim, Drive
+from dex_isaac_mcp.measure.tuning.poses import Pose, find_poses
+from dex_isaac_mcp.measure.tuning.search import Results, Search
+from dex_isaac_mcp.media.charts import Curves
+
+Limit = Literal["effort", "velocity", "time_step", "contact"] | None
+
+_USUAL_SECONDS = 0.3
+_USUAL_ERROR = 0.1  # of the usual step
+_FEWEST_STEPS = 6  # No gains settle in fewer steps of the engine with any margin.
+_BEFORE_SECONDS = 5.0
+
+
+def autotune(loaded: Rig, command: Autotune, progress: Progress) -> tuple[Tuning, Curves | None]:
+    """It applies nothing."""
+    loaded.require_sane()
+    names = chosen(loaded, command.joints, loaded.roles.for_gains())
+    names += [each.follower for each in loaded.couplings if not command.joints]
+    sizes = lengths(loaded, names, command.step, 1.0, "step")
+    errors = lengths(loaded, names, command.max_error, _USUAL_ERROR, "max_error")
+    progress.expect(10 * command.poses * len(names), "tuning: choosing poses")
+    rig = held_up(loaded)
+    poses = find_poses(rig, sizes, command.poses, progress.aside())
+    times = {name: command.settling_time or _sensible_time(rig, name, sizes[name], poses) for name in names}
+    drives = {
+        name: Drive(
+            rig.setup.model.movable[rig.index[name]],
+            Aim(times[name], command.max_overshoot, errors[name]),
+            max(pose.loads[name].inertia for pose in poses),
+            max(pose.weight(name) for pose in poses),
+            rig.setup.dt,
+        )
+        for name in names
+        if any(name in pose.steps for pose in poses)
+    }
+    rows, chart = _tuned(rig, poses, drives, progress) if drives else ({}, None)
+    joints = [rows.get(name) or _untestable(rig, name, poses[0]) for name in names]
+    warnings = []
+    if rig is not loaded:
+        warnings.append("The base was held in the air, so the gains do not allow for carrying it.")
+    if len(poses) < command.poses and any(rig.joint(name).limited for name in rig.roles.driven):
+        warnings.append(f"Only {len(poses)} of {command.poses} poses were used: the others that were tried collide.")
+    goal = Goal(_summary(times), command.max_overshoot, _summary(errors), _summary(sizes))
+    verdict = _verdict(joints, len(poses), command.apply)
+    return Tuning(
+        all(row.met for row in joints), command.apply, verdict, goal, len(poses), joints, warnings=warnings
+    ), chart
+
+
+def _tuned(
+    rig: Rig, poses: list[Pose], drives: dict[str, Drive], progress: Progress
+) -> tuple[dict[str, TunedJoint], Curves]:
+    search = Search(rig, poses, drives, progress)
+    before = search.measure_if_stable(rig.gains, "the gains as they are", seconds=_BEFORE_SECONDS)
+    after = search.run()
+    failing = search.failing(after)
+    limits, rows, panels = _binding_limits(rig, search, failing, after), {}, []
+    for name, drive in search.drives.items():
+        was = Before(rig.gains.stiffness[name], rig.gains.damping[name], worst(before[name])) if before else None
+        reason = _reason(rig, drive, after[name], limits.get(name)) if name in failing else None
+        rows[name] = TunedJoint(name, *drive.gains, not reason, reason, was, worst(after[name]), limit=limits.get(name))
+        hardest = max(range(len(after[name])), key=lambda i: drive.aim.miss(after[name][i].figures))
+        panels.append(step_panel(rig, name, after[name][hardest], before[name][hardest] if before else None))
+    return rows, Curves("Steps before and after tuning, each in the joint's hardest pose", "seconds", panels)
+
+
+def _binding_limits(rig: Rig, search: Search, failing: list[str], after: Results) -> dict[str, Limit]:
+    """A limit binds if the joint meets its goal without it."""
+    found: dict[str, Limit] = {}
+    for name in failing:
+        if search.drives[name].aim.settling_time < _FEWEST_STEPS * rig.setup.dt and not any(
+            each.strain.saturated or each.strain.speed_limited for each in after[name]
+        ):
+            found[name] = "time_step"
+    trials: list[tuple[Limit, tuple[str, ...]]] = [
+        ("effort", ("effort",)),
+        ("velocity", ("velocity",)),
+        ("effort", ("effort", "velocity")),
+    ]
+    for limit, gains in trials:
+        if open_names := [name for name in failing if name not in found]:
+            freed = dict.fromkeys(set().union(*(tied_to(rig, name) for name in open_names)), math.inf)
+            found |= dict.fromkeys(search.would_meet(open_names, dict.fromkeys(gains, freed)), limit)
+    return found
+
+
+def _reason(rig: Rig, drive: Drive, responses: list[Response], limit: Limit) -> str:
+    joint, name = drive.joint, drive.joint.name
+    effort = f"its effort limit of {rig.gains.effort[name]:g} {joint.effort_unit}"
+    speed = f"velocity limit of {min(rig.gains.velocity[each] for each in tied_to(rig, name)):g} {joint.unit}/s"
+    if limit == "effort" and any(each.strain.ends_saturated for each in responses):
+        why = f"It cannot hold its load within {effort}. Raise that"
+    elif limit == "effort":
+        why = f"It cannot accelerate fast enough within {effort}. Raise that, or allow more time"
+    elif limit == "velocity":
+        why = f"The {speed} forbids it. Raise that, or allow more time"
+    elif limit == "time_step" or drive.aim.settling_time < _FEWEST_STEPS * rig.setup.dt:
+        why = f"The time step of {rig.setup.dt:.3g} s is too long for it. Use a smaller --dt, or allow more time"
+    else:
+        why = (
+            "No gains were found, even without its own limits. Tune the joints that carry it too, or see sim_range_test"
+        )
+    return f"{why}. The best found {_in_words(worst(responses), joint.unit)}."
+
+
+def _in_words(figures: Figures, unit: str) -> str:
+    settles = "does not settle" if figures.settling_time is None else f"settles in {figures.settling_time:.3g} s"
+    return f"{settles}, with {figures.overshoot:.1%} overshoot and an error of {figures.steady_error:.2g} {unit}"
+
+
+def _untestable(rig: Rig, name: str, pose: Pose) -> TunedJoint:
+    touch, gains = pose.touches.get(name), (rig.gains.stiffness[name], rig.gains.damping[name])
+    why = f"Every step ends in a contact ({' and '.join(touch)})" if touch else "It has no room for a step"
+    return TunedJoint(name, *gains, False, f"{why}, so its gains stay.", None, None, limit="contact" if touch else None)
+
+
+def _sensible_time(rig: Rig, name: str, size: float, poses: list[Pose]) -> float:
+    """The usual time; or twice the least that the limits allow, where that is more."""
+    joint, effort, speed = rig.joint(name), rig.gains.effort[name], rig.gains.velocity[name]
+    spare = [(effort - joint.friction - pose.weight(name)) / pose.loads[name].inertia for pose in poses]
+    least = size / speed + size * joint.damping / max(effort, 1e-12) * (min(spare) > 0)
+    least += 2 * math.sqrt(size / min(spare)) if min(spare) > 0 else 0
+    return rough(min(max(_USUAL_SECONDS, 2 * least, 3 * _FEWEST_STEPS * rig.setup.dt), 10), 2)
+
+
+def _summary(values: Mapping[str, float]) -> GainReport:
+    tidied: dict[str, float | None] = {name: tidy(value) for name, value in values.items()}
+    return tidied if len(set(tidied.values())) > 1 else next(iter(tidied.values()))
+
+
+def _verdict(joints: list[TunedJoint], poses: int, applied: bool) -> str:
+    told = [
+        f"{sum(row.met for row in joints)} of {len(joints)} joints meet the goal in {poses} pose{'s' * (poses > 1)}."
+    ]
+    if failing := [row for row in joints if not row.met]:
+        told.append(f"Not {listed(row.joint for row in failing)}. {failing[0].joint}: {failing[0].reason}")
+    told.append("The gains allow for no payload or grip: a smaller max_error makes them stiffer.")
+    told.append("They are applied; robot_export saves them." if applied else "Nothing is changed: set apply=true.")
+    return " ".join(told)

@@ -1,0 +1,94 @@
+"""The poses that gains must hold in: the present one, and those that load the joints most."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from dex_isaac_mcp.engines.base import GRAVITY
+from dex_isaac_mcp.errors import DivergedError
+from dex_isaac_mcp.measure.contacts import pressing
+from dex_isaac_mcp.measure.linkage import moved_by
+from dex_isaac_mcp.measure.moves import by_name, firm_gains, go, settle
+from dex_isaac_mcp.measure.progress import Progress
+from dex_isaac_mcp.measure.response.step import fitted, respond
+from dex_isaac_mcp.measure.rig import Rig, State
+from dex_isaac_mcp.models.kinematics import Load, joint_loads
+from dex_isaac_mcp.models.transforms import Array
+
+_CANDIDATES = 40
+_SPAN = (0.15, 0.85)
+_REACHES = (1.0, 0.6, 0.3)  # Where poses far from the present one collide, nearer ones are tried.
+_TRIES = 3
+_GO_SECONDS, _REST_SECONDS = 0.8, 4.0
+
+
+class Pose(NamedTuple):
+    """At rest. `steps` has a signed step for each joint that can take one here. `touches` is what bars the others."""
+
+    state: State
+    steps: dict[str, float]
+    loads: dict[str, Load]
+    touches: dict[str, list[str]]
+
+    def weight(self, name: str) -> float:
+        return GRAVITY * abs(self.loads[name].lift)
+
+
+def find_poses(rig: Rig, sizes: Mapping[str, float], count: int, progress: Progress) -> list[Pose]:
+    """They are reached with firm gains, so that they do not depend on those that the user has."""
+    with rig.trial():
+        rig.set_gains(firm_gains(rig, rig.roles.powered))
+        settle(rig, _REST_SECONDS, progress)
+        poses = [_pose(rig, sizes, 1, progress)]
+        for reach in _REACHES if count > 1 else ():
+            candidates = _candidates(rig, reach)
+            burdens = np.array([_burden(joint_loads(rig.setup.model, each), sizes) for each in candidates])
+            most, failures = np.maximum(burdens.max(axis=0, initial=0), 1e-12), 0
+            while candidates and len(poses) < count and failures < _TRIES:
+                covered = np.max([_burden(pose.loads, sizes) for pose in poses], axis=0)
+                best = int(np.argmax((np.maximum(burdens, covered) / most + 1e-3 * burdens / most).sum(axis=1)))
+                burdens = np.delete(burdens, best, axis=0)
+                if pose := _reached(rig, candidates.pop(best), sizes, (-1) ** len(poses), progress):
+                    poses.append(pose)
+                failures += not pose
+    return poses
+
+
+def _burden(loads: Mapping[str, Load], names: Mapping[str, float]) -> Array:
+    return np.abs([loads[name] for name in names]).ravel()
+
+
+def _candidates(rig: Rig, reach: float) -> list[dict[str, float]]:
+    now, random = by_name(rig, rig.targets), np.random.default_rng(0)
+    names = [name for name in rig.roles.driven if rig.joint(name).limited]
+    drawn = (
+        rig.from_units(dict(zip(names, random.uniform(*_SPAN, len(names)), strict=True))) for _ in range(_CANDIDATES)
+    )
+    return [now | {name: now[name] + reach * (at - now[name]) for name, at in each.items()} for each in drawn if each]
+
+
+def _reached(
+    rig: Rig, targets: Mapping[str, float], sizes: Mapping[str, float], sign: int, progress: Progress
+) -> Pose | None:
+    with rig.trial():
+        try:
+            go(rig, {name: targets[name] for name in rig.roles.driven}, _GO_SECONDS, progress)
+            settle(rig, _REST_SECONDS, progress)
+            moving = set().union(*(moved_by(rig, name) for name in sizes))
+            return None if pressing(rig, moving) else _pose(rig, sizes, sign, progress)
+        except DivergedError:
+            return None
+
+
+def _pose(rig: Rig, sizes: Mapping[str, float], sign: int, progress: Progress) -> Pose:
+    """A step that would end in a contact, or half as far again would, is taken the other way or left out."""
+    steps, touches = {}, {}
+    for name, size in sizes.items():
+        for step in dict.fromkeys(fitted(rig, name, way * size) for way in (sign, -sign)):
+            if step and not (touch := respond(rig, name, 1.5 * step, 0.3, progress).touches):
+                steps[name] = step
+                break
+            if step and touch:
+                touches[name] = touch
+    return Pose(rig.save(), steps, joint_loads(rig.setup.model, by_name(rig, rig.positions())), touches)
