@@ -26,7 +26,7 @@ def test_an_unlimited_joint_has_null_limits_and_takes_only_positions(sim):
     state = sim.get_joint_state()
     assert (state["driven_lower"], state["driven_upper"], state["driven_unit"]) == ([None], [None], [None])
     assert "positions" in str(sim.refusal("set_targets", unit=[0.5]))
-    assert "no limits" in str(sim.refusal("range_test"))
+    assert sim.range_test()["skipped"] == {"spin": "it has no limits"}
     assert sim.wave(n=2400)["joints"][0]["travel"] == pytest.approx(2 * math.pi, rel=0.01)
 
 

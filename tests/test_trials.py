@@ -23,7 +23,7 @@ def test_a_blocked_finger_is_short_and_arrives_without_self_collision(sim):
     apart = math.hypot(across, up)
     touch = math.atan2(up, across) - math.acos((0.1**2 + apart**2 - 0.04**2) / (0.2 * apart)) - knuckle
     assert rows(result)["curl"]["final"] == close_to(touch)
-    assert "it stops at" in result["verdict"]
+    assert "distal touches palm" in result["verdict"]
     assert sim.reload(self_collisions=False)["params"]["self_collisions"] is False
     assert sim.range_test()["arrived"] == 2
 

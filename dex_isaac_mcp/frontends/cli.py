@@ -20,7 +20,7 @@ from dex_isaac_mcp.typed.fields import members
 USAGE = """\
 usage: dex-isaac COMMAND [ARGUMENTS]
 
-  demo                  pose, test, tune and film a hand, on a daemon of its own
+  demo                  pose, test, film and tune a hand, and write its report
   sim TOOL [FLAGS]      run a tool: sim_range_test is `sim range-test`; `sim --help` lists them
   robot TOOL [FLAGS]    list, check, init or export a robot; no daemon is needed
   train TOOL [FLAGS]    start, follow and evaluate training; `train --help` lists the tools

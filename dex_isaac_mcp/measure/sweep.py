@@ -54,12 +54,13 @@ def sweep(rig: Rig, command: Sweep, progress: Progress) -> tuple[SweepReport, He
         raise LimitError(message, "Give fewer values or steps.")
 
     def work(cell: tuple[float, ...], aside: Progress) -> tuple[Outcome, float | None]:
+        progress.message = ", ".join(f"{axis.name} = {value:g}" for axis, value in zip(axes, cell, strict=True))
         with rig.trial():
             for axis, value in zip(axes, cell, strict=True):
                 axis.apply(value)
             return _outcome(rig, command, names, aside)
 
-    progress.expect(len(cells), f"sweeping {' and '.join(axis.name for axis in axes)}")
+    progress.expect(len(cells), "sweeping")
     outcomes, scores = zip(*spread(rig, work, cells, progress), strict=True)
     figures, sign = np.array(scores, float), -1 if command.test == "range" else 1
     best = None if np.isnan(figures).all() else int(np.nanargmin(sign * figures))

@@ -4,9 +4,10 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from dex_isaac_mcp.errors import InternalError, ProtocolError
@@ -22,14 +23,20 @@ def ask_worker(
     settings: Settings, tick: Tick, name: str, request: Mapping[str, Any], python: str = sys.executable
 ) -> Any:
     command, env = [python, str(LAUNCH), f"workers.{name}"], {**os.environ, **settings.daemon_env()}
-    pipe, deadline, unsent = subprocess.PIPE, time.monotonic() + _LONGEST_SECONDS, json.dumps(request)
-    with subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, stderr=pipe, errors="replace") as process:
+    pipe, deadline = subprocess.PIPE, time.monotonic() + _LONGEST_SECONDS
+    with ExitStack() as opened:
+        # Not a pipe: `communicate` does not go on writing after it has timed out.
+        sent = opened.enter_context(tempfile.TemporaryFile("w+"))
+        json.dump(request, sent)
+        sent.seek(0)
+        process = opened.enter_context(
+            subprocess.Popen(command, env=env, stdin=sent, stdout=pipe, stderr=pipe, errors="replace")
+        )
         try:
             while True:
                 with suppress(subprocess.TimeoutExpired):
-                    output, complaints = process.communicate(unsent or None, timeout=0.1)
+                    output, complaints = process.communicate(timeout=0.1)
                     break
-                unsent = ""
                 tick(name.replace("_", " "))
                 if time.monotonic() > deadline:
                     raise InternalError(f"the {name} worker took over {_LONGEST_SECONDS} s", "Try again.")

@@ -70,6 +70,8 @@ def _union(kinds: tuple[Any, ...], rule: Rule) -> Schema:
         return _merged(kinds)
     schemas = [_single(kind, rule) for kind in kinds]
     merged = {key: value for schema in schemas for key, value in schema.items()}
+    if "minimum" in merged and "additionalProperties" in merged:  # A number's bounds go for a map's too.
+        merged["additionalProperties"] = {"type": merged["additionalProperties"]["type"]}
     if len(schemas) > 1:
         merged["type"] = [schema["type"] for schema in schemas]
     if "enum" in merged and NoneType in kinds:

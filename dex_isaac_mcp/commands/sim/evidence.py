@@ -46,13 +46,12 @@ class Identified(Plotted):
 
 @dataclass(frozen=True)
 class Identify(Plots, tool="sim_identify", result=Identified, effect="read"):
-    """Fit stiffness, damping, friction, armature and delay to a real robot's log. Gives the held-out error before
-    and after, and what the data cannot separate."""
+    """Fit joint parameters to a real robot's log. Gives held-out errors, and what it cannot separate."""
 
-    path: str = arg("CSV: time, and JOINT_cmd and JOINT_pos or the like.", is_path=True)
-    joints: Joints = arg("Names or regexes; default all in the file.", None)
+    path: str = arg("CSV: time, JOINT_cmd, JOINT_pos.", is_path=True)
+    joints: Joints = some_joints()
     fit: tuple[Parameter, ...] = arg("Default all.", (), most=5)
-    held_out: float = arg("The part at the end that is not fitted.", 0.3, low=0.05, high=0.9)
+    held_out: float = arg("Part not fitted.", 0.3, low=0.05, high=0.9)
 
 
 @dataclass(frozen=True)
@@ -76,13 +75,12 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Compare(Command, tool="sim_compare", host=True, result=Comparison, effect="read"):
-    """Run one test with the live gains here and on another engine, and list where they disagree. physx tells
-    whether gains will hold in Isaac."""
+    """Run a test here and on another engine, and list where they disagree."""
 
-    engine: EngineName | None = arg("The other; default physx, or mujoco from there.", None)
+    engine: EngineName | None = arg("The other (physx).", None)
     test: Literal["step", "sine", "range", "grasp"] = arg("Which.", "step")
     joints: Joints = some_joints()
-    tolerance: float = arg("Relative difference allowed.", 0.25, low=0, high=10)
+    tolerance: float = arg("Relative.", 0.25, low=0, high=10)
 
 
 @dataclass(frozen=True)
@@ -94,7 +92,6 @@ class Page:
 
 @dataclass(frozen=True)
 class Report(Aims, tool="sim_report", host=True, result=Page, effect="write"):
-    """Write .cache/reports/NAME.html, one page of the robot's check, range test, tuning and a clip. With no goal it
-    shows the last sim_autotune, if that still holds. Changes no gains."""
+    """Write an HTML page: check, range test, the last sim_autotune or one to this goal, and a clip."""
 
-    name: str | None = arg("Default the robot's.", None, **FILE_NAME)
+    name: str | None = arg("Of the file.", None, **FILE_NAME)

@@ -7,7 +7,6 @@ from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.base import FILE_NAME, Command
 from dex_isaac_mcp.commands.sim.motion import Joints, some_joints
 from dex_isaac_mcp.commands.sim.plotted import Plots, Plotted
-from dex_isaac_mcp.commands.sim.response import Lengths
 from dex_isaac_mcp.typed import arg, out
 
 
@@ -20,16 +19,16 @@ class Kept:
 
 @dataclass(frozen=True)
 class Snapshot(Command, tool="sim_snapshot", result=Kept, effect="write"):
-    """Keep the state, targets, gains, couplings and props under a name, until the next reload."""
+    """Keep the state, gains and props, until a reload."""
 
-    name: str = arg("Replaces one of that name.", "default", fewest=1, most=64)
+    name: str = arg("Its name.", "default", fewest=1, most=64)
 
 
 @dataclass(frozen=True)
 class Restore(Command, tool="sim_restore", result=Kept, effect="destroy"):
-    """Go back to a snapshot, paused. Also recovers from a divergence."""
+    """Go back to a snapshot."""
 
-    name: str = arg("From sim_snapshot.", "default", fewest=1, most=64)
+    name: str = arg("Its name.", "default", fewest=1, most=64)
 
 
 @dataclass(frozen=True)
@@ -42,14 +41,11 @@ class Traced(Plotted):
 
 @dataclass(frozen=True)
 class Trace(Plots, tool="sim_trace", result=Traced, effect="write"):
-    """Save each step's targets, positions, speeds and efforts to .cache/traces/NAME: of a test motion, after which
-    the state is restored, or of all your calls between start and stop."""
+    """Save targets, positions, speeds and efforts by step: of a test motion, or of your calls from start to stop."""
 
-    motion: Literal["targets", "wave", "chirp", "random", "start", "stop"] = arg(
-        "targets goes to the present ones.", "targets"
-    )
+    motion: Literal["targets", "wave", "chirp", "random", "start", "stop"] = arg("targets: as set.", "targets")
     seconds: float = arg("Of a test motion.", 4, low=0.001, high=100_000)
     joints: Joints = some_joints()
-    amplitude: Lengths = arg("Of chirp or random (0.3 rad, 0.03 m).", None, low=0, high=100)
+    amplitude: float | None = arg("Default 0.3 rad.", None, low=0, high=100)
     seed: int = arg("Of random.", 0, low=0, high=limits.SEED)
     name: str = arg("Ends in .csv or .npz.", "trace.csv", **FILE_NAME)

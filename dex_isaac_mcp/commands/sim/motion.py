@@ -11,7 +11,7 @@ Joints = tuple[str, ...] | str | None
 
 
 def some_joints() -> Any:
-    return arg("Names or regexes; default all driven.", None)
+    return arg("Patterns; default all.", None)
 
 
 @dataclass(frozen=True)

@@ -32,12 +32,11 @@ class Stressed:
 
 @dataclass(frozen=True)
 class StressTest(Command, tool="sim_stress_test", result=Stressed, effect="read"):
-    """Give seeded random and limit-to-limit commands, and watch for divergence, passed limits, and joints that do
-    not come back to rest. A failure comes with its seed. Restores the state."""
+    """Test with random and limit-to-limit commands. A failure comes with its seed."""
 
-    seed: int = arg("Of the first round; each next adds 1.", 0, low=0, high=limits.SEED)
+    seed: int = arg("Of round 1.", 0, low=0, high=limits.SEED)
     rounds: int = arg("How many.", 8, low=1, high=10_000)
-    seconds: float = arg("Of commands, per round.", 4, low=0.1, high=600)
+    seconds: float = arg("Per round.", 4, low=0.1, high=600)
     joints: Joints = some_joints()
 
 
@@ -60,12 +59,11 @@ class Grasp(Plotted):
 
 @dataclass(frozen=True)
 class GraspTest(Plots, tool="sim_grasp_test", result=Grasp, effect="read"):
-    """Close the fingers on a prop, or on a cube that it places: held or not, contacts, forces, slip, penetration,
-    and the pull or shake that loses it. Restores the state."""
+    """Test a grip on a prop, or a cube that it places: held, forces, slip, and the pull or shake that loses it."""
 
-    prop: str | None = arg("One that lies between the fingers.", None, most=64)
-    pose: str | None = arg("To close to; default closed, fist or the far limits.", None, most=200)
-    size: float | None = arg("Cube's edge; default by the fingers.", None, low=0.001, high=10)
+    prop: str | None = arg("Between the fingers.", None, most=64)
+    pose: str | None = arg("To close to.", None, most=200)
+    size: float | None = arg("Cube's edge.", None, low=0.001, high=10)
     mass: float | None = arg("Cube's kg (0.1).", None, low=1e-4, high=1e4)
     friction: float | None = arg("Cube's (0.8).", None, low=0, high=100)
-    pos: Vec3 | None = arg("Cube's centre; default found.", None, low=-limits.METRES, high=limits.METRES)
+    pos: Vec3 | None = arg("Cube's centre.", None, low=-limits.METRES, high=limits.METRES)

@@ -15,4 +15,4 @@ class Plotted:
 
 @dataclass(frozen=True)
 class Plots(Command):
-    plot: bool = arg("Draw it.", True)
+    plot: bool = arg("Draw.", True)

@@ -76,8 +76,8 @@ class Diagnosed:
 
 @dataclass(frozen=True)
 class RangeTest(Command, tool="sim_range_test", result=Diagnosed, effect="read"):
-    """Drive joints from the lower limit to target and back, together and alone. ok is 0.9 of the way, short 0.5,
-    else jammed. `blocked` gives each cause. Restores the state."""
+    """Drive joints from the lower limit to target and back. ok is 0.9 of the way, short 0.5,
+    else jammed. `blocked` gives causes."""
 
     steps: int = arg("Steps allowed for a move.", 400, low=1, high=limits.STEPS // 2)
     target: float = arg("Goal between the limits; 0 starts at the upper.", 1, low=0, high=1)

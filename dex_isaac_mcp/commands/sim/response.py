@@ -52,12 +52,11 @@ class Responses(Plotted):
 
 @dataclass(frozen=True)
 class StepResponse(Plots, tool="sim_step_response", result=Responses, effect="read"):
-    """Step each joint alone from the present pose: rise, overshoot, settling, error, saturation, chatter. Or sweep
-    a sine, for bandwidth. Restores the state."""
+    """Test each joint alone: rise, overshoot, settling, error, saturation, chatter; or with a sine, bandwidth."""
 
     joints: Joints = some_joints()
     signal: Literal["step", "sine"] = arg("The input.", "step")
-    step: Lengths = arg("Size (0.1 rad, 0.01 m); a sine has a fifth.", None, low=-100, high=100)
+    step: Lengths = arg("Size (0.1 rad, 0.01 m).", None, low=-100, high=100)
     seconds: float = arg("Longest wait for rest.", 10, low=0.1, high=600)
 
 
@@ -100,17 +99,16 @@ class Tuning(Plotted):
 
 @dataclass(frozen=True)
 class Aims(Command):
-    settling_time: float | None = arg("Seconds; default 0.3, or what the limits allow.", None, low=0.001, high=60)
+    settling_time: float | None = arg("Seconds (0.3, if limits allow).", None, low=0.001, high=60)
     max_overshoot: float = arg("Fraction of the step.", 0.05, low=0, high=1)
-    max_error: Lengths = arg("Steady error (0.01 rad, 0.001 m).", None, low=1e-7, high=limits.METRES)
+    max_error: Lengths = arg("At rest (0.01 rad, 0.001 m).", None, low=1e-7, high=limits.METRES)
 
 
 @dataclass(frozen=True)
 class Autotune(Aims, Plots, tool="sim_autotune", result=Tuning, effect="write"):
-    """Find each joint's softest stiffness and damping that meet a step-response goal over several poses, or the
-    limit that forbids it. Changes nothing unless apply is set."""
+    """Find the softest gains that meet a step-response goal over several poses, or the limit that forbids it."""
 
     joints: Joints = some_joints()
     apply: bool = arg("Set the gains live.", False)
     step: Lengths = arg("Size (0.1 rad, 0.01 m).", None, low=1e-5, high=100)
-    poses: int = arg("The present one, and those of most load.", 3, low=1, high=12)
+    poses: int = arg("How many.", 3, low=1, high=12)

@@ -74,14 +74,14 @@ class Started:
 
 @dataclass(frozen=True)
 class Launch(Command):
-    robot: str | None = arg("Robot JSON, model file, or franka, allegro_hand, arm, hand, gripper.", None, is_path=True)
-    usd: str | None = arg("Model file, URL or package:// URI; replaces the robot JSON's.", None, is_path=True)
-    gui: bool | None = arg("A live view with sliders: at view_url, or Kit's window.", None)
+    robot: str | None = arg("Robot JSON, model file, or a name from robot_list.", None, is_path=True)
+    usd: str | None = arg("Model file or URL; replaces the robot JSON's.", None, is_path=True)
+    gui: bool | None = arg("A live view: at view_url, or Kit's window.", None)
 
 
 @dataclass(frozen=True)
 class Placed(Launch):
-    engine: EngineName | None = arg("mujoco and physx are embedded; isaac needs a GPU or Isaac Lab 3.", None)
+    engine: EngineName | None = arg("Only isaac needs a GPU or Isaac Lab.", None)
     runner: RunnerName | None = arg("Where the daemon runs.", None)
 
 

@@ -87,13 +87,12 @@ _VALUES = {"most": limits.SWEEP_VALUES, "low": -1000, "high": limits.GAIN}
 
 @dataclass(frozen=True)
 class Sweep(Command, tool="sim_sweep", result=SweepReport, effect="read"):
-    """Run a test once per value of a parameter, each from the same state, and name the best. A second parameter
-    gives a grid and a heat map. Restores the state and gains."""
+    """Run a test per value of a parameter, or a grid of two, and name the best. Restores state and gains."""
 
     param: str = arg("stiffness, damping, effort or coupling:<follower>.", most=300)
     values: tuple[float, ...] = arg("To try.", fewest=1, **_VALUES)
     steps: int = arg("Per value.", 240, low=1, high=limits.STEPS)
-    test: Literal["wave", "range", "step"] = arg("As sim_wave, sim_range_test or sim_step_response.", "wave")
+    test: Literal["wave", "range", "step"] = arg("Which.", "wave")
     joints: Joints = some_joints()
     param2: str | None = arg("For a grid.", None, most=300)
     values2: tuple[float, ...] = arg("Of param2.", (), **_VALUES)

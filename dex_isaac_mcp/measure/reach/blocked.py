@@ -19,6 +19,12 @@ _ALONE_RAMP_SECONDS = 1.0  # Slow, so that momentum does not carry a weak joint 
 _OTHERS_AT = (0.5, 0.0, 1.0)
 _RANDOM_TRIES = 8
 _AT_END = 0.005  # Jaws that meet within this part of the range from its end are meant to.
+_ADVICE = {
+    ("self_collision", True): " Shrink a collider, or narrow the limit.",
+    ("self_collision", False): " Avoid that pose.",
+    ("obstacle", True): " Move one of them.",
+    ("obstacle", False): " Avoid that pose, or move one of them.",
+}
 _WHEN = {
     "always": "",
     "together": "Only while the other joints move too, ",
@@ -80,7 +86,7 @@ class _Joint:
                 tidy(leg.goals[self._name]),
                 when,
                 found.confirmed,
-                found.why,
+                found.why + _ADVICE.get((found.cause, when == "always"), ""),
                 at=found.at,
                 effort_needed=found.effort_needed,
             )

@@ -78,8 +78,7 @@ class Inquiry:
             return None
         first = described(rig, contacts[0])
         is_own = contacts[0].second is None or 0 <= contacts[0].second < len(rig.setup.model.links)
-        fix = "change that collider or the joint's limit" if is_own else "move one of them"
-        why = f"{' touches '.join([*first.links, 'something'][:2])}. More stiffness will not help; {fix}."
+        why = f"{' touches '.join([*first.links, 'something'][:2])}. More stiffness will not help."
         found = Finding("self_collision" if is_own else "obstacle", why, False, tuple(first.links), first.pos)
         pairs = [described(rig, contact).links for contact in contacts]
         for _ in range(_CONTACT_ROUNDS):
