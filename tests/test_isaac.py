@@ -89,6 +89,23 @@ def test_nucleus_paths_resolve_under_the_asset_root(isaac, tmp_path):
     assert "Kit also opens" in str(isaac.refusal("reload", robot=tmp_path / "r.json"))
 
 
+def test_a_range_test_and_an_autotune_of_the_small_arm(isaac):
+    isaac.load("arm_m_zup.usda")
+    result = isaac.range_test(steps=160)
+    assert (result["arrived"], result["blocked"]) == (3, [])
+    tuning = isaac.autotune(settling_time=0.3, poses=1, apply=True)
+    assert (tuning["met"], "plot" in tuning) == (True, True)
+    shoulder = tuning["joints"][0]
+    assert 1 < shoulder["stiffness"] * 0.01 / (100 * SAG["shoulder"]) < 1.25  # Its weight sets it.
+
+
+def test_the_cause_of_a_block_is_confirmed(isaac):
+    isaac.load("finger_blocked.usda", driven_joints=["curl"])
+    (entry,) = isaac.range_test(steps=160)["blocked"]
+    assert (entry["cause"], entry["links"], entry["confirmed"]) == ("self_collision", ["distal", "palm"], True)
+    assert entry["stalls_at"] == close_to(1.16808, 0.03)
+
+
 def test_divergence_is_recovered_from(isaac):
     isaac.load_urdf(slider_urdf(limit=1000, velocity=1e6), actuator={"stiffness": 1e4, "damping": 1, "effort": 1e9})
     isaac.set_targets(unit=[1])

@@ -57,13 +57,15 @@ class Engine(Protocol):
     """Arrays by joint are in the order of `model.movable`. Bodies are the model's links, then the props.
 
     The floor is body -1. `warnings` say where what is simulated differs from the model's file. An engine that
-    `forks` goes on working in a forked process.
+    `forks` goes on working in a forked process. `spring_at` is when in a step, from 0 to 1, a drive's spring sees
+    the position.
     """
 
     name: str
     device: str
     warnings: list[str]
     forks: bool
+    spring_at: float
 
     def advance(self, targets: Array) -> Array:
         """Take one step for each row of position targets, and return the positions after each.

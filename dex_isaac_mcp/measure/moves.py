@@ -122,7 +122,9 @@ def efforts_of(rig: Rig, motion: Motion) -> Array:
     stiffness, damping, limit = (
         np.array([*getattr(rig.gains, g).values()]) for g in ("stiffness", "damping", "effort")
     )
-    asked = stiffness * (motion.targets - motion.positions[1:]) - damping * speeds_of(rig, motion)
+    speeds = speeds_of(rig, motion)
+    seen = motion.positions[:-1] + speeds * rig.setup.dt * rig.engine.spring_at
+    asked = stiffness * (motion.targets - seen) - damping * speeds
     return np.asarray(asked.clip(-limit, limit))
 
 

@@ -67,6 +67,7 @@ class IsaacEngine:
         inertias = joint_inertias(model, dict(zip(names, setup.start, strict=True)))
         self._inertia = np.array([inertias[name] for name in names])
         self._lab, self._setup, self._folder = lab, setup, folder
+        self.spring_at = 0.5 if lab.is_kit else 0.0
         staged = stage_robot(setup, folder, lab.is_kit)
         middles = [(j.lower + j.upper) / 2 if j.limited else j.clamp(0) for j in model.movable]
         floor = stage_floor(folder) if setup.ground else None

@@ -37,6 +37,7 @@ class MujocoEngine:
     name = "mujoco"
     device = "cpu"
     forks = True
+    spring_at = 1.0
 
     def __init__(self, setup: Setup) -> None:
         if setup.device not in (None, "cpu"):

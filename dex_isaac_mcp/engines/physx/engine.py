@@ -51,6 +51,7 @@ class PhysxEngine:
     name = "physx"
     device = "cpu"
     forks = True
+    spring_at = 0.5  # The mean of its substeps.
 
     def __init__(self, setup: Setup) -> None:
         if setup.device not in (None, "cpu"):

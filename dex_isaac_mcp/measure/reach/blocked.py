@@ -94,14 +94,15 @@ class _Joint:
 
     def _alone(self) -> tuple[Leg, Leg]:
         rig, course, name = self._rig, self._course, self._name
-        moved = moved_by(rig, name)
+        moved, joint = moved_by(rig, name), rig.joint(name)
+        margin = _AT_END * (joint.upper - joint.lower)
         inside = carried_by(rig, {name}) if len(tied_to(rig, name)) == 1 else set()
 
         def glance() -> None:
-            is_under_way = _AT_END < rig.units(rig.positions())[rig.roles.driven.index(name)] < 1 - _AT_END
-            for contact in pressing(rig, moved) if is_under_way else ():
-                if contact.second not in inside:
-                    seen = float(rig.positions()[rig.index[name]]), float(np.linalg.norm(contact.force))
+            for contact in pressing(rig, moved):
+                at = float(rig.positions()[rig.index[name]])
+                if contact.second not in inside and joint.lower + margin < at < joint.upper - margin:
+                    seen = at, float(np.linalg.norm(contact.force))
                     self._touches.setdefault(tuple(described(rig, contact).links), []).append(seen)
 
         with rig.trial(course.home):

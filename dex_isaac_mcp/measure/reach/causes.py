@@ -8,15 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from dex_isaac_mcp.commands.sim.reach import Cause
-from dex_isaac_mcp.engines.base import Contact, Setup
+from dex_isaac_mcp.engines.base import GRAVITY, Contact, Setup
 from dex_isaac_mcp.errors import DivergedError, listed
 from dex_isaac_mcp.measure.contacts import described, pressing
 from dex_isaac_mcp.measure.linkage import carried_by, moved_by, tied_to
-from dex_isaac_mcp.measure.moves import efforts_of, firm_gains, go, speeds_of, towards
+from dex_isaac_mcp.measure.moves import by_name, efforts_of, firm_gains, go, towards
 from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.reach.travel import ARRIVED, Leg, travel
 from dex_isaac_mcp.measure.rig import FLOOR, Rig
 from dex_isaac_mcp.measure.stats import rough
+from dex_isaac_mcp.models.kinematics import joint_loads
 from dex_isaac_mcp.robot.gains import Gains
 
 _FURTHER = 0.03  # The part of its range that a change must gain, to count.
@@ -191,21 +192,30 @@ class Inquiry:
         return Finding("effort", f"{told}. More stiffness will not help; raise that limit.", effort_needed=needed)
 
     def _effort_needed(self, strong: Gains) -> float | None:
-        """The most that the same move takes when it is slow and even, less the joint's own damping."""
+        """At rest at the hardest place of a slow move. PhysX reads low there, so the weight is a floor."""
         rig, name, joint, progress = self._rig, self._name, self._joint, self._progress
-        goal, origin = self._leg.goals[name], float(self._leg.origins[rig.index[name]])
-        seconds = max(_SLOW_SECONDS, 1.5 * abs(goal - origin) / strong.velocity[name])
-        steps = min(rig.steps_in(seconds), max(self._leg.steps, rig.steps_in(_SLOW_SECONDS)))
+        index, steps = rig.index[name], rig.steps_in(_SLOW_SECONDS)
+        strong = strong.with_values(velocity=dict.fromkeys(self._tied, math.inf))
         try:
-            with rig.trial(self._leg.start):
-                rig.set_gains(strong)
-                go(rig, {name: joint.clamp(origin)}, 0.5, progress)
-                motion = rig.record(steps, progress, towards(rig, self._leg.goals, steps))
-                steady = efforts_of(rig, motion) - joint.damping * speeds_of(rig, motion)
-                efforts = steady[:, rig.index[name]] * self._direction
+            with rig.trial(self._leg.start._replace(gains=strong)):
+                go(rig, {name: joint.clamp(float(self._leg.origins[index]))}, 0.5, progress)
+                with rig.trial():
+                    motion = rig.record(steps, progress, towards(rig, self._leg.goals, steps))
+                efforts = efforts_of(rig, motion)[:, index] * self._direction
+                hardest = steps // 12 + int(np.argmax(efforts[steps // 12 : -steps // 30 or None]))
+                go(rig, dict(zip(rig.roles.driven, motion.targets[hardest, rig.driven], strict=True)), 1, progress)
+                at_rest = efforts_of(rig, rig.record(rig.steps_in(0.8), progress))[-1, index]
         except DivergedError:
             return None
-        return rough(max(float(efforts[steps // 12 :].max()), 0.0))
+        path = (
+            motion.positions[:: max(1, steps // 60)]
+            if len(self._tied) == 1 and not rig.setup.model.movable[index].spring
+            else ()
+        )
+        lifts = (joint_loads(rig.setup.model, by_name(rig, row))[name].lift * self._direction for row in path)
+        return rough(
+            max(float(at_rest) * self._direction, GRAVITY * max(lifts, default=-math.inf) + joint.friction, 0.0)
+        )
 
     def _attempt_with(self, gains: Gains) -> Leg | None:
         with self._rig.trial(self._leg.start):

@@ -16,7 +16,6 @@ ARRIVED = 0.1  # A joint that ends within this part of its range of the goal has
 _AT_REST = 1e-4  # The part of its range that a joint at rest may drift while it is watched.
 _STILL_MOVING = 0.02  # ranges a second
 _KEPT_SECONDS = 2.0
-_GLANCE_STEPS = 2
 
 
 @dataclass(frozen=True)
@@ -59,18 +58,18 @@ def travel(
     progress: Progress,
     glance: Callable[[], None] | None = None,
 ) -> Leg:
-    """The targets take `ramp` steps. It ends when the joints rest, or after `steps`. `glance` is called on the way."""
+    """The targets take `ramp` steps. It ends at rest, or after `steps`. `glance` is called after each step."""
     start, origins = rig.save(), rig.positions()
     schedule, watched = towards(rig, goals, ramp), [rig.index[name] for name in goals]
     watch = max(2, rig.steps_in(WATCH_SECONDS))
-    stride, still = _GLANCE_STEPS if glance else watch, _AT_REST * (rig.upper - rig.lower)[watched]
+    stride, still = 1 if glance else watch, _AT_REST * (rig.upper - rig.lower)[watched]
     kept, parts, rests = -(-rig.steps_in(_KEPT_SECONDS) // stride), [], False
     for done in range(0, steps, stride):
         parts.append(rig.record(min(stride, steps - done), progress, lambda at: schedule(at + done)))  # noqa: B023
         del parts[:-kept]
         if glance:
             glance()
-        if done + stride >= ramp + watch:
+        if done + stride >= ramp + watch and not (done + stride) % watch:
             lately = joined(parts[-max(1, watch // stride) :]).positions[:, watched]
             if rests := bool((np.ptp(lately, axis=0) <= still).all()):
                 break

@@ -1,0 +1,94 @@
+"""Tuned gains meet their goal, are no stiffer than they need be, and say what forbids a goal."""
+
+import math
+
+import pytest
+from support import GRAVITY, pixels, real_robot, slider_urdf
+
+from dex_isaac_mcp.protocol import Client
+
+GOAL = {"settling_time": 0.3, "max_overshoot": 0.05}
+
+
+def meets(row, margin=1.0):
+    error = abs(row["step"]) / 10
+    is_quick = row["settling_time"] is not None and row["settling_time"] <= 0.3 * margin
+    return is_quick and row["overshoot"] <= 0.05 * margin and row["steady_error"] <= error * margin
+
+
+def gains_of(tuning):
+    return {gain: {row["joint"]: row[gain] for row in tuning["joints"]} for gain in ("stiffness", "damping")}
+
+
+def test_a_free_mass_gets_little_more_than_the_least_stiffness(sim):
+    """No second-order system settles to 2% before 3.6 over its natural frequency."""
+    sim.load_urdf(slider_urdf(mass=2))
+    before = sim.everything()
+    tuning = sim.autotune(**GOAL)
+    assert (tuning["met"], tuning["applied"], sim.everything()) == (True, False, before)
+    assert 1 < tuning["joints"][0]["stiffness"] / (2 * (3.6 / 0.3) ** 2) < 2
+    assert pixels(tuning).std() > 10
+
+
+@pytest.mark.parametrize(("keys", "load"), [({"axis": "0 0 1"}, 2 * GRAVITY), ({}, 7)])
+def test_weight_or_friction_sets_the_stiffness(sim, keys, load):
+    sim.load_urdf(slider_urdf(mass=2, **keys), joint_friction=0 if keys else load)
+    (row,) = sim.autotune(**GOAL, max_error=0.001, apply=True, plot=False)["joints"]
+    assert 1 < row["stiffness"] / (load / 0.001) < 1.25
+    assert sim.status()["params"]["stiffness"] == row["stiffness"]
+    assert meets(*sim.step_response(plot=False)["joints"])
+
+
+@pytest.mark.parametrize(
+    ("keys", "seconds", "limit", "least"),
+    [
+        ({"effort": 0.2}, 0.3, "effort", math.sqrt(2 * 0.0098 * 2 / 0.2)),
+        ({"velocity": 0.02}, 0.3, "velocity", 0.0098 / 0.02),
+        ({}, 0.004, "time_step", 0.004),
+    ],
+)
+def test_a_goal_that_a_limit_forbids(sim, keys, seconds, limit, least):
+    sim.load_urdf(slider_urdf(mass=2, **keys))
+    (row,) = sim.autotune(settling_time=seconds, poses=1, plot=False)["joints"]
+    assert (row["met"], row["limit"]) == (False, limit)
+    assert least <= row["after"]["settling_time"] < max(1.7 * least, 0.05)
+    if keys:
+        assert sim.autotune(poses=1, plot=False)["met"]
+
+
+def test_a_motor_that_cannot_hold_its_load(sim):
+    sim.load("rod_weak_effort.urdf")
+    (row,) = sim.autotune(poses=1, plot=False)["joints"]
+    assert (row["met"], row["limit"]) == (False, "effort")
+    assert "cannot hold" in row["reason"]
+
+
+def test_only_the_named_joints_change_and_followers_are_tuned_by_default(sim):
+    sim.example("gripper")
+    was = sim.status()["params"]["stiffness"]
+    sim.autotune(joints=["left_drive"], poses=1, apply=True, plot=False)
+    with Client(sim.socket) as client:
+        assert client.call("tuned")["config"]["actuator"]["stiffness"]["right_drive"] == was
+    assert [row["joint"] for row in sim.autotune(poses=1, plot=False)["joints"]] == ["left_drive", "right_drive"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("robot", ["franka", "allegro_hand", "leap"])
+def test_real_robots_from_wrong_gains_and_replayed_on_physx(sim, physx, robot):
+    for each in (sim, physx):
+        each.load(real_robot("usd_leap_hand/usd/leap_hand_right.usd")) if robot == "leap" else each.example(robot)
+    params = sim.status()["params"]
+    for factor in (0.1, 10):
+        scaled = {gain: params[gain] for gain in ("stiffness", "damping")}
+        sim.set_params(
+            **{
+                g: {n: x * factor for n, x in v.items()} if isinstance(v, dict) else v * factor
+                for g, v in scaled.items()
+            }
+        )
+        tuning = sim.autotune(**GOAL, apply=True, plot=False)
+        assert tuning["met"]
+        assert all(map(meets, sim.step_response(plot=False)["joints"]))
+    physx.set_params(**gains_of(tuning))
+    rows = physx.step_response(plot=False)["joints"]
+    assert sum(meets(row, 1.25) for row in rows) >= 0.9 * len(rows)

@@ -1,0 +1,111 @@
+"""Fitting a log, and reading one as people save it."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import signal
+from support import slider_urdf
+
+from dex_isaac_mcp.errors import WorkbenchError
+from dex_isaac_mcp.measure.fitting.log import read_log
+from dex_isaac_mcp.robot.joints import JointSpec
+
+JOINTS = [JointSpec(name=name, kind="revolute", lower=-1, upper=1) for name in ("joint_1", "joint_10")]
+TIMES = np.arange(40) / 100
+COMMANDS, POSITIONS = np.round(np.sin(9 * TIMES), 4), np.round(0.5 * np.sin(9 * TIMES), 4)
+
+
+def text(header="time,joint_1_cmd,joint_1_pos", row="{},{},{}", times=TIMES, scale=1.0):
+    rows = zip(times, COMMANDS * scale, POSITIONS * scale, strict=True)
+    return "\n".join([header, *(row.format(*each) for each in rows)]) + "\n"
+
+
+SPELLINGS = {
+    "clean": text().encode(),
+    "windows": text().replace("\n", "\r\n").encode("utf-8-sig"),
+    "utf-16 and tabs": text().replace(",", "\t").encode("utf-16"),
+    "decimal commas": text().replace(",", ";").replace(".", ",").encode(),
+    "titles and blanks": ("Arm 3, bench test\n\n" + text().replace("\n", "\n\n")).encode(),
+    "other words": text("Time [s], Target Position (Joint 1), JOINT_1").encode(),
+    "spaces under a comment": text("# t cmd_joint_1 q_joint_1", "{}  {} {}").encode(),
+    "degrees and ms": text("time_ms,joint_1 cmd (°),joint_1 pos [deg]", times=TIMES * 1000, scale=180 / math.pi).encode(
+        "cp1252"
+    ),
+    "a row of units": text(
+        "time,joint_1_cmd,joint_1_pos\nms,deg,deg", times=TIMES * 1000, scale=180 / math.pi
+    ).encode(),
+    "other columns": text(
+        "time,joint_1_vel,joint_1_cmd,joint_10_pos,joint_1_pos,note", '{},9,{},0.1,{},"a, b"'
+    ).encode(),
+    "dates": text(times=[f"2026-03-01T10:00:{time:06.3f}Z" for time in TIMES]).encode(),
+    "epoch": text(times=TIMES + 1.7e9).encode(),
+    "cut off": (text() + "0.4,0.").encode(),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_log_as_people_save_it(tmp_path, spelling):
+    (tmp_path / "log.csv").write_bytes(SPELLINGS[spelling])
+    log = read_log(tmp_path / "log.csv", JOINTS, None)
+    assert np.array(log.commanded["joint_1"]) == pytest.approx(np.array([TIMES, COMMANDS]), abs=1e-6)
+    assert log.measured["joint_1"].values == pytest.approx(POSITIONS)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("", "no header"),
+        (text("time,a_cmd,a_pos"), "joint_1_cmd"),
+        (text(scale=57.3), "(deg)"),
+        (text(times=TIMES * 1000), "time (ms)"),
+        (text().replace("0.05,", "0.05,x", 1), "line 7"),
+        (text("time,joint_1_cmd,joint_1_pos,joint_1_actual", "{0},{1},{2},{2}"), "both the measured"),
+        (text("time,joint_1_cmd (mm),joint_1_pos"), "is in mm"),
+        (text(times=TIMES % 0.2), "goes back"),
+        (text().replace(".", ","), "semicolons"),
+    ],
+)
+def test_a_log_that_cannot_be_trusted_is_refused(tmp_path, content, words):
+    (tmp_path / "log.csv").write_text(content)
+    with pytest.raises(WorkbenchError) as caught:
+        read_log(tmp_path / "log.csv", JOINTS, None)
+    assert words in str(caught.value)
+
+
+def test_a_log_from_scipy_and_what_it_cannot_separate(sim, tmp_path):
+    """With no weight on the joint, doubling its gains and its mass would change nothing."""
+    times, random = np.arange(600) / 200, np.random.default_rng(0)
+    commands = np.repeat([0, *random.uniform(-0.05, 0.05, 9)], 60)
+    positions = signal.lsim(([500], [2, 30, 500]), np.roll(commands, 6) * (times > 0.1), times, interp=False)[1]
+    columns = np.column_stack([times, commands, positions + random.normal(0, 2e-4, 600)])
+    np.savetxt(tmp_path / "log.csv", columns, delimiter=",", header="t,commanded,measured", comments="")
+    sim.load_urdf(slider_urdf(mass=2))
+    before = sim.everything()
+    result = sim.identify(path=tmp_path / "log.csv")
+    (row,) = result["joints"]
+    assert (row["stiffness"], row["damping"], result["delay"]) == pytest.approx((500, 30, 0.03), rel=0.03)
+    assert (row["error_after"], row["armature"]) == (pytest.approx(2e-4, rel=0.3), 0)
+    assert row["error_before"] > 20 * row["error_after"]
+    assert row["inseparable"] == [["stiffness", "damping", "armature"]]
+    assert sim.everything() == before
+    assert sim.load_urdf(slider_urdf(mass=2), **result["robot_json"])["params"]["damping"] == row["damping"]
+
+
+@pytest.mark.slow
+def test_a_noisy_log_from_physx(sim, physx, tmp_path):
+    true = {
+        "stiffness": {"shoulder": 60, "elbow": 20, "slide": 300},
+        "damping": {"shoulder": 5, "elbow": 1, "slide": 10},
+    }
+    physx.load("arm_m_zup.usda", actuator=true)
+    saved = np.load(physx.trace(motion="random", seconds=12, name="arm.npz", plot=False)["path"])
+    names, positions = saved["joint_names"], saved["joint_pos"]
+    noisy = positions + np.random.default_rng(0).normal(0, [2e-3, 2e-3, 2e-4], positions.shape)
+    header = ",".join(["time", *(f"{name}_{role}" for role in ("cmd", "pos") for name in names)])
+    columns = np.column_stack([np.arange(len(noisy)) * saved["dt"], saved["joint_target"], noisy])
+    np.savetxt(tmp_path / "log.csv", columns, delimiter=",", header=header, comments="")
+    sim.load("arm_m_zup.usda")
+    found = sim.identify(path=tmp_path / "log.csv")["robot_json"]["actuator"]
+    for gain, values in true.items():
+        assert found[gain] == pytest.approx(values, rel=0.1)
