@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -21,6 +22,8 @@ def check_demo(command, env, cwd, robot):
     text = subprocess.check_output([command, "demo"], env=env, cwd=cwd, text=True)
     assert f"Loaded {robot} " in text
     assert "Range test:" in text
+    assert re.search(r"(\d+) of \1 joints meet the goal", text)
+    assert "<h2>Tuning</h2>" in Path(re.search(r"The report is (.*)", text)[1]).read_text()
     with Image.open(re.search(r"MB: (.*\.gif)", text)[1]) as clip:
         assert clip.n_frames == 160
         assert os.fstat(clip.fp.fileno()).st_size < 1.2e6
@@ -50,7 +53,7 @@ def test_a_plain_install_runs_the_main_job_and_names_missing_extras(tmp_path):
         status = sim("up")
         assert status["robot"] == "arm"
         assert "'robots' extra" in status["warnings"][0]
-        for words, extra in ((["--robot", "franka"], "robots"), (["--gui"], "view")):
+        for words, extra in ((["--robot", "franka"], "robots"), (["--gui"], "view"), (["--engine", "physx"], "physx")):
             error = sim("reload", *words)
             assert (error["code"], f"--extra {extra}" in error["hint"]) == ("dependency_missing", True)
         assert sim("step")["steps"] == 60
@@ -73,6 +76,7 @@ def test_robots_are_read_and_staged_with_the_usd_and_numpy_of_kit(tmp_path):
     (tmp_path / "broken.usda").write_text(broken)
     script = """
 import sys
+from pathlib import Path
 from pathlib import Path
 from pxr import Usd
 import dex_isaac_mcp.daemon.loop, dex_isaac_mcp.engines.isaac.backend, dex_isaac_mcp.engines.isaac.engine

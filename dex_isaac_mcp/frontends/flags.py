@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import MISSING, Field, fields
-from typing import Any, NoReturn, get_args, get_origin
+from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from dex_isaac_mcp.commands.base import Command
 from dex_isaac_mcp.errors import BadRequestError, shown, suggestion
@@ -94,7 +94,7 @@ def _value(kind: Any, words: Sequence[str], name: str) -> Any:
         if bare := [word for word in words if "=" not in word]:
             raise UsageError(f"{shown(bare[0])} in --{name} is not NAME=VALUE", "Write it as in elbow=0.5.")
         return {key: _number(value, name) for key, _, value in (word.rpartition("=") for word in words)}
-    if tuple in containers and get_args(containers[tuple])[0] is str:
+    if tuple in containers and _is_text(get_args(containers[tuple])[0]):
         return list(words)
     if containers:
         numbers = [_number(part, name) for word in words for part in word.split(",") if part.strip()]
@@ -104,6 +104,10 @@ def _value(kind: Any, words: Sequence[str], name: str) -> Any:
             raise UsageError(f"--{name} takes true or false, not {shown(words[0])}", "Correct it.")
         return _BOOLEANS[words[0].lower()]
     return words[0] if str in kinds or kinds[0] not in (int, float) else _number(words[0], name)
+
+
+def _is_text(kind: Any) -> bool:
+    return kind is str or get_origin(kind) is Literal
 
 
 def _number(word: str, name: str) -> float | None:

@@ -11,14 +11,14 @@ def differences(
 ) -> tuple[int, list[Difference]]:
     """How many figures were compared, and those that differ."""
     ours, theirs = (dict(_figures(test, result, dt)) for result in (here, there))
-    found = []
-    for key in {**ours, **theirs}:
+    found, keys = [], [key for each in (ours, theirs) for key, (value, _) in each.items() if value is not None]
+    for key in dict.fromkeys(keys):
         (a, floor), (b, _) = ours.get(key, (None, 0)), theirs.get(key, (None, 0))
         are_numbers = all(type(value) in (int, float) for value in (a, b))
         allowed = max(floor, tolerance * min(abs(a), abs(b)) * (test != "range")) if are_numbers else 0
         if abs(a - b) > allowed if are_numbers else a != b:
             found.append(Difference(*key, [a, b]))
-    return len({**ours, **theirs}), found
+    return len(set(keys)), found
 
 
 def _figures(test: str, result: Mapping[str, Any], dt: float) -> Iterator[tuple[tuple[str, str], tuple[Any, float]]]:

@@ -1,6 +1,7 @@
 """The handlers of `sim_compare` and `sim_report`, which take more than one daemon or a worker."""
 
 import json
+import math
 import re
 import tempfile
 from dataclasses import replace
@@ -25,6 +26,7 @@ COMPARISON_VERSION = 1
 _COMMANDS = {"step": "step_response", "sine": "step_response", "range": "range_test", "grasp": "grasp_test"}
 _ABANDONED_SECONDS = 600  # The other daemon ends by itself, should this process be killed.
 _START_SECONDS = 900
+_POSE_SECONDS = 3
 
 
 def run(command: Command, call: Call) -> Any:
@@ -78,11 +80,12 @@ def _elsewhere(call: Call, engine: Any, cmd: str, args: dict[str, Any]) -> tuple
         )
         try:
             warnings = lifecycle.run(up, other)["warnings"]
+            targets = dict(zip(state["driven_names"], state["driven_target"], strict=True))
+            other.send("set_targets", {"positions": targets})
+            if tuned["props"]:  # They are where they are beside the robot as it is posed now.
+                other.send("step", {"n": math.ceil(_POSE_SECONDS / tuned["dt"])})
             for prop in tuned["props"]:
                 other.send("spawn_object", prop)
-            other.send(
-                "set_targets", {"positions": dict(zip(state["driven_names"], state["driven_target"], strict=True))}
-            )
             return other.send(cmd, args), warnings
         finally:
             lifecycle.run(Stop(), other)

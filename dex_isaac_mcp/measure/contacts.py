@@ -8,6 +8,7 @@ import numpy as np
 
 from dex_isaac_mcp.commands.sim.props import Touching
 from dex_isaac_mcp.engines.base import Contact
+from dex_isaac_mcp.measure.linkage import moved_by, tied_to
 from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.rig import Rig
 from dex_isaac_mcp.measure.stats import tidy_all
@@ -28,16 +29,22 @@ def pressing(rig: Rig, bodies: Collection[int] | None = None) -> list[Contact]:
     With `bodies`, only the pairs that have one of them, which comes first.
     """
     pairs: dict[tuple[int, int | None], list[Contact]] = defaultdict(list)
-
-    def rank(body: int) -> tuple[bool, bool, int]:
-        return body not in (bodies or ()), body < 0, body
-
     for contact in rig.engine.contacts():
-        if contact.second is not None and rank(contact.second) < rank(contact.first):
-            contact = replace(contact, first=contact.second, second=contact.first, force=-contact.force)
-        if (bodies is None or contact.first in bodies) and np.linalg.norm(contact.force) > _NEGLIGIBLE_NEWTONS:
-            pairs[contact.first, contact.second].append(contact)
-    return sorted(map(_summed, pairs.values()), key=lambda contact: -float(np.linalg.norm(contact.force)))
+        if np.linalg.norm(contact.force) > _NEGLIGIBLE_NEWTONS:
+            is_turned = contact.second is not None and (contact.first < 0 or 0 <= contact.second < contact.first)
+            turned = _turned(contact) if is_turned else contact
+            pairs[turned.first, turned.second].append(turned)
+    summed = sorted(map(_summed, pairs.values()), key=lambda contact: -float(np.linalg.norm(contact.force)))
+    return summed if bodies is None else _facing(summed, bodies)
+
+
+def against(rig: Rig, name: str) -> list[Contact]:
+    """Those of `pressing` that a joint feels: not those between two links that it carries along as one."""
+    if not (contacts := pressing(rig)):
+        return []
+    moved = moved_by(rig, name)
+    as_one = moved if len(tied_to(rig, name)) == 1 else set()
+    return [each for each in _facing(contacts, moved) if each.second not in as_one]
 
 
 def described(rig: Rig, contact: Contact) -> Touching:
@@ -45,6 +52,24 @@ def described(rig: Rig, contact: Contact) -> Touching:
     links = [names[body] for body in (contact.first, contact.second) if body is not None]
     position = None if contact.position is None else tidy_all(contact.position.round(5))
     return Touching(links, tidy_all(contact.force.round(5)), position)
+
+
+def _facing(contacts: list[Contact], bodies: Collection[int]) -> list[Contact]:
+    paired = (each if each.second is not None else _paired(each, contacts) for each in contacts)
+    return [
+        each if each.first in bodies else _turned(each) for each in paired if {each.first, each.second} & set(bodies)
+    ]
+
+
+def _paired(total: Contact, totals: list[Contact]) -> Contact:
+    """Kit knows only each link's total. A link that feels the opposite force is taken to be the other body."""
+    slack = 0.1 * np.linalg.norm(total.force)
+    return replace(total, second=next((t.first for t in totals if np.linalg.norm(t.force + total.force) < slack), None))
+
+
+def _turned(contact: Contact) -> Contact:
+    assert contact.second is not None
+    return replace(contact, first=contact.second, second=contact.first, force=-contact.force)
 
 
 def _summed(contacts: list[Contact]) -> Contact:

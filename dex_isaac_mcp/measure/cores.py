@@ -37,7 +37,11 @@ def spread(rig: Rig, work: Callable[[Job, Progress], Result], jobs: Sequence[Job
     if count < 2 or is_filmed or not rig.engine.forks:
         return first + [here(job) for job in rest]
     with ExitStack() as children:
-        pipes = [_fork(work, rest[share::count], children) for share in range(1, count)]
+        try:
+            pipes = [_fork(work, rest[share::count], children) for share in range(1, count)]
+        except OSError:  # No more processes or memory are to be had.
+            children.close()
+            return first + [here(job) for job in rest]
         shares = [[here(job) for job in rest[::count]]]
         for pipe in pipes:
             shares.append(_collect(pipe, progress))

@@ -213,7 +213,7 @@ class Rig:
         return State(snapshot, self.props, self.gains, self.couplings, self.targets, self.tally, self.diverged)
 
     def restore(self, state: State) -> None:
-        if state.props != self.props:
+        if [*state.props.items()] != [*self.props.items()]:
             self.set_props(state.props)
         self.engine.restore(state.engine)
         if state.gains is not self.gains:

@@ -7,9 +7,8 @@ import numpy as np
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.sim.ordeals import Fault, Stressed, StressFailure, StressTest
 from dex_isaac_mcp.errors import DivergedError, LimitError
-from dex_isaac_mcp.measure.contacts import described, pressing
+from dex_isaac_mcp.measure.contacts import against, described
 from dex_isaac_mcp.measure.cores import spread
-from dex_isaac_mcp.measure.linkage import moved_by
 from dex_isaac_mcp.measure.moves import USUAL_STEP, by_name, chosen, go, held_up, settle, speeds_of
 from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.rig import Motion, Rig
@@ -116,6 +115,6 @@ def _afterwards(rig: Rig, rested: Array, spans: Array, progress: Progress) -> It
     if (offsets > _NOT_BACK * spans + 1e-4).any():
         index = int(np.argmax(offsets / (spans + 1e-9)))
         joint = rig.joint(rig.roles.driven[index])
-        touches = [described(rig, contact).links for contact in pressing(rig, moved_by(rig, joint.name))]
+        touches = [described(rig, contact).links for contact in against(rig, joint.name)]
         why = f": {' is caught on '.join(touches[0])}" if touches else ". See sim_range_test"
         yield "stuck", joint.name, f"{joint.name} stays {offsets[index]:.3g} {joint.unit} from where it began{why}."

@@ -44,6 +44,7 @@ def test_weight_or_friction_sets_the_stiffness(sim, keys, load):
     [
         ({"effort": 0.2}, 0.3, "effort", math.sqrt(2 * 0.0098 * 2 / 0.2)),
         ({"velocity": 0.02}, 0.3, "velocity", 0.0098 / 0.02),
+        ({"effort": 0.2, "velocity": 0.02}, 0.3, "effort_and_velocity", 0.0098 / 0.02),
         ({}, 0.004, "time_step", 0.004),
     ],
 )
@@ -92,3 +93,18 @@ def test_real_robots_from_wrong_gains_and_replayed_on_physx(sim, physx, robot):
     physx.set_params(**gains_of(tuning))
     rows = physx.step_response(plot=False)["joints"]
     assert sum(meets(row, 1.25) for row in rows) >= 0.9 * len(rows)
+
+
+def test_a_joint_with_no_limits_is_tuned_for_its_heaviest_pose(sim):
+    """It hangs at rest at 0, and a quarter of a turn on it holds 2 kg at 0.1 m."""
+    hanging = slider_urdf(axis="0 1 0").replace("prismatic", "continuous")
+    sim.load_urdf(hanging.replace("<inertial>", '<inertial><origin xyz="0 0 -0.1"/>'))
+    (row,) = sim.autotune(settling_time=2, max_error=0.001, plot=False)["joints"]
+    assert 1 < row["stiffness"] * 0.001 / (2 * GRAVITY * 0.1) < 1.25
+
+
+def test_closed_fingers_do_not_keep_the_arm_from_being_tuned(sim):
+    sim.example("franka")
+    sim.set_pose(name="close_gripper")
+    sim.step(n=60)
+    assert sim.autotune(joints="panda_joint1", poses=1, plot=False)["met"]

@@ -143,3 +143,21 @@ def test_what_is_said_of_the_franka_is_true(sim):
     assert "always" not in {entry["when"] for entry in entries}
     sim.reload(ground=False, self_collisions=False)
     assert not blocked(sim)
+
+
+def test_a_short_move_is_judged_by_its_own_length(sim):
+    sim.load_urdf(slider_urdf(effort=5), init_joint_pos={"x": -1}, joint_friction=20)
+    assert [entry["cause"] for entry in blocked(sim, target=0.05)] == ["effort"]
+
+
+def test_the_effort_needed_does_not_depend_on_a_speed_limit(sim):
+    sim.load_urdf(slider_urdf(axis="0 0 1", effort=10, velocity=0.05))
+    assert blocked(sim)[0]["effort_needed"] == close_to(2 * GRAVITY)
+
+
+def test_a_loose_prop_gives_way_to_firmer_gains(sim):
+    sim.load_urdf(carts(("a", "0 0 0.05", "1 0 0", 0, 0.3)), ground=True, spawn_pos=[0, 0, 0])
+    sim.set_params(stiffness=10, damping=6)
+    sim.spawn_object(name="box", size=[0.2, 0.2, 0.1], pos=[0.2, 0, 0.05], mass=1)
+    (entry,) = blocked(sim)
+    assert (entry["cause"], "Firmer gains" in entry["why"]) == ("obstacle", True)

@@ -58,7 +58,7 @@ def test_engines_agree_on_a_damped_joint_but_not_on_one_that_rings(sim):
 @pytest.mark.usefixtures("physx")
 def test_the_other_engine_gets_the_props(sim):
     sim.load("finger_blocked.usda", self_collisions=False)
-    sim.spawn_object(name="post", shape="sphere", radius=0.02, pos=[0.1, 0.1, 1], static=True)
+    sim.spawn_object(name="post", shape="sphere", radius=0.02, pos=[0.1, 0.1, 1], static=True, friction=0)
     result = sim.compare(test="range")
     assert result["agree"]
     assert json.loads(Path(result["path"]).read_text())["physx"]["blocked"][0]["links"] == ["distal", "post"]

@@ -113,3 +113,11 @@ def test_a_sweep_on_two_cores_gives_the_rows_of_one(sim):
     values = [0.5, 1, 2, 4, 8]
     alone = [sim.sweep(param="stiffness", values=[value], steps=1500)["results"][0] for value in values]
     assert sim.sweep(param="stiffness", values=values, steps=1500)["results"] == alone
+
+
+def test_what_has_not_come_to_rest_gets_no_figure(sim):
+    load(sim, 2, 0.01)
+    assert sim.step_response(signal="sine", plot=False)["joints"][0]["bandwidth_hz"] is None
+    load(sim, 10, 100)
+    (row,) = sim.step_response(plot=False)["joints"]
+    assert (row["rise_time"], row["settling_time"]) == (None, None)

@@ -10,15 +10,16 @@ from dex_isaac_mcp.commands.sim.plotted import Plots, Plotted
 from dex_isaac_mcp.commands.sim.session import GainReport
 from dex_isaac_mcp.typed import arg, out
 
+Limit = Literal["effort", "velocity", "effort_and_velocity", "time_step", "contact"]
 Lengths = float | dict[str, float] | None
 
 
 @dataclass(frozen=True)
 class Figures:
-    rise_time: float | None = out("Seconds from 10% to 90% of the way. Null if it hardly moves.")
+    rise_time: float | None = out("Seconds from 10% to 90% of the way. Null if it hardly moves, or still creeps.")
     overshoot: float = out("Past the final value, as a fraction of the step.")
     settling_time: float | None = out("Seconds until it stays within 2% of the step of its final value; or null.")
-    steady_error: float = out("|target - final value|, in rad or m.")
+    steady_error: float = out("|target - final value|, in rad or m; for a joint that still creeps, so far.")
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,9 @@ class StepRow:
 @dataclass(frozen=True)
 class SineRow:
     joint: str
-    bandwidth_hz: float | None = out("Where the gain first falls to -3 dB. Null outside the sweep.")
+    bandwidth_hz: float | None = out(
+        "Where the gain first falls to -3 dB. Null outside the sweep, or if it never rests."
+    )
     peak_gain: float
     peak_hz: float
     amplitude: float
@@ -76,7 +79,7 @@ class TunedJoint:
     reason: str | None = out("Why the goal is not met. The gains are then the best that were found.")
     before: Before | None = out("The worst of each figure over the poses. Null where it diverged or has no room.")
     after: Figures | None
-    limit: Literal["effort", "velocity", "time_step", "contact"] | None = out("What forbids the goal.", optional=True)
+    limit: Limit | None = out("What forbids the goal.", optional=True)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from dex_isaac_mcp.commands.sim.evidence import FittedJoint, FittedKeys, Identif
 from dex_isaac_mcp.errors import BadFileError, LimitError, listed
 from dex_isaac_mcp.measure.fitting.fit import Fit, Fitter, Key
 from dex_isaac_mcp.measure.fitting.log import Log, read_log
-from dex_isaac_mcp.measure.fitting.replay import COARSE_DT, DELAY, Replay
+from dex_isaac_mcp.measure.fitting.replay import DELAY, FINE_DT, Replay
 from dex_isaac_mcp.measure.moves import USUAL_STEP, by_name, chosen
 from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.rig import Rig
@@ -36,7 +36,7 @@ def identify(rig: Rig, command: Identify, path: Path, progress: Progress) -> tup
     split = (1 - command.held_out) * log.seconds
     names, warnings = _fittable(rig, log, wanted, split, bool(command.joints))
     replay = Replay(rig, log)
-    if log.seconds / COARSE_DT * len(rig.index) > limits.TRACE_VALUES:
+    if log.seconds / FINE_DT * len(rig.index) > limits.TRACE_VALUES:
         raise LimitError(
             f"replaying {path} passes the limit of {limits.TRACE_VALUES:,} positions", "Give a shorter log."
         )
@@ -86,6 +86,9 @@ def _fittable(rig: Rig, log: Log, wanted: list[str], split: float, is_asked: boo
         raise BadFileError(message, "Log steps or a chirp, as sim_trace makes them.")
     notes = {
         "are not moved in the log, and are not fitted": [name for name in logged if name not in names],
+        "are replayed with the gains that they have, which may bias the fit": [
+            name for name in log.commanded if name not in wanted
+        ],
         "are not in the log, and are held at their present targets": [
             name for name in rig.roles.driven if name not in {**log.commanded, **log.measured}
         ],
@@ -180,7 +183,7 @@ def _verdict(rig: Rig, log: Log, rows: list[FittedJoint]) -> str:
         told.append(
             f"The log cannot {'separate' if len(group_) > 1 else 'tell'} {listed(group_)} for {listed(names, 4)}."
         )
-    if any("armature" in group for group in by_group):
+    if any("armature" in group and "armature" not in row.uncertainty for row in rows for group in row.inseparable):
         told.append("There the armature stays the model's, and the rest holds only if that is right.")
     return " ".join(told)
 

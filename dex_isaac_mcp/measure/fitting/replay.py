@@ -19,9 +19,8 @@ Values = Mapping[tuple[str, str], float]
 
 DELAY = ("", "delay")
 
-COARSE_DT = 1 / 120
-
-_FINER = 6
+_COARSE_DT, _FINER = 1 / 120, 6
+FINE_DT = _COARSE_DT / _FINER
 _START_SECONDS = 0.02
 
 
@@ -45,10 +44,10 @@ class Replay:
 
     def exact(self, values: Values, seconds: float, progress: Progress) -> dict[str, Array]:
         """`positions`, extrapolated to a step of 0: one of h adds h * stiffness to the damping."""
-        coarse, fine = (self.positions(values, seconds, progress, dt) for dt in (COARSE_DT, COARSE_DT / _FINER))
+        coarse, fine = (self.positions(values, seconds, progress, dt) for dt in (_COARSE_DT, FINE_DT))
         return {name: fine[name] + (fine[name] - coarse[name]) / (_FINER - 1) for name in fine}
 
-    def positions(self, values: Values, seconds: float, progress: Progress, dt: float = COARSE_DT) -> dict[str, Array]:
+    def positions(self, values: Values, seconds: float, progress: Progress, dt: float = _COARSE_DT) -> dict[str, Array]:
         """For each measured joint, at its times up to `seconds`."""
         twin, held = self._twin(values, dt), self._rig.targets
         gains = {gain: {n: v for (n, p), v in values.items() if p == gain} for gain in ("stiffness", "damping")}

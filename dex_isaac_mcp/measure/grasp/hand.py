@@ -1,12 +1,13 @@
 """The fingers of a robot: how they open and close, and where something could lie between them."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
 
 from dex_isaac_mcp.errors import WrongStateError
 from dex_isaac_mcp.measure.linkage import tied_to
-from dex_isaac_mcp.measure.moves import by_name, go, settle
+from dex_isaac_mcp.measure.moves import USUAL_STEP, by_name, firm_gains, go, settle
 from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.rig import Rig
 from dex_isaac_mcp.models.anatomy import branches, pad_after
@@ -21,6 +22,7 @@ _OPEN, _CLOSED = ("open", "open_gripper"), ("grasp", "closed", "close", "close_g
 _MIDDLE = (0.35, 0.65)  # A joint that starts in here spreads its finger, and does not curl it.
 _FEW = 4  # A gripper of so few joints closes to its limits.
 _LEVELS = np.linspace(0, 1, 9).tolist()
+_STRONG = 0.3  # The effort of firm gains at this part of the usual step.
 _STAGES = 8
 _LONG = 0.7  # Of the longest finger: a shorter branch is part of a linkage.
 _OUTWARDS = (0.0, 0.35, -0.35, -0.7, 0.7)  # edges of the cube
@@ -32,7 +34,7 @@ class Hand:
     def __init__(self, rig: Rig, poses: Poses, closing: str | None, progress: Progress) -> None:
         model, self._rig, self._progress = rig.setup.model, rig, progress
         fingers = branches(model)[1]
-        in_fingers = {joint.name for finger in fingers for joint in finger}
+        self._in_fingers = in_fingers = {joint.name for finger in fingers for joint in finger}
         self._joints = [
             name for name in rig.roles.driven if tied_to(rig, name) & in_fingers and rig.joint(name).limited
         ]
@@ -49,17 +51,19 @@ class Hand:
         self._tips = self._tips if len(self._tips) > 1 else tips
         self.length = float(reaches.max())
         self.is_guessed = False
-        self.opened, self.closed = self._ends(poses, closing)
+        with self._strong():
+            self.opened, self.closed = self._ends(poses, closing)
 
     def open(self) -> None:
-        go(self._rig, self.opened, CLOSE_SECONDS / 2, self._progress)
-        settle(self._rig, 3, self._progress, 10)
+        with self._strong():
+            go(self._rig, self.opened, CLOSE_SECONDS / 2, self._progress)
+            settle(self._rig, 3, self._progress, 10)
 
     def places(self, edge: float) -> Iterator[Array]:
         """For a cube, with the hand open: first where a fingertip meets the opposite ones, then further in and out."""
         rig, meetings = self._rig, []
         knuckles = self._knuckle_points(self._poses()).mean(axis=0)
-        with rig.trial():
+        with rig.trial(), self._strong():
             for stage in np.linspace(0, 1, _STAGES + 1)[1:]:
                 targets = {name: at + stage * (self.closed[name] - at) for name, at in self.opened.items()}
                 go(rig, targets, 2 * CLOSE_SECONDS / _STAGES, self._progress)
@@ -74,6 +78,18 @@ class Hand:
                 yield centre + outwards * edge * (centre - knuckles) / max(
                     float(np.linalg.norm(centre - knuckles)), 1e-9
                 )
+
+    @contextmanager
+    def _strong(self) -> Iterator[None]:
+        """The hand's shape is found with drives that can move it, so that weak ones fail the test and not its setup."""
+        rig, gains = self._rig, self._rig.gains
+        firm = firm_gains(rig, [name for name in rig.roles.powered if name in self._in_fingers])
+        enough = {n: _STRONG * firm.stiffness[n] * USUAL_STEP[rig.joint(n).unit] for n in self._in_fingers}
+        rig.set_gains(firm.with_values(effort={name: max(enough[name], gains.effort[name]) for name in enough}))
+        try:
+            yield
+        finally:
+            rig.set_gains(gains)
 
     def _ends(self, poses: Poses, closing: str | None) -> tuple[dict[str, float], dict[str, float]]:
         rig = self._rig

@@ -6,11 +6,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from dex_isaac_mcp.commands.sim.reach import Blocked, Rub
-from dex_isaac_mcp.measure.contacts import described, pressing
+from dex_isaac_mcp.measure.contacts import against, described
 from dex_isaac_mcp.measure.cores import spread
-from dex_isaac_mcp.measure.linkage import carried_by, moved_by, tied_to
+from dex_isaac_mcp.measure.linkage import carried_by
 from dex_isaac_mcp.measure.progress import Progress
-from dex_isaac_mcp.measure.reach.causes import Inquiry
+from dex_isaac_mcp.measure.reach.attempts import Attempts
+from dex_isaac_mcp.measure.reach.causes import find_cause
 from dex_isaac_mcp.measure.reach.travel import APPROACH_SECONDS, ARRIVED, Leg, travel
 from dex_isaac_mcp.measure.rig import Rig, State
 from dex_isaac_mcp.measure.stats import rough, tidy
@@ -52,13 +53,15 @@ def examine(rig: Rig, course: Course, progress: Progress) -> tuple[list[Blocked]
 def in_words(rig: Rig, entry: Blocked) -> str:
     joint = rig.joint(entry.joint)
     where = f"{entry.stalls_at:.3f} {joint.unit} ({entry.fraction_of_range:.0%} of its range)"
-    return f"{_WHEN[entry.when]}{entry.joint} stops at {where}, short of {entry.target:.3f}: {entry.why}"
+    doubt = "" if entry.confirmed else " No experiment confirms that."
+    return f"{_WHEN[entry.when]}{entry.joint} stops at {where}, short of {entry.target:.3f}: {entry.why}{doubt}"
 
 
 class _Joint:
     def __init__(self, rig: Rig, course: Course, name: str, progress: Progress) -> None:
         self._rig, self._course, self._name, self._progress = rig, course, name, progress
         self._ramp = min(course.steps // 4, rig.steps_in(_ALONE_RAMP_SECONDS))
+        self._distance = abs(course.goals[name] - course.origins[name])
         self._others = [other for other in rig.roles.driven if other != name and rig.joint(other).limited]
         self._touches: dict[tuple[str, ...], list[tuple[float, float]]] = {}
 
@@ -68,21 +71,21 @@ class _Joint:
         entries: dict[object, Blocked] = {}
         for end in sorted(short_alone | short_together, key=lambda end: -alone[end].shortfall(self._rig, self._name)):
             leg = (alone if end in short_alone else self._course.together)[end]
-            inquiry = Inquiry(self._rig, self._name, leg, self._progress)
-            found = inquiry.find()
+            move = Attempts(self._rig, self._name, leg, self._distance, self._progress)
+            found = find_cause(move)
             if (key := (found.cause, end if found.links else None)) in entries:  # A slow joint is slow both ways.
                 continue
             when: Literal["always", "together", "some_poses"] = "together"
             if end in short_alone:
-                is_always = end in short_together and not self._arrives_elsewhere(end, found.at is not None)
+                is_always = end in short_together and not self._arrives_elsewhere(end, bool(found.links))
                 when = "always" if is_always else "some_poses"
             joint = self._rig.joint(self._name)
             entries[key] = Blocked(
                 self._name,
                 found.cause,
                 list(found.links),
-                rough(inquiry.stall, 5),
-                round((inquiry.stall - joint.lower) / (joint.upper - joint.lower), 3) + 0.0,
+                rough(move.stall, 5),
+                round((move.stall - joint.lower) / (joint.upper - joint.lower), 3) + 0.0,
                 tidy(leg.goals[self._name]),
                 when,
                 found.confirmed,
@@ -94,14 +97,13 @@ class _Joint:
 
     def _alone(self) -> tuple[Leg, Leg]:
         rig, course, name = self._rig, self._course, self._name
-        moved, joint = moved_by(rig, name), rig.joint(name)
+        joint = rig.joint(name)
         margin = _AT_END * (joint.upper - joint.lower)
-        inside = carried_by(rig, {name}) if len(tied_to(rig, name)) == 1 else set()
 
         def glance() -> None:
-            for contact in pressing(rig, moved):
+            for contact in against(rig, name):
                 at = float(rig.positions()[rig.index[name]])
-                if contact.second not in inside and joint.lower + margin < at < joint.upper - margin:
+                if joint.lower + margin < at < joint.upper - margin:
                     seen = at, float(np.linalg.norm(contact.force))
                     self._touches.setdefault(tuple(described(rig, contact).links), []).append(seen)
 
@@ -115,14 +117,14 @@ class _Joint:
 
     def _short(self, legs: tuple[Leg, Leg]) -> set[int]:
         """The legs that fail. Two small misses can add up to a failure, which is then the larger one's."""
-        misses = [leg.shortfall(self._rig, self._name) for leg in legs]
+        misses = [leg.shortfall(self._rig, self._name) / self._distance for leg in legs]
         failed = {end for end, miss in enumerate(misses) if miss > ARRIVED}
         return failed or ({int(np.argmax(misses))} if sum(misses) > ARRIVED else set())
 
     def _arrives_elsewhere(self, end: int, is_contact: bool) -> bool:
         rig, course, name = self._rig, self._course, self._name
         first, last = (course.origins[name], course.goals[name])[:: -1 if end else 1]
-        enough = min(ARRIVED, course.together[end].shortfall(rig, name) / 2)
+        enough = min(ARRIVED * self._distance, course.together[end].shortfall(rig, name) / 2)
         for units in self._arrangements(is_contact) if self._others else ():
             with rig.trial(course.home):
                 self._approach({**rig.from_units(dict(zip(self._others, units, strict=True))), name: first})

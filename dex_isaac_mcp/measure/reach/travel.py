@@ -11,7 +11,7 @@ from dex_isaac_mcp.measure.rig import Rig, State
 from dex_isaac_mcp.models.transforms import Array
 
 APPROACH_SECONDS = 10.0
-ARRIVED = 0.1  # A joint that ends within this part of its range of the goal has arrived.
+ARRIVED = 0.1  # A joint that ends within this part of the distance from its goal has arrived.
 
 _AT_REST = 1e-4  # The part of its range that a joint at rest may drift while it is watched.
 _STILL_MOVING = 0.02  # ranges a second
@@ -35,19 +35,13 @@ class Leg:
         return float(self.tail[-1, rig.index[name]])
 
     def shortfall(self, rig: Rig, name: str) -> float:
-        """How far from the goal it ends, as a part of its range."""
-        joint = rig.joint(name)
-        return abs(self.goals[name] - self.final(rig, name)) / (joint.upper - joint.lower)
+        return abs(self.goals[name] - self.final(rig, name))
 
     def is_moving(self, rig: Rig, name: str) -> bool:
         """Towards the goal, and without having turned back."""
         joint, path = rig.joint(name), self.tail[:, rig.index[name]]
         speeds = np.diff(path) * np.sign(self.goals[name] - path[-1]) / rig.setup.dt / (joint.upper - joint.lower)
         return bool(speeds[-1] > _STILL_MOVING and (speeds[len(speeds) // 4 :] > -_STILL_MOVING).all())
-
-    def again(self, rig: Rig, progress: Progress) -> "Leg":
-        """The caller has put the rig at `start`, and made its change."""
-        return travel(rig, self.goals, self.ramp, self.steps, progress)
 
 
 def travel(

@@ -6,23 +6,24 @@ from typing import NamedTuple
 import numpy as np
 
 from dex_isaac_mcp.commands.sim.response import SineRow
-from dex_isaac_mcp.measure.moves import go, settle
+from dex_isaac_mcp.measure.moves import go, joined, settle
 from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.response.step import Strain
 from dex_isaac_mcp.measure.rig import Rig
 from dex_isaac_mcp.measure.stats import rough
 from dex_isaac_mcp.models.transforms import Array
 
-_SWEEP_SECONDS, _RING_SECONDS = 6.0, 3.0
-_LOWEST_HERTZ, _FADE_HERTZ = 0.1, 2.0
+_SWEEP_SECONDS, _AT_REST = 6.0, 5e-3
+_LOWEST_HERTZ, _FADE_HERTZ = 0.2, 2.0
 _POINTS = 160
-_HALF_POWER = math.sqrt(0.5)
+HALF_POWER = math.sqrt(0.5)
 
 
 class Spectrum(NamedTuple):
     hertz: Array
     gains: Array
     row: SineRow
+    rests: bool
 
 
 def highest_hertz(rig: Rig) -> float:
@@ -47,16 +48,26 @@ def sweep_sine(rig: Rig, name: str, amplitude: float, seconds: float, progress: 
         if centre != rig.targets[index]:
             go(rig, {name: centre}, 0.2, progress)
             settle(rig, seconds, progress)
-        held, steps = rig.targets[rig.driven], rig.steps_in(_SWEEP_SECONDS + _RING_SECONDS)
-        wave = amplitude * chirp(np.arange(1, steps + 1) * dt, _SWEEP_SECONDS, 2 * _LOWEST_HERTZ, 1.3 * top)
-        motion = rig.record(steps, progress, lambda at: held + np.outer(wave[at - 1], alone))
-    hertz = np.geomspace(_LOWEST_HERTZ, top, _POINTS)
-    turns = np.exp(-1j * math.tau * np.outer(hertz, np.arange(steps) * dt))
+        held, steps = rig.targets[rig.driven], rig.steps_in(_SWEEP_SECONDS)
+        wave = amplitude * chirp(np.arange(1, steps + 1) * dt, steps * dt, _LOWEST_HERTZ, 1.3 * top)
+        parts = [rig.record(steps, progress, lambda at: held + np.outer(wave[at - 1], alone))]
+        for _ in range(math.ceil(seconds)):
+            parts.append(rig.record(rig.steps_in(1), progress))
+            if rests := bool(np.ptp(parts[-1].positions[:, index]) < _AT_REST * amplitude):
+                break
+    hertz, motion = np.geomspace(_LOWEST_HERTZ, top, _POINTS), joined(parts)
     # Changes, not positions: friction leaves an offset at the end, which would leak into every frequency.
-    gains = np.abs(turns @ np.diff(motion.positions[:, index])) / np.abs(turns @ np.diff(wave, prepend=0))
-    below, bandwidth = int(np.argmax(gains < _HALF_POWER)), None
-    if below:
-        bandwidth = rough(float(np.interp(_HALF_POWER, gains[[below, below - 1]], hertz[[below, below - 1]])))
+    gains = _transform(np.diff(motion.positions[:, index]), hertz * dt) / _transform(
+        np.diff(wave, prepend=0), hertz * dt
+    )
+    below, bandwidth = int(np.argmax(gains < HALF_POWER)), None
+    if below and rests:
+        bandwidth = rough(float(np.interp(HALF_POWER, gains[[below, below - 1]], hertz[[below, below - 1]])))
     strain, peak = Strain.of(rig, name, motion), int(np.argmax(gains))
     figures = gains[peak], hertz[peak], amplitude, max(strain.saturated, strain.speed_limited)
-    return Spectrum(hertz, gains, SineRow(name, bandwidth, *map(rough, figures)))
+    return Spectrum(hertz, gains, SineRow(name, bandwidth, *map(rough, figures)), rests)
+
+
+def _transform(values: Array, turns_a_step: Array) -> Array:
+    steps = np.arange(len(values))
+    return np.abs([np.exp(-1j * math.tau * turns * steps) @ values for turns in turns_a_step])

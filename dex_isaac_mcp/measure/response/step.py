@@ -7,8 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from dex_isaac_mcp.commands.sim.response import Figures, StepRow
-from dex_isaac_mcp.measure.contacts import described, pressing
-from dex_isaac_mcp.measure.linkage import moved_by
+from dex_isaac_mcp.measure.contacts import against, described
 from dex_isaac_mcp.measure.moves import WATCH_SECONDS, efforts_of, joined, speeds_of
 from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.rig import Motion, Rig
@@ -66,10 +65,17 @@ class Response:
         return bool(np.ptp(self.tail) <= _UNSETTLED * abs(self.size))
 
     @cached_property
+    def swings(self) -> bool:
+        return bool(np.count_nonzero(np.diff(np.sign(np.diff(self.tail)))) > 2)
+
+    @property
+    def is_stuck(self) -> bool:
+        return self.settles and bool(self._left[0] <= _HARDLY)
+
+    @cached_property
     def final(self) -> float:
         """A joint that creeps is nearest to it at the end, and one that swings on average."""
-        turns = np.count_nonzero(np.diff(np.sign(np.diff(self.tail))))
-        return float(self.tail.mean() if turns > 2 else self.path[-1])
+        return float(self.tail.mean() if self.swings else self.path[-1])
 
     @cached_property
     def _left(self) -> Array:
@@ -84,7 +90,7 @@ class Response:
     @cached_property
     def figures(self) -> Figures:
         left, rise, settling = self._left, None, None
-        if left[0] > _HARDLY:
+        if left[0] > _HARDLY and (self.settles or self.swings):
             rise = rough(self._first(0.1 * left[0]) - self._first(0.9 * left[0]), 4)
         if left[0] > _HARDLY and self.settles:
             last = min(int(np.flatnonzero(np.abs(left) > BAND)[-1]), len(left) - 2)
@@ -139,7 +145,7 @@ def respond(rig: Rig, name: str, size: float, seconds: float, progress: Progress
             path = np.append(path, parts[-1].positions[1:, index])
             if np.ptp(path[-max(stride, len(path) // 3) :]) <= _AT_REST * abs(size) and len(parts) > 2:
                 break
-        touches = [described(rig, contact).links for contact in pressing(rig, moved_by(rig, name))]
+        touches = [described(rig, contact).links for contact in against(rig, name)]
     return Response(origin, size, rig.setup.dt, path, Strain.of(rig, name, joined(parts)), next(iter(touches), None))
 
 

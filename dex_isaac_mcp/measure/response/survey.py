@@ -10,7 +10,7 @@ from dex_isaac_mcp.errors import BadArgumentError, listed
 from dex_isaac_mcp.measure.cores import spread
 from dex_isaac_mcp.measure.moves import chosen, lengths, settle
 from dex_isaac_mcp.measure.progress import Progress
-from dex_isaac_mcp.measure.response.sine import highest_hertz, sweep_sine
+from dex_isaac_mcp.measure.response.sine import HALF_POWER, highest_hertz, sweep_sine
 from dex_isaac_mcp.measure.response.step import BAND, Response, fitted, respond
 from dex_isaac_mcp.measure.rig import Rig
 from dex_isaac_mcp.media.charts import Curves, Line, Panel
@@ -76,14 +76,11 @@ def _steps(rig: Rig, sizes: dict[str, float], seconds: float, progress: Progress
     wildest = max(rows, key=lambda row: row.figures.overshoot)
     if wildest.figures.overshoot > BAND:
         verdict.append(f"{wildest.joint} overshoots most, by {wildest.figures.overshoot:.0%}.")
-    stuck = [row.joint for row in rows if row.figures.rise_time is None]
-    verdict += _about("These hardly move", stuck)
-    verdict += _about(
-        f"Not settled in {seconds:g} s", (r.joint for r in rows if r not in settled and r.joint not in stuck)
-    )
-    verdict += _about(
-        "Off by over 10% of the step", (r.joint for r in rows if r.figures.steady_error > abs(r.step) / 10)
-    )
+    named = dict(zip(sizes, responses, strict=True))
+    verdict += _about("These hardly move", (name for name, each in named.items() if each.is_stuck))
+    verdict += _about(f"Not settled in {seconds:g} s", (name for name, each in named.items() if not each.settles))
+    off = (row.joint for row in settled if row.figures.steady_error > abs(row.step) / 10)
+    verdict += _about("Off by over 10% of the step", off)
     verdict += _about("At the effort limit for a time", (row.joint for row in rows if row.saturated))
     verdict += _about("These chatter", (row.joint for row in rows if row.chatter))
     verdict += _about("These end in a contact", (row.joint for row in rows if row.touches))
@@ -99,16 +96,18 @@ def _sines(rig: Rig, sizes: dict[str, float], seconds: float, progress: Progress
     if measured := [each.row for each in spectra if each.row.bandwidth_hz]:
         lowest = min(measured, key=lambda row: row.bandwidth_hz or 0)
         verdict.append(f"{lowest.joint} has the least bandwidth, {lowest.bandwidth_hz:g} Hz.")
-    outside = [each for each in spectra if not each.row.bandwidth_hz]
+    outside = [each for each in spectra if each.rests and not each.row.bandwidth_hz]
     verdict += _about(
-        f"Above {highest_hertz(rig):g} Hz", (each.row.joint for each in outside if each.gains[0] > 0.7071)
+        f"Above {highest_hertz(rig):g} Hz", (each.row.joint for each in outside if each.gains.min() > HALF_POWER)
     )
-    verdict += _about("Under -3 dB even at 0.1 Hz", (each.row.joint for each in outside if each.gains[0] <= 0.7071))
+    verdict += _about("Under -3 dB from the start", (each.row.joint for each in outside if each.gains[0] < HALF_POWER))
+    restless = (each.row.joint for each in spectra if not each.rests)
+    verdict += _about(f"Still moving {seconds:g} s after the sweep, so the gains are not to be trusted", restless)
     verdict += _about("A resonance of over 3 dB", (each.row.joint for each in spectra if each.row.peak_gain > 1.414))
     verdict += _about(
         "At a limit, so a smaller step gives another figure", (s.row.joint for s in spectra if s.row.saturated)
     )
-    for hertz, gains, row in spectra:
+    for hertz, gains, row, _ in spectra:
         decibels = 20 * np.log10(np.maximum(gains, 1e-3))
         lines = [Line("-3 dB", hertz[[0, -1]], [-3, -3], "asked"), Line("gain", hertz, decibels)]
         title = f"{row.joint}\nbandwidth {row.bandwidth_hz:g} Hz" if row.bandwidth_hz else row.joint

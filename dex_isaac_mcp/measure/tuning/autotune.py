@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from typing import Literal
 
-from dex_isaac_mcp.commands.sim.response import Autotune, Before, Figures, Goal, TunedJoint, Tuning
+from dex_isaac_mcp.commands.sim.response import Autotune, Before, Figures, Goal, Limit, TunedJoint, Tuning
 from dex_isaac_mcp.commands.sim.session import GainReport
 from dex_isaac_mcp.errors import listed
 from dex_isaac_mcp.measure.linkage import tied_to
@@ -18,8 +17,6 @@ from dex_isaac_mcp.measure.tuning.drives import Aim, Drive
 from dex_isaac_mcp.measure.tuning.poses import Pose, find_poses
 from dex_isaac_mcp.measure.tuning.search import Results, Search
 from dex_isaac_mcp.media.charts import Curves
-
-Limit = Literal["effort", "velocity", "time_step", "contact"] | None
 
 _USUAL_SECONDS = 0.3
 _USUAL_ERROR = 0.1  # of the usual step
@@ -54,8 +51,10 @@ def autotune(loaded: Rig, command: Autotune, progress: Progress) -> tuple[Tuning
     warnings = []
     if rig is not loaded:
         warnings.append("The base was held in the air, so the gains do not allow for carrying it.")
-    if len(poses) < command.poses and any(rig.joint(name).limited for name in rig.roles.driven):
+    if len(poses) < command.poses:
         warnings.append(f"Only {len(poses)} of {command.poses} poses were used: the others that were tried collide.")
+    if partly := [name for name in drives if not all(name in pose.steps for pose in poses)]:
+        warnings.append(f"A contact kept these from being stepped in some of the poses: {listed(partly)}.")
     goal = Goal(_summary(times), command.max_overshoot, _summary(errors), _summary(sizes))
     verdict = _verdict(joints, len(poses), command.apply)
     return Tuning(
@@ -91,7 +90,7 @@ def _binding_limits(rig: Rig, search: Search, failing: list[str], after: Results
     trials: list[tuple[Limit, tuple[str, ...]]] = [
         ("effort", ("effort",)),
         ("velocity", ("velocity",)),
-        ("effort", ("effort", "velocity")),
+        ("effort_and_velocity", ("effort", "velocity")),
     ]
     for limit, gains in trials:
         if open_names := [name for name in failing if name not in found]:
@@ -100,7 +99,7 @@ def _binding_limits(rig: Rig, search: Search, failing: list[str], after: Results
     return found
 
 
-def _reason(rig: Rig, drive: Drive, responses: list[Response], limit: Limit) -> str:
+def _reason(rig: Rig, drive: Drive, responses: list[Response], limit: Limit | None) -> str:
     joint, name = drive.joint, drive.joint.name
     effort = f"its effort limit of {rig.gains.effort[name]:g} {joint.effort_unit}"
     speed = f"velocity limit of {min(rig.gains.velocity[each] for each in tied_to(rig, name)):g} {joint.unit}/s"
@@ -108,6 +107,8 @@ def _reason(rig: Rig, drive: Drive, responses: list[Response], limit: Limit) -> 
         why = f"It cannot hold its load within {effort}. Raise that"
     elif limit == "effort":
         why = f"It cannot accelerate fast enough within {effort}. Raise that, or allow more time"
+    elif limit == "effort_and_velocity":
+        why = f"Both {effort} and the {speed} forbid it. Raise both, or allow more time"
     elif limit == "velocity":
         why = f"The {speed} forbids it. Raise that, or allow more time"
     elif limit == "time_step" or drive.aim.settling_time < _FEWEST_STEPS * rig.setup.dt:

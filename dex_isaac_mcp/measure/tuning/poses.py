@@ -7,12 +7,12 @@ import numpy as np
 
 from dex_isaac_mcp.engines.base import GRAVITY
 from dex_isaac_mcp.errors import DivergedError
-from dex_isaac_mcp.measure.contacts import pressing
-from dex_isaac_mcp.measure.linkage import moved_by
+from dex_isaac_mcp.measure.contacts import against
 from dex_isaac_mcp.measure.moves import by_name, firm_gains, go, settle
 from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.response.step import fitted, respond
 from dex_isaac_mcp.measure.rig import Rig, State
+from dex_isaac_mcp.measure.wave import working_ranges
 from dex_isaac_mcp.models.kinematics import Load, joint_loads
 from dex_isaac_mcp.models.transforms import Array
 
@@ -60,12 +60,12 @@ def _burden(loads: Mapping[str, Load], names: Mapping[str, float]) -> Array:
 
 
 def _candidates(rig: Rig, reach: float) -> list[dict[str, float]]:
-    now, random = by_name(rig, rig.targets), np.random.default_rng(0)
-    names = [name for name in rig.roles.driven if rig.joint(name).limited]
-    drawn = (
-        rig.from_units(dict(zip(names, random.uniform(*_SPAN, len(names)), strict=True))) for _ in range(_CANDIDATES)
-    )
-    return [now | {name: now[name] + reach * (at - now[name]) for name, at in each.items()} for each in drawn if each]
+    now, (low, high) = rig.targets[rig.driven], working_ranges(rig)
+    drawn = low + np.random.default_rng(0).uniform(*_SPAN, (_CANDIDATES, len(now))) * (high - low)
+    return [
+        by_name(rig, rig.targets) | dict(zip(rig.roles.driven, row, strict=True))
+        for row in (now + reach * (drawn - now)).tolist()
+    ]
 
 
 def _reached(
@@ -75,8 +75,7 @@ def _reached(
         try:
             go(rig, {name: targets[name] for name in rig.roles.driven}, _GO_SECONDS, progress)
             settle(rig, _REST_SECONDS, progress)
-            moving = set().union(*(moved_by(rig, name) for name in sizes))
-            return None if pressing(rig, moving) else _pose(rig, sizes, sign, progress)
+            return None if any(against(rig, name) for name in sizes) else _pose(rig, sizes, sign, progress)
         except DivergedError:
             return None
 
