@@ -68,7 +68,7 @@ class Layout:
             if "after" in row:
                 before, after = row.pop("before") or {}, row.pop("after") or {}
                 for key in ("settling_time", "overshoot", "steady_error"):
-                    row[key] = " > ".join(
+                    row[key] = " → ".join(
                         "-" if each.get(key) is None else f"{each[key]:.2g}" for each in (before, after)
                     )
         if rows:
@@ -109,4 +109,4 @@ def _take_remarks(joint: Row) -> Iterator[str]:
     if errors := joint.pop("uncertainty", None):
         yield "has these standard errors: " + ", ".join(f"{name} {error:g}" for name, error in errors.items()) + "."
     for group in joint.pop("inseparable", ()):
-        yield f"is not decided by this log in: {', '.join(group)}."
+        yield f"has figures that the log does not decide: {', '.join(group)}."

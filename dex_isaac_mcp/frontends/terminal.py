@@ -74,7 +74,7 @@ def _table(rows: Sequence[Mapping[str, Any]]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
     for key in keys:
         numeric = any(type(row.get(key)) in (int, float) for row in rows)
-        is_whole = numeric or key.endswith("trend") or key == "type"
+        is_whole = numeric or key.endswith("trend") or key in ("type", "joint")
         table.add_column(Text(key), justify="right" if numeric else "left", overflow="fold", no_wrap=is_whole)
     for row in rows:
         table.add_row(*(_cell(row.get(key), colored=key == "status") for key in keys))

@@ -29,12 +29,17 @@ class Tape:
     def __init__(self, rig: Rig) -> None:
         self._rig, self.steps, self.is_full = rig, 0, False
         self.room = limits.TRACE_VALUES // max(len(rig.index), 1)
+        self.jumps: list[float] = []
         self._parts: list[Array] = []
+        self._last: Array | None = None
 
     def add(self, motion: Motion) -> None:
         """One that is full takes no more, and does not stop the physics."""
         rig, left = self._rig, self.room - self.steps
         part = np.stack([motion.targets, motion.positions[:-1], speeds_of(rig, motion), efforts_of(rig, motion)])
+        if self._last is not None and not np.allclose(self._last, motion.positions[0], atol=1e-6):
+            self.jumps.append(self.steps * rig.setup.dt)
+        self._last = motion.positions[-1]
         self.is_full |= len(motion.targets) > left
         if left:
             self._parts.append(part[:, :left])

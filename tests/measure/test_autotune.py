@@ -108,3 +108,9 @@ def test_closed_fingers_do_not_keep_the_arm_from_being_tuned(sim):
     sim.set_pose(name="close_gripper")
     sim.step(n=60)
     assert sim.autotune(joints="panda_joint1", poses=1, plot=False)["met"]
+
+
+def test_poses_that_a_follower_cannot_take_are_left_out(sim):
+    follower = slider_urdf(limit=0.1).partition('<link name="base"/>')[2].replace("cart", "echo").replace('"x"', '"y"')
+    sim.load_urdf(slider_urdf().replace("</robot>", follower.replace("<limit", '<mimic joint="x"/><limit')))
+    assert sim.autotune(plot=False)["met"]

@@ -63,7 +63,7 @@ def test_a_speed_limit_comes_with_the_steps_that_it_takes(sim):
     sim.load_urdf(slider_urdf(velocity=0.5))
     (entry,) = blocked(sim, steps=240)
     assert entry["cause"] == "velocity"
-    assert any(f"takes {steps} steps" in entry["why"] for steps in (480, 481))
+    assert any(f"needs {steps} steps" in entry["why"] for steps in (480, 481))
     assert not blocked(sim, steps=481)
 
 
@@ -161,3 +161,9 @@ def test_a_loose_prop_gives_way_to_firmer_gains(sim):
     sim.spawn_object(name="box", size=[0.2, 0.2, 0.1], pos=[0.2, 0, 0.05], mass=1)
     (entry,) = blocked(sim)
     assert (entry["cause"], "Firmer gains" in entry["why"]) == ("obstacle", True)
+
+
+def test_momentum_does_not_pass_a_motor_that_cannot_hold_its_link(sim):
+    sim.load("rod_weak_effort.urdf", actuator={"stiffness": 100, "damping": 2, "effort": 1.85}, joint_damping=0)
+    (entry,) = blocked(sim)
+    assert (entry["cause"], entry["when"], entry["effort_needed"]) == ("effort", "always", close_to(1.962))

@@ -66,11 +66,13 @@ def test_a_prop_of_the_users_and_the_effort_that_it_needs(sim):
     "robot", ["allegro_hand", "mjcf_robotiq_2f85/2f85.xml", "usd_robotiq_2f85/Dual_wrist_camera.usda"]
 )
 def test_real_hands_hold_a_cube_only_with_friction_and_effort(sim, robot):
+    """The Robotiq's finger springs alone hold 0.1 kg, so its cube has 1 kg."""
     sim.load(real_robot(robot)) if "/" in robot else sim.example(robot)
-    grasp = sim.grasp_test()
+    cube = {"mass": 1 if "/" in robot else 0.1, "plot": False}
+    grasp = sim.grasp_test(**cube)
     assert grasp["held"]
-    assert not sim.grasp_test(friction=0.001, plot=False)["held"]
-    # A grip's strength goes with the effort, so this much is needed.
+    assert not sim.grasp_test(friction=0.001, **cube)["held"]
+    # A grip's strength goes with the effort, so about this much is needed.
     needed = sim.status()["params"]["effort"] * grasp["weight"] / grasp["pull"]
     sim.set_params(effort=needed / 10)
-    assert not sim.grasp_test(plot=False)["held"]
+    assert not sim.grasp_test(**cube)["held"]

@@ -79,7 +79,7 @@ def test_a_saturated_drive_with_no_damping_chatters(physx):
 @pytest.mark.parametrize("ratio", [0.2, 0.7, 2.0])
 def test_bandwidth(sim, ratio):
     numerator, denominator, _ = signal.cont2discrete(load(sim, 15, ratio), DT, "backward_diff")
-    hertz, gains = signal.freqz(numerator[0], denominator, np.linspace(0.1, 30, 30000), fs=1 / DT)
+    hertz, gains = signal.freqz(numerator[0], denominator, np.linspace(0.2, 30, 30000), fs=1 / DT)
     (row,) = sim.step_response(signal="sine", plot=False)["joints"]
     expected = hertz[np.argmax(np.abs(gains) < math.sqrt(0.5))], np.abs(gains).max()
     assert (row["bandwidth_hz"], row["peak_gain"]) == pytest.approx(expected, rel=0.02)

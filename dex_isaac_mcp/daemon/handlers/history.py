@@ -55,6 +55,8 @@ def trace(command: Trace, bench: Workbench, progress: Progress) -> Traced:
     if tape is bench.tape:
         bench.tape = rig.on_motion = None
     warnings = [f"It ends early, at the limit of {limits.TRACE_VALUES:,} positions."] * tape.is_full
+    if tape.jumps:
+        warnings.append(f"A reset or a restore makes it jump at {listed(f'{time:.3f}' for time in tape.jumps)} s.")
     result = Traced(bool(bench.tape), tape.steps, tidy(tape.steps * rig.setup.dt), path=str(path), warnings=warnings)
     return plotted(result, tape.chart(names), command, bench)
 

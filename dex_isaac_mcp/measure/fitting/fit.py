@@ -27,13 +27,16 @@ _MODEL_ERROR = 1e-3  # Of a joint's motion: no model follows a robot more closel
 
 
 class Fit(NamedTuple):
-    """`covariance` is of the `free` parameters, each over its `sizes`. `errors` are root mean squares by joint."""
+    """`covariance` is of the `free` parameters, each over its `sizes`.
+
+    `leverage` is by joint: the part of its stiffness that a constant offset of its measurements adds, per rad or m.
+    """
 
     values: dict[Key, float]
     free: list[Key]
     sizes: Array
     covariance: Array
-    errors: dict[str, float]
+    leverage: dict[str, float]
 
     def doubt(self, key: Key) -> float:
         """A standard error, as a part of the parameter's size."""
@@ -113,13 +116,18 @@ class Fitter:
 
     def _judged(self, values: dict[Key, float], free: list[Key], sizes: Array, slopes: Array, residuals: Array) -> Fit:
         """Residuals that follow each other count as fewer than they are."""
-        information, errors, row = 1e-4 * np.eye(len(free)), {}, 0
+        information, pulls, row = 1e-4 * np.eye(len(free)), {}, 0
         for name, measured in self._measured.items():
             part, own = residuals[row : row + len(measured)], slopes[row : row + len(measured)]
             square, row = float(part @ part), row + len(measured)
-            errors[name] = math.sqrt(square) * self._motion[name]
-            information += own.T @ own * _independent(part) / (square + _MODEL_ERROR**2)
-        return Fit(values, free, sizes, np.linalg.inv(information), errors)
+            weight = _independent(part) / (square + _MODEL_ERROR**2)
+            information += weight * own.T @ own
+            pulls[name] = weight * own.sum(axis=0) / self._motion[name] / math.sqrt(len(measured))
+        covariance = np.linalg.inv(information)
+        leverage = {
+            n: float(covariance[i] @ pulls[n]) for i, (n, parameter) in enumerate(free) if parameter == "stiffness"
+        }
+        return Fit(values, free, sizes, covariance, leverage)
 
     def _sizes(self, values: dict[Key, float], free: list[Key]) -> Array:
         """What counts as large for each: itself, unless that is too small to matter."""

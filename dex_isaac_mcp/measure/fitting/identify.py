@@ -24,6 +24,8 @@ _OF_A_JOINT = ("stiffness", "damping", "friction", "armature")
 _DOUBTFUL = 0.1  # A standard error, as a part of the parameter's size.
 _TIED = 0.9  # a correlation
 _STILL = 0.01  # Of the usual step: a command that changes by less does not move the joint.
+_OFFSET = 0.1  # of the usual step
+_EARLY = 0.015  # Seconds. A log may well have each command a row late.
 _POOR = 0.15  # Of a joint's motion.
 _CORRECTIONS, _CONVERGED = 4, 0.01
 _GUESS_HERTZ = (1.0, 2.5, 6.0, 15.0)
@@ -59,7 +61,7 @@ def identify(rig: Rig, command: Identify, path: Path, progress: Progress) -> tup
     ]
     stiffness, damping, friction, armature = ({row.joint: getattr(row, p) for row in rows} for p in _OF_A_JOINT)
     keys = FittedKeys({"stiffness": stiffness, "damping": damping}, friction, armature)
-    delay, verdict = round(fit.values[DELAY], 4) + 0.0, _verdict(rig, log, rows)
+    delay, verdict = round(fit.values[DELAY], 4) + 0.0, _verdict(rig, log, rows, fit)
     result = Identified(verdict, delay, rows, log.rows, rough(log.seconds, 5), rough(split, 5), keys, warnings=warnings)
     return result, Curves(
         "The log and the simulation", "seconds", [_panel(rig, log, n, before[n], after[n], split) for n in names]
@@ -167,7 +169,7 @@ def _inseparable(name: str, fit: Fit) -> list[list[str]]:
     return [[parameter for _, parameter in group] for group in groups]
 
 
-def _verdict(rig: Rig, log: Log, rows: list[FittedJoint]) -> str:
+def _verdict(rig: Rig, log: Log, rows: list[FittedJoint], fit: Fit) -> str:
     told = [f"{r.joint} {r.error_before:g} to {r.error_after:g} {rig.joint(r.joint).unit}" for r in rows]
     told = [f"On the held-out part, the error goes from: {listed(told, 4)}."]
     motions = {name: float(series.values.std()) for name, series in log.measured.items()}
@@ -177,7 +179,7 @@ def _verdict(rig: Rig, log: Log, rows: list[FittedJoint]) -> str:
         )
     by_group: dict[tuple[str, ...], list[str]] = {}
     for row in rows:
-        for group in row.inseparable:
+        for group in row.inseparable if row.joint not in poor else ():
             by_group.setdefault(tuple(group), []).append(row.joint)
     for group_, names in list(by_group.items())[:4]:
         told.append(
@@ -185,6 +187,13 @@ def _verdict(rig: Rig, log: Log, rows: list[FittedJoint]) -> str:
         )
     if any("armature" in group and "armature" not in row.uncertainty for row in rows for group in row.inseparable):
         told.append("There the armature stays the model's, and the rest holds only if that is right.")
+    shifts = {name: abs(each) * _OFFSET * USUAL_STEP[rig.joint(name).unit] for name, each in fit.leverage.items()}
+    if shaky := [f"{name} by {shift:.0%}" for name, shift in shifts.items() if shift > _DOUBTFUL / 2]:
+        told.append(
+            f"Check the sensors' zero: an offset of 0.01 rad or 1 mm would move the stiffness of {listed(shaky, 4)}."
+        )
+    if fit.values[DELAY] < -_EARLY:
+        told.append("The positions lead the commands: are the columns swapped?")
     return " ".join(told)
 
 

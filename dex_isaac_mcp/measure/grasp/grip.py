@@ -41,11 +41,13 @@ class Grip:
     """It closes the fingers, and is to be used while the prop is `weightless`."""
 
     def __init__(self, rig: Rig, hand: Hand, size: float, progress: Progress) -> None:
-        self._rig, self._palm, self._size, self._progress = rig, hand.palm, size, progress
+        self._rig, self._size, self._progress = rig, size, progress
         self.body = len(rig.body_names()) - 2
         go(rig, hand.closed, CLOSE_SECONDS, progress)
         settle(rig, 2, progress, 10)
-        self.contacts, self._gripped_at = self._touches(), self._place()
+        self.contacts = self._touches()
+        self._grippers = [each.second or 0 for each in self.contacts] or [hand.palm]
+        self._gripped_at = self._places()
         axes = rig.engine.body_poses()[hand.palm][:3, :3].T
         self._axes = list(axes)
         self.directions = [DOWN, *(way for way in (*axes, *-axes) if way @ DOWN < 0.99)]
@@ -123,9 +125,11 @@ class Grip:
             each for each in pressing(self._rig, {self.body}) if each.second is not None and 0 <= each.second < links
         ]
 
-    def _place(self) -> Array:
+    def _places(self) -> Array:
+        """Of the prop, as each link that grips it sees it."""
         poses = self._rig.engine.body_poses()
-        return apply(inverse(poses[self._palm]), poses[self.body][:3, 3])
+        return np.array([apply(inverse(poses[link]), poses[self.body][:3, 3]) for link in self._grippers])
 
     def _moved(self) -> float:
-        return float(np.linalg.norm(self._place() - self._gripped_at))
+        """Fingers that give way, and go along with the prop, have not lost it."""
+        return float(np.linalg.norm(self._places() - self._gripped_at, axis=1).min())

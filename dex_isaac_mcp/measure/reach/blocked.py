@@ -6,17 +6,20 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from dex_isaac_mcp.commands.sim.reach import Blocked, Rub
+from dex_isaac_mcp.engines.base import GRAVITY
 from dex_isaac_mcp.measure.contacts import against, described
 from dex_isaac_mcp.measure.cores import spread
 from dex_isaac_mcp.measure.linkage import carried_by
+from dex_isaac_mcp.measure.moves import by_name
 from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.reach.attempts import Attempts
 from dex_isaac_mcp.measure.reach.causes import find_cause
 from dex_isaac_mcp.measure.reach.travel import APPROACH_SECONDS, ARRIVED, Leg, travel
 from dex_isaac_mcp.measure.rig import Rig, State
 from dex_isaac_mcp.measure.stats import rough, tidy
+from dex_isaac_mcp.models.checks import holding_efforts
 
-_ALONE_RAMP_SECONDS = 1.0  # Slow, so that momentum does not carry a weak joint through.
+_ALONE_RAMP_SECONDS, _WEAK_RAMP_SECONDS = 1.0, 8.0
 _OTHERS_AT = (0.5, 0.0, 1.0)
 _RANDOM_TRIES = 8
 _AT_END = 0.005  # Jaws that meet within this part of the range from its end are meant to.
@@ -45,7 +48,13 @@ class Course(NamedTuple):
 
 def examine(rig: Rig, course: Course, progress: Progress) -> tuple[list[Blocked], list[Rub]]:
     """What holds whatever the others do comes first."""
-    found = spread(rig, lambda name, aside: _Joint(rig, course, name, aside).examine(), list(course.goals), progress)
+    weights = holding_efforts(rig.setup.model, by_name(rig, rig.setup.start), GRAVITY)
+
+    def work(name: str, aside: Progress) -> tuple[list[Blocked], list[Rub]]:
+        is_weak = weights[name] + rig.joint(name).friction > rig.gains.effort[name]
+        return _Joint(rig, course, name, is_weak, aside).examine()
+
+    found = spread(rig, work, list(course.goals), progress)
     blocked = [entry for entries, _ in found for entry in entries]
     return sorted(blocked, key=lambda entry: entry.when != "always"), [rub for _, rubs in found for rub in rubs]
 
@@ -58,9 +67,14 @@ def in_words(rig: Rig, entry: Blocked) -> str:
 
 
 class _Joint:
-    def __init__(self, rig: Rig, course: Course, name: str, progress: Progress) -> None:
+    """One that `is_weak` may not hold its weight somewhere. It is moved slowly, or momentum would carry it through."""
+
+    def __init__(self, rig: Rig, course: Course, name: str, is_weak: bool, progress: Progress) -> None:
         self._rig, self._course, self._name, self._progress = rig, course, name, progress
-        self._ramp = min(course.steps // 4, rig.steps_in(_ALONE_RAMP_SECONDS))
+        self._is_weak, self._ramp = is_weak, min(course.steps // 4, rig.steps_in(_ALONE_RAMP_SECONDS))
+        self._pace = (self._ramp, course.steps)
+        if is_weak:
+            self._pace = (rig.steps_in(_WEAK_RAMP_SECONDS), rig.steps_in(_WEAK_RAMP_SECONDS) + course.steps)
         self._distance = abs(course.goals[name] - course.origins[name])
         self._others = [other for other in rig.roles.driven if other != name and rig.joint(other).limited]
         self._touches: dict[tuple[str, ...], list[tuple[float, float]]] = {}
@@ -77,14 +91,16 @@ class _Joint:
                 continue
             when: Literal["always", "together", "some_poses"] = "together"
             if end in short_alone:
-                is_always = end in short_together and not self._arrives_elsewhere(end, bool(found.links))
+                is_always = (end in short_together or self._is_weak) and not self._arrives_elsewhere(
+                    end, leg, bool(found.links)
+                )
                 when = "always" if is_always else "some_poses"
             joint = self._rig.joint(self._name)
             entries[key] = Blocked(
                 self._name,
                 found.cause,
                 list(found.links),
-                rough(move.stall, 5),
+                round(move.stall, 5) + 0.0,
                 round((move.stall - joint.lower) / (joint.upper - joint.lower), 3) + 0.0,
                 tidy(leg.goals[self._name]),
                 when,
@@ -109,8 +125,8 @@ class _Joint:
 
         with rig.trial(course.home):
             self._approach({name: course.origins[name]})
-            there = travel(rig, {name: course.goals[name]}, self._ramp, course.steps, self._progress, glance)
-            return there, travel(rig, {name: course.origins[name]}, self._ramp, course.steps, self._progress, glance)
+            there = travel(rig, {name: course.goals[name]}, *self._pace, self._progress, glance)
+            return there, travel(rig, {name: course.origins[name]}, *self._pace, self._progress, glance)
 
     def _approach(self, goals: Mapping[str, float]) -> None:
         travel(self._rig, goals, self._ramp // 2, self._rig.steps_in(APPROACH_SECONDS), self._progress)
@@ -121,14 +137,14 @@ class _Joint:
         failed = {end for end, miss in enumerate(misses) if miss > ARRIVED}
         return failed or ({int(np.argmax(misses))} if sum(misses) > ARRIVED else set())
 
-    def _arrives_elsewhere(self, end: int, is_contact: bool) -> bool:
+    def _arrives_elsewhere(self, end: int, failed: Leg, is_contact: bool) -> bool:
         rig, course, name = self._rig, self._course, self._name
         first, last = (course.origins[name], course.goals[name])[:: -1 if end else 1]
-        enough = min(ARRIVED * self._distance, course.together[end].shortfall(rig, name) / 2)
+        enough = min(ARRIVED * self._distance, failed.shortfall(rig, name) / 2)
         for units in self._arrangements(is_contact) if self._others else ():
             with rig.trial(course.home):
                 self._approach({**rig.from_units(dict(zip(self._others, units, strict=True))), name: first})
-                if travel(rig, {name: last}, self._ramp, course.steps, self._progress).shortfall(rig, name) <= enough:
+                if travel(rig, {name: last}, *self._pace, self._progress).shortfall(rig, name) <= enough:
                     return True
         return False
 

@@ -52,10 +52,10 @@ def _speed(move: Attempts) -> Finding | None:
     slow = [name for name in sorted(move.tied) if speeds[name] > 0.9 * limits[name]]
     if not (slow and speeds[move.name] and move.is_further(move.with_gains(move.lifted(move.gains, "velocity")))):
         return None
-    needed = math.ceil(move.distance / speeds[move.name] / rig.setup.dt)
+    needed = max(math.ceil(move.distance / speeds[move.name] / rig.setup.dt), leg.steps + 1)
     whose = "its" if slow[0] == move.name else f"{slow[0]}'s"
     limit = f"{limits[slow[0]]:g} {rig.joint(slow[0]).unit}/s"
-    return Finding("velocity", f"it is still moving, at {whose} limit of {limit}. The move takes {needed:,} steps.")
+    return Finding("velocity", f"it is still moving, at {whose} limit of {limit}. It needs {needed:,} steps or more.")
 
 
 def _gains(move: Attempts) -> Finding | None:

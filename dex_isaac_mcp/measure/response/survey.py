@@ -45,8 +45,7 @@ def step_panel(rig: Rig, name: str, response: Response, before: Response | None 
     end = max(end, min(2 * end, before.figures.settling_time or np.inf)) if before else min(end, response.times[-1])
     lines = [Line("target", [0, 0, end], [0, response.size, response.size], "asked")]
     for each in filter(None, (before, response)):
-        times = np.minimum(each.times, end)
-        shown = np.append(times[times < end], end)
+        shown = np.append(each.times[each.times < end], [end] * bool(each.settles or each.times[-1] > end))
         label = "before" if each is before else "after" if before else "position"
         path = np.interp(shown, each.times, each.path) - each.origin
         lines.append(Line(label, shown, path, "before" if each is before else "result"))
@@ -103,7 +102,9 @@ def _sines(rig: Rig, sizes: dict[str, float], seconds: float, progress: Progress
     verdict += _about("Under -3 dB from the start", (each.row.joint for each in outside if each.gains[0] < HALF_POWER))
     restless = (each.row.joint for each in spectra if not each.rests)
     verdict += _about(f"Still moving {seconds:g} s after the sweep, so the gains are not to be trusted", restless)
-    verdict += _about("A resonance of over 3 dB", (each.row.joint for each in spectra if each.row.peak_gain > 1.414))
+    verdict += _about(
+        "A resonance of over 3 dB", (each.row.joint for each in spectra if each.rests and each.row.peak_gain > 1.414)
+    )
     verdict += _about(
         "At a limit, so a smaller step gives another figure", (s.row.joint for s in spectra if s.row.saturated)
     )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 from dex_isaac_mcp.commands.sim.response import Autotune, Before, Figures, Goal, Limit, TunedJoint, Tuning
 from dex_isaac_mcp.commands.sim.session import GainReport
@@ -15,7 +16,7 @@ from dex_isaac_mcp.measure.rig import Rig
 from dex_isaac_mcp.measure.stats import rough, tidy
 from dex_isaac_mcp.measure.tuning.drives import Aim, Drive
 from dex_isaac_mcp.measure.tuning.poses import Pose, find_poses
-from dex_isaac_mcp.measure.tuning.search import Results, Search
+from dex_isaac_mcp.measure.tuning.search import Search
 from dex_isaac_mcp.media.charts import Curves
 
 _USUAL_SECONDS = 0.3
@@ -33,26 +34,34 @@ def autotune(loaded: Rig, command: Autotune, progress: Progress) -> tuple[Tuning
     errors = lengths(loaded, names, command.max_error, _USUAL_ERROR, "max_error")
     progress.expect(10 * command.poses * len(names), "tuning: choosing poses")
     rig = held_up(loaded)
-    poses = find_poses(rig, sizes, command.poses, progress.aside())
+    poses, overloads = find_poses(rig, sizes, command.poses, progress.aside())
     times = {name: command.settling_time or _sensible_time(rig, name, sizes[name], poses) for name in names}
     drives = {
         name: Drive(
             rig.setup.model.movable[rig.index[name]],
-            Aim(times[name], command.max_overshoot, errors[name]),
+            Aim(max(times[name], _FEWEST_STEPS * rig.setup.dt), command.max_overshoot, errors[name]),
             max(pose.loads[name].inertia for pose in poses),
             max(pose.weight(name) for pose in poses),
             rig.setup.dt,
+            name in overloads and poses[0].weight(name) > rig.gains.effort[name],
         )
         for name in names
         if any(name in pose.steps for pose in poses)
     }
     rows, chart = _tuned(rig, poses, drives, progress) if drives else ({}, None)
-    joints = [rows.get(name) or _untestable(rig, name, poses[0]) for name in names]
+    joints = [
+        _overruled(rig, rows[name], times[name], overloads.get(name))
+        if name in rows
+        else _untestable(rig, name, poses[0])
+        for name in names
+    ]
     warnings = []
     if rig is not loaded:
         warnings.append("The base was held in the air, so the gains do not allow for carrying it.")
     if len(poses) < command.poses:
-        warnings.append(f"Only {len(poses)} of {command.poses} poses were used: the others that were tried collide.")
+        warnings.append(
+            f"Only {len(poses)} of {command.poses} poses were used: the others tried collide, or cannot be held."
+        )
     if partly := [name for name in drives if not all(name in pose.steps for pose in poses)]:
         warnings.append(f"A contact kept these from being stepped in some of the poses: {listed(partly)}.")
     goal = Goal(_summary(times), command.max_overshoot, _summary(errors), _summary(sizes))
@@ -69,7 +78,7 @@ def _tuned(
     before = search.measure_if_stable(rig.gains, "the gains as they are", seconds=_BEFORE_SECONDS)
     after = search.run()
     failing = search.failing(after)
-    limits, rows, panels = _binding_limits(rig, search, failing, after), {}, []
+    limits, rows, panels = _binding_limits(rig, search, failing), {}, []
     for name, drive in search.drives.items():
         was = Before(rig.gains.stiffness[name], rig.gains.damping[name], worst(before[name])) if before else None
         reason = _reason(rig, drive, after[name], limits.get(name)) if name in failing else None
@@ -79,14 +88,9 @@ def _tuned(
     return rows, Curves("Steps before and after tuning, each in the joint's hardest pose", "seconds", panels)
 
 
-def _binding_limits(rig: Rig, search: Search, failing: list[str], after: Results) -> dict[str, Limit]:
+def _binding_limits(rig: Rig, search: Search, failing: list[str]) -> dict[str, Limit]:
     """A limit binds if the joint meets its goal without it."""
     found: dict[str, Limit] = {}
-    for name in failing:
-        if search.drives[name].aim.settling_time < _FEWEST_STEPS * rig.setup.dt and not any(
-            each.strain.saturated or each.strain.speed_limited for each in after[name]
-        ):
-            found[name] = "time_step"
     trials: list[tuple[Limit, tuple[str, ...]]] = [
         ("effort", ("effort",)),
         ("velocity", ("velocity",)),
@@ -111,8 +115,6 @@ def _reason(rig: Rig, drive: Drive, responses: list[Response], limit: Limit | No
         why = f"Both {effort} and the {speed} forbid it. Raise both, or allow more time"
     elif limit == "velocity":
         why = f"The {speed} forbids it. Raise that, or allow more time"
-    elif limit == "time_step" or drive.aim.settling_time < _FEWEST_STEPS * rig.setup.dt:
-        why = f"The time step of {rig.setup.dt:.3g} s is too long for it. Use a smaller --dt, or allow more time"
     else:
         why = (
             "No gains were found, even without its own limits. Tune the joints that carry it too, or see sim_range_test"
@@ -123,6 +125,18 @@ def _reason(rig: Rig, drive: Drive, responses: list[Response], limit: Limit | No
 def _in_words(figures: Figures, unit: str) -> str:
     settles = "does not settle" if figures.settling_time is None else f"settles in {figures.settling_time:.3g} s"
     return f"{settles}, with {figures.overshoot:.1%} overshoot and an error of {figures.steady_error:.2g} {unit}"
+
+
+def _overruled(rig: Rig, row: TunedJoint, seconds: float, needed: float | None) -> TunedJoint:
+    """Whatever the search found: the joint is too weak for some pose, or the goal too quick for the engine to show."""
+    if needed:
+        told = f"its effort limit is {rig.gains.effort[row.joint]:g} {rig.joint(row.joint).effort_unit}"
+        why = f"It cannot hold its load in every pose: {told}, and one needs {needed:.3g}. Raise that limit."
+        return replace(row, met=False, limit="effort", reason=why)
+    if seconds < (least := _FEWEST_STEPS * rig.setup.dt) * (1 - 1e-9) and row.met:
+        why = f"Steps of {rig.setup.dt:.3g} s cannot show that. These gains are for {least:.3g} s: use a smaller --dt."
+        return replace(row, met=False, limit="time_step", reason=why)
+    return row
 
 
 def _untestable(rig: Rig, name: str, pose: Pose) -> TunedJoint:
@@ -150,7 +164,7 @@ def _verdict(joints: list[TunedJoint], poses: int, applied: bool) -> str:
         f"{sum(row.met for row in joints)} of {len(joints)} joints meet the goal in {poses} pose{'s' * (poses > 1)}."
     ]
     if failing := [row for row in joints if not row.met]:
-        told.append(f"Not {listed(row.joint for row in failing)}. {failing[0].joint}: {failing[0].reason}")
+        told.append(f"These do not: {listed(row.joint for row in failing)}. {failing[0].joint}: {failing[0].reason}")
     told.append("The gains allow for no payload or grip: a smaller max_error makes them stiffer.")
     told.append("They are applied; robot_export saves them." if applied else "Nothing is changed: set apply=true.")
     return " ".join(told)

@@ -36,13 +36,17 @@ class Aim:
 
 @dataclass
 class Drive:
-    """`inertia` is the most that the joint has in any of the poses, and `weight` the most that it holds."""
+    """`inertia` is the most that the joint has in any of the poses, and `weight` the most that it holds.
+
+    One that `is_hopeless` cannot hold the present pose, and keeps its first guess.
+    """
 
     joint: Joint
     aim: Aim
     inertia: float
     weight: float
     dt: float
+    is_hopeless: bool
     stiffness: float = field(init=False)
     lag: float = field(init=False)
     _pace: float = 1.0
@@ -75,10 +79,14 @@ class Drive:
 
     def will_do(self, responses: list[Response]) -> bool:
         figures = worst(responses)
-        return self.aim.miss(figures) <= 1 and (figures.overshoot <= _RING_MOST or self.stiffness >= self.stiffest)
+        return self.is_hopeless or (
+            self.aim.miss(figures) <= 1 and (figures.overshoot <= _RING_MOST or self.stiffness >= self.stiffest)
+        )
 
     def adjust(self, responses: list[Response], may_soften: bool) -> bool:
         """Returns whether the gains changed by much."""
+        if self.is_hopeless:
+            return False
         figures = worst(responses)
         ringing = (_damping_ratio(self._ring_aim) / _damping_ratio(figures.overshoot)) ** 2.5
         ringing = min(ringing, 3, max(self.stiffest / self.stiffness, 1))

@@ -8,7 +8,8 @@ import numpy as np
 from dex_isaac_mcp.engines.base import GRAVITY
 from dex_isaac_mcp.errors import DivergedError
 from dex_isaac_mcp.measure.contacts import against
-from dex_isaac_mcp.measure.moves import by_name, firm_gains, go, settle
+from dex_isaac_mcp.measure.linkage import tied_to
+from dex_isaac_mcp.measure.moves import USUAL_STEP, by_name, firm_gains, go, settle
 from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.response.step import fitted, respond
 from dex_isaac_mcp.measure.rig import Rig, State
@@ -20,7 +21,7 @@ _CANDIDATES = 40
 _SPAN = (0.15, 0.85)
 _REACHES = (1.0, 0.6, 0.3)  # Where poses far from the present one collide, nearer ones are tried.
 _TRIES = 3
-_GO_SECONDS, _REST_SECONDS = 0.8, 4.0
+_GO_SECONDS, _REST_SECONDS, _PROBE_SECONDS = 0.8, 4.0, 0.3
 
 
 class Pose(NamedTuple):
@@ -35,15 +36,29 @@ class Pose(NamedTuple):
         return GRAVITY * abs(self.loads[name].lift)
 
 
-def find_poses(rig: Rig, sizes: Mapping[str, float], count: int, progress: Progress) -> list[Pose]:
-    """They are reached with firm gains, so that they do not depend on those that the user has."""
+def find_poses(
+    rig: Rig, sizes: Mapping[str, float], count: int, progress: Progress
+) -> tuple[list[Pose], dict[str, float]]:
+    """They are reached with firm gains, so that they do not depend on those that the user has.
+
+    A pose that a joint is too weak to hold is passed over. The second result has the effort that each such joint needs.
+    """
     with rig.trial():
         rig.set_gains(firm_gains(rig, rig.roles.powered))
         settle(rig, _REST_SECONDS, progress)
         poses = [_pose(rig, sizes, 1, progress)]
-        for reach in _REACHES if count > 1 else ():
-            candidates = _candidates(rig, reach)
-            burdens = np.array([_burden(joint_loads(rig.setup.model, each), sizes) for each in candidates])
+        overloads = _overloads(rig, poses[0].loads)
+        for reach in _REACHES:
+            if len(poses) >= count:
+                break
+            candidates, rows = [], []
+            for targets in _candidates(rig, reach):
+                found = _overloads(rig, loads := joint_loads(rig.setup.model, targets))
+                overloads |= {name: max(need, overloads.get(name, 0)) for name, need in found.items()}
+                if not found:
+                    candidates.append(targets)
+                    rows.append(_burden(loads, sizes))
+            burdens = np.array(rows)
             most, failures = np.maximum(burdens.max(axis=0, initial=0), 1e-12), 0
             while candidates and len(poses) < count and failures < _TRIES:
                 covered = np.max([_burden(pose.loads, sizes) for pose in poses], axis=0)
@@ -52,7 +67,14 @@ def find_poses(rig: Rig, sizes: Mapping[str, float], count: int, progress: Progr
                 if pose := _reached(rig, candidates.pop(best), sizes, (-1) ** len(poses), progress):
                     poses.append(pose)
                 failures += not pose
-    return poses
+    return poses, overloads
+
+
+def _overloads(rig: Rig, loads: Mapping[str, Load]) -> dict[str, float]:
+    """In a linkage, or with a spring, the load is shared, so those joints are not judged."""
+    joints = (j for j in rig.setup.model.movable if j.name in rig.roles.driven and not j.spring)
+    needs = {j.name: GRAVITY * abs(loads[j.name].lift) for j in joints}
+    return {n: need for n, need in needs.items() if need > rig.gains.effort[n] and len(tied_to(rig, n)) == 1}
 
 
 def _burden(loads: Mapping[str, Load], names: Mapping[str, float]) -> Array:
@@ -75,19 +97,24 @@ def _reached(
         try:
             go(rig, {name: targets[name] for name in rig.roles.driven}, _GO_SECONDS, progress)
             settle(rig, _REST_SECONDS, progress)
-            return None if any(against(rig, name) for name in sizes) else _pose(rig, sizes, sign, progress)
+            misses = by_name(rig, np.abs(rig.positions() - rig.targets))
+            is_barred = any(against(rig, name) or misses[name] > USUAL_STEP[rig.joint(name).unit] for name in sizes)
+            return None if is_barred else _pose(rig, sizes, sign, progress)
         except DivergedError:
             return None
 
 
 def _pose(rig: Rig, sizes: Mapping[str, float], sign: int, progress: Progress) -> Pose:
-    """A step that would end in a contact, or half as far again would, is taken the other way or left out."""
+    """A step that a contact or a linkage would stop, were it half as far again, is taken the other way or left out."""
     steps, touches = {}, {}
     for name, size in sizes.items():
-        for step in dict.fromkeys(fitted(rig, name, way * size) for way in (sign, -sign)):
-            if step and not (touch := respond(rig, name, 1.5 * step, 0.3, progress).touches):
+        for step in filter(None, dict.fromkeys(fitted(rig, name, way * size) for way in (sign, -sign))):
+            probe = respond(rig, name, 1.5 * step, _PROBE_SECONDS, progress)
+            stops_short = probe.settles and probe.figures.steady_error > abs(step) / 2 and len(tied_to(rig, name)) > 1
+            if probe.touches:
+                touches[name] = probe.touches
+            elif not stops_short:
                 steps[name] = step
                 break
-            if step and touch:
-                touches[name] = touch
-    return Pose(rig.save(), steps, joint_loads(rig.setup.model, by_name(rig, rig.positions())), touches)
+    pose = by_name(rig, rig.positions()) | {name: float(rig.targets[rig.index[name]]) for name in rig.roles.driven}
+    return Pose(rig.save(), steps, joint_loads(rig.setup.model, pose), touches)

@@ -51,7 +51,8 @@ class Search:
         return results
 
     def failing(self, results: Results) -> list[str]:
-        return [name for name in results if self.drives[name].aim.miss(worst(results[name])) > 1]
+        drives = {name: drive for name, drive in self.drives.items() if not drive.is_hopeless}
+        return [name for name, drive in drives.items() if drive.aim.miss(worst(results[name])) > 1]
 
     def would_meet(self, names: list[str], limits: Limits) -> list[str]:
         """Those that could meet their goals with these other limits."""
