@@ -12,7 +12,7 @@ _NAME_COLUMNS = {
     "driven_names": ("driven_unit", "driven_target", "driven_lower", "driven_upper"),
 }
 _WHEN = {"always": "always", "together": "while the others move too", "some_poses": "in the start pose"}
-_SHORTER = {"rise_time": "rise", "settling_time": "settling", "steady_error": "error", "peak_effort": "effort"}
+_SHORTER = {"rise_time": "rise", "settling_time": "settling", "steady_error": "error", "peak_effort": "peak"}
 
 
 class Layout:

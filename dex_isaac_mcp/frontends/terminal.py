@@ -36,7 +36,7 @@ def show(result: Mapping[str, Any]) -> None:
         summary.add_row(Text(key), _cell(value))
     for table in (summary, *map(_table, layout.tables)):
         if table.row_count:
-            console.print(table)
+            Console(highlight=False, width=max(console.width, _least_width(table))).print(table)
     for label, note in layout.notes:
         console.print(Text(f"{label}: " * bool(label), _COLORS.get(label.partition(" ")[0], "bold")) + _cell(note))
 
@@ -62,6 +62,12 @@ def progress_bar() -> Iterator[Any]:
     finally:
         if bar.live.is_started:
             bar.stop()
+
+
+def _least_width(table: Table) -> int:
+    """Lines that the terminal wraps are better than numbers that are cut short."""
+    widths = [max(len(str(cell)) for cell in (each.header, *each.cells)) for each in table.columns]
+    return 2 + sum(2 + (w if each.no_wrap else min(w, 6)) for w, each in zip(widths, table.columns, strict=True))
 
 
 def _table(rows: Sequence[Mapping[str, Any]]) -> Table:

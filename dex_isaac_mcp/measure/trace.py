@@ -76,7 +76,7 @@ class Tape:
         for name, i in ((name, rig.index[name]) for name in names):
             lines = [Line("target", times, targets[:, i], "asked"), Line("position", times, positions[:, i])]
             panels.append(Panel(name, lines, rig.joint(name).unit))
-        return Curves(f"Trace on {rig.engine.name}", "seconds", panels)
+        return Curves(f"Trace on {rig.engine.name}", "seconds", panels, is_long=True)
 
     def _times(self) -> Array:
         return np.arange(self.steps) * self._rig.setup.dt

@@ -31,10 +31,13 @@ class Panel:
 
 @dataclass(frozen=True)
 class Curves:
+    """A motion that `is_long` gets wide panels."""
+
     title: str
     x_label: str
     panels: Sequence[Panel]
     log_x: bool = False
+    is_long: bool = False
 
 
 @dataclass(frozen=True)

@@ -41,11 +41,12 @@ def _curves(chart: Curves) -> Figure:
     """The margins are set by hand: matplotlib's own layout would draw it all twice."""
     panels = chart.panels[:_MOST_PANELS]
     columns = min(len(panels), 2 if len(panels) == 4 else 3 if len(panels) < 7 else 4)
-    rows = math.ceil(len(panels) / columns)
-    width, height = (7.5, 4.4) if len(panels) == 1 else (3.3 * columns + 0.2, 2.3 * rows + 1)
+    columns = (1 if len(panels) < 5 else 2) if chart.is_long else columns
+    rows, each = math.ceil(len(panels) / columns), 7 if chart.is_long else 3.3
+    width, height = (7.5, 4.4) if len(panels) == 1 else (each * columns + 0.2, 2.3 * rows + 1)
     figure = Figure((width, height))
     legend: dict[str, Any] = {}
-    figure.subplots_adjust(0.75 / width, 0.85 / height, 1 - 0.2 / width, 1 - 0.8 / height, 0.38, 0.52)
+    figure.subplots_adjust(0.75 / width, 0.85 / height, 1 - 0.2 / width, 1 - 0.8 / height, 1.25 / each, 0.52)
     more = f" (the first {len(panels)} of {len(chart.panels)})" * (len(panels) < len(chart.panels))
     figure.suptitle(chart.title + more, y=1 - 0.1 / height)
     for number, panel in enumerate(panels):
@@ -86,7 +87,9 @@ def _heat_map(chart: HeatMap) -> Figure:
     low, high = (values.min(), values.max()) if values.count() else (0, 1)
     scale = LogNorm(low, high) if 0 < 10 * low < high else Normalize(low, high)
     image = axes.imshow(values, "viridis" + "_r" * chart.lower_is_better, scale, aspect="auto", origin="lower")
-    figure.colorbar(image, format="{x:g}").minorticks_off()
+    figure.colorbar(
+        image, format="{x:.2g}", ticks=scale.inverse(np.linspace(0, 1, 5)) if low < high else None
+    ).minorticks_off()
     axes.grid(False)
     for axis, ticks in ((axes.xaxis, chart.x[1]), (axes.yaxis, chart.y[1])):
         shown = range(0, len(ticks), math.ceil(len(ticks) / _MOST_LABELS))

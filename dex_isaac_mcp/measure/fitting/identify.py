@@ -63,9 +63,8 @@ def identify(rig: Rig, command: Identify, path: Path, progress: Progress) -> tup
     keys = FittedKeys({"stiffness": stiffness, "damping": damping}, friction, armature)
     delay, verdict = round(fit.values[DELAY], 4) + 0.0, _verdict(rig, log, rows, fit)
     result = Identified(verdict, delay, rows, log.rows, rough(log.seconds, 5), rough(split, 5), keys, warnings=warnings)
-    return result, Curves(
-        "The log and the simulation", "seconds", [_panel(rig, log, n, before[n], after[n], split) for n in names]
-    )
+    panels = [_panel(rig, log, name, before[name], after[name], split) for name in names]
+    return result, Curves("The log and the simulation", "seconds", panels, is_long=True)
 
 
 def _fittable(rig: Rig, log: Log, wanted: list[str], split: float, is_asked: bool) -> tuple[list[str], list[str]]:
