@@ -83,6 +83,13 @@ class Sim:
         shutil.rmtree(self.folder)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "physx" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _no_settings_of_the_user():
     with pytest.MonkeyPatch.context() as patch:

@@ -11,7 +11,11 @@ from dex_isaac_mcp.host.contract import CHECKS, Bench
 
 @pytest.fixture(
     scope="module",
-    params=["mujoco", "physx", pytest.param("isaac", marks=[pytest.mark.slow, pytest.mark.timeout(1200)])],
+    params=[
+        "mujoco",
+        pytest.param("physx", marks=pytest.mark.slow),
+        pytest.param("isaac", marks=[pytest.mark.slow, pytest.mark.timeout(1200)]),
+    ],
 )
 def bench(request):
     sim = request.getfixturevalue("sim" if request.param == "mujoco" else request.param)

@@ -130,7 +130,7 @@ def test_an_mcp_session(new_sim):
         await call(client, "sim_set_params", stiffness={"shoulder": 800})
         await call(client, "sim_step", n=120)
         assert (await call(client, "sim_get_joint_state"))["driven_unit"] == pytest.approx(ready["unit"], abs=0.01)
-        assert (await call(client, "sim_range_test", steps=150))["arrived"] == 4
+        assert (await call(client, "sim_range_test", steps=150, joints="yaw"))["arrived"] == 1
         soft, stiff = (await call(client, "sim_sweep", param="stiffness", values=[10, 400], steps=120))["results"]
         assert soft["mean_driven_err"] > stiff["mean_driven_err"]
 

@@ -103,6 +103,7 @@ def test_a_joint_with_no_limits_is_tuned_for_its_heaviest_pose(sim):
     assert 1 < row["stiffness"] * 0.001 / (2 * GRAVITY * 0.1) < 1.25
 
 
+@pytest.mark.slow
 def test_closed_fingers_do_not_keep_the_arm_from_being_tuned(sim):
     sim.example("franka")
     sim.set_pose(name="close_gripper")

@@ -86,6 +86,7 @@ def test_an_obstacle_on_the_way_back_and_the_floor(sim):
     assert sim.everything() == before
 
 
+@pytest.mark.slow
 def test_a_contact_is_not_blamed_for_a_weak_motor(sim):
     """The cart lies on the floor, and cannot lift itself off it."""
     sim.load_urdf(
@@ -150,6 +151,7 @@ def test_a_short_move_is_judged_by_its_own_length(sim):
     assert [entry["cause"] for entry in blocked(sim, target=0.05)] == ["effort"]
 
 
+@pytest.mark.slow
 def test_the_effort_needed_does_not_depend_on_a_speed_limit(sim):
     sim.load_urdf(slider_urdf(axis="0 0 1", effort=10, velocity=0.05))
     assert blocked(sim)[0]["effort_needed"] == close_to(2 * GRAVITY)
@@ -163,6 +165,7 @@ def test_a_loose_prop_gives_way_to_firmer_gains(sim):
     assert (entry["cause"], "Firmer gains" in entry["why"]) == ("obstacle", True)
 
 
+@pytest.mark.slow
 def test_momentum_does_not_pass_a_motor_that_cannot_hold_its_link(sim):
     sim.load("rod_weak_effort.urdf", actuator={"stiffness": 100, "damping": 2, "effort": 1.85}, joint_damping=0)
     (entry,) = blocked(sim)

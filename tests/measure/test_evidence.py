@@ -64,6 +64,7 @@ def test_the_other_engine_gets_the_props(sim):
     assert json.loads(Path(result["path"]).read_text())["physx"]["blocked"][0]["links"] == ["distal", "post"]
 
 
+@pytest.mark.slow
 def test_a_daemon_that_is_left_alone_can_end_by_itself(new_sim):
     sim = new_sim()
     pid = sim.up(robot="arm", extra_args=["--leave-after", "0.3"])["pid"]
@@ -71,6 +72,7 @@ def test_a_daemon_that_is_left_alone_can_end_by_itself(new_sim):
     assert not sim.status()["up"]
 
 
+@pytest.mark.slow
 def test_a_worker_gets_a_request_that_no_pipe_would_hold(sim, tmp_path):
     line = {"label": "x" * 500_000, "x": [0], "y": [0], "odd": []}
     request = {"path": str(tmp_path / "p.png"), "title": "t", "panels": [{"title": "p", "lines": [line]}]}

@@ -73,6 +73,7 @@ def test_a_log_that_cannot_be_trusted_is_refused(tmp_path, content, words):
     assert words in str(caught.value)
 
 
+@pytest.mark.slow
 def test_a_log_from_scipy_and_what_it_cannot_separate(sim, tmp_path):
     """With no weight on the joint, doubling its gains and its mass would change nothing."""
     times, random = np.arange(600) / 200, np.random.default_rng(0)

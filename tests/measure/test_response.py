@@ -38,6 +38,7 @@ def test_a_step_is_that_of_backward_euler(sim, ratio):
     assert (row["steady_error"], row["saturated"]) == pytest.approx((0, 0), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_with_a_small_time_step_it_is_the_textbooks(new_sim):
     sim, omega, ratio = new_sim(), 15, 0.4
     sim.up(robot="arm", extra_args=["--dt", "1/8000"])
