@@ -1,4 +1,4 @@
-"""From a log to parameters, with what the log cannot tell."""
+"""From a log to parameters."""
 
 import math
 from pathlib import Path
@@ -9,6 +9,7 @@ import numpy as np
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.sim.evidence import FittedJoint, FittedKeys, Identified, Identify, Parameter
 from dex_isaac_mcp.errors import BadFileError, LimitError, listed
+from dex_isaac_mcp.measure.fitting.doubts import DOUBTFUL, inseparable, verdict_on
 from dex_isaac_mcp.measure.fitting.fit import Fit, Fitter, Key
 from dex_isaac_mcp.measure.fitting.log import Log, read_log
 from dex_isaac_mcp.measure.fitting.replay import DELAY, FINE_DT, Replay
@@ -21,12 +22,7 @@ from dex_isaac_mcp.models.kinematics import joint_inertias
 from dex_isaac_mcp.models.transforms import Array
 
 _OF_A_JOINT = ("stiffness", "damping", "friction", "armature")
-_DOUBTFUL = 0.1  # A standard error, as a part of the parameter's size.
-_TIED = 0.9  # a correlation
 _STILL = 0.01  # Of the usual step: a command that changes by less does not move the joint.
-_OFFSET = 0.1  # of the usual step
-_EARLY = 0.015  # Seconds. A log may well have each command a row late.
-_POOR = 0.15  # Of a joint's motion.
 _CORRECTIONS, _CONVERGED = 4, 0.01
 _GUESS_HERTZ = (1.0, 2.5, 6.0, 15.0)
 
@@ -61,7 +57,7 @@ def identify(rig: Rig, command: Identify, path: Path, progress: Progress) -> tup
     ]
     stiffness, damping, friction, armature = ({row.joint: getattr(row, p) for row in rows} for p in _OF_A_JOINT)
     keys = FittedKeys({"stiffness": stiffness, "damping": damping}, friction, armature)
-    delay, verdict = round(fit.values[DELAY], 4) + 0.0, _verdict(rig, log, rows, fit)
+    delay, verdict = round(fit.values[DELAY], 4) + 0.0, verdict_on(rig, log, rows, fit)
     result = Identified(verdict, delay, rows, log.rows, rough(log.seconds, 5), rough(split, 5), keys, warnings=warnings)
     panels = [_panel(rig, log, name, before[name], after[name], split) for name in names]
     return result, Curves("The log and the simulation", "seconds", panels, is_long=True)
@@ -129,7 +125,7 @@ def _fitted(fitter: Fitter, start: dict[Key, float], free: list[Key]) -> tuple[F
         return fit
 
     full = refined(fitter.fit(start, free).values, free)
-    undecided = [key for key in free if key[1] == "armature" and full.doubt(key) > _DOUBTFUL]
+    undecided = [key for key in free if key[1] == "armature" and full.doubt(key) > DOUBTFUL]
     if not undecided or undecided == free:
         return full, full
     return refined(full.values | {key: start[key] for key in undecided}, [k for k in free if k not in undecided]), full
@@ -149,56 +145,8 @@ def _row(name: str, fit: Fit, full: Fit, before: float, after: float) -> FittedJ
     )
     stiffness, damping, friction, armature = values
     return FittedJoint(
-        name, stiffness, damping, friction, armature, uncertainty, before, after, _inseparable(name, full)
+        name, stiffness, damping, friction, armature, uncertainty, before, after, inseparable(name, full)
     )
-
-
-def _inseparable(name: str, fit: Fit) -> list[list[str]]:
-    groups: list[list[Key]] = []
-
-    def are_tied(a: Key, b: Key) -> bool:
-        return bool(abs(fit.covariance[fit.free.index(a), fit.free.index(b)]) > _TIED * fit.doubt(a) * fit.doubt(b))
-
-    for key in (key for key in fit.free if key[0] in (name, "") and fit.doubt(key) > _DOUBTFUL):
-        tied = [group for group in groups if any(are_tied(key, other) for other in group)]
-        groups = [
-            *(group for group in groups if group not in tied),
-            [*(other for group in tied for other in group), key],
-        ]
-    return [[parameter for _, parameter in group] for group in groups]
-
-
-def _verdict(rig: Rig, log: Log, rows: list[FittedJoint], fit: Fit) -> str:
-    told = [f"{r.joint} {r.error_before:g} to {r.error_after:g} {rig.joint(r.joint).unit}" for r in rows]
-    told = [f"On the held-out part, the error goes from: {listed(told, 4)}."]
-    motions = {name: float(series.values.std()) for name, series in log.measured.items()}
-    if poor := [r.joint for r in rows if r.error_after > max(_POOR * motions[r.joint], 1.5 * _noise(log, r.joint))]:
-        told.append(
-            f"The fit is poor for {listed(poor)}, so do not trust it: check units, signs, masses and effort limits."
-        )
-    by_group: dict[tuple[str, ...], list[str]] = {}
-    for row in rows:
-        for group in row.inseparable if row.joint not in poor else ():
-            by_group.setdefault(tuple(group), []).append(row.joint)
-    for group_, names in list(by_group.items())[:4]:
-        told.append(
-            f"The log cannot {'separate' if len(group_) > 1 else 'tell'} {listed(group_)} for {listed(names, 4)}."
-        )
-    if any("armature" in group and "armature" not in row.uncertainty for row in rows for group in row.inseparable):
-        told.append("There the armature stays the model's, and the rest holds only if that is right.")
-    shifts = {name: abs(each) * _OFFSET * USUAL_STEP[rig.joint(name).unit] for name, each in fit.leverage.items()}
-    if shaky := [f"{name} by {shift:.0%}" for name, shift in shifts.items() if shift > _DOUBTFUL / 2]:
-        told.append(
-            f"Check the sensors' zero: an offset of 0.01 rad or 1 mm would move the stiffness of {listed(shaky, 4)}."
-        )
-    if fit.values[DELAY] < -_EARLY:
-        told.append("The positions lead the commands: are the columns swapped?")
-    return " ".join(told)
-
-
-def _noise(log: Log, name: str) -> float:
-    """From second differences, which smooth motion hardly shows in."""
-    return float(np.median(np.abs(np.diff(log.measured[name].values, 2)))) / (0.6745 * math.sqrt(6))
 
 
 def _panel(rig: Rig, log: Log, name: str, before: Array, after: Array, split: float) -> Panel:

@@ -1,27 +1,25 @@
-"""From a goal to gains, and to the limit that binds where there are none."""
+"""From a goal to gains."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 
-from dex_isaac_mcp.commands.sim.response import Autotune, Before, Figures, Goal, Limit, TunedJoint, Tuning
+from dex_isaac_mcp.commands.sim.response import Autotune, Before, Goal, TunedJoint, Tuning
 from dex_isaac_mcp.commands.sim.session import GainReport
 from dex_isaac_mcp.errors import listed
-from dex_isaac_mcp.measure.linkage import tied_to
 from dex_isaac_mcp.measure.moves import chosen, held_up, lengths
 from dex_isaac_mcp.measure.progress import Progress
-from dex_isaac_mcp.measure.response.step import Response, worst
+from dex_isaac_mcp.measure.response.step import worst
 from dex_isaac_mcp.measure.response.survey import step_panel
 from dex_isaac_mcp.measure.rig import Rig
 from dex_isaac_mcp.measure.stats import rough, tidy
 from dex_isaac_mcp.measure.tuning.drives import Aim, Drive
 from dex_isaac_mcp.measure.tuning.poses import Pose, find_poses
+from dex_isaac_mcp.measure.tuning.reasons import FEWEST_STEPS, binding_limits, overruled, reason_for, untestable
 from dex_isaac_mcp.measure.tuning.search import Search
 from dex_isaac_mcp.media.charts import Curves
 
 _USUAL_SECONDS = 0.3
 _USUAL_ERROR = 0.1  # of the usual step
-_FEWEST_STEPS = 6  # No gains settle in fewer steps of the engine with any margin.
 _BEFORE_SECONDS = 5.0
 
 
@@ -39,7 +37,7 @@ def autotune(loaded: Rig, command: Autotune, progress: Progress) -> tuple[Tuning
     drives = {
         name: Drive(
             rig.setup.model.movable[rig.index[name]],
-            Aim(max(times[name], _FEWEST_STEPS * rig.setup.dt), command.max_overshoot, errors[name]),
+            Aim(max(times[name], FEWEST_STEPS * rig.setup.dt), command.max_overshoot, errors[name]),
             max(pose.loads[name].inertia for pose in poses),
             max(pose.weight(name) for pose in poses),
             rig.setup.dt,
@@ -50,9 +48,9 @@ def autotune(loaded: Rig, command: Autotune, progress: Progress) -> tuple[Tuning
     }
     rows, chart = _tuned(rig, poses, drives, progress) if drives else ({}, None)
     joints = [
-        _overruled(rig, rows[name], times[name], overloads.get(name))
+        overruled(rig, rows[name], times[name], overloads.get(name))
         if name in rows
-        else _untestable(rig, name, poses[0])
+        else untestable(rig, name, poses[0])
         for name in names
     ]
     warnings = []
@@ -78,71 +76,14 @@ def _tuned(
     before = search.measure_if_stable(rig.gains, "the gains as they are", seconds=_BEFORE_SECONDS)
     after = search.run()
     failing = search.failing(after)
-    limits, rows, panels = _binding_limits(rig, search, failing), {}, []
+    limits, rows, panels = binding_limits(rig, search, failing), {}, []
     for name, drive in search.drives.items():
         was = Before(rig.gains.stiffness[name], rig.gains.damping[name], worst(before[name])) if before else None
-        reason = _reason(rig, drive, after[name], limits.get(name)) if name in failing else None
+        reason = reason_for(rig, drive, after[name], limits.get(name)) if name in failing else None
         rows[name] = TunedJoint(name, *drive.gains, not reason, reason, was, worst(after[name]), limit=limits.get(name))
         hardest = max(range(len(after[name])), key=lambda i: drive.aim.miss(after[name][i].figures))
         panels.append(step_panel(rig, name, after[name][hardest], before[name][hardest] if before else None))
     return rows, Curves("Steps before and after tuning, each in the joint's hardest pose", "seconds", panels)
-
-
-def _binding_limits(rig: Rig, search: Search, failing: list[str]) -> dict[str, Limit]:
-    """A limit binds if the joint meets its goal without it."""
-    found: dict[str, Limit] = {}
-    trials: list[tuple[Limit, tuple[str, ...]]] = [
-        ("effort", ("effort",)),
-        ("velocity", ("velocity",)),
-        ("effort_and_velocity", ("effort", "velocity")),
-    ]
-    for limit, gains in trials:
-        if open_names := [name for name in failing if name not in found]:
-            freed = dict.fromkeys(set().union(*(tied_to(rig, name) for name in open_names)), math.inf)
-            found |= dict.fromkeys(search.would_meet(open_names, dict.fromkeys(gains, freed)), limit)
-    return found
-
-
-def _reason(rig: Rig, drive: Drive, responses: list[Response], limit: Limit | None) -> str:
-    joint, name = drive.joint, drive.joint.name
-    effort = f"its effort limit of {rig.gains.effort[name]:g} {joint.effort_unit}"
-    speed = f"velocity limit of {min(rig.gains.velocity[each] for each in tied_to(rig, name)):g} {joint.unit}/s"
-    if limit == "effort" and any(each.strain.ends_saturated for each in responses):
-        why = f"It cannot hold its load within {effort}. Raise that"
-    elif limit == "effort":
-        why = f"It cannot accelerate fast enough within {effort}. Raise that, or allow more time"
-    elif limit == "effort_and_velocity":
-        why = f"Both {effort} and the {speed} forbid it. Raise both, or allow more time"
-    elif limit == "velocity":
-        why = f"The {speed} forbids it. Raise that, or allow more time"
-    else:
-        why = (
-            "No gains were found, even without its own limits. Tune the joints that carry it too, or see sim_range_test"
-        )
-    return f"{why}. The best found {_in_words(worst(responses), joint.unit)}."
-
-
-def _in_words(figures: Figures, unit: str) -> str:
-    settles = "does not settle" if figures.settling_time is None else f"settles in {figures.settling_time:.3g} s"
-    return f"{settles}, with {figures.overshoot:.1%} overshoot and an error of {figures.steady_error:.2g} {unit}"
-
-
-def _overruled(rig: Rig, row: TunedJoint, seconds: float, needed: float | None) -> TunedJoint:
-    """Whatever the search found: the joint is too weak for some pose, or the goal too quick for the engine to show."""
-    if needed:
-        told = f"its effort limit is {rig.gains.effort[row.joint]:g} {rig.joint(row.joint).effort_unit}"
-        why = f"It cannot hold its load in every pose: {told}, and one needs {needed:.3g}. Raise that limit."
-        return replace(row, met=False, limit="effort", reason=why)
-    if seconds < (least := _FEWEST_STEPS * rig.setup.dt) * (1 - 1e-9) and row.met:
-        why = f"Steps of {rig.setup.dt:.3g} s cannot show that. These gains are for {least:.3g} s: use a smaller --dt."
-        return replace(row, met=False, limit="time_step", reason=why)
-    return row
-
-
-def _untestable(rig: Rig, name: str, pose: Pose) -> TunedJoint:
-    touch, gains = pose.touches.get(name), (rig.gains.stiffness[name], rig.gains.damping[name])
-    why = f"Every step ends in a contact ({' and '.join(touch)})" if touch else "It has no room for a step"
-    return TunedJoint(name, *gains, False, f"{why}, so its gains stay.", None, None, limit="contact" if touch else None)
 
 
 def _sensible_time(rig: Rig, name: str, size: float, poses: list[Pose]) -> float:
@@ -151,7 +92,7 @@ def _sensible_time(rig: Rig, name: str, size: float, poses: list[Pose]) -> float
     spare = [(effort - joint.friction - pose.weight(name)) / pose.loads[name].inertia for pose in poses]
     least = size / speed + size * joint.damping / max(effort, 1e-12) * (min(spare) > 0)
     least += 2 * math.sqrt(size / min(spare)) if min(spare) > 0 else 0
-    return rough(min(max(_USUAL_SECONDS, 2 * least, 3 * _FEWEST_STEPS * rig.setup.dt), 10), 2)
+    return rough(min(max(_USUAL_SECONDS, 2 * least, 3 * FEWEST_STEPS * rig.setup.dt), 10), 2)
 
 
 def _summary(values: Mapping[str, float]) -> GainReport:
