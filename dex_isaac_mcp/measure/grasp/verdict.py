@@ -22,7 +22,10 @@ from dex_isaac_mcp.robot.poses import find_pose
 
 _MASS, _FRICTION = 0.1, 0.8
 _EDGE = 0.4  # Of the length of a finger.
-_OTHER_FRICTION = "This engine mixes the prop's friction with the fingers', so a slippery prop is held too well."
+_CAVEATS = {
+    "physx": ["PhysX averages the prop's friction with the fingers', so a slippery prop is held too well."],
+    "isaac": ["Newton's friction creeps, so slip reads high, and pull can be half the truth. Check on mujoco."],
+}
 _CUBE = "cube"
 _DEEP = 0.1  # Of the prop's size.
 
@@ -68,8 +71,7 @@ def grasp_test(
         shake and rough(shake, 2),
     )
     guessed = " How the hand closes was guessed: a `pose` of your own may do better." * (hand.is_guessed and not held)
-    warnings = [_OTHER_FRICTION] * (rig.engine.name != "mujoco")
-    return replace(figures, verdict=_verdict(figures, slips) + guessed, warnings=warnings)
+    return replace(figures, verdict=_verdict(figures, slips) + guessed, warnings=_CAVEATS.get(rig.engine.name))
 
 
 def _check(rig: Rig, command: GraspTest, poses: Poses) -> None:
