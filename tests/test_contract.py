@@ -35,6 +35,7 @@ def selftest(new_sim, tmp_path, *words):
     return done.returncode, summary, json.loads((tmp_path / summary["report"]).read_text())
 
 
+@pytest.mark.slow
 def test_selftest_writes_a_report(new_sim, tmp_path):
     status, summary, report = selftest(new_sim, tmp_path)
     assert (status, summary["passed"], report["version"]) == (0, len(CHECKS), 1)

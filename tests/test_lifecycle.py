@@ -97,6 +97,7 @@ def test_a_cancelled_start_leaves_no_daemon(new_sim):
     assert sim.down() == {"stopped": False}
 
 
+@pytest.mark.slow
 def test_down_interrupts_a_long_call_and_kills_a_hung_daemon(new_sim):
     sim = new_sim()
     sim.up(usd=ARM)

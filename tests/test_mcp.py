@@ -81,6 +81,7 @@ def test_every_tool_of_the_contract_is_offered_described_and_bounded(sim):
     assert len(context) <= 500 * len(tools)  # The budget is 40 KB for 80 tools.
 
 
+@pytest.mark.slow
 def test_an_agent_poses_and_sees_real_robots_and_the_daemon_outlives_the_server(new_sim):
     require(has_robot_data(), "the 'robots' extra")
     sim = new_sim()

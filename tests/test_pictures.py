@@ -109,6 +109,7 @@ def test_a_recording_has_the_frames_captions_and_timing_asked_for(sim, home):
     assert np.abs(film[-1][0][:95].astype(int) - last[:95]).mean() < 4
 
 
+@pytest.mark.slow
 def test_trials_are_recorded_and_the_frame_limit_is_kept(sim):
     sim.load_urdf(slider_urdf())
     sim.record_start(every=1, width=16, height=16)

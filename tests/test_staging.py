@@ -108,6 +108,7 @@ def test_the_container_is_not_started_without_consent(new_sim):
     assert new_sim(accept_eula=True).refusal("up", robot="arm", engine="isaac").code == "docker"
 
 
+@pytest.mark.slow
 def test_what_a_local_kit_is_launched_with(new_sim, tmp_path):
     """Kit may not be run here. This launcher only reports how it was called, and ends the process."""
     (tmp_path / "isaaclab").mkdir()

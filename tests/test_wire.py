@@ -74,6 +74,7 @@ def test_a_half_closed_socket_gets_every_reply(raw):
     assert [json.loads(line)["result"]["steps"] for line in client.lines] == [5000, 5001]
 
 
+@pytest.mark.slow
 def test_a_client_that_stops_reading_blocks_nobody_and_loses_nothing(raw, sim):
     stalled, count = raw(), 30_000
     flood = b"".join(b'{"id": %d, "cmd": "status"}\n' % number for number in range(count))

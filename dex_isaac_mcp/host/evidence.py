@@ -70,6 +70,7 @@ def _compare(command: Compare, call: Call) -> Comparison:
 def _elsewhere(call: Call, engine: Any, cmd: str, args: dict[str, Any]) -> tuple[Any, list[str]]:
     """On a daemon of its own, with the same robot, gains, props and targets."""
     tuned, state = call.send("tuned", {}), call.send("get_joint_state", {})
+    call.settings.cache.mkdir(parents=True, exist_ok=True)  # A container sees this folder.
     with tempfile.TemporaryDirectory(prefix="compare-", dir=call.settings.cache) as folder:
         robot = Path(folder, "robot.json")
         robot.write_text(json.dumps(tuned["config"]))

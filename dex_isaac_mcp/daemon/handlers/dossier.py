@@ -65,7 +65,7 @@ def _film(bench: Workbench, last: LastTuning | None, progress: Progress) -> str:
     progress.expect(progress.done + len(takes) * len(moves) * frames, "filming")
     toward = np.subtract(bench.cameras.viewport.eye, bench.cameras.viewport.target)
     camera = frame(_swept(rig, moves, progress.aside()), toward, _SIZE[0] / _SIZE[1], 1.1, 0.12)
-    with tempfile.TemporaryDirectory(dir=bench.settings.cache) as folder:
+    with tempfile.TemporaryDirectory() as folder:
         recorder = Recorder(Path(folder), _SIZE, every, "")
         try:
             for recorder.caption, gains in takes.items():
