@@ -8,7 +8,7 @@ import numpy as np
 
 from dex_isaac_mcp.commands.sim.props import Touching
 from dex_isaac_mcp.engines.base import Contact
-from dex_isaac_mcp.measure.linkage import moved_by, tied_to
+from dex_isaac_mcp.measure.linkage import carried_by, tied_to
 from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.rig import Rig
 from dex_isaac_mcp.measure.stats import tidy_all
@@ -42,8 +42,9 @@ def against(rig: Rig, name: str) -> list[Contact]:
     """Those of `pressing` that a joint feels: not those between two links that it carries along as one."""
     if not (contacts := pressing(rig)):
         return []
-    moved = moved_by(rig, name)
-    as_one = moved if len(tied_to(rig, name)) == 1 else set()
+    tied = tied_to(rig, name)
+    moved = carried_by(rig, tied)
+    as_one = moved if len(tied) == 1 else set()
     return [each for each in _facing(contacts, moved) if each.second not in as_one]
 
 

@@ -23,7 +23,3 @@ def carried_by(rig: Rig, joints: set[str]) -> set[int]:
         if joint.name in joints or joint.parent in beyond:
             beyond.add(joint.child)
     return {body for body, link in enumerate(model.links) if link.name in beyond}
-
-
-def moved_by(rig: Rig, name: str) -> set[int]:
-    return carried_by(rig, tied_to(rig, name))

@@ -99,14 +99,12 @@ def firm_gains(rig: Rig, names: Collection[str]) -> Gains:
     for joint in map(rig.joint, names):
         against_load = (weights[joint.name] + joint.friction) / (_FIRM_SAG * USUAL_STEP[joint.unit])
         against_inertia = inertias[joint.name] * (math.tau * _FIRM_HERTZ) ** 2
-        stiffness[joint.name] = max(
-            against_inertia, against_load, joint.damping / _FIRM_LAG, *_springs(rig, joint.name)
-        )
+        stiffness[joint.name] = max(against_inertia, against_load, *_springs(rig, joint.name))
     return rig.gains.with_values(stiffness=stiffness, damping={name: k * _FIRM_LAG for name, k in stiffness.items()})
 
 
 def _springs(rig: Rig, name: str) -> list[float]:
-    """What it takes to overcome the springs and dampers of the joints that this one drags along."""
+    """What it takes to overcome the springs and dampers of this joint, and of those that it drags along."""
     tied = tied_to(rig, name)
     return [
         max(100 * joint.spring, joint.damping / _FIRM_LAG) for joint in rig.setup.model.movable if joint.name in tied

@@ -28,7 +28,6 @@ _GUESS_HERTZ = (1.0, 2.5, 6.0, 15.0)
 
 
 def identify(rig: Rig, command: Identify, path: Path, progress: Progress) -> tuple[Identified, Curves]:
-    rig.require_sane()
     wanted = chosen(rig, command.joints)
     log = read_log(path, [rig.joint(name) for name in rig.roles.driven], wanted[0] if len(wanted) == 1 else None)
     split = (1 - command.held_out) * log.seconds

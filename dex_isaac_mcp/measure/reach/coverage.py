@@ -16,7 +16,6 @@ from dex_isaac_mcp.measure.stats import tidy
 
 _RAMP_SECONDS = 0.5
 _TOO_NEAR = 0.02  # of the range
-_NO_LIMITS = "it has no limits"
 _TOLD = 3
 
 
@@ -40,7 +39,6 @@ def coverage(rig: Rig, command: RangeTest, progress: Progress) -> RangeReport:
 
 class _Test:
     def __init__(self, rig: Rig, command: RangeTest, progress: Progress) -> None:
-        rig.require_sane()
         self._rig, self._command, self._progress = rig, command, progress
         names = chosen(rig, command.joints)
         self._skipped = {name: why for name in names if (why := self._untestable(name))}
@@ -78,7 +76,7 @@ class _Test:
     def _untestable(self, name: str) -> str | None:
         joint = self._rig.joint(name)
         if not joint.limited:
-            return _NO_LIMITS
+            return "it has no limits"
         if joint.lower == joint.upper:
             return "its limits are equal"
         at = (self._rig.positions()[self._rig.index[name]] - joint.lower) / (joint.upper - joint.lower)

@@ -20,7 +20,6 @@ _SINE_PART = 0.2
 
 
 def survey(rig: Rig, command: StepResponse, progress: Progress) -> tuple[Responses, Curves]:
-    rig.require_sane()
     names = chosen(rig, command.joints, rig.roles.for_gains() if command.signal == "step" else None)
     asked = lengths(rig, names, command.step, 1.0, "step")
     sizes = {name: size for name in names if abs(size := fitted(rig, name, asked[name])) >= _SMALLEST}

@@ -25,7 +25,6 @@ _BEFORE_SECONDS = 5.0
 
 def autotune(loaded: Rig, command: Autotune, progress: Progress) -> tuple[Tuning, Curves | None]:
     """It applies nothing."""
-    loaded.require_sane()
     names = chosen(loaded, command.joints, loaded.roles.for_gains())
     names += [each.follower for each in loaded.couplings if not command.joints]
     sizes = lengths(loaded, names, command.step, 1.0, "step")
