@@ -8,5 +8,4 @@ uv run ruff format --check .
 uv run mypy
 uv run lint-imports
 uv run scripts/write_reference.py --check
-uv run pytest -m slow tests/measure
-uv run pytest -m slow --ignore tests/measure -n 0 # They share one Isaac Lab daemon and one Docker engine.
+uv run pytest -m slow --durations 40

@@ -20,6 +20,8 @@ hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis_settings.load_profile("seeded")
 
 VALIDATORS = {each.spec.tool: jsonschema.Draft202012Validator(output_schema(each.spec.result)) for each in tools()}
+ON_DOCKER = ("test_compose", "test_runner_contract")
+LONGEST = ("test_isaac", "test_stock", "test_built_in", "test_steering_stock")  # Begun last, one would run alone.
 QUIET = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -85,9 +87,12 @@ class Sim:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    """A file runs on one worker, as do the files that count the containers of the one Docker engine."""
     for item in items:
+        item.add_marker(pytest.mark.xdist_group("docker" if item.path.stem in ON_DOCKER else item.path.stem))
         if "physx" in item.fixturenames:
             item.add_marker(pytest.mark.slow)
+    items.sort(key=lambda item: item.path.stem not in LONGEST)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -97,6 +102,7 @@ def _no_settings_of_the_user():
             patch.delenv(name)
         # Only test_compose.py may reach a Docker engine, and only the private one.
         patch.setenv("DOCKER_HOST", "unix:///nonexistent/docker.sock")
+        patch.setenv("OMP_NUM_THREADS", "1")  # Each worker has one core, and torch's idle threads spin.
         yield
 
 
