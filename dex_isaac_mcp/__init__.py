@@ -1,3 +1,19 @@
 """The robot workbench for AI agents."""
 
+TYPE_CHECKING = False  # Importing `typing` for it would slow each launch.
+if TYPE_CHECKING:
+    from dex_isaac_mcp.live.attach import wrap
+    from dex_isaac_mcp.live.session import TrainingStopped
+
 __version__ = "0.2.0"
+__all__ = ["TrainingStopped", "wrap"]
+
+
+def __getattr__(name: str) -> object:
+    """They need numpy, which the CLI must not import."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from dex_isaac_mcp.live.attach import wrap
+    from dex_isaac_mcp.live.session import TrainingStopped
+
+    return wrap if name == "wrap" else TrainingStopped

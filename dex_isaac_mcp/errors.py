@@ -114,6 +114,12 @@ class CancelledError(WorkbenchError):
     code = "cancelled"
 
 
+class TimedOutError(WorkbenchError):
+    """A training run did not answer in time."""
+
+    code = "timeout"
+
+
 class StartError(WorkbenchError):
     """The daemon or a job did not come up."""
 

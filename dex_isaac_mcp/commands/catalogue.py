@@ -22,6 +22,7 @@ GROUPS = {
     ),
     "robot": ("robot",),
     "train": ("train.runs", "train.metrics", "train.policies"),
+    "live": ("live.record", "live.steering", "live.watching"),
 }
 
 

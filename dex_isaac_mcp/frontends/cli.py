@@ -24,6 +24,7 @@ usage: dex-isaac COMMAND [ARGUMENTS]
   sim TOOL [FLAGS]      run a tool: sim_range_test is `sim range-test`; `sim --help` lists them
   robot TOOL [FLAGS]    list, check, init or export a robot; no daemon is needed
   train TOOL [FLAGS]    start, follow and evaluate training; `train --help` lists the tools
+  live TOOL [FLAGS]     watch, diagnose and steer a run while it trains; `live --help` lists the tools
   call TOOL [JSON]      run any tool with its arguments as JSON, or as - from standard input
   tools                 list every tool
   doctor [--engine E]   check this machine, and say what to fix
@@ -151,6 +152,10 @@ def _execute(command: type[Command], args: dict[str, Any], out: Path | None, as_
         is_only_file = result.get("path", ".png").endswith(".png")
         result["plot" if "plot" in result else "path" if is_only_file else "picture"] = str(path)
     _print(result, as_json)
+    if str(command.spec.tool).startswith("live_") and not (as_json or out):
+        from dex_isaac_mcp.frontends.terminal import open_for_person
+
+        open_for_person(result.get("view_url") or result.get("path"))
 
 
 def _demo(words: list[str]) -> None:

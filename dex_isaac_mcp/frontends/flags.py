@@ -93,7 +93,9 @@ def _value(kind: Any, words: Sequence[str], name: str) -> Any:
     if dict in containers and (len(kinds) == 1 or any("=" in word for word in words)):
         if bare := [word for word in words if "=" not in word]:
             raise UsageError(f"{shown(bare[0])} in --{name} is not NAME=VALUE", "Write it as in elbow=0.5.")
-        return {key: _number(value, name) for key, _, value in (word.rpartition("=") for word in words)}
+        inner = given_members(get_args(containers[dict])[1])
+        pairs = (word.partition("=") if str in inner else word.rpartition("=") for word in words)
+        return {key: _entry(value, inner, name) for key, _, value in pairs}
     if tuple in containers and _is_text(get_args(containers[tuple])[0]):
         return list(words)
     if containers:
@@ -104,6 +106,20 @@ def _value(kind: Any, words: Sequence[str], name: str) -> Any:
             raise UsageError(f"--{name} takes true or false, not {shown(words[0])}", "Correct it.")
         return _BOOLEANS[words[0].lower()]
     return words[0] if str in kinds or kinds[0] not in (int, float) else _number(words[0], name)
+
+
+def _entry(word: str, kinds: tuple[Any, ...], name: str) -> Any:
+    """The value of a NAME=VALUE: a number, or where they are taken, true or false, numbers with commas, or text."""
+    if bool in kinds and word.lower() in ("true", "false"):
+        return word.lower() == "true"
+    try:
+        if "," in word and any(get_origin(kind) is tuple for kind in kinds):
+            return [_number(part, name) for part in word.strip("[]() ").split(",")]
+        return _number(word, name)
+    except UsageError:
+        if str in kinds:
+            return word
+        raise
 
 
 def _is_text(kind: Any) -> bool:

@@ -79,7 +79,8 @@ class Layout:
     def _faults(self) -> None:
         rest = self.values
         for each in rest.pop("findings", []):
-            self.notes.append((f"{each['severity']} {each['code']}", f"{each['message']} {each['fix']}"))
+            label = f"{each.get('severity', 'warning')} {each['code']}"
+            self.notes.append((label, f"{each['message']} {each.get('fix', '')}".strip()))
         for each in rest.pop("blocked", []):
             where = f"{each['joint']} stops at {each['stalls_at']:g}, {_WHEN[each['when']]}"
             self.notes.append((f"blocked {each['cause']}", f"{where}: {each['why']}"))

@@ -30,8 +30,9 @@ INSTRUCTIONS = (
     "targets or a pose, then sim_step. Tests restore the state: sim_range_test says what blocks a joint, sim_autotune "
     "finds gains, and sim_compare checks them on PhysX. robot_export saves the live gains. Look with sim_screenshot. "
     "train_start launches a run that outlives this "
-    "server: follow it with train_wait, and judge it by train_eval, not by its curve. Numbers are SI (rad, m, "
-    "N·m/rad), Z is up, and quaternions are w, x, y, z."
+    "server: follow it with train_wait, and judge it by train_eval, not by its curve. While it runs, "
+    "live_look and live_diagnose show what the robot does, and live_set changes its knobs; give it a guard. "
+    "Numbers are SI (rad, m, N·m/rad), Z is up, and quaternions are w, x, y, z."
 )
 
 

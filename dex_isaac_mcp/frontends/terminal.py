@@ -1,5 +1,9 @@
 """Results as tables, and progress as a bar, for a person at a terminal. Users' text is never read as markup."""
 
+import os
+import shutil
+import subprocess
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -39,6 +43,14 @@ def show(result: Mapping[str, Any]) -> None:
             Console(highlight=False, width=max(console.width, _least_width(table))).print(table)
     for label, note in layout.notes:
         console.print(Text(f"{label}: " * bool(label), _COLORS.get(label.partition(" ")[0], "bold")) + _cell(note))
+
+
+def open_for_person(target: str | None) -> None:
+    """With the desktop's own viewer, where there is a desktop."""
+    has_desktop = sys.platform == "darwin" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    if target and has_desktop and (opener := shutil.which("open" if sys.platform == "darwin" else "xdg-open")):
+        quiet = subprocess.DEVNULL
+        subprocess.Popen([opener, target], stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
 
 
 @contextmanager

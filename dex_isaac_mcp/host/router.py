@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Mapping
 from dataclasses import fields, replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -50,11 +51,11 @@ class Host:
 
 def _run(command: Command, call: Call) -> Any:
     """Each part is imported only where it is needed, which keeps a CLI call quick."""
-    if str(command.spec.tool).startswith("train_"):
-        from dex_isaac_mcp.host import train
-
-        return dump(train.run(command, call))
-    if str(command.spec.tool).startswith("robot_"):
+    group = str(command.spec.tool).partition("_")[0]
+    if group in ("train", "live"):
+        module, _, function = import_module(f"{__package__}.{group}").HANDLERS[command.spec.tool].partition(".")
+        return dump(getattr(import_module(f"{__package__}.{group}.{module}"), function)(command, call))
+    if group == "robot":
         from dex_isaac_mcp.host import robots
 
         return dump(robots.run(command, call))

@@ -60,6 +60,10 @@ class Viewer:
         self._scene: Scene | None = None
         self._frames: list[Any] = []
 
+    @property
+    def is_watched(self) -> bool:
+        return bool(self._server.get_clients())
+
     def set_controls(self, title: str, sliders: Sequence[Slider]) -> None:
         gui = self._server.gui
         gui.reset()
@@ -108,6 +112,6 @@ class Viewer:
         self._frames = [world.add_frame(f"/body{body}", show_axes=False) for body in range(bodies)]
         for index, part in enumerate(scene.parts):
             color = tuple(round(255 * channel) for channel in part.color)
-            name = f"/body{part.body}/part{index}"
+            name = f"/body{part.body % bodies}/part{index}"
             world.add_mesh_simple(name, part.vertices, part.faces, color=color, flat_shading=True, side="double")
         self._scene = scene

@@ -11,7 +11,9 @@ from dex_isaac_mcp.daemon.plan import Plan
 from dex_isaac_mcp.engines.base import Setup
 from dex_isaac_mcp.engines.mujoco.engine import MujocoEngine
 from dex_isaac_mcp.errors import DivergedError
-from dex_isaac_mcp.measure.rig import Rig
+from dex_isaac_mcp.live.rewards import AddedTerm
+from dex_isaac_mcp.measure.moves import efforts_of
+from dex_isaac_mcp.measure.rig import Motion, Rig
 from dex_isaac_mcp.measure.wave import working_range
 from dex_isaac_mcp.media.scene import Array, Color, Part, Scene
 from dex_isaac_mcp.models.shapes import Geom
@@ -47,12 +49,14 @@ class RobotEnv(gymnasium.Env[Array, Array]):
     """An action of -1 to 1 for each of `joints` moves its position target, and the robot's own drives follow that.
 
     The reward of a step is the sum of weight * term * the step's duration. The `info` of an episode's last step has
-    `success`, the task's measures, and each term's sum as `reward/TERM`.
+    `success`, the task's measures, and each term's sum as `reward/TERM`. `parts` has each term's part of the last
+    reward, and `added` the terms that live_add_reward brought.
     """
 
     def __init__(self, config: TaskConfig, plan: Plan, setup: Setup, joints: Sequence[str]) -> None:
         self.config, self.engine = config, MujocoEngine(setup)
         self.rig = Rig(self.engine, setup, plan.roles, plan.gains)
+        self.joints, self.added, self.parts = list(joints), dict[str, AddedTerm](), dict[str, float]()
         self._moved = np.array([self.rig.index[name] for name in joints])
         starts = setup.start[self._moved]
         ranges = [working_range(self.rig.joint(name), at) for name, at in zip(joints, starts, strict=True)]
@@ -87,6 +91,7 @@ class RobotEnv(gymnasium.Env[Array, Array]):
         super().reset(seed=seed)
         self.engine.restore(self._start)
         self.steps, self._targets = 0, self.rig.targets.copy()
+        self._last_positions = np.tile(self.engine.joint_state()[0], (2, 1))
         self._action = self._filtered = np.zeros(len(self._moved))
         self._sums = dict.fromkeys(self.config.reward, 0.0)
         self.draw_goal()
@@ -102,9 +107,10 @@ class RobotEnv(gymnasium.Env[Array, Array]):
         self._targets[self._moved] = np.clip(self._targets[self._moved] + travel, self._low, self._high)
         self.steps += 1
         try:
-            self.engine.advance(np.broadcast_to(self.rig.coupled(self._targets), (self._substeps, len(self._targets))))
+            visited = self.engine.advance(np.broadcast_to(self.targets(), (self._substeps, len(self._targets))))
         except DivergedError:
             return self._observation, 0.0, True, False, self._summary(diverged=True)
+        self._last_positions = visited[-2:] if len(visited) > 1 else np.vstack([self._last_positions[-1], visited])
         now = self._assessment = self.assess()
         speeds, change = self._observe(), action - previous
         terms = {
@@ -112,13 +118,27 @@ class RobotEnv(gymnasium.Env[Array, Array]):
             "action_rate": change @ change / len(change),
             "joint_speed": speeds @ speeds / len(speeds),
         }
+        weights = {name: term.weight for name, term in self.config.reward.items()}
+        weights |= {name: term.weight for name, term in self.added.items()}
+        terms |= {name: term.weight and term.value(self, 0.0) for name, term in self.added.items()}
         reward = 0.0
-        for name, term in self.config.reward.items():
-            part = term.weight * float(terms[name]) * self.step_seconds
-            self._sums[name] += part
+        for name, weight in weights.items():
+            self.parts[name] = part = weight * float(terms[name]) * self.step_seconds
+            self._sums[name] = self._sums.get(name, 0.0) + part
             reward += part
         timed_out = self.steps >= self.episode_steps and not now.failed
         return self._observation, reward, now.failed, timed_out, self._summary() if now.failed or timed_out else {}
+
+    def targets(self) -> Array:
+        return self.rig.coupled(self._targets)
+
+    def efforts(self) -> Array:
+        """Of the drives, in the last physics step."""
+        return efforts_of(self.rig, Motion(self.targets()[None], self._last_positions)).ravel()
+
+    def errors(self) -> dict[str, float]:
+        """How far the task is from its goal."""
+        return {name: value for name, value in self._assessment.measures.items() if name in ("distance", "angle")}
 
     def marked(self, poses: Array, marker: Geom, color: Color, pose: Array) -> tuple[Scene, Array]:
         """The engine's scene with one more body, which is only drawn."""

@@ -15,27 +15,23 @@ import torch
 from skrl.utils import set_seed
 
 from dex_isaac_mcp.errors import WorkbenchError
+from dex_isaac_mcp.live.attach import wrap_unasked
 from dex_isaac_mcp.settings import Settings
-from dex_isaac_mcp.tasks.agent import Recipe, load_modules, make_agent, read_checkpoint, save_checkpoint
-from dex_isaac_mcp.tasks.catalogue import Env, default_config, env_maker, plan_for
+from dex_isaac_mcp.tasks.agent import Recipe, load_modules, make_agent, read_checkpoint
+from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, plan_for
+from dex_isaac_mcp.tasks.herd import Herd, tag_of
+from dex_isaac_mcp.tasks.steering import Agent, adapter_of
 
 _RECENT_EPISODES = 32
-_TAGS = {
-    "return": "Reward / Total reward (mean)",
-    "length": "Episode / Total timesteps (mean)",
-    "success": "Metrics/success_rate",
-}
 
 
 class Rollouts:
     """Steps the envs for skrl's agent. skrl's own trainer would bootstrap a time-out from the next episode's start."""
 
-    def __init__(self, agent: Any, envs: list[Env], seed: int, step: int) -> None:
-        self.agent, self.envs, self.step = agent, envs, step
-        seeds = np.random.SeedSequence([seed, step]).generate_state(len(envs)).tolist()
-        self._observations = np.array([env.reset(seed=each)[0] for env, each in zip(envs, seeds, strict=True)])
-        self._returns, self._lengths = np.zeros(len(envs)), np.zeros(len(envs))
-        self._recent: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=max(len(envs), _RECENT_EPISODES)))
+    def __init__(self, agent: Any, herd: Herd, step: int) -> None:
+        self.agent, self.herd, self.step = agent, herd, step
+        self._returns, self._lengths, self._resets = np.zeros(herd.num_envs), np.zeros(herd.num_envs), herd.resets
+        self._recent: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=max(herd.num_envs, _RECENT_EPISODES)))
 
     def iterate(self) -> dict[str, float]:
         """Collect one rollout and learn from it. Returns the means over the recent episodes, and logs them.
@@ -46,23 +42,23 @@ class Rollouts:
             with torch.no_grad():
                 self._step()
             if not left:
-                means = {name: fmean(values) for name, values in self._recent.items()}
-                self.agent.tracking_data.update({_tag(name): [mean] for name, mean in means.items()})
+                means = {tag: fmean(values) for tag, values in self._recent.items()}
+                self.agent.tracking_data.update({tag: [mean] for tag, mean in means.items()})
             self.agent.post_interaction(timestep=self.step, timesteps=0)
             self.step += 1
         return means
 
     def _step(self) -> None:
         agent, clock = self.agent, {"timestep": self.step, "timesteps": 0}
-        observations = self._tensor(self._observations, torch.float32)
+        observations = self._tensor(self.herd.observations, torch.float32)
         actions = agent.act(observations, None, **clock)[0]
-        results = [env.step(action) for env, action in zip(self.envs, actions.cpu().numpy(), strict=True)]
-        reached, rewards, terminated, truncated, infos = zip(*results, strict=True)
-        self._observations = np.array(reached)
+        if self._resets != self.herd.resets:
+            self._returns[:], self._lengths[:], self._resets = 0, 0, self.herd.resets
+        reached, rewards, terminated, truncated, info = self.herd.step(actions.cpu().numpy())
         agent.record_transition(
             observations=observations,
             actions=actions,
-            next_observations=self._tensor(self._observations, torch.float32),
+            next_observations=self._tensor(reached, torch.float32),
             rewards=self._tensor(rewards, torch.float32),
             terminated=self._tensor(terminated, torch.bool),
             truncated=self._tensor(np.greater(truncated, terminated), torch.bool),
@@ -73,21 +69,14 @@ class Rollouts:
         )
         self._returns += rewards
         self._lengths += 1
-        for index in np.flatnonzero(np.logical_or(terminated, truncated)):
-            for name, value in {"return": self._returns[index], "length": self._lengths[index], **infos[index]}.items():
-                self._recent[name].append(value)
-            self._observations[index] = self.envs[index].reset()[0]
-            self._returns[index] = self._lengths[index] = 0
+        if (ended := terminated | truncated).any():
+            totals = {tag_of("return"): self._returns[ended], tag_of("length"): self._lengths[ended]}
+            for tag, values in (totals | info["log"]).items():
+                self._recent[tag].extend(np.ravel(values))
+            self._returns[ended] = self._lengths[ended] = 0
 
     def _tensor(self, values: Any, dtype: Any) -> Any:
-        return torch.tensor(values, dtype=dtype, device=self.agent.device).view(len(self.envs), -1)
-
-
-def _tag(name: str) -> str:
-    """As skrl and Isaac Lab name them."""
-    if name.startswith("reward/"):
-        return name.replace("reward/", "Episode_Reward/")
-    return _TAGS.get(name, f"Metrics/{name}")
+        return torch.tensor(values, dtype=dtype, device=self.agent.device).view(self.herd.num_envs, -1)
 
 
 def train(flags: argparse.Namespace) -> int:
@@ -109,21 +98,32 @@ def train(flags: argparse.Namespace) -> int:
     (flags.log_dir / "params").mkdir(exist_ok=True)
     (flags.log_dir / "params" / "config.json").write_text(json.dumps({"version": 1, **values}, indent=1))
 
-    signals: list[int] = []
+    herd = Herd(envs)
+    herd.reset(np.random.SeedSequence([flags.seed, recipe.step]).generate_state(num_envs).tolist())
+    learner, signals = Agent(agent, recipe, config, herd), list[int]()
+    session = None if flags.unsteered else wrap_unasked(adapter_of(herd), learner, flags.log_dir)
+
+    def note_signal(caught: int, _: object) -> None:
+        signals.append(caught)
+        if session and session.state == "paused":
+            session.state = "running"
+
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda caught, _: signals.append(caught))
+        signal.signal(number, note_signal)
     agent.enable_training_mode(True)
-    rollouts, began = Rollouts(agent, envs, flags.seed, recipe.step), time.monotonic()
+    rollouts, began = Rollouts(agent, herd, recipe.step), time.monotonic()
     for iteration in range(1, iterations + 1):
-        means = rollouts.iterate()
+        means, learner.steps = rollouts.iterate(), rollouts.step
         agent.writer.flush()
-        headline = "".join(f"  {name} {means[name]:.4g}" for name in ("return", "success") if name in means)
+        shown = {name: means[tag_of(name)] for name in ("return", "success") if tag_of(name) in means}
+        headline = "".join(f"  {name} {mean:.4g}" for name, mean in shown.items())
         print(f"iteration {iteration}/{iterations}  step {rollouts.step}  {time.monotonic() - began:.0f} s{headline}")
         if (stopping := bool(signals)) or iteration == iterations or iteration % config.agent.checkpoint_every == 0:
-            path = flags.log_dir / "checkpoints" / f"agent_{rollouts.step}.pt"
-            save_checkpoint(agent, replace(recipe, step=rollouts.step), path)
+            path = learner.save(None)
         if stopping:
             print(f"Stopped by a signal, after saving {path}")
+            if session:
+                session.close("stopped", "A signal stopped it, after it saved a checkpoint.")
             return 128 + signals[0]
     print(f"Training time: {time.monotonic() - began:.1f} seconds")
     return 0
@@ -139,6 +139,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, required=True)
     parser.add_argument("--checkpoint", type=Path)
     parser.add_argument("--fine-tune", action="store_true")
+    parser.add_argument("--unsteered", action="store_true", help="open no live session")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("overrides", nargs="*")
     try:

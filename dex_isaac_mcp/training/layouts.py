@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from dex_isaac_mcp.protocol import mailbox
+
 _DEEPEST = 6
 _TIME = r"(?:\d{2,4}-\d\d-\d\d[_T]|[A-Z][a-z]{2}\d\d_)\d\d-\d\d-\d\d(?:-\d{6})?|\d{8}[-_]\d{6}"
 _SKRL_FOLDER = re.compile(rf"(?:{_TIME})_[a-z0-9]+_(?:torch|jax|jax-numpy|warp)_(.+)")
@@ -72,7 +74,7 @@ def run_folders(root: Path, skipped: tuple[Path, ...] = ()) -> Iterator[Path]:
         entries = _entries(folder) if depth < _DEEPEST else []
         parts = _parts(entries) if is_run else []
         for entry in entries:
-            is_part = entry.name in parts
+            is_part = entry.name in parts or (entry.name.startswith(mailbox.FOLDER) and mailbox.is_session(Path(entry)))
             if entry.is_dir() and not (is_part or _NO_RUNS_INSIDE.fullmatch(entry.name) or entry.name == "latest-run"):
                 pending.append((Path(entry.path), depth + 1))
 

@@ -53,7 +53,7 @@ def isaac_lab(request: Start, site: Site, found: Inventory, library: str) -> Lau
         flags = [*flags[:-2], "--resume", "--load_run", run, "--checkpoint", file]
     has_own_flag = is_rsl_rl and is_current
     flags += ["--no-resume_optimizer_state"] * (request.fine_tune and has_own_flag)
-    hooks = ["--fresh-optimizer"] * (request.fine_tune and not has_own_flag)
+    hooks = ["--steer"] + ["--fresh-optimizer"] * (request.fine_tune and not has_own_flag)
     last, named = _last_words(request, site, hydra_args(site), RSL_RL_NAME_ARG if is_rsl_rl else SKRL_NAME_ARG)
     command = [*stock_command(site, found, library, "train", request.task, hooks), *flags, *last]
     return Launch(command, named=named, announces_end=is_current)
@@ -62,13 +62,12 @@ def isaac_lab(request: Start, site: Site, found: Inventory, library: str) -> Lau
 def stock_command(
     site: Site, found: Inventory, library: str, action: str, task: str, hooks: Sequence[str]
 ) -> list[str]:
-    """Isaac Lab's `train` or `play`. With hooks it is run by `tasks.stock.launcher`."""
-    through = [str(LAUNCH), "tasks.stock.launcher", *hooks, "--"] if hooks else []
+    """Isaac Lab's `train` or `play`, run by `tasks.stock.launcher` with these hooks."""
+    through = [str(LAUNCH), "tasks.stock.launcher", *hooks, "--"]
     device = _valued({"--device": site.device})
     device += [f"agent.device={site.device}"] if site.device and library == "rsl_rl" else []
     if found.isaaclab == 3:
-        entry = [f"isaaclab.cli:{action}"] if hooks else ["-m", "isaaclab", action]
-        return [site.python, *through, *entry, "--rl_library", library, "--task", task, *device]
+        return [site.python, *through, f"isaaclab.cli:{action}", "--rl_library", library, "--task", task, *device]
     script = f"scripts/reinforcement_learning/{library}/{action}.py"
     if found.root and Path(found.root) != site.workdir:
         script = f"{found.root}/{script}"
@@ -91,7 +90,7 @@ def mjlab(request: Start, site: Site) -> Launch:
     if request.checkpoint:
         run, file = _beside_new_run(request.checkpoint, site)
         flags |= {"--agent.resume": "True", "--agent.load-run": run, "--agent.load-checkpoint": file}
-    through = [str(LAUNCH), "tasks.stock.launcher", "--fresh-optimizer", "--"] * request.fine_tune
+    through = [str(LAUNCH), "tasks.stock.launcher", "--steer", *["--fresh-optimizer"] * request.fine_tune, "--"]
     last, named = _last_words(request, site, "", "--agent.run-name={run_name}")
     return Launch(
         [site.python, *through, "-m", "mjlab.scripts.train", request.task, *_valued(flags), *last], named=named

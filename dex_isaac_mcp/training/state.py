@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dex_isaac_mcp.commands.train.runs import State
+from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.runners import slurm, supervisor
 from dex_isaac_mcp.runners.base import read_record
 from dex_isaac_mcp.runners.local import is_locked
@@ -59,6 +60,8 @@ def standing(folder: Path, settings: Settings, products: Sequence[Path] = (), an
         return Standing(*_vanished(folder, ending))
     if waiting := runner.queued_for(folder):
         return Standing("pending", f"It is in Slurm's queue, for the reason: {waiting}.")
+    if _live_status(folder).get("state") == "paused":
+        return Standing("running", "It is paused. live_control resumes it.")
     spoke = _last_change([folder / supervisor.LOG, folder / supervisor.BEGUN])
     quiet, patience = time.time() - (max(worked, spoke) or time.time()), settings.train.stall_seconds
     if quiet > min(patience, _SECONDS_TO_EXIT):
@@ -90,6 +93,8 @@ def _ended(
         if request["hung"] and (error := ending.exception()):
             return "failed", f"It ended in a traceback, and was stopped when it did not exit: {error}"
         return "stopped", "It finished but did not exit, and was stopped." if request["hung"] else None
+    if _live_status(folder).get("by_request"):
+        return "stopped", "live_control stopped it."
     if line := ending.last_with(_BY_SLURM):
         return "failed", f"Slurm ended it, due to {line.partition(' DUE TO ')[2].rstrip('* ').lower()}."
     logged_on = end.get("last_output", 0) + 1 < logged < end["time"] + 1  # Later still, the files were copied.
@@ -111,6 +116,10 @@ def _ended(
         return "stopped", "It exited with status 0 before the end of training, as Isaac Lab does on SIGINT."
     forgiven = ending.traceback()
     return "succeeded", f"It logged a traceback on the way, and went on: {forgiven.error}" if forgiven else None
+
+
+def _live_status(folder: Path) -> dict[str, Any]:
+    return mailbox.read(folder / mailbox.FOLDER / mailbox.STATUS)
 
 
 def _vanished(folder: Path, ending: Ending) -> tuple[State, str | None]:

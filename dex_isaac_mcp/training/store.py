@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp.errors import BadArgumentError, BadFileError, NotFoundError, listed, shown, suggestion
+from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.base import read_record
 from dex_isaac_mcp.settings import CONTAINER_WORKDIR, Settings
@@ -45,6 +46,11 @@ class Run:
         if self.folder and self.log_dir == self.folder:
             return _inside(self.folder)
         return [self.log_dir] if self.log_dir else []
+
+    def steering(self) -> dict[str, Any]:
+        """The last status of its live session, if it had one."""
+        places = (each / mailbox.FOLDER / mailbox.STATUS for each in (self.folder, self.log_dir) if each)
+        return next(filter(None, map(mailbox.read, places)), {})
 
     def products(self) -> list[Path]:
         return [*self.metric_files(), *(each.path for each in self.checkpoints())]

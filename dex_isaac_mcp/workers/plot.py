@@ -15,7 +15,10 @@ _HUGE = 1e300  # Beyond it, matplotlib overflows in laying out an axis.
 
 
 def draw(request: dict[str, Any]) -> None:
-    """Each line has `label`, `x`, `y`, and `odd`: the x at which it is NaN or infinite."""
+    """Each line has `label`, `x`, `y`, and `odd`: the x at which it is NaN or infinite.
+
+    A panel may name its `x`, and have `marks`: pairs of an x and what was done after it.
+    """
     panels, path = request["panels"], Path(request["path"])
     columns = 1 if len(panels) == 1 else 2 if len(panels) in (2, 4) else 3
     rows = math.ceil(len(panels) / columns)
@@ -30,7 +33,10 @@ def draw(request: dict[str, Any]) -> None:
 
 def _panel(axes: Any, panel: dict[str, Any], has_legend: bool) -> None:
     axes.set_title(panel["title"], fontsize=9)
-    axes.set_xlabel("step")
+    axes.set_xlabel(unit := panel.get("x", "step"))
+    for x, kind in panel.get("marks", ()):
+        axes.axvline(x + 0.5, color="tab:red" if kind in ("rollback", "undo") else "0.3", linestyle=":", linewidth=1)
+        axes.set_xlabel(f"{unit} (dotted: a change; red: a rollback)")
     for line in panel.get("replaced", ()):
         axes.plot(line["x"], [min(max(value, -_HUGE), _HUGE) for value in line["y"]], linewidth=0.9, color="0.7")
         axes.set_xlabel("step (grey: before a restart)")
@@ -47,7 +53,7 @@ def _panel(axes: Any, panel: dict[str, Any], has_legend: bool) -> None:
                 clip_on=False,
                 transform=axes.get_xaxis_transform(),
             )
-            axes.set_xlabel("step (red crosses: NaN or infinite)")
+            axes.set_xlabel(f"{unit} (red crosses: NaN or infinite)")
     if has_legend:
         axes.legend(drawn, [line["label"] for line in panel["lines"]], frameon=False)
 

@@ -45,6 +45,8 @@ class Start(Command, tool="train_start", host=True, result=Started, effect="writ
     engine: EngineName | None = arg("isaac for Isaac Lab.", None)
     runner: RunnerName | None = arg("Where.", None)
     sbatch_args: tuple[str, ...] = arg("As --partition=a, --gpus=1, --time=60.", ())
+    curriculum: str | None = arg("A JSON file, or terrain.", None, fewest=1, is_path=True)
+    replay: str | None = arg("A run whose live changes to repeat.", None, fewest=1)
 
 
 @dataclass(frozen=True)

@@ -40,10 +40,10 @@ def plot(command: Plot, call: Call) -> Plotted:
     )
     series = {tag: history.series(tag) for tag in tags[: limits.PANELS]}
     panels = [
-        {"title": tag, "lines": [_line(run.name, each)], "replaced": _replaced(history, tag)}
+        {"title": tag, "lines": [line_of(run.name, each)], "replaced": _replaced(history, tag)}
         for tag, each in series.items()
     ]
-    path, png = _draw(context, run.name, panels)
+    path, png = draw(context, run.name, panels)
     return Plotted(path, [_curve(run.name, *each) for each in series.items()], warnings=warnings, png_base64=png)
 
 
@@ -61,7 +61,7 @@ def compare(command: Compare, call: Call) -> Comparison:
             warnings.append(f"{run.name} has no curve: {error}")
             continue
         curves.append(_curve(run.name, tag, series := history.series(tag)))
-        lines.append(_line(run.name, series))
+        lines.append(line_of(run.name, series))
         warnings += [f"{run.name}: {caveat}" for caveat in _caveats(history, tag)]
     if not curves:
         raise NotFoundError("none of the runs has that metric", warnings[0])
@@ -73,7 +73,7 @@ def compare(command: Compare, call: Call) -> Comparison:
         unlike.append("weigh their rewards differently, so their reward curves are on different scales")
     if len(differences) > _MOST_DIFFERENCES:
         warnings.append(f"{_MOST_DIFFERENCES} of {len(differences)} differences are shown.")
-    path, png = _draw(context, "", [{"title": " | ".join(tags), "lines": lines}])
+    path, png = draw(context, "", [{"title": " | ".join(tags), "lines": lines}])
     return Comparison(
         path,
         curves,
@@ -151,18 +151,21 @@ def _differences(runs: list[Run], context: Context, warnings: list[str]) -> list
 
 
 def _replaced(history: History, tag: str) -> list[dict[str, Any]]:
-    return [_line("", each) for each in list(attempts(history.pieces[tag]))[-_MOST_ATTEMPTS_DRAWN:-1]]
+    return [line_of("", each) for each in list(attempts(history.pieces[tag]))[-_MOST_ATTEMPTS_DRAWN:-1]]
 
 
-def _line(label: str, series: Series) -> dict[str, Any]:
+def line_of(label: str, series: Series) -> dict[str, Any]:
     finite = series.finite()
     drawn = finite.thinned(_DRAWN_POINTS)
     odd = [series.steps[index] for index in series.odd[:: len(series.odd) // _DRAWN_POINTS + 1]]
     return {"label": label, "x": [finite.steps[i] for i in drawn], "y": [finite.values[i] for i in drawn], "odd": odd}
 
 
-def _draw(context: Context, title: str, panels: list[dict[str, Any]]) -> tuple[str, str]:
-    subject = [title, *((panel["title"], [line["label"] for line in panel["lines"]]) for panel in panels)]
+def draw(context: Context, title: str, panels: list[dict[str, Any]]) -> tuple[str, str]:
+    subject = [
+        title,
+        *((panel["title"], panel.get("x"), [line["label"] for line in panel["lines"]]) for panel in panels),
+    ]
     path = context.settings.cache / "plots" / f"{hashlib.sha256(ascii(subject).encode()).hexdigest()[:12]}.png"
     context.ask("plot", {"title": title, "panels": panels, "path": str(path)})
     return str(path), base64.b64encode(Path(path).read_bytes()).decode()

@@ -132,6 +132,8 @@ def _look(name: str, context: Context) -> tuple[RunStatus, Run, state.Standing |
         reasons.append(restarts(tries))
     if now and now.state == "failed" and "unrecognized arguments: hydra." in (now.reason or ""):
         reasons.insert(1, "Set ISAAC_MCP_TRAIN_ARGS and ISAAC_MCP_RUN_NAME_ARG empty to leave those out.")
+    if rescues := run.steering().get("rescues"):
+        reasons.append(f"The watchdog rolled it back {rescues} time(s) after a NaN: see live_events.")
     reasons += history.problems + [f"{file} was cut in mid-record." for file in history.cut if now and not is_alive]
     tags = sorted(history.pieces, key=lambda tag: (tag != reward, tag))[:_TAGS_IN_STATUS]
     if len(history.pieces) > len(tags):

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp.commands.train.policies import Clip, Evaluate, Evaluation, OfCheckpoint, Play, Unfinished
-from dex_isaac_mcp.errors import JobFailedError, UnsupportedError
+from dex_isaac_mcp.errors import JobFailedError, UnsupportedError, listed
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.host.context import Context
 from dex_isaac_mcp.runners import supervisor
@@ -125,11 +125,21 @@ class _Replay:
             folder,
             {**common, "state": "succeeded", "seed": self.request.seed, "extra_args": list(self.request.extra_args)},
         )
+        finished = replace(finished, warnings=[*(finished.warnings or ()), *self._left_out()])
         if finished.checkpoint != str(self.checkpoint):
             newer = f"This is the job that an earlier call began. Call again for the newer {self.checkpoint.name}."
             finished = replace(finished, warnings=[newer, *(finished.warnings or ())])
         supervisor.write_json(folder / _RESULT, **dump(finished))
         return finished
+
+    def _left_out(self) -> list[str]:
+        """A checkpoint of the built-in trainer has in it those live changes that an override could have made."""
+        status = self.run.steering()
+        names = [name for name in status.get("changed", ()) if not name.startswith("agent.")]
+        if self.is_built_in:
+            known = read_record(self.run.log_dir / "params", "config.json") if self.run.log_dir else {}
+            names = [name for name in names if name not in known]
+        return [f"The env is as at the launch, without the live changes to {listed(names)}."] * bool(names)
 
     def _submitted(self, stem: str, asked: dict[str, Any], launch: Callable[[Path, Path], Launch]) -> Path:
         """The job of the same request whose result nobody has fetched, or else a new one.

@@ -12,25 +12,28 @@ from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp import __version__
+from dex_isaac_mcp.commands.live.stages import TERRAIN, read_plan
 from dex_isaac_mcp.commands.train.runs import Start, Started
 from dex_isaac_mcp.errors import BadArgumentError, shown
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.host.context import Context
 from dex_isaac_mcp.host.train.built_in import BuiltIn
+from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.runners import supervisor
-from dex_isaac_mcp.training import layouts, profiles
+from dex_isaac_mcp.training import layouts, profiles, sessions
 from dex_isaac_mcp.training.checkpoints import find_checkpoint
 from dex_isaac_mcp.training.choice import Choice, choose_site, choose_trainer, on_what_there_is, trainer_python
 from dex_isaac_mcp.training.creation import NameTakenError, new_folder
 from dex_isaac_mcp.training.provenance import git_state
 from dex_isaac_mcp.training.site import Site
 from dex_isaac_mcp.training.store import NAME, Run, Store
+from dex_isaac_mcp.typed import dump
 
 
 def start(request: Start, call: Call) -> Started:
     settings, store, context = call.settings, Store(call.settings), Context(call)
     _check_names(request, store)
-    parent = None
+    parent, opening = None, _opening(request, call)
     if request.checkpoint:
         path, parent = find_checkpoint(request.checkpoint, store)
         request = replace(request, checkpoint=str(path))
@@ -53,7 +56,7 @@ def start(request: Start, call: Call) -> Started:
     warnings = [*built_in.warnings, *_forgotten(request, parent)]
     for name in _names(request, store):
         with suppress(NameTakenError):
-            started = _submit(replace(request, run_name=name), site, choice, built_in, store, context)
+            started = _submit(replace(request, run_name=name), site, choice, built_in, store, context, opening)
             return replace(started, warnings=warnings)
     raise _taken(str(request.run_name))
 
@@ -68,6 +71,19 @@ def _check_names(request: Start, store: Store) -> None:
         raise BadArgumentError(f"{shown(request.run_name)} cannot be a run's name", hint)
     if store.is_taken(request.run_name):
         raise _taken(request.run_name)
+
+
+def _opening(request: Start, call: Call) -> dict[str, bytes]:
+    """The file that `wrap` begins by. It has their content, since the job may not see the files that it is from."""
+    if not (request.curriculum or request.replay):
+        return {}
+    if request.curriculum and request.replay:
+        raise BadArgumentError("a replay has the changes of its run's curriculum in it", "Give one of the two.")
+    if request.replay:
+        opening = {"replay": mailbox.interventions(sessions.find(request.replay, call.settings).folder)}
+    else:
+        opening = {"curriculum": dump(read_plan(str(request.curriculum)) or TERRAIN)}
+    return {mailbox.OPENING: json.dumps({"version": mailbox.FORMAT_VERSION, **opening}, indent=1).encode()}
 
 
 def _taken(name: str) -> BadArgumentError:
@@ -86,6 +102,8 @@ def _check_fit(request: Start, choice: Choice, library: str | None) -> None:
 
 def _forgotten(request: Start, parent: Run | None) -> list[str]:
     earlier = parent.record.get("extra_args", []) if parent else []
+    changed = parent.steering().get("changed", {}) if parent else {}
+    earlier = [*earlier, *(f"{name}={json.dumps(value, separators=(',', ':'))}" for name, value in changed.items())]
     keys = {word.partition("=")[0] for word in request.extra_args}
     if dropped := [word for word in earlier if "=" in word and word.partition("=")[0] not in keys]:
         return [f"The checkpoint was trained with {' '.join(dropped)}, which this run does not repeat."]
@@ -101,9 +119,17 @@ def _names(request: Start, store: Store) -> Iterator[str]:
     yield from (name for n in count(1) if not store.is_taken(name := f"{stem}-{n}" if n > 1 else stem))
 
 
-def _submit(request: Start, site: Site, choice: Choice, built_in: BuiltIn, store: Store, context: Context) -> Started:
+def _submit(
+    request: Start,
+    site: Site,
+    choice: Choice,
+    built_in: BuiltIn,
+    store: Store,
+    context: Context,
+    opening: dict[str, bytes],
+) -> Started:
     folder, robot = store.runs_dir / str(request.run_name), built_in.robot
-    files: dict[str, bytes] = {}
+    files = dict(opening)
     if choice.profile == "builtin":
         files |= {"robot.json": json.dumps(robot.config, indent=1).encode()} if robot else {}
         own = replace(request, robot=robot and str(folder / "robot.json"))

@@ -45,7 +45,7 @@ def read_link(stage: Stage, name: str, body: Prim, shapes: Iterable[Prim]) -> Li
     for shape in shapes:
         drawn, source = is_drawn(shape), collision_source(shape)
         if drawn or source:
-            geom = read_shape(stage, shape, to_link @ stage.world(shape))
+            geom = read_shape(stage.path, shape, to_link @ stage.world(shape))
             visuals += [geom] * drawn
             if source:
                 colliders.append(_as_collider(geom, shape, source))
@@ -75,7 +75,7 @@ def _as_collider(geom: Geom, shape: Prim, source: Prim) -> Geom:
 def read_object(path: Path | str, scale: tuple[float, float, float]) -> tuple[Link, list[str]]:
     with opened(path) as stage:
         shapes = [prim for prim in stage.prims() if prim.GetTypeName() in SHAPES]
-        geoms = [(shape, read_shape(stage, shape, np.diag([*scale, 1]) @ stage.world(shape))) for shape in shapes]
+        geoms = [(shape, read_shape(stage.path, shape, np.diag([*scale, 1]) @ stage.world(shape))) for shape in shapes]
         visuals = tuple(geom for shape, geom in geoms if is_drawn(shape))
         declared = tuple(
             _as_collider(geom, shape, found) for shape, geom in geoms if (found := collision_source(shape))

@@ -8,7 +8,7 @@ from pxr import Usd, UsdGeom, UsdShade
 from dex_isaac_mcp.errors import BadFileError
 from dex_isaac_mcp.models.shapes import DEFAULT_FRICTION, GREY, Geom, Mesh, cone
 from dex_isaac_mcp.models.transforms import Array, about, apply, split_scale, transform
-from dex_isaac_mcp.models.usd.stage import Prim, Stage, value
+from dex_isaac_mcp.models.usd.stage import Prim, value
 
 SHAPES = ("Mesh", "Cube", "Sphere", "Cylinder", "Capsule", "Cone")
 
@@ -21,11 +21,11 @@ def is_drawn(prim: Prim) -> bool:
     return image.ComputeVisibility() != "invisible" and image.ComputePurpose() in ("default", "render")
 
 
-def read_shape(stage: Stage, prim: Prim, placement: Array) -> Geom:
-    """`placement` takes the prim's coordinates to its link's, scale included."""
+def read_shape(file: object, prim: Prim, placement: Array) -> Geom:
+    """`placement` takes the prim's coordinates to its link's, scale included. `file` is for messages."""
     kind = prim.GetTypeName()
     if kind == "Mesh":
-        geom = Geom("mesh", mesh=_mesh(stage, prim))
+        geom = Geom("mesh", mesh=_mesh(file, prim))
     elif kind == "Cube":
         geom = Geom("box", (value(prim, "size") / 2,) * 3)
     elif kind == "Sphere":
@@ -60,12 +60,12 @@ def _placed(geom: Geom, placement: Array) -> Geom:
     return Geom("mesh", mesh=Mesh(apply(placement, vertices), faces[:, ::-1] if scale[0] < 0 else faces))
 
 
-def _mesh(stage: Stage, prim: Prim) -> Mesh:
+def _mesh(file: object, prim: Prim) -> Mesh:
     points = np.array(value(prim, "points", []), float).reshape(-1, 3)
     counts, indices = (np.array(value(prim, name, []), int) for name in ("faceVertexCounts", "faceVertexIndices"))
     in_range = ((indices >= 0) & (indices < len(points))).all() and (counts >= 0).all()
     if counts.sum() != len(indices) or not in_range or not np.isfinite(points).all():
-        raise BadFileError(f"{stage.path}: the mesh {prim.GetPath()} is corrupt", "Export it again.")
+        raise BadFileError(f"{file}: the mesh {prim.GetPath()} is corrupt", "Export it again.")
     fans = np.maximum(counts - 2, 0)
     first = np.repeat(np.cumsum(counts) - counts, fans)
     turn = np.arange(fans.sum()) - np.repeat(np.cumsum(fans) - fans, fans)

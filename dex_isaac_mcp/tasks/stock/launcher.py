@@ -15,6 +15,8 @@ from typing import Any
 
 from dex_isaac_mcp.tasks.outputs import add_flags
 
+_RUNNERS = {"rsl_rl.runners.on_policy_runner": "OnPolicyRunner", "skrl.utils.runner.torch.runner": "Runner"}
+
 
 class _AfterImport:
     """An entry of `sys.meta_path` that calls back once a module has been run."""
@@ -42,10 +44,30 @@ class _AfterImport:
 
 
 def _keep_optimizers_fresh(module: Any) -> None:
-    def ignore(optimizer: Any, state: Any) -> None:
-        print("[dex-isaac-mcp] Fine-tuning: the checkpoint's optimiser state is not loaded.")
+    """One that has taken a step is being rolled back, which it must be able to."""
+    load = module.Optimizer.load_state_dict
 
-    module.Optimizer.load_state_dict = ignore
+    def load_unless_fresh(optimizer: Any, state: Any) -> None:
+        if optimizer.state:
+            load(optimizer, state)
+        else:
+            print("[dex-isaac-mcp] Fine-tuning: the checkpoint's optimiser state is not loaded.")
+
+    module.Optimizer.load_state_dict = load_unless_fresh
+
+
+def _steer_runners(module: Any) -> None:
+    """Both libraries' runners take the env first."""
+    runner_class = getattr(module, _RUNNERS[module.__name__])
+    make = runner_class.__init__
+
+    def make_and_attach(runner: Any, env: Any, *args: Any, **kwargs: Any) -> None:
+        make(runner, env, *args, **kwargs)
+        from dex_isaac_mcp.live.attach import wrap_unasked
+
+        wrap_unasked(env, runner)
+
+    runner_class.__init__ = make_and_attach
 
 
 def _watch_envs(gymnasium: Any, flags: argparse.Namespace) -> None:
@@ -56,8 +78,6 @@ def _watch_envs(gymnasium: Any, flags: argparse.Namespace) -> None:
 
         if not flags.out and not find_spec("isaaclab_newton"):
             kwargs["render_mode"] = "rgb_array"
-        elif not flags.out and hasattr(physics := kwargs["cfg"].sim.physics, "load_visual_shapes"):
-            physics.load_visual_shapes = True
         env = make(*args, **kwargs)
         watching.attach(env.unwrapped, flags)
         return env
@@ -68,11 +88,14 @@ def _watch_envs(gymnasium: Any, flags: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--fresh-optimizer", action="store_true")
+    parser.add_argument("--steer", action="store_true")
     add_flags(parser)
     split = sys.argv.index("--")
     flags, (target, *args) = parser.parse_args(sys.argv[1:split]), sys.argv[split + 1 :]
     if flags.fresh_optimizer:
         sys.meta_path.insert(0, _AfterImport("torch.optim", _keep_optimizers_fresh))
+    for name in _RUNNERS if flags.steer else ():
+        sys.meta_path.insert(0, _AfterImport(name, _steer_runners))
     if flags.out or flags.clip or flags.live:
         sys.meta_path.insert(0, _AfterImport("gymnasium", lambda module: _watch_envs(module, flags)))
     sys.argv[:] = args if target == "-m" else [target, *args]

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from dex_isaac_mcp.live.envs.usd_scene import UsdScene
 from dex_isaac_mcp.tasks.audience import Browser, Clip
-from dex_isaac_mcp.tasks.stock.newton_scene import NewtonScene
 
 _SUCCESS = "Metrics/success_rate"
 
@@ -36,7 +36,7 @@ def attach(env: Any, flags: argparse.Namespace) -> None:
 def _camera(env: Any, flags: argparse.Namespace) -> Callable[[Any], bool]:
     title = env.spec.id if env.spec else "Isaac Lab"
     audience = Browser(title, env.step_dt) if flags.live else Clip(flags.clip, flags.seconds, env.step_dt)
-    look = env.render if env.render_mode == "rgb_array" else NewtonScene(env.sim).view
+    look = env.render if env.render_mode == "rgb_array" else UsdScene(env, 0).view
     return lambda _: audience.show(look, f"{int(env.episode_length_buf[0]) * env.step_dt:.1f} s")
 
 

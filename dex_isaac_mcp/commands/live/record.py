@@ -1,0 +1,148 @@
+"""What is read from a session's files, whether or not it still runs."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from dex_isaac_mcp import limits
+from dex_isaac_mcp.commands.base import Command
+from dex_isaac_mcp.commands.live.base import OfSession, Reading, Value
+from dex_isaac_mcp.commands.train.metrics import Direction
+from dex_isaac_mcp.commands.train.runs import Point
+from dex_isaac_mcp.errors import BadArgumentError
+from dex_isaac_mcp.typed import arg, out
+
+State = Literal["starting", "running", "paused", "stalled", "finished", "stopped", "failed", "dead"]
+ALIVE = ("starting", "running", "paused", "stalled")
+
+
+@dataclass(frozen=True)
+class SessionRow:
+    run_name: str
+    state: State
+    task: str | None
+    iteration: int = out("How many this process has done.")
+    stage: str | None = out(optional=True)
+
+
+@dataclass(frozen=True)
+class Sessions:
+    sessions: list[SessionRow] = out("Newest first.")
+    warnings: list[str] | None = out(optional=True)
+
+
+@dataclass(frozen=True)
+class ListSessions(Command, tool="live_sessions", host=True, result=Sessions, effect="read"):
+    """Runs that can be steered, or were."""
+
+    root: str | None = arg("Default: the logs folder.", None, fewest=1)
+
+
+@dataclass(frozen=True)
+class Guard:
+    outcome: Literal["watching", "kept", "rolled_back", "cancelled"]
+    metric: str
+    until: int = out("The iteration at which it is judged.")
+    before: float
+    noise: float
+    after: float | None = out(optional=True)
+    verdict: str | None = out(optional=True)
+
+
+@dataclass(frozen=True)
+class Status(SessionRow):
+    reason: str | None = out("What is wrong.", optional=True)
+    headline: dict[str, float | None] | None = out("Means of the last ten values; null is NaN.", optional=True)
+    seconds_per_iteration: float | None = out(optional=True)
+    changed: dict[str, Value] | None = out("The knobs that have been set.", optional=True)
+    guard: Guard | None = out("The latest guarded change.", optional=True)
+    commands: dict[str, str] | None = out("Those that the env has registered.", optional=True)
+    terrains: list[str] | None = out(optional=True)
+    absent: dict[str, str] | None = out("What this run cannot answer, and why.", optional=True)
+    adapters: list[str] | None = out(optional=True)
+    num_envs: int | None = out(optional=True)
+    folder: str | None = out(optional=True)
+    warnings: list[str] | None = out(optional=True)
+
+
+@dataclass(frozen=True)
+class GetStatus(OfSession, tool="live_status", host=True, result=Status, effect="read"):
+    """A run's iteration, stage, headline metrics and guard; whether it is stalled or dead."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    metric: str
+    latest: float | None
+    mean: float | None = out("Of the last ten values.")
+    trend: Direction = out("`flat` means that noise could account for it.")
+
+
+@dataclass(frozen=True)
+class Metrics:
+    run_name: str
+    iterations: list[int] = out("The first and the last that were read.")
+    summaries: list[Summary]
+    points: list[Point] | None = out("Where one metric is named. `step` is the iteration.", optional=True)
+    path: str | None = out(optional=True)
+    warnings: list[str] | None = out(optional=True)
+    png_base64: str | None = out("An MCP client gets an image instead.", optional=True)
+
+
+@dataclass(frozen=True)
+class GetMetrics(OfSession, tool="live_metrics", host=True, result=Metrics, effect="read"):
+    """Metrics by iteration, with trends."""
+
+    names: tuple[str, ...] = arg("Or patterns. Default: all.", ())
+    last: int = arg("Iterations.", 500, low=1, high=limits.POINTS)
+    plot: bool = arg("With changes marked.", False)
+
+
+@dataclass(frozen=True)
+class KnobRow:
+    name: str
+    value: Reading
+    takes_effect: str
+    start: Reading = out("Where it differs.", optional=True)
+
+
+@dataclass(frozen=True)
+class Knobs:
+    run_name: str
+    knobs: list[KnobRow]
+    warnings: list[str] | None = out(optional=True)
+
+
+@dataclass(frozen=True)
+class GetKnobs(OfSession, tool="live_knobs", host=True, result=Knobs, effect="read"):
+    """What can be changed in a run, and its value."""
+
+    match: str = arg("Part of a name, or a pattern.", "")
+
+
+@dataclass(frozen=True)
+class Event:
+    iteration: int
+    time: str = out("UTC.")
+    by: str
+    kind: str
+    what: str
+    why: str | None = out(optional=True)
+
+
+@dataclass(frozen=True)
+class Events:
+    run_name: str
+    events: list[Event] = out("Oldest first.")
+    total: int
+
+
+@dataclass(frozen=True)
+class GetEvents(OfSession, tool="live_events", host=True, result=Events, effect="write"):
+    """What was done to a run, by whom and why."""
+
+    note: str | None = arg("Adds one.", None, fewest=1)
+    last: int = arg("Events.", 15, low=1, high=limits.LOG_LINES)
+
+    def __post_init__(self) -> None:
+        if self.note is not None and not self.note.strip():
+            raise BadArgumentError("the note is blank", "Write one, or leave `note` out.")

@@ -1,0 +1,78 @@
+"""A curriculum as users write it."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from dex_isaac_mcp import limits
+from dex_isaac_mcp.commands.live.base import Argument, Value
+from dex_isaac_mcp.errors import BadArgumentError, BadFileError, NotFoundError, shown
+from dex_isaac_mcp.typed import arg, parse
+
+FORMAT_VERSION = 1
+TERRAIN = "terrain"
+
+
+@dataclass(frozen=True)
+class Promotion:
+    metric: str = arg("As live_metrics names it.", fewest=1)
+    op: Literal[">=", "<=", ">", "<"] = arg("The comparison.")
+    value: float = arg("What the metric's mean is compared with.")
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str = arg("The stage's name.", fewest=1, most=60)
+    knobs: dict[str, Value] = arg("Set on top of the earlier stages' knobs.", {})
+    commands: dict[str, dict[str, Argument]] = arg("The env's commands to call on entry, with their arguments.", {})
+    promote: tuple[Promotion, ...] = arg("All must hold. With none, min_iterations alone decides.", ())
+    window: int = arg("How many of a metric's values are averaged.", 10, low=1, high=limits.GUARDED_ITERATIONS)
+    min_iterations: int | None = arg("In this stage.", None, low=1, high=limits.ITERATIONS)
+
+
+@dataclass(frozen=True)
+class Plan:
+    stages: tuple[Stage, ...] = arg("In order.", fewest=1, most=limits.STAGES)
+    automatic: bool = arg("Whether it promotes by itself.", True)
+    version: int = arg("Of this format.", FORMAT_VERSION, low=1, high=FORMAT_VERSION)
+
+    def __post_init__(self) -> None:
+        names = [stage.name.casefold() for stage in self.stages]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise BadArgumentError(f"two stages are named {shown(twice[0])}", "Give each its own name.")
+
+    def needs_more_than_env(self) -> bool:
+        """The runner and the env's commands come after `wrap`."""
+        return any(stage.commands or any(name.startswith("agent.") for name in stage.knobs) for stage in self.stages)
+
+
+Source = str | Path | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+
+
+def read_plan(source: Source) -> Plan | None:
+    """None stands for the terrain ladder, which only the env can make."""
+    if isinstance(source, str) and source.casefold() == TERRAIN:
+        return None
+    values = _read(Path(source).expanduser()) if isinstance(source, str | Path) else source
+    return parse(Plan, values if isinstance(values, Mapping) else {"stages": values}, "curriculum key")
+
+
+def _read(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            return json.loads(file.read(limits.ROBOT_JSON_BYTES), object_pairs_hook=_once_each)
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+        raise NotFoundError(f"there is no curriculum file {path}", f'Give a JSON file, or "{TERRAIN}".') from None
+    except (ValueError, RecursionError) as error:
+        raise BadFileError(f"{path} is not valid JSON of up to 1 MiB: {error}", "Correct it.") from None
+
+
+def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in values:
+            raise ValueError(f"the key {shown(key)} is given twice")
+        values[key] = value
+    return values

@@ -1,0 +1,77 @@
+"""live_metrics."""
+
+import math
+from collections import defaultdict
+from fnmatch import fnmatchcase
+from itertools import islice
+
+from dex_isaac_mcp import limits
+from dex_isaac_mcp.commands.live.record import GetMetrics, Metrics, Summary
+from dex_isaac_mcp.commands.train.runs import Point
+from dex_isaac_mcp.errors import NotFoundError, listed, shown, suggestion
+from dex_isaac_mcp.host.call import Call
+from dex_isaac_mcp.host.context import Context
+from dex_isaac_mcp.host.live.record import all_events, attached, short
+from dex_isaac_mcp.host.train.figures import draw, line_of
+from dex_isaac_mcp.protocol import mailbox
+from dex_isaac_mcp.training.metrics.series import Series, add_point
+from dex_isaac_mcp.training.statistics import mean, trend
+
+_POINTS, _RECENT, _MOST_SUMMARIES = 40, 10, 64
+_CHANGES = ("set", "add_reward", "call", "stage", "rollback", "undo")
+
+
+def metrics(command: GetMetrics, call: Call) -> Metrics:
+    session, pieces = attached(command.run_name, call), defaultdict[str, list[Series]](list)
+    rows = [
+        *islice(
+            (row for row in mailbox.rows_backwards(session.folder / mailbox.METRICS) if "metrics" in row), command.last
+        )
+    ]
+    if not rows:
+        return Metrics(session.name, [], [], warnings=["It has not finished an iteration yet."])
+    for row in reversed(rows):
+        for name, value in row["metrics"].items():
+            add_point(pieces[name], row["iteration"], math.nan if value is None else value)
+    known, span = {name: each[-1] for name, each in pieces.items()}, [rows[-1]["iteration"], rows[0]["iteration"]]
+    names = list(dict.fromkeys(name for each in command.names for name in _matching(each, known)))
+    names = names or sorted(
+        known, key=lambda name: (not name.startswith("mean_"), not name.endswith("Metrics/success_rate"), name)
+    )
+    marks = [(row["iteration"], row["kind"]) for row in all_events(session) if row["kind"] in _CHANGES]
+    marks = [mark for mark in marks if span[0] <= mark[0] < span[1]]
+    warnings = [
+        f"{name} was NaN or infinite at iteration {known[name].steps[known[name].odd[-1]]}."
+        for name in names
+        if known[name].odd
+    ][:3]
+    if marks:
+        warnings.append(f"The trends span changes. For the time since the latest, give last={span[1] - marks[-1][0]}.")
+    most = limits.PANELS if command.plot else _MOST_SUMMARIES
+    warnings += [f"{most} of {len(names)} metrics are shown; `names` picks others."] * (len(names) > most)
+    chosen, path, png = {name: known[name] for name in names[:most]}, None, None
+    if command.plot:
+        panels = [
+            {"title": name, "lines": [line_of(session.name, each)], "x": "iteration", "marks": marks}
+            for name, each in chosen.items()
+        ]
+        path, png = draw(Context(call), session.name, panels)
+    only = chosen[names[0]] if len(names) == 1 else Series()
+    points = [Point(only.steps[index], short(only.values[index])) for index in only.thinned(_POINTS)]
+    summaries = [_summary(name, each) for name, each in chosen.items()]
+    return Metrics(session.name, span, summaries, points=points, path=path, warnings=warnings, png_base64=png)
+
+
+def _matching(pattern: str, known: dict[str, Series]) -> list[str]:
+    if pattern in known:
+        return [pattern]
+    if not (found := [name for name in sorted(known) if fnmatchcase(name.casefold(), pattern.casefold())]):
+        hint = f"{suggestion(pattern, known)}It has: {listed(known, 30)}."
+        raise NotFoundError(f"no metric matches {shown(pattern)} in these iterations", hint)
+    return found
+
+
+def _summary(name: str, series: Series) -> Summary:
+    recent = series.values[-_RECENT:]
+    level = mean(recent) if all(map(math.isfinite, recent)) else None
+    return Summary(name, short(series.values[-1]), short(level), trend(series.finite().values))

@@ -1,0 +1,85 @@
+"""Moments on disk. Each is a folder that appears whole or not at all."""
+
+import os
+import shutil
+import time
+from itertools import count
+from pathlib import Path
+
+from dex_isaac_mcp.commands.live.steering import Saved
+from dex_isaac_mcp.errors import (
+    BadArgumentError,
+    BadFileError,
+    NotFoundError,
+    SystemFaultError,
+    UnsupportedError,
+    listed,
+    shown,
+    suggestion,
+)
+from dex_isaac_mcp.live.course import Course, Moment
+from dex_isaac_mcp.live.knobs import plain
+from dex_isaac_mcp.live.learners.base import Learner, digest
+from dex_isaac_mcp.live.rewards import described
+from dex_isaac_mcp.protocol import mailbox
+
+_STATE = "learner.state"
+
+
+def learner_of(course: Course) -> Learner:
+    if not course.learner:
+        raise UnsupportedError("this run has no checkpoints", "Its script must call env.attach_runner(runner).")
+    return course.learner
+
+
+def save(course: Course, name: str | None) -> Saved:
+    """The library's own file leaves out schedulers and the like, so there is one of ours beside it."""
+    import torch
+
+    learner, top = learner_of(course), course.scribe.folder / mailbox.CHECKPOINTS
+    if name and (top / name).exists():
+        raise BadArgumentError(f"there is a checkpoint named {shown(name)} already", "Choose another name.")
+    names = (f"iteration_{course.iteration}" + f"-{n}" * (n > 1) for n in count(1))
+    name = name or next(each for each in names if not (top / each).exists())
+    moment, staged = course.moment(), top / f".{os.urandom(4).hex()}.tmp"
+    try:
+        staged.mkdir(parents=True)
+        torch.save(moment.learner, staged / _STATE)
+        file, weights = (learner.save(staged) or staged / _STATE).name, digest(moment.learner or {})
+        rest = {key: getattr(moment, key) for key in ("iteration", "age", "changed", "kept", "stage")}
+        mailbox.write(staged / mailbox.CHECKPOINT, {"time": time.time(), "file": file, "weights": weights, **rest})
+        staged.rename(top / name)
+    except (OSError, RuntimeError) as error:  # torch's own word for a full disk.
+        shutil.rmtree(staged, ignore_errors=True)
+        raise unsaved(error) from None
+    return Saved(name, course.iteration, weights, str(Path(name, file)), stage=course.stage)
+
+
+def load(course: Course, name: str | None) -> tuple[Moment, Saved]:
+    import torch
+
+    learner_of(course)
+    known = mailbox.checkpoints(course.scribe.folder)
+    if not known:
+        raise NotFoundError("the run has no live checkpoint", "Save one first.")
+    if (name := name or list(known)[-1]) not in known:
+        raise NotFoundError(
+            f"there is no checkpoint {shown(name)}", f"{suggestion(name, known)}It has: {listed(known)}."
+        )
+    record, path = known[name], course.scribe.folder / mailbox.CHECKPOINTS / name / _STATE
+    try:
+        state = torch.load(path, weights_only=False)  # A scheduler's state is more than tensors.
+        is_whole = digest(state) == record["weights"]
+    except Exception:
+        is_whole = False
+    if not is_whole:
+        raise BadFileError(f"{path} is damaged", "Nothing was changed. Choose another checkpoint.")
+    changed = {key: plain(value) for key, value in record["changed"].items()}
+    moment = Moment(record["iteration"], record["age"], changed, record["kept"], record["stage"], state)
+    return moment, Saved(name, moment.iteration, record["weights"], str(Path(name, record["file"])), stage=moment.stage)
+
+
+def unsaved(error: Exception) -> SystemFaultError:
+    return SystemFaultError(
+        f"the checkpoint was not saved: {described(error)}", "Check the free space. Training goes on."
+    )

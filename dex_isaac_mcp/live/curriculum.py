@@ -1,0 +1,124 @@
+"""Takes a run through the stages of a plan."""
+
+import operator
+from collections.abc import Iterator
+
+import numpy as np
+
+from dex_isaac_mcp.commands.live.base import Value
+from dex_isaac_mcp.commands.live.stages import Plan, Promotion, Stage
+from dex_isaac_mcp.commands.live.steering import Change, Ladder, Rule
+from dex_isaac_mcp.errors import NotFoundError, WorkbenchError, WrongStateError, listed, shown, suggestion
+from dex_isaac_mcp.live.course import Cause, Course
+from dex_isaac_mcp.live.meter import LENGTH
+
+LEVEL_KNOB = "terrain.max_level"
+
+_HOLDS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+_RUNGS, _SURVIVAL, _RUNG_WINDOW = 5, 0.8, 20
+_BY = "the curriculum"
+
+
+def terrain_ladder(course: Course) -> Plan:
+    """A rung is left once episodes last most of their time."""
+    if not (knob := course.panel.knobs.get(LEVEL_KNOB)):
+        raise course.env.lacks("terrains")
+    levels = np.unique(np.linspace(0, knob.high, _RUNGS).round().astype(int)).tolist()
+    rule = Promotion(metric=LENGTH, op=">=", value=_SURVIVAL * (course.env.longest_episode() or 0))
+    stages = (
+        Stage(name=f"level_{each}", knobs={LEVEL_KNOB: each}, promote=(rule,), window=_RUNG_WINDOW, min_iterations=100)
+        for each in levels
+    )
+    return Plan(stages=tuple(stages))
+
+
+class Climb:
+    """The stage itself is the course's, so that a rollback restores it."""
+
+    def __init__(self, course: Course, plan: Plan) -> None:
+        for stage in plan.stages:
+            try:
+                course.panel.checked(stage.knobs)
+                for name, args in stage.commands.items():
+                    course.command(name, args)
+            except WorkbenchError as error:
+                raise type(error)(f"in the stage {shown(stage.name)}, {error.message}", error.hint) from None
+        self._course, self._stages, self.automatic = course, plan.stages, plan.automatic
+        self._names = [stage.name for stage in plan.stages]
+        self._index = self._since = 0
+
+    def find(self, name: str) -> int:
+        folded = [each.casefold() for each in self._names]
+        if name.casefold() not in folded:
+            hint = f"{suggestion(name, self._names)}The stages are: {listed(self._names, 20)}."
+            raise NotFoundError(f"there is no stage {shown(name)}", hint)
+        return folded.index(name.casefold())
+
+    def enter(self, index: int, cause: Cause) -> list[Change]:
+        """A knob that only later stages set goes back to its start."""
+        course, values = self._course, dict[str, Value | None]()
+        for place, stage in enumerate(self._stages):
+            values |= stage.knobs if place <= index else {name: values.get(name) for name in stage.knobs}
+        values = {name: value for name, value in values.items() if course.panel.changed.get(name) != value}
+        changes = course.set(values, cause, "stage", f"to {self._names[index]}")
+        course.stage = self._names[index]
+        self._arrive(index, cause)
+        return changes
+
+    def advance(self, cause: Cause) -> list[Change]:
+        if self._index + 1 == len(self._stages):
+            raise WrongStateError(f"{self._names[-1]} is the last stage", "Use goto for an earlier one.")
+        return self.enter(self._index + 1, cause)
+
+    def follow(self) -> bool:
+        """After a rollback. Returns whether it changed the stage; one from before this plan counts as its first."""
+        course = self._course
+        if course.stage not in self._names:
+            self.enter(0, Cause(_BY, "The run went back to before its curriculum."))
+        elif (index := self._names.index(course.stage)) != self._index:
+            self._arrive(index, Cause(_BY, "The run went back to this stage."))
+        else:
+            self._since = course.iteration
+            return False
+        return True
+
+    def promote(self) -> None:
+        if self.automatic and not self._waiting_for(rules := list(self._rules())):
+            reasons = [f"{each.rule} ({each.value:.4g})" for each in rules]
+            self.advance(Cause(_BY, ", ".join(reasons) or f"{self._course.iteration - self._since} iterations"))
+
+    def report(self, changes: list[Change] | None = None) -> Ladder:
+        rules, name = list(self._rules()), self._names[self._index]
+        waiting = self._waiting_for(rules) or ("" if self.automatic else "advance: promotion is manual")
+        return Ladder(
+            self._names, name, self._since, self.automatic, rules, waiting_for=waiting or None, changes=changes
+        )
+
+    def _arrive(self, index: int, cause: Cause) -> None:
+        self._index, self._since = index, self._course.iteration
+        for name, args in self._stages[index].commands.items():
+            self._course.call(name, args, cause)
+
+    def _rules(self) -> Iterator[Rule]:
+        stage = self._stages[self._index]
+        for each in stage.promote:
+            values = self._course.meter.since(each.metric, self._since)[-stage.window :]
+            mean = sum(values) / len(values) if values else None
+            is_met = len(values) == stage.window and _HOLDS[each.op](mean or 0, each.value)
+            yield Rule(f"{each.metric} {each.op} {each.value:g}", mean, is_met)
+
+    def _waiting_for(self, rules: list[Rule]) -> str:
+        course, stage = self._course, self._stages[self._index]
+        if stage is self._stages[-1]:
+            return "nothing: this is the last stage"
+        if not (stage.promote or stage.min_iterations):
+            return "advance: the stage has no rule"
+        for each in stage.promote:
+            if each.metric not in course.meter.recent:
+                return (
+                    f"{each.metric}, which has not been logged. {suggestion(each.metric, course.meter.recent)}".strip()
+                )
+        if unmet := [each.rule for each in rules if not each.met]:
+            return f"{' and '.join(unmet)}, over {stage.window} values"
+        left = self._since + (stage.min_iterations or 0) - course.iteration
+        return f"{left} more iterations" if left > 0 else ""

@@ -1,0 +1,81 @@
+"""Chatter, oscillation and jitter."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from dex_isaac_mcp.commands.live.watching import Code, Finding
+from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.live.diagnosis.spectrum import Spectrum, Tone
+from dex_isaac_mcp.live.diagnosis.trace import Trace
+
+_CHATTER_HERTZ, _OSCILLATION_HERTZ = 10.0, 3.5
+_NEAR_NYQUIST = 0.8
+_SHARE = 0.25
+_SMALLEST = {"joint_pos": {"chatter": 1e-3, "oscillation": 0.02}, "action": {"chatter": 0.05, "oscillation": 0.25}}
+_JITTER = 5e-3
+_ADVICE = {
+    "chatter": "Penalise the action's rate, filter it, or lower the stiffness.",
+    "oscillation": "Unless the task needs it: add damping, or penalise the joints' speed.",
+}
+
+
+class _Shake(NamedTuple):
+    code: Code
+    name: str
+    key: str
+    tone: Tone
+
+
+def shaking(trace: Trace, spectra: dict[str, Spectrum], explores: bool) -> Iterator[Finding]:
+    """One finding for each frequency. An action is named only where its joint is not."""
+    fast = min(_CHATTER_HERTZ, _NEAR_NYQUIST / (2 * trace.dt))
+    shakes: dict[tuple[str, str], _Shake] = {}
+    for key, spectrum in spectra.items():
+        for column, name in enumerate(trace.columns(key)):
+            for tone in sorted(spectrum.tones(column), key=lambda each: -each.amplitude):
+                code: Code = "chatter" if tone.hertz >= fast else "oscillation"
+                is_large = tone.amplitude >= _SMALLEST[key][code] and tone.share >= _SHARE
+                if (
+                    is_large
+                    and tone.hertz >= min(_OSCILLATION_HERTZ, fast)
+                    and not _is_overtone(spectrum, column, tone)
+                ):
+                    shakes.setdefault((code, name), _Shake(code, name, key, tone))
+    left = sorted(shakes.values(), key=lambda each: (each.key != "joint_pos", -each.tone.amplitude))
+    while left:
+        code, _, key, tone = left[0]
+        alike = [
+            each
+            for each in left
+            if (each.code, each.key) == (code, key) and abs(each.tone.hertz / tone.hertz - 1) < 0.1
+        ]
+        left, names = [each for each in left if each not in alike], [each.name for each in alike]
+        what = (
+            f"{listed(names)} {'moves' if len(names) == 1 else 'move'}"
+            if key == "joint_pos"
+            else f"The action for {listed(names)} swings"
+        )
+        each_step = ", turning at every step," * (tone.hertz > 0.95 / (2 * trace.dt))
+        size = f"{'up to ' * (len(names) > 1)}±{tone.amplitude:.2g}"
+        message = f"{what} at {tone.hertz:.1f} Hz{each_step} by {size}. {_ADVICE[code]}"
+        yield Finding(code, names, message, hertz=round(tone.hertz, 2))
+    if "joint_pos" in spectra and not explores:
+        size, share = spectra["joint_pos"].above(fast)  # type: ignore[assignment]
+        rough = np.array(trace.columns("joint_pos"))[np.greater(size, _JITTER) & (share > 0.5)].tolist()
+        if names := [name for name in rough if ("chatter", name) not in shakes]:
+            message = f"Most of the speed of {listed(names)} is above {fast:.3g} Hz, at no one frequency."
+            yield Finding("jerk", names, f"{message} If that is not a sensor's noise, penalise the acceleration.")
+
+
+def _is_overtone(spectrum: Spectrum, column: int, tone: Tone) -> bool:
+    """A gait is no sine. Its overtones fall off, as a triangle wave's do, with the square of their order."""
+    slow = [each for each in spectrum.tones(column) if each.hertz < _OSCILLATION_HERTZ]
+    orders = ((each, round(tone.hertz / each.hertz)) for each in slow)
+    return any(
+        order in (2, 3)
+        and abs(tone.hertz / order - each.hertz) < 0.06 * each.hertz
+        and tone.amplitude < 1.6 * each.amplitude / order**2
+        for each, order in orders
+    )

@@ -1,0 +1,67 @@
+"""Finds the narrow peaks in a motion's spectrum. Noise is broad, and has none."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from dex_isaac_mcp.media.scene import Array
+
+FEWEST_STEPS = 16
+
+_WINDOW_SECONDS = 2.0
+_PROMINENCE = 8.0  # Over the median nearby, where many windows are averaged.
+_ONE_WINDOW = 40.0  # And that much more for a single one, whose noise has tall peaks of its own.
+_LOBE = 2
+
+
+class Tone(NamedTuple):
+    """`share` is of the acceleration's power up to half as high again."""
+
+    hertz: float
+    amplitude: float
+    share: float
+
+
+class Spectrum:
+    """Welch's mean of Hann windows, each without its straight line. `power` sums to the variance, by column."""
+
+    def __init__(self, episodes: list[Array], dt: float) -> None:
+        lengths = np.array([len(each) for each in episodes])
+        usual = np.median(np.repeat(lengths, lengths))
+        size = int(max(min(usual, max(_WINDOW_SECONDS / dt, 32)), FEWEST_STEPS))
+        window, line = np.hanning(size + 2)[1:-1, None], np.linalg.qr(np.vander(np.arange(size), 2))[0]
+        self.hertz, self.windows = np.fft.rfftfreq(size, dt), 0.0
+        total, count = np.zeros((len(self.hertz), episodes[0].shape[1])), 0
+        for episode in (each for each in episodes if len(each) >= size):
+            self.windows += len(episode) / size
+            for start in np.linspace(0, len(episode) - size, -(-2 * len(episode) // size) - 1).round().astype(int):
+                piece = episode[start : start + size]
+                total += np.abs(np.fft.rfft((piece - line @ (line.T @ piece)) * window, axis=0)) ** 2
+                count += 1
+        self.power = 2 * total / (max(count, 1) * size * (window**2).sum())
+        self.power[-1] /= 2 - size % 2
+        self._gain = np.sin(np.pi * self.hertz * dt) ** 4  # Of a second difference.
+
+    def tones(self, column: int) -> Iterator[Tone]:
+        """A peak must stand out on both sides: the shoulder of a slow motion does not."""
+        power, last = self.power[:, column], len(self.hertz) - 1
+        pushed = power * self._gain
+        for peak in range(_LOBE, last + 1):
+            reach = max(_LOBE, round(0.08 * peak))
+            band = slice(max(peak - reach, 0), peak + reach + 1)
+            if not power[peak] or peak != band.start + power[band].argmax():
+                continue
+            wide = max(4 * reach, 8)
+            sides = power[max(band.start - wide, 1) : band.start], power[band.stop : band.stop + wide]
+            floors = [float(np.median(side)) for side in sides if len(side) > _LOBE]
+            if floors and power[peak] > (_PROMINENCE + _ONE_WINDOW / self.windows**2) * np.mean(floors):
+                hertz = float(self.hertz[band] @ power[band] / power[band].sum())
+                amplitude = float(np.sqrt(power[band].sum() * (1 if peak == last else 2)))
+                share = pushed[band].sum() / pushed[: max(band.stop, int(1.5 * peak))].sum()
+                yield Tone(float(self.hertz[peak]) if peak == last else hertz, amplitude, float(share))
+
+    def above(self, hertz: float) -> tuple[Array, Array]:
+        """By column, the root mean square from that frequency up, and its share of the speed's power."""
+        high, speeds = self.hertz >= hertz, self.power * np.sqrt(self._gain)[:, None]
+        return np.sqrt(self.power[high].sum(axis=0)), speeds[high].sum(axis=0) / np.maximum(speeds.sum(axis=0), 1e-300)

@@ -1,0 +1,36 @@
+"""An adapter for each kind of env. docs/live-adapters.md says how to add one."""
+
+from typing import Any
+
+from dex_isaac_mcp.errors import UnsupportedError
+from dex_isaac_mcp.live.envs.base import EnvAdapter
+
+
+def adapter_for(env: Any) -> EnvAdapter:
+    """By the packages that its classes come from, so that none has to be imported to find out."""
+    if isinstance(env, EnvAdapter):
+        return env
+    while "skrl" in packages_of(env):
+        env = env._env
+    inner = getattr(env, "unwrapped", env)
+    packages = packages_of(inner)
+    if hasattr(inner, "possible_agents"):
+        raise UnsupportedError("a multi-agent env cannot be steered", "Train it without wrap.")
+    if "mjlab" in packages:
+        from dex_isaac_mcp.live.envs.mjlab import Mjlab
+
+        return Mjlab(inner)
+    if "isaaclab" in packages:
+        from dex_isaac_mcp.live.envs.isaac_lab import IsaacLab
+
+        return IsaacLab(inner)
+    if "gymnasium" in packages:
+        from dex_isaac_mcp.live.envs.gymnasium import Gymnasium
+
+        return Gymnasium(env)
+    hint = "It takes the envs of Isaac Lab, mjlab and Gymnasium, or an EnvAdapter: see docs/live-adapters.md."
+    raise UnsupportedError(f"wrap has no adapter for {type(env).__name__}", hint)
+
+
+def packages_of(thing: object) -> set[str]:
+    return {cls.__module__.partition(".")[0] for cls in type(thing).__mro__}

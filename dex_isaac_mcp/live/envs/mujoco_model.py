@@ -1,0 +1,79 @@
+"""What mjlab and Gymnasium's MuJoCo envs need from a compiled model: a scene to draw, and effort limits."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from dex_isaac_mcp.live.envs.scenery import NEAR_METRES, about_origin, near, part_of
+from dex_isaac_mcp.media.scene import Array, Part, Scene
+from dex_isaac_mcp.models.mjcf.geoms import is_drawn, read_geom
+from dex_isaac_mcp.models.shapes import Mesh
+from dex_isaac_mcp.models.transforms import apply, from_quaternion, transform
+
+
+class MujocoScene:
+    """`bodies` gives the positions and the rotations of all bodies. Those that cannot move count as the world."""
+
+    def __init__(self, model: Any, bodies: Callable[[], tuple[Array, Array]], origin: Array) -> None:
+        self._model, self._bodies = model, bodies
+        self._moving = np.flatnonzero(model.body_weldid | (model.body_mocapid[model.body_rootid] >= 0)).tolist()
+        planes = np.flatnonzero(model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE)
+        positions = bodies()[0]
+        floor = positions[model.geom_bodyid[planes[0]], 2] + model.geom_pos[planes[0], 2] if len(planes) else origin[2]
+        self._origin = np.array([*origin[:2], floor])
+        self._scene = Scene(tuple(self._parts()), bool(len(planes)))
+
+    def view(self) -> tuple[Scene, Array]:
+        positions, rotations = self._bodies()
+        poses = [transform(positions[body], rotations[body].reshape(3, 3)) for body in self._moving]
+        return self._scene, about_origin(poses, self._origin)
+
+    def _parts(self) -> Iterator[Part]:
+        model, (positions, rotations) = self._model, self._bodies()
+        place = positions[self._moving[-1]]
+        for index, body in enumerate(model.geom_bodyid.tolist()):
+            if not is_drawn(model, index):
+                continue
+            if body in self._moving:
+                if geom := read_geom(model, index):
+                    yield part_of(self._moving.index(body), geom)
+                continue
+            pose = transform(positions[body], rotations[body].reshape(3, 3))
+            if (
+                np.linalg.norm((apply(pose, model.geom_pos[index]) - place)[:2])
+                > model.geom_rbound[index] + NEAR_METRES
+            ):
+                continue
+            if geom := read_geom(model, index):
+                vertices, faces = geom.triangles()
+                yield from near(Mesh(apply(pose, vertices), faces), place, geom.color)
+            elif model.geom_type[index] == mujoco.mjtGeom.mjGEOM_HFIELD:
+                pose = pose @ transform(model.geom_pos[index], from_quaternion(model.geom_quat[index]))
+                vertices, faces = _height_field(model, model.geom_dataid[index])
+                yield from near(Mesh(apply(pose, vertices), faces), place)
+
+
+def effort_limits(model: Any) -> Array:
+    """By joint; infinite where there is none, or where its two directions differ."""
+    limits = np.zeros(model.njnt)
+    for index in np.flatnonzero(model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT):
+        bounds = []
+        if model.actuator_forcelimited[index]:
+            bounds.append(model.actuator_forcerange[index])
+        if model.actuator_ctrllimited[index] and model.actuator_biastype[index] == mujoco.mjtBias.mjBIAS_NONE:
+            bounds.append(model.actuator_ctrlrange[index] * abs(model.actuator_gainprm[index, 0]))
+        most = min((high for low, high in bounds if low == -high), default=np.inf)
+        limits[model.actuator_trnid[index, 0]] += most * abs(model.actuator_gear[index, 0])
+    limits[limits == 0] = np.inf
+    return np.where(model.jnt_actfrclimited, np.minimum(limits, model.jnt_actfrcrange[:, 1]), limits)
+
+
+def _height_field(model: Any, field: int) -> Mesh:
+    rows, columns, (x, y, top, _) = model.hfield_nrow[field], model.hfield_ncol[field], model.hfield_size[field]
+    heights = model.hfield_data[model.hfield_adr[field] :][: rows * columns] * top
+    grid = np.meshgrid(np.linspace(-x, x, columns), np.linspace(-y, y, rows))
+    first = np.arange(rows * columns).reshape(rows, columns)[:-1, :-1].reshape(-1, 1)
+    faces = np.concatenate([first + np.array([0, 1, columns + 1]), first + np.array([0, columns + 1, columns])])
+    return Mesh(np.column_stack([grid[0].ravel(), grid[1].ravel(), heights]), faces)

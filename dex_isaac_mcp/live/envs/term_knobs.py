@@ -1,0 +1,66 @@
+"""The knobs in the managers of an Isaac Lab or mjlab env. Each manager has its own copy of the env's config."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from dex_isaac_mcp.live.arrays import is_tensor
+from dex_isaac_mcp.live.knobs import NEVER, NEXT_RESET, NEXT_STEP, Knob, held_by, keys_of, plain, together, walk
+from dex_isaac_mcp.live.usage import ignores, usage_of
+
+_EVENTS = {"reset": NEXT_RESET, "interval": "when the event next fires", "startup": NEVER, "prestartup": NEVER}
+_RESAMPLED = "when each env's command is next drawn"
+
+
+def term_knobs(env: Any) -> Iterator[Knob]:
+    if manager := getattr(env, "reward_manager", None):
+        for name in manager.active_terms:
+            config = manager.get_term_cfg(name)
+            yield held_by(config, "weight", f"reward.{name}.weight", NEXT_STEP, is_real=True)
+            yield from _parameters(config, f"reward.{name}", NEXT_STEP)
+    if manager := getattr(env, "termination_manager", None):
+        for name in manager.active_terms:
+            yield from _parameters(manager.get_term_cfg(name), f"termination.{name}", NEXT_STEP)
+    if manager := getattr(env, "event_manager", None):
+        for mode, names in manager.active_terms.items():
+            for name in names:
+                config, when = manager.get_term_cfg(name), _EVENTS.get(mode, NEXT_STEP)
+                yield from _parameters(config, f"event.{name}", when)
+                if mode == "interval":
+                    yield held_by(config, "interval_range_s", f"event.{name}.interval_range_s", when, low=0)
+    for name, term in getattr(getattr(env, "command_manager", None), "_terms", {}).items():
+        yield from config_knobs(term, f"command.{name}", _RESAMPLED)
+    for name, term in getattr(getattr(env, "action_manager", None), "_terms", {}).items():
+        yield from config_knobs(term, f"action.{name}")
+        if is_tensor(getattr(term, "_scale", None)):
+            yield _scale_factor(term, f"action.{name}.scale_factor")
+
+
+def config_knobs(
+    owner: Any, prefix: str, takes_effect: str | None = None, skipped: frozenset[str] = frozenset()
+) -> Iterator[Knob]:
+    """What `owner` goes on reading from its `cfg`, or from a copy of the same name that it made at its start."""
+    usage, config = usage_of(owner), owner.cfg
+    for key in sorted(set(keys_of(config)) - skipped, key=keys_of(config).index):
+        name, value = f"{prefix}.{key}", plain(getattr(config, key))
+        copies = [each for each in (key, f"_{key}") if value is not None and plain(vars(owner).get(each)) == value]
+        copies = [each for each in copies if usage.when("self", each) != NEVER and not usage.is_state(each)]
+        if copies:
+            when = takes_effect or usage.when("self", copies[0])
+            yield together([*(held_by(owner, each, name, when) for each in copies), held_by(config, key, name, when)])
+        elif (when := usage.when("cfg", key)) != NEVER and not key.startswith("viz"):
+            yield from walk(config, key, name, takes_effect or when)
+
+
+def _parameters(config: Any, prefix: str, takes_effect: str) -> Iterator[Knob]:
+    for key in config.params:
+        yield from walk(config.params, key, f"{prefix}.{key}", NEVER if ignores(config.func, key) else takes_effect)
+
+
+def _scale_factor(term: Any, name: str) -> Knob:
+    """For an action whose scale differs by joint."""
+    start, factor = term._scale, [1.0]
+
+    def put(value: float) -> None:
+        term._scale, factor[0] = start * value, value
+
+    return Knob(name, lambda: factor[0], put, NEXT_STEP)

@@ -1,0 +1,61 @@
+"""The generated terrain of an Isaac Lab or mjlab env: rows of rising difficulty, and a kind in each column."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from dex_isaac_mcp.live.curriculum import LEVEL_KNOB
+from dex_isaac_mcp.live.envs.base import Ground
+from dex_isaac_mcp.live.knobs import NEXT_RESET, Knob, held_by
+
+
+class Terrain:
+    """With `max_level` from 0 up, each reset draws a level up to it. At -1 the env chooses, as it did."""
+
+    def __init__(self, env: Any, terrain: Any) -> None:
+        self._env, self._terrain, self.max_level = env, terrain, -1
+        self._rows, self._columns = terrain.terrain_origins.shape[:2]
+        if manager := getattr(env, "curriculum_manager", None):  # It comes first in a reset, and may move envs too.
+            self._compute, manager.compute = manager.compute, self._compute_then_place
+        else:
+            self._reset, env._reset_idx = env._reset_idx, self._place_then_reset
+
+    @classmethod
+    def of(cls, env: Any) -> "Terrain | None":
+        terrain = getattr(env.scene, "terrain", None) or getattr(env, "_terrain", None)
+        return cls(env, terrain) if getattr(terrain, "terrain_origins", None) is not None else None
+
+    def knob(self) -> Knob:
+        return held_by(self, "max_level", LEVEL_KNOB, NEXT_RESET, low=-1, high=self._rows - 1)
+
+    def ground(self) -> Ground:
+        kinds = self._kinds()
+        names = [kinds[column] for column in self._terrain.terrain_types.tolist()] if kinds else None
+        return Ground(self._terrain.terrain_levels.tolist(), names)
+
+    def _kinds(self) -> list[str] | None:
+        """Without the generator's `curriculum`, tiles are drawn at random and their kinds are not kept."""
+        generator = self._terrain.cfg.terrain_generator
+        if not getattr(generator, "curriculum", False):
+            return None
+        names = list(generator.sub_terrains)
+        if type(self._terrain).__module__.startswith("mjlab") and len(names) == self._columns:
+            return names
+        shares = np.cumsum([each.proportion for each in generator.sub_terrains.values()])
+        places = np.arange(self._columns) / self._columns + 0.001
+        return [names[kind] for kind in np.searchsorted(shares / shares[-1], places, side="right")]
+
+    def _compute_then_place(self, env_ids: Any = None) -> None:
+        self._compute(env_ids=env_ids)
+        self._place(env_ids)
+
+    def _place_then_reset(self, env_ids: Any) -> None:
+        self._place(env_ids)
+        self._reset(env_ids)
+
+    def _place(self, env_ids: Any) -> None:
+        if self.max_level >= 0:
+            terrain, ids = self._terrain, slice(None) if env_ids is None else env_ids
+            terrain.terrain_levels[ids] = levels = torch.randint_like(terrain.terrain_levels[ids], self.max_level + 1)
+            terrain.env_origins[ids] = terrain.terrain_origins[levels, terrain.terrain_types[ids]]

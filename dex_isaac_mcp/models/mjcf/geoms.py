@@ -1,0 +1,60 @@
+"""The geoms of a compiled model."""
+
+from dataclasses import replace
+from typing import Any
+
+import mujoco
+
+from dex_isaac_mcp.models.shapes import GREY, Geom, Mesh
+from dex_isaac_mcp.models.transforms import from_quaternion, transform
+
+_HIDDEN_GROUP = 3  # MuJoCo's viewer shows the groups below it.
+
+
+def read_geom(model: Any, index: int) -> Geom | None:
+    """None for a plane or a height field."""
+    if not (geom := _shape(model, index)):
+        return None
+    red, green, blue, _ = _rgba(model, index)
+    is_plain = (red, green, blue) == (1, 1, 1) or (_has_default_color(model, index) and model.geom_matid[index] < 0)
+    friction = float(model.geom_friction[index, 0]) * (model.geom_condim[index] > 1)
+    return replace(
+        geom, color=GREY if is_plain else (red, green, blue), friction=friction
+    )  # White is a texture's base.
+
+
+def is_drawn(model: Any, index: int) -> bool:
+    return bool(model.geom_group[index] < _HIDDEN_GROUP and _rgba(model, index)[3])
+
+
+def _has_default_color(model: Any, index: int) -> bool:
+    return bool((model.geom_rgba[index] == (0.5, 0.5, 0.5, 1)).all())
+
+
+def _rgba(model: Any, index: int) -> list[float]:
+    material = model.geom_matid[index]
+    is_material = material >= 0 and _has_default_color(model, index)
+    return list((model.mat_rgba[material] if is_material else model.geom_rgba[index]).tolist())
+
+
+def _shape(model: Any, index: int) -> Geom | None:
+    kind = mujoco.mjtGeom(model.geom_type[index]).name.removeprefix("mjGEOM_")
+    (x, y, z), pose = (
+        model.geom_size[index].tolist(),
+        transform(model.geom_pos[index], from_quaternion(model.geom_quat[index])),
+    )
+    match kind:
+        case "BOX":
+            return Geom("box", (x, y, z), pose)
+        case "SPHERE":
+            return Geom("sphere", (x,), pose)
+        case "CAPSULE" | "CYLINDER":
+            return Geom("capsule" if kind == "CAPSULE" else "cylinder", (x, y), pose)
+        case "ELLIPSOID":
+            vertices, faces = Geom("sphere", (1.0,)).triangles()
+            return Geom("mesh", (), pose, Mesh(vertices * (x, y, z), faces))
+        case "MESH" | "SDF" if (mesh := model.geom_dataid[index]) >= 0:
+            vertices = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
+            faces = model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]
+            return Geom("mesh", (), pose, Mesh(vertices.copy(), faces.copy()), is_concave=kind == "SDF")
+    return None
