@@ -21,7 +21,7 @@ hypothesis_settings.load_profile("seeded")
 
 VALIDATORS = {each.spec.tool: jsonschema.Draft202012Validator(output_schema(each.spec.result)) for each in tools()}
 ON_DOCKER = ("test_compose", "test_runner_contract")
-LONGEST = ("test_isaac", "test_stock", "test_built_in", "test_steering_stock")  # Begun last, one would run alone.
+LONGEST = ("test_isaac", "test_stock", "test_built_in", "test_real_runs")  # Begun last, one would run alone.
 QUIET = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -185,6 +185,23 @@ def new_trainer(tmp_path):
 def trainer(new_trainer):
     """It runs tests/data/own_train.py."""
     return new_trainer(TRAIN_SCRIPT=DATA / "own_train.py")
+
+
+@pytest.fixture
+def steered(new_trainer):
+    """Makes handles on live sessions of scripts that a test launches, by default under the logs folder."""
+    from live_support import Steered
+
+    made = []
+
+    def make(name="a", folder=None, **settings):
+        trainer = new_trainer(**settings)
+        made.append(Steered(trainer, str(folder or f"mine/{name}"), folder or trainer.logs / "mine" / name))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.end()
 
 
 @pytest.fixture

@@ -69,7 +69,7 @@ class Course:
         return is_new
 
     def publish(self) -> None:
-        self.scribe.replace(mailbox.KNOBS, {"knobs": dump(self.panel.rows())})
+        self.scribe.replace(mailbox.KNOBS, {"knobs": self.panel.rows()})
 
     def set(self, values: Mapping[str, Value | None], cause: Cause, kind: str = "set", what: str = "") -> list[Change]:
         values = self.panel.checked(values)

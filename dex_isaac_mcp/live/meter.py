@@ -1,34 +1,55 @@
 """Each iteration's metrics. A step only keeps references; all arithmetic waits for the end of the rollout."""
 
-import math
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from contextlib import suppress
-from itertools import islice
+from functools import lru_cache
+from itertools import chain, islice
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.live.arrays import is_tensor, stacked, to_numpy
+from dex_isaac_mcp.live.arrays import is_tensor, numbers_of, stacked, to_numpy
 from dex_isaac_mcp.media.scene import Array
 
 REWARD, RETURN, LENGTH = "mean_reward", "mean_return", "mean_length"
 
 _HEADLINE_VALUES = 10
 _MOST_METRICS = 1000
+_SAMPLED_EVERY = 10
+
+
+@lru_cache(4)
+def _up_to(steps: int) -> Array:
+    """Row i is 1 up to its place i."""
+    return np.tri(steps, dtype="f4")
 
 
 class Meter:
-    """`idle_steps` is how many steps an env spends on its reset. `last_returns` is NaN before an episode has ended."""
+    """`idle_steps` is how many steps an env spends on its reset. `last_returns` is NaN before an episode has ended.
+
+    Reading a logged tensor costs more than all the rest of a step here. With `samples`, one such log in
+    ten is read.
+    """
 
     def __init__(self, num_envs: int, idle_steps: int) -> None:
         self.steps: list[tuple[Any, Any, Mapping[str, Any] | None]] = []
         self.last_returns = np.full(num_envs, np.nan)
         self.recent: dict[str, deque[tuple[int, float]]] = {}
         self._returns, self._lengths, self._idle_steps = np.zeros(num_envs), np.zeros(num_envs, int), idle_steps
+        self.samples = True
+        self._logs_seen: dict[int, int] = {}
+        self._headline: list[str] = []
         self._totals: dict[str, list[float]] = defaultdict(lambda: [0.0, 0])
+
+    def add(self, rewards: Any, dones: Any, log: Mapping[str, Any] | None) -> None:
+        """Logs are told apart by their size, so that the rare one of a step with a reset is not passed over."""
+        if log and self.samples and is_tensor(next(iter(log.values()))):
+            self._logs_seen[len(log)] = seen = self._logs_seen.get(len(log), -1) + 1
+            log = None if seen % _SAMPLED_EVERY else log
+        self.steps.append((rewards, dones, log))
 
     def fold(self) -> None:
         """Takes in the steps that wait."""
@@ -44,13 +65,23 @@ class Meter:
         self.fold()
         self._returns[:], self._lengths[:] = 0, 0
 
+    def discard(self) -> None:
+        """Nor does anything of this iteration."""
+        self.steps = []
+        self._totals.clear()
+        self.restart()
+
     def close(self, iteration: int, more: Mapping[str, float]) -> dict[str, float]:
         self.fold()
-        means = {name: total / count for name, (total, count) in self._totals.items() if count} | dict(more)
+        means = {str(name): total / count for name, (total, count) in self._totals.items() if count} | dict(more)
         self._totals.clear()
+        self._logs_seen.clear()
         for name, value in means.items():
-            if name in self.recent or len(self.recent) < _MOST_METRICS:
-                self.recent.setdefault(name, deque(maxlen=limits.GUARDED_ITERATIONS)).append((iteration, value))
+            if name in self.recent:
+                self.recent[name].append((iteration, value))
+            elif len(self.recent) < _MOST_METRICS:
+                self.recent[name] = deque([(iteration, value)], limits.GUARDED_ITERATIONS)
+                self._headline += [name] * (name in (REWARD, RETURN, LENGTH) or name.endswith("Metrics/success_rate"))
         return means
 
     def since(self, name: str, iteration: int) -> list[float]:
@@ -58,9 +89,8 @@ class Meter:
         return [value for at, value in self.recent.get(name, ()) if at > iteration]
 
     def headline(self) -> dict[str, float]:
-        names = [name for name in self.recent if name in (REWARD, RETURN, LENGTH) or name.endswith("Metrics/success_rate")]
-        last = {name: [value for _, value in islice(reversed(self.recent[name]), _HEADLINE_VALUES)] for name in names}
-        return {name: sum(values) / len(values) for name, values in last.items()}
+        last = {name: [*islice(reversed(self.recent[name]), _HEADLINE_VALUES)] for name in self._headline}
+        return {name: sum([value for _, value in pairs]) / len(pairs) for name, pairs in last.items()}
 
     def _add(self, name: str, total: float, count: int) -> None:
         both = self._totals[name]
@@ -69,55 +99,46 @@ class Meter:
 
     def _fold_episodes(self, rewards: Array, dones: Array) -> None:
         """Both are step by env. Only the envs in which an episode ended are looked at step by step."""
-        sums, ended = rewards.sum(axis=0), np.flatnonzero(dones.any(axis=0))
+        steps, sums = len(rewards), rewards.sum(axis=0)
         self._add(REWARD, sums.sum(dtype=float), rewards.size)
-        returns, lengths = self._returns[ended], self._lengths[ended]
+        step, env = np.divmod(np.flatnonzero(dones), rewards.shape[1])
+        if len(env):
+            order = env.argsort(kind="stable")
+            step, env = step[order], env[order]
+            is_again = env[1:] == env[:-1]
+            so_far = np.einsum("ij,ij->i", rewards.T[env], _up_to(steps)[step])
+            returns, lengths = self._returns[env] + so_far, self._lengths[env] + step + 1
+            self._returns[env], self._lengths[env] = -so_far, -step - 1 - self._idle_steps  # An env's last one wins.
+            returns[1:][is_again] = np.diff(so_far)[is_again]
+            lengths[1:][is_again] = np.diff(step)[is_again] - self._idle_steps
+            self.last_returns[env] = returns
+            self._add(RETURN, returns.sum(), len(env))
+            self._add(LENGTH, lengths.sum(), len(env))
         self._returns += sums
-        self._lengths += len(rewards)
-        if not len(ended):
-            return
-        so_far = rewards[:, ended].cumsum(axis=0, dtype=float)
-        env, step = np.nonzero(dones[:, ended].T)
-        is_new_env = np.concatenate([[True], env[1:] != env[:-1], [True]])
-        first, last, at_end = is_new_env[:-1], is_new_env[1:], so_far[step, env]
-        began_with, began_at = np.concatenate([[0], at_end[:-1]]), np.concatenate([[0], step[:-1] + self._idle_steps])
-        began_with[first], began_at[first] = -returns, -lengths - 1
-        self._add(RETURN, (at_end - began_with).sum(), len(env))
-        self._add(LENGTH, (step - began_at).sum(), len(env))
-        self.last_returns[ended] = (at_end - began_with)[last]
-        self._returns[ended] = so_far[-1] - at_end[last]
-        self._lengths[ended] = len(rewards) - 1 - step[last] - self._idle_steps
+        self._lengths += steps
 
     def _fold_logs(self, logs: list[Mapping[str, Any]]) -> None:
-        """Tensors of one kind cross from the device together."""
-        columns: dict[str, list[Any]] = defaultdict(list)
+        """Steps that logged the same keys are read as one table, where each value is one number."""
+        alike: dict[tuple[str, ...], list[Mapping[str, Any]]] = defaultdict(list)
         for log in logs:
-            for name, value in log.items():
-                columns[name].append(value)
-        kinds: dict[tuple[Any, ...], list[str]] = defaultdict(list)
-        for name, values in columns.items():
-            if is_tensor(first := values[0]):
-                kinds[first.shape, first.device].append(name)
-            elif str(name)[:1] != "_" and isinstance(first, Real | np.bool_ | np.ndarray | list):
-                self._add_each(name, values, columns.get(f"_{name}"))
-        for names in kinds.values():
-            try:
-                flat = stacked([value for name in names for value in columns[name]])
-            except (RuntimeError, TypeError):
-                for name in names:
-                    self._add_each(name, columns[name], None)
+            alike[tuple(log)].append(log)
+        for names, some in alike.items():
+            values = [*chain.from_iterable([log.values() for log in some])]
+            if (table := numbers_of(values)) is not None:
+                for name, total in zip(names, table.reshape(len(some), -1).sum(axis=0).tolist(), strict=True):
+                    self._add(name, total, len(some))
                 continue
-            counts = np.array([len(columns[name]) for name in names])
-            sums = np.add.reduceat(flat.reshape(len(flat), -1).sum(axis=1, dtype=float), counts.cumsum() - counts)
-            for name, total, count in zip(names, sums.tolist(), counts.tolist(), strict=True):
-                self._add(str(name), total, count * math.prod(flat.shape[1:]))
+            columns = {name: values[place :: len(names)] for place, name in enumerate(names)}
+            for name, column in columns.items():
+                if not str(name).startswith("_"):
+                    self._add_each(name, column, columns.get(f"_{name}"))
 
     def _add_each(self, name: str, values: list[Any], masks: list[Any] | None) -> None:
         """A vector env of Gymnasium says in `_NAME` which of its envs gave NAME."""
+        if not (is_tensor(values[0]) or isinstance(values[0], Real | np.bool_ | np.ndarray | list)):
+            return
         with suppress(TypeError, ValueError, IndexError):
-            if not masks and all(type(value) in (float, int, np.float64, np.float32) for value in values):
-                self._add(str(name), sum(map(float, values)), len(values))
-                return
-            for index, value in enumerate(values):
-                numbers = to_numpy(value)[masks[index]] if masks else to_numpy(value)
-                self._add(str(name), numbers.sum(), numbers.size)
+            if (numbers := numbers_of(values)) is None:
+                rows = [to_numpy(each)[masks[step]] if masks else to_numpy(each) for step, each in enumerate(values)]
+                numbers = np.concatenate([row.ravel() for row in rows])
+            self._add(name, numbers.sum(), numbers.size)

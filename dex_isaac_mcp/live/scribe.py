@@ -14,6 +14,7 @@ from dex_isaac_mcp.errors import WrongStateError
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.protocol.mailbox import Record
 from dex_isaac_mcp.runners.local import is_locked, try_lock
+from dex_isaac_mcp.typed import dump
 
 _POLL_SECONDS = 0.1
 _SECONDS_TO_FINISH = 5
@@ -53,7 +54,10 @@ class Scribe:
             self._rows[name].append(row)
 
     def replace(self, name: str, values: Record) -> None:
-        """Files are written in the order of these calls, and after the rows that were appended before."""
+        """Files are written in the order of these calls, and after the rows that were appended before.
+
+        Only the last of several for one name is encoded, so `values` must not change afterwards.
+        """
         with self._guard:
             self._files.pop(name, None)
             self._files[name] = values
@@ -93,7 +97,7 @@ class Scribe:
                 with self._guard:
                     self._rows[name] = deque([*some, *self._rows[name]], _MOST_UNWRITTEN_ROWS)
         for name, values in files.items():
-            if not self._tried(mailbox.write, path := self.folder / name, values):
+            if not self._tried(mailbox.write, path := self.folder / name, dump(values)):
                 with self._guard:
                     self._files = {name: values} | self._files
             elif path.parent.name == mailbox.REPLIES:

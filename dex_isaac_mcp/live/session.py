@@ -26,10 +26,10 @@ from dex_isaac_mcp.live.studio import Studio
 from dex_isaac_mcp.live.watchdog import Watchdog
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.protocol.mailbox import Record
-from dex_isaac_mcp.typed import dump
 
 USUAL_STEPS = 100
 
+_MOST_UNREAD_STEPS = 1000
 _KNOBS_SECONDS = 1
 _LONGEST_PAUSE_SECONDS = 3600
 _THE_RUN, _GIVEN = Cause("the run"), Cause("the curriculum", "It was given at the start.")
@@ -84,6 +84,7 @@ class Session:
         if self.course.learner:
             raise WrongStateError("a runner is attached already", "Wrap a new env for a new runner.")
         self.course.learner, self.course.fallbacks = learner, []
+        self.course.meter.samples = False  # The trainer logs the same keys, and the two must agree.
         self.course.panel.add(learner.knobs())
         learner.hook(self)
         if learner.counts_iterations:
@@ -149,9 +150,10 @@ class Session:
         try:
             if course.terms:
                 result = course.env.with_added_rewards(result)
-            course.meter.steps.append(outcome := course.env.outcome(result))
+            rewards, dones, log = course.env.outcome(result)
+            course.meter.add(rewards, dones, log)
             if self.studio.takes:
-                self.studio.stepped(action, outcome[1])
+                self.studio.stepped(action, dones)
         except Exception as error:
             self._complain(error)
         self._steps += 1
@@ -161,7 +163,7 @@ class Session:
                 self._shielded(self._serve, self, True)
             else:
                 self.iterated({})
-        elif len(course.meter.steps) > 10 * USUAL_STEPS:
+        elif len(course.meter.steps) >= _MOST_UNREAD_STEPS:
             self._shielded(course.meter.fold)
         return result
 
@@ -212,13 +214,13 @@ class Session:
             "headline": course.meter.headline(),
             "stage": course.stage,
             "curriculum": self.climb and self.climb.report(),
-            "changed": course.panel.changed,
+            "changed": dict(course.panel.changed),
             "guard": self.watch and self.watch.report,
             "rescues": self.watchdog.rescues,
             "to_replay": len(self._replay),
             "clips_every": schedule and schedule.every,
         }
-        course.scribe.replace(mailbox.STATUS, dump({key: value for key, value in status.items() if value is not None}))
+        course.scribe.replace(mailbox.STATUS, {key: value for key, value in status.items() if value is not None})
 
     def close(self, state: str = "finished", reason: str | None = None) -> None:
         if self.state in ("starting", "running", "paused"):
@@ -243,7 +245,8 @@ class Session:
         course.iteration += 1
         course.age += 1
         means = course.meter.close(course.iteration, metrics)
-        course.scribe.append(mailbox.METRICS, {"iteration": course.iteration, "metrics": dump(means)})
+        logged = {name: value if value - value == 0 else None for name, value in means.items()}
+        course.scribe.append(mailbox.METRICS, {"iteration": course.iteration, "metrics": logged})
         broken = [name for name in (REWARD, *metrics) if not math.isfinite(means.get(name, 0))]
         if broken or (course.learner and not course.learner.is_finite()):
             return self._rescue(f"NaN or infinity in {', '.join(broken) or 'the weights'}")

@@ -21,7 +21,9 @@ class Usage:
     def __init__(self, cls: type) -> None:
         self._readers: dict[tuple[str, str], set[str]] = defaultdict(set)
         self._writers: dict[str, set[str]] = defaultdict(set)
+        methods = set()
         for method, code in _methods(cls):
+            methods.add(method)
             owner = ""
             for step in _instructions(code):
                 name = step.argval[-1] if isinstance(step.argval, tuple) and step.argval else step.argval
@@ -30,19 +32,27 @@ class Usage:
                 elif step.opname == "STORE_ATTR":
                     self._writers[name].add(method)
                 owner = name if "LOAD_" in step.opname and isinstance(name, str) else ""
+        self._at_start = set(_AT_START)
+        while helpers := {name for name in methods - self._at_start if self._serves_start(name)}:
+            self._at_start |= helpers
 
     def when(self, owner: str, name: str) -> str:
-        readers = self._readers[owner, name].difference(_AT_START)
+        readers = self._readers[owner, name].difference(self._at_start)
         readers = {method for method in readers if not any(word in method for word in _ELSEWHERE)}
         if not readers:
             return NEVER
         return NEXT_RESET if all(any(word in method for word in _AT_RESET) for method in readers) else NEXT_STEP
 
     def is_state(self, name: str) -> bool:
-        return bool(self._writers[name].difference(_AT_START))
+        return bool(self._writers[name].difference(self._at_start))
 
     def is_read_at_start(self, owner: str, name: str) -> bool:
-        return not self._readers[owner, name].isdisjoint(_AT_START)
+        return not self._readers[owner, name].isdisjoint(self._at_start)
+
+    def _serves_start(self, method: str) -> bool:
+        """A public method may be called from outside."""
+        callers = self._readers["self", method]
+        return method.startswith("_") and bool(callers) and callers <= self._at_start
 
 
 def usage_of(owner: object) -> Usage:
@@ -57,7 +67,7 @@ def ignores(term: Any, parameter: str) -> bool:
     code = None if inspect.isroutine(term) else getattr(inspect.unwrap(type(term).__call__), "__code__", None)
     if not code or parameter in code.co_cellvars:
         return False
-    used = [step.argval for step in _instructions(code) if "LOAD_" in step.opname]
+    used = [step.argval for step in _instructions(code) if "LOAD_FAST" in step.opname]
     names = {name for each in used for name in (each if isinstance(each, tuple) else (each,)) if isinstance(name, str)}
     passes_on = code.co_flags & inspect.CO_VARKEYWORDS and inspect.getargs(code).varkw in names
     return not (parameter in names or passes_on)

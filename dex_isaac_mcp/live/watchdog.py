@@ -43,10 +43,9 @@ class Watchdog:
         moment = moment or earlier[-1]
         course.go_back(moment, Cause(_BY, problem))
         course.fallbacks[:0] = [each for each in earlier if each.iteration < moment.iteration]
+        course.meter.discard()
         with course.env.editing():
             course.env.restart()
-        course.meter.steps.clear()
-        course.meter.restart()
         self.rescues, self._strikes, self._struck_at = self.rescues + 1, self._strikes + 1, course.iteration
         say(f"{problem} The run was rolled back to iteration {moment.iteration}.")
         return True

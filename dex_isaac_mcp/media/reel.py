@@ -21,6 +21,7 @@ FORMAT_VERSION = 1
 
 _CLIP, _STILL, _SHEET = (480, 360), (640, 480), (3, 2)
 _MOST_FPS = 25
+_MARGIN, _TERRAIN_MARGIN = 1.15, 2.2
 _GEOMETRY = ("vertices", "faces")
 
 
@@ -97,11 +98,12 @@ class Reel:
         """One camera frames all the motion."""
         if not (scene := self.scene):
             return np.asarray
-        camera, rasteriser = framing(scene, self.frames), Rasteriser()
+        margin = _MARGIN if scene.ground or all(part.body >= 0 for part in scene.parts) else _TERRAIN_MARGIN
+        camera, rasteriser = framing(scene, self.frames, margin), Rasteriser()
         return lambda poses: rasteriser.render(scene, poses, camera, self._size(), None)
 
 
-def framing(scene: Scene, frames: list[Array], margin: float = 1.15) -> Camera:
+def framing(scene: Scene, frames: list[Array], margin: float) -> Camera:
     """What is fixed to the world, such as terrain, is not framed."""
     moving, clouds = Scene(tuple(part for part in scene.parts if part.body >= 0), scene.ground), []
     for poses in frames[:: len(frames) // 30 + 1]:

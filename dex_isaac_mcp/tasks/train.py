@@ -101,7 +101,7 @@ def train(flags: argparse.Namespace) -> int:
     herd = Herd(envs)
     herd.reset(np.random.SeedSequence([flags.seed, recipe.step]).generate_state(num_envs).tolist())
     learner, signals = Agent(agent, recipe, config, herd), list[int]()
-    session = None if flags.unsteered else wrap_unasked(adapter_of(herd), learner, flags.log_dir)
+    session = wrap_unasked(adapter_of(herd), learner, flags.log_dir)
 
     def note_signal(caught: int, _: object) -> None:
         signals.append(caught)
@@ -139,7 +139,6 @@ def main() -> int:
     parser.add_argument("--seed", type=int, required=True)
     parser.add_argument("--checkpoint", type=Path)
     parser.add_argument("--fine-tune", action="store_true")
-    parser.add_argument("--unsteered", action="store_true", help="open no live session")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("overrides", nargs="*")
     try:

@@ -1,6 +1,7 @@
 """live_metrics."""
 
 import math
+from bisect import bisect_right
 from collections import defaultdict
 from fnmatch import fnmatchcase
 from itertools import islice
@@ -46,7 +47,7 @@ def metrics(command: GetMetrics, call: Call) -> Metrics:
         if known[name].odd
     ][:3]
     if marks:
-        warnings.append(f"The trends span changes. For the time since the latest, give last={span[1] - marks[-1][0]}.")
+        warnings.append(f"`mean` and `trend` are of the time since the latest change, at iteration {marks[-1][0]}.")
     most = limits.PANELS if command.plot else _MOST_SUMMARIES
     warnings += [f"{most} of {len(names)} metrics are shown; `names` picks others."] * (len(names) > most)
     chosen, path, png = {name: known[name] for name in names[:most]}, None, None
@@ -58,7 +59,7 @@ def metrics(command: GetMetrics, call: Call) -> Metrics:
         path, png = draw(Context(call), session.name, panels)
     only = chosen[names[0]] if len(names) == 1 else Series()
     points = [Point(only.steps[index], short(only.values[index])) for index in only.thinned(_POINTS)]
-    summaries = [_summary(name, each) for name, each in chosen.items()]
+    summaries = [_summary(name, each, marks[-1][0] if marks else 0) for name, each in chosen.items()]
     return Metrics(session.name, span, summaries, points=points, path=path, warnings=warnings, png_base64=png)
 
 
@@ -71,7 +72,7 @@ def _matching(pattern: str, known: dict[str, Series]) -> list[str]:
     return found
 
 
-def _summary(name: str, series: Series) -> Summary:
-    recent = series.values[-_RECENT:]
-    level = mean(recent) if all(map(math.isfinite, recent)) else None
-    return Summary(name, short(series.values[-1]), short(level), trend(series.finite().values))
+def _summary(name: str, series: Series, changed_at: int) -> Summary:
+    values = series.values[bisect_right(series.steps, changed_at) :]
+    level = mean(values[-_RECENT:]) if values else None
+    return Summary(name, short(series.values[-1]), short(level), trend([*filter(math.isfinite, values)]))

@@ -9,7 +9,7 @@ import numpy as np
 from dex_isaac_mcp.commands.live.watching import Diagnosis, Finding, Foot, JointFigures, Share, Tracking
 from dex_isaac_mcp.errors import listed
 from dex_isaac_mcp.live.diagnosis.shaking import shaking
-from dex_isaac_mcp.live.diagnosis.spectrum import FEWEST_STEPS, Spectrum
+from dex_isaac_mcp.live.diagnosis.spectrum import FEWEST_STEPS
 from dex_isaac_mcp.live.diagnosis.trace import Trace, read_trace
 from dex_isaac_mcp.media.scene import Array
 
@@ -34,17 +34,16 @@ def diagnose(path: Path) -> Diagnosis:
     findings, notes = list(_diverged(whole)), list(whole.notes)
     trace = _before_divergence(whole)
     absent = [name for name, keys in _NEEDS.items() if not all(key in trace.arrays for key in keys)]
-    if trace.steps < 4:
-        return Diagnosis(_verdict(findings, []), findings, _short(whole.steps * whole.dt) or 0, str(path), notes=notes)
-    notes += [f"The rest is judged on the first {trace.steps} steps."] * (trace.steps < whole.steps)
-    moving = {key: values for key in ("joint_pos", "action") if (values := trace.get(key)) is not None}
-    unchecked, noise = [], trace.get("action_noise")
-    if max(map(len, trace.episodes(np.zeros(trace.steps))), default=0) >= FEWEST_STEPS:
-        spectra = {key: Spectrum(trace.episodes(values), trace.dt) for key, values in moving.items()}
-        findings += shaking(trace, spectra, noise is not None)
+    shaken = trace if 2 * trace.steps > whole.steps else _without_broken_columns(whole)
+    unchecked, noise = [], whole.get("action_noise")
+    if max(map(len, shaken.episodes(np.zeros(shaken.steps))), default=0) >= FEWEST_STEPS:
+        findings += shaking(shaken)
     else:
         unchecked = ["chatter and oscillation"]
         notes.append(f"No episode in it lasts {FEWEST_STEPS} steps, which a spectrum needs.")
+    if trace.steps < 4:
+        return Diagnosis(_verdict(findings, []), findings, _short(whole.steps * whole.dt) or 0, str(path), notes=notes)
+    notes += [f"The figures are of the first {trace.steps} steps."] * (trace.steps < whole.steps)
     if noise is not None:
         notes.append(
             f"The policy explores, with noise of {noise.mean():.2g} on its actions, which adds to the jerk and the "
@@ -110,6 +109,11 @@ def _before_divergence(trace: Trace) -> Trace:
     return replace(
         trace, steps=steps, arrays={key: each[:steps] if key in timed else each for key, each in trace.arrays.items()}
     )
+
+
+def _without_broken_columns(trace: Trace) -> Trace:
+    mended = {key: np.where(each.any(axis=0), 0, trace.arrays[key]) for key, each in _broken(trace).items()}
+    return replace(trace, arrays=trace.arrays | mended)
 
 
 def _frozen(trace: Trace, notes: list[str]) -> Iterator[Finding]:

@@ -12,7 +12,7 @@ from dex_isaac_mcp.live.diagnosis.trace import Trace
 
 _CHATTER_HERTZ, _OSCILLATION_HERTZ = 10.0, 3.5
 _NEAR_NYQUIST = 0.8
-_SHARE = 0.25
+_SHARE = {"chatter": 0.05, "oscillation": 0.25}
 _SMALLEST = {"joint_pos": {"chatter": 1e-3, "oscillation": 0.02}, "action": {"chatter": 0.05, "oscillation": 0.25}}
 _JITTER = 5e-3
 _ADVICE = {
@@ -28,15 +28,16 @@ class _Shake(NamedTuple):
     tone: Tone
 
 
-def shaking(trace: Trace, spectra: dict[str, Spectrum], explores: bool) -> Iterator[Finding]:
+def shaking(trace: Trace) -> Iterator[Finding]:
     """One finding for each frequency. An action is named only where its joint is not."""
     fast = min(_CHATTER_HERTZ, _NEAR_NYQUIST / (2 * trace.dt))
+    spectra = {key: Spectrum(trace.episodes(trace.arrays[key]), trace.dt) for key in _SMALLEST if key in trace.arrays}
     shakes: dict[tuple[str, str], _Shake] = {}
     for key, spectrum in spectra.items():
         for column, name in enumerate(trace.columns(key)):
             for tone in sorted(spectrum.tones(column), key=lambda each: -each.amplitude):
                 code: Code = "chatter" if tone.hertz >= fast else "oscillation"
-                is_large = tone.amplitude >= _SMALLEST[key][code] and tone.share >= _SHARE
+                is_large = tone.amplitude >= _SMALLEST[key][code] and tone.share >= _SHARE[code]
                 if (
                     is_large
                     and tone.hertz >= min(_OSCILLATION_HERTZ, fast)
@@ -58,24 +59,31 @@ def shaking(trace: Trace, spectra: dict[str, Spectrum], explores: bool) -> Itera
             else f"The action for {listed(names)} swings"
         )
         each_step = ", turning at every step," * (tone.hertz > 0.95 / (2 * trace.dt))
-        size = f"{'up to ' * (len(names) > 1)}±{tone.amplitude:.2g}"
-        message = f"{what} at {tone.hertz:.1f} Hz{each_step} by {size}. {_ADVICE[code]}"
+        reach = f"{'up to ' * (len(names) > 1)}±{tone.amplitude:.2g}"
+        message = f"{what} at {tone.hertz:.1f} Hz{each_step} by {reach}. {_ADVICE[code]}"
         yield Finding(code, names, message, hertz=round(tone.hertz, 2))
-    if "joint_pos" in spectra and not explores:
-        size, share = spectra["joint_pos"].above(fast)  # type: ignore[assignment]
-        rough = np.array(trace.columns("joint_pos"))[np.greater(size, _JITTER) & (share > 0.5)].tolist()
+    if "joint_pos" in spectra and "action_noise" not in trace.arrays:
+        size, share = spectra["joint_pos"].above(fast)
+        bends = np.concatenate([np.diff(each, 2, axis=0) for each in trace.episodes(trace.arrays["joint_pos"])])
+        is_lasting = np.quantile(np.abs(bends), 0.75, axis=0) > _JITTER  # One jump is broad too.
+        rough = np.array(trace.columns("joint_pos"))[(size > _JITTER) & (share > 0.5) & is_lasting].tolist()
         if names := [name for name in rough if ("chatter", name) not in shakes]:
             message = f"Most of the speed of {listed(names)} is above {fast:.3g} Hz, at no one frequency."
             yield Finding("jerk", names, f"{message} If that is not a sensor's noise, penalise the acceleration.")
 
 
 def _is_overtone(spectrum: Spectrum, column: int, tone: Tone) -> bool:
-    """A gait is no sine. Its overtones fall off, as a triangle wave's do, with the square of their order."""
-    slow = [each for each in spectrum.tones(column) if each.hertz < _OSCILLATION_HERTZ]
-    orders = ((each, round(tone.hertz / each.hertz)) for each in slow)
-    return any(
-        order in (2, 3)
-        and abs(tone.hertz / order - each.hertz) < 0.06 * each.hertz
-        and tone.amplitude < 1.6 * each.amplitude / order**2
-        for each, order in orders
-    )
+    """A gait is no sine. Its overtones fall off, as a triangle wave's do, with the square of their order.
+
+    Any fast tone is near some multiple of a slow one, so a high overtone must have a neighbour too.
+    """
+    tones = list(spectrum.tones(column))
+    for base in (each for each in tones if each.hertz < _OSCILLATION_HERTZ):
+        order = round(tone.hertz / base.hertz)
+        if order < 2 or tone.amplitude > 1.6 * base.amplitude / order**2:
+            continue
+        gaps = [abs(each.hertz - tone.hertz) / base.hertz for each in tones if each.amplitude > tone.amplitude / 4]
+        has_neighbour = any(abs(gap - count) < 0.15 for gap in gaps for count in (1, 2))
+        if has_neighbour or (order < 4 and abs(tone.hertz / order / base.hertz - 1) < 0.06):
+            return True
+    return False

@@ -29,7 +29,7 @@ class Spectrum:
     def __init__(self, episodes: list[Array], dt: float) -> None:
         lengths = np.array([len(each) for each in episodes])
         usual = np.median(np.repeat(lengths, lengths))
-        size = int(max(min(usual, max(_WINDOW_SECONDS / dt, 32)), FEWEST_STEPS))
+        size = int(max(min(usual, max(_WINDOW_SECONDS / dt, 32)), FEWEST_STEPS)) // 2 * 2
         window, line = np.hanning(size + 2)[1:-1, None], np.linalg.qr(np.vander(np.arange(size), 2))[0]
         self.hertz, self.windows = np.fft.rfftfreq(size, dt), 0.0
         total, count = np.zeros((len(self.hertz), episodes[0].shape[1])), 0
@@ -40,7 +40,7 @@ class Spectrum:
                 total += np.abs(np.fft.rfft((piece - line @ (line.T @ piece)) * window, axis=0)) ** 2
                 count += 1
         self.power = 2 * total / (max(count, 1) * size * (window**2).sum())
-        self.power[-1] /= 2 - size % 2
+        self.power[-1] /= 2
         self._gain = np.sin(np.pi * self.hertz * dt) ** 4  # Of a second difference.
 
     def tones(self, column: int) -> Iterator[Tone]:
