@@ -120,10 +120,10 @@ class Tap:
     def reset(self, *args: Any, **kwargs: Any) -> Any:
         """One that follows the end of an episode changes no count, and one of some envs only is not followed."""
         session = self._live()
-        steps = session.course.meter.steps
+        env, meter = session.course.env, session.course.meter
         is_whole = not (kwargs.get("env_ids") is not None or "reset_mask" in (kwargs.get("options") or ()))
-        if is_whole and not (steps and not session.course.env.resets_itself and steps[-1][1]):
-            session.course.meter.restart()
+        if is_whole and (env.resets_itself or not meter.tally.latest_dones()):
+            meter.restart()
         return session.tried(self._reset, *args, **kwargs)
 
     def close(self, *args: Any, **kwargs: Any) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 
 from dex_isaac_mcp.commands.live.record import Guard
 from dex_isaac_mcp.live.course import Cause, Course
+from dex_isaac_mcp.media.scene import Array
 
 BASELINE = 10
 LOWER_IS_BETTER = "min:"
@@ -17,14 +18,19 @@ _LONGEST_BASELINE = 30
 _SIGMAS = 3.5  # Of the difference of the two means.
 _LEAST_SIGMAS = 2.0  # Of one value: neighbours are alike, so a mean is less sure than its count suggests.
 _LEAST_SHARE = 0.01  # Of the level, for a metric that has sat at a bound.
+_BENT = 1.8
 _PATIENCE = 3
 
 
 def level_and_noise(before: Sequence[float], count_after: int) -> tuple[float, float]:
-    """The level is the mean of the latest values; the scatter is taken about a line, since a run is learning."""
+    """The level is the mean of the latest values; the scatter is taken about a line, since a run is learning.
+
+    Where the curve bends, only its later part is used: the bend is no noise.
+    """
     values = np.array(before[-_LONGEST_BASELINE:])
-    places = np.arange(len(values))
-    left = values - np.polyval(np.polyfit(places, values, 1), places)
+    while len(values) > BASELINE and _left(values, 1).std() > _BENT * _left(values, 3).std():
+        values = values[-max(BASELINE, 2 * len(values) // 3) :]
+    left = _left(values, 1)
     scatter, count = math.sqrt(left @ left / (len(values) - 2)), BASELINE // 2
     alike = float(np.clip(left[1:] @ left[:-1] / (left @ left) + 2 / len(values), 0, 0.8)) if scatter else 0.0
     sigmas = max(_LEAST_SIGMAS, _SIGMAS * math.sqrt(1 / count + 1 / count_after)) / math.sqrt(1 - alike)
@@ -75,6 +81,11 @@ class Watch:
 def baseline(course: Course, metric: str) -> list[float]:
     """What was logged under the present settings."""
     return [value for value in course.meter.since(metric, course.changed_at) if math.isfinite(value)]
+
+
+def _left(values: Array, degree: int) -> Array:
+    places = np.linspace(-1, 1, len(values))
+    return np.asarray(values - np.polyval(np.polyfit(places, values, degree), places))
 
 
 def _rounded(value: float) -> float:

@@ -1,9 +1,8 @@
-"""Each iteration's metrics. A step only keeps references; all arithmetic waits for the end of the rollout."""
+"""Each iteration's metrics. Nothing is read from the device before the end of the rollout."""
 
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import lru_cache
 from itertools import chain, islice
 from numbers import Real
 from typing import Any
@@ -11,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.live.arrays import is_tensor, numbers_of, stacked, to_numpy
+from dex_isaac_mcp.live.arrays import is_tensor, numbers_of, to_numpy
+from dex_isaac_mcp.live.tally import Tally
 from dex_isaac_mcp.media.scene import Array
 
 REWARD, RETURN, LENGTH = "mean_reward", "mean_return", "mean_length"
@@ -19,12 +19,6 @@ REWARD, RETURN, LENGTH = "mean_reward", "mean_return", "mean_length"
 _HEADLINE_VALUES = 10
 _MOST_METRICS = 1000
 _SAMPLED_EVERY = 10
-
-
-@lru_cache(4)
-def _up_to(steps: int) -> Array:
-    """Row i is 1 up to its place i."""
-    return np.tri(steps, dtype="f4")
 
 
 class Meter:
@@ -35,7 +29,8 @@ class Meter:
     """
 
     def __init__(self, num_envs: int, idle_steps: int) -> None:
-        self.steps: list[tuple[Any, Any, Mapping[str, Any] | None]] = []
+        self.tally, self._has_stepped = Tally(), False
+        self._logs: list[Mapping[str, Any]] = []
         self.last_returns = np.full(num_envs, np.nan)
         self.recent: dict[str, deque[tuple[int, float]]] = {}
         self._returns, self._lengths, self._idle_steps = np.zeros(num_envs), np.zeros(num_envs, int), idle_steps
@@ -44,21 +39,26 @@ class Meter:
         self._headline: list[str] = []
         self._totals: dict[str, list[float]] = defaultdict(lambda: [0.0, 0])
 
-    def add(self, rewards: Any, dones: Any, log: Mapping[str, Any] | None) -> None:
+    def add(self, rewards: Any, terminated: Any, truncated: Any, log: Mapping[str, Any] | None) -> None:
         """Logs are told apart by their size, so that the rare one of a step with a reset is not passed over."""
-        if log and self.samples and is_tensor(next(iter(log.values()))):
+        if not self._has_stepped:
+            self.tally, self._has_stepped = Tally.for_step(rewards, terminated, truncated), True
+        self.tally.add(rewards, terminated, truncated)
+        if not log:
+            return
+        if self.samples and is_tensor(next(iter(log.values()))):
             self._logs_seen[len(log)] = seen = self._logs_seen.get(len(log), -1) + 1
-            log = None if seen % _SAMPLED_EVERY else log
-        self.steps.append((rewards, dones, log))
+            if seen % _SAMPLED_EVERY:
+                return
+        self._logs.append(dict(log))
 
     def fold(self) -> None:
         """Takes in the steps that wait."""
-        if not self.steps:
-            return
-        (rewards, dones, logs), self.steps = zip(*self.steps, strict=True), []
-        with np.errstate(all="ignore"):
-            self._fold_episodes(*(stacked(list(rows)).reshape(len(rows), -1) for rows in (rewards, dones)))
-            self._fold_logs([log for log in logs if log])
+        if self.tally.steps:
+            logs, self._logs = self._logs, []
+            with np.errstate(all="ignore"):
+                self._fold_episodes(*self.tally.read())
+                self._fold_logs(logs)
 
     def restart(self) -> None:
         """The episodes that were under way do not count."""
@@ -67,9 +67,8 @@ class Meter:
 
     def discard(self) -> None:
         """Nor does anything of this iteration."""
-        self.steps = []
-        self._totals.clear()
         self.restart()
+        self._totals.clear()
 
     def close(self, iteration: int, more: Mapping[str, float]) -> dict[str, float]:
         self.fold()
@@ -97,16 +96,16 @@ class Meter:
         both[0] += float(total)
         both[1] += count
 
-    def _fold_episodes(self, rewards: Array, dones: Array) -> None:
-        """Both are step by env. Only the envs in which an episode ended are looked at step by step."""
-        steps, sums = len(rewards), rewards.sum(axis=0)
-        self._add(REWARD, sums.sum(dtype=float), rewards.size)
-        step, env = np.divmod(np.flatnonzero(dones), rewards.shape[1])
+    def _fold_episodes(self, running: Array, dones: Array) -> None:
+        """Both are step by env."""
+        steps, sums = len(running), running[-1]
+        self._add(REWARD, sums.sum(dtype=float), running.size)
+        step, env = np.divmod(np.flatnonzero(dones), len(sums))
         if len(env):
             order = env.argsort(kind="stable")
             step, env = step[order], env[order]
             is_again = env[1:] == env[:-1]
-            so_far = np.einsum("ij,ij->i", rewards.T[env], _up_to(steps)[step])
+            so_far = running[step, env]
             returns, lengths = self._returns[env] + so_far, self._lengths[env] + step + 1
             self._returns[env], self._lengths[env] = -so_far, -step - 1 - self._idle_steps  # An env's last one wins.
             returns[1:][is_again] = np.diff(so_far)[is_again]

@@ -150,10 +150,9 @@ class Session:
         try:
             if course.terms:
                 result = course.env.with_added_rewards(result)
-            rewards, dones, log = course.env.outcome(result)
-            course.meter.add(rewards, dones, log)
+            course.meter.add(*course.env.outcome(result))
             if self.studio.takes:
-                self.studio.stepped(action, dones)
+                self.studio.stepped(action, course.meter.tally.latest_dones())
         except Exception as error:
             self._complain(error)
         self._steps += 1
@@ -163,7 +162,7 @@ class Session:
                 self._shielded(self._serve, self, True)
             else:
                 self.iterated({})
-        elif len(course.meter.steps) >= _MOST_UNREAD_STEPS:
+        elif course.meter.tally.steps >= _MOST_UNREAD_STEPS:
             self._shielded(course.meter.fold)
         return result
 

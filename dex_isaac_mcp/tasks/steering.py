@@ -35,9 +35,6 @@ class Robots(EnvAdapter):
         super().__init__(herd, herd.num_envs, self._envs[0].step_seconds)
         self.absent["terrains"] = "The built-in tasks have none."
 
-    def outcome(self, result: Any) -> tuple[Any, Any, Any]:
-        return result[1], result[2] | result[3], result[4]["log"]
-
     def knobs(self) -> Iterator[Knob]:
         config, usage = self._envs[0].config, usage_of(self._envs[0])
         for name in config.reward:

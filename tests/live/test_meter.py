@@ -25,7 +25,7 @@ def test_episodes_are_counted_as_a_plain_loop_counts_them(seed, envs, rollouts):
         ended = []
         for _ in range(steps):
             rewards, dones = random.normal(size=envs), random.random(envs) < 0.3
-            meter.steps.append((rewards, dones, None))
+            meter.add(rewards, dones, False, None)
             for index in range(envs):
                 running[index].append(rewards[index])
                 if dones[index]:
@@ -83,6 +83,12 @@ def test_a_guard_seldom_trips_on_noise_and_sees_a_fall_of_five_sigmas(alike, mos
     falls = levels - noise[:, 40:].mean(axis=1)
     assert (falls > bands).mean() <= most
     assert (falls + 5 > bands).mean() >= 0.85
+
+
+def test_the_bend_of_a_learning_curve_is_not_taken_for_noise():
+    curve = 1 - np.exp(-np.arange(30) / 5) + np.random.default_rng(0).normal(0, 0.005, 30)
+    level, noise = level_and_noise(curve, 10)
+    assert (level, noise) == (pytest.approx(1, abs=0.01), pytest.approx(0.03, abs=0.02))
 
 
 def test_wrap_refuses_what_it_cannot_do_and_keeps_an_earlier_session(tmp_path):

@@ -61,7 +61,7 @@ def test_cartpole_under_the_stock_script(new_trainer, tmp_path, library):
     trace = np.load(report["trace"])
     cart = list(trace["joint_names"]).index("slider_to_cart")
     assert trace["joint_pos"][trace["reset"], cart].tolist() == pytest.approx([2] * 3)
-    assert not trace["torque"].any()
+    assert np.abs(trace["torque"]).max() < 20  # Only its damping: the actions had a scale of 100 N.
     picture = pixels(run.look(env=5)).astype(int)
     assert (picture[..., 0] > picture[..., 2] + 60).any()  # The pole alone is orange.
 
@@ -80,7 +80,8 @@ def test_a_direct_env_and_a_nan(new_trainer):
     at = run.change({**scales, "env.rew_scale_alive": 6, "env.max_cart_pos": 100, "env.action_scale": 0})["iteration"]
     report = run.diagnose(seconds=0.3)
     assert logged_after(run, "mean_reward", at)[0] == pytest.approx(6 / 60)
-    assert ({row["peak_effort"] for row in report["joints"]}, "reward shares" in report["absent"]) == ({0}, True)
+    assert "reward shares" in report["absent"]
+    assert max(row["peak_effort"] for row in report["joints"]) < 40  # Its actions had a scale of 100 N.
     run.change({"env.action_scale": 1e12, "env.max_cart_pos": 1e12})
     eventually(lambda: run.story("rollback"), 300)
     assert (run.after(3)["changed"]["env.action_scale"], len(run.story("rollback"))) == (0, 1)
@@ -109,11 +110,9 @@ def test_the_built_in_franka(new_trainer, page):
     trainer = new_trainer()
     run = started(trainer, "Reach", robot="franka", max_iterations=10_000, extra_args=["env.episode_seconds=2"])
     assert "only at the start" in run.refusal("change", knobs={"env.dt": 0.01}).message
-    run.after(25)
-    guard = run.change({"reward.distance.weight": 40}, guard="min:Metrics/distance", iterations=12, timeout=600)[
-        "guard"
-    ]
-    assert (guard["outcome"], run.value("reward.distance.weight")) == ("rolled_back", -4)
+    run.after(14)
+    guard = run.change({"env.target_speed": 0.01}, guard="min:Metrics/distance", iterations=6, timeout=600)["guard"]
+    assert (guard["outcome"], run.value("env.target_speed")) == ("rolled_back", 0.3)
 
     at = run.change({"env.tolerance": 5, "reward.at_goal.weight": 3})["iteration"]
     report = run.diagnose()

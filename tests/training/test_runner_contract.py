@@ -9,7 +9,8 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import call, eventually, mcp_session, require
+from live_support import Steered
+from support import ROOT, call, eventually, mcp_session, require
 from train_support import FOREVER, OWN_SCRIPT, write_events
 
 from dex_isaac_mcp.errors import WorkbenchError
@@ -49,6 +50,39 @@ def on(runner, new_trainer):
 
 def only_on(*names):
     return pytest.mark.parametrize("runner", [pytest.param(name, marks=SLOW) for name in names], indirect=True)
+
+
+STEERED = f"""
+import runpy, time
+runpy.run_path({str(ROOT / "dex_isaac_mcp" / "launch.py")!r}, {{"sys": sys.argv.insert(1, "limits")}}, "__main__")
+import dex_isaac_mcp
+from dex_isaac_mcp.live.envs.base import EnvAdapter
+from dex_isaac_mcp.live.knobs import held_by
+
+class Env:
+    gain, reset, close = 1.0, None, None
+    def step(self, action):
+        return time.sleep(0.002), self.gain, False, False, {{}}
+
+class Mine(EnvAdapter):
+    def knobs(self):
+        yield held_by(self.env, "gain", "gain", "at once")
+
+env = dex_isaac_mcp.wrap(Mine(Env(), 1, 0.1), service_every_steps=10).env
+while True:
+    env.step(None)
+"""
+
+
+def test_a_script_with_an_adapter_of_its_own_is_steered_through_the_runs_folder(on):
+    on.do("a", STEERED)
+    run = Steered(on, "a")
+    at = run.change({"gain": 2})["iteration"]
+    assert "pictures" in run.after(2)["absent"]
+    assert (run.series("mean_reward")[at], run.series("mean_reward")[at + 1]) == (1, 2)
+    assert run.refusal("look").code == "unsupported"
+    run.control(action="stop")
+    assert on.status("a")["state"] == run.status()["state"] == "stopped"
 
 
 def test_arguments_arrive_verbatim_and_the_folder_is_the_record(on, runner):

@@ -1,4 +1,4 @@
-"""What a session asks of an env. Only `outcome` must be given; what is left out is reported as absent."""
+"""What a session asks of an env. What an adapter leaves out is reported as absent."""
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -46,12 +46,9 @@ class EnvAdapter:
             if getattr(type(self), method) is getattr(EnvAdapter, method):
                 self.absent[capability] = f"The {self.name} adapter has none."
 
-    def outcome(self, result: Any) -> tuple[Any, Any, Mapping[str, Any] | None]:
-        """From what `step` returned: each env's reward, whether its episode ended, and what the env logged.
-
-        They are read later, so give copies of buffers that the env reuses. Never wait for a GPU here.
-        """
-        raise NotImplementedError
+    def outcome(self, result: Any) -> tuple[Any, Any, Any, Mapping[str, Any] | None]:
+        """From what `step` returned: by env the reward, terminated and truncated; and the log. Never wait for a GPU."""
+        return result[1], result[2], result[3], result[4].get("log")
 
     def knobs(self) -> Iterable[Knob]:
         return ()

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from dex_isaac_mcp.live.arrays import is_tensor
 from dex_isaac_mcp.live.envs.base import EnvAdapter, Probe
 from dex_isaac_mcp.live.knobs import NEVER, NEXT_STEP, Knob, held_by, keys_of, together, walk
 from dex_isaac_mcp.live.rewards import AddedTerm, described
@@ -45,12 +44,9 @@ class Gymnasium(EnvAdapter):
             reason = "The envs of an AsyncVectorEnv are in other processes. Use a SyncVectorEnv."
             self.absent |= dict.fromkeys(("env knobs", "joints", "pictures", "added rewards"), reason)
 
-    def outcome(self, result: Any) -> tuple[Any, Any, Mapping[str, Any] | None]:
+    def outcome(self, result: Any) -> tuple[Any, Any, Any, Mapping[str, Any] | None]:
         _, reward, terminated, truncated, info = result
-        log = info.get("log", info)
-        if self.resets_itself:
-            return reward.clone() if is_tensor(reward) else np.array(reward), terminated | truncated, log and dict(log)
-        return reward, terminated or truncated, log and dict(log)
+        return reward, terminated, truncated, info["log"] if isinstance(info.get("log"), dict) else info
 
     def knobs(self) -> Iterator[Knob]:
         if "env knobs" not in self.absent:

@@ -36,10 +36,6 @@ class Managed(EnvAdapter):
         if not hasattr(env, "reward_manager"):
             self.absent["reward terms"] = "A direct env gives only the sum of its rewards."
 
-    def outcome(self, result: Any) -> tuple[Any, Any, Mapping[str, Any] | None]:
-        log = result[4].get("log")
-        return result[1].clone(), result[2] | result[3], log and log.copy()
-
     def knobs(self) -> Iterator[Knob]:
         yield from term_knobs(self.env)
         if self.terrain:
