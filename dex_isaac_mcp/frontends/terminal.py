@@ -106,7 +106,7 @@ def _cell(value: Any, colored: bool = False) -> Text:
 
 def _words(value: Any) -> str:
     if isinstance(value, dict):
-        separator = "\n" if any(isinstance(item, dict | list) for item in value.values()) else ", "
+        separator = "\n" if any(isinstance(item, dict | list) or " " in str(item) for item in value.values()) else ", "
         return separator.join(f"{key}: {_words(item)}" for key, item in value.items()) or "-"
     if isinstance(value, list):
         return ", ".join(map(_words, value)) or "-"

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from dex_isaac_mcp.commands.live.stages import Source, read_plan
-from dex_isaac_mcp.errors import BadArgumentError, UnsupportedError, shown
+from dex_isaac_mcp.errors import BadArgumentError, UnsupportedError, WrongStateError, shown
 from dex_isaac_mcp.live import requests
 from dex_isaac_mcp.live.envs import adapter_for
 from dex_isaac_mcp.live.learners import learner_for
@@ -61,6 +61,10 @@ def wrap(
         task = task_id or getattr(getattr(adapter.env, "spec", None), "id", None)
         opening = Opening(task, service_every_steps, curriculum is not None, plan, steps, watchdog)
         tap = Tap(adapter.env, _open(adapter, Path(folder).expanduser().absolute() / mailbox.FOLDER, opening))
+    elif (curriculum is not None or steps or not watchdog) and not given:
+        raise WrongStateError(
+            "the env is wrapped already, with other options", "Call wrap once, before the runner is made."
+        )
     for each in (env, adapter.env):
         vars(each).update(attach_runner=tap.attach_runner, register_command=tap.register_command)
     return env
@@ -123,7 +127,7 @@ class Tap:
         env, meter = session.course.env, session.course.meter
         is_whole = not (kwargs.get("env_ids") is not None or "reset_mask" in (kwargs.get("options") or ()))
         if is_whole and (env.resets_itself or not meter.tally.latest_dones()):
-            meter.restart()
+            session.restart_episodes()
         return session.tried(self._reset, *args, **kwargs)
 
     def close(self, *args: Any, **kwargs: Any) -> Any:

@@ -18,10 +18,10 @@ from dex_isaac_mcp.errors import (
     suggestion,
 )
 from dex_isaac_mcp.live.course import Course, Moment
-from dex_isaac_mcp.live.knobs import plain
 from dex_isaac_mcp.live.learners.base import Learner, digest
 from dex_isaac_mcp.live.rewards import described
 from dex_isaac_mcp.protocol import mailbox
+from dex_isaac_mcp.typed import dump
 
 _STATE = "learner.state"
 
@@ -47,7 +47,9 @@ def save(course: Course, name: str | None) -> Saved:
         torch.save(moment.learner, staged / _STATE)
         file, weights = (learner.save(staged) or staged / _STATE).name, digest(moment.learner or {})
         rest = {key: getattr(moment, key) for key in ("iteration", "age", "changed", "kept", "stage")}
-        mailbox.write(staged / mailbox.CHECKPOINT, {"time": time.time(), "file": file, "weights": weights, **rest})
+        mailbox.write(
+            staged / mailbox.CHECKPOINT, {"time": time.time(), "file": file, "weights": weights, **dump(rest)}
+        )
         staged.rename(top / name)
     except (OSError, RuntimeError) as error:  # torch's own word for a full disk.
         shutil.rmtree(staged, ignore_errors=True)
@@ -74,7 +76,7 @@ def load(course: Course, name: str | None) -> tuple[Moment, Saved]:
         is_whole = False
     if not is_whole:
         raise BadFileError(f"{path} is damaged", "Nothing was changed. Choose another checkpoint.")
-    changed = {key: plain(value) for key, value in record["changed"].items()}
+    changed = {key: tuple(value) if isinstance(value, list) else value for key, value in record["changed"].items()}
     moment = Moment(record["iteration"], record["age"], changed, record["kept"], record["stage"], state)
     return moment, Saved(name, moment.iteration, record["weights"], str(Path(name, record["file"])), stage=moment.stage)
 

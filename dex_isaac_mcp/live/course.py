@@ -20,7 +20,7 @@ from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.protocol.mailbox import Record
 from dex_isaac_mcp.typed import dump
 
-_FALLBACKS = 4
+_FALLBACKS, _SUSPECTS, _SUSPECT_FOR = 3, 8, 100
 _MOST_PROBLEMS = 100
 _MOST_RETURNED = 2000
 
@@ -30,7 +30,7 @@ class Cause(NamedTuple):
     why: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Moment:
     """All that a rollback restores. `age` counts the iterations that no rollback has thrown away."""
 
@@ -123,6 +123,13 @@ class Course:
         self._keep({"command": name, "args": dump(args)}, cause)
         return returned
 
+    def check_replay(self, steps: list[Record]) -> None:
+        added = {f"reward.{each['function'].rpartition(':')[2]}.weight" for each in steps if "function" in each}
+        for step in steps:
+            self.panel.checked({name: each for name, each in step.get("knobs", {}).items() if name not in added})
+            if "command" in step:
+                self.command(step["command"], step["args"])
+
     def repeat(self, step: Record, cause: Cause) -> None:
         """One of another run's `kept`."""
         if "function" in step:
@@ -132,15 +139,22 @@ class Course:
         else:
             self.set(step["knobs"], cause)
 
-    def moment(self) -> Moment:
-        state = self.learner.snapshot() if self.learner else None
+    def moment(self, state: State | None = None) -> Moment:
+        state = state or (self.learner.snapshot() if self.learner else None)
         return Moment(self.iteration, self.age, dict(self.panel.changed), list(self.kept), self.stage, state)
 
     def keep_fallback(self, precedes_change: bool = False) -> None:
-        if self.fallbacks and (last := self.fallbacks[-1]).iteration == self.iteration and last.kept == self.kept:
-            self.fallbacks[-1] = replace(last, precedes_change=precedes_change)
-        else:
-            self.fallbacks = [*self.fallbacks, replace(self.moment(), precedes_change=precedes_change)][-_FALLBACKS:]
+        """Changes that are made at one iteration share one copy of the learner."""
+        last = self.fallbacks[-1] if self.fallbacks and self.fallbacks[-1].iteration == self.iteration else None
+        now = replace(self.moment(last.learner if last else None), precedes_change=precedes_change)
+        moments = [*(each for each in self.fallbacks if each is not last or last.kept != self.kept), now]
+        recent = [each for each in moments if not each.precedes_change][-_FALLBACKS:]
+        recent += [each for each in moments if self._is_suspect(each)][-_SUSPECTS:]
+        self.fallbacks = [each for each in moments if each in recent]
+
+    def suspects(self) -> list[Moment]:
+        """The moments before the recent changes, newest first."""
+        return [each for each in reversed(self.fallbacks) if self._is_suspect(each) and each.kept != self.kept]
 
     def go_back(self, moment: Moment, cause: Cause, to: str = "") -> list[Change]:
         """The learner comes last: it brings the learning rate that a schedule had reached."""
@@ -148,6 +162,8 @@ class Course:
             changes = self.panel.set(self.panel.way_back(moment.changed))
         if self.learner and moment.learner:
             self.learner.restore(moment.learner)
+        for step in {each["function"].rpartition(":")[2]: each for each in moment.kept if "function" in each}.values():
+            self.terms[step["function"].rpartition(":")[2]].load(step["function"], step["source"])
         self.age, self.kept, self.stage = moment.age, list(moment.kept), moment.stage
         self.fallbacks = [replace(moment, iteration=self.iteration, precedes_change=False)]
         changes = [replace(each, value=self.panel.knobs[each.name].read()) for each in changes]
@@ -170,6 +186,9 @@ class Course:
         for name, term in self.terms.items():
             if term.failure:
                 self.report_once(f"The added term {name} raised {term.failure}, and has given 0 since.")
+
+    def _is_suspect(self, moment: Moment) -> bool:
+        return moment.precedes_change and self.iteration - moment.iteration < _SUSPECT_FOR
 
     def _keep(self, step: Record, cause: Cause) -> None:
         self.kept.append({"iteration": self.age, "why": cause.why, **step})

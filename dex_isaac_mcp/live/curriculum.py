@@ -45,7 +45,7 @@ class Climb:
                 raise type(error)(f"in the stage {shown(stage.name)}, {error.message}", error.hint) from None
         self._course, self._stages, self.automatic = course, plan.stages, plan.automatic
         self._names = [stage.name for stage in plan.stages]
-        self._index = self._since = 0
+        self._index, self._since, self._has_begun = 0, 0, False
 
     def find(self, name: str) -> int:
         folded = [each.casefold() for each in self._names]
@@ -55,11 +55,11 @@ class Climb:
         return folded.index(name.casefold())
 
     def enter(self, index: int, cause: Cause) -> list[Change]:
-        """A knob that only later stages set goes back to its start."""
-        course, values = self._course, dict[str, Value | None]()
-        for place, stage in enumerate(self._stages):
-            values |= stage.knobs if place <= index else {name: values.get(name) for name in stage.knobs}
-        values = {name: value for name, value in values.items() if course.panel.changed.get(name) != value}
+        """It sets its own knobs, and those in which it differs from the stage that is left."""
+        course, values = self._course, self._knobs_at(index)
+        left = self._knobs_at(self._index) if self._has_begun else {}
+        named = [name for name in values if name in self._stages[index].knobs or values[name] != left.get(name)]
+        values = {name: values[name] for name in named if course.panel.changed.get(name) != values[name]}
         changes = course.set(values, cause, "stage", f"to {self._names[index]}")
         course.stage = self._names[index]
         self._arrive(index, cause)
@@ -70,17 +70,16 @@ class Climb:
             raise WrongStateError(f"{self._names[-1]} is the last stage", "Use goto for an earlier one.")
         return self.enter(self._index + 1, cause)
 
+    def holds(self, stage: str | None) -> bool:
+        return stage in self._names
+
     def follow(self) -> bool:
-        """After a rollback. Returns whether it changed the stage; one from before this plan counts as its first."""
-        course = self._course
-        if course.stage not in self._names:
-            self.enter(0, Cause(_BY, "The run went back to before its curriculum."))
-        elif (index := self._names.index(course.stage)) != self._index:
+        """After a rollback to one of its stages. Returns whether that is another."""
+        index = self._names.index(str(self._course.stage))
+        if is_other := index != self._index:
             self._arrive(index, Cause(_BY, "The run went back to this stage."))
-        else:
-            self._since = course.iteration
-            return False
-        return True
+        self._since = self._course.iteration
+        return is_other
 
     def promote(self) -> None:
         if self.automatic and not self._waiting_for(rules := list(self._rules())):
@@ -94,8 +93,15 @@ class Climb:
             self._names, name, self._since, self.automatic, rules, waiting_for=waiting or None, changes=changes
         )
 
+    def _knobs_at(self, index: int) -> dict[str, Value | None]:
+        """A knob that only later stages set is at its start."""
+        values: dict[str, Value | None] = {name: None for stage in self._stages for name in stage.knobs}
+        for stage in self._stages[: index + 1]:
+            values |= stage.knobs
+        return values
+
     def _arrive(self, index: int, cause: Cause) -> None:
-        self._index, self._since = index, self._course.iteration
+        self._index, self._since, self._has_begun = index, self._course.iteration, True
         for name, args in self._stages[index].commands.items():
             self._course.call(name, args, cause)
 

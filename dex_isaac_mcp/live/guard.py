@@ -51,23 +51,25 @@ class Watch:
     def is_on(self) -> bool:
         return self.report.outcome == "watching"
 
-    def judge(self) -> None:
+    def judge(self) -> bool:
+        """Returns whether it has rolled the run back."""
         course, metric, began = self._course, self.report.metric, self.moment.iteration
         if course.iteration < self.report.until:
-            return
+            return False
         if not (values := course.meter.since(metric, began + self._iterations // 2)):
             if course.iteration >= began + _PATIENCE * self._iterations:
                 self.end("cancelled", f"{metric} was no longer logged, so the change stays, and was not judged.")
-            return
+            return False
         (before, noise), after = self._level_and_noise(len(values)), _rounded(sum(values) / len(values))
         self.report = replace(self.report, noise=noise, after=after)
         went = f"{metric} went from {before:.4g} to {after:.4g}"
         if self._sign * (before - after) <= noise:
             self.end("kept", f"{went}: not worse by more than its noise of {noise:.2g}. The change stays.")
-            return
+            return False
         verdict = f"{went}: worse by more than its noise of {noise:.2g}."
         course.go_back(self.moment, Cause("the guard", verdict))
         self.end("rolled_back", f"{verdict} The run is back where it was at iteration {began}.")
+        return True
 
     def end(self, outcome: Any, verdict: str) -> None:
         self.report = replace(self.report, outcome=outcome, verdict=verdict)

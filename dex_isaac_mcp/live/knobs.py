@@ -17,6 +17,7 @@ from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, UnsupportedErr
 
 NEXT_STEP, NEXT_RESET, NEXT_UPDATE = "at the next step", "at each env's next reset", "at the next update"
 NEVER = "never: it is read only at the start"
+PERHAPS = "perhaps never: the env's own methods were not seen to read it"
 
 _DEEPEST = 4
 _LONGEST = 16
@@ -97,7 +98,7 @@ class Panel:
     def __init__(self) -> None:
         self.knobs: dict[str, Knob] = {}
         self.changed: dict[str, Value] = {}
-        self._start: dict[str, Value] = {}
+        self._start: dict[str, Any] = {}
 
     def add(self, knobs: Iterable[Knob]) -> None:
         for knob in knobs:
@@ -146,19 +147,21 @@ class Panel:
         names = [name for name in {**self.changed, **changed} if self.changed.get(name) != changed.get(name)]
         return {name: changed.get(name) for name in names}
 
-    def _fitted(self, knob: Knob, value: Value) -> Value:
+    def _fitted(self, knob: Knob, value: Any) -> Any:
         name, start = knob.name, self._start[knob.name]
         if knob.takes_effect == NEVER:
             raise UnsupportedError(f"{name} is read only at the start", "Start a new run with it as an override.")
+        if isinstance(value, tuple | list) and isinstance(now := knob.read(), tuple) and len(now) == len(value):
+            value = tuple(old if new is None else new for old, new in zip(now, value, strict=True))
         value = plain(value)
         if (kind := _kind(start)) != _kind(value):
             raise BadArgumentError(f"{name} takes {kind}, not {shown(value)}", f"It began as {shown(start)}.")
         if isinstance(value, bool):
             return value
         numbers, firsts = (each if isinstance(each, tuple) else (each,) for each in (value, start))
-        if not all(knob.low <= number <= knob.high for number in numbers):
+        if not all(knob.low <= number <= knob.high or number in firsts for number in numbers):
             raise BadArgumentError(f"{name} must be from {knob.low:g} to {knob.high:g}, not {value}", "Correct it.")
-        is_whole = all(type(each) is int for each in firsts) and all(number == int(number) for number in numbers)
+        is_whole = all(type(each) is int for each in firsts) and all(number % 1 == 0 for number in numbers)
         if not (is_whole or knob.is_real or _REAL.search(name) or any(type(each) is float for each in firsts)):
             raise BadArgumentError(f"{name} takes whole numbers, not {value}", f"It began as {start}.")
         if len(numbers) == 2 and _RANGE.search(name) and firsts[0] <= firsts[-1] and numbers[0] > numbers[-1]:
@@ -167,7 +170,7 @@ class Panel:
         return fitted if isinstance(value, tuple) else fitted[0]
 
 
-def is_same(first: Value, second: Value) -> bool:
+def is_same(first: Any, second: Any) -> bool:
     """To the precision of a 32-bit float."""
     pairs = zip(np.ravel(first).tolist(), np.ravel(second).tolist(), strict=True)
     return _kind(first) == _kind(second) and all(math.isclose(a, b, rel_tol=1e-6) for a, b in pairs)

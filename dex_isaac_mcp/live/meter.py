@@ -18,15 +18,10 @@ REWARD, RETURN, LENGTH = "mean_reward", "mean_return", "mean_length"
 
 _HEADLINE_VALUES = 10
 _MOST_METRICS = 1000
-_SAMPLED_EVERY = 10
 
 
 class Meter:
-    """`idle_steps` is how many steps an env spends on its reset. `last_returns` is NaN before an episode has ended.
-
-    Reading a logged tensor costs more than all the rest of a step here. With `samples`, one such log in
-    ten is read.
-    """
+    """`idle_steps` is how many steps an env spends on its reset. `last_returns` is NaN before an episode has ended."""
 
     def __init__(self, num_envs: int, idle_steps: int) -> None:
         self.tally, self._has_stepped = Tally(), False
@@ -34,23 +29,16 @@ class Meter:
         self.last_returns = np.full(num_envs, np.nan)
         self.recent: dict[str, deque[tuple[int, float]]] = {}
         self._returns, self._lengths, self._idle_steps = np.zeros(num_envs), np.zeros(num_envs, int), idle_steps
-        self.samples = True
-        self._logs_seen: dict[int, int] = {}
+        self._idle_next = 0
         self._headline: list[str] = []
         self._totals: dict[str, list[float]] = defaultdict(lambda: [0.0, 0])
 
     def add(self, rewards: Any, terminated: Any, truncated: Any, log: Mapping[str, Any] | None) -> None:
-        """Logs are told apart by their size, so that the rare one of a step with a reset is not passed over."""
         if not self._has_stepped:
             self.tally, self._has_stepped = Tally.for_step(rewards, terminated, truncated), True
         self.tally.add(rewards, terminated, truncated)
-        if not log:
-            return
-        if self.samples and is_tensor(next(iter(log.values()))):
-            self._logs_seen[len(log)] = seen = self._logs_seen.get(len(log), -1) + 1
-            if seen % _SAMPLED_EVERY:
-                return
-        self._logs.append(dict(log))
+        if log:
+            self._logs.append(dict(log))
 
     def fold(self) -> None:
         """Takes in the steps that wait."""
@@ -63,7 +51,7 @@ class Meter:
     def restart(self) -> None:
         """The episodes that were under way do not count."""
         self.fold()
-        self._returns[:], self._lengths[:] = 0, 0
+        self._returns[:], self._lengths[:], self._idle_next = 0, 0, 0
 
     def discard(self) -> None:
         """Nor does anything of this iteration."""
@@ -74,7 +62,6 @@ class Meter:
         self.fold()
         means = {str(name): total / count for name, (total, count) in self._totals.items() if count} | dict(more)
         self._totals.clear()
-        self._logs_seen.clear()
         for name, value in means.items():
             if name in self.recent:
                 self.recent[name].append((iteration, value))
@@ -99,8 +86,9 @@ class Meter:
     def _fold_episodes(self, running: Array, dones: Array) -> None:
         """Both are step by env."""
         steps, sums = len(running), running[-1]
-        self._add(REWARD, sums.sum(dtype=float), running.size)
         step, env = np.divmod(np.flatnonzero(dones), len(sums))
+        idle, self._idle_next = self._idle_next, self._idle_steps * int(np.count_nonzero(dones[-1]))
+        self._add(REWARD, sums.sum(dtype=float), running.size - idle - self._idle_steps * len(env) + self._idle_next)
         if len(env):
             order = env.argsort(kind="stable")
             step, env = step[order], env[order]

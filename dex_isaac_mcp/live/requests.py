@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -71,26 +72,22 @@ def serve(session: Session, looks_only: bool) -> None:
     """A request is taken at the very moment at which it is carried out. Until then its sender can withdraw it."""
     course = session.course
     for letter in course.scribe.letters:
-        by = Cause(str(letter.request.get("by") or "someone"))
-        try:
-            command, refusal = _command(letter), None
-        except WorkbenchError as error:
-            command, refusal = None, error
-        if session.is_stopping or (command and _must_wait(session, command, looks_only)):
+        with suppress(WorkbenchError):
+            if session.is_stopping or _must_wait(session, _command(letter), looks_only):
+                continue
+        if (request := mailbox.take(course.scribe.folder, letter.name)) is None:
             continue
-        if not mailbox.take(course.scribe.folder, letter.name):
-            continue
-        errand = Errand(session, letter, by._replace(why=getattr(command, "why", None)))
+        errand = Errand(session, letter._replace(request=request), Cause(str(request.get("by") or "someone")))
         try:
-            if not command:
-                raise refusal  # type: ignore[misc]
+            command = _command(errand.letter)
+            errand = replace(errand, cause=errand.cause._replace(why=getattr(command, "why", None)))
             if time.monotonic() > letter.posted + command.timeout:
                 raise TimedOutError("the request timed out before the run saw it", "It was not applied.")
             if session.is_shared and not isinstance(command, Look | Diagnose):
                 raise UnsupportedError("a distributed run can only be watched", "Its other processes would differ.")
             result = _HANDLERS[type(command)](errand, command)
         except Exception as error:
-            course.record("refused", f"{letter.request.get('tool')}: {explained(error).message}", errand.cause)
+            course.record("refused", f"{request.get('tool')}: {explained(error).message}", errand.cause)
             errand.refuse(explained(error))
         else:
             session.publish()

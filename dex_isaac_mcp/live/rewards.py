@@ -12,8 +12,13 @@ class AddedTerm:
     """Once its function has raised, it gives `nothing`, and keeps the reason in `failure`."""
 
     def __init__(self, reference: str, source: str) -> None:
+        self.weight, self._source = 0.0, ""
+        self.load(reference, source)
+
+    def load(self, reference: str, source: str) -> None:
+        if source and source == self._source:
+            return
         path, _, self.name = reference.rpartition(":")
-        self.weight, self.failure = 0.0, ""
         module = types.ModuleType(f"dex_isaac_reward_{self.name}")
         module.__file__, sys.modules[module.__name__] = path, module
         try:
@@ -25,7 +30,7 @@ class AddedTerm:
         if self.name not in functions:
             hint = f"{suggestion(self.name, functions)}Define it with `def {self.name}(env):`."
             raise NotFoundError(f"{path} has no function {shown(self.name)}", hint)
-        self._path = path
+        self._path, self._source, self.failure = path, source, ""
         self.function: Callable[[Any], Any] = functions[self.name]
 
     def value(self, env: Any, nothing: Any) -> Any:

@@ -23,11 +23,12 @@ _MOST_UNWRITTEN_ROWS = 10_000
 
 
 class Letter(NamedTuple):
-    """`posted` is on this process's monotonic clock."""
+    """`posted` is on this process's monotonic clock, and `stamp` on the disk's."""
 
     name: str
     request: Record
     posted: float
+    stamp: float
 
 
 class Scribe:
@@ -106,20 +107,19 @@ class Scribe:
     def _collect(self) -> None:
         """A request's age is read off the disk's clock alone: the sender's machine may have another time."""
         with os.scandir(self.folder / mailbox.REQUESTS) as entries:
-            names = sorted(each.name for each in entries if each.name.endswith(".json") and each.is_file())
-        known, now, letters = {each.name: each for each in self.letters}, time.monotonic(), []
-        if set(names) - set(known) or now - self._pulse > mailbox.PULSE_SECONDS:
+            paths = sorted(Path(each) for each in entries if each.name.endswith(".json") and each.is_file())
+        known, now, letters = {(each.name, each.stamp): each for each in self.letters}, time.monotonic(), []
+        if paths or now - self._pulse > mailbox.PULSE_SECONDS:
             self._pulse = now
             os.utime(self.folder / mailbox.LOCK)
-        for name in names:
-            if name in known:
-                letters.append(known[name])
-                continue
+        for path in paths:
             with suppress(OSError):
-                path = self.folder / mailbox.REQUESTS / name
-                age = (self.folder / mailbox.LOCK).stat().st_mtime - path.stat().st_mtime
+                if (path.name, stamp := path.stat().st_mtime) in known:
+                    letters.append(known[path.name, stamp])
+                    continue
+                age = (self.folder / mailbox.LOCK).stat().st_mtime - stamp
                 if (request := mailbox.read(path)) or age > _SECONDS_TO_BE_WRITTEN:
-                    letters.append(Letter(name, request, now - max(age, 0)))
+                    letters.append(Letter(path.name, request, now - max(age, 0), stamp))
         self.letters = letters
 
     def _tried(self, work: Callable[..., object], *args: object) -> bool:

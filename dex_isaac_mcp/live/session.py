@@ -81,10 +81,11 @@ class Session:
         self.publish()
 
     def attach(self, learner: Learner) -> None:
-        if self.course.learner:
+        if attached := self.course.learner:
+            if learner is attached or (learner.trainer and learner.trainer is attached.trainer):
+                return  # The launcher of train_start was first.
             raise WrongStateError("a runner is attached already", "Wrap a new env for a new runner.")
         self.course.learner, self.course.fallbacks = learner, []
-        self.course.meter.samples = False  # The trainer logs the same keys, and the two must agree.
         self.course.panel.add(learner.knobs())
         learner.hook(self)
         if learner.counts_iterations:
@@ -128,13 +129,15 @@ class Session:
             return
         course, self.state = self.course, "running"
         course.panel.note_start()
-        course.keep_fallback()
+        course.check_replay(list(self._replay))
         course.record("start", self._opening.task or course.env.name, _THE_RUN)
         if self._opening.has_plan and not self.climb:
             self.load_plan(self._opening.plan, _GIVEN)
         self._repeat_due()
         if course.kept and course.learner and not self._has_stepped:  # The first episodes began without those.
             course.env.restart()
+        course.fallbacks = []  # Nothing goes back behind what the run was started with.
+        self._shielded(course.keep_fallback)
         self._began = time.monotonic()
         course.publish()
         self.publish()
@@ -166,6 +169,9 @@ class Session:
             self._shielded(course.meter.fold)
         return result
 
+    def restart_episodes(self) -> None:
+        self._shielded(self.course.meter.restart)
+
     def tried(self, work: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         try:
             return work(*args, **kwargs)
@@ -190,10 +196,13 @@ class Session:
         learner = self.course.learner
         return bool(learner and self._shielded(lambda: learner.is_numeric(error) and self._rescue(described(error))))
 
-    def rewound(self, outcome: str, verdict: str, may_promote: bool = True) -> None:
+    def rewound(self, outcome: str = "", verdict: str = "", may_promote: bool = True) -> None:
         """After the course has gone back. A stage that the watchdog had to leave is not entered again unasked."""
         if self.watch and self.watch.is_on:
             self.watch.end(outcome, verdict)
+        if self.climb and not self.climb.holds(self.course.stage):
+            self.climb = None
+            self.course.record("problem", "The run went back to before its curriculum, and now has none.", _THE_RUN)
         if self.climb and self.climb.follow() and not may_promote:
             self.climb.automatic = False
 
@@ -252,7 +261,8 @@ class Session:
         self.watchdog.healthy()
         course.check_changes()
         if self.watch and self.watch.is_on:
-            self.watch.judge()
+            if self.watch.judge():
+                self.rewound()
         else:
             self._move_on()
         if self.studio.schedule:

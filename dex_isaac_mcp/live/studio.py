@@ -37,6 +37,7 @@ class Studio:
         self.takes: list[Take] = []
         self.schedule: Look | None = None
         self._is_busy = False
+        self._clip: Path | None = None
         self._painter: subprocess.Popen[bytes] | None = None
 
     def start(self, take: Take) -> None:
@@ -78,6 +79,8 @@ class Studio:
             return
         if self._painter and self._painter.poll() is None:
             return
+        if self._clip and not self._clip.exists():
+            course.report_once("A progress clip was not kept: it is over budget_mb, or could not be drawn or written.")
         name, clip = reel_name(), self._folder / mailbox.PROGRESS / f"iteration_{course.iteration:07}.gif"
 
         def done(error: WorkbenchError | None) -> None:
@@ -96,7 +99,7 @@ class Studio:
 
     def _paint(self, reel: Path, clip: Path, budget_mb: float) -> None:
         command, quiet = [sys.executable, str(LAUNCH), "workers.film"], subprocess.DEVNULL
-        self._painter = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet)
+        self._painter, self._clip = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet), clip
         with self._painter.stdin as pipe:  # type: ignore[union-attr]
             pipe.write(json.dumps({"reel": str(reel), "path": str(clip), "budget_mb": budget_mb}).encode())
 

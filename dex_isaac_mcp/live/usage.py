@@ -8,7 +8,7 @@ from functools import cache
 from types import CodeType
 from typing import Any
 
-from dex_isaac_mcp.live.knobs import NEVER, NEXT_RESET, NEXT_STEP
+from dex_isaac_mcp.live.knobs import NEVER, NEXT_RESET, NEXT_STEP, PERHAPS, Knob, keys_of, plain, walk
 
 _AT_START = ("__init__", "__post_init__", "_setup_scene", "_configure_gym_env_spaces", "_init_sim")
 _AT_RESET = ("reset", "draw_goal")
@@ -24,14 +24,17 @@ class Usage:
         methods = set()
         for method, code in _methods(cls):
             methods.add(method)
-            owner = ""
+            owner, aliases = "", dict[str, str]()
             for step in _instructions(code):
-                name = step.argval[-1] if isinstance(step.argval, tuple) and step.argval else step.argval
+                names = step.argval if isinstance(step.argval, tuple) and step.argval else (step.argval,)
                 if step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-                    self._readers[owner, name].add(method)
+                    self._readers[owner, names[0]].add(method)
                 elif step.opname == "STORE_ATTR":
-                    self._writers[name].add(method)
-                owner = name if "LOAD_" in step.opname and isinstance(name, str) else ""
+                    self._writers[names[0]].add(method)
+                elif step.opname.startswith(("STORE_FAST", "STORE_DEREF")):
+                    aliases[names[0]] = owner or names[0]  # As in `c = self.cfg`.
+                owner = names[-1] if "LOAD_" in step.opname and isinstance(names[-1], str) else ""
+                owner = owner if "ATTR" in step.opname else aliases.get(owner, owner)
         self._at_start = set(_AT_START)
         while helpers := {name for name in methods - self._at_start if self._serves_start(name)}:
             self._at_start |= helpers
@@ -45,6 +48,12 @@ class Usage:
 
     def is_state(self, name: str) -> bool:
         return bool(self._writers[name].difference(self._at_start))
+
+    def shapes_observations(self, name: str) -> bool:
+        return any("obs" in method for method in self._readers["self", name])
+
+    def is_read(self, owner: str, name: str) -> bool:
+        return bool(self._readers[owner, name])
 
     def is_read_at_start(self, owner: str, name: str) -> bool:
         return not self._readers[owner, name].isdisjoint(self._at_start)
@@ -60,6 +69,18 @@ def usage_of(owner: object) -> Usage:
 
 
 _usages = cache(Usage)
+
+
+def config_below(config: Any, owner: str, prefix: str, usage: Usage, takes_effect: str | None = None) -> Iterator[Knob]:
+    """The fields of a config that is known as `owner`. One that nothing was seen to read may be read elsewhere."""
+    for key in keys_of(config):
+        value, when = getattr(config, key), usage.when(owner, key)
+        if when != NEVER and keys_of(value) and not isinstance(value, dict):
+            yield from config_below(value, key, f"{prefix}.{key}", usage, takes_effect)
+        elif when != NEVER:
+            yield from walk(config, key, f"{prefix}.{key}", takes_effect or when)
+        elif plain(value) is not None:
+            yield from walk(config, key, f"{prefix}.{key}", NEVER if usage.is_read(owner, key) else PERHAPS)
 
 
 def ignores(term: Any, parameter: str) -> bool:

@@ -1,16 +1,17 @@
 """Takes a run back to where it was healthy, after a NaN or a change that made its env raise."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-from dex_isaac_mcp.live.course import Cause, Course, Moment, in_words
+from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.live.course import Cause, Course, Moment
 from dex_isaac_mcp.live.rewards import described
 from dex_isaac_mcp.live.scribe import say
 
 _EVERY = 10
 _PROVEN_AFTER = 5  # Weights can be doomed some iterations before they are NaN.
 _MOST_STRIKES, _FORGIVEN_AFTER = 3, 20
-_SUSPECT_FOR = 100
 _BY = "the watchdog"
 
 
@@ -27,22 +28,17 @@ class Watchdog:
             course.keep_fallback()
 
     def rescue(self, problem: str, moment: Moment | None = None) -> bool:
-        """Each further strike goes further back. With no learner there are only changes to undo."""
-        course, earlier = self._course, list(self._course.fallbacks)
-        if not (self.is_on and earlier and (course.learner or course.kept != earlier[-1].kept)):
+        course = self._course
+        if not (self.is_on and (moment := moment or self._refuge())):
             course.report_once(problem)
             return False
         if self._strikes == _MOST_STRIKES:
             self.is_on = False
             course.record("problem", f"{problem} After {_MOST_STRIKES} rollbacks in a row, it gives up.", Cause(_BY))
             return False
-        if self._strikes and len(earlier) > 1 and not earlier[-1].precedes_change:
-            earlier.pop()
-        while len(earlier) > 1 and not self._is_proven(earlier[-1]):
-            earlier.pop()
-        moment = moment or earlier[-1]
+        earlier = _before(moment, course.fallbacks)
         course.go_back(moment, Cause(_BY, problem))
-        course.fallbacks[:0] = [each for each in earlier if each.iteration < moment.iteration]
+        course.fallbacks[:0] = earlier
         course.meter.discard()
         with course.env.editing():
             course.env.restart()
@@ -51,23 +47,33 @@ class Watchdog:
         return True
 
     def retried(self, work: Callable[[], Any], error: Exception) -> Any:
-        """The work again, without the latest change. If it fails again, that change was not the cause."""
-        course = self._course
-        moment = next((each for each in reversed(course.fallbacks) if each.kept != course.kept), None)
-        if not (self.is_on and moment and course.iteration - course.changed_at < _SUSPECT_FOR):
-            raise error
-        now = dict(course.panel.changed)
-        if not (changes := course.panel.set(course.panel.way_back(moment.changed))):
-            raise error
-        try:
-            result = work()
-        except Exception:
-            course.panel.set(course.panel.way_back(now))
-            raise error from None
-        course.kept, course.stage = list(moment.kept), moment.stage
-        course.record("undo", "; ".join(map(in_words, changes)), Cause(_BY, f"The env raised {described(error)}."))
-        course.note_change()
-        return result
+        """The work again, without ever more of the recent changes. If it fails without them all, none was the cause."""
+        course, now = self._course, dict(self._course.panel.changed)
+        for moment in course.suspects() if self.is_on else ():
+            if not course.panel.set(course.panel.way_back(moment.changed)):
+                continue
+            try:
+                result = work()
+            except Exception:
+                continue
+            undone = [name for name in now if now[name] != course.panel.changed.get(name)]
+            course.kept, course.stage = list(moment.kept), moment.stage
+            course.fallbacks = [*_before(moment, course.fallbacks), replace(moment, precedes_change=False)]
+            course.record("undo", f"the change of {listed(undone)}", Cause(_BY, f"The env raised {described(error)}."))
+            course.note_change()
+            return result
+        course.panel.set(course.panel.way_back(now))
+        raise error
 
-    def _is_proven(self, moment: Moment) -> bool:
-        return moment.precedes_change or self._course.iteration - moment.iteration >= _PROVEN_AFTER
+    def _refuge(self) -> Moment | None:
+        """Each further strike goes further back, and first to before a change. With no learner, only that helps."""
+        course, suspects = self._course, self._course.suspects()
+        if not course.learner or (self._strikes and suspects):
+            return suspects[0] if suspects else None
+        moments = course.fallbacks[: -1 if self._strikes else None] or course.fallbacks
+        proven = [each for each in moments if each in suspects or course.iteration - each.iteration >= _PROVEN_AFTER]
+        return (proven or moments[:1])[-1] if moments else None
+
+
+def _before(moment: Moment, moments: list[Moment]) -> list[Moment]:
+    return [each for each in moments if (each.iteration, len(each.kept)) < (moment.iteration, len(moment.kept))]

@@ -130,10 +130,9 @@ def withdraw(folder: Path, name: str) -> bool:
     return True
 
 
-def take(folder: Path, name: str) -> bool:
-    """False where its sender has withdrawn it."""
+def take(folder: Path, name: str) -> Record | None:
+    """The request as it is now. None where its sender has withdrawn it."""
     try:
-        (folder / REQUESTS / name).rename(folder / TAKEN / name)
+        return read((folder / REQUESTS / name).rename(folder / TAKEN / name))
     except OSError:
-        return False
-    return True
+        return None

@@ -1,6 +1,7 @@
 """Any Gymnasium id, in the form that the built-in trainer takes."""
 
 import math
+from numbers import Real
 from typing import Any
 
 import gymnasium
@@ -31,7 +32,10 @@ def make_gym_env(config: TaskConfig, drawn: bool) -> gymnasium.Env[Array, Any]:
 
 
 class _Plain(gymnasium.Wrapper[Array, Any, Any, Any]):
-    """Observations become one vector. Actions become a vector from -1 to 1, or choices that count from 0."""
+    """Observations become one vector. Actions become a vector from -1 to 1, or choices that count from 0.
+
+    `numbers` are those of the last step's own info.
+    """
 
     def __init__(self, env: gymnasium.Env[Any, Any], ema_alpha: float) -> None:
         super().__init__(env)
@@ -60,6 +64,7 @@ class _Plain(gymnasium.Wrapper[Array, Any, Any, Any]):
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(self._native(action))
+        self.numbers = {name: value for name, value in info.items() if isinstance(value, Real)}
         success = info.get("is_success", info.get("success"))
         kept = {} if success is None else {"success": float(success)}
         return self._flat(observation), float(reward), bool(terminated), bool(truncated), kept

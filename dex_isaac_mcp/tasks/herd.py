@@ -27,16 +27,19 @@ class Herd:
         self.observations = np.array([env.reset(seed=seeds and seeds[i])[0] for i, env in enumerate(self.envs)])  # type: ignore[arg-type]
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
-        """`log` has, by tag, a value for each episode that ended."""
+        """`ended` has, by tag, a value for each episode that ended. `log` adds a Gymnasium env's own info."""
         results = [env.step(action) for env, action in zip(self.envs, actions, strict=True)]
         *arrays, infos = zip(*results, strict=True)
         reached, rewards, terminated, truncated = map(np.array, arrays)
-        self.observations, log = reached.copy(), defaultdict(list)
+        self.observations, ended, told = reached.copy(), defaultdict(list), defaultdict(list)
+        for env in self.envs:
+            for name, value in getattr(env, "numbers", {}).items():
+                told[name].append(value)
         for index in np.flatnonzero(terminated | truncated):
             for name, value in infos[index].items():
-                log[tag_of(name)].append(value)
+                ended[tag_of(name)].append(value)
             self.observations[index] = self.envs[index].reset()[0]
-        return reached, rewards, terminated, truncated, {"log": log}
+        return reached, rewards, terminated, truncated, {"ended": ended, "log": told | ended}
 
     def close(self) -> None:
         for env in self.envs:

@@ -71,7 +71,7 @@ class Rollouts:
         self._lengths += 1
         if (ended := terminated | truncated).any():
             totals = {tag_of("return"): self._returns[ended], tag_of("length"): self._lengths[ended]}
-            for tag, values in (totals | info["log"]).items():
+            for tag, values in (totals | info["ended"]).items():
                 self._recent[tag].extend(np.ravel(values))
             self._returns[ended] = self._lengths[ended] = 0
 

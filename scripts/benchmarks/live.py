@@ -11,7 +11,6 @@ import torch
 import dex_isaac_mcp
 from benchmarks.batch_env import KEYS, BatchEnv, wrapped
 from benchmarks.timing import Row, in_turns
-from dex_isaac_mcp.live.session import USUAL_STEPS
 
 _ROLLOUT = 24
 
@@ -30,13 +29,8 @@ def measure(folder: Path) -> Iterator[Row]:
     yield _row(f"a Gymnasium env that logs {KEYS} floats", Logging(), dex_isaac_mcp.wrap(Logging(), folder))
     for device in ["cpu", *["cuda"] * torch.cuda.is_available()]:
         for count in (64, 4096):
-            what = f"{count} envs on {device} that log {KEYS} tensors"
-            yield _row(what, BatchEnv(count, device), wrapped(BatchEnv(count, device), folder, USUAL_STEPS))
-            ours: Any = wrapped(BatchEnv(count, device), folder, _ROLLOUT)
-            ours.step.__self__.session.course.meter.samples = False
-            yield _row(
-                f"the same as under a runner: every log read, {_ROLLOUT} steps a rollout", BatchEnv(count, device), ours
-            )
+            what = f"{count} envs on {device} that log {KEYS} tensors, {_ROLLOUT} steps a rollout"
+            yield _row(what, BatchEnv(count, device), wrapped(BatchEnv(count, device), folder, _ROLLOUT))
 
 
 def _row(what: str, plain: Any, ours: Any) -> Row:

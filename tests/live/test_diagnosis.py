@@ -42,7 +42,7 @@ def test_a_tone_is_found_on_its_joint_with_its_frequency_and_size(look, dt, code
         motion[:, joint] += sine(hertz, amplitude, dt)
         (finding,) = look(motion, dt).findings
         assert (finding.code, finding.subjects, finding.hertz) == (code, [name], pytest.approx(hertz, abs=0.1))
-        assert float(finding.message.split("±")[1].split(". ")[0]) == pytest.approx(amplitude, rel=0.06)
+        assert float(finding.message.split("±")[1].split()[0]) == pytest.approx(amplitude, rel=0.06)
 
 
 def test_both_at_once_and_a_turn_at_every_step(look):
@@ -53,7 +53,7 @@ def test_both_at_once_and_a_turn_at_every_step(look):
     motion = smooth(1 / 15)
     motion[:, 1] += 0.02 * (-1) ** np.arange(60)
     (finding,) = look(motion, 1 / 15).findings
-    assert (finding.code, finding.hertz, "±0.02." in finding.message) == ("chatter", 7.5, True)
+    assert (finding.code, finding.hertz, "±0.02 " in finding.message) == ("chatter", 7.5, True)
 
 
 def test_it_is_silent_on_smooth_motion_and_on_noise(look):
@@ -68,6 +68,33 @@ def test_it_is_silent_on_smooth_motion_and_on_noise(look):
             assert found(look(noise + 0.3, dt)) == found(look(smooth(dt, seconds) * (1, 0, 1) + noise, dt)) == {}
             wander = signal.lfilter([0.02], [1, -0.9], random.normal(size=noise.shape), axis=0)
             assert not {"chatter", "oscillation"} & set(found(look(wander, dt)))
+
+
+@pytest.mark.parametrize("start", [0, 90, 185])
+def test_a_burst_is_found_wherever_it_is_and_at_its_own_size(look, start):
+    motion = smooth()
+    motion[start : start + 15, 1] += sine(15, 0.2)[:15]
+    (finding,) = look(motion).findings
+    assert (finding.code, finding.subjects, finding.hertz) == ("chatter", ["knee"], pytest.approx(15, abs=1))
+    assert float(finding.message.split("±")[1].split()[0]) == pytest.approx(0.2, rel=0.1)
+
+
+def test_noise_through_a_drive_is_no_oscillation_even_in_short_episodes(look):
+    """As an untrained policy's exploration moves a joint."""
+    random, drive = np.random.default_rng(0), signal.butter(2, 4, fs=50)
+    for length in (25, 50, 200) * 10:
+        motion = signal.lfilter(*drive, random.normal(0, 0.5, (200, 3)), axis=0)
+        assert found(look(motion, reset=np.arange(200) % length == 0)) == {}
+
+
+def test_a_wheel_a_stuck_joint_and_a_policy_that_freezes_midway(look):
+    motion = smooth()
+    motion[:, 0] = 25 * 0.02 * np.arange(200) % (2 * np.pi)
+    assert found(look(motion)) == {}
+    assert found(look(smooth() * (1, 0, 1), joint_target=smooth())) == {"tracking": ["knee"]}
+    motion = smooth()
+    motion[50:] = motion[50]
+    assert "From 1 s on" in look(motion, action=motion).findings[0].message
 
 
 def test_broad_jitter_is_jerk_unless_the_policy_explores(look):

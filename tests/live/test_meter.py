@@ -1,6 +1,7 @@
 """What `wrap` counts, and what it leaves alone."""
 
 import json
+from dataclasses import dataclass
 
 import gymnasium
 import numpy as np
@@ -62,6 +63,44 @@ def test_an_untouched_env_gives_the_same_steps_and_gymnasiums_own_statistics(tmp
     assert wrapped == plain
     (logged,) = rows(tmp_path)
     assert (logged["mean_return"], logged["mean_length"]) == pytest.approx(plain[1:])
+    assert logged["mean_reward"] == 1
+
+
+@dataclass
+class Config:
+    direct: float = 1.0
+    aliased: float = 1.0
+    copied: float = 1.0
+    passed_on: float = 1.0
+
+
+class Configured(gymnasium.Env):
+    def __init__(self):
+        self.cfg, self.is_wide, self.steps = Config(), False, 0
+        self._prepare()
+
+    def _prepare(self):
+        self.twice = 2 * self.cfg.copied
+
+    def _get_obs(self):
+        return [0, 0] if self.is_wide else [0]
+
+    def step(self, action):
+        c = self.cfg
+        self.steps += 1
+        return self._get_obs(), self.cfg.direct + c.aliased + self.twice + sum(vars(c).values()), False, False, {}
+
+
+def test_a_knob_says_truly_whether_it_is_read(tmp_path):
+    dex_isaac_mcp.wrap(Configured(), tmp_path).close()
+    knobs = json.loads((tmp_path / "live" / "knobs.json").read_text())["knobs"]
+    assert {row["name"]: row["takes_effect"].partition(":")[0] for row in knobs} == {
+        "env.cfg.direct": "at the next step",
+        "env.cfg.aliased": "at the next step",
+        "env.cfg.copied": "never",
+        "env.cfg.passed_on": "perhaps never",
+        "env.twice": "at the next step",
+    }
 
 
 def test_a_reset_in_mid_episode_does_not_join_two_episodes(tmp_path):

@@ -1,11 +1,12 @@
 """Runs that train_start began, with no call of `wrap`: real Isaac Lab 3.0, real mjlab and the built-in Franka."""
 
 import json
+import os
 
 import numpy as np
 import pytest
 from live_support import Steered, check_rollback, tensors
-from support import call, eventually, isaac_lab, mcp_session, pixels
+from support import DATA, ROOT, call, eventually, isaac_lab, mcp_session, pixels
 from train_support import pairs, require_trainer
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1500)]
@@ -151,3 +152,30 @@ def test_a_replay_with_the_same_seed_is_the_same_run(new_trainer, tmp_path):
     last = [tensors(trainer.wait(name)["checkpoints"][-1]["file"]) for name in ("staged", "again")]
     assert last[0] == last[1]
     assert Steered(trainer, "again").status()["changed"] == stages[1]["knobs"]
+
+
+def test_isaac_labs_terrain_and_contact_sensor_under_wrap(steered):
+    run = steered()
+    run.launch(
+        isaac_lab("python"),
+        DATA / "isaac" / "steered_terrain.py",
+        run.folder,
+        env={**os.environ, "PYTHONPATH": str(ROOT)},
+    ).begun()
+
+    def levels():
+        return json.loads(run.control(action="call", name="levels", why="a test")["returned"])
+
+    assert (run.status()["terrains"], run.curriculum()["stages"]) == (
+        ["flat", "stairs"],
+        [f"level_{n}" for n in range(3)],
+    )
+    assert levels() == [0] * 4
+    assert run.diagnose(env="flat", seconds=0.4)["feet"] == [
+        {"foot": "foot", "on_ground": 1, "touchdowns_per_second": 0}
+    ]
+    pictures = [run.look(env=name) for name in ("flat", "stairs")]
+    assert [each["env"] // 2 for each in pictures] == [0, 1]
+    assert (pixels(pictures[0]) != pixels(pictures[1])).mean() > 0.2
+    run.curriculum(action="goto", stage="level_2", why="a test")
+    eventually(lambda: max(levels()) == 2, 120)

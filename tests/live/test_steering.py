@@ -77,6 +77,21 @@ def test_a_change_that_gives_nan_or_raises_is_undone(steered):
     assert run.change({"env.root": -1}, guard="mean_reward")["guard"]["outcome"] == "rolled_back"
 
 
+@pytest.mark.parametrize("root", [-1, 0])
+def test_a_bad_change_is_found_behind_a_harmless_one_and_a_bad_curriculum_is_dropped(steered, tmp_path, root):
+    run = steered().dial()
+    run.control(action="pause")
+    run.change({"env.root": root})
+    run.change({"env.decoy": 1})
+    run.control(action="resume")
+    assert "changed" not in run.after(25)
+    (file := tmp_path / "stages.json").write_text(json.dumps([{"name": "a", "knobs": {"env.root": root}}]))
+    run.curriculum(action="load", stage=str(file), why="a test")
+    status = run.after(5)
+    assert ("stage" in status, run.value("env.root"), len(run.story("stage"))) == (False, 1, 1)
+    assert "now has none" in status["warnings"][-1]
+
+
 def test_a_reward_term_is_added_from_a_file(steered, tmp_path):
     run = steered().dial()
     (file := tmp_path / "my terms.PY").write_bytes(
@@ -89,8 +104,12 @@ def test_a_reward_term_is_added_from_a_file(steered, tmp_path):
     at = run.add_reward(function=f"{file}:late", weight=-7, why="a test")["iteration"]
     run.after(2)
     assert run.series("mean_return")[at + 1] == pytest.approx(5 + 1 + 2 + 3 + 4 + 5)
+    (other := tmp_path / "other.py").write_text("def late(env):\n    return float('nan') if env.steps == 2 else 0")
+    run.add_reward(function=f"{other}:late", weight=-7, why="a test")
+    at = run.after(5)["iteration"]
+    assert run.series("mean_return")[at] == pytest.approx(20)  # The first code is back.
     run.change({"env.decoy": 7})
-    assert "has given 0 since" in run.after(2)["warnings"][0]
+    assert "has given 0 since" in run.after(2)["warnings"][-1]
 
 
 def test_a_curriculum_promotes_by_its_rules_and_by_hand(steered, tmp_path):

@@ -7,8 +7,8 @@ from dex_isaac_mcp.commands.base import Command
 from dex_isaac_mcp.errors import BadArgumentError
 from dex_isaac_mcp.typed import arg
 
-Value = bool | float | tuple[float, ...]
-Reading = bool | float | tuple[float | None, ...] | None  # JSON has no infinity.
+Value = bool | float | tuple[float | None, ...]  # JSON has no infinity. In a change, a null keeps that entry.
+Reading = Value | None
 Argument = bool | float | str | tuple[float | str, ...]
 NAME = r"\w[\w.-]*"
 

@@ -32,7 +32,7 @@ class Set(Asked, tool="live_set", host=True, result=Changed, effect="write"):
     """Change knobs between rollouts. With `guard`, roll back if that metric falls by more than its noise."""
 
     why: str = arg("Recorded.")
-    knobs: dict[str, Value] = arg("From live_knobs.", {})
+    knobs: dict[str, Value] = arg("By name.", {})
     reset: tuple[str, ...] = arg("Knobs, or *.", ())
     guard: str | None = arg("A metric; min:NAME if lower is better.", None, fewest=1)
     iterations: int = arg("To guard for.", 20, low=2, high=limits.GUARDED_ITERATIONS)

@@ -27,7 +27,7 @@ from dex_isaac_mcp.training.errands import add_note
 from dex_isaac_mcp.training.sessions import Pulse, Session
 from dex_isaac_mcp.training.store import RECORD
 
-_PROBLEMS_SHOWN = 3
+_PROBLEMS_SHOWN, _SLOW_TO_LOG = 3, 10
 
 
 def list_sessions(command: ListSessions, call: Call) -> Sessions:
@@ -51,6 +51,9 @@ def status(command: GetStatus, call: Call) -> Status:
     facts, now = pulse.facts, pulse.status
     troubles = [row for row in all_events(session) if row["kind"] == "problem" or row["by"] == "the watchdog"]
     warnings = [_trouble(row) for row in troubles[-_PROBLEMS_SHOWN:]]
+    ladder = now.get("curriculum", {})
+    if "not been logged" in ladder.get("waiting_for", "") and now["iteration"] - ladder["since"] > _SLOW_TO_LOG:
+        warnings.append(f"The curriculum waits for {ladder['waiting_for']}")
     if left := now.get("to_replay"):
         warnings.append(
             f"{left} intervention(s) of the replay {'are still to come' if pulse.is_alive else 'never came'}."

@@ -7,14 +7,14 @@ import numpy as np
 
 from dex_isaac_mcp.commands.live.watching import Code, Finding
 from dex_isaac_mcp.errors import listed
-from dex_isaac_mcp.live.diagnosis.spectrum import Spectrum, Tone
+from dex_isaac_mcp.live.diagnosis.spectrum import Spectrum, Tone, loudest_burst
 from dex_isaac_mcp.live.diagnosis.trace import Trace
 
 _CHATTER_HERTZ, _OSCILLATION_HERTZ = 10.0, 3.5
 _NEAR_NYQUIST = 0.8
 _SHARE = {"chatter": 0.05, "oscillation": 0.25}
 _SMALLEST = {"joint_pos": {"chatter": 1e-3, "oscillation": 0.02}, "action": {"chatter": 0.05, "oscillation": 0.25}}
-_JITTER = 5e-3
+_JITTER, _BURSTS_LARGER = 5e-3, 5
 _ADVICE = {
     "chatter": "Penalise the action's rate, filter it, or lower the stiffness.",
     "oscillation": "Unless the task needs it: add damping, or penalise the joints' speed.",
@@ -26,6 +26,7 @@ class _Shake(NamedTuple):
     name: str
     key: str
     tone: Tone
+    is_burst: bool = False
 
 
 def shaking(trace: Trace) -> Iterator[Finding]:
@@ -34,42 +35,56 @@ def shaking(trace: Trace) -> Iterator[Finding]:
     spectra = {key: Spectrum(trace.episodes(trace.arrays[key]), trace.dt) for key in _SMALLEST if key in trace.arrays}
     shakes: dict[tuple[str, str], _Shake] = {}
     for key, spectrum in spectra.items():
-        for column, name in enumerate(trace.columns(key)):
-            for tone in sorted(spectrum.tones(column), key=lambda each: -each.amplitude):
-                code: Code = "chatter" if tone.hertz >= fast else "oscillation"
-                is_large = tone.amplitude >= _SMALLEST[key][code] and tone.share >= _SHARE[code]
-                if (
-                    is_large
-                    and tone.hertz >= min(_OSCILLATION_HERTZ, fast)
-                    and not _is_overtone(spectrum, column, tone)
-                ):
-                    shakes.setdefault((code, name), _Shake(code, name, key, tone))
+        for shake in _shakes(trace, key, spectrum, fast):
+            shakes.setdefault((shake.code, shake.name), shake)
     left = sorted(shakes.values(), key=lambda each: (each.key != "joint_pos", -each.tone.amplitude))
     while left:
-        code, _, key, tone = left[0]
-        alike = [
-            each
-            for each in left
-            if (each.code, each.key) == (code, key) and abs(each.tone.hertz / tone.hertz - 1) < 0.1
-        ]
-        left, names = [each for each in left if each not in alike], [each.name for each in alike]
-        what = (
-            f"{listed(names)} {'moves' if len(names) == 1 else 'move'}"
-            if key == "joint_pos"
-            else f"The action for {listed(names)} swings"
-        )
-        each_step = ", turning at every step," * (tone.hertz > 0.95 / (2 * trace.dt))
-        reach = f"{'up to ' * (len(names) > 1)}±{tone.amplitude:.2g}"
-        message = f"{what} at {tone.hertz:.1f} Hz{each_step} by {reach}. {_ADVICE[code]}"
-        yield Finding(code, names, message, hertz=round(tone.hertz, 2))
+        alike = [each for each in left if _is_alike(each, left[0])]
+        left = [each for each in left if each not in alike]
+        yield _finding(alike, trace.dt)
     if "joint_pos" in spectra and "action_noise" not in trace.arrays:
-        size, share = spectra["joint_pos"].above(fast)
-        bends = np.concatenate([np.diff(each, 2, axis=0) for each in trace.episodes(trace.arrays["joint_pos"])])
-        is_lasting = np.quantile(np.abs(bends), 0.75, axis=0) > _JITTER  # One jump is broad too.
-        rough = np.array(trace.columns("joint_pos"))[(size > _JITTER) & (share > 0.5) & is_lasting].tolist()
-        if names := [name for name in rough if ("chatter", name) not in shakes]:
-            message = f"Most of the speed of {listed(names)} is above {fast:.3g} Hz, at no one frequency."
-            yield Finding("jerk", names, f"{message} If that is not a sensor's noise, penalise the acceleration.")
+        yield from _jitter(trace, spectra["joint_pos"], fast, {name for _, name in shakes})
+
+
+def _shakes(trace: Trace, key: str, spectrum: Spectrum, fast: float) -> Iterator[_Shake]:
+    for column, name in enumerate(trace.columns(key)):
+        burst = loudest_burst(trace.episodes(trace.arrays[key][:, column]), trace.dt)
+        if burst and burst.hertz >= fast and burst.amplitude >= _BURSTS_LARGER * _SMALLEST[key]["chatter"]:
+            yield _Shake("chatter", name, key, burst, True)
+        for tone in sorted(spectrum.tones(column), key=lambda each: -each.amplitude):
+            code: Code = "chatter" if tone.hertz >= fast else "oscillation"
+            least = max(_SMALLEST[key][code] * min(1, (6 / tone.hertz) ** 4), _SMALLEST[key]["chatter"])
+            is_large = tone.is_sure and tone.amplitude >= least and tone.share >= _SHARE[code]
+            if is_large and tone.hertz >= min(_OSCILLATION_HERTZ, fast) and not _is_overtone(spectrum, column, tone):
+                yield _Shake(code, name, key, tone)
+
+
+def _is_alike(one: _Shake, other: _Shake) -> bool:
+    is_near = abs(one.tone.hertz / other.tone.hertz - 1) < 0.1
+    return is_near and (one.code, one.key, one.is_burst) == (other.code, other.key, other.is_burst)
+
+
+def _finding(alike: list[_Shake], dt: float) -> Finding:
+    (code, _, key, tone, is_burst), names = alike[0], [each.name for each in alike]
+    what = (
+        f"{listed(names)} move{'s' * (len(names) == 1)}"
+        if key == "joint_pos"
+        else f"The action for {listed(names)} swings"
+    )
+    each_step = ", turning at every step," * (tone.hertz > 0.95 / (2 * dt))
+    reach = f"{'up to ' * (len(names) > 1)}±{tone.amplitude:.2g} {'in its worst burst' if is_burst else 'on average'}"
+    message = f"{what} at {tone.hertz:.1f} Hz{each_step} by {reach}. {_ADVICE[code]}"
+    return Finding(code, names, message, hertz=round(tone.hertz, 2))
+
+
+def _jitter(trace: Trace, spectrum: Spectrum, fast: float, explained: set[str]) -> Iterator[Finding]:
+    size, share = spectrum.above(fast)
+    bends = np.concatenate([np.diff(each, 2, axis=0) for each in trace.episodes(trace.arrays["joint_pos"])])
+    is_lasting = np.quantile(np.abs(bends), 0.75, axis=0) > _JITTER  # One jump is broad too.
+    rough = np.array(trace.columns("joint_pos"))[(size > _JITTER) & (share > 0.5) & is_lasting].tolist()
+    if names := [name for name in rough if name not in explained]:
+        message = f"Most of the speed of {listed(names)} is above {fast:.3g} Hz, at no one frequency."
+        yield Finding("jerk", names, f"{message} If that is not a sensor's noise, penalise the acceleration.")
 
 
 def _is_overtone(spectrum: Spectrum, column: int, tone: Tone) -> bool:

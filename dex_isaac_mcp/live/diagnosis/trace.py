@@ -127,3 +127,11 @@ def _require_shape(values: Array, shape: tuple[int, ...], key: str, path: Path) 
     if values.shape != shape:
         hint = "Time comes first, and there is a column for each name; a trace is of one env."
         raise BadFileError(f"{key} in {path} has the shape {values.shape}, where {shape} is needed", hint)
+
+
+def rms(values: Array) -> Array:
+    return np.asarray(np.sqrt((values**2).mean(axis=0)))
+
+
+def short(value: float) -> float | None:
+    return float(f"{value:.3g}") if np.isfinite(value) else None

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium.vector import VectorEnv
 
 from dex_isaac_mcp.live.envs.base import EnvAdapter, Probe
 from dex_isaac_mcp.live.knobs import NEVER, NEXT_STEP, Knob, held_by, keys_of, together, walk
 from dex_isaac_mcp.live.rewards import AddedTerm, described
-from dex_isaac_mcp.live.usage import usage_of
+from dex_isaac_mcp.live.usage import config_below, usage_of
 from dex_isaac_mcp.media.reel import Sight
 
 _NO_SETTINGS = ("metadata", "spec", "num_envs", "frame_skip", "dt", "tau", "step_dt")
@@ -33,8 +34,8 @@ class Gymnasium(EnvAdapter):
         super().__init__(env, getattr(env, "num_envs", 1), seconds or (fps and 1 / fps))
         self._is_batched = len(self._members) < self.num_envs
         self._is_mujoco = type(getattr(first, "model", None)).__name__ == "MjModel"
-        mode = str(getattr(env, "metadata", {}).get("autoreset_mode", "NEXT")).upper()
-        self.idle_steps = int(self.resets_itself and not members and "NEXT" in mode)
+        mode = str(getattr(env, "metadata", {}).get("autoreset_mode", "NEXT" * isinstance(inner, VectorEnv)))
+        self.idle_steps, self._were_done = int(self.resets_itself and "NEXT" in mode.upper()), False
         self.absent["reward terms"] = "Gymnasium gives only the sum; live_metrics has what the env puts in `info`."
         if not self._is_mujoco:
             self.absent["joints"] = "Only MuJoCo envs name theirs. A diagnosis reads the actions."
@@ -107,10 +108,11 @@ class Gymnasium(EnvAdapter):
         for name, term in self._added.items():
             if term.weight:
                 part = term.weight * np.ravel([term.value(each, 0.0) for each in self._members])
-                if self.resets_itself and not self.idle_steps:  # Those that ended have been reset already.
-                    part = np.where(terminated | truncated, 0, part)
+                if self.resets_itself:  # This step has reset some, which are in their next episode.
+                    part = np.where(self._were_done if self.idle_steps else terminated | truncated, 0, part)
                 reward = reward + (part if self.resets_itself else float(part[0]))
                 info.get("log", info)[f"Step_Reward/{name}"] = float(part.mean())
+        self._were_done = terminated | truncated
         return observation, reward, terminated, truncated, info
 
 
@@ -130,9 +132,9 @@ def _settings(env: Any) -> Iterator[Knob]:
         if key in _NO_SETTINGS or usage.is_state(key) or (when := usage.when("self", key)) == NEVER:
             continue
         name = f"env.{key.lstrip('_')}"
+        if isinstance(value, bool) and usage.shapes_observations(key):
+            continue
         if isinstance(value, dict) or not keys_of(value):
             yield from walk(env, key, name, when + _DERIVED * usage.is_read_at_start("self", key))
-            continue
-        for inner in keys_of(value):
-            if (when := usage.when(key, inner)) != NEVER:
-                yield from walk(value, inner, f"{name}.{inner}", when)
+        else:
+            yield from config_below(value, key, name, usage)

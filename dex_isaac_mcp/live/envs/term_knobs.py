@@ -1,13 +1,14 @@
 """The knobs in the managers of an Isaac Lab or mjlab env. Each manager has its own copy of the env's config."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from dex_isaac_mcp.live.arrays import is_tensor
-from dex_isaac_mcp.live.knobs import NEVER, NEXT_RESET, NEXT_STEP, Knob, held_by, keys_of, plain, together, walk
-from dex_isaac_mcp.live.usage import ignores, usage_of
+from dex_isaac_mcp.live.knobs import NEVER, NEXT_RESET, NEXT_STEP, Knob, held_by, plain, together, walk
+from dex_isaac_mcp.live.usage import config_below, ignores, usage_of
 
 _EVENTS = {"reset": NEXT_RESET, "interval": "when the event next fires", "startup": NEVER, "prestartup": NEVER}
+_NO_SETTINGS = ("viz", "debug_vis")
 _RESAMPLED = "when each env's command is next drawn"
 
 
@@ -30,25 +31,24 @@ def term_knobs(env: Any) -> Iterator[Knob]:
     for name, term in getattr(getattr(env, "command_manager", None), "_terms", {}).items():
         yield from config_knobs(term, f"command.{name}", _RESAMPLED)
     for name, term in getattr(getattr(env, "action_manager", None), "_terms", {}).items():
-        yield from config_knobs(term, f"action.{name}")
+        yield from config_knobs(term, f"action.{name}", skipped=["clip"])  # A step only asks if there is one.
         if is_tensor(getattr(term, "_scale", None)):
             yield _scale_factor(term, f"action.{name}.scale_factor")
 
 
 def config_knobs(
-    owner: Any, prefix: str, takes_effect: str | None = None, skipped: frozenset[str] = frozenset()
+    owner: Any, prefix: str, takes_effect: str | None = None, skipped: Iterable[str] = ()
 ) -> Iterator[Knob]:
-    """What `owner` goes on reading from its `cfg`, or from a copy of the same name that it made at its start."""
-    usage, config = usage_of(owner), owner.cfg
-    for key in sorted(set(keys_of(config)) - skipped, key=keys_of(config).index):
-        name, value = f"{prefix}.{key}", plain(getattr(config, key))
-        copies = [each for each in (key, f"_{key}") if value is not None and plain(vars(owner).get(each)) == value]
+    """What is in the `cfg` of `owner`. Where that made a copy of the same name at its start, both are set."""
+    usage, config, hidden = usage_of(owner), owner.cfg, tuple(f"{prefix}.{key}." for key in (*skipped, *_NO_SETTINGS))
+    for knob in config_below(config, "cfg", prefix, usage, takes_effect):
+        if f"{knob.name}.".startswith(hidden):
+            continue
+        key = knob.name.removeprefix(f"{prefix}.")
+        copies = [each for each in (key, f"_{key}") if plain(vars(owner).get(each)) == knob.read()]
         copies = [each for each in copies if usage.when("self", each) != NEVER and not usage.is_state(each)]
-        if copies:
-            when = takes_effect or usage.when("self", copies[0])
-            yield together([*(held_by(owner, each, name, when) for each in copies), held_by(config, key, name, when)])
-        elif (when := usage.when("cfg", key)) != NEVER and not key.startswith("viz"):
-            yield from walk(config, key, name, takes_effect or when)
+        when = copies and (takes_effect or usage.when("self", copies[0]))
+        yield together([*(held_by(owner, each, knob.name, str(when)) for each in copies), knob])
 
 
 def _parameters(config: Any, prefix: str, takes_effect: str) -> Iterator[Knob]:

@@ -32,6 +32,7 @@ class Learner:
     name = "custom"
     counts_iterations = True
     is_cut_short = False
+    trainer: Any = None  # The object that it hooks.
 
     def parts(self) -> dict[str, Any]:
         raise NotImplementedError

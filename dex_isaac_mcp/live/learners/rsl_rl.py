@@ -29,7 +29,8 @@ class RslRl(Learner):
     name = "rsl_rl"
 
     def __init__(self, runner: Any) -> None:
-        self._runner, self._alg = runner, runner.alg
+        self._runner = self.trainer = runner
+        self._alg = runner.alg
         self._logger = getattr(runner, "logger", runner)
         self._next = 0
 

@@ -29,7 +29,8 @@ class Skrl(Learner):
         self.agent, self.steps = agent, 0
         self._is_current = not isinstance(agent.cfg, dict)
         self.counts_iterations = hasattr(agent.cfg, "rollouts") if self._is_current else "rollouts" in agent.cfg
-        self._scheduler = getattr(agent, "scheduler", None)
+        self._scheduler, self.trainer = getattr(agent, "scheduler", None), agent
+        self._optimizer = getattr(agent, "optimizer", None) or getattr(agent, "policy_optimizer", None)
         self._is_adaptive, self._is_tainted = True, False
         self._metrics: dict[str, float] | None = None
 
@@ -47,7 +48,7 @@ class Skrl(Learner):
 
     def knobs(self) -> Iterator[Knob]:
         agent = self.agent
-        if optimizer := getattr(agent, "optimizer", None) or getattr(agent, "policy_optimizer", None):
+        if optimizer := self._optimizer:
 
             def put_rate(rate: float) -> None:
                 for group in optimizer.param_groups:
@@ -110,7 +111,8 @@ class Skrl(Learner):
             return
         losses = {name: values for name, values in self.agent.tracking_data.items() if name.startswith("Loss")}
         self._metrics = {name.replace(" / ", "/"): float(values[-1]) for name, values in losses.items() if values}
-        self._metrics["learning_rate"] = self.agent.optimizer.param_groups[0]["lr"]
+        if self._optimizer:
+            self._metrics["learning_rate"] = self._optimizer.param_groups[0]["lr"]
 
     def _post_then_serve(self, timestep: int, timesteps: int) -> None:
         self._post(timestep=timestep, timesteps=timesteps)
