@@ -14,6 +14,8 @@ from support import BIN, DATA, eventually, require
 
 from dex_isaac_mcp.protocol import mailbox
 
+pytestmark = pytest.mark.slow
+
 
 def hung(run):
     (run.folder / "hang").touch()
@@ -124,7 +126,6 @@ def test_how_a_run_ended(steered, how, state):
     assert ((run.process.wait() == 0), run.status()["state"]) == (how == "stop", state)
 
 
-@pytest.mark.slow
 def test_a_full_disk_stops_nothing_and_loses_no_iteration(steered, tmp_path):
     (disk := tmp_path / "disk").mkdir()
     mounted = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "none", disk], capture_output=True)

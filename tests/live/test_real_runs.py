@@ -179,3 +179,18 @@ def test_isaac_labs_terrain_and_contact_sensor_under_wrap(steered):
     assert (pixels(pictures[0]) != pixels(pictures[1])).mean() > 0.2
     run.curriculum(action="goto", stage="level_2", why="a test")
     eventually(lambda: max(levels()) == 2, 120)
+
+
+def test_a_mujoco_env_of_gymnasium_is_drawn_and_diagnosed_with_no_opengl(new_trainer):
+    run = started(new_trainer(), "Hopper-v5", num_envs=2, max_iterations=10_000)
+    assert run.value("env.healthy_z_range") == [0.7, None]
+    assert run.change({"env.healthy_z_range": [0.5, None]})["changes"][0]["value"] == [0.5, None]
+    assert "no knob" in run.refusal("change", knobs={"env.exclude_current_positions_from_observation": False}).message
+    at = run.change({"env.healthy_reward": 7, "env.terminate_when_unhealthy": True})["iteration"]
+    report = run.diagnose(seconds=1)
+    assert 6 < logged_after(run, "reward_survive", at)[0] <= 7
+    trace = np.load(report["trace"])
+    assert trace["effort_limit"][-3:].tolist() == [200] * 3  # The gear of its motors, in hopper.xml.
+    assert list(trace["action_names"]) == ["thigh_joint", "leg_joint", "foot_joint"]
+    picture = pixels(run.look(env=1)).astype(int)
+    assert (picture[..., 0] > picture[..., 2] + 40).any()  # It alone is tan.

@@ -78,6 +78,7 @@ def test_a_change_that_gives_nan_or_raises_is_undone(steered):
 
 
 @pytest.mark.parametrize("root", [-1, 0])
+@pytest.mark.slow
 def test_a_bad_change_is_found_behind_a_harmless_one_and_a_bad_curriculum_is_dropped(steered, tmp_path, root):
     run = steered().dial()
     run.control(action="pause")
@@ -92,6 +93,7 @@ def test_a_bad_change_is_found_behind_a_harmless_one_and_a_bad_curriculum_is_dro
     assert "now has none" in status["warnings"][-1]
 
 
+@pytest.mark.slow
 def test_a_reward_term_is_added_from_a_file(steered, tmp_path):
     run = steered().dial()
     (file := tmp_path / "my terms.PY").write_bytes(
@@ -132,6 +134,7 @@ def test_a_curriculum_promotes_by_its_rules_and_by_hand(steered, tmp_path):
     assert run.status()["commands"] == {"shift": "Adds to the decoy."}
 
 
+@pytest.mark.slow
 def test_a_finished_run_stays_readable_and_is_replayed_without_what_was_undone(steered):
     first = steered("first").dial()
     first.change({"env.gain": 2})
@@ -159,6 +162,7 @@ def test_a_finished_run_stays_readable_and_is_replayed_without_what_was_undone(s
     assert second.trainer.call("live_status")["run_name"] == "mine/second"
 
 
+@pytest.mark.slow
 def test_pause_pictures_clips_and_a_diagnosis(steered):
     run = steered().dial()
     paused = run.control(action="pause")["iteration"]
@@ -187,6 +191,7 @@ def test_progress_clips_are_thinned_to_their_budget_and_keep_both_ends(tmp_path)
     assert np.diff(kept).max() < 300
 
 
+@pytest.mark.slow
 def test_mcp_and_the_cli_reach_a_session_under_another_root(steered, tmp_path):
     run = steered(folder=tmp_path / "else where" / "x").dial()
 

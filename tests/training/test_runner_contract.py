@@ -74,6 +74,7 @@ while True:
 """
 
 
+@only_on("local", "compose", "slurm")
 def test_a_script_with_an_adapter_of_its_own_is_steered_through_the_runs_folder(on):
     on.do("a", STEERED)
     run = Steered(on, "a")

@@ -56,7 +56,8 @@ def feet_of(trace: Trace) -> list[Foot]:
     if (contact := trace.get("foot_contact")) is None:
         return []
     landings = sum(((np.diff(each, axis=0) > 0).sum(axis=0) for each in trace.episodes(contact)), 0 * contact[0])
-    rates = landings / (trace.steps * trace.dt)
+    contact = np.concatenate(trace.episodes(contact) or [contact])  # A sensor reads nothing at a reset.
+    rates = landings / (len(contact) * trace.dt)
     return [
         Foot(name, round(float(contact[:, i].mean()), 2), round(float(rates[i]), 2))
         for i, name in enumerate(trace.columns("foot_contact"))
