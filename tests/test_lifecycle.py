@@ -54,6 +54,7 @@ def test_up_is_idempotent_idle_costs_no_cpu_and_down_leaves_nothing(new_sim):
     assert not sim.socket.exists()
 
 
+@pytest.mark.slow
 def test_a_killed_daemon_shows_its_log_and_can_be_replaced(new_sim):
     sim = new_sim()
     pid = sim.up(usd=ARM)["pid"]

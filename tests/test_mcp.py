@@ -120,6 +120,7 @@ def test_the_leap_hand_has_all_its_colliders(sim):
     mcp_session(sim, script)
 
 
+@pytest.mark.slow
 def test_errors_progress_and_cancelling(sim):
     sim.example("arm")
 

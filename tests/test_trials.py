@@ -37,6 +37,7 @@ def test_a_strong_drive_does_not_jump_its_obstacle(sim):
     assert sim.range_test()["worst_frac"] == close_to(0.5577)
 
 
+@pytest.mark.slow
 def test_a_joint_that_falls_past_its_target_has_not_arrived(sim):
     sim.load_urdf(slider_urdf(axis="0 0 -1"), init_joint_pos={"x": -1}, actuator={"effort": 0})
     assert sim.range_test(target=0.5, reset=False)["joints"][0]["status"] == "jammed"

@@ -180,6 +180,7 @@ def test_a_bad_trace_is_refused_with_its_cause(look, arrays, words):
         look(**{"joint_pos": smooth(), **arrays})
 
 
+@pytest.mark.slow
 def test_the_tool_reads_what_sim_trace_wrote(sim, trainer):
     sim.load("arm_m_zup.usda", actuator={"effort": 0.01})
     path = sim.trace(motion="wave", seconds=2, name="weak.npz", plot=False)["path"]

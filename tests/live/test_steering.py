@@ -67,6 +67,7 @@ def test_a_harmful_guarded_change_is_rolled_back_and_a_harmless_one_kept(steered
     assert run.status()["guard"]["outcome"] == "cancelled"
 
 
+@pytest.mark.slow
 def test_a_change_that_gives_nan_or_raises_is_undone(steered):
     run = steered().dial()
     run.change({"env.gain": 2})
@@ -114,6 +115,7 @@ def test_a_reward_term_is_added_from_a_file(steered, tmp_path):
     assert "has given 0 since" in run.after(2)["warnings"][-1]
 
 
+@pytest.mark.slow
 def test_a_curriculum_promotes_by_its_rules_and_by_hand(steered, tmp_path):
     (file := tmp_path / "stages.json").write_text(json.dumps({"stages": STAGES}), "utf-8-sig")
     run = steered().dial(curriculum=str(file))

@@ -96,6 +96,7 @@ def test_the_report_stands_alone_and_keeps_names_as_text(sim, page):
     assert f"200 → {tuning['joints'][0]['stiffness']:.4g}" in page.inner_text("#tuning")
 
 
+@pytest.mark.slow
 def test_prompts_name_only_tools_that_exist(sim):
     async def script(client):
         tools = {tool.name for tool in (await client.list_tools()).tools}

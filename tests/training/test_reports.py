@@ -37,6 +37,7 @@ def test_a_plot_draws_each_tag_and_marks_nan(trainer):
     assert (left.any(), right.any()) == (False, True)
 
 
+@pytest.mark.slow
 def test_a_comparison_names_what_differs_and_is_not_fooled_by_noise(trainer, tmp_path):
     noise = np.random.default_rng(0).normal(size=200)
     for name, rise, weight, dt in (("e/flat", 0, 1, "1"), ("e/learns", 5, 2.5, "1.0")):

@@ -130,6 +130,7 @@ def test_a_run_is_followed_and_stopped(on, tmp_path):
     assert (on.status("a")["state"], on.status("a")["reason"]) == ("stopped", None)
 
 
+@pytest.mark.slow
 def test_a_run_outlives_a_killed_mcp_server(on):
     gate = on.home / "go on"
 

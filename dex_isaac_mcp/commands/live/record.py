@@ -66,7 +66,7 @@ class Status(SessionRow):
 
 @dataclass(frozen=True)
 class GetStatus(OfSession, tool="live_status", host=True, result=Status, effect="read"):
-    """A run's iteration, stage, headline metrics and guard; whether it is stalled or dead."""
+    """A run's state, stage, headline metrics and guard."""
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ class Knobs:
 class GetKnobs(OfSession, tool="live_knobs", host=True, result=Knobs, effect="read"):
     """What can be changed in a run, and its value."""
 
-    match: str = arg("Part of a name, or a pattern.", "")
+    match: str = arg("Part of a name.", "")
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ class Changed:
 
 @dataclass(frozen=True)
 class Set(Asked, tool="live_set", host=True, result=Changed, effect="write"):
-    """Change knobs between rollouts. With `guard`, roll back if that metric falls by more than its noise."""
+    """Change knobs. With `guard`, roll back if that metric falls beyond its noise."""
 
     why: str = arg("Recorded.")
     knobs: dict[str, Value] = arg("By name.", {})

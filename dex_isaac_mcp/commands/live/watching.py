@@ -34,7 +34,7 @@ class Look(OfEnv, tool="live_look", host=True, result=Seen, effect="write"):
     """A picture of one env as it trains."""
 
     seconds: float = arg("Makes a clip.", 0, low=0, high=limits.CLIP_SECONDS)
-    every: int | None = arg("Iterations between progress clips; 0 is off.", None, low=0, high=limits.ITERATIONS)
+    every: int | None = arg("Iterations per progress clip; 0 is off.", None, low=0, high=limits.ITERATIONS)
     budget_mb: float = arg("For those.", 100, low=0.01, high=1e5)
     browser: bool | None = arg("A live view.", None)
 
@@ -101,7 +101,7 @@ class Diagnosis:
 
 @dataclass(frozen=True)
 class Diagnose(OfEnv, tool="live_diagnose", host=True, result=Diagnosis, effect="read"):
-    """Record one env, and find chatter, oscillation, freezing, saturation, poor tracking or gait; reward shares."""
+    """Find chatter, freezing, saturation, poor tracking or gait in one env; reward shares."""
 
     seconds: float = arg("Simulated.", 4, low=0.1, high=limits.CLIP_SECONDS)
     trace: str | None = arg("Or read this .npz.", None, fewest=1, is_path=True)
