@@ -19,6 +19,7 @@ _SIGMAS = 3.5  # Of the difference of the two means.
 _LEAST_SIGMAS = 2.0  # Of one value: neighbours are alike, so a mean is less sure than its count suggests.
 _LEAST_SHARE = 0.01  # Of the level, for a metric that has sat at a bound.
 _BENT = 1.8
+_BLIND = 0.3  # Of the level.
 _PATIENCE = 3
 
 
@@ -64,9 +65,11 @@ class Watch:
         self.report = replace(self.report, noise=noise, after=after)
         went = f"{metric} went from {before:.4g} to {after:.4g}"
         if self._sign * (before - after) <= noise:
-            self.end("kept", f"{went}: not worse by more than its noise of {noise:.2g}. The change stays.")
+            blind = " A metric this noisy would hide real harm: guard a steadier one, or train more envs."
+            blind *= noise > _BLIND * abs(before) > 0
+            self.end("kept", f"{went}: not worse by more than its noise of {noise:.3g}. The change stays.{blind}")
             return False
-        verdict = f"{went}: worse by more than its noise of {noise:.2g}."
+        verdict = f"{went}: worse by more than its noise of {noise:.3g}."
         course.go_back(self.moment, Cause("the guard", verdict))
         self.end("rolled_back", f"{verdict} The run is back where it was at iteration {began}.")
         return True

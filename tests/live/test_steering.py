@@ -60,6 +60,8 @@ def test_a_harmful_guarded_change_is_rolled_back_and_a_harmless_one_kept(steered
     assert run.change({"env.decoy": 5}, guard="min:decoy")["guard"]["outcome"] == "rolled_back"
     assert run.value("env.decoy") == 4
     assert "Did you mean 'mean_return'" in run.refusal("change", knobs={"env.gain": 2}, guard="mean_retrun").hint
+    run.change({"env.noise": 1})
+    assert "would hide real harm" in run.change({"env.gain": 5}, guard="mean_reward")["guard"]["verdict"]
     run.after(10)
     assert run.change({"env.gain": 2}, guard="decoy", iterations=1000, timeout=1)["guard"]["outcome"] == "watching"
     assert "being watched" in run.refusal("change", knobs={"env.gain": 3}).message
