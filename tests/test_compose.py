@@ -235,7 +235,10 @@ def test_training_defaults_to_the_stock_skrl_script_and_runs_as_the_hosts_user(w
 
     writes = json.dumps(["--do", "open('logs/mine', 'w').close()"])
     started = train("start", "Isaac-Cartpole-v0", "--run-name", "a", "--device", "cpu", "--extra-args", writes)
-    assert started["command"][1:5] == [
+    assert started["command"][2:9] == [
+        "tasks.stock.launcher",
+        "--steer",
+        "--",
         stock.removeprefix("/workspace/isaaclab/"),
         "--task",
         "Isaac-Cartpole-v0",

@@ -70,13 +70,9 @@ def _awaited(session: Session, command: Asked, name: str, deadline: float, tick:
                         session, "withdrawn", f"{command.spec.tool}: {error.message}", getattr(command, "why", None)
                     )
                 raise error
-            if (
-                (not pulse.is_alive and pulse.state == "dead")
-                or isinstance(command, OfEnv)
-                or now > deadline + _SECONDS_TO_ANSWER
-            ):
+            if pulse.state == "dead" or isinstance(command, OfEnv) or now > deadline + _SECONDS_TO_ANSWER:
                 raise _half_done(session, command, pulse)
-            deadline = min(deadline, now)
+            deadline = min(deadline, now)  # A run that has ended may still be writing its last answer.
         if now - checked > _PULSE_SECONDS:
             checked, pulse = now, session.pulse()
         tick("waiting for the end of a rollout" if (session.folder / mailbox.REQUESTS / name).exists() else "under way")

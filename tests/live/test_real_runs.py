@@ -176,7 +176,8 @@ def test_isaac_labs_terrain_and_contact_sensor_under_wrap(steered):
     ]
     pictures = [run.look(env=name) for name in ("flat", "stairs")]
     assert [each["env"] // 2 for each in pictures] == [0, 1]
-    assert (pixels(pictures[0]) != pixels(pictures[1])).mean() > 0.2
+    for picture in map(pixels, pictures):  # The robot alone, on no floor, would cover under 1%.
+        assert (picture != picture[0, 0]).any(axis=2).mean() > 0.05
     run.curriculum(action="goto", stage="level_2", why="a test")
     eventually(lambda: max(levels()) == 2, 120)
 

@@ -255,3 +255,10 @@ def test_the_cli(trainer):
     assert cli("start", "T", "--run-name", "a", "--device", "1", "--extra-args", statements)["run_name"] == "a"
     eventually(lambda: "\nsees 1\n" in cli("logs", "a")["text"])
     assert cli("compare", "a", "b")["code"] == "not_found"
+
+
+def test_a_curriculum_is_checked_before_the_start_and_an_own_script_is_told_to_wrap(trainer, tmp_path):
+    (file := tmp_path / "stages.json").write_text('[{"name": "a", "knbos": {}}]')
+    assert "Did you mean 'knobs'" in trainer.refusal("start", "T", curriculum=file).hint
+    assert "no live session" in trainer.refusal("start", "T", replay="nothing").message
+    assert "wrap" in trainer.start("T", curriculum="terrain", device="cpu")["warnings"][0]

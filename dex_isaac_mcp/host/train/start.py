@@ -54,6 +54,8 @@ def start(request: Start, call: Call) -> Started:
     if choice.found.isaaclab == 2 and choice.profile != "builtin":
         settings.require_licence()
     warnings = [*built_in.warnings, *_forgotten(request, parent)]
+    if opening and choice.profile == "script":
+        warnings.append("Your script follows the curriculum or the replay only if it calls dex_isaac_mcp.wrap.")
     for name in _names(request, store):
         with suppress(NameTakenError):
             started = _submit(replace(request, run_name=name), site, choice, built_in, store, context, opening)

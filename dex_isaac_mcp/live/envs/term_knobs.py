@@ -47,8 +47,8 @@ def config_knobs(
         key = knob.name.removeprefix(f"{prefix}.")
         copies = [each for each in (key, f"_{key}") if plain(vars(owner).get(each)) == knob.read()]
         copies = [each for each in copies if usage.when("self", each) != NEVER and not usage.is_state(each)]
-        when = copies and (takes_effect or usage.when("self", copies[0]))
-        yield together([*(held_by(owner, each, knob.name, str(when)) for each in copies), knob])
+        held = [held_by(owner, each, knob.name, takes_effect or usage.when("self", each)) for each in copies]
+        yield together([*held, knob])
 
 
 def _parameters(config: Any, prefix: str, takes_effect: str) -> Iterator[Knob]:

@@ -28,11 +28,14 @@ class UsdScene:
         self._origin = to_numpy(scene.env_origins, index)
         bodies = {path: place for place, path in enumerate(self._body_paths(scene.env_prim_paths[0]))}
         home = self._stage.GetPrimAtPath(scene.env_prim_paths[0])
-        parts = list(self._parts(home, bodies, transform(self._origin) @ inverse(self._world(home))))
-        if not any(part.body >= 0 for part in parts):
-            raise UnsupportedError("this run has no pictures", "The bodies of its first env have no shapes.")
         terrain: Any = getattr(scene, "terrain", None) or getattr(env, "_terrain", None)
         is_flat = not terrain or terrain.cfg.terrain_type == "plane"
+        # Terrain moves an env's origin, and leaves what is fixed in the env where it was made.
+        own = None if is_flat else self._stage.GetPrimAtPath(scene.env_prim_paths[index])
+        made_at = self._world(own) if own else transform(self._origin)
+        parts = list(self._parts(home, bodies, made_at @ inverse(self._world(home))))
+        if not any(part.body >= 0 for part in parts):
+            raise UnsupportedError("this run has no pictures", "The bodies of its first env have no shapes.")
         for prim in () if is_flat else self._shapes(self._stage.GetPrimAtPath(terrain.cfg.prim_path)):
             parts += near(self._read(prim, np.eye(4)).triangles(), self._poses()[0][:3, 3])
         self._scene = Scene(tuple(parts), is_flat)
