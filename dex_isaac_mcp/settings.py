@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from dex_isaac_mcp.errors import BadArgumentError, ConsentError, suggestion
 
@@ -36,6 +36,7 @@ class TrainSettings(NamedTuple):
     run_name_arg: str | None = None
     eval_script: str | None = None
     stall_seconds: float = 600.0
+    path: str = ""
 
 
 class SlurmSettings(NamedTuple):
@@ -66,10 +67,15 @@ class Settings:
     telemetry: bool = False
     train: TrainSettings = TrainSettings()
     slurm: SlurmSettings = SlurmSettings()
+    experiments_dir: Path | None = None
 
     @property
     def logs(self) -> Path:
         return self.logs_dir or self.home / "logs"
+
+    @property
+    def experiments(self) -> Path:
+        return self.experiments_dir or self.home / "experiments"
 
     @property
     def cache(self) -> Path:
@@ -125,16 +131,19 @@ class Settings:
                 run_name_arg=env.get(PREFIX + "RUN_NAME_ARG"),
                 eval_script=text("EVAL_SCRIPT") or None,
                 stall_seconds=seconds("STALL_SECONDS", TrainSettings().stall_seconds),
+                path=text("TRAIN_PATH"),
             ),
             slurm=slurm
             if "://" in slurm.image or not slurm.image
             else slurm._replace(image=str(path("SLURM_IMAGE", home))),
+            experiments_dir=path("EXPERIMENTS_DIR", home / "experiments"),
         )
 
     def daemon_env(self) -> dict[str, str]:
         """The variables through which a daemon gets the settings that it has no flag for."""
         values = {"HOME": str(self.home), "RENDERER": self.renderer, "ROBOT": self.robot or ""}
         values |= {"ACCEPT_EULA": "yes" * self.accept_eula, "TELEMETRY": "yes" * self.telemetry}
+        values |= {"TRAIN_PATH": self.train.path} if self.train.path else {}
         return {PREFIX + name: value for name, value in values.items()}
 
     def recorded(self) -> dict[str, object]:
@@ -143,6 +152,17 @@ class Settings:
 
         nested = {**vars(self), "train": self.train._asdict(), "slurm": self.slurm._asdict()}
         return dict(json.loads(json.dumps(nested, default=str)))
+
+    @classmethod
+    def restored(cls, recorded: Mapping[str, Any]) -> "Settings":
+        """The reverse of `recorded`."""
+        paths = ("home", "socket", "logs_dir", "compose_dir", "experiments_dir")
+        train = TrainSettings(**recorded["train"])
+        values = {**recorded, **{name: recorded[name] and Path(recorded[name]) for name in paths}}
+        values |= {"tools": None, "compose_files": tuple(map(Path, recorded["compose_files"]))}
+        values |= {"train": train._replace(workdir=train.workdir and Path(train.workdir))}
+        values["slurm"] = SlurmSettings(**recorded["slurm"])
+        return cls(**values)
 
     def require_licence(self) -> None:
         if not self.accept_eula:

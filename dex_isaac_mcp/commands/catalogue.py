@@ -23,6 +23,7 @@ GROUPS = {
     "robot": ("robot",),
     "train": ("train.runs", "train.metrics", "train.policies"),
     "live": ("live.record", "live.steering", "live.watching"),
+    "exp": ("exp.loop",),
 }
 
 

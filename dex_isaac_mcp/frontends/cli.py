@@ -25,6 +25,8 @@ usage: dex-isaac COMMAND [ARGUMENTS]
   robot TOOL [FLAGS]    list, check, init or export a robot; no daemon is needed
   train TOOL [FLAGS]    start, follow and evaluate training; `train --help` lists the tools
   live TOOL [FLAGS]     watch, diagnose and steer a run while it trains; `live --help` lists the tools
+  exp TOOL [FLAGS]      go from a goal to a verified policy, one hypothesis at a time
+  skill install         install that loop as a skill for an agent
   call TOOL [JSON]      run any tool with its arguments as JSON, or as - from standard input
   tools                 list every tool
   doctor [--engine E]   check this machine, and say what to fix

@@ -10,7 +10,7 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from dex_isaac_mcp.commands.base import Command
 from dex_isaac_mcp.errors import BadRequestError, shown, suggestion
-from dex_isaac_mcp.typed import rule_of
+from dex_isaac_mcp.typed import dump, rule_of
 from dex_isaac_mcp.typed.fields import given_members, is_required
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -88,6 +88,11 @@ def _positional(command: type[Command]) -> "Field[Any] | None":
 def _value(kind: Any, words: Sequence[str], name: str) -> Any:
     kinds = given_members(kind)
     containers = {get_origin(each): each for each in kinds if get_origin(each) in (tuple, dict)}
+    if tuple in containers and hasattr(item := get_args(containers[tuple])[0], "from_text"):
+        entries = [
+            read_json(word, name) if word.lstrip()[:1] in "[{" else dump(item.from_text(word)) for word in words if word
+        ]
+        return [each for entry in entries for each in (entry if isinstance(entry, list) else [entry])]
     if containers and len(words) == 1 and re.match(r'\s*(\{|\[[\s\d.,"+\-\]eEnul]*$|\[\s*")', words[0]):
         return read_json(words[0], name)
     if dict in containers and (len(kinds) == 1 or any("=" in word for word in words)):
@@ -141,7 +146,7 @@ def _placeholder(kinds: tuple[Any, ...]) -> str:
         if origin is tuple:
             return one(given_members(inner[0])[0])
         words = {bool: "true|false", int: "N", float: "X", str: "TEXT", dict: "NAME=X"}
-        return words.get(origin or kind) or "|".join(inner)
+        return words.get(origin or kind) or "|".join(inner) or kind.__name__.upper()
 
     return "|".join(dict.fromkeys(map(one, kinds)))
 

@@ -52,7 +52,7 @@ class Host:
 def _run(command: Command, call: Call) -> Any:
     """Each part is imported only where it is needed, which keeps a CLI call quick."""
     group = str(command.spec.tool).partition("_")[0]
-    if group in ("train", "live"):
+    if group in ("train", "live", "exp"):
         module, _, function = import_module(f"{__package__}.{group}").HANDLERS[command.spec.tool].partition(".")
         return dump(getattr(import_module(f"{__package__}.{group}.{module}"), function)(command, call))
     if group == "robot":

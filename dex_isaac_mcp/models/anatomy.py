@@ -68,14 +68,19 @@ def pad_after(model: RobotModel, joint: Joint) -> Tip:
     return Tip(joint.child, np.mean([each.min(axis=0) + each.max(axis=0) for each in ends], axis=0) / 2)
 
 
-def can_reach(model: RobotModel, tip: Tip, start: dict[str, float], goal: Array, tolerance: float) -> bool:
-    """Whether damped least squares brings the tip to a goal, within the limits. It ignores collisions."""
+def reach_for(
+    model: RobotModel, tip: Tip, start: dict[str, float], goal: Array, tolerance: float
+) -> tuple[dict[str, float], bool]:
+    """Where damped least squares takes the joints within their limits, and whether the tip is then at the goal.
+
+    It ignores collisions.
+    """
     positions, joints = dict(start), chain_to(model, tip.link)
     for _ in range(30):
         poses = link_poses(model, positions)
         error = goal - (point := tip.at(poses))
         if np.linalg.norm(error) < tolerance:
-            return True
+            return positions, True
         columns = []
         for joint in joints:
             frame = poses[joint.child] @ joint.in_child
@@ -85,4 +90,4 @@ def can_reach(model: RobotModel, tip: Tip, start: dict[str, float], goal: Array,
         steps = rows @ np.linalg.solve(rows.T @ rows + 0.01 * (rows**2).max() * np.eye(3) + 1e-12 * np.eye(3), error)
         for joint, step in zip(joints, steps.clip(-0.4, 0.4), strict=True):
             positions[joint.name] = joint.clamp(positions[joint.name] + step)
-    return False
+    return positions, False

@@ -43,6 +43,8 @@ def supervise(folder: Path, locks: list[int]) -> int:
     with (folder / LOG).open("a+") as log:
         try:
             env = {**os.environ, **job["env"]}
+            if first := env.get("ISAAC_MCP_TRAIN_PATH"):
+                env["PYTHONPATH"] = os.pathsep.join(filter(None, [first, env.get("PYTHONPATH")]))
             code = subprocess.call(command, cwd=job["cwd"], env=env, stdout=log, stderr=log, pass_fds=locks)
         except OSError as error:
             print(error, file=log)

@@ -1,6 +1,7 @@
 """Any Gymnasium id, in the form that the built-in trainer takes."""
 
 import math
+from collections import Counter
 from numbers import Real
 from typing import Any
 
@@ -34,7 +35,8 @@ def make_gym_env(config: TaskConfig, drawn: bool) -> gymnasium.Env[Array, Any]:
 class _Plain(gymnasium.Wrapper[Array, Any, Any, Any]):
     """Observations become one vector. Actions become a vector from -1 to 1, or choices that count from 0.
 
-    `numbers` are those of the last step's own info.
+    `numbers` are those of the last step's own info. As in the robot tasks, the `info` of an episode's last step has
+    the sum of each reward term as `reward/TERM`; and where the env tells its `x_position`, the `distance` gone.
     """
 
     def __init__(self, env: gymnasium.Env[Any, Any], ema_alpha: float) -> None:
@@ -60,6 +62,7 @@ class _Plain(gymnasium.Wrapper[Array, Any, Any, Any]):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
         self._filtered: Any = 0.0
+        self._sums, self._began_at = Counter[str](), info.get("x_position", 0.0)
         return self._flat(observation), info
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
@@ -67,6 +70,10 @@ class _Plain(gymnasium.Wrapper[Array, Any, Any, Any]):
         self.numbers = {name: value for name, value in info.items() if isinstance(value, Real)}
         success = info.get("is_success", info.get("success"))
         kept = {} if success is None else {"success": float(success)}
+        self._sums.update({name: value for name, value in self.numbers.items() if name.startswith("reward_")})
+        if terminated or truncated:
+            kept |= {name.replace("_", "/", 1): float(total) for name, total in self._sums.items()}
+            kept |= {"distance": float(info["x_position"] - self._began_at)} if "x_position" in self.numbers else {}
         return self._flat(observation), float(reward), bool(terminated), bool(truncated), kept
 
     def _flat(self, observation: Any) -> Array:

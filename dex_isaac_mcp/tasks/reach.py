@@ -1,7 +1,9 @@
 """Reach: bring the tool point to a goal, and keep it there."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from dex_isaac_mcp import limits
 from dex_isaac_mcp.daemon.plan import Plan
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, listed, shown, suggestion
 from dex_isaac_mcp.media.scene import Array, Scene
-from dex_isaac_mcp.models.anatomy import Tip, can_reach, chain_to, tool_point
+from dex_isaac_mcp.models.anatomy import Tip, chain_to, reach_for, tool_point
 from dex_isaac_mcp.models.shapes import Geom
 from dex_isaac_mcp.models.transforms import apply, transform
 from dex_isaac_mcp.tasks.config import AgentConfig, TaskConfig, Term
@@ -18,6 +20,7 @@ from dex_isaac_mcp.typed import Vec3, arg
 
 _METRES = {"low": -limits.METRES, "high": limits.METRES}
 _GOALS_TRIED = 20
+_PACES = (1.0, 0.5, 0.25)
 
 
 @dataclass(frozen=True)
@@ -63,17 +66,21 @@ class ReachEnv(RobotEnv):
     def advice(self) -> list[str]:
         """A low success rate means nothing where the goals cannot be reached."""
         rig, tolerance = self.rig, self.config.env.tolerance
-        start, missed = dict(zip(rig.roles.names, rig.setup.start, strict=True)), 0
+        missed = 0
         for seed in range(_GOALS_TRIED):
             self.reset(seed=seed)
             buried = rig.setup.ground and self._goal[2] < -tolerance
-            missed += buried or not can_reach(rig.setup.model, self._tip, start, self._goal, tolerance)
+            missed += buried or not self._solved(tolerance)[1]
         if not missed:
             return []
         return [
             f"Inverse kinematics did not bring {self._tip.link} to {missed} of {_GOALS_TRIED} sampled goals, which "
             "caps the success rate. Set env.goal_size, env.goal_centre or env.tip."
         ]
+
+    def experts(self) -> list[Callable[[], Array]]:
+        """Straight to the pose that inverse kinematics gives. Which pace pays best depends on the reward."""
+        return [partial(self._towards_goal, pace) for pace in _PACES]
 
     def draw_goal(self) -> None:
         self._goal = self._centre + self.np_random.uniform(-0.5, 0.5, 3) * self.config.env.goal_size
@@ -92,6 +99,18 @@ class ReachEnv(RobotEnv):
     def view(self) -> tuple[Scene, Array]:
         ball = Geom("sphere", (self.config.env.tolerance / 2,))
         return self.marked(self.engine.body_poses(), ball, (0.15, 0.75, 0.3), transform(self._goal))
+
+    def _solved(self, tolerance: float) -> tuple[dict[str, float], bool]:
+        start = dict(zip(self.rig.roles.names, self.rig.setup.start, strict=True))
+        return reach_for(self.rig.setup.model, self._tip, start, self._goal, tolerance)
+
+    def _towards_goal(self, pace: float) -> Array:
+        if not self.steps:
+            pose = self._solved(self.config.env.tolerance / 10)[0]
+            self._aim = np.array([pose[name] for name in self.joints])
+        travel = self._span * max(self.config.env.target_speed * self.step_seconds, 1e-9)
+        action = (self._aim - self._targets[self._moved]) / travel / 2
+        return np.asarray(action * pace / max(np.abs(action).max(), pace))
 
     def _tip_position(self) -> Array:
         return apply(self.engine.body_poses()[self._body], self._tip.offset)

@@ -1,6 +1,6 @@
 """What the tasks made from a robot JSON share: the engine, the actions, and rewards by named term."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -77,6 +77,10 @@ class RobotEnv(gymnasium.Env[Array, Array]):
         """What would make this task's results mean little, for this robot."""
         return []
 
+    def experts(self) -> list[Callable[[], Array]]:
+        """Controllers that do the task with no training, for a reward audit. Each gives the next action."""
+        return []
+
     def draw_goal(self) -> None:
         raise NotImplementedError
 
@@ -109,7 +113,7 @@ class RobotEnv(gymnasium.Env[Array, Array]):
         try:
             visited = self.engine.advance(np.broadcast_to(self.targets(), (self._substeps, len(self._targets))))
         except DivergedError:
-            return self._observation, 0.0, True, False, self._summary(diverged=True)
+            return self._observation, 0.0, True, False, self.summary(diverged=True)
         self._last_positions = visited[-2:] if len(visited) > 1 else np.vstack([self._last_positions[-1], visited])
         now = self._assessment = self.assess()
         speeds, change = self._observe(), action - previous
@@ -127,7 +131,7 @@ class RobotEnv(gymnasium.Env[Array, Array]):
             self._sums[name] = self._sums.get(name, 0.0) + part
             reward += part
         timed_out = self.steps >= self.episode_steps and not now.failed
-        return self._observation, reward, now.failed, timed_out, self._summary() if now.failed or timed_out else {}
+        return self._observation, reward, now.failed, timed_out, self.summary() if now.failed or timed_out else {}
 
     def targets(self) -> Array:
         return self.rig.coupled(self._targets)
@@ -147,6 +151,10 @@ class RobotEnv(gymnasium.Env[Array, Array]):
             self._scene = Scene((*scene.parts, Part(len(poses), mesh.vertices, mesh.faces, color)), scene.ground)
         return self._scene, np.concatenate([poses, [pose]])
 
+    def summary(self, diverged: bool = False) -> dict[str, Any]:
+        last, sums = self._assessment, {f"reward/{name}": total for name, total in self._sums.items()}
+        return {"success": float(last.success and not diverged), "diverged": float(diverged), **last.measures, **sums}
+
     def _observe(self) -> Array:
         """Keeps the observation, and returns the joint speeds in ranges a second."""
         positions, speeds = (values[self._moved] for values in self.engine.joint_state())
@@ -154,7 +162,3 @@ class RobotEnv(gymnasium.Env[Array, Array]):
         own = (positions - self._low) / self._span, speeds, (self._targets[self._moved] - positions) / self._span
         self._observation = np.concatenate([*own, self._filtered, *self._assessment.observation], dtype=np.float32)
         return np.asarray(speeds)
-
-    def _summary(self, diverged: bool = False) -> dict[str, Any]:
-        last, sums = self._assessment, {f"reward/{name}": total for name, total in self._sums.items()}
-        return {"success": float(last.success and not diverged), "diverged": float(diverged), **last.measures, **sums}

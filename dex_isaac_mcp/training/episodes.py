@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 from dex_isaac_mcp.commands.train.policies import Estimate
@@ -51,7 +52,7 @@ def summarise(episodes: list[Episode], wanted: int) -> tuple[dict[str, Estimate]
         if odd := sum(not math.isfinite(value) for value in values):
             warnings.append(f"{key} is NaN or infinite in {odd} episode(s), so it has no mean.")
             estimates[key] = Estimate(None, None, None, len(values))
-        elif set(values) <= {0, 1} and key not in ("return", "length") and not key.startswith("reward/"):
+        elif is_rate(key, values):
             estimates[key] = _tidy(rate_interval(round(sum(values)), len(values)), len(values))
         else:
             estimates[key] = _tidy(mean_interval(values), len(values))
@@ -68,6 +69,18 @@ def summarise(episodes: list[Episode], wanted: int) -> tuple[dict[str, Estimate]
     if diverged := sum(episode.get("diverged", 0) for episode in episodes):
         warnings.append(f"Physics diverged in {diverged:g} episode(s), which count as failures.")
     return estimates, warnings
+
+
+def is_rate(key: str, values: list[float]) -> bool:
+    return set(values) <= {0, 1} and key not in ("return", "length") and not key.startswith("reward/")
+
+
+def key_for(metric: str, keys: Collection[str]) -> str | None:
+    """The key that a user means, in any letter case: `success_rate` is `success`, and `mean_distance` is `distance`."""
+    by_folded, wanted = {key.strip().casefold(): key for key in keys}, metric.strip().casefold()
+    names = [wanted, wanted.removeprefix("mean_").removesuffix("_mean")]
+    names += [ours for ours, spellings in _SPELLINGS.items() if set(names) & set(spellings)]
+    return metric if metric in keys else next((by_folded[name] for name in names if name in by_folded), None)
 
 
 def _tidy(interval: Interval, count: int) -> Estimate:

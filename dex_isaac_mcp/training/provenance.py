@@ -12,11 +12,11 @@ _MOST_UNTRACKED = 200
 def git_state(folders: Iterable[Path]) -> tuple[dict[str, Any] | None, bytes]:
     """The commit and the uncommitted changes of the first folder that is in a repository."""
     for folder in folders:
-        if top := _git(folder, "rev-parse", "--show-toplevel").decode(errors="replace").strip():
+        if top := git(folder, "rev-parse", "--show-toplevel").decode(errors="replace").strip():
             root = Path(top)
-            commit = _git(root, "rev-parse", "--verify", "--quiet", "HEAD").decode().strip()
-            diff = _git(root, "diff", "--no-ext-diff", "--no-textconv", "--no-color", "HEAD" if commit else "--cached")
-            untracked = _git(root, "ls-files", "-z", "--others", "--exclude-standard", "--directory").split(b"\0")
+            commit = git(root, "rev-parse", "--verify", "--quiet", "HEAD").decode().strip()
+            diff = git(root, "diff", "--no-ext-diff", "--no-textconv", "--no-color", "HEAD" if commit else "--cached")
+            untracked = git(root, "ls-files", "-z", "--others", "--exclude-standard", "--directory").split(b"\0")
             state = {
                 "repository": top,
                 "commit": commit or None,
@@ -27,7 +27,8 @@ def git_state(folders: Iterable[Path]) -> tuple[dict[str, Any] | None, bytes]:
     return None, b""
 
 
-def _git(folder: Path, *args: str) -> bytes:
+def git(folder: Path, *args: str) -> bytes:
+    """Its output, or nothing where it fails."""
     command = ["git", "--no-optional-locks", "-C", str(folder), *args]
     try:
         return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=20, check=True).stdout

@@ -24,12 +24,14 @@ def site_of(run: Run, runner: str | None, settings: Settings) -> Site:
     """Where the run was trained and with which Python, whatever the settings are now."""
     if not (recorded := run.record.get("settings")):
         return choose_site(settings, runner, settings.engine == "isaac", None)
-    train = settings.train._replace(service=recorded["train"]["service"])
+    train = settings.train._replace(service=recorded["train"]["service"], path=recorded["train"].get("path", ""))
     train = train._replace(workdir=recorded["train"]["workdir"] and Path(recorded["train"]["workdir"]))
     then = replace(settings, python=recorded["python"], train=train, slurm=SlurmSettings(**recorded["slurm"]))
     if runner in (None, run.record["runner"]):
         return Site(then, run.record["runner"], run.record["device"], tuple(run.record["sbatch_args"]))
-    return Site(replace(then, python=settings.python or then.python, train=settings.train), runner)
+    return Site(
+        replace(then, python=settings.python or then.python, train=settings.train._replace(path=train.path)), runner
+    )
 
 
 def own_script(request: OfCheckpoint, site: Site, path: str, checkpoint: Path, outputs: Sequence[str]) -> Launch:
@@ -38,18 +40,29 @@ def own_script(request: OfCheckpoint, site: Site, path: str, checkpoint: Path, o
     return Launch([*command, *request.extra_args], visible_device(site), files)
 
 
-def built_in(request: OfCheckpoint, site: Site, run: Run, checkpoint: Path, outputs: Sequence[str]) -> Launch:
+def built_in(
+    request: OfCheckpoint, site: Site, run: Run, checkpoint: Path, outputs: Sequence[str], without: Sequence[str]
+) -> Launch:
+    """`without` are the keys of those of the run's overrides that are left out."""
     if request.task and request.task.casefold() != run.record["task"].casefold():
         raise BadArgumentError(f"the run's task is {run.record['task']}", "Leave `task` out.")
     was_here = run.record["runner"] != "compose" and not run.record["settings"]["slurm"]["image"]
     trained_with = run.record["command"][0] if was_here and not site.in_container else ""
     python = trained_with if Path(trained_with).is_file() else site.python
     command = [python, str(LAUNCH), "tasks.replay", "--checkpoint", str(checkpoint), "--seed", str(request.seed)]
+    command += [f"--without={key}" for key in without]
     return Launch([*command, *outputs, "--", *request.extra_args], files=list(map(Path, run.record["files"])))
 
 
 def isaac_lab(
-    request: OfCheckpoint, site: Site, run: Run, checkpoint: Path, outputs: Sequence[str], episodes: int, tick: Tick
+    request: OfCheckpoint,
+    site: Site,
+    run: Run,
+    checkpoint: Path,
+    outputs: Sequence[str],
+    without: Sequence[str],
+    episodes: int,
+    tick: Tick,
 ) -> Launch:
     """Isaac Lab's own `play` builds the env and the policy, with the run's overrides; our hooks watch it."""
     library = layouts.library_of(checkpoint)
@@ -70,7 +83,8 @@ def isaac_lab(
     envs = max(2, min(episodes, run.record.get("num_envs") or _MOST_ENVS, _MOST_ENVS))
     command += ["--checkpoint", str(checkpoint), "--num_envs", str(envs), "--seed", str(request.seed)]
     command += ["--train_env_cfg"] if found.isaaclab == 3 else ["--enable_cameras"] * ("--clip" in outputs)
-    return Launch([*command, *_overrides(run), *request.extra_args, *hydra_args(site).split()])
+    kept = [word for word in _overrides(run) if word.partition("=")[0] not in without]
+    return Launch([*command, *kept, *request.extra_args, *hydra_args(site).split()])
 
 
 def _overrides(run: Run) -> list[str]:

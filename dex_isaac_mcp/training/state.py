@@ -22,6 +22,10 @@ STOP, START_LOCK = "stop.json", "start.lock"
 _SECONDS_TO_EXIT = 30
 _SECONDS_TO_STOP = 15
 _BY_SLURM = re.compile(r"\*\*\* JOB \d+ ON .* CANCELLED AT .* DUE TO ")
+_OUTSIDE = re.compile(
+    r"^(Slurm |It ran out of memory|It was killed by SIGKILL|A signal from outside|It was cancelled in Slurm)"
+    r"|No space left on device|Disk quota exceeded|Stale file handle"
+)
 
 
 class Standing(NamedTuple):
@@ -39,6 +43,20 @@ class Standing(NamedTuple):
     @property
     def is_alive(self) -> bool:
         return self.state in ("pending", "running")
+
+    @property
+    def has_finished(self) -> bool:
+        """Its work is done, even if it had to be ended."""
+        return self.state == "succeeded" or (self.reason or "").startswith("It finished but did not exit")
+
+    @property
+    def has_stalled(self) -> bool:
+        return (self.reason or "").startswith("It has stalled")
+
+    @property
+    def blames_machine(self) -> bool:
+        """Whether it ended for a cause outside its own code."""
+        return self.state == "lost" or bool(_OUTSIDE.search(self.reason or ""))
 
     @property
     def container_status(self) -> str:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
@@ -35,12 +36,35 @@ def mean_interval(values: Sequence[float]) -> Interval:
     centre, count = mean(values), len(values)
     if count < 2:
         return Interval(centre, None, None)
+    half = critical(count - 1) * deviation(values) / math.sqrt(count)
+    return Interval(centre, centre - half, centre + half)
+
+
+@cache
+def critical(freedom: int) -> float:
+    """The value that Student's distribution is beyond, either way, 5% of the time."""
     low, high = 1.9, 13.0
     for _ in range(40):
         middle = (low + high) / 2
-        low, high = (middle, high) if beyond(middle, count - 1) > 0.05 else (low, middle)
-    half = low * deviation(values) / math.sqrt(count)
-    return Interval(centre, centre - half, centre + half)
+        low, high = (middle, high) if beyond(middle, freedom) > 0.05 else (low, middle)
+    return low
+
+
+def difference(first: Interval, second: Interval) -> Interval:
+    """`first` less `second`, from their own intervals (MOVER). For two of Wilson's this is Newcombe's method."""
+    centre = first.mean - second.mean
+    if first.low is None or first.high is None or second.low is None or second.high is None:
+        return Interval(centre, None, None)
+    below = math.hypot(first.mean - first.low, second.high - second.mean)
+    return Interval(centre, centre - below, centre + math.hypot(first.high - first.mean, second.mean - second.low))
+
+
+def pooled_margin(first: Sequence[float], second: Sequence[float]) -> float:
+    """Half the interval of the difference of two means that have one variance; 0 where nothing tells that."""
+    if not (freedom := len(first) + len(second) - 2):
+        return 0.0
+    scatter = math.hypot(*(value - mean(group) for group in (first, second) for value in group))
+    return critical(freedom) * scatter * math.sqrt((1 / len(first) + 1 / len(second)) / freedom)
 
 
 def rate_interval(successes: int, count: int) -> Interval:

@@ -52,6 +52,10 @@ class Run:
         places = (each / mailbox.FOLDER / mailbox.STATUS for each in (self.folder, self.log_dir) if each)
         return next(filter(None, map(mailbox.read, places)), {})
 
+    def parameter_files(self) -> list[str]:
+        saved = self.log_dir.glob("params/*") if self.log_dir else ()
+        return sorted(map(str, [*saved, *(self.folder.glob("robot.json") if self.folder else ())]))
+
     def products(self) -> list[Path]:
         return [*self.metric_files(), *(each.path for each in self.checkpoints())]
 

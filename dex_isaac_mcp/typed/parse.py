@@ -64,6 +64,8 @@ class _Checker:
             return None
         for member in given_members(kind):
             accepted = _JSON_TYPES.get(get_origin(member) or member, (dict,))
+            if member is int and float in members(kind) and isinstance(value, float):
+                continue  # Where both are taken, each stays what it is.
             if isinstance(value, accepted) and isinstance(value, bool) == (member is bool):
                 return self._convert(member, value, where)
         raise self._wrong(where, describe(kind), value)

@@ -35,7 +35,7 @@ def check(request: dict[str, Any]) -> dict[str, Any]:
     if request["here"] and (request["checkpoint"] or request["device"] not in (None, "cpu")):
         _check_with_torch(request, config, env)
     if not (plan and isinstance(env, RobotEnv)):
-        return {"task": config.task, "files": [], "warnings": [], "gains": {}}
+        return {"task": config.task, "files": [], "warnings": [], "gains": {}, "metrics": []}
     return {
         "task": config.task,
         "files": list(map(str, plan.setup.model.files)),
@@ -48,6 +48,7 @@ def check(request: dict[str, Any]) -> dict[str, Any]:
             *env.advice(),
         ],
         "gains": {gain: plan.gains.summary(gain, plan.roles) for gain in GAIN_NAMES},
+        "metrics": ["return", "length", "terminated", *env.summary()],
     }
 
 

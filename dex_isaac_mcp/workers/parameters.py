@@ -1,4 +1,4 @@
-"""What differs between the parameters that runs have saved as YAML or JSON."""
+"""The parameters that a run has saved as YAML or JSON; or what differs between those of several runs."""
 
 import json
 from collections.abc import Iterator
@@ -89,4 +89,4 @@ def _text(value: Any) -> str:
 
 
 if __name__ == "__main__":
-    serve(differences)
+    serve(lambda request: differences(request) if "runs" in request else _saved(request["files"], []))

@@ -3,21 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
-from dex_isaac_mcp.files import replacing
+from dex_isaac_mcp.workers.pages import write_html
 from dex_isaac_mcp.workers.serve import serve
 
 
 def write_page(request: dict[str, Any]) -> str:
     """Gives the page's summary."""
-    pages = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True, lstrip_blocks=True
-    )
-    pages.filters["figure"] = _figure
     summary = _summary(request)
-    with replacing(Path(request["path"])) as partial:
-        partial.write_text(pages.get_template("robot_page.html").render(summary=summary, **request), "utf-8")
+    write_html("robot_page.html", Path(request["path"]), summary=summary, **request)
     return " ".join(text for _, text in summary)
 
 
@@ -51,12 +44,6 @@ def _summary(request: dict[str, Any]) -> list[tuple[str, str]]:
 
 def _some(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
-
-
-def _figure(value: Any, style: str = ".4g", absent: str = "none") -> str:
-    if isinstance(value, dict):
-        return " or ".join(dict.fromkeys(_figure(each, style) for each in sorted(value.values(), reverse=True)))
-    return format(value, style) if isinstance(value, int | float) else absent
 
 
 if __name__ == "__main__":

@@ -20,13 +20,17 @@ from dex_isaac_mcp.training.store import Run
 
 
 class BuiltIn:
-    """Once `check` has passed, `request` has its defaults filled in, and `files` are the robot's."""
+    """Once `check` has passed, `request` has its defaults filled in, and `files` are the robot's.
+
+    `metrics` are all that an episode gives, where that is known.
+    """
 
     def __init__(self, request: Start, site: Site, parent: Run | None, context: Context) -> None:
         self.request, self._site, self._parent, self._context = request, site, parent, context
         self.robot: tuned_robot.TrainedRobot | None = None
         self.files: list[Path] = []
         self.warnings: list[str] = []
+        self.metrics: list[str] = []
 
     def check(self, found: Inventory) -> None:
         request, site, task = self.request, self._site, self.request.task.casefold()
@@ -47,6 +51,7 @@ class BuiltIn:
         seed = BUILT_IN_SEED if request.seed is None else request.seed
         self.request = replace(request, task=checked["task"], extra_args=overrides, seed=seed)
         self.robot, self.files, self.warnings = robot, list(map(Path, checked["files"])), checked["warnings"]
+        self.metrics = checked["metrics"]
         is_loaded = robot and status and robot.config["usd"] == status["params"]["usd"]
         if is_loaded and status and any(status["params"][gain] != value for gain, value in checked["gains"].items()):
             self.warnings.append(

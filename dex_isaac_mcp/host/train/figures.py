@@ -140,11 +140,7 @@ def _differences(runs: list[Run], context: Context, warnings: list[str]) -> list
             if diff and diff.exists() and diff.stat().st_size
             else None
         )
-        files = [
-            *(run.log_dir.glob("params/*") if run.log_dir else ()),
-            *(run.folder.glob("robot.json") if run.folder else ()),
-        ]
-        requests.append({"name": run.name, "launch": launch, "files": sorted(map(str, files))})
+        requests.append({"name": run.name, "launch": launch, "files": run.parameter_files()})
     reply = context.ask("parameters", {"runs": requests})
     warnings += reply["warnings"]
     return [Difference(*row) for row in reply["differences"]]

@@ -53,7 +53,7 @@ def list_runs(command: ListRuns, call: Call) -> Runs:
 
 
 def status(command: GetStatus, call: Call) -> RunStatus:
-    return _look(command.run_name, Context(call))[0]
+    return look(command.run_name, Context(call))[0]
 
 
 def logs(command: GetLogs, call: Call) -> Logs:
@@ -89,7 +89,7 @@ def wait(command: Wait, call: Call) -> Waited:
     if command.tag and not has_goal:
         raise BadArgumentError("there is a tag, but no value for it to cross", "Give `above` or `below`.")
     while True:
-        report, run, now, history = _look(command.run_name, context)
+        report, run, now, history = look(command.run_name, context)
         if not (now or has_goal):
             _own_folder(run, "has no end that can be seen from here")
         crossed, note = None, None
@@ -118,7 +118,7 @@ def _crossing(command: Wait, history: History) -> Point | None:
     return None
 
 
-def _look(name: str, context: Context) -> tuple[RunStatus, Run, state.Standing | None, History]:
+def look(name: str, context: Context) -> tuple[RunStatus, Run, state.Standing | None, History]:
     """The state comes first: all that an ended run wrote is then there to be read."""
     run = Store(context.settings).find(name)
     now = _standing(run, context.settings)

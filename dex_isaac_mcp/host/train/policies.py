@@ -5,7 +5,7 @@ import hashlib
 import os
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
@@ -26,21 +26,28 @@ from dex_isaac_mcp.training.profiles import Launch
 from dex_isaac_mcp.training.store import RECORD, Store
 from dex_isaac_mcp.typed import dump
 
-_RESULT, _EPISODES, _CLIP = "result.json", "episodes.jsonl", "clip.gif"
+EPISODES = "episodes.jsonl"
+
+_RESULT, _CLIP = "result.json", "clip.gif"
 
 
-def evaluate(request: Evaluate, call: Call) -> Evaluation | Unfinished:
-    job = _Replay(request, call)
+class MachineFailedError(JobFailedError):
+    """The job was killed, or its machine was lost."""
+
+
+def evaluate(request: Evaluate, call: Call, without: Sequence[str] = ()) -> Evaluation | Unfinished:
+    """`without` are the keys of those of the run's overrides that the env is to be made without."""
+    job = _Replay(request, call, without)
     own = request.script or (None if job.is_built_in else call.settings.train.eval_script)
 
     def launch(folder: Path, checkpoint: Path) -> Launch:
-        outputs = ["--episodes", str(request.episodes), "--out", str(folder / _EPISODES)]
+        outputs = ["--episodes", str(request.episodes), "--out", str(folder / EPISODES)]
         if own:  # It gets the file itself, and may look for what lies beside it.
             return replay.own_script(request, job.site, own, job.checkpoint, outputs)
         return job.stock_launch(checkpoint, outputs, request.episodes)
 
     def result(folder: Path, common: dict[str, Any]) -> Evaluation:
-        episodes = read_episodes(folder / _EPISODES)
+        episodes = read_episodes(folder / EPISODES)
         metrics, warnings = summarise(episodes, request.episodes)
         if request.seed == job.run.seed():
             warnings.append("The seed is the one that the run was trained with, so the episodes may not be fresh.")
@@ -55,11 +62,11 @@ def evaluate(request: Evaluate, call: Call) -> Evaluation | Unfinished:
             warnings=warnings,
         )
 
-    return job.outcome("eval", _EPISODES, launch, result)  # type: ignore[no-any-return]
+    return job.outcome("eval", EPISODES, launch, result)  # type: ignore[no-any-return]
 
 
-def play(request: Play, call: Call) -> Clip | Unfinished:
-    job = _Replay(request, call)
+def play(request: Play, call: Call, without: Sequence[str] = ()) -> Clip | Unfinished:
+    job = _Replay(request, call, without)
 
     def launch(folder: Path, checkpoint: Path) -> Launch:
         return job.stock_launch(checkpoint, ["--clip", str(folder / _CLIP), "--seconds", str(request.seconds)], 1)
@@ -86,24 +93,27 @@ def play_live(request: Play, call: Call) -> int:
 
 
 class _Replay:
-    def __init__(self, request: OfCheckpoint, call: Call) -> None:
+    def __init__(self, request: OfCheckpoint, call: Call, without: Sequence[str] = ()) -> None:
         self.request, self.context, store = request, Context(call, request.timeout), Store(call.settings)
         self.run = store.find(request.run_name)
         self.checkpoint = checkpoint_of(self.run, request.checkpoint, store)
         self.site = replay.site_of(self.run, request.runner, call.settings)
         self.is_built_in = self.run.record.get("profile") == "builtin"
-        self._top = store.evals_of(self.run)
+        self._top, self._without = store.evals_of(self.run), without
 
     def stock_launch(self, checkpoint: Path, outputs: list[str], episodes: int) -> Launch:
         if self.is_built_in:
             self.site = replace(self.site, device="cpu")
-            return replay.built_in(self.request, self.site, self.run, checkpoint, outputs)
-        return replay.isaac_lab(self.request, self.site, self.run, checkpoint, outputs, episodes, self.context.tick)
+            return replay.built_in(self.request, self.site, self.run, checkpoint, outputs, self._without)
+        return replay.isaac_lab(
+            self.request, self.site, self.run, checkpoint, outputs, self._without, episodes, self.context.tick
+        )
 
     def outcome(
         self, kind: str, product: str, launch: Callable[[Path, Path], Launch], result: Callable[[Path, Any], Any]
     ) -> Any:
         asked = dump(replace(self.request, timeout=0, run_name=self.run.name))
+        asked |= {"without": list(self._without)} if self._without else {}
         folder = self._submitted(f"{kind}-{hashlib.sha256(ascii(asked).encode()).hexdigest()[:8]}", asked, launch)
         common = {"run_name": self.run.name, "checkpoint": read_record(folder, RECORD)["file"], "job_dir": str(folder)}
         while (now := state.standing(folder, self.site.settings)).is_alive:
@@ -120,7 +130,9 @@ class _Replay:
                 else f"the job wrote no {product}"
             )
             log = folder / supervisor.LOG
-            raise JobFailedError(message.strip(), f"Its whole output is in {log}.", output.tail(log, 15))
+            raise (MachineFailedError if now.blames_machine else JobFailedError)(
+                message.strip(), f"Its whole output is in {log}.", output.tail(log, 15)
+            )
         finished = result(
             folder,
             {**common, "state": "succeeded", "seed": self.request.seed, "extra_args": list(self.request.extra_args)},

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from dex_isaac_mcp import __version__
 from dex_isaac_mcp.commands.live.stages import TERRAIN, read_plan
@@ -30,7 +30,26 @@ from dex_isaac_mcp.training.store import NAME, Run, Store
 from dex_isaac_mcp.typed import dump
 
 
+class Checked(NamedTuple):
+    """A request that can run, with its defaults filled in. `opening` is the file that `wrap` begins by."""
+
+    request: Start
+    site: Site
+    choice: Choice
+    built_in: BuiltIn
+    opening: dict[str, bytes]
+    warnings: list[str]
+
+
 def start(request: Start, call: Call) -> Started:
+    checked, store = check(request, call), Store(call.settings)
+    for name in _names(checked.request, store):
+        with suppress(NameTakenError):
+            return _submit(checked._replace(request=replace(checked.request, run_name=name)), store, Context(call))
+    raise _taken(str(request.run_name))
+
+
+def check(request: Start, call: Call) -> Checked:
     settings, store, context = call.settings, Store(call.settings), Context(call)
     _check_names(request, store)
     parent, opening = None, _opening(request, call)
@@ -56,11 +75,7 @@ def start(request: Start, call: Call) -> Started:
     warnings = [*built_in.warnings, *_forgotten(request, parent)]
     if opening and choice.profile == "script":
         warnings.append("Your script follows the curriculum or the replay only if it calls dex_isaac_mcp.wrap.")
-    for name in _names(request, store):
-        with suppress(NameTakenError):
-            started = _submit(replace(request, run_name=name), site, choice, built_in, store, context, opening)
-            return replace(started, warnings=warnings)
-    raise _taken(str(request.run_name))
+    return Checked(request, site, choice, built_in, opening, warnings)
 
 
 def _check_names(request: Start, store: Store) -> None:
@@ -121,15 +136,8 @@ def _names(request: Start, store: Store) -> Iterator[str]:
     yield from (name for n in count(1) if not store.is_taken(name := f"{stem}-{n}" if n > 1 else stem))
 
 
-def _submit(
-    request: Start,
-    site: Site,
-    choice: Choice,
-    built_in: BuiltIn,
-    store: Store,
-    context: Context,
-    opening: dict[str, bytes],
-) -> Started:
+def _submit(checked: Checked, store: Store, context: Context) -> Started:
+    request, site, choice, built_in, opening, warnings = checked
     folder, robot = store.runs_dir / str(request.run_name), built_in.robot
     files = dict(opening)
     if choice.profile == "builtin":
@@ -177,4 +185,5 @@ def _submit(
         site.runner_name,
         choice.profile,
         robot=record["robot"],
+        warnings=warnings,
     )

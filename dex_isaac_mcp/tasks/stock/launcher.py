@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from dex_isaac_mcp.tasks.outputs import add_flags
+from dex_isaac_mcp.tasks.outputs import add_audit_flags, add_flags
 
 _RUNNERS = {"rsl_rl.runners.on_policy_runner": "OnPolicyRunner", "skrl.utils.runner.torch.runner": "Runner"}
 
@@ -85,11 +85,23 @@ def _watch_envs(gymnasium: Any, flags: argparse.Namespace) -> None:
     gymnasium.make = make_and_watch
 
 
+def _audit_env(gymnasium: Any, flags: argparse.Namespace) -> None:
+    make = gymnasium.make
+
+    def make_and_audit(*args: Any, **kwargs: Any) -> None:
+        from dex_isaac_mcp.tasks.stock.auditing import audit
+
+        audit(make(*args, **kwargs).unwrapped, flags)
+
+    gymnasium.make = make_and_audit
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--fresh-optimizer", action="store_true")
     parser.add_argument("--steer", action="store_true")
     add_flags(parser)
+    add_audit_flags(parser)
     split = sys.argv.index("--")
     flags, (target, *args) = parser.parse_args(sys.argv[1:split]), sys.argv[split + 1 :]
     if flags.fresh_optimizer:
@@ -98,6 +110,8 @@ def main() -> None:
         sys.meta_path.insert(0, _AfterImport(name, _steer_runners))
     if flags.out or flags.clip or flags.live:
         sys.meta_path.insert(0, _AfterImport("gymnasium", lambda module: _watch_envs(module, flags)))
+    if flags.audit:
+        sys.meta_path.insert(0, _AfterImport("gymnasium", lambda module: _audit_env(module, flags)))
     sys.argv[:] = args if target == "-m" else [target, *args]
     if target == "-m":
         runpy.run_module(args[0], run_name="__main__", alter_sys=True)

@@ -10,8 +10,7 @@ from typing import Any
 
 from dex_isaac_mcp.live.envs.usd_scene import UsdScene
 from dex_isaac_mcp.tasks.audience import Browser, Clip
-
-_SUCCESS = "Metrics/success_rate"
+from dex_isaac_mcp.tasks.stock.tally import Tally
 
 
 def attach(env: Any, flags: argparse.Namespace) -> None:
@@ -45,38 +44,13 @@ class _Scorer:
 
     def __init__(self, env: Any, episodes: int, out: Path) -> None:
         count = env.num_envs
-        self._env, self._out, self._wanted = env, out.open("w"), episodes
+        self._tally, self._out, self._wanted = Tally(env), out.open("w"), episodes
         self._owed = [episodes // count + (index < episodes % count) for index in range(count)]
-        self._returns, self._lengths = [0.0] * count, [0] * count
-        self._logged: dict[int, dict[str, float]] = {}
-        self._reset, env._reset_idx = env._reset_idx, self._reset_one_by_one
-
-    def _reset_one_by_one(self, indices: Any) -> None:
-        """A reset logs the means over the envs that it resets. One env at a time, they are that episode's own."""
-        if not hasattr(indices, "tolist"):
-            self._reset(indices)
-            return
-        for place, index in enumerate(indices.tolist()):
-            self._env.extras.get("log", {}).pop(_SUCCESS, None)
-            self._reset(indices[place : place + 1])
-            log = self._env.extras.get("log", {})
-            self._logged[index] = {"success": float(log[_SUCCESS])} if _SUCCESS in log else {}
 
     def stepped(self, result: Any) -> bool:
-        _, rewards, terminated, truncated, _ = result
-        if isinstance(rewards, dict):
-            raise SystemExit("error: a multi-agent task needs your own evaluation script")
-        for index, (reward, failed, timed_out) in enumerate(
-            zip(rewards.tolist(), terminated.tolist(), truncated.tolist(), strict=True)
-        ):
-            self._returns[index] += reward
-            self._lengths[index] += 1
-            if not (failed or timed_out):
-                continue
+        for index, episode in self._tally.ended(result):
             if self._owed[index]:
                 self._owed[index] -= 1
-                episode = {"return": self._returns[index], "length": self._lengths[index], "terminated": float(failed)}
-                print(json.dumps(episode | self._logged.get(index, {})), file=self._out, flush=True)
+                print(json.dumps(episode), file=self._out, flush=True)
                 print(f"episode {self._wanted - sum(self._owed)}/{self._wanted}")
-            self._returns[index], self._lengths[index] = 0.0, 0
         return any(self._owed)

@@ -1,0 +1,92 @@
+"""What the episodes of untrained policies say about a reward."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from dex_isaac_mcp.commands.exp.conditions import Criterion
+from dex_isaac_mcp.commands.exp.results import Audited, Finding, Probe
+from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.experiments.records import Revision
+from dex_isaac_mcp.experiments.scores import gain, score, tidy
+from dex_isaac_mcp.training.episodes import Episode, key_for
+from dex_isaac_mcp.training.statistics import mean
+
+_LAZY: dict[Any, tuple[Any, str]] = {
+    "idle": ("idling_pays", "Doing nothing"),
+    "random": ("random_pays", "Acting at random"),
+    "quit": ("quitting_pays", "Ending the episode early"),
+}
+_RETURN = Criterion(metric="return", op=">=", value=0)
+
+
+def headline(goal: Revision) -> Criterion:
+    """What progress is measured by: the mean of the first criterion's metric, the reward itself coming last."""
+    first = min(goal.criteria, key=lambda each: key_for(each.metric, ["return"]) is not None)
+    return Criterion(metric=first.metric, op=first.op, value=first.value)
+
+
+def not_audited(why: str) -> Audited:
+    return Audited("done", (Finding("not_audited", why),), ())
+
+
+def examine(goal: Revision, played: Mapping[str, list[list[Episode]]], method: str) -> Audited:
+    """A lazy policy pays where its mean return is no less than that of the best paid policy that clearly beats it."""
+    measure, lazy = headline(goal), {name: played[name][0] for name in _LAZY if name in played}
+    if not key_for(measure.metric, lazy["idle"][0]):
+        return not_audited(f"No episode gives {measure.metric!r}. They give: {listed(lazy['idle'][0], 30)}.")
+    findings, shown = [], None
+    for name, episodes in lazy.items():
+        code, doing = _LAZY[name]
+        if all(score(each, "goal", [episodes]).passes for each in (*goal.criteria, *goal.guards)):
+            findings.append(Finding("goal_too_easy", f"{doing} meets the goal. Ask for more, or add a guard."))
+        ahead = [
+            each for each in played["progress"] if gain(measure, score(measure, "goal", [each], [episodes]))[0] > 0
+        ]
+        if not (best := max(ahead, key=_paid, default=None)):
+            continue
+        shown = shown or best
+        if _paid(episodes) >= _paid(best):
+            is_sure = gain(_RETURN, score(_RETURN, "goal", [episodes], [best]))[0] > 0
+            told = (
+                f"{doing} earns {_paid(episodes):.3g} an episode, and the best paid progress that was tried earns "
+                f"{_paid(best):.3g}{'' if is_sure else ', which is within the noise'}."
+            )
+            findings.append(Finding(code, told + _blame(episodes, best)))
+    if not shown:
+        tried = "The task's controller" if method == "controller" else "A short search over linear policies"
+        told = f"{tried} did not clearly raise {measure.metric}, so nothing is known of what progress earns."
+        findings.append(Finding("no_progress_found", told.replace("raise", "raise" if measure.sign > 0 else "lower")))
+    elif key_for(measure.metric, ["return"]):
+        findings.append(Finding("not_audited", "The goal asks only for return, so no flaw of the reward can show."))
+    rows = lazy | ({"progress": shown} if shown else {})
+    return Audited("done", tuple(findings), tuple(_probe(name, each, measure) for name, each in rows.items()))
+
+
+def _mean_of(episodes: list[Episode], key: str | None) -> float | None:
+    values = [episode.get(key or "", math.nan) for episode in episodes]
+    return tidy(mean(values)) if all(map(math.isfinite, values)) else None
+
+
+def _paid(episodes: list[Episode]) -> float:
+    return -math.inf if (paid := _mean_of(episodes, "return")) is None else paid
+
+
+def _terms(episodes: list[Episode]) -> dict[str, float]:
+    means = {key[7:]: _mean_of(episodes, key) for key in episodes[0] if key.startswith("reward/")}
+    return {name: value for name, value in means.items() if value is not None}
+
+
+def _blame(lazy: list[Episode], progress: list[Episode]) -> str:
+    theirs = _terms(progress)
+    leads = {name: value - theirs[name] for name, value in _terms(lazy).items() if name in theirs}
+    if not leads or leads[term := max(leads, key=leads.__getitem__)] <= 0:
+        return ""
+    return f" The term {term} favours it most, by {leads[term]:.3g}."
+
+
+def _probe(name: Any, episodes: list[Episode], measure: Criterion) -> Probe:
+    paid, length, scored = (
+        _mean_of(episodes, key) for key in ("return", "length", key_for(measure.metric, episodes[0]))
+    )
+    return Probe(name, paid, length, scored, reward_terms=_terms(episodes))

@@ -1,0 +1,37 @@
+"""Puts the user's code on record for an experiment that is about to run."""
+
+import shutil
+from itertools import count
+from pathlib import Path
+
+from dex_isaac_mcp.errors import WrongStateError
+from dex_isaac_mcp.experiments import snapshot
+from dex_isaac_mcp.experiments.board import Board
+from dex_isaac_mcp.experiments.changes import CODE
+from dex_isaac_mcp.experiments.ledger import DIFF, MANIFEST, digest_of, read, write, write_text
+from dex_isaac_mcp.experiments.records import Code, Experiment
+from dex_isaac_mcp.training.provenance import git
+
+
+def capture(board: Board, experiment: Experiment, folder: Path, files: list[str]) -> None:
+    """The snapshot, and its difference from that of the nearest ancestor; or with none, from the last commit."""
+    ledger, number = board.ledger, experiment.number
+    work = ledger.work_of(number, experiment.proposal)
+    copy = next(path for n in count(1) if not (path := work / f"code-{n}").exists())
+    snapshot.take(folder, files, copy)
+    manifest = {name: snapshot.fingerprint(copy / name) for name in files}
+    if (parent := next((each for each in board.ancestors(experiment) if each.code), None)) and parent.code:
+        edited = snapshot.edited(read(ledger.folder_of(parent.number) / MANIFEST).get("files", {}), manifest)
+        diff = snapshot.diff(edited, ledger.settings.logs / parent.code.snapshot, copy)
+        if CODE in experiment.proposal.changes and not edited:
+            shutil.rmtree(copy)
+            raise WrongStateError(
+                f"{experiment.id} declares an edit, and the code is as {parent.id} had it", "Make the edit first."
+            )
+    else:
+        edited, diff = [], snapshot.uncommitted(folder, files)
+    write(ledger.folder_of(number) / MANIFEST, {"files": manifest})
+    write_text(ledger.folder_of(number) / DIFF, diff)
+    commit = git(folder, "rev-parse", "--verify", "--quiet", "HEAD").decode().strip() or None
+    kept = str(copy.relative_to(ledger.settings.logs))
+    ledger.save(number, Code(str(board.goal.code), kept, digest_of(manifest), tuple(edited[:1000]), commit))

@@ -1,0 +1,53 @@
+"""An experiment, and a goal, as they are told to a reader."""
+
+from dex_isaac_mcp.commands.exp.results import Outcome, Row
+from dex_isaac_mcp.experiments.board import Board, is_no_go
+from dex_isaac_mcp.experiments.differences import undeclared
+from dex_isaac_mcp.experiments.records import Experiment, Revision, id_of
+
+_ONE_SEED = "This compares two policies. With one seed of each, the luck of training is not in the intervals."
+
+
+def goal_in_words(goal: Revision) -> str:
+    guards = f", with the guards {', '.join(map(str, goal.guards))}" if goal.guards else ""
+    return f"On {goal.task}: {', '.join(map(str, goal.criteria))}{guards}, over {goal.episodes} episodes."
+
+
+def lineage(board: Board, experiment: Experiment) -> str | None:
+    how = {"fine_tune": ", fine-tuned", "resume": ", resumed"}.get(experiment.proposal.start, "")
+    return parent.id + how if (parent := board.parent_of(experiment)) else None
+
+
+def row_of(board: Board, experiment: Experiment) -> Row:
+    parent, changes = id_of(board.parent_of(experiment)), experiment.proposal.changes
+    return Row(experiment.id, parent, changes, board.state(experiment), conclusion=experiment.learnt)
+
+
+def outcome_of(board: Board, experiment: Experiment) -> Outcome:
+    verdict, why = board.verdict(experiment)
+    if not (progress := experiment.progress):
+        return Outcome(experiment.id, board.state(experiment), verdict)
+    scores, reference = [row.now for row in board.judged(experiment)], board.reference(experiment)
+    warnings = list(progress.warnings)
+    if scores and reference and reference.progress and len(progress.runs) == len(reference.progress.runs) == 1:
+        warnings.append(_ONE_SEED)
+    meets_goal = board.meets_goal(experiment)
+    if meets_goal and not all(each.sure for each in board.distance(experiment)):
+        warnings.append("It meets the goal by its means, but an interval reaches below it. More episodes would tell.")
+    if scores and not meets_goal and all(each.passes for each in scores):
+        warnings.append(str(board.shortfall(experiment)))
+    warnings += [f"An earlier try ended in its {each.stage} stage: {each.why}" for each in progress.setbacks[-3:]]
+    return Outcome(
+        experiment.id,
+        board.state(experiment),
+        verdict,
+        why=why,
+        meets_goal=meets_goal if verdict else None,
+        smoke="No-Go." if is_no_go(experiment) else progress.go and f"Go. {progress.go}",
+        scores=scores,
+        runs=[run.name for run in (progress.smoke, *progress.runs) if run],
+        undeclared=undeclared(board, experiment),
+        findings=list(progress.audit.findings) if progress.audit else None,
+        analysis=progress.analysis,
+        warnings=warnings,
+    )

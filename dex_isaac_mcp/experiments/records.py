@@ -1,0 +1,143 @@
+"""What the files of a goal's folder hold. docs/loop-record.md describes them. No file holds a verdict or a score."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from dex_isaac_mcp.commands.exp.conditions import Criterion
+from dex_isaac_mcp.commands.exp.loop import Beginning, NoteKind
+from dex_isaac_mcp.commands.exp.results import Analysis, Audited, Value
+
+Stage = Literal["audit", "smoke", "train", "evaluate", "film"]
+Cause = Literal["evaluated", "crash", "nan", "worse", "guard", "falsifier", "infrastructure", "stopped"]
+
+
+@dataclass(frozen=True)
+class Signed:
+    time: str
+    by: str
+
+
+@dataclass(frozen=True)
+class Revision(Signed):
+    task: str
+    criteria: tuple[Criterion, ...]
+    guards: tuple[Criterion, ...]
+    episodes: int
+    settings: dict[str, Value]
+    code: str | None = None
+    eval_script: str | None = None
+    eval_digest: str | None = None
+    why: str | None = None
+
+
+@dataclass(frozen=True)
+class Goal:
+    revisions: tuple[Revision, ...]
+
+
+@dataclass(frozen=True)
+class Note(Signed):
+    kind: NoteKind
+    text: str
+
+
+@dataclass(frozen=True)
+class Proposal(Signed):
+    """`token` keeps its files in the logs folder apart from those of any other record."""
+
+    token: str
+    hypothesis: str
+    prediction: str
+    changes: dict[str, Value]
+    start: Beginning
+    parent: int | None = None
+    observation: str | None = None
+    falsifier: str | None = None
+    risk: str | None = None
+    expect: Criterion | None = None
+    stop_if: str | None = None
+    why_several: str | None = None
+
+
+@dataclass(frozen=True)
+class Training:
+    """`digest` is that of its episodes, once it has been evaluated."""
+
+    name: str
+    seed: int
+    evaluation_seed: int
+    digest: str | None = None
+
+
+@dataclass(frozen=True)
+class Ending:
+    time: str
+    stage: Stage
+    cause: Cause
+    why: str
+
+
+@dataclass(frozen=True)
+class Progress(Signed):
+    """`revision` counts from 1. `go` is why the smoke run was let through. `setbacks` ended the earlier tries."""
+
+    revision: int
+    settings: dict[str, Value]
+    seeds: tuple[int, ...]
+    stage: Stage = "audit"
+    checkpoint: str | None = None
+    audit: Audited | None = None
+    smoke: Training | None = None
+    go: str | None = None
+    runs: tuple[Training, ...] = ()
+    analysis: Analysis | None = None
+    warnings: tuple[str, ...] = ()
+    setbacks: tuple[Ending, ...] = ()
+    ending: Ending | None = None
+
+
+@dataclass(frozen=True)
+class Code:
+    """`snapshot` is the copy's folder, under the logs. `edited` are the files that differ from the parent's."""
+
+    folder: str
+    snapshot: str
+    digest: str
+    edited: tuple[str, ...]
+    commit: str | None = None
+
+
+@dataclass(frozen=True)
+class Conclusion(Signed):
+    text: str
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """All that is on file for one proposal. `episodes` are by run, for those that match their digest."""
+
+    goal: str
+    number: int
+    proposal: Proposal
+    progress: Progress | None = None
+    code: Code | None = None
+    conclusion: Conclusion | None = None
+    parameters: dict[str, str] = field(default_factory=dict)
+    episodes: dict[str, list[dict[str, float]]] = field(default_factory=dict)
+    is_running: bool = False
+
+    @property
+    def id(self) -> str:
+        return f"{self.goal}-{self.number:03}"
+
+    @property
+    def ending(self) -> Ending | None:
+        return self.progress.ending if self.progress else None
+
+    @property
+    def learnt(self) -> str | None:
+        return self.conclusion.text if self.conclusion else None
+
+
+def id_of(experiment: Experiment | None) -> str | None:
+    return experiment.id if experiment else None

@@ -1,0 +1,219 @@
+"""Drives one experiment from its audit to its evaluation. Usage: driver ORDERS.json.
+
+Each step is written down before it is taken, so that after a kill another driver goes on from the record.
+"""
+
+import math
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from dex_isaac_mcp import limits
+from dex_isaac_mcp.commands.exp.conditions import Tripwire
+from dex_isaac_mcp.commands.train.policies import EVALUATION_SEED, Clip, Evaluate, Evaluation, Play
+from dex_isaac_mcp.errors import JobFailedError, NotFoundError, UnsupportedError, WorkbenchError, explained
+from dex_isaac_mcp.experiments import changes, journal, verdicts
+from dex_isaac_mcp.experiments.analysis import analyse
+from dex_isaac_mcp.experiments.board import Board, is_same_test
+from dex_isaac_mcp.experiments.differences import chosen
+from dex_isaac_mcp.experiments.ledger import CLIP, PARAMETERS, Ledger, now, read, write
+from dex_isaac_mcp.experiments.records import Ending, Training
+from dex_isaac_mcp.experiments.scores import Evaluations
+from dex_isaac_mcp.files import replacing
+from dex_isaac_mcp.host.call import Call
+from dex_isaac_mcp.host.context import Context
+from dex_isaac_mcp.host.exp.auditing import audit_of
+from dex_isaac_mcp.host.exp.trainings import Setback, see_through
+from dex_isaac_mcp.host.exp.workplace import Workplace
+from dex_isaac_mcp.host.live.record import all_events
+from dex_isaac_mcp.host.train import policies, start
+from dex_isaac_mcp.host.train.metrics import history_of
+from dex_isaac_mcp.settings import Settings
+from dex_isaac_mcp.training import sessions
+from dex_isaac_mcp.training.episodes import read_episodes
+from dex_isaac_mcp.training.store import Store
+
+_OF_THE_MACHINE = ("docker", "slurm", "start_failed", "os_error", "consent", "dependency_missing", "internal")
+_SEEDS_APART = 2 * limits.SEEDS
+
+
+class Driver:
+    def __init__(self, settings: Settings, goal: str, number: int) -> None:
+        self._ledger, self._number = Ledger.find(settings, goal), number
+        board = Board(self._ledger)
+        self._experiment = experiment = board.experiments[number]
+        assert experiment.progress
+        self._progress, self._goal, self._proposal = experiment.progress, board.goal_of(experiment), experiment.proposal
+        self._copy = settings.logs / experiment.code.snapshot if experiment.code and self._goal.code else None
+        self._wire = Tripwire.from_text(self._proposal.stop_if) if self._proposal.stop_if else None
+        self._call = Call(settings)
+
+    def drive(self) -> None:
+        try:
+            if self._copy and not self._copy.is_dir():
+                raise Setback("crash", "Its snapshot of the code is gone. exp_run takes another, and begins again.")
+            self._place = Workplace(self._ledger, self._goal, self._call, self._copy)
+            self._call = self._place.call
+            if not self._progress.go:
+                self._audit()
+                self._smoke()
+            self._full()
+            ending = Ending("", "evaluate", "evaluated", "")
+        except Setback as setback:
+            ending = Ending("", self._progress.stage, setback.cause, setback.why)
+        except (WorkbenchError, OSError) as caught:
+            error = explained(caught)
+            ending = Ending(
+                "", self._progress.stage, "infrastructure" if error.code in _OF_THE_MACHINE else "crash", str(error)
+            )
+        self._look_back(is_worth_filming=verdicts.BY_CAUSE.get(ending.cause) != "interrupted" and ending.cause != "nan")
+        self._note(stage=ending.stage, ending=replace(ending, time=now(), why=_fit(ending.why)))
+        journal.refresh(self._ledger)
+
+    def _audit(self) -> None:
+        """It informs, and stops nothing: a baseline may be meant to show the flaw."""
+        if self._progress.audit or self._progress.smoke:
+            return
+        code, settings = self._experiment.code.digest if self._experiment.code else None, self._progress.settings
+        try:
+            self._note(audit=audit_of(self._ledger, self._goal, self._place, settings, code, math.inf))
+        except JobFailedError as error:
+            self._warn(error.message)
+
+    def _smoke(self) -> None:
+        iterations = changes.smoke_iterations(self._goal.settings, self._progress.settings)
+        if not (smoke := self._progress.smoke):
+            self._note(stage="smoke", smoke=(smoke := self._named("smoke", self._progress.seeds[0], 0)))
+            self._start(smoke, max_iterations=iterations)
+        if not smoke.digest:
+            self._note(stage="smoke")
+            see_through([smoke.name], self._wire, self._call)
+            self._keep_parameters(smoke.name)
+            self._note(smoke=self._evaluated(smoke, min(self._goal.episodes, verdicts.SMOKE_EPISODES)))
+        board = Board(self._ledger)
+        own = [board.experiments[self._number].episodes[smoke.name]]
+        cause, why = verdicts.gate(self._goal, self._proposal.expect, own, self._yardstick(board, iterations))
+        if cause:
+            raise Setback(cause, why)
+        self._note(go=_fit(why))
+
+    def _yardstick(self, board: Board, iterations: int) -> Evaluations | None:
+        """What a smoke run is held to: the policy that it starts from, or else the parent's own smoke run."""
+        if not ((parent := board.parent_of(self._experiment)) and parent.progress):
+            return None
+        if self._proposal.start != "scratch":
+            return board.evaluations(parent, self._goal)
+        goal, smoke = board.goal_of(parent), parent.progress.smoke
+        is_alike = parent.proposal.start == "scratch" and is_same_test(goal, self._goal)
+        is_alike &= changes.smoke_iterations(goal.settings, parent.progress.settings) == iterations
+        return [parent.episodes[smoke.name]] if is_alike and smoke and smoke.name in parent.episodes else None
+
+    def _full(self) -> None:
+        self._note(stage="train")
+        for place, seed in enumerate(self._progress.seeds, 1):
+            if seed not in (each.seed for each in self._progress.runs):
+                self._note(runs=(*self._progress.runs, training := self._named(f"s{seed}", seed, place)))
+                self._start(training)
+        see_through([each.name for each in self._progress.runs if not each.digest], self._wire, self._call)
+        self._note(stage="evaluate")
+        for training in self._progress.runs:
+            done = training if training.digest else self._evaluated(training, self._goal.episodes)
+            self._note(runs=tuple(done if each == training else each for each in self._progress.runs))
+
+    def _named(self, kind: str, seed: int, place: int) -> Training:
+        """Each evaluation has seeds of its own, above any training seed, so that none can be tuned to."""
+        store, stem = Store(self._call.settings), f"{self._experiment.id}-{kind}"
+        name = next(name for n in count(1) if not store.is_taken(name := f"{stem}.{n}" if n > 1 else stem))
+        return Training(name, seed, EVALUATION_SEED + (self._number * _SEEDS_APART + place) * limits.EPISODES)
+
+    def _start(self, training: Training, **more: Any) -> None:
+        more |= {"checkpoint": self._progress.checkpoint, "fine_tune": self._proposal.start == "fine_tune"}
+        request = self._place.start_of(self._progress.settings, run_name=training.name, seed=training.seed, **more)
+        start.start(request, self._call)
+
+    def _in_goals_env(self, name: str) -> tuple[list[str], tuple[str, ...]]:
+        """The run's keys that shape the test, changed at its start or live; and the goal's own words for them."""
+        test, own = changes.test_of(self._goal.settings), changes.test_of(self._progress.settings)
+        live = Store(self._call.settings).find(name).steering().get("changed", ())
+        without = sorted({key for key in own if own[key] != test.get(key)} | set(filter(changes.shapes_test, live)))
+        return without, tuple(changes.words_of({key: test[key] for key in without if key in test}))
+
+    def _evaluated(self, training: Training, episodes: int) -> Training:
+        script = self._place.eval_script()
+        without, words = ([], ()) if script else self._in_goals_env(training.name)
+        request = Evaluate(
+            run_name=training.name, seed=training.evaluation_seed, episodes=episodes, script=script, extra_args=words
+        )
+        try:
+            while not isinstance(result := policies.evaluate(request, self._call, without), Evaluation):
+                pass
+        except policies.MachineFailedError as error:
+            raise Setback(
+                "infrastructure", f"The machine failed the evaluation of {training.name}: {error.message}"
+            ) from None
+        for warning in result.warnings or ():
+            if episodes == self._goal.episodes:
+                self._warn(warning)
+        played = read_episodes(Path(result.job_dir) / policies.EPISODES)
+        return replace(training, digest=self._ledger.save_episodes(self._number, training.name, played))
+
+    def _keep_parameters(self, name: str) -> None:
+        files = Store(self._call.settings).find(name).parameter_files()
+        saved = Context(self._call).ask("parameters", {"files": files}) if files else {}
+        if self._copy:
+            saved = {key: value.replace(str(self._copy), str(self._place.folder)) for key, value in saved.items()}
+        write(self._ledger.folder_of(self._number) / PARAMETERS, {"parameters": chosen(saved)})
+
+    def _look_back(self, is_worth_filming: bool) -> None:
+        """At its first run. Nothing that goes wrong here changes the verdict."""
+        if not (training := next(iter(self._progress.runs), self._progress.smoke)):
+            return
+        try:
+            with suppress(NotFoundError, UnsupportedError):
+                self._analyse(training)
+                if is_worth_filming:
+                    self._film(training)
+        except (WorkbenchError, OSError) as error:
+            self._warn(f"It has no clip or no analysis: {explained(error).message}")
+
+    def _analyse(self, training: Training) -> None:
+        store, settings = Store(self._call.settings), self._call.settings
+        history = history_of(store.find(training.name), Context(self._call))
+        runs = [store.find(each.name) for each in self._progress.runs or [training]]
+        events = [event for run in runs for event in all_events(sessions.of_run(run, settings))]
+        episodes = self._ledger.experiment(self._number).episodes.get(training.name, [])
+        self._note(analysis=analyse(training.name, history, episodes, events))
+        try:
+            if self._wire:
+                history.tag(self._wire.test.metric)
+        except NotFoundError as error:
+            self._warn(f"stop_if could not fire: {error}")
+
+    def _film(self, training: Training) -> None:
+        self._note(stage="film")
+        without, words = self._in_goals_env(training.name)
+        request = Play(run_name=training.name, seed=training.evaluation_seed, extra_args=words)
+        while not isinstance(clip := policies.play(request, self._call, without), Clip):
+            pass
+        with replacing(self._ledger.folder_of(self._number) / CLIP) as partial:
+            partial.write_bytes(Path(clip.path).read_bytes())
+
+    def _note(self, **values: Any) -> None:
+        self._progress = replace(self._progress, **values)
+        self._ledger.save(self._number, self._progress)
+
+    def _warn(self, warning: str) -> None:
+        self._note(warnings=tuple(dict.fromkeys((*self._progress.warnings, _fit(warning))))[-20:])
+
+
+def _fit(text: str) -> str:
+    """For the record, which takes no NUL and no long text."""
+    return text.replace("\0", "").encode(errors="replace").decode()[:2000]
+
+
+if __name__ == "__main__":
+    orders = read(Path(sys.argv[1]))
+    Driver(Settings.restored(orders["settings"]), orders["goal"], orders["number"]).drive()

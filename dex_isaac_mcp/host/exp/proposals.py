@@ -1,0 +1,109 @@
+"""exp_propose."""
+
+import os
+
+from dex_isaac_mcp import limits
+from dex_isaac_mcp.commands.exp.conditions import Criterion, Tripwire
+from dex_isaac_mcp.commands.exp.loop import Propose
+from dex_isaac_mcp.commands.exp.results import Proposed, Value
+from dex_isaac_mcp.errors import BadArgumentError, LimitError, WrongStateError, listed
+from dex_isaac_mcp.experiments import agenda, journal
+from dex_isaac_mcp.experiments.board import Board
+from dex_isaac_mcp.experiments.changes import CODE, PLACE, SMOKE, declared_files, shapes_test
+from dex_isaac_mcp.experiments.ledger import Ledger, signed
+from dex_isaac_mcp.experiments.records import Experiment, Proposal, id_of
+from dex_isaac_mcp.host.call import Call
+from dex_isaac_mcp.host.exp.goals import check_metrics
+from dex_isaac_mcp.host.exp.workplace import Workplace, portable
+
+
+def propose(command: Propose, call: Call) -> Proposed:
+    ledger = Ledger.find(call.settings, command.goal)
+    board = Board(ledger)
+    _require_open(board)
+    parent = _parent(command, board)
+    changes = _changes(command, board, parent)
+    expect = Criterion.from_text(command.expect) if command.expect else None
+    if command.stop_if:
+        Tripwire.from_text(command.stop_if)
+    if not (command.hypothesis.strip() and command.prediction.strip()):
+        raise BadArgumentError(
+            "the hypothesis or the prediction is blank", "Say what you think, and what will be seen."
+        )
+    settings, warnings = board.settings_from(parent, changes), list[str]()
+    if CODE not in changes:  # An edit that is still to be made may bring the keys.
+        checked, warnings = Workplace(ledger, board.goal, call).rehearse(settings)
+        check_metrics(filter(None, [expect]), board.goal, checked)
+    if shaping := list(filter(shapes_test, changes)):
+        warnings.append(f"{listed(shaping)} changes training only: the evaluation keeps the goal's env and reward.")
+    told = {name: getattr(command, name) for name in ("observation", "falsifier", "risk", "stop_if", "why_several")}
+    with ledger.locked():
+        if (number := max(ledger.numbers(), default=0) + 1) > limits.EXPERIMENTS:
+            raise LimitError(f"a goal holds {limits.EXPERIMENTS} experiments", "Go on under a new goal.")
+        proposal = Proposal(
+            **signed(),
+            token=os.urandom(4).hex(),
+            hypothesis=command.hypothesis,
+            prediction=command.prediction,
+            changes=changes,
+            start=command.start or "scratch",
+            parent=parent.number if parent else None,
+            expect=expect,
+            **told,
+        )
+        ledger.save(number, proposal)
+    board = journal.refresh(ledger)
+    return Proposed(board.experiments[number].id, id_of(parent), settings, agenda.due(board), warnings=warnings)
+
+
+def require_unstopped(board: Board) -> None:
+    if agenda.stopped(board):
+        raise WrongStateError(f"the loop of {board.name} is stopped", agenda.due(board).how)
+
+
+def _require_open(board: Board) -> None:
+    require_unstopped(board)
+    if failures := agenda.no_gos(board):
+        hint = "Step back: write what they share, and what you will do otherwise, with exp_note kind=retrospective."
+        raise WrongStateError(f"a retrospective is due: {listed(e.id for e in failures)} were No-Gos in a row", hint)
+
+
+def _parent(command: Propose, board: Board) -> Experiment | None:
+    """By default the best; or before any evaluation, the baseline."""
+    if not (wanted := command.parent):
+        parent = board.best or next((each for each in board.experiments.values() if not each.proposal.changes), None)
+    elif wanted.casefold() == "none":
+        parent = None
+    else:
+        ledger, number = Ledger.of_experiment(
+            board.ledger.settings, f"{board.name}-{wanted}" if wanted.isdecimal() else wanted
+        )
+        if ledger.name != board.name:
+            raise BadArgumentError(f"{wanted} is of another goal", f"Give a proposal of {board.name}, or none.")
+        parent = board.experiments.get(number) or ledger.experiment(number)
+    if command.start not in (None, "scratch") and not (parent and parent.progress and parent.progress.runs):
+        hint = "Give a `parent` that has had its full run, or leave `start` out."
+        raise BadArgumentError(f"there is no checkpoint to {str(command.start).replace('_', '-')}", hint)
+    return parent
+
+
+def _changes(command: Propose, board: Board, parent: Experiment | None) -> dict[str, Value]:
+    """Those that differ from the parent's settings. Where a run is placed is no axis."""
+    inherited = board.settings_from(parent, {})
+    changes = {
+        key: value for key, value in portable(board.ledger, command.changes).items() if inherited.get(key) != value
+    }
+    if command.changes and not changes:
+        hint = "Give another value or another `parent`. To repeat a run, give no changes."
+        raise BadArgumentError(f"{parent.id if parent else 'the goal'} has these settings already", hint)
+    if (
+        len(axes := [key for key in changes if key not in (*PLACE, SMOKE)]) > 1
+        and not (command.why_several or "").strip()
+    ):
+        hint = "Its result could not say which one mattered. Propose each alone, or record a reason as why_several."
+        raise BadArgumentError(f"the proposal changes {len(axes)} axes at once: {listed(axes)}", hint)
+    if CODE in changes and not board.goal.code:
+        raise BadArgumentError("the goal has no code folder to compare", "Give exp_goal that folder as `code`.")
+    if CODE in changes and (changes[CODE] is True or not all(declared_files(changes))):
+        raise BadArgumentError("the edit of code names no file", 'Give them as in {"code": "rewards.py envs/*.py"}.')
+    return changes

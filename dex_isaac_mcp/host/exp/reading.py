@@ -1,0 +1,50 @@
+"""exp_status and exp_report."""
+
+from dex_isaac_mcp.commands.exp.loop import GetStatus, Report
+from dex_isaac_mcp.commands.exp.results import Goals, Reported, Status
+from dex_isaac_mcp.errors import BadFileError
+from dex_isaac_mcp.experiments import agenda, differences, journal
+from dex_isaac_mcp.experiments.board import Board
+from dex_isaac_mcp.experiments.ledger import Ledger, names
+from dex_isaac_mcp.experiments.outcomes import goal_in_words, outcome_of, row_of
+from dex_isaac_mcp.host.call import Call
+from dex_isaac_mcp.host.context import Context
+
+_ROWS, _NOTES = 10, 3
+
+
+def status(command: GetStatus, call: Call) -> Status | Goals:
+    if not command.goal:
+        return Goals({name: _step(Ledger(call.settings, name)) for name in names(call.settings)})
+    board = Board(Ledger.find(call.settings, command.goal))
+    begun, best = [each for each in board.experiments.values() if each.progress], board.best
+    last = outcome_of(board, max(reversed(begun), key=agenda.ended_at)) if begun else None
+    return Status(
+        board.name,
+        goal_in_words(board.goal),
+        bool(board.winner),
+        agenda.due(board),
+        settings=board.goal.settings,
+        goal_changes=differences.goal_changes(board),
+        best=best.id if best else None,
+        distance=board.distance(best) if best else None,
+        last=last,
+        experiments=[row_of(board, each) for each in list(board.experiments.values())[-_ROWS:]],
+        unanswered=[note.text for note in agenda.unanswered(board)],
+        notes=[f"{note.kind}: {note.text}" for note in board.notes[-_NOTES:]],
+        folder=str(board.ledger.folder),
+    )
+
+
+def report(command: Report, call: Call) -> Reported:
+    board = journal.refresh(Ledger.find(call.settings, command.goal))
+    path = board.ledger.folder / "report.html"
+    request = {"settings": call.settings.recorded(), "goal": board.name, "path": str(path)}
+    return Reported(str(path), **Context(call).ask("loop_page", request))
+
+
+def _step(ledger: Ledger) -> str:
+    try:
+        return agenda.due(Board(ledger)).next
+    except BadFileError as error:
+        return str(error)
