@@ -2,11 +2,13 @@
 
 import os
 import sys
+from pathlib import Path
 from typing import Any, get_args
 
 from dex_isaac_mcp.commands.train.policies import Play
 from dex_isaac_mcp.errors import DockerError, JobFailedError
 from dex_isaac_mcp.frontends.flags import Parser
+from dex_isaac_mcp.frontends.skill import USUAL_FOLDER, install
 from dex_isaac_mcp.host import Host
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.host.doctor import examine
@@ -37,6 +39,15 @@ def selftest(words: list[str]) -> dict[str, Any]:
     return run_selftest(
         settings, given.engine or settings.engine, given.runner, lambda line: print(line, file=sys.stderr)
     )
+
+
+def skill(words: list[str]) -> dict[str, Any]:
+    parser = Parser("dex-isaac skill", "Install the improvement loop as a skill for an agent.")
+    parser.add_argument("action", choices=["install"])
+    parser.add_argument("--to", type=Path, default=USUAL_FOLDER, help=f"The skills folder. Default: ./{USUAL_FOLDER}.")
+    parser.add_argument("--force", action="store_true", help="Replace one that differs.")
+    given = parser.parse_args(words)
+    return {"ok": True, "path": str(install(given.to, given.force))}
 
 
 def play_live(args: dict[str, Any]) -> None:

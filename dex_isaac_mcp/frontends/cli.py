@@ -34,7 +34,7 @@ usage: dex-isaac COMMAND [ARGUMENTS]
   compose ARGS          docker compose on the Isaac container, as your user
 
 A terminal gets tables; a pipe, or --json, gets JSON. Exit status: 0, 1 for a failed command, 2 for bad usage."""
-_CHORES = ("doctor", "selftest", "compose")
+_CHORES = ("doctor", "selftest", "skill", "compose")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -22,6 +22,7 @@ class Layout:
         self.values = rest = deepcopy(dict(result))
         self.tables: list[list[Row]] = []
         self.notes = [("", note) for note in rest.pop("notes", [])]
+        self._experiments()
         self._columns_by_name()
         self._runs()
         self._joints()
@@ -36,6 +37,25 @@ class Layout:
             self.tables.append(
                 [{"joint": name, **{key: gain[name] for key, gain in by_joint.items()}} for name in joints]
             )
+
+    def _experiments(self) -> None:
+        rest = self.values
+        if "next" not in rest:
+            return
+        if last := rest.pop("last", None):
+            rest |= {"last": last.pop("id"), **last}
+        rest.pop("verdict", None)
+        analysis = rest.pop("analysis", {})
+        self.notes += [(f"trend {tag}", course) for tag, course in analysis.pop("trends", {}).items()]
+        self.notes += [("warning undeclared", each) for each in rest.pop("undeclared", ())]
+        rest |= {key: value for key, value in analysis.items() if key != "run_name"}
+        for key in ("distance", "scores"):
+            for row in rest.get(key, ()):
+                row["of"] = rest["best"] if key == "distance" else rest.get("last") or rest["id"]
+                row |= {name: "{:.3g} to {:.3g}".format(*row[name]) for name in row if "interval" in name and row[name]}
+        for row in rest.get("experiments", ()):
+            self.notes += [(row["id"], row.pop("conclusion"))] if "conclusion" in row else []
+        self.notes.append((f"next {rest.pop('next')}", rest.pop("how")))
 
     def _columns_by_name(self) -> None:
         rest = self.values

@@ -32,6 +32,7 @@ INSTRUCTIONS = (
     "train_start launches a run that outlives this "
     "server: follow it with train_wait, and judge it by train_eval, not by its curve. While it runs, "
     "live_look and live_diagnose show what the robot does, and live_set changes its knobs; give it a guard. "
+    "To reach a stated goal, use the exp_* loop: exp_goal, then do what `next` says. "
     "Numbers are SI (rad, m, N·m/rad), Z is up, and quaternions are w, x, y, z."
 )
 
@@ -83,7 +84,9 @@ def build_server(host: Host) -> Server[Any]:
             cancel.set()  # Cancelling this task does not stop the thread; this does, and the daemon with it.
 
     async def list_prompts(context: Any, params: Any) -> types.ListPromptsResult:
-        return types.ListPromptsResult(prompts=[_describe_prompt(name) for name in PROMPTS if "sim" in groups])
+        return types.ListPromptsResult(
+            prompts=[_describe_prompt(name) for name, each in PROMPTS.items() if each.group in groups]
+        )
 
     async def get_prompt(context: Any, params: types.GetPromptRequestParams) -> types.GetPromptResult:
         try:

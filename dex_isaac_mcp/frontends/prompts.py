@@ -8,12 +8,44 @@ from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, listed, shown,
 
 
 class Prompt(NamedTuple):
-    """`arguments` are by name, each with its description and its default. One with no default is required."""
+    """`arguments` are by name, each with its description and its default. One with no default is required.
+
+    It is offered where the tools of its `group` are.
+    """
 
     description: str
     arguments: dict[str, tuple[str, str | None]]
     text: str
+    group: str = "sim"
 
+
+LOOP = """\
+You supply the ideas. The exp_* tools keep the record and compute every verdict.
+
+Begin with exp_status, which lists the goals, and for one gives the step that is due as `next` and `how`. It is all
+that you need to go on from another agent's work.
+
+1. Fix the goal with exp_goal: criteria on evaluation metrics, and guards against the ways to cheat on them. For a
+   biped, guard single_support and alternation. train_tasks lists a task's overrides. Revise a goal only on the
+   user's word, with `why`.
+2. exp_audit the reward. If idling, acting at random or quitting pays, that is your first hypothesis.
+3. Analyse the last run: in exp_status, the distance to the goal, reward shares, terminations and trends; and
+   train_play, to see what the policy does. The first proposal is a baseline, with no changes.
+4. Choose one hypothesis, and exp_propose it before you change anything: observation, hypothesis, one change,
+   prediction, falsifier and risk. `expect` makes the prediction checkable, and `stop_if` ends a hopeless run early.
+   `start` fine-tunes or resumes the parent. For an edit of code, declare the files as the change `code`, then edit.
+5. exp_run it, and call that again with `wait` until it has a verdict. It does the smoke run, Go or No-Go, the full
+   run and the evaluation. Give several `seeds` where the difference is small. An interrupted run says nothing of the
+   hypothesis: mend the cause, and exp_run it again.
+6. exp_conclude with the one line that was learnt. A falsified hypothesis is a result: undo its edit of code. Look
+   into whatever is `undeclared`.
+7. Go back to 3. After three No-Gos in a row, first write a retrospective with exp_note.
+
+Record what the user says as exp_note kind=feedback, and your reply as kind=answer. The loop ends in two ways only:
+`met` is true, and you write kind=summary and give the user exp_report's page; or the user ends it, kind=stop. If you
+cannot go on, record why and what the user must decide as kind=blocked, and ask.
+
+Never judge by a training curve. Give only figures that a tool returned, with their intervals."""
 
 PROMPTS = {
     "bring_up_robot": Prompt(
@@ -48,6 +80,12 @@ Change the robot JSON, not the model, unless I agree. Give only figures that a t
 6. robot_export saves the gains, and sim_report shows them before and after.
 
 Give only figures that a tool returned.""",
+    ),
+    "improve_policy": Prompt(
+        "From a goal to a policy that meets it in evaluation, one hypothesis at a time.",
+        {"goal": ("A goal's name; or in words, as: on Reach, succeed in 80% of episodes.", None)},
+        "Train until this goal is met: {goal}.\n\n" + LOOP,
+        "exp",
     ),
 }
 

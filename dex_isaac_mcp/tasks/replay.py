@@ -16,6 +16,7 @@ import numpy as np
 from dex_isaac_mcp.errors import UnsupportedError, WorkbenchError
 from dex_isaac_mcp.live.envs.mujoco_model import MujocoScene
 from dex_isaac_mcp.media.reel import Sight
+from dex_isaac_mcp.models.transforms import about, transform
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.tasks.agent import likeliest_action, load_modules, make_agent, read_checkpoint
 from dex_isaac_mcp.tasks.audience import Browser, Clip
@@ -23,6 +24,8 @@ from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, plan_for
 from dex_isaac_mcp.tasks.episode import run_episode
 from dex_isaac_mcp.tasks.outputs import add_flags
 from dex_isaac_mcp.tasks.robot_env import RobotEnv
+
+_SIDE_ON = transform(rotation=about((0, 0, 1), 0.7))  # The camera is at three quarters. A gait shows from the side.
 
 
 def replay(flags: argparse.Namespace) -> None:
@@ -52,7 +55,7 @@ def replay(flags: argparse.Namespace) -> None:
 
         def watch(steps: int, episode: int = number + 1) -> bool:
             place = getattr(env, "numbers", {}).get("x_position")
-            gone = "" if place is None else f", {place:.1f} m"
+            gone = "" if place is None else f", {round(place, 1) + 0.0} m"
             return audience.show(look, f"episode {episode}, {steps * seconds:.1f} s{gone}")
 
         if not run_episode(env, policy, flags.seed + number, watch):
@@ -73,6 +76,7 @@ def _camera(env: Any, task: str) -> Callable[[], Sight]:
         scene, poses = view()
         if "x_position" in getattr(env, "numbers", {}):
             poses[:-1, :2, 3] -= poses[0, :2, 3].copy()
+            poses = _SIDE_ON @ poses
         return scene, poses
 
     return following

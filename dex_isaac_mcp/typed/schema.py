@@ -18,7 +18,7 @@ def input_schema(cls: Any) -> Schema:
         # An argument that is not given is simply left out. Only gains are documented to take null.
         kinds = given_members(declared.type)
         schema = _union(members(declared.type) if dict[str, float | None] in kinds else kinds, rule)
-        if declared.default not in (MISSING, None, ()):
+        if declared.default not in (MISSING, None, (), "") and declared.default is not False:
             schema["default"] = declared.default
         properties[declared.name] = {**schema, "description": rule.doc}
     required = [declared.name for declared in fields(cls) if is_required(declared)]
@@ -68,7 +68,7 @@ def _union(kinds: tuple[Any, ...], rule: Rule) -> Schema:
     """Members differ in JSON type, and each keyword applies to one type alone, so they merge with no anyOf."""
     if len(kinds) > 1 and all(map(is_dataclass, kinds)):
         return _merged(kinds)
-    schemas = [_single(kind, rule) for kind in kinds]
+    schemas = [_single(kind, rule) for kind in kinds if not (kind is int and float in kinds)]
     merged = {key: value for schema in schemas for key, value in schema.items()}
     if "minimum" in merged and "additionalProperties" in merged:  # A number's bounds go for a map's too.
         merged["additionalProperties"] = {"type": merged["additionalProperties"]["type"]}

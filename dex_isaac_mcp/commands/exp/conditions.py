@@ -21,7 +21,7 @@ class Criterion:
     metric: str = arg("", fewest=1)
     op: Literal[">=", ">", "<=", "<"] = arg("")
     value: float = arg("")
-    share: float | None = arg("", None, low=0, high=1)
+    share: float | None = arg("", None, low=0, high=1, optional=True)
 
     def __str__(self) -> str:
         return f"{self.metric} {self.op} {self.value:.10g}" + (
