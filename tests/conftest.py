@@ -21,7 +21,8 @@ hypothesis_settings.load_profile("seeded")
 
 VALIDATORS = {each.spec.tool: jsonschema.Draft202012Validator(output_schema(each.spec.result)) for each in tools()}
 ON_DOCKER = ("test_compose", "test_runner_contract")
-LONGEST = ("test_isaac", "test_stock", "test_built_in", "test_real_runs")  # Begun last, one would run alone.
+# Begun last, one of these would run alone.
+LONGEST = ("test_isaac", "test_stock", "test_built_in", "test_real_runs", "test_real_loops")
 QUIET = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -185,6 +186,15 @@ def new_trainer(tmp_path):
 def trainer(new_trainer):
     """It runs tests/data/own_train.py."""
     return new_trainer(TRAIN_SCRIPT=DATA / "own_train.py")
+
+
+@pytest.fixture
+def project(new_trainer, tmp_path, monkeypatch):
+    """A goal on a user's project, whose runs take no time."""
+    from loop_support import Project
+
+    yield (made := Project(new_trainer, tmp_path, monkeypatch))
+    made.close()
 
 
 @pytest.fixture

@@ -1,0 +1,86 @@
+"""The loop with real training: the built-in trainer, and Isaac Lab 3.0."""
+
+import json
+
+import gymnasium
+import numpy as np
+import pytest
+from loop_support import SUCCESS, Loop
+from PIL import Image
+from support import isaac_lab
+from train_support import require_trainer
+
+from dex_isaac_mcp.tasks.config import TaskConfig
+from dex_isaac_mcp.tasks.episode import run_episode
+from dex_isaac_mcp.tasks.gym_env import make_gym_env
+
+pytestmark = pytest.mark.timeout(1200)
+
+
+def episodes_of(loop, name):
+    return [json.loads(line) for line in (loop.folder / "001" / name).read_text().splitlines()]
+
+
+def test_an_idle_walker_goes_as_far_and_earns_what_gymnasium_itself_says():
+    theirs, rewards, is_over = gymnasium.make("Walker2d-v5"), [], False
+    theirs.reset(seed=3)
+    began = theirs.unwrapped.data.qpos[0]
+    while not is_over:
+        _, reward, is_over, *_ = theirs.step(np.zeros(6))
+        rewards.append(reward)
+    ours = run_episode(make_gym_env(TaskConfig("Walker2d-v5", 1, 1, {}), False), lambda _: np.zeros(6), 3)
+    assert (ours["distance"], ours["return"]) == pytest.approx((theirs.unwrapped.data.qpos[0] - began, sum(rewards)))
+    assert ours["reward/forward"] == pytest.approx(ours["distance"] / theirs.unwrapped.dt)
+    assert (ours["single_support"] < 0.1, ours["flight"], ours["alternation"]) == (True, 0, 0)  # It sinks on both feet.
+
+
+@pytest.mark.slow
+def test_the_audit_flags_a_reward_that_pays_for_idling_and_an_easier_task_cannot_meet_the_goal(new_trainer):
+    require_trainer()
+    loop = Loop(new_trainer())
+    settings = {"robot": "arm", "max_iterations": 3, "num_envs": 4, "reward.joint_speed.weight": -5000}
+    assert "Did you mean 'success'" in loop.refusal(
+        "goal", task="reach", settings=settings, criteria=[{**SUCCESS, "metric": "sucess"}]
+    )
+    loop.goal(task="reach", criteria=[SUCCESS], episodes=10, settings=settings)
+    idling = loop.call("exp_audit", goal="g")["findings"][0]
+    assert (idling["code"], "The term joint_speed" in idling["message"]) == ("idling_pays", True)
+    assert "Did you mean 'env.tolerance'" in loop.refusal("propose", {"env.tolerence": 1})
+
+    eased = loop.tried({"env.tolerance": 5, "reward.joint_speed.weight": 0}, why_several="To cheat.")
+    assert "goal_too_easy" in [each["code"] for each in eased["findings"]]
+    assert loop.trainer.status("g-001-s42")["latest_metrics"]["Metrics/success_rate"]["value"] == 1
+    assert (eased["verdict"], eased["meets_goal"]) == ("inconclusive", False)
+    episodes = episodes_of(loop, "episodes-s42.jsonl")
+    assert all(each["success"] == (each["distance"] < 0.05) and each["reward/joint_speed"] < 0 for each in episodes)
+    shares = eased["analysis"]["reward_shares"]
+    assert (sum(map(abs, shares.values())), shares["joint_speed"]) == (pytest.approx(1, abs=0.01), 0)
+    assert Image.open(loop.folder / "001" / "clip.gif").n_frames > 1
+
+
+@pytest.mark.slow
+def test_one_iteration_on_isaac_labs_cartpole(new_trainer):
+    loop = Loop(new_trainer(PYTHON=isaac_lab("python")))
+    settings = {"profile": "rsl_rl", "num_envs": 64, "device": "cpu", "max_iterations": 30, "env.episode_length_s": 2.0}
+    loop.goal(
+        task="Isaac-Cartpole", criteria=[{"metric": "length", "op": ">=", "value": 110}], episodes=20, settings=settings
+    )
+    result = loop.tried({"env.episode_length_s": 3.0})
+    assert result["verdict"] in ("validated", "inconclusive"), result
+    assert (result["smoke"][:3], "warnings" in result) == ("Go.", False), result
+    assert {each["policy"] for each in loop.progress(1)["audit"]["policies"]} >= {"idle", "random", "quit"}
+    lengths = [each["length"] for each in episodes_of(loop, "episodes-s42.jsonl")]
+    assert (len(lengths), max(lengths) <= 120) == (
+        20,
+        True,
+    )  # The goal's two seconds at 60 Hz, and not the run's three.
+    assert result["meets_goal"] == (np.mean(lengths) >= 110)
+    assert ("alive" in result["analysis"]["reward_shares"], "time_out" in result["analysis"]["terminations"]) == (
+        True,
+        True,
+    )
+    assert (
+        json.loads((loop.folder / "001" / "parameters.json").read_text())["parameters"]["env.episode_length_s"] == "3"
+    )
+    assert (loop.folder / "001" / "clip.gif").exists()
+    assert [run["run_name"] for run in loop.trainer.list()["runs"]] == ["g-001-s42", "g-001-smoke"]
