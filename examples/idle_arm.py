@@ -31,7 +31,7 @@ def main() -> None:
         criteria=[{"metric": "success", "op": ">=", "value": 0.8}],
         guards=[{"metric": "distance", "op": "<=", "value": 0.05}],
         episodes=100,
-        settings={"robot": "arm", "max_iterations": 100, "reward.joint_speed.weight": -1000},
+        settings={"robot": "arm", "max_iterations": 120, "reward.joint_speed.weight": -5000},
     )
     for finding in host.call("exp_audit", goal=GOAL)["findings"]:
         print(f"{finding['code']}: {finding['message']}", flush=True)

@@ -29,7 +29,7 @@ def due(board: Board) -> Due:
     if board.winner:
         return _closing(board, board.winner, running)
     if broken := by_state.get("interrupted"):
-        return Due("retry", f"Mend the cause, then exp_run {_ids(broken)} again; or give it up with exp_conclude.")
+        return Due("retry", f"Mend the cause, then exp_run {_ids(broken)} with no `wait`; or give it up: exp_conclude.")
     if failures := no_gos(board):
         told = (
             f"{_ids(failures)} were No-Gos in a row. What do they share? Write that with exp_note kind=retrospective."

@@ -24,13 +24,13 @@ def analyse(name: str, history: History, episodes: Sequence[Episode], events: It
         early = mean([each["terminated"] for each in episodes])
         endings = {"terminated": early, "time_out": 1 - early}
     tags = dict.fromkeys([*filter(None, [history.reward_tag()]), *filter(_FOLLOWED.search, sorted(history.pieces))])
-    changes = [row for row in events if row["kind"] in _INTERVENTIONS]
+    changes = [row for row in events if row["kind"] in _INTERVENTIONS and row["by"] != "the curriculum"]
     told = [f"Iteration {row['iteration']}, {row['kind']}: {row['what']}"[:300] for row in changes]
     return Analysis(
         name,
         reward_shares=_shares(terms),
         terminations=_shares(endings),
-        trends={tag: words for tag in list(tags)[:_MOST_TRENDS] if (words := _course(history, tag))},
+        trends=dict([(tag, words) for tag in tags if (words := _course(history, tag))][:_MOST_TRENDS]),
         interventions=(*told[:_MOST_ROWS], *[f"And {len(told) - _MOST_ROWS} more."] * (len(told) > _MOST_ROWS)),
     )
 
@@ -60,7 +60,8 @@ def _shares(parts: dict[str, float]) -> dict[str, float]:
 
 
 def _course(history: History, tag: str) -> str | None:
-    if not (values := history.series(tag).finite().values):
+    """None for what never changed."""
+    if len(set(values := history.series(tag).finite().values)) < 2:
         return None
     tenth, recent = max(1, len(values) // 10), trend(values[len(values) * 2 // 3 :])
     return f"{mean(values[:tenth]):.3g} to {mean(values[-tenth:]):.3g}" + f", lately {recent}" * (recent != "too_short")

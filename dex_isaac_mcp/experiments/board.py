@@ -1,18 +1,23 @@
 """A goal's record as it is now, with the verdicts that follow from it."""
 
+import math
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import takewhile
 
 from dex_isaac_mcp.commands.exp.results import Score, Value, Verdict
-from dex_isaac_mcp.errors import BadFileError
+from dex_isaac_mcp.errors import BadFileError, listed
 from dex_isaac_mcp.experiments import verdicts
-from dex_isaac_mcp.experiments.changes import CODE, PLACE, Values, test_of
-from dex_isaac_mcp.experiments.ledger import GOAL, Ledger
+from dex_isaac_mcp.experiments.changes import CODE, Values, is_of_env, unplaced
+from dex_isaac_mcp.experiments.ledger import GOAL, Ledger, digest_of
 from dex_isaac_mcp.experiments.records import Experiment, Revision
 from dex_isaac_mcp.experiments.scores import Evaluations, in_words
+from dex_isaac_mcp.training.episodes import Episode
+
+_CONFOUNDED = "It also trained for longer, which alone may be why: compare a sibling that only trains on."
 
 _ORPHANED = "The process that drove it is gone. Nothing is lost: exp_run goes on from where it was."
-_TAMPERED = "Its episodes are missing, or are not those that the evaluation wrote. Restore them from git."
+_TAMPERED = "Its episodes are missing, or are not those that the evaluation wrote. exp_run evaluates it again."
 
 
 class Board:
@@ -26,6 +31,7 @@ class Board:
         if any(each.progress and each.progress.revision > len(self.revisions) for each in self.experiments.values()):
             raise BadFileError(f"{ledger.folder / GOAL} lacks a revision that was run", "Restore it from git.")
         self.goal = self.revisions[-1]
+        self._distances: dict[int, list[Score]] = {}
         self._verdicts: dict[int, tuple[Verdict | None, str | None]] = {}
 
     def goal_of(self, experiment: Experiment) -> Revision:
@@ -57,9 +63,20 @@ class Board:
         return [experiment.episodes[run.name] for run in progress.runs] if is_fit else None
 
     def reference(self, experiment: Experiment) -> Experiment | None:
-        """What it is compared with: its nearest ancestor that was evaluated in the same way."""
-        goal = self.goal_of(experiment)
-        return next((each for each in self.ancestors(experiment) if self.evaluations(each, goal)), None)
+        """Its nearest ancestor that was evaluated in the same way. Once it is concluded, no later one counts."""
+        goal, concluded = self.goal_of(experiment), experiment.conclusion
+        for each in self.ancestors(experiment):
+            if self.evaluations(each, goal) and not (concluded and each.ending and each.ending.time > concluded.time):
+                return each
+        return None
+
+    def awaited(self, experiment: Experiment) -> Experiment | None:
+        """An ancestor that still runs, and that it is to be compared with."""
+        if experiment.conclusion or not self.evaluations(experiment, self.goal_of(experiment)):
+            return None
+        reference = self.reference(experiment)
+        nearer = takewhile(lambda each: each is not reference, self.ancestors(experiment))
+        return next((each for each in nearer if each.is_running), None)
 
     def judged(self, experiment: Experiment) -> list[verdicts.Judged]:
         goal, reference = self.goal_of(experiment), self.reference(experiment)
@@ -75,27 +92,44 @@ class Board:
         return self._verdicts[experiment.number]
 
     def state(self, experiment: Experiment) -> str:
-        return self.verdict(experiment)[0] or (
-            f"running: {experiment.progress.stage}" if experiment.progress else "proposed"
-        )
+        if verdict := self.verdict(experiment)[0]:
+            return verdict
+        if awaited := self.awaited(experiment):
+            return f"running: waits for {awaited.id}"
+        return f"running: {experiment.progress.stage}" if experiment.progress else "proposed"
+
+    def repeats(self, experiment: Experiment) -> list[Experiment]:
+        """The evaluated experiments that trained the same thing, itself among them."""
+        return self._alike.get(_recipe(experiment), []) if self.evaluations(experiment, self.goal) else []
+
+    def evidence(self, experiment: Experiment) -> Evaluations:
+        """By seed, the episodes of all its repeats. Otherwise a goal could be met by trying until luck comes."""
+        by_seed: dict[int, list[Episode]] = {}
+        for each in self.repeats(experiment):
+            for run in each.progress.runs if each.progress else ():
+                by_seed.setdefault(run.seed, []).extend(each.episodes[run.name])
+        return list(by_seed.values())
 
     def distance(self, experiment: Experiment) -> list[Score]:
-        own = self.evaluations(experiment, self.goal)
-        return [row.now for row in verdicts.judge(self.goal, None, own, None)] if own else []
+        if experiment.number not in self._distances:
+            rows = verdicts.judge(self.goal, None, own, None) if (own := self.evidence(experiment)) else []
+            self._distances[experiment.number] = [row.now for row in rows]
+        return self._distances[experiment.number]
 
     def shortfall(self, experiment: Experiment) -> str | None:
         """Why it does not meet the goal; None where it does."""
-        if not (own := self.evaluations(experiment, self.goal)):
+        if not (experiment.progress and (own := self.evidence(experiment))):
             if self.evaluations(experiment, self.goal_of(experiment)):
                 return f"{experiment.id} was evaluated before the goal's task, env or evaluation script changed."
             return f"{experiment.id} has no evaluation of a full run. {self.verdict(experiment)[1] or ''}".strip()
         if failed := [each for each in self.distance(experiment) if not each.passes]:
-            told = "; ".join(
-                f"the {'guard' if each.role == 'guard' else 'criterion'} {in_words(each)}" for each in failed
-            )
-            return f"{experiment.id} fails {told}."
+            told = "; ".join(f"the {each.role.replace('goal', 'criterion')} {in_words(each)}" for each in failed)
+            others = [each.id for each in self.repeats(experiment) if each is not experiment]
+            return f"{experiment.id}{f', taken with its repeat {listed(others)},' if others else ''} fails {told}."
         if (fewest := min(map(len, own))) < self.goal.episodes:
             return f"{experiment.id} was evaluated on {fewest} episodes, and the goal asks for {self.goal.episodes}."
+        if (robot := experiment.progress.settings.get("robot")) != self.goal.settings.get("robot"):
+            return f"{experiment.id} ran on {robot or 'the default robot'}. It counts once the goal names that robot."
         return None
 
     def meets_goal(self, experiment: Experiment) -> bool:
@@ -107,13 +141,26 @@ class Board:
 
     @cached_property
     def best(self) -> Experiment | None:
-        """One that meets the goal; or the last that was validated; or the first that was evaluated."""
+        """One that meets the goal; or the nearest to it of those that were validated; or the first to be evaluated."""
         evaluated = [each for each in self.experiments.values() if self.evaluations(each, self.goal)]
         validated = [each for each in reversed(evaluated) if self.verdict(each)[0] == "validated"]
-        return self.winner or next(iter(validated + evaluated), None)
+        return self.winner or min(validated or evaluated[:1], key=self._remoteness, default=None)
+
+    def _remoteness(self, experiment: Experiment) -> float:
+        """The sum of its gaps, each as a share of what is asked."""
+        rows = zip((*self.goal.criteria, *self.goal.guards), self.distance(experiment), strict=True)
+        return sum(math.inf if row.value is None else (row.gap or 0) / (abs(each.target) or 1) for each, row in rows)
+
+    @cached_property
+    def _alike(self) -> dict[str, list[Experiment]]:
+        groups: dict[str, list[Experiment]] = {}
+        for each in self.experiments.values():
+            if self.evaluations(each, self.goal):
+                groups.setdefault(_recipe(each), []).append(each)
+        return groups
 
     def _decided(self, experiment: Experiment) -> tuple[Verdict | None, str | None]:
-        if not experiment.progress or experiment.is_running:
+        if not experiment.progress or experiment.is_running or self.awaited(experiment):
             return None, None
         if not (ending := experiment.ending):
             return "interrupted", _ORPHANED
@@ -123,18 +170,29 @@ class Board:
             return "interrupted", _TAMPERED
         reference, proposal = self.reference(experiment), experiment.proposal
         is_parent = bool(reference and reference is self.parent_of(experiment))
-        is_repeat = is_parent and proposal.start == "scratch" and not set(proposal.changes) - set(PLACE)
+        is_repeat = is_parent and proposal.start == "scratch" and not unplaced(proposal.changes)
         verdict, why = verdicts.verdict(rows, is_repeat)
         if reference and not is_parent:
             why += f" Its parent has no evaluation, so this is against {reference.id}."
+        if verdict == "validated" and proposal.start != "scratch" and unplaced(proposal.changes):
+            why += f" {_CONFOUNDED}"
         return verdict, why
 
 
 def is_same_test(first: Revision, second: Revision) -> bool:
     def test(goal: Revision) -> object:
-        return goal.task, test_of(goal.settings), goal.settings.get("robot"), goal.eval_digest
+        env = {key: value for key, value in goal.settings.items() if is_of_env(key)}
+        return goal.task, env, goal.eval_digest or goal.eval_script
 
     return test(first) == test(second)
+
+
+def _recipe(experiment: Experiment) -> str:
+    """All that decides what it trains, but the seed."""
+    if not (progress := experiment.progress):
+        return ""
+    code = experiment.code.digest if experiment.code else experiment.parameters
+    return digest_of([unplaced(progress.settings), progress.checkpoint, experiment.proposal.start, code])
 
 
 def is_no_go(experiment: Experiment) -> bool:

@@ -30,7 +30,10 @@ _OURS = {
 }
 _SMOKE_SHARE, _SMOKE_UNKNOWN = 10, 10
 # A policy cannot be run without these as it was trained with them.
-_INTERFACE = re.compile(r"env\.(actions?|observations?|control_hz|target_speed|decimation|frame_skip)(\.|_|$)")
+_INTERFACE = re.compile(
+    r"env\.(actions|action_scale|action_space|observations|observation_space"
+    r"|control_hz|target_speed|decimation|frame_skip)(\.|$)"
+)
 
 
 def check_keys(values: Values) -> None:
@@ -82,8 +85,16 @@ def smoke_iterations(goal: Values, own: Values) -> int:
 
 def shapes_test(key: str) -> bool:
     """Whether it is of the env, its reward or its difficulty, and not of how the policy is made or acts."""
-    bare = key.lstrip("+~")
-    return bare.startswith(("env.", "reward.")) and not _INTERFACE.match(bare)
+    return is_of_env(key) and not _INTERFACE.match(key.lstrip("+~"))
+
+
+def is_of_env(key: str) -> bool:
+    return key.lstrip("+~").startswith(("env.", "reward."))
+
+
+def unplaced(values: Values) -> dict[str, Value]:
+    """Those that decide what is trained."""
+    return {key: value for key, value in values.items() if key not in (*PLACE, SMOKE)}
 
 
 def test_of(values: Values) -> dict[str, Value]:

@@ -9,7 +9,7 @@ _ONE_SEED = "This compares two policies. With one seed of each, the luck of trai
 
 
 def goal_in_words(goal: Revision) -> str:
-    guards = f", with the guards {', '.join(map(str, goal.guards))}" if goal.guards else ""
+    guards = f", guarded by {', '.join(map(str, goal.guards))}" if goal.guards else ""
     return f"On {goal.task}: {', '.join(map(str, goal.criteria))}{guards}, over {goal.episodes} episodes."
 
 
@@ -33,8 +33,8 @@ def outcome_of(board: Board, experiment: Experiment) -> Outcome:
         warnings.append(_ONE_SEED)
     meets_goal = board.meets_goal(experiment)
     if meets_goal and not all(each.sure for each in board.distance(experiment)):
-        warnings.append("It meets the goal by its means, but an interval reaches below it. More episodes would tell.")
-    if scores and not meets_goal and all(each.passes for each in scores):
+        warnings.append("It meets the goal by its means, but an interval reaches past it. More episodes would tell.")
+    if scores and not meets_goal and all(each.passes for each in scores if each.role != "expect"):
         warnings.append(str(board.shortfall(experiment)))
     warnings += [f"An earlier try ended in its {each.stage} stage: {each.why}" for each in progress.setbacks[-3:]]
     return Outcome(

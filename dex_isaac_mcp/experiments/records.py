@@ -7,8 +7,8 @@ from dex_isaac_mcp.commands.exp.conditions import Criterion
 from dex_isaac_mcp.commands.exp.loop import Beginning, NoteKind
 from dex_isaac_mcp.commands.exp.results import Analysis, Audited, Value
 
-Stage = Literal["audit", "smoke", "train", "evaluate", "film"]
-Cause = Literal["evaluated", "crash", "nan", "worse", "guard", "falsifier", "infrastructure", "stopped"]
+Stage = Literal["audit", "smoke", "train", "evaluate"]
+Cause = Literal["evaluated", "crash", "unmeasured", "nan", "worse", "guard", "falsifier", "infrastructure", "stopped"]
 
 
 @dataclass(frozen=True)
@@ -94,6 +94,11 @@ class Progress(Signed):
     warnings: tuple[str, ...] = ()
     setbacks: tuple[Ending, ...] = ()
     ending: Ending | None = None
+
+    @property
+    def unevaluated(self) -> list[str]:
+        """The names of the runs that may still be at work."""
+        return [each.name for each in (self.smoke, *self.runs) if each and not each.digest]
 
 
 @dataclass(frozen=True)

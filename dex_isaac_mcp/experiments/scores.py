@@ -25,7 +25,7 @@ def score(criterion: Criterion, role: Role, evaluations: Evaluations, parent: Ev
         str(criterion),
         role,
         tidy(whole.mean),
-        _bounds(whole),
+        _bounds(_across(whole, [each.mean for each in seeds], _is_rate(criterion, [*chain(*samples)]))),
         passes,
         sure=(all if passes else any)(map(all, ends)),
         gap=None if passes else tidy(max(criterion.sign * (criterion.target - each.mean) for each in seeds)),
@@ -71,10 +71,22 @@ def _samples(criterion: Criterion, evaluations: Evaluations) -> list[list[float]
     return samples
 
 
+def _across(whole: Interval, means: list[float], is_bounded: bool) -> Interval:
+    """The wider of the episodes' interval and the seeds'."""
+    _, low, high = mean_interval(means)
+    if low is None or high is None or whole.low is None or whole.high is None:
+        return whole
+    low, high = (max(low, 0), min(high, 1)) if is_bounded else (low, high)
+    return Interval(whole.mean, min(low, whole.low), max(high, whole.high))
+
+
+def _is_rate(criterion: Criterion, values: list[float]) -> bool:
+    key = key_for(criterion.metric, ("return", "length")) or criterion.metric
+    return criterion.share is not None or is_rate(key, values)
+
+
 def _estimate(criterion: Criterion, values: list[float]) -> Interval:
-    if criterion.share is not None or is_rate(
-        key_for(criterion.metric, ("return", "length")) or criterion.metric, values
-    ):
+    if _is_rate(criterion, values):
         return rate_interval(round(sum(values)), len(values))
     if len(set(values)) == 1:  # Summing could put it a hair from a goal that it meets exactly.
         return Interval(values[0], *[values[0] if values[1:] else None] * 2)

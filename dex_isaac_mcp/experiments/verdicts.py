@@ -1,5 +1,6 @@
 """The rules: Go or No-Go after a smoke run, and the verdict after a full one. docs/loop.md gives them in words."""
 
+import math
 from typing import NamedTuple
 
 from dex_isaac_mcp.commands.exp.conditions import Criterion
@@ -11,6 +12,7 @@ from dex_isaac_mcp.training.episodes import key_for
 
 BY_CAUSE: dict[Cause, Verdict] = {
     "crash": "interrupted",
+    "unmeasured": "interrupted",
     "infrastructure": "interrupted",
     "stopped": "interrupted",
     "nan": "falsified",
@@ -19,6 +21,7 @@ BY_CAUSE: dict[Cause, Verdict] = {
     "guard": "inconclusive",
 }
 
+OVERRULABLE = ("worse", "guard", "unmeasured")
 SMOKE_EPISODES = 20
 
 _USEFUL = 1 / 4  # Of the parent's distance to the goal.
@@ -61,12 +64,11 @@ def gate(
 ) -> tuple[Cause | None, str]:
     """The cause of a No-Go, or None for Go; and the reason."""
     rows = judge(goal, expect, own, parent)
-    for criterion, now, _ in rows:
-        if now.value is None and not all(key_for(criterion.metric, episode) for episode in own[0]):
-            given = listed(own[0][0], 30)
-            return "crash", f"Not every episode gives {criterion.metric!r}. They give: {given}. Revise, then run again."
-        if now.value is None:
-            return "nan", f"{criterion.metric} is NaN or infinite in the evaluation."
+    given = dict.fromkeys(key for episode in own[0] for key in episode)
+    if absent := [row.criterion.metric for row in rows if not key_for(row.criterion.metric, given)]:
+        return "unmeasured", f"No episode gives {listed(absent)}. They give: {listed(given, 30)}."
+    if not all(math.isfinite(episode.get("return", 0)) for episode in own[0]):
+        return "nan", "A return is NaN or infinite in the evaluation."
     if tripped := [row for row in rows if row.now.role == "guard" and row.held_before and _surely_fails(row)]:
         return "guard", f"A guard that the parent held fails. {_said(tripped)}"
     headline = rows[0]
@@ -118,4 +120,4 @@ def _is_of_no_use(row: Judged) -> bool:
 
 
 def _said(rows: list[Judged]) -> str:
-    return "; ".join(in_words(row.now) for row in rows) + "."
+    return "; ".join(dict.fromkeys(in_words(row.now) for row in rows)) + "."

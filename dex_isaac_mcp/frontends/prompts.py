@@ -36,7 +36,7 @@ that you need to go on from another agent's work.
    `start` fine-tunes or resumes the parent. For an edit of code, declare the files as the change `code`, then edit.
 5. exp_run it, and call that again with `wait` until it has a verdict. It does the smoke run, Go or No-Go, the full
    run and the evaluation. Give several `seeds` where the difference is small. An interrupted run says nothing of the
-   hypothesis: mend the cause, and exp_run it again.
+   hypothesis: mend the cause, and exp_run it with no `wait`.
 6. exp_conclude with the one line that was learnt. A falsified hypothesis is a result: undo its edit of code. Look
    into whatever is `undeclared`.
 7. Go back to 3. After three No-Gos in a row, first write a retrospective with exp_note.

@@ -1,7 +1,9 @@
 """The loop on a user's own scripts, with real processes and a real git repository."""
 
 import json
+import os
 import shutil
+import signal
 import subprocess
 
 import pytest
@@ -40,9 +42,9 @@ def test_from_a_goal_to_its_summary(project):
     assert "The user asks for more." in status["goal_changes"][0]
     project.goal(criteria=[SUCCESS], episodes=200)
     assert "100 episodes, and the goal asks for 200" in project.refusal("note", "summary")
-    project.goal(episodes=100, settings={"env.gravity": 2})
+    project.goal(episodes=100, settings={"env.control_hz": 2})
     assert not project.status()["met"]
-    project.goal(settings={"env.gravity": ""})
+    project.goal(settings={"env.control_hz": ""})
     assert (project.status()["met"], project.status()["next"]) == (True, "summarise")
 
     path = project.folder / "002" / "episodes-s1.jsonl"
@@ -124,6 +126,8 @@ def test_a_failed_guard_or_a_killed_run_cannot_be_called_a_goal_met(project):
     assert "no evaluation of a full run" in project.refusal("conclude", 2, "Goal met.")
 
     project.release("full")
+    assert project.run(2, wait=100)["verdict"] == "interrupted"
+    project.run(2)
     again = project.run(2, wait=100)
     assert (again["verdict"], again["meets_goal"], again["runs"]) == ("validated", True, ["g-002-smoke", "g-002-s42.2"])
 
@@ -172,7 +176,50 @@ def test_three_no_gos_call_for_a_retrospective(project):
     crashed = project.tried({"code": "rules.py"})
     assert (crashed["verdict"], "NameError" in crashed["why"]) == ("interrupted", True)
     project.set_bonus(0.25)
+    project.run(5)
     assert project.run(5, wait=100)["verdict"] == "validated"
+
+
+@slow
+def test_luck_cannot_be_fished_for_and_the_order_of_finishing_does_not_matter(project):
+    project.hold("full")
+    project.propose()
+    project.run(1)
+    project.propose({"agent.skill": 0.7})
+    project.propose({"agent.skill": 0.4})
+    project.until_it_is_in(1, "train", "g-001-s42")
+    (pid,) = project.trainer.logs.glob("runs/g-001-s42/pid")
+    os.killpg(int(pid.read_text()), signal.SIGSTOP)
+    project.release("full")
+    for number in (2, 3):
+        project.run(number)
+    eventually(lambda: all(project.progress(number)["ending"] for number in (2, 3)))
+    assert "waits for g-001" in project.refusal("conclude", 3)
+    os.killpg(int(pid.read_text()), signal.SIGCONT)
+    assert (project.run(3, wait=100)["verdict"], project.status()["best"]) == ("validated", "g-002")
+
+    assert project.tried({"agent.do": "policy['skill'] = 0.9 if seed == 42 else 0.3"})["meets_goal"]
+    project.tried(seeds=[1])
+    assert "taken with its repeat g-005, fails" in project.refusal("conclude", 4, "Goal met.")
+    assert not project.status()["met"]
+
+
+@slow
+def test_a_retry_keeps_the_training_that_a_broken_or_stalled_evaluation_spared(project):
+    script, project.trainer.settings["STALL_SECONDS"] = project.code / "score.py", 4
+    sound = script.read_text()
+    script.write_text(sound + "assert flags.episodes < 100\n")
+    project.goal()
+    assert "AssertionError" in project.tried({"agent.skill": 0.9})["why"]
+    script.write_text(sound)
+    project.goal(why="It was broken.")
+    project.hold("evaluate")
+    project.run(1)
+    assert "It has stalled" in project.run(1, wait=100)["why"]
+    project.release("evaluate")
+    project.run(1)
+    result = project.run(1, wait=100)
+    assert (result["meets_goal"], result["runs"]) == (True, ["g-001-smoke", "g-001-s42"])
 
 
 @slow

@@ -42,6 +42,7 @@ def test_seeds_that_disagree_widen_a_change_to_the_t_test_of_their_means():
     ours, theirs, noise = [5, 9, 7], [4, 6], np.linspace(-0.1, 0.1, 50)
     scored = score(of("x >= 6"), "goal", *([measured(each + noise) for each in means] for means in (ours, theirs)))
     assert scored.change_interval == pytest.approx(stats.ttest_ind(ours, theirs).confidence_interval(), abs=1e-3)
+    assert scored.interval == pytest.approx(stats.ttest_1samp(ours, 0).confidence_interval(), abs=1e-3)
     assert (scored.value, scored.by_seed, scored.passes, scored.gap) == (7, (5, 9, 7), False, 1)
 
 
@@ -111,8 +112,9 @@ def test_less_is_better_where_the_goal_says_so():
         (episodes(2, 20), episodes(0, 20), None),
         (episodes(5, 20), episodes(5, 20, posture=0.1), "guard"),
         (episodes(5, 20, posture=0.1), episodes(5, 20, posture=0.1), None),
-        (None, episodes(5, 20, posture=math.nan), "nan"),
-        (None, measured([1, 2]), "crash"),
+        (None, episodes(5, 20, posture=math.nan), None),
+        (None, episodes(5, 20, **{"return": math.nan}), "nan"),
+        (None, measured([1, 2]), "unmeasured"),
     ],
 )
 def test_go_or_no_go(parent, own, cause):
@@ -189,11 +191,12 @@ def test_settings_become_a_trainers_words_and_only_the_env_is_put_back_for_the_t
         "env.tolerance",
         "reward.a.weight",
         "+env.rewards.a.weight",
+        "env.action_rate_reward_scale",
         "env.actions.a.scale",
         "env.control_hz",
         "agent.a",
     ]
-    assert list(filter(changes.shapes_test, keys)) == keys[:3]
+    assert list(filter(changes.shapes_test, keys)) == keys[:4]
 
 
 @pytest.mark.parametrize("text", ["Goal met!", "No NaN; the goal is now achieved.", "It meets the goal at 0.9."])

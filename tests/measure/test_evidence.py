@@ -1,6 +1,7 @@
 """PhysX against known answers, comparing engines, the report and the prompts."""
 
 import json
+import re
 from pathlib import Path
 
 import psutil
@@ -101,11 +102,15 @@ def test_prompts_name_only_tools_that_exist(sim):
     async def script(client):
         tools = {tool.name for tool in (await client.list_tools()).tools}
         prompts = (await client.list_prompts()).prompts
-        assert [prompt.name for prompt in prompts] == ["bring_up_robot", "tune_robot"]
+        assert [prompt.name for prompt in prompts] == ["bring_up_robot", "tune_robot", "improve_policy"]
         for prompt in prompts:
-            text = (await client.get_prompt(prompt.name, {"robot": "my {arm}.urdf"})).messages[0].content.text
+            text = (
+                (await client.get_prompt(prompt.name, {prompt.arguments[0].name: "my {arm}.urdf"}))
+                .messages[0]
+                .content.text
+            )
             assert '"my {arm}.urdf"' in text
-            assert {word.strip(".,:;") for word in text.split() if word.startswith(("sim_", "robot_"))} <= tools
+            assert set(re.findall(r"\b(?:sim|robot|train|exp)_[a-z_]+", text)) <= tools
         with pytest.raises(MCPError, match="robot is missing"):
             await client.get_prompt("bring_up_robot", {})
 

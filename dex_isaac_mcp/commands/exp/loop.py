@@ -67,7 +67,7 @@ class OfExperiment(Command):
 
 @dataclass(frozen=True)
 class Run(OfExperiment, tool="exp_run", host=True, result=Ran, effect="write"):
-    """Smoke run, Go or No-Go, full run, evaluation. Detached; call again to wait or retry."""
+    """Smoke run, Go or No-Go, full run, evaluation. Detached. Again: with wait it waits, without it retries."""
 
     wait: float = arg("Seconds.", 0, low=0, high=limits.WAIT_SECONDS)
     seeds: tuple[int, ...] = arg("Default 42.", (), low=0, high=EVALUATION_SEED - 1, most=limits.SEEDS)

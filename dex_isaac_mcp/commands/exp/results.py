@@ -23,9 +23,9 @@ class Score:
     criterion: str
     role: Literal["goal", "guard", "expect"]
     value: float | None = out("The mean, or the share of episodes. Null where it was not measured.")
-    interval: tuple[float, float] | None = out("95%, over the episodes.")
+    interval: tuple[float, float] | None = out("95%, over the episodes and any seeds.")
     passes: bool = out("By the value of every seed.")
-    sure: bool = out("Whether the interval says the same.")
+    sure: bool = out("Whether each seed's own interval says the same.")
     gap: float | None = out("What the worst seed lacks.", optional=True)
     by_seed: tuple[float, ...] | None = out(optional=True)
     change: float | None = out("From the parent.", optional=True)

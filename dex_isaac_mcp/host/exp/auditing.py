@@ -10,14 +10,13 @@ from dex_isaac_mcp.commands.exp.loop import Audit
 from dex_isaac_mcp.commands.exp.results import Audited
 from dex_isaac_mcp.errors import JobFailedError
 from dex_isaac_mcp.experiments import audit as findings
-from dex_isaac_mcp.experiments import snapshot
 from dex_isaac_mcp.experiments.board import Board
 from dex_isaac_mcp.experiments.changes import Values
 from dex_isaac_mcp.experiments.ledger import Ledger, digest_of, read, signed, write
 from dex_isaac_mcp.experiments.records import Revision
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.host.context import Context
-from dex_isaac_mcp.host.exp.workplace import Workplace, portable
+from dex_isaac_mcp.host.exp.workplace import Workplace, has_users_code, portable
 from dex_isaac_mcp.host.train.start import Checked, check
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.base import Job, read_record
@@ -27,7 +26,7 @@ from dex_isaac_mcp.training.choice import trainer_python
 from dex_isaac_mcp.training.creation import NameTakenError, new_folder
 from dex_isaac_mcp.typed import dump, parse
 
-_PLAYED, _FAILED, _ROBOT = "played.json", "failed.json", "robot.json"
+_PLAYED, _FETCHED, _ROBOT = "played.json", "fetched.json", "robot.json"
 _SECONDS_TO_WAIT = 600
 _ISAAC_ENVS = 32
 
@@ -40,9 +39,7 @@ def audit(command: Audit, call: Call) -> Audited:
         Workplace(ledger, board.goal, call),
         board.settings_from(board.best, portable(ledger, command.changes)),
     )
-    code = (
-        digest_of({name: snapshot.fingerprint(place.folder / name) for name in place.files()}) if place.folder else None
-    )
+    code = digest_of(place.manifest()) if place.folder else None
     return audit_of(ledger, board.goal, place, values, code, _SECONDS_TO_WAIT)
 
 
@@ -58,7 +55,8 @@ def audit_of(
     )
     told = robot and {**robot.config, "usd": Path(robot.config["usd"]).name}
     key = digest_of([goal.task, dump([goal.criteria, goal.guards]), sorted(words), told, code])[:10]
-    if kept := read(path := ledger.folder / "audits" / f"{key}.json"):
+    path = ledger.folder / "audits" / f"{key}.json"
+    if (code or not has_users_code(checked)) and (kept := read(path)):
         return parse(Audited, kept["audit"], "key")
     folder = _submitted(ledger.settings.logs / ".experiments" / f"audit-{key}", checked, goal, context)
     while (now := state.standing(folder, checked.site.settings)).is_alive:
@@ -66,8 +64,8 @@ def audit_of(
             state.stop(folder, checked.site.settings, now)
         elif not context.pause(now.reason or output.tail(folder / supervisor.LOG, 1), checked.site.runner_name):
             return Audited("running", (), ())
+    supervisor.write_json(folder / _FETCHED)
     if not (played := read_record(folder, _PLAYED)):
-        supervisor.write_json(folder / _FAILED)
         log = folder / supervisor.LOG
         raise JobFailedError(f"the audit gave no result. {now.reason or ''}", f"See {log}.", output.tail(log, 15))
     audited = findings.examine(goal, played["episodes"], played["method"])
@@ -76,14 +74,14 @@ def audit_of(
 
 
 def _submitted(stem: Path, checked: Checked, goal: Revision, context: Context) -> Path:
-    """The job that has been begun for the same audit, unless it has failed."""
+    """The job that has been begun for the same audit, unless its result has been fetched."""
     robot = checked.built_in.robot
     for number in count(1):
         if not (folder := Path(f"{stem}-{number}")).exists():
             files = {_ROBOT: json.dumps(robot.config).encode()} if robot else {}
             with suppress(NameTakenError), new_folder(folder, {"task": goal.task}, files):
                 checked.site.submit(_job(folder, checked, goal), context.tick)
-        if not (folder / _FAILED).exists():
+        if not (folder / _FETCHED).exists():
             return folder
     raise AssertionError
 

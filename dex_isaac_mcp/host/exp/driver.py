@@ -5,7 +5,9 @@ Each step is written down before it is taken, so that after a kill another drive
 
 import math
 import sys
-from contextlib import suppress
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -13,19 +15,20 @@ from typing import Any
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.exp.conditions import Tripwire
-from dex_isaac_mcp.commands.train.policies import EVALUATION_SEED, Clip, Evaluate, Evaluation, Play
-from dex_isaac_mcp.errors import JobFailedError, NotFoundError, UnsupportedError, WorkbenchError, explained
+from dex_isaac_mcp.commands.train.policies import EVALUATION_SEED
+from dex_isaac_mcp.errors import JobFailedError, NotFoundError, UnsupportedError, explained
 from dex_isaac_mcp.experiments import changes, journal, verdicts
 from dex_isaac_mcp.experiments.analysis import analyse
 from dex_isaac_mcp.experiments.board import Board, is_same_test
 from dex_isaac_mcp.experiments.differences import chosen
 from dex_isaac_mcp.experiments.ledger import CLIP, PARAMETERS, Ledger, now, read, write
-from dex_isaac_mcp.experiments.records import Ending, Training
+from dex_isaac_mcp.experiments.records import Cause, Ending, Training
 from dex_isaac_mcp.experiments.scores import Evaluations
 from dex_isaac_mcp.files import replacing
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.host.context import Context
 from dex_isaac_mcp.host.exp.auditing import audit_of
+from dex_isaac_mcp.host.exp.examiner import Examiner
 from dex_isaac_mcp.host.exp.trainings import Setback, see_through
 from dex_isaac_mcp.host.exp.workplace import Workplace
 from dex_isaac_mcp.host.live.record import all_events
@@ -37,6 +40,7 @@ from dex_isaac_mcp.training.episodes import read_episodes
 from dex_isaac_mcp.training.store import Store
 
 _OF_THE_MACHINE = ("docker", "slurm", "start_failed", "os_error", "consent", "dependency_missing", "internal")
+_FILMED = ("evaluated", "worse", "guard", "falsifier")
 _SEEDS_APART = 2 * limits.SEEDS
 
 
@@ -52,26 +56,32 @@ class Driver:
         self._call = Call(settings)
 
     def drive(self) -> None:
+        cause, why = self._outcome()
+        shown = next(iter(self._progress.runs), self._progress.smoke)
+        with self._as_warning("analysis"):
+            if shown:
+                self._analyse(shown)
+        self._note(ending=Ending(now(), self._progress.stage, cause, _fit(why)))
+        journal.refresh(self._ledger)
+        with self._as_warning("clip"):
+            if shown and cause in _FILMED:
+                with replacing(self._ledger.folder_of(self._number) / CLIP) as partial:
+                    partial.write_bytes(self._examiner.film(shown).read_bytes())
+
+    def _outcome(self) -> tuple[Cause, str]:
         try:
-            if self._copy and not self._copy.is_dir():
-                raise Setback("crash", "Its snapshot of the code is gone. exp_run takes another, and begins again.")
             self._place = Workplace(self._ledger, self._goal, self._call, self._copy)
-            self._call = self._place.call
+            self._call, self._examiner = self._place.call, Examiner(self._goal, self._progress.settings, self._place)
             if not self._progress.go:
                 self._audit()
                 self._smoke()
             self._full()
-            ending = Ending("", "evaluate", "evaluated", "")
         except Setback as setback:
-            ending = Ending("", self._progress.stage, setback.cause, setback.why)
-        except (WorkbenchError, OSError) as caught:
-            error = explained(caught)
-            ending = Ending(
-                "", self._progress.stage, "infrastructure" if error.code in _OF_THE_MACHINE else "crash", str(error)
-            )
-        self._look_back(is_worth_filming=verdicts.BY_CAUSE.get(ending.cause) != "interrupted" and ending.cause != "nan")
-        self._note(stage=ending.stage, ending=replace(ending, time=now(), why=_fit(ending.why)))
-        journal.refresh(self._ledger)
+            return setback.cause, setback.why
+        except Exception as caught:
+            traceback.print_exc()
+            return "infrastructure" if (error := explained(caught)).code in _OF_THE_MACHINE else "crash", str(error)
+        return "evaluated", ""
 
     def _audit(self) -> None:
         """It informs, and stops nothing: a baseline may be meant to show the flaw."""
@@ -101,11 +111,16 @@ class Driver:
         self._note(go=_fit(why))
 
     def _yardstick(self, board: Board, iterations: int) -> Evaluations | None:
-        """What a smoke run is held to: the policy that it starts from, or else the parent's own smoke run."""
+        """What a smoke run is held to: the policy that it starts from, or else the parent's own smoke run.
+
+        A repeat is held to nothing: that it does worse is what it is there to find out.
+        """
         if not ((parent := board.parent_of(self._experiment)) and parent.progress):
             return None
         if self._proposal.start != "scratch":
             return board.evaluations(parent, self._goal)
+        if not changes.unplaced(self._proposal.changes):
+            return None
         goal, smoke = board.goal_of(parent), parent.progress.smoke
         is_alike = parent.proposal.start == "scratch" and is_same_test(goal, self._goal)
         is_alike &= changes.smoke_iterations(goal.settings, parent.progress.settings) == iterations
@@ -134,29 +149,10 @@ class Driver:
         request = self._place.start_of(self._progress.settings, run_name=training.name, seed=training.seed, **more)
         start.start(request, self._call)
 
-    def _in_goals_env(self, name: str) -> tuple[list[str], tuple[str, ...]]:
-        """The run's keys that shape the test, changed at its start or live; and the goal's own words for them."""
-        test, own = changes.test_of(self._goal.settings), changes.test_of(self._progress.settings)
-        live = Store(self._call.settings).find(name).steering().get("changed", ())
-        without = sorted({key for key in own if own[key] != test.get(key)} | set(filter(changes.shapes_test, live)))
-        return without, tuple(changes.words_of({key: test[key] for key in without if key in test}))
-
     def _evaluated(self, training: Training, episodes: int) -> Training:
-        script = self._place.eval_script()
-        without, words = ([], ()) if script else self._in_goals_env(training.name)
-        request = Evaluate(
-            run_name=training.name, seed=training.evaluation_seed, episodes=episodes, script=script, extra_args=words
-        )
-        try:
-            while not isinstance(result := policies.evaluate(request, self._call, without), Evaluation):
-                pass
-        except policies.MachineFailedError as error:
-            raise Setback(
-                "infrastructure", f"The machine failed the evaluation of {training.name}: {error.message}"
-            ) from None
-        for warning in result.warnings or ():
-            if episodes == self._goal.episodes:
-                self._warn(warning)
+        result = self._examiner.evaluate(training, episodes)
+        for warning in (result.warnings or ()) if self._progress.go else ():
+            self._warn(warning)
         played = read_episodes(Path(result.job_dir) / policies.EPISODES)
         return replace(training, digest=self._ledger.save_episodes(self._number, training.name, played))
 
@@ -167,17 +163,14 @@ class Driver:
             saved = {key: value.replace(str(self._copy), str(self._place.folder)) for key, value in saved.items()}
         write(self._ledger.folder_of(self._number) / PARAMETERS, {"parameters": chosen(saved)})
 
-    def _look_back(self, is_worth_filming: bool) -> None:
-        """At its first run. Nothing that goes wrong here changes the verdict."""
-        if not (training := next(iter(self._progress.runs), self._progress.smoke)):
-            return
+    @contextmanager
+    def _as_warning(self, product: str) -> Iterator[None]:
+        """For what the verdict does not depend on."""
         try:
             with suppress(NotFoundError, UnsupportedError):
-                self._analyse(training)
-                if is_worth_filming:
-                    self._film(training)
-        except (WorkbenchError, OSError) as error:
-            self._warn(f"It has no clip or no analysis: {explained(error).message}")
+                yield
+        except Exception as error:
+            self._warn(f"It has no {product}: {explained(error).message}")
 
     def _analyse(self, training: Training) -> None:
         store, settings = Store(self._call.settings), self._call.settings
@@ -191,15 +184,6 @@ class Driver:
                 history.tag(self._wire.test.metric)
         except NotFoundError as error:
             self._warn(f"stop_if could not fire: {error}")
-
-    def _film(self, training: Training) -> None:
-        self._note(stage="film")
-        without, words = self._in_goals_env(training.name)
-        request = Play(run_name=training.name, seed=training.evaluation_seed, extra_args=words)
-        while not isinstance(clip := policies.play(request, self._call, without), Clip):
-            pass
-        with replacing(self._ledger.folder_of(self._number) / CLIP) as partial:
-            partial.write_bytes(Path(clip.path).read_bytes())
 
     def _note(self, **values: Any) -> None:
         self._progress = replace(self._progress, **values)

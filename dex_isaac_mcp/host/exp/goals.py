@@ -18,7 +18,7 @@ from dex_isaac_mcp.experiments.ledger import Ledger, signed
 from dex_isaac_mcp.experiments.outcomes import goal_in_words
 from dex_isaac_mcp.experiments.records import Goal, Revision
 from dex_isaac_mcp.host.call import Call
-from dex_isaac_mcp.host.exp.workplace import Workplace, portable, script_file
+from dex_isaac_mcp.host.exp.workplace import Workplace, has_users_code, portable, script_file
 from dex_isaac_mcp.host.train.start import Checked
 from dex_isaac_mcp.training.episodes import key_for
 from dex_isaac_mcp.training.provenance import git
@@ -103,6 +103,8 @@ def _checked(goal: Revision, ledger: Ledger, call: Call) -> tuple[Revision, list
         warnings.append(
             f"No robot is set, so each run takes the one that is loaded. Now: {checked.built_in.robot.origin}."
         )
+    if checked and not goal.code and has_users_code(checked):
+        warnings.append("If you will edit the task's code, give its folder as `code`: otherwise no edit is recorded.")
     goal = replace(goal, task=checked.request.task if checked else goal.task)
     goal = replace(
         goal,

@@ -9,7 +9,7 @@ from dex_isaac_mcp.commands.exp.results import Proposed, Value
 from dex_isaac_mcp.errors import BadArgumentError, LimitError, WrongStateError, listed
 from dex_isaac_mcp.experiments import agenda, journal
 from dex_isaac_mcp.experiments.board import Board
-from dex_isaac_mcp.experiments.changes import CODE, PLACE, SMOKE, declared_files, shapes_test
+from dex_isaac_mcp.experiments.changes import CODE, declared_files, is_of_env, shapes_test, unplaced
 from dex_isaac_mcp.experiments.ledger import Ledger, signed
 from dex_isaac_mcp.experiments.records import Experiment, Proposal, id_of
 from dex_isaac_mcp.host.call import Call
@@ -36,6 +36,12 @@ def propose(command: Propose, call: Call) -> Proposed:
         check_metrics(filter(None, [expect]), board.goal, checked)
     if shaping := list(filter(shapes_test, changes)):
         warnings.append(f"{listed(shaping)} changes training only: the evaluation keeps the goal's env and reward.")
+    if reaching := [key for key in changes if is_of_env(key) and not shapes_test(key)]:
+        warnings.append(f"{listed(reaching)} changes the evaluation too, since the policy cannot act without it.")
+    if "robot" in changes:
+        warnings.append("It is evaluated on that robot, and meets the goal only once the goal names that one.")
+    if command.start not in (None, "scratch") and unplaced(changes):
+        warnings.append("It also trains for longer, which alone may help. Compare a sibling that only trains on.")
     told = {name: getattr(command, name) for name in ("observation", "falsifier", "risk", "stop_if", "why_several")}
     with ledger.locked():
         if (number := max(ledger.numbers(), default=0) + 1) > limits.EXPERIMENTS:
@@ -96,10 +102,7 @@ def _changes(command: Propose, board: Board, parent: Experiment | None) -> dict[
     if command.changes and not changes:
         hint = "Give another value or another `parent`. To repeat a run, give no changes."
         raise BadArgumentError(f"{parent.id if parent else 'the goal'} has these settings already", hint)
-    if (
-        len(axes := [key for key in changes if key not in (*PLACE, SMOKE)]) > 1
-        and not (command.why_several or "").strip()
-    ):
+    if len(axes := unplaced(changes)) > 1 and not (command.why_several or "").strip():
         hint = "Its result could not say which one mattered. Propose each alone, or record a reason as why_several."
         raise BadArgumentError(f"the proposal changes {len(axes)} axes at once: {listed(axes)}", hint)
     if CODE in changes and not board.goal.code:

@@ -9,8 +9,10 @@ from dex_isaac_mcp.experiments.ledger import Ledger, names
 from dex_isaac_mcp.experiments.outcomes import goal_in_words, outcome_of, row_of
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.host.context import Context
+from dex_isaac_mcp.host.exp.running import is_driven
 
 _ROWS, _NOTES = 10, 3
+_SECONDS_TO_FILM = 30
 
 
 def status(command: GetStatus, call: Call) -> Status | Goals:
@@ -37,10 +39,13 @@ def status(command: GetStatus, call: Call) -> Status | Goals:
 
 
 def report(command: Report, call: Call) -> Reported:
-    board = journal.refresh(Ledger.find(call.settings, command.goal))
+    board, context = journal.refresh(Ledger.find(call.settings, command.goal)), Context(call, _SECONDS_TO_FILM)
+    ended = [each for each in board.experiments.values() if each.ending]
+    while any(is_driven(board.ledger, each) for each in ended) and context.pause("waiting for a clip", "local"):
+        pass
     path = board.ledger.folder / "report.html"
     request = {"settings": call.settings.recorded(), "goal": board.name, "path": str(path)}
-    return Reported(str(path), **Context(call).ask("loop_page", request))
+    return Reported(str(path), **context.ask("loop_page", request))
 
 
 def _step(ledger: Ledger) -> str:

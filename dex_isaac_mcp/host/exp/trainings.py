@@ -45,13 +45,13 @@ def see_through(names: Sequence[str], wire: Tripwire | None, call: Call) -> None
             heard = time.monotonic()
             fired |= {name: told} if wire and (told := tripped(wire, history)) else {}
             if nan := _nan(run, now, history):
-                _stop(names, call)
+                stop_runs(names, call)
                 raise Setback("nan", f"{name} diverged. {nan}")
             if len(fired) == len(names):
-                _stop(names, call)
+                stop_runs(names, call)
                 raise Setback("falsifier", f"Its falsifier fired: {fired[name]}.")
             if now.hung or now.has_stalled:
-                _stop([name], call)
+                stop_runs([name], call)
             if now.hung or now.has_stalled or not now.is_alive:
                 faults[name] = _fault(name, now)
         if len(faults) < len(names):
@@ -82,7 +82,7 @@ def _fault(name: str, now: Standing) -> Setback | None:
     return Setback("crash", f"{name} crashed. {now.reason} train_logs has its output.")
 
 
-def _stop(names: Sequence[str], call: Call) -> None:
+def stop_runs(names: Sequence[str], call: Call) -> None:
     for name in names:
         with suppress(NotFoundError):
             follow.stop(Stop(run_name=name), call)

@@ -42,6 +42,10 @@ class Workplace:
             snapshot.files_in(self.folder, (settings.logs, settings.experiments, settings.cache)) if self.folder else []
         )
 
+    def manifest(self) -> dict[str, str]:
+        """Of the code folder as it is now."""
+        return {name: snapshot.fingerprint(self.folder / name) for name in self.files() if self.folder}
+
     def start_of(self, values: changes.Values, **more: Any) -> Start:
         files = {key: self._file(str(values[key])) for key in changes.FILES if key in values}
         return changes.start_of(self._goal.task, {**values, **files}, **more)
@@ -59,11 +63,11 @@ class Workplace:
         """Refuses one that is not as it was when the goal was fixed."""
         if not self._goal.eval_script:
             return None
-        path = Path(self._file(self._goal.eval_script))
-        if self._goal.eval_digest and not (path.is_file() and snapshot.fingerprint(path) == self._goal.eval_digest):
-            hint = "Undo that, or record it with exp_goal. Earlier evaluations then no longer count."
-            raise WrongStateError(f"the evaluation script {self._goal.eval_script} has changed, or is gone", hint)
-        return str(path)
+        for path in map(Path, (self._file(self._goal.eval_script), self._ledger.located(self._goal.eval_script))):
+            if not self._goal.eval_digest or (path.is_file() and snapshot.fingerprint(path) == self._goal.eval_digest):
+                return str(path)
+        hint = "Undo that, or record it with exp_goal. Earlier evaluations then no longer count."
+        raise WrongStateError(f"the evaluation script {self._goal.eval_script} has changed, or is gone", hint)
 
     def _file(self, kept: str) -> str:
         path = Path(located := self._ledger.located(kept))
@@ -73,6 +77,11 @@ class Workplace:
         if self.folder and self._copy and path.resolve().is_relative_to(self.folder):
             return str(self._copy / path.resolve().relative_to(self.folder))
         return str(path)
+
+
+def has_users_code(checked: start.Checked) -> bool:
+    """Whether the task may be defined by code that the user edits."""
+    return checked.choice.profile != "builtin" or ":" in checked.request.task
 
 
 def script_file(call: Call, script: str) -> Path | None:

@@ -1,0 +1,100 @@
+"""What an experiment's next try begins with: a new snapshot, or what is left of the last try."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from dex_isaac_mcp import limits
+from dex_isaac_mcp.commands.exp.loop import Run
+from dex_isaac_mcp.errors import LimitError, NotFoundError, WrongStateError
+from dex_isaac_mcp.experiments import snapshot
+from dex_isaac_mcp.experiments.board import Board, is_same_test
+from dex_isaac_mcp.experiments.capture import capture
+from dex_isaac_mcp.experiments.changes import unplaced
+from dex_isaac_mcp.experiments.ledger import DRIVER, MANIFEST, read, signed
+from dex_isaac_mcp.experiments.records import Experiment, Progress, Training
+from dex_isaac_mcp.host.call import Call
+from dex_isaac_mcp.host.context import Context
+from dex_isaac_mcp.host.exp.trainings import stop_runs
+from dex_isaac_mcp.host.exp.workplace import Workplace
+from dex_isaac_mcp.host.train import follow, start
+from dex_isaac_mcp.training.checkpoints import checkpoint_of
+from dex_isaac_mcp.training.profiles import BUILT_IN_SEED
+from dex_isaac_mcp.training.store import Store
+
+
+def blank(board: Board, experiment: Experiment) -> Progress:
+    """Under the goal as it is now."""
+    settings = board.settings_from(board.parent_of(experiment), experiment.proposal.changes)
+    return Progress(**signed(), revision=len(board.revisions), settings=settings, seeds=())
+
+
+def next_try(command: Run, board: Board, experiment: Experiment, call: Call) -> Progress:
+    """Seeds can be added, and never dropped: one may have done badly."""
+    earlier, ending = experiment.progress or blank(board, experiment), experiment.ending
+    seeds = tuple(dict.fromkeys((*earlier.seeds, *command.seeds))) or (BUILT_IN_SEED,)
+    if len(seeds) > limits.SEEDS:
+        raise LimitError(f"with its earlier ones, {experiment.id} would have over {limits.SEEDS} seeds", "Give fewer.")
+    setbacks = (*earlier.setbacks, *([ending] if ending and ending.why else ()))[-100:]
+    new = replace(blank(board, experiment), seeds=seeds, setbacks=setbacks)
+    if not _can_go_on(board, experiment, new, call):
+        new = _prepared(board, experiment, new, call)
+        stop_runs(earlier.unevaluated, call)
+        return new
+    then = board.goal_of(experiment)
+    is_fit = is_same_test(then, board.goal) and then.episodes >= board.goal.episodes
+
+    def kept(trainings: tuple[Training, ...]) -> tuple[Training, ...]:
+        valid = [
+            each if is_fit and each.name in experiment.episodes else replace(each, digest=None) for each in trainings
+        ]
+        return tuple(each for each in valid if _is_spared(each, call))
+
+    smoke = earlier.smoke if earlier.go else next(iter(kept((earlier.smoke,) if earlier.smoke else ())), None)
+    go = f"The No-Go was overruled: {command.despite}"[:1000] if command.despite else earlier.go
+    return replace(new, checkpoint=earlier.checkpoint, audit=earlier.audit, smoke=smoke, go=go, runs=kept(earlier.runs))
+
+
+def _can_go_on(board: Board, experiment: Experiment, new: Progress, call: Call) -> bool:
+    """Not with other settings; nor after a crash, once the code has been mended."""
+    ledger, earlier, ending, code = board.ledger, experiment.progress, experiment.ending, experiment.code
+    then = board.goal_of(experiment)
+    if not (earlier and (ledger.work_of(experiment.number, experiment.proposal) / DRIVER).exists()):
+        return False
+    if (then.task, then.code, unplaced(earlier.settings)) != (board.goal.task, board.goal.code, unplaced(new.settings)):
+        return False
+    if code and not (ledger.settings.logs / code.snapshot).is_dir():
+        return False
+    if not (ending and ending.cause in ("crash", "unmeasured")):
+        return True
+    if not (place := Workplace(ledger, board.goal, call)).folder:
+        return ending.stage == "evaluate"
+    edited = snapshot.edited(read(ledger.folder_of(experiment.number) / MANIFEST).get("files", {}), place.manifest())
+    return {place.folder / name for name in edited} <= {Path(place.eval_script() or "")}
+
+
+def _is_spared(training: Training, call: Call) -> bool:
+    with suppress(NotFoundError):
+        standing = None if training.digest else follow.look(training.name, Context(call))[2]
+        return not standing or standing.is_alive or standing.has_finished
+    return False
+
+
+def _prepared(board: Board, experiment: Experiment, progress: Progress, call: Call) -> Progress:
+    """Refuses what cannot start, and takes the snapshot now: the caller may edit the code once this returns."""
+    checkpoint, place = _checkpoint(board, experiment, call), Workplace(board.ledger, board.goal, call)
+    place.eval_script()
+    start.check(place.start_of(progress.settings, checkpoint=checkpoint), place.call)
+    if place.folder:
+        capture(board, experiment, place.folder, place.files())
+    return replace(progress, checkpoint=checkpoint)
+
+
+def _checkpoint(board: Board, experiment: Experiment, call: Call) -> str | None:
+    """The last of the parent's first seed."""
+    parent, store = board.parent_of(experiment), Store(call.settings)
+    if experiment.proposal.start == "scratch":
+        return None
+    if not (parent and parent.progress and parent.progress.runs) or parent.is_running:
+        raise WrongStateError(f"the parent of {experiment.id} has no finished run to start from", "Wait for that one.")
+    return str(checkpoint_of(store.find(parent.progress.runs[0].name), None, store))
