@@ -5,7 +5,9 @@ from itertools import takewhile
 from dex_isaac_mcp.commands.exp.results import Due
 from dex_isaac_mcp.errors import listed
 from dex_isaac_mcp.experiments.board import Board, is_no_go
+from dex_isaac_mcp.experiments.changes import CODE, declared_files
 from dex_isaac_mcp.experiments.records import Experiment, Note
+from dex_isaac_mcp.experiments.verdicts import OVERRULABLE
 
 NO_GOS = 3
 
@@ -22,23 +24,28 @@ def due(board: Board) -> Due:
         if not each.conclusion:
             by_state.setdefault(board.state(each).partition(":")[0], []).append(each)
     if judged := [each for state in ("validated", "falsified", "inconclusive") for each in by_state.get(state, ())]:
-        return Due("conclude", f"exp_conclude {_ids(judged)}, with the one line that was learnt.")
+        return Due(
+            "conclude", f"exp_conclude {judged[0].id}, with the one line that was learnt.{_or_overrule(judged[0])}"
+        )
     running = by_state.get("running", [])
-    if running and not (board.winner or by_state.get("interrupted") or by_state.get("proposed")):
-        return Due("wait", f"exp_run {_ids(running)} with `wait`. The live_* tools show its runs meanwhile.")
     if board.winner:
         return _closing(board, board.winner, running)
     if broken := by_state.get("interrupted"):
-        return Due("retry", f"Mend the cause, then exp_run {_ids(broken)} with no `wait`; or give it up: exp_conclude.")
+        first, cause = broken[0], (board.verdict(broken[0])[1] or "").partition("\n")[0][:300]
+        told = f"{first.id}: {cause} Once any cause is mended, exp_run it with no `wait`; or give it up: exp_conclude."
+        return Due("retry", told + _or_overrule(first))
     if failures := no_gos(board):
-        told = (
-            f"{_ids(failures)} were No-Gos in a row. What do they share? Write that with exp_note kind=retrospective."
-        )
+        told = f"{_ids(failures)} were No-Gos in a row. What do they share? Write that: exp_note kind=retrospective."
         return Due("retrospective", told)
     if proposed := by_state.get("proposed"):
-        return Due("run", f"Make the edit of code that it declares, if any, then exp_run {_ids(proposed)}.")
+        files = listed(declared_files(changes := proposed[0].proposal.changes))
+        edit = f"Edit {files} as its hypothesis says, then " if CODE in changes else ""
+        return Due("run", f"{edit}exp_run {proposed[0].id}.")
+    if running:
+        return Due("wait", f"exp_run {running[0].id} with `wait`. The live_* tools show its runs meanwhile.")
     if not board.experiments:
-        return Due("propose", "exp_audit the reward, then exp_propose a baseline with no changes, or a first change.")
+        first_step = "" if board.ledger.last_audit() else "exp_audit the reward, then "
+        return Due("propose", f"{first_step}exp_propose a baseline with no changes, or a first change.")
     return Due("propose", "Read the last run in exp_status, choose one hypothesis, and exp_propose it.")
 
 
@@ -64,6 +71,7 @@ def no_gos(board: Board) -> list[Experiment]:
     """Those in a row since the last retrospective, where they are enough to call for another."""
     since = note.time if (note := _last(board, "retrospective")) else ""
     gated = [each for each in board.experiments.values() if is_no_go(each) or (each.progress and each.progress.go)]
+    gated.sort(key=lambda each: each.progress.time if each.progress else "")
     streak = [each for each in takewhile(is_no_go, reversed(gated)) if ended_at(each) > since]
     return streak[::-1] if len(streak) >= NO_GOS else []
 
@@ -77,6 +85,11 @@ def summary(board: Board) -> Note | None:
 
 def ended_at(experiment: Experiment) -> str:
     return experiment.ending.time if experiment.ending else ""
+
+
+def _or_overrule(experiment: Experiment) -> str:
+    is_open = experiment.ending and experiment.ending.cause in OVERRULABLE
+    return " Or overrule its No-Go: exp_run with `despite`." if is_open else ""
 
 
 def _closing(board: Board, winner: Experiment, running: list[Experiment]) -> Due:

@@ -31,36 +31,33 @@ def not_audited(why: str) -> Audited:
 
 
 def examine(goal: Revision, played: Mapping[str, list[list[Episode]]], method: str) -> Audited:
-    """A lazy policy pays where its mean return is no less than that of the best paid policy that clearly beats it."""
+    """A lazy policy pays where its mean return is no less than that of the best paid policy that beats them all."""
     measure, lazy = headline(goal), {name: played[name][0] for name in _LAZY if name in played}
     if not key_for(measure.metric, lazy["idle"][0]):
         return not_audited(f"No episode gives {measure.metric!r}. They give: {listed(lazy['idle'][0], 30)}.")
-    findings, shown = [], None
-    for name, episodes in lazy.items():
-        code, doing = _LAZY[name]
-        if all(score(each, "goal", [episodes]).passes for each in (*goal.criteria, *goal.guards)):
-            findings.append(Finding("goal_too_easy", f"{doing} meets the goal. Ask for more, or add a guard."))
-        ahead = [
-            each for each in played["progress"] if gain(measure, score(measure, "goal", [each], [episodes]))[0] > 0
-        ]
-        if not (best := max(ahead, key=_paid, default=None)):
-            continue
-        shown = shown or best
-        if _paid(episodes) >= _paid(best):
-            is_sure = gain(_RETURN, score(_RETURN, "goal", [episodes], [best]))[0] > 0
-            told = (
-                f"{doing} earns {_paid(episodes):.3g} an episode, and the best paid progress that was tried earns "
-                f"{_paid(best):.3g}{'' if is_sure else ', which is within the noise'}."
-            )
-            findings.append(Finding(code, told + _blame(episodes, best)))
-    if not shown:
-        tried = "The task's controller" if method == "controller" else "A short search over linear policies"
-        told = f"{tried} did not clearly raise {measure.metric}, so nothing is known of what progress earns."
-        findings.append(Finding("no_progress_found", told.replace("raise", "raise" if measure.sign > 0 else "lower")))
+    findings = [
+        Finding("goal_too_easy", f"{_LAZY[name][1]} meets the goal. Ask for more, or add a guard.")
+        for name, episodes in lazy.items()
+        if all(score(each, "goal", [episodes]).passes for each in (*goal.criteria, *goal.guards))
+    ]
+    ahead = [each for each in played["progress"] if all(_beats(measure, each, other) for other in lazy.values())]
+    tried = "the task's controller" if method == "controller" else "a short search"
+    if not (best := max(ahead, key=_paid, default=None)):
+        told = f"On {measure.metric}, {tried} did no better than these, so nothing is known of what progress earns."
+        findings.append(Finding("no_progress_found", told))
     elif key_for(measure.metric, ["return"]):
         findings.append(Finding("not_audited", "The goal asks only for return, so no flaw of the reward can show."))
-    rows = lazy | ({"progress": shown} if shown else {})
+    for name, episodes in lazy.items():
+        if best and _paid(episodes) >= _paid(best):
+            doubt = "" if _beats(_RETURN, episodes, best) else ", which is within the noise"
+            told = f"earns {_paid(episodes):.3g} an episode, and progress by {tried} at best {_paid(best):.3g}{doubt}."
+            findings.append(Finding(_LAZY[name][0], f"{_LAZY[name][1]} {told}{_blame(episodes, best)}"))
+    rows = lazy | ({"progress": best} if best else {})
     return Audited("done", tuple(findings), tuple(_probe(name, each, measure) for name, each in rows.items()))
+
+
+def _beats(measure: Criterion, first: list[Episode], second: list[Episode]) -> bool:
+    return gain(measure, score(measure, "goal", [first], [second]))[0] > 0
 
 
 def _mean_of(episodes: list[Episode], key: str | None) -> float | None:

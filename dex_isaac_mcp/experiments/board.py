@@ -16,6 +16,7 @@ from dex_isaac_mcp.training.episodes import Episode
 
 _CONFOUNDED = "It also trained for longer, which alone may be why: compare a sibling that only trains on."
 
+_AGAIN = "A proposal with start=evaluate scores it again."
 _ORPHANED = "The process that drove it is gone. Nothing is lost: exp_run goes on from where it was."
 _TAMPERED = "Its episodes are missing, or are not those that the evaluation wrote. exp_run evaluates it again."
 
@@ -52,6 +53,11 @@ class Board:
         for each in reversed([parent, *self.ancestors(parent)] if parent else []):
             settings |= each.proposal.changes
         return {key: value for key, value in {**settings, **changes}.items() if key != CODE}
+
+    def metrics(self) -> list[str]:
+        """Those that an evaluation under this goal's test has given."""
+        fit = [each for each in self.experiments.values() if is_same_test(self.goal_of(each), self.goal)]
+        return list({key: 0 for each in fit for played in each.episodes.values() for row in played for key in row})
 
     def evaluations(self, experiment: Experiment, goal: Revision) -> Evaluations | None:
         """Only those of a run that ended well, and was put to this goal's test."""
@@ -100,7 +106,7 @@ class Board:
 
     def repeats(self, experiment: Experiment) -> list[Experiment]:
         """The evaluated experiments that trained the same thing, itself among them."""
-        return self._alike.get(_recipe(experiment), []) if self.evaluations(experiment, self.goal) else []
+        return self._alike.get(self._recipe(experiment), []) if self.evaluations(experiment, self.goal) else []
 
     def evidence(self, experiment: Experiment) -> Evaluations:
         """By seed, the episodes of all its repeats. Otherwise a goal could be met by trying until luck comes."""
@@ -120,14 +126,16 @@ class Board:
         """Why it does not meet the goal; None where it does."""
         if not (experiment.progress and (own := self.evidence(experiment))):
             if self.evaluations(experiment, self.goal_of(experiment)):
-                return f"{experiment.id} was evaluated before the goal's task, env or evaluation script changed."
+                return (
+                    f"{experiment.id} was evaluated before the goal's task, env or evaluation script changed. {_AGAIN}"
+                )
             return f"{experiment.id} has no evaluation of a full run. {self.verdict(experiment)[1] or ''}".strip()
         if failed := [each for each in self.distance(experiment) if not each.passes]:
             told = "; ".join(f"the {each.role.replace('goal', 'criterion')} {in_words(each)}" for each in failed)
             others = [each.id for each in self.repeats(experiment) if each is not experiment]
             return f"{experiment.id}{f', taken with its repeat {listed(others)},' if others else ''} fails {told}."
         if (fewest := min(map(len, own))) < self.goal.episodes:
-            return f"{experiment.id} was evaluated on {fewest} episodes, and the goal asks for {self.goal.episodes}."
+            return f"{experiment.id} has {fewest} episodes, and the goal asks for {self.goal.episodes}. {_AGAIN}"
         if (robot := experiment.progress.settings.get("robot")) != self.goal.settings.get("robot"):
             return f"{experiment.id} ran on {robot or 'the default robot'}. It counts once the goal names that robot."
         return None
@@ -151,12 +159,20 @@ class Board:
         rows = zip((*self.goal.criteria, *self.goal.guards), self.distance(experiment), strict=True)
         return sum(math.inf if row.value is None else (row.gap or 0) / (abs(each.target) or 1) for each, row in rows)
 
+    def _recipe(self, experiment: Experiment) -> str:
+        """All that decides what it trains, but the seed."""
+        trained = next((e for e in (experiment, *self.ancestors(experiment)) if e.proposal.start != "evaluate"), None)
+        if not (trained and (progress := trained.progress)):
+            return experiment.id
+        code = trained.code.digest if trained.code else trained.parameters
+        return digest_of([unplaced(progress.settings), progress.checkpoint, trained.proposal.start, code])
+
     @cached_property
     def _alike(self) -> dict[str, list[Experiment]]:
         groups: dict[str, list[Experiment]] = {}
         for each in self.experiments.values():
             if self.evaluations(each, self.goal):
-                groups.setdefault(_recipe(each), []).append(each)
+                groups.setdefault(self._recipe(each), []).append(each)
         return groups
 
     def _decided(self, experiment: Experiment) -> tuple[Verdict | None, str | None]:
@@ -171,11 +187,14 @@ class Board:
         reference, proposal = self.reference(experiment), experiment.proposal
         is_parent = bool(reference and reference is self.parent_of(experiment))
         is_repeat = is_parent and proposal.start == "scratch" and not unplaced(proposal.changes)
+        is_repeat |= proposal.start == "evaluate"
         verdict, why = verdicts.verdict(rows, is_repeat)
         if reference and not is_parent:
             why += f" Its parent has no evaluation, so this is against {reference.id}."
         if verdict == "validated" and proposal.start != "scratch" and unplaced(proposal.changes):
             why += f" {_CONFOUNDED}"
+        if verdict != "validated" and all(row.now.passes for row in rows if row.now.role != "expect"):
+            why += " Its scores pass the goal all the same."
         return verdict, why
 
 
@@ -185,14 +204,6 @@ def is_same_test(first: Revision, second: Revision) -> bool:
         return goal.task, env, goal.eval_digest or goal.eval_script
 
     return test(first) == test(second)
-
-
-def _recipe(experiment: Experiment) -> str:
-    """All that decides what it trains, but the seed."""
-    if not (progress := experiment.progress):
-        return ""
-    code = experiment.code.digest if experiment.code else experiment.parameters
-    return digest_of([unplaced(progress.settings), progress.checkpoint, experiment.proposal.start, code])
 
 
 def is_no_go(experiment: Experiment) -> bool:

@@ -8,7 +8,7 @@ from dex_isaac_mcp.errors import WrongStateError
 from dex_isaac_mcp.experiments import snapshot
 from dex_isaac_mcp.experiments.board import Board
 from dex_isaac_mcp.experiments.changes import CODE
-from dex_isaac_mcp.experiments.ledger import DIFF, MANIFEST, digest_of, read, write, write_text
+from dex_isaac_mcp.experiments.ledger import DIFF, MANIFEST, digest_of, write, write_text
 from dex_isaac_mcp.experiments.records import Code, Experiment
 from dex_isaac_mcp.training.provenance import git
 
@@ -21,8 +21,9 @@ def capture(board: Board, experiment: Experiment, folder: Path, files: list[str]
     snapshot.take(folder, files, copy)
     manifest = {name: snapshot.fingerprint(copy / name) for name in files}
     if (parent := next((each for each in board.ancestors(experiment) if each.code), None)) and parent.code:
-        edited = snapshot.edited(read(ledger.folder_of(parent.number) / MANIFEST).get("files", {}), manifest)
-        diff = snapshot.diff(edited, ledger.settings.logs / parent.code.snapshot, copy)
+        edited = snapshot.edited(theirs := ledger.manifest(parent.number), manifest)
+        before, commit = ledger.settings.logs / parent.code.snapshot, parent.code.commit
+        diff = snapshot.diff({name: _as_it_was(name, theirs, before, folder, commit) for name in edited}, copy)
         if CODE in experiment.proposal.changes and not edited:
             shutil.rmtree(copy)
             raise WrongStateError(
@@ -35,3 +36,13 @@ def capture(board: Board, experiment: Experiment, folder: Path, files: list[str]
     commit = git(folder, "rev-parse", "--verify", "--quiet", "HEAD").decode().strip() or None
     kept = str(copy.relative_to(ledger.settings.logs))
     ledger.save(number, Code(str(board.goal.code), kept, digest_of(manifest), tuple(edited[:1000]), commit))
+
+
+def _as_it_was(name: str, manifest: snapshot.Manifest, copy: Path, folder: Path, commit: str | None) -> bytes | None:
+    """From the parent's snapshot; or where that is gone, as in a clone, from its commit. None where neither has it."""
+    if name not in manifest:
+        return b""
+    if (copy / name).exists():
+        return snapshot.content(copy / name)
+    content = git(folder, "cat-file", "blob", "--end-of-options", f"{commit}:./{name}") if commit else b""
+    return content if snapshot.digest(content) == manifest[name] else None

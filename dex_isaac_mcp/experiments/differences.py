@@ -34,7 +34,7 @@ def chosen(parameters: Mapping[str, str]) -> dict[str, str]:
 def parameters(board: Board, experiment: Experiment) -> list[Difference]:
     """By what the trainers saved, and by what they were given. An edit of code may account for any saved value."""
     parent = next((each for each in board.ancestors(experiment) if each.progress), None)
-    if not (experiment.progress and parent and parent.progress):
+    if not (experiment.progress and parent and parent.progress) or experiment.proposal.start == "evaluate":
         return []
     between = [experiment, *(each for each in board.ancestors(experiment) if each.number > parent.number)]
     declared = {key for each in between for key in each.proposal.changes} | {*PLACE, SMOKE}

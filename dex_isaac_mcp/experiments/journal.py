@@ -8,7 +8,7 @@ from dex_isaac_mcp.experiments.board import Board
 from dex_isaac_mcp.experiments.changes import in_words
 from dex_isaac_mcp.experiments.differences import goal_changes, parameters
 from dex_isaac_mcp.experiments.ledger import Ledger, write_text
-from dex_isaac_mcp.experiments.outcomes import goal_in_words, lineage, outcome_of
+from dex_isaac_mcp.experiments.outcomes import change_in_words, goal_in_words, lineage, outcome_of
 from dex_isaac_mcp.experiments.records import Experiment
 from dex_isaac_mcp.experiments.scores import in_words as score_in_words
 
@@ -44,7 +44,7 @@ def _facts(board: Board, experiment: Experiment) -> Iterator[tuple[str, str | No
     proposal, outcome = experiment.proposal, outcome_of(board, experiment)
     yield "Parent", lineage(board, experiment)
     yield from (("Observation", proposal.observation), ("Hypothesis", proposal.hypothesis))
-    yield from (("Change", in_words(proposal.changes) or "none"), ("Why several", proposal.why_several))
+    yield from (("Change", change_in_words(experiment)), ("Why several", proposal.why_several))
     yield from (("Prediction", proposal.prediction), ("Expects", str(proposal.expect or "")))
     yield from (("Falsifier", proposal.falsifier), ("Stops if", proposal.stop_if), ("Risk", proposal.risk))
     yield "Parameters", "; ".join(map(str, parameters(board, experiment)[:20]))

@@ -11,8 +11,19 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, TypeVar
 
+from dex_isaac_mcp.commands.exp.results import Audited
 from dex_isaac_mcp.errors import BadArgumentError, BadFileError, NotFoundError, listed, shown, suggestion
-from dex_isaac_mcp.experiments.records import Code, Conclusion, Experiment, Goal, Note, Progress, Proposal, Training
+from dex_isaac_mcp.experiments.records import (
+    Code,
+    Conclusion,
+    Experiment,
+    Goal,
+    KeptAudit,
+    Note,
+    Progress,
+    Proposal,
+    Training,
+)
 from dex_isaac_mcp.files import replacing
 from dex_isaac_mcp.runners.local import LocalRunner, is_locked
 from dex_isaac_mcp.settings import Settings
@@ -121,6 +132,20 @@ class Ledger:
             {run.name: episodes for run in runs if (episodes := _episodes(folder, run))},
             is_running=bool(progress and not progress.ending and (was_running or _is_driven(work))),
         )
+
+    def manifest(self, number: int) -> dict[str, str]:
+        """The digest of each file of its code."""
+        return dict(read(self.folder_of(number) / MANIFEST).get("files", {}))
+
+    def last_audit(self) -> Audited | None:
+        kept = list(filter(None, (_read(KeptAudit, path) for path in self.folder.glob("audits/[!.]*.json"))))
+        return max(kept, key=lambda each: each.time).audit if kept else None
+
+    def audit(self, key: str) -> Audited | None:
+        return kept.audit if (kept := _read(KeptAudit, self.folder / "audits" / f"{key}.json")) else None
+
+    def save_audit(self, key: str, audit: KeptAudit) -> None:
+        write(self.folder / "audits" / f"{key}.json", dump(audit))
 
     def save_episodes(self, number: int, run_name: str, episodes: list[Episode]) -> str:
         """Returns their digest."""

@@ -2,10 +2,13 @@
 
 from dex_isaac_mcp.commands.exp.results import Outcome, Row
 from dex_isaac_mcp.experiments.board import Board, is_no_go
+from dex_isaac_mcp.experiments.changes import in_words
 from dex_isaac_mcp.experiments.differences import undeclared
 from dex_isaac_mcp.experiments.records import Experiment, Revision, id_of
 
+_STARTS = {"fine_tune": "fine-tuned", "resume": "resumed", "evaluate": "evaluated again"}
 _ONE_SEED = "This compares two policies. With one seed of each, the luck of training is not in the intervals."
+_UNSURE = "It meets the goal, but a seed's interval does not. To tell, propose start=evaluate: that adds episodes."
 
 
 def goal_in_words(goal: Revision) -> str:
@@ -14,13 +17,25 @@ def goal_in_words(goal: Revision) -> str:
 
 
 def lineage(board: Board, experiment: Experiment) -> str | None:
-    how = {"fine_tune": ", fine-tuned", "resume": ", resumed"}.get(experiment.proposal.start, "")
-    return parent.id + how if (parent := board.parent_of(experiment)) else None
+    how = _STARTS.get(experiment.proposal.start)
+    return parent.id + f", {how}" * bool(how) if (parent := board.parent_of(experiment)) else None
+
+
+def change_in_words(experiment: Experiment) -> str:
+    proposal = experiment.proposal
+    return ", ".join(filter(None, [in_words(proposal.changes), _STARTS.get(proposal.start)])) or "no change"
 
 
 def row_of(board: Board, experiment: Experiment) -> Row:
-    parent, changes = id_of(board.parent_of(experiment)), experiment.proposal.changes
-    return Row(experiment.id, parent, changes, board.state(experiment), conclusion=experiment.learnt)
+    return Row(
+        experiment.id,
+        id_of(board.parent_of(experiment)),
+        change_in_words(experiment),
+        board.state(experiment),
+        score=next((row.now.value for row in board.judged(experiment)), None),
+        hypothesis=None if experiment.conclusion else experiment.proposal.hypothesis,
+        conclusion=experiment.learnt,
+    )
 
 
 def outcome_of(board: Board, experiment: Experiment) -> Outcome:
@@ -28,12 +43,12 @@ def outcome_of(board: Board, experiment: Experiment) -> Outcome:
     if not (progress := experiment.progress):
         return Outcome(experiment.id, board.state(experiment), verdict)
     scores, reference = [row.now for row in board.judged(experiment)], board.reference(experiment)
-    warnings = list(progress.warnings)
-    if scores and reference and reference.progress and len(progress.runs) == len(reference.progress.runs) == 1:
+    warnings, theirs = list(progress.warnings), reference.progress.runs if reference and reference.progress else ()
+    if scores and len(progress.runs) == len(theirs) == 1 and experiment.proposal.start != "evaluate":
         warnings.append(_ONE_SEED)
     meets_goal = board.meets_goal(experiment)
     if meets_goal and not all(each.sure for each in board.distance(experiment)):
-        warnings.append("It meets the goal by its means, but an interval reaches past it. More episodes would tell.")
+        warnings.append(_UNSURE)
     if scores and not meets_goal and all(each.passes for each in scores if each.role != "expect"):
         warnings.append(str(board.shortfall(experiment)))
     warnings += [f"An earlier try ended in its {each.stage} stage: {each.why}" for each in progress.setbacks[-3:]]

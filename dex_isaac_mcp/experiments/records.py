@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.exp.conditions import Criterion
 from dex_isaac_mcp.commands.exp.loop import Beginning, NoteKind
 from dex_isaac_mcp.commands.exp.results import Analysis, Audited, Value
+from dex_isaac_mcp.commands.train.policies import EVALUATION_SEED
 
 Stage = Literal["audit", "smoke", "train", "evaluate"]
 Cause = Literal["evaluated", "crash", "unmeasured", "nan", "worse", "guard", "falsifier", "infrastructure", "stopped"]
@@ -42,6 +44,12 @@ class Note(Signed):
 
 
 @dataclass(frozen=True)
+class KeptAudit(Signed):
+    overrides: tuple[str, ...]
+    audit: Audited
+
+
+@dataclass(frozen=True)
 class Proposal(Signed):
     """`token` keeps its files in the logs folder apart from those of any other record."""
 
@@ -67,6 +75,11 @@ class Training:
     seed: int
     evaluation_seed: int
     digest: str | None = None
+
+    @classmethod
+    def of(cls, name: str, seed: int, experiment: int, place: int) -> "Training":
+        """Each evaluation has seeds of its own, above any training seed, so that none can be tuned to."""
+        return cls(name, seed, EVALUATION_SEED + (experiment * 2 * limits.SEEDS + place) * limits.EPISODES)
 
 
 @dataclass(frozen=True)

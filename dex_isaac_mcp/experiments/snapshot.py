@@ -53,21 +53,30 @@ def take(folder: Path, files: list[str], copy: Path) -> None:
 
 
 def fingerprint(file: Path) -> str:
-    """Line ends do not count, since git may change them."""
     if (status := file.stat()).st_size > _LARGEST_COPY:
         return f"{status.st_size} bytes of {status.st_mtime:.0f}"
-    return hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:12]
+    return digest(file.read_bytes())
+
+
+def digest(data: bytes) -> str:
+    """Line ends do not count, since git may change them."""
+    return hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()[:12]
+
+
+def content(copied: Path) -> bytes | None:
+    """None for a file that was only linked to."""
+    return None if copied.is_symlink() else copied.read_bytes() if copied.is_file() else b""
 
 
 def edited(before: Manifest, after: Manifest) -> list[str]:
     return sorted(name for name in {*before, *after} if before.get(name) != after.get(name))
 
 
-def diff(names: Iterable[str], before: Path, after: Path) -> str:
-    """In the form of git's."""
+def diff(before: Mapping[str, bytes | None], after: Path) -> str:
+    """In the form of git's, from each file's earlier content."""
     parts = []
-    for name in names:
-        old, new = _lines(before / name) if before.is_dir() else None, _lines(after / name)
+    for name, earlier in before.items():
+        old, new = _lines(earlier), _lines(content(after / name))
         if old is None or new is None:
             parts.append(f"{name} differs. It is large or no text, or the parent's snapshot is gone.\n")
             continue
@@ -109,10 +118,8 @@ def _may_hold_code(folder: Path) -> bool:
     return not (folder.name.startswith(".") or folder.name in _OUTPUTS or (folder / "pyvenv.cfg").exists())
 
 
-def _lines(path: Path) -> list[str] | None:
-    if not os.path.lexists(path):
-        return []
-    with suppress(OSError, UnicodeDecodeError):
-        if not path.is_symlink() and "\0" not in (text := path.read_bytes().decode()):
-            return [line.decode() for line in text.encode().splitlines(keepends=True)]
+def _lines(data: bytes | None) -> list[str] | None:
+    with suppress(UnicodeDecodeError):
+        if data is not None and b"\0" not in data:
+            return [line.decode() for line in data.splitlines(keepends=True)]
     return None

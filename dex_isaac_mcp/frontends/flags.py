@@ -5,12 +5,12 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import MISSING, Field, fields
+from dataclasses import MISSING, Field, fields, is_dataclass
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from dex_isaac_mcp.commands.base import Command
 from dex_isaac_mcp.errors import BadRequestError, shown, suggestion
-from dex_isaac_mcp.typed import dump, rule_of
+from dex_isaac_mcp.typed import rule_of
 from dex_isaac_mcp.typed.fields import given_members, is_required
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -32,6 +32,8 @@ class Parser(argparse.ArgumentParser):
         guess = suggestion(unknown[1], self._option_string_actions) if unknown else ""
         if flag := re.search("--(extra|sbatch)-args", message):
             guess = f"""Give flags as JSON, as {flag[0]} '["--name", "value"]'. """
+        elif self.prog.split()[1:2] == ["exp"] and re.search(r" --[\w-]+=|--(settings|changes): expected", message):
+            guess += """Give a flag of your script as JSON, as '{"--lr": 0.01}'. """
         raise UsageError(message, f"{guess}See `{self.prog} --help`.")
 
 
@@ -88,10 +90,8 @@ def _positional(command: type[Command]) -> "Field[Any] | None":
 def _value(kind: Any, words: Sequence[str], name: str) -> Any:
     kinds = given_members(kind)
     containers = {get_origin(each): each for each in kinds if get_origin(each) in (tuple, dict)}
-    if tuple in containers and hasattr(item := get_args(containers[tuple])[0], "from_text"):
-        entries = [
-            read_json(word, name) if word.lstrip()[:1] in "[{" else dump(item.from_text(word)) for word in words if word
-        ]
+    if tuple in containers and is_dataclass(get_args(containers[tuple])[0]):
+        entries = [read_json(word, name) if word.lstrip()[:1] in "[{" else word for word in words if word.strip()]
         return [each for entry in entries for each in (entry if isinstance(entry, list) else [entry])]
     if containers and len(words) == 1 and re.match(r'\s*(\{|\[[\s\d.,"+\-\]eEnul]*$|\[\s*")', words[0]):
         return read_json(words[0], name)
@@ -120,7 +120,7 @@ def _entry(word: str, kinds: tuple[Any, ...], name: str) -> Any:
     try:
         if "," in word and any(get_origin(kind) is tuple for kind in kinds):
             return [_number(part, name) for part in word.strip("[]() ").split(",")]
-        return _number(word, name)
+        return word if str in kinds and word.lstrip("+-").lower() in ("nan", "inf") else _number(word, name)
     except UsageError:
         if str in kinds:
             return word

@@ -5,6 +5,9 @@ from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from typing import Any
 
+from dex_isaac_mcp.commands.exp.results import Score
+from dex_isaac_mcp.experiments.scores import in_words
+
 Row = dict[str, Any]
 
 _NAME_COLUMNS = {
@@ -22,11 +25,13 @@ class Layout:
         self.values = rest = deepcopy(dict(result))
         self.tables: list[list[Row]] = []
         self.notes = [("", note) for note in rest.pop("notes", [])]
+        self.last_words: list[tuple[str, str]] = []
         self._experiments()
         self._columns_by_name()
         self._runs()
         self._joints()
         self._faults()
+        self.notes += self.last_words
         rest.update(rest.pop("params", {}))
         for key, value in list(rest.items()):
             if value and isinstance(value, list) and isinstance(value[0], dict):
@@ -39,23 +44,27 @@ class Layout:
             )
 
     def _experiments(self) -> None:
+        """The best's distance has a table only where the best is not the last run."""
         rest = self.values
         if "next" not in rest:
             return
+        self.last_words.append((f"next {rest.pop('next')}", rest.pop("how")))
         if last := rest.pop("last", None):
-            rest |= {"last": last.pop("id"), **last}
+            if last["id"] == rest.get("best") and "goal_changes" not in rest:
+                rest.pop("distance", None)
+            rest |= {"last run": f"{last.pop('id')}, {last.pop('state')}", **last}
+            rest.pop("meets_goal", None)
         rest.pop("verdict", None)
         analysis = rest.pop("analysis", {})
         self.notes += [(f"trend {tag}", course) for tag, course in analysis.pop("trends", {}).items()]
         self.notes += [("warning undeclared", each) for each in rest.pop("undeclared", ())]
         rest |= {key: value for key, value in analysis.items() if key != "run_name"}
-        for key in ("distance", "scores"):
-            for row in rest.get(key, ()):
-                row["of"] = rest["best"] if key == "distance" else rest.get("last") or rest["id"]
-                row |= {name: "{:.3g} to {:.3g}".format(*row[name]) for name in row if "interval" in name and row[name]}
+        for key, title in (("distance", "best"), ("scores", "last run" if last else "score")):
+            self.notes += [
+                (f"{title}, {row['role']}", f"{_verdict(row)} {in_words(Score(**row))}") for row in rest.pop(key, ())
+            ]
         for row in rest.get("experiments", ()):
-            self.notes += [(row["id"], row.pop("conclusion"))] if "conclusion" in row else []
-        self.notes.append((f"next {rest.pop('next')}", rest.pop("how")))
+            self.notes += [(row["id"], row.pop(key)) for key in ("hypothesis", "conclusion") if key in row]
 
     def _columns_by_name(self) -> None:
         rest = self.values
@@ -107,6 +116,12 @@ class Layout:
         for each in rest.pop("failures", []):
             self.notes.append((f"error {each['fault']}", f"with seed {each['seed']}, {each['message']}"))
         self.notes += [("warning", warning) for warning in rest.pop("warnings", [])]
+
+
+def _verdict(score: Row) -> str:
+    return ("passes" if score["passes"] else "fails") + (
+        "." if score["sure"] or score["value"] is None else ", not surely."
+    )
 
 
 def _take_remarks(joint: Row) -> Iterator[str]:

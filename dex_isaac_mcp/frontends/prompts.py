@@ -22,8 +22,8 @@ class Prompt(NamedTuple):
 LOOP = """\
 You supply the ideas. The exp_* tools keep the record and compute every verdict.
 
-Begin with exp_status, which lists the goals, and for one gives the step that is due as `next` and `how`. It is all
-that you need to go on from another agent's work.
+Begin with exp_status, which lists the goals, and for one gives the step that is due as `next` and `how`. From it you
+can go on with another agent's work; iterations.md, in its `folder`, has every proposal in full.
 
 1. Fix the goal with exp_goal: criteria on evaluation metrics, and guards against the ways to cheat on them. For a
    biped, guard single_support and alternation. train_tasks lists a task's overrides. Revise a goal only on the
@@ -37,8 +37,8 @@ that you need to go on from another agent's work.
 5. exp_run it, and call that again with `wait` until it has a verdict. It does the smoke run, Go or No-Go, the full
    run and the evaluation. Give several `seeds` where the difference is small. An interrupted run says nothing of the
    hypothesis: mend the cause, and exp_run it with no `wait`.
-6. exp_conclude with the one line that was learnt. A falsified hypothesis is a result: undo its edit of code. Look
-   into whatever is `undeclared`.
+6. exp_conclude with the one line that was learnt. A falsified hypothesis is a result: unless it meets the
+   goal, undo its edit of code. Look into whatever is `undeclared`.
 7. Go back to 3. After three No-Gos in a row, first write a retrospective with exp_note.
 
 Record what the user says as exp_note kind=feedback, and your reply as kind=answer. The loop ends in two ways only:

@@ -13,7 +13,7 @@ from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, plan_for
 from dex_isaac_mcp.tasks.episode import run_episode
 from dex_isaac_mcp.tasks.outputs import add_audit_flags
-from dex_isaac_mcp.tasks.probes import Policy, Prober
+from dex_isaac_mcp.tasks.probes import EPISODES, Effort, Policy, Prober
 from dex_isaac_mcp.tasks.robot_env import RobotEnv
 from dex_isaac_mcp.training.episodes import Episode
 
@@ -31,10 +31,13 @@ def audit(flags: argparse.Namespace) -> None:
         return action if choices is None else np.minimum(((action + 1) / 2 * choices).astype(int), choices - 1)
 
     def play(seed: int, policies: Sequence[Policy]) -> list[Episode]:
-        return [run_episode(env, partial(acting, policy), seed + number) for number, policy in enumerate(policies)]
+        return [
+            run_episode(env, partial(acting, policy), seed + number % EPISODES)
+            for number, policy in enumerate(policies)
+        ]
 
     experts = [partial(_unseeing, expert) for expert in env.experts()] if isinstance(env, RobotEnv) else []
-    prober = Prober(partial(play, _SEARCH_SEED), partial(play, _SCORE_SEED), space.shape[0], flags)
+    prober = Prober(partial(play, _SEARCH_SEED), partial(play, _SCORE_SEED), space.shape[0], flags, Effort())
     prober.write(experts, is_discrete=choices is not None)
 
 

@@ -25,6 +25,8 @@ def make_gym_env(config: TaskConfig, drawn: bool) -> gymnasium.Env[Array, Any]:
             f"{config.task} cannot be made: {error}", "Install that, then start again."
         ) from None
     except (gymnasium.error.Error, TypeError, ValueError) as error:
+        if drawn and "render_mode" in str(error).partition(" was raised from")[0]:
+            raise UnsupportedError(f"{config.task} draws no pictures", "train_eval can still score it.") from None
         hint = "Each env.KEY=value is a keyword argument of gymnasium.make."
         raise BadArgumentError(f"{config.task} cannot be made: {error}", hint) from None
     if not (env.spec and env.spec.max_episode_steps):

@@ -63,6 +63,8 @@ class _Checker:
         if value is None and NoneType in members(kind):
             return None
         for member in given_members(kind):
+            if isinstance(value, str) and hasattr(member, "from_text"):
+                return member.from_text(value)
             accepted = _JSON_TYPES.get(get_origin(member) or member, (dict,))
             if member is int and float in members(kind) and isinstance(value, float):
                 continue  # Where both are taken, each stays what it is.

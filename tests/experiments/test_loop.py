@@ -9,6 +9,7 @@ import subprocess
 import pytest
 import yaml
 from loop_support import POSTURE, SUCCESS
+from scipy.stats import binomtest
 from support import BIN, call, eventually, mcp_session
 
 slow = pytest.mark.slow
@@ -42,6 +43,7 @@ def test_from_a_goal_to_its_summary(project):
     assert "The user asks for more." in status["goal_changes"][0]
     project.goal(criteria=[SUCCESS], episodes=200)
     assert "100 episodes, and the goal asks for 200" in project.refusal("note", "summary")
+    assert "start=evaluate" in project.status()["shortfall"]
     project.goal(episodes=100, settings={"env.control_hz": 2})
     assert not project.status()["met"]
     project.goal(settings={"env.control_hz": ""})
@@ -198,9 +200,17 @@ def test_luck_cannot_be_fished_for_and_the_order_of_finishing_does_not_matter(pr
     os.killpg(int(pid.read_text()), signal.SIGCONT)
     assert (project.run(3, wait=100)["verdict"], project.status()["best"]) == ("validated", "g-002")
 
+    project.goal(episodes=200)
+    again = project.tried(start="evaluate")
+    assert (again["runs"], again["scores"][0]["value"], again["verdict"]) == (["g-002-s42"], 0.7, "inconclusive")
+    assert project.status()["distance"][0]["interval"] == pytest.approx(
+        binomtest(210, 300).proportion_ci(method="wilson"), abs=1e-4
+    )
+    assert "Did you mean 'success'" in project.refusal("propose", expect="sucess > 0.5")
+
     assert project.tried({"agent.do": "policy['skill'] = 0.9 if seed == 42 else 0.3"})["meets_goal"]
     project.tried(seeds=[1])
-    assert "taken with its repeat g-005, fails" in project.refusal("conclude", 4, "Goal met.")
+    assert "taken with its repeat g-006, fails" in project.refusal("conclude", 5, "Goal met.")
     assert not project.status()["met"]
 
 
@@ -270,6 +280,11 @@ def test_a_run_outlives_its_server_and_a_copy_of_the_record_needs_no_logs(projec
     shutil.copytree(project.folder, tmp_path / "clone" / "g")
     elsewhere = new_trainer(EXPERIMENTS_DIR=tmp_path / "clone", LOGS_DIR=tmp_path / "none")
     assert elsewhere.call("exp_status", goal="g")["last"] == project.status()["last"]
+    shutil.rmtree(project.trainer.logs)
+    project.set_bonus(0.1)
+    assert "already differs from that of g-001, in rules.py" in project.propose({"code": "rules.py"})["warnings"][-1]
+    project.run(2)
+    assert "-BONUS = 0.0\n+BONUS = 0.1\n" in (project.folder / "002" / "code.diff").read_text()
 
 
 def test_the_command_line_takes_criteria_as_text_and_installs_the_skill(project, tmp_path):

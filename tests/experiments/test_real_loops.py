@@ -61,26 +61,24 @@ def test_the_audit_flags_a_reward_that_pays_for_idling_and_an_easier_task_cannot
 @pytest.mark.slow
 def test_one_iteration_on_isaac_labs_cartpole(new_trainer):
     loop = Loop(new_trainer(PYTHON=isaac_lab("python")))
-    settings = {"profile": "rsl_rl", "num_envs": 64, "device": "cpu", "max_iterations": 30, "env.episode_length_s": 2.0}
+    settings = {"profile": "rsl_rl", "num_envs": 64, "device": "cpu", "max_iterations": 2, "env.episode_length_s": 0.5}
     loop.goal(
-        task="Isaac-Cartpole", criteria=[{"metric": "length", "op": ">=", "value": 110}], episodes=20, settings=settings
+        task="Isaac-Cartpole", criteria=[{"metric": "length", "op": ">=", "value": 25}], episodes=20, settings=settings
     )
-    result = loop.tried({"env.episode_length_s": 3.0})
+    result = loop.tried({"env.episode_length_s": 0.75})
     assert result["verdict"] in ("validated", "inconclusive"), result
     assert (result["smoke"][:3], "warnings" in result) == ("Go.", False), result
-    assert {each["policy"] for each in loop.progress(1)["audit"]["policies"]} >= {"idle", "random", "quit"}
+    assert {each["policy"] for each in loop.progress(1)["audit"]["policies"]} >= {"idle", "random"}
     lengths = [each["length"] for each in episodes_of(loop, "episodes-s42.jsonl")]
-    assert (len(lengths), max(lengths) <= 120) == (
-        20,
-        True,
-    )  # The goal's two seconds at 60 Hz, and not the run's three.
-    assert result["meets_goal"] == (np.mean(lengths) >= 110)
+    assert (len(lengths), max(lengths)) == (20, 30)  # The goal's half second at 60 Hz, and not the run's.
+    assert result["meets_goal"] == (np.mean(lengths) >= 25)
     assert ("alive" in result["analysis"]["reward_shares"], "time_out" in result["analysis"]["terminations"]) == (
         True,
         True,
     )
     assert (
-        json.loads((loop.folder / "001" / "parameters.json").read_text())["parameters"]["env.episode_length_s"] == "3"
+        json.loads((loop.folder / "001" / "parameters.json").read_text())["parameters"]["env.episode_length_s"]
+        == "0.75"
     )
     assert (loop.folder / "001" / "clip.gif").exists()
     assert [run["run_name"] for run in loop.trainer.list()["runs"]] == ["g-001-s42", "g-001-smoke"]

@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 from live_support import Steered
+from loop_support import Project
 from support import ROOT, call, eventually, mcp_session, require
 from train_support import FOREVER, OWN_SCRIPT, write_events
 
@@ -280,3 +281,16 @@ def test_an_apptainer_image_gets_the_command_and_the_mounts(on, tmp_path, monkey
     logs = f'--mount="type=bind","source={on.logs}","destination=/workspace/isaaclab/logs"'
     assert {"exec", "--no-eval", "--nv", "--pwd=/workspace/isaaclab", logs} <= set(flags.splitlines())
     assert inside.splitlines()[2:5] == [str(OWN_SCRIPT), "--task", "T"]
+
+
+@pytest.mark.slow
+def test_an_experiment_runs_its_snapshot_with_two_seeds(runner, new_trainer, tmp_path, monkeypatch):
+    project = Project(new_trainer, tmp_path, monkeypatch, RUNNER=runner)
+    project.goal(settings={"device": "cpu"})
+    project.set_bonus(0.7)
+    project.propose()
+    project.run(1, seeds=[1, 2])
+    project.set_bonus("1 / 0")
+    result = project.run(1, wait=300)
+    assert (result["verdict"], result["scores"][0]["by_seed"]) == ("validated", [0.9, 0.9]), result
+    assert json.loads((project.trainer.logs / "runs/g-001-s2/launch.json").read_text())["runner"] == runner

@@ -10,7 +10,7 @@ from dex_isaac_mcp.commands.exp.results import Audited, Due, Fixed, Goals, Propo
 from dex_isaac_mcp.commands.train.policies import EVALUATION_SEED
 from dex_isaac_mcp.typed import arg
 
-Beginning = Literal["scratch", "fine_tune", "resume"]
+Beginning = Literal["scratch", "fine_tune", "resume", "evaluate"]
 NoteKind = Literal["feedback", "answer", "retrospective", "blocked", "summary", "stop", "resume"]
 
 _COMPUTED = dict.fromkeys(("verdict", "score", "metrics", "met"), "That is computed from the evaluation.")
@@ -56,7 +56,7 @@ class Propose(OfGoal, tool="exp_propose", host=True, result=Proposed, effect="wr
     risk: str | None = arg("In words.", None)
     expect: str | None = arg("Checked, as success > 0.5.", None)
     stop_if: str | None = arg("TAG < X after STEP.", None)
-    start: Beginning | None = arg("From the parent.", None)
+    start: Beginning | None = arg("From the parent's policy.", None)
     why_several: str | None = arg("Allows more changes.", None)
 
 

@@ -67,8 +67,10 @@ class Audited:
 class Row:
     id: str
     parent: str | None
-    changes: dict[str, Value]
+    change: str
     state: str = out("proposed; the stage that is running; or the verdict.")
+    score: float | None = out("On the first criterion.", optional=True)
+    hypothesis: str | None = out("Until it is concluded.", optional=True)
     conclusion: str | None = out(optional=True)
 
 
@@ -122,13 +124,19 @@ class Status:
     met: bool
     due: Due = out(inline=True)
     settings: dict[str, Value] | None = out(optional=True)
+    code: str | None = out(optional=True)
+    eval_script: str | None = out(optional=True)
     goal_changes: list[str] | None = out(optional=True)
     best: str | None = out("What a proposal builds on by default.", optional=True)
     distance: list[Score] | None = out("Of the best, from the goal as it is now.", optional=True)
+    shortfall: str | None = out(
+        "Why the best does not meet the goal, where its scores do not show that.", optional=True
+    )
+    findings: tuple[Finding, ...] | None = out("Of the last audit, before there is a run.", optional=True)
     last: Outcome | None = out("The run that ended last.", optional=True)
     experiments: list[Row] | None = out("The last ten.", optional=True)
     unanswered: list[str] | None = out("The user's feedback, oldest first.", optional=True)
-    notes: list[str] | None = out("The last three.", optional=True)
+    notes: list[str] | None = out("The last three, and before them the user's last feedback.", optional=True)
     folder: str | None = out("Its iterations.md has every proposal in full.", optional=True)
 
 

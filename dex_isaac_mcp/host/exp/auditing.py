@@ -12,8 +12,8 @@ from dex_isaac_mcp.errors import JobFailedError
 from dex_isaac_mcp.experiments import audit as findings
 from dex_isaac_mcp.experiments.board import Board
 from dex_isaac_mcp.experiments.changes import Values
-from dex_isaac_mcp.experiments.ledger import Ledger, digest_of, read, signed, write
-from dex_isaac_mcp.experiments.records import Revision
+from dex_isaac_mcp.experiments.ledger import Ledger, digest_of, signed
+from dex_isaac_mcp.experiments.records import KeptAudit, Revision
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.host.context import Context
 from dex_isaac_mcp.host.exp.workplace import Workplace, has_users_code, portable
@@ -24,11 +24,11 @@ from dex_isaac_mcp.settings import LAUNCH
 from dex_isaac_mcp.training import output, profiles, state
 from dex_isaac_mcp.training.choice import trainer_python
 from dex_isaac_mcp.training.creation import NameTakenError, new_folder
-from dex_isaac_mcp.typed import dump, parse
+from dex_isaac_mcp.typed import dump
 
 _PLAYED, _FETCHED, _ROBOT = "played.json", "fetched.json", "robot.json"
 _SECONDS_TO_WAIT = 600
-_ISAAC_ENVS = 32
+_ISAAC_ENVS = 64
 
 
 def audit(command: Audit, call: Call) -> Audited:
@@ -55,9 +55,8 @@ def audit_of(
     )
     told = robot and {**robot.config, "usd": Path(robot.config["usd"]).name}
     key = digest_of([goal.task, dump([goal.criteria, goal.guards]), sorted(words), told, code])[:10]
-    path = ledger.folder / "audits" / f"{key}.json"
-    if (code or not has_users_code(checked)) and (kept := read(path)):
-        return parse(Audited, kept["audit"], "key")
+    if (code or not has_users_code(checked)) and (kept := ledger.audit(key)):
+        return kept
     folder = _submitted(ledger.settings.logs / ".experiments" / f"audit-{key}", checked, goal, context)
     while (now := state.standing(folder, checked.site.settings)).is_alive:
         if now.hung or now.has_stalled:
@@ -69,7 +68,7 @@ def audit_of(
         log = folder / supervisor.LOG
         raise JobFailedError(f"the audit gave no result. {now.reason or ''}", f"See {log}.", output.tail(log, 15))
     audited = findings.examine(goal, played["episodes"], played["method"])
-    write(path, {**signed(), "overrides": words, "audit": dump(audited)})
+    ledger.save_audit(key, KeptAudit(**signed(), overrides=tuple(words), audit=audited))
     return audited
 
 

@@ -13,9 +13,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.exp.conditions import Tripwire
-from dex_isaac_mcp.commands.train.policies import EVALUATION_SEED
 from dex_isaac_mcp.errors import JobFailedError, NotFoundError, UnsupportedError, explained
 from dex_isaac_mcp.experiments import changes, journal, verdicts
 from dex_isaac_mcp.experiments.analysis import analyse
@@ -41,7 +39,6 @@ from dex_isaac_mcp.training.store import Store
 
 _OF_THE_MACHINE = ("docker", "slurm", "start_failed", "os_error", "consent", "dependency_missing", "internal")
 _FILMED = ("evaluated", "worse", "guard", "falsifier")
-_SEEDS_APART = 2 * limits.SEEDS
 
 
 class Driver:
@@ -139,10 +136,9 @@ class Driver:
             self._note(runs=tuple(done if each == training else each for each in self._progress.runs))
 
     def _named(self, kind: str, seed: int, place: int) -> Training:
-        """Each evaluation has seeds of its own, above any training seed, so that none can be tuned to."""
         store, stem = Store(self._call.settings), f"{self._experiment.id}-{kind}"
         name = next(name for n in count(1) if not store.is_taken(name := f"{stem}.{n}" if n > 1 else stem))
-        return Training(name, seed, EVALUATION_SEED + (self._number * _SEEDS_APART + place) * limits.EPISODES)
+        return Training.of(name, seed, self._number, place)
 
     def _start(self, training: Training, **more: Any) -> None:
         more |= {"checkpoint": self._progress.checkpoint, "fine_tune": self._proposal.start == "fine_tune"}

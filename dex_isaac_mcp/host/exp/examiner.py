@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from dex_isaac_mcp.commands.train.policies import Evaluate, Evaluation, Play, Unfinished
+from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.experiments import changes
 from dex_isaac_mcp.experiments.records import Revision, Training
 from dex_isaac_mcp.host.exp.trainings import Setback
@@ -37,6 +38,8 @@ class Examiner:
         )
         try:
             return self._finished(lambda: policies.evaluate(request, self._call, without))
+        except UnsupportedError as error:
+            raise Setback("crash", f"{error.message}. Give exp_goal your own eval_script, then run again.") from None
         except policies.MachineFailedError as error:
             raise Setback("infrastructure", f"The machine failed the evaluation of {training.name}: {error}") from None
 

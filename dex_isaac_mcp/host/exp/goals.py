@@ -1,6 +1,6 @@
 """exp_goal."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -39,6 +39,13 @@ def set_goal(command: SetGoal, call: Call) -> Fixed:
         if now == seen and (changed or not last):
             ledger.set_goal(Goal((*seen.revisions, replace(goal, **signed()))))
     board = journal.refresh(ledger)
+    seen_metrics = board.metrics()
+    if unseen := [each.metric for each in (*goal.criteria, *goal.guards) if not key_for(each.metric, seen_metrics)]:
+        warnings += [f"No evaluation has given {listed(unseen)}. They give: {listed(seen_metrics, 30)}."] * bool(
+            seen_metrics
+        )
+    if last and not changed and command.why:
+        warnings.append("Nothing has changed, so `why` is not recorded.")
     if changed and not goal.why:
         warnings.append("The change is on record with no reason. Give `why` when you revise a goal.")
     if last and board.experiments and not is_same_test(last, goal):
@@ -55,9 +62,12 @@ def set_goal(command: SetGoal, call: Call) -> Fixed:
     )
 
 
-def check_metrics(criteria: Iterable[Criterion], goal: Revision, checked: Checked | None) -> None:
-    """Where the metrics are known before there is an evaluation."""
+def check_metrics(
+    criteria: Iterable[Criterion], goal: Revision, checked: Checked | None, seen: Sequence[str] = ()
+) -> None:
+    """Where the metrics are known: from the task, or as `seen` in evaluations."""
     known = checked.built_in.metrics if checked and not goal.eval_script else []
+    known = known or list(seen)
     for criterion in criteria:
         if known and not key_for(criterion.metric, known):
             hint = f"{suggestion(criterion.metric, known)}It has: {listed(known, 30)}."

@@ -1,15 +1,16 @@
 """exp_propose."""
 
 import os
+from collections.abc import Iterator
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.exp.conditions import Criterion, Tripwire
 from dex_isaac_mcp.commands.exp.loop import Propose
 from dex_isaac_mcp.commands.exp.results import Proposed, Value
 from dex_isaac_mcp.errors import BadArgumentError, LimitError, WrongStateError, listed
-from dex_isaac_mcp.experiments import agenda, journal
+from dex_isaac_mcp.experiments import agenda, journal, snapshot
 from dex_isaac_mcp.experiments.board import Board
-from dex_isaac_mcp.experiments.changes import CODE, declared_files, is_of_env, shapes_test, unplaced
+from dex_isaac_mcp.experiments.changes import CODE, Values, declared_files, is_of_env, shapes_test, unplaced
 from dex_isaac_mcp.experiments.ledger import Ledger, signed
 from dex_isaac_mcp.experiments.records import Experiment, Proposal, id_of
 from dex_isaac_mcp.host.call import Call
@@ -30,18 +31,16 @@ def propose(command: Propose, call: Call) -> Proposed:
         raise BadArgumentError(
             "the hypothesis or the prediction is blank", "Say what you think, and what will be seen."
         )
-    settings, warnings = board.settings_from(parent, changes), list[str]()
-    if CODE not in changes:  # An edit that is still to be made may bring the keys.
-        checked, warnings = Workplace(ledger, board.goal, call).rehearse(settings)
-        check_metrics(filter(None, [expect]), board.goal, checked)
-    if shaping := list(filter(shapes_test, changes)):
-        warnings.append(f"{listed(shaping)} changes training only: the evaluation keeps the goal's env and reward.")
-    if reaching := [key for key in changes if is_of_env(key) and not shapes_test(key)]:
-        warnings.append(f"{listed(reaching)} changes the evaluation too, since the policy cannot act without it.")
-    if "robot" in changes:
-        warnings.append("It is evaluated on that robot, and meets the goal only once the goal names that one.")
-    if command.start not in (None, "scratch") and unplaced(changes):
-        warnings.append("It also trains for longer, which alone may help. Compare a sibling that only trains on.")
+    settings, place = board.settings_from(parent, changes), Workplace(ledger, board.goal, call)
+    checked, warnings = None, list[str]()
+    if CODE not in changes:  # An edit that is still to be made may bring new keys and metrics.
+        checked, warnings = place.rehearse(settings)
+        check_metrics(filter(None, [expect]), board.goal, checked, board.metrics())
+    if command.start == "fine_tune" and (checked.choice.profile == "script" if checked else call.settings.train.script):
+        hint = "Give start=resume, which passes it --checkpoint; and if it has a flag for fine-tuning, change that."
+        raise BadArgumentError("your own script decides what it loads from a checkpoint", hint)
+    warnings += _caveats(command, changes, settings)
+    warnings += _drift(board, parent, place) if command.start != "evaluate" else []
     told = {name: getattr(command, name) for name in ("observation", "falsifier", "risk", "stop_if", "why_several")}
     with ledger.locked():
         if (number := max(ledger.numbers(), default=0) + 1) > limits.EXPERIMENTS:
@@ -67,6 +66,30 @@ def require_unstopped(board: Board) -> None:
         raise WrongStateError(f"the loop of {board.name} is stopped", agenda.due(board).how)
 
 
+def _caveats(command: Propose, changes: Values, settings: Values) -> Iterator[str]:
+    if shaping := list(filter(shapes_test, changes)):
+        yield f"{listed(shaping)} changes training only: the evaluation keeps the goal's env and reward."
+    if reaching := [key for key in changes if is_of_env(key) and not shapes_test(key)]:
+        yield f"{listed(reaching)} changes the evaluation too, since the policy cannot act without it."
+    if "robot" in changes:
+        yield "It is evaluated on that robot, and meets the goal only once the goal names that one."
+    if command.start not in (None, "scratch") and unplaced(changes):
+        yield "It also trains for longer, which alone may help. Compare a sibling that only trains on."
+    yield from (
+        f"{key} is an override, and leaves the flag --{key} as it is." for key in changes if f"--{key}" in settings
+    )
+
+
+def _drift(board: Board, parent: Experiment | None, place: Workplace) -> list[str]:
+    """A run takes the code as it finds it, so an edit is inherited only by being left in place."""
+    if not (parent and parent.code and place.folder):
+        return []
+    if not (edited := snapshot.edited(board.ledger.manifest(parent.number), place.manifest())):
+        return []
+    where = board.ledger.settings.logs / parent.code.snapshot
+    return [f"The code already differs from that of {parent.id}, in {listed(edited)}. Its snapshot is {where}."]
+
+
 def _require_open(board: Board) -> None:
     require_unstopped(board)
     if failures := agenda.no_gos(board):
@@ -77,7 +100,12 @@ def _require_open(board: Board) -> None:
 def _parent(command: Propose, board: Board) -> Experiment | None:
     """By default the best; or before any evaluation, the baseline."""
     if not (wanted := command.parent):
-        parent = board.best or next((each for each in board.experiments.values() if not each.proposal.changes), None)
+        last = next((each for each in reversed(board.experiments.values()) if board.judged(each)), None)
+        parent = (
+            board.best
+            or (last if command.start == "evaluate" else None)
+            or next((each for each in board.experiments.values() if not each.proposal.changes), None)
+        )
     elif wanted.casefold() == "none":
         parent = None
     else:
@@ -90,6 +118,16 @@ def _parent(command: Propose, board: Board) -> Experiment | None:
     if command.start not in (None, "scratch") and not (parent and parent.progress and parent.progress.runs):
         hint = "Give a `parent` that has had its full run, or leave `start` out."
         raise BadArgumentError(f"there is no checkpoint to {str(command.start).replace('_', '-')}", hint)
+    if (
+        command.start == "evaluate"
+        and parent
+        and (command.changes or not board.evaluations(parent, board.goal_of(parent)))
+    ):
+        raise BadArgumentError(
+            "start=evaluate only scores an evaluated parent again", "Give such a one, and no changes."
+        )
+    if command.start == "evaluate" and parent and board.goal_of(parent).task != board.goal.task:
+        raise BadArgumentError(f"{parent.id} was trained on another task", "Train it anew: leave `start` out.")
     return parent
 
 

@@ -20,20 +20,33 @@ def status(command: GetStatus, call: Call) -> Status | Goals:
         return Goals({name: _step(Ledger(call.settings, name)) for name in names(call.settings)})
     board = Board(Ledger.find(call.settings, command.goal))
     begun, best = [each for each in board.experiments.values() if each.progress], board.best
-    last = outcome_of(board, max(reversed(begun), key=agenda.ended_at)) if begun else None
+    last = (
+        outcome_of(
+            board, max(reversed(begun), key=lambda each: agenda.ended_at(each) or ("" if each.is_running else "now"))
+        )
+        if begun
+        else None
+    )
+    is_hidden = best and all(each.passes for each in board.distance(best))
+    audit, older = None if begun else board.ledger.last_audit(), board.notes[:-_NOTES]
+    notes = [*[note for note in older if note.kind == "feedback"][-_ROWS:], *board.notes[-_NOTES:]]
     return Status(
         board.name,
         goal_in_words(board.goal),
         bool(board.winner),
         agenda.due(board),
         settings=board.goal.settings,
+        code=board.goal.code and board.ledger.located(board.goal.code),
+        eval_script=board.goal.eval_script and board.ledger.located(board.goal.eval_script),
+        shortfall=board.shortfall(best) if best and is_hidden else None,
+        findings=audit.findings if audit else None,
         goal_changes=differences.goal_changes(board),
         best=best.id if best else None,
         distance=board.distance(best) if best else None,
         last=last,
         experiments=[row_of(board, each) for each in list(board.experiments.values())[-_ROWS:]],
         unanswered=[note.text for note in agenda.unanswered(board)],
-        notes=[f"{note.kind}: {note.text}" for note in board.notes[-_NOTES:]],
+        notes=[f"{note.kind}: {note.text}" for note in notes],
         folder=str(board.ledger.folder),
     )
 

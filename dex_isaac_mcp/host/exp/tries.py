@@ -4,14 +4,13 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.exp.loop import Run
-from dex_isaac_mcp.errors import LimitError, NotFoundError, WrongStateError
+from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, WrongStateError, listed
 from dex_isaac_mcp.experiments import snapshot
 from dex_isaac_mcp.experiments.board import Board, is_same_test
 from dex_isaac_mcp.experiments.capture import capture
 from dex_isaac_mcp.experiments.changes import unplaced
-from dex_isaac_mcp.experiments.ledger import DRIVER, MANIFEST, read, signed
+from dex_isaac_mcp.experiments.ledger import DRIVER, MANIFEST, PARAMETERS, read, signed, write
 from dex_isaac_mcp.experiments.records import Experiment, Progress, Training
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.host.context import Context
@@ -32,11 +31,13 @@ def blank(board: Board, experiment: Experiment) -> Progress:
 def next_try(command: Run, board: Board, experiment: Experiment, call: Call) -> Progress:
     """Seeds can be added, and never dropped: one may have done badly."""
     earlier, ending = experiment.progress or blank(board, experiment), experiment.ending
-    seeds = tuple(dict.fromkeys((*earlier.seeds, *command.seeds))) or (BUILT_IN_SEED,)
-    if len(seeds) > limits.SEEDS:
-        raise LimitError(f"with its earlier ones, {experiment.id} would have over {limits.SEEDS} seeds", "Give fewer.")
+    seeds = tuple(dict.fromkeys(command.seeds)) or earlier.seeds or (BUILT_IN_SEED,)
+    if dropped := [str(each.seed) for each in earlier.runs if each.seed not in seeds]:
+        raise BadArgumentError(f"{experiment.id} has begun the seed {listed(dropped)}", "Seeds can only be added.")
     setbacks = (*earlier.setbacks, *([ending] if ending and ending.why else ()))[-100:]
     new = replace(blank(board, experiment), seeds=seeds, setbacks=setbacks)
+    if experiment.proposal.start == "evaluate":
+        return _borrowed(command, board, experiment, new, call)
     if not _can_go_on(board, experiment, new, call):
         new = _prepared(board, experiment, new, call)
         stop_runs(earlier.unevaluated, call)
@@ -55,6 +56,25 @@ def next_try(command: Run, board: Board, experiment: Experiment, call: Call) -> 
     return replace(new, checkpoint=earlier.checkpoint, audit=earlier.audit, smoke=smoke, go=go, runs=kept(earlier.runs))
 
 
+def _borrowed(command: Run, board: Board, experiment: Experiment, new: Progress, call: Call) -> Progress:
+    """The parent's runs and code, to be evaluated on this experiment's own episodes."""
+    ledger, parent = board.ledger, board.parent_of(experiment)
+    if command.seeds or not (parent and (theirs := parent.progress)):
+        raise BadArgumentError(f"{experiment.id} only evaluates its parent's runs again", "Leave `seeds` out.")
+    Workplace(ledger, board.goal, call).eval_script()
+    for each in theirs.runs:
+        checkpoint_of(Store(call.settings).find(each.name), None, Store(call.settings))
+    if parent.code:
+        ledger.save(experiment.number, replace(parent.code, edited=()))
+    for name in (MANIFEST, PARAMETERS):
+        if values := read(ledger.folder_of(parent.number) / name):
+            write(ledger.folder_of(experiment.number) / name, values)
+    runs = tuple(
+        Training.of(each.name, each.seed, experiment.number, place) for place, each in enumerate(theirs.runs, 1)
+    )
+    return replace(new, settings=theirs.settings, seeds=theirs.seeds, runs=runs, go="Nothing is trained.")
+
+
 def _can_go_on(board: Board, experiment: Experiment, new: Progress, call: Call) -> bool:
     """Not with other settings; nor after a crash, once the code has been mended."""
     ledger, earlier, ending, code = board.ledger, experiment.progress, experiment.ending, experiment.code
@@ -69,7 +89,7 @@ def _can_go_on(board: Board, experiment: Experiment, new: Progress, call: Call) 
         return True
     if not (place := Workplace(ledger, board.goal, call)).folder:
         return ending.stage == "evaluate"
-    edited = snapshot.edited(read(ledger.folder_of(experiment.number) / MANIFEST).get("files", {}), place.manifest())
+    edited = snapshot.edited(ledger.manifest(experiment.number), place.manifest())
     return {place.folder / name for name in edited} <= {Path(place.eval_script() or "")}
 
 

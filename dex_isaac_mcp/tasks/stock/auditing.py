@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from dex_isaac_mcp.tasks.probes import Policy, Prober
+from dex_isaac_mcp.tasks.probes import Effort, Policy, Prober
 from dex_isaac_mcp.tasks.stock.tally import Tally
 from dex_isaac_mcp.training.episodes import Episode
+
+_GENERATIONS = 3
 
 
 def audit(env: Any, flags: argparse.Namespace) -> None:
@@ -35,7 +37,7 @@ def audit(env: Any, flags: argparse.Namespace) -> None:
         return [episode for start in starts for episode in together(policies[start : start + env.num_envs])]
 
     with torch.inference_mode():
-        Prober(play, play, actions, flags).write()
+        Prober(play, play, actions, flags, Effort(env.num_envs, _GENERATIONS)).write()
     sys.stdout.flush()
     os._exit(0)  # The script would go on to train.
 

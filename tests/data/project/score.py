@@ -10,7 +10,7 @@ parser = argparse.ArgumentParser()
 for flag, kind in (("--checkpoint", Path), ("--seed", int), ("--episodes", int), ("--out", Path)):
     parser.add_argument(flag, type=kind)
 flags = parser.parse_args()
-while Path(os.environ["HOLD"], "evaluate").exists() and "-smoke" not in str(flags.checkpoint):
+while Path(os.environ.get("HOLD", "/nowhere"), "evaluate").exists() and "-smoke" not in str(flags.checkpoint):
     time.sleep(0.02)
 policy = json.loads(flags.checkpoint.read_text())
 wins = [int(number < round(policy["skill"] * flags.episodes)) for number in range(flags.episodes)]

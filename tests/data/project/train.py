@@ -11,7 +11,7 @@ from pathlib import Path
 
 run = Path(os.environ["ISAAC_MCP_RUN_DIR"])
 kind = "smoke" if "-smoke" in run.name else "full"
-while Path(os.environ["HOLD"], kind).exists():
+while Path(os.environ.get("HOLD", "/nowhere"), kind).exists():
     time.sleep(0.02)
 
 import rules  # noqa: E402 (as late as can be, so that an edit of the original would show)
