@@ -12,12 +12,15 @@ _NAMES = {bool: "boolean", int: "integer", float: "number", str: "string", NoneT
 
 
 def input_schema(cls: Any) -> Schema:
-    properties = {}
+    properties: Schema = {}
     for declared in fields(cls):
         rule = rule_of(declared)
         # An argument that is not given is simply left out. Only gains are documented to take null.
         kinds = given_members(declared.type)
         schema = _union(members(declared.type) if dict[str, float | None] in kinds else kinds, rule)
+        items = schema.get("items", {})
+        if "properties" in items and any(items == each.get("items") for each in properties.values()):
+            schema["items"] = {"type": ["object", "string"]}  # Its description names the argument that it is like.
         if declared.default not in (MISSING, None, (), "") and declared.default is not False:
             schema["default"] = declared.default
         properties[declared.name] = {**schema, "description": rule.doc}
@@ -93,7 +96,7 @@ def _single(kind: Any, rule: Rule) -> Schema:
         fewest, most = (len(inner), len(inner)) if fixed else (rule.fewest or None, rule.most)
         return _given(type="array", items=_union(members(inner[0]), nested), minItems=fewest, maxItems=most)
     if kind is str:
-        return _given(type="string", maxLength=rule.most, pattern=rule.pattern and f"^(?:{rule.pattern})$")
+        return _given(type="string", maxLength=rule.most)
     if kind in (int, float):
         return _given(type=_NAMES[kind], minimum=_terse(rule.low), maximum=_terse(rule.high))
     return {"type": _NAMES[kind]}
