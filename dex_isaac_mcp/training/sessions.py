@@ -127,7 +127,7 @@ def find(name: str | None, settings: Settings) -> Session:
             return _at(folder, settings)
     sessions = under(settings.logs, settings)
     if name:
-        hint = f"{suggestion(name, [each.name for each in sessions])}live_sessions lists them; elsewhere, give a path."
+        hint = f"{suggestion(name, [each.name for each in sessions])}live_status lists them; elsewhere, give a path."
         raise NotFoundError(f"there is no live session {shown(name)}", hint)
     if not sessions:
         raise NotFoundError(f"there is no live session in {settings.logs}", "Use train_start, or give `run_name`.")

@@ -158,7 +158,7 @@ def test_a_finished_run_stays_readable_and_is_replayed_without_what_was_undone(s
     eventually(lambda: len(second.story("set", "call")) == 3)
     theirs, ours = ([(each["iteration"], each["what"]) for each in run.story("set", "call")] for run in (first, second))
     assert ours == [*theirs[:2], (theirs[3][0] - 1, theirs[3][1])]  # One iteration was thrown away.
-    listing = second.trainer.call("live_sessions")["sessions"]
+    listing = second.trainer.call("live_status")["sessions"]
     assert [(row["run_name"], row["state"]) for row in listing] == [
         ("mine/second", "running"),
         ("mine/first", "finished"),
@@ -200,7 +200,7 @@ def test_mcp_and_the_cli_reach_a_session_under_another_root(steered, tmp_path):
     run = steered(folder=tmp_path / "else where" / "x").dial()
 
     async def script(client):
-        (row,) = (await call(client, "live_sessions", root=str(tmp_path / "else where")))["sessions"]
+        (row,) = (await call(client, "live_status", root=str(tmp_path / "else where")))["sessions"]
         return [each.type for each in (await client.call_tool("live_look", {"run_name": row["run_name"]})).content]
 
     assert mcp_session(run.trainer, script) == ["image", "text"]

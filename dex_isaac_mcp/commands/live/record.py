@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.commands.base import Command
 from dex_isaac_mcp.commands.live.base import OfSession, Reading, Value
 from dex_isaac_mcp.commands.train.metrics import Direction
 from dex_isaac_mcp.commands.train.runs import Point
@@ -27,14 +26,8 @@ class SessionRow:
 @dataclass(frozen=True)
 class Sessions:
     sessions: list[SessionRow] = out("Newest first.")
+    folder: str
     warnings: list[str] | None = out(optional=True)
-
-
-@dataclass(frozen=True)
-class ListSessions(Command, tool="live_sessions", host=True, result=Sessions, effect="read"):
-    """Runs that can be steered, or were."""
-
-    root: str | None = arg("Default: the logs folder.", None, fewest=1)
 
 
 @dataclass(frozen=True)
@@ -65,8 +58,10 @@ class Status(SessionRow):
 
 
 @dataclass(frozen=True)
-class GetStatus(OfSession, tool="live_status", host=True, result=Status, effect="read"):
-    """A run's state, stage, headline metrics and guard."""
+class GetStatus(OfSession, tool="live_status", host=True, result=Status | Sessions, effect="read"):
+    """A run's state, stage, headline metrics and guard. Lists the sessions unless one is meant."""
+
+    root: str | None = arg("To list; default the logs.", None, fewest=1)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """The handlers of the `live_*` tools. A call imports only its own."""
 
 HANDLERS = {
-    "live_sessions": "record.list_sessions",
     "live_status": "record.status",
     "live_knobs": "record.knobs",
     "live_events": "record.events",

@@ -12,12 +12,11 @@ from dex_isaac_mcp.commands.live.record import (
     GetStatus,
     KnobRow,
     Knobs,
-    ListSessions,
     SessionRow,
     Sessions,
     Status,
 )
-from dex_isaac_mcp.errors import NotFoundError, WorkbenchError, WrongStateError, shown, suggestion
+from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, WorkbenchError, WrongStateError, shown, suggestion
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.protocol.mailbox import Record
@@ -30,23 +29,31 @@ from dex_isaac_mcp.training.store import RECORD
 _PROBLEMS_SHOWN, _SLOW_TO_LOG = 3, 10
 
 
-def list_sessions(command: ListSessions, call: Call) -> Sessions:
+def status(command: GetStatus, call: Call) -> Status | Sessions:
+    if command.run_name and command.root:
+        raise BadArgumentError("both `run_name` and `root` are given", "A session elsewhere is named by its path.")
+    if command.run_name:
+        return _status(sessions.find(command.run_name, call.settings))
     root = Path(command.root).expanduser().absolute() if command.root else call.settings.logs
     if command.root and not root.is_dir():
         raise NotFoundError(f"{root} is no folder", "Give one that has session folders under it.")
+    found = sessions.under(root, call.settings)
+    return _status(found[0]) if len(found) == 1 and not command.root else _listing(found, root)
+
+
+def _listing(found: list[Session], root: Path) -> Sessions:
     rows, warnings = [], []
-    for session in sessions.under(root, call.settings):
+    for session in found:
         try:
             rows.append(_row(session, session.pulse()))
         except NotFoundError:
             continue
         except WorkbenchError as error:
             warnings.append(f"{session.name}: {error}")
-    return Sessions(rows, warnings=warnings)
+    return Sessions(rows, str(root), warnings=warnings)
 
 
-def status(command: GetStatus, call: Call) -> Status:
-    session = sessions.find(command.run_name, call.settings)
+def _status(session: Session) -> Status:
     pulse = session.pulse()
     facts, now = pulse.facts, pulse.status
     troubles = [row for row in all_events(session) if row["kind"] == "problem" or row["by"] == "the watchdog"]
