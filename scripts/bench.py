@@ -12,7 +12,7 @@ from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
-PARTS = ("sim", "models", "tuning", "metrics", "training", "live")
+PARTS = ("sim", "models", "tuning", "metrics", "training", "live", "envs")
 
 
 def main() -> None:

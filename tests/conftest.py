@@ -99,10 +99,12 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session", autouse=True)
 def _no_settings_of_the_user():
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("ISAAC_MCP_")]:
+        for name in [name for name in os.environ if name.startswith(("ISAAC_MCP_", "GYM_"))]:
             patch.delenv(name)
         # Only test_compose.py may reach a Docker engine, and only the private one.
         patch.setenv("DOCKER_HOST", "unix:///nonexistent/docker.sock")
+        patch.setenv("SDL_VIDEODRIVER", "dummy")
+        patch.setenv("SDL_AUDIODRIVER", "dummy")
         patch.setenv("OMP_NUM_THREADS", "1")  # Each worker has one core, and torch's idle threads spin.
         yield
 
@@ -212,6 +214,15 @@ def steered(new_trainer):
     yield make
     for each in made:
         each.end()
+
+
+@pytest.fixture(scope="session")
+def server():
+    """One env server, for all tests that leave it as they found it."""
+    from env_support import SERVED, Server
+
+    with Server("--env", *SERVED, "--allow", "g,length", "--max-body-mb", "1") as shared:
+        yield shared
 
 
 @pytest.fixture

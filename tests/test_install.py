@@ -59,8 +59,9 @@ def test_a_plain_install_runs_the_main_job_and_names_missing_extras(tmp_path):
         assert sim("step")["steps"] == 60
     finally:
         sim("down")
-    for words, extra in ((["start", "CartPole-v1"], "train"), (["metrics", "wandb:a/b/c"], "metrics")):
-        error = json.loads(subprocess.run([command, "train", *words], env=env, cwd=work, capture_output=True).stdout)
+    needs = {"train start CartPole-v1": "train", "train metrics wandb:a/b/c": "metrics"}
+    for words, extra in {**needs, "env make CartPole-v1": "gym", "env serve CartPole-v1": "gym"}.items():
+        error = json.loads(subprocess.run([command, *words.split()], env=env, cwd=work, capture_output=True).stdout)
         assert (error["code"], f"--extra {extra}" in error["hint"]) == ("dependency_missing", True)
     assert not list((tmp_path / "data").rglob("runs/*"))
     assert list(work.iterdir()) == []

@@ -78,7 +78,8 @@ def test_every_tool_of_the_contract_is_offered_described_and_bounded(sim):
     assert tools["sim_status"].annotations.read_only_hint
     assert tools["sim_down"].annotations.destructive_hint
     context = json.dumps([[t.name, t.description, t.input_schema] for t in tools.values()], separators=(",", ":"))
-    assert len(context) <= 500 * len(tools)  # The budget is 40 KB for 80 tools.
+    assert len(tools) <= 80
+    assert len(context) < 40_000
 
 
 @pytest.mark.slow

@@ -24,6 +24,7 @@ GROUPS = {
     "train": ("train.runs", "train.metrics", "train.policies"),
     "live": ("live.record", "live.steering", "live.watching"),
     "exp": ("exp.loop",),
+    "env": ("env",),
 }
 
 

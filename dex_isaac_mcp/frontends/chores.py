@@ -1,21 +1,24 @@
 """The CLI's commands that are no tools. Each returns a result to print, whose `ok` decides the exit status."""
 
+import json
 import os
 import sys
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NoReturn, get_args
 
+from dex_isaac_mcp.commands.env import Serve
 from dex_isaac_mcp.commands.train.policies import Play
 from dex_isaac_mcp.errors import DockerError, JobFailedError
-from dex_isaac_mcp.frontends.flags import Parser
+from dex_isaac_mcp.frontends.flags import Parser, add_flags, read_flags
 from dex_isaac_mcp.frontends.skill import USUAL_FOLDER, install
 from dex_isaac_mcp.host import Host
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.host.doctor import examine
+from dex_isaac_mcp.host.envs import server_command
 from dex_isaac_mcp.host.selftest import run_selftest
 from dex_isaac_mcp.runners.docker import compose_command, compose_env, make_mounted_folders
 from dex_isaac_mcp.settings import EngineName, RunnerName
-from dex_isaac_mcp.typed import dump
+from dex_isaac_mcp.typed import dump, parse
 
 
 def _placement(name: str, description: str, words: list[str]) -> Any:
@@ -55,6 +58,16 @@ def play_live(args: dict[str, Any]) -> None:
 
     if status := play_live(Play.from_json(args), Call(Host().settings)):
         raise JobFailedError(f"the live view ended with status {status}", "Its output is above.")
+
+
+def serve_envs(words: list[str]) -> NoReturn:
+    """Becomes the server, which imports what the CLI must not. Its key stays off the command line."""
+    parser = Parser("dex-isaac env serve", Serve.description())
+    add_flags(parser, Serve)
+    given = vars(parse(Serve, read_flags(Serve, parser.parse_args(words)))).copy()
+    key = {"GYM_API_KEY": given["key"]} if given["key"] else {}
+    command, env = server_command("server", [json.dumps({**given, "key": None})])
+    os.execve(command[0], command, {**os.environ, **env, **key})
 
 
 def compose(words: list[str]) -> dict[str, Any]:

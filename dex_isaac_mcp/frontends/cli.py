@@ -26,6 +26,7 @@ usage: dex-isaac COMMAND [ARGUMENTS]
   train TOOL [FLAGS]    start, follow and evaluate training; `train --help` lists the tools
   live TOOL [FLAGS]     watch, diagnose and steer a run while it trains; `live --help` lists the tools
   exp TOOL [FLAGS]      go from a goal to a verified policy, one hypothesis at a time
+  env TOOL [FLAGS]      make, step, reset, look at and close a Gymnasium env; `env serve` serves envs over HTTP
   skill install         install that loop as a skill for an agent
   call TOOL [JSON]      run any tool with its arguments as JSON, or as - from standard input
   tools                 list every tool
@@ -35,6 +36,10 @@ usage: dex-isaac COMMAND [ARGUMENTS]
 
 A terminal gets tables; a pipe, or --json, gets JSON. Exit status: 0, 1 for a failed command, 2 for bad usage."""
 _CHORES = ("doctor", "selftest", "skill", "compose")
+_SHORTHANDS = {
+    ("sim", "pause"): ["play", "false"],
+    **{("env", action): ["control", "--action", action] for action in ("reset", "look", "close")},
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -80,6 +85,10 @@ def _run(words: list[str], as_json: bool) -> bool:
         return bool(result["ok"])
     elif first == "call":
         _call(rest, as_json)
+    elif words[:2] == ["env", "serve"]:
+        from dex_isaac_mcp.frontends.chores import serve_envs
+
+        serve_envs(words[2:])
     elif first in catalogue.GROUPS:
         _tool(first, rest, as_json)
     else:
@@ -113,12 +122,13 @@ def _tool(group: str, words: list[str], as_json: bool) -> None:
         for each in catalogue.tools([group]):
             name = str(each.spec.tool).partition("_")[2].replace("_", "-")
             lines.append(f"  {name:20}{each.description().partition('. ')[0].rstrip('.')}")
+        lines += [f"  {word:20}Short for `{' '.join(long)}`" for (of, word), long in _SHORTHANDS.items() if of == group]
+        lines += [f"  {'serve':20}Serve envs over HTTP"] * (group == "env")
         if not words:
             raise UsageError("no tool is named", "Choose one:", "\n".join(lines))
         print(*lines, sep="\n")
         return
-    if (group, words[0]) == ("sim", "pause"):
-        words = ["play", "false", *words[1:]]
+    words = [*_SHORTHANDS.get((group, words[0]), words[:1]), *words[1:]]
     command = _find(f"{group}_{words[0]}")
     parser = Parser(f"dex-isaac {group} {words[0]}", command.description())
     add_flags(parser, command)
@@ -148,7 +158,7 @@ def _execute(command: type[Command], args: dict[str, Any], out: Path | None, as_
     if "png_base64" in result and {"path", "plot"} & set(result) and not out:
         del result["png_base64"]
     elif "png_base64" in result and (out or not as_json):
-        path = (out or host.settings.cache / "pictures" / f"{command.spec.wire}.png").absolute()
+        path = (out or host.settings.cache / "pictures" / f"{command.spec.wire or command.spec.tool}.png").absolute()
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(base64.b64decode(result.pop("png_base64")))
         is_only_file = result.get("path", ".png").endswith(".png")

@@ -10,7 +10,7 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from dex_isaac_mcp.commands.base import Command
 from dex_isaac_mcp.errors import BadRequestError, shown, suggestion
-from dex_isaac_mcp.typed import rule_of
+from dex_isaac_mcp.typed import Json, rule_of
 from dex_isaac_mcp.typed.fields import given_members, is_required
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -88,6 +88,8 @@ def _positional(command: type[Command]) -> "Field[Any] | None":
 
 
 def _value(kind: Any, words: Sequence[str], name: str) -> Any:
+    if kind is Json:
+        return _any(words[0], name)
     kinds = given_members(kind)
     containers = {get_origin(each): each for each in kinds if get_origin(each) in (tuple, dict)}
     if tuple in containers and is_dataclass(get_args(containers[tuple])[0]):
@@ -99,6 +101,8 @@ def _value(kind: Any, words: Sequence[str], name: str) -> Any:
         if bare := [word for word in words if "=" not in word]:
             raise UsageError(f"{shown(bare[0])} in --{name} is not NAME=VALUE", "Write it as in elbow=0.5.")
         inner = given_members(get_args(containers[dict])[1])
+        if inner == (Json,):
+            return {key: _any(value, name) for key, _, value in (word.partition("=") for word in words)}
         pairs = (word.partition("=") if str in inner else word.rpartition("=") for word in words)
         return {key: _entry(value, inner, name) for key, _, value in pairs}
     if tuple in containers and _is_text(get_args(containers[tuple])[0]):
@@ -127,6 +131,13 @@ def _entry(word: str, kinds: tuple[Any, ...], name: str) -> Any:
         raise
 
 
+def _any(word: str, name: str) -> Any:
+    """JSON where it is that, and otherwise what a NAME=VALUE would give."""
+    if word.lstrip()[:1] in ("[", "{", '"') or word == "null":
+        return read_json(word, name)
+    return _entry(word, (bool, tuple[float, ...], str), name)
+
+
 def _is_text(kind: Any) -> bool:
     return kind is str or get_origin(kind) is Literal
 
@@ -145,7 +156,7 @@ def _placeholder(kinds: tuple[Any, ...]) -> str:
         origin, inner = get_origin(kind), get_args(kind)
         if origin is tuple:
             return one(given_members(inner[0])[0])
-        words = {bool: "true|false", int: "N", float: "X", str: "TEXT", dict: "NAME=X"}
+        words = {bool: "true|false", int: "N", float: "X", str: "TEXT", dict: "NAME=X", Json: "JSON"}
         return words.get(origin or kind) or "|".join(inner) or kind.__name__.upper()
 
     return "|".join(dict.fromkeys(map(one, kinds)))

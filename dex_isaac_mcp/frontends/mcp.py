@@ -33,6 +33,7 @@ INSTRUCTIONS = (
     "server: follow it with train_wait, and judge it by train_eval, not by its curve. While it runs, "
     "live_look and live_diagnose show what the robot does, and live_set changes its knobs; give it a guard. "
     "To reach a stated goal, use the exp_* loop: exp_goal, then do what `next` says. "
+    "env_make opens any Gymnasium env for you to step. "
     "Numbers are SI (rad, m, N·m/rad), Z is up, and quaternions are w, x, y, z."
 )
 

@@ -55,6 +55,10 @@ def _run(command: Command, call: Call) -> Any:
     if group in ("train", "live", "exp"):
         module, _, function = import_module(f"{__package__}.{group}").HANDLERS[command.spec.tool].partition(".")
         return dump(getattr(import_module(f"{__package__}.{group}.{module}"), function)(command, call))
+    if group == "env":
+        from dex_isaac_mcp.host import envs
+
+        return envs.run(command, call)
     if group == "robot":
         from dex_isaac_mcp.host import robots
 

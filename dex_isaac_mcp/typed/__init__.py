@@ -5,7 +5,7 @@ for it. Modules that declare such classes must not postpone annotations: the fie
 """
 
 from dex_isaac_mcp.typed.dump import dump
-from dex_isaac_mcp.typed.fields import Color, Quat, Rule, Vec3, arg, out, rule_of
+from dex_isaac_mcp.typed.fields import Color, Json, Quat, Rule, Vec3, arg, out, rule_of
 from dex_isaac_mcp.typed.parse import parse
 
-__all__ = ["Color", "Quat", "Rule", "Vec3", "arg", "dump", "out", "parse", "rule_of"]
+__all__ = ["Color", "Json", "Quat", "Rule", "Vec3", "arg", "dump", "out", "parse", "rule_of"]

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, Union, get_args, get_origin
 
 from dex_isaac_mcp import limits
 
+Json = object
+"""Any JSON value, passed on as it is."""
 Vec3 = tuple[float, float, float]
 Color = tuple[float, float, float]
 Quat = tuple[float, float, float, float]

@@ -8,7 +8,7 @@ from types import NoneType
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from dex_isaac_mcp.errors import BadArgumentError, listed, shown, suggestion
-from dex_isaac_mcp.typed.fields import Rule, given_members, is_required, members, rule_of
+from dex_isaac_mcp.typed.fields import Json, Rule, given_members, is_required, members, rule_of
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ def describe(kind: Any) -> str:
         return f"a list of {items}" if inner[-1] is ... else f"a list of {len(inner)} {items}"
     if origin is dict:
         return f"an object (each value {describe(inner[1])})"
-    words = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+    words = {bool: "true or false", int: "a whole number", float: "a number", str: "text", Json: "any JSON"}
     return words.get(origin, "an object")
 
 
@@ -60,8 +60,8 @@ class _Checker:
         self.rule, self.noun = rule, noun
 
     def check(self, kind: Any, value: Any, where: str) -> Any:
-        if value is None and NoneType in members(kind):
-            return None
+        if kind is Json or (value is None and NoneType in members(kind)):
+            return value
         for member in given_members(kind):
             if isinstance(value, str) and hasattr(member, "from_text"):
                 return member.from_text(value)

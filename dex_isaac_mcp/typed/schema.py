@@ -4,7 +4,7 @@ from dataclasses import MISSING, fields, is_dataclass
 from types import NoneType
 from typing import Any, Literal, get_args, get_origin
 
-from dex_isaac_mcp.typed.fields import Rule, given_members, is_required, members, rule_of
+from dex_isaac_mcp.typed.fields import Json, Rule, given_members, is_required, members, rule_of
 
 Schema = dict[str, Any]
 
@@ -89,6 +89,10 @@ def _single(kind: Any, rule: Rule) -> Schema:
         return output_schema(kind)
     if origin is Literal:
         return {"type": "string", "enum": list(inner)}
+    if kind is Json:
+        return {"type": ["number", "array", "object", "string", "boolean"]}
+    if origin is dict and inner[1] is Json:
+        return {"type": "object"}
     if origin is dict:
         return {"type": "object", "additionalProperties": _union(members(inner[1]), nested)}
     if origin in (tuple, list):

@@ -65,9 +65,7 @@ class Targets:
 class SetTargets(Command, tool="sim_set_targets", result=Targets, effect="write"):
     """Set drive targets; sim_step then moves. 0 is the lower limit and 1 the upper; values outside are clamped."""
 
-    unit: tuple[float | None, ...] | None = arg(
-        "0..1 per driven joint, in order; null keeps.", None, most=limits.JOINTS
-    )
+    unit: tuple[float | None, ...] | None = arg("0..1 per driven joint, in order; null keeps.", None)
     joints: dict[str, float] | None = arg("{joint or regex: 0..1}", None)
     positions: dict[str, float] | None = arg("{joint or regex: rad or m}", None, low=-limits.METRES, high=limits.METRES)
 

@@ -1,0 +1,14 @@
+"""One Gymnasium API, local or remote. Importing this also registers the daemon's robot as `DexIsaac/Robot-v0`."""
+
+from importlib.util import find_spec
+
+from dex_isaac_mcp.errors import DependencyMissingError
+
+if not (find_spec("gymnasium") and find_spec("httpx")):
+    raise ModuleNotFoundError(str(DependencyMissingError.of("dex_isaac_mcp.gym", "gym")), name="gymnasium")
+
+from dex_isaac_mcp.gym.client import GymMCPClient
+from dex_isaac_mcp.gym.making import ROBOT_ID
+from dex_isaac_mcp.gym.vector import GymMCPVectorEnv
+
+__all__ = ["ROBOT_ID", "GymMCPClient", "GymMCPVectorEnv"]

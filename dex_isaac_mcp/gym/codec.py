@@ -1,0 +1,126 @@
+"""Values to bytes and back, bit for bit, with no pickle. docs/gym-server.md gives the format."""
+
+import json
+import math
+import struct
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from dex_isaac_mcp import limits
+from dex_isaac_mcp.errors import shown
+from dex_isaac_mcp.gym.errors import BadSettingError
+
+MEDIA_TYPE = "application/vnd.dex-isaac.values"
+
+_LENGTH, _FLOAT = struct.Struct("<I"), struct.Struct("<d")
+_PLAIN = frozenset((bool, int, str, type(None)))
+_FLAT_KINDS = "biufcmMSU"
+_to_text = json.JSONEncoder(allow_nan=False, check_circular=False, separators=(",", ":")).encode
+
+
+def encode(value: Any, lenient: bool = False) -> bytes:
+    """A value of another type is refused; or if `lenient`, its repr is sent, and the reader warns."""
+    blobs: list[bytes] = []
+    text = _to_text(_tagged(value, blobs, lenient, limits.JSON_DEPTH)).encode()
+    return b"".join((_LENGTH.pack(len(text)), text, *blobs))
+
+
+def decode(data: bytes) -> Any:
+    try:
+        end = _LENGTH.size + _LENGTH.unpack_from(data)[0]
+        reader = _Reader(data, end)
+        value = reader.read(json.loads(data[_LENGTH.size : end].decode()))
+        if reader.at != len(data):
+            raise ValueError("its length is wrong")
+    except (ValueError, TypeError, OverflowError, RecursionError, SyntaxError, struct.error) as error:
+        hint = "Send it with dex_isaac_mcp.gym.GymMCPClient."
+        raise BadSettingError(f"the body cannot be read: {shown(str(error), 200)}", hint) from None
+    return value
+
+
+def as_array(value: Any) -> Any:
+    """Also of a tensor that is on a GPU."""
+    return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+
+
+def _tagged(value: Any, blobs: list[bytes], lenient: bool, depth: int) -> Any:
+    kind = type(value)
+    if kind in _PLAIN or (kind is float and math.isfinite(value)):
+        return value
+    if isinstance(value, np.ndarray | np.number | np.bool_ | np.datetime64) and value.dtype.kind in _FLAT_KINDS:
+        blobs.append(value.tobytes())
+        return (
+            {"array": [value.dtype.str, value.shape]} if isinstance(value, np.ndarray) else {"scalar": value.dtype.str}
+        )
+    if depth := depth - 1:
+        if isinstance(value, list | tuple):
+            items = [_tagged(item, blobs, lenient, depth) for item in value]
+            return items if isinstance(value, list) else {"tuple": items}
+        if isinstance(value, dict | Mapping):
+            return {"dict": [[_tagged(part, blobs, lenient, depth) for part in pair] for pair in value.items()]}
+        if isinstance(value, np.ndarray) and value.dtype == object:
+            return {"objects": [value.shape, _tagged([*value.flat], blobs, lenient, depth + 1)]}
+        if hasattr(value, "__array__") and not isinstance(value, np.ndarray | np.generic):
+            return _tagged(as_array(value), blobs, lenient, depth)
+    if isinstance(value, float):
+        blobs.append(_FLOAT.pack(value))
+        return {"float": None}
+    if isinstance(value, bytes | bytearray):
+        blobs.append(bytes(value))
+        return {"bytes": len(value)}
+    if isinstance(value, int | str):
+        return value
+    if lenient:
+        return {"repr": [kind.__name__, shown(value, limits.TEXT_CHARACTERS)]}
+    what = f"a {kind.__name__}" if depth else f"a value nested over {limits.JSON_DEPTH} deep"
+    raise BadSettingError(f"{what} cannot be sent", "Use numbers, text, bytes, arrays, lists, tuples and dicts.")
+
+
+class _Reader:
+    """Each byte is read once, so a body never grows into more memory than it has."""
+
+    def __init__(self, data: bytes, at: int) -> None:
+        self._data, self.at = data, at
+
+    def read(self, node: Any) -> Any:
+        if type(node) is list:
+            return [item if type(item) in _PLAIN else self.read(item) for item in node]
+        if type(node) is not dict:
+            return node
+        ((tag, inside),) = node.items()
+        match tag:
+            case "array":
+                return self._array(*inside)
+            case "tuple":
+                return tuple(self.read(inside))
+            case "dict":
+                return dict(self.read(inside))
+            case "scalar":
+                return self._array(inside, [])[()]
+            case "float":
+                return _FLOAT.unpack(self._take(_FLOAT.size))[0]
+            case "bytes":
+                return bytes(self._take(inside))
+            case "objects":
+                shape, items = inside
+                return np.fromiter(self.read(items), object).reshape(shape)
+            case "repr":
+                kind, text = inside
+                warnings.warn(f"A value of the type {kind} cannot be sent exactly, and arrives as text.", stacklevel=1)
+                return text
+        raise ValueError(f"{tag} is no tag")
+
+    def _array(self, name: str, shape: list[int]) -> Any:
+        dtype = np.dtype(name)
+        if dtype.kind not in _FLAT_KINDS or not all(type(size) is int for size in shape) or len(shape) > 64:
+            raise ValueError(f"an array of {name} in that shape is not taken")
+        return np.frombuffer(self._take(dtype.itemsize * math.prod(shape)), dtype).reshape(shape).copy()
+
+    def _take(self, count: int) -> memoryview:
+        if not 0 <= count <= len(self._data) - self.at:
+            raise ValueError("it is cut short")
+        self.at += count
+        return memoryview(self._data)[self.at - count : self.at]

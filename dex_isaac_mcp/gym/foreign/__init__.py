@@ -1,0 +1,1 @@
+"""Our client on a gym-mcp-server, through its MCP endpoint."""

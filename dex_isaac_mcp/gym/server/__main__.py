@@ -1,0 +1,4 @@
+from dex_isaac_mcp.gym.server.main import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+"""What every request passes: the key, and the limit on its size."""
+
+import hmac
+import ipaddress
+from urllib.parse import urlsplit
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route, Router
+from starlette.types import Receive, Scope, Send
+
+from dex_isaac_mcp.gym.errors import EnvError, KeyRefusedError, TooLargeError
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def refusal(error: EnvError) -> Response:
+    challenge = {"WWW-Authenticate": "Bearer"} if error.status == KeyRefusedError.status else None
+    return JSONResponse({"success": False, **error.to_json()}, error.status, challenge)
+
+
+async def read_body(request: Request, most: int) -> bytes:
+    chunks, size = [], 0
+    async for chunk in request.stream():
+        if (size := size + len(chunk)) > most:
+            hint = "Send less, or start the server with a larger --max-body-mb."
+            raise TooLargeError(f"the request is over the server's limit of {most:,} bytes", hint)
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
+class Gate:
+    """It also turns each `EnvError` into a reply."""
+
+    def __init__(self, routes: list[Route], key: str | None) -> None:
+        self._app, self._key = Router(routes, redirect_slashes=False), key and key.encode()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            self._admit(dict(scope["headers"]))
+            await self._app(scope, receive, send)
+        except EnvError as error:
+            await refusal(error)(scope, receive, send)
+        except ClientDisconnect:
+            await Response(status_code=400)(scope, receive, send)
+
+    def _admit(self, headers: dict[bytes, bytes]) -> None:
+        if self._key:
+            scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
+            if not (hmac.compare_digest(key.strip(), self._key) and scheme.lower() == b"bearer"):
+                fault = "the key is wrong" if key else "the server needs a key"
+                raise KeyRefusedError(fault, "Give its --key as gym_server_key, or in GYM_API_KEY.")
+        elif b"origin" in headers or not is_loopback(_host(headers.get(b"host", b"localhost"))):
+            # A page in the user's browser can reach loopback, also under a name of its own.
+            hint = "Call it as localhost or 127.0.0.1, or start it with --key."
+            raise KeyRefusedError("a server with no key answers no browser, and no other host name", hint)
+
+
+def _host(header: bytes) -> str:
+    try:
+        return urlsplit(f"//{header.decode('latin-1')}").hostname or ""
+    except ValueError:
+        return ""

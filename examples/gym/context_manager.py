@@ -1,0 +1,8 @@
+"""`with` closes the env, also after an error. On a server that frees its place at once."""
+
+from dex_isaac_mcp.gym import GymMCPClient
+
+with GymMCPClient("CartPole-v1", render_mode="rgb_array") as env:
+    env.reset(seed=0)
+    env.step(env.action_space.sample())
+    print(f"A picture of {env} has the shape {env.render().shape}.")

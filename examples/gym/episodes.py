@@ -1,0 +1,22 @@
+"""Plays random episodes, here or on a server."""
+
+import argparse
+
+from gymnasium.wrappers import RecordEpisodeStatistics
+
+from dex_isaac_mcp.gym import GymMCPClient
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--env", default="CartPole-v1")
+parser.add_argument("--mode", choices=["local", "remote"], help="Default: GYM_MODE, or local.")
+parser.add_argument("--url", help="Default: GYM_SERVER_URL. A key comes from GYM_API_KEY.")
+parser.add_argument("--episodes", type=int, default=3)
+flags = parser.parse_args()
+
+with RecordEpisodeStatistics(GymMCPClient(flags.env, flags.mode, gym_server_url=flags.url)) as env:
+    env.action_space.seed(0)
+    for number in range(flags.episodes):
+        _, info = env.reset(seed=number)
+        while "episode" not in info:
+            *_, info = env.step(env.action_space.sample())
+        print(f"episode {number + 1}: return {info['episode']['r']:g} in {info['episode']['l']} steps")

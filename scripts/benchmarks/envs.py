@@ -1,0 +1,94 @@
+"""What a step costs through GymMCPClient. The published server is found in DEX_TEST_GYM_PAIR."""
+
+import http.client
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from benchmarks.timing import Row, in_turns
+from dex_isaac_mcp.gym import GymMCPClient, GymMCPVectorEnv
+from dex_isaac_mcp.gym.errors import NetworkError
+
+_ENV, _KEY, _CLIENTS, _STEPS = "CartPole-v1", "benchmark", 16, 2000
+
+
+def measure(folder: Path) -> Iterator[Row]:
+    """A step is one of a pole that is kept up, so that resets are rare."""
+    ours, plain, ratio = in_turns(_stepper(GymMCPClient(_ENV, "local")), _stepper(gymnasium.make(_ENV)), 2000)
+    yield "A local CartPole step", f"Gymnasium's, {plain * 1e6:.1f} µs", f"{ratio:.2f} times", "at most 1.1"
+    with ExitStack() as started:
+        serve = ["-c", "from dex_isaac_mcp.frontends.cli import main; main()", "env", "serve", _ENV, "--port", "0"]
+        url = json.loads(_start(started, sys.executable, *serve, "--key", _KEY).readline())["url"]
+        step = _stepper(started.enter_context(GymMCPClient(_ENV, "remote", None, url, _KEY)))
+        echo_port = int(_start(started, sys.executable, str(Path(__file__).with_name("echo_server.py"))).readline())
+        ours, echo, ratio = in_turns(step, partial(_echo, http.client.HTTPConnection("127.0.0.1", echo_port)), 200)
+        what = f"A remote CartPole step, {ours * 1e6:.0f} µs"
+        yield what, f"a bare HTTP echo, {echo * 1e6:.0f} µs", f"{ratio:.2f} times", "at most 2"
+        if pair := os.environ.get("DEX_TEST_GYM_PAIR"):
+            _, theirs, ratio = in_turns(step, _stepper(_published(started, Path(pair))), 100)
+            yield "The same", f"one on gym-mcp-server, {theirs * 1e3:.1f} ms", f"{ratio:.3f} times", "at most 0.1"
+        batch = started.enter_context(GymMCPVectorEnv(_ENV, _CLIENTS, "remote", None, url, _KEY))
+        batch.reset(seed=0)
+        _, _, ratio = in_turns(partial(batch.step, np.zeros(_CLIENTS, int)), step, 50)
+        yield f"A remote step of a batch of {_CLIENTS}", "that of one env", f"{ratio:.1f} times", ""
+        with ProcessPoolExecutor(_CLIENTS) as clients:
+            began = time.perf_counter()
+            alike = sum(clients.map(partial(_is_as_local, url), range(_CLIENTS)))
+        rate = f"{_CLIENTS * _STEPS / (time.perf_counter() - began):,.0f} steps a second in all"
+        yield f"{_CLIENTS} clients at once, {rate}", f"{_STEPS:,} local steps each", f"{alike} identical", f"{_CLIENTS}"
+
+
+def _stepper(env: gymnasium.Env[Any, Any], seed: int = 0) -> Callable[[], Any]:
+    seen, _ = env.reset(seed=seed)
+
+    def step() -> Any:
+        nonlocal seen
+        seen, _, terminated, truncated, _ = env.step(int(seen[2] + seen[3] > 0))
+        if terminated or truncated:
+            seen, _ = env.reset()
+        return seen
+
+    return step
+
+
+def _is_as_local(url: str, seed: int) -> bool:
+    with GymMCPClient(_ENV, "remote", None, url, _KEY) as env:
+        remote, local = _stepper(env, seed), _stepper(gymnasium.make(_ENV), seed)
+        alike = [remote().tobytes() == local().tobytes() for _ in range(_STEPS)]
+    return all(alike)
+
+
+def _echo(connection: http.client.HTTPConnection) -> None:
+    connection.request("POST", "/", b"0123456789")
+    connection.getresponse().read()
+
+
+def _start(started: ExitStack, *command: str, stdout: int = subprocess.PIPE, stderr: int | None = None) -> Any:
+    process = started.enter_context(subprocess.Popen(command, stdout=stdout, stderr=stderr))
+    started.callback(process.terminate)
+    return process.stdout
+
+
+def _published(started: ExitStack, pair: Path) -> GymMCPClient:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    flags = ["--env", _ENV, "--transport", "streamable-http", "--host", "127.0.0.1", "--port", port]
+    quiet = subprocess.DEVNULL
+    _start(started, str(pair / "server/bin/python"), "-m", "gym_mcp_server", *flags, stdout=quiet, stderr=quiet)
+    for _ in range(300):
+        with suppress(NetworkError):
+            return started.enter_context(GymMCPClient(_ENV, "remote", None, f"http://127.0.0.1:{port}/mcp"))
+        time.sleep(0.1)
+    raise SystemExit("gym-mcp-server did not start")
