@@ -1,4 +1,4 @@
-"""The improvement loop on a reward under which idling pays. It trains three times on the CPU, in about ten minutes.
+"""The improvement loop on a reward under which idling pays. It trains three times on the CPU, in about seven minutes.
 
 An agent would choose each hypothesis from what exp_status says. Here they are written out; the verdicts are not.
 """

@@ -2,6 +2,7 @@
 
 import json
 import math
+import operator
 import struct
 import warnings
 from collections.abc import Mapping
@@ -17,8 +18,10 @@ MEDIA_TYPE = "application/vnd.dex-isaac.values"
 
 _LENGTH, _FLOAT = struct.Struct("<I"), struct.Struct("<d")
 _PLAIN = frozenset((bool, int, str, type(None)))
+_NUMPY, _ROWS = (np.ndarray, np.number, np.bool_, np.datetime64), (list, tuple)
 _FLAT_KINDS = "biufcmMSU"
 _to_text = json.JSONEncoder(allow_nan=False, check_circular=False, separators=(",", ":")).encode
+_from_text = json.JSONDecoder().raw_decode
 
 
 def encode(value: Any, lenient: bool = False) -> bytes:
@@ -32,7 +35,7 @@ def decode(data: bytes) -> Any:
     try:
         end = _LENGTH.size + _LENGTH.unpack_from(data)[0]
         reader = _Reader(data, end)
-        value = reader.read(json.loads(data[_LENGTH.size : end].decode()))
+        value = reader.read(_from_text(data[_LENGTH.size : end].decode())[0])
         if reader.at != len(data):
             raise ValueError("its length is wrong")
     except (ValueError, TypeError, OverflowError, RecursionError, SyntaxError, struct.error) as error:
@@ -50,16 +53,15 @@ def _tagged(value: Any, blobs: list[bytes], lenient: bool, depth: int) -> Any:
     kind = type(value)
     if kind in _PLAIN or (kind is float and math.isfinite(value)):
         return value
-    if isinstance(value, np.ndarray | np.number | np.bool_ | np.datetime64) and value.dtype.kind in _FLAT_KINDS:
+    if isinstance(value, _NUMPY) and value.dtype.kind in _FLAT_KINDS:
         blobs.append(value.tobytes())
-        return (
-            {"array": [value.dtype.str, value.shape]} if isinstance(value, np.ndarray) else {"scalar": value.dtype.str}
-        )
+        name = value.dtype.str
+        return {"array": [name, value.shape]} if isinstance(value, np.ndarray) else {"scalar": name}
     if depth := depth - 1:
-        if isinstance(value, list | tuple):
-            items = [_tagged(item, blobs, lenient, depth) for item in value]
+        if isinstance(value, _ROWS):
+            items = [item if type(item) in _PLAIN else _tagged(item, blobs, lenient, depth) for item in value]
             return items if isinstance(value, list) else {"tuple": items}
-        if isinstance(value, dict | Mapping):
+        if kind is dict or isinstance(value, Mapping):
             return {"dict": [[_tagged(part, blobs, lenient, depth) for part in pair] for pair in value.items()]}
         if isinstance(value, np.ndarray) and value.dtype == object:
             return {"objects": [value.shape, _tagged([*value.flat], blobs, lenient, depth + 1)]}
@@ -87,7 +89,7 @@ class _Reader:
 
     def read(self, node: Any) -> Any:
         if type(node) is list:
-            return [item if type(item) in _PLAIN else self.read(item) for item in node]
+            return [self.read(item) if type(item) in (list, dict) else item for item in node]
         if type(node) is not dict:
             return node
         ((tag, inside),) = node.items()
@@ -115,9 +117,9 @@ class _Reader:
 
     def _array(self, name: str, shape: list[int]) -> Any:
         dtype = np.dtype(name)
-        if dtype.kind not in _FLAT_KINDS or not all(type(size) is int for size in shape) or len(shape) > 64:
+        if dtype.kind not in _FLAT_KINDS or len(shape) > 64:
             raise ValueError(f"an array of {name} in that shape is not taken")
-        return np.frombuffer(self._take(dtype.itemsize * math.prod(shape)), dtype).reshape(shape).copy()
+        return np.ndarray(shape, dtype, self._take(dtype.itemsize * math.prod(map(operator.index, shape)))).copy()
 
     def _take(self, count: int) -> memoryview:
         if not 0 <= count <= len(self._data) - self.at:

@@ -47,7 +47,7 @@ class Link:
         except BaseException:
             self.close()  # Or the next request would read this one's reply.
             raise
-        if response.status == 200 and response.headers.get("content-type") == codec.MEDIA_TYPE:
+        if response.status == 200 and (method != "PUT" or response.headers["content-type"] == codec.MEDIA_TYPE):
             return content
         if error := from_reply(content):
             raise error

@@ -35,7 +35,7 @@ _START_SECONDS = 60
 
 def server_command(module: str, args: Sequence[str]) -> tuple[tuple[str, ...], dict[str, str]]:
     """The command line of a module of `gym.server`, and what to add to its environment."""
-    if not all(map(find_spec, ("gymnasium", "httpx", "uvicorn"))):
+    if not all(map(find_spec, ("gymnasium", "httpx", "uvloop"))):
         raise DependencyMissingError.of("an env", "gym")
     paths = [str(PACKAGE_DIR.parent)] * IN_CLONE + os.environ.get("PYTHONPATH", "").split(os.pathsep)
     env = {"PYTHONPATH": os.pathsep.join(str(Path(each).absolute()) for each in paths if each)}

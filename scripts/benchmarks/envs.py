@@ -11,11 +11,14 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
+from anyio.from_thread import start_blocking_portal
+from mcp import Client
 
 from benchmarks.timing import Row, in_turns
 from dex_isaac_mcp.gym import GymMCPClient, GymMCPVectorEnv
@@ -37,8 +40,7 @@ def measure(folder: Path) -> Iterator[Row]:
         what = f"A remote CartPole step, {ours * 1e6:.0f} µs"
         yield what, f"a bare HTTP echo, {echo * 1e6:.0f} µs", f"{ratio:.2f} times", "at most 2"
         if pair := os.environ.get("DEX_TEST_GYM_PAIR"):
-            _, theirs, ratio = in_turns(step, _stepper(_published(started, Path(pair))), 100)
-            yield "The same", f"one on gym-mcp-server, {theirs * 1e3:.1f} ms", f"{ratio:.3f} times", "at most 0.1"
+            yield from _beside_published(step, _published(started, Path(pair)), started)
         batch = started.enter_context(GymMCPVectorEnv(_ENV, _CLIENTS, "remote", None, url, _KEY))
         batch.reset(seed=0)
         _, _, ratio = in_turns(partial(batch.step, np.zeros(_CLIENTS, int)), step, 50)
@@ -48,6 +50,27 @@ def measure(folder: Path) -> Iterator[Row]:
             alike = sum(clients.map(partial(_is_as_local, url), range(_CLIENTS)))
         rate = f"{_CLIENTS * _STEPS / (time.perf_counter() - began):,.0f} steps a second in all"
         yield f"{_CLIENTS} clients at once, {rate}", f"{_STEPS:,} local steps each", f"{alike} identical", f"{_CLIENTS}"
+
+
+def _beside_published(step: Callable[[], Any], theirs: GymMCPClient, started: ExitStack) -> Iterator[Row]:
+    """An MCP client is how that server is meant to be called. Ours is leaner, which makes it the harder baseline."""
+    portal = started.enter_context(start_blocking_portal())
+    client = started.enter_context(portal.wrap_async_context_manager(Client(str(theirs.gym_server_url), mode="legacy")))
+    actions = cycle((0, 1))
+
+    def through_sdk() -> None:
+        result = portal.call(client.call_tool, "step_env", {"action": next(actions)})
+        if json.loads(result.structured_content["result"])["done"]:
+            theirs.reset()
+
+    for caller, baseline in (("GymMCPClient", _stepper(theirs)), ("the MCP SDK's client", through_sdk)):
+        _, seconds, ratio = in_turns(step, baseline, 100)
+        yield (
+            "The same",
+            f"gym-mcp-server through {caller}, {seconds * 1e3:.1f} ms",
+            f"{ratio:.3f} times",
+            "at most 0.1",
+        )
 
 
 def _stepper(env: gymnasium.Env[Any, Any], seed: int = 0) -> Callable[[], Any]:

@@ -7,7 +7,6 @@ from typing import Any
 
 import httpx
 
-from dex_isaac_mcp import __version__
 from dex_isaac_mcp.gym.errors import EnvError, EnvGoneError, KeyRefusedError, NetworkError
 from dex_isaac_mcp.gym.target import Target
 
@@ -21,7 +20,7 @@ class Endpoint:
         self._target, self._url, self._ids = target, target.url.removesuffix("/mcp") + "/mcp", count(1)
         headers = {"Accept": "application/json, text/event-stream", **target.headers}
         self._http = httpx.Client(headers=headers, timeout=target.timeout, trust_env=False, follow_redirects=True)
-        who = {"name": "dex-isaac-mcp", "version": __version__}
+        who = {"name": "dex-isaac-mcp", "version": "1"}
         try:
             agreed = self._ask("initialize", {"protocolVersion": _VERSION, "capabilities": {}, "clientInfo": who})
             self._http.headers["mcp-protocol-version"] = agreed["protocolVersion"]

@@ -2,12 +2,12 @@
 
 import hmac
 import ipaddress
+from functools import lru_cache
 from urllib.parse import urlsplit
 
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse, Response
-from starlette.routing import Route, Router
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from dex_isaac_mcp.gym.errors import EnvError, KeyRefusedError, TooLargeError
 
@@ -24,21 +24,23 @@ def refusal(error: EnvError) -> Response:
     return JSONResponse({"success": False, **error.to_json()}, error.status, challenge)
 
 
-async def read_body(request: Request, most: int) -> bytes:
+async def read_body(receive: Receive, most: int) -> bytes:
     chunks, size = [], 0
-    async for chunk in request.stream():
-        if (size := size + len(chunk)) > most:
+    while (message := await receive())["type"] == "http.request":
+        chunks.append(message["body"])
+        if (size := size + len(chunks[-1])) > most:
             hint = "Send less, or start the server with a larger --max-body-mb."
             raise TooLargeError(f"the request is over the server's limit of {most:,} bytes", hint)
-        chunks.append(chunk)
-    return b"".join(chunks)
+        if not message.get("more_body"):
+            return b"".join(chunks)
+    raise ClientDisconnect
 
 
 class Gate:
     """It also turns each `EnvError` into a reply."""
 
-    def __init__(self, routes: list[Route], key: str | None) -> None:
-        self._app, self._key = Router(routes, redirect_slashes=False), key and key.encode()
+    def __init__(self, app: ASGIApp, key: str | None) -> None:
+        self._app, self._key = app, key and key.encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -55,14 +57,15 @@ class Gate:
             if not (hmac.compare_digest(key.strip(), self._key) and scheme.lower() == b"bearer"):
                 fault = "the key is wrong" if key else "the server needs a key"
                 raise KeyRefusedError(fault, "Give its --key as gym_server_key, or in GYM_API_KEY.")
-        elif b"origin" in headers or not is_loopback(_host(headers.get(b"host", b"localhost"))):
+        elif b"origin" in headers or not _names_loopback(headers.get(b"host", b"localhost")):
             # A page in the user's browser can reach loopback, also under a name of its own.
             hint = "Call it as localhost or 127.0.0.1, or start it with --key."
             raise KeyRefusedError("a server with no key answers no browser, and no other host name", hint)
 
 
-def _host(header: bytes) -> str:
+@lru_cache(maxsize=16)
+def _names_loopback(header: bytes) -> bool:
     try:
-        return urlsplit(f"//{header.decode('latin-1')}").hostname or ""
+        return is_loopback(urlsplit(f"//{header.decode('latin-1')}").hostname or "")
     except ValueError:
-        return ""
+        return False

@@ -44,7 +44,7 @@ def serve(command: Serve, key: str | None) -> None:
             await _try(service, env_id)
         with _listen(command.host, command.port) as listener:
             _announce(service, listener, bool(key))
-            await running.serve(running.http_server(Gate(service.routes(), key)), pool, listener)
+            await running.serve(running.http_server(Gate(service, key)), pool, listener)
 
     running.run(work, pool)
 

@@ -15,7 +15,7 @@ from typing import Any
 import uvicorn
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
-from starlette.routing import Route
+from starlette.routing import Route, Router
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.errors import listed, shown, suggestion
@@ -74,7 +74,7 @@ def main() -> None:
     running.draw_with_no_screen()
 
     async def work() -> None:
-        server = running.http_server(Gate([Route("/{tool}", tools.call, methods=["POST"])], None))
+        server = running.http_server(Gate(Router([Route("/{tool}", tools.call, methods=["POST"])]), None))
         ending = asyncio.create_task(tools.end_when_empty(server))
         try:
             await running.serve(server, tools.pool, claim.listen())

@@ -1,12 +1,13 @@
 """The routes of `dex-isaac env serve`: our own protocol, and gym-mcp-client's."""
 
+import re
 import secrets
-from dataclasses import dataclass
 from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
-from starlette.routing import Route
+from starlette.routing import Route, Router
+from starlette.types import Receive, Scope, Send
 
 from dex_isaac_mcp.errors import listed, shown, suggestion
 from dex_isaac_mcp.gym import codec
@@ -19,24 +20,33 @@ from dex_isaac_mcp.gym.vector import checked_count
 
 _COOKIE, _SHORTEST_NAME, _ORDER_BYTES = "dex_isaac_env", 16, 2**20
 _NOTHING = codec.encode(None)
+_CALL = re.compile("/v1/envs/([^/]+)/(step|reset|render|touch)")
 
 
-@dataclass(frozen=True)
 class Service:
-    pool: Pool
-    env_ids: tuple[str, ...]
-    allowed: tuple[str, ...]
-    body_bytes: int
+    """An ASGI app."""
 
-    def routes(self) -> list[Route]:
-        return [
-            Route("/v1/envs/{name}/{verb}", self._act, methods=["POST"]),
+    def __init__(self, pool: Pool, env_ids: tuple[str, ...], allowed: tuple[str, ...], body_bytes: int) -> None:
+        self.pool, self.env_ids, self.allowed, self.body_bytes = pool, env_ids, allowed, body_bytes
+        routes = [
             Route("/v1/envs/{name}", self._make, methods=["PUT"]),
             Route("/v1/envs/{name}", self._close, methods=["DELETE"]),
             Route("/v1/envs", self._describe),
             Route("/mcp/v1/tools/{tool}/call", self._published, methods=["POST"]),
             Route("/env/{env_id:path}/mcp/v1/tools/{tool}/call", self._published, methods=["POST"]),
         ]
+        self._router = Router(routes, redirect_slashes=False)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """A step goes past the router and its request and response objects, which would add a tenth to its time."""
+        if scope["method"] != "POST" or not (call := _CALL.fullmatch(scope["path"])):
+            await self._router(scope, receive, send)
+            return
+        body, seat = await read_body(receive, self.body_bytes), self.pool.find(f"ours {call[1]}")
+        reply = _NOTHING if call[2] == "touch" else await seat.ask(call[2], body)
+        headers = [(b"content-length", b"%d" % len(reply))]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await send({"type": "http.response.body", "body": reply})
 
     def order(self, env_id: str, render_mode: str | None = None, kwargs: Any = None, **batch: Any) -> bytes:
         terms = {"idle_seconds": self.pool.idle_seconds, "body_bytes": self.body_bytes}
@@ -46,15 +56,8 @@ class Service:
         room = {"in_use": self.pool.in_use, "max_envs": self.pool.most, "idle_seconds": self.pool.idle_seconds}
         return JSONResponse({"envs": self.env_ids, "allowed": self.allowed, **room})
 
-    async def _act(self, request: Request) -> Response:
-        body, verb = await read_body(request, self.body_bytes), request.path_params["verb"]
-        if verb not in ("step", "reset", "render", "touch"):
-            raise BadSettingError(f"unknown verb {shown(verb)}", "It is step, reset, render or touch.")
-        seat = self.pool.find(f"ours {request.path_params['name']}")
-        return Response(_NOTHING if verb == "touch" else await seat.ask(verb, body), media_type=codec.MEDIA_TYPE)
-
     async def _make(self, request: Request) -> Response:
-        given = self._checked(codec.decode(await read_body(request, min(self.body_bytes, _ORDER_BYTES))))
+        given = self._checked(codec.decode(await read_body(request.receive, min(self.body_bytes, _ORDER_BYTES))))
         if len(name := request.path_params["name"]) < _SHORTEST_NAME:
             raise BadSettingError("the env's name could be guessed", f"Use {_SHORTEST_NAME} random characters or more.")
         made = await self.pool.open(f"ours {name}", Exact, self.order(**given), given.get("num_envs", 1))
@@ -92,7 +95,7 @@ class Service:
     async def _published(self, request: Request) -> Response:
         """That client shows the reason for a failure only under the status 200."""
         try:
-            return await self._call_tool(request, await read_body(request, self.body_bytes))
+            return await self._call_tool(request, await read_body(request.receive, self.body_bytes))
         except TooLargeError:
             raise
         except EnvError as error:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 import uvicorn
+import uvloop
 from starlette.types import ASGIApp
 
 from dex_isaac_mcp.gym.server.pool import Pool
@@ -28,7 +29,13 @@ def draw_with_no_screen() -> None:
 
 
 def http_server(app: ASGIApp) -> uvicorn.Server:
-    options: dict[str, Any] = {"lifespan": "off", "ws": "none", "proxy_headers": False, "log_level": "warning"}
+    options: dict[str, Any] = {
+        "http": "httptools",
+        "lifespan": "off",
+        "ws": "none",
+        "proxy_headers": False,
+        "log_level": "warning",
+    }
     options |= {"access_log": False, "server_header": False, "date_header": False}
     return uvicorn.Server(uvicorn.Config(app, timeout_keep_alive=_KEPT_SECONDS, timeout_graceful_shutdown=1, **options))
 
@@ -54,4 +61,4 @@ def run(main: Callable[[], Coroutine[Any, Any, None]], pool: Pool) -> None:
         finally:
             await pool.close_all()
 
-    asyncio.run(tidily())
+    uvloop.run(tidily())
