@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 from support import DATA, EXPECTED, call, close_to, gains_of, isaac_lab, mcp_session, real_robot, slider_urdf
 
+from dex_isaac_mcp.gym import ROBOT_ID, GymMCPClient
 from dex_isaac_mcp.models.load import load_model
 from dex_isaac_mcp.models.usd.writer import write_robot
 
@@ -51,6 +52,15 @@ def test_contacts_name_links_props_and_the_floor(isaac):
     finger, ball = isaac.get_contacts()["contacts"]
     assert (finger["links"], ball["links"]) == (["palm", "distal"], ["ball", "the floor"])
     assert [*ball["force"], *ball["pos"]] == pytest.approx([0, 0, 0.981, 3, 0, 0], abs=0.01)
+
+
+def test_the_robot_is_an_env(isaac, monkeypatch):
+    monkeypatch.setenv("ISAAC_MCP_SOCKET", str(isaac.socket))
+    isaac.load_urdf(slider_urdf(limit=0.4), actuator={"stiffness": 2000, "damping": 130})
+    with GymMCPClient(ROBOT_ID, render_mode="rgb_array", decimation=60, width=64, height=48) as env:
+        env.reset()
+        assert env.step([0.5])[0]["joint_pos"] == pytest.approx([0.2], abs=1e-3)
+        assert (env.render().shape, env.reset()[0]["joint_pos"]) == ((48, 64, 3), 0)
 
 
 def test_self_collisions_can_be_turned_off(isaac):

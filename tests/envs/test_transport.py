@@ -83,7 +83,8 @@ def test_a_space_arrives_equal_and_gives_the_same_samples(space):
     assert bits(carried(samples(arrived))) == bits(samples(space))
     assert repr(read_space(repr(space))) == repr(space)
     member = samples(space)[0]
-    assert bits(from_json(space, plain.to_json(member, str))) == bits(member)
+    typed = from_json(space, plain.to_json(member, str))
+    assert (typed in space, plain.to_json(typed, str)) == (True, plain.to_json(member, str))
 
 
 @given(VALUES, st.data())
