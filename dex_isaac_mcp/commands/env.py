@@ -23,6 +23,7 @@ class View:
     observation_space: str | None = out(optional=True)
     metadata: Json = out(optional=True)
     closed: bool | None = out(optional=True)
+    warnings: list[str] | None = out(optional=True)
     text: str | None = out("The picture of an env that draws in text.", optional=True)
     png_base64: str | None = out("An MCP client gets an image instead.", optional=True)
 
@@ -45,8 +46,8 @@ class OfEnv(Command):
 class Step(OfEnv, tool="env_step", host=True, result=View, effect="write"):
     """Step an env."""
 
-    action: Json = arg("Default: random.", None)
-    repeat: int = arg("Ends with the episode.", 1, low=1, high=10_000)
+    action: Json = arg("As 1 or [0.5]; default random.", None)
+    repeat: int = arg("Steps, at most.", 1, low=1, high=10_000)
     look: bool = arg("Add a picture.", False)
 
 

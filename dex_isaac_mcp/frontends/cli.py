@@ -155,6 +155,8 @@ def _execute(command: type[Command], args: dict[str, Any], out: Path | None, as_
     host = Host()
     with _progress() as on_progress:
         result = host.request(str(command.spec.tool), args, on_progress=on_progress)
+    if out and "png_base64" not in result:
+        result.setdefault("warnings", []).append(f"This call made no picture, so {out} was not written.")
     if "png_base64" in result and {"path", "plot"} & set(result) and not out:
         del result["png_base64"]
     elif "png_base64" in result and (out or not as_json):

@@ -33,6 +33,9 @@ def show(result: Mapping[str, Any]) -> None:
     if set(result) == {"run_name", "text"}:
         console.print(_cell(result["text"].expandtabs()), soft_wrap=True)
         return
+    if "env" in result and "text" in result:  # A picture in text, whose colours say where things are.
+        console.print(Text.from_ansi(result["text"]))
+        result = {key: value for key, value in result.items() if key != "text"}
     layout, summary = Layout(result), Table.grid(padding=(0, 2))
     summary.add_column(style="bold")
     summary.add_column(overflow="fold")

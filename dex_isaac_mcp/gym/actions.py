@@ -4,6 +4,7 @@ The values of a Box are not checked: policies overshoot its bounds, and envs cli
 """
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,6 +15,7 @@ from dex_isaac_mcp.gym.codec import as_array
 from dex_isaac_mcp.gym.errors import BadActionError, ResetNeededError
 
 Step = Callable[[Any], Any]
+Batch = tuple[int, ...]  # Empty for one env, or else the number of envs.
 
 _ARRAYS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _INTEGERS = frozenset((int, np.int64, np.int32))
@@ -24,25 +26,27 @@ def refuse_before_reset(action: Any) -> NoReturn:
     raise ResetNeededError("step was called before reset", "Call reset first.")
 
 
-def checked(step: Step, space: Space[Any]) -> Step:
-    """`step`, behind a check. The usual action takes a short way, since a step may cost only microseconds."""
-    if isinstance(space, spaces.Discrete):
+def checked(step: Step, space: Space[Any], batch: Batch = ()) -> Step:
+    """`step`, behind a check. The usual action takes a short way, since a step may cost only microseconds.
+
+    It is no closure, because a deep copy of a closure would go on stepping the original.
+    """
+    if isinstance(space, spaces.Discrete) and not batch:
         choices = frozenset(range(int(space.start), int(space.start) + min(int(space.n), _SHORT_WAY_CHOICES)))
+        return partial(_choose, step, space, choices)
+    return partial(_act, step, space, batch, batch + space.shape if isinstance(space, spaces.Box) else None)
 
-        def choose(action: Any) -> Any:
-            if type(action) not in _INTEGERS or action not in choices:
-                check(space, action)
-            return step(action)
 
-        return choose
-    shape = space.shape if isinstance(space, spaces.Box) else None
+def _choose(step: Step, space: Space[Any], choices: frozenset[int], action: Any) -> Any:
+    if type(action) not in _INTEGERS or action not in choices:
+        check(space, action)
+    return step(action)
 
-    def act(action: Any) -> Any:
-        if type(action) is not np.ndarray or action.shape != shape or action.dtype.kind != "f":
-            check(space, action)
-        return step(action)
 
-    return act
+def _act(step: Step, space: Space[Any], batch: Batch, shape: tuple[int, ...] | None, action: Any) -> Any:
+    if type(action) is not np.ndarray or action.shape != shape or action.dtype.kind != "f":
+        check(space, action, batch)
+    return step(action)
 
 
 def from_json(space: Space[Any], action: Any) -> Any:
@@ -65,27 +69,29 @@ def _typed(space: Space[Any], action: Any) -> Any:
     return typed[()] if isinstance(space, spaces.Discrete) else typed
 
 
-def check(space: Space[Any], action: Any, where: str = "the action") -> None:
+def check(space: Space[Any], action: Any, batch: Batch = (), where: str = "the action") -> None:
     if isinstance(space, spaces.Dict):
         if not isinstance(action, Mapping) or set(action) != set(space.spaces):
             _refuse(where, f"must be a dict of {listed(map(repr, space.spaces))}, not {shown(action)}", space)
         for key, each in space.spaces.items():
-            check(each, action[key], f"{where}[{key!r}]")
+            check(each, action[key], batch, f"{where}[{key!r}]")
     elif isinstance(space, spaces.Tuple):
         is_row = isinstance(action, tuple | list) or np.ndim(action) > 0
         if not is_row or len(action) != len(space.spaces):
             _refuse(where, f"must have {len(space.spaces)} parts, and is {shown(action)}", space)
         for index, each in enumerate(space.spaces):
-            check(each, action[index], f"{where}[{index}]")
-    elif isinstance(space, spaces.Text) and not isinstance(action, str):
-        _refuse(where, f"must be text, not {shown(action)}", space)
+            check(each, action[index], batch, f"{where}[{index}]")
+    elif isinstance(space, spaces.Text):
+        texts = np.array(action, object)
+        if texts.shape != batch or not all(isinstance(each, str) for each in texts.flat):
+            _refuse(where, f"must be text{' for each env' * len(batch)}, not {shown(action)}", space)
     elif isinstance(space, _ARRAYS):
-        _check_array(space, action, where)
+        _check_array(space, action, batch + (space.shape or ()), where)
 
 
-def _check_array(space: Any, action: Any, where: str) -> None:
+def _check_array(space: Any, action: Any, shape: tuple[int, ...], where: str) -> None:
     is_box = isinstance(space, spaces.Box)
-    if is_box and hasattr(action, "detach") and action.shape == space.shape:  # Reading a tensor would stall its GPU.
+    if is_box and hasattr(action, "detach") and action.shape == shape:  # Reading a tensor would stall its GPU.
         return
     try:
         values = as_array(action)
@@ -93,8 +99,8 @@ def _check_array(space: Any, action: Any, where: str) -> None:
         _refuse(where, f"has rows of different lengths: {shown(action)}", space)
     if values.dtype.kind not in "fiub":
         _refuse(where, f"must be numbers, not {shown(action)}", space)
-    if values.shape != space.shape:
-        _refuse(where, f"has the shape {values.shape}, not {space.shape}", space)
+    if values.shape != shape:
+        _refuse(where, f"has the shape {values.shape}, not {shape}", space)
     if is_box:
         return
     if isinstance(space, spaces.Discrete) and values.dtype.kind == "f":

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from dex_isaac_mcp.gym.actions import Step, checked, refuse_before_reset
+from dex_isaac_mcp.gym.errors import NotSupportedError
 from dex_isaac_mcp.gym.foreign.env import ForeignEnv
 from dex_isaac_mcp.gym.link import ForeignServerError
 from dex_isaac_mcp.gym.making import make_env, reward_range_of
@@ -21,6 +22,8 @@ class GymMCPClient(gymnasium.Env[Any, Any]):
     What is not passed comes from GYM_MODE, GYM_SERVER_URL, GYM_API_KEY and GYM_SERVER_TIMEOUT (30 seconds a call).
     `kwargs` go to `gymnasium.make`, and a server takes only those that it allows.
     """
+
+    _is_sealed = False
 
     def __init__(
         self,
@@ -51,6 +54,7 @@ class GymMCPClient(gymnasium.Env[Any, Any]):
         self.metadata, self.render_mode = facts["metadata"], facts.get("render_mode", render_mode)
         self.reward_range = tuple(facts["reward_range"])
         self.spec = facts["spec"] and _spec(facts["spec"], target, env_id, {**kwargs, "render_mode": render_mode})
+        self._is_sealed = True
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -87,15 +91,25 @@ class GymMCPClient(gymnasium.Env[Any, Any]):
     def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
         if self._local and name not in vars(self):
             return self._local.set_wrapper_attr(name, value, force=force)
+        self._require_own(name)
         return super().set_wrapper_attr(name, value, force=force)
 
     if not TYPE_CHECKING:
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            self._require_own(name)
+            super().__setattr__(name, value)
 
         def __getattr__(self, name: str) -> Any:
             if self._local_has(name):
                 return self._local.get_wrapper_attr(name)
             where = " A remote env's own attributes stay on its server." * (vars(self).get("mode") == "remote")
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.{where}")
+
+    def _require_own(self, name: str) -> None:
+        if self._is_sealed and not (name.startswith("_") or hasattr(self, name)):
+            hint = "Pass it as a keyword argument or in reset's options, or keep it on a wrapper."
+            raise NotSupportedError(f"setting {name!r} would not reach the remote env", hint)
 
     def _local_has(self, name: str) -> bool:
         return not name.startswith("_") and self._local is not None and self._local.has_wrapper_attr(name)

@@ -53,7 +53,7 @@ def _tagged(value: Any, blobs: list[bytes], lenient: bool, depth: int) -> Any:
     kind = type(value)
     if kind in _PLAIN or (kind is float and math.isfinite(value)):
         return value
-    if isinstance(value, _NUMPY) and value.dtype.kind in _FLAT_KINDS:
+    if isinstance(value, _NUMPY) and value.dtype.kind in _FLAT_KINDS and kind.__name__ != "MaskedArray":
         blobs.append(value.tobytes())
         name = value.dtype.str
         return {"array": [name, value.shape]} if isinstance(value, np.ndarray) else {"scalar": name}
@@ -117,7 +117,7 @@ class _Reader:
 
     def _array(self, name: str, shape: list[int]) -> Any:
         dtype = np.dtype(name)
-        if dtype.kind not in _FLAT_KINDS or len(shape) > 64:
+        if dtype.kind not in _FLAT_KINDS or not dtype.itemsize or len(shape) > 64:
             raise ValueError(f"an array of {name} in that shape is not taken")
         return np.ndarray(shape, dtype, self._take(dtype.itemsize * math.prod(map(operator.index, shape)))).copy()
 

@@ -73,6 +73,12 @@ class NetworkError(EnvError, httpx.HTTPError):
     _request = None
 
 
+class TimedOutError(NetworkError):
+    """The server may yet do what it was asked."""
+
+    code = "timeout"
+
+
 _BY_CODE = {each.code: each for each in EnvError.__subclasses__()}
 
 
@@ -85,7 +91,7 @@ def as_env_error(error: Exception) -> EnvError:
         return MissingExtraError(error, "Install that where the env runs.")
     if isinstance(error, gymnasium.error.ResetNeeded):
         return ResetNeededError(error, "Call reset.")
-    return EnvError(f"the env raised {type(error).__name__}: {error}", "The server's output has the traceback.")
+    return EnvError(f"the env raised {type(error).__name__}: {error}", "Its traceback is in the env server's log.")
 
 
 def from_reply(body: bytes) -> EnvError | None:

@@ -26,15 +26,21 @@ class Link:
 
     def request(self, method: str, path: str, body: bytes = b"") -> bytes:
         deadline, pauses = time.monotonic() + self._target.timeout, iter(_PAUSES)
-        while True:
-            try:
-                return self._exchange(method, self._prefix + path, body)
-            except TimeoutError:
-                raise self._target.timed_out() from None
-            except (OSError, http.client.HTTPException) as error:
-                if (pause := next(pauses, None)) is None or time.monotonic() + pause >= deadline:
-                    raise self._target.unreachable(error) from error
-                time.sleep(pause)
+        try:
+            while True:
+                try:
+                    return self._exchange(method, self._prefix + path, body)
+                except TimeoutError:
+                    raise self._target.timed_out() from None
+                except (OSError, http.client.HTTPException) as error:
+                    if (pause := next(pauses, None)) is None or (left := deadline - time.monotonic() - pause) <= 0:
+                        raise self._target.unreachable(error) from error
+                    time.sleep(pause)
+                    self._connection.timeout = left
+        finally:
+            if self._connection.timeout != self._target.timeout:
+                self._connection.timeout = self._target.timeout
+                self.close()
 
     def close(self) -> None:
         self._connection.close()

@@ -1,15 +1,18 @@
 """`gymnasium.make`, with errors that say what to do."""
 
+import ctypes.util
 import math
+import os
 import re
 from typing import Any
 
 import gymnasium
 
 from dex_isaac_mcp.errors import shown, suggestion
-from dex_isaac_mcp.gym.errors import MissingExtraError, UnknownEnvError
+from dex_isaac_mcp.gym.errors import BadSettingError, MissingExtraError, UnknownEnvError
 
 ROBOT_ID = "DexIsaac/Robot-v0"
+_SCREEN = ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL")
 
 # Ids that are registered only by a package of their own: the pattern, what to install, and the module.
 _ELSEWHERE = (
@@ -23,10 +26,12 @@ gymnasium.register(ROBOT_ID, "dex_isaac_mcp.gym.robot:RobotEnv")
 
 def make_env(env_id: str, render_mode: str | None, kwargs: dict[str, Any]) -> gymnasium.Env[Any, Any]:
     drawn: dict[str, Any] = {"render_mode": render_mode} if render_mode else {}
+    if drawn and not any(map(os.environ.get, _SCREEN)) and ctypes.util.find_library("EGL"):
+        os.environ["MUJOCO_GL"] = "egl"  # Or Gymnasium's MuJoCo envs look for a window, and fail at the first picture.
     try:
         return gymnasium.make(env_id, **drawn, **kwargs)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
-        hint = "Install that where the env runs."
+        hint = "Name the module with no .py." if ".py:" in env_id else "Install that where the env runs."
         raise MissingExtraError(f"{shown(env_id)} cannot be made: {error}", hint) from error
     except gymnasium.error.Error as error:
         if env_id.rpartition(":")[2] in gymnasium.registry:
@@ -36,7 +41,10 @@ def make_env(env_id: str, render_mode: str | None, kwargs: dict[str, Any]) -> gy
 
 def make_drawn_env(env_id: str, kwargs: dict[str, Any]) -> gymnasium.Env[Any, Any]:
     """For a caller who asks for a picture only later. Which modes there are, only the env itself can say."""
-    env = make_env(env_id, None, kwargs)
+    if (mode := kwargs.get("render_mode")) not in (None, "rgb_array", "ansi"):
+        raise BadSettingError(f"render_mode is {shown(mode)}", "Leave it out, or give rgb_array or ansi.")
+    kwargs = {name: value for name, value in kwargs.items() if name != "render_mode"}
+    env = make_env(env_id, mode, kwargs)
     modes = [mode for mode in ("rgb_array", "ansi") if mode in env.metadata.get("render_modes", ())]
     if env.render_mode or not modes:
         return env
@@ -57,5 +65,7 @@ def _unknown(env_id: str, error: Exception) -> Exception:
             return MissingExtraError(f"the env {shown(env_id)} is not registered", hint)
     if isinstance(error, gymnasium.error.DeprecatedEnv):
         return UnknownEnvError(f"unknown env {shown(env_id)}", str(error))
-    hint = f"{suggestion(env_id, gymnasium.registry)}Name an env of your own as MODULE:ID."
+    module, _, name = env_id.rpartition(":")
+    advice = f"{module} must register it when it is imported." if module else "Name an env of your own as MODULE:ID."
+    hint = suggestion(name, gymnasium.registry) + advice
     return UnknownEnvError(f"unknown env {shown(env_id)}", hint)

@@ -6,10 +6,18 @@ import threading
 import weakref
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 from dex_isaac_mcp.gym import codec
-from dex_isaac_mcp.gym.errors import EnvError, EnvGoneError, NetworkError, ResetNeededError, TooLargeError
+from dex_isaac_mcp.gym.errors import (
+    EnvError,
+    EnvGoneError,
+    NetworkError,
+    NotSupportedError,
+    ResetNeededError,
+    TimedOutError,
+    TooLargeError,
+)
 from dex_isaac_mcp.gym.link import Link
 from dex_isaac_mcp.gym.target import Target
 
@@ -25,17 +33,21 @@ class Remote:
 
     def __init__(self, target: Target, order: dict[str, Any]) -> None:
         self._link, self._path = Link(target), f"/v1/envs/{secrets.token_hex(16)}"
-        self._number, self._lock = 0, threading.Lock()
+        self._number, self._lock, self._owner = 0, threading.Lock(), os.getpid()
         self._unanswered: bytes | None = None
+        closed = threading.Event()
+        self._release = weakref.finalize(self, _release, target, self._path, self._link, closed, self._owner)
         try:
             self.facts: dict[str, Any] = codec.decode(self._link.request("PUT", self._path, codec.encode(order)))
-        except BaseException:
-            self._link.close()
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt | TimedOutError):  # The server may still be making it.
+                threading.Thread(target=self._release, daemon=True).start()
+            else:
+                self._release.detach()
+                self._link.close()
             raise
-        closed = threading.Event()
         beat = (target, self._path, self.facts["idle_seconds"] / 4, closed)
         threading.Thread(target=_keep_alive, args=beat, name="env heartbeat", daemon=True).start()
-        self._release = weakref.finalize(self, _release, target, self._path, self._link, closed, os.getpid())
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         with self._lock:
@@ -61,6 +73,11 @@ class Remote:
     def close(self) -> None:
         self._release()
 
+    def __reduce__(self) -> NoReturn:
+        raise NotSupportedError(
+            "a remote env cannot be copied or pickled", "Make another, or pass a function that does."
+        )
+
     def _apply(self, verb: str, body: bytes) -> Any:
         try:
             reply = self._post(verb, body)
@@ -75,6 +92,8 @@ class Remote:
     def _post(self, verb: str, body: bytes) -> bytes:
         if not self._release.alive:
             raise EnvGoneError("the env has been closed", "Make a new one.")
+        if os.getpid() != self._owner:
+            raise NotSupportedError("a remote env was made before a fork", "Make one in each process.")
         if len(body) > self.facts["body_bytes"]:
             message = f"the request has {len(body):,} bytes, and the server's limit is {self.facts['body_bytes']:,}"
             raise TooLargeError(message, "Send less, or start the server with a larger --max-body-mb.")

@@ -1,7 +1,10 @@
 """The daemon's robot as an env, on whichever engine is up."""
 
+import atexit
 import fcntl
 import math
+import os
+import weakref
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -42,7 +45,7 @@ class RobotEnv(gymnasium.Env[Any, Any]):
             status, state = self._daemon.call("status"), self._daemon.call("get_joint_state")
             self._scene, self._dt = self._scene_of(state, self._props()), status["dt"]
             self._held = held.pop_all()
-        joints, driven, props = self._scene
+        joints, driven, props, *_ = self._scene
         self.metadata = {**self.metadata, "render_fps": 1 / (self._dt * decimation), "robot": status["robot"]}
         self.metadata |= {"engine": status["engine"], "joints": joints, "driven": driven, "props": props}
         bounds = zip(state["driven_lower"], state["driven_upper"], strict=True)
@@ -53,10 +56,14 @@ class RobotEnv(gymnasium.Env[Any, Any]):
         shapes |= {"prop_pos": (len(props), 3), "prop_rot": (len(props), 4)} if props else {}
         self.observation_space = spaces.Dict({key: spaces.Box(-np.inf, np.inf, each) for key, each in shapes.items()})
         self.action_space = spaces.Box(-1, 1, (len(driven),))
+        self._is_closed, self._owner = False, os.getpid()
         self._steps: int | None = None  # The daemon's count as this env left it, or None before the first reset.
+        atexit.register(_close_if_alive, weakref.ref(self))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
+        if self._is_closed:
+            raise EnvGoneError("the env has been closed", "Make a new one.")
         if options:
             raise BadSettingError(f"the robot takes no options, such as {listed(map(str, options))}", "Leave them out.")
         if self._steps is None:
@@ -72,6 +79,7 @@ class RobotEnv(gymnasium.Env[Any, Any]):
         check(self.action_space, action)
         if np.isnan(unit := (np.clip(np.asarray(action, float), -1, 1) + 1) / 2).any():
             raise BadActionError("the action has a NaN in it", "Give a number from -1 to 1 for each driven joint.")
+        self._observe()  # It notices another robot, or other props.
         if self._daemon.call("status")["steps"] != self._steps:
             raise ResetNeededError("something else has stepped, reset or reloaded the simulator", "Call reset.")
         targets = np.clip(self._lower + unit * (self._upper - self._lower), self._lower, self._upper)
@@ -86,9 +94,15 @@ class RobotEnv(gymnasium.Env[Any, Any]):
     def close(self) -> None:
         """What something else has moved since is left as it is."""
         with self._held, suppress(ProtocolError, EnvGoneError):
-            if self._steps is not None and self._daemon.call("status")["steps"] == self._steps:
+            status = {} if self._steps is None else self._daemon.call("status")
+            if status and (status["steps"] == self._steps or "diverged" in status):
                 self._go_back()
-        self._steps = None
+        self._steps, self._is_closed = None, True
+
+    def __del__(self) -> None:
+        """A script that forgets to close would leave its last pose as the next one's start."""
+        if vars(self).get("_owner") == os.getpid() and not self._is_closed:
+            self.close()
 
     def _go_back(self) -> None:
         status = self._daemon.call("status")
@@ -125,16 +139,26 @@ class RobotEnv(gymnasium.Env[Any, Any]):
             return []
 
     @staticmethod
-    def _scene_of(state: dict[str, Any], props: list[dict[str, Any]]) -> tuple[list[str], list[str], list[str]]:
-        return state["names"], state["driven_names"], [prop["name"] for prop in props]
+    def _scene_of(state: dict[str, Any], props: list[dict[str, Any]]) -> list[list[Any]]:
+        names = [state["names"], state["driven_names"], [prop["name"] for prop in props]]
+        return [*names, state["driven_lower"], state["driven_upper"]]
+
+
+def _close_if_alive(reference: "weakref.ref[RobotEnv]") -> None:
+    if env := reference():
+        env.__del__()
 
 
 def _take_robot(held: ExitStack, daemon: Client) -> None:
-    lock = held.enter_context((address.run_folder(daemon.path) / "env.lock").open("ab"))
+    lock = held.enter_context((address.run_folder(daemon.path) / "env.lock").open("a+"))
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
-        raise ServerFullError("another env has the daemon's one robot", "Close that env first.") from None
+        lock.seek(0)
+        hint = "Close that env, or end that process. A server frees an abandoned one after its --idle-seconds."
+        raise ServerFullError(f"an env in process {lock.read()} has the daemon's one robot", hint) from None
+    lock.truncate(0)
+    print(os.getpid(), end="", file=lock, flush=True)
 
 
 def _range(lower: float | None, upper: float | None) -> tuple[float, float]:

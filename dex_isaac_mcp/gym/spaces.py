@@ -12,7 +12,9 @@ from dex_isaac_mcp.gym.errors import NotSupportedError
 def describe(space: Space[Any]) -> dict[str, Any]:
     """The keys are also those that gym-mcp-client reads."""
     if isinstance(space, spaces.Box):
-        return {"type": "Box", "low": space.low, "high": space.high, "shape": space.shape, "dtype": str(space.dtype)}
+        box = {"type": "Box", "low": space.low, "high": space.high, "shape": space.shape, "dtype": str(space.dtype)}
+        # An integer cannot be infinite, so such a Box keeps beside its bounds which of them are.
+        return box | ({"bounded": (space.bounded_below, space.bounded_above)} if space.low.dtype.kind in "iu" else {})
     if isinstance(space, spaces.Discrete):
         return {"type": "Discrete", "n": int(space.n), "start": int(space.start), "dtype": str(space.dtype)}
     if isinstance(space, spaces.MultiBinary):
@@ -41,7 +43,12 @@ def build(described: dict[str, Any]) -> Space[Any]:
             if np.dtype(given["dtype"]) == np.int64:  # Before 1.2.2, Gymnasium has no other.
                 del given["dtype"]
             return spaces.Discrete(**given)
-        case "Box" | "MultiBinary" | "MultiDiscrete" | "Text" as name:
+        case "Box":
+            bounded = given.pop("bounded", None)
+            box = spaces.Box(**given)
+            box.bounded_below, box.bounded_above = bounded or (box.bounded_below, box.bounded_above)
+            return box
+        case "MultiBinary" | "MultiDiscrete" | "Text" as name:
             built: Space[Any] = getattr(spaces, name)(**given)
             return built
     raise NotSupportedError(f"the server's space {shown(described['type'])} is unknown", "Upgrade this client.")

@@ -1,11 +1,12 @@
 """Where an env is to run, from arguments and the `GYM_*` variables."""
 
 import os
+import warnings
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from dex_isaac_mcp.errors import shown, suggestion
-from dex_isaac_mcp.gym.errors import BadSettingError, NetworkError
+from dex_isaac_mcp.gym.errors import BadSettingError, NetworkError, TimedOutError
 
 _MODES = ("local", "remote")
 _SECONDS = 30.0
@@ -36,7 +37,7 @@ class Target:
 
     def timed_out(self) -> NetworkError:
         hint = "Check the server. For a slow env, raise gym_server_timeout or GYM_SERVER_TIMEOUT."
-        return NetworkError(f"no answer from {self.url} in {self.timeout:g} s", hint)
+        return TimedOutError(f"no answer from {self.url} in {self.timeout:g} s", hint)
 
 
 def find_target(mode: str | None, url: str | None, key: str | None, timeout: float | None) -> Target | None:
@@ -47,6 +48,8 @@ def find_target(mode: str | None, url: str | None, key: str | None, timeout: flo
         hint = f"{suggestion(word, _MODES)}It is 'local' or 'remote'."
         raise BadSettingError(f"{'mode' if is_passed else 'GYM_MODE'} is {shown(word)}", hint)
     if word.lower() == "local":
+        if url and not (is_passed or _variable("GYM_MODE")):
+            warnings.warn("A URL is given but no mode, so the env runs locally. Pass mode='remote'.", stacklevel=3)
         return None
     return Target(
         _url(_variable("GYM_SERVER_URL") if url is None else url),

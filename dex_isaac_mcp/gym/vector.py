@@ -18,7 +18,9 @@ from dex_isaac_mcp.gym.target import LOCAL, find_target
 
 
 class GymMCPVectorEnv(VectorEnv[Any, Any, Any]):
-    """`num_envs` envs that behave as Gymnasium's `SyncVectorEnv`. The other arguments are those of `GymMCPClient`."""
+    """`num_envs` envs that step as Gymnasium's `SyncVectorEnv`. The other arguments are those of `GymMCPClient`."""
+
+    _inner: Any = None
 
     def __init__(
         self,
@@ -36,7 +38,6 @@ class GymMCPVectorEnv(VectorEnv[Any, Any, Any]):
         target = find_target(mode, gym_server_url, gym_server_key, gym_server_timeout)
         self.num_envs, autoreset = checked_count(num_envs), AutoresetMode(autoreset_mode)
         self._step: Step = refuse_before_reset
-        self._inner: Any
         if target is None:
             makers = [partial(make_env, env_id, render_mode, kwargs)] * num_envs
             self._inner = envs = SyncVectorEnv(makers, autoreset_mode=autoreset)
@@ -57,7 +58,7 @@ class GymMCPVectorEnv(VectorEnv[Any, Any, Any]):
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         result = self._inner.reset(seed=seed, options=options and dict(options))
-        self._step = checked(self._inner.step, self.action_space)
+        self._step = checked(self._inner.step, self.single_action_space, (self.num_envs,))
         return result
 
     def step(self, actions: Any) -> Any:
@@ -68,7 +69,8 @@ class GymMCPVectorEnv(VectorEnv[Any, Any, Any]):
         return self._inner.render()
 
     def close_extras(self, **kwargs: Any) -> None:
-        self._inner.close()
+        if self._inner:
+            self._inner.close()
 
     def __enter__(self) -> "GymMCPVectorEnv":
         return self

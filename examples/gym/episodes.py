@@ -2,7 +2,7 @@
 
 import argparse
 
-from gymnasium.wrappers import RecordEpisodeStatistics
+from gymnasium.wrappers import RecordEpisodeStatistics, TimeLimit
 
 from dex_isaac_mcp.gym import GymMCPClient
 
@@ -11,9 +11,12 @@ parser.add_argument("--env", default="CartPole-v1")
 parser.add_argument("--mode", choices=["local", "remote"], help="Default: GYM_MODE, or local.")
 parser.add_argument("--url", help="Default: GYM_SERVER_URL. A key comes from GYM_API_KEY.")
 parser.add_argument("--episodes", type=int, default=3)
+parser.add_argument("--steps", type=int, default=1000, help="The most that an episode has.")
 flags = parser.parse_args()
 
-with RecordEpisodeStatistics(GymMCPClient(flags.env, flags.mode, gym_server_url=flags.url)) as env:
+with RecordEpisodeStatistics(
+    TimeLimit(GymMCPClient(flags.env, flags.mode, gym_server_url=flags.url), flags.steps)
+) as env:
     env.action_space.seed(0)
     for number in range(flags.episodes):
         _, info = env.reset(seed=number)

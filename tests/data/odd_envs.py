@@ -2,7 +2,7 @@
 
 import os
 import signal
-import time
+import subprocess
 from copy import deepcopy
 from typing import ClassVar
 
@@ -67,7 +67,7 @@ class Counter(gymnasium.Env):
         if action == self.CRASH:
             os.kill(os.getpid(), signal.SIGKILL)
         if action == self.HANG:
-            time.sleep(600)
+            subprocess.run(["sleep", "600"], check=True)
         if action == self.NOT_FINITE:
             return self.count, np.nan, False, False, {"values": np.array([np.inf, np.nan]), "thing": object}
         return self.count, 1.0, False, False, {}

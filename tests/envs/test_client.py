@@ -1,9 +1,11 @@
 """Both modes against plain Gymnasium, on a real server."""
 
 import gc
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 from functools import partial
 
 import gymnasium
@@ -77,10 +79,29 @@ def test_a_batch_is_gymnasiums_vector_env(make, autoreset):
 def test_a_batch_with_one_bad_action_steps_no_env(make):
     with make(COUNTER, 3, kind=GymMCPVectorEnv) as envs:
         envs.reset()
-        for actions in ([0, 0, 9], [0, 0], 0):
+        for actions in ([0, 0, 9], [0, 0], 0, np.zeros(3)):
             with pytest.raises(BadActionError):
                 envs.step(actions)
         assert envs.step(np.zeros(3, int))[0].tolist() == [1, 1, 1]
+    with make(NESTED, 2, kind=GymMCPVectorEnv) as envs:
+        envs.reset()
+        with pytest.raises(BadActionError, match=r"\['dials'\]"):
+            envs.step({**envs.action_space.sample(), "dials": np.full((2, 2, 2), 99)})
+
+
+def test_a_copy_of_a_local_env_is_another_env_and_a_remote_one_has_none(server):
+    (env := GymMCPClient(COUNTER)).reset()
+    assert [each.step(0)[0] for each in (deepcopy(env), pickle.loads(pickle.dumps(env)), env)] == [1, 1, 1]
+    with server.make(COUNTER) as env, pytest.raises(RuntimeError, match="cannot be copied"):
+        deepcopy(env)
+
+
+def test_an_attribute_of_a_remote_env_cannot_be_set_in_vain(server):
+    with server.make("CartPole-v1") as env:
+        with pytest.raises(RuntimeError, match="would not reach"):
+            gymnasium.wrappers.TimeLimit(env, 5).set_wrapper_attr("gravity", 0)
+        with pytest.raises(RuntimeError, match="would not reach"):
+            env.unwrapped.state = np.zeros(4)
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,7 @@ def dials(draw):
 
 SPACES = st.recursive(
     boxes()
+    | st.builds(spaces.Box, st.sampled_from([-np.inf, 0]), st.just(np.inf), FULL_SHAPES, st.just(np.int32))
     | dials()
     | st.builds(spaces.Discrete, st.integers(1, 2**40), start=st.integers(-99, 99))
     | st.builds(spaces.MultiBinary, st.integers(1, 4) | FULL_SHAPES)
@@ -112,10 +113,15 @@ def test_a_picture_travels_as_its_bytes_and_can_be_written_to():
 
 def test_what_cannot_be_carried_is_refused_and_nothing_is_unpickled():
     (loop := []).append(loop)
-    for value in (object(), {1}, loop):
+    for value in (object(), {1}, loop, np.ma.masked_array([1.0], [True])):
         with pytest.raises(BadSettingError, match="cannot be sent"):
             codec.encode(value)
-    for text in (b'{"array":["|O",[1]]}', b'{"array":["<f8",[1000000000000]]}', b"[" * 10**5):
+    for text in (
+        b'{"array":["|O",[1]]}',
+        b'{"array":["<f8",[1000000000000]]}',
+        b'{"array":["<U0",[10000000000]]}',
+        b"[" * 10**5,
+    ):
         with pytest.raises(BadSettingError):
             codec.decode(len(text).to_bytes(4, "little") + text + bytes(8))
     with pytest.raises(BadSettingError):

@@ -32,7 +32,7 @@ def test_from_a_goal_to_its_summary(project):
     assert min(seeds) >= 1_000_000
     assert project.conclude(2, "Goal met:\n<b>skill</b> was *it*.")["next"] == "summarise"
     assert project.note("summary")["next"] == "done"
-    assert project.trainer.call("exp_status") == {"goals": {"g": "done"}}
+    assert project.trainer.call("exp_status")["goals"] == {"g": "done"}
     assert r"Goal met: \<b>skill\</b> was \*it\*." in (project.folder / "iterations.md").read_text()
     assert "has been run" in project.refusal("run", 2)
 

@@ -137,12 +137,13 @@ class Status:
     experiments: list[Row] | None = out("The last ten.", optional=True)
     unanswered: list[str] | None = out("The user's feedback, oldest first.", optional=True)
     notes: list[str] | None = out("The last three, and before them the user's last feedback.", optional=True)
-    folder: str | None = out("Its iterations.md has every proposal in full.", optional=True)
+    folder: str = out("Its iterations.md has every proposal in full.")
 
 
 @dataclass(frozen=True)
 class Goals:
     goals: dict[str, str] = out("Each with the step that is due.")
+    folder: str
 
 
 @dataclass(frozen=True)

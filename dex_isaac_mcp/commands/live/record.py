@@ -53,7 +53,7 @@ class Status(SessionRow):
     absent: dict[str, str] | None = out("What this run cannot answer, and why.", optional=True)
     adapters: list[str] | None = out(optional=True)
     num_envs: int | None = out(optional=True)
-    folder: str | None = out(optional=True)
+    folder: str
     warnings: list[str] | None = out(optional=True)
 
 

@@ -1,6 +1,7 @@
 """Calls tools of an MCP server over streamable HTTP. The SDK's client is asynchronous, and takes a second to import."""
 
 import json
+import time
 from contextlib import suppress
 from itertools import count
 from typing import Any
@@ -43,10 +44,10 @@ class Endpoint:
             self._http.close()
 
     def _ask(self, method: str, params: dict[str, Any]) -> Any:
-        response = self._post({"id": (number := next(self._ids)), "method": method, "params": params})
+        response, content = self._post({"id": (number := next(self._ids)), "method": method, "params": params})
         is_stream = response.headers.get("content-type", "").startswith("text/event-stream")
-        lines = [line[5:] for line in response.content.splitlines() if line.startswith(b"data:")]
-        for text in lines if is_stream else [response.content]:
+        lines = [line[5:] for line in content.splitlines() if line.startswith(b"data:")]
+        for text in lines if is_stream else [content]:
             with suppress(ValueError, AttributeError, KeyError):
                 if (message := json.loads(text)).get("id") == number:
                     if "error" in message:
@@ -54,11 +55,16 @@ class Endpoint:
                     return message["result"]
         raise self._no_server("gave no MCP reply")
 
-    def _post(self, message: dict[str, Any]) -> httpx.Response:
+    def _post(self, message: dict[str, Any]) -> tuple[httpx.Response, bytes]:
         if self._http.is_closed:
             raise EnvGoneError("the env has been closed", "Make a new one.")
+        deadline, chunks = time.monotonic() + self._target.timeout, []
         try:
-            response = self._http.post(self._url, json={"jsonrpc": "2.0", **message})
+            with self._http.stream("POST", self._url, json={"jsonrpc": "2.0", **message}) as response:
+                for chunk in response.iter_bytes():
+                    chunks.append(chunk)
+                    if time.monotonic() > deadline:  # A stream's pings would put httpx's own limit off for ever.
+                        raise httpx.ReadTimeout("")
         except httpx.TimeoutException:
             raise self._target.timed_out() from None
         except httpx.HTTPError as error:
@@ -71,7 +77,7 @@ class Endpoint:
             raise self._no_server(f"answered {response.status_code} {response.reason_phrase}")
         if _SESSION in response.headers:
             self._http.headers[_SESSION] = response.headers[_SESSION]
-        return response
+        return response, b"".join(chunks)
 
     def _no_server(self, fault: str) -> NetworkError:
         hint = "Give the URL of `dex-isaac env serve`, or of gym-mcp-server with --transport streamable-http."

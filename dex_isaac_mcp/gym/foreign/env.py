@@ -8,7 +8,7 @@ from gymnasium import Space, spaces
 
 from dex_isaac_mcp.errors import listed, shown
 from dex_isaac_mcp.gym import plain
-from dex_isaac_mcp.gym.errors import BadActionError, EnvError, NotSupportedError, UnknownEnvError
+from dex_isaac_mcp.gym.errors import BadActionError, EnvError, NotSupportedError, ResetNeededError, UnknownEnvError
 from dex_isaac_mcp.gym.foreign.endpoint import Endpoint
 from dex_isaac_mcp.gym.foreign.printed import read_space
 from dex_isaac_mcp.gym.spaces import describe
@@ -21,7 +21,7 @@ class ForeignEnv:
     """It has the methods and the `facts` of `Remote`."""
 
     def __init__(self, target: Target, env_id: str, render_mode: str | None, kwargs: dict[str, Any]) -> None:
-        self._endpoint, self._render_mode = Endpoint(target), render_mode
+        self._endpoint, self._render_mode, self._is_in_doubt = Endpoint(target), render_mode, False
         try:
             if kwargs:
                 raise NotSupportedError(f"gym-mcp-server takes no keyword arguments, such as {listed(kwargs)}", _OURS)
@@ -45,12 +45,18 @@ class ForeignEnv:
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         if options:
             raise NotSupportedError("gym-mcp-server takes no options for a reset", _OURS)
+        self._is_in_doubt = True
         reply = self._call("reset_env", seed=seed)
+        self._is_in_doubt = False
         return _typed(self._observations, reply["observation"]), reply["info"]
 
     def step(self, action: Any) -> Any:
         """That server takes the outer list off an action of one entry. Its `done` is true on a truncation too."""
-        reply = self._call("step_env", action=[plain.to_json(action, _refuse)])
+        if self._is_in_doubt:
+            raise ResetNeededError("the last call failed, and may or may not have been applied", "Call reset.")
+        sent, self._is_in_doubt = [plain.to_json(action, _refuse)], True
+        reply = self._call("step_env", action=sent)
+        self._is_in_doubt = False
         observation, truncated = _typed(self._observations, reply["observation"]), reply["truncated"]
         return observation, reply["reward"], reply["done"] and not truncated, truncated, reply["info"]
 

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Mapping
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from dex_isaac_mcp.files import replacing
 from dex_isaac_mcp.gym import plain
 from dex_isaac_mcp.gym.actions import from_json
 from dex_isaac_mcp.gym.codec import as_array
-from dex_isaac_mcp.gym.errors import NotSupportedError, ResetNeededError
+from dex_isaac_mcp.gym.errors import NotSupportedError, ResetNeededError, as_env_error
 from dex_isaac_mcp.gym.making import make_drawn_env
 from dex_isaac_mcp.typed import dump
 
@@ -81,11 +82,11 @@ class ForAgent:
             if terminated or truncated:
                 self._is_over = True
                 break
-        more = {
-            "terminated": bool(terminated),
-            "truncated": bool(truncated),
-            **(self._picture() if command.look else {}),
-        }
+        more: dict[str, Any] = {"terminated": bool(terminated), "truncated": bool(truncated)}
+        try:
+            more |= self._picture() if command.look else {}
+        except Exception as error:
+            more["warnings"] = [f"It has stepped, but there is no picture: {as_env_error(error)}"]
         more |= {"action": self._short(action, "action")} if command.action is None else {}
         return self._view(observation, info, reward=_number(earned), episode_return=_number(self._return), **more)
 
@@ -104,6 +105,8 @@ class ForAgent:
     def _short(self, value: Any, where: str) -> Any:
         if isinstance(value, Mapping):
             return {str(key): self._short(item, f"{where}-{n}") for n, (key, item) in enumerate(value.items())}
+        if isinstance(value, tuple | list) and len(value) > _MOST_SHOWN and all(isinstance(x, Real) for x in value):
+            value = np.array(value)
         if isinstance(value, tuple | list):
             return [self._short(item, f"{where}-{n}") for n, item in enumerate(value)]
         if isinstance(value, float):

@@ -14,7 +14,7 @@ _SPEC = ("id", "reward_threshold", "nondeterministic", "max_episode_steps")
 class Exact:
     def __init__(self) -> None:
         self._env: Any = None
-        self._number = 0
+        self._number, self._last = 0, b""
         self._outcome: bytes | Exception = b""
 
     def answer(self, verb: str, body: bytes) -> bytes:
@@ -25,10 +25,10 @@ class Exact:
         request = codec.decode(body)
         if not (type(request) is list and len(request) == (2 if verb == "step" else 3) and type(request[0]) is int):
             raise BadSettingError(f"the body is no {verb}", "A step is [N, action], and a reset [N, seed, options].")
-        if request[0] < max(self._number, 1):
-            raise ResetNeededError(f"request {request[0]} comes after {self._number}", "It was not applied.")
+        if request[0] <= self._number and body != self._last:
+            raise ResetNeededError(f"request {request[0]} comes after another {self._number}", "It was not applied.")
         if request[0] > self._number:
-            self._number = request[0]
+            self._number, self._last = request[0], body
             self._outcome = self._apply(verb, request)
         if isinstance(self._outcome, Exception):
             raise self._outcome

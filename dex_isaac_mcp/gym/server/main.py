@@ -26,7 +26,8 @@ def main() -> None:
     except (WorkbenchError, OSError) as error:
         if not sys.stdout.isatty():
             print(json.dumps(explained(error).to_json()))
-        raise SystemExit(f"dex-isaac: {explained(error)}") from None
+        is_watched = sys.stdout.isatty() or sys.stderr.isatty()
+        raise SystemExit(f"dex-isaac: {explained(error)}" if is_watched else 1) from None
 
 
 def serve(command: Serve, key: str | None) -> None:

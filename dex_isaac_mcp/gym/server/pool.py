@@ -28,6 +28,9 @@ class Pool:
         """Opening a name again gives the first answer, so a client may retry."""
         if name in self.seats:
             return await self.find(name).made
+        if count > self.most:
+            hint = "Ask for fewer, or start it with a larger --max-envs."
+            raise ServerFullError(f"{count} envs are over the server's limit of {self.most}", hint)
         if self.in_use + count > self.most:
             message = f"{self.in_use} of the server's {self.most} envs are in use, which leaves no room for {count}"
             raise ServerFullError(message, self._when_full)
@@ -65,9 +68,7 @@ class Pool:
                 if not seat.is_alive:
                     self._evict(name, await seat.fate())
                 elif time.monotonic() - seat.heard > max(self.idle_seconds, _MAKING_SECONDS * (not seat.made.done())):
-                    self._evict(
-                        name, f"the env was reclaimed, after {self.idle_seconds:g} s with no word from its client"
-                    )
+                    self._evict(name, f"the env was reclaimed, after {self.idle_seconds:g} s of silence")
 
     def _evict(self, name: str, fate: str) -> "asyncio.Task[None] | None":
         if not (seat := self.seats.pop(name, None)):

@@ -86,9 +86,9 @@ class Service:
 
     def _served(self, env_id: str) -> str:
         """A client may leave out the module of a served id. Its own word is never imported."""
-        for each in self.env_ids:
-            if env_id.rpartition(":")[2] == each.rpartition(":")[2]:
-                return each
+        alike = [each for each in self.env_ids if env_id in (each, each.rpartition(":")[2])]
+        if env_id in alike or len(alike) == 1:
+            return env_id if env_id in alike else alike[0]
         hint = f"{suggestion(env_id, self.env_ids)}It serves: {listed(self.env_ids)}. --env adds others."
         raise UnknownEnvError(f"the server does not serve {shown(env_id)}", hint)
 

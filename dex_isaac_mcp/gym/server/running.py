@@ -1,8 +1,8 @@
 """Runs routes on a socket until a signal comes, and leaves no env behind."""
 
 import asyncio
-import ctypes.util
 import os
+import resource
 import signal
 import socket
 from collections.abc import Callable, Coroutine
@@ -15,7 +15,7 @@ from starlette.types import ASGIApp
 
 from dex_isaac_mcp.gym.server.pool import Pool
 
-_KEPT_SECONDS = 75
+_KEPT_SECONDS, _DESCRIPTORS = 75, 65_536
 
 
 def draw_with_no_screen() -> None:
@@ -24,11 +24,19 @@ def draw_with_no_screen() -> None:
         os.environ.setdefault(name, "dummy")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
-    if not os.environ.get("DISPLAY") and ctypes.util.find_library("EGL"):
-        os.environ.setdefault("MUJOCO_GL", "egl")
 
 
-def http_server(app: ASGIApp) -> uvicorn.Server:
+class _Server(uvicorn.Server):
+    pool: Pool | None = None
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """The envs go first, so that a client in the middle of a step is told why."""
+        if self.pool:
+            await self.pool.close_all()
+        await super().shutdown(sockets)
+
+
+def http_server(app: ASGIApp) -> _Server:
     options: dict[str, Any] = {
         "http": "httptools",
         "lifespan": "off",
@@ -37,11 +45,11 @@ def http_server(app: ASGIApp) -> uvicorn.Server:
         "log_level": "warning",
     }
     options |= {"access_log": False, "server_header": False, "date_header": False}
-    return uvicorn.Server(uvicorn.Config(app, timeout_keep_alive=_KEPT_SECONDS, timeout_graceful_shutdown=1, **options))
+    return _Server(uvicorn.Config(app, timeout_keep_alive=_KEPT_SECONDS, timeout_graceful_shutdown=1, **options))
 
 
-async def serve(server: uvicorn.Server, pool: Pool, listener: socket.socket) -> None:
-    reclaiming = asyncio.create_task(pool.reclaim())
+async def serve(server: _Server, pool: Pool, listener: socket.socket) -> None:
+    server.pool, reclaiming = pool, asyncio.create_task(pool.reclaim())
     try:
         await server.serve([listener])
     finally:
@@ -61,4 +69,7 @@ def run(main: Callable[[], Coroutine[Any, Any, None]], pool: Pool) -> None:
         finally:
             await pool.close_all()
 
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
     uvloop.run(tidily())

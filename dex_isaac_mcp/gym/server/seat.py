@@ -2,19 +2,23 @@
 
 import asyncio
 import multiprocessing
+import os
+import resource
+import signal
 import socket
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
+from typing import Any, cast
 
-from dex_isaac_mcp.gym.errors import EnvError, EnvGoneError, from_reply
+from dex_isaac_mcp.gym.errors import EnvError, EnvGoneError, ServerFullError, from_reply
 from dex_isaac_mcp.gym.server import worker
 from dex_isaac_mcp.runners.supervisor import how_it_ended
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(["dex_isaac_mcp.gym.server.exact"])
-_POLL_SECONDS = 0.005
+_POLL_SECONDS, _SPARE_DESCRIPTORS = 0.005, 32
 
 
 class Seat(asyncio.Protocol):
@@ -25,6 +29,7 @@ class Seat(asyncio.Protocol):
         self._transport: Any = None
         self._unread = bytearray()
         self._waiting: deque[asyncio.Future[tuple[int, bytes] | None]] = deque()
+        _require_descriptors()
         ours, theirs = socket.socketpair()
         self._process = _FORKS.Process(target=worker.serve, args=(theirs, dialect))
         with theirs:
@@ -63,9 +68,9 @@ class Seat(asyncio.Protocol):
         await self._joined
         self._transport.abort()
         await self._wait(worker.GRACE_SECONDS)
-        if self.is_alive:
-            self._process.kill()
-            await self._wait(worker.GRACE_SECONDS)
+        with suppress(ProcessLookupError):
+            os.killpg(cast(int, self._process.pid), signal.SIGKILL)
+        await self._wait(worker.GRACE_SECONDS)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = transport
@@ -91,3 +96,10 @@ class Seat(asyncio.Protocol):
         deadline = time.monotonic() + seconds
         while self.is_alive and time.monotonic() < deadline:
             await asyncio.sleep(_POLL_SECONDS)
+
+
+def _require_descriptors() -> None:
+    """A fork that runs out of them halfway kills the fork server, and with it the news of every other worker."""
+    if sum(1 for _ in os.scandir("/dev/fd")) + _SPARE_DESCRIPTORS > resource.getrlimit(resource.RLIMIT_NOFILE)[0]:
+        hint = "Close an env, use a batch, or start the server with a higher `ulimit -n`."
+        raise ServerFullError("the server can open no more files", hint)

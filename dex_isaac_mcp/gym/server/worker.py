@@ -31,7 +31,8 @@ class Dialect(Protocol):
 
 
 def serve(channel: socket.socket, make_dialect: Callable[[], Dialect]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C goes to the whole group; the front closes each env.
+    os.setpgid(0, 0)  # Ctrl-C then reaches only the front, which can end whatever the env has started.
+    os.dup2(2, 1)  # The server's standard output has only its URL.
     np.random.seed()  # Each fork would draw the same numbers.
     threading.Thread(target=_follow_the_front, daemon=True).start()
     dialect, requests = make_dialect(), channel.makefile("rb")
@@ -60,4 +61,4 @@ def _follow_the_front() -> None:
     if front := multiprocessing.parent_process():
         front.join()
         time.sleep(GRACE_SECONDS)
-        os._exit(1)
+        os.killpg(0, signal.SIGKILL)

@@ -17,7 +17,8 @@ _SECONDS_TO_FILM = 30
 
 def status(command: GetStatus, call: Call) -> Status | Goals:
     if not command.goal:
-        return Goals({name: _step(Ledger(call.settings, name)) for name in names(call.settings)})
+        steps = {name: _step(Ledger(call.settings, name)) for name in names(call.settings)}
+        return Goals(steps, str(call.settings.experiments))
     board = Board(Ledger.find(call.settings, command.goal))
     begun, best = [each for each in board.experiments.values() if each.progress], board.best
     last = (

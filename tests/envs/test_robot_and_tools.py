@@ -36,6 +36,9 @@ def test_targets_go_in_and_physics_comes_out(rail):
         assert env.step([7])[0]["joint_pos"] == pytest.approx([0.4], abs=2e-3)
         assert (env.metadata["driven"], env.metadata["props"]) == (["x"], ["ball"])
     assert (rail.get_joint_state(), rail.list_objects()) == before
+    forgetful = "from dex_isaac_mcp.gym import *; env = GymMCPClient(ROBOT_ID); env.reset(); env.step([1])"
+    subprocess.run([BIN / "python", "-c", forgetful], check=True)
+    assert (rail.get_joint_state(), rail.list_objects()) == before
 
 
 def test_what_others_do_to_the_robot_is_kept_and_noticed(rail):
@@ -51,9 +54,12 @@ def test_what_others_do_to_the_robot_is_kept_and_noticed(rail):
             env.step([0])
         assert (env.reset()[0]["prop_pos"][0, 2], rail.status()["params"]["stiffness"]) == (5, 500)
         rail.spawn_object(name="new")
-        with pytest.raises(errors.EnvGoneError, match="props have changed"):
-            env.reset()
-    assert len(rail.list_objects()["objects"]) == 2
+        for attempt in (env.reset, lambda: env.step([0])):
+            with pytest.raises(errors.EnvGoneError, match="props have changed"):
+                attempt()
+    assert (len(rail.list_objects()["objects"]), rail.status()["steps"]) == (2, 0)
+    with pytest.raises(errors.EnvGoneError, match="closed"):
+        env.reset()
 
 
 @pytest.mark.slow

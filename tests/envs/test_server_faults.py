@@ -110,6 +110,7 @@ def test_bad_requests(server, bystander):
         ("POST", "/step", codec.encode([1, 0]), "reset_needed"),
         ("POST", "/reset", codec.encode([3, None, None]), None),
         ("POST", "/step", codec.encode([2, 0]), "reset_needed"),
+        ("POST", "/step", codec.encode([3, 0]), "reset_needed"),
         ("POST", "/step", codec.encode([4, [0, 0]]), "bad_action"),
         ("POST", "/step", codec.encode({}), "bad_argument"),
         ("POST", "/step", bytes(2**20 + 1), "limit"),
@@ -171,13 +172,14 @@ def test_a_server_that_ends_leaves_no_process_and_its_clients_know(number):
         env.reset(), hung.reset()
         with suppress(errors.NetworkError):
             hung.step(Counter.HANG)
-        children = [each.pid for each in psutil.Process(server.process.pid).children(recursive=True)]
+        children = psutil.Process(server.process.pid).children(recursive=True)
+        assert "sleep" in [each.name() for each in children]
         server.process.send_signal(number)
         assert server.process.wait(30) == (-9 if number == signal.SIGKILL else 0)
         with pytest.raises(httpx.HTTPError, match="Check that the server runs") as caught:
             env.step(Counter.COUNT)
         assert isinstance(caught.value, RuntimeError)
-        eventually(lambda: all(map(is_gone, children)))
+        eventually(lambda: all(is_gone(each.pid) for each in children))
 
 
 @pytest.mark.slow
