@@ -10,6 +10,7 @@ import sys
 import jsonschema
 import numpy as np
 import pytest
+from mcp import MCPError
 from PIL import Image
 from support import call, eventually, mcp_session, real_robot, require
 
@@ -119,6 +120,24 @@ def test_the_leap_hand_has_all_its_colliders(sim):
         assert ((await screenshot(client)).max(axis=2) < 90).mean() > 0.03  # The hand is black.
 
     mcp_session(sim, script)
+
+
+@pytest.mark.slow
+def test_status_logs_and_the_ledger_are_resources(project):
+    project.trainer.start("T", run_name="a", extra_args=["agent.do=print('said é')"])
+    project.trainer.wait("a")
+    project.propose(hypothesis="It lacks grit.")
+
+    async def script(client):
+        uris = [each.uri for each in (await client.list_resources()).resources]
+        assert len((await client.list_resource_templates()).resource_templates) == 2
+        with pytest.raises(MCPError, match="outside the logs folder"):
+            await client.read_resource("dex-isaac://runs/..%2F..%2Fb/log")
+        return {uri.partition("://")[2]: (await client.read_resource(uri)).contents[0].text for uri in uris}
+
+    texts = mcp_session(project.trainer, script)
+    assert (json.loads(texts["status"])["up"], json.loads(texts["runs"])["runs"][0]["run_name"]) == (False, "a")
+    assert ("said é" in texts["runs/a/log"], "It lacks grit." in texts["goals/g/ledger"]) == (True, True)
 
 
 @pytest.mark.slow

@@ -22,8 +22,12 @@ def refresh(ledger: Ledger) -> Board:
     """For whoever has written to the record, and holds no lock on it."""
     with ledger.locked():
         board = Board(ledger)
-        write_text(ledger.folder / FILE, "\n".join(_lines(board)) + "\n")
+        write_text(ledger.folder / FILE, text_of(board))
     return board
+
+
+def text_of(board: Board) -> str:
+    return "\n".join(_lines(board)) + "\n"
 
 
 def _lines(board: Board) -> Iterator[str]:

@@ -7,8 +7,9 @@ import asyncio
 import json
 import sys
 import threading
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 from mcp import MCPError, types
@@ -19,10 +20,13 @@ from dex_isaac_mcp import __version__
 from dex_isaac_mcp.commands import catalogue
 from dex_isaac_mcp.commands.base import Command
 from dex_isaac_mcp.errors import WorkbenchError, explained
+from dex_isaac_mcp.frontends import resources
 from dex_isaac_mcp.frontends.prompts import PROMPTS, filled
 from dex_isaac_mcp.host import Host
 from dex_isaac_mcp.protocol.frames import Progress
 from dex_isaac_mcp.typed.schema import input_schema, output_schema
+
+T = TypeVar("T")
 
 INSTRUCTIONS = (
     "A robot simulator that stays up between calls. For a new model, robot_check and robot_init come first. "
@@ -90,11 +94,28 @@ def build_server(host: Host) -> Server[Any]:
         )
 
     async def get_prompt(context: Any, params: types.GetPromptRequestParams) -> types.GetPromptResult:
-        try:
-            text = types.TextContent(type="text", text=filled(params.name, params.arguments or {}))
-        except WorkbenchError as error:
-            raise MCPError(types.INVALID_PARAMS, str(error)) from None
+        text = types.TextContent(type="text", text=await _answer(lambda: filled(params.name, params.arguments or {})))
         return types.GetPromptResult(messages=[types.PromptMessage(role="user", content=text)])
+
+    async def list_resources(context: Any, params: Any) -> types.ListResourcesResult:
+        found = await _answer(lambda: list(resources.existing(host)))
+        return types.ListResourcesResult(
+            resources=[types.Resource(name=each.title, uri=each.uri, mime_type=each.mime_type) for each in found]
+        )
+
+    async def list_templates(context: Any, params: Any) -> types.ListResourceTemplatesResult:
+        templates = [
+            types.ResourceTemplate(name=each.title, uri_template=each.uri, mime_type=each.mime_type)
+            for each in resources.offered(host)
+            if each.names
+        ]
+        return types.ListResourceTemplatesResult(resource_templates=templates)
+
+    async def read_resource(context: Any, params: types.ReadResourceRequestParams) -> types.ReadResourceResult:
+        text, kind = await _answer(lambda: resources.read(host, params.uri))
+        return types.ReadResourceResult(
+            contents=[types.TextResourceContents(uri=params.uri, mime_type=kind, text=text)]
+        )
 
     return Server(
         "dex-isaac-mcp",
@@ -104,7 +125,18 @@ def build_server(host: Host) -> Server[Any]:
         on_call_tool=call_tool,
         on_list_prompts=list_prompts,
         on_get_prompt=get_prompt,
+        on_list_resources=list_resources,
+        on_list_resource_templates=list_templates,
+        on_read_resource=read_resource,
     )
+
+
+async def _answer(work: Callable[[], T]) -> T:
+    """For a request that is no tool call, whose failure is therefore an error of the protocol."""
+    try:
+        return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
+    except (WorkbenchError, OSError) as error:
+        raise MCPError(types.INVALID_PARAMS, str(explained(error))) from None
 
 
 def _text(value: object) -> types.TextContent:
