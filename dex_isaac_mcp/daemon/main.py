@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from dex_isaac_mcp.daemon.options import options_from, parse_flags
+from dex_isaac_mcp.daemon.options import flag_parser, options_from
 from dex_isaac_mcp.errors import InternalError, WorkbenchError, explained
 from dex_isaac_mcp.protocol import address
 from dex_isaac_mcp.settings import Settings
@@ -40,7 +40,7 @@ def _run(argv: Sequence[str] | None) -> int:
     faulthandler.enable()
     try:
         settings = Settings.from_env()
-        flags = parse_flags(argv, settings)
+        flags = flag_parser(settings).parse_args(argv)
         claim = address.Claim(flags.socket.absolute())
     except (WorkbenchError, OSError) as error:
         log.error("%s", explained(error))

@@ -1,7 +1,6 @@
 """The daemon's flags: what to load, and what overrides the robot JSON."""
 
 import argparse
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
@@ -35,7 +34,7 @@ class Options:
         return flags + {None: [], True: ["--self-collision"], False: ["--no-self-collision"]}[self.self_collisions]
 
 
-def parse_flags(argv: Sequence[str] | None, settings: Settings) -> argparse.Namespace:
+def flag_parser(settings: Settings) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("simd.py", description="Run the simulator daemon.", allow_abbrev=False)
     add = parser.add_argument
     add("--robot", help="a robot JSON, a model file or the name of an example (default: ISAAC_MCP_ROBOT, or franka)")
@@ -57,7 +56,7 @@ def parse_flags(argv: Sequence[str] | None, settings: Settings) -> argparse.Name
     add("--device", help="cpu or cuda:N; the embedded engine takes only cpu")
     add("--supervised", action="store_true", help=argparse.SUPPRESS)  # A runner keeps the log.
     add("--leave-after", type=float, metavar="SECONDS", help="exit when no request has come for this long")
-    return parser.parse_args(argv)
+    return parser
 
 
 def seconds(text: str) -> float:

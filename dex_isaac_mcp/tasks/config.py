@@ -88,6 +88,8 @@ class TaskConfig:
             weight = parse(Term, {"weight": value}, "setting", f"reward.{term}.").weight
             return replace(self, reward={**self.reward, term: replace(self.reward[term], weight=weight)})
         part = getattr(self, group)
+        if isinstance(getattr(part, name), tuple) and not isinstance(value, list):
+            value = [_value(each.strip()) for each in str(value).strip("()").split(",")]
         return replace(self, **{group: parse(type(part), {**dump(part), name: value}, "setting", group + ".")})
 
 

@@ -5,9 +5,8 @@ Isaac's Python needs no mesh parser.
 """
 
 import json
-import sys
 
-from dex_isaac_mcp.daemon.options import options_from, parse_flags
+from dex_isaac_mcp.daemon.options import flag_parser, options_from
 from dex_isaac_mcp.daemon.plan import locate_robot, make_plan
 from dex_isaac_mcp.errors import NotFoundError, RemoteAssetError, WorkbenchError
 from dex_isaac_mcp.robot.paths import find_file
@@ -18,7 +17,7 @@ def main() -> None:
     settings = Settings.from_env()
     files: list[object] = []
     try:
-        options = options_from(parse_flags(sys.argv[1:], settings))
+        options = options_from(flag_parser(settings).parse_args())
         files += filter(None, [locate_robot(options, settings, [])])
         model = make_plan(options, settings, find_file if options.engine == "isaac" else None).setup.model
         files += model.files

@@ -1,0 +1,58 @@
+"""What users have stored keeps opening. tests/golden/home-N is a home with version N of each format, and never changes.
+
+It is read in another place than it was written in. The expected values are what was typed into it.
+"""
+
+import json
+import shutil
+from statistics import mean
+
+import pytest
+from live_support import Steered
+from support import ROOT
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from train_support import pairs, require_trainer
+
+
+@pytest.fixture
+def stored(new_trainer):
+    trainer = new_trainer()
+    shutil.copytree(ROOT / "tests" / "golden" / "home-1", trainer.home)
+    return trainer
+
+
+def test_a_robot_json(stored, sim):
+    params = sim.reload(robot=stored.home / "gripper.json")["params"]
+    assert (params["stiffness"], params["damping"]) == (321, 12)
+
+
+def test_a_run_folder_and_its_mailbox(stored):
+    status, run = stored.status("steered"), Steered(stored, "steered")
+    assert (status["state"], status["task"], status["checkpoints"][0]["step"]) == ("stopped", "Pendulum-v1", 4096)
+    logged = EventAccumulator(str(run.folder)).Reload().Scalars("Reward / Total reward (mean)")
+    assert pairs(stored.metrics("steered", tag="reward")) == [(each.step, each.value) for each in logged]
+    assert (run.status()["state"], run.value("agent.learning_rate")) == ("stopped", 0.002)
+    assert [each.get("why", each["what"]) for each in run.story("set", "note")] == ["It is slow.", "Looks fine."]
+    assert run.checkpoint(action="list")["checkpoints"][0]["name"] == "good"
+    assert run.metrics()["iterations"] == [1, 4]
+    assert stored.call("live_diagnose", trace=next(run.live.glob("media/*.npz")))["seconds"] == 1
+
+
+def test_a_ledger(stored):
+    status = stored.call("exp_status", goal="pole")
+    first, second = status["experiments"]
+    assert (first["state"], first["conclusion"], second["state"]) == ("falsified", "They are not.", "proposed")
+    assert (status["met"], status["next"], "feedback: Try a higher rate." in status["notes"]) == (False, "run", True)
+    episodes = (stored.home / "experiments/pole/001/episodes-s42.jsonl").read_text().splitlines()
+    assert status["distance"][0]["value"] == pytest.approx(mean(json.loads(each)["length"] for each in episodes))
+
+
+@pytest.mark.slow
+def test_a_checkpoint_a_curriculum_and_a_replay_train_on(stored):
+    require_trainer()
+    ladder = {"curriculum": stored.home / "ladder.json"}
+    for name, more, rate in (("a", {"replay": "steered"}, 0.002), ("b", ladder, 0.01)):
+        args = {"num_envs": 2, "max_iterations": 4, "extra_args": ["agent.rollouts=16"], **more}
+        stored.start("Pendulum-v1", run_name=name, checkpoint="steered", **args)
+        assert stored.wait(name)["state"] == "succeeded", stored.text(name)
+        assert Steered(stored, name).value("agent.learning_rate") == rate
