@@ -124,7 +124,7 @@ def test_the_leap_hand_has_all_its_colliders(sim):
 
 @pytest.mark.slow
 def test_status_logs_and_the_ledger_are_resources(project):
-    project.trainer.start("T", run_name="a", extra_args=["agent.do=print('said é')"])
+    project.trainer.start("T", run_name="a", seed=1, extra_args=["agent.do=print('said é')"])
     project.trainer.wait("a")
     project.propose(hypothesis="It lacks grit.")
 

@@ -52,7 +52,7 @@ def test_a_checkpoint_a_curriculum_and_a_replay_train_on(stored):
     require_trainer()
     ladder = {"curriculum": stored.home / "ladder.json"}
     for name, more, rate in (("a", {"replay": "steered"}, 0.002), ("b", ladder, 0.01)):
-        args = {"num_envs": 2, "max_iterations": 4, "extra_args": ["agent.rollouts=16"], **more}
+        args = {"num_envs": 2, "max_iterations": 4, "extra_args": ["agent.rollouts=16", "agent.hidden=4"], **more}
         stored.start("Pendulum-v1", run_name=name, checkpoint="steered", **args)
         assert stored.wait(name)["state"] == "succeeded", stored.text(name)
         assert Steered(stored, name).value("agent.learning_rate") == rate
