@@ -20,7 +20,7 @@ hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis_settings.load_profile("seeded")
 
 VALIDATORS = {each.spec.tool: jsonschema.Draft202012Validator(output_schema(each.spec.result)) for each in tools()}
-ON_DOCKER = ("test_compose", "test_runner_contract")
+ON_DOCKER = ("test_compose", "test_runner_contract", "test_soak")
 # Begun last, one of these would run alone.
 LONGEST = ("test_isaac", "test_stock", "test_built_in", "test_real_runs", "test_real_loops")
 QUIET = [
