@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable
 
-INSTALL_HINT = "In a clone of this project, run `uv sync --extra {extra}` or `pip install '.[{extra}]'`."
-
 
 class WorkbenchError(Exception):
     """A failure that is the user's to act on. `details` is bulk text, such as a log, and is shown last."""
@@ -99,7 +97,7 @@ class DependencyMissingError(WorkbenchError):
 
     @classmethod
     def of(cls, purpose: str, extra: str) -> "DependencyMissingError":
-        return cls(f"{purpose} needs the '{extra}' extra, which is not installed", INSTALL_HINT.format(extra=extra))
+        return cls(f"{purpose} needs the '{extra}' extra, which is not installed", install_hint(extra))
 
 
 class DivergedError(WorkbenchError):
@@ -181,3 +179,20 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     by_folded = {candidate.casefold(): candidate for candidate in known}
     nearest = difflib.get_close_matches(name[:200].casefold(), by_folded, n=1)
     return f"Did you mean {by_folded[nearest[0]]!r}? " if nearest else ""
+
+
+def install_hint(extra: str) -> str:
+    """It names where this copy came from. By its name alone, pip would fetch another project."""
+    import json
+    import shlex
+    from importlib import metadata
+
+    try:
+        origin = json.loads(metadata.distribution("dex-isaac-mcp").read_text("direct_url.json") or "{}")
+    except (metadata.PackageNotFoundError, ValueError):
+        origin = {}
+    if "url" not in origin or origin.get("dir_info", {}).get("editable"):
+        return f"In a clone of this project, run `uv sync --extra {extra}` or `pip install '.[{extra}]'`."
+    git = origin.get("vcs_info")
+    source = f"{git['vcs']}+{origin['url']}@{git['commit_id']}" if git else origin["url"]
+    return f"Run `pip install {shlex.quote(f'dex-isaac-mcp[{extra}] @ {source}')}`, or give that to `uvx --from`."

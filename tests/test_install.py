@@ -55,14 +55,14 @@ def test_a_plain_install_runs_the_main_job_and_names_missing_extras(tmp_path):
         assert "'robots' extra" in status["warnings"][0]
         for words, extra in ((["--robot", "franka"], "robots"), (["--gui"], "view"), (["--engine", "physx"], "physx")):
             error = sim("reload", *words)
-            assert (error["code"], f"--extra {extra}" in error["hint"]) == ("dependency_missing", True)
+            assert (error["code"], f"[{extra}] @ file:" in error["hint"]) == ("dependency_missing", True)
         assert sim("step")["steps"] == 60
     finally:
         sim("down")
     needs = {"train start CartPole-v1": "train", "train metrics wandb:a/b/c": "metrics"}
     for words, extra in {**needs, "env make CartPole-v1": "gym", "env serve CartPole-v1": "gym"}.items():
         error = json.loads(subprocess.run([command, *words.split()], env=env, cwd=work, capture_output=True).stdout)
-        assert (error["code"], f"--extra {extra}" in error["hint"]) == ("dependency_missing", True)
+        assert (error["code"], f"[{extra}] @ file:" in error["hint"]) == ("dependency_missing", True)
     assert not list((tmp_path / "data").rglob("runs/*"))
     assert list(work.iterdir()) == []
 

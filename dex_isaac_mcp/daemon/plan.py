@@ -11,7 +11,7 @@ import numpy as np
 
 from dex_isaac_mcp.daemon.options import Options
 from dex_isaac_mcp.engines.base import Setup
-from dex_isaac_mcp.errors import INSTALL_HINT, BadArgumentError, BadFileError, NotFoundError, shown, suggestion
+from dex_isaac_mcp.errors import BadArgumentError, BadFileError, NotFoundError, install_hint, shown, suggestion
 from dex_isaac_mcp.models.assemble import set_afloat
 from dex_isaac_mcp.models.decomposition import decomposed
 from dex_isaac_mcp.models.kinematics import close_loops, joint_inertias, link_poses
@@ -151,7 +151,7 @@ def _default_robot(findings: list[Finding]) -> str:
     if has_robot_data():
         return "franka"
     message = "The default robot, the Franka, needs the 'robots' extra, so the bundled arm is loaded instead."
-    findings.append(info("default_robot", (), message, INSTALL_HINT.format(extra="robots")))
+    findings.append(info("default_robot", (), message, install_hint("robots")))
     return "arm"
 
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dex_isaac_mcp.errors import INSTALL_HINT
+from dex_isaac_mcp.errors import install_hint
 from dex_isaac_mcp.host.router import Host
 from dex_isaac_mcp.protocol.client import OnProgress
 from dex_isaac_mcp.robot.paths import has_robot_data
@@ -46,7 +46,7 @@ def _load(tool: Tool, say: Say) -> None:
     status = tool("up", robot="allegro_hand" if has_robot_data() else "hand")
     say(f"Loaded {status['robot']} on {status['engine']}, with {len(status['driven'])} driven joints.")
     if not has_robot_data():
-        say(f"  This is the bundled hand. The Allegro needs the 'robots' extra. {INSTALL_HINT.format(extra='robots')}")
+        say(f"  This is the bundled hand. The Allegro needs the 'robots' extra. {install_hint('robots')}")
     for warning in status["warnings"]:
         say(f"  note: {warning}")
     tool("set_pose", name="open")

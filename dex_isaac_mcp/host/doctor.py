@@ -14,7 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
-from dex_isaac_mcp.errors import INSTALL_HINT, DockerError, WorkbenchError
+from dex_isaac_mcp.errors import DockerError, WorkbenchError, install_hint
 from dex_isaac_mcp.host.placement import Placement
 from dex_isaac_mcp.robot.paths import has_robot_data
 from dex_isaac_mcp.runners.docker import docker, has_image, image_of, mounted_folders
@@ -94,7 +94,7 @@ def _python() -> str:
 
 def _extra(name: str, present: bool) -> str:
     if not present:
-        raise _LackError("not installed", INSTALL_HINT.format(extra=name))
+        raise _LackError("not installed", install_hint(name))
     return "installed"
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from dex_isaac_mcp.commands.base import Command
 from dex_isaac_mcp.commands.robot import Check, Export, Init, ListRobots, OfRobot, RobotRow, Robots, Writes
-from dex_isaac_mcp.errors import INSTALL_HINT, BadArgumentError, ProtocolError
+from dex_isaac_mcp.errors import BadArgumentError, ProtocolError, install_hint
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.host.context import Context
 from dex_isaac_mcp.robot.paths import has_robot_data, named_robots
@@ -39,5 +39,5 @@ def _loaded(command: OfRobot, call: Call) -> Any:
 def _listing(home: Path) -> Robots:
     robots = named_robots(home)
     described = [RobotRow(name, str(path)) for name, path in robots.items() if path.suffix == ".json"]
-    note = None if has_robot_data() else f"The 'robots' extra has dozens more. {INSTALL_HINT.format(extra='robots')}"
+    note = None if has_robot_data() else f"The 'robots' extra has dozens more. {install_hint('robots')}"
     return Robots(described, [name for name, path in robots.items() if path.suffix != ".json"], note=note)
