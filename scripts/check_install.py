@@ -33,7 +33,7 @@ def output(*command: object, cwd: Path, env: dict[str, str] | None = None, check
 
 def install(way: str, python: str, extras: str, folder: Path) -> Path:
     """Gives the environment's `bin`."""
-    from_git = f"dex-isaac-mcp{extras} @ git+{ROOT.as_uri()}"
+    from_git = f"dex-isaac-mcp{extras} @ git+{ROOT.as_uri().replace('///', '//localhost/', 1)}"  # Old pip needs a host.
     if way.startswith("uvx"):
         script = "import sys; print(sys.executable)"
         output("uvx", "-p", python, "--from", from_git, "dex-isaac", "--version", cwd=folder)

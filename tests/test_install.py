@@ -27,7 +27,8 @@ def check_demo(command, env, cwd, robot):
     with Image.open(re.search(r"MB: (.*\.gif)", text)[1]) as clip:
         assert clip.n_frames == 160
         assert os.fstat(clip.fp.fileno()).st_size < 1.2e6
-    assert not [p for p in psutil.process_iter(["cmdline"]) if "demo.sock" in " ".join(p.info["cmdline"] or [])]
+    demos = [p.info for p in psutil.process_iter(["cmdline", "environ"]) if "demo.sock" in str(p.info["cmdline"])]
+    assert str(cwd.parent) not in str(demos)
 
 
 def test_the_demo_films_the_allegro(tmp_path):

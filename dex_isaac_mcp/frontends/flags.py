@@ -68,7 +68,7 @@ def read_flags(command: type[Command], given: argparse.Namespace) -> dict[str, A
         if words is not None:
             args[declared.name] = _value(declared.type, [words] if isinstance(words, str) else words, declared.name)
         elif is_required(declared):
-            raise UsageError(f"--{declared.name} is missing", f"Give it: {rule_of(declared).doc}")
+            raise UsageError(f"--{declared.name} is missing", f"Give it. ({declared.name}: {rule_of(declared).doc})")
     return args
 
 

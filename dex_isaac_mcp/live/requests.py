@@ -43,6 +43,7 @@ from dex_isaac_mcp.live.recordings import Filming, Tracing, pick_env
 from dex_isaac_mcp.live.scribe import Letter, say
 from dex_isaac_mcp.live.session import Session
 from dex_isaac_mcp.live.studio import Take, reel_name
+from dex_isaac_mcp.metric_names import metric_named
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.typed import dump
 
@@ -147,13 +148,14 @@ def _set(errand: Errand, command: Set) -> Changed:
 
 
 def _watch(session: Session, command: Set) -> guard.Watch:
-    course, metric = session.course, str(command.guard).removeprefix(guard.LOWER_IS_BETTER)
-    if metric not in (known := course.meter.recent):
-        raise NotFoundError(f"the run has not logged {shown(metric)}", f"{suggestion(metric, known)}See live_metrics.")
+    course, wanted = session.course, str(command.guard).removeprefix(guard.LOWER_IS_BETTER)
+    if not (metric := metric_named(wanted, known := course.meter.recent)):
+        hint = f"{suggestion(wanted, known)}It has: {listed(known)}."
+        raise NotFoundError(f"the run has not logged {shown(wanted)}", hint)
     if len(guard.baseline(course, metric)) < guard.BASELINE:
         message = f"a guard needs {guard.BASELINE} values of {metric} from after the last change"
         raise WrongStateError(message, "Resume the run first.")
-    return guard.Watch(course, str(command.guard), command.iterations)
+    return guard.Watch(course, str(command.guard).removesuffix(wanted) + metric, command.iterations)
 
 
 def _add_reward(errand: Errand, command: AddReward) -> Changed:
@@ -213,6 +215,7 @@ def _control(errand: Errand, command: Control) -> Controlled:
     else:
         session.state, session.paused_at = "paused", time.monotonic()
         course.record("pause", "", errand.cause)
+    session.publish()  # Before the reply, so that the sender's next look at the status agrees with it.
     return Controlled(course.iteration, "paused" if session.state == "paused" else "running", returned=returned)
 
 

@@ -15,6 +15,7 @@ from dex_isaac_mcp.robot.gains import Gains
 
 _LIGHTER_PARENT, _LIGHTER_CHILD = 100, 10_000
 _LARGE_RADIUS, _LARGE_REACH = 0.5, 10  # metres
+_ASTRAY = 0.05  # metres
 _PLACEHOLDER = 1e-3  # kg. Frames are often given such a mass, and an inertia of the same number.
 _FASTEST = 30  # Radians of a drive's natural frequency per step, however well it is damped.
 
@@ -60,7 +61,7 @@ def holding_efforts(model: RobotModel, start: Mapping[str, float], gravity: floa
 
 def odd_sizes(model: RobotModel) -> Iterator[Finding]:
     """A body's radius of gyration is less than its reach from its centre of mass, and not by orders of magnitude."""
-    spread, huge = {}, {}
+    spread, huge, astray = {}, {}, {}
     for link in model.links:
         mass, centre, inertia = link.inertial
         if mass <= _PLACEHOLDER or not link.looks:
@@ -73,6 +74,15 @@ def odd_sizes(model: RobotModel) -> Iterator[Finding]:
             spread[link.name] = told
         elif reach > max(100 * radius, _LARGE_REACH):
             huge[link.name] = told
+        low, high = points.min(axis=0, initial=np.inf), points.max(axis=0, initial=-np.inf)
+        away, size = math.dist(centre, np.minimum(np.maximum(centre, low), high)), math.dist(low, high)
+        if away > max(size, _ASTRAY) and not model.missing:
+            astray[link.name] = f"{link.name}, which is {size:.2g} m across, by {away:.2g} m"
+    if astray:
+        message = f"Centres of mass are far outside the links' shapes: {listed(astray.values(), 3)}."
+        yield warning(
+            "centre_outside", astray, message, "Check those origins. Joint inertias and sized gains follow them."
+        )
     if spread:
         message = f"Inertias are far too large for the links' shapes: {listed(spread.values(), 3)}."
         yield warning("inertia_too_large", spread, message, "Give the real ones, in kg·m².")

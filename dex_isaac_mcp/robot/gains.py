@@ -62,12 +62,15 @@ def spawn_gains(layers: list[Actuator], roles: Roles, inertia: Mapping[str, floa
     sized: dict[str, list[str]] = {"stiffness": [], "damping": [], "effort": []}
 
     def pick(gain: str, name: str, in_file: float | None, fallback: float) -> float:
-        if name in getattr(given, gain):
-            return float(getattr(given, gain)[name])
+        guess = float(f"{fallback:.4g}")
+        if (stated := getattr(given, gain).get(name)) is not None:
+            if gain == "effort" and stated == guess and not in_file:  # robot_init wrote it, and it is a guess still.
+                sized[gain].append(name)
+            return float(stated)
         if in_file:
             return float(f"{in_file:.7g}")
         sized[gain].append(name)
-        return float(f"{fallback:.4g}")
+        return guess
 
     for joint in roles.joints:
         name, drive = joint.name, joint.drive
@@ -105,8 +108,8 @@ def _disclosed(sized: dict[str, list[str]], roles: Roles) -> Iterator[Finding]:
     fix = "Set `actuator` in the robot JSON to use your own."
     zeros = {joint.name for joint in roles.joints if joint.drive.effort == 0}.intersection(sized["effort"])
     if powerless := [name for name in sized["effort"] if name in zeros]:
-        message = f"The effort limit is 0 for {listed(powerless, 4)}, which could not move: sized from its inertia."
-        yield warning("effort_zero", powerless, message, fix)
+        message = f"The effort limit is 0 for {listed(powerless, 4)}, so a guess from its inertia stands in."
+        yield warning("effort_zero", powerless, message, f"Grip and contact forces follow that guess. {fix}")
     gains_by_joints: dict[tuple[str, ...], list[str]] = {}
     for gain, names in sized.items():
         if kept := tuple(name for name in names if gain != "effort" or name not in zeros):

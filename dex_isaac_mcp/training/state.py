@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from dex_isaac_mcp.commands.train.runs import State
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.runners import slurm, supervisor
-from dex_isaac_mcp.runners.base import read_record
+from dex_isaac_mcp.runners.base import read_record, wait_until
 from dex_isaac_mcp.runners.local import is_locked
 from dex_isaac_mcp.runners.registry import runner_of
 from dex_isaac_mcp.settings import Settings
@@ -72,6 +72,8 @@ def standing(folder: Path, settings: Settings, products: Sequence[Path] = (), an
     is_running = runner.is_running(folder)
     ending = Ending(folder / supervisor.LOG)
     if end := read_record(folder, supervisor.EXIT):
+        if is_running and runner.name == "compose":  # Nobody may ask again, and only asking removes the container.
+            wait_until(lambda: not runner.is_running(folder), _SECONDS_TO_STOP)
         state, reason = _ended(folder, end, ending, _last_change(metrics), announces_end)
         return Standing(state, reason, end["exit_code"])
     if not is_running:

@@ -35,7 +35,7 @@ def parse(cls: type[T], data: Mapping[str, Any], noun: str = "argument", prefix:
         if data.get(name) is not None:
             values[name] = _Checker(rule_of(each), noun).check(each.type, data[name], prefix + name)
         elif is_required(each):
-            raise BadArgumentError(f"the {noun} '{prefix}{name}' is missing", f"Give it: {rule_of(each).doc}")
+            raise BadArgumentError(f"the {noun} '{prefix}{name}' is missing", f"Give it. ({name}: {rule_of(each).doc})")
     return cls(**values)
 
 
@@ -130,5 +130,6 @@ class _Checker:
 
     def _wrong(self, where: str, expected: str, value: Any, guess: str = "") -> BadArgumentError:
         return BadArgumentError(
-            f"{where} must be {expected}, not {shown(value)}", f"{guess}Correct it: {self.rule.doc}"
+            f"{where} must be {expected}, not {shown(value)}",
+            f"{guess}Correct it." + f" ({where}: {self.rule.doc})" * bool(self.rule.doc),
         )

@@ -163,7 +163,7 @@ def test_a_finished_run_stays_readable_and_is_replayed_without_what_was_undone(s
         ("mine/second", "running"),
         ("mine/first", "finished"),
     ]
-    assert second.trainer.call("live_status")["run_name"] == "mine/second"
+    assert second.trainer.call("live_knobs")["run_name"] == "mine/second"
 
 
 @pytest.mark.slow

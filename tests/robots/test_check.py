@@ -94,6 +94,7 @@ def test_what_each_fault_must_say():
         ("rod_force_drive.usda", [("localPos1 = (0, 0, 0)", "localPos1 = (0, 0, 0); quatf physics:localRot1 = (0.8, 0.6, 0, 0)")], "disjoint_frames", ["hinge"]),
         ("gripper_mimic.urdf", [("</robot>", '<gazebo><joint name="tie"/></gazebo></robot>')], "not_simulated", ["tie"]),
         ("gripper_mimic.urdf", [('ixx="8.6666667e-05" iyy="8.6666667e-05" izz="6.6666667e-06"', 'ixx="87" iyy="87" izz="7"')], "inertia_too_large", ["left"]),
+        ("gripper_mimic.urdf", [('left">\n    <inertial><origin xyz="0 0 -0.05"', 'left">\n    <inertial><origin xyz="0 0 -0.5"')], "centre_outside", ["left"]),
         ("rod_force_drive.usda", [("(0.4, 0.04, 0.04)", "(400, 40, 40)")], "shape_too_large", ["upper"]),
         ("rod_weak_effort.urdf", [('lower="-0.78539816" upper="1.5707963" effort="1"', 'lower="-165.8" upper="165.8" effort="9"')], "limits_in_degrees", ["hinge"]),
         ("arm_degrees.xml", [("<option", '<option><flag limit="disable"/></option><option')], "not_simulated", []),

@@ -14,6 +14,7 @@ from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.host.context import Context
 from dex_isaac_mcp.host.live.record import all_events, attached, short
 from dex_isaac_mcp.host.train.figures import draw, line_of
+from dex_isaac_mcp.metric_names import metric_named
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.training.metrics.series import Series, add_point
 from dex_isaac_mcp.training.statistics import mean, trend
@@ -47,7 +48,9 @@ def metrics(command: GetMetrics, call: Call) -> Metrics:
         if known[name].odd
     ][:3]
     if marks:
-        warnings.append(f"`mean` and `trend` are of the time since the latest change, at iteration {marks[-1][0]}.")
+        warnings.append(
+            f"`trend` begins at the latest change, at iteration {marks[-1][0]}. `mean` is of the last ten values since."
+        )
     most = limits.PANELS if command.plot else _MOST_SUMMARIES
     warnings += [f"{most} of {len(names)} metrics are shown; `names` picks others."] * (len(names) > most)
     chosen, path, png = {name: known[name] for name in names[:most]}, None, None
@@ -64,8 +67,8 @@ def metrics(command: GetMetrics, call: Call) -> Metrics:
 
 
 def _matching(pattern: str, known: dict[str, Series]) -> list[str]:
-    if pattern in known:
-        return [pattern]
+    if name := metric_named(pattern, known):
+        return [name]
     if not (found := [name for name in sorted(known) if fnmatchcase(name.casefold(), pattern.casefold())]):
         hint = f"{suggestion(pattern, known)}It has: {listed(known, 30)}."
         raise NotFoundError(f"no metric matches {shown(pattern)} in these iterations", hint)

@@ -105,7 +105,7 @@ def wait(command: Wait, call: Call) -> Waited:
             return Waited(
                 "timeout", report, note=f"It has logged nothing for over {patience:g} s, so it was not waited for."
             )
-        doing = report.reason or (output.tail(run.folder / supervisor.LOG, 1) if run.folder else "")
+        doing = note or report.reason or (output.tail(run.folder / supervisor.LOG, 1) if run.folder else "")
         if not context.pause(doing, run.record.get("runner", "slurm")):
             return Waited("timeout", report, note=note)
 

@@ -143,6 +143,7 @@ def _verdict(grasp: Grasp, slips: list[float | None]) -> str:
         told += f" A pull of {grasp.pull:g} N loses it, which is {grasp.pull / grasp.weight:.2g} times its weight."
     if grasp.shake:
         told += f" So does a shake of {grasp.shake:g} g at {SHAKE_HERTZ:g} Hz."
+    told += " These figures follow from the fingers' effort limits and stiffness, so give the real hand's."
     if (grasp.penetration or 0) > _DEEP * grasp.size:
         told += " The fingers sink deep into it, so do not trust this: lower their effort."
     return told

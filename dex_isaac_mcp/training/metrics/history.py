@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from dex_isaac_mcp.errors import NotFoundError, listed, shown, suggestion
+from dex_isaac_mcp.metric_names import metric_named
 from dex_isaac_mcp.runners.worker import Ask
 from dex_isaac_mcp.training.metrics.digest import Digest, cache_path, read_events, size_and_time
 from dex_isaac_mcp.training.metrics.series import Series, latest, spelled
@@ -36,13 +37,10 @@ class History:
         return next((tag for tag in REWARD_TAGS if tag in self.pieces), next(by_name, None))
 
     def tag(self, wanted: str | None) -> str:
-        """The tag itself, in any letter case. No tag, or `reward`, means the library's episode reward."""
-        if wanted in self.pieces:
-            return wanted
-        alike = [tag for tag in self.pieces if tag.casefold() == (wanted or "").strip().casefold()]
-        if len(alike) == 1:
-            return alike[0]
-        if (wanted or "reward").lower() == "reward" and (reward := self.reward_tag()):
+        """The tag itself, in any spelling. No tag, or `reward`, means the library's episode reward."""
+        if wanted and (found := metric_named(wanted, self.pieces)):
+            return found
+        if (wanted or "reward").lower() in ("reward", "return", "mean_return") and (reward := self.reward_tag()):
             return reward
         if not self.pieces:
             raise NotFoundError("the run has no scalars yet", "train_status says whether more may come.")

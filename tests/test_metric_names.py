@@ -1,0 +1,21 @@
+import pytest
+
+from dex_isaac_mcp.metric_names import metric_named
+
+LOGGED = ["Metrics/success_rate", "Loss / Policy loss", "Info / Episode_Reward/held", "mean_return", "a/b", "A/B"]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "found"),
+    [
+        ("success", "Metrics/success_rate"),
+        ("Loss/policy loss", "Loss / Policy loss"),
+        ("reward/held", "Info / Episode_Reward/held"),
+        ("return", "mean_return"),
+        ("A/B", "A/B"),
+        ("a/B", None),
+        ("loss", None),
+    ],
+)
+def test_a_metric_is_found_by_the_name_that_another_tool_gave_it_unless_two_fit(wanted, found):
+    assert metric_named(wanted, LOGGED) == found
