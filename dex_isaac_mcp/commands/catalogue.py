@@ -1,8 +1,9 @@
 """Finds commands by name. Modules load only as far as the search goes, which keeps a CLI call quick."""
 
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
+from pathlib import Path
 
 from dex_isaac_mcp.commands.base import Command
 from dex_isaac_mcp.errors import BadArgumentError, BadRequestError, listed, shown, suggestion
@@ -40,9 +41,8 @@ def tools(groups: Iterable[str] | None = None) -> Iterator[type[Command]]:
 
 def find_tool(name: str, groups: Iterable[str] | None = None) -> type[Command]:
     offered = list(groups or GROUPS)
-    for command in tools(sorted(offered, key=lambda group: not name.startswith(group))):
-        if command.spec.tool == name:
-            return command
+    if (group := name.partition("_")[0]) in offered and (command := _tool_in(group, name)):
+        return command
     names = [str(command.spec.tool) for command in tools(offered)]
     raise BadRequestError(f"unknown tool {shown(name)}", f"{suggestion(name, names)}`dex-isaac tools` lists them.")
 
@@ -63,6 +63,18 @@ def find_wire(name: str) -> type[Command]:
         raise BadRequestError(f"{name!r} is the host's command, not the daemon's", hint)
     hint = f"{suggestion(name.removeprefix('sim_'), known)}On the wire, the tool sim_X is the command X."
     raise BadRequestError(f"unknown command {shown(name)}", hint)
+
+
+@lru_cache(maxsize=128)
+def _tool_in(group: str, name: str) -> type[Command] | None:
+    """Reading a module's text takes a hundredth of the time of making its classes, so the likely one goes first."""
+
+    def is_unlikely(module: str) -> bool:
+        source = Path(__file__).parent / f"{module.replace('.', '/')}.py"
+        return not (source.exists() and f'tool="{name}"' in source.read_text("utf-8"))
+
+    modules = sorted(GROUPS.get(group, ()), key=is_unlikely)
+    return next((each for module in modules for each in _declared_in(module) if each.spec.tool == name), None)
 
 
 def _declared_in(name: str) -> Iterator[type[Command]]:

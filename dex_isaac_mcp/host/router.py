@@ -63,9 +63,7 @@ def _run(command: Command, call: Call) -> Any:
         from dex_isaac_mcp.host import robots
 
         return dump(robots.run(command, call))
-    from dex_isaac_mcp.commands.sim.session import Down, GetStatus
-
-    asks_status = isinstance(command, GetStatus)
+    asks_status = command.spec.tool == "sim_status"
     is_evidence = command.spec.tool in ("sim_compare", "sim_report")
     if not (command.spec.wire or is_evidence):
         from dex_isaac_mcp.host import lifecycle
@@ -82,6 +80,8 @@ def _run(command: Command, call: Call) -> Any:
 
         absence = lifecycle.explain_absence(error, call.settings)
     if asks_status:
+        from dex_isaac_mcp.commands.sim.session import Down
+
         return dump(Down(False, str(absence)))
     raise absence
 

@@ -9,7 +9,6 @@ from dex_isaac_mcp.experiments.ledger import Ledger, names
 from dex_isaac_mcp.experiments.outcomes import goal_in_words, outcome_of, row_of
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.host.context import Context
-from dex_isaac_mcp.host.exp.running import is_driven
 
 _ROWS, _NOTES = 10, 3
 _SECONDS_TO_FILM = 30
@@ -53,6 +52,8 @@ def status(command: GetStatus, call: Call) -> Status | Goals:
 
 
 def report(command: Report, call: Call) -> Reported:
+    from dex_isaac_mcp.host.exp.running import is_driven  # It brings in all of training, which a status does not need.
+
     board, context = journal.refresh(Ledger.find(call.settings, command.goal)), Context(call, _SECONDS_TO_FILM)
     ended = [each for each in board.experiments.values() if each.ending]
     while any(is_driven(board.ledger, each) for each in ended) and context.pause("waiting for a clip", "local"):
