@@ -25,10 +25,10 @@ from dex_isaac_mcp.experiments.records import (
     Training,
 )
 from dex_isaac_mcp.files import replacing
+from dex_isaac_mcp.protocol.mailbox import sender
 from dex_isaac_mcp.runners.local import LocalRunner, is_locked
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.training.episodes import Episode, read_episodes
-from dex_isaac_mcp.training.errands import sender
 from dex_isaac_mcp.typed import dump, parse
 
 FORMAT_VERSION = 1

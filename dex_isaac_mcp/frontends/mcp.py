@@ -5,6 +5,7 @@ It uses the SDK's low-level `Server`: the decorator API drops a misspelt argumen
 
 import asyncio
 import json
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -166,3 +167,7 @@ def main() -> None:
         raise SystemExit(f"dex-isaac-mcp: {error}") from None
     except KeyboardInterrupt:
         raise SystemExit(130) from None
+    except Exception as error:
+        if not all(isinstance(each, BrokenPipeError) for each in getattr(error, "exceptions", [error])):
+            raise
+        os._exit(0)  # The client has gone, and Python's own exit would fail to flush to it again.

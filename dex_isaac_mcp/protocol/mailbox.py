@@ -4,6 +4,7 @@ Only the run writes in a session's folder, but for `requests/` and `notes/`. A r
 withdrawn by deleting it. One of the two fails, so a request that was withdrawn is never applied.
 """
 
+import getpass
 import json
 import os
 import time
@@ -38,6 +39,12 @@ def boot_id() -> str | None:
     with suppress(OSError):
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return None
+
+
+def sender() -> str:
+    with suppress(KeyError, OSError):
+        return f"{getpass.getuser()}@{os.uname().nodename}"
+    return os.uname().nodename
 
 
 def is_session(folder: Path) -> bool:

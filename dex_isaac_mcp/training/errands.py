@@ -1,7 +1,5 @@
 """Puts a command in a run's mailbox, and waits for the answer."""
 
-import getpass
-import socket
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -30,7 +28,7 @@ def send(session: Session, command: Asked, tick: Tick, **enclosed: Any) -> dict[
         raise _unanswered(session, command, pulse)
     args = dump(replace(command, timeout=max(deadline - time.monotonic(), 0), run_name=None))
     args = {key: value for key, value in args.items() if value is not None}
-    name = mailbox.post(session.folder, {"tool": command.spec.tool, "args": args, "by": sender(), **enclosed})
+    name = mailbox.post(session.folder, {"tool": command.spec.tool, "args": args, "by": mailbox.sender(), **enclosed})
     try:
         reply = _awaited(session, command, name, deadline, tick)
     finally:
@@ -42,15 +40,9 @@ def send(session: Session, command: Asked, tick: Tick, **enclosed: Any) -> dict[
     return dict(reply["result"])
 
 
-def sender() -> str:
-    with suppress(KeyError, OSError):
-        return f"{getpass.getuser()}@{socket.gethostname()}"
-    return socket.gethostname()
-
-
 def add_note(session: Session, kind: str, what: str, why: str | None = None) -> None:
     """A file each, since appending from several machines is not safe."""
-    event = {"time": time.time(), "iteration": session.read(mailbox.STATUS).get("iteration", 0), "by": sender()}
+    event = {"time": time.time(), "iteration": session.read(mailbox.STATUS).get("iteration", 0), "by": mailbox.sender()}
     mailbox.write(
         session.folder / mailbox.NOTES / f"{mailbox.new_id()}.json", {**event, "kind": kind, "what": what, "why": why}
     )

@@ -35,6 +35,7 @@ class Soak:
         self.folder, self.home, self.dice = folder, folder / "home", random.Random(0)
         settings = {"SOCKET": self.home / "s.sock", "RENDERER": "raster", "TRAIN_SCRIPT": OWN_SCRIPT}
         self.host, self.runner, self.faults, self.clients = Trainer(self.home, **settings), runner, Counter(), {}
+        self.other = Trainer(folder / "other", RUNNER=runner, TRAIN_SCRIPT=OWN_SCRIPT)  # Docker sees no new mount.
         for fault in EXCUSED:
             (folder / fault).touch()
 
@@ -43,8 +44,7 @@ class Soak:
 
     def launch(self, number):
         command = [sys.executable, Path(__file__).with_name("soak_clients.py"), KINDS[number], number]
-        env = {**self.host.env, "PYTHONPATH": str(ROOT / "tests")}
-        env |= {"ISAAC_MCP_RUNNER": self.runner} if number == KINDS.index("trainer") else {}
+        env = {**(self.other if number == KINDS.index("trainer") else self.host).env, "PYTHONPATH": str(ROOT / "tests")}
         self.clients[number] = subprocess.Popen(map(str, [*command, self.dice.random(), self.folder]), env=env)
 
     def counts(self):
@@ -60,9 +60,13 @@ class Soak:
             file.write(b".")
 
     def ours(self):
-        """The processes that have this soak's home in their environment."""
+        """The processes that have a home of this soak in their environment."""
         found = psutil.process_iter(["environ", "cmdline"])
-        return [each for each in found if (each.info["environ"] or {}).get("ISAAC_MCP_HOME") == str(self.home)]
+        return [
+            each
+            for each in found
+            if (each.info["environ"] or {}).get("ISAAC_MCP_HOME", "").startswith(f"{self.folder}/")
+        ]
 
     def running(self, word):
         return [each for each in self.ours() if any(part.endswith(word) for part in each.info["cmdline"][1:2])]
@@ -102,7 +106,8 @@ class Soak:
     def end(self):
         for client in self.clients.values():
             client.kill(), client.wait()
-        self.host.close()
+        eventually(lambda: not [each for each in self.ours() if "compose" in each.info["cmdline"]], 120)
+        self.host.close(), self.other.close()
         self.host.call("sim_down")
 
 
@@ -145,10 +150,10 @@ def test_nothing_hangs_is_lost_crossed_corrupted_or_left_running(soak):
     eventually(lambda: not soak.ours())
     if soak.runner == "compose":
         assert subprocess.check_output([shutil.which("docker"), "ps", "--all", "--quiet"]) == b""
-    files = [path for path in soak.home.rglob("[!.]*") if path.suffix in (".json", ".npz")]
+    files = [path for path in soak.folder.rglob("[!.]*") if path.suffix in (".json", ".npz")]
     for path in files:
         assert json.loads(path.read_text()) if path.suffix == ".json" else dict(np.load(path)), path
-    states = Counter(run["state"] for run in soak.host.list()["runs"])
+    states = Counter(run["state"] for each in (soak.host, soak.other) for run in each.list()["runs"])
     print(
         f"\n{counts['.']:,} requests checked and {counts['x']:,} failed by a fault, in {time.monotonic() - began:.0f} s"
     )
