@@ -1,4 +1,4 @@
-"""The improvement loop on a reward under which idling pays. It trains three times on the CPU, in about seven minutes.
+"""The improvement loop on a reward under which idling pays. It trains three times on the CPU, in about five minutes.
 
 An agent would choose each hypothesis from what exp_status says. Here they are written out; the verdicts are not.
 """
@@ -31,7 +31,7 @@ def main() -> None:
         criteria=[{"metric": "success", "op": ">=", "value": 0.8}],
         guards=[{"metric": "distance", "op": "<=", "value": 0.05}],
         episodes=100,
-        settings={"robot": "arm", "max_iterations": 200, "reward.joint_speed.weight": -5000},
+        settings={"robot": "arm", "max_iterations": 120, "env.goal_size": 0.25, "reward.joint_speed.weight": -5000},
     )
     for finding in host.call("exp_audit", goal=GOAL)["findings"]:
         print(f"{finding['code']}: {finding['message']}", flush=True)
