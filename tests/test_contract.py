@@ -43,6 +43,7 @@ def test_selftest_writes_a_report(new_sim, tmp_path):
     assert report["daemon"]["engine"] == "mujoco"
 
 
+@pytest.mark.slow
 def test_selftest_reports_an_engine_that_does_not_start(new_sim, tmp_path):
     status, summary, report = selftest(new_sim, tmp_path, "--engine", "isaac")
     assert (status, summary["passed"], len(report["checks"])) == (1, 0, 1)

@@ -151,6 +151,7 @@ def test_a_file_at_the_socket_path_is_not_deleted(new_sim):
     assert sim.socket.read_text() == "precious"
 
 
+@pytest.mark.slow
 def test_reload_keeps_what_is_omitted(new_sim, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine.json").write_text(json.dumps({"usd": ARM, "poses": {"up": {"elbow": 1}}}))

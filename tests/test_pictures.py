@@ -44,6 +44,7 @@ def frames(path):
         return [(np.array(each.convert("RGB")), each.info["duration"]) for each in ImageSequence.Iterator(clip)]
 
 
+@pytest.mark.slow
 def test_things_appear_where_and_as_large_as_projection_says(studio):
     studio.load_urdf(slider_urdf())
     studio.spawn_object(name="red", shape="sphere", radius=0.2, pos=[0, 0, 1], color=[1, 0, 0], static=True)

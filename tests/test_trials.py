@@ -123,6 +123,7 @@ def test_sweeping_a_coupling_scales_the_followers_travel(sim):
     assert (low, high) == pytest.approx((0.3 * 1.5708, 0.6 * 1.5708), rel=0.03)
 
 
+@pytest.mark.slow
 def test_reset_gives_what_a_fresh_daemon_gives(sim, new_sim):
     fresh = new_sim()
     fresh.up(robot="hand")

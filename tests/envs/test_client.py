@@ -44,6 +44,7 @@ def test_check_env_passes(make, env_id):
         check_env(env)
 
 
+@pytest.mark.slow
 def test_options_keywords_and_pictures_arrive(make):
     options = {"at": np.array([np.nan, -0.0], np.float16), "nested": {"n": (1, None)}}
     with make(NESTED, length=1) as env:
@@ -55,6 +56,7 @@ def test_options_keywords_and_pictures_arrive(make):
         assert (bits(env.render()), env.metadata["render_fps"]) == (bits(theirs.render()), 30)
 
 
+@pytest.mark.slow
 def test_standard_wrappers_and_vector_envs_take_it(make):
     def wrapped(maker):
         env = gymnasium.wrappers.RescaleAction(maker("Pendulum-v1"), np.float32(-1), np.float32(1))
@@ -161,6 +163,7 @@ def test_variables_switch_a_script_and_arguments_win(server, monkeypatch):
             GymMCPClient("CartPole-v1", **wrong)
 
 
+@pytest.mark.slow
 def test_sixteen_clients_at_once_stay_apart(server):
     def play(seed):
         with server.make("CartPole-v1") as env:
@@ -176,6 +179,7 @@ def test_sixteen_clients_at_once_stay_apart(server):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_examples_run(server, monkeypatch):
     def run(name, *flags):
         return subprocess.check_output([sys.executable, ROOT / "examples" / "gym" / name, *flags], text=True)
@@ -190,6 +194,7 @@ def test_the_examples_run(server, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
+@pytest.mark.long
 def test_skrl_learns_cartpole_through_the_server(server, monkeypatch):
     require_trainer()
     for name, value in {"GYM_MODE": "remote", "GYM_SERVER_URL": server.url, "GYM_API_KEY": KEY}.items():

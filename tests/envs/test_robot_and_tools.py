@@ -24,6 +24,7 @@ def rail(sim, monkeypatch):
     return sim
 
 
+@pytest.mark.slow
 def test_targets_go_in_and_physics_comes_out(rail):
     before = rail.get_joint_state(), rail.list_objects()
     with GymMCPClient(ROBOT_ID, render_mode="rgb_array", decimation=60, width=64, height=48) as env:

@@ -132,6 +132,7 @@ def test_a_large_request_an_odd_info_and_a_closed_env(server):
         env.reset()
 
 
+@pytest.mark.slow
 def test_an_env_that_crashes_or_hangs(server, bystander):
     with server.make(COUNTER) as env:
         env.reset()

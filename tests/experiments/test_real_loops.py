@@ -35,6 +35,7 @@ def test_an_idle_walker_goes_as_far_and_earns_what_gymnasium_itself_says():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_audit_flags_a_reward_that_pays_for_idling_and_an_easier_task_cannot_meet_the_goal(new_trainer):
     require_trainer()
     loop = Loop(new_trainer())
@@ -59,6 +60,7 @@ def test_the_audit_flags_a_reward_that_pays_for_idling_and_an_easier_task_cannot
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_one_iteration_on_isaac_labs_cartpole(new_trainer):
     loop = Loop(new_trainer(PYTHON=isaac_lab("python")))
     settings = {"profile": "rsl_rl", "num_envs": 64, "device": "cpu", "max_iterations": 2, "env.episode_length_s": 0.5}

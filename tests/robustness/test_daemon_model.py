@@ -177,6 +177,7 @@ def test_lines_are_the_same_however_the_bytes_arrive(lines, sizes):
         assert [*read, *connection.read_lines()] == lines
 
 
+@pytest.mark.slow
 def test_the_daemon_answers_each_mangled_line_once(sim):
     sim.load("arm_m_zup.usda")
     with contextlib.closing(RawClient(sim.socket)) as client:

@@ -63,6 +63,7 @@ def test_joints_and_traces(capped):
         assert trace["joint_pos"].shape[1] == limits.JOINTS
 
 
+@pytest.mark.long
 def test_props_snapshots_and_sweeps(capped):
     values = list(range(1, limits.SWEEP_VALUES + 2))
     assert len(capped.sweep(param="stiffness", values=values[:-1], steps=5)["results"]) == limits.SWEEP_VALUES
@@ -76,6 +77,7 @@ def test_props_snapshots_and_sweeps(capped):
     assert [each["pos"][2] for each in capped.list_objects()["objects"]] == pytest.approx([0.025] * 256, abs=1e-3)
 
 
+@pytest.mark.long
 def test_pictures_and_recordings(capped):
     side = limits.PICTURE_PIXELS
     assert pixels(capped.capture(width=side, height=side)).shape == (side, side, 3)

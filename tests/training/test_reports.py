@@ -21,6 +21,7 @@ rewards: {{alive: {{weight: {weight}}}}}
 """
 
 
+@pytest.mark.slow
 def test_a_plot_draws_each_tag_and_marks_nan(trainer):
     rising = [(step, step) for step in range(100)]
     write_events(
@@ -89,6 +90,7 @@ def test_an_evaluation_outlasts_its_call_and_is_not_run_twice(trainer, scoring, 
     assert [run["run_name"] for run in trainer.list()["runs"]] == ["e/t"]
 
 
+@pytest.mark.slow
 def test_an_evaluation_that_fails_or_is_stopped_gives_no_score(trainer, scoring):
     scoring("""open(f['--out'], 'w', 1).write('{"return": 1}\\n'); 1 / 0""")
     assert "ZeroDivisionError" in trainer.refusal("eval", "e/t").message
