@@ -41,7 +41,10 @@ def pick_env(course: Course, wanted: int | str) -> tuple[int, str | None]:
             raise WrongStateError("no episode has ended yet", "Wait for one, or give an index.")
         index = int(np.nanargmin(returns) if word == "worst" else np.nanargmax(returns))
         among = f"the {word} of {np.count_nonzero(~np.isnan(returns))} envs"
-        return index, f"The return of its last episode, {returns[index]:.4g}, is {among}. This is its next episode."
+        return (
+            index,
+            f"The return of its last episode, {returns[index]:.4g}, is {among}. It has been reset since.",
+        )
     if "terrains" in course.env.absent:
         raise BadArgumentError(
             f"{shown(wanted)} picks no env", "Give an index, worst or best: the env has no terrains."

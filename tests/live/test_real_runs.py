@@ -137,7 +137,10 @@ def test_the_built_in_franka(new_trainer, page):
     assert "paused" in trainer.status("a")["reason"]
     assert trainer.stop("a")["state"] == run.status()["state"] == "stopped"
     score = trainer.eval("a", episodes=3)
-    assert (score["metrics"]["reward/at_goal"]["mean"], "warnings" in score) == (pytest.approx(6), False)
+    assert (score["metrics"]["reward/at_goal"]["mean"], "as steered" in score["warnings"][0]) == (
+        pytest.approx(6),
+        True,
+    )
 
 
 def test_a_replay_with_the_same_seed_is_the_same_run(new_trainer, tmp_path):

@@ -137,21 +137,21 @@ class _Replay:
             folder,
             {**common, "state": "succeeded", "seed": self.request.seed, "extra_args": list(self.request.extra_args)},
         )
-        finished = replace(finished, warnings=[*(finished.warnings or ()), *self._left_out()])
+        finished = replace(finished, warnings=[*(finished.warnings or ()), *self._live_changes()])
         if finished.checkpoint != str(self.checkpoint):
             newer = f"This is the job that an earlier call began. Call again for the newer {self.checkpoint.name}."
             finished = replace(finished, warnings=[newer, *(finished.warnings or ())])
         supervisor.write_json(folder / _RESULT, **dump(finished))
         return finished
 
-    def _left_out(self) -> list[str]:
+    def _live_changes(self) -> list[str]:
         """A checkpoint of the built-in trainer has in it those live changes that an override could have made."""
         status = self.run.steering()
         names = [name for name in status.get("changed", ()) if not name.startswith("agent.")]
-        if self.is_built_in:
-            known = read_record(self.run.log_dir / "params", "config.json") if self.run.log_dir else {}
-            names = [name for name in names if name not in known]
-        return [f"The env is as at the launch, without the live changes to {listed(names)}."] * bool(names)
+        known = read_record(self.run.log_dir / "params", "config.json") if self.is_built_in and self.run.log_dir else {}
+        left, kept = [n for n in names if n not in known], [n for n in names if n in known and n not in self._without]
+        told = [f"The env is as at the launch, without the live changes to {listed(left)}."] * bool(left)
+        return told + [f"The env has {listed(kept)} as steered when that checkpoint was saved."] * bool(kept)
 
     def _submitted(self, stem: str, asked: dict[str, Any], launch: Callable[[Path, Path], Launch]) -> Path:
         """The job of the same request whose result nobody has fetched, or else a new one.

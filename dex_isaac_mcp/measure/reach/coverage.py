@@ -10,7 +10,7 @@ from dex_isaac_mcp.errors import WrongStateError, listed
 from dex_isaac_mcp.measure.moves import by_name, chosen
 from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.reach.blocked import Course, examine, in_words
-from dex_isaac_mcp.measure.reach.travel import APPROACH_SECONDS, Leg, travel
+from dex_isaac_mcp.measure.reach.travel import APPROACH_SECONDS, ARRIVED, Leg, travel
 from dex_isaac_mcp.measure.rig import Rig
 from dex_isaac_mcp.measure.stats import tidy
 
@@ -27,7 +27,8 @@ def range_test(rig: Rig, command: RangeTest, progress: Progress) -> Diagnosed:
     told = [in_words(rig, entry) for entry in blocked[:_TOLD]]
     told += [f"`blocked` has {len(blocked) - _TOLD} more."] * (len(blocked) > _TOLD)
     if rubs:
-        told.append(f"These touch something, but arrive: {listed(dict.fromkeys(rub.joint for rub in rubs))}.")
+        names = listed(dict.fromkeys(rub.joint for rub in rubs))
+        told.append(f"These touch something, and may stop up to {ARRIVED:.0%} short of an end (see `rubs`): {names}.")
     verdict = " ".join([report.outcome.verdict, *(told or ["None is blocked, either way."] * bool(course))])
     return Diagnosed(replace(report, outcome=replace(report.outcome, verdict=verdict)), blocked, rubs=rubs)
 
