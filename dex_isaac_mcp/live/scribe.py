@@ -55,7 +55,7 @@ class Scribe:
             self._rows[name].append(row)
 
     def replace(self, name: str, values: Record) -> None:
-        """Files are written in the order of these calls, and after the rows that were appended before.
+        """Files are written in the order of these calls, after the rows that were appended before; replies go last.
 
         Only the last of several for one name is encoded, so `values` must not change afterwards.
         """
@@ -97,7 +97,7 @@ class Scribe:
             if some and not self._tried(mailbox.append, self.folder / name, some):
                 with self._guard:
                     self._rows[name] = deque([*some, *self._rows[name]], _MOST_UNWRITTEN_ROWS)
-        for name, values in files.items():
+        for name, values in sorted(files.items(), key=lambda file: file[0].startswith(mailbox.REPLIES)):
             if not self._tried(mailbox.write, path := self.folder / name, dump(values)):
                 with self._guard:
                     self._files = {name: values} | self._files

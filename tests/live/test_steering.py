@@ -138,6 +138,12 @@ def test_a_curriculum_promotes_by_its_rules_and_by_hand(steered, tmp_path):
     assert run.status()["commands"] == {"shift": "Adds to the decoy."}
 
 
+def test_the_status_agrees_with_each_reply(steered):
+    run = steered().dial()
+    for action, state in [("pause", "paused"), ("resume", "running")] * 10:
+        assert (run.control(action=action)["state"], run.status()["state"]) == (state, state)
+
+
 @pytest.mark.slow
 def test_a_finished_run_stays_readable_and_is_replayed_without_what_was_undone(steered):
     first = steered("first").dial()
