@@ -9,6 +9,8 @@ import pytest
 from PIL import Image
 from support import BIN, call, eventually, mcp_session, pixels
 
+from dex_isaac_mcp.live.scribe import Scribe
+from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.workers.film import thin_out
 
 STAGES = [
@@ -138,10 +140,18 @@ def test_a_curriculum_promotes_by_its_rules_and_by_hand(steered, tmp_path):
     assert run.status()["commands"] == {"shift": "Adds to the decoy."}
 
 
-def test_the_status_agrees_with_each_reply(steered):
-    run = steered().dial()
-    for action, state in [("pause", "paused"), ("resume", "running")] * 10:
-        assert (run.control(action=action)["state"], run.status()["state"]) == (state, state)
+def test_a_reply_is_written_after_the_status_that_goes_with_it(tmp_path, monkeypatch):
+    scribe, written = Scribe(tmp_path), []
+    monkeypatch.setattr(mailbox, "write", lambda path, values: written.append(path.name))
+
+    def resume():  # On the scribe's own thread, so that all three are in one batch.
+        scribe.replace(mailbox.STATUS, {"state": "running"})
+        scribe.reply("a.json", {})
+        scribe.replace(mailbox.STATUS, {"state": "running"})
+
+    scribe.later(resume)
+    scribe.close()
+    assert written == [mailbox.STATUS, "a.json"]
 
 
 @pytest.mark.slow
