@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 import tempfile
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,6 +17,9 @@ from dex_isaac_mcp.host import Host
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.typed.schema import output_schema
 
+signal.signal(
+    signal.SIGINT, signal.default_int_handler
+)  # A background job ignores it, and so would all that it starts.
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 hypothesis_settings.load_profile("seeded")
 

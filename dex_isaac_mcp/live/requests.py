@@ -215,7 +215,7 @@ def _control(errand: Errand, command: Control) -> Controlled:
     else:
         session.state, session.paused_at = "paused", time.monotonic()
         course.record("pause", "", errand.cause)
-    session.publish()  # Before the reply, so that the sender's next look at the status agrees with it.
+        course.publish()  # A scheduler may have moved a knob since they were last written, and no later write comes.
     return Controlled(course.iteration, "paused" if session.state == "paused" else "running", returned=returned)
 
 
