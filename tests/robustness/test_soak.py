@@ -7,7 +7,6 @@ import json
 import os
 import random
 import shutil
-import signal
 import subprocess
 import sys
 import time
@@ -61,7 +60,7 @@ class Soak:
 
     def ours(self):
         """The processes that have a home of this soak in their environment."""
-        found = psutil.process_iter(["environ", "cmdline"])
+        found = psutil.process_iter(["environ", "cmdline"], ad_value=())
         return [
             each
             for each in found
@@ -77,7 +76,8 @@ class Soak:
         self.launch(number)
 
     def break_mcp_server(self):
-        self.dice.choice(eventually(self.connected_servers, 120)).kill()
+        with suppress(psutil.NoSuchProcess):
+            self.dice.choice(eventually(self.connected_servers, 120)).kill()
 
     def connected_servers(self):
         return [each for each in self.running("dex-isaac-mcp") if (self.folder / f"{each.pid}.server").exists()]
@@ -91,8 +91,9 @@ class Soak:
     def break_job(self):
         job = self.dice.choice(eventually(lambda: self.running(OWN_SCRIPT.name), 120))
         with suppress(psutil.NoSuchProcess):
-            for process in [job, *[job.parent()] * self.dice.randrange(2)]:  # With its supervisor, or without.
-                process.send_signal(signal.SIGKILL)
+            supervisor = [each for each in self.ours() if each.pid == job.ppid()]
+            for process in [job, *supervisor * self.dice.randrange(2)]:
+                process.kill()
 
     def break_disk(self):
         self.mark("disk")
