@@ -26,8 +26,8 @@ usage: dex-isaac COMMAND [ARGUMENTS]
   train TOOL [FLAGS]    start, follow and evaluate training; `train --help` lists the tools
   live TOOL [FLAGS]     watch, diagnose and steer a run while it trains; `live --help` lists the tools
   exp TOOL [FLAGS]      go from a goal to a verified policy, one hypothesis at a time
-  env TOOL [FLAGS]      make, step, reset, look at and close a Gymnasium env; `env serve` serves envs over HTTP
   skill install         install that loop as a skill for an agent
+  env TOOL [FLAGS]      make, step, reset, look at and close a Gymnasium env; `env serve` serves envs over HTTP
   call TOOL [JSON]      run any tool with its arguments as JSON, or as - from standard input
   tools                 list every tool
   doctor [--engine E]   check this machine, and say what to fix

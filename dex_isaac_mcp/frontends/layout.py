@@ -5,9 +5,6 @@ from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from typing import Any
 
-from dex_isaac_mcp.commands.exp.results import Score
-from dex_isaac_mcp.experiments.scores import in_words
-
 Row = dict[str, Any]
 
 _NAME_COLUMNS = {
@@ -48,6 +45,9 @@ class Layout:
         rest = self.values
         if "next" not in rest:
             return
+        from dex_isaac_mcp.commands.exp.results import Score  # No other call at a terminal need load these.
+        from dex_isaac_mcp.experiments.scores import in_words
+
         self.last_words.append((f"next {rest.pop('next')}", rest.pop("how")))
         if last := rest.pop("last", None):
             if last["id"] == rest.get("best") and "goal_changes" not in rest:

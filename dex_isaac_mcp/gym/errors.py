@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import httpx
 
-from dex_isaac_mcp.errors import WorkbenchError
+from dex_isaac_mcp.errors import ProtocolError, WorkbenchError
 
 
 class EnvError(WorkbenchError, RuntimeError):
@@ -86,7 +86,9 @@ def as_env_error(error: Exception) -> EnvError:
     if isinstance(error, EnvError):
         return error
     if isinstance(error, WorkbenchError):
-        return _rebuilt(error.code, error.message, error.hint, error.details)
+        typed = _BY_CODE.get(error.code, EnvError)(error.message, error.hint, error.details)
+        typed.code = error.code
+        return typed
     if isinstance(error, gymnasium.error.DependencyNotInstalled):
         return MissingExtraError(error, "Install that where the env runs.")
     if isinstance(error, gymnasium.error.ResetNeeded):
@@ -98,13 +100,6 @@ def from_reply(body: bytes) -> EnvError | None:
     """None where the body is no error of ours."""
     try:
         reply: Any = json.loads(body)
-        message, _, details = reply["error"].partition(reply["hint"] or "\0")
-        return _rebuilt(reply["code"], message.rstrip(), reply["hint"], details.lstrip("\n"))
+        return as_env_error(ProtocolError.from_json({key: reply[key] for key in ("error", "code", "hint")}))
     except (ValueError, KeyError, TypeError, AttributeError):
         return None
-
-
-def _rebuilt(code: str, message: str, hint: str, details: str) -> EnvError:
-    error = _BY_CODE.get(code, EnvError)(message, hint, details)
-    error.code = code
-    return error

@@ -1,7 +1,6 @@
 """The daemon's robot as an env, on whichever engine is up."""
 
 import atexit
-import fcntl
 import math
 import os
 import weakref
@@ -18,6 +17,7 @@ from dex_isaac_mcp.gym import plain
 from dex_isaac_mcp.gym.actions import check, refuse_before_reset
 from dex_isaac_mcp.gym.errors import BadActionError, BadSettingError, EnvGoneError, ResetNeededError, ServerFullError
 from dex_isaac_mcp.protocol import Client, address
+from dex_isaac_mcp.runners.local import try_lock
 
 _SNAPSHOT = "gym"
 _GAINS = ("stiffness", "damping", "effort", "velocity")
@@ -151,12 +151,10 @@ def _close_if_alive(reference: "weakref.ref[RobotEnv]") -> None:
 
 def _take_robot(held: ExitStack, daemon: Client) -> None:
     lock = held.enter_context((address.run_folder(daemon.path) / "env.lock").open("a+"))
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
+    if not try_lock(lock.fileno()):
         lock.seek(0)
         hint = "Close that env, or end that process. A server frees an abandoned one after its --idle-seconds."
-        raise ServerFullError(f"an env in process {lock.read()} has the daemon's one robot", hint) from None
+        raise ServerFullError(f"an env in process {lock.read()} has the daemon's one robot", hint)
     lock.truncate(0)
     print(os.getpid(), end="", file=lock, flush=True)
 
