@@ -3,17 +3,34 @@
 import re
 from collections.abc import Iterable
 
+SPELLINGS = {
+    "return": ("return", "episode_return", "total_reward", "episode_reward", "reward", "mean_return"),
+    "length": ("length", "episode_length", "steps", "mean_length"),
+    "success": ("success", "is_success", "success_rate"),
+}
+
 
 def metric_named(wanted: str, known: Iterable[str]) -> str | None:
-    """None unless exactly one fits."""
+    """The one that fits most closely: `Metrics/success_rate` is `success`, and `mean_distance` is `distance`.
+
+    None where none fits, or two fit alike.
+    """
     names = list(known)
     if wanted in names:
         return wanted
-    alike = [name for name in names if _plain(name) == _plain(wanted)]
-    return alike[0] if len(alike) == 1 else None
+    bare = _plain(wanted).removeprefix("mean_").removesuffix("_mean")
+    meanings = [bare, *(ours for ours, spellings in SPELLINGS.items() if bare in spellings)]
+    for form, meaning in ((_folded, wanted), (_plain, wanted), *((_plain, each) for each in meanings)):
+        text = form(meaning)
+        if alike := [name for name in names if form(name) == text]:
+            return alike[0] if len(alike) == 1 else None
+    return None
+
+
+def _folded(name: str) -> str:
+    return name.strip().casefold()
 
 
 def _plain(name: str) -> str:
-    text = re.sub(r"\s*/\s*", "/", name.strip().casefold())
-    text = re.sub(r"^(info/)?(metrics/|episode_(?=reward/))?", "", text)
+    text = re.sub(r"^(info/)?(metrics/|episode_(?=reward/))?", "", re.sub(r"\s*/\s*", "/", _folded(name)))
     return {"success_rate": "success", "mean_return": "return", "mean_length": "length"}.get(text, text)

@@ -15,6 +15,7 @@ IN_CLONE = not (PACKAGE_DIR / "examples").is_dir()
 EXAMPLES_DIR, DOCKER_DIR = ((PACKAGE_DIR.parent if IN_CLONE else PACKAGE_DIR) / name for name in ("examples", "docker"))
 LAUNCH = PACKAGE_DIR / "launch.py"
 CONTAINER_WORKDIR = Path("/workspace/isaaclab")
+DEFAULT_DT = 1 / 120
 LICENCE_URL = "https://docs.isaacsim.omniverse.nvidia.com/latest/common/licenses.html"
 
 _YES = ("yes", "y", "true", "1")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import get_args
 
 from dex_isaac_mcp.robot.config import Actuator
-from dex_isaac_mcp.settings import EngineName, Settings
+from dex_isaac_mcp.settings import DEFAULT_DT, EngineName, Settings
 from dex_isaac_mcp.typed import arg, parse
 
 
@@ -20,7 +20,7 @@ class Options:
     self_collisions: bool | None = arg("Whether links collide with each other.", None)
     pos_iters: int | None = arg("PhysX position iterations.", None, low=1, high=255)
     actuator: Actuator = arg("Gains for all driven joints.", Actuator())
-    dt: float = arg("The step, in seconds.", 1 / 120, low=1e-5, high=0.1)
+    dt: float = arg("The step, in seconds.", DEFAULT_DT, low=1e-5, high=0.1)
     device: str | None = arg("Where physics runs.", None)
 
     def to_flags(self) -> list[str]:

@@ -1,6 +1,5 @@
 """A goal's folder. Each file is replaced whole, so a reader needs no lock, and a kill leaves the old or the new."""
 
-import fcntl
 import hashlib
 import json
 import os
@@ -25,8 +24,9 @@ from dex_isaac_mcp.experiments.records import (
     Training,
 )
 from dex_isaac_mcp.files import replacing
+from dex_isaac_mcp.locks import holding, is_locked
 from dex_isaac_mcp.protocol.mailbox import sender
-from dex_isaac_mcp.runners.local import LocalRunner, is_locked
+from dex_isaac_mcp.runners.local import LocalRunner
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.training.episodes import Episode, read_episodes
 from dex_isaac_mcp.typed import dump, parse
@@ -173,14 +173,6 @@ def signed() -> dict[str, Any]:
 def digest_of(values: object) -> str:
     """Of the values and not of a file's bytes, which git may change."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
-
-
-@contextmanager
-def holding(path: Path) -> Iterator[None]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("ab") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
 
 
 def read(path: Path) -> dict[str, Any]:

@@ -7,7 +7,9 @@ from typing import Literal
 
 from dex_isaac_mcp.commands.exp.conditions import Criterion
 from dex_isaac_mcp.commands.exp.results import Score
-from dex_isaac_mcp.training.episodes import Episode, is_rate, key_for
+from dex_isaac_mcp.digits import significant
+from dex_isaac_mcp.metric_names import metric_named
+from dex_isaac_mcp.training.episodes import Episode, is_rate
 from dex_isaac_mcp.training.statistics import Interval, difference, mean, mean_interval, pooled_margin, rate_interval
 
 Evaluations = list[list[Episode]]
@@ -58,13 +60,13 @@ def span(interval: tuple[float, float] | None) -> str:
 
 
 def tidy(value: float) -> float:
-    return float(f"{value:.5g}")
+    return significant(value, 5)
 
 
 def _samples(criterion: Criterion, evaluations: Evaluations) -> list[list[float]] | None:
     samples = []
     for episodes in evaluations:
-        key = key_for(criterion.metric, episodes[0]) or ""
+        key = metric_named(criterion.metric, episodes[0]) or ""
         if not all(map(math.isfinite, values := [each.get(key, math.nan) for each in episodes])):
             return None
         samples.append(values if criterion.share is None else [float(criterion.holds_for(each)) for each in values])
@@ -81,7 +83,7 @@ def _across(whole: Interval, means: list[float], is_bounded: bool) -> Interval:
 
 
 def _is_rate(criterion: Criterion, values: list[float]) -> bool:
-    key = key_for(criterion.metric, ("return", "length")) or criterion.metric
+    key = metric_named(criterion.metric, ("return", "length")) or criterion.metric
     return criterion.share is not None or is_rate(key, values)
 
 

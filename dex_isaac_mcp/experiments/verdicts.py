@@ -8,7 +8,7 @@ from dex_isaac_mcp.commands.exp.results import Score, Verdict
 from dex_isaac_mcp.errors import listed
 from dex_isaac_mcp.experiments.records import Cause, Revision
 from dex_isaac_mcp.experiments.scores import Evaluations, Role, gain, in_words, score
-from dex_isaac_mcp.training.episodes import key_for
+from dex_isaac_mcp.metric_names import metric_named
 
 BY_CAUSE: dict[Cause, Verdict] = {
     "crash": "interrupted",
@@ -65,7 +65,7 @@ def gate(
     """The cause of a No-Go, or None for Go; and the reason."""
     rows = judge(goal, expect, own, parent)
     given = dict.fromkeys(key for episode in own[0] for key in episode)
-    if absent := [row.criterion.metric for row in rows if not key_for(row.criterion.metric, given)]:
+    if absent := [row.criterion.metric for row in rows if not metric_named(row.criterion.metric, given)]:
         return "unmeasured", f"No episode gives {listed(absent)}. They give: {listed(given, 30)}."
     if not all(math.isfinite(episode.get("return", 0)) for episode in own[0]):
         return "nan", "A return is NaN or infinite in the evaluation."

@@ -16,8 +16,8 @@ from dex_isaac_mcp.errors import ProtocolError, listed, shown
 from dex_isaac_mcp.gym import plain
 from dex_isaac_mcp.gym.actions import check, refuse_before_reset
 from dex_isaac_mcp.gym.errors import BadActionError, BadSettingError, EnvGoneError, ResetNeededError, ServerFullError
+from dex_isaac_mcp.locks import try_lock
 from dex_isaac_mcp.protocol import Client, address
-from dex_isaac_mcp.runners.local import try_lock
 
 _SNAPSHOT = "gym"
 _GAINS = ("stiffness", "damping", "effort", "velocity")

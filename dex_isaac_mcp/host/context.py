@@ -15,6 +15,8 @@ _REPORT_SECONDS = 0.25
 class Context:
     """Progress is in seconds, out of `timeout` where there is one."""
 
+    after_cancel = "A job that had been submitted goes on."
+
     def __init__(self, call: Call, timeout: float | None = None) -> None:
         self.call, self.settings, self._timeout = call, call.settings, timeout
         self._began = self._reported = time.monotonic()
@@ -25,10 +27,13 @@ class Context:
 
     def tick(self, doing: str) -> None:
         if self.call.cancel.is_set():
-            raise CancelledError("the call was cancelled", "A job that had been submitted goes on.")
+            raise CancelledError("the call was cancelled", self.after_cancel)
         if self.call.on_progress and time.monotonic() - self._reported > _REPORT_SECONDS:
             self._reported = time.monotonic()
-            self.call.on_progress(Progress(round(self.elapsed, 2), self._timeout, doing[:120]))
+            self.call.on_progress(Progress(round(self.elapsed, 2), self._timeout, self.told(doing)[:120]))
+
+    def told(self, doing: str) -> str:
+        return doing or "waiting"
 
     def pause(self, doing: str, runner: str) -> bool:
         """Between polls; the longer the wait, the rarer they are. False once the time is up."""

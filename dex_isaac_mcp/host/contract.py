@@ -14,8 +14,9 @@ from typing import Any
 
 from dex_isaac_mcp.errors import WorkbenchError
 from dex_isaac_mcp.host.router import Host
+from dex_isaac_mcp.settings import DEFAULT_DT
 
-GRAVITY, DT = 9.81, 1 / 120
+GRAVITY = 9.81
 
 _LINK = """<link name="{0}"><inertial><mass value="2"/><inertia ixx="0.01" iyy="0.01" izz="0.01"/></inertial>
   <collision><geometry><sphere radius="0.05"/></geometry></collision></link>"""
@@ -103,7 +104,7 @@ def a_velocity_limit_slows_a_move(sim: Bench) -> None:
     sim("set_params", velocity={"push": 0.2})
     sim("set_targets", positions={"push": 0.2})
     halfway = sim.after(50)["push"]
-    expect("the speed", (sim.after(30)["push"] - halfway) / (30 * DT), 0.2, 0.01)
+    expect("the speed", (sim.after(30)["push"] - halfway) / (30 * DEFAULT_DT), 0.2, 0.01)
 
 
 def a_mimic_follows_its_leader(sim: Bench) -> None:
@@ -179,7 +180,7 @@ def a_floating_base_falls_freely(sim: Bench) -> None:
     sim.load_carts(floating=True)
     for _ in range(2):
         sim("step", n=30)
-        expect("the height", sim("get_joint_state")["root_pos"][2], 1 - GRAVITY * (30 * DT) ** 2 / 2, 0.015)
+        expect("the height", sim("get_joint_state")["root_pos"][2], 1 - GRAVITY * (30 * DEFAULT_DT) ** 2 / 2, 0.015)
         sim("reset", settle=0)
 
 

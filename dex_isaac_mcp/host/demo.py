@@ -2,15 +2,13 @@
 
 import signal
 import sys
-import tempfile
 import textwrap
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp.errors import install_hint
+from dex_isaac_mcp.host.lifecycle import apart
 from dex_isaac_mcp.host.router import Host
 from dex_isaac_mcp.protocol.client import OnProgress
 from dex_isaac_mcp.robot.paths import has_robot_data
@@ -26,19 +24,15 @@ def run_demo(settings: Settings, say: Say, progress: Callable[[], AbstractContex
     """The daemon has a socket of its own, so one that the user has running is left alone."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: sys.exit(1))
-    with tempfile.TemporaryDirectory(prefix="dex-isaac-") as folder:
-        host = Host(replace(settings, socket=Path(folder, "demo.sock"), tools=None))
+    with apart(settings, "demo") as own:
 
         def tool(tool_name: str, /, **args: Any) -> dict[str, Any]:
             with progress() as on_progress:
-                return host.request(f"sim_{tool_name}", args, on_progress=on_progress)
+                return Host(own).request(f"sim_{tool_name}", args, on_progress=on_progress)
 
-        try:
-            _load(tool, say)
-            _film(tool, say, _measure(tool, say))
-            _tune(tool, say)
-        finally:
-            host.call("sim_down")
+        _load(tool, say)
+        _film(tool, say, _measure(tool, say))
+        _tune(tool, say)
     say("\nThe daemon is stopped. Start your own with `dex-isaac sim up`, or connect an agent: see the README.")
 
 

@@ -24,9 +24,10 @@ from dex_isaac_mcp.errors import (
 )
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.host.context import Context
+from dex_isaac_mcp.locks import try_lock
 from dex_isaac_mcp.protocol import address
 from dex_isaac_mcp.runners.base import Job
-from dex_isaac_mcp.runners.local import LocalRunner, try_lock
+from dex_isaac_mcp.runners.local import LocalRunner
 from dex_isaac_mcp.settings import IN_CLONE, PACKAGE_DIR
 from dex_isaac_mcp.typed import dump
 

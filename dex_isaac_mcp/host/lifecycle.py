@@ -1,26 +1,25 @@
 """Starts, reloads and stops the daemon."""
 
 import json
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import fields, replace
-from functools import singledispatch
+from pathlib import Path
 from typing import Any
 
-from dex_isaac_mcp.commands.base import Command
 from dex_isaac_mcp.commands.sim.session import Reload, Stop, Stopped, Up
 from dex_isaac_mcp.commands.wire import PROTOCOL_VERSION, Load
 from dex_isaac_mcp.errors import ProtocolError, StartError, WrongStateError
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.host.placement import Placement
 from dex_isaac_mcp.host.waiting import Waiter
+from dex_isaac_mcp.locks import try_lock
 from dex_isaac_mcp.protocol import address
 from dex_isaac_mcp.runners.base import Job, Runner, wait_until
 from dex_isaac_mcp.runners.compose import is_mounted
-from dex_isaac_mcp.runners.local import try_lock
 from dex_isaac_mcp.runners.registry import get_runner, runner_of
 from dex_isaac_mcp.settings import Settings
-from dex_isaac_mcp.typed import dump
 
 _GRACE_SECONDS = 3
 _RESTART_SECONDS = 900
@@ -31,12 +30,6 @@ _SWITCHES = {
 }
 
 
-@singledispatch
-def run(command: Command, call: Call) -> Any:
-    raise NotImplementedError(f"no handler for {type(command).__name__}")
-
-
-@run.register
 def up(command: Up, call: Call) -> Any:
     settings, waiter = call.settings, Waiter(call, command.timeout)
     with _start_lock(settings) as lock:  # Of two starts at once, the second finds the first one's daemon.
@@ -49,14 +42,15 @@ def up(command: Up, call: Call) -> Any:
         placement = Placement.choose(settings, command.engine, command.runner)
         gui = placement.has_window_by_default() if command.gui is None else command.gui
         runner = get_runner(placement.runner, settings)
-        return _start(runner, placement.job([*_flags(replace(command, gui=gui)), *command.extra_args]), waiter)
+        return _start(
+            runner, placement.job([*_flags(replace(command, gui=gui)), *command.extra_args], waiter.ask), waiter
+        )
 
 
-@run.register
 def reload(command: Reload, call: Call) -> Any:
     """In the same process where it can be. Otherwise the robot is read first, and only then the daemon replaced."""
     settings, folder = call.settings, address.run_folder(call.settings.socket)
-    status = _status(call)
+    status, waiter = _status(call), Waiter(call, _RESTART_SECONDS)
     loaded = _loaded(settings) if status or settings.socket.is_socket() else {}  # A daemon that died left its socket.
     was = Placement(settings, loaded["engine"], runner_of(folder, settings).name) if loaded else None
     if was and command.engine in (None, was.engine):
@@ -67,24 +61,35 @@ def reload(command: Reload, call: Call) -> Any:
     kept = [f for f in loaded.get("flags", []) if placement == was or not f.startswith("--device")]
     flags = [*kept, *["--usd="] * bool(command.robot), *_flags(command)]
     if status and (not was or (placement == was and loaded["reloads"])):
-        files = placement.files_of(flags)
+        files = placement.files_of(flags, waiter.ask)
         if runner.name == "local" or all(is_mounted(file, folder, settings) for file in files):
             return {"already_up": False, **call.send("load", {f.name: getattr(command, f.name) for f in fields(Load)})}
     if status and not loaded.get("supervised"):
         raise WrongStateError("this needs a new process, and the daemon runs in the foreground", "Start it again.")
-    job, waiter = placement.job(flags), Waiter(call, _RESTART_SECONDS)
+    job = placement.job(flags, waiter.ask)
     with _start_lock(settings) as lock:
         waiter.until(lambda: try_lock(lock))
         _stop(call)
         return _start(runner, job, waiter)
 
 
-@run.register
-def down(command: Stop, call: Call) -> Any:
+def down(command: Stop, call: Call) -> Stopped:
     """The lock keeps a new daemon from starting meanwhile. A start that holds it is stopped like any daemon."""
     with _start_lock(call.settings) as lock:
         try_lock(lock)
-        return dump(Stopped(_stop(call)))
+        return Stopped(_stop(call))
+
+
+@contextmanager
+def apart(settings: Settings, purpose: str) -> Iterator[Settings]:
+    """Settings with a socket of their own, in a passing folder that a container sees. Their daemon ends with them."""
+    settings.cache.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f"{purpose}-", dir=settings.cache) as folder:
+        own = replace(settings, socket=Path(folder, "simd.sock"), tools=None)
+        try:
+            yield own
+        finally:
+            down(Stop(), Call(own))
 
 
 def is_gone(settings: Settings) -> bool:

@@ -1,9 +1,6 @@
 """Where a daemon runs, under which Python, and what it must be able to see."""
 
-import json
 import os
-import subprocess
-import sys
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,17 +8,14 @@ from pathlib import Path
 from dex_isaac_mcp.errors import (
     BadArgumentError,
     DependencyMissingError,
-    InternalError,
-    ProtocolError,
     UnsupportedError,
 )
 from dex_isaac_mcp.protocol import address
-from dex_isaac_mcp.robot.paths import package_search_path
 from dex_isaac_mcp.runners import supervisor
-from dex_isaac_mcp.runners.base import Job, mount_for
-from dex_isaac_mcp.settings import EXAMPLES_DIR, LAUNCH, PACKAGE_DIR, Settings
-
-_PREFLIGHT_SECONDS = 600
+from dex_isaac_mcp.runners.base import Job
+from dex_isaac_mcp.runners.worker import Ask
+from dex_isaac_mcp.settings import LAUNCH, Settings
+from dex_isaac_mcp.training.job_needs import job_env, job_reads
 
 
 @dataclass(frozen=True)
@@ -48,30 +42,14 @@ class Placement:
     def has_window_by_default(self) -> bool:
         return self.is_kit_container and os.environ.get("DISPLAY", "").startswith(":")
 
-    def files_of(self, flags: list[str]) -> list[Path]:
+    def files_of(self, flags: list[str], ask: Ask) -> list[Path]:
         """The robot's files on this machine. It is read here first, unless the daemon would read it just as soon."""
         if self.engine != "isaac" and self.runner == "local":
             return []
         self.settings.home.mkdir(parents=True, exist_ok=True)
-        command = [sys.executable, str(LAUNCH), "workers.preflight", *flags]
-        env = {**os.environ, **self.settings.daemon_env()}
-        try:
-            done = subprocess.run(
-                command, env=env, cwd=self.settings.home, capture_output=True, text=True, timeout=_PREFLIGHT_SECONDS
-            )
-        except subprocess.TimeoutExpired:
-            raise InternalError(f"reading the robot took over {_PREFLIGHT_SECONDS} s", "Check its files.") from None
-        if done.returncode == 2:
-            raise BadArgumentError(done.stderr.splitlines()[-1], "See the flags in `scripts/simd.py --help`.")
-        if done.returncode or not done.stdout.startswith("{"):
-            raise InternalError("the robot could not be read", "This is a bug: please report it.", done.stderr[-3000:])
-        reply = json.loads(done.stdout)
-        # A path that is missing here may exist in the container.
-        if "error" in reply and not (reply["missing"] and self.runner == "compose"):
-            raise ProtocolError.from_json(reply)
-        return [Path(file) for file in reply["files"]]
+        return list(map(Path, ask("preflight", {"flags": flags, "in_container": self.runner == "compose"})))
 
-    def job(self, flags: list[str]) -> Job:
+    def job(self, flags: list[str], ask: Ask) -> Job:
         settings = self.settings
         if self.is_kit_container:
             settings.require_licence()
@@ -82,14 +60,14 @@ class Placement:
             hint = "Give the full path of the Python that has Isaac Lab."
             raise BadArgumentError(f"ISAAC_MCP_PYTHON is {python}, which is not a program", hint)
         flags = [*flags, f"--engine={self.engine}", f"--socket={settings.socket}", "--supervised"]
-        files = self.files_of(flags)
+        files = self.files_of(flags, ask)
         views = [flag for flag in flags if flag in ("--gui", "--headless")]
         return Job(
             folder=address.run_folder(settings.socket),
             command=(python or supervisor.PYTHON, str(LAUNCH), "daemon", *flags),
             cwd=settings.home,
-            env={**settings.daemon_env(), "PYTHONUNBUFFERED": "1", "ROS_PACKAGE_PATH": package_search_path()},
-            reads=(PACKAGE_DIR, EXAMPLES_DIR, *(mount_for(path) for file in files for path in (file, file.resolve()))),
+            env=job_env(settings),
+            reads=job_reads(files),
             writes=(settings.socket.parent,),
             gpu=self.is_kit_container,
             display=self.is_kit_container and ("--sliders" in flags or views[-1:] == ["--gui"]),

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from dex_isaac_mcp.commands.base import Command
 from dex_isaac_mcp.commands.robot import Check, Export, Init, ListRobots, OfRobot, RobotRow, Robots, Writes
 from dex_isaac_mcp.errors import BadArgumentError, ProtocolError, install_hint
 from dex_isaac_mcp.host.call import Call
@@ -13,10 +12,7 @@ from dex_isaac_mcp.robot.paths import has_robot_data, named_robots
 _WORKERS = {Check: "check_robot", Init: "init_robot", Export: "export_robot"}
 
 
-def run(command: Command, call: Call) -> Any:
-    if isinstance(command, ListRobots):
-        return _listing(call.settings.home)
-    assert isinstance(command, OfRobot)
+def ask(command: OfRobot, call: Call) -> Any:
     request: dict[str, Any] = dict(vars(command))
     if isinstance(command, Writes) and command.path:
         request["path"] = str(Path(command.path).expanduser().absolute())
@@ -36,8 +32,8 @@ def _loaded(command: OfRobot, call: Call) -> Any:
     )
 
 
-def _listing(home: Path) -> Robots:
-    robots = named_robots(home)
+def list_robots(command: ListRobots, call: Call) -> Robots:
+    robots = named_robots(call.settings.home)
     described = [RobotRow(name, str(path)) for name, path in robots.items() if path.suffix == ".json"]
     note = None if has_robot_data() else f"The 'robots' extra has dozens more. {install_hint('robots')}"
     return Robots(described, [name for name, path in robots.items() if path.suffix != ".json"], note=note)

@@ -5,14 +5,14 @@ import os
 import threading
 from collections.abc import Mapping
 from dataclasses import fields, replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp.commands import catalogue
 from dex_isaac_mcp.commands.base import Command
-from dex_isaac_mcp.errors import ProtocolError, explained
+from dex_isaac_mcp.errors import explained
 from dex_isaac_mcp.host.call import Call
+from dex_isaac_mcp.host.handlers import handler_of
 from dex_isaac_mcp.protocol import frames
 from dex_isaac_mcp.protocol.client import OnProgress
 from dex_isaac_mcp.settings import Settings
@@ -40,50 +40,12 @@ class Host:
         """`call`, with progress and a way to cancel. Any thread may use it."""
         kind = catalogue.find_tool(tool, self.settings.tools)
         command = kind.from_json(json.loads(json.dumps(dict(args), default=_plain_or_text)))
+        call = Call(self.settings, on_progress, cancel or threading.Event())
         try:
-            result: dict[str, Any] = _run(
-                _located(command), Call(self.settings, on_progress, cancel or threading.Event())
-            )
+            result: dict[str, Any] = dump(handler_of(kind)(_located(command), call))
         except OSError as error:
             raise explained(error) from error
         return result
-
-
-def _run(command: Command, call: Call) -> Any:
-    """Each part is imported only where it is needed, which keeps a CLI call quick."""
-    group = str(command.spec.tool).partition("_")[0]
-    if group in ("train", "live", "exp"):
-        module, _, function = import_module(f"{__package__}.{group}").HANDLERS[command.spec.tool].partition(".")
-        return dump(getattr(import_module(f"{__package__}.{group}.{module}"), function)(command, call))
-    if group == "env":
-        from dex_isaac_mcp.host import envs
-
-        return envs.run(command, call)
-    if group == "robot":
-        from dex_isaac_mcp.host import robots
-
-        return dump(robots.run(command, call))
-    asks_status = command.spec.tool == "sim_status"
-    is_evidence = command.spec.tool in ("sim_compare", "sim_report")
-    if not (command.spec.wire or is_evidence):
-        from dex_isaac_mcp.host import lifecycle
-
-        return lifecycle.run(command, call)
-    try:
-        if not command.spec.wire:
-            from dex_isaac_mcp.host import evidence
-
-            return evidence.run(command, call)
-        return call.ask("status") if asks_status else call.send(command.spec.wire, dump(command))
-    except ProtocolError as error:
-        from dex_isaac_mcp.host import lifecycle
-
-        absence = lifecycle.explain_absence(error, call.settings)
-    if asks_status:
-        from dex_isaac_mcp.commands.sim.session import Down
-
-        return dump(Down(False, str(absence)))
-    raise absence
 
 
 def _plain_or_text(value: object) -> Any:

@@ -2,10 +2,8 @@
 
 import json
 import platform
-import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +11,7 @@ from dex_isaac_mcp import __version__
 from dex_isaac_mcp.errors import WorkbenchError
 from dex_isaac_mcp.host.contract import CHECKS, Bench, ContractError
 from dex_isaac_mcp.host.doctor import examine
+from dex_isaac_mcp.host.lifecycle import apart
 from dex_isaac_mcp.host.router import Host
 from dex_isaac_mcp.protocol import address
 from dex_isaac_mcp.settings import Settings
@@ -23,20 +22,15 @@ REPORT_VERSION = 1
 
 def run_selftest(settings: Settings, engine: str, runner: str | None, say: Callable[[str], None]) -> dict[str, Any]:
     """On a daemon of its own. If that cannot start, the one failure stands for all the checks."""
-    settings.cache.mkdir(parents=True, exist_ok=True)
     rows, status = [], None
-    with tempfile.TemporaryDirectory(prefix="selftest-", dir=settings.cache) as name:
-        host = Host(replace(settings, socket=Path(name, "simd.sock"), tools=None))
-        bench = Bench(host, Path(name), engine, runner)
-        try:
-            for check in CHECKS:
-                rows.append(_run(check, bench, host.settings.socket))
-                say(f"{rows[-1]['status']:7}{rows[-1]['check']}")
-                status = status or _status(host)
-                if status is None:
-                    break
-        finally:
-            host.call("sim_down")
+    with apart(settings, "selftest") as own:
+        bench = Bench(host := Host(own), own.socket.parent, engine, runner)
+        for check in CHECKS:
+            rows.append(_run(check, bench, own.socket))
+            say(f"{rows[-1]['status']:7}{rows[-1]['check']}")
+            status = status or _status(host)
+            if status is None:
+                break
     passed = sum(row["status"] == "ok" for row in rows)
     summary = {"ok": passed == len(CHECKS), "engine": engine, "passed": passed, "of": len(CHECKS)}
     path = settings.cache / f"selftest-{engine}.json"

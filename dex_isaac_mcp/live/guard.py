@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dex_isaac_mcp.commands.live.record import Guard
+from dex_isaac_mcp.digits import significant
 from dex_isaac_mcp.live.course import Cause, Course
 from dex_isaac_mcp.media.scene import Array
 
@@ -94,4 +95,4 @@ def _left(values: Array, degree: int) -> Array:
 
 
 def _rounded(value: float) -> float:
-    return float(f"{value:.6g}")
+    return significant(value, 6)

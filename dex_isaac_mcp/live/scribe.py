@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dex_isaac_mcp.errors import WrongStateError
+from dex_isaac_mcp.locks import is_locked, try_lock
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.protocol.mailbox import Record
-from dex_isaac_mcp.runners.local import is_locked, try_lock
 from dex_isaac_mcp.typed import dump
 
 _POLL_SECONDS = 0.1

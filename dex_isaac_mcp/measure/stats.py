@@ -5,18 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from dex_isaac_mcp.commands.sim.motion import JointStats, Stats
+from dex_isaac_mcp.digits import significant
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.robot.roles import Roles
 
 
 def tidy(value: float) -> float:
     """A measurement, without the digits that are only noise to a reader."""
-    return round(float(f"{value:.7g}"), 9) + 0.0
+    return round(significant(value, 7), 9) + 0.0
 
 
 def rough(value: float, digits: int = 3) -> float:
     """A figure that is known to a few digits only."""
-    return round(float(f"{value:.{digits}g}"), 12) + 0.0
+    return round(significant(value, digits), 12) + 0.0
 
 
 def tidy_all(values: Array) -> list[float | None]:

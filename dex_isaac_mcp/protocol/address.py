@@ -1,6 +1,5 @@
 """Where a daemon lives: its socket, and beside that its lock and the folder of its log."""
 
-import fcntl
 import os
 import socket
 import time
@@ -9,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from dex_isaac_mcp.errors import LimitError, StartError
+from dex_isaac_mcp.locks import is_locked, try_lock
 
 _LONGEST = 103  # Linux allows 107 bytes, and macOS 103.
 
@@ -73,14 +73,7 @@ def connect(path: Path, timeout: float | None) -> socket.socket:
 
 def is_claimed(path: Path) -> bool:
     """Whether a daemon holds this socket, be it loading, serving or on its way out."""
-    try:
-        with _lock_path(path).open("rb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except FileNotFoundError:
-        pass
-    return False
+    return is_locked(_lock_path(path))
 
 
 def _lock_path(path: Path) -> Path:
@@ -104,12 +97,9 @@ class Claim:
 
     def _take_lock(self) -> bool:
         for _ in range(10):  # is_claimed holds the lock for an instant.
-            try:
-                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                time.sleep(0.01)
-            else:
+            if try_lock(self._lock.fileno()):
                 return True
+            time.sleep(0.01)
         return False
 
     def _answers(self) -> bool:

@@ -1,14 +1,14 @@
 """The robot JSON file. docs/robot-json.md describes each key."""
 
 import json
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.errors import BadArgumentError, BadFileError, LimitError, shown
+from dex_isaac_mcp.errors import BadArgumentError, BadFileError
 from dex_isaac_mcp.typed import Vec3, arg, dump, parse
+from dex_isaac_mcp.typed.json_file import read_json_file
 
 FORMAT_VERSION = 1
 
@@ -70,7 +70,7 @@ class RobotConfig:
 
 
 def read_config(path: Path) -> RobotConfig:
-    data = _read_json(path)
+    data = read_json_file(path, "a robot JSON")
     if not isinstance(data, dict):
         raise BadFileError(f"{path} does not hold a JSON object", 'The least that will do is {"usd": "robot.usd"}.')
     if isinstance(data.get("version"), int) and data["version"] > FORMAT_VERSION:
@@ -80,33 +80,6 @@ def read_config(path: Path) -> RobotConfig:
         return parse(RobotConfig, data, noun="key")
     except BadArgumentError as error:
         raise BadFileError(f"{path}: {error.message}", error.hint) from None
-
-
-def _read_json(path: Path) -> Any:
-    def no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        result = {}
-        for key, value in pairs:
-            if key in result:
-                raise BadFileError(f"{path} has the key {shown(key)} twice", "Remove one of them.")
-            result[key] = value
-        return result
-
-    with path.open("rb") as file:
-        raw = file.read(limits.ROBOT_JSON_BYTES + 1)
-    if len(raw) > limits.ROBOT_JSON_BYTES:
-        raise LimitError(f"{path} is over the limit of 1 MiB for a robot JSON", "Check that it is the right file.")
-    try:
-        return json.loads(raw, object_pairs_hook=no_repeats)  # Given bytes, json finds the BOM and the UTF by itself.
-    except json.JSONDecodeError as error:
-        message = f"{path}, line {error.lineno}, column {error.colno}: {re.sub(' at$', '', error.msg)}"
-        hint = "Correct the JSON: it takes straight double quotes, doubled backslashes, and no comment or last comma."
-        raise BadFileError(message, hint) from None
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise BadFileError(f"{path}, line {line}: the text is not Unicode", "Save the file as UTF-8.") from None
-    except (RecursionError, ValueError):
-        message = f"{path} is nested deeper than the limit of {limits.JSON_DEPTH}, or has an endless number"
-        raise BadFileError(message, "Check that it is the right file.") from None
 
 
 def config_text(config: RobotConfig) -> str:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from dex_isaac_mcp.digits import significant
 from dex_isaac_mcp.errors import listed
 from dex_isaac_mcp.robot.config import Actuator, GainValue
 from dex_isaac_mcp.robot.findings import Finding, info, warning
@@ -62,13 +63,13 @@ def spawn_gains(layers: list[Actuator], roles: Roles, inertia: Mapping[str, floa
     sized: dict[str, list[str]] = {"stiffness": [], "damping": [], "effort": []}
 
     def pick(gain: str, name: str, in_file: float | None, fallback: float) -> float:
-        guess = float(f"{fallback:.4g}")
+        guess = significant(fallback, 4)
         if (stated := getattr(given, gain).get(name)) is not None:
             if gain == "effort" and stated == guess and not in_file:  # robot_init wrote it, and it is a guess still.
                 sized[gain].append(name)
             return float(stated)
         if in_file:
-            return float(f"{in_file:.7g}")
+            return significant(in_file, 7)
         sized[gain].append(name)
         return guess
 

@@ -3,7 +3,6 @@
 A job is running for as long as the lock in its folder is held. A process id could have been reused; a lock cannot.
 """
 
-import fcntl
 import os
 import signal
 import subprocess
@@ -12,27 +11,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from dex_isaac_mcp.errors import StartError
+from dex_isaac_mcp.locks import is_locked, try_lock
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.base import Job, Tick, wait_until, write_record
 
 _LOCK = "job.lock"
 _SECONDS_FOR_CHILDREN = 1
-
-
-def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
-    try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
-def is_locked(path: Path) -> bool:
-    try:
-        with path.open("rb") as lock:
-            return not try_lock(lock.fileno(), fcntl.LOCK_SH)
-    except FileNotFoundError:
-        return False
 
 
 class LocalRunner:

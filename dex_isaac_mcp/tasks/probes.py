@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dex_isaac_mcp.files import replacing
-from dex_isaac_mcp.training.episodes import Episode, key_for
+from dex_isaac_mcp.metric_names import metric_named
+from dex_isaac_mcp.training.episodes import Episode
 
 Array = np.ndarray[Any, Any]
 Policy = Callable[[Array], Array]
@@ -104,5 +105,5 @@ class Prober:
         return [partial(linear, weights) for weights in (mean, *(row[2] for row in finalists))]
 
     def _progress(self, episode: Episode) -> float:
-        value = episode.get(key_for(self._flags.metric, episode) or "", np.nan)
+        value = episode.get(metric_named(self._flags.metric, episode) or "", np.nan)
         return float(np.nan_to_num(-value if self._flags.lower else value, nan=-1e300))

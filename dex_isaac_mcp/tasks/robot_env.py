@@ -17,6 +17,7 @@ from dex_isaac_mcp.measure.rig import Motion, Rig
 from dex_isaac_mcp.measure.wave import working_range
 from dex_isaac_mcp.media.scene import Array, Color, Part, Scene
 from dex_isaac_mcp.models.shapes import Geom
+from dex_isaac_mcp.settings import DEFAULT_DT
 from dex_isaac_mcp.tasks.config import TaskConfig, Term
 from dex_isaac_mcp.typed import arg
 
@@ -28,7 +29,7 @@ MOTION_TERMS = {
 
 @dataclass(frozen=True)
 class RobotOptions:
-    dt: float = arg("The physics step, s.", 1 / 120, low=1e-5, high=0.1)
+    dt: float = arg("The physics step, s.", DEFAULT_DT, low=1e-5, high=0.1)
     control_hz: float = arg("Actions a second.", 15.0, low=0.1, high=1e4)
     episode_seconds: float = arg("The length of an episode.", 3.0, low=0.01, high=1000)
     target_speed: float = arg("How fast a full action moves a target, in joint ranges a second.", 0.3, low=0, high=100)

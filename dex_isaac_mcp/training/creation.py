@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from dex_isaac_mcp.locks import try_lock
 from dex_isaac_mcp.runners import supervisor
-from dex_isaac_mcp.runners.local import try_lock
 from dex_isaac_mcp.training.state import START_LOCK
 from dex_isaac_mcp.training.store import RECORD
 

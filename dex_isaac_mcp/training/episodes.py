@@ -3,20 +3,16 @@
 import json
 import math
 import re
-from collections.abc import Collection
 from pathlib import Path
 
 from dex_isaac_mcp.commands.train.policies import Estimate
+from dex_isaac_mcp.digits import figure
 from dex_isaac_mcp.errors import BadFileError, listed
+from dex_isaac_mcp.metric_names import SPELLINGS
 from dex_isaac_mcp.training.statistics import Interval, mean_interval, rate_interval
 
 Episode = dict[str, float]
 
-_SPELLINGS = {
-    "return": ("return", "episode_return", "total_reward", "episode_reward", "reward", "mean_return"),
-    "length": ("length", "episode_length", "steps", "mean_length"),
-    "success": ("success", "is_success", "success_rate"),
-}
 _BETWEEN = re.compile(r"[\s,\[\]\ufeff]*")
 
 
@@ -75,21 +71,13 @@ def is_rate(key: str, values: list[float]) -> bool:
     return set(values) <= {0, 1} and key not in ("return", "length") and not key.startswith("reward/")
 
 
-def key_for(metric: str, keys: Collection[str]) -> str | None:
-    """The key that a user means, in any letter case: `success_rate` is `success`, and `mean_distance` is `distance`."""
-    by_folded, wanted = {key.strip().casefold(): key for key in keys}, metric.strip().casefold()
-    names = [wanted, wanted.removeprefix("mean_").removesuffix("_mean")]
-    names += [ours for ours, spellings in _SPELLINGS.items() if set(names) & set(spellings)]
-    return metric if metric in keys else next((by_folded[name] for name in names if name in by_folded), None)
-
-
 def _tidy(interval: Interval, count: int) -> Estimate:
-    mean, low, high = (None if value is None else float(f"{value:.8g}") for value in interval)
+    mean, low, high = (figure(value, 8) for value in interval)
     return Estimate(mean, low, high, count)
 
 
 def _in_our_words(episode: Episode) -> Episode:
-    for ours, spellings in _SPELLINGS.items():
+    for ours, spellings in SPELLINGS.items():
         by_folded = {key.strip().casefold(): key for key in episode}
         if theirs := next((by_folded[each] for each in spellings if each in by_folded), None):
             episode = {ours if key == theirs else key: value for key, value in episode.items()}

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from dex_isaac_mcp.commands.live.record import ALIVE, State
 from dex_isaac_mcp.errors import BadArgumentError, LimitError, NotFoundError, listed, shown, suggestion
+from dex_isaac_mcp.locks import is_locked
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.protocol.mailbox import Record
 from dex_isaac_mcp.runners import supervisor
-from dex_isaac_mcp.runners.local import is_locked
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.training import state
 from dex_isaac_mcp.training.store import NAME, RECORD, Run, Store

@@ -9,14 +9,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, StartError
-from dex_isaac_mcp.robot.paths import package_search_path
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.apptainer import inside_image
-from dex_isaac_mcp.runners.base import Job, Runner, Tick, mount_for, read_record
+from dex_isaac_mcp.runners.base import Job, Runner, Tick, read_record
 from dex_isaac_mcp.runners.docker import has_image, image_of
 from dex_isaac_mcp.runners.registry import get_runner
-from dex_isaac_mcp.settings import CONTAINER_WORKDIR, EXAMPLES_DIR, LAUNCH, PACKAGE_DIR, Settings
+from dex_isaac_mcp.settings import CONTAINER_WORKDIR, LAUNCH, Settings
 from dex_isaac_mcp.training import output
+from dex_isaac_mcp.training.job_needs import job_env, job_reads
 
 _SECONDS_TO_BEGIN = 120
 _SECONDS_TO_LOOK = 600
@@ -71,7 +71,7 @@ class Site:
         settings.home.mkdir(parents=True, exist_ok=True)
         if not (self.in_container or self.workdir.is_dir()):
             raise NotFoundError(f"the working folder {self.workdir} does not exist", "Check ISAAC_MCP_TRAIN_WORKDIR.")
-        ours = {**settings.daemon_env(), "PYTHONUNBUFFERED": "1", "ROS_PACKAGE_PATH": package_search_path()}
+        ours = job_env(settings)
         ours |= {"OMNI_KIT_ACCEPT_EULA": "YES"} if settings.accept_eula else {}
         ours |= {} if settings.telemetry else {"OMNI_TELEMETRY_DISABLE_ANONYMOUS_DATA": "1"}
         own_workdir = settings.train.workdir and self.workdir.is_dir() and len(self.workdir.parts) > 2
@@ -80,7 +80,7 @@ class Site:
             command=tuple(command),
             cwd=self.workdir,
             env={**ours, "ISAAC_MCP_RUN_DIR": str(folder), **env},
-            reads=(PACKAGE_DIR, EXAMPLES_DIR, *(mount_for(path) for file in files for path in (file, file.resolve()))),
+            reads=job_reads(files),
             writes=(settings.logs, *[self.workdir] * bool(own_workdir)),
             gpu=self.device != "cpu",
         )

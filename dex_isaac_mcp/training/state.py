@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dex_isaac_mcp.commands.train.runs import State
+from dex_isaac_mcp.locks import is_locked
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.runners import slurm, supervisor
 from dex_isaac_mcp.runners.base import read_record, wait_until
-from dex_isaac_mcp.runners.local import is_locked
 from dex_isaac_mcp.runners.registry import runner_of
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.training.output import Ending

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from dex_isaac_mcp.robot.config import RobotConfig, read_config
 from dex_isaac_mcp.robot.paths import find_file, find_robot, is_remote
+from dex_isaac_mcp.settings import DEFAULT_DT
 from dex_isaac_mcp.typed import dump
 
 
@@ -35,7 +36,7 @@ def from_file(name: str, home: Path) -> TrainedRobot:
 def as_loaded(tuned: Mapping[str, Any], has_floor: bool) -> TrainedRobot:
     """From the daemon's reply to `tuned`."""
     config, path = tuned["config"], tuned["robot_config"]
-    overrides = [f"env.dt={tuned['dt']!r}"] * (tuned["dt"] != 1 / 120)
+    overrides = [f"env.dt={tuned['dt']!r}"] * (tuned["dt"] != DEFAULT_DT)
     overrides += ["env.ground=false"] * (has_floor and not tuned["ground"])
     return TrainedRobot(
         config, f"{config['name']}, as loaded and tuned in the daemon", tuple(overrides), path and Path(path).parent

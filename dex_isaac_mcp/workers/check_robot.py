@@ -1,12 +1,12 @@
 """robot_check."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from dex_isaac_mcp.commands.robot import Checked, FindingRow, JointRow
 from dex_isaac_mcp.daemon.plan import Plan, Source, plan_of
+from dex_isaac_mcp.digits import figure
 from dex_isaac_mcp.engines.base import GRAVITY
 from dex_isaac_mcp.engines.mujoco.overlaps import Depths, Overlaps
 from dex_isaac_mcp.errors import BadFileError, listed
@@ -120,7 +120,7 @@ def _row(joint: Joint, given: Gains, inertia: float, is_passive: bool) -> JointR
 
 
 def _tidy(value: float | None) -> float | None:
-    return float(f"{value:.7g}") if value is not None and math.isfinite(value) else None
+    return figure(value, 7)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from dex_isaac_mcp.models.usd.writer import identifiers, write_robot
 from dex_isaac_mcp.robot.config import config_text
 from dex_isaac_mcp.robot.gains import GAIN_NAMES
 from dex_isaac_mcp.robot.joints import Drive
-from dex_isaac_mcp.settings import Settings
+from dex_isaac_mcp.settings import DEFAULT_DT, Settings
 from dex_isaac_mcp.typed import dump
 from dex_isaac_mcp.workers.robot_files import destination, reference_to, relocated, source_of
 from dex_isaac_mcp.workers.serve import serve
@@ -114,7 +114,7 @@ def _left_to_the_json(plan: Plan) -> list[str]:
 
 def _of_the_daemon(plan: Plan) -> list[str]:
     dt = plan.setup.dt
-    return [f"The gains were tuned at a step of {dt:g} s, which the file does not hold."] * (dt != 1 / 120)
+    return [f"The gains were tuned at a step of {dt:g} s, which the file does not hold."] * (dt != DEFAULT_DT)
 
 
 def _renamed(names: dict[str, str]) -> dict[str, str]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from dex_isaac_mcp.commands.robot import Initialised
 from dex_isaac_mcp.daemon.plan import Plan, Source, plan_of
+from dex_isaac_mcp.digits import significant
 from dex_isaac_mcp.engines.base import scene_of
 from dex_isaac_mcp.engines.mujoco.overlaps import Overlaps
 from dex_isaac_mcp.errors import BadArgumentError, listed
@@ -91,7 +92,7 @@ class _Draft:
         overlaps, tried = Overlaps(self.plan.setup), []
         for part in (0, 0.1, 0.3, 1):
             pose = {name: at + part * (middles.get(name, at) - at) for name, at in nearest.items()}
-            self._change(init_joint_pos={name: float(f"{at:.7g}") for name, at in pose.items() if at})
+            self._change(init_joint_pos={name: significant(at, 7) for name, at in pose.items() if at})
             pairs = [pair for pair in overlaps.colliding(self.plan.setup.start) if "the floor" not in pair]
             tried.append((len(pairs), part, pairs, self.plan))
             if not pairs:
@@ -121,8 +122,8 @@ class _Draft:
             self.notes.append(f"The file's gains are too stiff for the step, and are sized anew: {listed(stiff, 4)}.")
             gains = replace(
                 gains,
-                stiffness=gains.stiffness | {name: float(f"{inertia[name] * omega**2:.4g}") for name in stiff},
-                damping=gains.damping | {name: float(f"{2 * inertia[name] * omega:.4g}") for name in stiff},
+                stiffness=gains.stiffness | {name: significant(inertia[name] * omega**2, 4) for name in stiff},
+                damping=gains.damping | {name: significant(2 * inertia[name] * omega, 4) for name in stiff},
             )
         self.notes += [each.message for each in plan.findings if each.code in ("gains_sized", "effort_zero")]
         self._change(actuator=replace(gains.as_actuator(plan.roles), velocity=None))

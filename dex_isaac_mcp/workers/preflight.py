@@ -1,35 +1,40 @@
-"""Reads a robot as a daemon with the same flags would, and prints {"files": [...]} or the error.
+"""Reads a robot as a daemon with the same flags would, and gives its files.
 
 That finds a fault before a start of minutes, tells a container what to mount, and fills the mesh cache, so that
 Isaac's Python needs no mesh parser.
 """
 
-import json
+import os
+from typing import Any, NoReturn
 
 from dex_isaac_mcp.daemon.options import flag_parser, options_from
 from dex_isaac_mcp.daemon.plan import locate_robot, make_plan
-from dex_isaac_mcp.errors import NotFoundError, RemoteAssetError, WorkbenchError
+from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, RemoteAssetError
 from dex_isaac_mcp.robot.paths import find_file
 from dex_isaac_mcp.settings import Settings
+from dex_isaac_mcp.workers.serve import serve
 
 
-def main() -> None:
+def files_of(request: dict[str, Any]) -> list[str]:
     settings = Settings.from_env()
-    files: list[object] = []
+    os.chdir(settings.home)
+    parser = flag_parser(settings)
+    parser.error = _refuse  # type: ignore[method-assign]
+    options, files = options_from(parser.parse_args(request["flags"])), list[object]()
     try:
-        options = options_from(flag_parser(settings).parse_args())
         files += filter(None, [locate_robot(options, settings, [])])
-        model = make_plan(options, settings, find_file if options.engine == "isaac" else None).setup.model
-        files += model.files
+        files += make_plan(options, settings, find_file if options.engine == "isaac" else None).setup.model.files
     except RemoteAssetError:  # The daemon has the last word on those.
         pass
-    except WorkbenchError as error:
-        print(
-            json.dumps({"files": list(map(str, files)), "missing": isinstance(error, NotFoundError), **error.to_json()})
-        )
-        return
-    print(json.dumps({"files": list(map(str, files))}))
+    except NotFoundError:
+        if not request["in_container"]:  # A path that is missing here may exist there.
+            raise
+    return list(map(str, files))
+
+
+def _refuse(message: str) -> NoReturn:
+    raise BadArgumentError(message, "See the flags in `scripts/simd.py --help`.")
 
 
 if __name__ == "__main__":
-    main()
+    serve(files_of)

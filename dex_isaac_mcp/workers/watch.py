@@ -14,10 +14,10 @@ import numpy as np
 
 from dex_isaac_mcp.commands.live.watching import Look
 from dex_isaac_mcp.errors import WorkbenchError
+from dex_isaac_mcp.locks import try_lock
 from dex_isaac_mcp.media.reel import Reel
 from dex_isaac_mcp.media.scene import Scene
 from dex_isaac_mcp.protocol import mailbox
-from dex_isaac_mcp.runners.local import try_lock
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.tasks.audience import Browser
 from dex_isaac_mcp.training.errands import send

@@ -1,6 +1,5 @@
 """A curriculum as users write it."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,8 +7,9 @@ from typing import Any, Literal
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.live.base import Argument, Value
-from dex_isaac_mcp.errors import BadArgumentError, BadFileError, NotFoundError, shown
+from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, shown
 from dex_isaac_mcp.typed import arg, parse
+from dex_isaac_mcp.typed.json_file import read_json_file
 
 FORMAT_VERSION = 1
 TERRAIN = "terrain"
@@ -61,18 +61,6 @@ def read_plan(source: Source) -> Plan | None:
 
 def _read(path: Path) -> Any:
     try:
-        with path.open("rb") as file:
-            return json.loads(file.read(limits.ROBOT_JSON_BYTES), object_pairs_hook=_once_each)
+        return read_json_file(path, "a curriculum")
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
         raise NotFoundError(f"there is no curriculum file {path}", f'Give a JSON file, or "{TERRAIN}".') from None
-    except (ValueError, RecursionError) as error:
-        raise BadFileError(f"{path} is not valid JSON of up to 1 MiB: {error}", "Correct it.") from None
-
-
-def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in values:
-            raise ValueError(f"the key {shown(key)} is given twice")
-        values[key] = value
-    return values

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from pxr import Sdf
 
+from dex_isaac_mcp.digits import significant
 from dex_isaac_mcp.engines.base import Setup
 from dex_isaac_mcp.engines.isaac.staging import stage_robot
 from dex_isaac_mcp.models.transforms import to_quaternion
@@ -63,7 +64,7 @@ def write_articulation_config(
 
     def table(values: Mapping[str, float], indent: int = 12) -> str:
         rows = (
-            f'{" " * (indent + 4)}"{names[joint]}": {float(f"{min(value, _NO_LIMIT):.7g}")!r},'
+            f'{" " * (indent + 4)}"{names[joint]}": {significant(min(value, _NO_LIMIT), 7)!r},'
             for joint, value in values.items()
         )
         return "\n".join(["{", *rows, " " * indent + "}"])

@@ -10,6 +10,7 @@ from dex_isaac_mcp.engines.isaac.lab import Body, JointOrder, StagedProp, Touch,
 from dex_isaac_mcp.media.camera import Camera
 from dex_isaac_mcp.media.scene import Backdrop
 from dex_isaac_mcp.models.transforms import Array, from_quaternion
+from dex_isaac_mcp.settings import DEFAULT_DT
 
 _TO_XYZW, _FROM_XYZW = [0, 1, 2, 4, 5, 6, 3], [0, 1, 2, 6, 3, 4, 5]
 
@@ -24,7 +25,7 @@ class NewtonLab:
 
         self.device = device or ("cuda:0" if torch.cuda.is_available() else "cpu")
         self._for_life = ExitStack()
-        self._for_life.enter_context(launch_simulation(self._physics(1 / 120), {"device": self.device}))
+        self._for_life.enter_context(launch_simulation(self._physics(DEFAULT_DT), {"device": self.device}))
 
     def _physics(self, dt: float) -> Any:
         from isaaclab_newton.physics import MJWarpSolverCfg, NewtonCfg, NewtonShapeCfg

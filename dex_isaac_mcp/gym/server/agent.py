@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from dex_isaac_mcp.commands.env import Control, Make, Step, View
+from dex_isaac_mcp.digits import significant
 from dex_isaac_mcp.errors import shown
 from dex_isaac_mcp.files import replacing
 from dex_isaac_mcp.gym import plain
@@ -123,4 +124,4 @@ class ForAgent:
 
 def _number(value: float) -> Any:
     """To float32's seven digits. JSON has no NaN or infinity, so those are text."""
-    return plain.to_json(float(f"{value:.7g}"), str)
+    return plain.to_json(significant(value, 7), str)

@@ -20,7 +20,7 @@ from dex_isaac_mcp.experiments.records import Goal, Revision
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.host.exp.workplace import Workplace, has_users_code, portable, script_file
 from dex_isaac_mcp.host.train.start import Checked
-from dex_isaac_mcp.training.episodes import key_for
+from dex_isaac_mcp.metric_names import metric_named
 from dex_isaac_mcp.training.provenance import git
 
 _EPISODES = 50
@@ -40,7 +40,9 @@ def set_goal(command: SetGoal, call: Call) -> Fixed:
             ledger.set_goal(Goal((*seen.revisions, replace(goal, **signed()))))
     board = journal.refresh(ledger)
     seen_metrics = board.metrics()
-    if unseen := [each.metric for each in (*goal.criteria, *goal.guards) if not key_for(each.metric, seen_metrics)]:
+    if unseen := [
+        each.metric for each in (*goal.criteria, *goal.guards) if not metric_named(each.metric, seen_metrics)
+    ]:
         warnings += [f"No evaluation has given {listed(unseen)}. They give: {listed(seen_metrics, 30)}."] * bool(
             seen_metrics
         )
@@ -69,10 +71,10 @@ def check_metrics(
     known = checked.built_in.metrics if checked and not goal.eval_script else []
     known = known or list(seen)
     for criterion in criteria:
-        if known and not key_for(criterion.metric, known):
+        if known and not metric_named(criterion.metric, known):
             hint = f"{suggestion(criterion.metric, known)}It has: {listed(known, 30)}."
             raise BadArgumentError(f"an evaluation of {goal.task} has no metric {shown(criterion.metric)}", hint)
-        if key_for(criterion.metric, ["success"]) and criterion.share is None and not 0 <= criterion.value <= 1:
+        if metric_named(criterion.metric, ["success"]) and criterion.share is None and not 0 <= criterion.value <= 1:
             raise BadArgumentError(f"the criterion is {criterion}", "A rate is from 0 to 1: write 80% as 0.8.")
 
 

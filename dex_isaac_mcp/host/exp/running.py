@@ -11,14 +11,7 @@ from dex_isaac_mcp.commands.exp.results import Ran
 from dex_isaac_mcp.errors import BadArgumentError, StartError, WrongStateError
 from dex_isaac_mcp.experiments import agenda, journal
 from dex_isaac_mcp.experiments.board import Board
-from dex_isaac_mcp.experiments.ledger import (
-    DRIVER,
-    STARTING,
-    Ledger,
-    holding,
-    now,
-    write,
-)
+from dex_isaac_mcp.experiments.ledger import DRIVER, STARTING, Ledger, now, write
 from dex_isaac_mcp.experiments.outcomes import outcome_of
 from dex_isaac_mcp.experiments.records import Ending, Experiment, Progress
 from dex_isaac_mcp.experiments.verdicts import OVERRULABLE
@@ -27,6 +20,7 @@ from dex_isaac_mcp.host.context import Context
 from dex_isaac_mcp.host.exp.proposals import require_unstopped
 from dex_isaac_mcp.host.exp.trainings import stop_runs
 from dex_isaac_mcp.host.exp.tries import blank, next_try
+from dex_isaac_mcp.locks import holding
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.base import Job
 from dex_isaac_mcp.runners.local import LocalRunner

@@ -9,10 +9,11 @@ from itertools import islice
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.live.record import GetMetrics, Metrics, Summary
 from dex_isaac_mcp.commands.train.runs import Point
+from dex_isaac_mcp.digits import figure
 from dex_isaac_mcp.errors import NotFoundError, listed, shown, suggestion
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.host.context import Context
-from dex_isaac_mcp.host.live.record import all_events, attached, short
+from dex_isaac_mcp.host.live.record import DIGITS, all_events, attached
 from dex_isaac_mcp.host.train.figures import draw, line_of
 from dex_isaac_mcp.metric_names import metric_named
 from dex_isaac_mcp.protocol import mailbox
@@ -61,7 +62,7 @@ def metrics(command: GetMetrics, call: Call) -> Metrics:
         ]
         path, png = draw(Context(call), session.name, panels)
     only = chosen[names[0]] if len(names) == 1 else Series()
-    points = [Point(only.steps[index], short(only.values[index])) for index in only.thinned(_POINTS)]
+    points = [Point(only.steps[index], figure(only.values[index], DIGITS)) for index in only.thinned(_POINTS)]
     summaries = [_summary(name, each, marks[-1][0] if marks else 0) for name, each in chosen.items()]
     return Metrics(session.name, span, summaries, points=points, path=path, warnings=warnings, png_base64=png)
 
@@ -78,4 +79,6 @@ def _matching(pattern: str, known: dict[str, Series]) -> list[str]:
 def _summary(name: str, series: Series, changed_at: int) -> Summary:
     values = series.values[bisect_right(series.steps, changed_at) :]
     level = mean(values[-_RECENT:]) if values else None
-    return Summary(name, short(series.values[-1]), short(level), trend([*filter(math.isfinite, values)]))
+    return Summary(
+        name, figure(series.values[-1], DIGITS), figure(level, DIGITS), trend([*filter(math.isfinite, values)])
+    )

@@ -16,6 +16,7 @@ from dex_isaac_mcp.commands.live.record import (
     Sessions,
     Status,
 )
+from dex_isaac_mcp.digits import figure
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, WorkbenchError, WrongStateError, shown, suggestion
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.protocol import mailbox
@@ -26,6 +27,7 @@ from dex_isaac_mcp.training.errands import add_note
 from dex_isaac_mcp.training.sessions import Pulse, Session
 from dex_isaac_mcp.training.store import RECORD
 
+DIGITS = 5
 _PROBLEMS_SHOWN, _SLOW_TO_LOG = 3, 10
 
 
@@ -70,8 +72,8 @@ def _status(session: Session) -> Status:
     return Status(
         **vars(_row(session, pulse)),
         reason=pulse.reason,
-        headline={name: short(value) for name, value in now.get("headline", {}).items()},
-        seconds_per_iteration=short(now.get("seconds_per_iteration"), 3),
+        headline={name: figure(value, DIGITS) for name, value in now.get("headline", {}).items()},
+        seconds_per_iteration=figure(now.get("seconds_per_iteration"), 3),
         changed=now.get("changed"),
         guard=guard,
         **{key: facts[key] for key in ("commands", "terrains", "absent", "adapters", "num_envs") if facts},
@@ -121,10 +123,6 @@ def all_events(session: Session) -> list[Record]:
     rows += map(mailbox.read, (session.folder / mailbox.NOTES).glob("*.json"))
     whole = [row for row in rows if {"iteration", "time", "by", "kind", "what"} <= set(row)]
     return sorted(whole, key=lambda row: (row["iteration"], row["time"]))
-
-
-def short(value: float | None, digits: int = 5) -> float | None:
-    return None if value is None else float(f"{value:.{digits}g}")
 
 
 def _row(session: Session, pulse: Pulse) -> SessionRow:

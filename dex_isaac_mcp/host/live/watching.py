@@ -14,8 +14,8 @@ from dex_isaac_mcp.commands.live.watching import Diagnose, Look, Seen
 from dex_isaac_mcp.errors import BadArgumentError, DependencyMissingError, StartError
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.host.context import Context
+from dex_isaac_mcp.locks import is_locked
 from dex_isaac_mcp.protocol import mailbox
-from dex_isaac_mcp.runners.local import is_locked
 from dex_isaac_mcp.settings import LAUNCH
 from dex_isaac_mcp.training import output, sessions
 from dex_isaac_mcp.training.errands import send

@@ -9,6 +9,7 @@ from typing import Any
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.train.metrics import Compare, Comparison, Curve, Difference, Plot, Plotted
+from dex_isaac_mcp.digits import figure
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.host.context import Context
@@ -109,7 +110,7 @@ def _curve(name: str, tag: str, series: Series) -> Curve:
     values, tenth = series.finite().values, max(1, len(series) // 10)
     final = None if series.odd and series.odd[-1] >= len(series) - tenth else mean(values[-tenth:])
     numbers = (final, min(values, default=None), max(values, default=None))
-    final, low, high = (None if each is None else float(f"{each:.6g}") for each in numbers)
+    final, low, high = (figure(each, 6) for each in numbers)
     recent = values[len(values) * 2 // 3 :]
     return Curve(name, tag, len(series), series.steps[-1], final, low, high, trend(values), trend(recent))
 

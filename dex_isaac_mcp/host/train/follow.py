@@ -25,9 +25,9 @@ from dex_isaac_mcp.errors import BadArgumentError, DockerError, NotFoundError, S
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.host.context import Context
 from dex_isaac_mcp.host.train.metrics import NO_SCALARS, history_of, point, restarts
+from dex_isaac_mcp.locks import is_locked
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.base import read_record
-from dex_isaac_mcp.runners.local import is_locked
 from dex_isaac_mcp.runners.registry import runner_of
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.training import output, state

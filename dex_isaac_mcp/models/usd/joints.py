@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from dex_isaac_mcp.digits import significant
 from dex_isaac_mcp.errors import BadFileError, UnsupportedError
 from dex_isaac_mcp.models.compound import AXES
 from dex_isaac_mcp.models.model import Joint
@@ -84,7 +85,7 @@ class UsdJoint:
     def _get(self, attribute: str, default: float = 0.0, scale: float = 1.0) -> float:
         """A value in SI, cut to the digits that the file's 32-bit floats hold."""
         stored = value(self.prim, attribute, default)
-        return math.copysign(math.inf, stored) if abs(stored) > _HUGE else float(f"{stored * scale:.7g}")
+        return math.copysign(math.inf, stored) if abs(stored) > _HUGE else significant(stored * scale, 7)
 
     def in_tree(self, parent_side: int, names: dict[str, str]) -> list[Joint]:
         """One for each axis. `names` gives the model's name for each body and joint path.
@@ -121,7 +122,7 @@ class UsdJoint:
         turning = drive.startswith(("angular", "rot"))
         position, effort = units_of(self.stage, turning)
         inertia, of_axis = effort if turning else self.stage.kilograms, f"physxJointAxis:{drive}:"
-        lower, upper = (float(f"{limit * position:.7g}") for limit in limits)
+        lower, upper = (significant(limit * position, 7) for limit in limits)
         return replace(
             fixed,
             kind="revolute" if turning else "prismatic",

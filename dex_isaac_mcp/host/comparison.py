@@ -1,25 +1,18 @@
-"""The handlers of `sim_compare` and `sim_report`, which take more than one daemon or a worker."""
+"""sim_compare: one test here, and again on a daemon with another engine."""
 
 import json
 import math
-import re
-import tempfile
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from dex_isaac_mcp import __version__
-from dex_isaac_mcp.commands.base import Command
-from dex_isaac_mcp.commands.robot import Check
-from dex_isaac_mcp.commands.sim.evidence import Compare, Comparison, Page, Report
-from dex_isaac_mcp.commands.sim.session import Stop, Up
+from dex_isaac_mcp.commands.sim.evidence import Compare, Comparison
+from dex_isaac_mcp.commands.sim.session import Up
 from dex_isaac_mcp.errors import BadArgumentError, listed
 from dex_isaac_mcp.files import replacing
-from dex_isaac_mcp.host import lifecycle, robots
+from dex_isaac_mcp.host import lifecycle
 from dex_isaac_mcp.host.call import Call
-from dex_isaac_mcp.host.context import Context
 from dex_isaac_mcp.host.differences import differences
-from dex_isaac_mcp.typed import dump
+from dex_isaac_mcp.host.simulator import explaining_absence
 
 COMPARISON_VERSION = 1
 
@@ -29,11 +22,9 @@ _START_SECONDS = 900
 _POSE_SECONDS = 3
 
 
-def run(command: Command, call: Call) -> Any:
-    if isinstance(command, Compare):
-        return dump(_compare(command, call))
-    assert isinstance(command, Report)
-    return dump(_report(command, call))
+def compare(command: Compare, call: Call) -> Comparison:
+    with explaining_absence(call):
+        return _compare(command, call)
 
 
 def _compare(command: Compare, call: Call) -> Comparison:
@@ -70,32 +61,17 @@ def _compare(command: Compare, call: Call) -> Comparison:
 def _elsewhere(call: Call, engine: Any, cmd: str, args: dict[str, Any]) -> tuple[Any, list[str]]:
     """On a daemon of its own, with the same robot, gains, props and targets."""
     tuned, state = call.send("tuned", {}), call.send("get_joint_state", {})
-    call.settings.cache.mkdir(parents=True, exist_ok=True)  # A container sees this folder.
-    with tempfile.TemporaryDirectory(prefix="compare-", dir=call.settings.cache) as folder:
-        robot = Path(folder, "robot.json")
+    flags = f"--dt={tuned['dt']!r}", f"--leave-after={_ABANDONED_SECONDS}"
+    with lifecycle.apart(call.settings, "compare") as settings:
+        other, robot = replace(call, settings=settings), settings.socket.with_name("robot.json")
         robot.write_text(json.dumps(tuned["config"]))
-        other = replace(call, settings=replace(call.settings, socket=Path(folder, "simd.sock")))
-        flags = f"--dt={tuned['dt']!r}", f"--leave-after={_ABANDONED_SECONDS}"
         up = Up(
             robot=str(robot), engine=engine, gui=False, ground=tuned["ground"], timeout=_START_SECONDS, extra_args=flags
         )
-        try:
-            warnings = lifecycle.run(up, other)["warnings"]
-            targets = dict(zip(state["driven_names"], state["driven_target"], strict=True))
-            other.send("set_targets", {"positions": targets})
-            if tuned["props"]:  # They are where they are beside the robot as it is posed now.
-                other.send("step", {"n": math.ceil(_POSE_SECONDS / tuned["dt"])})
-            for prop in tuned["props"]:
-                other.send("spawn_object", prop)
-            return other.send(cmd, args), warnings
-        finally:
-            lifecycle.run(Stop(), other)
-
-
-def _report(command: Report, call: Call) -> Page:
-    dossier = call.send("dossier", {key: value for key, value in dump(command).items() if key != "name"})
-    name = command.name or re.sub(r"[^\w-]+", "_", dossier["status"]["robot"])[:60]
-    path = call.settings.cache / "reports" / (name if name.lower().endswith(".html") else f"{name}.html")
-    request = {**dossier, "check": robots.run(Check(), call), "path": str(path), "release": __version__}
-    verdict = Context(call).ask("robot_page", request)
-    return Page(str(path), path.stat().st_size, verdict)
+        warnings = lifecycle.up(up, other)["warnings"]
+        other.send("set_targets", {"positions": dict(zip(state["driven_names"], state["driven_target"], strict=True))})
+        if tuned["props"]:  # They are where they are beside the robot as it is posed now.
+            other.send("step", {"n": math.ceil(_POSE_SECONDS / tuned["dt"])})
+        for prop in tuned["props"]:
+            other.send("spawn_object", prop)
+        return other.send(cmd, args), warnings
