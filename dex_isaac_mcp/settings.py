@@ -3,11 +3,11 @@
 import os
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
 from dex_isaac_mcp.errors import BadArgumentError, ConsentError, suggestion
+from dex_isaac_mcp.frozen import frozen
 
 PREFIX = "ISAAC_MCP_"
 PACKAGE_DIR = Path(__file__).resolve().parent
@@ -48,7 +48,7 @@ class SlurmSettings(NamedTuple):
     args: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Settings:
     """docs/daemon.md describes each field."""
 

@@ -49,8 +49,9 @@ def main(python: str, folder: str) -> None:
         for terrain in ("pyramid_stairs_inv", "wave_terrain"):
             row(f"A picture on `{terrain}`", live("look", env=terrain)["picked"])
         report = live("diagnose", seconds=2)
-        feet, (first, *_) = ", ".join(f"{each['on_ground']:.0%}" for each in report["feet"]), report["reward_shares"]
-        row("Diagnosis", f"{report['verdict']} Feet on the ground: {feet}. `{first['term']}` has {first['share']:.0%}")
+        feet = ", ".join(f"{each['on_ground']:.0%}" for each in report["feet"])
+        term, share = next(iter(report["reward_shares"].items()))
+        row("Diagnosis", f"{report['verdict']} Feet on the ground: {feet}. `{term}` has {abs(share):.0%}")
         saved = live("checkpoint", name="good")["checkpoints"][0]["weights"]
         live("curriculum", action="goto", stage="level_2", why="a check")
         moved = live("checkpoint")["checkpoints"][0]["weights"]

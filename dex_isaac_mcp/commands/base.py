@@ -1,10 +1,10 @@
 """What a command declares. It holds no behaviour: the host lists tools whose handlers it cannot import."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from dex_isaac_mcp.errors import BadArgumentError
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.typed import parse
 
 FILE_NAME: dict[str, Any] = {"most": 60, "pattern": r"[^./\\\x00-\x1f][^/\\\x00-\x1f]*"}
@@ -28,7 +28,7 @@ class Spec(NamedTuple):
     refused: Mapping[str, str] = {}
 
 
-@dataclass(frozen=True)
+@frozen
 class Command:
     """A request. The docstring of a subclass is the description that an agent reads."""
 

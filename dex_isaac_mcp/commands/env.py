@@ -1,14 +1,14 @@
 """Gymnasium envs: those that an agent steps itself, and the server for scripts."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.base import Command
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.typed import Json, arg, out
 
 
-@dataclass(frozen=True)
+@frozen
 class View:
     env: str
     steps: int | None = out("Of this episode.")
@@ -28,7 +28,7 @@ class View:
     png_base64: str | None = out("An MCP client gets an image instead.", optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Make(Command, tool="env_make", host=True, result=View, effect="write"):
     """Make and reset a Gymnasium env. DexIsaac/Robot-v0 is the loaded robot."""
 
@@ -37,12 +37,12 @@ class Make(Command, tool="env_make", host=True, result=View, effect="write"):
     seed: int | None = arg("Of the reset.", None, low=0, high=limits.SEED)
 
 
-@dataclass(frozen=True)
+@frozen
 class OfEnv(Command):
     env: str | None = arg("Default: the only one.", None, fewest=1)
 
 
-@dataclass(frozen=True)
+@frozen
 class Step(OfEnv, tool="env_step", host=True, result=View, effect="write"):
     """Step an env."""
 
@@ -51,7 +51,7 @@ class Step(OfEnv, tool="env_step", host=True, result=View, effect="write"):
     look: bool = arg("Add a picture.", False)
 
 
-@dataclass(frozen=True)
+@frozen
 class Control(OfEnv, tool="env_control", host=True, result=View, effect="destroy"):
     """Reset, look at or close an env."""
 
@@ -60,7 +60,7 @@ class Control(OfEnv, tool="env_control", host=True, result=View, effect="destroy
     options: dict[str, Json] = arg("Of a reset.", {})
 
 
-@dataclass(frozen=True)
+@frozen
 class Serve(Command):
     """Serve Gymnasium envs over HTTP, to GymMCPClient and gym-mcp-client, until Ctrl-C."""
 

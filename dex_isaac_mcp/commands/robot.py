@@ -1,39 +1,39 @@
 """The `robot_*` tools: on a robot's files. They need no daemon."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from dex_isaac_mcp.commands.base import Command
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.typed import arg, out
 
 ExportFormat = Literal["json", "usd", "isaaclab_2.3", "isaaclab_3.0"]
 
 
-@dataclass(frozen=True)
+@frozen
 class RobotRow:
     name: str
     path: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Robots:
     robots: list[RobotRow] = out("Robot JSONs: the examples, and those in HOME/robots.")
     models: list[str] = out("Bare models of example-robot-data, by name.")
     note: str | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class ListRobots(Command, tool="robot_list", host=True, result=Robots, effect="read"):
     """Robots at hand. Any tool's `robot` takes these names."""
 
 
-@dataclass(frozen=True)
+@frozen
 class OfRobot(Command):
     robot: str | None = arg("Robot JSON, name, or USD, URDF, xacro or MJCF file or URL.", None, fewest=1, is_path=True)
     usd: str | None = arg("Model, alone or in place of the JSON's.", None, fewest=1, is_path=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class JointRow:
     name: str
     type: str
@@ -49,7 +49,7 @@ class JointRow:
     passive: bool | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class FindingRow:
     code: str
     severity: Literal["error", "warning", "info"]
@@ -58,7 +58,7 @@ class FindingRow:
     fix: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Checked:
     usd: str
     movable_joints: int
@@ -70,18 +70,18 @@ class Checked:
     findings: list[FindingRow] = out("The worst first.")
 
 
-@dataclass(frozen=True)
+@frozen
 class Check(OfRobot, tool="robot_check", host=True, result=Checked, effect="read"):
     """What a robot's file says, in SI, and what is wrong with it, each with its fix. Default: the loaded robot."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Writes(OfRobot):
     path: str | None = arg("File to write. Default: under HOME.", None, fewest=1)
     overwrite: bool = arg("Replace it; never the model.", False)
 
 
-@dataclass(frozen=True)
+@frozen
 class Initialised:
     path: str
     name: str
@@ -91,12 +91,12 @@ class Initialised:
     warnings: list[str] = out("What robot_check still finds.")
 
 
-@dataclass(frozen=True)
+@frozen
 class Init(Writes, tool="robot_init", host=True, result=Initialised, effect="write"):
     """Write a working robot JSON for a model: driven joints, gains, start pose, camera and poses."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Exported:
     path: str
     format: ExportFormat
@@ -106,7 +106,7 @@ class Exported:
     warnings: list[str] | None = out("What the format does not carry.", optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Export(Writes, tool="robot_export", host=True, result=Exported, effect="write"):
     """Save the loaded robot's live gains, or those of `robot`: as robot JSON, a USD override layer (URDF and MJCF
     are converted), or an Isaac Lab ArticulationCfg."""

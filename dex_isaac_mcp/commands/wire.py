@@ -1,51 +1,51 @@
 """Commands that are on the daemon's socket, and are no tool."""
 
-from dataclasses import dataclass
-
 from dex_isaac_mcp.commands.base import Command
 from dex_isaac_mcp.commands.sim.motion import Playing, Stats
+from dex_isaac_mcp.commands.sim.ordeals import Grasp
 from dex_isaac_mcp.commands.sim.props import SpawnObject
 from dex_isaac_mcp.commands.sim.reach import Diagnosed
 from dex_isaac_mcp.commands.sim.response import Aims, Tuning
 from dex_isaac_mcp.commands.sim.session import Respawn, Status, Stopped
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.typed import arg, out
 
 PROTOCOL_VERSION = 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Ping(Command, wire="ping", result=str, effect="read"):
     """Answers "pong", also during a long call."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Cancelled:
     cancelled: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Cancel(Command, wire="cancel", result=Cancelled, effect="write"):
     """End a request of this connection with the code `cancelled`."""
 
     id: float | str = arg("The id of that request.")
 
 
-@dataclass(frozen=True)
+@frozen
 class Pause(Command, wire="pause", result=Playing, effect="write"):
     """Stop running in real time."""
 
 
-@dataclass(frozen=True)
+@frozen
 class ResetStats(Command, wire="reset_stats", result=Stats, effect="write"):
     """Start the statistics afresh."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Load(Respawn, wire="load", result=Status, effect="destroy"):
     """What `sim_reload` sends: load a robot in this process. If that fails, the old one stays."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Tuned:
     """`config` is a robot JSON. `dt` and `ground` have no key there."""
 
@@ -56,27 +56,28 @@ class Tuned:
     props: list[SpawnObject] = out("What would spawn each prop where it is now.")
 
 
-@dataclass(frozen=True)
+@frozen
 class GetTuned(Command, wire="tuned", result=Tuned, effect="read"):
     """The loaded robot, with its live gains and couplings."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Dossier:
-    """`failures` says, for each part that is null, why."""
+    """`failures` says, for each part that is null, why. `grasp` is the last test, if the gains are still those."""
 
     status: Status
     range: Diagnosed | None
     tuning: Tuning | None
+    grasp: Grasp | None
     gif_base64: str | None
     failures: dict[str, str]
 
 
-@dataclass(frozen=True)
+@frozen
 class GetDossier(Aims, wire="dossier", result=Dossier, effect="read"):
     """What `sim_report` shows of the loaded robot."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Shutdown(Command, wire="shutdown", result=Stopped, effect="destroy"):
     """Cancel other clients' requests, reply and exit."""

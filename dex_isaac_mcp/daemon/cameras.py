@@ -1,9 +1,6 @@
 """The viewport camera, the capture camera and the backdrop."""
 
-import io
-
 import numpy as np
-from PIL import Image
 
 from dex_isaac_mcp.measure.rig import Rig
 from dex_isaac_mcp.media.camera import THREE_QUARTER, Camera, bounding_sphere, frame
@@ -13,11 +10,6 @@ from dex_isaac_mcp.robot.config import CameraConfig
 VIEWPORT_SIZE = (960, 720)
 
 _ROOM_TO_MOVE = 1.5
-
-
-def as_png(pixels: Array) -> bytes:
-    Image.fromarray(pixels).save(png := io.BytesIO(), "PNG")
-    return png.getvalue()
 
 
 class Cameras:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from dex_isaac_mcp.commands.sim.ordeals import Grasp
 from dex_isaac_mcp.commands.sim.props import SpawnObject
 from dex_isaac_mcp.commands.sim.response import Tuning
 from dex_isaac_mcp.commands.sim.session import Status
@@ -78,6 +79,7 @@ class Workbench:
         self.snapshots: dict[str, tuple[State, int]] = {}
         self.spawned: WeakKeyDictionary[Prop, SpawnObject] = WeakKeyDictionary()
         self.last_tuning: LastTuning | None = None
+        self.last_grasp: tuple[Grasp, Gains] | None = None
         self.tape: Tape | None = None
         self.playing = False
         self._published: tuple[object, ...] = ()

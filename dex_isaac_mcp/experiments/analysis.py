@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from dex_isaac_mcp.commands.exp.conditions import Tripwire
 from dex_isaac_mcp.commands.exp.results import Analysis
 from dex_isaac_mcp.errors import NotFoundError
-from dex_isaac_mcp.protocol.mailbox import Record
+from dex_isaac_mcp.protocol.mailbox import CHANGES, Record
 from dex_isaac_mcp.training.episodes import Episode
 from dex_isaac_mcp.training.metrics.history import History
 from dex_isaac_mcp.training.statistics import mean, trend
 
-_INTERVENTIONS = ("set", "add_reward", "call", "rollback", "stage", "undo", "stop")
+_INTERVENTIONS = (*CHANGES, "stop")
 _FOLLOWED = re.compile(r"(?i)Metrics/|episode_length$|timesteps \(mean\)$|standard deviation$|std$")
 _MOST_ROWS, _MOST_TRENDS = 10, 6
 _POINTS_IN_A_ROW = 3

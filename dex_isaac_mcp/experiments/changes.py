@@ -7,7 +7,6 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from dex_isaac_mcp.commands.exp.results import Value
-from dex_isaac_mcp.commands.train.runs import Start
 from dex_isaac_mcp.errors import BadArgumentError, shown, suggestion
 from dex_isaac_mcp.typed import dump
 
@@ -49,11 +48,11 @@ def check_keys(values: Values) -> None:
             raise BadArgumentError(f"{SMOKE} is {shown(value)}", "Give a whole number, from 1.")
 
 
-def start_of(task: str, values: Values, **more: Any) -> Start:
+def start_arguments(values: Values) -> dict[str, Any]:
     launch = {key: dump(value) for key, value in values.items() if key in _LAUNCH}
     if isinstance(words := launch.get("sbatch_args"), str):
         launch["sbatch_args"] = words.split()
-    return Start.from_json({"task": task, **launch, "extra_args": words_of(values), **more})
+    return {**launch, "extra_args": words_of(values)}
 
 
 def words_of(values: Values) -> list[str]:

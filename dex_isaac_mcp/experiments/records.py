@@ -1,25 +1,26 @@
 """What the files of a goal's folder hold. docs/loop-record.md describes them. No file holds a verdict or a score."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.exp.conditions import Criterion
 from dex_isaac_mcp.commands.exp.loop import Beginning, NoteKind
 from dex_isaac_mcp.commands.exp.results import Analysis, Audited, Value
-from dex_isaac_mcp.commands.train.policies import EVALUATION_SEED
+from dex_isaac_mcp.frozen import frozen
+from dex_isaac_mcp.limits import EVALUATION_SEED
 
 Stage = Literal["audit", "smoke", "train", "evaluate"]
 Cause = Literal["evaluated", "crash", "unmeasured", "nan", "worse", "guard", "falsifier", "infrastructure", "stopped"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Signed:
     time: str
     by: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Revision(Signed):
     task: str
     criteria: tuple[Criterion, ...]
@@ -32,24 +33,24 @@ class Revision(Signed):
     why: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Goal:
     revisions: tuple[Revision, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Note(Signed):
     kind: NoteKind
     text: str
 
 
-@dataclass(frozen=True)
+@frozen
 class KeptAudit(Signed):
     overrides: tuple[str, ...]
     audit: Audited
 
 
-@dataclass(frozen=True)
+@frozen
 class Proposal(Signed):
     """`token` keeps its files in the logs folder apart from those of any other record."""
 
@@ -67,7 +68,7 @@ class Proposal(Signed):
     why_several: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Training:
     """`digest` is that of its episodes, once it has been evaluated."""
 
@@ -82,7 +83,7 @@ class Training:
         return cls(name, seed, EVALUATION_SEED + (experiment * 2 * limits.SEEDS + place) * limits.EPISODES)
 
 
-@dataclass(frozen=True)
+@frozen
 class Ending:
     time: str
     stage: Stage
@@ -90,7 +91,7 @@ class Ending:
     why: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Progress(Signed):
     """`revision` counts from 1. `go` is why the smoke run was let through. `setbacks` ended the earlier tries."""
 
@@ -114,7 +115,7 @@ class Progress(Signed):
         return [each.name for each in (self.smoke, *self.runs) if each and not each.digest]
 
 
-@dataclass(frozen=True)
+@frozen
 class Code:
     """`snapshot` is the copy's folder, under the logs. `edited` are the files that differ from the parent's."""
 
@@ -125,12 +126,12 @@ class Code:
     commit: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Conclusion(Signed):
     text: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Experiment:
     """All that is on file for one proposal. `episodes` are by run, for those that match their digest."""
 

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from dex_isaac_mcp.errors import DependencyMissingError
 
-if not (find_spec("gymnasium") and find_spec("httpx")):
+if not all(map(find_spec, ("gymnasium", "httpx", "httptools"))):
     raise ModuleNotFoundError(str(DependencyMissingError.of("dex_isaac_mcp.gym", "gym")), name="gymnasium")
 
 from dex_isaac_mcp.gym.client import GymMCPClient

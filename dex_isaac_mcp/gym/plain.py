@@ -12,6 +12,7 @@ from PIL import Image
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.errors import shown
 from dex_isaac_mcp.gym.codec import as_array
+from dex_isaac_mcp.media.png import as_png
 
 
 def to_json(value: Any, not_finite: Callable[[float], Any]) -> Any:
@@ -31,8 +32,7 @@ def to_json(value: Any, not_finite: Callable[[float], Any]) -> Any:
 
 
 def to_png(pixels: Any) -> str:
-    Image.fromarray(as_array(pixels)).save(file := io.BytesIO(), "PNG")
-    return base64.b64encode(file.getvalue()).decode()
+    return base64.b64encode(as_png(as_array(pixels))).decode()
 
 
 def from_png(text: str) -> Any:

@@ -1,9 +1,10 @@
 """One call's link to its caller, and to the daemon."""
 
 import threading
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.protocol.client import Client, OnProgress
 from dex_isaac_mcp.settings import Settings
 
@@ -11,7 +12,7 @@ _SILENCE_SECONDS = 60  # A daemon that does not even answer pings for this long 
 _QUICK_SECONDS = 10
 
 
-@dataclass(frozen=True)
+@frozen
 class Call:
     settings: Settings
     on_progress: OnProgress | None = None

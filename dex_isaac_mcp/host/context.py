@@ -7,7 +7,6 @@ from typing import Any
 from dex_isaac_mcp.errors import CancelledError
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.protocol.frames import Progress
-from dex_isaac_mcp.runners.worker import ask_worker
 
 _REPORT_SECONDS = 0.25
 
@@ -45,4 +44,6 @@ class Context:
         return True
 
     def ask(self, worker: str, request: Mapping[str, Any]) -> Any:
+        from dex_isaac_mcp.runners.worker import ask_worker  # Few calls need what it imports.
+
         return ask_worker(self.settings, self.tick, worker, request)

@@ -9,12 +9,12 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
 from dex_isaac_mcp.errors import DockerError, WorkbenchError, install_hint
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.host.placement import Placement
 from dex_isaac_mcp.robot.paths import has_robot_data
 from dex_isaac_mcp.runners.docker import docker, has_image, image_of, mounted_folders
@@ -28,7 +28,7 @@ print(importlib.metadata.version("isaaclab"), "Newton" if importlib.util.find_sp
 """
 
 
-@dataclass(frozen=True)
+@frozen
 class Finding:
     """`problem` stops the chosen engine. `absent` is what only something else needs."""
 

@@ -1,7 +1,6 @@
 """Where a daemon runs, under which Python, and what it must be able to see."""
 
 import os
-from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from dex_isaac_mcp.errors import (
     DependencyMissingError,
     UnsupportedError,
 )
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.protocol import address
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.base import Job
@@ -18,7 +18,7 @@ from dex_isaac_mcp.settings import LAUNCH, Settings
 from dex_isaac_mcp.training.job_needs import job_env, job_reads
 
 
-@dataclass(frozen=True)
+@frozen
 class Placement:
     settings: Settings
     engine: str

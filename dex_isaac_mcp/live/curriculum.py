@@ -1,6 +1,5 @@
 """Takes a run through the stages of a plan."""
 
-import operator
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,13 +7,13 @@ import numpy as np
 from dex_isaac_mcp.commands.live.base import Value
 from dex_isaac_mcp.commands.live.stages import Plan, Promotion, Stage
 from dex_isaac_mcp.commands.live.steering import Change, Ladder, Rule
+from dex_isaac_mcp.commands.statistics import COMPARISONS
 from dex_isaac_mcp.errors import NotFoundError, WorkbenchError, WrongStateError, listed, shown, suggestion
 from dex_isaac_mcp.live.course import Cause, Course
 from dex_isaac_mcp.live.meter import LENGTH
 
 LEVEL_KNOB = "terrain.max_level"
 
-_HOLDS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _RUNGS, _SURVIVAL, _RUNG_WINDOW = 5, 0.8, 20
 _BY = "the curriculum"
 
@@ -106,11 +105,11 @@ class Climb:
             self._course.call(name, args, cause)
 
     def _rules(self) -> Iterator[Rule]:
-        stage = self._stages[self._index]
+        stage, meter = self._stages[self._index], self._course.meter
         for each in stage.promote:
-            values = self._course.meter.since(each.metric, self._since)[-stage.window :]
+            values = meter.since(meter.named(each.metric), self._since)[-stage.window :]
             mean = sum(values) / len(values) if values else None
-            is_met = len(values) == stage.window and _HOLDS[each.op](mean or 0, each.value)
+            is_met = len(values) == stage.window and COMPARISONS[each.op](mean or 0, each.value)
             yield Rule(f"{each.metric} {each.op} {each.value:g}", mean, is_met)
 
     def _waiting_for(self, rules: list[Rule]) -> str:
@@ -120,7 +119,7 @@ class Climb:
         if not (stage.promote or stage.min_iterations):
             return "advance: the stage has no rule"
         for each in stage.promote:
-            if each.metric not in course.meter.recent:
+            if course.meter.named(each.metric) not in course.meter.recent:
                 return (
                     f"{each.metric}, which has not been logged. {suggestion(each.metric, course.meter.recent)}".strip()
                 )

@@ -13,6 +13,7 @@ from dex_isaac_mcp import limits
 from dex_isaac_mcp.live.arrays import is_tensor, numbers_of, to_numpy
 from dex_isaac_mcp.live.tally import Tally
 from dex_isaac_mcp.media.scene import Array
+from dex_isaac_mcp.metric_names import metric_named
 
 REWARD, RETURN, LENGTH = "mean_reward", "mean_return", "mean_length"
 
@@ -69,6 +70,10 @@ class Meter:
                 self.recent[name] = deque([(iteration, value)], limits.GUARDED_ITERATIONS)
                 self._headline += [name] * (name in (REWARD, RETURN, LENGTH) or name.endswith("Metrics/success_rate"))
         return means
+
+    def named(self, wanted: str) -> str:
+        """As it is logged; or as it was given, while it is not."""
+        return metric_named(wanted, self.recent) or wanted
 
     def since(self, name: str, iteration: int) -> list[float]:
         """The values of the iterations after that one."""

@@ -114,8 +114,13 @@ def _must_wait(session: Session, command: Asked, looks_only: bool) -> bool:
         return not isinstance(command, Look | Diagnose)
     if not (isinstance(command, Set) and command.guard) or session.state == "paused":
         return False
-    course, metric = session.course, command.guard.removeprefix(guard.LOWER_IS_BETTER)
-    may_come = metric in (*course.meter.recent, RETURN, LENGTH) or course.iteration < guard.BASELINE
+    course = session.course
+    metric = course.meter.named(command.guard.removeprefix(guard.LOWER_IS_BETTER))
+    may_come = (
+        metric in course.meter.recent
+        or bool(metric_named(metric, (RETURN, LENGTH)))
+        or course.iteration < guard.BASELINE
+    )
     return may_come and len(guard.baseline(course, metric)) < guard.BASELINE
 
 

@@ -22,6 +22,7 @@ SESSION, STATUS, KNOBS, KEPT, LOCK = "session.json", "status.json", "knobs.json"
 METRICS, EVENTS = "metrics.jsonl", "events.jsonl"
 REQUESTS, TAKEN, REPLIES, NOTES, CHECKPOINTS, MEDIA = "requests", "taken", "replies", "notes", "checkpoints", "media"
 CHECKPOINT, PROGRESS = "checkpoint.json", "progress"
+CHANGES = ("set", "add_reward", "call", "stage", "rollback", "undo")  # The kinds of event that change a run.
 PULSE_SECONDS = 2
 
 Record = dict[str, Any]

@@ -1,20 +1,19 @@
 """What every runner does."""
 
-import hashlib
 import json
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.runners import supervisor
 
 Tick = Callable[[str], None]
 """Is told what a slow start is doing. It raises to cancel."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Job:
     """`command` never goes through a shell; `supervisor.PYTHON` in it stands for the Python of where it runs.
 
@@ -73,6 +72,8 @@ def read_record(folder: Path, name: str = supervisor.JOB) -> dict[str, Any]:
 
 
 def job_id(folder: Path) -> str:
+    import hashlib  # It loads OpenSSL, which a local job has no use for.
+
     return hashlib.sha256(bytes(folder.resolve())).hexdigest()[:12]
 
 

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from dex_isaac_mcp.errors import BadFileError, NotFoundError, WorkbenchError, listed, shown, suggestion
+from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.training.store import Run, Store
 
 _FINAL = ("model", "final", "last", "latest")
@@ -11,7 +12,7 @@ _WHERE = "They are looked for as .pt, .pth, .ckpt and .safetensors files in its 
 
 
 def checkpoint_of(run: Run, wanted: str | None, store: Store) -> Path:
-    """By its name, its step, `best`, or its path. By default the last."""
+    """By its name, its step, `best`, its name in live_checkpoint, or its path. By default the last."""
     rows = run.checkpoints()
     if wanted in (None, "last", "latest") and rows:
         if len({path.parent for path in run.metric_files()}) < len(run.metric_files()):
@@ -23,12 +24,17 @@ def checkpoint_of(run: Run, wanted: str | None, store: Store) -> Path:
         is_best = row.step is None and ("best" in row.path.stem or row.library == "rl_games")
         if wanted in (row.path.name, row.path.stem, str(row.step)) or (wanted == "best" and is_best):
             return _usable(row.path)
+    for folder in run.session_folders():
+        if saved := mailbox.checkpoints(folder).get(wanted or ""):
+            return _usable(folder / mailbox.CHECKPOINTS / str(wanted) / saved["file"])
     if wanted and os.path.isfile(path := store.on_host(wanted)):  # noqa: PTH113 (Path's raises on a long name)
         return _usable(path)
     names = [row.path.name for row in reversed(rows)]
     if not names:
         raise NotFoundError(f"the run {run.name} has no checkpoint", _WHERE)
     hint = f"{suggestion(str(wanted), names)}It has: {listed(names)}."
+    if str(wanted).isdecimal() and rows[-1].library == "skrl":
+        hint += " Those numbers count steps, and an iteration is agent.rollouts of them."
     raise NotFoundError(f"the run {run.name} has no checkpoint {shown(wanted)}", hint)
 
 

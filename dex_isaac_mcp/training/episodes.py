@@ -5,7 +5,7 @@ import math
 import re
 from pathlib import Path
 
-from dex_isaac_mcp.commands.train.policies import Estimate
+from dex_isaac_mcp.commands.statistics import Estimate
 from dex_isaac_mcp.digits import figure
 from dex_isaac_mcp.errors import BadFileError, listed
 from dex_isaac_mcp.metric_names import SPELLINGS

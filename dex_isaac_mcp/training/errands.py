@@ -75,7 +75,8 @@ def _awaited(session: Session, command: Asked, name: str, deadline: float, tick:
 def _unanswered(session: Session, command: Asked, pulse: Pulse) -> WorkbenchError:
     how = f"{session.name} is {pulse.state}" + (f" ({pulse.reason.rstrip('.')})" if pulse.reason else "")
     if not pulse.is_alive:
-        return WrongStateError(f"the run {how}", "Its status, metrics, knobs and events can still be read.")
+        films = " train_play films its checkpoints." * isinstance(command, OfEnv)
+        return WrongStateError(f"the run {how}", f"Its status, metrics, knobs and events can still be read.{films}")
     needs = " A guard first needs ten values of its metric from after the last change." * bool(
         getattr(command, "guard", 0)
     )

@@ -3,11 +3,12 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from dex_isaac_mcp.commands.train.runs import Start
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, UnsupportedError
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.settings import LAUNCH, words_of
 from dex_isaac_mcp.training.site import Inventory, Site
 
@@ -17,7 +18,7 @@ HYDRA_ARGS = "hydra.run.dir=/tmp/hydra hydra.output_subdir=null"
 BUILT_IN_SEED = 42
 
 
-@dataclass(frozen=True)
+@frozen
 class Launch:
     """`named`: the trainer is told the run's name. `announces_end`: it surely says when it is done."""
 

@@ -5,12 +5,12 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from dex_isaac_mcp.commands.live.record import ALIVE, State
 from dex_isaac_mcp.errors import BadArgumentError, LimitError, NotFoundError, listed, shown, suggestion
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.locks import is_locked
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.protocol.mailbox import Record
@@ -37,7 +37,7 @@ class Pulse(NamedTuple):
         return self.state in ALIVE
 
 
-@dataclass(frozen=True)
+@frozen
 class Session:
     """`job` is the folder of a run that train_start began."""
 
@@ -98,8 +98,7 @@ class Session:
 
 
 def of_run(run: Run, settings: Settings) -> Session:
-    """A user's script may give `wrap` its log folder."""
-    places = [each / mailbox.FOLDER for each in (run.folder, run.log_dir) if each] or [settings.logs / mailbox.FOLDER]
+    places = run.session_folders() or [settings.logs / mailbox.FOLDER]
     return Session(run.name, next(filter(mailbox.is_session, places), places[0]), settings, run.folder)
 
 

@@ -5,10 +5,11 @@ import shutil
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, StartError
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.apptainer import inside_image
 from dex_isaac_mcp.runners.base import Job, Runner, Tick, read_record
@@ -22,7 +23,7 @@ _SECONDS_TO_BEGIN = 120
 _SECONDS_TO_LOOK = 600
 
 
-@dataclass(frozen=True)
+@frozen
 class Inventory:
     """`isaaclab` is its major version and `root` its checkout. `tasks` are by profile."""
 
@@ -32,7 +33,7 @@ class Inventory:
     tasks: dict[str, list[str]] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@frozen
 class Site:
     """`device` is "cpu", "cuda:N", or None for the trainer's own choice."""
 

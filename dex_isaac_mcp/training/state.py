@@ -22,16 +22,14 @@ STOP, START_LOCK = "stop.json", "start.lock"
 _SECONDS_TO_EXIT = 30
 _SECONDS_TO_STOP = 15
 _BY_SLURM = re.compile(r"\*\*\* JOB \d+ ON .* CANCELLED AT .* DUE TO ")
-_OUTSIDE = re.compile(
-    r"^(Slurm |It ran out of memory|It was killed by SIGKILL|A signal from outside|It was cancelled in Slurm)"
-    r"|No space left on device|Disk quota exceeded|Stale file handle"
-)
+_DISK_FAILED = re.compile(r"No space left on device|Disk quota exceeded|Stale file handle")
 
 
 class Standing(NamedTuple):
     """`hung` is a job whose work is over, well or badly, and whose process is still there.
 
-    `quiet` is for how many seconds it has then written nothing.
+    `quiet` is for how many seconds it has then written nothing. `has_finished` is that its work is done, even if it had
+    to be ended, and `blames_machine` that it ended for a cause outside its own code.
     """
 
     state: State
@@ -39,24 +37,13 @@ class Standing(NamedTuple):
     exit_code: int | None = None
     hung: bool = False
     quiet: float = 0.0
+    has_finished: bool = False
+    has_stalled: bool = False
+    blames_machine: bool = False
 
     @property
     def is_alive(self) -> bool:
         return self.state in ("pending", "running")
-
-    @property
-    def has_finished(self) -> bool:
-        """Its work is done, even if it had to be ended."""
-        return self.state == "succeeded" or (self.reason or "").startswith("It finished but did not exit")
-
-    @property
-    def has_stalled(self) -> bool:
-        return (self.reason or "").startswith("It has stalled")
-
-    @property
-    def blames_machine(self) -> bool:
-        """Whether it ended for a cause outside its own code."""
-        return self.state == "lost" or bool(_OUTSIDE.search(self.reason or ""))
 
     @property
     def container_status(self) -> str:
@@ -74,10 +61,9 @@ def standing(folder: Path, settings: Settings, products: Sequence[Path] = (), an
     if end := read_record(folder, supervisor.EXIT):
         if is_running and runner.name == "compose":  # Nobody may ask again, and only asking removes the container.
             wait_until(lambda: not runner.is_running(folder), _SECONDS_TO_STOP)
-        state, reason = _ended(folder, end, ending, _last_change(metrics), announces_end)
-        return Standing(state, reason, end["exit_code"])
+        return _ended(folder, end, ending, _last_change(metrics), announces_end)._replace(exit_code=end["exit_code"])
     if not is_running:
-        return Standing(*_vanished(folder, ending))
+        return _vanished(folder, ending)
     if waiting := runner.queued_for(folder):
         return Standing("pending", f"It is in Slurm's queue, for the reason: {waiting}.")
     if _live_status(folder).get("state") == "paused":
@@ -88,9 +74,11 @@ def standing(folder: Path, settings: Settings, products: Sequence[Path] = (), an
         if worked < spoke + 1 and (error := ending.exception()):
             return Standing("running", f"It ended in a traceback but did not exit: {error}", hung=True, quiet=quiet)
         if ending.says_finished():
-            return Standing("running", "It finished but did not exit. train_stop ends it.", hung=True, quiet=quiet)
+            reason = "It finished but did not exit. train_stop ends it."
+            return Standing("running", reason, hung=True, quiet=quiet, has_finished=True)
     if quiet > patience:
-        return Standing("running", f"It has stalled: no output, scalar or checkpoint for {quiet:.0f} s.")
+        reason = f"It has stalled: no output, scalar or checkpoint for {quiet:.0f} s."
+        return Standing("running", reason, has_stalled=True)
     return Standing("running")
 
 
@@ -105,56 +93,68 @@ def stop(folder: Path, settings: Settings, was: Standing) -> None:
         raise
 
 
-def _ended(
-    folder: Path, end: dict[str, Any], ending: Ending, logged: float, announces: bool
-) -> tuple[State, str | None]:
+def _ended(folder: Path, end: dict[str, Any], ending: Ending, logged: float, announces: bool) -> Standing:
     code, request = end["exit_code"], read_record(folder, STOP)
     if request and end.get("signalled", True):
-        if request["hung"] and (error := ending.exception()):
-            return "failed", f"It ended in a traceback, and was stopped when it did not exit: {error}"
-        return "stopped", "It finished but did not exit, and was stopped." if request["hung"] else None
+        if not request["hung"]:
+            return Standing("stopped")
+        if error := ending.exception():
+            return _failed(f"It ended in a traceback, and was stopped when it did not exit: {error}")
+        return Standing("stopped", "It finished but did not exit, and was stopped.", has_finished=True)
     if _live_status(folder).get("by_request"):
-        return "stopped", "live_control stopped it."
+        return Standing("stopped", "live_control stopped it.")
     if line := ending.last_with(_BY_SLURM):
-        return "failed", f"Slurm ended it, due to {line.partition(' DUE TO ')[2].rstrip('* ').lower()}."
+        return _from_outside("failed", f"Slurm ended it, due to {line.partition(' DUE TO ')[2].rstrip('* ').lower()}.")
     logged_on = end.get("last_output", 0) + 1 < logged < end["time"] + 1  # Later still, the files were copied.
     error = None if logged_on and not code else ending.exception()
     memory = ending.out_of_memory() if code or error else None
     if memory or end.get("out_of_memory"):
-        return "failed", f"It ran out of memory; lower num_envs. {memory or ''}".strip()
+        return _out_of_memory(memory)
     if end.get("signalled") or code in (-signal.SIGTERM, -signal.SIGINT) or "KeyboardInterrupt" in (error or ""):
-        return "stopped", "A signal from outside stopped it."
+        return _from_outside("stopped", "A signal from outside stopped it.")
     if code in (-signal.SIGKILL, 128 + signal.SIGKILL):
         if "signalled" not in end:  # The supervisor went with it, and this is Docker's account.
-            return "lost", "Its container was killed."
-        return "failed", "It was killed by SIGKILL, which most often means that it ran out of memory."
+            return _from_outside("lost", "Its container was killed.")
+        return _from_outside("failed", "It was killed by SIGKILL, which most often means that it ran out of memory.")
     if error:
-        return "failed", f"It ended in a traceback{', though its exit status is 0' * (not code)}: {error}"
+        return _failed(f"It ended in a traceback{', though its exit status is 0' * (not code)}: {error}")
     if code:
-        return "failed", f"It {supervisor.how_it_ended(code)}." + ending.last_words()
+        return _failed(f"It {supervisor.how_it_ended(code)}." + ending.last_words())
     if announces and not ending.says_finished():
-        return "stopped", "It exited with status 0 before the end of training, as Isaac Lab does on SIGINT."
+        return Standing("stopped", "It exited with status 0 before the end of training, as Isaac Lab does on SIGINT.")
     forgiven = ending.traceback()
-    return "succeeded", f"It logged a traceback on the way, and went on: {forgiven.error}" if forgiven else None
+    reason = f"It logged a traceback on the way, and went on: {forgiven.error}" if forgiven else None
+    return Standing("succeeded", reason, has_finished=True)
+
+
+def _failed(reason: str) -> Standing:
+    return Standing("failed", reason, blames_machine=bool(_DISK_FAILED.search(reason)))
+
+
+def _from_outside(state: State, reason: str) -> Standing:
+    return Standing(state, reason, blames_machine=True)
+
+
+def _out_of_memory(line: str | None) -> Standing:
+    return _from_outside("failed", f"It ran out of memory; lower num_envs. {line or ''}".strip())
 
 
 def _live_status(folder: Path) -> dict[str, Any]:
     return mailbox.read(folder / mailbox.FOLDER / mailbox.STATUS)
 
 
-def _vanished(folder: Path, ending: Ending) -> tuple[State, str | None]:
+def _vanished(folder: Path, ending: Ending) -> Standing:
     said = slurm.last_state(folder)
     if (folder / STOP).exists():
-        return "stopped", None
+        return Standing("stopped")
     if said == "CANCELLED":
-        return "stopped", "It was cancelled in Slurm."
+        return _from_outside("stopped", "It was cancelled in Slurm.")
     if (memory := ending.out_of_memory()) or said == "OUT_OF_MEMORY":
-        return "failed", f"It ran out of memory; lower num_envs. {memory or ''}".strip()
+        return _out_of_memory(memory)
     if said in ("TIMEOUT", "DEADLINE") or (said == "FAILED" and not (folder / supervisor.BEGUN).exists()):
-        last = ending.last_words()
-        return "failed", f"Slurm gives its state as {said}.{last}"
+        return _from_outside("failed", f"Slurm gives its state as {said}.{ending.last_words()}")
     how = f"Slurm gives its state as {said}" if said else "it was killed, or its machine went down"
-    return "lost", f"It is gone and left no exit status: {how}."
+    return _from_outside("lost", f"It is gone and left no exit status: {how}.")
 
 
 def _last_change(paths: Iterable[Path]) -> float:

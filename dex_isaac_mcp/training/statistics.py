@@ -6,7 +6,7 @@ from functools import cache
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from dex_isaac_mcp.commands.train.metrics import Direction
+from dex_isaac_mcp.commands.statistics import Direction
 
 _Z95 = 1.959963984540054
 _FALSE_ALARMS = 0.02

@@ -4,12 +4,13 @@ import math
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp.errors import BadArgumentError, BadFileError, NotFoundError, listed, shown, suggestion
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.base import read_record
@@ -25,7 +26,7 @@ _ANNOUNCED = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Run:
     """`folder` and `record` are those of a run that was started here. `log_dir` is where its trainer writes."""
 
@@ -47,10 +48,13 @@ class Run:
             return _inside(self.folder)
         return [self.log_dir] if self.log_dir else []
 
+    def session_folders(self) -> list[Path]:
+        """Where its live session may be. A user's script may give `wrap` its log folder."""
+        return [each / mailbox.FOLDER for each in (self.folder, self.log_dir) if each]
+
     def steering(self) -> dict[str, Any]:
         """The last status of its live session, if it had one."""
-        places = (each / mailbox.FOLDER / mailbox.STATUS for each in (self.folder, self.log_dir) if each)
-        return next(filter(None, map(mailbox.read, places)), {})
+        return next(filter(None, (mailbox.read(each / mailbox.STATUS) for each in self.session_folders())), {})
 
     def parameter_files(self) -> list[str]:
         saved = self.log_dir.glob("params/*") if self.log_dir else ()

@@ -136,6 +136,8 @@ class _Draft:
         joints = [j for j in plan.roles.joints if j.name in plan.roles.driven and j.limited]
         home = {j.name: round((plan.start[j.name] - j.lower) / (j.upper - j.lower or 1), 4) for j in joints}
         starters = {"home": home, "middle": {".*": 0.5}, "low": {".*": 0.2}, "high": {".*": 0.8}} if joints else {}
+        told = "Poses go from 0 at a joint's lower limit to 1 at its upper. For a hand, add `open` and `grasp`."
+        self.notes += [told] * bool(starters)
         self._change(camera=CameraConfig(eye=eye, target=target), poses=starters)  # type: ignore[arg-type]
 
 

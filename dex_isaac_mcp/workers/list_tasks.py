@@ -1,12 +1,12 @@
 """The built-in trainer's tasks that can be made here, and the overrides of one."""
 
-import json
 import warnings
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 from dex_isaac_mcp.errors import DependencyMissingError
+from dex_isaac_mcp.experiments.changes import text_of
 from dex_isaac_mcp.workers.serve import serve
 
 
@@ -25,10 +25,10 @@ def list_tasks(request: dict[str, Any]) -> dict[str, Any]:
     names = [*ROBOT_TASKS, *sorted(spec.id for spec in newest.values() if _imports(spec.entry_point))]
     match = request["match"].casefold()
     notes = [f"{name}: {task.about}" for name, task in ROBOT_TASKS.items() if match in name.casefold()]
-    overrides = []
+    overrides = {}
     if match in map(str.casefold, names):
         config = default_config(match)
-        overrides = [(key, json.dumps(value), meaning) for key, (value, meaning) in config.described().items()]
+        overrides = {f"{key}={text_of(value)}": meaning for key, (value, meaning) in config.described().items()}
         notes.append(f"{config.task} defaults to {config.num_envs} envs and {config.max_iterations} iterations.")
     return {"tasks": names, "overrides": overrides, "notes": notes}
 

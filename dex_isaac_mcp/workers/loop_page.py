@@ -43,6 +43,8 @@ def write_page(request: dict[str, Any]) -> dict[str, Any]:
         Path(request["path"]),
         board=board,
         summary=summary,
+        robots=request["robots"],
+        curves=request["curves"],
         nodes=nodes,
         axis=_axis(board, nodes),
         parameters=_parameters(board),

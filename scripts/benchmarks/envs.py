@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from itertools import cycle
 from pathlib import Path
@@ -23,6 +23,8 @@ from mcp import Client
 from benchmarks.timing import Row, in_turns
 from dex_isaac_mcp.gym import GymMCPClient, GymMCPVectorEnv
 from dex_isaac_mcp.gym.errors import NetworkError
+from dex_isaac_mcp.gym.link import Link
+from dex_isaac_mcp.gym.target import Target
 
 _ENV, _KEY, _CLIENTS, _STEPS = "CartPole-v1", "benchmark", 16, 2000
 
@@ -38,7 +40,10 @@ def measure(folder: Path) -> Iterator[Row]:
         echo_port = int(_start(started, sys.executable, str(Path(__file__).with_name("echo_server.py"))).readline())
         ours, echo, ratio = in_turns(step, partial(_echo, http.client.HTTPConnection("127.0.0.1", echo_port)), 200)
         what = f"A remote CartPole step, {ours * 1e6:.0f} µs"
-        yield what, f"a bare HTTP echo, {echo * 1e6:.0f} µs", f"{ratio:.2f} times", "at most 2"
+        yield what, f"a bare HTTP echo through `http.client`, {echo * 1e6:.0f} µs", f"{ratio:.2f} times", ""
+        lean = started.enter_context(closing(Link(Target(f"http://127.0.0.1:{echo_port}", None, 30))))
+        _, echo, ratio = in_turns(step, partial(lean.request, "POST", "/", b"0123456789"), 200)
+        yield "The same", f"that echo through our own client, {echo * 1e6:.0f} µs", f"{ratio:.2f} times", "at most 2"
         if pair := os.environ.get("DEX_TEST_GYM_PAIR"):
             yield from _beside_published(step, _published(started, Path(pair)), started)
         batch = started.enter_context(GymMCPVectorEnv(_ENV, _CLIENTS, "remote", None, url, _KEY))

@@ -20,7 +20,7 @@ class Dial(gymnasium.Env):
     def __init__(self, length=5, noise=0.1):
         self.gain, self.decoy, self.length, self.noise, self.root = 1.0, 0.0, length, noise, 1.0
         self.start_range, self.copied, self.dt = (-0.5, 0.5), 2.0, 0.02
-        self.weights = {"a": 1.0}
+        self.weights = {"a": 1.0, "smoothness": 0.0}
         self._twice = 2 * self.copied
 
     def reset(self, *, seed=None, options=None):

@@ -233,6 +233,14 @@ def test_a_retry_keeps_the_training_that_a_broken_or_stalled_evaluation_spared(p
 
 
 @slow
+def test_a_slip_in_a_falsifiers_tag_is_told_before_the_full_run_ends(project):
+    project.propose({"agent.do": "log([1]), kind == 'full' and time.sleep(600)"}, stop_if="Train/mean_rewrad < 5")
+    project.run(1)
+    project.until_it_is_in(1, "train", "g-001-s42")
+    assert "Did you mean 'Train/mean_reward'" in project.run(1, stop=True)["warnings"][0]
+
+
+@slow
 def test_a_falsifier_stops_a_run_early_and_the_user_can_stop_any(project):
     hopeless = {"agent.do": "kind == 'full' and (log([0, 0, 0, 9, 1, 9, 3, 2, 1]), time.sleep(600))"}
     fired = project.tried(hopeless, stop_if="reward < 5 after 3")

@@ -74,7 +74,7 @@ def test_many_who_run_one_proposal_start_it_once(project):
 
 
 def test_the_page_works_offline_and_shows_users_text_as_text(project, page, tmp_path):
-    project.tried()
+    project.tried({"agent.do": "log([1, 2, 3])"})
     (project.code / "rules.py").write_text(f"BONUS = 0.7  # {HOSTILE}\n")
     project.tried({"code": "rules.py"}, hypothesis=HOSTILE, prediction="All is well.", falsifier="It is not.")
     project.conclude(2, HOSTILE)
@@ -103,7 +103,8 @@ def test_the_page_works_offline_and_shows_users_text_as_text(project, page, tmp_
     page.locator("#ancestry a").last.locator("circle").click()
     assert page.url.endswith("#run-3")
     assert page.locator("#parameters tr", has_text="agent.skill").locator("td").first.inner_text() == "0.2"
-    assert (page.title(), page.locator("script").count(), page.locator("img").count()) == ("g: experiments", 0, 1)
+    assert (page.title(), page.locator("script").count(), page.locator("img").count()) == ("g: experiments", 0, 2)
+    assert page.locator("#curves").evaluate("image => image.naturalWidth") > 300
     assert [url for url in requests if not url.startswith("data:")] == [alone.as_uri()]
     page.set_viewport_size({"width": 380, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 380

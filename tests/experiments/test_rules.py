@@ -182,8 +182,8 @@ def test_settings_become_a_trainers_words_and_only_the_env_is_put_back_for_the_t
         "--off": False,
         "+x.y": "a b",
     }
-    start = changes.start_of("T", values)
-    assert (start.num_envs, start.extra_args) == (
+    start = changes.start_arguments(values)
+    assert (start["num_envs"], tuple(start["extra_args"])) == (
         4,
         ("agent.hidden=[8,8]", "env.a=true", "--lr", "0.1", "--on", "+x.y=a b"),
     )

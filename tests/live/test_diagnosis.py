@@ -158,7 +158,7 @@ def test_tracking_posture_feet_and_reward_shares(look):
     )
     assert found(report) == {"tracking": ["yaw"], "posture": ["base"], "contact": ["right"]}
     assert (report.feet[0].on_ground, report.feet[0].touchdowns_per_second) == (pytest.approx(0.5, abs=0.03), 2)
-    assert [(row.term, row.share) for row in report.reward_shares] == [("effort", 0.75), ("alive", 0.25)]
+    assert [*report.reward_shares.items()] == [("effort", -0.75), ("alive", 0.25)]
     assert report.absent == ["saturation"]
 
 

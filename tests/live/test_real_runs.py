@@ -57,7 +57,7 @@ def test_cartpole_under_the_stock_script(new_trainer, tmp_path, library):
     alive = run.series("Episode_Reward/alive")
     assert (alive[at], alive[max(alive)]) == pytest.approx((1, 3), rel=0.02)
     assert run.metrics(names=["*steady"])["summaries"][0]["latest"] == pytest.approx(0.5, rel=0.02)
-    shares = {row["term"]: row["per_step"] for row in report["reward_shares"]}
+    shares = report["reward_per_step"]
     assert (shares["alive"], shares["steady"]) == pytest.approx((3 / 60, 0.5 / 60), rel=0.01)
     trace = np.load(report["trace"])
     cart = list(trace["joint_names"]).index("slider_to_cart")
@@ -99,7 +99,7 @@ def test_mjlab(new_trainer, tmp_path):
     at = run.add_reward(function=f"{file}:steady", weight=0.25, why="a test")["iteration"]
     report = run.diagnose(seconds=1)
     seconds = float(np.load(report["trace"])["dt"])
-    assert {row["term"]: row["share"] for row in report["reward_shares"]}["steady"] == 1
+    assert report["reward_shares"]["steady"] == 1
     run.after(1)
     assert logged_after(run, "mean_reward", at)[0] == pytest.approx(0.5 * seconds)
     assert pixels(run.look(env=3)).std() > 5
@@ -136,7 +136,9 @@ def test_the_built_in_franka(new_trainer, page):
     run.control(action="pause")
     assert "paused" in trainer.status("a")["reason"]
     assert trainer.stop("a")["state"] == run.status()["state"] == "stopped"
-    score = trainer.eval("a", episodes=3)
+    assert "train_play" in run.refusal("look").hint
+    assert "changed while it ran" in trainer.plot("a")["warnings"][-1]
+    score = trainer.eval("a", episodes=3, checkpoint="good")
     assert (score["metrics"]["reward/at_goal"]["mean"], "as steered" in score["warnings"][0]) == (
         pytest.approx(6),
         True,

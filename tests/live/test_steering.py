@@ -14,7 +14,7 @@ from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.workers.film import thin_out
 
 STAGES = [
-    {"name": "low", "knobs": {"env.gain": 0.2}, "promote": [{"metric": "mean_reward", "op": ">", "value": 0.1}]},
+    {"name": "low", "knobs": {"env.gain": 0.2}, "promote": [{"metric": "Mean_Reward", "op": ">", "value": 0.1}]},
     {"name": "Mid", "knobs": {"env.gain": 0.6, "env.length": 2}, "commands": {"shift": {"by": 2}}},
     {"name": "high", "knobs": {"env.gain": 3}},
 ]
@@ -58,7 +58,7 @@ def test_a_harmful_guarded_change_is_rolled_back_and_a_harmless_one_kept(steered
     harmful = run.change({"env.gain": 0.7}, guard="mean_return", iterations=10)["guard"]
     assert (harmful["outcome"], run.value("env.gain")) == ("rolled_back", 1)
     assert (harmful["before"], harmful["after"]) == pytest.approx((5, 3.5), abs=0.3)
-    assert run.change({"env.decoy": 4}, guard="mean_return")["guard"]["outcome"] == "kept"
+    assert run.change({"env.decoy": 4}, guard="return")["guard"]["outcome"] == "kept"
     assert run.change({"env.decoy": 5}, guard="min:decoy")["guard"]["outcome"] == "rolled_back"
     assert run.value("env.decoy") == 4
     assert "Did you mean 'mean_return'" in run.refusal("change", knobs={"env.gain": 2}, guard="mean_retrun").hint
@@ -197,6 +197,7 @@ def test_pause_pictures_clips_and_a_diagnosis(steered):
     run.change({"env.length": 100})
     (finding,) = run.diagnose(seconds=2)["findings"]
     assert (finding["code"], finding["hertz"]) == ("chatter", 25)
+    assert finding["knobs"] == {"env.weights.smoothness": 0}
     run.look(every=5, seconds=0.1)
     eventually(lambda: len(list(run.live.glob("media/progress/*.gif"))) > 1, 60)
     assert all(int(path[-11:-4]) % 5 == 0 for path in run.look(every=0)["progress_clips"])

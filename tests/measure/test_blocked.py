@@ -103,6 +103,8 @@ def test_carts_that_meet_only_when_both_move(sim):
         ("together", ["b", "a"]),
     ]
     assert sum(entry["stalls_at"] for entry in entries) == close_to(0.3 - 0.08)
+    rows = sim.range_test()["joints"]
+    assert [(row["status"], row["frac_together"]) for row in rows] == [("ok", close_to(0.11 / 0.2))] * 2
 
 
 def test_a_cart_that_passes_once_another_has_moved_away(sim):

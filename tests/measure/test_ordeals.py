@@ -1,6 +1,9 @@
 """The stress test and the grasp test."""
 
+from pathlib import Path
+
 import pytest
+from markupsafe import escape
 from support import GRAVITY, real_robot, slider_urdf
 
 JAW = """<link name="{0}"><inertial><mass value="0.1"/><inertia ixx="1e-4" iyy="1e-4" izz="1e-4"/></inertial>
@@ -45,6 +48,15 @@ def test_a_vice_holds_by_coulombs_law(sim, friction):
     assert grasp["shake"] > 10 * friction / (0.1 * GRAVITY) - 1
     assert max(grasp["slip"], grasp["penetration"]) < 5e-4
     assert sim.everything() == before
+
+
+@pytest.mark.slow
+def test_the_report_has_the_grasp_test_until_the_gains_change(sim):
+    sim.reload(robot="gripper")
+    grasp = sim.grasp_test()
+    assert str(escape(grasp["verdict"])) in Path(sim.report()["path"]).read_text()
+    sim.set_params(effort=0.001)
+    assert "Grasp" not in sim.report()["verdict"]
 
 
 def test_a_prop_of_the_users_and_the_effort_that_it_needs(sim):

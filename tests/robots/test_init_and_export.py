@@ -44,7 +44,7 @@ def test_init_mends_what_a_json_can(tmp_path):
     path = changed(tmp_path, "arm_degrees.xml", *edits)
     assert set(faults(path)) == {"gains_too_stiff", "friction_high", "overlap"}
     result = tool("init", path, path=tmp_path / "r.json")
-    assert (faults(result["path"]), result["warnings"], len(result["notes"])) == ({}, [], 3)
+    assert (faults(result["path"]), result["warnings"], len(result["notes"])) == ({}, [], 4)
 
 
 @pytest.mark.slow

@@ -116,7 +116,7 @@ def test_what_cannot_be_trained_leaves_no_run(trainer, tmp_path):
     )
     listing = trainer.tasks("reach")
     assert listing["tasks"]["builtin"] == ["Reach", "Reacher-v5"]
-    assert {"reward.distance.weight", "action.ema_alpha"} <= {row["key"] for row in listing["overrides"]}
+    assert {"reward.distance.weight", "action.ema_alpha"} <= {word.partition("=")[0] for word in listing["overrides"]}
 
 
 def test_the_live_view_shows_the_policy_in_a_browser(trainer, page):

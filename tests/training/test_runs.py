@@ -133,6 +133,13 @@ def test_waiting_reports_progress_and_a_cancel_leaves_the_run(trainer):
     assert (reports[0].total, trainer.status("a")["state"]) == (300, "running")
 
 
+def test_a_wait_refuses_a_slip_in_a_tag_and_waits_for_one_that_may_yet_come(trainer):
+    trainer.do("a", FOREVER)
+    write_events(trainer.logs / "runs" / "a", {"Metrics/distance": [(1, 0.5)]})
+    assert "Did you mean 'Metrics/distance'" in trainer.refusal("wait", "a", tag="Metrics/distnace", above=1).hint
+    assert trainer.wait("a", tag="Eval/distance", above=1, timeout=0.2)["outcome"] == "timeout"
+
+
 def test_a_never_resolves_to_big_a(trainer):
     for name in ("ppo_torch_big_a", "big_a", "1_a"):
         write_events(

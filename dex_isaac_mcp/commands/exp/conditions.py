@@ -1,20 +1,19 @@
 """What is asked of an evaluation, and what stops a run. Each can be written as a line of text."""
 
 import math
-import operator
 import re
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from dex_isaac_mcp.commands.statistics import COMPARISONS
 from dex_isaac_mcp.errors import BadArgumentError, shown
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.typed import arg, parse
 
-_OPERATORS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt}
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?\s?%?"
 _COMPARISON = rf"(?i)(?P<metric>[^<>=]+?) ?(?P<op>[<>]=?) ?(?P<value>{_NUMBER})"
 
 
-@dataclass(frozen=True)
+@frozen
 class Criterion:
     """On the mean of a metric; or with `share`, on the share of episodes in which the comparison holds."""
 
@@ -38,7 +37,7 @@ class Criterion:
         return self.value if self.share is None else self.share
 
     def holds_for(self, value: float) -> bool:
-        return bool(_OPERATORS[self.op](value, self.value))
+        return bool(COMPARISONS[self.op](value, self.value))
 
     def is_met_by(self, score: float) -> bool:
         return self.holds_for(score) if self.share is None else score >= self.share

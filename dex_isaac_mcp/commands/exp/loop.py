@@ -1,13 +1,13 @@
 """The steps of the loop. None takes a score: verdicts are computed."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.base import Command
 from dex_isaac_mcp.commands.exp.conditions import Criterion
 from dex_isaac_mcp.commands.exp.results import Audited, Due, Fixed, Goals, Proposed, Ran, Reported, Status, Value
-from dex_isaac_mcp.commands.train.policies import EVALUATION_SEED
+from dex_isaac_mcp.frozen import frozen
+from dex_isaac_mcp.limits import EVALUATION_SEED
 from dex_isaac_mcp.typed import arg
 
 Beginning = Literal["scratch", "fine_tune", "resume", "evaluate"]
@@ -16,7 +16,7 @@ NoteKind = Literal["feedback", "answer", "retrospective", "blocked", "summary", 
 _COMPUTED = dict.fromkeys(("verdict", "score", "metrics", "met"), "That is computed from the evaluation.")
 
 
-@dataclass(frozen=True)
+@frozen
 class SetGoal(Command, tool="exp_goal", host=True, result=Fixed, effect="write"):
     """Fix a goal on train_eval's metrics, or revise it on the record."""
 
@@ -31,19 +31,19 @@ class SetGoal(Command, tool="exp_goal", host=True, result=Fixed, effect="write")
     why: str | None = arg("To revise.", None)
 
 
-@dataclass(frozen=True)
+@frozen
 class OfGoal(Command):
     goal: str = arg("Its name.", fewest=1)
 
 
-@dataclass(frozen=True)
+@frozen
 class Audit(OfGoal, tool="exp_audit", host=True, result=Audited, effect="write"):
     """Does idling, acting at random or quitting outscore progress?"""
 
     changes: dict[str, Value] = arg("To try.", {})
 
 
-@dataclass(frozen=True)
+@frozen
 class Propose(OfGoal, tool="exp_propose", host=True, result=Proposed, effect="write"):
     """Record a hypothesis before changing anything."""
 
@@ -60,12 +60,12 @@ class Propose(OfGoal, tool="exp_propose", host=True, result=Proposed, effect="wr
     why_several: str | None = arg("Allows more changes.", None)
 
 
-@dataclass(frozen=True)
+@frozen
 class OfExperiment(Command):
     id: str = arg("From exp_propose.", fewest=1)
 
 
-@dataclass(frozen=True)
+@frozen
 class Run(OfExperiment, tool="exp_run", host=True, result=Ran, effect="write"):
     """Smoke run, Go or No-Go, full run, evaluation. Detached. Again: with wait it waits, without it retries."""
 
@@ -75,14 +75,14 @@ class Run(OfExperiment, tool="exp_run", host=True, result=Ran, effect="write"):
     stop: bool | None = arg("End it.", None)
 
 
-@dataclass(frozen=True)
+@frozen
 class Conclude(OfExperiment, tool="exp_conclude", host=True, result=Ran, effect="write", refused=_COMPUTED):
     """Add what was learnt to the computed verdict."""
 
     conclusion: str = arg("One line.", fewest=1)
 
 
-@dataclass(frozen=True)
+@frozen
 class AddNote(OfGoal, tool="exp_note", host=True, result=Due, effect="write"):
     """Record the user's word, or yours."""
 
@@ -90,13 +90,13 @@ class AddNote(OfGoal, tool="exp_note", host=True, result=Due, effect="write"):
     text: str = arg("The note.", fewest=1)
 
 
-@dataclass(frozen=True)
+@frozen
 class GetStatus(Command, tool="exp_status", host=True, result=Status | Goals, effect="read"):
     """Distance to the goal, the last run analysed, and the step due."""
 
     goal: str | None = arg("Default: list them.", None, fewest=1)
 
 
-@dataclass(frozen=True)
+@frozen
 class Report(OfGoal, tool="exp_report", host=True, result=Reported, effect="write"):
     """Write the goal's offline HTML page."""

@@ -1,8 +1,8 @@
 """What the `exp_*` tools return."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.typed import out
 
 Value = bool | int | float | str | tuple[int | float | str, ...]
@@ -12,13 +12,13 @@ Step = Literal[
 ]
 
 
-@dataclass(frozen=True)
+@frozen
 class Due:
     next: Step = out("The step that is due.")
     how: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Score:
     criterion: str
     role: Literal["goal", "guard", "expect"]
@@ -32,7 +32,7 @@ class Score:
     change_interval: tuple[float, float] | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Analysis:
     run_name: str
     reward_shares: dict[str, float] | None = out("Of the sum of the terms' sizes, with their signs.", optional=True)
@@ -41,13 +41,13 @@ class Analysis:
     interventions: tuple[str, ...] | None = out("Live changes.", optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Finding:
     code: Literal["idling_pays", "random_pays", "quitting_pays", "no_progress_found", "goal_too_easy", "not_audited"]
     message: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Probe:
     policy: Literal["idle", "random", "quit", "progress"]
     mean_return: float | None
@@ -56,14 +56,14 @@ class Probe:
     reward_terms: dict[str, float] | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Audited:
     state: Literal["done", "running"]
     findings: tuple[Finding, ...]
     policies: tuple[Probe, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Row:
     id: str
     parent: str | None
@@ -74,7 +74,7 @@ class Row:
     conclusion: str | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Outcome:
     id: str
     state: str = out("proposed; the stage that is running; or the verdict.")
@@ -90,13 +90,13 @@ class Outcome:
     warnings: list[str] | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Ran:
     outcome: Outcome = out(inline=True)
     due: Due = out(inline=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Proposed:
     id: str
     parent: str | None
@@ -105,7 +105,7 @@ class Proposed:
     warnings: list[str] | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Fixed:
     name: str
     revision: int
@@ -117,7 +117,7 @@ class Fixed:
     warnings: list[str] | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Status:
     name: str
     goal: str
@@ -140,13 +140,13 @@ class Status:
     folder: str = out("Its iterations.md has every proposal in full.")
 
 
-@dataclass(frozen=True)
+@frozen
 class Goals:
     goals: dict[str, str] = out("Each with the step that is due.")
     folder: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Reported:
     path: str
     met: bool

@@ -1,10 +1,9 @@
 """What the `live_*` commands share."""
 
-from dataclasses import dataclass
-
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.base import Command
 from dex_isaac_mcp.errors import BadArgumentError
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.typed import arg
 
 Value = bool | float | tuple[float | None, ...]  # JSON has no infinity. In a change, a null keeps that entry.
@@ -13,12 +12,12 @@ Argument = bool | float | str | tuple[float | str, ...]
 NAME = r"\w[\w.-]*"
 
 
-@dataclass(frozen=True)
+@frozen
 class OfSession(Command):
     run_name: str | None = arg("Default: the only one.", None, fewest=1)
 
 
-@dataclass(frozen=True)
+@frozen
 class Asked(OfSession):
     timeout: float = arg("Seconds.", 120, low=0, high=limits.WAIT_SECONDS)
 

@@ -1,20 +1,20 @@
 """What is read from a session's files, whether or not it still runs."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.live.base import OfSession, Reading, Value
-from dex_isaac_mcp.commands.train.metrics import Direction
+from dex_isaac_mcp.commands.statistics import Direction
 from dex_isaac_mcp.commands.train.runs import Point
 from dex_isaac_mcp.errors import BadArgumentError
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.typed import arg, out
 
 State = Literal["starting", "running", "paused", "stalled", "finished", "stopped", "failed", "dead"]
 ALIVE = ("starting", "running", "paused", "stalled")
 
 
-@dataclass(frozen=True)
+@frozen
 class SessionRow:
     run_name: str
     state: State
@@ -23,14 +23,14 @@ class SessionRow:
     stage: str | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Sessions:
     sessions: list[SessionRow] = out("Newest first.")
     folder: str
     warnings: list[str] | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Guard:
     outcome: Literal["watching", "kept", "rolled_back", "cancelled"]
     metric: str
@@ -41,7 +41,7 @@ class Guard:
     verdict: str | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Status(SessionRow):
     reason: str | None = out("What is wrong.", optional=True)
     headline: dict[str, float | None] | None = out("Means of the last ten values; null is NaN.", optional=True)
@@ -57,14 +57,14 @@ class Status(SessionRow):
     warnings: list[str] | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class GetStatus(OfSession, tool="live_status", host=True, result=Status | Sessions, effect="read"):
     """A run's state, stage, headline metrics and guard. Lists the sessions unless one is meant."""
 
     root: str | None = arg("To list; default the logs.", None, fewest=1)
 
 
-@dataclass(frozen=True)
+@frozen
 class Summary:
     metric: str
     latest: float | None
@@ -72,7 +72,7 @@ class Summary:
     trend: Direction = out("`flat` means that noise could account for it.")
 
 
-@dataclass(frozen=True)
+@frozen
 class Metrics:
     run_name: str
     iterations: list[int] = out("The first and the last that were read.")
@@ -83,7 +83,7 @@ class Metrics:
     png_base64: str | None = out("An MCP client gets an image instead.", optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class GetMetrics(OfSession, tool="live_metrics", host=True, result=Metrics, effect="read"):
     """Metrics by iteration, with trends."""
 
@@ -92,7 +92,7 @@ class GetMetrics(OfSession, tool="live_metrics", host=True, result=Metrics, effe
     plot: bool = arg("With changes marked.", False)
 
 
-@dataclass(frozen=True)
+@frozen
 class KnobRow:
     name: str
     value: Reading
@@ -100,21 +100,21 @@ class KnobRow:
     start: Reading = out("Where it differs.", optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Knobs:
     run_name: str
     knobs: list[KnobRow]
     warnings: list[str] | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class GetKnobs(OfSession, tool="live_knobs", host=True, result=Knobs, effect="read"):
     """What can be changed in a run, and its value."""
 
     match: str = arg("Part of a name.", "")
 
 
-@dataclass(frozen=True)
+@frozen
 class Event:
     iteration: int
     time: str = out("UTC.")
@@ -124,14 +124,14 @@ class Event:
     why: str | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Events:
     run_name: str
     events: list[Event] = out("Oldest first.")
     total: int
 
 
-@dataclass(frozen=True)
+@frozen
 class GetEvents(OfSession, tool="live_events", host=True, result=Events, effect="write"):
     """What was done to a run, by whom and why."""
 

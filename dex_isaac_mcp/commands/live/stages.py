@@ -1,13 +1,13 @@
 """A curriculum as users write it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.live.base import Argument, Value
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, shown
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.typed import arg, parse
 from dex_isaac_mcp.typed.json_file import read_json_file
 
@@ -15,14 +15,14 @@ FORMAT_VERSION = 1
 TERRAIN = "terrain"
 
 
-@dataclass(frozen=True)
+@frozen
 class Promotion:
     metric: str = arg("As live_metrics names it.", fewest=1)
     op: Literal[">=", "<=", ">", "<"] = arg("The comparison.")
     value: float = arg("What the metric's mean is compared with.")
 
 
-@dataclass(frozen=True)
+@frozen
 class Stage:
     name: str = arg("The stage's name.", fewest=1, most=60)
     knobs: dict[str, Value] = arg("Set on top of the earlier stages' knobs.", {})
@@ -32,7 +32,7 @@ class Stage:
     min_iterations: int | None = arg("In this stage.", None, low=1, high=limits.ITERATIONS)
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     stages: tuple[Stage, ...] = arg("In order.", fewest=1, most=limits.STAGES)
     automatic: bool = arg("Whether it promotes by itself.", True)

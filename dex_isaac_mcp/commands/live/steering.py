@@ -1,17 +1,17 @@
 """Changing a run."""
 
 import re
-from dataclasses import dataclass
 from typing import Literal
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.live.base import NAME, Argument, Asked, Reading, Value, require_reason
 from dex_isaac_mcp.commands.live.record import Guard
 from dex_isaac_mcp.errors import BadArgumentError, shown
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.typed import arg, out
 
 
-@dataclass(frozen=True)
+@frozen
 class Change:
     name: str
     before: Reading
@@ -19,7 +19,7 @@ class Change:
     takes_effect: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Changed:
     iteration: int
     changes: list[Change]
@@ -27,7 +27,7 @@ class Changed:
     warnings: list[str] | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Set(Asked, tool="live_set", host=True, result=Changed, effect="write"):
     """Change knobs. With `guard`, roll back if that metric falls beyond its noise."""
 
@@ -43,7 +43,7 @@ class Set(Asked, tool="live_set", host=True, result=Changed, effect="write"):
             raise BadArgumentError("there is nothing to change", "Give `knobs` or `reset`. live_knobs lists them.")
 
 
-@dataclass(frozen=True)
+@frozen
 class AddReward(Asked, tool="live_add_reward", host=True, result=Changed, effect="write"):
     """Add a reward term from your code."""
 
@@ -57,14 +57,14 @@ class AddReward(Asked, tool="live_add_reward", host=True, result=Changed, effect
             raise BadArgumentError(f"{shown(self.function)} names no function", "Write it as in rewards.py:upright.")
 
 
-@dataclass(frozen=True)
+@frozen
 class Rule:
     rule: str
     value: float | None = out("The mean over the stage's window.")
     met: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Ladder:
     stages: list[str]
     stage: str
@@ -75,7 +75,7 @@ class Ladder:
     changes: list[Change] | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Curriculum(Asked, tool="live_curriculum", host=True, result=Ladder, effect="write"):
     """Stages with promotion rules."""
 
@@ -89,7 +89,7 @@ class Curriculum(Asked, tool="live_curriculum", host=True, result=Ladder, effect
         _require_name("stage", self.stage, self.action, ("goto", "load"))
 
 
-@dataclass(frozen=True)
+@frozen
 class Saved:
     name: str
     iteration: int
@@ -98,14 +98,14 @@ class Saved:
     stage: str | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Checkpoints:
     checkpoints: list[Saved] = out("All; or the one that was saved or restored.")
     changes: list[Change] | None = out(optional=True)
     warnings: list[str] | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Checkpoint(Asked, tool="live_checkpoint", host=True, result=Checkpoints, effect="destroy"):
     """Save or restore policy, optimiser, knobs and stage together."""
 
@@ -121,7 +121,7 @@ class Checkpoint(Asked, tool="live_checkpoint", host=True, result=Checkpoints, e
             raise BadArgumentError(f"{shown(self.name)} cannot be a checkpoint's name", hint)
 
 
-@dataclass(frozen=True)
+@frozen
 class Controlled:
     iteration: int
     state: Literal["running", "paused", "stopped"]
@@ -130,7 +130,7 @@ class Controlled:
     warnings: list[str] | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Control(Asked, tool="live_control", host=True, result=Controlled, effect="destroy"):
     """Pause (up to an hour), resume, stop with a final checkpoint, or call a command of the env."""
 

@@ -1,22 +1,22 @@
 """Looking at one env of a run, and diagnosing its motion."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.commands.live.base import Asked
+from dex_isaac_mcp.commands.live.base import Asked, Reading
 from dex_isaac_mcp.errors import BadArgumentError
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.typed import arg, out
 
 Code = Literal["diverged", "chatter", "oscillation", "jerk", "frozen", "saturated", "tracking", "posture", "contact"]
 
 
-@dataclass(frozen=True)
+@frozen
 class OfEnv(Asked):
     env: int | str = arg("Index, worst, best or a terrain.", 0, low=0, high=limits.ENVS)
 
 
-@dataclass(frozen=True)
+@frozen
 class Seen:
     iteration: int
     env: int | None = out(optional=True)
@@ -29,7 +29,7 @@ class Seen:
     png_base64: str | None = out("Of a clip, six frames. An MCP client gets an image instead.", optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Look(OfEnv, tool="live_look", host=True, result=Seen, effect="write"):
     """A picture of one env as it trains."""
 
@@ -43,15 +43,16 @@ class Look(OfEnv, tool="live_look", host=True, result=Seen, effect="write"):
             raise BadArgumentError("`every` and `browser` are two things to do", "Give one in each call.")
 
 
-@dataclass(frozen=True)
+@frozen
 class Finding:
     code: Code
     subjects: list[str]
     message: str
     hertz: float | None = out(optional=True)
+    knobs: dict[str, Reading] | None = out("Those of the run whose names suggest that they bear on it.", optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class JointFigures:
     joint: str
     range: float | None
@@ -61,45 +62,39 @@ class JointFigures:
     target_error: float | None = out("Root mean square.", optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Tracking:
     command: str
     asked: float | None = out("Root mean square.")
     error: float | None = out("Root mean square.")
 
 
-@dataclass(frozen=True)
+@frozen
 class Foot:
     foot: str
     on_ground: float = out("The share of the steps.")
     touchdowns_per_second: float
 
 
-@dataclass(frozen=True)
-class Share:
-    term: str
-    per_step: float | None = out("Weighted; the mean over all envs.")
-    share: float | None = out("Of the sum of the terms' sizes.")
-
-
-@dataclass(frozen=True)
+@frozen
 class Diagnosis:
     verdict: str
     findings: list[Finding]
     seconds: float
     trace: str
-    joints: list[JointFigures] | None = out("The twelve with the most jerk.", optional=True)
+    joints: list[JointFigures] | None = out("The eight with the most jerk.", optional=True)
     tracking: list[Tracking] | None = out(optional=True)
     posture: dict[str, float | None] | None = out("The base's tilt, rad, and its height.", optional=True)
     feet: list[Foot] | None = out(optional=True)
-    reward_shares: list[Share] | None = out(optional=True)
+    reward_shares: dict[str, float] | None = out("Of the sum of the terms' sizes, with their signs.", optional=True)
+    reward_per_step: dict[str, float | None] | None = out("Weighted; the mean over all envs.", optional=True)
     absent: list[str] | None = out("What the trace could not be checked for.", optional=True)
     env: int | None = out(optional=True)
     iteration: int | None = out(optional=True)
     notes: list[str] | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Diagnose(OfEnv, tool="live_diagnose", host=True, result=Diagnosis, effect="read"):
     """Find chatter, freezing, saturation, poor tracking or gait in one env; reward shares."""
 

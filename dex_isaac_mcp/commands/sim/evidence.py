@@ -1,19 +1,19 @@
 """Holding the simulation against something else: a real robot's log, another engine, and a reader."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from dex_isaac_mcp.commands.base import FILE_NAME, Command
 from dex_isaac_mcp.commands.sim.motion import Joints, some_joints
 from dex_isaac_mcp.commands.sim.plotted import Plots, Plotted
 from dex_isaac_mcp.commands.sim.response import Aims
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.settings import EngineName
 from dex_isaac_mcp.typed import arg, out
 
 Parameter = Literal["stiffness", "damping", "friction", "armature", "delay"]
 
 
-@dataclass(frozen=True)
+@frozen
 class FittedJoint:
     joint: str
     stiffness: float
@@ -26,14 +26,14 @@ class FittedJoint:
     inseparable: list[list[str]] = out("Groups of parameters that this log cannot tell apart, or alone cannot tell.")
 
 
-@dataclass(frozen=True)
+@frozen
 class FittedKeys:
     actuator: dict[str, dict[str, float]]
     joint_friction: dict[str, float]
     joint_armature: dict[str, float]
 
 
-@dataclass(frozen=True)
+@frozen
 class Identified(Plotted):
     verdict: str
     delay: float = out("Seconds from a command to its effect, the same for all joints.")
@@ -44,7 +44,7 @@ class Identified(Plotted):
     robot_json: FittedKeys = out("The keys that give this fit.")
 
 
-@dataclass(frozen=True)
+@frozen
 class Identify(Plots, tool="sim_identify", result=Identified, effect="read"):
     """Fit joint parameters to a real robot's log. Gives held-out errors, and what it cannot separate."""
 
@@ -54,14 +54,14 @@ class Identify(Plots, tool="sim_identify", result=Identified, effect="read"):
     held_out: float = arg("Part not fitted.", 0.3, low=0.05, high=0.9)
 
 
-@dataclass(frozen=True)
+@frozen
 class Difference:
     subject: str = out("A joint, or the prop.")
     figure: str
     values: list[float | str | bool | None] = out("In the order of `engines`.")
 
 
-@dataclass(frozen=True)
+@frozen
 class Comparison:
     engines: list[str]
     test: str
@@ -73,7 +73,7 @@ class Comparison:
     warnings: list[str] | None = out("What only the other engine says of the robot.", optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Compare(Command, tool="sim_compare", host=True, result=Comparison, effect="read"):
     """Run a test here and on another engine, and list where they disagree."""
 
@@ -83,14 +83,14 @@ class Compare(Command, tool="sim_compare", host=True, result=Comparison, effect=
     tolerance: float = arg("Relative.", 0.25, low=0, high=10)
 
 
-@dataclass(frozen=True)
+@frozen
 class Page:
     path: str
     bytes: int
     verdict: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Report(Aims, tool="sim_report", host=True, result=Page, effect="write"):
     """Write an HTML page: check, range test, the last sim_autotune or one to this goal, and a clip."""
 

@@ -1,37 +1,37 @@
 """Keeping a state to come back to, and a motion to study."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.base import FILE_NAME, Command
 from dex_isaac_mcp.commands.sim.motion import Joints, some_joints
 from dex_isaac_mcp.commands.sim.plotted import Plots, Plotted
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.typed import arg, out
 
 
-@dataclass(frozen=True)
+@frozen
 class Kept:
     name: str
     steps: int
     snapshots: list[str]
 
 
-@dataclass(frozen=True)
+@frozen
 class Snapshot(Command, tool="sim_snapshot", result=Kept, effect="write"):
     """Keep the state, gains and props, until a reload."""
 
     name: str = arg("Its name.", "default", fewest=1, most=64)
 
 
-@dataclass(frozen=True)
+@frozen
 class Restore(Command, tool="sim_restore", result=Kept, effect="destroy"):
     """Go back to a snapshot."""
 
     name: str = arg("Its name.", "default", fewest=1, most=64)
 
 
-@dataclass(frozen=True)
+@frozen
 class Traced(Plotted):
     tracing: bool = out("True from motion=start until motion=stop.")
     steps: int
@@ -39,7 +39,7 @@ class Traced(Plotted):
     path: str | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Trace(Plots, tool="sim_trace", result=Traced, effect="write"):
     """Save targets, positions, speeds and efforts by step: of a test motion, or of your calls from start to stop."""
 

@@ -1,10 +1,10 @@
 """Commanding joints, advancing time and reading the state."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.base import Command
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.typed import arg, out
 
 Joints = tuple[str, ...] | str | None
@@ -14,7 +14,7 @@ def some_joints() -> Any:
     return arg("Patterns; default all.", None)
 
 
-@dataclass(frozen=True)
+@frozen
 class JointState:
     names: list[str]
     pos: list[float | None]
@@ -29,12 +29,12 @@ class JointState:
     diverged: str | None = out("If present, these numbers mean nothing.", optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class GetJointState(Command, tool="sim_get_joint_state", result=JointState, effect="read"):
     """Joint positions, speeds, limits and targets, and the root's pose."""
 
 
-@dataclass(frozen=True)
+@frozen
 class JointStats:
     joint: str
     travel: float = out("Highest minus lowest position.")
@@ -42,26 +42,26 @@ class JointStats:
     mean_err: float | None = out("Mean |target - position|; null for a passive joint.")
 
 
-@dataclass(frozen=True)
+@frozen
 class Stats:
     steps: int
     joints: list[JointStats]
     note: str | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class GetStats(Command, tool="sim_get_stats", result=Stats, effect="read"):
     """Each joint's travel and mean tracking error since the last reset or wave."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Targets:
     unit: list[float | None]
     names: list[str]
     clamped: list[str] | None = out("Joints whose value was outside 0..1, and was clamped.", optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class SetTargets(Command, tool="sim_set_targets", result=Targets, effect="write"):
     """Set drive targets; sim_step then moves. 0 is the lower limit and 1 the upper; values outside are clamped."""
 
@@ -70,17 +70,17 @@ class SetTargets(Command, tool="sim_set_targets", result=Targets, effect="write"
     positions: dict[str, float] | None = arg("{joint or regex: rad or m}", None, low=-limits.METRES, high=limits.METRES)
 
 
-@dataclass(frozen=True)
+@frozen
 class Poses:
     poses: dict[str, dict[str, float]]
 
 
-@dataclass(frozen=True)
+@frozen
 class ListPoses(Command, tool="sim_list_poses", result=Poses, effect="read"):
     """The robot JSON's named poses."""
 
 
-@dataclass(frozen=True)
+@frozen
 class SetPose(Command, tool="sim_set_pose", result=Targets, effect="write"):
     """Target a named pose; sim_step then moves. Joints that it does not name keep their targets."""
 
@@ -89,32 +89,32 @@ class SetPose(Command, tool="sim_set_pose", result=Targets, effect="write"):
     from_current: bool = arg("Base is the current target, not the lower limit.", False)
 
 
-@dataclass(frozen=True)
+@frozen
 class Stepped:
     steps: int = out("Since the load or the last sim_reset.")
     sim_time: float
 
 
-@dataclass(frozen=True)
+@frozen
 class Step(Command, tool="sim_step", result=Stepped, effect="write", wire_defaults={"n": 1}):
     """Advance physics as fast as it will go."""
 
     n: int = arg("Steps of dt (1/120 s by default).", 60, low=1, high=limits.STEPS)
 
 
-@dataclass(frozen=True)
+@frozen
 class Playing:
     playing: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Play(Command, tool="sim_play", result=Playing, effect="write"):
     """Run physics in real time between calls, or pause."""
 
     playing: bool = arg("False pauses.", True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Wave(Command, tool="sim_wave", result=Stats, effect="write"):
     """Sweep each driven joint through its range, out of phase with its neighbour. Gives travel and tracking error."""
 

@@ -1,6 +1,5 @@
 """Tests that try to make the robot, or its grip, fail."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from dex_isaac_mcp import limits
@@ -8,12 +7,13 @@ from dex_isaac_mcp.commands.base import Command
 from dex_isaac_mcp.commands.sim.motion import Joints, some_joints
 from dex_isaac_mcp.commands.sim.plotted import Plots, Plotted
 from dex_isaac_mcp.commands.sim.props import Touching
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.typed import Vec3, arg, out
 
 Fault = Literal["diverged", "past_limit", "too_fast", "linkage_open", "restless", "stuck"]
 
 
-@dataclass(frozen=True)
+@frozen
 class StressFailure:
     seed: int = out("With rounds=1, it repeats this.")
     fault: Fault
@@ -21,7 +21,7 @@ class StressFailure:
     message: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Stressed:
     passed: bool
     rounds: int
@@ -30,7 +30,7 @@ class Stressed:
     failures: list[StressFailure] = out("The first of each fault and joint.")
 
 
-@dataclass(frozen=True)
+@frozen
 class StressTest(Command, tool="sim_stress_test", result=Stressed, effect="read"):
     """Test with random and limit-to-limit commands. A failure comes with its seed."""
 
@@ -40,7 +40,7 @@ class StressTest(Command, tool="sim_stress_test", result=Stressed, effect="read"
     joints: Joints = some_joints()
 
 
-@dataclass(frozen=True)
+@frozen
 class Grasp(Plotted):
     held: bool = out("Under its own weight, whichever way the hand is turned.")
     verdict: str
@@ -57,7 +57,7 @@ class Grasp(Plotted):
     shake: float | None = out("The least shake at 5 Hz that loses it, in g. Null as for pull.")
 
 
-@dataclass(frozen=True)
+@frozen
 class GraspTest(Plots, tool="sim_grasp_test", result=Grasp, effect="read"):
     """Test a grip on a prop, or a cube that it places: held, forces, slip, and the pull or shake that loses it."""
 

@@ -1,10 +1,10 @@
 """Cameras, pictures and recordings."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.base import FILE_NAME, Command
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.typed import Color, Vec3, arg, out
 
 _POINT = {"low": -limits.METRES, "high": limits.METRES}
@@ -14,24 +14,24 @@ def _pixels(default: int) -> Any:
     return arg("Pixels.", default, low=16, high=limits.PICTURE_PIXELS)
 
 
-@dataclass(frozen=True)
+@frozen
 class View:
     eye: Vec3
     target: Vec3
 
 
-@dataclass(frozen=True)
+@frozen
 class Aim(Command):
     eye: Vec3 = arg("Camera position, m.", **_POINT)
     target: Vec3 = arg("Point looked at, m.", **_POINT)
 
 
-@dataclass(frozen=True)
+@frozen
 class SetCamera(Aim, tool="sim_set_camera", result=View, effect="write"):
     """Aim the viewport camera, which sim_screenshot uses."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Picture:
     width: int
     height: int
@@ -39,23 +39,23 @@ class Picture:
     png_base64: str | None = out("An MCP client gets an image instead.", optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Screenshot(Command, tool="sim_screenshot", result=Picture, effect="read"):
     """A picture from the viewport camera."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Framed(View):
     radius: float = out("Of a sphere around the robot, m.")
 
 
-@dataclass(frozen=True)
+@frozen
 class Sized(Command):
     width: int = _pixels(640)
     height: int = _pixels(480)
 
 
-@dataclass(frozen=True)
+@frozen
 class FrameRobot(Sized, tool="sim_frame_robot", result=Framed, effect="write"):
     """Aim the capture camera so that the robot, as posed now, fills the frame."""
 
@@ -64,23 +64,23 @@ class FrameRobot(Sized, tool="sim_frame_robot", result=Framed, effect="write"):
     raise_frac: float = arg("Part of the height kept free below, for a caption.", 0, low=0, high=0.9)
 
 
-@dataclass(frozen=True)
+@frozen
 class SetCaptureCamera(Aim, tool="sim_set_capture_camera", result=View, effect="write"):
     """Aim the capture camera, which sim_capture and recordings use."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Panel:
     color: Color
     size: float
 
 
-@dataclass(frozen=True)
+@frozen
 class Backdrop:
     backdrop: Panel | None
 
 
-@dataclass(frozen=True)
+@frozen
 class SetBackdrop(Command, tool="sim_set_backdrop", result=Backdrop, effect="write"):
     """Put a plain panel behind the robot in pictures."""
 
@@ -88,19 +88,19 @@ class SetBackdrop(Command, tool="sim_set_backdrop", result=Backdrop, effect="wri
     size: float = arg("Edge, m.", 4, low=0.01, high=1000)
 
 
-@dataclass(frozen=True)
+@frozen
 class Capture(Sized, tool="sim_capture", result=Picture, effect="read"):
     """A picture from the capture camera."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Recording:
     recording: bool
     every: int
     warnings: list[str] | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class RecordStart(Sized, tool="sim_record_start", result=Recording, effect="write"):
     """Film whatever advances physics, through the capture camera, until sim_record_stop."""
 
@@ -108,20 +108,20 @@ class RecordStart(Sized, tool="sim_record_start", result=Recording, effect="writ
     caption: str = arg("Shown at the bottom.", "", most=200)
 
 
-@dataclass(frozen=True)
+@frozen
 class Caption:
     caption: str
     warnings: list[str] | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class RecordCaption(Command, tool="sim_record_caption", result=Caption, effect="write"):
     """Change the caption of the frames to come."""
 
     text: str = arg("Empty for none.", most=200)
 
 
-@dataclass(frozen=True)
+@frozen
 class Clip:
     path: str
     frames: int
@@ -130,7 +130,7 @@ class Clip:
     warnings: list[str] | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class RecordStop(Command, tool="sim_record_stop", result=Clip, effect="destroy"):
     """End the recording and write .cache/recordings/NAME.gif, over any of that name."""
 

@@ -1,10 +1,10 @@
 """Objects beside the robot, and what touches what."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.base import Command
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.typed import Color, Quat, Vec3, arg, out
 
 Shape = Literal["cuboid", "sphere", "cylinder", "capsule", "cone", "usd"]
@@ -12,7 +12,7 @@ Shape = Literal["cuboid", "sphere", "cylinder", "capsule", "cone", "usd"]
 _LENGTH = {"low": 1e-4, "high": 1000}
 
 
-@dataclass(frozen=True)
+@frozen
 class PropPose:
     name: str
     path: str
@@ -20,7 +20,7 @@ class PropPose:
     rot: list[float | None]
 
 
-@dataclass(frozen=True)
+@frozen
 class Spawned(PropPose):
     shape: Shape
     static: bool
@@ -28,7 +28,7 @@ class Spawned(PropPose):
     warnings: list[str] | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class SpawnObject(Command, tool="sim_spawn_object", result=Spawned, effect="write"):
     """Add a prop. Metres; z is up, and is the axis of a round shape."""
 
@@ -48,40 +48,40 @@ class SpawnObject(Command, tool="sim_spawn_object", result=Spawned, effect="writ
     scale: float | Vec3 | None = arg("For shape usd.", None, **_LENGTH)
 
 
-@dataclass(frozen=True)
+@frozen
 class Objects:
     objects: list[PropPose]
 
 
-@dataclass(frozen=True)
+@frozen
 class ListObjects(Command, tool="sim_list_objects", result=Objects, effect="read"):
     """Every prop, and where it is now."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Removed:
     removed: str
 
 
-@dataclass(frozen=True)
+@frozen
 class RemoveObject(Command, tool="sim_remove_object", result=Removed, effect="destroy"):
     """Remove a prop."""
 
     name: str = arg("From sim_list_objects.", most=64)
 
 
-@dataclass(frozen=True)
+@frozen
 class Touching:
     links: list[str] = out("Links, props or 'the floor'. Kit names only the first.")
     force: list[float | None] = out("On the first, in N, in the world.")
     pos: list[float | None] | None = out("The contact points' mean, weighted by force.")
 
 
-@dataclass(frozen=True)
+@frozen
 class Contacts:
     contacts: list[Touching] = out("The strongest first.")
 
 
-@dataclass(frozen=True)
+@frozen
 class GetContacts(Command, tool="sim_get_contacts", result=Contacts, effect="read"):
     """Which links, props and floor press on each other now, where, and how hard."""

@@ -1,18 +1,18 @@
 """The range test."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.base import Command
 from dex_isaac_mcp.commands.sim.motion import Joints, some_joints
 from dex_isaac_mcp.commands.sim.session import Params
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.typed import arg, out
 
 Cause = Literal["self_collision", "obstacle", "effort", "stiffness", "velocity", "constraint"]
 
 
-@dataclass(frozen=True)
+@frozen
 class RangeRow:
     joint: str
     start: float
@@ -24,7 +24,7 @@ class RangeRow:
     frac_together: float | None = out("Where this row is from a test of the joint alone.", optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class RangeOutcome:
     arrived: int = out("How many joints are ok.")
     n: int = out("How many joints were tested.")
@@ -36,13 +36,13 @@ class RangeOutcome:
     skipped: dict[str, str] | None = out("Driven joints that were not tested, and why.", optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class RangeReport:
     outcome: RangeOutcome = out(inline=True)
     params: Params
 
 
-@dataclass(frozen=True)
+@frozen
 class Blocked:
     joint: str
     cause: Cause
@@ -59,7 +59,7 @@ class Blocked:
     effort_needed: float | None = out("For a slow move.", optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Rub:
     joint: str
     links: list[str]
@@ -67,14 +67,14 @@ class Rub:
     force: float = out("The median, in N.")
 
 
-@dataclass(frozen=True)
+@frozen
 class Diagnosed:
     report: RangeReport = out(inline=True)
     blocked: list[Blocked]
     rubs: list[Rub] | None = out("Joints that touch something on the way, but arrive.", optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class RangeTest(Command, tool="sim_range_test", result=Diagnosed, effect="read"):
     """Drive joints from the lower limit to target and back. ok is 0.9 of the way, short 0.5,
     else jammed. `blocked` gives causes."""

@@ -1,6 +1,5 @@
 """How a joint answers a step or a sine, and the gains that make it answer well."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from dex_isaac_mcp import limits
@@ -8,13 +7,14 @@ from dex_isaac_mcp.commands.base import Command
 from dex_isaac_mcp.commands.sim.motion import Joints, some_joints
 from dex_isaac_mcp.commands.sim.plotted import Plots, Plotted
 from dex_isaac_mcp.commands.sim.session import GainReport
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.typed import arg, out
 
 Limit = Literal["effort", "velocity", "effort_and_velocity", "time_step", "contact"]
 Lengths = float | dict[str, float] | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Figures:
     rise_time: float | None = out("Seconds from 10% to 90% of the way. Null if it hardly moves, or still creeps.")
     overshoot: float = out("Past the final value, as a fraction of the step.")
@@ -22,7 +22,7 @@ class Figures:
     steady_error: float = out("|target - final value|, in rad or m; for a joint that still creeps, so far.")
 
 
-@dataclass(frozen=True)
+@frozen
 class StepRow:
     joint: str
     figures: Figures = out(inline=True)
@@ -35,7 +35,7 @@ class StepRow:
     touches: list[str] | None = out("A contact at the end, which these figures include.", optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class SineRow:
     joint: str
     bandwidth_hz: float | None = out(
@@ -47,13 +47,13 @@ class SineRow:
     saturated: float = out("Seconds at the effort or the velocity limit.")
 
 
-@dataclass(frozen=True)
+@frozen
 class Responses(Plotted):
     verdict: str
     joints: list[StepRow | SineRow]
 
 
-@dataclass(frozen=True)
+@frozen
 class StepResponse(Plots, tool="sim_step_response", result=Responses, effect="read"):
     """Test each joint alone: rise, overshoot, settling, error, saturation, chatter; or with a sine, bandwidth."""
 
@@ -63,14 +63,14 @@ class StepResponse(Plots, tool="sim_step_response", result=Responses, effect="re
     seconds: float = arg("Longest wait for rest.", 10, low=0.1, high=600)
 
 
-@dataclass(frozen=True)
+@frozen
 class Before:
     stiffness: float
     damping: float
     figures: Figures = out(inline=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class TunedJoint:
     joint: str
     stiffness: float
@@ -82,7 +82,7 @@ class TunedJoint:
     limit: Limit | None = out("What forbids the goal.", optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Goal:
     settling_time: GainReport
     max_overshoot: float
@@ -90,7 +90,7 @@ class Goal:
     step: GainReport
 
 
-@dataclass(frozen=True)
+@frozen
 class Tuning(Plotted):
     met: bool = out("By every joint.")
     applied: bool
@@ -100,14 +100,14 @@ class Tuning(Plotted):
     joints: list[TunedJoint]
 
 
-@dataclass(frozen=True)
+@frozen
 class Aims(Command):
     settling_time: float | None = arg("Seconds (0.3, if limits allow).", None, low=0.001, high=60)
     max_overshoot: float = arg("Fraction of the step.", 0.05, low=0, high=1)
     max_error: Lengths = arg("At rest (0.01 rad, 0.001 m).", None, low=1e-7, high=limits.METRES)
 
 
-@dataclass(frozen=True)
+@frozen
 class Autotune(Aims, Plots, tool="sim_autotune", result=Tuning, effect="write"):
     """Find the softest gains that meet a step-response goal over several poses, or the limit that forbids it."""
 

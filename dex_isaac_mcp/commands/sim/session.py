@@ -1,15 +1,14 @@
 """Starting, stopping, resetting and describing the simulation."""
 
-from dataclasses import dataclass
-
 from dex_isaac_mcp.commands.base import Command
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.settings import EngineName, RunnerName
 from dex_isaac_mcp.typed import Vec3, arg, out
 
 GainReport = float | dict[str, float | None] | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Params:
     usd: str
     pos_iters: int
@@ -20,14 +19,14 @@ class Params:
     velocity: GainReport = out("rad/s or m/s; null is unlimited.")
 
 
-@dataclass(frozen=True)
+@frozen
 class CouplingReport:
     leader: str
     follower: str
     ratio: float
 
 
-@dataclass(frozen=True)
+@frozen
 class Status:
     up: bool
     robot: str
@@ -54,38 +53,38 @@ class Status:
     diverged: str | None = out("Why the simulation has stopped; sim_reset clears it.", optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Down:
     up: bool
     reason: str
 
 
-@dataclass(frozen=True)
+@frozen
 class GetStatus(Command, tool="sim_status", result=Status | Down, effect="read"):
     """Whether the simulator is up, and its robot, joints, poses, gains and warnings. Answers during a long call."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Started:
     already_up: bool
     status: Status = out(inline=True)
     note: str | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Launch(Command):
     robot: str | None = arg("Robot JSON, model file, or a name from robot_list.", None, is_path=True)
     usd: str | None = arg("Model file or URL; replaces the robot JSON's.", None, is_path=True)
     gui: bool | None = arg("A live view: at view_url, or Kit's window.", None)
 
 
-@dataclass(frozen=True)
+@frozen
 class Placed(Launch):
     engine: EngineName | None = arg("Only isaac needs a GPU or Isaac Lab.", None)
     runner: RunnerName | None = arg("Where the daemon runs.", None)
 
 
-@dataclass(frozen=True)
+@frozen
 class Up(Placed, tool="sim_up", host=True, result=Started, effect="write"):
     """Start the simulator with a robot, paused. It outlives this server. Does nothing if it is up."""
 
@@ -94,30 +93,30 @@ class Up(Placed, tool="sim_up", host=True, result=Started, effect="write"):
     extra_args: tuple[str, ...] = arg('Daemon flags, as ["--dt","0.002"].', (), most=64)
 
 
-@dataclass(frozen=True)
+@frozen
 class Stopped:
     stopped: bool = out("False if nothing was running.")
 
 
-@dataclass(frozen=True)
+@frozen
 class Stop(Command, tool="sim_down", host=True, result=Stopped, effect="destroy"):
     """Stop the simulator. Live gains, props and an open recording are lost."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Respawn(Launch):
     pos_iters: int | None = arg("PhysX solver iterations.", None, low=1, high=255)
     self_collisions: bool | None = arg("Whether links collide with each other.", None)
     ground: bool | None = arg("A floor at z=0.", None)
 
 
-@dataclass(frozen=True)
+@frozen
 class Reload(Respawn, Placed, tool="sim_reload", host=True, result=Started, effect="destroy"):
     """Read the robot's files again, or change robot or spawn properties. What is omitted stays as loaded;
     live gains and props go."""
 
 
-@dataclass(frozen=True)
+@frozen
 class ResetReport:
     ok: bool = out("False means that the spawn state diverges: fix the robot, then sim_reload.")
     removed: list[str]
@@ -128,7 +127,7 @@ class ResetReport:
     reason: str | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Reset(Command, tool="sim_reset", result=ResetReport, effect="destroy"):
     """Return to the spawn gains, couplings, joints and root, paused, and remove props."""
 
@@ -136,7 +135,7 @@ class Reset(Command, tool="sim_reset", result=ResetReport, effect="destroy"):
     settle: int = arg("Steps of a trial that checks that the spawn state holds.", 60, low=0, high=100_000)
 
 
-@dataclass(frozen=True)
+@frozen
 class Dof:
     name: str
     type: str = out("revolute, continuous or prismatic.")
@@ -145,7 +144,7 @@ class Dof:
     mimics: str | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class LoopJoint:
     path: str
     body0: str
@@ -153,7 +152,7 @@ class LoopJoint:
     axis: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Inspection:
     usd: str
     dofs: list[Dof]
@@ -163,7 +162,7 @@ class Inspection:
     warnings: list[str]
 
 
-@dataclass(frozen=True)
+@frozen
 class InspectJoints(Command, tool="sim_inspect_joints", result=Inspection, effect="read"):
     """Read a model file afresh: its joints, loop joints and articulation roots."""
 

@@ -1,6 +1,5 @@
 """Gains, couplings and the trials that judge them."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from dex_isaac_mcp import limits
@@ -10,6 +9,7 @@ from dex_isaac_mcp.commands.sim.plotted import Plotted
 from dex_isaac_mcp.commands.sim.reach import RangeReport
 from dex_isaac_mcp.commands.sim.response import Figures
 from dex_isaac_mcp.commands.sim.session import CouplingReport, GainReport, Params
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.typed import arg, out
 
 GainArgument = float | dict[str, float | None] | None
@@ -21,12 +21,12 @@ _SPAWN_PROPERTIES = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class ParamsReport:
     params: Params
 
 
-@dataclass(frozen=True)
+@frozen
 class SetParams(Command, tool="sim_set_params", result=ParamsReport, effect="write", refused=_SPAWN_PROPERTIES):
     """Change drive gains live. Each is a number for all joints, or {joint or regex: number}."""
 
@@ -36,42 +36,42 @@ class SetParams(Command, tool="sim_set_params", result=ParamsReport, effect="wri
     velocity: GainArgument = arg("Limit, rad/s or m/s.", None, low=1e-6, high=limits.GAIN)
 
 
-@dataclass(frozen=True)
+@frozen
 class Couplings:
     couplings: list[CouplingReport]
 
 
-@dataclass(frozen=True)
+@frozen
 class SetCoupling(Command, tool="sim_set_coupling", result=Couplings, effect="write"):
     """Change the ratios of the robot JSON's couplings: follower target = ratio * leader target."""
 
     ratios: dict[str, float] = arg("{follower: ratio}", fewest=1, low=-1000, high=1000)
 
 
-@dataclass(frozen=True)
+@frozen
 class WaveOutcome:
     mean_driven_err: float
     max_passive_travel: float
     joints: list[JointStats]
 
 
-@dataclass(frozen=True)
+@frozen
 class Failure:
     error: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Headline:
     figures: dict[str, float | None] = out(inline=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class SweepRow:
     value: dict[str, float] = out(inline=True)
     outcome: WaveOutcome | RangeReport | Figures | Headline | Failure = out(inline=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class SweepReport(Plotted):
     param: str
     test: str
@@ -85,7 +85,7 @@ class SweepReport(Plotted):
 _VALUES = {"most": limits.SWEEP_VALUES, "low": -1000, "high": limits.GAIN}
 
 
-@dataclass(frozen=True)
+@frozen
 class Sweep(Command, tool="sim_sweep", result=SweepReport, effect="read"):
     """Run a test per value of a parameter, or a grid of two, and name the best. Restores state and gains."""
 

@@ -1,31 +1,28 @@
 """Reading, plotting and comparing what runs have logged."""
 
-from dataclasses import dataclass
-from typing import Literal
-
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.base import Command
+from dex_isaac_mcp.commands.statistics import Direction
 from dex_isaac_mcp.commands.train.runs import OfRun, Point
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.typed import arg, out
 
-Direction = Literal["rising", "falling", "flat", "too_short"]
 
-
-@dataclass(frozen=True)
+@frozen
 class Tags:
     run_name: str
     tags: list[str]
     warnings: list[str] | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Attempt:
     first_step: int
     last_step: int
     points: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Points:
     run_name: str
     tag: str
@@ -35,7 +32,7 @@ class Points:
     warnings: list[str] | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class GetMetrics(OfRun, tool="train_metrics", host=True, result=Tags | Points, effect="read"):
     """A run's tags, or one tag's points with spikes kept. Also reads wandb:ENTITY/PROJECT/ID."""
 
@@ -44,7 +41,7 @@ class GetMetrics(OfRun, tool="train_metrics", host=True, result=Tags | Points, e
     attempt: int | None = arg("One restart alone, from 1.", None, low=1, high=10**6)
 
 
-@dataclass(frozen=True)
+@frozen
 class Curve:
     run_name: str
     tag: str
@@ -57,7 +54,7 @@ class Curve:
     recent_trend: Direction = out("Of the last third.")
 
 
-@dataclass(frozen=True)
+@frozen
 class Plotted:
     path: str
     curves: list[Curve]
@@ -65,26 +62,26 @@ class Plotted:
     png_base64: str | None = out("An MCP client gets an image instead.", optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Plot(OfRun, tool="train_plot", host=True, result=Plotted, effect="read"):
     """Plot a run's metrics, with their trends."""
 
     tags: tuple[str, ...] = arg("Tags or patterns such as Loss*. Default: the main ones.", (), most=limits.PANELS)
 
 
-@dataclass(frozen=True)
+@frozen
 class Difference:
     key: str
     values: list[str | None] = out("By run; null where a run lacks the key.")
 
 
-@dataclass(frozen=True)
+@frozen
 class Comparison(Plotted):
     verdict: str
     differences: list[Difference] = out("In the launch and in the saved parameters.")
 
 
-@dataclass(frozen=True)
+@frozen
 class Compare(Command, tool="train_compare", host=True, result=Comparison, effect="read"):
     """Compare runs: curves, trends, and the parameters that differ."""
 

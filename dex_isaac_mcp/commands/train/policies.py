@@ -1,27 +1,26 @@
 """Scoring and watching a checkpoint."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from dex_isaac_mcp import limits
+from dex_isaac_mcp.commands.statistics import Estimate
 from dex_isaac_mcp.commands.train.runs import OfRun
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.settings import RunnerName
 from dex_isaac_mcp.typed import arg, out
 
-EVALUATION_SEED = 1_000_000
 
-
-@dataclass(frozen=True)
+@frozen
 class OfCheckpoint(OfRun):
     checkpoint: str | None = arg("Name, step or file. Default: the last.", None, fewest=1, is_path=True)
-    seed: int = arg("Of the episodes.", EVALUATION_SEED, low=0, high=limits.SEED)
+    seed: int = arg("Of the episodes.", limits.EVALUATION_SEED, low=0, high=limits.SEED)
     extra_args: tuple[str, ...] = arg("More overrides.", ())
     task: str | None = arg("For a run from elsewhere.", None, fewest=1)
     runner: RunnerName | None = arg("Default: the run's.", None)
     timeout: float = arg("Seconds; then call again to wait on.", 600, low=0, high=limits.WAIT_SECONDS)
 
 
-@dataclass(frozen=True)
+@frozen
 class Unfinished:
     state: Literal["pending", "running"]
     run_name: str
@@ -30,15 +29,7 @@ class Unfinished:
     note: str
 
 
-@dataclass(frozen=True)
-class Estimate:
-    mean: float | None
-    low: float | None = out("Of the 95% confidence interval.")
-    high: float | None
-    n: int
-
-
-@dataclass(frozen=True)
+@frozen
 class Finished:
     state: Literal["succeeded"]
     run_name: str
@@ -49,7 +40,7 @@ class Finished:
     warnings: list[str] | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Evaluation(Finished):
     episodes: int
     mean_return: float | None
@@ -58,7 +49,7 @@ class Evaluation(Finished):
     success_rate: float | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Evaluate(OfCheckpoint, tool="train_eval", host=True, result=Evaluation | Unfinished, effect="write"):
     """Score a checkpoint on fresh episodes, with 95% intervals."""
 
@@ -66,14 +57,14 @@ class Evaluate(OfCheckpoint, tool="train_eval", host=True, result=Evaluation | U
     script: str | None = arg("Your own evaluation script.", None, fewest=1, is_path=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Clip(Finished):
     path: str = out("The GIF.")
     seconds: float
     png_base64: str | None = out("Six of its frames. An MCP client gets an image instead.", optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Play(OfCheckpoint, tool="train_play", host=True, result=Clip | Unfinished, effect="write"):
     """Film a checkpoint to a GIF, and show six frames."""
 

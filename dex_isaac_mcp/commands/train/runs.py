@@ -1,17 +1,17 @@
 """Starting, following and stopping runs."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.base import Command
+from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.settings import EngineName, ProfileName, RunnerName
 from dex_isaac_mcp.typed import arg, out
 
 State = Literal["pending", "running", "succeeded", "failed", "stopped", "lost"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Started:
     run_name: str
     container: str = out("The container, the Slurm job or the process group.")
@@ -25,7 +25,7 @@ class Started:
     warnings: list[str] | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Start(Command, tool="train_start", host=True, result=Started, effect="write"):
     """Start a training run that outlives this server. Returns at once; follow it with train_wait."""
 
@@ -49,12 +49,12 @@ class Start(Command, tool="train_start", host=True, result=Started, effect="writ
     replay: str | None = arg("A run whose live changes to repeat.", None, fewest=1)
 
 
-@dataclass(frozen=True)
+@frozen
 class OfRun(Command):
     run_name: str = arg("From train_list.", fewest=1)
 
 
-@dataclass(frozen=True)
+@frozen
 class RunRow:
     run_name: str
     running: bool
@@ -63,18 +63,18 @@ class RunRow:
     state: State | None = out("Null where it cannot be known, as for a run from elsewhere.")
 
 
-@dataclass(frozen=True)
+@frozen
 class Runs:
     runs: list[RunRow] = out("Newest first.")
     warnings: list[str] | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class ListRuns(Command, tool="train_list", host=True, result=Runs, effect="read"):
     """Runs, newest first, with those in the logs folder from elsewhere."""
 
 
-@dataclass(frozen=True)
+@frozen
 class CheckpointRow:
     file: str
     name: str
@@ -82,18 +82,18 @@ class CheckpointRow:
     bytes: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Point:
     step: int
     value: float | None
     non_finite: str | None = out("NaN, inf or -inf, where the value is null.", optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class RunStatus(RunRow):
     exit_code: int | None
     reason: str | None = out("What is wrong or not yet there.")
-    checkpoints: list[CheckpointRow] = out("The last ten.")
+    checkpoints: list[CheckpointRow] = out("The last three. train_checkpoints has all.")
     latest_metrics: dict[str, Point]
     task: str | None = out(optional=True)
     seed: int | None = out(optional=True)
@@ -101,36 +101,36 @@ class RunStatus(RunRow):
     run_dir: str | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class GetStatus(OfRun, tool="train_status", host=True, result=RunStatus, effect="read"):
     """A run's state, what is wrong with it, its checkpoints and latest metrics."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Logs:
     run_name: str
     text: str
 
 
-@dataclass(frozen=True)
+@frozen
 class GetLogs(OfRun, tool="train_logs", host=True, result=Logs, effect="read"):
     """The end of a run's output."""
 
     tail: int = arg("Lines.", 200, low=1, high=limits.LOG_LINES)
 
 
-@dataclass(frozen=True)
+@frozen
 class Checkpoints:
     run_name: str
     checkpoints: list[CheckpointRow]
 
 
-@dataclass(frozen=True)
+@frozen
 class GetCheckpoints(OfRun, tool="train_checkpoints", host=True, result=Checkpoints, effect="read"):
     """A run's checkpoints, by step."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Stopped:
     run_name: str
     container: str
@@ -138,12 +138,12 @@ class Stopped:
     state: State | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Stop(OfRun, tool="train_stop", host=True, result=Stopped, effect="destroy"):
     """End a run and its evaluations. Its checkpoints stay."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Waited:
     outcome: Literal["ended", "crossed", "hung", "timeout"]
     status: RunStatus = out(inline=True)
@@ -152,7 +152,7 @@ class Waited:
     note: str | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Wait(OfRun, tool="train_wait", host=True, result=Waited, effect="read"):
     """Block until a run ends or hangs, a metric crosses a value, or the timeout. Returns its status."""
 
@@ -162,21 +162,16 @@ class Wait(OfRun, tool="train_wait", host=True, result=Waited, effect="read"):
     below: float | None = arg("Any point at or below.", None, low=-limits.METRIC, high=limits.METRIC)
 
 
-@dataclass(frozen=True)
-class Override:
-    key: str
-    default: str
-    meaning: str
-
-
-@dataclass(frozen=True)
+@frozen
 class Tasks:
     tasks: dict[str, list[str]] = out("Task names, by the profile that trains them.")
-    overrides: list[Override] | None = out("Of the built-in task that `match` names in full.", optional=True)
+    overrides: dict[str, str] | None = out(
+        "KEY=DEFAULT: its meaning. For a built-in task that is named in full.", optional=True
+    )
     notes: list[str] | None = out(optional=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class ListTasks(Command, tool="train_tasks", host=True, result=Tasks, effect="read"):
     """What can be trained here. A built-in task's full name gives its reward terms and overrides."""
 

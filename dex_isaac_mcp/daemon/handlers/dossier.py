@@ -53,7 +53,9 @@ def dossier(command: GetDossier, bench: Workbench, progress: Progress) -> Dossie
         replace(last.tuning, applied=bench.rig.gains == last.after), last.chart, Autotune(), bench
     )
     ranges = part("range", lambda: run_range_test(RangeTest(), bench, progress))
-    return Dossier(bench.describe(), ranges, tuning, part("clip", lambda: _film(bench, last, progress)), failures)
+    grasp = bench.last_grasp[0] if bench.last_grasp and bench.last_grasp[1] == bench.rig.gains else None
+    clip = part("clip", lambda: _film(bench, last, progress))
+    return Dossier(bench.describe(), ranges, tuning, grasp, clip, failures)
 
 
 def _film(bench: Workbench, last: LastTuning | None, progress: Progress) -> str:

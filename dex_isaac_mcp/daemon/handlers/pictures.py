@@ -23,13 +23,14 @@ from dex_isaac_mcp.commands.sim.pictures import (
     SetCaptureCamera,
     View,
 )
-from dex_isaac_mcp.daemon.cameras import VIEWPORT_SIZE, as_png
+from dex_isaac_mcp.daemon.cameras import VIEWPORT_SIZE
 from dex_isaac_mcp.daemon.handlers.dispatch import handle
 from dex_isaac_mcp.daemon.workbench import Workbench
 from dex_isaac_mcp.errors import WrongStateError
 from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.media.camera import Camera, bounding_sphere, frame
 from dex_isaac_mcp.media.captions import caption_warnings
+from dex_isaac_mcp.media.png import as_png
 from dex_isaac_mcp.media.recorder import Recorder
 
 

@@ -9,7 +9,6 @@ from dex_isaac_mcp.commands.sim.evidence import Identified, Identify
 from dex_isaac_mcp.commands.sim.ordeals import Grasp, GraspTest, Stressed, StressTest
 from dex_isaac_mcp.commands.sim.reach import Diagnosed, RangeTest
 from dex_isaac_mcp.commands.sim.response import Autotune, Responses, StepResponse, Tuning
-from dex_isaac_mcp.daemon.cameras import as_png
 from dex_isaac_mcp.daemon.handlers.dispatch import handle
 from dex_isaac_mcp.daemon.plan import search_folders
 from dex_isaac_mcp.daemon.plotting import plotted
@@ -23,6 +22,7 @@ from dex_isaac_mcp.measure.rig import Rig
 from dex_isaac_mcp.measure.stress import stress
 from dex_isaac_mcp.measure.tuning.autotune import autotune
 from dex_isaac_mcp.media.camera import frame
+from dex_isaac_mcp.media.png import as_png
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.robot.paths import find_file
 
@@ -80,15 +80,16 @@ def stress_test(command: StressTest, bench: Workbench, progress: Progress) -> St
 def run_grasp_test(command: GraspTest, bench: Workbench, progress: Progress) -> Grasp:
     pictures = []
 
-    def look(rig: Rig, middle: Array, size: float) -> None:
+    def look(rig: Rig, points: Array) -> None:
         if command.plot:
             toward = np.subtract(bench.cameras.viewport.eye, bench.cameras.viewport.target)
-            camera = frame(middle + size * np.vstack([np.eye(3), -np.eye(3)]), toward, 4 / 3, 1.1)
+            camera = frame(points, toward, 4 / 3, 1.1)
             pictures.append(as_png(rig.engine.render(camera, _GRASP_PICTURE, None)[0]))
 
     with as_trial(bench):
         grasp = grasp_test(bench.rig, command, bench.robot.poses, look, progress)
-    return plotted(grasp, next(iter(pictures), None), command, bench)
+    bench.last_grasp = plotted(grasp, next(iter(pictures), None), command, bench), bench.rig.gains
+    return bench.last_grasp[0]
 
 
 @handle.register

@@ -35,6 +35,7 @@ from dex_isaac_mcp.host.train.metrics import history_of
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.training import sessions
 from dex_isaac_mcp.training.episodes import read_episodes
+from dex_isaac_mcp.training.metrics.history import History
 from dex_isaac_mcp.training.store import Store
 
 _OF_THE_MACHINE = ("docker", "slurm", "start_failed", "os_error", "consent", "dependency_missing", "internal")
@@ -99,6 +100,7 @@ class Driver:
             self._note(stage="smoke")
             see_through([smoke.name], self._wire, self._call)
             self._keep_parameters(smoke.name)
+            self._check_wire(history_of(Store(self._call.settings).find(smoke.name), Context(self._call)), False)
             self._note(smoke=self._evaluated(smoke, min(self._goal.episodes, verdicts.SMOKE_EPISODES)))
         board = Board(self._ledger)
         own = [board.experiments[self._number].episodes[smoke.name]]
@@ -175,11 +177,16 @@ class Driver:
         events = [event for run in runs for event in all_events(sessions.of_run(run, settings))]
         episodes = self._ledger.experiment(self._number).episodes.get(training.name, [])
         self._note(analysis=analyse(training.name, history, episodes, events))
+        self._check_wire(history, is_final=True)
+
+    def _check_wire(self, history: History, is_final: bool) -> None:
+        """Until the end, a tag that is not there may yet come."""
         try:
             if self._wire:
                 history.tag(self._wire.test.metric)
         except NotFoundError as error:
-            self._warn(f"stop_if could not fire: {error}")
+            if is_final or (self._wire and history.has_misspelt(self._wire.test.metric)):
+                self._warn(f"stop_if could not fire: {error}")
 
     def _note(self, **values: Any) -> None:
         self._progress = replace(self._progress, **values)

@@ -48,7 +48,7 @@ class Workplace:
 
     def start_of(self, values: changes.Values, **more: Any) -> Start:
         files = {key: self._file(str(values[key])) for key in changes.FILES if key in values}
-        return changes.start_of(self._goal.task, {**values, **files}, **more)
+        return Start.from_json({"task": self._goal.task, **changes.start_arguments({**values, **files}), **more})
 
     def rehearse(self, values: changes.Values, **more: Any) -> tuple[start.Checked | None, list[str]]:
         """With its warnings. What this machine lacks is one: a record may be written where nothing can be trained."""

@@ -21,7 +21,6 @@ from dex_isaac_mcp.training.metrics.series import Series, add_point
 from dex_isaac_mcp.training.statistics import mean, trend
 
 _POINTS, _RECENT, _MOST_SUMMARIES = 40, 10, 64
-_CHANGES = ("set", "add_reward", "call", "stage", "rollback", "undo")
 
 
 def metrics(command: GetMetrics, call: Call) -> Metrics:
@@ -41,7 +40,7 @@ def metrics(command: GetMetrics, call: Call) -> Metrics:
     names = names or sorted(
         known, key=lambda name: (not name.startswith("mean_"), not name.endswith("Metrics/success_rate"), name)
     )
-    marks = [(row["iteration"], row["kind"]) for row in all_events(session) if row["kind"] in _CHANGES]
+    marks = [(row["iteration"], row["kind"]) for row in all_events(session) if row["kind"] in mailbox.CHANGES]
     marks = [mark for mark in marks if span[0] <= mark[0] < span[1]]
     warnings = [
         f"{name} was NaN or infinite at iteration {known[name].steps[known[name].odd[-1]]}."

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -23,6 +24,16 @@ from dex_isaac_mcp.training.sessions import Session
 
 _CLIPS_LISTED = 5
 _SECONDS_TO_SERVE = 60
+_KNOBS_NAMED = 4
+_BEARS_ON = {
+    "chatter": r"action_(rate|acc)|smooth|ema_alpha",
+    "jerk": r"action_(rate|acc)|(joint|dof)_acc",
+    "oscillation": r"(joint|dof)_(vel|speed).*weight|action_rate",
+    "saturated": r"^action\..*scale|action_scale|(torque|effort|ctrl|action_l2).*(weight|scale)",
+    "tracking": r"track.*weight",
+    "posture": r"(upright|orientation).*weight",
+    "contact": r"air_time",
+}
 
 
 def look(command: Look, call: Call) -> Seen:
@@ -55,6 +66,10 @@ def diagnose(command: Diagnose, call: Call) -> dict[str, Any]:
     session = sessions.find(command.run_name, call.settings)
     taken = send(session, command, context.tick)
     report = context.ask("diagnose", {"path": str(session.folder / mailbox.MEDIA / taken["file"])})
+    knobs = [row for row in session.read(mailbox.KNOBS).get("knobs", ()) if not row["takes_effect"].startswith("never")]
+    for finding in report["findings"]:
+        if found := [row for row in knobs if re.search(_BEARS_ON.get(finding["code"], "$^"), row["name"])]:
+            finding["knobs"] = {row["name"]: row["value"] for row in found[:_KNOBS_NAMED]}
     notes = [*filter(None, [taken["picked"]]), *report.get("notes", ())]
     return {**report, "env": taken["env"], "iteration": taken["iteration"], **({"notes": notes} if notes else {})}
 

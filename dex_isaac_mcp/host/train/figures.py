@@ -10,7 +10,7 @@ from typing import Any
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.train.metrics import Compare, Comparison, Curve, Difference, Plot, Plotted
 from dex_isaac_mcp.digits import figure
-from dex_isaac_mcp.errors import BadArgumentError, NotFoundError
+from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, listed
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.host.context import Context
 from dex_isaac_mcp.host.train.metrics import history_of, restarts
@@ -39,6 +39,8 @@ def plot(command: Plot, call: Call) -> Plotted:
     warnings = _caveats(history, tags[0]) + [f"Only {limits.PANELS} of {len(tags)} tags fit."] * (
         len(tags) > limits.PANELS
     )
+    if changed := run.steering().get("changed"):
+        warnings.append(f"{listed(changed, 3)} changed while it ran. The plot of live_metrics marks when.")
     series = {tag: history.series(tag) for tag in tags[: limits.PANELS]}
     panels = [
         {"title": tag, "lines": [line_of(run.name, each)], "replaced": _replaced(history, tag)}

@@ -1,4 +1,4 @@
-"""Listing, following, waiting for and stopping runs."""
+"""Following, waiting for and stopping runs."""
 
 import os
 import time
@@ -10,46 +10,30 @@ from dex_isaac_mcp.commands.train.runs import (
     GetCheckpoints,
     GetLogs,
     GetStatus,
-    ListRuns,
     Logs,
     Point,
-    RunRow,
-    Runs,
     RunStatus,
     Stop,
     Stopped,
     Wait,
     Waited,
 )
-from dex_isaac_mcp.errors import BadArgumentError, DockerError, NotFoundError, SlurmError, WrongStateError
+from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, WrongStateError
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.host.context import Context
+from dex_isaac_mcp.host.train.listing import row_of, standing_of
 from dex_isaac_mcp.host.train.metrics import NO_SCALARS, history_of, point, restarts
 from dex_isaac_mcp.locks import is_locked
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.base import read_record
 from dex_isaac_mcp.runners.registry import runner_of
-from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.training import output, state
 from dex_isaac_mcp.training.metrics.history import History
 from dex_isaac_mcp.training.metrics.series import attempts
 from dex_isaac_mcp.training.store import RECORD, Run, Store
 
-_CHECKPOINTS_IN_STATUS = 10
+_CHECKPOINTS_IN_STATUS = 3
 _TAGS_IN_STATUS = 64
-
-
-def list_runs(command: ListRuns, call: Call) -> Runs:
-    rows, unreachable = [], {}
-    for run in Store(call.settings).all():
-        runner, now = run.record.get("runner"), None
-        if runner not in unreachable or (run.folder and (run.folder / supervisor.EXIT).exists()):
-            try:
-                now = _standing(run, call.settings)
-            except (DockerError, SlurmError) as error:
-                unreachable[runner] = f"{error.message}, so the state of its unfinished runs is not known."
-        rows.append(_row(run, now))
-    return Runs(rows, warnings=list(unreachable.values()))
 
 
 def status(command: GetStatus, call: Call) -> RunStatus:
@@ -75,11 +59,11 @@ def stop(command: Stop, call: Call) -> Stopped:
         _own_folder(run, "cannot be stopped from here")
     while run.folder and is_locked(run.folder / state.START_LOCK) and context.pause("waiting for its submission", ""):
         pass
-    if run.folder and (was := _standing(run, settings)) and was.is_alive:
+    if run.folder and (was := standing_of(run, settings)) and was.is_alive:
         alive.append((run.folder, was))
     for folder, was in alive:
         state.stop(folder, settings, was)
-    folder, after = run.folder or alive[0][0], _standing(run, settings)
+    folder, after = run.folder or alive[0][0], standing_of(run, settings)
     return Stopped(run.name, runner_of(folder, settings).handle(folder), bool(alive), after.state if after else None)
 
 
@@ -96,6 +80,8 @@ def wait(command: Wait, call: Call) -> Waited:
         try:
             crossed = _crossing(command, history) if has_goal else None
         except NotFoundError as error:  # A tag may appear late.
+            if history.has_misspelt(command.tag):
+                raise
             note = str(error)
         if crossed:
             return Waited("crossed", report, tag=history.tag(command.tag), crossed=crossed)
@@ -121,7 +107,7 @@ def _crossing(command: Wait, history: History) -> Point | None:
 def look(name: str, context: Context) -> tuple[RunStatus, Run, state.Standing | None, History]:
     """The state comes first: all that an ended run wrote is then there to be read."""
     run = Store(context.settings).find(name)
-    now = _standing(run, context.settings)
+    now = standing_of(run, context.settings)
     if run.folder and not run.log_dir:
         run = Store(context.settings).find(name)
     history, is_alive = history_of(run, context), bool(now and now.is_alive)
@@ -139,7 +125,7 @@ def look(name: str, context: Context) -> tuple[RunStatus, Run, state.Standing | 
     if len(history.pieces) > len(tags):
         reasons.append(f"{len(tags)} of its {len(history.pieces)} tags are shown: train_metrics has all.")
     report = RunStatus(
-        **vars(_row(run, now)),
+        **vars(row_of(run, now)),
         exit_code=now.exit_code if now else None,
         reason=" ".join(filter(None, reasons)) or None,
         checkpoints=_checkpoint_rows(run)[-_CHECKPOINTS_IN_STATUS:],
@@ -150,19 +136,6 @@ def look(name: str, context: Context) -> tuple[RunStatus, Run, state.Standing | 
         run_dir=str(run.folder) if run.folder else None,
     )
     return report, run, now, history
-
-
-def _standing(run: Run, settings: Settings) -> state.Standing | None:
-    if not run.folder:
-        return None
-    return state.standing(run.folder, settings, run.products(), run.record.get("announces_end", False))
-
-
-def _row(run: Run, now: state.Standing | None) -> RunRow:
-    log_dir = str(run.log_dir) if run.log_dir else None
-    if not now:
-        return RunRow(run.name, False, "unknown" if run.folder else None, log_dir, None)
-    return RunRow(run.name, now.is_alive, now.container_status, log_dir, now.state)
 
 
 def _seconds(folder: Path, is_alive: bool) -> float | None:

@@ -2,7 +2,7 @@
 
 import sys
 
-from dex_isaac_mcp.commands.train.runs import ListTasks, Override, Tasks
+from dex_isaac_mcp.commands.train.runs import ListTasks, Tasks
 from dex_isaac_mcp.errors import ProtocolError
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.host.context import Context
@@ -20,11 +20,11 @@ def list_tasks(command: ListTasks, call: Call) -> Tasks:
     site.require_image()
     if not (found := site.inventory(context.tick, thorough=True)):
         notes.append("This machine has no apptainer, so the image's tasks are not listed.")
-    tasks, overrides = dict(found.tasks if found else {}), []
+    tasks, overrides = dict(found.tasks if found else {}), None
     python = trainer_python(site, found or Inventory()).replace(supervisor.PYTHON, sys.executable)
     try:
         ours = ask_worker(settings, context.tick, "list_tasks", {"match": command.match}, python)
-        tasks, overrides = {"builtin": ours["tasks"], **tasks}, [Override(*row) for row in ours["overrides"]]
+        tasks, overrides = {"builtin": ours["tasks"], **tasks}, ours["overrides"]
         notes += ours["notes"]
     except ProtocolError as error:
         notes.append(str(error))

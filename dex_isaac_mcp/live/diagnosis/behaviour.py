@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dex_isaac_mcp.commands.live.watching import Finding, Foot, Share, Tracking
+from dex_isaac_mcp.commands.live.watching import Finding, Foot, Tracking
 from dex_isaac_mcp.errors import listed
 from dex_isaac_mcp.live.diagnosis.trace import Trace, rms, short
 
@@ -73,12 +73,11 @@ def gait(feet: list[Foot]) -> Iterator[Finding]:
         yield Finding("contact", dragged, f"{listed(dragged)}: never lifted while others step. Reward air time.")
 
 
-def reward_shares(trace: Trace) -> list[Share]:
+def rewards_of(trace: Trace) -> tuple[dict[str, float], dict[str, float | None]]:
+    """Each term's share, and its mean in a step. The largest comes first."""
     if (terms := trace.get("reward_terms")) is None:
-        return []
+        return {}, {}
     means, names = terms.mean(axis=0), trace.columns("reward_terms")
-    total = np.abs(means).sum() or 1
-    return [
-        Share(names[i], short(means[i]), round(float(abs(means[i]) / total), 3))
-        for i in np.argsort(-np.abs(means), kind="stable")
-    ]
+    total, order = np.abs(means).sum() or 1, np.argsort(-np.abs(means), kind="stable")
+    shares = {names[i]: round(float(means[i] / total), 3) + 0.0 for i in order}
+    return shares, {names[i]: short(means[i]) for i in order}

@@ -103,4 +103,5 @@ def saturated(trace: Trace, shares: Array | None) -> Iterator[Finding]:
             each for each in np.array(trace.columns("action"))[pinned >= _PINNED].tolist() if each not in names
         ]:
             message = f"The action for {listed(rest)} is at its bound in up to {pinned.max():.0%} of the steps."
-            yield Finding("saturated", rest, f"{message} Widen the action's scale, or penalise its size.")
+            advice = "Penalise its size." if names else "Widen the action's scale, or penalise its size."
+            yield Finding("saturated", rest, f"{message} {advice}")

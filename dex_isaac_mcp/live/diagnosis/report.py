@@ -7,7 +7,7 @@ import numpy as np
 
 from dex_isaac_mcp.commands.live.watching import Diagnosis, Finding, JointFigures
 from dex_isaac_mcp.errors import listed
-from dex_isaac_mcp.live.diagnosis.behaviour import feet_of, gait, lost, reward_shares, stuck, tilted, tracking_of
+from dex_isaac_mcp.live.diagnosis.behaviour import feet_of, gait, lost, rewards_of, stuck, tilted, tracking_of
 from dex_isaac_mcp.live.diagnosis.faults import (
     before_divergence,
     diverged,
@@ -21,7 +21,7 @@ from dex_isaac_mcp.live.diagnosis.spectrum import FEWEST_STEPS
 from dex_isaac_mcp.live.diagnosis.trace import Trace, read_trace, rms, short
 from dex_isaac_mcp.media.scene import Array
 
-_MOST_JOINTS = 12
+_MOST_JOINTS = 8
 _NEEDS = {
     "joint motion": ("joint_pos",),
     "saturation": ("torque", "effort_limit"),
@@ -62,6 +62,7 @@ def diagnose(path: Path) -> Diagnosis:
         *tilted(trace),
         *gait(feet),
     ]
+    paid, per_step = rewards_of(trace)
     posture = {key: short(values.mean()) for key in ("tilt", "height") if (values := trace.get(key)) is not None}
     return Diagnosis(
         _verdict(findings, unchecked) + f" Nothing above {1 / (2 * trace.dt):.3g} Hz can be seen at this step.",
@@ -72,7 +73,8 @@ def diagnose(path: Path) -> Diagnosis:
         tracking=tracking,
         posture=posture,
         feet=feet,
-        reward_shares=reward_shares(trace),
+        reward_shares=paid,
+        reward_per_step=per_step,
         absent=[*unchecked, *absent],
         notes=notes,
     )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.digits import significant
+from dex_isaac_mcp.digits import figure
 from dex_isaac_mcp.errors import BadFileError, LimitError, NotFoundError, listed, suggestion
 from dex_isaac_mcp.media.scene import Array
 
@@ -135,4 +135,4 @@ def rms(values: Array) -> Array:
 
 
 def short(value: float) -> float | None:
-    return significant(value, 3) if np.isfinite(value) else None
+    return figure(value, 3)

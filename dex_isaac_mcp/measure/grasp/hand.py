@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
 from dex_isaac_mcp.errors import WrongStateError
-from dex_isaac_mcp.measure.linkage import tied_to
+from dex_isaac_mcp.measure.linkage import carried_by, tied_to
 from dex_isaac_mcp.measure.moves import USUAL_STEP, by_name, firm_gains, go, settle
 from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.rig import Rig
@@ -79,6 +80,12 @@ class Hand:
                     float(np.linalg.norm(centre - knuckles)), 1e-9
                 )
 
+    def points(self) -> Array:
+        """Of the palm and the fingers, as they are now."""
+        rig, poses = self._rig, self._rig.engine.body_poses()
+        own, scene = {self.palm, *carried_by(rig, self._in_fingers)}, rig.engine.scene()
+        return replace(scene, parts=tuple(part for part in scene.parts if part.body in own)).points(poses, len(poses))
+
     @contextmanager
     def _strong(self) -> Iterator[None]:
         """The hand's shape is found with drives that can move it, so that weak ones fail the test and not its setup."""
@@ -115,9 +122,8 @@ class Hand:
         rig = self._rig
 
         def spread_at(targets: dict[str, float]) -> float:
-            with rig.trial():
-                rig.set_targets(targets)
-                poses = link_poses(rig.setup.model, by_name(rig, rig.targets))
+            pose = rig.coupled(np.array([*(by_name(rig, rig.targets) | targets).values()]))
+            poses = link_poses(rig.setup.model, by_name(rig, pose))
             return _spread(np.array([tip.at(poses) for tip in self._tips]))
 
         closed = now | rig.from_units(dict.fromkeys(curls, 0.5))

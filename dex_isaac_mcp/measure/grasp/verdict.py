@@ -31,9 +31,9 @@ _DEEP = 0.1  # Of the prop's size.
 
 
 def grasp_test(
-    loaded: Rig, command: GraspTest, poses: Poses, look: Callable[[Rig, Array, float], None], progress: Progress
+    loaded: Rig, command: GraspTest, poses: Poses, look: Callable[[Rig, Array], None], progress: Progress
 ) -> Grasp:
-    """`look` is called once the fingers have closed, with the middle of the hand and its size."""
+    """`look` is called once the fingers have closed, with points that span the hand and the prop."""
     _check(loaded, command, poses)
     rig = loaded if command.prop else held_up(loaded)
     progress.expect(4, "grasp test")
@@ -46,7 +46,7 @@ def grasp_test(
         name, place = rig.body_names()[-2], rig.engine.body_poses()[-1][:3, 3]
         grip, weight = Grip(rig, hand, size, aside), GRAVITY * rig.props[name].link.inertial.mass
         progress.add()
-        look(rig, place, max(hand.length, size))
+        look(rig, np.vstack([hand.points(), place + size * np.eye(3), place - size * np.eye(3)]))
         depths = [depth for pair, depth in rig.engine.overlaps().items() if grip.body in pair]
         contacts = [described(rig, contact) for contact in grip.contacts]
         slips = [grip.slip(direction) for direction in grip.directions]

@@ -16,23 +16,17 @@ from dex_isaac_mcp.measure.reach.attempts import Attempts
 from dex_isaac_mcp.measure.reach.causes import find_cause
 from dex_isaac_mcp.measure.reach.travel import APPROACH_SECONDS, ARRIVED, Leg, travel
 from dex_isaac_mcp.measure.rig import Rig, State
-from dex_isaac_mcp.measure.stats import rough, tidy
+from dex_isaac_mcp.measure.stats import rough
 from dex_isaac_mcp.models.checks import holding_efforts
 
 _ALONE_RAMP_SECONDS, _WEAK_RAMP_SECONDS = 1.0, 8.0
 _OTHERS_AT = (0.5, 0.0, 1.0)
 _RANDOM_TRIES = 8
 _AT_END = 0.005  # Jaws that meet within this part of the range from its end are meant to.
-_ADVICE = {
-    ("self_collision", True): " Shrink a collider, or narrow the limit.",
-    ("self_collision", False): " Avoid that pose.",
-    ("obstacle", True): " Move one of them.",
-    ("obstacle", False): " Avoid that pose, or move one of them.",
-}
-_WHEN = {
-    "always": "",
-    "together": "Only while the other joints move too, ",
-    "some_poses": "With the other joints in the start pose, ",
+_ADVICE = {"self_collision": " Shrink a collider, or narrow the limit.", "obstacle": " Move one of them."}
+_WAY_ROUND = {
+    "together": " It arrives if it moves alone.",
+    "some_poses": " It arrives with the other joints elsewhere.",
 }
 
 
@@ -63,7 +57,7 @@ def in_words(rig: Rig, entry: Blocked) -> str:
     joint = rig.joint(entry.joint)
     where = f"{entry.stalls_at:.3f} {joint.unit} ({entry.fraction_of_range:.0%} of its range)"
     doubt = "" if entry.confirmed else " No experiment confirms that."
-    return f"{_WHEN[entry.when]}{entry.joint} stops at {where}, short of {entry.target:.3f}: {entry.why}{doubt}"
+    return f"{entry.joint} stops at {where}, short of {entry.target:.3f}: {entry.why}{doubt}"
 
 
 class _Joint:
@@ -102,10 +96,10 @@ class _Joint:
                 list(found.links),
                 round(move.stall, 5) + 0.0,
                 round((move.stall - joint.lower) / (joint.upper - joint.lower), 3) + 0.0,
-                tidy(leg.goals[self._name]),
+                round(leg.goals[self._name], 5) + 0.0,
                 when,
                 found.confirmed,
-                found.why + _ADVICE.get((found.cause, when == "always"), ""),
+                found.why + (_WAY_ROUND.get(when) or _ADVICE.get(found.cause, "")),
                 at=found.at,
                 effort_needed=found.effort_needed,
             )

@@ -12,7 +12,6 @@ from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.reach.blocked import Course, examine, in_words
 from dex_isaac_mcp.measure.reach.travel import APPROACH_SECONDS, ARRIVED, Leg, travel
 from dex_isaac_mcp.measure.rig import Rig
-from dex_isaac_mcp.measure.stats import tidy
 
 _RAMP_SECONDS = 0.5
 _TOO_NEAR = 0.02  # of the range
@@ -24,8 +23,11 @@ def range_test(rig: Rig, command: RangeTest, progress: Progress) -> Diagnosed:
     progress.expect(len(test.goals), "testing each joint alone")
     report, course = test.run()
     blocked, rubs = examine(rig, course, progress) if course else ([], [])
-    told = [in_words(rig, entry) for entry in blocked[:_TOLD]]
-    told += [f"`blocked` has {len(blocked) - _TOLD} more."] * (len(blocked) > _TOLD)
+    always = [entry for entry in blocked if entry.when == "always"]
+    told = [in_words(rig, entry) for entry in always[:_TOLD]]
+    told += [f"`blocked` has {len(always) - _TOLD} more."] * (len(always) > _TOLD)
+    if sometimes := dict.fromkeys(entry.joint for entry in blocked if entry.when != "always"):
+        told.append(f"These are blocked only in some poses, which is usual (see `blocked`): {listed(sometimes)}.")
     if rubs:
         names = listed(dict.fromkeys(rub.joint for rub in rubs))
         told.append(f"These touch something, and may stop up to {ARRIVED:.0%} short of an end (see `rubs`): {names}.")
@@ -53,7 +55,7 @@ class _Test:
             self._origins = {name: rig.joint(name).clamp(by_name(rig, rig.positions())[name]) for name in names}
 
     def run(self, both_ways: bool = True) -> tuple[RangeReport, Course | None]:
-        """All joints move together. One that misses its start, as the others can make it, is tested again alone."""
+        """All joints move together. One that falls short, as the others can make it, is tested again alone."""
         rig, names = self._rig, list(self.goals)
         if not names:
             return self._report([]), None
@@ -65,9 +67,7 @@ class _Test:
             back = travel(rig, self._origins, there.ramp, there.steps, self._progress) if both_ways else there
         rows = [self._row(name, there) for name in names]
         for i, row in enumerate(rows):
-            joint = rig.joint(row.joint)
-            missed_start = abs(row.start - self._origins[row.joint]) > _TOO_NEAR * (joint.upper - joint.lower)
-            if len(rows) > 1 and row.status != "ok" and missed_start:
+            if len(rows) > 1 and row.status != "ok" and not row.moving:
                 with rig.trial(home):
                     again = self._row(row.joint, self._move([row.joint]))
                 if again.frac > row.frac + _TOO_NEAR:
@@ -100,7 +100,7 @@ class _Test:
         covered = (final - start) / ((goal - self._origins[name]) or joint.upper - joint.lower)
         frac = round(min(covered, 2 - covered), 4) + 0.0  # To fall past the target is to miss it.
         moving = (frac < 0.9 and leg.is_moving(rig, name)) or None
-        return RangeRow(name, tidy(start), tidy(final), tidy(goal), frac, _status(frac), moving=moving)
+        return RangeRow(name, _place(start), _place(final), _place(goal), frac, _status(frac), moving=moving)
 
     def _report(self, rows: list[RangeRow]) -> RangeReport:
         params, skipped = self._rig.params(), self._skipped
@@ -110,7 +110,7 @@ class _Test:
         arrived, worst = sum(row.status == "ok" for row in rows), min(rows, key=lambda row: row.frac)
         verdict = f"{arrived} of {len(rows)} joints cover at least 90% of the move."
         if alone := [row.joint for row in rows if row.frac_together is not None]:
-            verdict += f" Tested again alone, having missed the start: {listed(alone)}."
+            verdict += f" These were tested again alone, as the others got in their way: {listed(alone)}."
         if moving := [row.joint for row in rows if row.moving]:
             verdict += f" Still moving at the end, so raise steps: {listed(moving)}."
         if not self._rig.setup.solver.self_collisions:
@@ -119,6 +119,10 @@ class _Test:
         return RangeReport(
             RangeOutcome(arrived, len(rows), mean, worst.joint, worst.frac, verdict, rows, skipped=skipped), params
         )
+
+
+def _place(position: float) -> float:
+    return round(position, 5) + 0.0
 
 
 def _status(frac: float) -> Literal["ok", "short", "jammed"]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dex_isaac_mcp.commands.sim.response import Responses, StepResponse
+from dex_isaac_mcp.commands.sim.response import Figures, Responses, StepResponse
 from dex_isaac_mcp.errors import BadArgumentError, listed
 from dex_isaac_mcp.measure.cores import spread
 from dex_isaac_mcp.measure.moves import chosen, lengths, settle
@@ -48,15 +48,19 @@ def step_panel(rig: Rig, name: str, response: Response, before: Response | None 
         label = "before" if each is before else "after" if before else "position"
         path = np.interp(shown, each.times, each.path) - each.origin
         lines.append(Line(label, shown, path, "before" if each is before else "result"))
-    settles = "does not settle" if figures.settling_time is None else f"settles in {figures.settling_time:.2f} s"
     final = response.final - response.origin
     return Panel(
-        f"{name}\n{settles}, overshoot {figures.overshoot:.1%}",
+        panel_title(name, figures),
         lines,
         rig.joint(name).unit,
         band=("2% band", final - band, final + band),
         mark=("settled", figures.settling_time) if figures.settling_time else None,
     )
+
+
+def panel_title(name: str, figures: Figures) -> str:
+    settles = "does not settle" if figures.settling_time is None else f"settles in {figures.settling_time:.2f} s"
+    return f"{name}\n{settles}, overshoot {figures.overshoot:.1%}"
 
 
 def _about(what: str, names: Iterable[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 from dex_isaac_mcp.commands.sim.response import Autotune, Before, Goal, TunedJoint, Tuning
 from dex_isaac_mcp.commands.sim.session import GainReport
@@ -9,7 +10,7 @@ from dex_isaac_mcp.errors import listed
 from dex_isaac_mcp.measure.moves import chosen, held_up, lengths
 from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.response.step import worst
-from dex_isaac_mcp.measure.response.survey import step_panel
+from dex_isaac_mcp.measure.response.survey import panel_title, step_panel
 from dex_isaac_mcp.measure.rig import Rig
 from dex_isaac_mcp.measure.stats import rough, tidy
 from dex_isaac_mcp.measure.tuning.drives import Aim, Drive
@@ -81,8 +82,9 @@ def _tuned(
         reason = reason_for(rig, drive, after[name], limits.get(name)) if name in failing else None
         rows[name] = TunedJoint(name, *drive.gains, not reason, reason, was, worst(after[name]), limit=limits.get(name))
         hardest = max(range(len(after[name])), key=lambda i: drive.aim.miss(after[name][i].figures))
-        panels.append(step_panel(rig, name, after[name][hardest], before[name][hardest] if before else None))
-    return rows, Curves("Steps before and after tuning, each in the joint's hardest pose", "seconds", panels)
+        panel = step_panel(rig, name, after[name][hardest], before[name][hardest] if before else None)
+        panels.append(replace(panel, title=panel_title(name, worst(after[name]))))
+    return rows, Curves("Before and after tuning: each joint's hardest pose, and its worst figures", "seconds", panels)
 
 
 def _sensible_time(rig: Rig, name: str, size: float, poses: list[Pose]) -> float:

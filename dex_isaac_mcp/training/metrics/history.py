@@ -13,6 +13,7 @@ from dex_isaac_mcp.training.store import ONLINE, Run
 
 # Of skrl, rsl_rl, rl_games and SB3.
 REWARD_TAGS = ("Reward / Total reward (mean)", "Train/mean_reward", "rewards/iter", "rollout/ep_rew_mean")
+_SLIP = 0.9  # How alike two tags are, by difflib.
 _NO_EPISODE_REWARD = re.compile(r"(?i)instantaneous|episode_reward/|^episode/|^info /|rnd|shaped")
 
 
@@ -47,6 +48,12 @@ class History:
         near = [tag for tag in self.pieces if wanted and wanted.casefold() in tag.casefold()]
         hint = f"{suggestion(wanted or '', [*self.pieces, 'reward'])}Give one of: {listed(near or self.pieces, 12)}."
         raise NotFoundError(f"the run has no tag {shown(wanted)}" if wanted else "the run has no reward tag", hint)
+
+    def has_misspelt(self, wanted: str | None) -> bool:
+        """For a tag that is not there: whether it is a slip for one that is, and so not worth waiting for."""
+        from difflib import get_close_matches
+
+        return bool(wanted and get_close_matches(wanted.casefold(), map(str.casefold, self.pieces), 1, _SLIP))
 
     def series(self, tag: str) -> Series:
         return latest(self.pieces[tag])

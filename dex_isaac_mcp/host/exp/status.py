@@ -1,17 +1,15 @@
-"""exp_status and exp_report."""
+"""exp_status."""
 
-from dex_isaac_mcp.commands.exp.loop import GetStatus, Report
-from dex_isaac_mcp.commands.exp.results import Goals, Reported, Status
+from dex_isaac_mcp.commands.exp.loop import GetStatus
+from dex_isaac_mcp.commands.exp.results import Goals, Status
 from dex_isaac_mcp.errors import BadFileError
-from dex_isaac_mcp.experiments import agenda, differences, journal
+from dex_isaac_mcp.experiments import agenda, differences
 from dex_isaac_mcp.experiments.board import Board
 from dex_isaac_mcp.experiments.ledger import Ledger, names
 from dex_isaac_mcp.experiments.outcomes import goal_in_words, outcome_of, row_of
 from dex_isaac_mcp.host.call import Call
-from dex_isaac_mcp.host.context import Context
 
 _ROWS, _NOTES = 10, 3
-_SECONDS_TO_FILM = 30
 
 
 def status(command: GetStatus, call: Call) -> Status | Goals:
@@ -49,18 +47,6 @@ def status(command: GetStatus, call: Call) -> Status | Goals:
         notes=[f"{note.kind}: {note.text}" for note in notes],
         folder=str(board.ledger.folder),
     )
-
-
-def report(command: Report, call: Call) -> Reported:
-    from dex_isaac_mcp.host.exp.running import is_driven  # It brings in all of training, which a status does not need.
-
-    board, context = journal.refresh(Ledger.find(call.settings, command.goal)), Context(call, _SECONDS_TO_FILM)
-    ended = [each for each in board.experiments.values() if each.ending]
-    while any(is_driven(board.ledger, each) for each in ended) and context.pause("waiting for a clip", "local"):
-        pass
-    path = board.ledger.folder / "report.html"
-    request = {"settings": call.settings.recorded(), "goal": board.name, "path": str(path)}
-    return Reported(str(path), **context.ask("loop_page", request))
 
 
 def _step(ledger: Ledger) -> str:

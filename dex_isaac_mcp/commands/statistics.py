@@ -1,0 +1,18 @@
+"""The statistics that results of several groups carry."""
+
+import operator
+from typing import Literal
+
+from dex_isaac_mcp.frozen import frozen
+from dex_isaac_mcp.typed import out
+
+COMPARISONS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt}
+Direction = Literal["rising", "falling", "flat", "too_short"]
+
+
+@frozen
+class Estimate:
+    mean: float | None
+    low: float | None = out("Of the 95% confidence interval.")
+    high: float | None
+    n: int

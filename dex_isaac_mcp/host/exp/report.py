@@ -1,0 +1,57 @@
+"""exp_report."""
+
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from dex_isaac_mcp import limits
+from dex_isaac_mcp.commands.exp.loop import Report
+from dex_isaac_mcp.commands.exp.results import Reported
+from dex_isaac_mcp.errors import NotFoundError
+from dex_isaac_mcp.experiments import journal
+from dex_isaac_mcp.experiments.board import Board
+from dex_isaac_mcp.experiments.ledger import Ledger
+from dex_isaac_mcp.host.call import Call
+from dex_isaac_mcp.host.context import Context
+from dex_isaac_mcp.host.exp.running import is_driven
+from dex_isaac_mcp.host.train.figures import draw, line_of
+from dex_isaac_mcp.host.train.metrics import history_of
+from dex_isaac_mcp.metric_names import metric_named
+from dex_isaac_mcp.training.store import Run, Store
+
+_SECONDS_TO_FILM = 30
+
+
+def report(command: Report, call: Call) -> Reported:
+    board, context = journal.refresh(Ledger.find(call.settings, command.goal)), Context(call, _SECONDS_TO_FILM)
+    ended = [each for each in board.experiments.values() if each.ending]
+    while any(is_driven(board.ledger, each) for each in ended) and context.pause("waiting for a clip", "local"):
+        pass
+    path = board.ledger.folder / "report.html"
+    request: dict[str, Any] = {"settings": call.settings.recorded(), "goal": board.name, "path": str(path)}
+    runs = _runs(board, Store(call.settings))
+    robots = dict.fromkeys(Path(run.record["robot"]).name for run in runs if run.record.get("robot"))
+    request |= {"robots": list(robots), "curves": _curves(board, runs, context)}
+    return Reported(str(path), **context.ask("loop_page", request))
+
+
+def _runs(board: Board, store: Store) -> list[Run]:
+    """The first seed of the latest experiments. A clone of the record has no runs."""
+    names = dict.fromkeys(e.progress.runs[0].name for e in board.experiments.values() if e.progress and e.progress.runs)
+    found = []
+    for name in list(names)[-limits.COMPARED_RUNS :]:
+        with suppress(NotFoundError):
+            found.append(store.find(name))
+    return found
+
+
+def _curves(board: Board, runs: list[Run], context: Context) -> str | None:
+    """A PNG of the goal's first metric, where training logs it, and of the reward."""
+    lines = defaultdict(list)
+    for run in runs:
+        history = history_of(run, context)
+        for tag in dict.fromkeys((metric_named(board.goal.criteria[0].metric, history.pieces), history.reward_tag())):
+            if tag:
+                lines[tag].append(line_of(run.name, history.series(tag)))
+    return draw(context, "", [{"title": tag, "lines": each} for tag, each in lines.items()])[1] if lines else None

@@ -1,0 +1,12 @@
+"""Pixels as a PNG."""
+
+import io
+
+from PIL import Image
+
+from dex_isaac_mcp.media.scene import Array
+
+
+def as_png(pixels: Array) -> bytes:
+    Image.fromarray(pixels).save(png := io.BytesIO(), "PNG")
+    return png.getvalue()
