@@ -55,13 +55,19 @@ def flag_parser(settings: Settings) -> argparse.ArgumentParser:
     add("--dt", type=seconds, help="the step in seconds, as 0.002 or 1/500 (default: 1/120)")
     add("--device", help="cpu or cuda:N; the embedded engine takes only cpu")
     add("--supervised", action="store_true", help=argparse.SUPPRESS)  # A runner keeps the log.
-    add("--leave-after", type=float, metavar="SECONDS", help="exit when no request has come for this long")
+    add("--leave-after", type=_positive, metavar="SECONDS", help="exit when no request has come for this long")
     return parser
 
 
 def seconds(text: str) -> float:
     top, _, bottom = text.partition("/")
     return float(top) / (float(bottom or 1) or float("nan"))
+
+
+def _positive(text: str) -> float:
+    if not 0 < float(text) < 1e9:
+        raise argparse.ArgumentTypeError(f"{text} is not a number of seconds above 0")
+    return float(text)
 
 
 def options_from(flags: argparse.Namespace) -> Options:

@@ -104,6 +104,11 @@ def explain_absence(error: ProtocolError, settings: Settings) -> ProtocolError:
         error.details = address.log_tail(settings.socket)
     elif error.code == "daemon_down" and not is_gone(settings):
         return ProtocolError("the daemon is starting or stopping", "sim_up waits for it.", code=error.code)
+    elif (
+        error.message.startswith("no file")
+        and runner_of(address.run_folder(settings.socket), settings).name == "compose"
+    ):
+        error.hint += f" The container sees only the folders that it mounts: put the file under {settings.home}."
     return error
 
 

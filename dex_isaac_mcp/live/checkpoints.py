@@ -10,9 +10,11 @@ from dex_isaac_mcp.commands.live.steering import Saved
 from dex_isaac_mcp.errors import (
     BadArgumentError,
     BadFileError,
+    JobFailedError,
     NotFoundError,
     SystemFaultError,
     UnsupportedError,
+    WorkbenchError,
     listed,
     shown,
     suggestion,
@@ -51,7 +53,7 @@ def save(course: Course, name: str | None) -> Saved:
             staged / mailbox.CHECKPOINT, {"time": time.time(), "file": file, "weights": weights, **dump(rest)}
         )
         staged.rename(top / name)
-    except (OSError, RuntimeError) as error:  # torch's own word for a full disk.
+    except Exception as error:
         shutil.rmtree(staged, ignore_errors=True)
         raise unsaved(error) from None
     return Saved(name, course.iteration, weights, str(Path(name, file)), stage=course.stage)
@@ -81,7 +83,8 @@ def load(course: Course, name: str | None) -> tuple[Moment, Saved]:
     return moment, Saved(name, moment.iteration, record["weights"], str(Path(name, record["file"])), stage=moment.stage)
 
 
-def unsaved(error: Exception) -> SystemFaultError:
-    return SystemFaultError(
-        f"the checkpoint was not saved: {described(error)}", "Check the free space. Training goes on."
-    )
+def unsaved(error: Exception) -> WorkbenchError:
+    message = f"the checkpoint was not saved: {described(error)}"
+    if isinstance(error, OSError | RuntimeError):  # The second is torch's own word for a full disk.
+        return SystemFaultError(message, "Check the free space. Training goes on.")
+    return JobFailedError(message, "The learner's `save` raised that. Training goes on; a signal ends it unsaved.")

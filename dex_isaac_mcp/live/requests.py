@@ -155,7 +155,7 @@ def _set(errand: Errand, command: Set) -> Changed:
 def _watch(session: Session, command: Set) -> guard.Watch:
     course, wanted = session.course, str(command.guard).removeprefix(guard.LOWER_IS_BETTER)
     if not (metric := metric_named(wanted, known := course.meter.recent)):
-        hint = f"{suggestion(wanted, known)}It has: {listed(known)}."
+        hint = f"{suggestion(wanted, known)}It has: {listed(known)}. One of episodes comes once an episode has ended."
         raise NotFoundError(f"the run has not logged {shown(wanted)}", hint)
     if len(guard.baseline(course, metric)) < guard.BASELINE:
         message = f"a guard needs {guard.BASELINE} values of {metric} from after the last change"
@@ -214,7 +214,7 @@ def _control(errand: Errand, command: Control) -> Controlled:
         return _stop(errand)
     if command.action == "call":
         _require_no_guard(session)
-        returned = course.call(str(command.name), command.args, errand.cause)
+        returned = course.call(str(command.name), command.args, errand.cause).removeprefix("null") or None
     elif command.action == "resume":
         session.resume(errand.cause)
     else:
@@ -230,7 +230,7 @@ def _stop(errand: Errand) -> Controlled:
     if course.learner:
         try:
             path = course.learner.save(None)
-        except (OSError, RuntimeError) as error:
+        except Exception as error:
             raise checkpoints.unsaved(error) from None
         path = path or course.scribe.folder / mailbox.CHECKPOINTS / checkpoints.save(course, None).file
     session.is_stopping = True

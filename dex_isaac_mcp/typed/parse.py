@@ -79,7 +79,8 @@ class _Checker:
         if kind is str:
             return self._text(value, where)
         if origin is Literal and value not in inner:
-            raise self._wrong(where, describe(kind), value, suggestion(value, inner))
+            message = f"{where} must be {describe(kind)}, not {shown(value)}"
+            raise BadArgumentError(message, f"{suggestion(value, inner)}Choose one of those.")
         if origin is tuple:
             if inner[-1] is ...:
                 self._check_length(tuple, value, where)
@@ -128,8 +129,8 @@ class _Checker:
             message = f"{where} has {len(value):,} {unit}; the limit is {fewest} to {most:,}"
             raise BadArgumentError(message, f"Give a number of {unit} in that range.")
 
-    def _wrong(self, where: str, expected: str, value: Any, guess: str = "") -> BadArgumentError:
+    def _wrong(self, where: str, expected: str, value: Any) -> BadArgumentError:
         return BadArgumentError(
             f"{where} must be {expected}, not {shown(value)}",
-            f"{guess}Correct it." + f" ({where}: {self.rule.doc})" * bool(self.rule.doc),
+            "Correct it." + f" ({where}: {self.rule.doc})" * bool(self.rule.doc),
         )

@@ -25,7 +25,8 @@ def test_knobs_are_found_set_read_back_and_reset(steered):
     run = steered().dial()
     when = {row["name"]: row["takes_effect"] for row in run.knobs()["knobs"]}
     assert set(when) == {
-        f"env.{name}" for name in ["gain", "decoy", "length", "noise", "root", "start_range", "weights.a"]
+        f"env.{name}"
+        for name in ["gain", "decoy", "length", "noise", "root", "start_range", "weights.a", "weights.smoothness"]
     }
     assert (when["env.gain"], when["env.start_range"]) == ("at the next step", "at each env's next reset")
     changed = run.change({"env.gain": 3, "env.noise": 0, "env.weights.a": 0.5, "env.length": 10})

@@ -39,6 +39,7 @@ SPELLINGS = {
         "time,joint_1_vel,joint_1_cmd,joint_10_pos,joint_1_pos,note", '{},9,{},0.1,{},"a, b"'
     ).encode(),
     "dates": text(times=[f"2026-03-01T10:00:{time:06.3f}Z" for time in TIMES]).encode(),
+    "midnight": text(times=[f"23:59:{59.8 + t:.3f}" if t < 0.2 else f"00:00:{t - 0.2:06.3f}" for t in TIMES]).encode(),
     "epoch": text(times=TIMES + 1.7e9).encode(),
     "cut off": (text() + "0.4,0.").encode(),
 }
@@ -91,6 +92,21 @@ def test_a_log_from_scipy_and_what_it_cannot_separate(sim, tmp_path):
     assert row["inseparable"] == [["stiffness", "damping", "armature"]]
     assert sim.everything() == before
     assert sim.load_urdf(slider_urdf(mass=2), **result["robot_json"])["params"]["damping"] == row["damping"]
+
+
+@pytest.mark.slow
+def test_the_error_that_pasting_the_fit_gives_is_told(sim):
+    def traced(name):
+        path = sim.trace(motion="chirp", seconds=5, amplitude=0.05, name=name, plot=False)["path"]
+        return path, np.genfromtxt(path, delimiter=",", skip_header=1)[:, :2]
+
+    sim.load_urdf(slider_urdf(mass=2), actuator={"stiffness": 2000, "damping": 30})
+    path, logged = traced("log.csv")
+    result = sim.identify(path=path, plot=False)
+    sim.load_urdf(slider_urdf(mass=2), **result["robot_json"])
+    gaps = (traced("again.csv")[1] - logged)[logged[:, 0] > result["held_out_from"], 1]
+    assert result["joints"][0]["error_simulated"] == pytest.approx(np.sqrt(np.mean(gaps**2)), rel=0.05)
+    assert "A smaller --dt" in result["verdict"]
 
 
 @pytest.mark.slow

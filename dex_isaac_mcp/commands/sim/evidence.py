@@ -23,6 +23,7 @@ class FittedJoint:
     uncertainty: dict[str, float] = out("One standard error of each that was fitted. A wrong model adds to it.")
     error_before: float = out("Root mean square over the held-out part, in rad or m.")
     error_after: float
+    error_simulated: float = out("With `robot_json` in this simulator, which has a time step and no delay.")
     inseparable: list[list[str]] = out("Groups of parameters that this log cannot tell apart, or alone cannot tell.")
 
 

@@ -51,9 +51,9 @@ def identify(rig: Rig, command: Identify, path: Path, progress: Progress) -> tup
     progress.expect(20 * len(free), "fitting")
     fit, full = _fitted(fitter, _first_guess(fitter, now, free, inertias, progress.aside()), free)
     before, after = (replay.exact(values, log.seconds, progress.aside()) for values in (now, fit.values))
-    rows = [
-        _row(name, fit, full, *(_error(log, name, each[name], split) for each in (before, after))) for name in names
-    ]
+    pasted = replay.positions(fit.values | {DELAY: 0.0}, log.seconds, progress.aside(), max(rig.setup.dt, FINE_DT))
+    errors = {name: [_error(log, name, each[name], split) for each in (before, after, pasted)] for name in names}
+    rows = [_row(name, fit, full, *errors[name]) for name in names]
     stiffness, damping, friction, armature = ({row.joint: getattr(row, p) for row in rows} for p in _OF_A_JOINT)
     keys = FittedKeys({"stiffness": stiffness, "damping": damping}, friction, armature)
     delay, verdict = round(fit.values[DELAY], 4) + 0.0, verdict_on(rig, log, rows, fit)
@@ -135,7 +135,7 @@ def _error(log: Log, name: str, simulated: Array, split: float) -> float:
     return rough(float(np.sqrt(np.mean((simulated - measured)[times > split] ** 2))))
 
 
-def _row(name: str, fit: Fit, full: Fit, before: float, after: float) -> FittedJoint:
+def _row(name: str, fit: Fit, full: Fit, before: float, after: float, pasted: float) -> FittedJoint:
     own = [key for key in fit.free if key[0] == name]
     uncertainty = {key[1]: rough(fit.doubt(key) * fit.sizes[fit.free.index(key)], 2) for key in own}
     values = (
@@ -144,7 +144,7 @@ def _row(name: str, fit: Fit, full: Fit, before: float, after: float) -> FittedJ
     )
     stiffness, damping, friction, armature = values
     return FittedJoint(
-        name, stiffness, damping, friction, armature, uncertainty, before, after, inseparable(name, full)
+        name, stiffness, damping, friction, armature, uncertainty, before, after, pasted, inseparable(name, full)
     )
 
 

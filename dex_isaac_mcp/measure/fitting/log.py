@@ -25,6 +25,7 @@ _UNITS = {
 _ANY_UNIT = {unit for units in _UNITS.values() for unit in units}
 _FEWEST_ROWS = 30
 _SLOWEST_SECONDS = 0.25  # between rows
+_DAY = 86_400
 _LONGEST_GAP = 1.0
 _OUTSIDE = 0.25  # The part of its range by which a joint may seem to pass its limits.
 
@@ -111,6 +112,8 @@ def _times(table: Table, column: int) -> Array:
     if len(known) < _FEWEST_ROWS:
         message = f"{table.path} has {len(known)} rows with a time, and at least {_FEWEST_ROWS} are needed"
         raise BadFileError(message, "Log some seconds of motion, at 50 Hz or more.")
+    if 0 <= times[known].min() < _LONGEST_GAP and _DAY - _LONGEST_GAP < times[known].max() < _DAY:
+        times[known] = np.unwrap(times[known], period=_DAY)  # A time of day starts again at midnight.
     gaps = np.diff(times[known]) * np.sign(times[known[-1]] - times[known[0]])  # The newest row may come first.
     if not 0 < (usual := float(gaps.mean())) <= _SLOWEST_SECONDS:
         hint = "If the times are not in seconds, say so in the header, as in 'time (ms)'."

@@ -27,9 +27,9 @@ def range_test(rig: Rig, command: RangeTest, progress: Progress) -> Diagnosed:
     told = [in_words(rig, entry) for entry in always[:_TOLD]]
     told += [f"`blocked` has {len(always) - _TOLD} more."] * (len(always) > _TOLD)
     if sometimes := dict.fromkeys(entry.joint for entry in blocked if entry.when != "always"):
-        told.append(f"These are blocked only in some poses, which is usual (see `blocked`): {listed(sometimes)}.")
+        told.append(f"These are blocked only in some poses, which is usual (see `blocked`): {listed(sometimes, 3)}.")
     if rubs:
-        names = listed(dict.fromkeys(rub.joint for rub in rubs))
+        names = listed(dict.fromkeys(rub.joint for rub in rubs), 3)
         told.append(f"These touch something, and may stop up to {ARRIVED:.0%} short of an end (see `rubs`): {names}.")
     verdict = " ".join([report.outcome.verdict, *(told or ["None is blocked, either way."] * bool(course))])
     return Diagnosed(replace(report, outcome=replace(report.outcome, verdict=verdict)), blocked, rubs=rubs)
@@ -67,7 +67,7 @@ class _Test:
             back = travel(rig, self._origins, there.ramp, there.steps, self._progress) if both_ways else there
         rows = [self._row(name, there) for name in names]
         for i, row in enumerate(rows):
-            if len(rows) > 1 and row.status != "ok" and not row.moving:
+            if len(rows) > 1 and row.status != "ok":
                 with rig.trial(home):
                     again = self._row(row.joint, self._move([row.joint]))
                 if again.frac > row.frac + _TOO_NEAR:
@@ -110,7 +110,7 @@ class _Test:
         arrived, worst = sum(row.status == "ok" for row in rows), min(rows, key=lambda row: row.frac)
         verdict = f"{arrived} of {len(rows)} joints cover at least 90% of the move."
         if alone := [row.joint for row in rows if row.frac_together is not None]:
-            verdict += f" These were tested again alone, as the others got in their way: {listed(alone)}."
+            verdict += f" These were tested again alone, as the others got in their way: {listed(alone, 3)}."
         if moving := [row.joint for row in rows if row.moving]:
             verdict += f" Still moving at the end, so raise steps: {listed(moving)}."
         if not self._rig.setup.solver.self_collisions:
