@@ -13,9 +13,10 @@ from dex_isaac_mcp.models.model import Link, RobotModel
 from dex_isaac_mcp.models.skeleton import skeleton
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.robot.config import Solver
-from dex_isaac_mcp.robot.gains import Gains
+from dex_isaac_mcp.robot.gains import GAIN_NAMES, Gains
 
 GRAVITY = 9.81
+FLOOR = "the floor"  # Its name, beside those of links and props.
 HARMLESS_OVERLAP = 5e-4  # Metres: no more than a resting contact has.
 ABSURD_SPEED = 1e3  # No joint of a real robot comes near this, in rad/s or m/s.
 
@@ -144,3 +145,8 @@ def check_joint_speeds(setup: Setup, before: Array, positions: Array) -> None:
         step, index = np.argwhere(~sane)[0]
         joint = setup.model.movable[index]
         raise diverged(f"{joint.name} reached {speeds[step, index]:.3g} {joint.unit}/s")
+
+
+def gain_arrays(gains: Gains) -> list[Array]:
+    """Stiffness, damping, effort and velocity, each by movable joint."""
+    return [np.array(list(getattr(gains, name).values())) for name in GAIN_NAMES]

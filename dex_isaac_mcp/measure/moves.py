@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dex_isaac_mcp.engines.base import GRAVITY
+from dex_isaac_mcp.engines.base import GRAVITY, gain_arrays
 from dex_isaac_mcp.errors import UnsupportedError, WrongStateError
 from dex_isaac_mcp.measure.linkage import tied_to
 from dex_isaac_mcp.measure.progress import Progress
@@ -117,9 +117,7 @@ def speeds_of(rig: Rig, motion: Motion) -> Array:
 
 def efforts_of(rig: Rig, motion: Motion) -> Array:
     """The drive's law, put to the positions: exact on mujoco, and an estimate elsewhere."""
-    stiffness, damping, limit = (
-        np.array([*getattr(rig.gains, g).values()]) for g in ("stiffness", "damping", "effort")
-    )
+    stiffness, damping, limit, _ = gain_arrays(rig.gains)
     speeds = speeds_of(rig, motion)
     seen = motion.positions[:-1] + speeds * rig.setup.dt * rig.engine.spring_at
     asked = stiffness * (motion.targets - seen) - damping * speeds

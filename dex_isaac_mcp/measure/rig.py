@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from dex_isaac_mcp.commands.sim.session import CouplingReport, Params
-from dex_isaac_mcp.engines.base import HARMLESS_OVERLAP, Engine, Prop, Setup
+from dex_isaac_mcp.engines.base import FLOOR, HARMLESS_OVERLAP, Engine, Prop, Setup
 from dex_isaac_mcp.errors import DivergedError, NotFoundError, listed, shown, suggestion
 from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.stats import Tally
@@ -22,7 +22,6 @@ from dex_isaac_mcp.robot.roles import Roles
 Schedule = Callable[[Array], Array]
 """From step numbers, counted from 1, to the driven joints' targets at each: (steps, driven)."""
 
-FLOOR = "the floor"
 
 # Steps go to the engine in batches of about this long: few enough to cost little, short enough to cancel.
 _BATCH_SECONDS = 0.005

@@ -7,7 +7,7 @@ from typing import Any
 from dex_isaac_mcp.commands.robot import Checked, FindingRow, JointRow
 from dex_isaac_mcp.daemon.plan import Plan, Source, plan_of
 from dex_isaac_mcp.digits import figure
-from dex_isaac_mcp.engines.base import GRAVITY
+from dex_isaac_mcp.engines.base import FLOOR, GRAVITY
 from dex_isaac_mcp.engines.mujoco.overlaps import Depths, Overlaps
 from dex_isaac_mcp.errors import BadFileError, listed
 from dex_isaac_mcp.models import checks
@@ -90,7 +90,7 @@ def _overlaps(plan: Plan) -> Iterator[Finding]:
     if depths := overlaps.colliding(plan.setup.start):
         message = f"Colliders overlap at the start, which kicks or jams joints: {told(depths)}."
         fix = "Change init_joint_pos or spawn_pos, or list a pair in solver.filtered_pairs."
-        yield warning("overlap", (name for pair in depths for name in pair if name != "the floor"), message, fix)
+        yield warning("overlap", (name for pair in depths for name in pair if name != FLOOR), message, fix)
     if depths := overlaps.jointed(plan.setup.start):
         message = f"Links that share a joint overlap: {told(depths)}."
         yield info("jointed_overlap", (name for pair in depths for name in pair), message, "Such links do not collide.")

@@ -10,7 +10,7 @@ import numpy as np
 from dex_isaac_mcp.commands.robot import Initialised
 from dex_isaac_mcp.daemon.plan import Plan, Source, plan_of
 from dex_isaac_mcp.digits import significant
-from dex_isaac_mcp.engines.base import scene_of
+from dex_isaac_mcp.engines.base import FLOOR, scene_of
 from dex_isaac_mcp.engines.mujoco.overlaps import Overlaps
 from dex_isaac_mcp.errors import BadArgumentError, listed
 from dex_isaac_mcp.files import replacing
@@ -93,7 +93,7 @@ class _Draft:
         for part in (0, 0.1, 0.3, 1):
             pose = {name: at + part * (middles.get(name, at) - at) for name, at in nearest.items()}
             self._change(init_joint_pos={name: significant(at, 7) for name, at in pose.items() if at})
-            pairs = [pair for pair in overlaps.colliding(self.plan.setup.start) if "the floor" not in pair]
+            pairs = [pair for pair in overlaps.colliding(self.plan.setup.start) if FLOOR not in pair]
             tried.append((len(pairs), part, pairs, self.plan))
             if not pairs:
                 break

@@ -21,11 +21,12 @@ from dex_isaac_mcp.engines.base import (
     Setup,
     check_joint_speeds,
     diverged,
+    gain_arrays,
     scene_of,
 )
 from dex_isaac_mcp.engines.isaac import newton_drive
 from dex_isaac_mcp.engines.isaac.lab import AT_REST, Body, Lab, StagedProp, World
-from dex_isaac_mcp.engines.isaac.staging import stage_floor, stage_robot
+from dex_isaac_mcp.engines.isaac.staging import NO_LIMIT, stage_floor, stage_robot
 from dex_isaac_mcp.errors import BadFileError, UnsupportedError, listed
 from dex_isaac_mcp.media.camera import Camera
 from dex_isaac_mcp.media.raster import Rasteriser
@@ -34,11 +35,9 @@ from dex_isaac_mcp.models.kinematics import joint_inertias, link_poses
 from dex_isaac_mcp.models.load import is_usd
 from dex_isaac_mcp.models.transforms import Array, from_quaternion, inverse, to_quaternion, transform
 from dex_isaac_mcp.models.usd.writer import write_object
-from dex_isaac_mcp.robot.gains import GAIN_NAMES, Gains
+from dex_isaac_mcp.robot.gains import Gains
 
 log = logging.getLogger(__name__)
-
-_NO_LIMIT = 1e9
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,7 @@ class IsaacEngine:
         lab, before = self._active(), self._state
         positions = np.empty_like(targets)
         assert self._gains
-        target, speed_limit = before.target, _arrays(self._gains)[-1]
+        target, speed_limit = before.target, gain_arrays(self._gains)[-1]
         for row, goal in enumerate(targets):
             target = goal if lab.is_kit else newton_drive.slewed(target, goal, speed_limit, self._setup.dt)
             if self._push.any():
@@ -205,12 +204,12 @@ class IsaacEngine:
     def _write_gains(self) -> None:
         if self._gains is None:
             return
-        stiffness, damping, effort, speed = _arrays(self._gains)
+        stiffness, damping, effort, speed = gain_arrays(self._gains)
         armature = self._added_armature(self._gains) + [joint.armature for joint in self._setup.model.movable]
-        self._lab.write_gains(stiffness, damping, effort.clip(1e-9, _NO_LIMIT), speed.clip(0, _NO_LIMIT), armature)
+        self._lab.write_gains(stiffness, damping, effort.clip(1e-9, NO_LIMIT), speed.clip(0, NO_LIMIT), armature)
 
     def _added_armature(self, gains: Gains) -> Array:
-        stiffness, damping, _, _ = _arrays(gains)
+        stiffness, damping, _, _ = gain_arrays(gains)
         return newton_drive.steadying_armature(stiffness, damping, self._inertia, self._setup.dt)
 
     def _write_state(self) -> None:
@@ -241,10 +240,6 @@ class IsaacEngine:
         if model.tendons or any(joint.spring for joint in model.movable):
             warnings.append("Tendons and joint springs are not passed on to Isaac Lab, and may not be simulated.")
         return warnings
-
-
-def _arrays(gains: Gains) -> list[Array]:
-    return [np.array(list(getattr(gains, name).values())) for name in GAIN_NAMES]
 
 
 def _resting(pose: Array) -> Body:

@@ -10,12 +10,11 @@ from pxr import Sdf
 
 from dex_isaac_mcp.digits import significant
 from dex_isaac_mcp.engines.base import Setup
-from dex_isaac_mcp.engines.isaac.staging import stage_robot
+from dex_isaac_mcp.engines.isaac.staging import NO_LIMIT, stage_robot
 from dex_isaac_mcp.models.transforms import to_quaternion
 from dex_isaac_mcp.models.usd.writer import identifiers
 from dex_isaac_mcp.robot.gains import Gains
 
-_NO_LIMIT = 1e9
 _MODULE = '''\
 """A robot for Isaac Lab {version}, written by dex-isaac-mcp. Gains are SI: N·m/rad and N·m·s/rad, or N/m and N·s/m."""
 
@@ -64,7 +63,7 @@ def write_articulation_config(
 
     def table(values: Mapping[str, float], indent: int = 12) -> str:
         rows = (
-            f'{" " * (indent + 4)}"{names[joint]}": {significant(min(value, _NO_LIMIT), 7)!r},'
+            f'{" " * (indent + 4)}"{names[joint]}": {significant(min(value, NO_LIMIT), 7)!r},'
             for joint, value in values.items()
         )
         return "\n".join(["{", *rows, " " * indent + "}"])

@@ -22,6 +22,7 @@ from dex_isaac_mcp.models.usd.bodies import collision_source, is_body, owner
 from dex_isaac_mcp.models.usd.geometry import SHAPES
 from dex_isaac_mcp.models.usd.stage import Stage, opened, schemas
 
+NO_LIMIT = 1e9  # What Isaac Lab is given for an effort or a speed that has none.
 _MANY_TURNS = 2e4  # radians
 _STIFF_IMPEDANCE = [0.999, 0.999, 0.001, 0.5, 2.0]
 

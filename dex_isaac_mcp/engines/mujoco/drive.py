@@ -23,8 +23,9 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from dex_isaac_mcp.engines.base import gain_arrays
 from dex_isaac_mcp.models.transforms import Array
-from dex_isaac_mcp.robot.gains import GAIN_NAMES, Gains
+from dex_isaac_mcp.robot.gains import Gains
 from dex_isaac_mcp.robot.joints import JointSpec
 
 _LIMIT_RIGIDITY = 1e6  # A limit row's weight, over the joint's inertia.
@@ -57,7 +58,7 @@ class Drives:
 
     def set_gains(self, gains: Gains) -> None:
         h = self._model.opt.timestep
-        stiffness, damping, effort, speed = (np.array(list(getattr(gains, name).values())) for name in GAIN_NAMES)
+        stiffness, damping, effort, speed = gain_arrays(gains)
         weight = np.maximum(h * (damping + h * stiffness), 1e-14)
         inertia = 1 / self._model.dof_invweight0[self._dofs]
         rigid = _LIMIT_RIGIDITY * inertia[self._joint_of_row[len(weight) :]]

@@ -6,7 +6,7 @@ from itertools import product
 
 import mujoco
 
-from dex_isaac_mcp.engines.base import HARMLESS_OVERLAP, Setup
+from dex_isaac_mcp.engines.base import FLOOR, HARMLESS_OVERLAP, Setup
 from dex_isaac_mcp.engines.mujoco.build import compile_model
 from dex_isaac_mcp.models.transforms import Array
 
@@ -17,7 +17,7 @@ class Overlaps:
     def __init__(self, setup: Setup) -> None:
         self._robot, self._model = setup.model, compile_model(setup, ())
         self._data, self._first = mujoco.MjData(self._model), 0 if setup.fix_root_link else 7
-        self._names = ["the floor", *(link.name for link in setup.model.links)]
+        self._names = [FLOOR, *(link.name for link in setup.model.links)]
 
     def colliding(self, positions: Array) -> Depths:
         """In metres. The floor counts as a link."""

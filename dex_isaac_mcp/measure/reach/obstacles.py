@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from dex_isaac_mcp.engines.base import Contact
+from dex_isaac_mcp.engines.base import FLOOR, Contact
 from dex_isaac_mcp.measure.contacts import against, described
 from dex_isaac_mcp.measure.reach.attempts import Attempts, Finding
 from dex_isaac_mcp.measure.reach.travel import Leg
-from dex_isaac_mcp.measure.rig import FLOOR, Rig
+from dex_isaac_mcp.measure.rig import Rig
 
 _ROUNDS = 4  # Behind one contact there may be another.
 _WATCHED_STEPS = 4  # A contact that rattles is not there in every step.
