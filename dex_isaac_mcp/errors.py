@@ -156,6 +156,8 @@ def explained(error: Exception) -> WorkbenchError:
         return error
     if isinstance(error, OSError):
         return SystemFaultError(str(error), "Check the free space and the permissions of that folder, then try again.")
+    if isinstance(error, MemoryError):
+        return SystemFaultError("there is not enough memory for this", "Ask for less at once, or allow more memory.")
     return InternalError(f"internal error: {type(error).__name__}: {error}", "This is a bug: please report it.")
 
 

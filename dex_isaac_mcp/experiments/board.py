@@ -117,10 +117,11 @@ class Board:
         return list(by_seed.values())
 
     def distance(self, experiment: Experiment) -> list[Score]:
-        if experiment.number not in self._distances:
+        first = next(iter(self.repeats(experiment)), experiment).number  # Repeats share their evidence.
+        if first not in self._distances:
             rows = verdicts.judge(self.goal, None, own, None) if (own := self.evidence(experiment)) else []
-            self._distances[experiment.number] = [row.now for row in rows]
-        return self._distances[experiment.number]
+            self._distances[first] = [row.now for row in rows]
+        return self._distances[first]
 
     def shortfall(self, experiment: Experiment) -> str | None:
         """Why it does not meet the goal; None where it does."""

@@ -27,6 +27,7 @@ _NVIDIAS = "https://omniverse-content-production.s3-us-west-2.amazonaws.com/Asse
 _PLACEHOLDERS = {"{ISAAC_NUCLEUS_DIR}": "Isaac", "{ISAACLAB_NUCLEUS_DIR}": "Isaac/IsaacLab"}
 _WEB = ("http://", "https://")
 _SILENCE_SECONDS = 20
+_MOST_PLACES = 10  # At which one file of a package is looked for.
 
 
 def fetch(reference: str, folders: Sequence[Path], cache: Path) -> Path:
@@ -51,7 +52,7 @@ class _Mirror:
     """
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._bytes = folder, 0
+        self._folder, self._files, self._bytes = folder, 0, 0
         self._seen: dict[str, Path | None] = {}
         self._unreachable: dict[str, str] = {}
         self._fault = ""
@@ -138,9 +139,10 @@ class _Mirror:
 
     def _file(self, url: str) -> Path | None:
         if url not in self._seen:
-            if len(self._seen) >= limits.FETCHED_FILES:
+            self._seen[url] = found = self._refresh(url, self._place(url))
+            self._files += bool(found)
+            if max(self._files, len(self._seen) / _MOST_PLACES) > limits.FETCHED_FILES:
                 raise LimitError(f"the model refers to over {limits.FETCHED_FILES:,} files", "Download it yourself.")
-            self._seen[url] = self._refresh(url, self._place(url))
         return self._seen[url]
 
     def _refresh(self, url: str, path: Path) -> Path | None:
@@ -163,7 +165,7 @@ class _Mirror:
             with replacing(path) as partial, partial.open("wb") as file:
                 while chunk := reply.read(1 << 20):
                     self._bytes += file.write(chunk)
-                    if self._bytes > limits.FETCHED_BYTES:
+                    if self._bytes + (reply.length or 0) > limits.FETCHED_BYTES:
                         message = f"the model's files are over {limits.FETCHED_BYTES >> 30} GiB"
                         raise LimitError(message, "Download it yourself.")
                 if reply.length:

@@ -61,11 +61,10 @@ def _expanded(xacro: Any, path: Path, arguments: Mapping[str, str], files: list[
 
     def parse(_: None, name: str) -> Any:
         files.append(file := Path(name).absolute())
-        if (
-            len(files) > _MOST_INCLUDES
-            or [os.path.realpath(each) for each in xacro.filestack].count(str(file.resolve())) > 2
-        ):
-            raise BadFileError(f"{path}: {file} is included in a circle, or too often", "Remove that include.")
+        if [os.path.realpath(each) for each in xacro.filestack].count(str(file.resolve())) > 2:
+            raise BadFileError(f"{path}: {file} is included in a circle", "Remove that include.")
+        if len(files) > 1 + _MOST_INCLUDES:
+            raise BadFileError(f"{path} has over {_MOST_INCLUDES:,} includes", "Include each file once.")
         return own[0](io.BytesIO(_bytes_of(file))) if file.is_file() else own[0](None, name)
 
     def call_macro(node: Any, *rest: Any) -> Any:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _MOST_BYTES = 16 << 20
-_LONGEST_LINE = 2000
+_USUAL_LINE, _LONGEST_LINE = 200, 2000
 _JUDGED_BYTES = 1 << 18
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
 _TRACEBACK = re.compile(r"Traceback \(most recent call last\):|Fatal Python error: ")
@@ -33,6 +33,15 @@ def tail(path: Path, lines: int) -> str:
         size *= 4
     shown = [line.rstrip("\r").rpartition("\r")[2] for line in text.removesuffix("\n").split("\n")[-lines:]]
     return "\n".join(line if len(line) <= _LONGEST_LINE else line[:_LONGEST_LINE] + " [cut]" for line in shown)
+
+
+def readable_tail(path: Path, lines: int) -> str:
+    """Fewer lines where they are long, so that the size follows from what was asked."""
+    text, most = tail(path, lines), max(lines * _USUAL_LINE, 2 * _LONGEST_LINE)
+    if len(text) <= most:
+        return text
+    kept = text[-most:].partition("\n")[2]
+    return f"[The lines are long, so earlier ones are left out. All are in {path}]\n{kept}"
 
 
 def head(path: Path) -> str:

@@ -55,7 +55,8 @@ def test_a_usd_comes_with_its_layers_and_is_kept_fresh_and_works_offline(site, s
     assert sim.reload()["params"]["stiffness"] == close_to(200)
 
 
-def test_urdf_and_mjcf_come_with_their_meshes_and_includes(site, tmp_path):
+def test_urdf_and_mjcf_come_with_their_meshes_and_includes(site, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "FETCHED_FILES", 3)  # Places that are tried in vain do not count.
     (site.folder / "pack/meshes").mkdir(parents=True)
     for name in ("a.stl", "b.obj"):
         trimesh.creation.box((0.1, 0.1, 0.1)).export(site.folder / "pack/meshes" / name)

@@ -1,6 +1,6 @@
 """The limits in docs/limits.md outside the daemon: each can be reached within 2 GB of memory, and one more is refused.
 
-The longer ones run only when DEX_TEST_SOAK is set.
+The longer ones run only when DEX_TEST_LIMITS is set.
 """
 
 import json
@@ -14,10 +14,11 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 import trimesh
-from loop_support import POSTURE, SUCCESS, Project
+from loop_support import POSTURE, SUCCESS
 from support import BIN, eventually, slider_urdf
 from train_support import pairs, require_trainer, write_events
 
@@ -26,7 +27,7 @@ from dex_isaac_mcp.errors import WorkbenchError
 
 pytestmark = pytest.mark.slow
 
-soak = pytest.mark.skipif(not os.environ.get("DEX_TEST_SOAK"), reason="it is long; set DEX_TEST_SOAK to run it")
+longest = pytest.mark.skipif(not os.environ.get("DEX_TEST_LIMITS"), reason="it is long; set DEX_TEST_LIMITS to run it")
 
 MEMORY = 2 * 10**9
 REWARD = "Train/mean_reward"
@@ -61,10 +62,10 @@ def test_xacro_includes_and_macro_calls(trainer, tmp_path):
     (tmp_path / "part.xacro").write_text("<robot/>")
     model, include = tmp_path / "rail.xacro", '<xacro:include filename="part.xacro"/>'
     macro = '<xacro:macro name="m" params=""/>'
-    for parts in (include * 1_999, macro + "<xacro:m/>" * 10_000):
+    for parts in (include * 2_000, macro + "<xacro:m/>" * 10_000):
         model.write_text(rail_with(parts))
         assert capped(trainer, "robot_check", robot=model)["movable_joints"] == 1
-    for parts, words in ((include * 2_001, "include"), (macro + "<xacro:m/>" * 10_001, "10,000")):
+    for parts, words in ((include * 2_001, "2,000 includes"), (macro + "<xacro:m/>" * 10_001, "10,000")):
         model.write_text(rail_with(parts))
         assert words in refusal(trainer, "robot_check", robot=model)
 
@@ -89,6 +90,14 @@ def test_names_texts_and_log_lines(trainer):
     lines = capped(trainer, "train_logs", run_name=name, tail=limits.LOG_LINES)["text"].splitlines()
     assert lines[:-1] == [str(n) for n in range(limits.LOG_LINES + 1, 2 * limits.LOG_LINES)]
     assert f"{limits.LOG_LINES:,}" in str(trainer.refusal("text", name, tail=limits.LOG_LINES + 1))
+
+
+def test_long_log_lines_give_fewer(trainer):
+    folder = trainer.finished("a", "for n in range(300): print(f'{n:03}', 'x' * 1_000)")["run_dir"]
+    note, *lines = trainer.text("a").splitlines()
+    assert folder in note
+    assert [line[:4] for line in lines[:-1]] == [f"{n} " for n in range(301 - len(lines), 300)]
+    assert 30 < len(lines) <= 41
 
 
 def test_points(trainer):
@@ -174,7 +183,7 @@ def test_goal_names_criteria_and_seeds(project):
     assert [len(score["by_seed"]) for score in ran["scores"]] == [limits.SEEDS] * 2 * limits.CRITERIA
 
 
-@soak
+@longest
 def test_files_of_code(project):
     there = [path for path in project.code.iterdir() if path.is_file()]
     for number in range(limits.SNAPSHOT_FILES - len(there)):
@@ -187,9 +196,8 @@ def test_files_of_code(project):
     assert len(json.loads((project.folder / "001/files.json").read_text())["files"]) == limits.SNAPSHOT_FILES
 
 
-def test_experiments(new_trainer, tmp_path, monkeypatch):
-    """All but the first and the last are copies of one proposal. None is left running, so the loop needs no stop."""
-    project = Project(new_trainer, tmp_path, monkeypatch)
+def test_experiments(project):
+    """All but the first and the last are copies of one proposal."""
     project.tried()
     project.propose({"agent.skill": 0.3})
     for number in range(3, limits.EXPERIMENTS):
@@ -202,7 +210,7 @@ def test_experiments(new_trainer, tmp_path, monkeypatch):
     assert f"g-{limits.EXPERIMENTS}" in Path(capped(project.trainer, "exp_report", goal="g")["path"]).read_text()
 
 
-@soak
+@longest
 @pytest.mark.timeout(1800)
 def test_steps_leave_memory_flat(new_sim):
     sim = new_sim()
@@ -215,24 +223,42 @@ def test_steps_leave_memory_flat(new_sim):
     assert all(map(math.isfinite, sim.pos().values()))
 
 
-@soak
+@longest
+@pytest.mark.timeout(900)
+def test_a_log_to_fit(new_sim):
+    sim = new_sim()
+    cap(sim.up(robot="arm")["pid"])
+    trace = np.genfromtxt(
+        sim.trace(motion="chirp", seconds=20, name="c.csv", plot=False)["path"], delimiter=",", names=True
+    )
+    times, log = np.linspace(0, 20, 2_500_000), sim.folder / "log.csv"
+    columns = [times, *(np.interp(times, trace["time"], trace[name]) for name in ("target_elbow", "pos_elbow"))]
+    np.savetxt(log, np.column_stack(columns), ("%.6f", "%.4f", "%.4f"), ",", header="time,target_elbow,pos_elbow")
+    log.write_bytes(log.read_bytes().ljust(limits.LOG_BYTES))
+    assert sim.identify(path=log, plot=False)["rows"] == len(times)
+    log.write_bytes(log.read_bytes() + b" ")
+    assert "64 MiB" in str(sim.refusal("identify", path=log))
+
+
+@longest
 @pytest.mark.timeout(900)
 def test_envs_of_the_built_in_trainer(new_trainer):
     require_trainer()
     trainer, most = new_trainer(), limits.BUILT_IN_ENVS
     assert f"{most:,}" in str(trainer.refusal("start", "CartPole-v1", num_envs=most + 1))
-    capped(trainer, "train_start", task="CartPole-v1", run_name="a", num_envs=most, max_iterations=1, device="cpu")
-    assert trainer.wait("a", timeout=800)["state"] == "succeeded", trainer.text("a")
+    for task, envs in (("CartPole-v1", most), ("Reach", 64)):
+        capped(trainer, "train_start", task=task, run_name=task, num_envs=envs, max_iterations=1, device="cpu")
+        assert trainer.wait(task, timeout=400)["state"] == "succeeded", trainer.text(task)
 
 
-@soak
+@longest
 def test_a_clip(steered):
     cap((run := steered().dial()).process.pid)
     clip = capped(run.trainer, "live_look", run_name=run.name, seconds=limits.CLIP_SECONDS)
     assert (clip["seconds"], Path(clip["path"]).read_bytes()[:3]) == (limits.CLIP_SECONDS, b"GIF")
 
 
-@soak
+@longest
 def test_files_at_a_url(trainer, tmp_path):
     (site := tmp_path / "site").mkdir()
     box, visuals = trimesh.creation.box().export(file_type="stl"), []

@@ -16,7 +16,7 @@ _ROBOT, _OTHER = 1, 2  # collision bits
 _FAR = 1e12  # A joint limit with this margin is never out of reach.
 _STIFF_IMPEDANCE = [0.9999, 0.9999, 0.001, 0.5, 2]
 _PUSH_OUT = 0.1  # The part of a penetration that is undone in each step.
-_ARENA_BYTES = 1 << 28  # Only the pages in use take memory.
+_SMALLEST_ARENA, _LARGEST_ARENA = 1 << 22, 1 << 28  # bytes
 
 
 def compile_model(setup: Setup, props: Sequence[Prop]) -> Any:
@@ -26,10 +26,18 @@ def compile_model(setup: Setup, props: Sequence[Prop]) -> Any:
         builder.add_robot(setup.model)
         for prop in props:
             builder.add_prop(prop)
+        builder.spec.memory = _arena_bytes(len(builder.spec.geoms), len(setup.model.movable) + 6 * (1 + len(props)))
         return builder.spec.compile()
     except ValueError as error:
+        if "allocate memory" in str(error):
+            raise MemoryError from None
         message = f"MuJoCo refuses the model: {' '.join(str(error).split())}"
         raise BadFileError(message, "Check the sizes, masses and meshes of the part that it names.") from None
+
+
+def _arena_bytes(geoms: int, freedoms: int) -> int:
+    """Room for eight contacts between any two shapes. Only pages in use take memory, but a `ulimit` counts all."""
+    return min(_SMALLEST_ARENA + 4 * geoms**2 * (1500 + 100 * freedoms) + 256 * freedoms**2, _LARGEST_ARENA)
 
 
 class _Builder:
@@ -39,7 +47,6 @@ class _Builder:
         self.spec.compiler.degree = False
         self.spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
         self.spec.compiler.usethread = False
-        self.spec.memory = _ARENA_BYTES
         option = self.spec.option
         option.timestep, option.gravity = setup.dt, [0, 0, -GRAVITY]
         # Euler integrates the solver's own accelerations. implicitfast works them out again from the forces, and on

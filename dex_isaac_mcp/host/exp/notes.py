@@ -52,9 +52,9 @@ def add_note(command: AddNote, call: Call) -> Due:
         _check(command, board := Board(ledger))
         ledger.add_note(Note(**signed(), kind=command.kind, text=command.text))
     for number in board.experiments if command.kind == "stop" else ():
-        with running.turn(ledger, number) as now:
-            if (experiment := now.experiments[number]).progress and not experiment.conclusion:
-                running.stop(now, experiment, call, "The user stopped the loop.")
+        with running.locked(ledger, number):
+            if (experiment := ledger.experiment(number)).progress and not experiment.conclusion:
+                running.stop(board, experiment, call, "The user stopped the loop.")
     return agenda.due(journal.refresh(ledger))
 
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -56,10 +56,14 @@ def ran(board: Board, number: int) -> Ran:
     return Ran(outcome_of(board, board.experiments[number]), agenda.due(board))
 
 
+def locked(ledger: Ledger, number: int) -> AbstractContextManager[object]:
+    """One caller at a time begins, stops or concludes an experiment."""
+    return holding(ledger.folder_of(number) / ".lock")
+
+
 @contextmanager
 def turn(ledger: Ledger, number: int) -> Iterator[Board]:
-    """One caller at a time begins, stops or concludes an experiment."""
-    with holding(ledger.folder_of(number) / ".lock"):
+    with locked(ledger, number):
         yield Board(ledger)
 
 

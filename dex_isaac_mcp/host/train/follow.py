@@ -42,7 +42,7 @@ def status(command: GetStatus, call: Call) -> RunStatus:
 
 def logs(command: GetLogs, call: Call) -> Logs:
     run = Store(call.settings).find(command.run_name)
-    return Logs(run.name, output.tail(_own_folder(run, "has no output here") / supervisor.LOG, command.tail))
+    return Logs(run.name, output.readable_tail(_own_folder(run, "has no output here") / supervisor.LOG, command.tail))
 
 
 def checkpoints(command: GetCheckpoints, call: Call) -> Checkpoints:

@@ -123,7 +123,7 @@ def _times(table: Table, column: int) -> Array:
         (f"jumps by over {_LONGEST_GAP:g} s", gaps > _LONGEST_GAP),
     ):
         if is_faulty.any():
-            line = table.rows[known[np.argmax(is_faulty) + 1]][0]
+            line = table.lines[known[np.argmax(is_faulty) + 1]]
             raise BadFileError(f"{table.path}, line {line}: the time {fault}", "Give one unbroken recording, in order.")
     return np.asarray(times - times[known].min())
 
@@ -137,7 +137,7 @@ def _series(table: Table, column: int, times: Array, joint: JointSpec) -> Series
     beyond = np.maximum(joint.lower - values[known], values[known] - joint.upper)
     if beyond.max() > _OUTSIDE * min(joint.upper - joint.lower, math.tau):
         row, other = known[np.argmax(beyond)], "deg" if joint.unit == "rad" else "mm"
-        message = f"{table.path}, line {table.rows[row][0]}: {title} is {values[row]:g} {joint.unit}, "
+        message = f"{table.path}, line {table.lines[row]}: {title} is {values[row]:g} {joint.unit}, "
         hint = f"If the column is in another unit, put that in its name, as '({other})'."
         raise BadFileError(
             f"{message}far outside {joint.name}'s limits of {joint.lower:.4g} to {joint.upper:.4g}", hint

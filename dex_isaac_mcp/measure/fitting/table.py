@@ -3,8 +3,11 @@
 import csv
 import math
 import re
-from collections.abc import Callable, Sequence
+from array import array
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timezone
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,23 +24,24 @@ _CLOCK = re.compile(r"(?:(\d{4})[-/](\d\d)[-/](\d\d)[T ])?(\d+):(\d\d):(\d\d(?:[
 
 
 class Table(NamedTuple):
-    """`rows` have their line numbers. A row of units under the header is joined to it, as in `time (ms)`."""
+    """A row of units under the header is joined to it, as in `time (ms)`.
+
+    `lines` are the rows' line numbers. `faults` has, by column, the first line and text that is no number.
+    """
 
     path: Path
     header: list[str]
-    rows: list[tuple[int, list[str]]]
+    lines: Sequence[int]
+    values: Array
+    faults: dict[int, tuple[int, str]]
 
     def numbers(self, column: int) -> Array:
         """An empty cell is NaN. A date or a time of day is in seconds."""
-        values = np.full(len(self.rows), math.nan)
-        for index, (line, cells) in enumerate(self.rows):
-            text = cells[column].strip() if column < len(cells) else ""
-            if text.lower() not in _MISSING:
-                if (number := _number(text)) is None:
-                    message = f"{self.path}, line {line}: {shown(text)} in {shown(self.header[column])} is not a number"
-                    raise BadFileError(message, "Correct it, or leave the cell empty.")
-                values[index] = number
-        return values
+        if column in self.faults:
+            line, text = self.faults[column]
+            message = f"{self.path}, line {line}: {shown(text)} in {shown(self.header[column])} is not a number"
+            raise BadFileError(message, "Correct it, or leave the cell empty.")
+        return self.values[:, column]
 
 
 def read_table(path: Path, is_header: Callable[[Sequence[str]], bool], hint: str) -> Table:
@@ -52,9 +56,8 @@ def read_table(path: Path, is_header: Callable[[Sequence[str]], bool], hint: str
             for separator in _SEPARATORS:
                 header = [cell.strip() for cell in _cells(line.lstrip("#% "), separator)]
                 if is_header(header):
-                    return _body(
-                        path, header, [(n, _cells(each, separator)) for n, each in enumerate(lines, 1)][start + 1 :]
-                    )
+                    below = enumerate(islice(lines, start + 1, None), start + 2)
+                    return _body(path, header, ((number, _cells(each, separator)) for number, each in below))
     except csv.Error as error:
         raise BadFileError(f"{path} is not a CSV file ({error})", hint) from None
     first = next((line for line in lines if line.strip()), "")
@@ -67,23 +70,33 @@ def _cells(line: str, separator: str) -> list[str]:
     )
 
 
-def _body(path: Path, header: list[str], lines: list[tuple[int, list[str]]]) -> Table:
+def _body(path: Path, header: list[str], lines: Iterable[tuple[int, list[str]]]) -> Table:
     """A row with no number in it is a note, a blank or the header again. A cut-off last row is dropped."""
-    filled = [(line, cells) for line, cells in lines if any(map(str.strip, cells)) and not cells[0].startswith("#")]
-    rows = [(line, cells) for line, cells in filled if any(_number(cell.strip()) is not None for cell in cells)]
-    if rows and filled[0] != rows[0]:
-        units = [*filled[0][1], *[""] * len(header)]
-        header = [
-            f"{name} ({unit.strip(' ()[]')})" if unit.strip() else name
-            for name, unit in zip(header, units, strict=False)
-        ]
-    if len(rows) > 1 and len(rows[-1][1]) < len(rows[-2][1]):
-        rows.pop()
-    for line, cells in rows:
-        if any(map(str.strip, cells[len(header) :])):
-            message = f"{path}, line {line}: there are {len(cells)} cells under a header of {len(header)}"
+    width, units = len(header), None
+    rows, values, faults, lengths = array("q"), array("d"), dict[int, tuple[int, str]](), deque[int](maxlen=2)
+    for line, cells in lines:
+        if not any(texts := [cell.strip() for cell in cells]) or cells[0].startswith("#"):
+            continue
+        numbers = [_number(text) for text in texts]
+        if all(number is None for number in numbers):
+            units = units if units or rows else texts
+            continue
+        if any(texts[width:]):
+            message = f"{path}, line {line}: there are {len(cells)} cells under a header of {width}"
             raise BadFileError(message, "With decimal commas, separate the cells by semicolons.")
-    return Table(path, header, rows)
+        for column, (text, number) in enumerate(zip(texts, numbers, strict=True)):
+            if number is None and text.lower() not in _MISSING:
+                faults.setdefault(column, (line, text))
+        values.extend([*(math.nan if each is None else each for each in numbers), *[math.nan] * width][:width])
+        rows.append(line)
+        lengths.append(len(cells))
+    if len(rows) > 1 and lengths[1] < lengths[0]:
+        cut_off = rows.pop()
+        faults = {column: fault for column, fault in faults.items() if fault[0] != cut_off}
+    if rows and units:
+        named = zip(header, [*units, *[""] * width], strict=False)
+        header = [f"{name} ({unit.strip(' ()[]')})" if unit else name for name, unit in named]
+    return Table(path, header, rows, np.reshape(values, (-1, width))[: len(rows)], faults)
 
 
 def _number(text: str) -> float | None:
