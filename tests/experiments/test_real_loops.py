@@ -4,10 +4,11 @@ import json
 
 import gymnasium
 import numpy as np
+import psutil
 import pytest
 from loop_support import SUCCESS, Loop
 from PIL import Image
-from support import isaac_lab
+from support import eventually, isaac_lab
 from train_support import require_trainer
 
 from dex_isaac_mcp.tasks.config import TaskConfig
@@ -32,6 +33,22 @@ def test_an_idle_walker_goes_as_far_and_earns_what_gymnasium_itself_says():
     assert (ours["distance"], ours["return"]) == pytest.approx((theirs.unwrapped.data.qpos[0] - began, sum(rewards)))
     assert ours["reward/forward"] == pytest.approx(ours["distance"] / theirs.unwrapped.dt)
     assert (ours["single_support"] < 0.1, ours["flight"], ours["alternation"]) == (True, 0, 0)  # It sinks on both feet.
+
+
+@pytest.mark.slow
+def test_stopping_the_loop_ends_an_audit_and_the_next_one_begins_afresh(new_trainer):
+    require_trainer()
+    loop = Loop(new_trainer())
+    loop.goal(task="reach", criteria=[SUCCESS], settings={"robot": "arm", "env.episode_seconds": 1000})
+    loop.propose()
+    for number in (1, 2):
+        loop.run(1)
+        pattern = f".experiments/g-audits/*-{number}/begun.json"
+        (begun,) = eventually(lambda pattern=pattern: list(loop.trainer.logs.glob(pattern)), 120)
+        job = psutil.Process(int(begun.with_name("pid").read_text()))
+        loop.note("stop")
+        eventually(lambda job=job: not job.is_running() or job.status() == psutil.STATUS_ZOMBIE, 5)
+        loop.note("resume")
 
 
 @pytest.mark.slow

@@ -57,7 +57,7 @@ def audit_of(
     key = digest_of([goal.task, dump([goal.criteria, goal.guards]), sorted(words), told, code])[:10]
     if (code or not has_users_code(checked)) and (kept := ledger.audit(key)):
         return kept
-    folder = _submitted(ledger.settings.logs / ".experiments" / f"audit-{key}", checked, goal, context)
+    folder = _submitted(_jobs_of(ledger) / key, checked, goal, context)
     while (now := state.standing(folder, checked.site.settings)).is_alive:
         if now.hung or now.has_stalled:
             state.stop(folder, checked.site.settings, now)
@@ -66,10 +66,23 @@ def audit_of(
     supervisor.write_json(folder / _FETCHED)
     if not (played := read_record(folder, _PLAYED)):
         log = folder / supervisor.LOG
+        if now.state == "stopped":
+            raise JobFailedError("the audit was stopped", "exp_audit begins it again.", output.tail(log, 15))
         raise JobFailedError(f"the audit gave no result. {now.reason or ''}", f"See {log}.", output.tail(log, 15))
     audited = findings.examine(goal, played["episodes"], played["method"])
     ledger.save_audit(key, KeptAudit(**signed(), overrides=tuple(words), audit=audited))
     return audited
+
+
+def stop_audits(ledger: Ledger) -> None:
+    for folder in _jobs_of(ledger).glob("[!.]*"):
+        if not (folder / _FETCHED).exists() and (now := state.standing(folder, ledger.settings)).is_alive:
+            state.stop(folder, ledger.settings, now)
+            supervisor.write_json(folder / _FETCHED)
+
+
+def _jobs_of(ledger: Ledger) -> Path:
+    return ledger.settings.logs / ".experiments" / f"{ledger.name}-audits"
 
 
 def _submitted(stem: Path, checked: Checked, goal: Revision, context: Context) -> Path:

@@ -11,6 +11,7 @@ from dex_isaac_mcp.experiments.ledger import Ledger, signed
 from dex_isaac_mcp.experiments.records import Conclusion, Note
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.host.exp import running
+from dex_isaac_mcp.host.exp.auditing import stop_audits
 
 _CLAIM = re.compile(
     r"\bgoal[\s_:-]+((is|was|has been|now|finally|fully)\s+)*(met|achieved|reached|satisfied)\b"
@@ -51,10 +52,8 @@ def add_note(command: AddNote, call: Call) -> Due:
     with ledger.locked():
         _check(command, board := Board(ledger))
         ledger.add_note(Note(**signed(), kind=command.kind, text=command.text))
-    for number in board.experiments if command.kind == "stop" else ():
-        with running.locked(ledger, number):
-            if (experiment := ledger.experiment(number)).progress and not experiment.conclusion:
-                running.stop(board, experiment, call, "The user stopped the loop.")
+    if command.kind == "stop":
+        _stop_all(board, call)
     return agenda.due(journal.refresh(ledger))
 
 
@@ -62,6 +61,14 @@ def claims_success(text: str) -> bool:
     """A clause that says so, with no doubt before it. It catches a slip; `met` never depends on words."""
     clauses = re.split(r"[,;]|\.(?!\d)|\bbut\b", text.lower())
     return any((claim := _CLAIM.search(each)) and not _DOUBT.search(each[: claim.start()]) for each in clauses)
+
+
+def _stop_all(board: Board, call: Call) -> None:
+    for number in board.experiments:
+        with running.locked(board.ledger, number):
+            if (experiment := board.ledger.experiment(number)).progress and not experiment.conclusion:
+                running.stop(board, experiment, call, "The user stopped the loop.")
+    stop_audits(board.ledger)
 
 
 def _check(command: AddNote, board: Board) -> None:
