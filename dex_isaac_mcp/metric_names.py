@@ -19,11 +19,11 @@ def metric_named(wanted: str, known: Iterable[str]) -> str | None:
     if wanted in names:
         return wanted
     bare = _plain(wanted).removeprefix("mean_").removesuffix("_mean")
-    meanings = [bare, *(ours for ours, spellings in SPELLINGS.items() if bare in spellings)]
-    for form, meaning in ((_folded, wanted), (_plain, wanted), *((_plain, each) for each in meanings)):
-        text = form(meaning)
-        if alike := [name for name in names if form(name) == text]:
-            return alike[0] if len(alike) == 1 else None
+    for meaning in (wanted, bare, *(ours for ours, spellings in SPELLINGS.items() if bare in spellings)):
+        for form in (_folded, _plain):
+            text = form(meaning)
+            if len(alike := [name for name in names if form(name) == text]) == 1:
+                return alike[0]
     return None
 
 

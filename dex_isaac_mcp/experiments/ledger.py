@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
@@ -162,8 +163,12 @@ def names(settings: Settings) -> list[str]:
 
 
 def now() -> str:
+    return time_text(time.time())
+
+
+def time_text(seconds: float) -> str:
     """In UTC. Times in this form sort as text."""
-    return datetime.now(timezone.utc).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return datetime.fromtimestamp(seconds, timezone.utc).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def signed() -> dict[str, Any]:

@@ -33,12 +33,17 @@ class _Reply:
         while not self._is_whole:
             if chunk := connection.recv(_CHUNK_BYTES):
                 parser.feed_data(chunk)
-            elif self.status and not self.headers.keys() & {b"content-length", b"transfer-encoding"}:
+            elif self.status >= 200 and not self.headers.keys() & {b"content-length", b"transfer-encoding"}:
                 break  # Its body ends with the connection.
             else:
                 raise ConnectionResetError("the server closed the connection")
         self.content = b"".join(self._chunks)
         del self._parser  # Or the two would keep each other, and a large body, until the next collection.
+
+    def on_message_begin(self) -> None:
+        if self._is_whole:  # The parser makes that an error of its own.
+            raise ValueError("a second reply")
+        self.reason, self.headers = "", {}
 
     def on_status(self, reason: bytes) -> None:
         self.reason += reason.decode("latin-1")
@@ -64,9 +69,8 @@ class Link:
         kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
         self._connection = kind(parts.netloc, timeout=target.timeout)
         self._target, self._prefix = target, parts.path
-        self._headers = "".join(
-            f"{name}: {value}\r\n" for name, value in {"Host": parts.netloc, **target.headers}.items()
-        )
+        headers = {"Host": parts.netloc, "Accept-Encoding": "identity", **target.headers}
+        self._headers = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
 
     def request(self, method: str, path: str, body: bytes = b"") -> bytes:
         deadline, pauses = time.monotonic() + self._target.timeout, iter(_PAUSES)

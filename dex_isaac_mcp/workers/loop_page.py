@@ -45,6 +45,7 @@ def write_page(request: dict[str, Any]) -> dict[str, Any]:
         summary=summary,
         robots=request["robots"],
         curves=request["curves"],
+        unread=request["unread"],
         nodes=nodes,
         axis=_axis(board, nodes),
         parameters=_parameters(board),

@@ -39,7 +39,7 @@ def _summary(request: dict[str, Any]) -> list[tuple[str, str]]:
                 told + ("." if tuning["applied"] else ", with gains that are not applied."),
             )
         )
-    if grasp := request["grasp"]:
+    if grasp := request.get("grasp"):
         lines.append(("good", "Grasp: held.") if grasp["held"] else ("bad", "Grasp: not held."))
     return lines + [("bad", f"There is no {part}: {why}") for part, why in request["failures"].items()]
 

@@ -15,5 +15,5 @@ def serve(handle: Callable[[dict[str, Any]], Any]) -> None:
         os.dup2(2, 1)
         try:
             json.dump({"result": handle(json.load(sys.stdin))}, replies)
-        except (WorkbenchError, OSError) as error:
+        except (WorkbenchError, OSError, MemoryError) as error:
             json.dump(explained(error).to_json(), replies)

@@ -47,7 +47,9 @@ def test_each_framing_gives_the_body(answering, reply):
     assert [link.request("POST", "/a", b"body") for _ in range(2)] == [b"hello"] * 2
 
 
-@pytest.mark.parametrize("reply", [OK + b"Content-Length: 9\r\n\r\nhello", b"SSH-2.0-OpenSSH\r\n"])
+@pytest.mark.parametrize(
+    "reply", [OK + b"Content-Length: 9\r\n\r\nhello", b"HTTP/1.1 100 Continue\r\n\r\n", b"SSH-2.0-OpenSSH\r\n"]
+)
 def test_a_reply_that_is_cut_short_or_is_no_http_is_never_taken(answering, reply):
     with pytest.raises(NetworkError, match="no answer"):
         answering(reply).request("POST", "/a")

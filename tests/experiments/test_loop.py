@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 import yaml
@@ -233,6 +234,23 @@ def test_a_retry_keeps_the_training_that_a_broken_or_stalled_evaluation_spared(p
 
 
 @slow
+def test_the_report_draws_no_strangers_run_and_does_without_one_that_it_cannot_read(project):
+    def page():
+        return Path(project.report()["path"]).read_text()
+
+    project.tried({"agent.do": "log([1, 2])"})
+    assert 'id="curves"' in page()
+    folder = project.trainer.logs / "runs" / "g-001-s42"
+    record = json.loads((folder / "launch.json").read_text())
+    (folder / "launch.json").write_text(json.dumps({**record, "time": record["time"] + 3600}))
+    assert 'id="curves"' not in page()
+    (folder / "launch.json").write_text(json.dumps(record))
+    for events in folder.rglob("*tfevents*"):
+        events.unlink()
+    (folder / "run-x.wandb").write_bytes(bytes(100))
+    assert "g-001-s42 has no curve" in page()
+
+
 def test_a_slip_in_a_falsifiers_tag_is_told_before_the_full_run_ends(project):
     project.propose({"agent.do": "log([1]), kind == 'full' and time.sleep(600)"}, stop_if="Train/mean_rewrad < 5")
     project.run(1)

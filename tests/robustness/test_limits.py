@@ -64,6 +64,13 @@ def test_joints_and_traces(capped):
 
 
 @pytest.mark.long
+def test_many_links_with_no_collider(capped):
+    fixed = '<link name="f{0}"/><joint name="f{0}" type="fixed"><parent link="l0"/><child link="f{0}"/></joint>'
+    ball = '<collision><geometry><sphere radius="0.1"/></geometry></collision>'
+    model = fingers(1).replace("</inertial>", f"</inertial>{ball}")
+    assert capped.load_urdf(model.replace("</robot>", "".join(map(fixed.format, range(2000))) + "</robot>"))["up"]
+
+
 def test_props_snapshots_and_sweeps(capped):
     values = list(range(1, limits.SWEEP_VALUES + 2))
     assert len(capped.sweep(param="stiffness", values=values[:-1], steps=5)["results"]) == limits.SWEEP_VALUES

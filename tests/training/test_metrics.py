@@ -173,6 +173,14 @@ def test_a_restart_replaces_what_it_repeats(trainer):
     assert "Give one of: a" in trainer.refusal("metrics", "r/s", tag="b").hint
 
 
+def test_the_tag_reward_is_the_librarys_even_beside_a_return_of_the_tasks_own(trainer):
+    write_events(trainer.logs / "r" / "s", {"Train/mean_reward": LINE, "Metrics/return": LINE})
+    assert [trainer.metrics("r/s", tag=tag)["tag"] for tag in ("reward", "return")] == [
+        "Train/mean_reward",
+        "Metrics/return",
+    ]
+
+
 def test_an_infinite_loss_under_a_healthy_reward_is_named(trainer):
     write_events(trainer.logs / "r" / "s", {"Train/mean_reward": LINE, "Loss/value": [*LINE[:150], (150, math.inf)]})
     assert "'Loss/value' became infinite (inf) at step 150." in trainer.status("r/s")["reason"]

@@ -135,9 +135,10 @@ def test_waiting_reports_progress_and_a_cancel_leaves_the_run(trainer):
 
 def test_a_wait_refuses_a_slip_in_a_tag_and_waits_for_one_that_may_yet_come(trainer):
     trainer.do("a", FOREVER)
-    write_events(trainer.logs / "runs" / "a", {"Metrics/distance": [(1, 0.5)]})
+    write_events(trainer.logs / "runs" / "a", {"Metrics/distance": [(1, 0.5)], "Curriculum/stage1/speed_x": [(1, 0)]})
     assert "Did you mean 'Metrics/distance'" in trainer.refusal("wait", "a", tag="Metrics/distnace", above=1).hint
-    assert trainer.wait("a", tag="Eval/distance", above=1, timeout=0.2)["outcome"] == "timeout"
+    for tag in ("Eval/distance", "Curriculum/stage2/speed_x", "Curriculum/stage1/speed_y"):
+        assert trainer.wait("a", tag=tag, above=1, timeout=0.2)["outcome"] == "timeout"
 
 
 def test_a_never_resolves_to_big_a(trainer):

@@ -26,7 +26,7 @@ def compile_model(setup: Setup, props: Sequence[Prop]) -> Any:
         builder.add_robot(setup.model)
         for prop in props:
             builder.add_prop(prop)
-        builder.spec.memory = _arena_bytes(len(builder.spec.geoms), len(setup.model.movable) + 6 * (1 + len(props)))
+        builder.spec.memory = _arena_bytes(builder.spec, len(setup.model.movable) + 6 * (1 + len(props)))
         return builder.spec.compile()
     except ValueError as error:
         if "allocate memory" in str(error):
@@ -35,9 +35,10 @@ def compile_model(setup: Setup, props: Sequence[Prop]) -> Any:
         raise BadFileError(message, "Check the sizes, masses and meshes of the part that it names.") from None
 
 
-def _arena_bytes(geoms: int, freedoms: int) -> int:
+def _arena_bytes(spec: Any, freedoms: int) -> int:
     """Room for eight contacts between any two shapes. Only pages in use take memory, but a `ulimit` counts all."""
-    return min(_SMALLEST_ARENA + 4 * geoms**2 * (1500 + 100 * freedoms) + 256 * freedoms**2, _LARGEST_ARENA)
+    contacts, body_pairs = 4 * len(spec.geoms) ** 2 * (1500 + 100 * freedoms), 8 * len(spec.bodies) ** 2
+    return min(_SMALLEST_ARENA + contacts + body_pairs + 256 * freedoms**2, _LARGEST_ARENA)
 
 
 class _Builder:

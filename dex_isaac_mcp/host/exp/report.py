@@ -8,10 +8,10 @@ from typing import Any
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.exp.loop import Report
 from dex_isaac_mcp.commands.exp.results import Reported
-from dex_isaac_mcp.errors import NotFoundError
+from dex_isaac_mcp.errors import WorkbenchError
 from dex_isaac_mcp.experiments import journal
 from dex_isaac_mcp.experiments.board import Board
-from dex_isaac_mcp.experiments.ledger import Ledger
+from dex_isaac_mcp.experiments.ledger import Ledger, now, time_text
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.host.context import Context
 from dex_isaac_mcp.host.exp.running import is_driven
@@ -32,26 +32,33 @@ def report(command: Report, call: Call) -> Reported:
     request: dict[str, Any] = {"settings": call.settings.recorded(), "goal": board.name, "path": str(path)}
     runs = _runs(board, Store(call.settings))
     robots = dict.fromkeys(Path(run.record["robot"]).name for run in runs if run.record.get("robot"))
-    request |= {"robots": list(robots), "curves": _curves(board, runs, context)}
+    request |= {"robots": list(robots), **_curves(board, runs, context)}
     return Reported(str(path), **context.ask("loop_page", request))
 
 
 def _runs(board: Board, store: Store) -> list[Run]:
-    """The first seed of the latest experiments. A clone of the record has no runs."""
-    names = dict.fromkeys(e.progress.runs[0].name for e in board.experiments.values() if e.progress and e.progress.runs)
-    found = []
-    for name in list(names)[-limits.COMPARED_RUNS :]:
-        with suppress(NotFoundError):
-            found.append(store.find(name))
-    return found
+    """The first seed of the latest experiments. Beside a clone of the record there is none, or another of that name."""
+    found: list[Run] = []
+    for each in reversed(board.experiments.values()):
+        if each.progress and each.progress.runs and len(found) < limits.COMPARED_RUNS:
+            with suppress(WorkbenchError):
+                began = time_text((run := store.find(each.progress.runs[0].name)).record.get("time", 0))
+                found += [run] * (each.proposal.time <= began <= (each.ending.time if each.ending else now()))
+    return found[::-1]
 
 
-def _curves(board: Board, runs: list[Run], context: Context) -> str | None:
+def _curves(board: Board, runs: list[Run], context: Context) -> dict[str, Any]:
     """A PNG of the goal's first metric, where training logs it, and of the reward."""
-    lines = defaultdict(list)
+    lines, unread = defaultdict(list), []
     for run in runs:
-        history = history_of(run, context)
+        try:
+            history = history_of(run, context)
+        except WorkbenchError as error:
+            context.tick("drawing")  # Unless the call was cancelled.
+            unread.append(f"{run.name} has no curve: {error.message}")
+            continue
         for tag in dict.fromkeys((metric_named(board.goal.criteria[0].metric, history.pieces), history.reward_tag())):
             if tag:
                 lines[tag].append(line_of(run.name, history.series(tag)))
-    return draw(context, "", [{"title": tag, "lines": each} for tag, each in lines.items()])[1] if lines else None
+    panels = [{"title": tag, "lines": each} for tag, each in lines.items()]
+    return {"curves": draw(context, "", panels)[1] if panels else None, "unread": unread}

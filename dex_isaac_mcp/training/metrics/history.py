@@ -13,7 +13,8 @@ from dex_isaac_mcp.training.store import ONLINE, Run
 
 # Of skrl, rsl_rl, rl_games and SB3.
 REWARD_TAGS = ("Reward / Total reward (mean)", "Train/mean_reward", "rewards/iter", "rollout/ep_rew_mean")
-_SLIP = 0.9  # How alike two tags are, by difflib.
+_SLIP = 0.8  # How alike two words are, by difflib.
+_WORD = re.compile(r"\d+|[^\W\d_]+")
 _NO_EPISODE_REWARD = re.compile(r"(?i)instantaneous|episode_reward/|^episode/|^info /|rnd|shaped")
 
 
@@ -39,7 +40,8 @@ class History:
 
     def tag(self, wanted: str | None) -> str:
         """The tag itself, in any spelling. No tag, or `reward`, means the library's episode reward."""
-        if wanted and (found := metric_named(wanted, self.pieces)):
+        is_alias = (wanted or "").lower() == "reward" and "reward" not in map(str.lower, self.pieces)
+        if wanted and not is_alias and (found := metric_named(wanted, self.pieces)):
             return found
         if (wanted or "reward").lower() in ("reward", "return", "mean_return") and (reward := self.reward_tag()):
             return reward
@@ -51,9 +53,7 @@ class History:
 
     def has_misspelt(self, wanted: str | None) -> bool:
         """For a tag that is not there: whether it is a slip for one that is, and so not worth waiting for."""
-        from difflib import get_close_matches
-
-        return bool(wanted and get_close_matches(wanted.casefold(), map(str.casefold, self.pieces), 1, _SLIP))
+        return any(_is_slip(wanted or "", tag) for tag in self.pieces)
 
     def series(self, tag: str) -> Series:
         return latest(self.pieces[tag])
@@ -97,3 +97,14 @@ def _read_wandb(path: Path, cache: Path, ask: Ask) -> Digest:
         return digest
     ask("wandb_history", {"offline": str(path), "out": str(kept)})
     return Digest.load(kept)
+
+
+def _is_slip(wanted: str, tag: str) -> bool:
+    """One word is nearly right, and the rest the same. Another number or axis makes another tag."""
+    from difflib import SequenceMatcher
+
+    ours, theirs = (_WORD.findall(each.casefold()) for each in (wanted, tag))
+    if len(ours) != len(theirs):
+        return False
+    unlike = [pair for pair in zip(ours, theirs, strict=True) if pair[0] != pair[1]]
+    return len(unlike) == 1 and unlike[0][0].isalpha() and SequenceMatcher(None, *unlike[0]).ratio() > _SLIP
