@@ -53,7 +53,7 @@ def _compare(command: Compare, call: Call) -> Comparison:
             f"{' against '.join(map(json.dumps, first.values))}."
         )
         if command.test in ("step", "sine"):
-            verdict += " Engines differ most where a joint rings or saturates: sim_autotune avoids both."
+            verdict += " Engines differ most where a joint rings or saturates, so tune first if you have not."
     warnings = [each for each in warnings if each not in status["warnings"]]
     return Comparison(engines, command.test, not found, verdict, compared, found, str(path), warnings=warnings)
 

@@ -68,6 +68,8 @@ class Watch:
         if self._sign * (before - after) <= noise:
             blind = " A metric this noisy would hide real harm: guard a steadier one, or train more envs."
             blind *= noise > _BLIND * abs(before) > 0
+            if self._sign > 0 and before == after == 0:
+                blind = " At 0 it may have no way to fall: guard one that has risen."
             self.end("kept", f"{went}: not worse by more than its noise of {noise:.3g}. The change stays.{blind}")
             return False
         verdict = f"{went}: worse by more than its noise of {noise:.3g}."

@@ -61,6 +61,7 @@ def spawn_gains(layers: list[Actuator], roles: Roles, inertia: Mapping[str, floa
     for layer in layers:
         given = given.changed(layer, roles)
     sized: dict[str, list[str]] = {"stiffness": [], "damping": [], "effort": []}
+    resisting: set[str] = set()
 
     def pick(gain: str, name: str, in_file: float | None, fallback: float) -> float:
         guess = significant(fallback, 4)
@@ -84,12 +85,14 @@ def spawn_gains(layers: list[Actuator], roles: Roles, inertia: Mapping[str, floa
             # The joint's own damper slows it too, and its friction leaves an error.
             against_friction = joint.friction / (_FRICTION_ERROR * _SIZED_ERROR[joint.unit])
             natural = max(inertia[name] * omega**2, joint.damping * omega / 2, against_friction)
+            if natural > inertia[name] * omega**2:
+                resisting.add(name)
             stiffness = pick("stiffness", name, stiffness, natural)
             damping = pick("damping", name, damping, 2 * math.sqrt(stiffness * inertia[name]))
             effort = pick("effort", name, drive.effort, natural * _SIZED_ERROR[joint.unit])
         gains.stiffness[name], gains.damping[name], gains.effort[name] = stiffness, damping, effort
         gains.velocity[name] = given.velocity.get(name, drive.velocity or math.inf)
-    findings += _disclosed(sized, roles)
+    findings += _disclosed(sized, resisting, roles)
     if sluggish := [j.name for j in roles.joints if j.damping > _SLUGGISH_SECONDS * gains.stiffness[j.name] > 0]:
         message = "The joints' own damping is high for their stiffness, so they take seconds to arrive"
         fix = "If the model overstates it, set joint_damping in the robot JSON."
@@ -104,7 +107,7 @@ def spawn_gains(layers: list[Actuator], roles: Roles, inertia: Mapping[str, floa
     return gains
 
 
-def _disclosed(sized: dict[str, list[str]], roles: Roles) -> Iterator[Finding]:
+def _disclosed(sized: dict[str, list[str]], resisting: set[str], roles: Roles) -> Iterator[Finding]:
     """URDF has no gains, so their absence is no fault. An effort limit that is written as 0 is one."""
     fix = "Set `actuator` in the robot JSON to use your own."
     zeros = {joint.name for joint in roles.joints if joint.drive.effort == 0}.intersection(sized["effort"])
@@ -120,6 +123,8 @@ def _disclosed(sized: dict[str, list[str]], roles: Roles) -> Iterator[Finding]:
             f"The model gives no {' or '.join(gains)} (or 0) for {listed(joints, 4)}: sized from each joint's inertia "
             f"({SIZED_HERTZ:g} Hz, critically damped)."
         )
+        if gains != ["damping"] and (raised := [name for name in joints if name in resisting]):
+            message += f" To overcome their own damping or friction, {len(raised)} of them got more."
         yield info("gains_sized", joints, message, fix)
 
 

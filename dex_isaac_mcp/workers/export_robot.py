@@ -56,9 +56,7 @@ def export(request: dict[str, Any]) -> Any:
         names, files = write_articulation_config(
             plan.name, plan.setup, plan.gains, kind == "isaaclab_3.0", partial, folder
         )
-    warnings = [*_not_carried(plan, "an ArticulationCfg", is_copy=True), *_of_the_daemon(plan)]
-    if kind == "isaaclab_2.3" and any(joint.damping or joint.friction for joint in plan.setup.model.movable):
-        warnings.append("The joints' own damping and friction are not carried to PhysX.")
+    warnings = [*_not_carried(plan, "an ArticulationCfg", is_copy=True), *_lost_on_physx(plan), *_of_the_daemon(plan)]
     return dump(replace(result, files=list(map(str, files)), renamed=_renamed(names), warnings=warnings))
 
 
@@ -85,7 +83,7 @@ def _to_usd(source: Source, plan: Plan, path: Path, result: Exported) -> Exporte
             replace(model, self_collisions=plan.setup.solver.self_collisions), partial, plan.setup.fix_root_link
         )
     repairs = [f"As in the copy: {each.message}" for each in model.findings if each.severity != "info"]
-    warnings = [*_not_carried(plan, "USD", is_copy=True), *repairs]
+    warnings = [*_not_carried(plan, "USD", is_copy=True), *_lost_on_physx(plan), *repairs]
     return replace(result, renamed=_renamed(identifiers(plan.roles.names)), warnings=warnings)
 
 
@@ -99,14 +97,24 @@ def _not_carried(plan: Plan, into: str, is_copy: bool) -> list[str]:
     return [f"These are not carried into {into}: {listed(names)}."] if names else []
 
 
+def _lost_on_physx(plan: Plan) -> list[str]:
+    """They are written in Newton's attributes. A joint that was tuned with its own damper may have little else."""
+    names = [joint.name for joint in plan.setup.model.movable if joint.damping or joint.friction]
+    told = f"The joints' own damping and friction are not carried to PhysX, where they may ring: {listed(names, 4)}."
+    return [f"{told} For PhysX, tune with joint_damping and joint_friction set to 0."] * bool(names)
+
+
 def _left_to_the_json(plan: Plan) -> list[str]:
-    """Loaded by itself, a USD is held fixed, starts nearest 0, and has every joint driven that no other moves."""
+    """Loaded by itself, a USD is held fixed, starts nearest 0, has every joint driven that no other moves, and has
+    its gains of 0 sized anew.
+    """
     model = plan.setup.model
     free = [joint for joint in model.movable if not joint.mimic and joint.name not in model.in_loops]
     lost = {
         "passive_joints": any(joint.name in plan.roles.passive for joint in free),
         "init_joint_pos": any(plan.start[joint.name] != joint.clamp(0.0) for joint in free),
         "fix_root_link": not plan.setup.fix_root_link,
+        "actuator": any(not getattr(plan.gains, gain)[name] for gain in GAIN_NAMES for name in plan.roles.powered),
     }
     names = [name for name, is_used in lost.items() if is_used]
     return [f"To load it here as it is now, use a robot JSON with this one's {listed(names)}."] * bool(names)

@@ -79,9 +79,11 @@ class _Draft:
 
     def friction(self) -> None:
         if stuck := [name for each in self.plan.findings if each.code == "friction_high" for name in each.subjects]:
-            self.notes.append(
-                f"The file's friction takes half of the effort or more, and is set to 0: {listed(stuck, 4)}."
-            )
+            note = f"The file's friction takes half of the effort or more, and is set to 0: {listed(stuck, 4)}."
+            if kept := [j for j in self.plan.roles.joints if j.friction and j.name not in stuck]:
+                amounts = (f"{j.name} ({j.friction:g} {j.effort_unit})" for j in kept)
+                note += f" These keep theirs, which may be overstated too: {listed(amounts, 4)}."
+            self.notes.append(note)
             self._change(joint_friction=dict.fromkeys(stuck, 0.0))
 
     def start_pose(self) -> None:

@@ -59,6 +59,7 @@ def test_a_harmful_guarded_change_is_rolled_back_and_a_harmless_one_kept(steered
     harmful = run.change({"env.gain": 0.7}, guard="mean_return", iterations=10)["guard"]
     assert (harmful["outcome"], run.value("env.gain")) == ("rolled_back", 1)
     assert (harmful["before"], harmful["after"]) == pytest.approx((5, 3.5), abs=0.3)
+    assert "no way to fall" in run.change({"env.gain": 1.001}, guard="decoy")["guard"]["verdict"]
     assert run.change({"env.decoy": 4}, guard="return")["guard"]["outcome"] == "kept"
     assert run.change({"env.decoy": 5}, guard="min:decoy")["guard"]["outcome"] == "rolled_back"
     assert run.value("env.decoy") == 4

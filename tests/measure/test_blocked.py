@@ -3,7 +3,7 @@
 import math
 
 import pytest
-from support import EXPECTED, GRAVITY, close_to, gains_of, slider_urdf
+from support import EXPECTED, GRAVITY, close_to, gains_of, real_robot, slider_urdf
 
 KNOWN = [file for file, entry in EXPECTED.items() if "blocked" in entry["expected"]] + ["fourbar_loop.usda"]
 CART = """<link name="{0}"><inertial><mass value="1"/><inertia ixx="1" iyy="1" izz="1"/></inertial>
@@ -172,3 +172,10 @@ def test_momentum_does_not_pass_a_motor_that_cannot_hold_its_link(sim):
     sim.load("rod_weak_effort.urdf", actuator={"stiffness": 100, "damping": 2, "effort": 1.85}, joint_damping=0)
     (entry,) = blocked(sim)
     assert (entry["cause"], entry["when"], entry["effort_needed"]) == ("effort", "always", close_to(1.962))
+
+
+@pytest.mark.slow
+def test_fingers_that_tangle_and_later_work_loose_are_blamed_on_their_contact(sim, tmp_path):
+    hand = real_robot("urdf_allegro_ros/allegro_hand_description_right.urdf")
+    sim.reload(robot=sim.host.call("robot_init", robot=hand, path=tmp_path / "r.json")["path"], ground=True)
+    assert {entry["cause"] for entry in sim.range_test()["blocked"]} == {"self_collision"}

@@ -87,6 +87,20 @@ def test_export_and_reload_gives_the_same_sag(sim, tmp_path, file, name):
     assert faults(moved / "tuned" / name) == {}
 
 
+def test_what_a_joints_own_damping_and_friction_change_is_told(tmp_path):
+    edits = ('name="slide"', 'name="slide" frictionloss="500"'), ('name="elbow"', 'name="elbow" frictionloss="0.5"')
+    notes = tool("init", changed(tmp_path, "arm_degrees.xml", *edits), path=tmp_path / "i.json")["notes"]
+    assert "set to 0: slide. These keep theirs, which may be overstated too: elbow (0.5 N" in notes[0]
+
+    config = {"usd": str(DATA / "arm.urdf"), "joint_damping": {"elbow": 50}, "actuator": {"damping": {"elbow": 0}}}
+    path = written(tmp_path / "r.json", json.dumps(config))
+    assert "own damping or friction, 1 of them got more" in str(tool("check", path))
+    for kind in ("isaaclab_3.0", "usd"):
+        warnings = " ".join(tool("export", path, format=kind)["warnings"])
+        assert "not carried to PhysX, where they may ring: elbow." in warnings
+    assert "with this one's actuator" in warnings
+
+
 def test_a_layer_is_in_the_units_of_its_stage(tmp_path):
     """The file's own numbers are those for these gains: in centimetres, and per degree."""
     config = written(

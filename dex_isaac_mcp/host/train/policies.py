@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import json
 import os
 import subprocess
 import sys
@@ -147,11 +148,18 @@ class _Replay:
     def _live_changes(self) -> list[str]:
         """A checkpoint of the built-in trainer has in it those live changes that an override could have made."""
         status = self.run.steering()
-        names = [name for name in status.get("changed", ()) if not name.startswith("agent.")]
+        asked = {word.partition("=")[0].strip() for word in self.request.extra_args}
+        names = [name for name in status.get("changed", ()) if not name.startswith("agent.") and name not in asked]
         known = read_record(self.run.log_dir / "params", "config.json") if self.is_built_in and self.run.log_dir else {}
         left, kept = [n for n in names if n not in known], [n for n in names if n in known and n not in self._without]
         told = [f"The env is as at the launch, without the live changes to {listed(left)}."] * bool(left)
-        return told + [f"The env has {listed(kept)} as steered when that checkpoint was saved."] * bool(kept)
+        if kept:
+            launched = listed(f"{name}={json.dumps(known[name], separators=(',', ':'))}" for name in kept)
+            told.append(
+                f"The env has {listed(kept)} as steered when that checkpoint was saved. "
+                f"For the task as it was launched, put in extra_args: {launched}."
+            )
+        return told
 
     def _submitted(self, stem: str, asked: dict[str, Any], launch: Callable[[Path, Path], Launch]) -> Path:
         """The job of the same request whose result nobody has fetched, or else a new one.

@@ -40,6 +40,12 @@ class Attempts:
 
     @cached_property
     def stall(self) -> float:
+        """One that comes to rest outside its swing has worked loose from a contact, later than any attempt ends."""
+        path, rest = self.leg.tail[:, self.index], self._rest()
+        margin = _FURTHER * self.distance
+        return rest if path.min() - margin <= rest <= path.max() + margin else self.leg.final(self.rig, self.name)
+
+    def _rest(self) -> float:
         """A saturated drive has no damping, so a joint that it cannot lift swings about where it would rest."""
         rig, leg, name = self.rig, self.leg, self.name
         if leg.is_moving(rig, name):
