@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 from markupsafe import escape
+from PIL import Image
 from support import GRAVITY, real_robot, slider_urdf
 
 JAW = """<link name="{0}"><inertial><mass value="0.1"/><inertia ixx="1e-4" iyy="1e-4" izz="1e-4"/></inertial>
@@ -88,3 +90,13 @@ def test_real_hands_hold_a_cube_only_with_friction_and_effort(sim, robot):
     needed = sim.status()["params"]["effort"] * grasp["weight"] / grasp["pull"]
     sim.set_params(effort=needed / 10)
     assert not sim.grasp_test(**cube)["held"]
+
+
+@pytest.mark.slow
+def test_the_picture_has_all_of_a_cube_that_the_fingers_have_moved(sim, tmp_path):
+    hand = real_robot("urdf_allegro_ros/allegro_hand_description_right.urdf")
+    sim.reload(robot=sim.host.call("robot_init", robot=hand, path=tmp_path / "r.json")["path"], ground=True)
+    sim.autotune(apply=True, plot=False)
+    picture = np.asarray(Image.open(sim.grasp_test()["plot"])).astype(int)
+    orange = picture[..., 0] > picture[..., 2] + 60
+    assert orange.sum() == orange[1:-1, 1:-1].sum() > 0

@@ -46,7 +46,8 @@ def grasp_test(
         name, place = rig.body_names()[-2], rig.engine.body_poses()[-1][:3, 3]
         grip, weight = Grip(rig, hand, size, aside), GRAVITY * rig.props[name].link.inertial.mass
         progress.add()
-        look(rig, np.vstack([hand.points(), place + size * np.eye(3), place - size * np.eye(3)]))
+        at = rig.engine.body_poses()[-1][:3, 3] if grip.contacts else place  # One that has slid out may be far away.
+        look(rig, np.vstack([hand.points(), at + size * np.eye(3), at - size * np.eye(3)]))
         depths = [depth for pair, depth in rig.engine.overlaps().items() if grip.body in pair]
         contacts = [described(rig, contact) for contact in grip.contacts]
         slips = [grip.slip(direction) for direction in grip.directions]
