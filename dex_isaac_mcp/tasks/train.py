@@ -44,9 +44,16 @@ class Rollouts:
             if not left:
                 means = {tag: fmean(values) for tag, values in self._recent.items()}
                 self.agent.tracking_data.update({tag: [mean] for tag, mean in means.items()})
+                self._log_extremes()
             self.agent.post_interaction(timestep=self.step, timesteps=0)
             self.step += 1
         return means
+
+    def _log_extremes(self) -> None:
+        """Of the same episodes as the means, which could otherwise lie outside them."""
+        for tag in {tag_of("return"), tag_of("length")} & set(self._recent):
+            for extreme in ("(min)", "(max)"):
+                self.agent.tracking_data[tag.replace("(mean)", extreme)] = list(self._recent[tag])
 
     def _step(self) -> None:
         agent, clock = self.agent, {"timestep": self.step, "timesteps": 0}

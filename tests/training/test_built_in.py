@@ -40,6 +40,9 @@ def weights(status, module="policy", index=-1):
 
 def test_cartpole_is_solved_scored_and_filmed(trainer):
     assert trained(trainer, "CartPole-v1", "a", max_iterations=50)["reason"] is None
+    tags = (f"Episode / Total timesteps ({kind})" for kind in ("min", "mean", "max"))
+    lengths = [[value for _, value in pairs(trainer.metrics("a", tag=tag))] for tag in tags]
+    assert (np.diff(lengths, axis=0) >= 0).all()
     score = trainer.eval("a", episodes=20)
     assert score["mean_return"] >= 475  # Gymnasium's own threshold.
     assert (score["mean_length"], "success_rate" in score) == (score["mean_return"], False)
