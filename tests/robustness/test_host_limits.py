@@ -145,8 +145,8 @@ def test_stages_and_reward_files(steered, tmp_path):
     terms.write_text(source.ljust(limits.REWARD_FILE_BYTES))
     run.curriculum(**load)
     assert run.add_reward(**add)["changes"][0]["value"] == 1
-    eventually(lambda: run.value("env.decoy") == limits.STAGES - 1)
-    assert run.curriculum()["stage"] == stages[-2]["name"]
+    last = (stages[-2]["name"], limits.STAGES - 1)  # They are in two files, which are written one after the other.
+    eventually(lambda: (run.curriculum()["stage"], run.value("env.decoy")) == last)
 
 
 def test_guards_and_traces(steered):
