@@ -237,7 +237,9 @@ def page():
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
-        yield browser.new_page(viewport={"width": 900, "height": 560})
+        page = browser.new_page(viewport={"width": 900, "height": 560})
+        page.set_default_timeout(150_000)  # Software WebGL: a busy machine takes over 30 s for a first frame.
+        yield page
         browser.close()
 
 

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 from support import eventually
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 
 def orange_tip(page, folder):
