@@ -10,10 +10,11 @@ from skrl.resources.preprocessors.torch import RunningStandardScaler
 from skrl.trainers.torch import SequentialTrainer
 from skrl.utils import set_seed
 from skrl.utils.model_instantiators.torch import categorical_model, deterministic_model
+from torch.optim.lr_scheduler import LinearLR
 
 from dex_isaac_mcp.gym import GymMCPClient, GymMCPVectorEnv
 
-TASK, ENVS, ROLLOUT, STEPS, EPISODES = "CartPole-v1", 16, 64, 64 * 60, 20
+TASK, ENVS, ROLLOUT, STEPS, EPOCHS, EPISODES = "CartPole-v1", 16, 64, 64 * 60, 10, 20
 
 
 def train() -> Any:
@@ -26,7 +27,10 @@ def train() -> Any:
             "policy": categorical_model(**spaces, network=layers, output="ACTIONS"),
             "value": deterministic_model(**spaces, network=layers, output="ONE"),
         }
-        settings = {"rollouts": ROLLOUT, "learning_epochs": 5, "mini_batches": 4, "learning_rate": 1e-3}
+        settings = {"rollouts": ROLLOUT, "learning_epochs": EPOCHS, "mini_batches": 4, "learning_rate": 1e-3}
+        # With a constant rate and skrl's clipping of values, most seeds end far below 500.
+        decay = {"start_factor": 1.0, "end_factor": 0.0, "total_iters": EPOCHS * STEPS // ROLLOUT}
+        settings |= {"learning_rate_scheduler": LinearLR, "learning_rate_scheduler_kwargs": decay, "value_clip": 0.0}
         settings |= {"value_preprocessor": RunningStandardScaler, "value_preprocessor_kwargs": {"size": 1}}
         settings |= {"time_limit_bootstrap": True, "experiment": {"write_interval": 0, "checkpoint_interval": 0}}
         memory = RandomMemory(memory_size=ROLLOUT, num_envs=ENVS, device=env.device)
