@@ -303,6 +303,7 @@ def test_a_run_outlives_its_server_and_a_copy_of_the_record_needs_no_logs(projec
     assert mcp_session(project.trainer, begin)["next"] == "wait"
     project.release("full")
     eventually(lambda: project.status()["met"], 100)
+    project.run(1, wait=100)  # The driver writes the journal and the clip after the verdict.
     shutil.copytree(project.folder, tmp_path / "clone" / "g")
     elsewhere = new_trainer(EXPERIMENTS_DIR=tmp_path / "clone", LOGS_DIR=tmp_path / "none")
     assert elsewhere.call("exp_status", goal="g")["last"] == project.status()["last"]
