@@ -11,6 +11,7 @@ from typing import Any
 from dex_isaac_mcp.commands import catalogue
 from dex_isaac_mcp.commands.base import Command
 from dex_isaac_mcp.typed import rule_of
+from dex_isaac_mcp.typed.fields import is_required
 from dex_isaac_mcp.typed.parse import describe
 from dex_isaac_mcp.typed.schema import output_schema
 
@@ -33,12 +34,16 @@ def section(command: type[Command]) -> Iterator[str]:
         yield "\n| Argument | Type | Default | Meaning |\n|---|---|---|---|"
     for each in fields(command):
         rule = rule_of(each)
-        bounds = "" if rule.low is None else f", {rule.low:g} to {rule.high:g}"
-        default = (
-            "required" if each.default is MISSING else "" if each.default is None else f"`{json.dumps(each.default)}`"
-        )
+        bounds = "" if rule.low is None or rule.high is None else f", {exact(rule.low)} to {exact(rule.high)}"
+        default = "required" if is_required(each) else ""
+        if each.default not in (MISSING, None):
+            default = f"`{json.dumps(each.default)}`"
         yield f"| `{each.name}` | {describe(each.type)}{bounds} | {default} | {rule.doc.replace('<', '&lt;')} |"
     yield f"\nResult: {keys(output_schema(spec.result))}."
+
+
+def exact(bound: float) -> str:
+    return f"{bound:,.0f}" if bound == int(bound) and abs(bound) < 1e10 else f"{bound:g}"
 
 
 def keys(schema: dict[str, Any], depth: int = 0) -> str:

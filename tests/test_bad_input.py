@@ -76,6 +76,7 @@ CONFIGS = [
     ({"poses": {"p": {"slide": 1}}, "driven_joints": ["elbow"]}, "not among driven_joints"),
     ({"driven_joints": ["elbow"], "passive_joints": ["el.*"]}, "passive, and also named in driven_joints"),
     ({"driven_joints": "elbow"}, "a list of texts"),
+    ({"couplings": ["elbow"]}, "an object with the keys leader, follower, ratio"),
     ({"couplings": [*COUPLED, {"leader": "slide", "follower": "elbow", "ratio": 1}]}, "circle"),
     ({"couplings": [*COUPLED, {"leader": "shoulder", "follower": "slide", "ratio": 1}]}, "two leaders"),
     ({"couplings": COUPLED, "passive_joints": ["elbow"]}, "the leader 'elbow' is passive"),

@@ -5,6 +5,7 @@ import base64
 import contextlib
 import io
 import json
+import re
 import sys
 
 import jsonschema
@@ -12,7 +13,7 @@ import numpy as np
 import pytest
 from mcp import MCPError
 from PIL import Image
-from support import call, eventually, mcp_session, real_robot, require
+from support import ROOT, call, eventually, mcp_session, real_robot, require
 
 from dex_isaac_mcp.robot.paths import has_robot_data
 
@@ -81,6 +82,10 @@ def test_every_tool_of_the_contract_is_offered_described_and_bounded(sim):
     context = json.dumps([[t.name, t.description, t.input_schema] for t in tools.values()], separators=(",", ":"))
     assert len(tools) <= 80
     assert len(context) < 40_000
+
+    sections = (ROOT / "docs" / "tools.md").read_text("utf-8").split("\n## `")[1:]
+    in_reference = {text.split("`")[0]: re.findall(r"`(\w+)` \|[^|]+\| required \|", text) for text in sections}
+    assert in_reference == {name: tool.input_schema.get("required", []) for name, tool in tools.items()}
 
 
 @pytest.mark.slow

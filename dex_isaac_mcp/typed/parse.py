@@ -47,10 +47,16 @@ def describe(kind: Any) -> str:
     if origin is Literal:
         return "one of " + ", ".join(inner)
     if origin is tuple:
-        items = {float: "numbers", str: "texts"}.get(given_members(inner[0])[0], "entries")
+        kinds = given_members(inner[0])
+        items = {float: "numbers", int: "whole numbers", str: "texts"}.get(kinds[0]) if len(kinds) == 1 else None
+        if items is None:
+            return f"a list (each {describe(inner[0])})"
         return f"a list of {items}" if inner[-1] is ... else f"a list of {len(inner)} {items}"
     if origin is dict:
         return f"an object (each value {describe(inner[1])})"
+    if isinstance(kind, type) and is_dataclass(kind):
+        keys = ", ".join(each.name for each in fields(kind))
+        return f"{'text or ' * hasattr(kind, 'from_text')}an object with the keys {keys}"
     words = {bool: "true or false", int: "a whole number", float: "a number", str: "text", Json: "any JSON"}
     return words.get(origin, "an object")
 

@@ -128,7 +128,7 @@ def test_the_built_in_franka(new_trainer, page):
     assert url.startswith("http://127.0.0.1:")
     page.goto(url)
     shown = page.get_by_role("textbox").nth(1)
-    eventually(lambda: "iteration" in (text := shown.input_value(timeout=120_000)) and not text.endswith("0.0 s"), 200)
+    eventually(lambda: "iteration" in (text := shown.input_value()) and not text.endswith("0.0 s"), 200)
     page.close()
     assert run.look(browser=False)["notes"] == ["The view is closed."]
 
