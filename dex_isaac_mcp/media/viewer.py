@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from dex_isaac_mcp.errors import DependencyMissingError
 from dex_isaac_mcp.media.camera import FOV_DEGREES, Camera
 from dex_isaac_mcp.media.scene import GRID_METRES, Array, Scene
+from dex_isaac_mcp.media.view_server import start_server
 
 _SLIDER_NOTCHES = 1000
 
@@ -46,14 +46,7 @@ class Viewer:
     refresh_seconds = None
 
     def __init__(self, on_slide: Callable[[int, float], None], on_play: Callable[[bool], None]) -> None:
-        try:
-            import viser
-        except ImportError:
-            raise DependencyMissingError.of("the live view", "view") from None
-        server: Any = viser.ViserServer(host="127.0.0.1", port=0, verbose=False)
-        self._server = server
-        # Sharing would open a tunnel to viser's relay on the internet.
-        self._server.request_share_url = lambda *_, **__: None
+        self._server = start_server()
         self._server.scene.set_up_direction("+z")
         self.url = f"http://127.0.0.1:{self._server.get_port()}"
         self._on_slide, self._on_play = on_slide, on_play

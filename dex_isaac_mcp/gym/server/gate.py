@@ -1,22 +1,13 @@
 """What every request passes: the key, and the limit on its size."""
 
 import hmac
-import ipaddress
-from functools import lru_cache
-from urllib.parse import urlsplit
 
 from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from dex_isaac_mcp.gym.errors import EnvError, KeyRefusedError, TooLargeError
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
+from dex_isaac_mcp.loopback import names_loopback
 
 
 def refusal(error: EnvError) -> Response:
@@ -57,15 +48,7 @@ class Gate:
             if not (hmac.compare_digest(key.strip(), self._key) and scheme.lower() == b"bearer"):
                 fault = "the key is wrong" if key else "the server needs a key"
                 raise KeyRefusedError(fault, "Give its --key as gym_server_key, or in GYM_API_KEY.")
-        elif b"origin" in headers or not _names_loopback(headers.get(b"host", b"localhost")):
+        elif b"origin" in headers or not names_loopback(headers.get(b"host", b"localhost").decode("latin-1")):
             # A page in the user's browser can reach loopback, also under a name of its own.
             hint = "Call it as localhost or 127.0.0.1, or start it with --key."
             raise KeyRefusedError("a server with no key answers no browser, and no other host name", hint)
-
-
-@lru_cache(maxsize=16)
-def _names_loopback(header: bytes) -> bool:
-    try:
-        return is_loopback(urlsplit(f"//{header.decode('latin-1')}").hostname or "")
-    except ValueError:
-        return False

@@ -10,10 +10,11 @@ from dex_isaac_mcp.errors import BadArgumentError, StartError, WorkbenchError, e
 from dex_isaac_mcp.gym.errors import EnvError
 from dex_isaac_mcp.gym.server import running
 from dex_isaac_mcp.gym.server.exact import Exact
-from dex_isaac_mcp.gym.server.gate import Gate, is_loopback
+from dex_isaac_mcp.gym.server.gate import Gate
 from dex_isaac_mcp.gym.server.pool import Pool
 from dex_isaac_mcp.gym.server.routes import Service
 from dex_isaac_mcp.gym.target import checked_key
+from dex_isaac_mcp.loopback import is_loopback
 from dex_isaac_mcp.typed import parse
 
 _WHEN_FULL = "Close one, wait for an abandoned one to be reclaimed, or start the server with a larger --max-envs."
