@@ -67,8 +67,15 @@ def write_record(job: Job, runner: str, **more: Any) -> None:
 def read_record(folder: Path, name: str = supervisor.JOB) -> dict[str, Any]:
     try:
         return dict(json.loads((folder / name).read_text()))
-    except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, TypeError, RecursionError):
         return {}
+
+
+def read_exit(folder: Path) -> dict[str, Any]:
+    """How the job ended. Empty where that record is missing or damaged."""
+    end = read_record(folder, supervisor.EXIT)
+    has_times = all(isinstance(each, int | float) for each in (end.get("time"), end.get("last_output", 0)))
+    return end if has_times and isinstance(end.get("exit_code"), int) else {}
 
 
 def job_id(folder: Path) -> str:

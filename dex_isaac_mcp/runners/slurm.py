@@ -99,8 +99,22 @@ class SlurmRunner:
 
 
 def last_state(folder: Path) -> str | None:
-    """How Slurm said that the job ended, where it was asked in time."""
-    return read_record(folder, _SUBMITTED).get("end")
+    """How Slurm says that the job ended. Once the queue has forgotten it, only the cluster's accounting knows."""
+    submitted = read_record(folder, _SUBMITTED)
+    if not submitted or submitted.get("end"):
+        return submitted.get("end")
+    query = ["--allocations", "--noheader", "--parsable2", "--duplicates", "--format=State,WorkDir"]
+    try:
+        rows = _slurm("sacct", *query, *_cluster(submitted), f"--jobs={submitted['job']}").splitlines()
+    except SlurmError:  # Many clusters keep no accounts.
+        return None
+    for row in rows:
+        described, _, workdir = row.partition("|")
+        state = described.partition(" ")[0]  # As in "CANCELLED by 1000".
+        if state in _ENDED and Path(workdir).resolve() == folder.resolve():
+            supervisor.write_json(folder / _SUBMITTED, **submitted | {"end": state})
+            return state
+    return None
 
 
 def _cluster(submitted: dict[str, str]) -> list[str]:

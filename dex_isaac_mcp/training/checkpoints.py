@@ -3,8 +3,9 @@
 import os
 from pathlib import Path
 
-from dex_isaac_mcp.errors import BadFileError, NotFoundError, WorkbenchError, listed, shown, suggestion
+from dex_isaac_mcp.errors import NotFoundError, WorkbenchError, listed, shown, suggestion
 from dex_isaac_mcp.protocol import mailbox
+from dex_isaac_mcp.training.integrity import require_whole
 from dex_isaac_mcp.training.store import Run, Store
 
 _FINAL = ("model", "final", "last", "latest")
@@ -55,6 +56,5 @@ def find_checkpoint(wanted: str, store: Store) -> tuple[Path, Run | None]:
 
 
 def _usable(path: Path) -> Path:
-    if not path.stat().st_size:
-        raise BadFileError(f"the checkpoint {path} is empty", "train_checkpoints lists the others, with their sizes.")
+    require_whole(path)
     return path

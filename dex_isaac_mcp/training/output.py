@@ -11,6 +11,7 @@ _JUDGED_BYTES = 1 << 18
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
 _TRACEBACK = re.compile(r"Traceback \(most recent call last\):|Fatal Python error: ")
 _FRAME = re.compile(r"(?:^|\]:?|\|)(?:\s{2,}|\s*File \")")  # Also behind a prefix such as [rank0]:.
+_CLOSING = re.compile(r"\[the (?:process|container) (?:exited with status (\d+)|was killed by signal (\d+))")
 _BAR = re.compile(r"\d+%\|.*\| *\d+/\d+ ")
 _ITERATES = re.compile(r"^\W*(?:\w+\W+){0,2}(?:iter\w*|epoch)\W+\d|^\W*(?:all )?(?:done|finished|complete)\W*$", re.I)
 _COUNTS = re.compile(
@@ -64,8 +65,15 @@ class Ending:
     """The end of the output, for judging."""
 
     def __init__(self, path: Path) -> None:
-        lines = (line.rstrip()[:_LONGEST_LINE] for line in _last(path, _JUDGED_BYTES).splitlines())
+        lines = [line.rstrip()[:_LONGEST_LINE] for line in _last(path, _JUDGED_BYTES).splitlines()]
+        self._last_line = lines[-1] if lines else ""
         self.lines = [line for line in lines if line and not line.startswith(("[the process ", "[the container "))]
+
+    def exit_code(self) -> int | None:
+        """The one in the line with which the supervisor closes the output."""
+        if not (match := _CLOSING.match(self._last_line)):
+            return None
+        return int(match[1]) if match[1] else -int(match[2])
 
     def traceback(self) -> Traceback | None:
         """The last one. Python's own complaints in cleaning up do not count."""

@@ -12,7 +12,7 @@ from dex_isaac_mcp.commands.train.runs import State
 from dex_isaac_mcp.locks import is_locked
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.runners import slurm, supervisor
-from dex_isaac_mcp.runners.base import read_record, wait_until
+from dex_isaac_mcp.runners.base import read_exit, read_record, wait_until
 from dex_isaac_mcp.runners.registry import runner_of
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.training.output import Ending
@@ -22,6 +22,7 @@ STOP, START_LOCK = "stop.json", "start.lock"
 _SECONDS_TO_EXIT = 30
 _SECONDS_TO_STOP = 15
 _BY_SLURM = re.compile(r"\*\*\* JOB \d+ ON .* CANCELLED AT .* DUE TO ")
+_INTERRUPTED = re.compile(r"KeyboardInterrupt|elastic\S*SignalException")
 _DISK_FAILED = re.compile(r"No space left on device|Disk quota exceeded|Stale file handle")
 
 
@@ -58,12 +59,12 @@ def standing(folder: Path, settings: Settings, products: Sequence[Path] = (), an
     metrics = [path for path in products if "tfevents" in path.name]
     is_running = runner.is_running(folder)
     ending = Ending(folder / supervisor.LOG)
-    if end := read_record(folder, supervisor.EXIT):
+    if end := read_exit(folder):
         if is_running and runner.name == "compose":  # Nobody may ask again, and only asking removes the container.
             wait_until(lambda: not runner.is_running(folder), _SECONDS_TO_STOP)
         return _ended(folder, end, ending, _last_change(metrics), announces_end)._replace(exit_code=end["exit_code"])
     if not is_running:
-        return _vanished(folder, ending)
+        return _unrecorded(folder, ending, _last_change(metrics), announces_end)
     if waiting := runner.queued_for(folder):
         return Standing("pending", f"It is in Slurm's queue, for the reason: {waiting}.")
     if _live_status(folder).get("state") == "paused":
@@ -96,23 +97,30 @@ def stop(folder: Path, settings: Settings, was: Standing) -> None:
 def _ended(folder: Path, end: dict[str, Any], ending: Ending, logged: float, announces: bool) -> Standing:
     code, request = end["exit_code"], read_record(folder, STOP)
     if request and end.get("signalled", True):
-        if not request["hung"]:
+        if not request.get("hung"):
             return Standing("stopped")
         if error := ending.exception():
             return _failed(f"It ended in a traceback, and was stopped when it did not exit: {error}")
         return Standing("stopped", "It finished but did not exit, and was stopped.", has_finished=True)
     if _live_status(folder).get("by_request"):
         return Standing("stopped", "live_control stopped it.")
-    if line := ending.last_with(_BY_SLURM):
-        return _from_outside("failed", f"Slurm ended it, due to {line.partition(' DUE TO ')[2].rstrip('* ').lower()}.")
+    is_killed = code in (-signal.SIGKILL, 128 + signal.SIGKILL)
+    is_unhandled = is_killed or code == -signal.SIGTERM  # No code of its own ran, so the signal made no traceback.
     logged_on = end.get("last_output", 0) + 1 < logged < end["time"] + 1  # Later still, the files were copied.
-    error = None if logged_on and not code else ending.exception()
+    error = None if logged_on and (is_unhandled or not code) else ending.exception()
+    is_interrupt = bool(_INTERRUPTED.search(error or ""))
+    quote = f" Its output ends in a traceback: {error}" if error and not is_interrupt else ""
+    if line := ending.last_with(_BY_SLURM):
+        cause = line.partition(" DUE TO ")[2].rstrip("* ").lower()
+        return _from_outside("failed", f"Slurm ended it, due to {cause}.{quote}")
     memory = ending.out_of_memory() if code or error else None
     if memory or end.get("out_of_memory"):
         return _out_of_memory(memory)
-    if end.get("signalled") or code in (-signal.SIGTERM, -signal.SIGINT) or "KeyboardInterrupt" in (error or ""):
-        return _from_outside("stopped", "A signal from outside stopped it.")
-    if code in (-signal.SIGKILL, 128 + signal.SIGKILL):
+    if is_unhandled and error and not is_interrupt:
+        return _failed(f"It ended in a traceback: {error} A signal then ended its process.")
+    if end.get("signalled") or code in (-signal.SIGTERM, -signal.SIGINT) or is_interrupt:
+        return _from_outside("stopped", f"A signal from outside stopped it.{quote}")
+    if is_killed:
         if "signalled" not in end:  # The supervisor went with it, and this is Docker's account.
             return _from_outside("lost", "Its container was killed.")
         return _from_outside("failed", "It was killed by SIGKILL, which most often means that it ran out of memory.")
@@ -143,16 +151,36 @@ def _live_status(folder: Path) -> dict[str, Any]:
     return mailbox.read(folder / mailbox.FOLDER / mailbox.STATUS)
 
 
-def _vanished(folder: Path, ending: Ending) -> Standing:
-    said = slurm.last_state(folder)
+def _unrecorded(folder: Path, ending: Ending, logged: float, announces: bool) -> Standing:
+    """A job that is over, and whose record of that is missing or damaged."""
+    path, spoke = folder / supervisor.EXIT, _last_change([folder / supervisor.LOG])
+    fault = f"The file {path} is {'damaged' if path.exists() else 'missing'}"
+    if (code := ending.exit_code()) is not None:
+        end = {"exit_code": code, "time": spoke, "last_output": spoke, "signalled": (folder / STOP).exists()}
+        judged = _ended(folder, end, ending, logged, announces)._replace(exit_code=code)
+        note = f"{fault}, so the exit status is taken from the last line of its output."
+    else:
+        judged = _vanished(folder, ending, None if logged > spoke + 1 else ending.exception())
+        note = f"{fault}." if path.exists() else ""
+    return judged._replace(reason=" ".join(filter(None, [judged.reason, note])) or None)
+
+
+def _vanished(folder: Path, ending: Ending, error: str | None) -> Standing:
+    """`error` is that of a traceback after which it did no more work."""
     if (folder / STOP).exists():
         return Standing("stopped")
+    said = slurm.last_state(folder)
     if said == "CANCELLED":
         return _from_outside("stopped", "It was cancelled in Slurm.")
     if (memory := ending.out_of_memory()) or said == "OUT_OF_MEMORY":
         return _out_of_memory(memory)
     if said in ("TIMEOUT", "DEADLINE") or (said == "FAILED" and not (folder / supervisor.BEGUN).exists()):
         return _from_outside("failed", f"Slurm gives its state as {said}.{ending.last_words()}")
+    if error and not _INTERRUPTED.search(error):
+        by_slurm = f" Slurm gives its state as {said}." if said else ""
+        return _failed(f"It ended in a traceback, and its exit status is not known: {error}{by_slurm}")
+    if (folder / supervisor.EXIT).exists():
+        return Standing("lost", "It has ended, but how is not known.")
     how = f"Slurm gives its state as {said}" if said else "it was killed, or its machine went down"
     return _from_outside("lost", f"It is gone and left no exit status: {how}.")
 

@@ -13,7 +13,7 @@ from dex_isaac_mcp.errors import BadArgumentError, BadFileError, NotFoundError, 
 from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.runners import supervisor
-from dex_isaac_mcp.runners.base import read_record
+from dex_isaac_mcp.runners.base import read_exit, read_record
 from dex_isaac_mcp.settings import CONTAINER_WORKDIR, Settings
 from dex_isaac_mcp.training import layouts, output
 
@@ -184,7 +184,7 @@ class Store:
         beside = Path(record.get("workdir", self.settings.home), "logs")
         further = () if beside == self.logs else layouts.run_folders(beside)
         named = [each for each in (*self._elsewhere, *further) if layouts.name_of(each) == name]
-        began, ended = record.get("time", 0) - 60, read_record(folder, supervisor.EXIT).get("time", math.inf) + 60
+        began, ended = record.get("time", 0) - 60, read_exit(folder).get("time", math.inf) + 60
         return max((each for each in named if began < each.stat().st_mtime < ended), key=os.path.getmtime, default=None)
 
 

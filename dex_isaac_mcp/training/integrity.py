@@ -1,0 +1,51 @@
+"""Refuses a checkpoint that is cut short or damaged, without the library that wrote it."""
+
+import json
+import zipfile
+import zlib
+from pathlib import Path
+
+from dex_isaac_mcp.errors import BadFileError
+
+_ZIP_MAGIC = b"PK\x03\x04"
+_BLOCK = 1 << 20
+
+
+def require_whole(path: Path) -> None:
+    """Check a zip archive, as torch, SB3 and numpy write, or a safetensors file. Other formats pass unless empty."""
+    with path.open("rb") as file:
+        head = file.read(len(_ZIP_MAGIC))
+    if not head:
+        raise BadFileError(f"the checkpoint {path} is empty", "train_checkpoints lists the others, with their sizes.")
+    is_zip = _ZIP_MAGIC.startswith(head)
+    if (is_zip and not _is_whole_zip(path)) or (path.suffix == ".safetensors" and not _is_whole_safetensors(path)):
+        hint = "If it is still being written or copied, try again. If not, choose another that train_checkpoints lists."
+        raise BadFileError(f"the checkpoint {path} is cut short or damaged", hint)
+
+
+def _is_whole_zip(path: Path) -> bool:
+    """torch does not compare the checksums as it loads, and can be told to write them as 0."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for member in archive.infolist():
+                with archive.open(member) as content:
+                    while member.CRC and content.read(_BLOCK):
+                        pass
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError):
+        return False
+    return True
+
+
+def _is_whole_safetensors(path: Path) -> bool:
+    """The file is the length of its header in 8 bytes, the header as JSON, and the tensors at the header's offsets."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        if 8 + length > size:
+            return False
+        try:
+            header = json.loads(file.read(length))
+            ends = [tensor["data_offsets"][1] for name, tensor in header.items() if name != "__metadata__"]
+            return bool(8 + length + max(ends, default=0) == size)
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return False
