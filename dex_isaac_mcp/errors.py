@@ -1,5 +1,6 @@
 """One error tree. Each error has a stable `code`, says what was wrong, and has a `hint` at what to do next."""
 
+import re
 from collections.abc import Iterable
 
 
@@ -175,12 +176,36 @@ def listed(names: Iterable[str], most: int = 8) -> str:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """`Did you mean 'x'? ` for the known name nearest to `name`, or nothing where none is near."""
-    import difflib
+    """`Did you mean 'x'? ` for the known name that is closest to `name`, or nothing where none is close."""
+    from difflib import SequenceMatcher
 
-    by_folded = {candidate.casefold(): candidate for candidate in known}
-    nearest = difflib.get_close_matches(name[:200].casefold(), by_folded, n=1)
-    return f"Did you mean {by_folded[nearest[0]]!r}? " if nearest else ""
+    typed = _words(name[:200])
+    close = [candidate for candidate in known if _is_close(typed, _words(candidate))]
+    if not close:
+        return ""
+    closest = max(close, key=lambda candidate: SequenceMatcher(None, name[:200].lower(), candidate.lower()).ratio())
+    return f"Did you mean {closest!r}? "
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", name.casefold())
+
+
+def _is_close(first: list[str], second: list[str]) -> bool:
+    """Whether one name is the other cut short, with words left out, or with a slip or two.
+
+    Slips are counted, not taken as a share, or any two names with a long prefix in common would be close.
+    """
+    from difflib import SequenceMatcher
+
+    shorter, longer = sorted(("".join(first), "".join(second)), key=len)
+    if len(shorter) >= 3 and (longer.startswith(shorter) or set(first) <= set(second) or set(second) <= set(first)):
+        return True
+    allowed = 0 if len(longer) < 3 else 1 if len(longer) < 7 else 2
+    if len(longer) - len(shorter) > allowed:
+        return False
+    matched = sum(block.size for block in SequenceMatcher(None, shorter, longer).get_matching_blocks())
+    return len(longer) - matched <= allowed
 
 
 def install_hint(extra: str) -> str:

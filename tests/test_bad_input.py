@@ -4,7 +4,9 @@ import json
 import math
 
 import pytest
-from support import DATA
+from support import DATA, slider_urdf
+
+from dex_isaac_mcp.errors import WorkbenchError
 
 ARM = str(DATA / "arm_m_zup.usda")
 COUPLED = [{"leader": "elbow", "follower": "slide", "ratio": 0.02}]
@@ -134,3 +136,15 @@ def test_a_corrupt_file(sim, before, tmp_path, name, content, text):
     assert text in error
     assert name in error
     assert sim.everything() == before
+
+
+@pytest.mark.parametrize("pattern", [r"(\w+_?)+_tip", r"(.*)*x$x", ".*" * 30 + "z"])
+def test_a_pattern_that_would_take_years_is_refused_and_the_daemon_goes_on(sim, pattern):
+    name = "left_index_finger_proximal_flexion_joint_0001"
+    urdf = slider_urdf().replace('name="x"', f'name="{name}"')
+    sim.load_urdf(urdf)
+    refusal = sim.refusal("set_params", stiffness={pattern: 1})
+    assert (refusal.code, "one repeat" in refusal.hint) == ("limit", True)
+    with pytest.raises(WorkbenchError, match="one repeat"):
+        sim.load_urdf(urdf, driven_joints=[pattern])
+    assert sim.set_params(stiffness={r"(\w+_)+0001": 7})["params"]["stiffness"] == 7

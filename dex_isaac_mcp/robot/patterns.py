@@ -1,10 +1,15 @@
 """Joint patterns: an exact name selects that joint alone; anything else is a regular expression, matched in full."""
 
 import re
-from collections.abc import Mapping, Sequence
+import signal
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
-from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, listed, shown, suggestion
+from dex_isaac_mcp import limits
+from dex_isaac_mcp.errors import BadArgumentError, LimitError, NotFoundError, listed, shown, suggestion
 
 T = TypeVar("T")
 
@@ -25,9 +30,12 @@ class Selector:
         except (re.error, RecursionError, OverflowError) as error:
             message = f"{shown(pattern)} in {where} is no joint name and no regular expression ({error})"
             raise BadArgumentError(message, "Write '.*' for any text, as in 'finger_.*'.") from None
-        if found := [name for name in self.eligible if matches(name)]:
+        with _time_limit(pattern, where):
+            found = [name for name in self.eligible if matches(name)]
+            barred = None if found else next(filter(matches, self.barred), None)
+        if found:
             return found
-        if barred := next((name for name in self.barred if matches(name)), None):
+        if barred:
             raise self._refusal(barred, where)
         hint = suggestion(pattern, [*self.eligible, *self.barred])
         hint += f"A pattern must match a whole name. The joints to choose from are: {listed(self.eligible, 24)}."
@@ -44,3 +52,30 @@ class Selector:
     def _refusal(self, name: str, where: str) -> BadArgumentError:
         hint = f"The joints to choose from are: {listed(self.eligible, 24)}."
         return BadArgumentError(f"{where} cannot take the joint {name!r}: {self.barred[name]}", hint)
+
+
+@contextmanager
+def _time_limit(pattern: str, where: str) -> Iterator[None]:
+    """Stop a match that takes exponential time, which would hold up every other thread too.
+
+    Only a signal interrupts `re`, and only on the main thread. The daemon, workers and jobs all match there.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    began = time.thread_time()
+
+    def check(*_: object) -> None:
+        if time.thread_time() - began > limits.PATTERN_SECONDS:
+            raise LimitError(
+                f"the pattern {shown(pattern)} in {where} takes over the limit of {limits.PATTERN_SECONDS} s to match",
+                "A repeat inside a repeat, as in '(a+)+', can take years. Write one repeat, as in '.*_tip'.",
+            )
+
+    handler = signal.signal(signal.SIGVTALRM, check)
+    timer = signal.setitimer(signal.ITIMER_VIRTUAL, limits.PATTERN_SECONDS, limits.PATTERN_SECONDS / 10)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, *timer)
+        signal.signal(signal.SIGVTALRM, handler)
