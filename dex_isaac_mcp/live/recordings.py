@@ -67,7 +67,7 @@ class Filming:
         self._look, self._reel = course.env.camera(index), Reel.lasting(seconds, self._step_seconds)
         self._began = course.iteration
 
-    def stepped(self, action: Any = None, dones: Any = None) -> bool:
+    def stepped(self, action: Any, dones: Any, terminated: Any) -> bool:
         """Returns whether more is wanted."""
         caption = f"iteration {self._began}, env {self._index}, {self._reel.steps * self._step_seconds:.1f} s"
         return self._reel.show(self._look, caption)
@@ -92,7 +92,7 @@ class Tracing:
         if self._left * len(labels.get("joint_names", "1")) > limits.TRACE_VALUES:
             raise LimitError(f"a trace has at most {limits.TRACE_VALUES:,} positions", "Give fewer seconds.")
 
-    def stepped(self, action: Any, dones: Any) -> bool:
+    def stepped(self, action: Any, dones: Any, terminated: Any) -> bool:
         """A signal that cannot be read is left out, and the rest goes on."""
         for name, read in list(self._signals.items()):
             try:
@@ -101,6 +101,7 @@ class Tracing:
                 del self._signals[name], self._rows[name]
                 self._labels["notes"].append(f"{name} could not be read: {described(error)}")
         self._rows["reset"].append(bool(self._row(dones)[0]))
+        self._rows["terminated"].append(bool(self._row(terminated)[0]))
         if self._has_action:
             self._add_action(self._row(action))
         self._left -= 1

@@ -45,14 +45,16 @@ class Studio:
             raise LimitError(f"{_AT_ONCE} recordings are under way, which is the limit", "Wait for one to end.")
         self.takes.append(take)
 
-    def stepped(self, action: Any, dones: Any) -> None:
+    def stepped(self, action: Any, dones: Any, terminated: Any) -> None:
         for take in list(self.takes):
             try:
                 if time.monotonic() > take.deadline:
                     self.drop(take, LimitError("the recording outlasted its timeout", "Give a longer one."))
-                elif not take.recording.stepped(action, dones):
+                elif not take.recording.stepped(action, dones, terminated):
                     self.takes.remove(take)
                     self.finish(take)
+            except WorkbenchError as error:
+                self.drop(take, error)
             except Exception as error:
                 self.drop(take, InternalError(f"the recording failed: {described(error)}", "Training goes on."))
 

@@ -65,7 +65,8 @@ def test_it_is_silent_on_smooth_motion_and_on_noise(look):
     for dt, seconds in ((0.02, 4), (0.02, 1), (0.005, 10), (1 / 15, 4)):
         for _ in range(10):
             noise = random.normal(0, 1e-6, smooth(dt, seconds).shape)
-            assert found(look(noise + 0.3, dt)) == found(look(smooth(dt, seconds) * (1, 0, 1) + noise, dt)) == {}
+            assert found(look(noise + 0.3, dt)) == {"idle": NAMES}
+            assert found(look(smooth(dt, seconds) * (1, 0, 1) + noise, dt)) == {}
             wander = signal.lfilter([0.02], [1, -0.9], random.normal(size=noise.shape), axis=0)
             assert not {"chatter", "oscillation"} & set(found(look(wander, dt)))
 
@@ -124,6 +125,49 @@ def test_a_frozen_policy(look):
     assert found(look(smooth(), action=smooth() * (1, 0, 1))) == {}
 
 
+def test_a_robot_that_falls_every_second(look):
+    seconds = np.arange(200) % 50 * 0.02
+    reset = np.arange(200) % 50 == 0
+    reset[0] = False
+    for base in ({"tilt": 0.7 * seconds**2}, {"height": 0.6 - 0.25 * seconds**2}):
+        (finding,) = look(smooth(), reset=reset, **base).findings
+        assert (finding.code, "3 time(s) in 4 s" in finding.message) == ("falls", True)
+    for base in ({"tilt": 1.5 * seconds**4}, {"height": 0.6 - 0.5 * seconds**4}):  # It gets up by itself.
+        assert "4 time(s)" in look(smooth(), **base).findings[0].message
+    assert found(look(smooth(), terminated=reset)) == {"terminated": ["episode"]}
+    assert found(look(smooth(), reset=np.isin(np.arange(200), (40, 95, 140)))) == {"terminated": ["episode"]}
+    assert look(smooth(), reset=reset).verdict.startswith("3 episode(s) ended in 4 s, and without `terminated`")
+
+
+def test_a_time_limit_and_a_bouncing_gait_are_no_falls(look):
+    reset, never = np.arange(200) % 50 == 49, np.zeros(200, bool)
+    gait = {"tilt": np.abs(sine(1, 0.4)), "height": 0.5 + sine(2, 0.1), "base_xy": np.arange(200)[:, None] * (0.02, 0)}
+    report = look(smooth(), reset=reset, terminated=never, **gait)
+    assert (found(report), "falls" in report.absent) == ({}, False)
+
+
+def test_a_robot_that_does_nothing(look):
+    random = np.random.default_rng(0)
+    sagging = 0.05 * np.exp(-np.arange(200)[:, None] / 5) + random.normal(0, 3e-4, (200, 3))
+    assert found(look(sagging)) == found(look(sagging, action=smooth() / 50)) == {"idle": NAMES}
+    assert found(look(sagging * (10, 1, 1))) == {}  # It goes to its goal, and holds there.
+    exploring = {"action_noise": np.full((200, 3), 0.5), "action_names": NAMES}
+    assert found(look(smooth(), action=smooth() / 20, **exploring)) == {"idle": NAMES}
+    assert found(look(smooth(), action=smooth(), **exploring)) == {}
+    on_the_spot = smooth()[:, :2] / 20
+    assert found(look(smooth(), base_xy=on_the_spot)) == {"idle": ["base"]}
+    told_to_stand = {"command_names": ["x"], "command": np.zeros(200), "command_error": np.zeros(200)}
+    assert found(look(smooth(), base_xy=on_the_spot, **told_to_stand)) == {}
+
+
+def test_a_clean_verdict_says_what_was_not_checked(look):
+    report = look(smooth(), torque=smooth(), effort_limit=20)
+    assert report.absent == ["tracking", "posture", "foot contact", "reward shares", "falls"]
+    for words in ("Nothing was found in 4 s", *report.absent, "25 Hz", "does its task is not checked"):
+        assert words in report.verdict
+    assert "saturation" not in report.verdict
+
+
 def test_saturation_of_effort_and_of_actions(look):
     torque = smooth() * 10
     torque[:, 1] = sine(1, 40).clip(-20, 20)
@@ -172,6 +216,7 @@ def test_tracking_posture_feet_and_reward_shares(look):
         ({"joint_pos": smooth().astype(str)}, "real numbers"),
         ({"joint_names": np.array(NAMES, object)}, "Python objects"),
         ({"torque": smooth(), "effort_limit": [1, 2]}, "effort_limit"),
+        ({"base_xy": smooth()}, "base_xy"),
         ({"version": 2}, "later release"),
     ],
 )

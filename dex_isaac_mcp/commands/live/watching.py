@@ -8,7 +8,20 @@ from dex_isaac_mcp.errors import BadArgumentError
 from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.typed import arg, out
 
-Code = Literal["diverged", "chatter", "oscillation", "jerk", "frozen", "saturated", "tracking", "posture", "contact"]
+Code = Literal[
+    "diverged",
+    "chatter",
+    "oscillation",
+    "jerk",
+    "frozen",
+    "saturated",
+    "tracking",
+    "posture",
+    "contact",
+    "falls",
+    "terminated",
+    "idle",
+]
 
 
 @frozen
@@ -96,7 +109,7 @@ class Diagnosis:
 
 @frozen
 class Diagnose(OfEnv, tool="live_diagnose", host=True, result=Diagnosis, effect="read"):
-    """Find chatter, freezing, saturation, poor tracking or gait in one env; reward shares."""
+    """Find falls, idling, chatter, saturation, poor tracking or gait in one env, and give the reward's shares."""
 
     seconds: float = arg("Simulated.", 4, low=0.1, high=limits.CLIP_SECONDS)
     trace: str | None = arg("Or read this .npz.", None, fewest=1, is_path=True)

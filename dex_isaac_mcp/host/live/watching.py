@@ -33,6 +33,8 @@ _BEARS_ON = {
     "tracking": r"track.*weight",
     "posture": r"(upright|orientation).*weight",
     "contact": r"air_time",
+    "falls": r"(upright|orientation|alive|terminat).*(weight|scale)|healthy_reward",
+    "idle": r"(alive|action_rate|joint_speed).*weight|healthy_reward|ctrl_cost|forward_reward",
 }
 
 

@@ -55,7 +55,7 @@ def without_broken_columns(trace: Trace) -> Trace:
     return replace(trace, arrays=trace.arrays | mended)
 
 
-def frozen(trace: Trace, notes: list[str]) -> Iterator[Finding]:
+def frozen(trace: Trace) -> Iterator[Finding]:
     """A robot that stands still may be meant to. Only its actions can show that the policy is at fault."""
     positions, actions = trace.get("joint_pos"), trace.get("action")
     travel = (
@@ -75,10 +75,6 @@ def frozen(trace: Trace, notes: list[str]) -> Iterator[Finding]:
     elif travel < (_EXACTLY_STILL if actions is None else _STILL):
         message = "No joint moves at all." if actions is None else "The actions change, and no joint moves."
         yield Finding("frozen", joints, f"{message} Check the policy's output, the action's scale and the gains.")
-    elif travel < _STILL:
-        notes.append(
-            f"No joint moves by more than {travel:.1g}. With `action`, a frozen policy could be told from a hold."
-        )
 
 
 def shares_at_limit(trace: Trace) -> Array | None:

@@ -8,6 +8,7 @@ import numpy as np
 from dex_isaac_mcp.commands.live.watching import Diagnosis, Finding, JointFigures
 from dex_isaac_mcp.errors import listed
 from dex_isaac_mcp.live.diagnosis.behaviour import feet_of, gait, lost, rewards_of, stuck, tilted, tracking_of
+from dex_isaac_mcp.live.diagnosis.failing import falls, idle, unexplained_resets
 from dex_isaac_mcp.live.diagnosis.faults import (
     before_divergence,
     diverged,
@@ -38,6 +39,8 @@ def diagnose(path: Path) -> Diagnosis:
     whole = _unwrapped(whole)
     trace = before_divergence(whole)
     absent = [name for name, keys in _NEEDS.items() if not all(key in trace.arrays for key in keys)]
+    if not {"terminated", "tilt", "height"}.intersection(trace.arrays):
+        absent.append("falls")
     shaken = trace if 2 * trace.steps > whole.steps else without_broken_columns(whole)
     unchecked, noise = [], whole.get("action_noise")
     if max(map(len, shaken.episodes(np.zeros(shaken.steps))), default=0) >= FEWEST_STEPS:
@@ -46,7 +49,9 @@ def diagnose(path: Path) -> Diagnosis:
         unchecked = ["chatter and oscillation"]
         notes.append(f"No episode in it lasts {FEWEST_STEPS} steps, which a spectrum needs.")
     if trace.steps < 4:
-        return Diagnosis(_verdict(findings, []), findings, short(whole.steps * whole.dt) or 0, str(path), notes=notes)
+        return Diagnosis(
+            _verdict(findings, trace, []), findings, short(whole.steps * whole.dt) or 0, str(path), notes=notes
+        )
     notes += [f"The figures are of the first {trace.steps} steps."] * (trace.steps < whole.steps)
     if noise is not None:
         notes.append(
@@ -55,7 +60,8 @@ def diagnose(path: Path) -> Diagnosis:
         )
     shares, tracking, feet = shares_at_limit(trace), tracking_of(trace), feet_of(trace)
     findings += [
-        *frozen(trace, notes),
+        *falls(trace),
+        *(list(frozen(trace)) or idle(trace)),
         *saturated(trace, shares),
         *lost(tracking),
         *stuck(trace),
@@ -65,7 +71,7 @@ def diagnose(path: Path) -> Diagnosis:
     paid, per_step = rewards_of(trace)
     posture = {key: short(values.mean()) for key in ("tilt", "height") if (values := trace.get(key)) is not None}
     return Diagnosis(
-        _verdict(findings, unchecked) + f" Nothing above {1 / (2 * trace.dt):.3g} Hz can be seen at this step.",
+        _verdict(findings, trace, [*unchecked, *absent]),
         findings,
         short(whole.steps * whole.dt) or 0,
         str(path),
@@ -92,13 +98,23 @@ def _unwrapped(trace: Trace) -> Trace:
     return replace(trace, arrays=trace.arrays | {"joint_pos": positions - 2 * np.pi * turns})
 
 
-def _verdict(findings: list[Finding], unchecked: list[str]) -> str:
-    found = "; ".join(f"{each.code} ({listed(each.subjects, 3)})" for each in findings)
-    return (
-        f"Found: {found}."
-        if found
-        else f"Nothing was found{f', but {unchecked[0]} could not be checked' if unchecked else ''}."
-    )
+def _verdict(findings: list[Finding], trace: Trace, unchecked: list[str]) -> str:
+    seconds = trace.steps * trace.dt
+    if findings:
+        told = [f"Found: {'; '.join(f'{each.code} ({listed(each.subjects, 3)})' for each in findings)}."]
+    elif resets := unexplained_resets(trace):
+        told = [
+            f"{resets} episode(s) ended in {seconds:.3g} s, and without `terminated` the trace does not say whether by "
+            "a fall or by the time limit. The other checks found nothing."
+        ]
+    else:
+        told = [f"Nothing was found in {seconds:.3g} s of one robot."]
+    if unchecked:
+        told.append(f"For lack of signals, these could not be checked: {', '.join(unchecked)}.")
+    told.append(f"Nothing above {1 / (2 * trace.dt):.3g} Hz can be seen at this step.")
+    if not findings:
+        told.append("Whether the robot does its task is not checked: train_eval measures that.")
+    return " ".join(told)
 
 
 def _joints(trace: Trace, shares: Array | None) -> list[JointFigures]:

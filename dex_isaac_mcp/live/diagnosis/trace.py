@@ -22,9 +22,10 @@ _NAMED_BY = {
     "foot_contact": "foot_names",
     "reward_terms": "reward_names",
 }
-_SINGLE = ("reset", "tilt", "height")
+_SINGLE = ("reset", "terminated", "tilt", "height")
 _CONSTANT = {"effort_limit": "joint_names", "has_target": "joint_names", "action_limit": "action_names"}
-_KEYS = ("version", "dt", "notes", *_NAMED_BY, *_SINGLE, *_CONSTANT, *dict.fromkeys(_NAMED_BY.values()))
+_NUMBERS = ("version", "dt", "base_xy", *_NAMED_BY, *_SINGLE, *_CONSTANT)
+_KEYS = (*_NUMBERS, "notes", *dict.fromkeys(_NAMED_BY.values()))
 _MOST_BYTES = 100 * limits.TRACE_VALUES
 _LAYOUT = "It needs dt, joint_names, and joint_pos as time by joint: see docs/diagnosis.md."
 
@@ -58,9 +59,7 @@ def read_trace(path: Path) -> Trace:
     ]
     if missing := [key for key in ("dt", "joint_pos") if key not in raw and (key == "dt" or "action" not in raw)]:
         raise BadFileError(f"{path} has no {missing[0]}, only {listed(raw) or 'nothing'}", _LAYOUT)
-    numbers = {
-        key: _numbers(raw[key], key, path) for key in raw if key in ("dt", "version", *_NAMED_BY, *_SINGLE, *_CONSTANT)
-    }
+    numbers = {key: _numbers(raw[key], key, path) for key in raw if key in _NUMBERS}
     if (numbers.pop("version", np.ones(1)) > FORMAT_VERSION).any():
         raise BadFileError(f"{path} is from a later release", "Upgrade dex-isaac-mcp.")
     if (dt := numbers.pop("dt")).size != 1 or not 1e-6 <= dt.item() <= 10:
@@ -74,6 +73,10 @@ def read_trace(path: Path) -> Trace:
             _require_shape(values, (steps, len(names[label])), key, path)
     for key in set(_SINGLE).intersection(numbers):
         _require_shape(numbers[key], (steps,), key, path)
+    if "base_xy" in numbers:
+        _require_shape(numbers["base_xy"], (steps, 2), "base_xy", path)
+    if "terminated" in numbers:
+        numbers["reset"] = np.logical_or(numbers["terminated"], numbers.get("reset", False)).astype(float)
     for key in set(_CONSTANT).intersection(numbers):
         count = len(names.get(_CONSTANT[key], ()))
         if count and numbers[key].size != 1 and numbers[key].shape != (steps, count):

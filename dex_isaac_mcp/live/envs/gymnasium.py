@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium import Env
 from gymnasium.vector import VectorEnv
 
+from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.live.envs.base import EnvAdapter, Probe
 from dex_isaac_mcp.live.knobs import NEVER, NEXT_STEP, Knob, held_by, keys_of, together, walk
 from dex_isaac_mcp.live.rewards import AddedTerm, described
@@ -62,7 +64,7 @@ class Gymnasium(EnvAdapter):
         elif np.array_equal(space.high, -space.low):
             probe.labels["action_limit"] = space.high.ravel()
         if self._is_mujoco:
-            from dex_isaac_mcp.live.envs.mujoco_model import effort_limits
+            from dex_isaac_mcp.live.envs.mujoco_model import effort_limits, floating_base
 
             model, data = self._members[index].model, self._members[index].data
             joints = np.flatnonzero(model.jnt_type >= 2)  # Slides and hinges.
@@ -74,6 +76,10 @@ class Gymnasium(EnvAdapter):
             probe.signals["joint_pos"] = lambda: data.qpos[places]
             probe.signals["joint_vel"] = lambda: data.qvel[speeds]
             probe.signals["torque"] = lambda: data.qfrc_actuator[speeds]
+            if (base := floating_base(model)) is not None:
+                probe.signals["tilt"] = lambda: np.arccos(np.clip(data.xmat[base, 8], -1, 1))
+                probe.signals["height"] = lambda: data.xpos[base, 2]
+                probe.signals["base_xy"] = lambda: data.xpos[base, :2]
         return probe
 
     def camera(self, index: int) -> Callable[[], Sight]:
@@ -87,11 +93,7 @@ class Gymnasium(EnvAdapter):
             return MujocoScene(env.model, lambda: (env.data.xpos, env.data.xmat), np.zeros(3)).view
 
         def look() -> Sight:
-            mode, env.render_mode = env.render_mode, "rgb_array"
-            try:
-                picture = env.render()
-            finally:
-                env.render_mode = mode
+            picture = _rendered(env)
             return np.asarray(picture[index] if self._is_batched else picture)
 
         return look
@@ -114,6 +116,32 @@ class Gymnasium(EnvAdapter):
                 info.get("log", info)[f"Step_Reward/{name}"] = float(part.mean())
         self._were_done = terminated | truncated
         return observation, reward, terminated, truncated, info
+
+
+def _rendered(env: Any) -> Any:
+    """The mode is set on the envs that it holds too: one that is built around another lets that one draw."""
+    modes = [(each, each.render_mode) for each in _with_held_envs(env)]
+    try:
+        for each, _ in modes:
+            each.render_mode = "rgb_array"
+        picture = env.render()
+    except NotImplementedError:
+        picture = None
+    finally:
+        for each, mode in modes:
+            each.render_mode = mode
+    if np.ndim(picture) < 2:
+        hint = 'Make it, and any env inside it, with render_mode="rgb_array", and let its render() return the picture.'
+        raise UnsupportedError(f"{type(env).__name__}.render() gave no picture", hint)
+    return picture
+
+
+def _with_held_envs(env: Any) -> list[Any]:
+    found = [env]
+    for holder in found:  # It grows.
+        held = [each.unwrapped for each in vars(holder).values() if isinstance(each, Env)]
+        found += [each for each in held if not any(each is known for known in found)]
+    return found
 
 
 def try_term(term: AddedTerm, env: Any, count: int = 1) -> None:

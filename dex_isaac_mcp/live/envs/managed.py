@@ -76,6 +76,7 @@ class Managed(EnvAdapter):
         if not robot.is_fixed_base:
             down, place = self.row(data, "projected_gravity_b", index), self.row(data, "root_link_pos_w", index)
             probe.signals["tilt"] = lambda: np.arccos(np.clip(-down()[2], -1, 1))
+            probe.signals["base_xy"] = lambda: place()[:2]
             if not self.terrain:
                 probe.signals["height"] = lambda: place()[2]
         self._probe_commands(probe, index)

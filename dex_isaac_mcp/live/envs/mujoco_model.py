@@ -55,6 +55,15 @@ class MujocoScene:
                 yield from near(Mesh(apply(pose, vertices), faces), place)
 
 
+def floating_base(model: Any) -> int | None:
+    """The first body, where it can fall: its joint is free, or as in a planar model it slides up and down undriven."""
+    for joint in np.flatnonzero(model.jnt_bodyid == 1):
+        is_free, is_slide = model.jnt_type[joint] == 0, model.jnt_type[joint] == 2
+        if is_free or (is_slide and model.jnt_axis[joint, 2] > 0.99 and joint not in model.actuator_trnid[:, 0]):
+            return 1
+    return None
+
+
 def effort_limits(model: Any) -> Array:
     """By joint; infinite where there is none, or where its two directions differ."""
     limits = np.zeros(model.njnt)
