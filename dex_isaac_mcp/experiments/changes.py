@@ -31,7 +31,7 @@ _SMOKE_SHARE, _SMOKE_UNKNOWN = 10, 10
 # A policy cannot be run without these as it was trained with them.
 _INTERFACE = re.compile(
     r"env\.(actions|action_scale|action_space|observations|observation_space"
-    r"|control_hz|target_speed|decimation|frame_skip)(\.|$)"
+    r"|control_hz|target_speed|error_scale|decimation|frame_skip)(\.|$)"
 )
 
 

@@ -48,7 +48,7 @@ def save(course: Course, name: str | None) -> Saved:
         staged.mkdir(parents=True)
         torch.save(moment.learner, staged / _STATE)
         file, weights = (learner.save(staged) or staged / _STATE).name, digest(moment.learner or {})
-        rest = {key: getattr(moment, key) for key in ("iteration", "age", "changed", "kept", "stage")}
+        rest = {key: getattr(moment, key) for key in ("iteration", "age", "changed", "kept", "stage", "step")}
         mailbox.write(
             staged / mailbox.CHECKPOINT, {"time": time.time(), "file": file, "weights": weights, **dump(rest)}
         )
@@ -79,7 +79,7 @@ def load(course: Course, name: str | None) -> tuple[Moment, Saved]:
     if not is_whole:
         raise BadFileError(f"{path} is damaged", "Nothing was changed. Choose another checkpoint.")
     changed = {key: tuple(value) if isinstance(value, list) else value for key, value in record["changed"].items()}
-    moment = Moment(record["iteration"], record["age"], changed, record["kept"], record["stage"], state)
+    moment = Moment(record["iteration"], record["age"], changed, record["kept"], record["stage"], state, record["step"])
     return moment, Saved(name, moment.iteration, record["weights"], str(Path(name, record["file"])), stage=moment.stage)
 
 

@@ -23,6 +23,7 @@ from dex_isaac_mcp.typed import dump
 _FALLBACKS, _SUSPECTS, _SUSPECT_FOR = 3, 8, 100
 _MOST_PROBLEMS = 100
 _MOST_RETURNED = 2000
+_LONGEST_RECOVERY = 200  # Iterations: an episode may never end.
 
 
 class Cause(NamedTuple):
@@ -32,7 +33,10 @@ class Cause(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Moment:
-    """All that a rollback restores. `age` counts the iterations that no rollback has thrown away."""
+    """All that a rollback restores. `age` counts the iterations that no rollback has thrown away.
+
+    `step` is where the learner's own log stood.
+    """
 
     iteration: int
     age: int
@@ -40,6 +44,7 @@ class Moment:
     kept: list[Record]
     stage: str | None
     learner: State | None
+    step: int | None = None
     precedes_change: bool = False
 
 
@@ -56,11 +61,20 @@ class Course:
         self.commands: dict[str, Callable[..., Any]] = {}
         self.terms: dict[str, AddedTerm] = {}
         self._reported: set[str] = set()
+        self._went_back_at: int | None = None
         self.panel.add(env.knobs())
 
-    def record(self, kind: str, what: str, cause: Cause) -> None:
+    @property
+    def step(self) -> int | None:
+        return self.learner.logged_step() if self.learner else None
+
+    def record(self, kind: str, what: str, cause: Cause, **more: Any) -> None:
         event = {"time": time.time(), "iteration": self.iteration, "kind": kind, "what": what, **cause._asdict()}
-        self.scribe.append(mailbox.EVENTS, event)
+        if self.step is not None:
+            event["step"] = self.step
+        if kind in mailbox.CHANGES:
+            event["changed"] = dump(self.panel.changed)
+        self.scribe.append(mailbox.EVENTS, event | more)
 
     def report_once(self, what: str) -> bool:
         if is_new := what not in self._reported and len(self._reported) < _MOST_PROBLEMS:
@@ -141,7 +155,7 @@ class Course:
 
     def moment(self, state: State | None = None) -> Moment:
         state = state or (self.learner.snapshot() if self.learner else None)
-        return Moment(self.iteration, self.age, dict(self.panel.changed), list(self.kept), self.stage, state)
+        return Moment(self.iteration, self.age, dict(self.panel.changed), list(self.kept), self.stage, state, self.step)
 
     def keep_fallback(self, precedes_change: bool = False) -> None:
         """Changes that are made at one iteration share one copy of the learner."""
@@ -165,13 +179,24 @@ class Course:
         for step in {each["function"].rpartition(":")[2]: each for each in moment.kept if "function" in each}.values():
             self.terms[step["function"].rpartition(":")[2]].load(step["function"], step["source"])
         self.age, self.kept, self.stage = moment.age, list(moment.kept), moment.stage
-        self.fallbacks = [replace(moment, iteration=self.iteration, precedes_change=False)]
+        self.fallbacks = [replace(moment, iteration=self.iteration, step=self.step, precedes_change=False)]
         changes = [replace(each, value=self.panel.knobs[each.name].read()) for each in changes]
-        self.record(
-            "rollback", "; ".join([f"to {to or f'iteration {moment.iteration}'}", *map(in_words, changes)]), cause
-        )
+        what = "; ".join([f"to {to or f'iteration {moment.iteration}'}", *map(in_words, changes)])
+        self.record("rollback", what, cause, to_step=moment.step)
+        if moment.iteration < self.iteration:
+            self.meter.forget_after(moment.iteration, self.learner.episodes_averaged if self.learner else 0)
+            self._went_back_at = self.iteration
         self.note_change()
         return changes
+
+    def check_recovery(self) -> None:
+        """After each iteration. Records from where on the learner's own log is of the run as it is now."""
+        if self._went_back_at is None:
+            return
+        if not self.meter.is_mixed or self.iteration >= self._went_back_at + _LONGEST_RECOVERY:
+            self._went_back_at = None
+            if self.step is not None:
+                self.record("recovered", "The trainer's means are of episodes since the rollback.", Cause("the run"))
 
     def note_change(self) -> None:
         self.changed_at = self.iteration

@@ -22,15 +22,19 @@ _MOST_METRICS = 1000
 
 
 class Meter:
-    """`idle_steps` is how many steps an env spends on its reset. `last_returns` is NaN before an episode has ended."""
+    """`idle_steps` is how many steps an env spends on its reset. `last_returns` is NaN before an episode has ended.
+
+    `steps` counts those that have been read.
+    """
 
     def __init__(self, num_envs: int, idle_steps: int) -> None:
-        self.tally, self._has_stepped = Tally(), False
+        self.tally, self._has_stepped, self.steps = Tally(), False, 0
         self._logs: list[Mapping[str, Any]] = []
         self.last_returns = np.full(num_envs, np.nan)
         self.recent: dict[str, deque[tuple[int, float]]] = {}
         self._returns, self._lengths, self._idle_steps = np.zeros(num_envs), np.zeros(num_envs, int), idle_steps
         self._idle_next = 0
+        self._began_before_rollback, self._episodes_to_recover = np.zeros(num_envs, bool), 0
         self._headline: list[str] = []
         self._totals: dict[str, list[float]] = defaultdict(lambda: [0.0, 0])
 
@@ -53,6 +57,20 @@ class Meter:
         """The episodes that were under way do not count."""
         self.fold()
         self._returns[:], self._lengths[:], self._idle_next = 0, 0, 0
+        self._began_before_rollback[:] = False
+
+    def forget_after(self, iteration: int, episodes_averaged: int) -> None:
+        """After a rollback: what was logged since that iteration no longer counts, nor do the episodes under way."""
+        self.fold()
+        for values in self.recent.values():
+            while values and values[-1][0] > iteration:
+                values.pop()
+        self._began_before_rollback, self._episodes_to_recover = self._lengths > 0, episodes_averaged
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether the learner's own means over episodes still have some from before the latest rollback."""
+        return bool(self._episodes_to_recover > 0 or self._began_before_rollback.any())
 
     def discard(self) -> None:
         """Nor does anything of this iteration."""
@@ -81,7 +99,7 @@ class Meter:
 
     def headline(self) -> dict[str, float]:
         last = {name: [*islice(reversed(self.recent[name]), _HEADLINE_VALUES)] for name in self._headline}
-        return {name: sum([value for _, value in pairs]) / len(pairs) for name, pairs in last.items()}
+        return {name: sum([value for _, value in pairs]) / len(pairs) for name, pairs in last.items() if pairs}
 
     def _add(self, name: str, total: float, count: int) -> None:
         both = self._totals[name]
@@ -104,10 +122,16 @@ class Meter:
             returns[1:][is_again] = np.diff(so_far)[is_again]
             lengths[1:][is_again] = np.diff(step)[is_again] - self._idle_steps
             self.last_returns[env] = returns
-            self._add(RETURN, returns.sum(), len(env))
-            self._add(LENGTH, lengths.sum(), len(env))
+            if self._began_before_rollback.any():
+                counts = np.append(False, is_again) | ~self._began_before_rollback[env]
+                returns, lengths, self._began_before_rollback[env] = returns[counts], lengths[counts], False
+            else:
+                self._episodes_to_recover -= len(env)
+            self._add(RETURN, returns.sum(), len(returns))
+            self._add(LENGTH, lengths.sum(), len(lengths))
         self._returns += sums
         self._lengths += steps
+        self.steps += steps
 
     def _fold_logs(self, logs: list[Mapping[str, Any]]) -> None:
         """Steps that logged the same keys are read as one table, where each value is one number."""

@@ -1,6 +1,5 @@
 """Answers the requests in a session's mailbox."""
 
-import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -46,8 +45,6 @@ from dex_isaac_mcp.live.studio import Take, reel_name
 from dex_isaac_mcp.metric_names import metric_named
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.typed import dump
-
-_OF_REWARD = re.compile(r"(?i)rew|return|cost|bonus|penalty")
 
 
 @dataclass(frozen=True)
@@ -139,11 +136,15 @@ def _set(errand: Errand, command: Set) -> Changed:
     values: dict[str, Value | None] = course.panel.checked({**dict.fromkeys(resets), **command.knobs})
     if not values:
         return Changed(course.iteration, [], warnings=["No knob had been changed."])
-    watch, warnings = _watch(session, command) if command.guard else None, []
+    watch, warnings = _watch(session, command, list(values)) if command.guard else None, []
     changes = course.set(values, errand.cause)
     if watch:
         session.watch = watch
-        if _OF_REWARD.search(watch.report.metric) and any(map(_OF_REWARD.search, values)):
+        if command.iterations < guard.FEWEST_ITERATIONS:
+            warnings.append(
+                f"A guard of under {guard.FEWEST_ITERATIONS} iterations can roll a change back, but never confirm it."
+            )
+        if watch.is_moved_by_definition:
             warnings.append(
                 "The guarded metric is itself a reward, so this change moves it even if the robot does the same. "
                 "A success rate or mean_length would judge the behaviour."
@@ -152,7 +153,7 @@ def _set(errand: Errand, command: Set) -> Changed:
     return Changed(course.iteration, changes, guard=watch.report if watch else None, warnings=warnings)
 
 
-def _watch(session: Session, command: Set) -> guard.Watch:
+def _watch(session: Session, command: Set, knobs: list[str]) -> guard.Watch:
     course, wanted = session.course, str(command.guard).removeprefix(guard.LOWER_IS_BETTER)
     if not (metric := metric_named(wanted, known := course.meter.recent)):
         hint = f"{suggestion(wanted, known)}It has: {listed(known)}. One of episodes comes once an episode has ended."
@@ -160,7 +161,7 @@ def _watch(session: Session, command: Set) -> guard.Watch:
     if len(guard.baseline(course, metric)) < guard.BASELINE:
         message = f"a guard needs {guard.BASELINE} values of {metric} from after the last change"
         raise WrongStateError(message, "Resume the run first.")
-    return guard.Watch(course, str(command.guard).removesuffix(wanted) + metric, command.iterations)
+    return guard.Watch(course, str(command.guard).removesuffix(wanted) + metric, command.iterations, knobs)
 
 
 def _add_reward(errand: Errand, command: AddReward) -> Changed:
@@ -263,7 +264,7 @@ def _record(errand: Errand, command: Look | Diagnose) -> dict[str, Any] | None:
     if command.seconds:
         session.studio.start(take)
     else:
-        recording.stepped(None, None)
+        recording.stepped(None, None, None)
         session.studio.finish(take)
     if not (isinstance(command, Look) and command.browser):
         course.record("look" if is_look else "diagnose", f"env {index}", errand.cause)

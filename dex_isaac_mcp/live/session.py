@@ -153,9 +153,9 @@ class Session:
         try:
             if course.terms:
                 result = course.env.with_added_rewards(result)
-            course.meter.add(*course.env.outcome(result))
+            course.meter.add(*(outcome := course.env.outcome(result)))
             if self.studio.takes:
-                self.studio.stepped(action, course.meter.tally.latest_dones())
+                self.studio.stepped(action, course.meter.tally.latest_dones(), outcome[1])
         except Exception as error:
             self._complain(error)
         self._steps += 1
@@ -255,6 +255,7 @@ class Session:
         means = course.meter.close(course.iteration, metrics)
         logged = {name: value if value - value == 0 else None for name, value in means.items()}
         course.scribe.append(mailbox.METRICS, {"iteration": course.iteration, "metrics": logged})
+        course.check_recovery()
         broken = [name for name in (REWARD, *metrics) if not math.isfinite(means.get(name, 0))]
         if broken or (course.learner and not course.learner.is_finite()):
             return self._rescue(f"NaN or infinity in {', '.join(broken) or 'the weights'}")

@@ -29,6 +29,12 @@ class ReachOptions(RobotOptions):
     goal_size: float | Vec3 = arg("The edge, or three edges, of the box of goals, m.", 0.4, low=0, high=100)
     goal_centre: Vec3 | None = arg("Its centre, m. Default: where the tip starts.", None, **_METRES)
     tolerance: float = arg("Success is the tip this near the goal at the episode's end, m.", 0.05, low=1e-5, high=10)
+    error_scale: float | None = arg(
+        "The policy also sees tanh(its error / this), m. Default: the checkpoint's, or the tolerance at the launch.",
+        None,
+        low=1e-5,
+        high=10,
+    )
     ground: bool = arg("Whether there is a floor.", True)
 
 
@@ -61,6 +67,7 @@ class ReachEnv(RobotEnv):
         super().__init__(config, plan, plan.setup, joints)
         self._body = links.index(self._tip.link)
         self._centre = np.array(options.goal_centre or self._tip_position())
+        self._error_scale = options.error_scale or options.tolerance
         self.ready()
 
     def advice(self) -> list[str]:
@@ -93,7 +100,7 @@ class ReachEnv(RobotEnv):
             "near": 1 - math.tanh(distance / (2 * tolerance)),
             "at_goal": float(distance < tolerance),
         }
-        seen = error, np.tanh(error / tolerance), self._goal - self._centre
+        seen = error, np.tanh(error / self._error_scale), self._goal - self._centre
         return Assessment(seen, terms, {"distance": distance}, success=distance < tolerance)
 
     def view(self) -> tuple[Scene, Array]:

@@ -17,10 +17,12 @@ from dex_isaac_mcp.errors import UnsupportedError, WorkbenchError
 from dex_isaac_mcp.live.envs.mujoco_model import MujocoScene
 from dex_isaac_mcp.media.reel import Sight
 from dex_isaac_mcp.models.transforms import about, transform
+from dex_isaac_mcp.runners.supervisor import write_json
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.tasks.agent import likeliest_action, load_modules, make_agent, read_checkpoint
 from dex_isaac_mcp.tasks.audience import Browser, Clip
-from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, plan_for
+from dex_isaac_mcp.tasks.catalogue import env_maker, plan_for
+from dex_isaac_mcp.tasks.conditions import Conditions
 from dex_isaac_mcp.tasks.episode import run_episode
 from dex_isaac_mcp.tasks.outputs import add_flags
 from dex_isaac_mcp.tasks.robot_env import RobotEnv
@@ -30,11 +32,15 @@ _SIDE_ON = transform(rotation=about((0, 0, 1), 0.7))  # The camera is at three q
 
 def replay(flags: argparse.Namespace) -> None:
     recipe, saved = read_checkpoint(flags.checkpoint)
-    kept = [word for word in recipe.overrides if word.partition("=")[0].strip() not in flags.without]
-    config = default_config(recipe.task).overridden([*kept, *flags.overrides])
+    launched = len(recipe.overrides) if flags.launched is None else flags.launched
+    conditions = Conditions(recipe, launched, flags.without, flags.overrides)
+    config = conditions.config()
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "robot.json")).write_text(recipe.robot or "", encoding="utf-8")
         plan = plan_for(config, recipe.robot and str(path), Settings.from_env())
+    if plan and not flags.live:
+        path = (flags.out or flags.clip).with_name("conditions.json")
+        write_json(path, settings=list(config.described()), warnings=list(conditions.warnings()))
     if not flags.out:  # Gymnasium's renderers would look for a display.
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
@@ -87,6 +93,7 @@ def main() -> None:
     parser.add_argument("--checkpoint", type=Path, required=True)
     parser.add_argument("--seed", type=int, required=True)
     parser.add_argument("--without", action="append", default=[], metavar="KEY", help="an override to leave out")
+    parser.add_argument("--launched", type=int, help="how many of the checkpoint's overrides are not live changes")
     add_flags(parser)
     parser.add_argument("overrides", nargs="*")
     try:

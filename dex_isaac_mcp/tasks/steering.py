@@ -17,10 +17,13 @@ from dex_isaac_mcp.live.rewards import AddedTerm
 from dex_isaac_mcp.live.usage import usage_of
 from dex_isaac_mcp.media.reel import Sight
 from dex_isaac_mcp.tasks.agent import Recipe, save_checkpoint
+from dex_isaac_mcp.tasks.conditions import observation_settings, trained_config
 from dex_isaac_mcp.tasks.config import TaskConfig
 from dex_isaac_mcp.tasks.herd import Herd
 from dex_isaac_mcp.tasks.robot_env import RobotEnv
 from dex_isaac_mcp.typed import rule_of
+
+RECENT_EPISODES = 32  # The fewest that the trainer's means are over.
 
 
 def adapter_of(herd: Herd) -> EnvAdapter:
@@ -90,15 +93,17 @@ class Robots(EnvAdapter):
 
 
 class Agent(Skrl):
-    """Its checkpoints have the live changes to the task among their overrides, so that they evaluate as trained."""
+    """Its checkpoints have the live changes to the task among their overrides, after those of the launch."""
 
     def __init__(self, agent: Any, recipe: Recipe, config: TaskConfig, herd: Herd) -> None:
         super().__init__(agent)
         self.steps, self._recipe, self._launched, self._herd = recipe.step, recipe, config, herd
+        self.episodes_averaged = max(herd.num_envs, RECENT_EPISODES)
 
     def write(self, path: Path) -> None:
         then, now = self._launched.described(), getattr(self._herd.envs[0], "config", self._launched).described()
         live = [f"{key}={json.dumps(value[0])}" for key, value in now.items() if value != then[key]]
-        save_checkpoint(
-            self.agent, replace(self._recipe, step=self.steps, overrides=self._recipe.overrides + live), path
-        )
+        recipe = replace(self._recipe, step=self.steps, overrides=self._recipe.overrides + live)
+        if (seen := observation_settings(self._launched)) != observation_settings(trained_config(recipe)):
+            recipe = replace(recipe, overrides=recipe.overrides + seen)
+        save_checkpoint(self.agent, recipe, path)

@@ -19,10 +19,9 @@ from dex_isaac_mcp.live.attach import wrap_unasked
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.tasks.agent import Recipe, load_modules, make_agent, read_checkpoint
 from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, plan_for
+from dex_isaac_mcp.tasks.conditions import observation_settings, trained_config
 from dex_isaac_mcp.tasks.herd import Herd, tag_of
-from dex_isaac_mcp.tasks.steering import Agent, adapter_of
-
-_RECENT_EPISODES = 32
+from dex_isaac_mcp.tasks.steering import RECENT_EPISODES, Agent, adapter_of
 
 
 class Rollouts:
@@ -31,7 +30,7 @@ class Rollouts:
     def __init__(self, agent: Any, herd: Herd, step: int) -> None:
         self.agent, self.herd, self.step = agent, herd, step
         self._returns, self._lengths, self._resets = np.zeros(herd.num_envs), np.zeros(herd.num_envs), herd.resets
-        self._recent: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=max(herd.num_envs, _RECENT_EPISODES)))
+        self._recent: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=max(herd.num_envs, RECENT_EPISODES)))
 
     def iterate(self) -> dict[str, float]:
         """Collect one rollout and learn from it. Returns the means over the recent episodes, and logs them.
@@ -88,14 +87,16 @@ class Rollouts:
 
 def train(flags: argparse.Namespace) -> int:
     config = default_config(flags.task).overridden(flags.overrides)
+    earlier, saved = read_checkpoint(flags.checkpoint) if flags.checkpoint else (None, {})
+    if earlier and earlier.task == config.task:
+        config = config.overridden([*observation_settings(trained_config(earlier)), *flags.overrides])
     num_envs, iterations = flags.num_envs or config.num_envs, flags.max_iterations or config.max_iterations
     make = env_maker(config, plan_for(config, flags.robot, Settings.from_env()))
     set_seed(flags.seed)
     envs = [make() for _ in range(num_envs)]
     agent = make_agent(config.agent, envs[0], num_envs, flags.device, flags.log_dir)
     recipe = Recipe(config.task, flags.overrides, flags.robot and Path(flags.robot).read_text(encoding="utf-8"))
-    if flags.checkpoint:
-        earlier, saved = read_checkpoint(flags.checkpoint)
+    if earlier:
         load_modules(agent, saved, optimizer=not flags.fine_tune)
         if not flags.fine_tune:  # skrl writes at multiples of the rollout length.
             recipe = replace(recipe, step=earlier.step + -earlier.step % config.agent.rollouts)

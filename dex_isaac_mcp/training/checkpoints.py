@@ -5,7 +5,10 @@ from pathlib import Path
 
 from dex_isaac_mcp.errors import NotFoundError, WorkbenchError, listed, shown, suggestion
 from dex_isaac_mcp.protocol import mailbox
+from dex_isaac_mcp.training import lineage
 from dex_isaac_mcp.training.integrity import require_whole
+from dex_isaac_mcp.training.metrics.history import History, read_history
+from dex_isaac_mcp.training.rollbacks import session_of
 from dex_isaac_mcp.training.store import Run, Store
 
 _FINAL = ("model", "final", "last", "latest")
@@ -13,9 +16,18 @@ _WHERE = "They are looked for as .pt, .pth, .ckpt and .safetensors files in its 
 
 
 def checkpoint_of(run: Run, wanted: str | None, store: Store) -> Path:
-    """By its name, its step, `best`, its name in live_checkpoint, or its path. By default the last."""
+    """By its name, its step, `best`, its name in live_checkpoint, or its path. By default the last.
+
+    `last` and `best` pass over those that a rollback undid, unless there is no other.
+    """
     rows = run.checkpoints()
+    history = read_history(run, store.settings.cache) if session_of(run) else History()
+    has_best = any(row.path.stem == lineage.SKRL_BEST for row in rows)
+    if wanted == "best" and has_best and history.undone and (best := lineage.best_logged(rows, history, True)):
+        return _usable(best)
     if wanted in (None, "last", "latest") and rows:
+        undone = lineage.undone_checkpoints(run, history)
+        rows = [row for row in rows if row.path not in undone] or rows
         if len({path.parent for path in run.metric_files()}) < len(run.metric_files()):
             # A restart in the same folder may count from 0 again, so that the highest step is an old one.
             newest = max(row.time for row in rows if row.step is not None or rows[-1].step is None)

@@ -1,6 +1,7 @@
 """Draws panels of curves into a PNG."""
 
 import math
+from bisect import bisect_left
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,8 @@ _HUGE = 1e300  # Beyond it, matplotlib overflows in laying out an axis.
 def draw(request: dict[str, Any]) -> None:
     """Each line has `label`, `x`, `y`, and `odd`: the x at which it is NaN or infinite.
 
-    A panel may name its `x`, and have `marks`: pairs of an x and what was done after it.
+    A line's `rolled_back` are lines too. A panel may name its `x`, and have `marks`: pairs of an x and what was done
+    after it.
     """
     panels, path = request["panels"], Path(request["path"])
     columns = 1 if len(panels) == 1 else 2 if len(panels) in (2, 4) else 3
@@ -43,7 +45,15 @@ def _panel(axes: Any, panel: dict[str, Any], has_legend: bool) -> None:
     drawn = []
     for line in panel["lines"]:
         values = [min(max(value, -_HUGE), _HUGE) for value in line["y"]]
-        drawn += axes.plot(line["x"], values, linewidth=1.1, marker="." if len(values) < 30 else None)
+        steps, undone = list(line["x"]), line.get("rolled_back", ())
+        for gap in (part["x"][0] for part in undone if part["x"]):  # NaN breaks the line there.
+            values.insert(place := bisect_left(steps, gap), math.nan)
+            steps.insert(place, gap)
+        drawn += axes.plot(steps, values, linewidth=1.1, marker="." if len(values) < 30 else None)
+        for part in undone:
+            heights = [min(max(value, -_HUGE), _HUGE) for value in part["y"]]
+            axes.plot(part["x"], heights, ".--", linewidth=0.8, markersize=2, color=drawn[-1].get_color(), alpha=0.35)
+            axes.set_title(f"{panel['title']}\n(faint: rolled back)", fontsize=9)
         if line["odd"]:
             axes.plot(
                 line["odd"],

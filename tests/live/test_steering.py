@@ -59,13 +59,14 @@ def test_a_harmful_guarded_change_is_rolled_back_and_a_harmless_one_kept(steered
     harmful = run.change({"env.gain": 0.7}, guard="mean_return", iterations=10)["guard"]
     assert (harmful["outcome"], run.value("env.gain")) == ("rolled_back", 1)
     assert (harmful["before"], harmful["after"]) == pytest.approx((5, 3.5), abs=0.3)
-    assert "no way to fall" in run.change({"env.gain": 1.001}, guard="decoy")["guard"]["verdict"]
+    blind = run.change({"env.gain": 1.001}, guard="decoy")["guard"]
+    assert (blind["outcome"], "no way to fall" in blind["verdict"]) == ("inconclusive", True)
     assert run.change({"env.decoy": 4}, guard="return")["guard"]["outcome"] == "kept"
     assert run.change({"env.decoy": 5}, guard="min:decoy")["guard"]["outcome"] == "rolled_back"
     assert run.value("env.decoy") == 4
     assert "Did you mean 'mean_return'" in run.refusal("change", knobs={"env.gain": 2}, guard="mean_retrun").hint
     run.change({"env.noise": 1})
-    assert "would hide real harm" in run.change({"env.gain": 5}, guard="mean_reward")["guard"]["verdict"]
+    assert run.change({"env.gain": 5}, guard="mean_reward")["guard"]["outcome"] == "kept"
     run.after(10)
     assert run.change({"env.gain": 2}, guard="decoy", iterations=1000, timeout=1)["guard"]["outcome"] == "watching"
     assert "being watched" in run.refusal("change", knobs={"env.gain": 3}).message

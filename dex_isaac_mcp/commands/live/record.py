@@ -32,7 +32,9 @@ class Sessions:
 
 @frozen
 class Guard:
-    outcome: Literal["watching", "kept", "rolled_back", "cancelled"]
+    outcome: Literal["watching", "kept", "rolled_back", "inconclusive", "cancelled"] = out(
+        "`inconclusive`: too little evidence either way. The change stays, as it does after `cancelled`."
+    )
     metric: str
     until: int = out("The iteration at which it is judged.")
     before: float

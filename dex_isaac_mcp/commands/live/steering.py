@@ -29,13 +29,18 @@ class Changed:
 
 @frozen
 class Set(Asked, tool="live_set", host=True, result=Changed, effect="write"):
-    """Change knobs. With `guard`, roll back if that metric falls beyond its noise."""
+    """Change knobs. With `guard`, roll back if that metric falls beyond its noise.
+
+    Only the outcome `kept` says that the guard could have seen harm and saw none.
+    """
 
     why: str = arg("Recorded.")
     knobs: dict[str, Value] = arg("By name.", {})
     reset: tuple[str, ...] = arg("Knobs, or *.", ())
     guard: str | None = arg("A metric; min:NAME if lower is better.", None, fewest=1)
-    iterations: int = arg("To guard for.", 20, low=2, high=limits.GUARDED_ITERATIONS)
+    iterations: int = arg(
+        "To guard for. Under 9 can show harm, but never that there is none.", 20, low=2, high=limits.GUARDED_ITERATIONS
+    )
 
     def __post_init__(self) -> None:
         require_reason(self.why, "a change")
@@ -96,6 +101,7 @@ class Saved:
     weights: str = out("A digest of the networks and the optimiser, as they were read back.")
     file: str = out("In the trainer's own format, for train_eval and train_start.")
     stage: str | None = out(optional=True)
+    rolled_back: bool | None = out("True where it is from a stretch that a rollback undid.", optional=True)
 
 
 @frozen

@@ -29,6 +29,7 @@ class Points:
     points: list[Point]
     total_points: int
     attempts: list[Attempt] | None = out("Where steps went back, as after a restart.", optional=True)
+    rolled_back: list[Attempt] | None = out("Stretches that a rollback undid, which are left out.", optional=True)
     warnings: list[str] | None = out(optional=True)
 
 
@@ -38,7 +39,9 @@ class GetMetrics(OfRun, tool="train_metrics", host=True, result=Tags | Points, e
 
     tag: str | None = arg('Or "reward".', None)
     max_points: int = arg("At most.", 200, low=1, high=limits.POINTS)
-    attempt: int | None = arg("One restart alone, from 1.", None, low=1, high=10**6)
+    attempt: int | None = arg(
+        "One restart alone, from 1, as logged: with what was rolled back.", None, low=1, high=10**6
+    )
 
 
 @frozen
@@ -47,7 +50,7 @@ class Curve:
     tag: str
     points: int
     last_step: int
-    final: float | None = out("The mean of the last tenth of the points.")
+    final: float | None = out("The mean of the last tenth of the points. Those that were rolled back do not count.")
     min: float | None
     max: float | None
     trend: Direction = out("`flat` means that noise could account for it.")

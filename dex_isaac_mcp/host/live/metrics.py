@@ -17,6 +17,7 @@ from dex_isaac_mcp.host.live.record import DIGITS, all_events, attached
 from dex_isaac_mcp.host.train.figures import draw, line_of
 from dex_isaac_mcp.metric_names import metric_named
 from dex_isaac_mcp.protocol import mailbox
+from dex_isaac_mcp.training import rollbacks
 from dex_isaac_mcp.training.metrics.series import Series, add_point
 from dex_isaac_mcp.training.statistics import mean, trend
 
@@ -51,14 +52,21 @@ def metrics(command: GetMetrics, call: Call) -> Metrics:
         warnings.append(
             f"`trend` begins at the latest change, at iteration {marks[-1][0]}. `mean` is of the last ten values since."
         )
+    stretches = [
+        each for each in rollbacks.undone(rollbacks.events_of(session.folder)) if each.iterations[1] >= span[0]
+    ]
+    undone = [each.iterations for each in stretches]
+    if stretches:
+        warnings.append(f"A rollback undid {rollbacks.spans(stretches)}, so what was logged in them is left out.")
     most = limits.PANELS if command.plot else _MOST_SUMMARIES
     warnings += [f"{most} of {len(names)} metrics are shown; `names` picks others."] * (len(names) > most)
-    chosen, path, png = {name: known[name] for name in names[:most]}, None, None
+    chosen, path, png = {name: known[name].without(undone) for name in names[:most]}, None, None
     if command.plot:
-        panels = [
-            {"title": name, "lines": [line_of(session.name, each)], "x": "iteration", "marks": marks}
+        lines = {
+            name: line_of(session.name, each, [known[name].between(*part) for part in undone])
             for name, each in chosen.items()
-        ]
+        }
+        panels = [{"title": name, "lines": [line], "x": "iteration", "marks": marks} for name, line in lines.items()]
         path, png = draw(Context(call), session.name, panels)
     only = chosen[names[0]] if len(names) == 1 else Series()
     points = [Point(only.steps[index], figure(only.values[index], DIGITS)) for index in only.thinned(_POINTS)]
@@ -78,6 +86,5 @@ def _matching(pattern: str, known: dict[str, Series]) -> list[str]:
 def _summary(name: str, series: Series, changed_at: int) -> Summary:
     values = series.values[bisect_right(series.steps, changed_at) :]
     level = mean(values[-_RECENT:]) if values else None
-    return Summary(
-        name, figure(series.values[-1], DIGITS), figure(level, DIGITS), trend([*filter(math.isfinite, values)])
-    )
+    latest = series.values[-1] if series else None
+    return Summary(name, figure(latest, DIGITS), figure(level, DIGITS), trend([*filter(math.isfinite, values)]))

@@ -16,6 +16,7 @@ from dex_isaac_mcp.host.live.record import attached
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.training import sessions, state
 from dex_isaac_mcp.training.errands import send
+from dex_isaac_mcp.training.lineage import undone_saves
 from dex_isaac_mcp.training.store import Store
 from dex_isaac_mcp.typed import dump
 
@@ -78,8 +79,16 @@ def checkpoint(command: Checkpoint, call: Call) -> Result:
     """The run may know its folder by another path."""
     if command.action == "list":
         session = attached(command.run_name, call)
+        undone = dict.fromkeys(undone_saves(session.folder), True)
         rows = [
-            Saved(name, each["iteration"], each["weights"], f"{name}/{each['file']}", stage=each["stage"])
+            Saved(
+                name,
+                each["iteration"],
+                each["weights"],
+                f"{name}/{each['file']}",
+                stage=each["stage"],
+                rolled_back=undone.get(name),
+            )
             for name, each in mailbox.checkpoints(session.folder).items()
         ]
         result = dump(Checkpoints(rows))

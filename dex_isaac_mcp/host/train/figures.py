@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, listed
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.host.context import Context
 from dex_isaac_mcp.host.train.metrics import history_of, restarts
+from dex_isaac_mcp.training import rollbacks
 from dex_isaac_mcp.training.metrics.history import History
 from dex_isaac_mcp.training.metrics.series import Series, attempts
 from dex_isaac_mcp.training.statistics import mean, trend
@@ -41,13 +43,17 @@ def plot(command: Plot, call: Call) -> Plotted:
     )
     if changed := run.steering().get("changed"):
         warnings.append(f"{listed(changed, 3)} changed while it ran. The plot of live_metrics marks when.")
-    series = {tag: history.series(tag) for tag in tags[: limits.PANELS]}
+    tags = tags[: limits.PANELS]
     panels = [
-        {"title": tag, "lines": [line_of(run.name, each)], "replaced": _replaced(history, tag)}
-        for tag, each in series.items()
+        {
+            "title": tag,
+            "lines": [line_of(run.name, history.series(tag), history.rolled_back(tag))],
+            "replaced": _replaced(history, tag),
+        }
+        for tag in tags
     ]
     path, png = draw(context, run.name, panels)
-    return Plotted(path, [_curve(run.name, *each) for each in series.items()], warnings=warnings, png_base64=png)
+    return Plotted(path, [_curve(run.name, tag, history) for tag in tags], warnings=warnings, png_base64=png)
 
 
 def compare(command: Compare, call: Call) -> Comparison:
@@ -63,8 +69,8 @@ def compare(command: Compare, call: Call) -> Comparison:
         except NotFoundError as error:
             warnings.append(f"{run.name} has no curve: {error}")
             continue
-        curves.append(_curve(run.name, tag, series := history.series(tag)))
-        lines.append(line_of(run.name, series))
+        curves.append(_curve(run.name, tag, history))
+        lines.append(line_of(run.name, history.series(tag), history.rolled_back(tag)))
         warnings += [f"{run.name}: {caveat}" for caveat in _caveats(history, tag)]
     if not curves:
         raise NotFoundError("none of the runs has that metric", warnings[0])
@@ -104,11 +110,14 @@ def _main(history: History) -> list[str]:
 
 def _caveats(history: History, tag: str) -> list[str]:
     tries = list(attempts(history.pieces[tag]))
-    return [*history.problems, *filter(None, [history.non_finite(), restarts(tries) if tries[1:] else None])]
+    faults = filter(None, [history.non_finite(), restarts(tries) if tries[1:] else None])
+    return [*history.problems, *faults, *rollbacks.in_words(history.undone)]
 
 
-def _curve(name: str, tag: str, series: Series) -> Curve:
+def _curve(name: str, tag: str, history: History) -> Curve:
     """A curve that ends in NaN has no final value."""
+    if not (series := history.series(tag)):
+        return Curve(name, tag, 0, history.logged(tag).steps[-1], None, None, None, "too_short", "too_short")
     values, tenth = series.finite().values, max(1, len(series) // 10)
     final = None if series.odd and series.odd[-1] >= len(series) - tenth else mean(values[-tenth:])
     numbers = (final, min(values, default=None), max(values, default=None))
@@ -118,7 +127,11 @@ def _curve(name: str, tag: str, series: Series) -> Curve:
 
 
 def _verdict(curves: list[Curve], unlike: list[str]) -> str:
-    broken = "".join(f"{curve.run_name} ends in NaN or infinity. " for curve in curves if curve.final is None)
+    broken = "".join(
+        f"{curve.run_name} {'ends in NaN or infinity' if curve.points else 'has only points that were rolled back'}. "
+        for curve in curves
+        if curve.final is None
+    )
     if unlike:
         return (
             f"{broken}The curves are not ranked: the runs {'; and '.join(unlike)}. Compare a measure such as success."
@@ -137,6 +150,7 @@ def _differences(runs: list[Run], context: Context, warnings: list[str]) -> list
     for run in runs:
         launch = {key: run.record.get(key) for key in _LAUNCH_KEYS} if all(each.record for each in runs) else {}
         launch |= {"seed": run.seed(), "git_commit": (run.record.get("git") or {}).get("commit")}
+        launch |= {f"live.{name}": value for name, value in run.steering().get("changed", {}).items()}
         diff = run.folder and run.folder / "git.diff"
         launch["git_diff"] = (
             hashlib.sha256(diff.read_bytes()).hexdigest()[:8]
@@ -153,11 +167,13 @@ def _replaced(history: History, tag: str) -> list[dict[str, Any]]:
     return [line_of("", each) for each in list(attempts(history.pieces[tag]))[-_MOST_ATTEMPTS_DRAWN:-1]]
 
 
-def line_of(label: str, series: Series) -> dict[str, Any]:
+def line_of(label: str, series: Series, rolled_back: Sequence[Series] = ()) -> dict[str, Any]:
+    """For the plot's worker."""
     finite = series.finite()
     drawn = finite.thinned(_DRAWN_POINTS)
     odd = [series.steps[index] for index in series.odd[:: len(series.odd) // _DRAWN_POINTS + 1]]
-    return {"label": label, "x": [finite.steps[i] for i in drawn], "y": [finite.values[i] for i in drawn], "odd": odd}
+    points = {"x": [finite.steps[i] for i in drawn], "y": [finite.values[i] for i in drawn], "odd": odd}
+    return {"label": label, **points, "rolled_back": [line_of("", each) for each in rolled_back]}
 
 
 def draw(context: Context, title: str, panels: list[dict[str, Any]]) -> tuple[str, str]:

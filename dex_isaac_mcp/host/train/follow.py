@@ -27,7 +27,7 @@ from dex_isaac_mcp.locks import is_locked
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.base import read_record
 from dex_isaac_mcp.runners.registry import runner_of
-from dex_isaac_mcp.training import output, state
+from dex_isaac_mcp.training import output, rollbacks, state
 from dex_isaac_mcp.training.metrics.history import History
 from dex_isaac_mcp.training.metrics.series import attempts
 from dex_isaac_mcp.training.store import RECORD, Run, Store
@@ -120,6 +120,7 @@ def look(name: str, context: Context) -> tuple[RunStatus, Run, state.Standing | 
         reasons.insert(1, "Set ISAAC_MCP_TRAIN_ARGS and ISAAC_MCP_RUN_NAME_ARG empty to leave those out.")
     if rescues := run.steering().get("rescues"):
         reasons.append(f"The watchdog rolled it back {rescues} time(s) after a NaN: see live_events.")
+    reasons += rollbacks.in_words(history.undone)
     reasons += history.problems + [f"{file} was cut in mid-record." for file in history.cut if now and not is_alive]
     tags = sorted(history.pieces, key=lambda tag: (tag != reward, tag))[:_TAGS_IN_STATUS]
     if len(history.pieces) > len(tags):
@@ -129,7 +130,7 @@ def look(name: str, context: Context) -> tuple[RunStatus, Run, state.Standing | 
         exit_code=now.exit_code if now else None,
         reason=" ".join(filter(None, reasons)) or None,
         checkpoints=_checkpoint_rows(run)[-_CHECKPOINTS_IN_STATUS:],
-        latest_metrics={tag: point(history.pieces[tag][-1], -1) for tag in tags},
+        latest_metrics={tag: point(series, -1) for tag in tags if (series := history.series(tag))},
         task=run.record.get("task"),
         seed=run.seed(),
         seconds=_seconds(run.folder, is_alive) if run.folder else None,

@@ -7,6 +7,7 @@ from dex_isaac_mcp.commands.train.runs import Point
 from dex_isaac_mcp.errors import BadArgumentError
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.host.context import Context
+from dex_isaac_mcp.training import rollbacks
 from dex_isaac_mcp.training.metrics.history import History, read_history
 from dex_isaac_mcp.training.metrics.series import Series, attempts, latest, spelled
 from dex_isaac_mcp.training.store import Run, Store
@@ -34,7 +35,10 @@ def metrics(command: GetMetrics, call: Call) -> Tags | Points:
         raise BadArgumentError(
             f"{tag!r} has {len(tries)} attempt(s)", "Give `attempt` from 1 to that, or leave it out."
         )
-    series = tries[command.attempt - 1] if command.attempt else latest(tries)
+    series = tries[command.attempt - 1] if command.attempt else history.series(tag)
+    undone = [] if command.attempt else history.rolled_back(tag)
+    if not command.attempt:
+        warnings += rollbacks.in_words(history.undone)
     if len(tries) > 1 and not command.attempt:
         warnings.append(restarts(tries))
     if series.odd:
@@ -42,8 +46,14 @@ def metrics(command: GetMetrics, call: Call) -> Tags | Points:
             f"{len(series.odd)} value(s) are NaN or infinite, the first at step {series.steps[series.odd[0]]}."
         )
     points = [point(series, index) for index in series.thinned(command.max_points)]
-    listed = [Attempt(each.steps[0], each.steps[-1], len(each)) for each in tries[:_MOST_ATTEMPTS_LISTED]]
-    return Points(run.name, tag, points, len(series), attempts=listed if tries[1:] else None, warnings=warnings)
+    restarted = _extents(tries) if tries[1:] else None
+    return Points(
+        run.name, tag, points, len(series), attempts=restarted, rolled_back=_extents(undone), warnings=warnings
+    )
+
+
+def _extents(parts: list[Series]) -> list[Attempt]:
+    return [Attempt(each.steps[0], each.steps[-1], len(each)) for each in parts[:_MOST_ATTEMPTS_LISTED]]
 
 
 def history_of(run: Run, context: Context) -> History:

@@ -17,19 +17,21 @@ from dex_isaac_mcp.commands.train.policies import Clip, Evaluate, Evaluation, Of
 from dex_isaac_mcp.errors import JobFailedError, UnsupportedError, listed
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.host.context import Context
+from dex_isaac_mcp.host.train.metrics import history_of
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.base import read_record
-from dex_isaac_mcp.training import output, replay, state
-from dex_isaac_mcp.training.checkpoints import checkpoint_of
+from dex_isaac_mcp.training import lineage, output, replay, state
+from dex_isaac_mcp.training.checkpoints import checkpoint_of, find_checkpoint
 from dex_isaac_mcp.training.creation import NameTakenError, new_folder
 from dex_isaac_mcp.training.episodes import read_episodes, summarise
 from dex_isaac_mcp.training.profiles import Launch
+from dex_isaac_mcp.training.rollbacks import session_of
 from dex_isaac_mcp.training.store import RECORD, Store
 from dex_isaac_mcp.typed import dump
 
 EPISODES = "episodes.jsonl"
 
-_RESULT, _CLIP = "result.json", "clip.gif"
+_RESULT, _CLIP, _CONDITIONS = "result.json", "clip.gif", "conditions.json"
 
 
 class MachineFailedError(JobFailedError):
@@ -98,6 +100,8 @@ class _Replay:
         self.request, self.context, store = request, Context(call, request.timeout), Store(call.settings)
         self.run = store.find(request.run_name)
         self.checkpoint = checkpoint_of(self.run, request.checkpoint, store)
+        is_own = any(place in self.checkpoint.parents for place in (self.run.folder, self.run.log_dir))
+        self._source = self.run if is_own else find_checkpoint(str(self.checkpoint), store)[1]
         self.site = replay.site_of(self.run, request.runner, call.settings)
         self.is_built_in = self.run.record.get("profile") == "builtin"
         self._top, self._without = store.evals_of(self.run), without
@@ -105,6 +109,8 @@ class _Replay:
     def stock_launch(self, checkpoint: Path, outputs: list[str], episodes: int) -> Launch:
         if self.is_built_in:
             self.site = replace(self.site, device="cpu")
+            if self._source:
+                outputs = [*outputs, f"--launched={len(self._source.record.get('extra_args', ()))}"]
             return replay.built_in(self.request, self.site, self.run, checkpoint, outputs, self._without)
         return replay.isaac_lab(
             self.request, self.site, self.run, checkpoint, outputs, self._without, episodes, self.context.tick
@@ -138,28 +144,41 @@ class _Replay:
             folder,
             {**common, "state": "succeeded", "seed": self.request.seed, "extra_args": list(self.request.extra_args)},
         )
-        finished = replace(finished, warnings=[*(finished.warnings or ()), *self._live_changes()])
+        caveats = [*self._of_rollbacks(Path(finished.checkpoint)), *self._of_conditions(folder)]
+        finished = replace(finished, warnings=[*(finished.warnings or ()), *caveats])
         if finished.checkpoint != str(self.checkpoint):
             newer = f"This is the job that an earlier call began. Call again for the newer {self.checkpoint.name}."
             finished = replace(finished, warnings=[newer, *(finished.warnings or ())])
         supervisor.write_json(folder / _RESULT, **dump(finished))
         return finished
 
-    def _live_changes(self) -> list[str]:
-        """A checkpoint of the built-in trainer has in it those live changes that an override could have made."""
-        status = self.run.steering()
-        asked = {word.partition("=")[0].strip() for word in self.request.extra_args}
-        names = [name for name in status.get("changed", ()) if not name.startswith("agent.") and name not in asked]
-        known = read_record(self.run.log_dir / "params", "config.json") if self.is_built_in and self.run.log_dir else {}
-        left, kept = [n for n in names if n not in known], [n for n in names if n in known and n not in self._without]
-        told = [f"The env is as at the launch, without the live changes to {listed(left)}."] * bool(left)
-        if kept:
-            launched = listed(f"{name}={json.dumps(known[name], separators=(',', ':'))}" for name in kept)
-            told.append(
-                f"The env has {listed(kept)} as steered when that checkpoint was saved. "
-                f"For the task as it was launched, put in extra_args: {launched}."
-            )
+    def _of_conditions(self, folder: Path) -> list[str]:
+        """How the env differs from the one that the checkpoint was trained in. A robot task's job tells its part."""
+        conditions = read_record(folder, _CONDITIONS)
+        changes = lineage.live_changes(self._source or self.run, Path(read_record(folder, RECORD)["file"]))
+        settled = {
+            *conditions.get("settings", ()),
+            *(word.partition("=")[0].strip() for word in self.request.extra_args),
+        }
+        left = [
+            f"{name}={json.dumps(value, separators=(',', ':'))}"
+            for name, value in changes.values.items()
+            if not name.startswith("agent.") and name not in settled
+        ]
+        told = list(conditions.get("warnings", ()))
+        if left:
+            whose = "the checkpoint was trained with" if changes.is_exact else "the run had at its end"
+            told.append(f"The env is as at the launch, without the live changes that {whose}: {listed(left)}.")
         return told
+
+    def _of_rollbacks(self, used: Path) -> list[str]:
+        run = self._source or self.run
+        undone = lineage.undone_checkpoints(run, history_of(run, self.context)) if session_of(run) else set()
+        if used in undone:
+            return [f"{used.name} is from a stretch that a rollback undid, so the run did not go on from it."]
+        if self.request.checkpoint in (None, "last", "latest") and (last := run.checkpoints()[-1].path) in undone:
+            return [f"The later {last.name} is passed over: it is from a stretch that a rollback undid."]
+        return []
 
     def _submitted(self, stem: str, asked: dict[str, Any], launch: Callable[[Path, Path], Launch]) -> Path:
         """The job of the same request whose result nobody has fetched, or else a new one.

@@ -32,6 +32,7 @@ class Learner:
     name = "custom"
     counts_iterations = True
     is_cut_short = False
+    episodes_averaged = 0  # How many ended episodes its log's means go on counting.
     trainer: Any = None  # The object that it hooks.
 
     def parts(self) -> dict[str, Any]:
@@ -47,6 +48,10 @@ class Learner:
 
     def knobs(self) -> Iterable[Knob]:
         return ()
+
+    def logged_step(self) -> int | None:
+        """The step under which its log and its checkpoints have the latest iteration."""
+        return None
 
     def intent(self) -> tuple[Any, Any] | None:
         """The mean and the standard deviation of the latest action, by env."""

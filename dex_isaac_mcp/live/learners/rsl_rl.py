@@ -27,6 +27,7 @@ class _StaleRolloutError(Exception):
 
 class RslRl(Learner):
     name = "rsl_rl"
+    episodes_averaged = 100
 
     def __init__(self, runner: Any) -> None:
         self._runner = self.trainer = runner
@@ -74,6 +75,9 @@ class RslRl(Learner):
     def restore(self, state: State) -> None:
         super().restore(state)
         self._alg.learning_rate = self._alg.optimizer.param_groups[0]["lr"]
+
+    def logged_step(self) -> int:
+        return self._next - 1
 
     def intent(self) -> tuple[Any, Any] | None:
         if policy := getattr(self._alg, "policy", None):

@@ -74,6 +74,9 @@ class Skrl(Learner):
     def write(self, path: Path) -> None:
         self.agent.save(str(path))
 
+    def logged_step(self) -> int:
+        return self.steps
+
     def intent(self) -> tuple[Any, Any] | None:
         spread = getattr(self.agent.policy, "_g_distribution", None)
         return None if spread is None else (spread.mean, spread.stddev)

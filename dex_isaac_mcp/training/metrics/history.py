@@ -1,6 +1,7 @@
 """All the scalars of a run, from however many files."""
 
 import re
+from bisect import bisect_left
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,7 +9,8 @@ from dex_isaac_mcp.errors import NotFoundError, listed, shown, suggestion
 from dex_isaac_mcp.metric_names import metric_named
 from dex_isaac_mcp.runners.worker import Ask
 from dex_isaac_mcp.training.metrics.digest import Digest, cache_path, read_events, size_and_time
-from dex_isaac_mcp.training.metrics.series import Series, latest, spelled
+from dex_isaac_mcp.training.metrics.series import Series, attempts, latest, spelled
+from dex_isaac_mcp.training.rollbacks import Stretch, session_of, undone_in
 from dex_isaac_mcp.training.store import ONLINE, Run
 
 # Of skrl, rsl_rl, rl_games and SB3.
@@ -16,6 +18,7 @@ REWARD_TAGS = ("Reward / Total reward (mean)", "Train/mean_reward", "rewards/ite
 _SLIP = 0.8  # How alike two words are, by difflib.
 _WORD = re.compile(r"\d+|[^\W\d_]+")
 _NO_EPISODE_REWARD = re.compile(r"(?i)instantaneous|episode_reward/|^episode/|^info /|rnd|shaped")
+_NOT_OF_EPISODES = re.compile(r"(?i)^(loss|policy|learning|perf|stats)\b|instantaneous")
 
 
 @dataclass
@@ -25,6 +28,7 @@ class History:
     pieces: dict[str, list[Series]] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     cut: list[str] = field(default_factory=list)
+    undone: list[Stretch] = field(default_factory=list)
 
     def add(self, name: str, digest: Digest) -> None:
         for tag, pieces in digest.scalars.pieces.items():
@@ -56,10 +60,33 @@ class History:
         return any(_is_slip(wanted or "", tag) for tag in self.pieces)
 
     def series(self, tag: str) -> Series:
+        """The run as it counts: without what a restart has replaced, or a rollback has undone. It may be empty."""
+        return self.logged(tag).without(self._undone_spans(tag))
+
+    def logged(self, tag: str) -> Series:
+        """With what a rollback has undone."""
         return latest(self.pieces[tag])
 
+    def rolled_back(self, tag: str) -> list[Series]:
+        """What `series` leaves out of `logged`."""
+        return [part for span in self._undone_spans(tag) if (part := self.logged(tag).between(*span))]
+
+    def _undone_spans(self, tag: str) -> list[tuple[float, float]]:
+        """A point of a mean over episodes covers all the steps since the point before it."""
+        if not self.undone or tag.endswith("/time"):  # rsl_rl logs those by the second.
+            return []
+        steps, spans = self.logged(tag).steps, list[tuple[float, float]]()
+        for stretch in self.undone:
+            if not stretch.steps:
+                continue
+            if stretch.mixed_until is None or _NOT_OF_EPISODES.search(tag):
+                spans.append(stretch.steps)
+            else:
+                spans.append((stretch.steps[0], steps[min(bisect_left(steps, stretch.mixed_until), len(steps) - 1)]))
+        return spans
+
     def non_finite(self) -> str | None:
-        """In words. What a restart has replaced does not count."""
+        """In words. What a restart has replaced, or a rollback has undone, does not count."""
         suspects = {tag: self.series(tag) for tag, pieces in self.pieces.items() if any(p.odd for p in pieces)}
         found = sorted(((s.steps[s.odd[0]], tag, s) for tag, s in suspects.items() if s.odd), key=lambda f: f[:2])
         if not found:
@@ -71,18 +98,28 @@ class History:
         return f"{tag!r} became {kind if kind == 'NaN' else f'infinite ({kind})'} at step {step}{since}.{others}"
 
 
-def read_history(run: Run, cache: Path, ask: Ask) -> History:
-    if run.name.startswith(ONLINE):
+def read_history(run: Run, cache: Path, ask: Ask | None = None) -> History:
+    """Without `ask`, which reaches the workers, what is on W&B or in its files is not read."""
+    if ask and run.name.startswith(ONLINE):
         return _read_online(run.name.removeprefix(ONLINE), cache, ask)
     history = History()
     for path in run.metric_files():
         try:
-            history.add(
-                path.name, _read_wandb(path, cache, ask) if path.suffix == ".wandb" else read_events(path, cache)
-            )
+            if path.suffix != ".wandb":
+                history.add(path.name, read_events(path, cache))
+            elif ask:
+                history.add(path.name, _read_wandb(path, cache, ask))
         except OSError as error:
             history.problems.append(f"{path.name} cannot be read: {error.strerror}.")
+    if session_of(run):
+        history.undone = undone_in(run, _first_step(history))
     return history
+
+
+def _first_step(history: History) -> int:
+    """Of the latest attempt. Losses are logged from the first iteration on."""
+    losses = [pieces for tag, pieces in history.pieces.items() if tag.startswith("Loss")]
+    return min((list(attempts(pieces))[-1].steps[0] for pieces in losses), default=0)
 
 
 def _read_online(address: str, cache: Path, ask: Ask) -> History:

@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -27,6 +27,20 @@ class Series:
             kept.steps += self.steps[before + 1 : after]
             kept.values += self.values[before + 1 : after]
         return kept
+
+    def between(self, after: float, until: float) -> "Series":
+        """The points after one step, up to and with another."""
+        start, end = bisect_right(self.steps, after), bisect_right(self.steps, until)
+        odd = [index - start for index in self.odd if start <= index < end]
+        return Series(self.steps[start:end], self.values[start:end], odd)
+
+    def without(self, spans: Iterable[tuple[float, float]]) -> "Series":
+        """All but the points that `between` gives for each span."""
+        parts, since = [], -math.inf
+        for after, until in sorted(spans):
+            parts.append(self.between(since, after))
+            since = max(since, until)
+        return latest([part for part in (*parts, self.between(since, math.inf)) if part]) if parts else self
 
     def thinned(self, most: int) -> list[int]:
         """The indices of at most `most` points: the ends, the first non-finite one, and each stretch's extremes."""
