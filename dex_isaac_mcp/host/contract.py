@@ -57,11 +57,12 @@ class Bench:
             self("reload", robot=robot, ground=True, gui=False, **self._placement)
             self._loaded = robot
 
-    def load_carts(self, floating: bool = False) -> None:
+    def load_carts(self, name: str = "carts", **keys: Any) -> None:
+        """Under a robot JSON of that name, with these further keys."""
         (self._folder / "carts.urdf").write_text(_CARTS)
         gains = {"stiffness": 2000, "damping": 130}
-        config = {"usd": "carts.urdf", "spawn_pos": [0, 0, 1], "fix_root_link": not floating, "actuator": gains}
-        path = self._folder / ("floating.json" if floating else "carts.json")
+        config = {"usd": "carts.urdf", "spawn_pos": [0, 0, 1], "actuator": gains, **keys}
+        path = self._folder / f"{name}.json"
         path.write_text(json.dumps(config))
         self.load(str(path))
 
@@ -168,6 +169,8 @@ def pictures_and_recordings_show_the_motion(sim: Bench) -> None:
     sim("frame_robot", direction=[1, 0, 0.2], margin=1.6, width=160, height=120)
     png = base64.b64decode(sim("capture", width=160, height=120)["png_base64"])
     expect("the picture's width", struct.unpack(">I", png[16:20])[0], 160, 0)
+    larger = base64.b64decode(sim("capture", width=200, height=100)["png_base64"])
+    expect("the width of a picture of another size", struct.unpack(">I", larger[16:20])[0], 200, 0)
     sim("record_start", every=5, width=160, height=120, caption="selftest")
     sim("set_targets", joints={"lift.0": 1})
     sim("step", n=20)
@@ -176,8 +179,19 @@ def pictures_and_recordings_show_the_motion(sim: Bench) -> None:
         raise ContractError("the picture is the same after the robot has moved")
 
 
+def a_joints_own_armature_friction_and_damping_act(sim: Bench) -> None:
+    sim.load_carts("geared", joint_armature={"lift.0": 6}, joint_friction={"lift.0": 4}, joint_damping={"push": 100})
+    sim("set_params", effort={"push": 10, "lift.0": 2 * GRAVITY + 10})
+    sim("set_targets", positions={"push": 0.2, "lift.0": 0.2})
+    first, second, third = sim.after(20), sim.after(20), sim.after(20)
+    seconds = 20 * DEFAULT_DT
+    acceleration = (third["lift.0"] - 2 * second["lift.0"] + first["lift.0"]) / seconds**2
+    expect("the acceleration against armature and friction", acceleration, (10 - 4) / (2 + 6), 0.04)
+    expect("the speed against damping", (third["push"] - second["push"]) / seconds, 10 / 100, 0.005)
+
+
 def a_floating_base_falls_freely(sim: Bench) -> None:
-    sim.load_carts(floating=True)
+    sim.load_carts("floating", fix_root_link=False)
     for _ in range(2):
         sim("step", n=30)
         expect("the height", sim("get_joint_state")["root_pos"][2], 1 - GRAVITY * (30 * DEFAULT_DT) ** 2 / 2, 0.015)
@@ -213,6 +227,7 @@ CHECKS: tuple[Callable[[Bench], None], ...] = (
     a_trial_repeats_and_restores,
     reset_gives_a_fresh_start,
     pictures_and_recordings_show_the_motion,
+    a_joints_own_armature_friction_and_damping_act,
     a_floating_base_falls_freely,
     a_loop_stays_closed_and_a_coupling_follows,
     a_failed_reload_keeps_the_robot,

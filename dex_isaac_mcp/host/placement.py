@@ -47,7 +47,12 @@ class Placement:
         if self.engine != "isaac" and self.runner == "local":
             return []
         self.settings.home.mkdir(parents=True, exist_ok=True)
-        return list(map(Path, ask("preflight", {"flags": flags, "in_container": self.runner == "compose"})))
+        request = {
+            "flags": [*flags, f"--engine={self.engine}"],
+            "in_container": self.runner == "compose",
+            "python": self.settings.python,
+        }
+        return list(map(Path, ask("preflight", request)))
 
     def job(self, flags: list[str], ask: Ask) -> Job:
         settings = self.settings

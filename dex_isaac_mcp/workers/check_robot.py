@@ -11,7 +11,8 @@ from dex_isaac_mcp.engines.base import FLOOR, GRAVITY
 from dex_isaac_mcp.engines.mujoco.overlaps import Depths, Overlaps
 from dex_isaac_mcp.errors import BadFileError, listed
 from dex_isaac_mcp.models import checks
-from dex_isaac_mcp.models.model import Joint
+from dex_isaac_mcp.models.load import is_usd
+from dex_isaac_mcp.models.model import Joint, RobotModel
 from dex_isaac_mcp.robot.config import RobotConfig
 from dex_isaac_mcp.robot.findings import Finding, error, info, warning
 from dex_isaac_mcp.robot.gains import GAIN_NAMES, Gains
@@ -59,6 +60,7 @@ def findings_of(plan: Plan) -> list[Finding]:
         *checks.stiff_gains(model, plan.gains, plan.inertias, plan.setup.dt),
         *checks.acceleration_drives(model),
         *_overlaps(plan),
+        *_on_kit(model),
     ]
     return sorted(findings, key=lambda each: ("error", "warning", "info").index(each.severity))
 
@@ -74,6 +76,14 @@ def _planned(source: Source, settings: Settings) -> Plan:
             code, (j.name for j in source.model.movable if j.name in words), f"{fault.message}.", fault.hint
         )
         return plan_of(replace(source, config=RobotConfig(usd=source.config.usd), findings=[finding]), settings)
+
+
+def _on_kit(model: RobotModel) -> list[Finding]:
+    if not is_usd(model.source):
+        return []
+    from dex_isaac_mcp.engines.isaac.staging import kit_findings  # Importing USD is slow.
+
+    return kit_findings(model)
 
 
 def _overlaps(plan: Plan) -> Iterator[Finding]:

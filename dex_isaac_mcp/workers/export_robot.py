@@ -7,6 +7,7 @@ from typing import Any
 from dex_isaac_mcp.commands.robot import Exported, ExportFormat
 from dex_isaac_mcp.daemon.plan import Plan, Source, plan_of
 from dex_isaac_mcp.engines.isaac.export import write_articulation_config
+from dex_isaac_mcp.engines.isaac.staging import kit_findings
 from dex_isaac_mcp.errors import BadArgumentError, listed
 from dex_isaac_mcp.files import replacing
 from dex_isaac_mcp.models.load import is_usd
@@ -56,7 +57,7 @@ def export(request: dict[str, Any]) -> Any:
         names, files = write_articulation_config(
             plan.name, plan.setup, plan.gains, kind == "isaaclab_3.0", partial, folder
         )
-    warnings = [*_not_carried(plan, "an ArticulationCfg", is_copy=True), *_lost_on_physx(plan), *_of_the_daemon(plan)]
+    warnings = [*_not_carried(plan, "an ArticulationCfg", is_copy=True), *_of_the_daemon(plan)]
     return dump(replace(result, files=list(map(str, files)), renamed=_renamed(names), warnings=warnings))
 
 
@@ -75,6 +76,7 @@ def _to_usd(source: Source, plan: Plan, path: Path, result: Exported) -> Exporte
         if is_usd(model.source):
             skipped = write_layer(model, gains, partial, reference_to(Path(model.source), path.parent))
             warnings = [f"USD has no drive for a spherical joint: {listed(skipped)}."] * bool(skipped)
+            warnings += map(str, kit_findings(model))
             return replace(result, warnings=[*warnings, *_not_carried(plan, "the layer", is_copy=False)])
         drives = {name: Drive(*(getattr(gains, gain)[name] for gain in GAIN_NAMES)) for name in plan.roles.names}
         joints = tuple(replace(joint, drive=drives.get(joint.name, joint.drive)) for joint in model.joints)
@@ -83,7 +85,7 @@ def _to_usd(source: Source, plan: Plan, path: Path, result: Exported) -> Exporte
             replace(model, self_collisions=plan.setup.solver.self_collisions), partial, plan.setup.fix_root_link
         )
     repairs = [f"As in the copy: {each.message}" for each in model.findings if each.severity != "info"]
-    warnings = [*_not_carried(plan, "USD", is_copy=True), *_lost_on_physx(plan), *repairs]
+    warnings = [*_not_carried(plan, "USD", is_copy=True), *repairs]
     return replace(result, renamed=_renamed(identifiers(plan.roles.names)), warnings=warnings)
 
 
@@ -91,17 +93,9 @@ def _not_carried(plan: Plan, into: str, is_copy: bool) -> list[str]:
     config = plan.config
     lost: dict[str, object] = {"couplings": config.couplings, "tendons": is_copy and plan.setup.model.tendons}
     if not is_copy:
-        lost |= {key: getattr(config, key) is not None for key in ("joint_damping", "joint_friction", "joint_armature")}
         lost |= {"solver.filtered_pairs": config.solver.filtered_pairs}
     names = [name for name, is_used in lost.items() if is_used]
     return [f"These are not carried into {into}: {listed(names)}."] if names else []
-
-
-def _lost_on_physx(plan: Plan) -> list[str]:
-    """They are written in Newton's attributes. A joint that was tuned with its own damper may have little else."""
-    names = [joint.name for joint in plan.setup.model.movable if joint.damping or joint.friction]
-    told = f"The joints' own damping and friction are not carried to PhysX, where they may ring: {listed(names, 4)}."
-    return [f"{told} For PhysX, tune with joint_damping and joint_friction set to 0."] * bool(names)
 
 
 def _left_to_the_json(plan: Plan) -> list[str]:

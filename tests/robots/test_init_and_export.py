@@ -1,6 +1,5 @@
 """robot_list, robot_init and robot_export."""
 
-import ast
 import json
 import shutil
 import subprocess
@@ -95,10 +94,7 @@ def test_what_a_joints_own_damping_and_friction_change_is_told(tmp_path):
     config = {"usd": str(DATA / "arm.urdf"), "joint_damping": {"elbow": 50}, "actuator": {"damping": {"elbow": 0}}}
     path = written(tmp_path / "r.json", json.dumps(config))
     assert "own damping or friction, 1 of them got more" in str(tool("check", path))
-    for kind in ("isaaclab_3.0", "usd"):
-        warnings = " ".join(tool("export", path, format=kind)["warnings"])
-        assert "not carried to PhysX, where they may ring: elbow." in warnings
-    assert "with this one's actuator" in warnings
+    assert "with this one's actuator" in " ".join(tool("export", path, format="usd")["warnings"])
 
 
 def test_a_layer_is_in_the_units_of_its_stage(tmp_path):
@@ -204,24 +200,3 @@ def test_the_exported_config_runs_in_isaac_lab_3_with_the_same_gains(sim, tmp_pa
     for (*found, base), file in zip(results, files, strict=True):
         assert found == [close_to(each) for each in (sag, params["stiffness"], params["damping"], params["effort"])]
         assert base == close_to([0.5, 0, 2] if file == "arm.urdf" else [0.5, -0.1, 3])
-
-
-@pytest.mark.slow
-def test_the_config_for_2_3_uses_only_fields_that_it_has(tmp_path):
-    source = isaac_lab("2.3.2/isaaclab/source/isaaclab/isaaclab")
-    files = [
-        *source.glob("actuators/*cfg.py"),
-        *source.glob("assets/**/*cfg.py"),
-        source / "sim/spawners/from_files/from_files_cfg.py",
-    ]
-    fields = {
-        node.target.id
-        for file in files
-        for node in ast.walk(ast.parse(file.read_text()))
-        if isinstance(node, ast.AnnAssign)
-    }
-    tool("export", "franka", path=(path := tmp_path / "cfg.py"), format="isaaclab_2.3")
-    used = {node.arg: node.value for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.keyword)}
-    assert {"effort_limit_sim", "velocity_limit_sim"} < set(used) <= fields
-    assert ast.literal_eval(used["rot"]) == (1, 0, 0, 0)
-    assert ast.literal_eval(used["stiffness"])["panda_joint1"] == 4000

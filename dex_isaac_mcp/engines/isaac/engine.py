@@ -25,7 +25,7 @@ from dex_isaac_mcp.engines.base import (
     scene_of,
 )
 from dex_isaac_mcp.engines.isaac import newton_drive
-from dex_isaac_mcp.engines.isaac.lab import AT_REST, Body, Lab, StagedProp, World
+from dex_isaac_mcp.engines.isaac.lab import AT_REST, Body, JointProperties, Lab, StagedProp, World
 from dex_isaac_mcp.engines.isaac.staging import NO_LIMIT, stage_floor, stage_robot
 from dex_isaac_mcp.errors import BadFileError, UnsupportedError, listed
 from dex_isaac_mcp.media.camera import Camera
@@ -205,8 +205,18 @@ class IsaacEngine:
         if self._gains is None:
             return
         stiffness, damping, effort, speed = gain_arrays(self._gains)
-        armature = self._added_armature(self._gains) + [joint.armature for joint in self._setup.model.movable]
-        self._lab.write_gains(stiffness, damping, effort.clip(1e-9, NO_LIMIT), speed.clip(0, NO_LIMIT), armature)
+        joints = self._setup.model.movable
+        armature = np.array([joint.armature for joint in joints], float)
+        properties = JointProperties(
+            stiffness=stiffness,
+            damping=damping,
+            effort=effort.clip(1e-9, NO_LIMIT),
+            velocity=speed.clip(0, NO_LIMIT),
+            armature=armature if self._lab.is_kit else armature + self._added_armature(self._gains),
+            friction=np.array([joint.friction for joint in joints], float),
+            viscous_friction=np.array([joint.damping for joint in joints], float),
+        )
+        self._lab.write_properties(properties)
 
     def _added_armature(self, gains: Gains) -> Array:
         stiffness, damping, _, _ = gain_arrays(gains)
@@ -235,8 +245,6 @@ class IsaacEngine:
         warnings = list(model.warnings if copied_because else model.missing)
         if copied_because and is_usd(model.source):
             warnings.append(f"Isaac Lab gets a rewritten copy of the file, because {copied_because}.")
-        if self._lab.is_kit and any(joint.damping or joint.friction for joint in model.movable):
-            warnings.append("The joints' own damping and friction are not simulated on Kit.")
         if model.tendons or any(joint.spring for joint in model.movable):
             warnings.append("Tendons and joint springs are not passed on to Isaac Lab, and may not be simulated.")
         return warnings

@@ -40,11 +40,17 @@ from isaaclab.assets import ArticulationCfg
             damping={damping},
             {effort_key}={effort},
             {velocity_key}={velocity},
-            armature={armature},
+            armature={armature},{friction}
         ),
     }},
 )
 '''
+# Isaac Lab 3.0 reads these from the USD, which has them for both PhysX and Newton.
+_FRICTION = """
+            # The joints' own. Since Isaac Sim 5.0 the first two are efforts, in N·m or N.
+            friction={friction},
+            dynamic_friction={friction},
+            viscous_friction={damping},"""
 
 
 def write_articulation_config(
@@ -71,6 +77,10 @@ def write_articulation_config(
     start = {
         joint.name: _inside(at, joint.lower, joint.upper) for joint, at in zip(model.movable, setup.start, strict=True)
     }
+    friction = _FRICTION.format(
+        friction=table({joint.name: joint.friction for joint in model.movable}),
+        damping=table({joint.name: joint.damping for joint in model.movable}),
+    )
     text = _MODULE.format(
         version="3.0" if is_3 else "2.3",
         constant=identifiers([name])[name].upper() + "_CFG",
@@ -86,6 +96,7 @@ def write_articulation_config(
         velocity_key="joint_velocity_limit" if is_3 else "velocity_limit_sim",
         velocity=table(gains.velocity),
         armature=table({joint.name: joint.armature for joint in model.movable}),
+        friction="" if is_3 else friction,
     )
     path.write_text(text, encoding="utf-8")
     return names, files

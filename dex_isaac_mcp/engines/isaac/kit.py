@@ -1,6 +1,6 @@
 """Isaac Lab 2.3 on Kit, with PhysX and RTX. Its quaternions are w, x, y, z.
 
-This module has never been run: keep it thin. tests/test_kit_source.py checks it against Isaac Lab's source.
+This module has never been run: keep it thin. tests/test_kit_source.py checks it against Isaac Lab's signatures.
 Stopping the simulation or making a new stage never returns in Kit, so the robot is built once in a process.
 """
 
@@ -18,13 +18,14 @@ from dex_isaac_mcp.engines.isaac.lab import (
     AT_REST,
     Body,
     JointOrder,
+    JointProperties,
     StagedProp,
     Touch,
     World,
     articulation_config,
     from_row,
 )
-from dex_isaac_mcp.errors import UnsupportedError, WrongStateError
+from dex_isaac_mcp.errors import BadArgumentError, UnsupportedError, WrongStateError
 from dex_isaac_mcp.media.camera import Camera
 from dex_isaac_mcp.media.scene import Backdrop
 from dex_isaac_mcp.models.transforms import Array
@@ -39,6 +40,18 @@ NO_TELEMETRY = "--/telemetry/enableAnonymousData=false --/structuredLog/enable=f
 _FRAMES_AFTER_A_CUT = 24  # RTX builds a picture up over several frames.
 _FRAMES_IN_MOTION = 2
 _FRAMES_TO_WARM_UP = 600
+
+
+def kit_step(dt: float) -> float:
+    """The step to give Kit for `dt`, which must be 1 / a whole number.
+
+    Kit cuts 1 / dt down to a whole number, and in floating point 1 / (1 / 210) is just under 210.
+    """
+    rate = round(1 / dt)
+    if not math.isclose(dt * rate, 1, rel_tol=1e-6):
+        message = f"Kit takes a whole number of steps a second, and a dt of {dt:g} s makes {1 / dt:g}"
+        raise BadArgumentError(message, f"Give --dt 1/{rate}.")
+    return (1 - 1e-12) / rate
 
 
 class KitLab:
@@ -88,9 +101,8 @@ class KitLab:
 
         from dex_isaac_mcp.engines.isaac.studio import Studio
 
-        self.sim = SimulationContext(SimulationCfg(dt=world.dt, device=self.device))
-        if not math.isclose(actual := self.sim.get_physics_dt(), world.dt, rel_tol=1e-6):
-            raise ValueError(f"PhysX takes a whole number of steps a second: give --dt 1/{round(1 / actual)}")
+        # Isaac Lab's log files go to one folder for all users of a machine, which only the first of them can write.
+        self.sim = SimulationContext(SimulationCfg(dt=kit_step(world.dt), device=self.device, save_logs_to_file=False))
         self._studio = Studio(get_current_stage())
         if world.floor:
             spawn_from_usd("/World/floor", UsdFileCfg(usd_path=str(world.floor)))
@@ -101,11 +113,19 @@ class KitLab:
         self._order, self._world = JointOrder(world, self._robot.joint_names, self.device), world
         self._dt = world.dt
 
-    def write_gains(self, stiffness: Array, damping: Array, effort: Array, velocity: Array, armature: Array) -> None:
-        self._robot.write_joint_stiffness_to_sim(stiffness=self._order.write(stiffness))
-        self._robot.write_joint_damping_to_sim(damping=self._order.write(damping))
-        self._robot.write_joint_effort_limit_to_sim(limits=self._order.write(effort))
-        self._robot.write_joint_velocity_limit_to_sim(limits=self._order.write(velocity))
+    def write_properties(self, joints: JointProperties) -> None:
+        write = self._order.write
+        self._robot.write_joint_stiffness_to_sim(stiffness=write(joints.stiffness))
+        self._robot.write_joint_damping_to_sim(damping=write(joints.damping))
+        self._robot.write_joint_effort_limit_to_sim(limits=write(joints.effort))
+        self._robot.write_joint_velocity_limit_to_sim(limits=write(joints.velocity))
+        self._robot.write_joint_armature_to_sim(armature=write(joints.armature))
+        # These are efforts, whatever their names say. In one call, because PhysX refuses a static below the dynamic.
+        self._robot.write_joint_friction_coefficient_to_sim(
+            joint_friction_coeff=write(joints.friction),
+            joint_dynamic_friction_coeff=write(joints.friction),
+            joint_viscous_friction_coeff=write(joints.viscous_friction),
+        )
 
     def write_joints(self, positions: Array, speeds: Array) -> None:
         self._robot.write_joint_state_to_sim(position=self._order.write(positions), velocity=self._order.write(speeds))
@@ -158,7 +178,10 @@ class KitLab:
         return Body(from_row(self._robot.data.root_link_pose_w), from_row(self._robot.data.root_com_vel_w))
 
     def read_prop(self, prop: StagedProp) -> Body:
-        """From Fabric: the USD transform stays where the prop was spawned. Its speed is not there."""
+        """From Fabric: the USD transform stays where the prop was spawned.
+
+        On the CPU Fabric has its speed too. That is not read, because `write_prop` spawns a prop at rest.
+        """
         from isaaclab.sim import get_current_stage
         from usdrt import Rt
 
@@ -190,8 +213,9 @@ class KitLab:
         self._studio.arrange(camera, size, backdrop)
         if size != self._output_size:
             if self._output_size:  # Every product that exists is rendered at every update.
-                self._annotator.detach([self._product])
+                self._annotator.detach()  # In a list it takes only paths, and no product.
                 self._product.destroy()
+                self._output_size = None
             self._product = rep.create.render_product(self._studio.camera_path, size)
             self._annotator = rep.AnnotatorRegistry.get_annotator("rgb", device="cpu")
             self._annotator.attach([self._product])

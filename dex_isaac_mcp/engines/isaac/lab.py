@@ -55,6 +55,18 @@ class Touch(NamedTuple):
     position: Array | None
 
 
+class JointProperties(NamedTuple):
+    """By joint, in SI. The first four are the drive's, and the rest the joint's own."""
+
+    stiffness: Array
+    damping: Array
+    effort: Array
+    velocity: Array
+    armature: Array
+    friction: Array
+    viscous_friction: Array
+
+
 class Lab(Protocol):
     name: str
     device: str
@@ -64,9 +76,7 @@ class Lab(Protocol):
         """Make this the scene. Kit can do that only once for a world, and after it only changes the props."""
         ...
 
-    def write_gains(
-        self, stiffness: Array, damping: Array, effort: Array, velocity: Array, armature: Array
-    ) -> None: ...
+    def write_properties(self, joints: JointProperties) -> None: ...
 
     def write_joints(self, positions: Array, speeds: Array) -> None: ...
 

@@ -6,7 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from dex_isaac_mcp.engines.isaac.lab import Body, JointOrder, StagedProp, Touch, World, articulation_config, from_row
+from dex_isaac_mcp.engines.isaac.lab import (
+    Body,
+    JointOrder,
+    JointProperties,
+    StagedProp,
+    Touch,
+    World,
+    articulation_config,
+    from_row,
+)
 from dex_isaac_mcp.media.camera import Camera
 from dex_isaac_mcp.media.scene import Backdrop
 from dex_isaac_mcp.models.transforms import Array, from_quaternion
@@ -62,12 +71,13 @@ class NewtonLab:
         self._robot, self._dt = self._scene["robot"], world.dt
         self._order = JointOrder(world, self._robot.joint_names, self.device)
 
-    def write_gains(self, stiffness: Array, damping: Array, effort: Array, velocity: Array, armature: Array) -> None:
+    def write_properties(self, joints: JointProperties) -> None:
+        """Newton has no velocity limit, and has read the friction from the USD."""
         robot, write = self._robot, self._order.write
-        robot.write_joint_stiffness_to_sim_index(stiffness=write(stiffness))
-        robot.write_joint_damping_to_sim_index(damping=write(damping))
-        robot.write_joint_effort_limit_to_sim_index(limits=write(effort))
-        robot.write_joint_armature_to_sim_index(armature=write(armature))
+        robot.write_joint_stiffness_to_sim_index(stiffness=write(joints.stiffness))
+        robot.write_joint_damping_to_sim_index(damping=write(joints.damping))
+        robot.write_joint_effort_limit_to_sim_index(limits=write(joints.effort))
+        robot.write_joint_armature_to_sim_index(armature=write(joints.armature))
 
     def write_joints(self, positions: Array, speeds: Array) -> None:
         self._robot.write_joint_state_to_sim_index(

@@ -5,6 +5,7 @@ is written from the neutral model.
 """
 
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from pxr import UsdGeom, UsdPhysics, UsdUtils
 
 from dex_isaac_mcp.engines.base import Setup
+from dex_isaac_mcp.errors import listed
 from dex_isaac_mcp.media.scene import FLOOR
 from dex_isaac_mcp.models.load import is_usd
 from dex_isaac_mcp.models.model import Joint, Link, RobotModel
@@ -20,7 +22,8 @@ from dex_isaac_mcp.models.transforms import inverse, split_scale, transform
 from dex_isaac_mcp.models.usd import writer
 from dex_isaac_mcp.models.usd.bodies import collision_source, is_body, owner
 from dex_isaac_mcp.models.usd.geometry import SHAPES
-from dex_isaac_mcp.models.usd.stage import Stage, opened, schemas
+from dex_isaac_mcp.models.usd.stage import Stage, lineage, opened, schemas
+from dex_isaac_mcp.robot.findings import Finding, info, warning
 
 NO_LIMIT = 1e9  # What Isaac Lab is given for an effort or a speed that has none.
 _MANY_TURNS = 2e4  # radians
@@ -71,13 +74,9 @@ def stage_robot(setup: Setup, folder: Path, is_kit: bool) -> StagedRobot:
     for joint in model.movable:
         prim = joint_prims[joint.name]
         # Gains are written live, and are always a force drive's.
-        UsdPhysics.DriveAPI.Apply(prim, "angular" if joint.kind == "revolute" else "linear").CreateTypeAttr("force")
-        if not is_kit:
-            _for_newton(prim, joint, setup, joint_prims)
-        elif joint.kind == "revolute" and not joint.limited:
-            # With no limits, PhysX wraps the angle and drops a mimic.
-            for name, limit in (("lower", max(joint.lower, -_MANY_TURNS)), ("upper", min(joint.upper, _MANY_TURNS))):
-                prim.GetAttribute(f"physics:{name}Limit").Set(limit / writer.stored_unit(joint))
+        UsdPhysics.DriveAPI.Apply(prim, writer.drive_name(joint)).CreateTypeAttr("force")
+        writer.write_physx_axis(prim, writer.drive_name(joint), joint, writer.stored_unit(joint), 1.0)
+        (_for_kit if is_kit else _for_newton)(prim, joint, setup, joint_prims)
     if not is_kit:
         for prim in prims:
             if prim.IsValid() and prim.HasAPI(UsdPhysics.CollisionAPI):
@@ -94,6 +93,49 @@ def stage_floor(folder: Path) -> Path:
     slab = Geom("box", (50.0, 50.0, 0.5), transform((0, 0, -0.5)), color=FLOOR)
     writer.write_object(Link("floor", colliders=(slab,)), False, folder / "floor.usda")
     return folder / "floor.usda"
+
+
+def kit_findings(model: RobotModel) -> list[Finding]:
+    """What Kit would get wrong if it were given this USD robot's own file, as in a user's own Isaac Lab project."""
+    with opened(model.source, model.variants) as stage:
+        dropped = [body.GetName() for body in _nested_bodies(stage.prims()) if not _resets_transform(body)]
+        followers = [j.name for j in model.movable if j.mimic and j.prim and not _has_physx_mimic(stage.usd, j.prim[0])]
+    fix = "The isaac engine mends that. For your own project, use robot_export with the format isaaclab_2.3."
+    findings = []
+    if dropped:
+        message = f"PhysX on Kit drops a rigid body that is nested in another, as these are: {listed(dropped, 4)}."
+        findings.append(warning("nested_bodies", dropped, message, fix))
+    if followers:
+        message = (
+            f"PhysX on Kit leaves a mimic loose that has no PhysxMimicJointAPI, as these do: {listed(followers, 4)}."
+        )
+        findings.append(info("foreign_mimic", followers, message, fix))
+    return findings
+
+
+def _nested_bodies(prims: list[Any]) -> list[Any]:
+    return [prim for prim in prims if is_body(prim) and owner(prim.GetParent())]
+
+
+def _resets_transform(body: Any) -> bool:
+    """Whether a nested body's pose is independent of the body above it."""
+    above = owner(body.GetParent())
+    between = takewhile(lambda prim: prim != above, lineage(body))
+    return any(prim.IsA(UsdGeom.Xformable) and UsdGeom.Xformable(prim).GetResetXformStack() for prim in between)
+
+
+def _has_physx_mimic(stage: Any, path: Any) -> bool:
+    return any(schema.startswith("PhysxMimicJointAPI") for schema in schemas(stage.GetPrimAtPath(path)))
+
+
+def _for_kit(prim: Any, joint: Joint, setup: Setup, joint_prims: dict[str, Any]) -> None:
+    """PhysX knows no mimic but its own. With no limits, it wraps an angle and drops a mimic."""
+    if joint.kind == "revolute" and not joint.limited:
+        for name, limit in (("lower", max(joint.lower, -_MANY_TURNS)), ("upper", min(joint.upper, _MANY_TURNS))):
+            prim.GetAttribute(f"physics:{name}Limit").Set(limit / writer.stored_unit(joint))
+    if joint.mimic and not _has_physx_mimic(prim.GetStage(), prim.GetPath()):
+        leader = next(each for each in setup.model.movable if each.name == joint.mimic.leader)
+        writer.write_mimic(prim, joint, leader, joint_prims[leader.name].GetPath())
 
 
 def _for_newton(prim: Any, joint: Joint, setup: Setup, joint_prims: dict[str, Any]) -> None:
@@ -154,7 +196,10 @@ def _why_copy(model: RobotModel, is_kit: bool) -> str:
             return "its bodies and joints are not one tree of distinct names under one base"
         if any(joint.prim and joint.prim[1] not in ("angular", "linear") for joint in model.movable):
             return "it has D6 joints"
-        return "" if is_kit else _why_newton_misreads(stage, model)
+        if not is_kit:
+            return _why_newton_misreads(stage, model)
+        # One that resets its transform is not dropped, but would stay behind when the robot is placed.
+        return "its bodies are nested in each other, which Kit does not support" if _nested_bodies(prims) else ""
 
 
 def _why_newton_misreads(stage: Stage, model: RobotModel) -> str:

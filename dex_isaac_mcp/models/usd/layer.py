@@ -1,14 +1,14 @@
-"""A layer over a USD robot that sets its drives, in that file's own units."""
+"""A layer over a USD robot that sets its drives and its joints' own properties, in that file's own units."""
 
-import math
+from dataclasses import replace
 from pathlib import Path
 
 from pxr import Sdf, Usd, UsdPhysics
 
-from dex_isaac_mcp.models.model import RobotModel
+from dex_isaac_mcp.models.model import Joint, RobotModel
 from dex_isaac_mcp.models.usd.joints import units_of
-from dex_isaac_mcp.models.usd.stage import lineage, opened
-from dex_isaac_mcp.models.usd.writer import author
+from dex_isaac_mcp.models.usd.stage import Prim, lineage, opened
+from dex_isaac_mcp.models.usd.writer import write_physx_axis
 from dex_isaac_mcp.robot.gains import Gains
 
 
@@ -39,8 +39,26 @@ def write_layer(model: RobotModel, gains: Gains, path: Path, source_as: str) -> 
             drive.CreateStiffnessAttr(gains.stiffness[name] * position / effort)
             drive.CreateDampingAttr(gains.damping[name] * position / effort)
             drive.CreateMaxForceAttr(gains.effort[name] / effort)
-            if math.isfinite(speed := gains.velocity[name]):
-                author(prim, "PhysxJointAPI", {"physxJoint:maxJointVelocity": speed / position})
+            limited = replace(joint, drive=replace(joint.drive, velocity=gains.velocity[name]))
+            write_physx_axis(prim, axis, limited, position, effort)
+            if axis in ("angular", "linear"):
+                _override_other_engines(prim, joint, position, effort)
         layer.subLayerPaths[0] = source_as
         layer.Export(str(path))
     return skipped
+
+
+def _override_other_engines(prim: Prim, joint: Joint, position: float, effort: float) -> None:
+    """Newton's and MuJoCo's attributes, where the file has them, must not contradict PhysX's."""
+    inertia = effort if joint.kind == "revolute" else effort / position
+    stored = {
+        "newton:armature": joint.armature / inertia,
+        "newton:damping": joint.damping * position / effort,
+        "newton:friction": joint.friction / effort,
+        "mjc:armature": joint.armature / inertia,
+        "mjc:damping": joint.damping,
+        "mjc:frictionloss": joint.friction / effort,
+    }
+    for name, value in stored.items():
+        if prim.HasAttribute(name):
+            prim.GetAttribute(name).Set(float(value))

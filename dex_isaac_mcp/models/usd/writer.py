@@ -16,6 +16,7 @@ from dex_isaac_mcp.models.kinematics import link_poses
 from dex_isaac_mcp.models.model import Joint, Link, RobotModel
 from dex_isaac_mcp.models.shapes import Geom
 from dex_isaac_mcp.models.transforms import Array, inverse, to_quaternion, transform, with_x_along
+from dex_isaac_mcp.models.usd.stage import schemas
 
 TOP = "/Robot"
 
@@ -92,7 +93,7 @@ def write_robot(model: RobotModel, path: Path, anchored: bool = False) -> None:
         connect(written, 0, body_paths[heads[joint.parent]], in_head[joint.parent] @ joint.in_parent @ along_x)
         connect(written, 1, body_paths[joint.child], joint.in_child @ along_x)
         if joint.mimic:
-            _write_mimic(written.GetPrim(), joint, joints[joint.mimic.leader], joint_paths[joint.mimic.leader])
+            write_mimic(written.GetPrim(), joint, joints[joint.mimic.leader], joint_paths[joint.mimic.leader])
     for number, loop in enumerate(model.loops):
         written = getattr(UsdPhysics, _LOOP_TYPES[loop.kind]).Define(stage, f"{TOP}/loops/loop_{number}")
         written.CreateExcludeFromArticulationAttr(True)
@@ -119,6 +120,11 @@ def filter_pair(body: Any, other: Any) -> None:
 def stored_unit(joint: Joint) -> float:
     """The SI size of the unit in which USD stores this joint's position."""
     return math.pi / 180 if joint.kind == "revolute" else 1.0
+
+
+def drive_name(joint: Joint) -> str:
+    """What USD calls the one axis of a revolute or a prismatic joint."""
+    return "angular" if joint.kind == "revolute" else "linear"
 
 
 def _write_body(stage: Any, path: str, link: Link, rigid: bool) -> Any:
@@ -183,14 +189,12 @@ def _write_joint(stage: Any, path: str, joint: Joint) -> Any:
     written.CreateLowerLimitAttr(joint.lower / unit)
     written.CreateUpperLimitAttr(joint.upper / unit)
     if drive.stiffness or drive.damping or drive.effort:
-        api = UsdPhysics.DriveAPI.Apply(prim, "angular" if turning else "linear")
+        api = UsdPhysics.DriveAPI.Apply(prim, drive_name(joint))
         api.CreateTypeAttr("acceleration" if drive.acceleration else "force")
         api.CreateStiffnessAttr((drive.stiffness or 0.0) * unit)
         api.CreateDampingAttr((drive.damping or 0.0) * unit)
         api.CreateMaxForceAttr(float(drive.effort or 0.0))
-    author(prim, "PhysxJointAPI", {"physxJoint:armature": float(joint.armature)})
-    if drive.velocity and math.isfinite(drive.velocity):
-        author(prim, "PhysxJointAPI", {"physxJoint:maxJointVelocity": drive.velocity / unit})
+    write_physx_axis(prim, drive_name(joint), joint, unit, 1.0)
     if joint.damping:
         author(prim, "NewtonJointAPI", {"newton:damping": joint.damping * unit})
     if joint.friction:
@@ -200,7 +204,32 @@ def _write_joint(stage: Any, path: str, joint: Joint) -> Any:
     return written
 
 
-def _write_mimic(prim: Any, joint: Joint, leader: Joint, leader_path: str) -> None:
+def write_physx_axis(prim: Any, axis: str, joint: Joint, position: float, effort: float) -> None:
+    """Give PhysX a joint's speed limit, and its own armature, friction and damping.
+
+    Only PhysxJointAxisAPI has friction and damping. Where it is applied, PhysX reads the armature and the speed limit
+    from it alone. Isaac Sim before 5.0 knows only PhysxJointAPI, so that gets them too.
+
+    Args:
+        axis: The name of the joint's drive, such as `angular` or `rotX`.
+        position, effort: The SI size of the file's units of the joint's position and effort.
+    """
+    inertia = effort if joint.kind == "revolute" else effort / position
+    values = {"armature": float(joint.armature / inertia)}
+    if joint.drive.velocity and math.isfinite(joint.drive.velocity):
+        values["maxJointVelocity"] = float(joint.drive.velocity / position)
+    author(prim, "PhysxJointAPI", {f"physxJoint:{name}": value for name, value in values.items()})
+    schema = f"PhysxJointAxisAPI:{axis}"
+    is_one_of_several = axis not in ("angular", "linear")  # PhysxJointAPI holds one value for all axes of a joint.
+    if joint.damping or joint.friction or is_one_of_several or schema in schemas(prim):
+        # PhysX refuses a dynamic friction that is above the static one.
+        values["staticFrictionEffort"] = values["dynamicFrictionEffort"] = float(joint.friction / effort)
+        values["viscousFrictionCoefficient"] = float(joint.damping * position / effort)
+        author(prim, schema, {f"physxJointAxis:{axis}:{name}": value for name, value in values.items()})
+
+
+def write_mimic(prim: Any, joint: Joint, leader: Joint, leader_path: str) -> None:
+    """Make a joint follow its leader on PhysX, which holds follower + gearing * leader + offset at 0."""
     assert joint.mimic
     prefix, unit = "physxMimicJoint:rotX:", stored_unit(joint)
     terms = {"gearing": -joint.mimic.multiplier * stored_unit(leader) / unit, "offset": -joint.mimic.offset / unit}
