@@ -119,6 +119,12 @@ class TimedOutError(WorkbenchError):
     code = "timeout"
 
 
+class StillGoingError(WorkbenchError):
+    """The wait is over, but the work goes on, and the same call again waits for it."""
+
+    code = "still_going"
+
+
 class StartError(WorkbenchError):
     """The daemon or a job did not come up."""
 
