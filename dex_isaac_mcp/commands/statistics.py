@@ -7,7 +7,8 @@ from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.typed import out
 
 COMPARISONS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt}
-Direction = Literal["rising", "falling", "flat", "too_short"]
+Direction = Literal["rising", "falling", "flat", "wandering", "too_short"]
+DIRECTIONS = "`flat`: noise could account for the change. `wandering`: a random walk could, so it may or may not go on."
 
 
 @frozen

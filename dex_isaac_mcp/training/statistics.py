@@ -4,13 +4,16 @@ import math
 from collections.abc import Sequence
 from functools import cache
 from itertools import groupby, pairwise
+from statistics import correlation, linear_regression
 from typing import NamedTuple
 
 from dex_isaac_mcp.commands.statistics import Direction
 
 _Z95 = 1.959963984540054
 _FALSE_ALARMS = 0.02
-_LEAP = 6  # In standard deviations of the plateau.
+_LEAP, _LEAP_OF_A_WALK = 6, 11  # In standard deviations of the plateau. One random walk in 100 passes the second.
+_STEADY = 0.977  # Spearman's correlation with time, which two random walks in 100 pass at any length.
+_SLOW_WAVES, _SLOW_SHARE, _FEWEST_TO_SETTLE = 7, 0.35, 18
 _FEWEST_POINTS, _MOST_POINTS = 8, 400
 
 
@@ -85,21 +88,50 @@ def beyond(t: float, freedom: float) -> float:
 
 
 def trend(values: Sequence[float]) -> Direction:
-    """A leap from a plateau or to one, which fits a line too badly to count as a slope; or else a steady slope."""
+    """`rising` or `falling` where neither noise nor a random walk is likely to have made the change.
+
+    That takes a slope with nothing but quick noise about it, a leap from a plateau or to one, or a very steady course.
+    A change that is beyond noise, and is none of those, is `wandering`.
+    """
     if len(values) < _FEWEST_POINTS:
         return "too_short"
     if len(values) > _MOST_POINTS:
         edges = [len(values) * n // _MOST_POINTS for n in range(_MOST_POINTS + 1)]
         values = [sum(values[start:end]) / (end - start) for start, end in pairwise(edges)]
-    change = _leap_at_end(values) or -_leap_at_end(values[::-1]) or _sure_slope(values)
-    return "rising" if change > 0 else "falling" if change < 0 else "flat"
+    (late, late_is_sure), (early, early_is_sure) = _leap_at_end(values), _leap_at_end(values[::-1])
+    slope = _sure_slope(values)
+    if late_is_sure or early_is_sure:
+        change = late if late_is_sure else -early
+    elif slope and _is_settled(values):
+        change = slope
+    elif abs(steadiness := correlation(_centred_ranks(values), range(len(values))) if slope else 0) > _STEADY:
+        change = steadiness
+    else:
+        return "wandering" if late or early or slope else "flat"
+    return "rising" if change > 0 else "falling"
 
 
-def _leap_at_end(values: Sequence[float]) -> float:
-    """From the first half to the last few points; 0 where noise could account for it."""
+def _leap_at_end(values: Sequence[float]) -> tuple[float, bool]:
+    """From the first half to the last few points, or 0 where noise could account for it; and whether no walk could."""
     closing, early = sorted(values[-max(3, len(values) // 20) :]), values[: len(values) // 2]
-    leap = closing[len(closing) // 2] - mean(early)
-    return leap * (len(early) >= _FEWEST_POINTS and abs(leap) > _LEAP * deviation(early) + 1e-9 * abs(early[0]))
+    leap, scatter = closing[len(closing) // 2] - mean(early), deviation(early) + 1e-9 * abs(early[0])
+    if len(early) < _FEWEST_POINTS or abs(leap) <= _LEAP * scatter:
+        return 0.0, False
+    return leap, abs(leap) > _LEAP_OF_A_WALK * scatter or _is_settled(early)
+
+
+def _is_settled(values: Sequence[float]) -> bool:
+    """Whether what a straight line leaves over is quick noise. A random walk leaves most of it in the slowest waves."""
+    if (count := len(values)) < _FEWEST_TO_SETTLE:
+        return False
+    largest = max(map(abs, values)) or 1  # Squares of the values themselves could overflow.
+    scaled = [value / largest for value in values]
+    slope, start = linear_regression(range(count), scaled)
+    left = [value - start - slope * index for index, value in enumerate(scaled)]
+    slow = 0.0
+    for wave in range(2, 2 + min(_SLOW_WAVES, count // 3)):  # Those of a cosine transform. The line took the first.
+        slow += sum(each * math.cos(math.pi * wave * (index + 0.5) / count) for index, each in enumerate(left)) ** 2
+    return 2 * slow / count < _SLOW_SHARE * sum(each**2 for each in left)
 
 
 def _sure_slope(values: Sequence[float]) -> float:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from itertools import accumulate
 from pathlib import Path
 from statistics import median
 
@@ -86,8 +87,17 @@ def called_a_trend(rise: float) -> str:
     return f"{(found.count('rising') + found.count('falling') * (not rise)) / trials:.1%}"
 
 
+def walks_called_a_trend(points: int) -> str:
+    chance, trials = random.Random(0), 2000
+    found = [trend(list(accumulate(chance.gauss(0, 1) for _ in range(points)))) for _ in range(trials)]
+    return f"{(found.count('rising') + found.count('falling')) / trials:.1%}"
+
+
 def measure(folder: Path) -> Iterator[Row]:
     yield "200 points of noise called a trend", "2,000 series", called_a_trend(0), "at most 5%"
     yield "the same with a rise of one standard deviation", "2,000 series", called_a_trend(1), "at least 90%"
+    for points in (20, 200, 2000):
+        what = f"a random walk of {points:,} points called a trend"
+        yield what, "2,000 series", walks_called_a_trend(points), "at most 5%"
     yield from reading(folder, 20)
     yield from reading(folder, 1)

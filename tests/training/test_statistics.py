@@ -46,6 +46,22 @@ def test_noise_is_rarely_a_trend(kind):
     assert share(NOISES[kind], "rising", "falling") <= 0.05
 
 
+@pytest.mark.parametrize("count", [8, 12, 18, 50, 200, 1000])
+def test_a_random_walk_is_rarely_a_trend(count):
+    assert share(lambda chance: chance.normal(size=count).cumsum(), "rising", "falling") <= 0.05
+
+
+@pytest.mark.parametrize("count", [10, 30, 100])
+@pytest.mark.parametrize("memory", [0.5, 0.95])
+def test_nor_is_a_short_stretch_of_smoothed_noise(memory, count):
+    assert share(lambda chance: smoothed(chance, memory)[:count], "rising", "falling", trials=300) <= 0.05
+
+
+def test_a_walk_that_has_gone_far_is_not_called_flat_and_one_that_is_pushed_is_a_trend():
+    assert share(lambda chance: (chance.normal(size=100) + 0.4).cumsum(), "flat", trials=100) <= 0.1
+    assert share(lambda chance: (chance.normal(size=100) + 1).cumsum(), "rising", trials=100) >= 0.9
+
+
 @pytest.mark.parametrize("kind", ["white", "uniform"])
 def test_a_rise_of_one_standard_deviation_is_found(kind):
     assert share(lambda chance: NOISES[kind](chance) + TIME, "rising") >= 0.9

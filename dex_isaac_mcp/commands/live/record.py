@@ -4,7 +4,7 @@ from typing import Literal
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.live.base import OfSession, Reading, Value
-from dex_isaac_mcp.commands.statistics import Direction
+from dex_isaac_mcp.commands.statistics import DIRECTIONS, Direction
 from dex_isaac_mcp.commands.train.runs import Point
 from dex_isaac_mcp.errors import BadArgumentError
 from dex_isaac_mcp.frozen import frozen
@@ -71,7 +71,7 @@ class Summary:
     metric: str
     latest: float | None
     mean: float | None = out("Of the last ten values.")
-    trend: Direction = out("`flat` means that noise could account for it.")
+    trend: Direction = out(DIRECTIONS)
 
 
 @frozen

@@ -2,7 +2,7 @@
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.base import Command
-from dex_isaac_mcp.commands.statistics import Direction
+from dex_isaac_mcp.commands.statistics import DIRECTIONS, Direction
 from dex_isaac_mcp.commands.train.runs import OfRun, Point
 from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.typed import arg, out
@@ -53,7 +53,7 @@ class Curve:
     final: float | None = out("The mean of the last tenth of the points. Those that were rolled back do not count.")
     min: float | None
     max: float | None
-    trend: Direction = out("`flat` means that noise could account for it.")
+    trend: Direction = out(DIRECTIONS)
     recent_trend: Direction = out("Of the last third.")
 
 
