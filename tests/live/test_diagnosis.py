@@ -144,6 +144,7 @@ def test_a_time_limit_and_a_bouncing_gait_are_no_falls(look):
     gait = {"tilt": np.abs(sine(1, 0.4)), "height": 0.5 + sine(2, 0.1), "base_xy": np.arange(200)[:, None] * (0.02, 0)}
     report = look(smooth(), reset=reset, terminated=never, **gait)
     assert (found(report), "falls" in report.absent) == ({}, False)
+    assert found(look(smooth(), height=0.3 + sine(1, 0.6, phase=0).clip(0) ** 2 * 2)) == {}  # It jumps.
 
 
 def test_a_robot_that_does_nothing(look):
@@ -158,6 +159,14 @@ def test_a_robot_that_does_nothing(look):
     assert found(look(smooth(), base_xy=on_the_spot)) == {"idle": ["base"]}
     told_to_stand = {"command_names": ["x"], "command": np.zeros(200), "command_error": np.zeros(200)}
     assert found(look(smooth(), base_xy=on_the_spot, **told_to_stand)) == {}
+
+
+def test_a_robot_that_fidgets_and_gets_no_nearer_its_goal(look):
+    """The trace begins late in an episode, where a good policy is already at its goal."""
+    age, reset = (np.arange(200) + 100) % 150, np.arange(200) == 50
+    episodes = {"reset": reset, "terminated": np.zeros(200), "command_names": ["distance"]}
+    assert found(look(smooth(), command_error=0.2 + sine(1, 0.02), **episodes)) == {"tracking": ["distance"]}
+    assert found(look(smooth(), command_error=0.02 + 0.2 * np.exp(-age / 20), **episodes)) == {}
 
 
 def test_a_clean_verdict_says_what_was_not_checked(look):

@@ -139,11 +139,11 @@ def test_the_built_in_franka(new_trainer, page):
     assert "train_play" in run.refusal("look").hint
     assert "changed while it ran" in trainer.plot("a")["warnings"][-1]
     score = trainer.eval("a", episodes=3, checkpoint="good")
+    assert score["metrics"]["reward/at_goal"]["mean"] <= 0.5 * 2
+    as_steered = score["warnings"][-1].partition("extra_args: ")[2].removesuffix(".").split(", ")
+    score = trainer.eval("a", episodes=3, checkpoint="good", extra_args=as_steered)
     assert score["metrics"]["reward/at_goal"]["mean"] == pytest.approx(6)
-    as_launched = score["warnings"][0].partition("extra_args: ")[2].removesuffix(".").split(", ")
-    score = trainer.eval("a", episodes=3, checkpoint="good", extra_args=as_launched)
-    assert score["metrics"]["reward/at_goal"]["mean"] < 3
-    assert "as steered" not in str(score.get("warnings"))
+    assert "warnings" not in score
 
 
 def test_a_replay_with_the_same_seed_is_the_same_run(new_trainer, tmp_path):

@@ -12,6 +12,7 @@ _SAGGING, _SUNK = 0.7, 0.4  # Of the height that it had.
 _LEAST_TRAVEL = 0.01  # rad or m
 _LEAST_SPEED = 0.05  # m/s
 _LEAST_INTENT = 0.15  # Of the exploration's noise.
+_NO_NEARER = 0.8  # Of the distance that it began at.
 _SETTLING = 0.25  # Of an episode.
 
 
@@ -48,7 +49,8 @@ def _count_falls(trace: Trace) -> int:
     tilt, height = (trace.arrays.get(key, np.zeros(trace.steps)) for key in ("tilt", "height"))
     ends, count = trace.arrays.get("terminated", trace.arrays.get("reset", np.zeros(trace.steps))), 0
     for steps in trace.episodes(np.arange(trace.steps)):
-        standing = np.maximum.accumulate(height[steps])
+        usual = max(height[steps[0]], np.median(height[steps]))  # The top of a jump is no height to fall from.
+        standing = np.minimum(np.maximum.accumulate(height[steps]), usual)
         is_down = (tilt[steps] > _TOPPLED) | ((height[steps] < _SUNK * standing) & (standing > 0))
         is_up = (tilt[steps] <= _LEANING) & ((height[steps] >= _SAGGING * standing) | (standing <= 0))
         is_down[-1] |= steps[-1] + 1 < trace.steps and ends[steps[-1] + 1] > 0 and not is_up[-1]
@@ -71,6 +73,22 @@ def idle(trace: Trace) -> Iterator[Finding]:
         yield Finding("idle", joints, f"{message} {advice}")
     elif (speed := _base_speed(trace)) is not None and speed < _LEAST_SPEED and "command" not in trace.arrays:
         yield Finding("idle", ["base"], f"The base stays where it is: it covers {speed:.1g} m a second. {advice}")
+
+
+def no_nearer(trace: Trace) -> Iterator[Finding]:
+    """Of a distance to a goal. Only an episode whose start was seen, and that lasted a second, can tell."""
+    if (errors := trace.get("command_error")) is None or "reset" not in trace.arrays:
+        return
+    pieces = [steps for steps in trace.episodes(np.arange(trace.steps)) if steps[0] and len(steps) * trace.dt >= 1]
+    if not pieces:
+        return
+    first = np.mean([errors[steps[0]] for steps in pieces], axis=0)
+    later = np.mean([np.median(errors[steps[len(steps) // 2 :]], axis=0) for steps in pieces], axis=0)
+    for name, began, became in zip(trace.columns("command"), first, later, strict=True):
+        is_distance = "command" not in trace.arrays or name.endswith("_error")
+        if is_distance and began > _LEAST_TRAVEL and became > _NO_NEARER * began:
+            message = f"It gets no nearer its goal: {name} begins an episode at {began:.2g}, and is later {became:.2g}."
+            yield Finding("tracking", [name], f"{message} Early in training that is usual; else check what pays.")
 
 
 def _joint_travel(trace: Trace) -> float | None:

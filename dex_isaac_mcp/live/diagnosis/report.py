@@ -8,7 +8,7 @@ import numpy as np
 from dex_isaac_mcp.commands.live.watching import Diagnosis, Finding, JointFigures
 from dex_isaac_mcp.errors import listed
 from dex_isaac_mcp.live.diagnosis.behaviour import feet_of, gait, lost, rewards_of, stuck, tilted, tracking_of
-from dex_isaac_mcp.live.diagnosis.failing import falls, idle, unexplained_resets
+from dex_isaac_mcp.live.diagnosis.failing import falls, idle, no_nearer, unexplained_resets
 from dex_isaac_mcp.live.diagnosis.faults import (
     before_divergence,
     diverged,
@@ -64,6 +64,7 @@ def diagnose(path: Path) -> Diagnosis:
         *(list(frozen(trace)) or idle(trace)),
         *saturated(trace, shares),
         *lost(tracking),
+        *no_nearer(trace),
         *stuck(trace),
         *tilted(trace),
         *gait(feet),
