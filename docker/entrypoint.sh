@@ -11,10 +11,17 @@ case "${ISAAC_MCP_TELEMETRY:-}" in [Yy] | [Yy][Ee][Ss] | [Tt][Rr][Uu][Ee] | 1)
   export PRIVACY_CONSENT=Y
 esac
 
+# isaaclab.sh begins with `tabs`, and ends if that does not know the terminal.
+export TERM=xterm
+
+# Apptainer passes the host's TMPDIR in, whether or not it is mounted.
+if [ ! -d "${TMPDIR:-/tmp}" ]; then TMPDIR=$(mktemp -d -p /tmp); fi
+
 # A user's own task extensions need only be mounted here.
 for extension in /workspace/extensions/*/; do
   if [ -d "$extension" ]; then export PYTHONPATH="$extension${PYTHONPATH:+:$PYTHONPATH}"; fi
 done
+if [ -n "${ISAAC_MCP_TRAIN_PATH:-}" ]; then export PYTHONPATH="$ISAAC_MCP_TRAIN_PATH${PYTHONPATH:+:$PYTHONPATH}"; fi
 
 if [ -x /workspace/isaaclab/isaaclab.sh ]; then
   export ISAAC_MCP_ENGINE="${ISAAC_MCP_ENGINE:-isaac}"

@@ -8,6 +8,9 @@ from dex_isaac_mcp.runners.base import Job, outermost
 from dex_isaac_mcp.runners.docker import make_mounted_folders
 from dex_isaac_mcp.settings import CONTAINER_WORKDIR, DOCKER_DIR, Settings
 
+# Apptainer passes the host's environment in, and isaaclab.sh prefers an active venv or conda to Isaac's own Python.
+_OF_THE_HOSTS_PYTHON = ("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONHOME", "PYTHONPATH")
+
 
 def inside_image(job: Job, settings: Settings) -> Job:
     """The supervisor stays outside, and so also records a failure of Apptainer itself."""
@@ -18,8 +21,9 @@ def inside_image(job: Job, settings: Settings) -> Job:
     mounts += [_mount(path, path) + ",ro" for path in outermost((DOCKER_DIR, *job.reads), writes)]
     mounts += [_mount(settings.logs, CONTAINER_WORKDIR / "logs")]
     mounts += [_mount(kit / name, Path("/isaac-sim/kit", name)) for name in ("cache", "data", "logs")]
+    start = ["env", *(word for name in _OF_THE_HOSTS_PYTHON for word in ("-u", name)), "PYTHONNOUSERSITE=1"]
     # Without --no-eval, Apptainer passes the environment through a shell.
-    start = ["apptainer", "exec", "--no-eval", "--writable-tmpfs", *["--nv"] * job.gpu, f"--pwd={job.cwd}"]
+    start += ["apptainer", "exec", "--no-eval", "--writable-tmpfs", *["--nv"] * job.gpu, f"--pwd={job.cwd}"]
     start += [*(f"--mount={mount}" for mount in mounts), settings.slurm.image]
     python = ["/bin/sh", str(DOCKER_DIR / "entrypoint.sh")]
     inner = [*python, *job.command[1:]] if job.command[0] == supervisor.PYTHON else job.command

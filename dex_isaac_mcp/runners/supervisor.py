@@ -7,14 +7,17 @@ interpreter can run it.
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 FORMAT_VERSION = 1
 JOB, PID, LOG, BEGUN, EXIT = "job.json", "pid", "output.log", "begun.json", "exit.json"
 PYTHON = "{python}"
+ENDPOINT = "{endpoint}"  # In a command, it stands for HOST:PORT, a free port of the machine that the job begins on.
 
 
 def write_json(path: Path, /, **values: object) -> None:
@@ -32,10 +35,27 @@ def how_it_ended(code: int) -> str:
     return f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
 
 
+def own_temporary_folder() -> str:
+    """One of this user's alone. Isaac Lab logs in TMPDIR/isaaclab, which only the first user of a machine can write."""
+    usual, name = Path(tempfile.gettempdir()), f"dex-isaac-{os.getuid()}"
+    folder = usual if usual.name == name else usual / name
+    folder.mkdir(mode=0o700, exist_ok=True)
+    if folder.lstat().st_uid != os.getuid():
+        raise PermissionError(f"{folder} is another user's. Set TMPDIR to a folder of your own.")
+    return str(folder)
+
+
+def _free_endpoint() -> str:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"{os.uname().nodename}:{probe.getsockname()[1]}"
+
+
 def supervise(folder: Path, locks: list[int]) -> int:
     """The job inherits a lock, which therefore stays held for as long as either process lives."""
     job = json.loads((folder / JOB).read_text())
     command = [sys.executable if word == PYTHON else word for word in job["command"]]
+    command = [_free_endpoint() if word == ENDPOINT else word for word in command]
     signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT):  # They go to the whole group; stay to record what they do.
         signal.signal(number, lambda caught, _: signals.append(caught))
@@ -45,6 +65,8 @@ def supervise(folder: Path, locks: list[int]) -> int:
             env = {**os.environ, **job["env"]}
             if first := env.get("ISAAC_MCP_TRAIN_PATH"):
                 env["PYTHONPATH"] = os.pathsep.join(filter(None, [first, env.get("PYTHONPATH")]))
+            if "ISAAC_MCP_RUN_DIR" in job["env"]:
+                env["TMPDIR"] = own_temporary_folder()
             code = subprocess.call(command, cwd=job["cwd"], env=env, stdout=log, stderr=log, pass_fds=locks)
         except OSError as error:
             print(error, file=log)
