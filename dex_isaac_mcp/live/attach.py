@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from dex_isaac_mcp.commands.live.stages import Source, read_plan
 from dex_isaac_mcp.errors import BadArgumentError, UnsupportedError, WrongStateError, shown
 from dex_isaac_mcp.live import requests
+from dex_isaac_mcp.live.curriculum import Standing
 from dex_isaac_mcp.live.envs import adapter_for
 from dex_isaac_mcp.live.learners import learner_for
 from dex_isaac_mcp.live.rewards import described
@@ -59,7 +60,8 @@ def wrap(
     adapter = adapter_for(env)
     if not isinstance(tap := getattr(adapter.env.step, "__self__", None), Tap):
         task = task_id or getattr(getattr(adapter.env, "spec", None), "id", None)
-        opening = Opening(task, service_every_steps, curriculum is not None, plan, steps, watchdog)
+        stage = Standing(**given["stage"]) if "stage" in given else None
+        opening = Opening(task, service_every_steps, curriculum is not None, plan, steps, watchdog, stage)
         tap = Tap(adapter.env, _open(adapter, Path(folder).expanduser().absolute() / mailbox.FOLDER, opening))
     elif (curriculum is not None or steps or not watchdog) and not given:
         raise WrongStateError(

@@ -64,6 +64,11 @@ def load(course: Course, name: str | None) -> tuple[Moment, Saved]:
 
     learner_of(course)
     known = mailbox.checkpoints(course.scribe.folder)
+    for folder in course.scribe.folder.glob(f"{mailbox.CHECKPOINTS}/[!.]*/"):
+        if folder.name not in known and name in (None, folder.name):  # With no name, it may be the one that is meant.
+            raise BadFileError(
+                f"{folder / mailbox.CHECKPOINT} is damaged", "Nothing was changed. Name another checkpoint."
+            )
     if not known:
         raise NotFoundError("the run has no live checkpoint", "Save one first.")
     if (name := name or list(known)[-1]) not in known:

@@ -1,6 +1,7 @@
 """Takes a run through the stages of a plan."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,14 @@ LEVEL_KNOB = "terrain.max_level"
 
 _RUNGS, _SURVIVAL, _RUNG_WINDOW = 5, 0.8, 20
 _BY = "the curriculum"
+
+
+class Standing(NamedTuple):
+    """Where an earlier run stood in a plan: in which stage, for how many iterations, and whether it promoted itself."""
+
+    name: str
+    iterations: int
+    automatic: bool
 
 
 def terrain_ladder(course: Course) -> Plan:
@@ -63,6 +72,12 @@ class Climb:
         course.stage = self._names[index]
         self._arrive(index, cause)
         return changes
+
+    def rejoin(self, standing: Standing) -> None:
+        """For a resumed run, whose replay has made the stage's changes."""
+        self._index, self._has_begun = self.find(standing.name), True
+        self._since, self.automatic = self._course.iteration - standing.iterations, standing.automatic
+        self._course.stage = self._names[self._index]
 
     def advance(self, cause: Cause) -> list[Change]:
         if self._index + 1 == len(self._stages):

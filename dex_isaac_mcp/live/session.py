@@ -15,7 +15,7 @@ from dex_isaac_mcp import __version__
 from dex_isaac_mcp.commands.live.stages import Plan
 from dex_isaac_mcp.errors import WorkbenchError, WrongStateError
 from dex_isaac_mcp.live.course import Cause, Course
-from dex_isaac_mcp.live.curriculum import Climb, terrain_ladder
+from dex_isaac_mcp.live.curriculum import Climb, Standing, terrain_ladder
 from dex_isaac_mcp.live.envs.base import EnvAdapter
 from dex_isaac_mcp.live.guard import Watch
 from dex_isaac_mcp.live.learners.base import Learner
@@ -41,7 +41,7 @@ class TrainingStopped(SystemExit):
 
 @dataclass
 class Opening:
-    """How a session begins. `plan` is None for the terrain ladder."""
+    """How a session begins. `plan` is None for the terrain ladder. `stage` is where a resumed run goes on in it."""
 
     task: str | None = None
     every_steps: int | None = None
@@ -49,6 +49,7 @@ class Opening:
     plan: Plan | None = None
     replay: list[Record] = field(default_factory=list)
     watchdog: bool = True
+    stage: Standing | None = None
 
 
 class Session:
@@ -70,7 +71,7 @@ class Session:
         self._durations: deque[float] = deque(maxlen=9)
         self._began = self._published = time.monotonic()
         self._started = time.time()
-        if opening.has_plan and not (opening.plan and opening.plan.needs_more_than_env()):
+        if opening.has_plan and not (opening.stage or (opening.plan and opening.plan.needs_more_than_env())):
             try:
                 self.load_plan(opening.plan, _GIVEN)
             except WorkbenchError:
@@ -119,9 +120,14 @@ class Session:
         }
         course.scribe.replace(mailbox.SESSION, facts)
 
-    def load_plan(self, plan: Plan | None, cause: Cause) -> None:
-        self.climb = climb = Climb(self.course, plan or terrain_ladder(self.course))
-        climb.enter(0, cause)
+    def load_plan(self, plan: Plan | None, cause: Cause, stage: Standing | None = None) -> None:
+        plan = plan or terrain_ladder(self.course)
+        self.climb = climb = Climb(self.course, plan)
+        self.course.scribe.replace(mailbox.PLAN, {"plan": plan})
+        if stage:
+            climb.rejoin(stage)
+        else:
+            climb.enter(0, cause)
 
     def begin(self) -> None:
         """A curriculum or a replay that does not fit the env raises here, before anything is trained without it."""
@@ -132,7 +138,7 @@ class Session:
         course.check_replay(list(self._replay))
         course.record("start", self._opening.task or course.env.name, _THE_RUN)
         if self._opening.has_plan and not self.climb:
-            self.load_plan(self._opening.plan, _GIVEN)
+            self.load_plan(self._opening.plan, _GIVEN, self._opening.stage)
         self._repeat_due()
         if course.kept and course.learner and not self._has_stepped:  # The first episodes began without those.
             course.env.restart()

@@ -19,6 +19,7 @@ from dex_isaac_mcp.errors import BadFileError, NotFoundError
 FORMAT_VERSION = 1
 FOLDER, OPENING = "live", "steering.json"
 SESSION, STATUS, KNOBS, KEPT, LOCK = "session.json", "status.json", "knobs.json", "interventions.json", "run.lock"
+PLAN = "curriculum.json"
 METRICS, EVENTS = "metrics.jsonl", "events.jsonl"
 REQUESTS, TAKEN, REPLIES, NOTES, CHECKPOINTS, MEDIA = "requests", "taken", "replies", "notes", "checkpoints", "media"
 CHECKPOINT, PROGRESS = "checkpoint.json", "progress"

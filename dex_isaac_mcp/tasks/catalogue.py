@@ -43,7 +43,7 @@ def default_config(task: str) -> TaskConfig:
         try:
             importlib.import_module(module)
         except (ImportError, TypeError) as error:
-            hint = "Install it beside the trainer, or put its folder on PYTHONPATH."
+            hint = "Start the run from its folder, put that on ISAAC_MCP_TRAIN_PATH, or install it beside the trainer."
             raise NotFoundError(f"the module {shown(module)} cannot be imported: {error}", hint) from None
     known = {each.casefold(): each for each in (*gymnasium.registry, *ROBOT_TASKS)}
     if not (found := name if name in gymnasium.registry else known.get(name.casefold())):

@@ -78,7 +78,9 @@ def choose_trainer(
     found = site.inventory(tick)
     candidates = [profile] if profile else [name for name in STOCK if engine in (None, _engine_of(name))]
     candidates.sort(key=lambda name: name != preferred)
-    if found and (offering := _offering(task, candidates, found)):
+    module, _, name = task.rpartition(":")
+    is_listed = bool(found and found.modules.get(name) == module.partition(".")[0])
+    if found and (offering := _offering(name if is_listed else task, candidates, found)):
         return Choice(offering, found)
     refusal = None
     is_ours = engine == "mujoco" or task.casefold() in DEFAULT_ROBOTS or not site.in_container
@@ -107,7 +109,7 @@ def choose_trainer(
     guess = suggestion(task, {name for names in found.tasks.values() for name in names})
     if refusal and not guess:
         raise refusal
-    hint = f"{guess}train_tasks lists them. For a task that only your script registers, set ISAAC_MCP_TRAIN_SCRIPT."
+    hint = f"{guess}train_tasks lists them. Give a task that a module of yours registers as MODULE:TASK."
     raise NotFoundError(f"unknown task {shown(task)}", hint)
 
 

@@ -48,8 +48,19 @@ def checkpoints_in(folder: Path) -> list[Checkpoint]:
 
 
 def library_of(checkpoint: Path) -> str | None:
+    return next((library for library, _ in _matches(checkpoint)), None)
+
+
+def step_of(checkpoint: Path) -> int | None:
+    """The number in its name."""
+    return next((int(match[1]) if match[1] else None for _, match in _matches(checkpoint)), None)
+
+
+def _matches(checkpoint: Path) -> Iterator[tuple[str | None, re.Match[str]]]:
     names = checkpoint.name, f"{checkpoint.parent.name}/{checkpoint.name}", f"checkpoints/{checkpoint.name}"
-    return next((library for library, pattern in _CHECKPOINTS if any(map(pattern.fullmatch, names))), None)
+    return (
+        (library, match) for library, pattern in _CHECKPOINTS for name in names if (match := pattern.fullmatch(name))
+    )
 
 
 def metric_files(folder: Path) -> list[Path]:

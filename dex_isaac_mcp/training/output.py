@@ -12,6 +12,7 @@ _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
 _TRACEBACK = re.compile(r"Traceback \(most recent call last\):|Fatal Python error: ")
 _FRAME = re.compile(r"(?:^|\]:?|\|)(?:\s{2,}|\s*File \")")  # Also behind a prefix such as [rank0]:.
 _CLOSING = re.compile(r"\[the (?:process|container) (?:exited with status (\d+)|was killed by signal (\d+))")
+_RANK = re.compile(r"\[rank\d+\]:")
 _BAR = re.compile(r"\d+%\|.*\| *\d+/\d+ ")
 _ITERATES = re.compile(r"^\W*(?:\w+\W+){0,2}(?:iter\w*|epoch)\W+\d|^\W*(?:all )?(?:done|finished|complete)\W*$", re.I)
 _COUNTS = re.compile(
@@ -67,7 +68,8 @@ class Ending:
     def __init__(self, path: Path) -> None:
         lines = [line.rstrip()[:_LONGEST_LINE] for line in _last(path, _JUDGED_BYTES).splitlines()]
         self._last_line = lines[-1] if lines else ""
-        self.lines = [line for line in lines if line and not line.startswith(("[the process ", "[the container "))]
+        lines = [line for line in lines if line and not line.startswith(("[the process ", "[the container "))]
+        self.lines = _of_first_failure(lines)
 
     def exit_code(self) -> int | None:
         """The one in the line with which the supervisor closes the output."""
@@ -117,6 +119,16 @@ class Ending:
 def quoted(line: str) -> str:
     """To end one of our sentences with."""
     return f"`{line.strip()[:300]}`."
+
+
+def _of_first_failure(lines: list[str]) -> list[str]:
+    """torch.distributed.run ends in a traceback of its own, and the other ranks fail for want of the first that did."""
+    report = next((index for index, line in enumerate(lines) if "errors.ChildFailedError" in line), None)
+    if report is None:
+        return lines
+    lines = lines[: max((index for index in range(report) if _TRACEBACK.search(lines[index])), default=report)]
+    first = next((match[0] for line in lines if _TRACEBACK.search(line) and (match := _RANK.match(line))), None)
+    return [line for line in lines if line.startswith(first)] if first else lines
 
 
 def _shows_work(lines: list[str]) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Sequence
 from dataclasses import field
 from pathlib import Path
@@ -10,6 +11,7 @@ from dex_isaac_mcp.commands.train.runs import Start
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, UnsupportedError
 from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.settings import LAUNCH, words_of
+from dex_isaac_mcp.training.distributed import world_size
 from dex_isaac_mcp.training.site import Inventory, Site
 
 SKRL_NAME_ARG = "agent.agent.experiment.experiment_name={run_name}"
@@ -43,18 +45,27 @@ def own_script(request: Start, site: Site) -> Launch:
         raise UnsupportedError("your own script decides what it loads", "Pass its flag for that in extra_args.")
     script, files = site.script(path)
     last, named = _last_words(request, site, HYDRA_ARGS, RSL_RL_NAME_ARG if "rsl_rl" in path else SKRL_NAME_ARG)
-    command = [site.python, script, "--task", request.task, "--headless", *_usual(request), *last]
+    flags = _usual(request)
+    if world_size(request) > 1 and site.settings.train.args is None:
+        flags.append("--distributed")
+    command = [site.python, script, "--task", request.task, "--headless", *flags, *last]
     return Launch(command, visible_device(site), files, named)
 
 
-def isaac_lab(request: Start, site: Site, found: Inventory, library: str) -> Launch:
+def isaac_lab(request: Start, site: Site, found: Inventory, library: str, env_steps: int = 0) -> Launch:
+    """`env_steps` are those that each env took before a resumed run's checkpoint."""
     is_rsl_rl, flags, is_current = library == "rsl_rl", _usual(request), found.isaaclab == 3
     if is_rsl_rl and request.checkpoint and not is_current:
         run, file = _beside_new_run(request.checkpoint, site)
         flags = [*flags[:-2], "--resume", "--load_run", run, "--checkpoint", file]
     has_own_flag = is_rsl_rl and is_current
     flags += ["--no-resume_optimizer_state"] * (request.fine_tune and has_own_flag)
+    if world_size(request) > 1:
+        flags.append("--distributed")
+        if is_current:  # With one, all ranks share a folder.
+            flags.append(f"--run_timestamp={time.strftime('%Y-%m-%d_%H-%M-%S')}")
     hooks = ["--steer"] + ["--fresh-optimizer"] * (request.fine_tune and not has_own_flag)
+    hooks += [f"--resumed-at={env_steps}"] if request.resume else []
     last, named = _last_words(request, site, hydra_args(site), RSL_RL_NAME_ARG if is_rsl_rl else SKRL_NAME_ARG)
     command = [*stock_command(site, found, library, "train", request.task, hooks), *flags, *last]
     return Launch(command, named=named, announces_end=is_current)
@@ -64,18 +75,19 @@ def stock_command(
     site: Site, found: Inventory, library: str, action: str, task: str, hooks: Sequence[str]
 ) -> list[str]:
     """Isaac Lab's `train` or `play`, run by `tasks.stock.launcher` with these hooks."""
-    through = [str(LAUNCH), "tasks.stock.launcher", *hooks, "--"]
-    device = _valued({"--device": site.device})
-    device += [f"agent.device={site.device}"] if site.device and library == "rsl_rl" else []
+    module, _, task = task.rpartition(":")
+    through = _launcher(hooks, module or found.modules.get(task))
+    flags = [*found.flags.get(library, {}).get(task, ()), *_valued({"--device": site.device})]
+    flags += [f"agent.device={site.device}"] if site.device and library == "rsl_rl" else []
     if found.isaaclab == 3:
-        return [site.python, *through, f"isaaclab.cli:{action}", "--rl_library", library, "--task", task, *device]
+        return [site.python, *through, f"isaaclab.cli:{action}", "--rl_library", library, "--task", task, *flags]
     script = f"scripts/reinforcement_learning/{library}/{action}.py"
     if found.root and Path(found.root) != site.workdir:
         script = f"{found.root}/{script}"
     elif not (found.root or site.in_container):
         hint = "Install it from a checkout, or set ISAAC_MCP_TRAIN_SCRIPT."
         raise NotFoundError(f"this Isaac Lab has no {script}", hint)
-    return [site.python, *through, script, "--task", task, "--headless", *device]
+    return [site.python, *through, script, "--task", task, "--headless", *flags]
 
 
 def mjlab(request: Start, site: Site) -> Launch:
@@ -91,11 +103,10 @@ def mjlab(request: Start, site: Site) -> Launch:
     if request.checkpoint:
         run, file = _beside_new_run(request.checkpoint, site)
         flags |= {"--agent.resume": "True", "--agent.load-run": run, "--agent.load-checkpoint": file}
-    through = [str(LAUNCH), "tasks.stock.launcher", "--steer", *["--fresh-optimizer"] * request.fine_tune, "--"]
+    module, _, task = request.task.rpartition(":")
+    through = _launcher(["--steer", *["--fresh-optimizer"] * request.fine_tune], module)
     last, named = _last_words(request, site, "", "--agent.run-name={run_name}")
-    return Launch(
-        [site.python, *through, "-m", "mjlab.scripts.train", request.task, *_valued(flags), *last], named=named
-    )
+    return Launch([site.python, *through, "-m", "mjlab.scripts.train", task, *_valued(flags), *last], named=named)
 
 
 def hydra_args(site: Site) -> str:
@@ -108,6 +119,11 @@ def visible_device(site: Site) -> dict[str, str]:
     if site.device is None or (site.runner_name == "slurm" and site.device != "cpu"):
         return {}
     return {"CUDA_VISIBLE_DEVICES": site.device.partition(":")[2]}
+
+
+def _launcher(hooks: Sequence[str], module: str | None) -> list[str]:
+    """`module` registers the task."""
+    return [str(LAUNCH), "tasks.stock.launcher", *hooks, *([f"--register={module}"] if module else []), "--"]
 
 
 def _usual(request: Start) -> list[str]:

@@ -11,12 +11,14 @@ from dex_isaac_mcp.runners.base import Tick, read_record
 from dex_isaac_mcp.settings import LAUNCH, Settings, SlurmSettings
 from dex_isaac_mcp.training import layouts
 from dex_isaac_mcp.training.choice import choose_site, on_what_there_is
+from dex_isaac_mcp.training.modules import with_module_of
 from dex_isaac_mcp.training.profiles import Launch, hydra_args, stock_command, visible_device
 from dex_isaac_mcp.training.site import Inventory, Site
 from dex_isaac_mcp.training.store import Run
 
 _OWN_SCRIPT = "Give train_eval your own `script`, or set ISAAC_MCP_EVAL_SCRIPT."
 _KEPT_FLAGS = ("--agent", "--algorithm", "--ml_framework", "--external_callback")
+_KEPT_SWITCHES = ("--enable_cameras",)
 _MOST_ENVS = 100
 
 
@@ -82,9 +84,14 @@ def isaac_lab(
     command = stock_command(on_what_there_is(site), found, library, "play", task, outputs)
     envs = max(2, min(episodes, run.record.get("num_envs") or _MOST_ENVS, _MOST_ENVS))
     command += ["--checkpoint", str(checkpoint), "--num_envs", str(envs), "--seed", str(request.seed)]
-    command += ["--train_env_cfg"] if found.isaaclab == 3 else ["--enable_cameras"] * ("--clip" in outputs)
+    if found.isaaclab == 3:
+        command.append("--train_env_cfg")
+    elif "--clip" in outputs or "--live" in outputs:
+        command.append("--enable_cameras")
     kept = [word for word in _overrides(run) if word.partition("=")[0] not in without]
-    return Launch([*command, *kept, *request.extra_args, *hydra_args(site).split()])
+    path = with_module_of(task, site.settings).train.path
+    env = {"ISAAC_MCP_TRAIN_PATH": path} if path else {}
+    return Launch([*command, *kept, *request.extra_args, *hydra_args(site).split()], env)
 
 
 def _overrides(run: Run) -> list[str]:
@@ -92,6 +99,6 @@ def _overrides(run: Run) -> list[str]:
     words, kept = list(run.record.get("extra_args", [])), []
     for before, word in zip(["", *words], words, strict=False):
         is_override = re.match(r"[+~]*[\w.]+=", word) and not word.startswith(("env.seed=", "agent.seed="))
-        if is_override or word.partition("=")[0] in _KEPT_FLAGS or before in _KEPT_FLAGS:
+        if is_override or word.partition("=")[0] in (*_KEPT_FLAGS, *_KEPT_SWITCHES) or before in _KEPT_FLAGS:
             kept.append(word)
     return kept

@@ -18,6 +18,7 @@ from dex_isaac_mcp.runners.registry import get_runner
 from dex_isaac_mcp.settings import CONTAINER_WORKDIR, LAUNCH, Settings
 from dex_isaac_mcp.training import output
 from dex_isaac_mcp.training.job_needs import job_env, job_reads
+from dex_isaac_mcp.training.modules import import_folders
 
 _SECONDS_TO_BEGIN = 120
 _SECONDS_TO_LOOK = 600
@@ -25,12 +26,18 @@ _SECONDS_TO_LOOK = 600
 
 @frozen
 class Inventory:
-    """`isaaclab` is its major version and `root` its checkout. `tasks` are by profile."""
+    """`isaaclab` is its major version and `root` its checkout. `tasks` are by profile.
+
+    `modules` has the package that registers each task of an extension. `flags` has, by profile and task, those
+    without which the stock script cannot start it.
+    """
 
     isaaclab: int | None = None
     root: str | None = None
     mjlab: bool = False
     tasks: dict[str, list[str]] = field(default_factory=dict)
+    modules: dict[str, str] = field(default_factory=dict)
+    flags: dict[str, dict[str, list[str]]] = field(default_factory=dict)
 
 
 @frozen
@@ -76,12 +83,13 @@ class Site:
         ours |= {"OMNI_KIT_ACCEPT_EULA": "YES"} if settings.accept_eula else {}
         ours |= {} if settings.telemetry else {"OMNI_TELEMETRY_DISABLE_ANONYMOUS_DATA": "1"}
         own_workdir = settings.train.workdir and self.workdir.is_dir() and len(self.workdir.parts) > 2
+        imported = [path for folder in import_folders(settings) for path in _modules_in(folder)]
         job = Job(
             folder=folder,
             command=tuple(command),
             cwd=self.workdir,
             env={**ours, "ISAAC_MCP_RUN_DIR": str(folder), **env},
-            reads=job_reads(files),
+            reads=job_reads([*files, *imported]),
             writes=(settings.logs, *[self.workdir] * bool(own_workdir)),
             gpu=self.device != "cpu",
         )
@@ -142,3 +150,9 @@ class Site:
         if not self.in_container:
             raise NotFoundError(f"the script {path} does not exist", f"Give its full path, or one from {self.workdir}.")
         return path, []
+
+
+def _modules_in(folder: Path) -> list[Path]:
+    if not folder.is_absolute():
+        return []
+    return [*folder.glob("*.py"), *(path.parent for path in folder.glob("*/__init__.py"))]

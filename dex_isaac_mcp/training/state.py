@@ -15,12 +15,14 @@ from dex_isaac_mcp.runners import slurm, supervisor
 from dex_isaac_mcp.runners.base import read_exit, read_record, wait_until
 from dex_isaac_mcp.runners.registry import runner_of
 from dex_isaac_mcp.settings import Settings
+from dex_isaac_mcp.training.distributed import LAUNCHER
 from dex_isaac_mcp.training.output import Ending
 
 STOP, START_LOCK = "stop.json", "start.lock"
 
 _SECONDS_TO_EXIT = 30
 _SECONDS_TO_STOP = 15
+_SECONDS_TO_STOP_WORKERS = 45  # They are outside the job's process group, and their launcher kills them after 30 s.
 _BY_SLURM = re.compile(r"\*\*\* JOB \d+ ON .* CANCELLED AT .* DUE TO ")
 _INTERRUPTED = re.compile(r"KeyboardInterrupt|elastic\S*SignalException")
 _DISK_FAILED = re.compile(r"No space left on device|Disk quota exceeded|Stale file handle")
@@ -87,7 +89,8 @@ def stop(folder: Path, settings: Settings, was: Standing) -> None:
     """The request is noted first, so that the end is never seen without it."""
     supervisor.write_json(folder / STOP, hung=was.reason if was.hung else None)
     try:
-        runner_of(folder, settings).stop(folder, _SECONDS_TO_STOP)
+        is_spread = LAUNCHER in read_record(folder).get("command", ())
+        runner_of(folder, settings).stop(folder, _SECONDS_TO_STOP_WORKERS if is_spread else _SECONDS_TO_STOP)
     except BaseException:
         if not (folder / supervisor.EXIT).exists():
             (folder / STOP).unlink(missing_ok=True)

@@ -65,6 +65,8 @@ class Run:
 
     def seed(self) -> int | None:
         """The one that the trainer saved, where it did: an override or the task may have set it."""
+        if _is_distributed(self.record):  # Each rank may have saved its own over the first one's.
+            return self.record.get("seed")
         saved = re.search(
             r"(?m)^seed: (\d+)\s*$", output.head(self.log_dir / "params/agent.yaml") if self.log_dir else ""
         )
@@ -170,7 +172,8 @@ class Store:
     def _discover(self, folder: Path, record: dict[str, Any]) -> Path | None:
         """By what the trainer printed; or in the run folder itself; or by the run's name."""
         name = folder.name
-        if announced := _ANNOUNCED.search(output.head(folder / supervisor.LOG)):
+        # Each rank announces a folder by its own clock, and only that of the first gets metrics.
+        if not _is_distributed(record) and (announced := _ANNOUNCED.search(output.head(folder / supervisor.LOG))):
             root, begins = self.on_host(announced[1].strip()), announced[2]
             near = [each for each in root.glob("*") if begins and each.name.startswith(begins)]
             if not record.get("named"):
@@ -186,6 +189,10 @@ class Store:
         named = [each for each in (*self._elsewhere, *further) if layouts.name_of(each) == name]
         began, ended = record.get("time", 0) - 60, read_exit(folder).get("time", math.inf) + 60
         return max((each for each in named if began < each.stat().st_mtime < ended), key=os.path.getmtime, default=None)
+
+
+def _is_distributed(record: dict[str, Any]) -> bool:
+    return bool((record.get("processes") or 1) * (record.get("nodes") or 1) > 1)
 
 
 def _inside(folder: Path) -> list[Path]:

@@ -4,11 +4,23 @@ from typing import Literal
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.commands.base import Command
+from dex_isaac_mcp.commands.live.base import Value
 from dex_isaac_mcp.frozen import frozen
 from dex_isaac_mcp.settings import EngineName, ProfileName, RunnerName
 from dex_isaac_mcp.typed import arg, out
 
 State = Literal["pending", "running", "succeeded", "failed", "stopped", "lost"]
+
+
+@frozen
+class Resumed:
+    run_name: str
+    checkpoint: str
+    num_envs: int | None = out("Null for the task's default, as in that run.")
+    seed: int | None = out("Null for the task's default, as in that run.")
+    max_iterations: int | None
+    live_changes: dict[str, Value] = out("The knobs that are set again before the first iteration.")
+    stage: str | None = out("Of its curriculum.", optional=True)
 
 
 @frozen
@@ -22,6 +34,7 @@ class Started:
     runner: str
     profile: str
     robot: str | None = out(optional=True)
+    resumed: Resumed | None = out(optional=True)
     warnings: list[str] | None = out(optional=True)
 
 
@@ -29,10 +42,21 @@ class Started:
 class Start(Command, tool="train_start", host=True, result=Started, effect="write"):
     """Start a training run that outlives this server. Returns at once; follow it with train_wait."""
 
-    task: str = arg("From train_tasks.", fewest=1)
+    task: str = arg(
+        "From train_tasks, or MODULE:ID for one that your module registers. Needed unless `resume` is given.",
+        "",
+        fewest=1,
+    )
     num_envs: int | None = arg("Parallel envs.", None, low=1, high=limits.ENVS)
-    max_iterations: int | None = arg("To run.", None, low=1, high=limits.ITERATIONS)
-    checkpoint: str | None = arg("To resume: a file, or a run's name for its last.", None, fewest=1, is_path=True)
+    max_iterations: int | None = arg(
+        "To run. With `resume`, by default those that the run had left.", None, low=1, high=limits.ITERATIONS
+    )
+    checkpoint: str | None = arg(
+        "Weights to begin with: a file, or a run's name for its last. Nothing else of that run is taken: see `resume`.",
+        None,
+        fewest=1,
+        is_path=True,
+    )
     fine_tune: bool = arg("Drop the checkpoint's optimiser.", False)
     seed: int | None = arg("Random seed.", None, low=0, high=limits.SEED)
     run_name: str | None = arg("New; letters, digits, _ . -", None)
@@ -47,6 +71,19 @@ class Start(Command, tool="train_start", host=True, result=Started, effect="writ
     sbatch_args: tuple[str, ...] = arg("As --partition=a, --gpus=1, --time=60.", ())
     curriculum: str | None = arg("A JSON file, or terrain.", None, fewest=1, is_path=True)
     replay: str | None = arg("A run whose live changes to repeat.", None, fewest=1)
+    resume: str | None = arg(
+        "An ended run to go on with, under a new name: from its last checkpoint, with its task, arguments, live "
+        "changes and curriculum stage. Other arguments that you give replace its own.",
+        None,
+        fewest=1,
+    )
+    processes: int | None = arg(
+        "Training processes on each node, one for each GPU; num_envs is for each. For Isaac Lab and your own script.",
+        None,
+        low=1,
+        high=64,
+    )
+    nodes: int | None = arg("Slurm nodes to train on, each with `processes`.", None, low=1, high=1024)
 
 
 @frozen

@@ -13,18 +13,22 @@ from typing import Any, NamedTuple
 
 from dex_isaac_mcp import __version__
 from dex_isaac_mcp.commands.live.stages import TERRAIN, read_plan
-from dex_isaac_mcp.commands.train.runs import Start, Started
+from dex_isaac_mcp.commands.train.runs import Resumed, Start, Started
 from dex_isaac_mcp.errors import BadArgumentError, shown
 from dex_isaac_mcp.host.call import Call
 from dex_isaac_mcp.host.context import Context
 from dex_isaac_mcp.host.train.built_in import BuiltIn
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.runners import supervisor
-from dex_isaac_mcp.training import layouts, profiles, sessions
+from dex_isaac_mcp.training import distributed, layouts, profiles, sessions
+from dex_isaac_mcp.training.carried import knobs_of
 from dex_isaac_mcp.training.checkpoints import find_checkpoint
 from dex_isaac_mcp.training.choice import Choice, choose_site, choose_trainer, on_what_there_is, trainer_python
 from dex_isaac_mcp.training.creation import NameTakenError, new_folder
+from dex_isaac_mcp.training.modules import with_module_of
 from dex_isaac_mcp.training.provenance import git_state
+from dex_isaac_mcp.training.resuming import Resumption, resumption
+from dex_isaac_mcp.training.saved_config import saved_config
 from dex_isaac_mcp.training.site import Site
 from dex_isaac_mcp.training.store import NAME, Run, Store
 from dex_isaac_mcp.typed import dump
@@ -39,6 +43,7 @@ class Checked(NamedTuple):
     built_in: BuiltIn
     opening: dict[str, bytes]
     warnings: list[str]
+    resumed: Resumption | None
 
 
 def start(request: Start, call: Call) -> Started:
@@ -51,9 +56,14 @@ def start(request: Start, call: Call) -> Started:
 
 def check(request: Start, call: Call) -> Checked:
     settings, store, context = call.settings, Store(call.settings), Context(call)
+    if resumed := (resumption(request, store) if request.resume else None):
+        request, settings = resumed.request, resumed.settings
+    settings = with_module_of(request.task, settings)
     _check_names(request, store)
-    parent, opening = None, _opening(request, call)
-    if request.checkpoint:
+    parent, opening = None, _opening_file(resumed.opening if resumed else _opening(request, call))
+    if resumed:
+        parent = resumed.run
+    elif request.checkpoint:
         path, parent = find_checkpoint(request.checkpoint, store)
         request = replace(request, checkpoint=str(path))
     elif request.fine_tune:
@@ -65,6 +75,7 @@ def check(request: Start, call: Call) -> Checked:
     site = choose_site(settings, request.runner, wants_isaac, request.device, request.sbatch_args)
     built_in = BuiltIn(request, site, parent, context)
     choice = choose_trainer(request.task, profile, engine, library, site, context.tick, built_in.check)
+    sizes = _sizes(request, parent) if request.checkpoint else []  # Before the defaults are filled in.
     if choice.profile == "builtin":
         request, site = built_in.request, replace(site, device=site.device or "cpu")
     elif choice.profile != "script":
@@ -72,13 +83,18 @@ def check(request: Start, call: Call) -> Checked:
     _check_fit(request, choice, library)
     if choice.found.isaaclab == 2 and choice.profile != "builtin":
         settings.require_licence()
-    warnings = [*built_in.warnings, *_forgotten(request, parent)]
+    warnings = [*built_in.warnings, *(resumed.warnings if resumed else _forgotten(request, parent, sizes))]
+    warnings += distributed.check(request, choice.profile, site, bool(opening))
     if opening and choice.profile == "script":
-        warnings.append("Your script follows the curriculum or the replay only if it calls dex_isaac_mcp.wrap.")
-    return Checked(request, site, choice, built_in, opening, warnings)
+        warnings.append(
+            "Your script follows a curriculum or another run's live changes only if it calls dex_isaac_mcp.wrap."
+        )
+    return Checked(request, site, choice, built_in, opening, warnings, resumed)
 
 
 def _check_names(request: Start, store: Store) -> None:
+    if not request.task:
+        raise BadArgumentError("`task` is missing", "Give one that train_tasks lists, or a run's name as `resume`.")
     if request.task.startswith("-") or not request.task.strip():
         raise BadArgumentError(f"{shown(request.task)} is no task", "train_tasks lists them.")
     if request.run_name is None:
@@ -90,21 +106,25 @@ def _check_names(request: Start, store: Store) -> None:
         raise _taken(request.run_name)
 
 
-def _opening(request: Start, call: Call) -> dict[str, bytes]:
-    """The file that `wrap` begins by. It has their content, since the job may not see the files that it is from."""
+def _opening(request: Start, call: Call) -> mailbox.Record:
+    """What `wrap` begins by. It has their content, since the job may not see the files that it is from."""
     if not (request.curriculum or request.replay):
         return {}
     if request.curriculum and request.replay:
         raise BadArgumentError("a replay has the changes of its run's curriculum in it", "Give one of the two.")
     if request.replay:
-        opening = {"replay": mailbox.interventions(sessions.find(request.replay, call.settings).folder)}
-    else:
-        opening = {"curriculum": dump(read_plan(str(request.curriculum)) or TERRAIN)}
+        return {"replay": mailbox.interventions(sessions.find(request.replay, call.settings).folder)}
+    return {"curriculum": dump(read_plan(str(request.curriculum)) or TERRAIN)}
+
+
+def _opening_file(opening: mailbox.Record) -> dict[str, bytes]:
+    if not opening:
+        return {}
     return {mailbox.OPENING: json.dumps({"version": mailbox.FORMAT_VERSION, **opening}, indent=1).encode()}
 
 
 def _taken(name: str) -> BadArgumentError:
-    hint = f"Choose another, or leave run_name out. To go on from that run, give checkpoint={name!r}."
+    hint = f"Choose another, or leave run_name out. To go on with that run, give resume={name!r}."
     return BadArgumentError(f"the run name {name!r} is taken", hint)
 
 
@@ -117,14 +137,30 @@ def _check_fit(request: Start, choice: Choice, library: str | None) -> None:
         raise BadArgumentError(f"the checkpoint is {library}'s, and the profile is {profile}", hint)
 
 
-def _forgotten(request: Start, parent: Run | None) -> list[str]:
-    earlier = parent.record.get("extra_args", []) if parent else []
+def _forgotten(request: Start, parent: Run | None, sizes: list[str]) -> list[str]:
+    """What the checkpoint's run had, and a start from the checkpoint alone does not."""
+    earlier = [*sizes, *(parent.record.get("extra_args", []) if parent else [])]
     changed = parent.steering().get("changed", {}) if parent else {}
     earlier = [*earlier, *(f"{name}={json.dumps(value, separators=(',', ':'))}" for name, value in changed.items())]
     keys = {word.partition("=")[0] for word in request.extra_args}
     if dropped := [word for word in earlier if "=" in word and word.partition("=")[0] not in keys]:
-        return [f"The checkpoint was trained with {' '.join(dropped)}, which this run does not repeat."]
+        advice = f" To go on with all as it was, give resume={parent.name!r}." if parent else ""
+        return [f"The checkpoint was trained with {' '.join(dropped)}, which this run does not repeat.{advice}"]
     return []
+
+
+def _sizes(request: Start, parent: Run | None) -> list[str]:
+    """The earlier run's num_envs and seed, where this one leaves them to a default that may be another."""
+    names = [name for name in ("num_envs", "seed") if getattr(request, name) is None]
+    if parent and parent.record.get("task", "").casefold() == request.task.casefold():
+        earlier = dict(parent.record)
+        if earlier.get("profile") == "builtin" and earlier.get("seed") == profiles.BUILT_IN_SEED:
+            del earlier["seed"]
+    else:
+        folder = Path(str(request.checkpoint)).parent
+        log_dir = (parent and parent.log_dir) or (folder.parent if folder.name == "checkpoints" else folder)
+        earlier = saved_config(log_dir)._asdict()
+    return [f"{name}={earlier[name]}" for name in names if earlier.get(name) is not None]
 
 
 def _names(request: Start, store: Store) -> Iterator[str]:
@@ -137,7 +173,8 @@ def _names(request: Start, store: Store) -> Iterator[str]:
 
 
 def _submit(checked: Checked, store: Store, context: Context) -> Started:
-    request, site, choice, built_in, opening, warnings = checked
+    request, site, choice, built_in, opening, warnings, resumed = checked
+    env_steps = resumed.env_steps if resumed else 0
     folder, robot = store.runs_dir / str(request.run_name), built_in.robot
     files = dict(opening)
     if choice.profile == "builtin":
@@ -149,9 +186,10 @@ def _submit(checked: Checked, store: Store, context: Context) -> Started:
     elif choice.profile == "mjlab":
         launch = profiles.mjlab(request, site)
     else:
-        launch = profiles.isaac_lab(request, site, choice.found, choice.profile)
+        launch = profiles.isaac_lab(request, site, choice.found, choice.profile, env_steps)
     reads = [*launch.files, *([Path(request.checkpoint)] if request.checkpoint else [])]
-    job = site.job(folder, launch.command, {"WANDB_DIR": str(folder), **launch.env}, reads)
+    site, words = distributed.spread(request, site, launch.command)
+    job = distributed.on_each_node(request, site.job(folder, words, {"WANDB_DIR": str(folder), **launch.env}, reads))
     folders = [path.parent for path in launch.files if choice.profile == "script"]
     folders += [robot.folder] if robot and robot.folder else []
     git, diff = git_state([*folders, *[site.workdir] * bool(site.settings.train.workdir), Path.cwd()])
@@ -168,6 +206,7 @@ def _submit(checked: Checked, store: Store, context: Context) -> Started:
         "named": launch.named,
         "announces_end": launch.announces_end,
         "files": list(map(str, launch.files)),
+        "env_steps": env_steps,
         "git": git,
         "release": __version__,
         "settings": site.settings.recorded(),
@@ -185,5 +224,19 @@ def _submit(checked: Checked, store: Store, context: Context) -> Started:
         site.runner_name,
         choice.profile,
         robot=record["robot"],
+        resumed=_told(resumed) if resumed else None,
         warnings=warnings,
+    )
+
+
+def _told(resumed: Resumption) -> Resumed:
+    request, opening = resumed.request, resumed.opening
+    return Resumed(
+        resumed.run.name,
+        str(request.checkpoint),
+        request.num_envs,
+        request.seed,
+        request.max_iterations,
+        knobs_of(opening.get("replay", ())),
+        stage=opening.get("stage", {}).get("name"),
     )

@@ -12,6 +12,8 @@ from dex_isaac_mcp.live.envs.usd_scene import UsdScene
 from dex_isaac_mcp.tasks.audience import Browser, Clip
 from dex_isaac_mcp.tasks.stock.tally import Tally
 
+_WARM_UP_RENDERS = 200
+
 
 def attach(env: Any, flags: argparse.Namespace) -> None:
     step = env.step
@@ -35,8 +37,26 @@ def attach(env: Any, flags: argparse.Namespace) -> None:
 def _camera(env: Any, flags: argparse.Namespace) -> Callable[[Any], bool]:
     title = env.spec.id if env.spec else "Isaac Lab"
     audience = Browser(title, env.step_dt) if flags.live else Clip(flags.clip, flags.seconds, env.step_dt)
-    look = env.render if env.render_mode == "rgb_array" else UsdScene(env, 0).view
+    look = _once_warm(env) if env.render_mode == "rgb_array" else UsdScene(env, 0).view
     return lambda _: audience.show(look, f"{int(env.episode_length_buf[0]) * env.step_dt:.1f} s")
+
+
+def _once_warm(env: Any) -> Callable[[], Any]:
+    """Kit's first pictures are all black. Only the first look waits for that to pass: a scene may be dark."""
+    tries = _WARM_UP_RENDERS
+
+    def look() -> Any:
+        nonlocal tries
+        picture = env.render()
+        for _ in range(tries):
+            if picture.any():
+                break
+            env.sim.render()  # An env with cameras of its own does not do that when it is asked for a picture.
+            picture = env.render()
+        tries = 0
+        return picture
+
+    return look
 
 
 class _Scorer:
