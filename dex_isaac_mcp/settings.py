@@ -69,6 +69,7 @@ class Settings:
     train: TrainSettings = TrainSettings()
     slurm: SlurmSettings = SlurmSettings()
     experiments_dir: Path | None = None
+    answer_seconds: float = 50.0
 
     @property
     def logs(self) -> Path:
@@ -138,6 +139,7 @@ class Settings:
             if "://" in slurm.image or not slurm.image
             else slurm._replace(image=str(path("SLURM_IMAGE", home))),
             experiments_dir=path("EXPERIMENTS_DIR", home / "experiments"),
+            answer_seconds=seconds("ANSWER_SECONDS", 50.0),
         )
 
     def daemon_env(self) -> dict[str, str]:

@@ -130,7 +130,7 @@ def main() -> None:
     checkout = Path(sys.argv[1])
     if not (checkout / "VERSION").is_file() or (checkout / "VERSION").read_text().strip() != RELEASE:
         raise SystemExit(f"{checkout} is not a checkout of Isaac Lab {RELEASE}. Check out the tag v{RELEASE}.")
-    source, names = Source(checkout), {}
+    source, names = Source(checkout), dict[str, Any]()
     for module, wanted in NAMES.items():
         for name in wanted.split():
             if not (definition := source.exported(module, name)):

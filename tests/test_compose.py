@@ -3,6 +3,7 @@
 The host is a user who is not root, in a copy of the checkout. Only the image and the GPU are overridden.
 """
 
+import asyncio
 import json
 import os
 import shutil
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import DATA, EXPECTED, ROOT, close_to, eventually, gains_of, require
+from support import DATA, EXPECTED, ROOT, call, close_to, eventually, gains_of, mcp_session, require
 
 from dex_isaac_mcp.protocol import Client
 
@@ -167,6 +168,39 @@ def test_a_killed_container_is_noticed(ws):
     assert (error["code"], "status 137, killed" in error["error"]) == ("daemon_died", True)
     assert containers() == []
     assert ws.sim("reload")["robot"] == "gripper"
+
+
+def test_deleting_the_cache_ends_the_container_and_frees_its_name(ws):
+    ws.sim("up", "gripper")
+    (old,) = containers()
+    shutil.rmtree(ws.home / ".cache")
+    assert ws.sim("up", "arm")["robot"] == "arm"
+    (new,) = containers()
+    assert new != old
+
+
+@pytest.mark.usefixtures("ws")
+def test_an_image_build_outlives_an_mcp_clients_cancel(new_sim, tmp_path):
+    dockerfile = f"FROM {IMAGE}\nRUN echo the build has $((6 * 7)) steps; sleep 4 # {tmp_path}\n"
+    build = {"context": str(_written(tmp_path / "image" / "Dockerfile", dockerfile).parent), "network": "none"}
+    override = _written(tmp_path / "mine.yaml", json.dumps({"services": {"simd": {"image": "slow", "build": build}}}))
+    sim = new_sim(home=tmp_path / "home", socket=tmp_path / "home" / "s.sock")
+    log = sim.socket.with_name("s.sock.run") / "output.log"
+    args = {"usd": str(DATA / "arm.urdf"), "runner": "compose"}
+
+    async def script(client):
+        first = asyncio.create_task(client.call_tool("sim_up", args))
+        await asyncio.to_thread(eventually, lambda: log.exists() and "has 42 steps" in log.read_text(), 120)
+        first.cancel()
+        try:
+            await asyncio.to_thread(eventually, lambda: docker("images", "--quiet", "slow"), 120)
+            await asyncio.to_thread(eventually, containers, 120)
+            return await call(client, "sim_up", **args, timeout=300)
+        finally:
+            await call(client, "sim_down")
+
+    env = {"DOCKER_HOST": ENGINE, "COMPOSE_FILE": str(override)}
+    assert mcp_session(sim, script, env=env)["robot"] == "arm"
 
 
 def test_an_unreachable_docker_is_an_error_and_never_nothing_running(ws):

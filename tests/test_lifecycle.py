@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -12,10 +13,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
-from support import DATA, ROOT, eventually
+from start_support import SlowIsaac
+from support import BIN, DATA, ROOT, eventually
 
 from dex_isaac_mcp.errors import WorkbenchError
+from dex_isaac_mcp.host.lifecycle import is_gone
+from dex_isaac_mcp.host.waiting import is_starting
+from dex_isaac_mcp.locks import is_locked
 from dex_isaac_mcp.protocol import Client, ProtocolError
+from dex_isaac_mcp.protocol.address import run_folder
 
 ARM = str(DATA / "arm.urdf")
 SIMD = [sys.executable, ROOT / "scripts" / "simd.py"]
@@ -47,7 +53,7 @@ def test_up_is_idempotent_idle_costs_no_cpu_and_down_leaves_nothing(new_sim):
         time.sleep(0.2)
         used = daemon.cpu_times()
         time.sleep(1)
-        assert daemon.cpu_times() == used
+        assert sum(daemon.cpu_times()[:2]) - sum(used[:2]) < 0.025  # Its look at the socket may fall on a clock tick.
 
     assert sim.down() == {"stopped": True}
     eventually(lambda: is_dead(pid) and is_dead(supervisor.pid))
@@ -96,6 +102,118 @@ def test_a_cancelled_start_leaves_no_daemon(new_sim):
     with pytest.raises(WorkbenchError, match="cancelled"):
         sim.host.request("sim_up", {"robot": "arm"}, on_progress=lambda _: cancel.set(), cancel=cancel)
     assert sim.down() == {"stopped": False}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tool", ["up", "reload"])
+def test_isaacs_start_outlives_a_cancel_ctrl_c_and_the_timeout_and_is_joined(new_sim, tmp_path, tool):
+    isaac, cancel = SlowIsaac(tmp_path), threading.Event()
+    sim, args = new_sim(python=isaac.python), {"usd": ARM, "engine": "isaac"}
+    if tool == "reload":
+        sim.up(usd=ARM, ground=False)
+    with pytest.raises(WorkbenchError, match="The simulator goes on starting"):
+        sim.host.request(f"sim_{tool}", args, on_progress=lambda _: isaac.launches and cancel.set(), cancel=cancel)
+    assert sim.refusal(tool, **args, timeout=0.05).code == "still_going"
+    words = [BIN / "dex-isaac", "sim", tool, "--usd", ARM, "--engine", "isaac"]
+    with subprocess.Popen(words, env=sim.env, stdout=subprocess.PIPE) as cli:
+        eventually(lambda: is_starting(sim.host.settings))
+        time.sleep(0.5)  # It has its turn, and needs a moment to find the start.
+        cli.send_signal(signal.SIGINT)
+        assert "goes on starting" in json.loads(cli.stdout.read())["hint"]
+    assert "starting" in sim.status()["reason"]
+    status = sim.host.request(f"sim_{tool}", args, on_progress=lambda _: isaac.let_through())
+    assert (status["already_up"], status["ground"], "note" in status, isaac.launches) == (False, tool == "up", False, 1)
+
+
+@pytest.mark.slow
+def test_a_start_that_fails_while_nobody_waits_is_told_by_the_status(new_sim, tmp_path):
+    isaac = SlowIsaac(tmp_path)
+    sim = new_sim(python=isaac.python)
+    assert sim.refusal("up", usd=ARM, engine="isaac", timeout=0.05).code == "still_going"
+    isaac.let_through("echo no GPU was found; exit 3")
+    eventually(lambda: "no GPU was found" in sim.status()["reason"])
+    assert sim.down() == {"stopped": False}
+    assert "no daemon at" in sim.status()["reason"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tool", ["up", "reload"])
+@pytest.mark.parametrize("stage", ["preflight", "starting the simulator"])
+def test_a_down_that_races_a_start_stops_it_and_both_say_so(new_sim, tmp_path, tool, stage):
+    isaac, reached = SlowIsaac(tmp_path), threading.Event()
+    sim = new_sim(python=isaac.python)
+
+    def start():
+        args = {"usd": ARM, "engine": "isaac"}
+        with pytest.raises(WorkbenchError) as caught:
+            sim.host.request(f"sim_{tool}", args, on_progress=hold)
+        return caught.value
+
+    def hold(progress):
+        if progress.message.startswith(stage) and not reached.is_set():
+            reached.set()
+            eventually(lambda: is_locked(run_folder(sim.socket) / "stop.lock"))
+
+    with ThreadPoolExecutor(1) as pool:
+        starting = pool.submit(start)
+        assert reached.wait(60)
+        assert "starting" in sim.status()["reason"]
+        assert sim.down() == {"stopped": True}
+        error = starting.result()
+    assert (error.code, "sim_down was called" in error.message) == ("cancelled", True)
+    assert ("no daemon at" in sim.status()["reason"], sim.down()) == (True, {"stopped": False})
+
+
+@pytest.mark.slow
+def test_ups_and_downs_at_once_give_only_true_reasons(new_sim):
+    sim = new_sim()
+
+    def act(number):
+        time.sleep(0.07 * number)
+        try:
+            return sim.up(usd=ARM) if number % 3 else sim.down()
+        except WorkbenchError as error:
+            return error
+
+    with ThreadPoolExecutor(13) as pool:
+        errors = [each for each in pool.map(act, range(13)) if isinstance(each, WorkbenchError)]
+    assert [str(each) for each in errors if "sim_down was called" not in each.message] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("deleted", [".cache", ".cache/simd.sock"])
+@pytest.mark.parametrize("starts_again", [False, True])
+def test_a_daemon_whose_socket_is_deleted_ends_and_spares_the_next(new_sim, tmp_path, deleted, starts_again):
+    sim = new_sim(home=tmp_path, socket=tmp_path / ".cache" / "simd.sock")
+    old = sim.up(usd=ARM)["pid"]
+    subprocess.run(["rm", "-r", tmp_path / deleted], check=True)
+    new = sim.up(usd=ARM)["pid"] if starts_again else None
+    eventually(lambda: is_dead(old) and (starts_again or is_gone(sim.host.settings)))
+    assert (sim.status().get("pid"), sim.down()) == (new, {"stopped": starts_again})
+
+
+@pytest.mark.slow
+def test_deleting_the_cache_during_a_start_is_named(new_sim, tmp_path):
+    isaac = SlowIsaac(tmp_path)
+    sim = new_sim(home=tmp_path, socket=tmp_path / ".cache" / "simd.sock", python=isaac.python)
+
+    def delete(_):
+        if isaac.launches:
+            shutil.rmtree(tmp_path / ".cache", ignore_errors=True)
+
+    with pytest.raises(WorkbenchError, match="was deleted during the start"):
+        sim.host.request("sim_up", {"usd": ARM, "engine": "isaac"}, on_progress=delete)
+    isaac.let_through("exit")
+
+
+@pytest.mark.slow
+def test_the_env_server_ends_when_its_socket_is_deleted(new_sim, tmp_path):
+    sim = new_sim(home=tmp_path, socket=tmp_path / ".cache" / "simd.sock")
+    sim.host.call("env_make", env_id="CartPole-v1")
+    address = f"{sim.socket}.envs"
+    (server,) = [each.pid for each in psutil.process_iter(["cmdline"]) if address in (each.info["cmdline"] or ())]
+    shutil.rmtree(tmp_path / ".cache")
+    eventually(lambda: is_dead(server))
 
 
 @pytest.mark.slow

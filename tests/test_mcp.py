@@ -15,7 +15,11 @@ from mcp import MCPError
 from PIL import Image
 from support import ROOT, call, eventually, mcp_session, real_robot, require
 
+from dex_isaac_mcp.commands import catalogue
+from dex_isaac_mcp.frontends.instructions import instructions
+from dex_isaac_mcp.frontends.mcp import OPEN_WORLD
 from dex_isaac_mcp.robot.paths import has_robot_data
+from dex_isaac_mcp.typed.schema import input_schema
 
 CONTRACT = {
     "status": "",
@@ -148,10 +152,9 @@ def test_errors_progress_and_cancelling(sim):
     sim.example("arm")
 
     async def script(client):
-        for tool, args, text in (("sim_step", {"steps": 5}, "unknown argument"), ("sim_stp", {}, "'sim_step'")):
-            result = await client.call_tool(tool, args)
-            assert result.is_error
-            assert text in json.loads(result.content[0].text)["error"]
+        result = await client.call_tool("sim_step", {"steps": 5})
+        assert result.is_error
+        assert "unknown argument" in json.loads(result.content[0].text)["error"]
         assert (await call(client, "sim_step"))["steps"] == 60
 
         reports = asyncio.Queue()
@@ -170,3 +173,37 @@ def test_errors_progress_and_cancelling(sim):
         assert (await call(client, "sim_step"))["steps"] < 10**7
 
     mcp_session(sim, script)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("mode", "not_found"), [("legacy", -32002), ("auto", -32602)])
+def test_what_does_not_exist_gets_the_code_of_the_protocols_version(sim, mode, not_found):
+    async def script(client):
+        with pytest.raises(MCPError, match="Did you mean 'sim_step'") as tool:
+            await client.call_tool("sim_stp", {})
+        with pytest.raises(MCPError, match="unknown tool") as turned_off:
+            await client.call_tool("env_make", {})
+        with pytest.raises(MCPError) as resource:
+            await client.read_resource("dex-isaac://nothing")
+        with pytest.raises(MCPError) as run:
+            await client.read_resource("dex-isaac://runs/nothing/log")
+        tools = {each.name: each for each in (await client.list_tools()).tools}
+        assert [tools[name].annotations.open_world_hint for name in ("sim_up", "sim_step")] == [True, False]
+        assert tools["train_wait"].input_schema["properties"]["timeout"]["default"] == 45
+        assert ("train_wait" in client.instructions, "live_set" in client.instructions) == (True, False)
+        return [each.value.code for each in (tool, turned_off, resource, run)]
+
+    codes = mcp_session(sim, script, env={"ISAAC_MCP_TOOLS": "sim,train"}, mode=mode)
+    assert codes == [-32602, -32602, not_found, not_found]
+
+
+@pytest.mark.parametrize("group", catalogue.GROUPS)
+def test_the_instructions_name_only_tools_that_are_offered(group):
+    named = set(re.findall(rf"\b(?:{'|'.join(catalogue.GROUPS)})_\w+", instructions([group])))
+    assert named
+    assert named <= {each.spec.tool for each in catalogue.tools([group])}
+
+
+def test_every_tool_that_takes_a_model_is_open_to_the_world():
+    takes_a_url = {each.spec.tool for each in catalogue.tools() if "usd" in input_schema(each)["properties"]}
+    assert {"sim_up", "robot_check"} <= takes_a_url <= OPEN_WORLD <= {each.spec.tool for each in catalogue.tools()}

@@ -67,6 +67,7 @@ def _log_to(handler: logging.Handler) -> None:
 def _serve(claim: address.Claim, flags: argparse.Namespace, settings: Settings) -> None:
     if not flags.supervised:
         _log_to(logging.FileHandler(address.log_path(claim.path), "w", "utf-8"))
+    claim.end_process_when_lost()
     options = options_from(flags)
     log.info("starting the %s engine (process %d)", options.engine, os.getpid())
 
@@ -78,6 +79,7 @@ def _serve(claim: address.Claim, flags: argparse.Namespace, settings: Settings) 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, lambda *_: loop.stop())
+    address.starting_path(claim.path).unlink(missing_ok=True)
     log.info("ready on %s", claim.path)
     loop.run(flags.leave_after)
     claim.withdraw()

@@ -51,8 +51,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0 if succeeded else 1
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except KeyboardInterrupt:
-        _report(CancelledError("interrupted", "The call was cancelled."), as_json)
+    except KeyboardInterrupt as interrupt:
+        _report(CancelledError("interrupted", str(interrupt) or "The call was cancelled."), as_json)
         return 130
     except (WorkbenchError, OSError) as error:
         _report(explained(error), as_json)

@@ -7,9 +7,7 @@ import asyncio
 import json
 import os
 import sys
-import threading
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar
 
 import anyio
@@ -20,8 +18,10 @@ from mcp.server.stdio import stdio_server
 from dex_isaac_mcp import __version__
 from dex_isaac_mcp.commands import catalogue
 from dex_isaac_mcp.commands.base import Command
-from dex_isaac_mcp.errors import WorkbenchError, explained
+from dex_isaac_mcp.errors import NotFoundError, WorkbenchError, explained
 from dex_isaac_mcp.frontends import resources
+from dex_isaac_mcp.frontends.instructions import instructions
+from dex_isaac_mcp.frontends.lasting import WAIT_ARGUMENTS, Calls
 from dex_isaac_mcp.frontends.prompts import PROMPTS, filled
 from dex_isaac_mcp.host import Host
 from dex_isaac_mcp.protocol.frames import Progress
@@ -29,29 +29,31 @@ from dex_isaac_mcp.typed.schema import input_schema, output_schema
 
 T = TypeVar("T")
 
-INSTRUCTIONS = (
-    "A robot simulator that stays up between calls. For a new model, robot_check and robot_init come first. "
-    "Start with sim_up, and read its warnings. It is paused: set "
-    "targets or a pose, then sim_step. Tests restore the state: sim_range_test says what blocks a joint, sim_autotune "
-    "finds gains, and sim_compare checks them on PhysX. robot_export saves the live gains. Look with sim_screenshot. "
-    "train_start launches a run that outlives this "
-    "server: follow it with train_wait, and judge it by train_eval, not by its curve. While it runs, "
-    "live_look and live_diagnose show what the robot does, and live_set changes its knobs; give it a guard. "
-    "To reach a stated goal, use the exp_* loop: exp_goal, then do what `next` says. "
-    "env_make opens any Gymnasium env for you to step. "
-    "Numbers are SI (rad, m, N·m/rad), Z is up, and quaternions are w, x, y, z."
+_RESOURCE_NOT_FOUND = -32002  # Until the protocol of 2026-07-28, which has INVALID_PARAMS for it.
+
+# These can fetch a model or an image, read Weights & Biases, or reach an env server.
+OPEN_WORLD = frozenset(
+    """sim_up sim_reload sim_inspect_joints sim_spawn_object sim_compare robot_check robot_init robot_export
+    train_start train_tasks train_eval train_play train_status train_wait train_metrics train_plot train_compare
+    exp_goal exp_audit exp_propose exp_run env_make env_step env_control""".split()  # noqa: SIM905
 )
 
 
-def describe_tool(command: type[Command]) -> types.Tool:
-    effect = command.spec.effect
+def describe_tool(command: type[Command], calls: Calls) -> types.Tool:
+    name, effect, schema = str(command.spec.tool), command.spec.effect, input_schema(command)
+    for argument, default in calls.defaults(name).items():
+        schema["properties"][argument]["default"] = default
+    for argument in WAIT_ARGUMENTS:
+        if argument in schema["properties"] and calls.is_bounded(name):
+            advice = f" Give over {calls.seconds:g} only if your client waits that long for a call."
+            schema["properties"][argument]["description"] += advice
     return types.Tool(
-        name=str(command.spec.tool),
+        name=name,
         description=command.description(),
-        input_schema=input_schema(command),
+        input_schema=schema,
         output_schema=output_schema(command.spec.result),
         annotations=types.ToolAnnotations(
-            read_only_hint=effect == "read", destructive_hint=effect == "destroy", open_world_hint=False
+            read_only_hint=effect == "read", destructive_hint=effect == "destroy", open_world_hint=name in OPEN_WORLD
         ),
     )
 
@@ -65,29 +67,29 @@ def _describe_prompt(name: str) -> types.Prompt:
 
 
 def build_server(host: Host) -> Server[Any]:
-    groups = host.settings.tools or catalogue.GROUPS
-    tools = [describe_tool(command) for command in catalogue.tools(groups)]
+    groups, calls = host.settings.tools or catalogue.GROUPS, Calls(host)
+    tools = [describe_tool(command, calls) for command in catalogue.tools(groups)]
 
     async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
         return types.ListToolsResult(tools=tools)
 
     async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
-        loop, cancel = asyncio.get_running_loop(), threading.Event()
-        last_done = -1.0
+        try:
+            command = catalogue.find_tool(params.name, groups)
+        except WorkbenchError as error:
+            raise MCPError(types.INVALID_PARAMS, str(error)) from None
+        loop, last_done = asyncio.get_running_loop(), -1.0
 
         def on_progress(progress: Progress) -> None:
             nonlocal last_done
-            if progress.done > last_done and not cancel.is_set():  # MCP wants it to rise every time.
+            if progress.done > last_done:  # MCP wants it to rise every time.
                 last_done = progress.done
                 asyncio.run_coroutine_threadsafe(context.session.report_progress(*progress), loop)
 
-        work = partial(host.request, params.name, params.arguments or {}, on_progress=on_progress, cancel=cancel)
         try:
-            return _success(await anyio.to_thread.run_sync(work, abandon_on_cancel=True))
+            return _success(*await calls.answer(command, params.arguments or {}, on_progress))
         except Exception as error:
             return types.CallToolResult(content=[_text(explained(error).to_json())], is_error=True)
-        finally:
-            cancel.set()  # Cancelling this task does not stop the thread; this does, and the daemon with it.
 
     async def list_prompts(context: Any, params: Any) -> types.ListPromptsResult:
         return types.ListPromptsResult(
@@ -113,7 +115,9 @@ def build_server(host: Host) -> Server[Any]:
         return types.ListResourceTemplatesResult(resource_templates=templates)
 
     async def read_resource(context: Any, params: types.ReadResourceRequestParams) -> types.ReadResourceResult:
-        text, kind = await _answer(lambda: resources.read(host, params.uri))
+        is_older = context.protocol_version.startswith(("2024-", "2025-"))
+        not_found = _RESOURCE_NOT_FOUND if is_older else types.INVALID_PARAMS
+        text, kind = await _answer(lambda: resources.read(host, params.uri), not_found)
         return types.ReadResourceResult(
             contents=[types.TextResourceContents(uri=params.uri, mime_type=kind, text=text)]
         )
@@ -121,7 +125,7 @@ def build_server(host: Host) -> Server[Any]:
     return Server(
         "dex-isaac-mcp",
         version=__version__,
-        instructions=INSTRUCTIONS,
+        instructions=instructions(groups),
         on_list_tools=list_tools,
         on_call_tool=call_tool,
         on_list_prompts=list_prompts,
@@ -132,22 +136,24 @@ def build_server(host: Host) -> Server[Any]:
     )
 
 
-async def _answer(work: Callable[[], T]) -> T:
+async def _answer(work: Callable[[], T], not_found: int = types.INVALID_PARAMS) -> T:
     """For a request that is no tool call, whose failure is therefore an error of the protocol."""
     try:
         return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
     except (WorkbenchError, OSError) as error:
-        raise MCPError(types.INVALID_PARAMS, str(explained(error))) from None
+        code = not_found if isinstance(error, NotFoundError) else types.INVALID_PARAMS
+        raise MCPError(code, str(explained(error))) from None
 
 
 def _text(value: object) -> types.TextContent:
     return types.TextContent(type="text", text=json.dumps(value, ensure_ascii=False, separators=(",", ":")))
 
 
-def _success(result: dict[str, Any]) -> types.CallToolResult:
+def _success(result: dict[str, Any], remark: str | None) -> types.CallToolResult:
     png = result.pop("png_base64", None)
     images = [types.ImageContent(type="image", data=png, mime_type="image/png")] if png else []
-    return types.CallToolResult(content=[*images, _text(result)], structured_content=result)
+    remarks = [types.TextContent(type="text", text=remark)] if remark else []
+    return types.CallToolResult(content=[*images, *remarks, _text(result)], structured_content=result)
 
 
 async def _serve(server: Server[Any]) -> None:

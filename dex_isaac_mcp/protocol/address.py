@@ -1,7 +1,9 @@
 """Where a daemon lives: its socket, and beside that its lock and the folder of its log."""
 
 import os
+import signal
 import socket
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +13,7 @@ from dex_isaac_mcp.errors import LimitError, StartError
 from dex_isaac_mcp.locks import is_locked, try_lock
 
 _LONGEST = 103  # Linux allows 107 bytes, and macOS 103.
+_WATCH_SECONDS, _SECONDS_TO_END = 0.5, 5
 
 
 def run_folder(path: Path) -> Path:
@@ -24,6 +27,11 @@ def log_path(path: Path) -> Path:
 def refusal_path(path: Path) -> Path:
     """Where a daemon that refuses to start leaves the error, as JSON, for whoever started it."""
     return run_folder(path) / "refusal.json"
+
+
+def starting_path(path: Path) -> Path:
+    """Where a start says which call asked for it. The daemon removes it once it is up."""
+    return run_folder(path) / "starting.json"
 
 
 def loaded_path(path: Path) -> Path:
@@ -84,7 +92,7 @@ class Claim:
     """The right to serve at a path. It is taken before the robot loads, and held until the process ends."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self._withdrawn = path, threading.Event()
         if path.exists() and not path.is_socket():
             raise StartError(f"{path} exists and is not a socket", "Move it, or choose another socket path.")
         run_folder(path).mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -94,6 +102,7 @@ class Claim:
             hint = "Use that one, stop it with `dex-isaac sim down`, or choose another --socket."
             raise StartError(f"a daemon is already running on {path}", hint)
         path.unlink(missing_ok=True)
+        self._held = _lock_path(path), os.fstat(self._lock.fileno())
 
     def _take_lock(self) -> bool:
         for _ in range(10):  # is_claimed holds the lock for an instant.
@@ -110,11 +119,13 @@ class Claim:
         return True
 
     def listen(self) -> socket.socket:
+        if self._is_lost():
+            raise StartError(f"{run_folder(self.path)} was deleted during the start", "Start again.")
         listener = socket.socket(socket.AF_UNIX)
         with _short(self.path) as name:
             listener.bind(name)
         self.path.chmod(0o600)
-        self._bound = self.path.stat()
+        self._held = self.path, self.path.stat()
         listener.listen(socket.SOMAXCONN)
         return listener
 
@@ -123,6 +134,27 @@ class Claim:
 
     def withdraw(self) -> None:
         """Remove the socket. Only a clean exit does, so one that is left and refuses marks a daemon that died."""
-        with suppress(FileNotFoundError):
-            if os.path.samestat(self.path.stat(), self._bound):  # If it was deleted, the path may be another's now.
-                self.path.unlink()
+        self._withdrawn.set()
+        if self._held[0] == self.path and not self._is_lost():  # If it was deleted, the path may be another's now.
+            self.path.unlink(missing_ok=True)
+
+    def end_process_when_lost(self) -> None:
+        """From now on, end this process once nobody can reach it, as when the folder of its socket is deleted."""
+        threading.Thread(target=self._watch, name="claim", daemon=True).start()
+
+    def _watch(self) -> None:
+        while not self._withdrawn.wait(_WATCH_SECONDS):
+            if self._is_lost() and not self._withdrawn.is_set():
+                with suppress(OSError):
+                    os.write(2, os.fsencode(f"Ending, because {self._held[0]} was deleted.\n"))
+                os.kill(os.getpid(), signal.SIGTERM)
+                time.sleep(_SECONDS_TO_END)
+                os._exit(1)  # It hangs, and no sim_down can find it.
+
+    def _is_lost(self) -> bool:
+        """Whether the socket, or before there is one the lock, is no longer the file that this process made."""
+        path, made = self._held
+        try:
+            return not os.path.samestat(path.stat(), made)
+        except OSError as error:
+            return isinstance(error, FileNotFoundError | NotADirectoryError)

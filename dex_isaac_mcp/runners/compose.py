@@ -12,7 +12,7 @@ from typing import Any
 
 from dex_isaac_mcp.errors import DockerError
 from dex_isaac_mcp.runners import supervisor
-from dex_isaac_mcp.runners.base import Job, Tick, job_id, outermost, read_record, write_record
+from dex_isaac_mcp.runners.base import Job, Tick, job_id, outermost, read_record, wait_until, write_record
 from dex_isaac_mcp.runners.docker import (
     QUERY_SECONDS,
     compose_command,
@@ -30,6 +30,7 @@ LABEL = "dex-isaac-mcp.job"
 _CONTAINER = "container"  # A file in the job's folder, there for as long as a container may exist.
 _BUILD_SECONDS = 3 * 3600
 _CREATE_SECONDS = 300
+_SECONDS_TO_END = 10
 
 
 def is_mounted(path: Path, folder: Path, settings: Settings) -> bool:
@@ -49,7 +50,7 @@ class ComposeRunner:
         settings, folder = self._settings, job.folder
         compose, env = compose_command(settings, job.gpu, job.display), compose_env(settings)
         is_built = has_image(image_of(settings, self._service))
-        self.is_running(folder)  # It removes an ended container that still holds the name.
+        self._free_name(folder)
         make_mounted_folders(settings)
         writes = outermost(job.writes, [settings.home])
         reads = outermost(job.reads, [settings.home, *writes])
@@ -102,6 +103,13 @@ class ComposeRunner:
         if self.is_running(folder):
             docker("stop", "-t", str(round(grace)), (folder / _CONTAINER).read_text(), seconds=grace + QUERY_SECONDS)
             self.is_running(folder)
+
+    def _free_name(self, folder: Path) -> None:
+        """Remove an ended container that holds the name. A daemon whose folder was deleted leaves one, or soon will."""
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if docker("ps", "--all", "--quiet", "--filter", f"label={LABEL}={job_id(folder)}"):
+            (folder / _CONTAINER).write_text(self.handle(folder))
+            wait_until(lambda: not self.is_running(folder), _SECONDS_TO_END, every=0.25)
 
     def _collect(self, container: str, folder: Path) -> None:
         """Where the supervisor could not write the end of the job, Docker's account of it stands in."""

@@ -115,6 +115,8 @@ class Reload(Respawn, Placed, tool="sim_reload", host=True, result=Started, effe
     """Read the robot's files again, or change robot or spawn properties. What is omitted stays as loaded;
     live gains and props go."""
 
+    timeout: float = arg("Seconds to wait for a new process, where it takes one.", 900, low=0.01, high=7200)
+
 
 @frozen
 class ResetReport:

@@ -71,6 +71,7 @@ class Tools:
 
 def main() -> None:
     claim, tools = Claim(Path(sys.argv[1])), Tools(sys.argv[2])
+    claim.end_process_when_lost()
     running.draw_with_no_screen()
 
     async def work() -> None:
