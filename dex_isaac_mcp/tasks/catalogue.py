@@ -45,6 +45,9 @@ def default_config(task: str) -> TaskConfig:
         except (ImportError, TypeError) as error:
             hint = "Start the run from its folder, put that on ISAAC_MCP_TRAIN_PATH, or install it beside the trainer."
             raise NotFoundError(f"the module {shown(module)} cannot be imported: {error}", hint) from None
+        except Exception as error:  # One that is written for Isaac Lab may raise anything here.
+            message = f"the module {shown(module)} raised {type(error).__name__} as it was imported: {error}"
+            raise NotFoundError(message, "Correct it. If its task is Isaac Lab's, give `profile`.") from None
     known = {each.casefold(): each for each in (*gymnasium.registry, *ROBOT_TASKS)}
     if not (found := name if name in gymnasium.registry else known.get(name.casefold())):
         hint = f"{suggestion(name, known.values())}It trains {listed(ROBOT_TASKS)} and Gymnasium ids: see train_tasks."
