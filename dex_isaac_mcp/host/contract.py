@@ -181,7 +181,8 @@ def pictures_and_recordings_show_the_motion(sim: Bench) -> None:
 
 def a_joints_own_armature_friction_and_damping_act(sim: Bench) -> None:
     sim.load_carts("geared", joint_armature={"lift.0": 6}, joint_friction={"lift.0": 4}, joint_damping={"push": 100})
-    sim("set_params", effort={"push": 10, "lift.0": 2 * GRAVITY + 10})
+    # Newton counts a saturated drive's damping, times the step, as inertia.
+    sim("set_params", effort={"push": 10, "lift.0": 2 * GRAVITY + 10}, damping={"lift.0": 1})
     sim("set_targets", positions={"push": 0.2, "lift.0": 0.2})
     first, second, third = sim.after(20), sim.after(20), sim.after(20)
     seconds = 20 * DEFAULT_DT
