@@ -117,6 +117,7 @@ class CheckpointRow:
     name: str
     step: int | None
     bytes: int
+    rolled_back: bool | None = out("True where it is from a stretch that a rollback undid.", optional=True)
 
 
 @frozen

@@ -28,6 +28,7 @@ from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.base import read_record
 from dex_isaac_mcp.runners.registry import runner_of
 from dex_isaac_mcp.training import output, rollbacks, state
+from dex_isaac_mcp.training.lineage import undone_checkpoints
 from dex_isaac_mcp.training.metrics.history import History
 from dex_isaac_mcp.training.metrics.series import attempts
 from dex_isaac_mcp.training.store import RECORD, Run, Store
@@ -47,7 +48,8 @@ def logs(command: GetLogs, call: Call) -> Logs:
 
 def checkpoints(command: GetCheckpoints, call: Call) -> Checkpoints:
     run = Store(call.settings).find(command.run_name)
-    return Checkpoints(run.name, _checkpoint_rows(run))
+    history = history_of(run, Context(call)) if rollbacks.session_of(run) else History()
+    return Checkpoints(run.name, _checkpoint_rows(run, history))
 
 
 def stop(command: Stop, call: Call) -> Stopped:
@@ -129,7 +131,7 @@ def look(name: str, context: Context) -> tuple[RunStatus, Run, state.Standing | 
         **vars(row_of(run, now)),
         exit_code=now.exit_code if now else None,
         reason=" ".join(filter(None, reasons)) or None,
-        checkpoints=_checkpoint_rows(run)[-_CHECKPOINTS_IN_STATUS:],
+        checkpoints=_checkpoint_rows(run, history)[-_CHECKPOINTS_IN_STATUS:],
         latest_metrics={tag: point(series, -1) for tag in tags if (series := history.series(tag))},
         task=run.record.get("task"),
         seed=run.seed(),
@@ -145,8 +147,12 @@ def _seconds(folder: Path, is_alive: bool) -> float | None:
     return round(ended - began, 1) if began and ended else None
 
 
-def _checkpoint_rows(run: Run) -> list[CheckpointRow]:
-    return [CheckpointRow(str(each.path), each.path.name, each.step, each.size) for each in run.checkpoints()]
+def _checkpoint_rows(run: Run, history: History) -> list[CheckpointRow]:
+    undone = undone_checkpoints(run, history)
+    return [
+        CheckpointRow(str(each.path), each.path.name, each.step, each.size, rolled_back=each.path in undone or None)
+        for each in run.checkpoints()
+    ]
 
 
 def _own_folder(run: Run, consequence: str) -> Path:
