@@ -1,6 +1,7 @@
 """Fitting a log, and reading one as people save it."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -19,6 +20,11 @@ COMMANDS, POSITIONS = np.round(np.sin(9 * TIMES), 4), np.round(0.5 * np.sin(9 * 
 def text(header="time,joint_1_cmd,joint_1_pos", row="{},{},{}", times=TIMES, scale=1.0):
     rows = zip(times, COMMANDS * scale, POSITIONS * scale, strict=True)
     return "\n".join([header, *(row.format(*each) for each in rows)]) + "\n"
+
+
+def clock(before, after):
+    """Times that pass a full minute."""
+    return [(before if time < 0.2 else after).format(f"{(59.8 + time) % 60:06.3f}") for time in TIMES]
 
 
 SPELLINGS = {
@@ -40,6 +46,12 @@ SPELLINGS = {
     ).encode(),
     "dates": text(times=[f"2026-03-01T10:00:{time:06.3f}Z" for time in TIMES]).encode(),
     "midnight": text(times=[f"23:59:{59.8 + t:.3f}" if t < 0.2 else f"00:00:{t - 0.2:06.3f}" for t in TIMES]).encode(),
+    "US dates": text(times=clock("3/1/2026 11:59:{} AM", "3/1/2026 12:00:{} PM")).encode(),
+    "US midnight": text(times=clock("03/01/26 11:59:{} pm", "03/02/26 12:00:{} am")).encode(),
+    "day first": text(times=clock("01.03.2026 23:59:{}", "02.03.2026 00:00:{}")).encode(),
+    "mm:ss": text(times=clock("7:{}", "8:{}")).encode(),
+    "mm:ss past the hour": text(times=clock("59:{}", "00:{}")).encode(),
+    "no last line break": text(row="{},{},{:.4f}").rstrip().encode(),
     "epoch": text(times=TIMES + 1.7e9).encode(),
     "cut off": (text() + "0.4,0.").encode(),
 }
@@ -65,6 +77,9 @@ def test_a_log_as_people_save_it(tmp_path, spelling):
         (text("time,joint_1_cmd (mm),joint_1_pos"), "is in mm"),
         (text(times=TIMES % 0.2), "goes back"),
         (text().replace(".", ","), "semicolons"),
+        (text(times=[f"00:{time:04.1f}" for time in TIMES]), "with milliseconds"),
+        (text(times=[f"10:{int(10 * time):02}" for time in TIMES]), "with milliseconds"),
+        (re.sub(r"(?m)^(0\.1\d),[^,]+", r"\1", text()), "line 13: 9 rows have fewer cells"),
     ],
 )
 def test_a_log_that_cannot_be_trusted_is_refused(tmp_path, content, words):
@@ -72,6 +87,28 @@ def test_a_log_that_cannot_be_trusted_is_refused(tmp_path, content, words):
     with pytest.raises(WorkbenchError) as caught:
         read_log(tmp_path / "log.csv", JOINTS, None)
     assert words in str(caught.value)
+
+
+@pytest.mark.parametrize("separator", [",", " "])
+@pytest.mark.parametrize("lost", range(3))
+def test_a_row_that_has_lost_a_cell_is_left_out_and_named(tmp_path, separator, lost):
+    rows = [line.split(",") for line in text().splitlines()]
+    del rows[11][lost]
+    (tmp_path / "log.csv").write_text("".join(separator.join(row) + "\n" for row in rows))
+    log = read_log(tmp_path / "log.csv", JOINTS, None)
+    assert np.array(log.commanded["joint_1"]) == pytest.approx(np.delete([TIMES, COMMANDS], 10, axis=1))
+    assert log.measured["joint_1"].values == pytest.approx(np.delete(POSITIONS, 10))
+    assert log.warnings == ["Rows that have lost a cell are left out, at line(s) 12."]
+
+
+@pytest.mark.parametrize("row", ["{},{},{:.4f}", "{},{},{:.3e}"])
+def test_a_file_cut_anywhere_in_its_last_row_gives_only_numbers_that_were_logged(tmp_path, row):
+    whole = text(row=row)
+    for cut in range(2, len(whole.splitlines()[-1]) + 1):
+        (tmp_path / "log.csv").write_text(whole[:-cut])
+        log = read_log(tmp_path / "log.csv", JOINTS, None)
+        assert log.measured["joint_1"].values == pytest.approx(POSITIONS[:-1])
+        assert log.commanded["joint_1"].values == pytest.approx(COMMANDS[: len(log.commanded["joint_1"].values)])
 
 
 @pytest.mark.slow

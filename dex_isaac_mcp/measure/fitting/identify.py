@@ -32,6 +32,7 @@ def identify(rig: Rig, command: Identify, path: Path, progress: Progress) -> tup
     log = read_log(path, [rig.joint(name) for name in rig.roles.driven], wanted[0] if len(wanted) == 1 else None)
     split = (1 - command.held_out) * log.seconds
     names, warnings = _fittable(rig, log, wanted, split, bool(command.joints))
+    warnings += log.warnings
     replay = Replay(rig, log)
     if log.seconds / FINE_DT * len(rig.index) > limits.TRACE_VALUES:
         raise LimitError(

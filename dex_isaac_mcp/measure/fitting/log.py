@@ -25,7 +25,8 @@ _UNITS = {
 _ANY_UNIT = {unit for units in _UNITS.values() for unit in units}
 _FEWEST_ROWS = 30
 _SLOWEST_SECONDS = 0.25  # between rows
-_DAY = 86_400
+_CLOCK_PERIODS = (3_600, 86_400)  # mm:ss starts again each hour, and a time of day at midnight.
+_COARSE_SECONDS = 0.05
 _LONGEST_GAP = 1.0
 _OUTSIDE = 0.25  # The part of its range by which a joint may seem to pass its limits.
 
@@ -42,6 +43,7 @@ class Log(NamedTuple):
     measured: dict[str, Series]
     rows: int
     seconds: float
+    warnings: Sequence[str] = ()
 
 
 def read_log(path: Path, joints: Sequence[JointSpec], only: str | None) -> Log:
@@ -71,7 +73,7 @@ def read_log(path: Path, joints: Sequence[JointSpec], only: str | None) -> Log:
         {j.name: _series(table, columns[role, j.name], times, j) for j in joints if (role, j.name) in columns}
         for role in ("commanded", "measured")
     )
-    return Log(commanded, measured, len(times), float(np.nanmax(times)))
+    return Log(commanded, measured, len(times), float(np.nanmax(times)), table.warnings)
 
 
 def _words(text: str) -> list[str]:
@@ -112,8 +114,9 @@ def _times(table: Table, column: int) -> Array:
     if len(known) < _FEWEST_ROWS:
         message = f"{table.path} has {len(known)} rows with a time, and at least {_FEWEST_ROWS} are needed"
         raise BadFileError(message, "Log some seconds of motion, at 50 Hz or more.")
-    if 0 <= times[known].min() < _LONGEST_GAP and _DAY - _LONGEST_GAP < times[known].max() < _DAY:
-        times[known] = np.unwrap(times[known], period=_DAY)  # A time of day starts again at midnight.
+    for period in _CLOCK_PERIODS:
+        if 0 <= times[known].min() < _LONGEST_GAP and period - _LONGEST_GAP < times[known].max() < period:
+            times[known] = np.unwrap(times[known], period=period)
     gaps = np.diff(times[known]) * np.sign(times[known[-1]] - times[known[0]])  # The newest row may come first.
     if not 0 < (usual := float(gaps.mean())) <= _SLOWEST_SECONDS:
         hint = "If the times are not in seconds, say so in the header, as in 'time (ms)'."
@@ -134,6 +137,10 @@ def _series(table: Table, column: int, times: Array, joint: JointSpec) -> Series
     known = known[np.argsort(times[known], kind="stable")]
     if not len(known):
         raise BadFileError(f"{table.path}: the column {title} has no numbers", "Remove it, or fill it.")
+    gaps = np.diff(times[known])
+    if gaps.any() and np.mean(gaps == 0) > 0.5 and (tick := gaps[gaps > 0].min()) >= _COARSE_SECONDS:
+        message = f"{table.path}: the times move in steps of {tick:.3g} s, so most rows of {title} share theirs"
+        raise BadFileError(message, "Save the times with milliseconds. A spreadsheet keeps only the digits it shows.")
     beyond = np.maximum(joint.lower - values[known], values[known] - joint.upper)
     if beyond.max() > _OUTSIDE * min(joint.upper - joint.lower, math.tau):
         row, other = known[np.argmax(beyond)], "deg" if joint.unit == "rad" else "mm"
