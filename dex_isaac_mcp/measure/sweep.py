@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +40,14 @@ class _Axis(NamedTuple):
     apply: Callable[[float], None]
 
 
+class _Trial(NamedTuple):
+    """`score` is the figure that a row is judged by. A step test that `is_at_rest` has none if it rests far off."""
+
+    outcome: Outcome
+    score: float | None
+    is_at_rest: bool = True
+
+
 def sweep(rig: Rig, command: Sweep, progress: Progress) -> tuple[SweepReport, HeatMap | None]:
     rig.require_sane()
     names = chosen(rig, command.joints)
@@ -53,7 +61,7 @@ def sweep(rig: Rig, command: Sweep, progress: Progress) -> tuple[SweepReport, He
         message = f"the sweep would take {total:,} steps, over the limit of {limits.STEPS:,} a call"
         raise LimitError(message, "Give fewer values or steps.")
 
-    def work(cell: tuple[float, ...], aside: Progress) -> tuple[Outcome, float | None]:
+    def work(cell: tuple[float, ...], aside: Progress) -> _Trial:
         progress.message = ", ".join(f"{axis.name} = {value:g}" for axis, value in zip(axes, cell, strict=True))
         with rig.trial():
             for axis, value in zip(axes, cell, strict=True):
@@ -61,7 +69,8 @@ def sweep(rig: Rig, command: Sweep, progress: Progress) -> tuple[SweepReport, He
             return _outcome(rig, command, names, aside)
 
     progress.expect(len(cells), "sweeping")
-    outcomes, scores = zip(*spread(rig, work, cells, progress), strict=True)
+    trials = spread(rig, work, cells, progress)
+    outcomes, scores, _ = zip(*trials, strict=True)
     figures, sign = np.array(scores, float), -1 if command.test == "range" else 1
     best = None if np.isnan(figures).all() else int(np.nanargmin(sign * figures))
     values = [{axis.name: value for axis, value in zip(axes, cell, strict=True)} for cell in cells]
@@ -72,7 +81,7 @@ def sweep(rig: Rig, command: Sweep, progress: Progress) -> tuple[SweepReport, He
         command.test,
         axes[0].current,
         None if best is None else values[best],
-        _verdict(command, axes, None if best is None else values[best], scores[best or 0], scores),
+        _verdict(command, axes, None if best is None else values[best], scores, _unranked(trials)),
         rows,
         note=haste_note(rig, command.steps) if is_rushed else None,
     )
@@ -115,28 +124,29 @@ def _axis(rig: Rig, name: str, values: tuple[float, ...], joints: list[str]) -> 
     return _Axis(name, values, rig.gains.summary(name, rig.roles), apply)
 
 
-def _outcome(rig: Rig, command: Sweep, names: list[str], progress: Progress) -> tuple[Outcome, float | None]:
-    """With the figure that it is judged by."""
+def _outcome(rig: Rig, command: Sweep, names: list[str], progress: Progress) -> _Trial:
     try:
         if command.test == "range":
             report = coverage(rig, RangeTest(steps=command.steps, joints=tuple(names)), progress)
-            return report, report.outcome.mean_frac
+            return _Trial(report, report.outcome.mean_frac)
         if command.test == "step":
             return _steps(rig, names, command.steps * rig.setup.dt, progress)
         joints = wave(rig, command.steps, progress).joints
     except DivergedError as error:
-        return Failure(error.message), None
+        return _Trial(Failure(error.message), None)
     mean = tidy(math.fsum(row.mean_err or 0.0 for row in joints if row.joint in names) / len(names))
-    return WaveOutcome(mean, max((row.travel for row in joints if not row.driven), default=0.0), joints), mean
+    passive_travel = max((row.travel for row in joints if not row.driven), default=0.0)
+    return _Trial(WaveOutcome(mean, passive_travel, joints), mean)
 
 
-def _steps(rig: Rig, names: list[str], seconds: float, progress: Progress) -> tuple[Outcome, float | None]:
+def _steps(rig: Rig, names: list[str], seconds: float, progress: Progress) -> _Trial:
     settle(rig, seconds, progress)
     sizes = {name: fitted(rig, name, size) for name, size in lengths(rig, names, None, 1.0, "step").items()}
     if not (responses := [respond(rig, name, size, seconds, progress) for name, size in sizes.items() if size]):
-        return Failure("no joint has room for a step"), None
+        return _Trial(Failure("no joint has room for a step"), None)
     is_off = any(each.figures.steady_error > _FAR_OFF * abs(each.size) for each in responses)
-    return worst(responses), None if is_off else worst(responses).settling_time
+    figures = worst(responses)
+    return _Trial(figures, None if is_off else figures.settling_time, all(each.settles for each in responses))
 
 
 def _headline(outcome: Outcome) -> Headline | Figures | Failure:
@@ -147,20 +157,44 @@ def _headline(outcome: Outcome) -> Headline | Figures | Failure:
     return Headline({key: value for key, value in figures.items() if isinstance(value, int | float)})
 
 
+def _unranked(trials: Sequence[_Trial]) -> list[str]:
+    """A sentence for each reason why rows have no figure to be judged by."""
+    left = [trial.outcome for trial in trials if trial.score is None and trial.is_at_rest]
+    told = []
+
+    def share(rows: Sequence[Outcome]) -> str:
+        return f"{len(rows)} of {len(trials)} row{'s' if len(trials) > 1 else ''}"
+
+    if sagging := [outcome for outcome in left if isinstance(outcome, Figures)]:
+        told.append(
+            f"{share(sagging)} settled, but a joint rests over {_FAR_OFF:.0%} of its step away from its target (the "
+            f"least steady_error is {min(each.steady_error for each in sagging):.3g}). "
+            "Try a higher stiffness, or a higher effort limit."
+        )
+    if moving := [trial.outcome for trial in trials if not trial.is_at_rest]:
+        told.append(f"{share(moving)} did not settle in time. Raise steps, or try another damping.")
+    if failures := [outcome for outcome in left if isinstance(outcome, Failure)]:
+        told.append(f"{share(failures)} failed. The first: {failures[0].error.rstrip('.')}.")
+    if ranges := [outcome for outcome in left if isinstance(outcome, RangeReport)]:
+        told.append(ranges[0].outcome.verdict)
+    return told
+
+
 def _verdict(
     command: Sweep,
     axes: list[_Axis],
     best: dict[str, float] | None,
-    score: float | None,
     scores: tuple[float | None, ...],
+    unranked: list[str],
 ) -> str:
     if best is None:
-        return "No row has a figure to judge it by." + " None settles near its target: raise steps." * (
-            command.test == "step"
-        )
+        return " ".join(["There is no best value.", *unranked])
+    score = (max if command.test == "range" else min)(each for each in scores if each is not None)
     where = " and ".join(f"{name} {value:g}" for name, value in best.items())
-    told = f"The best {_JUDGED_BY[command.test]} is {score:.4g}, at {where}."
-    if (ties := scores.count(score)) > 1:
-        return f"{told} It is the first of {ties} rows with that figure."
+    told = [f"The best {_JUDGED_BY[command.test]} is {score:.4g}, at {where}."]
     edges = [a.name for a in axes if len(set(a.values)) > 2 and best[a.name] in (min(a.values), max(a.values))]
-    return told + f" That is an end of the values of {listed(edges)}, so one beyond may be better." * bool(edges)
+    if (ties := scores.count(score)) > 1:
+        told.append(f"It is the first of {ties} rows with that figure.")
+    elif edges:
+        told.append(f"That is an end of the values of {listed(edges)}, so one beyond may be better.")
+    return " ".join([*told, *unranked])

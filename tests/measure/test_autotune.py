@@ -52,7 +52,7 @@ def test_a_goal_that_a_limit_forbids(sim, keys, seconds, limit, least):
     sim.load_urdf(slider_urdf(mass=2, **keys))
     (row,) = sim.autotune(settling_time=seconds, poses=1, plot=False)["joints"]
     assert (row["met"], row["limit"]) == (False, limit)
-    assert least <= row["after"]["settling_time"] < max(1.7 * least, 0.05)
+    assert least <= row["best"]["settling_time"] < max(1.7 * least, 0.05)
     if keys:
         assert sim.autotune(poses=1, plot=False)["met"]
 
@@ -62,6 +62,40 @@ def test_a_motor_that_cannot_hold_its_load(sim):
     (row,) = sim.autotune(poses=1, plot=False)["joints"]
     assert (row["met"], row["limit"]) == (False, "effort")
     assert "cannot hold" in row["reason"]
+
+
+def test_a_joint_that_fails_keeps_its_gains_and_the_others_are_tuned_beside_it(sim):
+    sim.example("arm")
+    was = sim.set_params(effort={"shoulder": 0.5})["params"]
+    tuning = sim.autotune(apply=True, plot=False)
+    now, rows = sim.status()["params"], {row["joint"]: row for row in tuning["joints"]}
+    assert (rows["shoulder"]["met"], rows["yaw"]["met"], "keep their gains" in tuning["verdict"]) == (False, True, True)
+    for gain in ("stiffness", "damping"):
+        assert now[gain] == {name: row[gain] for name, row in rows.items()}
+        assert now[gain]["shoulder"] == was[gain]["shoulder"]
+        assert now[gain]["yaw"] != was[gain]["yaw"]
+    sim.step(n=600)
+    (yaw,) = sim.step_response(joints="yaw", plot=False)["joints"]
+    assert yaw["settling_time"] <= tuning["goal"]["settling_time"]["yaw"]
+
+
+def test_nothing_is_applied_where_every_joint_fails(sim):
+    was = sim.load_urdf(slider_urdf(mass=2, velocity=0.02))["params"]
+    tuning = sim.autotune(**GOAL, poses=1, apply=True, plot=False)
+    assert (tuning["applied"], sim.status()["params"]) == (False, was)
+    assert tuning["verdict"].endswith("Nothing is changed.")
+
+
+def test_a_sweep_tells_sag_from_a_joint_that_is_still_moving(sim):
+    """2 kg on 200 and 400 N/m sag by 98 and 49 mm, and the step is 10 mm."""
+    sim.load_urdf(slider_urdf(mass=2, axis="0 0 1"), actuator={"stiffness": 400, "damping": 50})
+    sagging = sim.sweep(param="stiffness", values=[200, 400], test="step", steps=600)
+    assert sagging["best"] is None
+    assert "2 of 2 rows settled" in sagging["verdict"]
+    assert ("0.049" in sagging["verdict"], "steps" in sagging["verdict"]) == (True, False)
+    sim.load_urdf(slider_urdf(mass=2), actuator={"stiffness": 400})
+    mixed = sim.sweep(param="damping", values=[0, 50], test="step", steps=120)
+    assert (mixed["best"], "1 of 2 rows did not settle" in mixed["verdict"]) == ({"damping": 50}, True)
 
 
 def test_only_the_named_joints_change_and_followers_are_tuned_by_default(sim):

@@ -76,10 +76,11 @@ class TunedJoint:
     stiffness: float
     damping: float
     met: bool
-    reason: str | None = out("Why the goal is not met. The gains are then the best that were found.")
+    reason: str | None = out("Why the goal is not met. The joint then keeps the gains that it had.")
     before: Before | None = out("The worst of each figure over the poses. Null where it diverged or has no room.")
     after: Figures | None
     limit: Limit | None = out("What forbids the goal.", optional=True)
+    best: Before | None = out("For a joint that fails, the best gains found. They are never applied.", optional=True)
 
 
 @frozen

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from dex_isaac_mcp.commands.sim.response import Autotune, Before, Goal, TunedJoint, Tuning
 from dex_isaac_mcp.commands.sim.session import GainReport
-from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.errors import DivergedError, listed
 from dex_isaac_mcp.measure.moves import chosen, held_up, lengths
 from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.response.step import worst
@@ -46,13 +46,8 @@ def autotune(loaded: Rig, command: Autotune, progress: Progress) -> tuple[Tuning
         for name in names
         if any(name in pose.steps for pose in poses)
     }
-    rows, chart = _tuned(rig, poses, drives, progress) if drives else ({}, None)
-    joints = [
-        overruled(rig, rows[name], times[name], overloads.get(name))
-        if name in rows
-        else untestable(rig, name, poses[0])
-        for name in names
-    ]
+    rows, chart = _tuned(rig, poses, drives, times, overloads, progress) if drives else ({}, None)
+    joints = [rows.get(name) or untestable(rig, name, poses[0]) for name in names]
     warnings = []
     if rig is not loaded:
         warnings.append("The base was held in the air, so the gains do not allow for carrying it.")
@@ -64,27 +59,53 @@ def autotune(loaded: Rig, command: Autotune, progress: Progress) -> tuple[Tuning
         warnings.append(f"A contact kept these from being stepped in some of the poses: {listed(partly)}.")
     goal = Goal(_summary(times), command.max_overshoot, _summary(errors), _summary(sizes))
     verdict = _verdict(joints, len(poses), command.apply)
-    return Tuning(
-        all(row.met for row in joints), command.apply, verdict, goal, len(poses), joints, warnings=warnings
-    ), chart
+    met = [row.met for row in joints]
+    return Tuning(all(met), command.apply and any(met), verdict, goal, len(poses), joints, warnings=warnings), chart
 
 
 def _tuned(
-    rig: Rig, poses: list[Pose], drives: dict[str, Drive], progress: Progress
-) -> tuple[dict[str, TunedJoint], Curves]:
+    rig: Rig,
+    poses: list[Pose],
+    drives: dict[str, Drive],
+    times: Mapping[str, float],
+    overloads: Mapping[str, float],
+    progress: Progress,
+) -> tuple[dict[str, TunedJoint], Curves | None]:
+    """A joint that fails keeps its gains. That changes what the others feel, so those are tuned again."""
     search = Search(rig, poses, drives, progress)
     before = search.measure_if_stable(rig.gains, "the gains as they are", seconds=_BEFORE_SECONDS)
-    after = search.run()
-    failing = search.failing(after)
-    limits, rows, panels = binding_limits(rig, search, failing), {}, []
-    for name, drive in search.drives.items():
-        was = Before(rig.gains.stiffness[name], rig.gains.damping[name], worst(before[name])) if before else None
-        reason = reason_for(rig, drive, after[name], limits.get(name)) if name in failing else None
-        rows[name] = TunedJoint(name, *drive.gains, not reason, reason, was, worst(after[name]), limit=limits.get(name))
-        hardest = max(range(len(after[name])), key=lambda i: drive.aim.miss(after[name][i].figures))
-        panel = step_panel(rig, name, after[name][hardest], before[name][hardest] if before else None)
-        panels.append(replace(panel, title=panel_title(name, worst(after[name]))))
-    return rows, Curves("Before and after tuning: each joint's hardest pose, and its worst figures", "seconds", panels)
+    after, rows = search.run(), {}
+    while True:
+        failing = search.failing(after)
+        limits, judged = binding_limits(rig, search, failing), {}
+        for name, drive in search.tuned.items():
+            was = Before(rig.gains.stiffness[name], rig.gains.damping[name], worst(before[name])) if before else None
+            reason = reason_for(rig, drive, after[name], limits.get(name)) if name in failing else None
+            row = TunedJoint(name, *drive.gains, not reason, reason, was, worst(after[name]), limit=limits.get(name))
+            judged[name] = overruled(rig, row, times[name], overloads.get(name))
+        rows |= judged
+        if not (failed := [name for name, row in judged.items() if not row.met]):
+            break
+        search.give_up(failed)
+        try:
+            after = search.run()
+        except DivergedError:  # The old gains of those do not go with the new ones of the rest.
+            why = f"With the present gains of {listed(failed)}, which fail, the simulation diverges. Mend those first."
+            rows |= {name: replace(rows[name], met=False, reason=why) for name in search.tuned}
+            after = before
+            break
+    panels = []
+    for name, row in rows.items():
+        if not row.met:
+            best = Before(row.stiffness, row.damping, row.after) if row.after else None
+            row = replace(row, stiffness=rig.gains.stiffness[name], damping=rig.gains.damping[name], best=best)
+            rows[name] = replace(row, after=worst(after[name]) if after else None)
+        if after:
+            hardest = max(range(len(after[name])), key=lambda i: drives[name].aim.miss(after[name][i].figures))
+            panel = step_panel(rig, name, after[name][hardest], before[name][hardest] if before else None)
+            panels.append(replace(panel, title=panel_title(name, worst(after[name]))))
+    title = "Before and after tuning: each joint's hardest pose, and its worst figures"
+    return rows, Curves(title, "seconds", panels) if panels else None
 
 
 def _sensible_time(rig: Rig, name: str, size: float, poses: list[Pose]) -> float:
@@ -106,7 +127,10 @@ def _verdict(joints: list[TunedJoint], poses: int, applied: bool) -> str:
         f"{sum(row.met for row in joints)} of {len(joints)} joints meet the goal in {poses} pose{'s' * (poses > 1)}."
     ]
     if failing := [row for row in joints if not row.met]:
-        told.append(f"These do not: {listed(row.joint for row in failing)}. {failing[0].joint}: {failing[0].reason}")
-    told.append("The gains allow for no payload or grip: a smaller max_error makes them stiffer.")
+        told.append(f"These do not, and keep their gains: {listed(row.joint for row in failing)}.")
+        told.append(f"{failing[0].joint}: {failing[0].reason}")
+    if len(failing) == len(joints):
+        return " ".join([*told, "Nothing is changed."])
+    told.append("The new gains allow for no payload or grip: a smaller max_error makes them stiffer.")
     told.append("They are applied; robot_export saves them." if applied else "Nothing is changed: set apply=true.")
     return " ".join(told)

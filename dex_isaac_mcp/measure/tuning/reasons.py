@@ -60,7 +60,7 @@ def overruled(rig: Rig, row: TunedJoint, seconds: float, needed: float | None) -
         why = f"It cannot hold its load in every pose: {told}, and one needs {needed:.3g}. Raise that limit."
         return replace(row, met=False, limit="effort", reason=why)
     if seconds < (least := FEWEST_STEPS * rig.setup.dt) * (1 - 1e-9) and row.met:
-        why = f"Steps of {rig.setup.dt:.3g} s cannot show that. These gains are for {least:.3g} s: use a smaller --dt."
+        why = f"Steps of {rig.setup.dt:.3g} s cannot show a settling time under {least:.3g} s. Use a smaller --dt."
         return replace(row, met=False, limit="time_step", reason=why)
     return row
 

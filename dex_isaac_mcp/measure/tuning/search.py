@@ -25,24 +25,35 @@ _SCAN = ((0.7, 0.4, 0.2, 1.2, 2, 4, 8), (0.75, 0.87, 1.15, 1.33))  # Lags: coars
 class Search:
     def __init__(self, rig: Rig, poses: list[Pose], drives: dict[str, Drive], progress: Progress) -> None:
         self._rig, self._poses, self.drives, self._progress = rig, poses, drives, progress
+        self._given_up: set[str] = set()
         self._seconds = _PATIENCE * max(drive.aim.settling_time for drive in drives.values())
 
+    @property
+    def tuned(self) -> dict[str, Drive]:
+        """The drives whose gains the search still moves."""
+        return {name: drive for name, drive in self.drives.items() if name not in self._given_up}
+
+    def give_up(self, names: Collection[str]) -> None:
+        """From now on these joints have the gains that they came with. They are still measured."""
+        self._given_up.update(names)
+
     def gains(self) -> Gains:
-        stiffness, damping = ({name: drive.gains[i] for name, drive in self.drives.items()} for i in range(2))
+        stiffness, damping = ({name: drive.gains[i] for name, drive in self.tuned.items()} for i in range(2))
         return self._rig.gains.with_values(stiffness=stiffness, damping=damping)
 
     def run(self) -> Results:
         """Joints affect each other, so the results are always those of one trial of all the final gains."""
         results = self.measure(self.gains(), "a first guess")
         for number in range(_SOFTENING_ROUNDS + _MENDING_ROUNDS):
-            may_soften, drives = number < _SOFTENING_ROUNDS, {name: copy(each) for name, each in self.drives.items()}
+            may_soften = number < _SOFTENING_ROUNDS and not self._given_up
+            drives = {name: copy(each) for name, each in self.tuned.items()}
             failing = [name for name, drive in drives.items() if not drive.will_do(results[name])]
             moved = [drives[name].adjust(results[name], may_soften) for name in (drives if may_soften else failing)]
             if not (failing or any(moved)) or all(
-                drives[name].gains == each.gains for name, each in self.drives.items()
+                drives[name].gains == each.gains for name, each in self.tuned.items()
             ):
                 break
-            self.drives = drives
+            self.drives = self.drives | drives
             results = self.measure(self.gains(), f"round {number + 1}")
         if failing := self.failing(results):
             known = {name: (self.drives[name].aim.miss(worst(results[name])), self.drives[name]) for name in failing}
@@ -51,7 +62,7 @@ class Search:
         return results
 
     def failing(self, results: Results) -> list[str]:
-        drives = {name: drive for name, drive in self.drives.items() if not drive.is_hopeless}
+        drives = {name: drive for name, drive in self.tuned.items() if not drive.is_hopeless}
         return [name for name, drive in drives.items() if drive.aim.miss(worst(results[name])) > 1]
 
     def would_meet(self, names: list[str], limits: Limits) -> list[str]:
