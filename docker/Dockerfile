@@ -8,4 +8,4 @@ RUN chmod a+rx /isaac-sim && mkdir -p /isaac-sim/kit/cache /isaac-sim/kit/data /
 
 # For a daemon that is run in the foreground, with no host to parse its meshes and mount its robot.
 RUN TERM=xterm /workspace/isaaclab/isaaclab.sh -p -m pip install --no-cache-dir --no-deps \
-    pycollada==0.9.3 example-robot-data==6.0.0
+    lxml==6.2.1 pycollada==0.9.3 example-robot-data==6.0.0

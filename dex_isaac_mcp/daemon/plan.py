@@ -1,4 +1,4 @@
-"""From the daemon's options to all that an engine is given. It needs no engine, and changes nothing."""
+"""From the daemon's options to all that an engine is given. It starts no engine, and writes only caches."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dex_isaac_mcp.daemon.options import Options
+from dex_isaac_mcp.daemon.start_overlaps import without_start_overlaps
 from dex_isaac_mcp.engines.base import Setup
 from dex_isaac_mcp.errors import BadArgumentError, BadFileError, NotFoundError, install_hint, shown, suggestion
 from dex_isaac_mcp.models.assemble import set_afloat
@@ -136,6 +137,8 @@ def plan_of(source: Source, settings: Settings) -> Plan:
         device=options.device,
         renderer=settings.renderer,
     )
+    if solver.filter_start_overlaps:
+        setup = without_start_overlaps(setup, settings.cache / "meshes", findings)
     if config.solver.self_collisions and not solver.self_collisions:
         fix = "sim_reload with self_collisions=true undoes that."
         findings.append(info("self_collisions_off", (), "Self-collisions are off, for any robot.", fix))

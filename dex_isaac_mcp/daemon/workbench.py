@@ -59,7 +59,8 @@ class Workbench:
 
     def load(self, options: Options, progress: Progress) -> None:
         """Nothing is replaced until the new robot stands. An open recording goes on."""
-        robot = make_plan(options, self.settings, self.backend.locate)
+        with progress.following_log():
+            robot = make_plan(options, self.settings, self.backend.locate)
         create = self.backend.create if self.backend.reloads else None
         rig = Rig(self.backend.create(robot.setup), robot.setup, robot.roles, robot.gains, create)
         warnings = [*map(str, robot.findings), *rig.engine.warnings]

@@ -2,12 +2,14 @@
 
 import json
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from dex_isaac_mcp.commands.sim.evidence import Compare, Comparison
 from dex_isaac_mcp.commands.sim.session import Up
-from dex_isaac_mcp.errors import BadArgumentError, listed
+from dex_isaac_mcp.errors import BadArgumentError, DivergedError, ProtocolError, listed
 from dex_isaac_mcp.files import replacing
 from dex_isaac_mcp.host import lifecycle
 from dex_isaac_mcp.host.call import Call
@@ -37,9 +39,11 @@ def _compare(command: Compare, call: Call) -> Comparison:
     args: dict[str, Any] = {} if command.test == "grasp" else {"joints": command.joints}
     args |= {} if command.test == "range" else {"plot": False}
     args |= {"signal": "sine"} if command.test == "sine" else {}
-    here = call.send(_COMMANDS[command.test], args)
+    with _naming(engines[0], command.test):
+        here = call.send(_COMMANDS[command.test], args)
     args |= {key: here[key] for key in ("pos", "size") if command.test == "grasp"}
-    there, warnings = _elsewhere(call, engines[1], _COMMANDS[command.test], args)
+    with _naming(engines[1], command.test, passed_on=engines[0]):
+        there, warnings = _elsewhere(call, engines[1], _COMMANDS[command.test], args)
     compared, found = differences(command.test, here, there, command.tolerance, status["dt"])
     path = call.settings.cache / "comparisons" / f"{command.test}.json"
     with replacing(path) as partial:
@@ -56,6 +60,25 @@ def _compare(command: Compare, call: Call) -> Comparison:
             verdict += " Engines differ most where a joint rings or saturates, so tune first if you have not."
     warnings = [each for each in warnings if each not in status["warnings"]]
     return Comparison(engines, command.test, not found, verdict, compared, found, str(path), warnings=warnings)
+
+
+@contextmanager
+def _naming(engine: str, test: str, passed_on: str | None = None) -> Iterator[None]:
+    """Say on which engine a test diverged. `passed_on` is the engine that has run it already."""
+    try:
+        yield
+    except ProtocolError as error:
+        if error.code != DivergedError.code:
+            raise
+        message = f"on {engine}, in the {test} test, {error.message.rstrip('.')}"
+        if not passed_on:
+            raise DivergedError(message, error.hint) from None
+        hint = (
+            f"It ran on {passed_on}, and your daemon is unchanged. A solver that iterates fails first on light links "
+            "under a strong drive or a constraint. In the robot JSON, give those joints their motors' inertia as "
+            "joint_armature (1e-4 suits a finger), or raise solver.pos_iters; then call sim_reload."
+        )
+        raise DivergedError(message, hint) from None
 
 
 def _elsewhere(call: Call, engine: Any, cmd: str, args: dict[str, Any]) -> tuple[Any, list[str]]:

@@ -1,5 +1,7 @@
 """How far a long command has come."""
 
+import logging
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -23,8 +25,29 @@ class Progress:
         return Progress(lambda _: self._checkpoint(self))
 
     @contextmanager
+    def following_log(self) -> Iterator[None]:
+        """For work of unknown length: each line that this thread logs is one more step, and says what is going on."""
+        handler, log = _LogSteps(self), logging.getLogger("dex_isaac_mcp")
+        log.addHandler(handler)
+        try:
+            yield
+        finally:
+            log.removeHandler(handler)
+
+    @contextmanager
     def stage(self, amount: int) -> Iterator[None]:
         """Counts as `amount` when it is over, also if it ends early."""
         end = self.done + amount
         yield
         self.done = end
+
+
+class _LogSteps(logging.Handler):
+    def __init__(self, progress: Progress) -> None:
+        super().__init__()
+        self._progress, self._thread = progress, threading.get_ident()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.thread == self._thread and record.levelno == logging.INFO:
+            self._progress.expect(self._progress.done + 2, record.getMessage())
+            self._progress.add()

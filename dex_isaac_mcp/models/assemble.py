@@ -8,8 +8,10 @@ from itertools import product
 import numpy as np
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.errors import BadFileError, LimitError, listed, suggestion
+from dex_isaac_mcp.errors import BadFileError, LimitError, listed
+from dex_isaac_mcp.models.meshes import check_triangles
 from dex_isaac_mcp.models.model import Joint, Link, RobotModel
+from dex_isaac_mcp.models.repairs import repaired
 from dex_isaac_mcp.models.shapes import Inertial, solid
 from dex_isaac_mcp.models.skeleton import undrawn
 from dex_isaac_mcp.models.suspicions import unit_mistakes
@@ -25,16 +27,21 @@ _VIRTUAL_SHARE = 1e-5  # Of the mass that it carries.
 _LEAST_MASS = 1e-9  # MuJoCo refuses the inertia of a much lighter ball.
 
 
-def assemble(draft: RobotModel) -> RobotModel:
-    """In `draft`, the first link is the root; the other links, and the joints, may be in any order."""
+def assemble(draft: RobotModel, in_degrees: bool = True) -> RobotModel:
+    """In `draft`, the first link is the root; the other links, and the joints, may be in any order.
+
+    `in_degrees` is whether the file gives its angles in degrees.
+    """
     _check(draft)
-    links, joints = _depth_first(draft)
-    mass, findings = sum(link.inertial.mass for link in links), list(draft.findings)
+    findings = list(draft.findings)
+    links, joints = _depth_first(repaired(draft, findings))
+    mass = sum(link.inertial.mass for link in links)
     model = replace(draft, links=links, joints=_without_huge_limits(joints, findings), stated_mass=mass)
     links = _with_real_inertia(_without_flat_colliders(links, findings), findings)
     links = _with_mass(model, links, findings, first=1)
-    findings += unit_mistakes(model.movable)
-    if locked := [joint.name for joint in model.movable if joint.lower == joint.upper]:
+    findings += unit_mistakes(model.movable, in_degrees)
+    held = {name for each in findings if each.code == "mimic_fixed" for name in each.subjects}
+    if locked := [joint.name for joint in model.movable if joint.lower == joint.upper and joint.name not in held]:
         message = f"Joints whose limits are equal cannot move: {listed(locked, 4)}."
         findings.append(
             warning("limits_equal", locked, message, "Give them a range, or make them fixed or continuous.")
@@ -55,6 +62,11 @@ def set_afloat(model: RobotModel) -> RobotModel:
 def floating_base(base: str) -> Finding:
     message = f"The file lets {base} float, but it is held fixed."
     return info("floating_base", [base], message, "To free it, set fix_root_link to false in the robot JSON.")
+
+
+def left_out(parts: Sequence[str]) -> Finding:
+    message = f"Parts that are not joined to the robot's tree are left out: {listed(parts, 4)}."
+    return warning("left_out", parts, message, "Join them, or add them with sim_spawn_object.")
 
 
 def _across_virtual_links(model: RobotModel) -> Iterator[tuple[str, str]]:
@@ -78,37 +90,24 @@ def _check(draft: RobotModel) -> None:
     for noun, items in (("link", draft.links), ("joint", draft.joints)):
         if twice := [name for name, count in Counter(item.name for item in items).items() if count > 1]:
             raise fault(f"more than one {noun} is named {listed(twice)}", "Give each its own name.")
-    movable = {joint.name for joint in draft.movable}
+    shapes = {geom for link in draft.links for geom in (*link.visuals, *link.colliders)}
+    check_triangles(sum(len(geom.mesh.faces) for geom in shapes if geom.mesh), draft.source)
     for joint in draft.movable:
         drive = joint.drive
-        if not joint.lower <= joint.upper:
-            raise fault(f"the lower limit of {joint.name} is above its upper limit", "Exchange them.")
-        gains = drive.stiffness, drive.damping, drive.effort, drive.velocity, joint.damping, joint.armature
-        if min(joint.friction, joint.spring) < 0 or not all((gain or 0) >= 0 for gain in gains):
-            raise fault(f"{joint.name} has a gain or a limit that is negative or NaN", "Make it 0 or more.")
-        if not np.isfinite(
-            [
-                *joint.axis,
-                drive.stiffness or 0,
-                drive.damping or 0,
-                joint.damping,
-                joint.armature,
-                joint.friction,
-                joint.spring,
-                joint.spring_rest,
-            ]
-        ).all():
+        if np.isnan([joint.lower, joint.upper, drive.effort or 0, drive.velocity or 0]).any():
+            raise fault(f"a limit of {joint.name} is NaN", "Give it a number.")
+        own = joint.damping, joint.armature, joint.friction, joint.spring, joint.spring_rest, joint.bias
+        if not np.isfinite([*joint.axis, drive.stiffness or 0, drive.damping or 0, *own]).all():
             raise fault(f"the axis or a gain of {joint.name} is not finite", "Correct it.")
-        if joint.mimic and (joint.mimic.leader not in movable or joint.mimic.leader == joint.name):
-            fix = f"{suggestion(joint.mimic.leader, movable - {joint.name})}Name another movable joint."
-            raise fault(f"{joint.name} mimics {joint.mimic.leader!r}, which is no other movable joint", fix)
+        if min(gain or 0 for gain in (drive.stiffness, drive.damping, drive.effort, drive.velocity)) < 0:
+            raise fault(f"the drive of {joint.name} has a gain or a limit that is negative", "Make it 0 or more.")
     for joint in draft.joints:
         if not np.isfinite([joint.in_parent, joint.in_child]).all():
             raise fault(f"the frame of {joint.name} is not finite", "Correct its position and rotation.")
     for link in draft.links:
         mass, centre, inertia = link.inertial
-        if mass < 0 or not np.isfinite([mass, *centre, *inertia.flat]).all():
-            raise fault(f"the mass of {link.name} is negative, or its inertia is not finite", "Correct it.")
+        if not np.isfinite([mass, *centre, *inertia.flat, link.gravity_compensation]).all():
+            raise fault(f"the mass or the inertia of {link.name} is not finite", "Correct it.")
 
 
 def _depth_first(draft: RobotModel) -> tuple[tuple[Link, ...], tuple[Joint, ...]]:

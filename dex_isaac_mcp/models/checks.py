@@ -7,14 +7,15 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from dex_isaac_mcp.errors import listed
-from dex_isaac_mcp.models.kinematics import link_poses
+from dex_isaac_mcp.models.kinematics import carried_weights, link_poses
 from dex_isaac_mcp.models.model import Joint, RobotModel
 from dex_isaac_mcp.models.transforms import Array, apply
 from dex_isaac_mcp.robot.findings import Finding, info, warning
 from dex_isaac_mcp.robot.gains import Gains
 
 _LIGHTER_PARENT, _LIGHTER_CHILD = 100, 10_000
-_LARGE_RADIUS, _LARGE_REACH = 0.5, 10  # metres
+_LARGE_REACH = 10  # metres
+_TOO_SPREAD, _TOO_COMPACT = 2, 100  # A radius of gyration over the reach of the shapes, and the inverse.
 _ASTRAY = 0.05  # metres
 _PLACEHOLDER = 1e-3  # kg. Frames are often given such a mass, and an inertia of the same number.
 _FASTEST = 30  # Radians of a drive's natural frequency per step, however well it is damped.
@@ -43,17 +44,14 @@ def mass_ratios(model: RobotModel) -> Iterator[Finding]:
 def holding_efforts(model: RobotModel, start: Mapping[str, float], gravity: float) -> dict[str, float]:
     """The most that each joint must give against gravity over its own range, with the others at the start pose."""
     poses = link_poses(model, start)
-    masses = {link.name: link.inertial.mass for link in model.links}
-    moments = {link.name: link.inertial.mass * apply(poses[link.name], link.inertial.centre) for link in model.links}
-    efforts = {}
-    for joint in reversed(model.joints):
-        mass, moment = masses[joint.child], moments[joint.child]
-        masses[joint.parent], moments[joint.parent] = masses[joint.parent] + mass, moments[joint.parent] + moment
+    weights, efforts = carried_weights(model, poses), {}
+    for joint in model.movable:
+        mass, moment = weights[joint.child]
         frame = poses[joint.child] @ joint.in_child
         axis = frame[:3, :3] @ joint.axis
         if joint.kind == "prismatic":
             efforts[joint.name] = gravity * mass * abs(float(axis[2]))
-        elif joint.kind == "revolute":
+        else:
             efforts[joint.name] = gravity * _worst_moment(joint, start[joint.name], axis, moment - mass * frame[:3, 3])
     leaders = {joint.mimic.leader for joint in model.movable if joint.mimic}
     return efforts | {j.name: gravity * _steepest_lift(model, j, start) for j in model.movable if j.name in leaders}
@@ -61,22 +59,26 @@ def holding_efforts(model: RobotModel, start: Mapping[str, float], gravity: floa
 
 def odd_sizes(model: RobotModel) -> Iterator[Finding]:
     """A body's radius of gyration is less than its reach from its centre of mass, and not by orders of magnitude."""
-    spread, huge, astray = {}, {}, {}
+    spread, compact, huge, astray = {}, {}, {}, {}
+    extents = _extents(model)
+    mended = {name for each in model.findings if each.code == "impossible_inertia" for name in each.subjects}
     for link in model.links:
         mass, centre, inertia = link.inertial
-        if mass <= _PLACEHOLDER or not link.looks:
+        if not mass or not link.looks or (mass <= _PLACEHOLDER and not _moves_by_itself(model, link.name)):
             continue
         points = np.concatenate([geom.triangles().vertices for geom in (*link.visuals, *link.colliders)])
         reach = float(np.linalg.norm(points - centre, axis=1).max(initial=0))
         radius = math.sqrt(np.linalg.eigvalsh(inertia)[2] / mass)
         told = f"{link.name} reaches {reach:.3g} m, and its radius of gyration is {radius:.3g} m"
-        if radius > max(10 * reach, _LARGE_RADIUS) and not model.missing:
+        if radius > _TOO_SPREAD * max(reach, extents[link.name]) and not model.missing and link.name not in mended:
             spread[link.name] = told
-        elif reach > max(100 * radius, _LARGE_REACH):
+        elif reach > max(_TOO_COMPACT * radius, _LARGE_REACH):
             huge[link.name] = told
+        elif reach > _TOO_COMPACT * radius and mass > _PLACEHOLDER:
+            compact[link.name] = told
         low, high = points.min(axis=0, initial=np.inf), points.max(axis=0, initial=-np.inf)
         away, size = math.dist(centre, np.minimum(np.maximum(centre, low), high)), math.dist(low, high)
-        if away > max(size, _ASTRAY) and not model.missing:
+        if away > max(size, _ASTRAY) and mass > _PLACEHOLDER and not model.missing:
             astray[link.name] = f"{link.name}, which is {size:.2g} m across, by {away:.2g} m"
     if astray:
         message = f"Centres of mass are far outside the links' shapes: {listed(astray.values(), 3)}."
@@ -85,10 +87,27 @@ def odd_sizes(model: RobotModel) -> Iterator[Finding]:
         )
     if spread:
         message = f"Inertias are far too large for the links' shapes: {listed(spread.values(), 3)}."
-        yield warning("inertia_too_large", spread, message, "Give the real ones, in kg·m².")
+        fix = "Give the real ones, in kg·m². If they stand for a geared motor, give that as joint_armature."
+        yield warning("inertia_too_large", spread, message, fix)
+    if compact:
+        message = f"Inertias are far too small for the links' shapes: {listed(compact.values(), 3)}."
+        yield warning("inertia_too_small", compact, message, "Give the real ones, in kg·m².")
     if huge:
         message = f"Shapes are far too large for the links' inertias: {listed(huge.values(), 3)}."
         yield warning("shape_too_large", huge, message, "If a mesh is in millimetres, scale it by 0.001.")
+
+
+def _extents(model: RobotModel) -> dict[str, float]:
+    """How far each link reaches from its centre of mass to its children's joints, whether or not that part is drawn."""
+    extents = dict.fromkeys((link.name for link in model.links), 0.0)
+    centres = {link.name: link.inertial.centre for link in model.links}
+    for joint in model.joints:
+        extents[joint.parent] = max(extents[joint.parent], math.dist(joint.in_parent[:3, 3], centres[joint.parent]))
+    return extents
+
+
+def _moves_by_itself(model: RobotModel, link: str) -> bool:
+    return link in model.carrier and model.carrier[link].kind != "fixed"
 
 
 def weak_efforts(model: RobotModel, needed: Mapping[str, float], gains: Gains, powered: list[str]) -> Iterator[Finding]:
@@ -150,7 +169,7 @@ def _steepest_lift(model: RobotModel, leader: Joint, start: Mapping[str, float])
         }:
             moved |= more
         poses = link_poses(model, {**start, **moved})
-        lifts.append(sum(k.inertial.mass * apply(poses[k.name], k.inertial.centre)[2] for k in model.links))
+        lifts.append(sum(k.weighed_mass * apply(poses[k.name], k.inertial.centre)[2] for k in model.links))
     return float(np.abs(np.gradient(lifts, span, edge_order=2)).max()) if span[0] < span[-1] else 0.0
 
 

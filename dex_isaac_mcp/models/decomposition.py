@@ -4,6 +4,7 @@ CoACD runs in a child process, this module as a program: its OpenMP clashes with
 """
 
 import hashlib
+import logging
 import subprocess
 import sys
 import tempfile
@@ -23,13 +24,17 @@ from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.robot.findings import Finding, warning
 from dex_isaac_mcp.settings import LAUNCH
 
+log = logging.getLogger(__name__)
+
 _SETTINGS = {"threshold": 0.05, "max_convex_hull": 32, "mcts_nodes": 10, "mcts_iterations": 40, "mcts_max_depth": 2}
 _LONGEST_SECONDS = 120
 
 
 def decomposed(links: Sequence[Link], cache: Path, findings: list[Finding]) -> tuple[Link, ...]:
     def split(geom: Geom) -> Geom:
-        return replace(geom, hulls=_hulls(geom.mesh, cache)) if geom.is_concave and geom.mesh else geom
+        return (
+            replace(geom, hulls=_hulls(geom.mesh, cache)) if geom.is_concave and geom.mesh and not geom.hulls else geom
+        )
 
     links = [replace(link, colliders=tuple(map(split, link.colliders))) for link in links]
     if failed := [link.name for link in links if any(g.is_concave and not g.hulls for g in link.colliders)]:
@@ -44,6 +49,7 @@ def _hulls(mesh: Mesh, cache: Path) -> tuple[Array, ...]:
     entry = cache / f"hulls-{digest.hexdigest()[:32]}.npz"
     if hulls := _stored(entry):
         return hulls
+    log.info("splitting a concave mesh of %d triangles into hulls, for the first time", len(faces))
     with tempfile.TemporaryDirectory() as folder:
         np.savez(exchange := Path(folder, "mesh.npz"), vertices, faces)
         command = [sys.executable, str(LAUNCH), "models.decomposition", str(exchange)]

@@ -16,7 +16,7 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.errors import BadFileError, LimitError, NotFoundError, RemoteAssetError, shown
 from dex_isaac_mcp.files import replacing
-from dex_isaac_mcp.models import xml_files
+from dex_isaac_mcp.models import xacro_files, xml_files
 from dex_isaac_mcp.models.load import XML_SUFFIXES, is_usd
 from dex_isaac_mcp.robot.paths import find_file, is_remote
 
@@ -64,7 +64,7 @@ class _Mirror:
             raise NotFoundError(f"{shown(url, 200)} is no URL of a file: {error}", "Correct it.") from None
         if not path:
             raise NotFoundError(f"{url} cannot be fetched: {self._fault}", "Check the URL and the network.")
-        if path.suffix.lower() in XML_SUFFIXES and xml_files.has_macros(xml_files.read_xml(path)):
+        if path.suffix.lower() in XML_SUFFIXES and xacro_files.has_macros(xml_files.read_xml(path)):
             raise RemoteAssetError(
                 f"{url} is xacro, which runs code as it expands", "Download its package, read it, and give that."
             )

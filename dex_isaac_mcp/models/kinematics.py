@@ -32,18 +32,28 @@ class Load(NamedTuple):
 def joint_loads(model: RobotModel, positions: Mapping[str, float]) -> dict[str, Load]:
     poses = link_poses(model, positions)
     carried = {link.name: link.inertial.moved(poses[link.name]) for link in model.links}
-    loads = {}
+    weights, loads = carried_weights(model, poses), {}
     for joint in reversed(model.joints):
-        load = carried[joint.child]
+        load, (mass, moment) = carried[joint.child], weights[joint.child]
         carried[joint.parent] = carried[joint.parent].joined(load)
         frame = poses[joint.child] @ joint.in_child
         axis = frame[:3, :3] @ joint.axis
         if joint.kind == "prismatic":
-            loads[joint.name] = Load(load.mass + joint.armature, load.mass * float(axis[2]))
+            loads[joint.name] = Load(load.mass + joint.armature, mass * float(axis[2]))
         elif joint.kind == "revolute":
-            arm, inertia = load.centre - frame[:3, 3], float(axis @ load.about(frame[:3, 3]) @ axis)
-            loads[joint.name] = Load(inertia + joint.armature, load.mass * float(axis[0] * arm[1] - axis[1] * arm[0]))
+            arm, inertia = moment - mass * frame[:3, 3], float(axis @ load.about(frame[:3, 3]) @ axis)
+            loads[joint.name] = Load(inertia + joint.armature, float(axis[0] * arm[1] - axis[1] * arm[0]))
     return loads
+
+
+def carried_weights(model: RobotModel, poses: Mapping[str, Array]) -> dict[str, tuple[float, Array]]:
+    """For each link with all beyond it: the mass that gravity pulls on, and that mass times its centre in the world."""
+    masses = {link.name: link.weighed_mass for link in model.links}
+    moments = {link.name: link.weighed_mass * apply(poses[link.name], link.inertial.centre) for link in model.links}
+    for joint in reversed(model.joints):
+        masses[joint.parent] += masses[joint.child]
+        moments[joint.parent] = moments[joint.parent] + moments[joint.child]
+    return {name: (masses[name], moments[name]) for name in masses}
 
 
 def close_loops(

@@ -11,6 +11,8 @@ from dex_isaac_mcp.robot.paths import find_file, is_remote
 USD_SUFFIXES = (".usd", ".usda", ".usdc", ".usdz")
 XML_SUFFIXES = (".urdf", ".xml", ".xacro", ".mjcf")
 
+_XML_READERS = ("lxml", "mujoco", "xacro")
+
 
 def is_usd(source: Path | str) -> bool:
     return Path(source).suffix.lower() in USD_SUFFIXES
@@ -37,12 +39,18 @@ def load_model(
         return read_usd(path, variants)
     if not (isinstance(path, Path) and path.suffix.lower() in XML_SUFFIXES):
         raise BadFileError(f"{path} is not a robot model", "Give a USD, URDF, xacro or MJCF file.")
-    from dex_isaac_mcp.models import xml_files
+    if mesh_cache and not all(map(find_spec, _XML_READERS)):  # Isaac's Python, for which the host has read it.
+        from dex_isaac_mcp.models.converted import read_converted
+
+        if converted := read_converted(path, xacro_args, mesh_cache):
+            return converted
+    from dex_isaac_mcp.models import xacro_files, xml_files
 
     root, files = xml_files.read_xml(path), [path]
     if root.tag == "mujoco":
         if not find_spec("mujoco"):
-            raise UnsupportedError(f"{path} is MJCF, and this Python has no MuJoCo", "robot_export converts it to USD.")
+            hint = "Load it with sim_up or sim_reload, which convert it first, or convert it to USD with robot_export."
+            raise UnsupportedError(f"{path} is MJCF, and this Python has no MuJoCo", hint)
         from dex_isaac_mcp.models.mjcf.robot import read_mjcf
 
         return read_mjcf(path)
@@ -50,8 +58,8 @@ def load_model(
         raise BadFileError(
             f"{path} is not a URDF or MJCF: its top element is {shown(root.tag)}", "It must be <robot> or <mujoco>."
         )
-    if xml_files.has_macros(root):
-        root, files = xml_files.expand(path, xacro_args, mesh_cache)
+    if xacro_files.has_macros(root):
+        root, files = xacro_files.expand(path, xacro_args)
     from dex_isaac_mcp.models.urdf import read_urdf
 
     return read_urdf(path, root, files, mesh_cache)

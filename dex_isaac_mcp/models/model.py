@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Literal
 
@@ -15,13 +16,22 @@ from dex_isaac_mcp.robot.joints import JointSpec
 
 @dataclass(frozen=True, eq=False)
 class Link:
-    """One that `is_virtual` is in no file: it stands between the axes of a joint that has several."""
+    """One that `is_virtual` is in no file: it stands between the axes of a joint that has several.
+
+    `gravity_compensation` is the share of its weight that a force at its centre of mass cancels.
+    """
 
     name: str
     inertial: Inertial = Inertial()
     visuals: tuple[Geom, ...] = ()
     colliders: tuple[Geom, ...] = ()
     is_virtual: bool = False
+    gravity_compensation: float = 0.0
+
+    @property
+    def weighed_mass(self) -> float:
+        """The mass that gravity pulls on."""
+        return self.inertial.mass * (1 - self.gravity_compensation)
 
     @property
     def looks(self) -> tuple[Geom, ...]:
@@ -37,7 +47,8 @@ def cube(name: str, edge: float, mass: float, friction: float) -> Link:
 class Joint(JointSpec):
     """The child's pose is parent * `in_parent` * motion * inverse(`in_child`), with `axis` in the joint's frame.
 
-    A `spring` pulls it towards `spring_rest`. In a USD file, `prim` is its path and the name of its drive there.
+    A `spring` pulls it towards `spring_rest`, and `bias` is a constant effort that its drive adds. In a USD file,
+    `prim` is its path and the name of its drive there.
     """
 
     parent: str
@@ -48,6 +59,7 @@ class Joint(JointSpec):
     armature: float = 0.0
     spring: float = 0.0
     spring_rest: float = 0.0
+    bias: float = 0.0
     prim: tuple[str, str] | None = None
 
     def stepped_damping(self, dt: float) -> float:
@@ -65,8 +77,36 @@ class Joint(JointSpec):
 
 
 @dataclass(frozen=True, eq=False)
+class Waypoint:
+    """A point that a tendon passes through. With no `link` it is fixed in the world, in the spawned base's frame."""
+
+    link: str | None
+    position: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Wrap:
+    """A sphere or a cylinder that a tendon goes around, on the side of `side` if it has one. `link` is a waypoint's."""
+
+    link: str | None
+    geom: Geom
+    side: Waypoint | None
+
+
+@dataclass(frozen=True)
+class Pulley:
+    """Starts a new branch of a tendon, whose length counts 1 / `divisor`."""
+
+    divisor: float
+
+
+@dataclass(frozen=True, eq=False)
 class Tendon:
-    """Its length is the sum of coefficient * position. Its spring is slack from `rest[0]` to `rest[1]`."""
+    """Its spring is slack from `rest[0]` to `rest[1]`.
+
+    The length of a fixed tendon is the sum of coefficient * position. That of a spatial one is the length of its
+    `path`, and its coefficients are its moment arms in the pose that the file draws.
+    """
 
     name: str
     coefficients: dict[str, float]
@@ -75,6 +115,7 @@ class Tendon:
     stiffness: float = 0.0
     damping: float = 0.0
     rest: tuple[float, float] = (0.0, 0.0)
+    path: tuple[Waypoint | Wrap | Pulley, ...] = ()
 
     @property
     def acts(self) -> bool:
@@ -106,10 +147,11 @@ class Loop:
 class RobotModel:
     """`links` and `joints` are in depth-first order: `joints[i]` carries `links[i + 1]`. Z is up.
 
-    `filtered` are pairs of links that the file says must not collide. `findings` disclose each repair, and
-    whatever was read but is not simulated. `source` is text where it is a URL, and `files` are all the files that were
-    read. `stated_mass` is the total before any repair. `floats`, `self_collisions` and `home` are what the file
-    suggests for the robot JSON, which decides.
+    `filtered` are pairs of links that must not collide, and `filtered_colliders` pairs of colliders, by name, that
+    must not though their links do. `overlapping` are those of `filtered` that are there only because they overlap at
+    the start. `findings` disclose each repair, and whatever was read but is not simulated. `source` is text where it
+    is a URL, and `files` are all the files that were read. `stated_mass` is the total before any repair. `floats`,
+    `self_collisions` and `home` are what the file suggests for the robot JSON, which decides.
     """
 
     name: str
@@ -128,6 +170,8 @@ class RobotModel:
     floats: bool = False
     self_collisions: bool = True
     home: dict[str, float] = field(default_factory=dict)
+    filtered_colliders: tuple[tuple[str, str], ...] = ()
+    overlapping: tuple[tuple[str, str], ...] = ()
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -167,7 +211,14 @@ class RobotModel:
                 [replace(g, pose=pose @ g.pose) for g in geoms] for geoms in (link.looks, link.colliders)
             )
             inertial = head.inertial.joined(link.inertial.moved(pose))
-            merged[head.name] = Link(head.name, inertial, (*head.looks, *looks), (*head.colliders, *colliders))
+            weighed = (head.weighed_mass + link.weighed_mass) / inertial.mass if inertial.mass else 1.0
+            merged[head.name] = Link(
+                head.name,
+                inertial,
+                (*head.looks, *looks),
+                (*head.colliders, *colliders),
+                gravity_compensation=round(1 - weighed, 9),
+            )
         return merged
 
     def exempt_pairs(self) -> list[tuple[str, str]]:
@@ -184,6 +235,22 @@ class RobotModel:
         jointed += [loop.links for loop in self.loops]
         pairs = [(a, b) for first, second in jointed for a in members[heads[first]] for b in members[heads[second]]]
         return sorted({(min(pair), max(pair)) for pair in (*pairs, *self.filtered) if pair[0] != pair[1]})
+
+    def partly_filtered(self) -> dict[tuple[str, str], list[tuple[Geom, Geom]]]:
+        """For each two links that collide with only some of their colliders, the pairs of colliders that do."""
+        apart = set(map(frozenset, self.filtered_colliders))
+        owners = {geom.name: link for link in self.links for geom in link.colliders if geom.name}
+        exempt, heads = set(self.exempt_pairs()) if apart else set(), self.welded_to
+        jointed = {frozenset((heads[joint.parent], joint.child)) for joint in self.movable}
+        found = {}
+        for pair in self.filtered_colliders:
+            if pair[0] in owners and pair[1] in owners:
+                first, second = sorted((owners[name] for name in pair), key=lambda link: link.name)
+                links, groups = (first.name, second.name), frozenset((heads[first.name], heads[second.name]))
+                if links not in found and links not in exempt and len(groups) == 2 and groups not in jointed:
+                    every = product(first.colliders, second.colliders)
+                    found[links] = [(a, b) for a, b in every if frozenset((a.name, b.name)) not in apart]
+        return found
 
     @cached_property
     def carrier(self) -> dict[str, Joint]:

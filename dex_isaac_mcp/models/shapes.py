@@ -23,7 +23,7 @@ class Geom:
     """A shape, at `pose` in its link. A mesh collides as its convex hull; one that `is_concave`, as its `hulls`.
 
     `size` is half edges for a box, (radius,) for a sphere, and (radius, half height) along z for a cylinder or a
-    capsule, whose caps come on top of that.
+    capsule, whose caps come on top of that. A collider has a `name`, unique in its robot, where a filter needs one.
     """
 
     kind: Literal["box", "sphere", "cylinder", "capsule", "mesh"]
@@ -34,6 +34,7 @@ class Geom:
     friction: float = DEFAULT_FRICTION
     is_concave: bool = False
     hulls: tuple[Array, ...] = ()
+    name: str = ""
 
     @property
     def is_solid(self) -> bool:

@@ -11,13 +11,16 @@ _A_TURN_AND_A_BIT = 6.4
 _MANY_TURNS = (15, 720)  # Radians. More than that is how people write "no limit".
 
 
-def unit_mistakes(joints: Sequence[Joint]) -> Iterator[Finding]:
-    """People choose round numbers of degrees. So a tiny range is suspect unless it is round, or others are wide."""
+def unit_mistakes(joints: Sequence[Joint], in_degrees: bool) -> Iterator[Finding]:
+    """People choose round numbers of degrees. So a tiny range is suspect unless it is round, or others are wide.
+
+    `in_degrees` is whether the file holds degrees. Radians that are written as radians are no mistake, however few.
+    """
     hinges = [joint for joint in joints if joint.kind == "revolute" and joint.limited and joint.lower < joint.upper]
     tiny = [joint for joint in hinges if math.degrees(max(-joint.lower, joint.upper)) < _A_TURN_AND_A_BIT]
     if len(tiny) < len(hinges):
         tiny = [joint for joint in tiny if not (_is_round(joint, math.degrees(1)) or _is_round(joint, 100))]
-    if tiny:
+    if tiny and in_degrees:
         travel = listed((f"{joint.name} {math.degrees(joint.upper - joint.lower):.3g}°" for joint in tiny), 4)
         message = f"The limits look like radians in a field of degrees. As written, the whole travel is: {travel}."
         yield warning(

@@ -1,96 +1,84 @@
-"""Reads a model's XML, and expands xacro."""
+"""Reads a model's XML as people write it, and as urdfdom and MuJoCo take it."""
 
-import hashlib
-import io
-import os
 import re
-from collections.abc import Mapping
-from contextlib import redirect_stderr, suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from dex_isaac_mcp.errors import BadFileError, DependencyMissingError, WorkbenchError
-from dex_isaac_mcp.files import replacing
-from dex_isaac_mcp.robot.paths import find_package
+from dex_isaac_mcp import limits
+from dex_isaac_mcp.errors import BadFileError
+from dex_isaac_mcp.models.file_checks import check_file
 
-_MOST_INCLUDES = 2_000
-_MOST_MACRO_CALLS = 10_000
+# A comment ends at the first `-->`, whatever it holds. libxml2 would read on past `--->`, and lose what follows.
+_COMMENT = re.compile(rb"<!--.*?(?:-->|\Z)", re.DOTALL)
+# The faults from which libxml2 recovers with every element and attribute in its place.
+_HARMLESS = (
+    "NS_ERR_",
+    "ERR_DOCUMENT_END",
+    "ERR_INVALID_CHAR",
+    "ERR_INVALID_ENCODING",
+    "ERR_LT_IN_ATTRIBUTE",
+    "ERR_NAME_REQUIRED",
+    "ERR_RESERVED_XML_NAME",
+    "ERR_UNDECLARED_ENTITY",
+    "ERR_UNKNOWN_VERSION",
+    "ERR_UNSUPPORTED_ENCODING",
+)
+_MOST_REPORTED = 100  # libxml2 keeps quiet about any further faults.
+_FIX = "Correct that place, or export it again."
 
 
 def read_xml(path: Path) -> Element:
-    try:
-        return ElementTree.fromstring(_bytes_of(path))
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise BadFileError(f"{path} is not valid XML: {error}", "Correct that place, or export it again.") from None
-
-
-def has_macros(root: Element) -> bool:
-    """An expanded file may keep xacro tags in its <gazebo> parts, which are not read."""
-    parts = [root, *(each for tag in ("link", "joint") for part in root.findall(tag) for each in part.iter())]
-    is_tagged = any("xacro}" in child.tag for part in parts for child in part)
-    return is_tagged or any("$(" in value or "${" in value for part in parts for value in part.attrib.values())
-
-
-def expand(path: Path, arguments: Mapping[str, str], cache: Path | None) -> tuple[Element, list[Path]]:
-    """The URDF, and the files that it was made of. It is cached for Isaac's Python, which has no xacro."""
-    key = hashlib.sha256(os.fsencode(path) + repr(sorted(arguments.items())).encode()).hexdigest()[:32]
-    kept = cache and cache / f"xacro-{key}.urdf"
-    try:
-        import xacro
-    except ImportError:
-        if kept and kept.exists():
-            return read_xml(kept), [path]
-        raise DependencyMissingError(
-            f"{path} needs the xacro package", "Start it with sim_up, which expands it."
-        ) from None
-    files: list[Path] = []
-    text = _expanded(xacro, path, arguments, files)
-    if kept:
-        with suppress(OSError), replacing(kept) as partial:
-            partial.write_bytes(text)
-    return ElementTree.fromstring(text), list(dict.fromkeys(files))
-
-
-def _expanded(xacro: Any, path: Path, arguments: Mapping[str, str], files: list[Path]) -> bytes:
-    """xacro finds packages only through ROS, reads files in the locale's encoding, and has no limits."""
-    from xacro import substitution_args
-
-    calls, own = 0, (xacro.parse, xacro.handle_macro_call, substitution_args._eval_find)
-
-    def parse(_: None, name: str) -> Any:
-        files.append(file := Path(name).absolute())
-        if [os.path.realpath(each) for each in xacro.filestack].count(str(file.resolve())) > 2:
-            raise BadFileError(f"{path}: {file} is included in a circle", "Remove that include.")
-        if len(files) > 1 + _MOST_INCLUDES:
-            raise BadFileError(f"{path} has over {_MOST_INCLUDES:,} includes", "Include each file once.")
-        return own[0](io.BytesIO(_bytes_of(file))) if file.is_file() else own[0](None, name)
-
-    def call_macro(node: Any, *rest: Any) -> Any:
-        nonlocal calls
-        if (calls := calls + node.tagName.startswith("xacro:")) > _MOST_MACRO_CALLS:
-            raise BadFileError(f"{path} calls macros over {_MOST_MACRO_CALLS:,} times", "Check for one without an end.")
-        return own[1](node, *rest)
-
-    xacro.parse, xacro.handle_macro_call = parse, call_macro
-    substitution_args._eval_find = lambda package: str(find_package(package, path.parent))
-    try:
-        with redirect_stderr(io.StringIO()):
-            return bytes(xacro.process_file(str(path), mappings=dict(arguments)).toxml("utf-8"))
-    except WorkbenchError:
-        raise
-    except Exception as error:  # A macro can raise anything.
-        reason = " ".join(f"{error}".split())[:400] or type(error).__name__
-        hint = "Correct it. The robot JSON's xacro_args gives arguments, and ROS_PACKAGE_PATH finds packages."
-        raise BadFileError(f"{path}: xacro failed: {reason}", hint) from None
-    finally:
-        xacro.parse, xacro.handle_macro_call, substitution_args._eval_find = own
-
-
-def _bytes_of(path: Path) -> bytes:
-    """XML forbids even a blank line before its declaration, but ROS and MuJoCo take one."""
-    raw = path.read_bytes()
-    if b"<!ENTITY" in raw.replace(b"\0", b""):
+    """The top element of a file. A default namespace is taken off the tags."""
+    check_file(path, limits.XML_BYTES)
+    data = _COMMENT.sub(lambda comment: b"\n" * comment[0].count(b"\n"), path.read_bytes())
+    if b"<!ENTITY" in data.replace(b"\0", b""):
         raise BadFileError(f"{path} declares XML entities, which are not read", "Write their values out in full.")
-    return re.sub(rb"^(?:\xef\xbb\xbf)?(\s+)(<\?xml[^>]*>)", rb"\2\1", raw)
+    return without_default_namespace(_parsed(path, data) if find_spec("lxml") else _parsed_strictly(path, data))
+
+
+def without_default_namespace(root: Element) -> Element:
+    """Take the namespace of the top element off every tag."""
+    namespace = root.tag[: root.tag.find("}") + 1]
+    for element in root.iter() if namespace else ():
+        element.tag = element.tag.removeprefix(namespace)
+    return root
+
+
+def local_name(name: str) -> str:
+    """A tag or an attribute without its namespace, or without a prefix that was never declared."""
+    return name.rpartition("}")[2].rpartition(":")[2]
+
+
+def _parsed(path: Path, data: bytes) -> Any:
+    from lxml import etree
+
+    parser = etree.XMLParser(recover=True, remove_comments=True, remove_pis=True)
+    try:
+        root = etree.fromstring(data, parser)
+    except etree.XMLSyntaxError as fault:
+        raise BadFileError(f"{path} is not valid XML: {fault.msg}", _FIX) from None
+    faults = list(parser.error_log.filter_from_errors())
+    serious = [fault for fault in faults if not fault.type_name.startswith(_HARMLESS)]
+    if not serious and (root is None or len(faults) >= _MOST_REPORTED):
+        serious = [fault for fault in faults if fault.level_name == "FATAL"]
+    if serious:
+        raise BadFileError(f"{path} is not valid XML: {serious[0].message.strip()}, at line {serious[0].line}", _FIX)
+    # After one fault, libxml2 no longer says that the top element is left open.
+    end_tag = f"</{local_name(root.tag)}"
+    _, is_closed, rest = data.partition(end_tag.encode())
+    if any(fault.level_name == "FATAL" for fault in faults) and not (is_closed and b"<" not in rest):
+        message = f"{path} is not valid XML: it does not end with {end_tag}>"
+        raise BadFileError(message, "If it was cut short, copy or export it again.")
+    return root
+
+
+def _parsed_strictly(path: Path, data: bytes) -> Element:
+    """Isaac's Python may have no lxml."""
+    try:
+        return ElementTree.fromstring(data.lstrip())
+    except (ElementTree.ParseError, ValueError, LookupError) as fault:
+        hint = f"{_FIX} With lxml installed in this Python, such a file may load as it is."
+        raise BadFileError(f"{path} is not valid XML: {fault}", hint) from None

@@ -32,6 +32,7 @@ class Solver:
     vel_iters: int = arg("PhysX velocity iterations.", 4, low=0, high=255)
     self_collisions: bool = arg("Whether links collide with each other.", True)
     filtered_pairs: tuple[tuple[str, str], ...] = arg("Pairs of links that never collide, as [[a, b]].", ())
+    filter_start_overlaps: bool = arg("Whether links that overlap at the start are set never to collide.", True)
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class RobotConfig:
     joint_damping: GainValue = arg("The joints' own damping, in place of the model's.", None, **_GAIN)
     joint_armature: GainValue = arg("The joints' armature, kg·m² or kg, in place of the model's.", None, **_GAIN)
     joint_friction: GainValue = arg("The joints' own friction, N·m or N, in place of the model's.", None, **_GAIN)
-    solver: Solver = arg("{pos_iters, vel_iters, self_collisions, filtered_pairs}", Solver())
+    solver: Solver = arg("{pos_iters, vel_iters, self_collisions, filtered_pairs, filter_start_overlaps}", Solver())
     camera: CameraConfig = arg("{eye, target}", CameraConfig())
     poses: dict[str, dict[str, float]] = arg("{name: {pattern: 0..1}}", {}, low=0, high=1)
 

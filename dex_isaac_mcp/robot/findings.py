@@ -36,5 +36,11 @@ def info(code: str, subjects: Iterable[str], message: str, fix: str) -> Finding:
     return Finding(code, "info", tuple(dict.fromkeys(subjects)), message, fix)
 
 
+def not_read(what: Iterable[str], subjects: Iterable[str] = ()) -> Finding:
+    """For settings that are another simulator's, or of a kind that the robot JSON decides."""
+    message = f"These settings of the file are not used: {', '.join(what)}."
+    return info("not_read", subjects, message, "A simulator that uses them may move the robot a little differently.")
+
+
 def not_simulated(what: str, subjects: Iterable[str], fix: str = "Expect the real robot to differ there.") -> Finding:
     return warning("not_simulated", subjects, f"Read but not simulated: {what}.", fix)

@@ -122,6 +122,24 @@ def find_file(reference: str, folders: Sequence[Path]) -> Path:
     raise NotFoundError(f"no file {shown(reference, 300)}", _nearest(candidates[0]) + hint)
 
 
+def find_moved_file(reference: str, near: Path) -> Path | None:
+    """The file that an absolute path of another machine means, for a model in the folder `near`.
+
+    That is the one whose path has the longest end in common with it, under `near`, a folder above, or a package.
+    """
+    path = unquote(reference.removeprefix("file://")).replace("\\", "/")
+    if not re.match(r"/|[A-Za-z]:/", path):
+        return None
+    names = [name for name in path.split("/") if name not in ("", ".", "..")]
+    if "share" in names[:-2]:
+        with suppress(NotFoundError, DependencyMissingError):
+            return find_file("package://" + path.rpartition("/share/")[2], [near])
+    above = [near, *near.parents[:2]]
+    # The file's name alone is too little to go by, except beside the model.
+    ends = [folder.joinpath(*names[start:]) for start in range(len(names) - 1) for folder in above]
+    return next(filter(os.path.isfile, [*ends, near.joinpath(*names[-1:])]), None)
+
+
 def _siblings(path: Path) -> list[Path]:
     try:
         return [each for each in path.parent.iterdir() if each != path]

@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp.errors import InternalError, ProtocolError
@@ -15,6 +16,8 @@ from dex_isaac_mcp.runners.base import Tick
 from dex_isaac_mcp.settings import LAUNCH, Settings
 
 Ask = Callable[[str, Mapping[str, Any]], Any]
+
+PROGRESS = "progress: "  # A line of a worker's standard error that begins so says what it is doing.
 
 _LONGEST_SECONDS = 600
 
@@ -29,19 +32,25 @@ def ask_worker(
         sent = opened.enter_context(tempfile.TemporaryFile("w+"))
         json.dump(request, sent)
         sent.seek(0)
+        said = Path(opened.enter_context(tempfile.NamedTemporaryFile()).name)
+        writing, reading = (opened.enter_context(said.open(mode, errors="replace")) for mode in "ar")
+        lines: list[str] = []
         process = opened.enter_context(
-            subprocess.Popen(command, env=env, stdin=sent, stdout=pipe, stderr=pipe, errors="replace")
+            subprocess.Popen(command, env=env, stdin=sent, stdout=pipe, stderr=writing, errors="replace")
         )
         try:
             while True:
                 with suppress(subprocess.TimeoutExpired):
-                    output, complaints = process.communicate(timeout=0.1)
+                    output, _ = process.communicate(timeout=0.1)
                     break
-                tick(name.replace("_", " "))
+                lines += reading.readlines()
+                doing = (line.removeprefix(PROGRESS).strip() for line in reversed(lines) if line.startswith(PROGRESS))
+                tick(next(doing, name.replace("_", " ")))
                 if time.monotonic() > deadline:
                     raise InternalError(f"the {name} worker took over {_LONGEST_SECONDS} s", "Try again.")
         finally:
             process.kill()
+        complaints = "".join(lines) + reading.read()
     try:
         reply = json.loads(output)
     except ValueError:

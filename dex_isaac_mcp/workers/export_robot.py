@@ -91,9 +91,17 @@ def _to_usd(source: Source, plan: Plan, path: Path, result: Exported) -> Exporte
 
 def _not_carried(plan: Plan, into: str, is_copy: bool) -> list[str]:
     config = plan.config
-    lost: dict[str, object] = {"couplings": config.couplings, "tendons": is_copy and plan.setup.model.tendons}
-    if not is_copy:
-        lost |= {"solver.filtered_pairs": config.solver.filtered_pairs}
+    model = plan.setup.model
+    lost: dict[str, object] = {"couplings": config.couplings}
+    if is_copy:
+        lost["tendons"] = model.tendons
+        lost["the constant bias of actuators"] = any(joint.bias for joint in model.movable)
+        lost["for PhysX, a gravity compensation that is not whole"] = any(
+            link.gravity_compensation not in (0, 1) for link in model.merged_links().values()
+        )
+    else:
+        lost["solver.filtered_pairs"] = config.solver.filtered_pairs
+        lost["the filter of links that overlap at the start"] = model.overlapping
     names = [name for name, is_used in lost.items() if is_used]
     return [f"These are not carried into {into}: {listed(names)}."] if names else []
 

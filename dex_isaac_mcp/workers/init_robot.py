@@ -52,7 +52,7 @@ class _Draft:
         model, self._source, self._settings = source.model, source, settings
         self.notes = ["The base floats, as the file has it."] * model.floats
         given = {"usd": source.config.usd, "variants": source.config.variants, "xacro_args": source.config.xacro_args}
-        solver = Solver(self_collisions=model.self_collisions)
+        solver = Solver(self_collisions=model.self_collisions, filter_start_overlaps=False)  # Until a pose is chosen.
         self._adopt(RobotConfig(**given, name=name, fix_root_link=not model.floats, solver=solver))  # type: ignore[arg-type]
 
     def _adopt(self, config: RobotConfig) -> None:
@@ -104,7 +104,7 @@ class _Draft:
             self.notes.append(
                 f"The start is {part:.0%} of the way to the middle of the ranges, where fewer links overlap."
             )
-        solver = self.plan.config.solver
+        solver = replace(self.plan.config.solver, filter_start_overlaps=True)
         if len(pairs) > _PAIRS_WORTH_LISTING:
             self.notes.append(f"{len(pairs)} pairs of links overlap at the start, so self-collisions are off.")
             solver = replace(solver, self_collisions=False)

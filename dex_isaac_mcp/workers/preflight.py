@@ -1,18 +1,23 @@
 """Reads a robot as a daemon with the same flags would, and gives its files.
 
-That finds a fault before a start of minutes, tells a container what to mount, and fills the mesh cache, so that
-Isaac's Python needs no mesh parser.
+That finds a fault before a start of minutes, tells a container what to mount, and fills the cache, so that
+Isaac's Python needs no mesh parser, lxml, xacro or MuJoCo.
 """
 
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any, NoReturn
 
 from dex_isaac_mcp.daemon.options import flag_parser, options_from
-from dex_isaac_mcp.daemon.plan import locate_robot, make_plan
+from dex_isaac_mcp.daemon.plan import locate_robot, plan_of, read_source
 from dex_isaac_mcp.engines.isaac.kit import kit_step
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, RemoteAssetError
+from dex_isaac_mcp.models.converted import write_converted
+from dex_isaac_mcp.models.load import is_usd, locate_model
 from dex_isaac_mcp.robot.paths import find_file
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.workers.serve import serve
@@ -31,13 +36,23 @@ def files_of(request: dict[str, Any]) -> list[str]:
         _check_step(options.dt, request)
     try:
         files += filter(None, [locate_robot(options, settings, [])])
-        files += make_plan(options, settings, find_file if options.engine == "isaac" else None).setup.model.files
+        source = read_source(
+            options, settings, partial(_locate_for_isaac, settings) if options.engine == "isaac" else None
+        )
+        files += plan_of(source, settings).setup.model.files
+        if options.engine == "isaac" and not is_usd(source.model.source):
+            write_converted(source.model, source.config.xacro_args, settings.cache / "meshes")
     except RemoteAssetError:  # The daemon has the last word on those.
         pass
     except NotFoundError:
         if not request["in_container"]:  # A path that is missing here may exist there.
             raise
     return list(map(str, files))
+
+
+def _locate_for_isaac(settings: Settings, reference: str, folders: Sequence[Path]) -> Path:
+    """Kit opens the URL of a USD by itself. Any other model is fetched here, where all its readers are."""
+    return find_file(reference, folders) if is_usd(reference) else locate_model(reference, folders, settings.cache)
 
 
 def _check_step(dt: float, request: dict[str, Any]) -> None:

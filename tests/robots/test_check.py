@@ -87,7 +87,7 @@ def test_what_each_fault_must_say():
         ("arm_no_root.usda", [(f'"{name}" (prepend apiSchemas = [', f'"{name}" (prepend apiSchemas = ["PhysicsArticulationRootAPI", ') for name in ("base", "tip")], "extra_roots", ["/robot/base", "/robot/tip"]),
         ("arm_no_root.usda", [("    def Xform \"base\"", f'    def Scope "looks" ({ROOT}) {{\n}}\n    def Xform "base"')], "misplaced_root", ["/robot/looks"]),
         ("rod_force_drive.usda", [('def Xform "upper" (', 'def Xform "upper" (references = @gone.usd@; ')], "missing_layer", ["upper"]),
-        ("rod_force_drive.usda", [("float physics:mass = 1;", "bool physxRigidBody:disableGravity = 1; float physics:mass = 1;")], "not_simulated", ["upper"]),
+        ("rod_force_drive.usda", [("float physics:mass = 1;", "bool physics:kinematicEnabled = 1; float physics:mass = 1;")], "not_simulated", ["upper"]),
         ("rod_force_drive.usda", [("float physics:mass = 1;", "float physxRigidBody:angularDamping = 5; float physics:mass = 1;")], "not_simulated", ["upper"]),
         ("rod_force_drive.usda", [("DriveAPI:angular", "DriveAPI:linear")], "not_simulated", ["hinge"]),
         ("rod_force_drive.usda", [("localPos0 = (0, 0.1, 0)", "localPos0 = (0, 0.5, 0)")], "disjoint_frames", ["hinge"]),
@@ -98,7 +98,6 @@ def test_what_each_fault_must_say():
         ("rod_force_drive.usda", [("(0.4, 0.04, 0.04)", "(400, 40, 40)")], "shape_too_large", ["upper"]),
         ("rod_weak_effort.urdf", [('lower="-0.78539816" upper="1.5707963" effort="1"', 'lower="-165.8" upper="165.8" effort="9"')], "limits_in_degrees", ["hinge"]),
         ("arm_degrees.xml", [("<option", '<option><flag limit="disable"/></option><option')], "not_simulated", []),
-        ("arm_degrees.xml", [('name="tip"', 'name="tip" gravcomp="1"')], "not_simulated", ["tip"]),
     ],
 )  # fmt: skip
 def test_a_fault_is_found_and_nothing_else(tmp_path, file, edits, code, subjects):

@@ -17,17 +17,22 @@ FINGER = """<mujoco><option integrator="implicitfast"/>
 <default><geom type="capsule" size="0.01" fromto="0 0 0 0.2 0 0" mass="0.1" contype="0" conaffinity="0"/>
   <joint axis="0 1 0" damping="0.05" range="-170 170"/></default>
 <worldbody><body name="base" pos="0 0 1"><geom/>
-  <body name="a" pos="0.2 0 0"><joint name="p" {p}/><geom/>
-    <body name="b" pos="0.2 0 0"><joint name="q" {q}/><geom/><site name="end" pos="0.2 0 0"/>
+  <body name="a" pos="0.2 0 0"><joint name="p" {p}/><geom/><site name="post" pos="0.1 0 0.03"/><site name="over" pos="0.2 0 0.1"/>
+    <geom name="drum" type="cylinder" size="0.04" fromto="0.2 -0.01 0 0.2 0.01 0" mass="0"/>
+    <body name="b" pos="0.2 0 0" {b}><joint name="q" {q}/><geom/><site name="end" pos="0.2 0 0"/><site name="top" pos="0.1 0 0.03"/>
       <body name="c" pos="0.2 0 0"><joint name="r"/><geom/></body></body></body></body></worldbody>
 <actuator><position joint="r" kp="3" kv="0.1"/>{actuators}</actuator>{rest}</mujoco>"""
 SERVO = '<position joint="p" kp="5" kv="0.2"/>'
 TENDON = '<tendon><fixed name="t" {}><joint joint="p" coef="{}"/><joint joint="q" coef="{}"/></fixed></tendon>'
+HOOK = '<worldbody><site name="hook" pos="0.5 0 1.3"/></worldbody>'
+SPATIAL = HOOK + '<tendon><spatial name="s" {}>{}</spatial></tendon>'
+ROPE = '<site site="hook"/><site site="end"/>'
+WRAPPED = '<site site="post"/><geom geom="drum" sidesite="over"/><site site="top"/>'
 STIFF = 'solref="0.004 1" solimp="0.9999 0.9999 0.001"'
 
 
-def finger(tmp_path, p="", q="", actuators=SERVO, rest=""):
-    return written(tmp_path / "finger.xml", FINGER.format(p=p, q=q, actuators=actuators, rest=rest))
+def finger(tmp_path, p="", q="", b="", actuators=SERVO, rest=""):
+    return written(tmp_path / "finger.xml", FINGER.format(p=p, q=q, b=b, actuators=actuators, rest=rest))
 
 
 @pytest.mark.parametrize(
@@ -46,8 +51,18 @@ def finger(tmp_path, p="", q="", actuators=SERVO, rest=""):
         {"rest": '<option actuatorgroupdisable="1"/>', "actuators": SERVO + '<position joint="p" kp="500" group="1"/>'},
         {"rest": f'<equality><weld body1="b" body2="a" {STIFF}/></equality>'},
         {"rest": f'<equality><connect body1="c" anchor="0.1 0 0.1" {STIFF}/></equality>'},
+        {"rest": SPATIAL.format('stiffness="40" springlength="0.25"', ROPE)},
+        {"rest": SPATIAL.format('range="0 0.4" solreflimit="0.004 1" solimplimit="0.9999 0.9999 0.001"', ROPE)},
+        {"rest": SPATIAL.format('stiffness="2000" damping="5"', WRAPPED)},
+        {"rest": SPATIAL.format('stiffness="500"', WRAPPED + '<pulley divisor="2"/>' + ROPE)},
+        {"rest": SPATIAL.format("", ROPE) + f'<equality><tendon tendon1="s" polycoef="0.05" {STIFF}/></equality>'},
+        {"b": 'gravcomp="1"', "q": 'stiffness="2"'},
+        {"b": 'gravcomp="3.5"', "q": 'stiffness="2"'},
+        {"q": 'stiffness="2"', "actuators": '<general joint="p" gear="2" gainprm="3" biastype="affine" biasprm="-0.4 -3 -0.1"/>'},
+        {"rest": TENDON.format("", 0.5, 1) + f'<equality><joint joint1="q" joint2="p" {STIFF}/></equality>', "actuators": '<general tendon="t" gainprm="4" biastype="affine" biasprm="-0.5 -4 -0.2"/>'},
     ],
-    ids=["spring", "ref", "gears", "mimic", "tendon_spring", "tendon_limit", "tendon_held", "joint_held", "tendon_servo", "differential", "group_off", "weld", "connect"],
+    ids=["spring", "ref", "gears", "mimic", "tendon_spring", "tendon_limit", "tendon_held", "joint_held", "tendon_servo", "differential", "group_off", "weld", "connect",
+         "spatial_spring", "spatial_limit", "spatial_wrapped", "spatial_pulley", "spatial_held", "gravcomp", "buoyant", "bias", "tendon_bias"],
 )  # fmt: skip
 def test_it_comes_to_rest_where_mujoco_has_it(sim, tmp_path, parts):
     model = mujoco.MjModel.from_xml_path(str(path := finger(tmp_path, **parts)))
@@ -91,7 +106,7 @@ def test_several_joints_in_a_body_and_a_ball_move_as_in_mujoco(tmp_path):
     ],
 )
 def test_the_compilers_options_change_inertias_as_in_mujoco(tmp_path, option, moments):
-    path = written(tmp_path / "m.xml", f"""<mujoco><compiler {option}/><worldbody><body><joint axis="0 1 0"/><geom size=".1"/>
+    path = written(tmp_path / "m.xml", f"""<mujoco><compiler {option}/><worldbody><body><joint axis="0 1 0"/><geom size=".5"/>
       <inertial pos="0 0 0" mass="1" diaginertia="{moments}"/></body></worldbody></mujoco>""")  # fmt: skip
     assert tool("check", path)["joints"][0]["inertia"] == pytest.approx(
         mujoco.MjModel.from_xml_path(str(path)).dof_M0[0]
@@ -157,8 +172,6 @@ def test_links_that_the_file_keeps_apart_do_not_collide(tmp_path):
 
 
 def test_what_is_not_simulated_is_named(tmp_path):
-    spatial = '<worldbody><site name="w"/></worldbody><tendon><spatial name="rope"><site site="w"/><site site="end"/></spatial></tendon>'
-    assert faults(finger(tmp_path, rest=spatial)) == {"not_simulated": ["rope"]}
     curved = '<equality><joint name="curve" joint1="q" joint2="p" polycoef="0 1 1 0 0"/></equality>'
     assert faults(finger(tmp_path, rest=curved)) == {"not_simulated": ["curve"]}
     assert faults(finger(tmp_path, actuators='<motor joint="p" ctrlrange="0 10"/>')) == {"not_simulated": ["p"]}

@@ -9,6 +9,7 @@ from robot_support import changed, faults, settled, tool, written
 from support import DT, GRAVITY, close_to, pixels, slider_urdf
 
 from dex_isaac_mcp.errors import WorkbenchError
+from dex_isaac_mcp.models.converted import write_converted
 from dex_isaac_mcp.models.load import load_model
 
 pytestmark = pytest.mark.usefixtures("at_home")
@@ -101,8 +102,8 @@ def test_xacro_with_packages_arguments_and_yaml(sim, workspace):
 
 
 def test_a_python_with_no_xacro_reads_what_the_host_has_expanded(workspace, tmp_path, monkeypatch):
-    load_model(workspace, tmp_path / "cache")
+    write_converted(load_model(workspace), {}, tmp_path / "cache")
     monkeypatch.setitem(sys.modules, "xacro", None)
     assert len(load_model(workspace, tmp_path / "cache").movable) == 2
     with pytest.raises(WorkbenchError, match="needs the xacro package"):
-        load_model(workspace, tmp_path / "other")
+        load_model(workspace, tmp_path / "cache", xacro_args={"n": "3"})

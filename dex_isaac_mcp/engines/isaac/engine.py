@@ -247,6 +247,11 @@ class IsaacEngine:
             warnings.append(f"Isaac Lab gets a rewritten copy of the file, because {copied_because}.")
         if model.tendons or any(joint.spring for joint in model.movable):
             warnings.append("Tendons and joint springs are not passed on to Isaac Lab, and may not be simulated.")
+        if biased := [joint.name for joint in model.movable if joint.bias]:
+            warnings.append(f"The constant bias of actuators is not passed on to Isaac Lab: {listed(biased, 4)}.")
+        partly = [link.name for link in model.merged_links().values() if link.gravity_compensation not in (0, 1)]
+        if partly and self._lab.is_kit:
+            warnings.append(f"Kit does not compensate only a part of a link's weight: {listed(partly, 4)}.")
         return warnings
 
 

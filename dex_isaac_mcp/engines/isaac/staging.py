@@ -68,7 +68,7 @@ def stage_robot(setup: Setup, folder: Path, is_kit: bool) -> StagedRobot:
     in_file = split_scale(np.array(UsdGeom.XformCache().GetLocalToWorldTransform(base)).T)[0]
     writer.place(holder, model.root_pose @ inverse(in_file))
     _root(stage, prims, base, setup)
-    for first, second in setup.solver.filtered_pairs:
+    for first, second in (*setup.solver.filtered_pairs, *model.overlapping):
         if links[first] != links[second]:
             writer.filter_pair(body_prims[links[first]], body_prims[links[second]].GetPath())
     for joint in model.movable:

@@ -29,7 +29,8 @@ class Overlaps:
         self._place(positions)
         geoms = defaultdict(list)
         for geom, body in enumerate(self._model.geom_bodyid.tolist()):
-            geoms[self._names[body]].append(geom)
+            if self._model.geom_contype[geom]:  # Not one that a tendon only goes around.
+                geoms[self._names[body]].append(geom)
         pairs = [pair for joint in self._robot.movable for pair in product(geoms[joint.parent], geoms[joint.child])]
         return self._deepest(
             (pair, mujoco.mj_geomDistance(self._model, self._data, *pair, 1e-3, None)) for pair in pairs

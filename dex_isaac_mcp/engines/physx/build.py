@@ -1,18 +1,20 @@
 """The neutral model into a PhysX scene: an articulation with a link for each rigid group of the model's links."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import sapien
 from sapien import physx
 
 from dex_isaac_mcp.engines.base import GRAVITY, Prop, Setup
+from dex_isaac_mcp.engines.physx.tendons import Tendons, ranges_moved_to_leaders
 from dex_isaac_mcp.errors import BadFileError, UnsupportedError, listed
 from dex_isaac_mcp.models.kinematics import link_poses
-from dex_isaac_mcp.models.model import Joint, Link, Loop
+from dex_isaac_mcp.models.model import Joint, Loop
 from dex_isaac_mcp.models.shapes import DEFAULT_FRICTION, Geom, Inertial
-from dex_isaac_mcp.models.transforms import Array, inverse, to_quaternion, transform, with_x_along
+from dex_isaac_mcp.models.transforms import Array, apply, inverse, to_quaternion, transform, with_x_along
 
 NO_LIMIT = 1e18
 
@@ -20,8 +22,15 @@ _ROBOT, _OTHER = 1, 2  # collision bits
 _FILTER_BITS = 32
 _Z_AS_X = transform(rotation=with_x_along(np.array([0.0, 0, 1])))  # PhysX's planes, capsules and joints go along X.
 _RIGID = 1e9  # The stiffness of a tendon that stands for a constraint.
-_CONTACT_OFFSET = 0.01
+_CONTACT_OFFSET, _LEAST_CONTACT_OFFSET = 0.01, 0.002
 _PUSH_OUT_SPEED = 1.0
+
+
+class Part(NamedTuple):
+    """A link, or one of its colliders."""
+
+    link: str
+    collider: str = ""
 
 
 def as_pose(matrix: Array) -> Any:
@@ -50,6 +59,11 @@ class World:
         self.in_head = {name: inverse(at_zero[head]) @ at_zero[name] for name, head in model.welded_to.items()}
         self.links: dict[str, Any] = {}
         self._add_robot()
+        self._lifted = [
+            (self._link_of(link.name), GRAVITY * lifted, apply(self.in_head[link.name], link.inertial.centre))
+            for link in model.links
+            if (lifted := link.inertial.mass * link.gravity_compensation)
+        ]
         if setup.ground:
             plane = physx.PhysxCollisionShapePlane(_material(DEFAULT_FRICTION))
             plane.local_pose = as_pose(_Z_AS_X)
@@ -61,7 +75,8 @@ class World:
     def make_prop(self, prop: Prop) -> Any:
         """Its body, which is not in the scene yet."""
         body = physx.PhysxRigidDynamicComponent() if prop.dynamic else physx.PhysxRigidStaticComponent()
-        self._add_shapes(body, prop.link, np.eye(4), [_OTHER, _ROBOT | _OTHER, 0, 0], prop)
+        for geom in prop.link.colliders:
+            self._add_shapes(body, geom, np.eye(4), [_OTHER, _ROBOT | _OTHER, 0, 0], prop)
         if prop.dynamic:
             _set_inertial(body, prop.link.inertial)
             body.solver_position_iterations = self._setup.solver.pos_iters
@@ -80,20 +95,22 @@ class World:
 
     def _add_robot(self) -> None:
         setup, model = self._setup, self._setup.model
-        entities = []
+        entities, ranges = [], ranges_moved_to_leaders(model.movable)
         for name, merged in model.merged_links().items():
             joint = model.carrier.get(name)
             self.links[name] = link = physx.PhysxArticulationLinkComponent(joint and self._link_of(joint.parent))
             entities.append(sapien.Entity().add_component(link))
             _set_inertial(link, merged.inertial)
             if joint:
-                self._set_joint(link.joint, joint)
+                self._set_joint(link.joint, joint, ranges[joint.name])
             else:
                 link.joint.type = "fixed" if setup.fix_root_link else "undefined"
         filters = self._filter_bits()
         for each in model.links:
-            groups = [_ROBOT, _OTHER | _ROBOT * setup.solver.self_collisions, filters.get(each.name, 0), 0]
-            self._add_shapes(self._link_of(each.name), each, self.in_head[each.name], groups, each.name)
+            for geom in each.colliders:
+                ignored = filters[Part(each.name)] | filters[Part(each.name, geom.name)]
+                groups = [_ROBOT, _OTHER | _ROBOT * setup.solver.self_collisions, ignored, 0]
+                self._add_shapes(self._link_of(each.name), geom, self.in_head[each.name], groups, each.name)
         self.robot = self.links[model.links[0].name].articulation
         self._add_tendons()
         entities[0].pose = as_pose(model.root_pose)
@@ -107,6 +124,11 @@ class World:
             if joint.friction:
                 self._add_friction(joint)
 
+    def compensate_gravity(self) -> None:
+        """Lift the links that the model wants lifted, for the next step."""
+        for link, force, centre in self._lifted:
+            link.add_force_at_point([0, 0, force], apply(link.pose.to_transformation_matrix(), centre))
+
     def _link_of(self, name: str) -> Any:
         return self.links[self._setup.model.welded_to[name]]
 
@@ -114,10 +136,10 @@ class World:
         along = transform(rotation=with_x_along(joint.axis))
         return self.in_head[joint.parent] @ joint.in_parent @ along, joint.in_child @ along
 
-    def _set_joint(self, made: Any, joint: Joint) -> None:
+    def _set_joint(self, made: Any, joint: Joint, limits: tuple[float, float]) -> None:
         made.type = "revolute_unwrapped" if joint.kind == "revolute" else "prismatic"
         made.pose_in_parent, made.pose_in_child = map(as_pose, self._frames(joint))
-        made.limit = np.clip([[joint.lower, joint.upper]], -NO_LIMIT, NO_LIMIT)
+        made.limit = np.clip([limits], -NO_LIMIT, NO_LIMIT)
         made.friction, made.armature = 0.0, [joint.stepped_armature(self._setup.dt)]
 
     def _add_friction(self, joint: Joint) -> None:
@@ -149,53 +171,55 @@ class World:
     def _add_tendons(self) -> None:
         """PhysX 5.3 has no mimic joint, so a stiff tendon stands in."""
         model = self._setup.model
-        for joint in model.movable:
-            if mimic := joint.mimic:
-                self._add_tendon({mimic.leader: -mimic.multiplier, joint.name: 1.0}, mimic.offset)
-        for tendon in model.tendons:
-            if tendon.lower == tendon.upper:
-                self._add_tendon(tendon.coefficients, tendon.lower)
-        if others := [tendon.name for tendon in model.tendons if tendon.acts and tendon.lower != tendon.upper]:
-            self.warnings.append(f"The springs and limits of tendons are not simulated on physx: {listed(others, 4)}.")
+        held = [({j.mimic.leader: -j.mimic.multiplier, j.name: 1.0}, j.mimic.offset) for j in model.movable if j.mimic]
+        rigid = [tendon for tendon in model.tendons if tendon.lower == tendon.upper and not tendon.path]
+        held += [(tendon.coefficients, tendon.lower) for tendon in rigid if tendon.coefficients]
+        if held:
+            tendons = Tendons(model, self._setup.dt)
+            for coefficients, length in held:
+                chain = tendons.chain(coefficients)
+                links = [self.links[name] for name in chain.links]
+                self.robot.create_fixed_tendon(
+                    links, chain.coefficients, chain.shares, rest_length=length, stiffness=_RIGID
+                )
+        if others := [tendon.name for tendon in model.tendons if tendon not in rigid]:
+            told = "Spatial tendons, and the springs and limits of tendons, are not simulated on physx"
+            self.warnings.append(f"{told}: {listed(others, 4)}.")
 
-    def _add_tendon(self, coefficients: Mapping[str, float], length: float) -> None:
-        """It runs through every link between its joints and the one that carries them all."""
-        model = self._setup.model
-        ends = {joint.child: coefficients[joint.name] for joint in model.movable if joint.name in coefficients}
-        paths = [self._path_to(name) for name in ends]
-        shared = sum(len(set(links)) == 1 for links in zip(*(path[:-1] for path in paths), strict=False))
-        chain = list(dict.fromkeys(name for path in paths for name in path[shared - 1 :]))
-        weights = [ends.get(name, 0.0) for name in chain]
-        links = [self.links[name] for name in chain]
-        self.robot.create_fixed_tendon(links, weights, weights, rest_length=length, stiffness=_RIGID)
-
-    def _path_to(self, link: str) -> list[str]:
-        model, path = self._setup.model, [link]
-        while path[0] in model.carrier:
-            path.insert(0, model.welded_to[model.carrier[path[0]].parent])
-        return path
-
-    def _filter_bits(self) -> dict[str, int]:
-        """Links that share a bit do not collide, so each bit is for a set in which every pair is exempt."""
+    def _filter_bits(self) -> dict[Part, int]:
+        """Parts that share a bit do not collide, so each bit is for a set in which every pair is exempt."""
         model = self._setup.model
         solid = {link.name for link in model.links if link.colliders}
-        exempt = {frozenset(pair) for pair in model.exempt_pairs() if solid.issuperset(pair)}
-        sets: list[set[str]] = []
-        for pair in sorted(exempt, key=sorted):
-            fits = (s for s in sets if all(a == b or frozenset((a, b)) in exempt for a in pair for b in s))
+        exempt = {frozenset(Part(name) for name in pair) for pair in model.exempt_pairs() if solid.issuperset(pair)}
+        colliders = {geom.name: Part(link.name, geom.name) for link in model.links for geom in link.colliders}
+        named = (pair for pair in model.filtered_colliders if all(name in colliders for name in pair))
+        exempt |= {frozenset(colliders[name] for name in pair) for pair in named}
+
+        def may_share(first: Part, second: Part) -> bool:
+            links = frozenset((Part(first.link), Part(second.link)))
+            return len(links) == 1 or links in exempt or frozenset((first, second)) in exempt
+
+        sets: list[set[Part]] = []
+        for pair in sorted(exempt, key=lambda pair: (any(part.collider for part in pair), sorted(pair))):
+            fits = (each for each in sets if all(may_share(new, old) for new in pair for old in each))
             if (found := next(fits, None)) is None:
                 sets.append(found := set())
             found |= pair
         if colliding := sets[_FILTER_BITS:]:
-            names = listed(sorted(set().union(*colliding)), 4)
+            names = listed(sorted({part.link for each in colliding for part in each}), 4)
             self.warnings.append(f"physx holds only {_FILTER_BITS} sets of filtered pairs, so these collide: {names}.")
-        return {name: sum(1 << bit for bit, each in enumerate(sets[:_FILTER_BITS]) if name in each) for name in solid}
+        bits: dict[Part, int] = defaultdict(int)
+        for bit, parts in enumerate(sets[:_FILTER_BITS]):
+            for part in parts:
+                bits[part] |= 1 << bit
+        return bits
 
-    def _add_shapes(self, body: Any, link: Link, pose: Array, groups: list[int], owner: str | Prop) -> None:
+    def _add_shapes(self, body: Any, geom: Geom, pose: Array, groups: list[int], owner: str | Prop) -> None:
         try:
-            shapes = [shape for geom in link.colliders for shape in _shapes(geom, pose @ geom.pose)]
+            shapes = list(_shapes(geom, pose @ geom.pose))
         except RuntimeError as error:
-            raise BadFileError(f"PhysX refuses a collider of {link.name}: {error}", "Check its mesh.") from None
+            name = owner if isinstance(owner, str) else owner.link.name
+            raise BadFileError(f"PhysX refuses a collider of {name}: {error}", "Check its mesh.") from None
         for shape in shapes:
             shape.set_collision_groups(groups)
             body.attach(shape)
@@ -209,7 +233,7 @@ def _material(friction: float) -> Any:
 def _shapes(geom: Geom, pose: Array) -> Iterator[Any]:
     material = _material(geom.friction)
     if geom.mesh:
-        made = [physx.PhysxCollisionShapeConvexMesh(v, [1, 1, 1], material) for v in geom.hulls or [geom.mesh.vertices]]
+        made = [_hull(vertices, material) for vertices in geom.hulls or [geom.mesh.vertices]]
     elif geom.kind == "box":
         made = [physx.PhysxCollisionShapeBox(geom.size, material)]
     else:
@@ -217,6 +241,13 @@ def _shapes(geom: Geom, pose: Array) -> Iterator[Any]:
     for shape in made:
         shape.local_pose = as_pose(pose)
         yield shape
+
+
+def _hull(vertices: Array, material: Any) -> Any:
+    """Where the contact offset is more than two hulls are thick, PhysX can find them deep in each other from afar."""
+    shape = physx.PhysxCollisionShapeConvexMesh(vertices, [1, 1, 1], material)
+    shape.contact_offset = np.clip(np.ptp(vertices, axis=0).min() / 2, _LEAST_CONTACT_OFFSET, _CONTACT_OFFSET)
+    return shape
 
 
 def _set_inertial(body: Any, inertial: Inertial) -> None:

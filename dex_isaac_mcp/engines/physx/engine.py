@@ -17,6 +17,7 @@ from dex_isaac_mcp.engines.base import (
 )
 from dex_isaac_mcp.engines.mujoco.renderers import choose_renderer
 from dex_isaac_mcp.engines.physx.build import NO_LIMIT, World, as_pose
+from dex_isaac_mcp.engines.physx.tendons import speeds_moved_to_leaders
 from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.media.camera import Camera
 from dex_isaac_mcp.media.scene import Backdrop, Scene
@@ -62,7 +63,8 @@ class PhysxEngine:
         self._scene = scene_of(setup, ())
         self._targets = np.full(len(setup.start), np.nan)
         self._push = np.zeros(3)
-        own = [(joint.spring, joint.spring_rest, joint.stepped_damping(setup.dt)) for joint in setup.model.movable]
+        joints = setup.model.movable
+        own = [(joint.spring, joint.spring_rest, joint.stepped_damping(setup.dt), joint.bias) for joint in joints]
         self._theirs = np.argsort(self._world.order)
         self._own = np.array(own)[self._theirs].T
         self._speeds, self._seconds = np.zeros(len(own)), 0.0
@@ -72,15 +74,16 @@ class PhysxEngine:
         world, dt, before = self._world, self._setup.dt, self.joint_state()[0]
         pushed = list(self._moving().values()) if self._push.any() else []
         changes = np.diff(targets, axis=0, prepend=[self._targets]) != 0
-        spring, rest, damping = self._own
+        spring, rest, damping, bias = self._own
         visited = [world.robot.qpos.astype(float)]
         for row, changed in zip(targets.tolist(), changes, strict=True):
             for index in changed.nonzero()[0]:
                 world.joints[index].set_drive_target(row[index])
             for body in pushed:
                 body.add_force_torque(self._push * body.mass, [0, 0, 0])
-            if damping.any():
-                world.robot.qf = spring * (rest - visited[-1]) - damping * self._speeds
+            if damping.any() or bias.any():
+                world.robot.qf = bias + spring * (rest - visited[-1]) - damping * self._speeds
+            world.compensate_gravity()
             world.system.step()
             visited.append(world.robot.qpos.astype(float))
             self._speeds = (visited[-1] - visited[-2]) / dt
@@ -106,9 +109,10 @@ class PhysxEngine:
         )
 
     def set_gains(self, gains: Gains) -> None:
+        speeds = speeds_moved_to_leaders(self._setup.model.movable, gains.velocity)
         for made, name in zip(self._world.joints, gains.stiffness, strict=True):
             made.set_drive_properties(gains.stiffness[name], gains.damping[name], min(gains.effort[name], NO_LIMIT))
-            made.max_velocity = min(gains.velocity[name], NO_LIMIT)
+            made.max_velocity = min(speeds[name], NO_LIMIT)
 
     def push_props(self, acceleration: Array) -> None:
         self._push = acceleration

@@ -102,19 +102,27 @@ class _Test:
         moving = (frac < 0.9 and leg.is_moving(rig, name)) or None
         return RangeRow(name, _place(start), _place(final), _place(goal), frac, _status(frac), moving=moving)
 
+    def _direction(self) -> str:
+        """The rows are of this move alone, and `blocked` is of the way back too."""
+        ends = {0.0: "to the lower limit", 1.0: "to the upper limit"}
+        return ends.get(self._command.target, "to the target")
+
     def _report(self, rows: list[RangeRow]) -> RangeReport:
         params, skipped = self._rig.params(), self._skipped
         if not rows:
             verdict = "No joint has a range to test. sim_wave and sim_step_response move joints that have no limits."
             return RangeReport(RangeOutcome(0, 0, None, None, None, verdict, [], skipped=skipped), params)
         arrived, worst = sum(row.status == "ok" for row in rows), min(rows, key=lambda row: row.frac)
-        verdict = f"{arrived} of {len(rows)} joints cover at least 90% of the move."
+        verdict = f"{arrived} of {len(rows)} joints cover at least 90% of the move {self._direction()}."
         if alone := [row.joint for row in rows if row.frac_together is not None]:
             verdict += f" These were tested again alone, as the others got in their way: {listed(alone, 3)}."
         if moving := [row.joint for row in rows if row.moving]:
             verdict += f" Still moving at the end, so raise steps: {listed(moving)}."
         if not self._rig.setup.solver.self_collisions:
             verdict += " Self-collisions are off."
+        elif overlapping := self._rig.setup.model.overlapping:
+            pairs = listed(map(" and ".join, overlapping), 3)
+            verdict += f" These links overlap at the start, so they could not block each other: {pairs}."
         mean = round(float(np.mean([row.frac for row in rows])), 4)
         return RangeReport(
             RangeOutcome(arrived, len(rows), mean, worst.joint, worst.frac, verdict, rows, skipped=skipped), params

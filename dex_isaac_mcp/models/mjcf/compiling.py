@@ -9,29 +9,37 @@ from xml.etree import ElementTree
 import mujoco
 import numpy as np
 
-from dex_isaac_mcp.errors import BadFileError, NotFoundError
+from dex_isaac_mcp import limits
+from dex_isaac_mcp.errors import BadFileError, NotFoundError, WorkbenchError
+from dex_isaac_mcp.models.file_checks import check_file
+from dex_isaac_mcp.models.mesh_paths import MeshFinder
+from dex_isaac_mcp.models.mjcf.sources import Sources
 from dex_isaac_mcp.models.transforms import Array, from_quaternion
 from dex_isaac_mcp.models.xml_files import read_xml
 from dex_isaac_mcp.robot.findings import Finding, error, warning
-from dex_isaac_mcp.robot.paths import find_file
 
 NO_MASS = 1e-12  # What a massless body is given, so that it compiles.
 
+log = logging.getLogger(__name__)
+
 # Without a handler, MuJoCo drops a log file in the working folder.
-mujoco.set_mju_user_warning(logging.getLogger(__name__).warning)
+mujoco.set_mju_user_warning(log.warning)
 
 
 class Compiled(NamedTuple):
-    """`inertias` are those that the compiler might have refused, by body id."""
+    """`inertias` are those that the compiler might have refused, by body id. `roots` are the files' XML."""
 
     model: Any
     inertias: dict[int, Array]
     files: list[Path]
     findings: list[Finding]
+    roots: list[ElementTree.Element]
+    in_degrees: bool
 
 
 def compile_file(path: Path) -> Compiled:
-    files = list(_included(path, path, ()))
+    sources = Sources(path)
+    files = list(sources.roots)
     try:
         spec = mujoco.MjSpec.from_file(str(path)) if path.suffix == ".xml" else _from_text(path)
         _drop_textures(spec)
@@ -41,6 +49,7 @@ def compile_file(path: Path) -> Compiled:
         compiler.boundmass, compiler.boundinertia = max(compiler.boundmass, NO_MASS), max(compiler.boundinertia, 1e-14)
         compiler.discardvisual = compiler.fusestatic = False
         compiler.LRopt.mode = mujoco.mjtLRMode.mjLRMODE_NONE
+        log.info("compiling %s, with its %d meshes", path.name, len(spec.meshes))
         model = spec.compile()
     except (ValueError, mujoco.FatalError) as fault:
         reason = " ".join(str(fault).split())[:400]
@@ -50,7 +59,7 @@ def compile_file(path: Path) -> Compiled:
         scale = model.body_mass[body.id] / max(body.mass, compiler.boundmass)  # By settotalmass.
         if np.allclose(model.body_inertia[body.id], scale * max(1, compiler.boundinertia), atol=0):
             inertias[body.id] = scale * tensor  # Otherwise inertiafromgeom has replaced it.
-    return Compiled(model, inertias, files, findings)
+    return Compiled(model, inertias, files, findings, list(sources.roots.values()), bool(compiler.degree))
 
 
 def _from_text(path: Path) -> Any:
@@ -63,17 +72,6 @@ def _from_text(path: Path) -> Any:
     return spec
 
 
-def _included(path: Path, top: Path, above: tuple[Path, ...]) -> Iterator[Path]:
-    """MuJoCo itself crashes on an attached model that attaches itself."""
-    if path.resolve() in above:
-        raise BadFileError(f"{top}: {path} is included in a circle", "Remove that include.")
-    yield path
-    root = read_xml(path)
-    for name in dict.fromkeys(each.get("file") for each in (*root.iter("include"), *root.iterfind("asset/model"))):
-        if name and (found := next((f for f in (top.parent / name, path.parent / name) if f.is_file()), None)):
-            yield from _included(found, top, (*above, path.resolve()))
-
-
 def _drop_textures(spec: Any) -> None:
     """They are not drawn, and a missing one would stop the compiler."""
     for material in spec.materials:
@@ -83,7 +81,8 @@ def _drop_textures(spec: Any) -> None:
 
 
 def _drop_missing_meshes(spec: Any, files: list[Path]) -> Iterator[Finding]:
-    lost: dict[str, NotFoundError] = {}
+    lost: dict[str, WorkbenchError] = {}
+    finder = MeshFinder(files[0])
     for mesh in [mesh for mesh in spec.meshes if mesh.file]:
         mesh.name = mesh.name or Path(mesh.file).stem
         folders = dict.fromkeys(
@@ -93,15 +92,17 @@ def _drop_missing_meshes(spec: Any, files: list[Path]) -> Iterator[Finding]:
             for inner in (mesh.compiler.meshdir, "")
         )
         try:
-            files.append(found := find_file(mesh.file, list(folders)))
+            files.append(found := finder.find(mesh.file, list(folders)))
+            check_file(found, limits.MESH_BYTES)
             mesh.file = str(found)
-        except NotFoundError as fault:
+        except (NotFoundError, BadFileError) as fault:
             lost[mesh.name] = fault
             spec.delete(mesh)
     if geoms := [geom for geom in spec.geoms if geom.meshname in lost]:
         first, report = next(iter(lost.values())), error if any(g.contype or g.conaffinity for g in geoms) else warning
         message = f"{len(lost)} mesh file(s) are left out, with any mass that they gave. The first: {first.message}."
         yield report("missing_mesh", (geom.parent.name for geom in geoms), message, first.hint)
+    yield from finder.findings()
     for geom in geoms:
         spec.delete(geom)
 

@@ -13,7 +13,7 @@ _HIDDEN_GROUP = 3  # MuJoCo's viewer shows the groups below it.
 
 def read_geom(model: Any, index: int) -> Geom | None:
     """None for a plane or a height field."""
-    if not (geom := _shape(model, index)):
+    if not (geom := read_shape(model, index)):
         return None
     red, green, blue, _ = _rgba(model, index)
     is_plain = (red, green, blue) == (1, 1, 1) or (_has_default_color(model, index) and model.geom_matid[index] < 0)
@@ -37,7 +37,8 @@ def _rgba(model: Any, index: int) -> list[float]:
     return list((model.mat_rgba[material] if is_material else model.geom_rgba[index]).tolist())
 
 
-def _shape(model: Any, index: int) -> Geom | None:
+def read_shape(model: Any, index: int) -> Geom | None:
+    """A geom with no colour or friction."""
     kind = mujoco.mjtGeom(model.geom_type[index]).name.removeprefix("mjGEOM_")
     (x, y, z), pose = (
         model.geom_size[index].tolist(),

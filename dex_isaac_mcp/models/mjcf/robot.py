@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,20 +9,20 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from dex_isaac_mcp.errors import BadFileError, listed
+from dex_isaac_mcp.errors import BadFileError
 from dex_isaac_mcp.models import compound
-from dex_isaac_mcp.models.assemble import assemble, floating_base
-from dex_isaac_mcp.models.mjcf.bodies import filtered_pairs, geoms_of, pose_of, read_link
+from dex_isaac_mcp.models.assemble import assemble, floating_base, left_out
+from dex_isaac_mcp.models.mjcf.bodies import collision_filters, geoms_of, pose_of, read_link
 from dex_isaac_mcp.models.mjcf.compiling import compile_file
 from dex_isaac_mcp.models.mjcf.transmissions import Transmissions
+from dex_isaac_mcp.models.mjcf.unread import unread_attributes, unread_values
 from dex_isaac_mcp.models.model import Joint, Link, RobotModel
 from dex_isaac_mcp.models.transforms import inverse, transform
-from dex_isaac_mcp.robot.findings import Finding, info, not_simulated, warning
+from dex_isaac_mcp.robot.findings import Finding
 from dex_isaac_mcp.robot.joints import Drive
 
 _WORLD = "(world)"
 _JOINT = mujoco.mjtJoint
-_SWITCHES = ("CONSTRAINT", "EQUALITY", "FRICTIONLOSS", "LIMIT", "SPRING", "DAMPER", "GRAVITY", "ACTUATION")
 
 
 def read_mjcf(path: Path) -> RobotModel:
@@ -54,7 +53,10 @@ def read_mjcf(path: Path) -> RobotModel:
         [model.joint(i).name or f"joint{i}" for i in balls], [j.name for i in balls for j in axes[i]]
     )
     ties = Transmissions(model, axes, names, joints)
-    findings += [*ties.findings, *_not_simulated(model, names), *[floating_base(names[base])] * floats]
+    findings += [*ties.findings, *unread_values(model, names), *unread_attributes(compiled.roots)]
+    if floats:
+        findings.append(floating_base(names[base]))
+    filtered, filtered_colliders = collision_filters(model, {body: name for body, name in names.items() if body})
     no_contacts = model.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_CONTACT)
     return assemble(
         RobotModel(
@@ -64,7 +66,8 @@ def read_mjcf(path: Path) -> RobotModel:
             joints=tuple(ties.joints),
             root_pose=pose_of(model, base),
             loops=tuple(ties.loops),
-            filtered=tuple(filtered_pairs(model, {body: name for body, name in names.items() if body})),
+            filtered=filtered,
+            filtered_colliders=filtered_colliders,
             roots=(names[base],),
             tendons=tuple(ties.tendons),
             findings=tuple(findings),
@@ -72,7 +75,8 @@ def read_mjcf(path: Path) -> RobotModel:
             floats=floats,
             self_collisions=not no_contacts,
             home=_home(model, axes),
-        )
+        ),
+        compiled.in_degrees,
     )
 
 
@@ -98,15 +102,14 @@ def _robot_tops(model: Any, findings: list[Finding]) -> list[int]:
         for top in tops
         if top == largest or (counts[top] and not (_is_free(model, top) or _is_free(model, largest)))
     ]
-    left_out = [_name(model, top) for top in tops if top not in kept]
-    left_out += [
+    scenery = [_name(model, top) for top in tops if top not in kept]
+    scenery += [
         model.geom(i).name or f"geom{i}"
         for i in geoms_of(model, 0)
         if model.geom_type[i] != mujoco.mjtGeom.mjGEOM_PLANE
     ]
-    if left_out:
-        message = f"Parts that are not joined to the robot's tree are left out: {listed(left_out, 4)}."
-        findings.append(warning("left_out", left_out, message, "Add them with sim_spawn_object."))
+    if scenery:
+        findings.append(left_out(scenery))
     return kept
 
 
@@ -143,21 +146,3 @@ def _home(model: Any, axes: dict[int, list[Joint]]) -> dict[str, float]:
     keys = sorted(range(model.nkey), key=lambda key: model.key(key).name != "home")
     positions = model.key_qpos[keys[0]] if keys else model.qpos0
     return {each[0].name: float(positions[model.jnt_qposadr[i]]) for i, each in axes.items() if len(each) == 1}
-
-
-def _not_simulated(model: Any, names: dict[int, str]) -> Iterator[Finding]:
-    if floated := [name for body, name in names.items() if model.body_gravcomp[body]]:
-        yield not_simulated(
-            f"gravity compensation, on {listed(floated, 4)}", floated, "Raise the stiffness against sag."
-        )
-    off = [name for name in _SWITCHES if model.opt.disableflags & int(getattr(mujoco.mjtDisableBit, f"mjDSBL_{name}"))]
-    for is_used, what in (
-        (off, f"the <flag> that disables {listed(off).lower()}"),
-        (not np.allclose(model.opt.gravity, (0, 0, -9.81), atol=0.01), f"the gravity {model.opt.gravity.tolist()}"),
-        (model.opt.density or model.opt.viscosity, "fluid forces"),
-        (model.nflex, "soft bodies"),
-    ):
-        if is_used:
-            yield not_simulated(what, ())
-    if model.nsensor:
-        yield info("not_simulated", (), f"Read but not simulated: {model.nsensor} sensor(s).", "They change no motion.")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import mujoco
@@ -11,6 +12,7 @@ import numpy as np
 from dex_isaac_mcp.errors import listed
 from dex_isaac_mcp.models.actuators import Actuator, with_drives
 from dex_isaac_mcp.models.mjcf.bodies import pose_of
+from dex_isaac_mcp.models.mjcf.spatial_tendons import is_spatial, moment_arms, read_path
 from dex_isaac_mcp.models.model import Joint, Loop, Tendon
 from dex_isaac_mcp.models.transforms import Array, from_quaternion, inverse, transform
 from dex_isaac_mcp.robot.findings import Finding, not_simulated
@@ -30,8 +32,8 @@ class Transmissions:
         self._skipped: dict[str, list[str]] = {}
         self.loops: list[Loop] = []
         self.findings: list[Finding] = []
-        self._paths = {index: path for index in range(model.ntendon) if (path := self._path(index))}
-        self.tendons = [tendon for index in self._paths if (tendon := self._tendon(index)).acts]
+        self._tendons = {index: tendon for index in range(model.ntendon) if (tendon := self._tendon(index))}
+        self.tendons = [tendon for tendon in self._tendons.values() if tendon.acts]
         for index in np.flatnonzero(model.eq_active0):
             self._equality(int(index))
         self.joints = with_drives(self._joints.values(), list(self._actuators()), self.findings)
@@ -43,23 +45,28 @@ class Transmissions:
     def _single(self, joint: int) -> str | None:
         return self._axes[joint][0].name if len(self._axes.get(joint, ())) == 1 else None
 
-    def _path(self, index: int) -> dict[str, float]:
-        model, path = self._model, {}
-        for wrap in range(model.tendon_adr[index], model.tendon_adr[index] + model.tendon_num[index]):
-            name = model.wrap_type[wrap] == mujoco.mjtWrap.mjWRAP_JOINT and self._single(model.wrap_objid[wrap])
-            if not name:
-                self._skip("spatial tendons and the actuators on them", model.tendon(index).name)
-                return {}
-            path[name] = float(model.wrap_prm[wrap])
-        return path
+    @cached_property
+    def _moment_arms(self) -> list[dict[str, float]]:
+        firsts = self._model.jnt_dofadr
+        freedoms = {firsts[index] + n: joint.name for index, axes in self._axes.items() for n, joint in enumerate(axes)}
+        return moment_arms(self._model, freedoms)
 
-    def _tendon(self, index: int) -> Tendon:
+    def _tendon(self, index: int) -> Tendon | None:
         model, name = self._model, self._model.tendon(index).name or f"tendon{index}"
+        if is_spatial(model, index):
+            path, coefficients = read_path(model, index, self._links), self._moment_arms[index]
+        else:
+            wraps = range(model.tendon_adr[index], model.tendon_adr[index] + model.tendon_num[index])
+            coefficients = {self._single(model.wrap_objid[wrap]) or "": float(model.wrap_prm[wrap]) for wrap in wraps}
+            path = None if "" in coefficients else ()
+        if path is None:
+            self._skip("tendons on what is left out", name)
+            return None
         lower, upper = model.tendon_range[index].tolist() if model.tendon_limited[index] else (-math.inf, math.inf)
         if model.tendon_frictionloss[index] or model.tendon_armature[index]:
             self._skip("the friction and armature of tendons", name)
         spring = float(model.tendon_stiffness[index]), float(model.tendon_damping[index])
-        return Tendon(name, self._paths[index], lower, upper, *spring, tuple(model.tendon_lengthspring[index].tolist()))
+        return Tendon(name, coefficients, lower, upper, *spring, tuple(model.tendon_lengthspring[index].tolist()), path)
 
     def _equality(self, index: int) -> None:
         model, kind = self._model, _EQ(self._model.eq_type[index])
@@ -75,9 +82,20 @@ class Transmissions:
             left, right = ({joint: 1.0} if (joint := self._single(each)) else None for each in (first, second))
             self._hold(name, left, right, offset, slope, second < 0)
         elif kind == _EQ.mjEQ_TENDON and not any(higher):
-            self._hold(name, self._paths.get(first), self._paths.get(second), offset, slope, second < 0)
+            self._hold_tendons(name, first, second, offset, slope)
         else:
             self._skip("equalities that are not linear, or are of soft bodies", name)
+
+    def _hold_tendons(self, name: str, first: int, second: int, offset: float, slope: float) -> None:
+        left, right = self._tendons.get(first), self._tendons.get(second)
+        if left and left.path and second < 0:
+            length = float(self._model.tendon_length0[first]) + offset
+            self.tendons.append(Tendon(name, left.coefficients, length, length, path=left.path))
+        elif any(tendon and tendon.path for tendon in (left, right)):
+            self._skip("equalities between a spatial tendon and another", name)
+        else:
+            terms = [tendon.coefficients if tendon else None for tendon in (left, right)]
+            self._hold(name, terms[0], terms[1], offset, slope, second < 0)
 
     def _hold(
         self,
@@ -138,20 +156,20 @@ class Transmissions:
                 _TRN(model.actuator_trntype[index]),
                 int(model.actuator_trnid[index, 0]),
             )
-            gears = model.actuator_gear[index].tolist()
+            gears, tendon = model.actuator_gear[index].tolist(), None
             if kind in (_TRN.mjTRN_JOINT, _TRN.mjTRN_JOINTINPARENT):
                 arms = {
                     joint.name: gear for joint, gear in zip(self._axes.get(target, ()), gears, strict=False) if gear
                 }
             else:
-                path = self._paths.get(target, {}) if kind == _TRN.mjTRN_TENDON else {}
-                arms = {joint: coefficient * gears[0] for joint, coefficient in path.items()}
+                tendon = self._tendons.get(target) if kind == _TRN.mjTRN_TENDON else None
+                arms = {joint: arm * gears[0] for joint, arm in tendon.coefficients.items()} if tendon else {}
             is_affine = model.actuator_biastype[index] == mujoco.mjtBias.mjBIAS_AFFINE
             is_plain = model.actuator_gaintype[index] == mujoco.mjtGain.mjGAIN_FIXED and (
                 is_affine or not model.actuator_biastype[index]
             )
             if not (arms and is_plain):
-                self._skip("actuators that are no motor or servo on a joint or a fixed tendon", name)
+                self._skip("actuators that are no motor or servo on a joint or a tendon", name)
                 continue
             if model.actuator_dyntype[index]:
                 self._skip("the activation dynamics of actuators", name)
@@ -162,4 +180,5 @@ class Transmissions:
                 (model.actuator_biasprm[index, :3] * is_affine).tolist(),
                 tuple(model.actuator_ctrlrange[index].tolist()) if model.actuator_ctrllimited[index] else None,
                 tuple(model.actuator_forcerange[index].tolist()) if model.actuator_forcelimited[index] else None,
+                is_spatial=bool(tendon and tendon.path),
             )

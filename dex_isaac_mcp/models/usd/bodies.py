@@ -19,7 +19,10 @@ _CONCAVE = ("convexDecomposition", "sdf", "meshSimplification", "sphereFill")
 
 
 def is_body(prim: Prim) -> bool:
-    return "PhysicsRigidBodyAPI" in schemas(prim)
+    """A body that is disabled inside another is only a part of that one."""
+    if "PhysicsRigidBodyAPI" not in schemas(prim):
+        return False
+    return bool(value(prim, "physics:rigidBodyEnabled", True)) or not owner(prim.GetParent())
 
 
 def owner(prim: Prim) -> Prim | None:
@@ -48,14 +51,15 @@ def read_link(stage: Stage, name: str, body: Prim, shapes: Iterable[Prim]) -> Li
             geom = read_shape(stage.path, shape, to_link @ stage.world(shape))
             visuals += [geom] * drawn
             if source:
-                colliders.append(_as_collider(geom, shape, source))
+                colliders.append(replace(_as_collider(geom, shape, source), name=str(shape.GetPath())))
                 by_source[source].append(geom)
     filled = Inertial()
     for source, geoms in by_source.items():
         part = solid(tuple(geoms), _density(stage, source, body))
         filled = filled.joined(_inertial(stage, source, part, to_link @ stage.world(source)))
     inertial = _inertial(stage, body, filled, to_link @ stage.world(body))
-    return Link(name, inertial, tuple(visuals), tuple(colliders))
+    lifted = 1.0 if value(body, "physxRigidBody:disableGravity") else float(value(body, "mjc:gravcomp", 0.0))
+    return Link(name, inertial, tuple(visuals), tuple(colliders), gravity_compensation=lifted)
 
 
 def _as_collider(geom: Geom, shape: Prim, source: Prim) -> Geom:

@@ -6,6 +6,7 @@ import numpy as np
 from pxr import Usd, UsdGeom, UsdShade
 
 from dex_isaac_mcp.errors import BadFileError
+from dex_isaac_mcp.models.meshes import check_triangles
 from dex_isaac_mcp.models.shapes import DEFAULT_FRICTION, GREY, Geom, Mesh, cone
 from dex_isaac_mcp.models.transforms import Array, about, apply, split_scale, transform
 from dex_isaac_mcp.models.usd.stage import Prim, value
@@ -67,6 +68,7 @@ def _mesh(file: object, prim: Prim) -> Mesh:
     if counts.sum() != len(indices) or not in_range or not np.isfinite(points).all():
         raise BadFileError(f"{file}: the mesh {prim.GetPath()} is corrupt", "Export it again.")
     fans = np.maximum(counts - 2, 0)
+    check_triangles(int(fans.sum()), f"{file}: the mesh {prim.GetPath()}")
     first = np.repeat(np.cumsum(counts) - counts, fans)
     turn = np.arange(fans.sum()) - np.repeat(np.cumsum(fans) - fans, fans)
     faces = indices[np.column_stack([first, first + turn + 1, first + turn + 2])]

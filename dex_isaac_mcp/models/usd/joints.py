@@ -75,6 +75,18 @@ class UsdJoint:
         swings = {f"rot{'XYZ'[twist - 1 - n]}": angle if angle >= 0 else math.inf for n, angle in enumerate(angles)}
         return {axis: (-angle, angle) for axis, angle in {**swings, f"rot{self.axis}": math.inf}.items()}
 
+    @property
+    def has_one_axis(self) -> bool:
+        return self.type in _SINGLE
+
+    def repeats(self, other: "UsdJoint") -> bool:
+        """Whether two joints of one axis, between the same two bodies, allow the same motion."""
+        mine, theirs = self.frames[0], other.frames[other.bodies.index(self.bodies[0])]
+        axis = mine[:3, :3] @ AXES[self.axis]
+        is_parallel = np.linalg.norm(np.cross(axis, theirs[:3, :3] @ AXES[other.axis])) < 1e-3
+        is_in_line = np.linalg.norm(np.cross(axis, theirs[:3, 3] - mine[:3, 3])) < 1e-4
+        return bool(self.type == other.type and is_parallel and (is_in_line or self.type == "PhysicsPrismaticJoint"))
+
     def as_loop(self) -> Literal["revolute", "spherical", "fixed"] | None:
         free = list(self._free_axes()) if self.type == "PhysicsJoint" else []
         if len(free) == 1 and free[0].startswith("rot"):
@@ -130,8 +142,7 @@ class UsdJoint:
             lower=lower,
             upper=upper,
             drive=self._drive(drive, turning, position, effort),
-            armature=self._first(of_axis + "armature", "physxJoint:armature", "newton:armature", "mjc:armature")
-            * inertia,
+            armature=self._first(self._physx(drive) + "armature", "newton:armature", "mjc:armature") * inertia,
             damping=self._first("newton:damping", of_axis + "viscousFrictionCoefficient", scale=effort / position)
             or self._get("mjc:damping"),
             friction=self._first(
@@ -142,11 +153,15 @@ class UsdJoint:
             prim=(self.path, drive),
         )
 
+    def _physx(self, axis: str) -> str:
+        """The prefix of the armature and the speed limit. PhysxJointAxisAPI, where it is applied, alone has them."""
+        return f"physxJointAxis:{axis}:" if f"PhysxJointAxisAPI:{axis}" in schemas(self.prim) else "physxJoint:"
+
     def _first(self, *attributes: str, scale: float = 1.0) -> float:
         return next(filter(None, (self._get(attribute, 0, scale) for attribute in attributes)), 0.0)
 
     def _drive(self, axis: str, turning: bool, position: float, effort: float) -> Drive:
-        velocity = self._get("physxJoint:maxJointVelocity", math.inf, position)
+        velocity = self._get(self._physx(axis) + "maxJointVelocity", math.inf, position)
         if f"PhysicsDriveAPI:{axis}" not in schemas(self.prim):
             return Drive(0.0, 0.0, self._get("mjc:actuatorfrcrange:max") or None, velocity)
         prefix = f"drive:{axis}:physics:"

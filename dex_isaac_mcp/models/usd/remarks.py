@@ -1,44 +1,14 @@
-"""Findings on a USD file's roots and variants, and on what in it is not simulated."""
+"""Findings on a USD file's roots, joint frames and variants."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from dex_isaac_mcp.errors import listed
 from dex_isaac_mcp.models.model import Joint
 from dex_isaac_mcp.models.transforms import Array, inverse
-from dex_isaac_mcp.models.usd.stage import Prim, Stage, schemas, value
-from dex_isaac_mcp.robot.findings import Finding, error, info, not_simulated, warning
-
-_SLIGHT_DAMPING = 0.1  # PhysX's default is 0.05.
-_WRONG_DRIVES = {"PhysicsRevoluteJoint": "PhysicsDriveAPI:linear", "PhysicsPrismaticJoint": "PhysicsDriveAPI:angular"}
-_OMITTED: dict[str, Callable[[Prim], object]] = {
-    "disableGravity": lambda prim: value(prim, "physxRigidBody:disableGravity"),
-    "PhysX's jointFriction, a coefficient and no torque,": lambda prim: value(prim, "physxJoint:jointFriction"),
-    "kinematicEnabled": lambda prim: value(prim, "physics:kinematicEnabled"),
-    "rigidBodyEnabled = false": lambda prim: not value(prim, "physics:rigidBodyEnabled", True),
-    "linearDamping or angularDamping": lambda prim: any(
-        value(prim, f"physxRigidBody:{kind}Damping", 0) > _SLIGHT_DAMPING for kind in ("linear", "angular")
-    ),
-    "breakForce or breakTorque": lambda prim: any(
-        value(prim, f"physics:break{kind}", np.inf) < 1e9 for kind in ("Force", "Torque")
-    ),
-    "a linear drive of a hinge, or an angular one of a slide,": lambda prim: (
-        _WRONG_DRIVES.get(prim.GetTypeName()) in schemas(prim)
-    ),
-    "collisions between the two links": lambda prim: (
-        "Joint" in prim.GetTypeName() and value(prim, "physics:collisionEnabled")
-    ),
-    "gravity compensation": lambda prim: value(prim, "mjc:gravcomp"),
-    "mjc:ref": lambda prim: value(prim, "mjc:ref"),
-}
-_OMITTED_KINDS = (
-    "PhysxTendon",
-    "PhysxDeformable",
-    "PhysxPhysicsGearJoint",
-    "PhysxPhysicsRackAndPinionJoint",
-    "PhysxForceAPI",
-)
+from dex_isaac_mcp.models.usd.stage import Stage
+from dex_isaac_mcp.robot.findings import Finding, error, info, warning
 
 
 def root_faults(stage: Stage, roots: list[str], anchors: list[str], parts: list[str]) -> Iterator[Finding]:
@@ -91,18 +61,3 @@ def variant_choices(stage: Stage, chosen: Mapping[str, str]) -> Iterator[Finding
         yield info(
             "variants", (), f"The file has variants: {'; '.join(told)}.", "The robot JSON's `variants` selects others."
         )
-
-
-def omissions(prims: list[Prim], names: Mapping[str, str]) -> Iterator[Finding]:
-    parts = [(names[path], prim) for prim in prims if (path := str(prim.GetPath())) in names]
-    for what, applies in _OMITTED.items():
-        if users := [name for name, prim in parts if applies(prim)]:
-            yield not_simulated(f"{what} on {listed(users, 4)}", users)
-    found = [
-        (kind.partition(":")[0], prim.GetName())
-        for prim in prims
-        for kind in (prim.GetTypeName(), *schemas(prim))
-        if kind.startswith(_OMITTED_KINDS)
-    ]
-    if found:
-        yield not_simulated(listed(sorted({kind for kind, _ in found})), (name for _, name in found))

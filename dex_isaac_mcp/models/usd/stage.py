@@ -1,5 +1,6 @@
 """An open USD stage, seen in metres and with Z up."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ import numpy as np
 from pxr import Tf, Usd, UsdGeom, UsdPhysics
 
 from dex_isaac_mcp.errors import BadFileError, NotFoundError, listed
+from dex_isaac_mcp.models.file_checks import refuse_lfs_pointer
 from dex_isaac_mcp.models.transforms import Array, about, transform
 from dex_isaac_mcp.robot.findings import Finding, error, info
 
@@ -45,7 +47,14 @@ class Stage:
                 next((up for up in lineage(site) if "PhysicsRigidBodyAPI" in schemas(up)), None) for site in sites
             )
             subjects = [body.GetName() for body in bodies if body]
-            self.findings.append(error("missing_layer", subjects, message, "Put those files where it looks for them."))
+            fix = "Put those files where it looks for them."
+            try:
+                for layer in _layers_named(errors):
+                    refuse_lfs_pointer(layer)
+            except BadFileError as pointer:
+                message = f"{len(errors)} reference(s) do not resolve, so parts are missing: {pointer.message}."
+                fix = pointer.hint
+            self.findings.append(error("missing_layer", subjects, message, fix))
 
     @property
     def warnings(self) -> list[str]:
@@ -96,8 +105,18 @@ class Stage:
         return [self.usd.GetPrimAtPath(path) for path in (found.GetTargets() if found else ())]
 
 
+def _layers_named(errors: list[Any]) -> Iterator[Path]:
+    """The files that exist, of those that composition errors name. A relative path is from the layer named after it."""
+    for error_text in map(str, errors):
+        if names := re.findall(r"@([^@]+)@", error_text):
+            places = (Path(names[0]), *(Path(other).parent / names[0] for other in names[1:]))
+            yield from filter(os.path.isfile, places)
+
+
 @contextmanager
 def opened(path: Path | str, variants: Mapping[str, str] = {}) -> Iterator[Stage]:
+    if isinstance(path, Path):
+        refuse_lfs_pointer(path)
     try:
         stage = Stage(path)
         if isinstance(path, Path):

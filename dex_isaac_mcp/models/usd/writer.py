@@ -76,7 +76,8 @@ def write_robot(model: RobotModel, path: Path, anchored: bool = False) -> None:
     in_head = {name: inverse(poses[head]) @ poses[name] for name, head in heads.items()}
     for scope in ("links", "joints", "loops"):
         UsdGeom.Scope.Define(stage, f"{TOP}/{scope}")
-    for head, link in model.merged_links().items():
+    merged = model.merged_links()
+    for head, link in merged.items():
         place(_write_body(stage, body_paths[head], link, rigid=True), poses[head])
     base = body_paths[model.links[0].name]
     UsdPhysics.ArticulationRootAPI.Apply(root := stage.GetPrimAtPath(TOP if anchored else base))
@@ -104,6 +105,14 @@ def write_robot(model: RobotModel, path: Path, anchored: bool = False) -> None:
     for first, second in model.filtered:
         if heads[first] != heads[second]:
             filter_pair(stage.GetPrimAtPath(body_paths[heads[first]]), body_paths[heads[second]])
+    colliders = {
+        geom.name: f"{body_paths[head]}/collider_{number}"
+        for head, link in merged.items()
+        for number, geom in enumerate(link.colliders)
+    }
+    for first, second in model.filtered_colliders:
+        if first in colliders and second in colliders:
+            filter_pair(stage.GetPrimAtPath(colliders[first]), colliders[second])
     stage.GetRootLayer().Export(str(path))
 
 
@@ -132,6 +141,10 @@ def _write_body(stage: Any, path: str, link: Link, rigid: bool) -> Any:
     if rigid:
         UsdPhysics.RigidBodyAPI.Apply(prim)
         author(prim, "PhysxRigidBodyAPI", {"physxRigidBody:angularDamping": 0.0})  # PhysX's default is not 0.
+        if link.gravity_compensation:
+            author(prim, "MjcBodyAPI", {"mjc:gravcomp": float(link.gravity_compensation)})
+        if link.gravity_compensation == 1:  # PhysX has only all or nothing.
+            author(prim, "PhysxRigidBodyAPI", {"physxRigidBody:disableGravity": True})
         mass, centre, inertia = link.inertial
         moments, axes = np.linalg.eigh(inertia)
         moments[2] = min(moments[2], (moments[0] + moments[1]) * (1 - 1e-4))  # A flat plate must survive float32.

@@ -1,0 +1,76 @@
+"""Names all that a URDF holds beyond what is read, unless it has no bearing on the physics."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element
+
+from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.models.xml_files import local_name
+from dex_isaac_mcp.robot.findings import Finding, not_read, not_simulated
+
+# By tag: the attributes, and the tags inside it, that are read.
+_READ = {
+    "robot": "link joint transmission gazebo mujoco",
+    "link": "inertial collision",
+    "inertial": "origin mass inertia",
+    "origin": "xyz rpy quat_xyzw",
+    "mass": "value",
+    "inertia": "ixx ixy ixz iyy iyz izz",
+    "collision": "origin geometry",
+    "geometry": "box sphere cylinder capsule mesh",
+    "box": "size",
+    "sphere": "radius",
+    "cylinder": "radius length",
+    "capsule": "radius length",
+    "mesh": "filename scale",
+    "joint": "origin parent child axis limit dynamics mimic",
+    "parent": "link",
+    "child": "link",
+    "axis": "xyz",
+    "limit": "lower upper effort velocity",
+    "dynamics": "damping friction",
+    "mimic": "joint multiplier offset",
+    "transmission": "joint actuator mechanicalReduction",
+    "actuator": "mechanicalReduction motorInertia gear_ratio rotor_inertia",
+    "gear_ratio": "value",
+    "rotor_inertia": "value",
+    "gazebo": "reference",
+    "mujoco": "compiler",
+    "compiler": "meshdir assetdir strippath",
+}
+_NO_BEARING = {
+    *("name", "type", "version", "visual", "material", "verbose", "sensor", "calibration", "hardwareInterface"),
+    *("ros2_control", "schemaLocation", "noNamespaceSchemaLocation", "discardvisual", "texturedir"),
+}
+
+
+def unread_parts(robot: Element) -> Iterator[Finding]:
+    """Warnings for what closes a loop or adds a spring, and one `not_read` for all the rest."""
+    closing = [*robot.iterfind("gazebo/joint"), *(each for each in robot if local_name(each.tag) == "loop_joint")]
+    if names := list(dict.fromkeys(each.get("name", "unnamed") for each in closing)):
+        fix = "Any loop that they close stays open. Use a mimic, or a USD or MJCF file."
+        yield not_simulated(f"joints outside the URDF tree, {listed(names, 4)}", names, fix)
+    springs = robot.iterfind("gazebo[@reference][springStiffness]")
+    if names := [s.get("reference", "") for s in springs if s.findtext("springStiffness", "").strip(" \n\t0.")]:
+        yield not_simulated(f"Gazebo's springStiffness on {listed(names, 4)}", names)
+    inside: dict[str, dict[str, None]] = defaultdict(dict)
+    for tag, name in _unread(robot):
+        inside[tag][name] = None
+    if inside:
+        yield not_read(f"<{tag}> ({listed(names, 16)})" for tag, names in inside.items())
+
+
+def _unread(element: Element) -> Iterator[tuple[str, str]]:
+    """Each attribute and tag that is not read, after the tag that holds it."""
+    tag = local_name(element.tag)
+    read = _READ.get(tag, "").split()
+    for name in map(local_name, element.attrib):
+        if name not in read and name not in _NO_BEARING:
+            yield tag, name
+    for child in element:
+        name = local_name(child.tag)
+        # Another tool's tag is not URDF's tag of the same name.
+        if name in read and (name == child.tag or tag in ("geometry", "actuator")):
+            yield from _unread(child)
+        elif name not in _NO_BEARING:
+            yield tag, name

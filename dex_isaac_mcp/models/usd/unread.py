@@ -1,0 +1,128 @@
+"""Names all that a USD file says of physics beyond what is read."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+from pxr import UsdGeom
+
+from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.models.usd.bodies import is_body, owner
+from dex_isaac_mcp.models.usd.geometry import SHAPES
+from dex_isaac_mcp.models.usd.stage import Prim, Stage, schemas, value
+from dex_isaac_mcp.robot.findings import Finding, not_read, not_simulated
+
+_EARTH = 9.81
+_SLIGHT_DAMPING = 0.1  # PhysX's default is 0.05.
+_WRONG_DRIVES = {"PhysicsRevoluteJoint": "PhysicsDriveAPI:linear", "PhysicsPrismaticJoint": "PhysicsDriveAPI:angular"}
+_OMITTED: dict[str, Callable[[Prim], object]] = {
+    "PhysX's jointFriction, a coefficient and no torque,": lambda prim: value(prim, "physxJoint:jointFriction"),
+    "kinematicEnabled": lambda prim: value(prim, "physics:kinematicEnabled"),
+    "rigidBodyEnabled = false": lambda prim: not value(prim, "physics:rigidBodyEnabled", True),
+    "linearDamping or angularDamping": lambda prim: any(
+        value(prim, f"physxRigidBody:{kind}Damping", 0) > _SLIGHT_DAMPING for kind in ("linear", "angular")
+    ),
+    "breakForce or breakTorque": lambda prim: any(
+        value(prim, f"physics:break{kind}", np.inf) < 1e9 for kind in ("Force", "Torque")
+    ),
+    "a linear drive of a hinge, or an angular one of a slide,": lambda prim: (
+        _WRONG_DRIVES.get(prim.GetTypeName()) in schemas(prim)
+    ),
+    "collisions between the two links": lambda prim: (
+        "Joint" in prim.GetTypeName() and value(prim, "physics:collisionEnabled")
+    ),
+    "a static friction above the dynamic one": lambda prim: any(
+        value(prim, name, 0) > value(prim, name.replace("static", "dynamic"), 0)
+        for name in prim.GetAuthoredPropertyNames()
+        if name.endswith(":staticFrictionEffort")
+    ),
+    "the distance limit": lambda prim: "PhysicsLimitAPI:distance" in schemas(prim),
+    "mjc:ref": lambda prim: value(prim, "mjc:ref"),
+}
+_OMITTED_KINDS = (
+    "PhysxTendon",
+    "PhysxDeformable",
+    "PhysxPhysicsGearJoint",
+    "PhysxPhysicsRackAndPinionJoint",
+    "PhysxForceAPI",
+)
+_PHYSICS = re.compile(r"(physics|physx\w*|newton|mjc|drive|limit|state):")
+_AXIS = re.compile(r":(angular|linear|distance|(rot|trans)[XYZ]):")
+# By prefix, the properties that are read, or that get a finding that depends on the value. `*` is a joint's axis.
+_READ_BY_PREFIX = {
+    "physics:": "body0 body1 localPos0 localPos1 localRot0 localRot1 axis lowerLimit upperLimit coneAngle0Limit "
+    "coneAngle1Limit jointEnabled excludeFromArticulation breakForce breakTorque collisionEnabled approximation "
+    "mass density centerOfMass diagonalInertia principalAxes rigidBodyEnabled kinematicEnabled dynamicFriction "
+    "filteredPairs filteredGroups invertFilteredGroups mergeGroup gravityDirection gravityMagnitude",
+    "drive:*:physics:": "stiffness damping maxForce type",
+    "limit:*:physics:": "low high",
+    "physxJoint:": "armature maxJointVelocity jointFriction",
+    "physxJointAxis:*:": "armature maxJointVelocity dynamicFrictionEffort staticFrictionEffort "
+    "viscousFrictionCoefficient",
+    "physxMimicJoint:*:": "referenceJoint gearing offset",
+    "physxRigidBody:": "disableGravity linearDamping angularDamping",
+    "physxArticulation:": "enabledSelfCollisions",
+    "newton:": "armature damping friction selfCollisionEnabled mimicEnabled mimicJoint mimicCoef0 mimicCoef1",
+    "mjc:": "armature damping frictionloss stiffness springref ref gravcomp actuatorfrcrange:max compiler:angle "
+    "target gear gainType gainPrm biasType biasPrm ctrlLimited ctrlRange:min ctrlRange:max forceLimited "
+    "forceRange:min forceRange:max type path path:indices path:coef springlength limited range:min range:max",
+}
+READ = {prefix + name for prefix, names in _READ_BY_PREFIX.items() for name in names.split()}
+
+
+def unread_parts(stage: Stage, prims: list[Prim], names: Mapping[str, str]) -> Iterator[Finding]:
+    """Warnings for what changes the motion, and one `not_read` for all the rest. `names` are by prim path."""
+    parts = [(names[path], prim) for prim in prims if (path := str(prim.GetPath())) in names]
+    for what, applies in _OMITTED.items():
+        if users := [name for name, prim in parts if applies(prim)]:
+            yield not_simulated(f"{what} on {listed(users, 4)}", users)
+    found = [
+        (kind.partition(":")[0], prim.GetName())
+        for prim in prims
+        for kind in (prim.GetTypeName(), *schemas(prim))
+        if kind.startswith(_OMITTED_KINDS)
+    ]
+    if found:
+        yield not_simulated(listed(sorted({kind for kind, _ in found})), (name for _, name in found))
+    if strays := [prim.GetName() for prim in prims if _has_stray_mass(prim)]:
+        what = f"the mass of {listed(strays, 4)}, which is neither an enabled rigid body nor a collider"
+        yield not_simulated(what, strays, "Add it to the mass of the body above.")
+    if shapeless := [prim.GetName() for prim in prims if _is_unknown_collider(prim)]:
+        yield not_simulated(f"colliders that are no mesh or solid primitive, {listed(shapeless, 4)}", shapeless)
+    scenes = [prim for prim in stage.usd.Traverse() if prim.GetTypeName() == "PhysicsScene"]
+    if any(_has_other_gravity(stage, scene) for scene in scenes):
+        yield not_simulated("the gravity of the file's PhysicsScene", (), "Here it is 9.81 m/s², downwards.")
+    if unread := sorted({name for prim in (*prims, *scenes) for name in _unread_properties(prim)}):
+        yield not_read([listed(unread, 40)])
+
+
+def _unread_properties(prim: Prim) -> Iterator[str]:
+    """Those whose value is not the default, or 0 where no schema is at hand to give one."""
+    for name in filter(_PHYSICS.match, prim.GetAuthoredPropertyNames()):
+        if (general := _AXIS.sub(":*:", name, count=1)) in READ:
+            continue
+        if name.startswith("physxScene:"):
+            yield "physxScene:*"
+        elif name == "physics:staticFriction":
+            if value(prim, name) != value(prim, "physics:dynamicFriction"):
+                yield name
+        elif prim.HasRelationship(name) or np.any(np.array(value(prim, name, 0), object) != 0):
+            yield general
+
+
+def _has_stray_mass(prim: Prim) -> bool:
+    is_stated = "PhysicsMassAPI" in schemas(prim) and value(prim, "physics:mass")
+    return bool(is_stated and not is_body(prim) and "PhysicsCollisionAPI" not in schemas(prim) and owner(prim))
+
+
+def _is_unknown_collider(prim: Prim) -> bool:
+    is_collider = "PhysicsCollisionAPI" in schemas(prim) and value(prim, "physics:collisionEnabled", True)
+    return bool(is_collider and prim.IsA(UsdGeom.Gprim) and prim.GetTypeName() not in SHAPES and owner(prim))
+
+
+def _has_other_gravity(stage: Stage, scene: Prim) -> bool:
+    """A negative magnitude means the Earth's, and a zero direction means down."""
+    magnitude = value(scene, "physics:gravityMagnitude", -1.0) * stage.metres
+    direction = stage.world_origin()[:3, :3] @ np.array(value(scene, "physics:gravityDirection", (0, 0, 0)), float)
+    is_tilted = direction.any() and -direction[2] < 0.9999 * np.linalg.norm(direction)
+    return bool(is_tilted or (magnitude >= 0 and abs(magnitude - _EARTH) > 0.02))
