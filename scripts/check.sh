@@ -9,9 +9,4 @@ uv run mypy
 uv run lint-imports
 uv run scripts/write_reference.py --check
 uv run scripts/pin_surface.py --check
-uv run pytest -m 'slow and not long' --durations 40
-if [ "$(date +%s)" -lt "${BEGIN_LONG_TESTS_BY:-99999999999}" ]; then
-  uv run pytest -m long --durations 10
-else
-  echo "NOT RUN, for lack of time on this machine: uv run pytest -m long"
-fi
+uv run pytest -m slow --durations 40

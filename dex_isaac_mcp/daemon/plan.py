@@ -11,11 +11,11 @@ import numpy as np
 
 from dex_isaac_mcp.daemon.options import Options
 from dex_isaac_mcp.daemon.start_overlaps import without_start_overlaps
-from dex_isaac_mcp.engines.base import Setup
+from dex_isaac_mcp.engines.base import GRAVITY, Setup
 from dex_isaac_mcp.errors import BadArgumentError, BadFileError, NotFoundError, install_hint, shown, suggestion
 from dex_isaac_mcp.models.assemble import set_afloat
 from dex_isaac_mcp.models.decomposition import decomposed
-from dex_isaac_mcp.models.kinematics import close_loops, joint_inertias, link_poses
+from dex_isaac_mcp.models.kinematics import close_loops, joint_loads, link_poses
 from dex_isaac_mcp.models.load import load_model, locate_model
 from dex_isaac_mcp.models.model import RobotModel
 from dex_isaac_mcp.models.skeleton import skeleton
@@ -108,8 +108,10 @@ def plan_of(source: Source, settings: Settings) -> Plan:
         roles = assign_roles(config, model.movable, [model.joints_around(loop) for loop in model.loops], findings)
         poses = resolve_poses(config.poses, roles)
         start, gap = close_loops(model, start_positions(config.init_joint_pos, roles, findings), roles.passive)
-        inertias = joint_inertias(model, start)
-        gains = spawn_gains([config.actuator, options.actuator], roles, inertias, findings)
+        loads = joint_loads(model, start)
+        inertias = {name: load.inertia for name, load in loads.items()}
+        weights = {name: GRAVITY * abs(load.lift) for name, load in loads.items()}
+        gains = spawn_gains([config.actuator, options.actuator], roles, inertias, findings, weights)
     except (BadArgumentError, NotFoundError) as error:
         hint = error.hint + " To load the model without this JSON, pass it as `robot`." * bool(options.usd)
         raise BadFileError(f"{config_path}: {error.message}", hint) from None

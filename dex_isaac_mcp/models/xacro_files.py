@@ -95,7 +95,7 @@ class _Expansion:
     def eval_text(self, *args: Any) -> Any:
         value = self._eval_text(*args)
         if isinstance(value, Sized):
-            self._characters += len(value)
+            self._characters += len(value) if isinstance(value, str) else 8 * len(value)
         elif isinstance(value, int):
             self._characters += value.bit_length() ** 2 // 4096  # Long numbers are slow to multiply.
         if self._characters > limits.XML_BYTES:

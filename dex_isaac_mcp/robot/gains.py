@@ -13,8 +13,10 @@ from dex_isaac_mcp.robot.roles import Roles
 
 GAIN_NAMES = ("stiffness", "damping", "effort", "velocity")
 
-# At 10 Hz a 5 cm finger link sags about 0.05 rad; much more, and an arm spends its moves at the effort limit.
+# Much more than 10 Hz, and an arm spends its moves at the effort limit.
 SIZED_HERTZ = 10.0
+# But at that a short link would droop: one of 5 cm by 0.07 rad. It is held to this, as far as 30 Hz can.
+_MOST_SAG, _MOST_HERTZ = 0.015, 30.0
 # A sized effort limit is what the sized stiffness gives at this error.
 _SIZED_ERROR = {"rad": 1.0, "m": 0.1}
 _FRICTION_ERROR = 0.01  # Of that error.
@@ -55,8 +57,20 @@ class Gains:
         return Actuator(**dict(zip(GAIN_NAMES, values, strict=True)))
 
 
-def spawn_gains(layers: list[Actuator], roles: Roles, inertia: Mapping[str, float], findings: list[Finding]) -> Gains:
-    """`layers` are the user's gains, the later over the earlier. `inertia` is about each joint, the others locked."""
+def spawn_gains(
+    layers: list[Actuator],
+    roles: Roles,
+    inertia: Mapping[str, float],
+    findings: list[Finding],
+    weights: Mapping[str, float] = {},
+) -> Gains:
+    """The gains with which a robot starts.
+
+    Args:
+        layers: The user's gains, the later over the earlier.
+        inertia: About each joint, with the others locked.
+        weights: The effort with which each joint holds the start pose.
+    """
     given, gains = Gains({}, {}, {}, {}), Gains({}, {}, {}, {})
     for layer in layers:
         given = given.changed(layer, roles)
@@ -85,9 +99,11 @@ def spawn_gains(layers: list[Actuator], roles: Roles, inertia: Mapping[str, floa
             # The joint's own damper slows it too, and its friction leaves an error.
             against_friction = joint.friction / (_FRICTION_ERROR * _SIZED_ERROR[joint.unit])
             natural = max(inertia[name] * omega**2, joint.damping * omega / 2, against_friction)
-            if natural > inertia[name] * omega**2:
+            against_sag = weights.get(name, 0.0) / _MOST_SAG if joint.kind == "revolute" else 0.0
+            firm = max(natural, min(against_sag, inertia[name] * (2 * math.pi * _MOST_HERTZ) ** 2))
+            if firm > inertia[name] * omega**2:
                 resisting.add(name)
-            stiffness = pick("stiffness", name, stiffness, natural)
+            stiffness = pick("stiffness", name, stiffness, firm)
             damping = pick("damping", name, damping, 2 * math.sqrt(stiffness * inertia[name]))
             effort = pick("effort", name, drive.effort, natural * _SIZED_ERROR[joint.unit])
         gains.stiffness[name], gains.damping[name], gains.effort[name] = stiffness, damping, effort
@@ -124,7 +140,9 @@ def _disclosed(sized: dict[str, list[str]], resisting: set[str], roles: Roles) -
             f"({SIZED_HERTZ:g} Hz, critically damped)."
         )
         if gains != ["damping"] and (raised := [name for name in joints if name in resisting]):
-            message += f" To overcome their own damping or friction, {len(raised)} of them got more."
+            message += (
+                f" To hold their weight, or overcome their own damping or friction, {len(raised)} of them got more."
+            )
         yield info("gains_sized", joints, message, fix)
 
 

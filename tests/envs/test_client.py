@@ -179,7 +179,6 @@ def test_sixteen_clients_at_once_stay_apart(server):
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_the_examples_run(server, monkeypatch):
     def run(name, *flags):
         return subprocess.check_output([sys.executable, ROOT / "examples" / "gym" / name, *flags], text=True)
@@ -194,7 +193,6 @@ def test_the_examples_run(server, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-@pytest.mark.long
 def test_skrl_learns_cartpole_through_the_server(server, monkeypatch):
     require_trainer()
     for name, value in {"GYM_MODE": "remote", "GYM_SERVER_URL": server.url, "GYM_API_KEY": KEY}.items():

@@ -52,7 +52,6 @@ def test_stopping_the_loop_ends_an_audit_and_the_next_one_begins_afresh(new_trai
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_the_audit_flags_a_reward_that_pays_for_idling_and_an_easier_task_cannot_meet_the_goal(new_trainer):
     require_trainer()
     loop = Loop(new_trainer())
@@ -77,7 +76,6 @@ def test_the_audit_flags_a_reward_that_pays_for_idling_and_an_easier_task_cannot
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_one_iteration_on_isaac_labs_cartpole(new_trainer):
     loop = Loop(new_trainer(PYTHON=isaac_lab("python")))
     settings = {"profile": "rsl_rl", "num_envs": 64, "device": "cpu", "max_iterations": 2, "env.episode_length_s": 0.5}

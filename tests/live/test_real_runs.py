@@ -89,7 +89,6 @@ def test_a_direct_env_and_a_nan(new_trainer):
     assert "watchdog" in trainer.status("a")["reason"]
 
 
-@pytest.mark.long
 def test_mjlab(new_trainer, tmp_path):
     trainer = new_trainer(PYTHON=isaac_lab("mjlab"))
     run = started(trainer, "Mjlab-Cartpole-Balance", num_envs=4, max_iterations=10_000)
@@ -161,7 +160,6 @@ def test_a_replay_with_the_same_seed_is_the_same_run(new_trainer, tmp_path):
     assert Steered(trainer, "again").status()["changed"] == stages[1]["knobs"]
 
 
-@pytest.mark.long
 def test_isaac_labs_terrain_and_contact_sensor_under_wrap(steered):
     run = steered()
     run.launch(

@@ -63,7 +63,6 @@ def test_joints_and_traces(capped):
         assert trace["joint_pos"].shape[1] == limits.JOINTS
 
 
-@pytest.mark.long
 def test_many_links_with_no_collider(capped):
     fixed = '<link name="f{0}"/><joint name="f{0}" type="fixed"><parent link="l0"/><child link="f{0}"/></joint>'
     ball = '<collision><geometry><sphere radius="0.1"/></geometry></collision>'
@@ -84,7 +83,6 @@ def test_props_snapshots_and_sweeps(capped):
     assert [each["pos"][2] for each in capped.list_objects()["objects"]] == pytest.approx([0.025] * 256, abs=1e-3)
 
 
-@pytest.mark.long
 def test_pictures_and_recordings(capped):
     side = limits.PICTURE_PIXELS
     assert pixels(capped.capture(width=side, height=side)).shape == (side, side, 3)

@@ -73,15 +73,15 @@ def test_isaac_lab_trains_cartpole_with_both_libraries_through_mcp(new_trainer):
         assert {"key": "env.episode_length_s", "values": ["5", "4"]} in compared["differences"]
 
         await tool("eval", "007", episodes=7, timeout=0)
-        score = await tool("eval", "rest", episodes=20)
+        score = await tool("eval", "rest", episodes=20, timeout=600)
         assert score["success_rate"] >= 0.8
         rows = [json.loads(line) for line in Path(score["job_dir"], "episodes.jsonl").read_text().splitlines()]
         # Success is to last the run's own 4 s at 60 Hz, and a second of that earns at most 1.
         assert [row["success"] for row in rows] == [row["length"] == 240 for row in rows]
         assert 2 < score["mean_return"] <= 4
         await tool("start", "tuned", **TASK, checkpoint="007", fine_tune=True, max_iterations=1)
-        assert (await tool("eval", "007", episodes=7))["episodes"] == 7
-        clip = await tool("play", "rest", seconds=1)
+        assert (await tool("eval", "007", episodes=7, timeout=600))["episodes"] == 7
+        clip = await tool("play", "rest", seconds=1, timeout=600)
         assert adam_steps((await finish("tuned"))["checkpoints"][-1]) == 64  # 8 epochs of 8 mini-batches.
         return clip
 

@@ -25,7 +25,7 @@ from dex_isaac_mcp.host.train.listing import row_of, standing_of
 from dex_isaac_mcp.host.train.metrics import NO_SCALARS, history_of, point, restarts
 from dex_isaac_mcp.locks import is_locked
 from dex_isaac_mcp.runners import supervisor
-from dex_isaac_mcp.runners.base import read_record
+from dex_isaac_mcp.runners.base import read_exit, read_record
 from dex_isaac_mcp.runners.registry import runner_of
 from dex_isaac_mcp.training import output, rollbacks, state
 from dex_isaac_mcp.training.lineage import undone_checkpoints
@@ -143,7 +143,7 @@ def look(name: str, context: Context) -> tuple[RunStatus, Run, state.Standing | 
 
 def _seconds(folder: Path, is_alive: bool) -> float | None:
     began = read_record(folder, supervisor.BEGUN).get("time")
-    ended = time.time() if is_alive else read_record(folder, supervisor.EXIT).get("time")
+    ended = time.time() if is_alive else read_exit(folder).get("time")
     return round(ended - began, 1) if began and ended else None
 
 

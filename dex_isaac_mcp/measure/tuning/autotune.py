@@ -74,7 +74,7 @@ def _tuned(
     """A joint that fails keeps its gains. That changes what the others feel, so those are tuned again."""
     search = Search(rig, poses, drives, progress)
     before = search.measure_if_stable(rig.gains, "the gains as they are", seconds=_BEFORE_SECONDS)
-    after, rows = search.run(), {}
+    after, rows = search.run(), dict[str, TunedJoint]()
     while True:
         failing = search.failing(after)
         limits, judged = binding_limits(rig, search, failing), {}

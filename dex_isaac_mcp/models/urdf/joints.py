@@ -116,7 +116,7 @@ def _axis(values: Values, joint: Element, findings: list[Finding]) -> Array:
         return np.asarray(axis / length)
     message = f"The joint {values.name} has an axis of length 0, and is given URDF's default, X."
     findings.append(error("axis_zero", [values.name], message, "Give it a direction."))
-    return np.eye(3)[0]
+    return np.array([1.0, 0, 0])
 
 
 def _end(values: Values, joint: Element, tag: str, links: Collection[str]) -> str:
