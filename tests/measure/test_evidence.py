@@ -98,6 +98,17 @@ def test_the_report_stands_alone_and_keeps_names_as_text(sim, page):
 
 
 @pytest.mark.slow
+def test_the_report_says_which_way_a_joint_is_blocked_and_that_it_keeps_its_gains(sim, page):
+    """1 N cannot lift 2 kg, so on a rail that points down the joint arrives only at its upper limit."""
+    sim.load_urdf(slider_urdf(mass=2, axis="0 0 -1", limit=0.1, effort=1), actuator={"stiffness": 400})
+    page.goto(Path(sim.report()["path"]).as_uri())
+    ranges, tuning = (" ".join(page.inner_text(part).split()) for part in ("#range", "#tuning"))
+    assert "Moving down, it stops at 0.100, short of -0.100" in ranges
+    assert "The table is of the move up alone" in ranges
+    assert ("400 → 400" in tuning, "keeps its gains" in tuning, "softest" in tuning) == (True, True, False)
+
+
+@pytest.mark.slow
 def test_prompts_name_only_tools_that_exist(sim):
     async def script(client):
         tools = {tool.name for tool in (await client.list_tools()).tools}

@@ -1,11 +1,7 @@
-"""The limits in docs/limits.md outside the daemon: each can be reached within 2 GB of memory, and one more is refused.
-
-The longer ones run only when DEX_TEST_LIMITS is set.
-"""
+"""The limits in docs/limits.md outside the daemon: each can be reached within 2 GB of memory, and one more is refused."""
 
 import json
 import math
-import os
 import shutil
 import subprocess
 import threading
@@ -27,7 +23,6 @@ from dex_isaac_mcp.errors import WorkbenchError
 
 pytestmark = pytest.mark.slow
 
-longest = pytest.mark.skipif(not os.environ.get("DEX_TEST_LIMITS"), reason="it is long; set DEX_TEST_LIMITS to run it")
 
 MEMORY = 2 * 10**9
 REWARD = "Train/mean_reward"
@@ -183,7 +178,6 @@ def test_goal_names_criteria_and_seeds(project):
     assert [len(score["by_seed"]) for score in ran["scores"]] == [limits.SEEDS] * 2 * limits.CRITERIA
 
 
-@longest
 def test_files_of_code(project):
     there = [path for path in project.code.iterdir() if path.is_file()]
     for number in range(limits.SNAPSHOT_FILES - len(there)):
@@ -210,7 +204,6 @@ def test_experiments(project):
     assert f"g-{limits.EXPERIMENTS}" in Path(capped(project.trainer, "exp_report", goal="g")["path"]).read_text()
 
 
-@longest
 @pytest.mark.timeout(1800)
 def test_steps_leave_memory_flat(new_sim):
     sim = new_sim()
@@ -223,7 +216,6 @@ def test_steps_leave_memory_flat(new_sim):
     assert all(map(math.isfinite, sim.pos().values()))
 
 
-@longest
 @pytest.mark.timeout(900)
 def test_a_log_to_fit(new_sim):
     sim = new_sim()
@@ -240,7 +232,6 @@ def test_a_log_to_fit(new_sim):
     assert "64 MiB" in str(sim.refusal("identify", path=log))
 
 
-@longest
 @pytest.mark.timeout(900)
 def test_envs_of_the_built_in_trainer(new_trainer):
     require_trainer()
@@ -251,14 +242,12 @@ def test_envs_of_the_built_in_trainer(new_trainer):
         assert trainer.wait(task, timeout=400)["state"] == "succeeded", trainer.text(task)
 
 
-@longest
 def test_a_clip(steered):
     cap((run := steered().dial()).process.pid)
     clip = capped(run.trainer, "live_look", run_name=run.name, seconds=limits.CLIP_SECONDS)
     assert (clip["seconds"], Path(clip["path"]).read_bytes()[:3]) == (limits.CLIP_SECONDS, b"GIF")
 
 
-@longest
 def test_files_at_a_url(trainer, tmp_path):
     (site := tmp_path / "site").mkdir()
     box, visuals = trimesh.creation.box().export(file_type="stl"), []
