@@ -31,7 +31,7 @@ def test_a_light_finger_moves_within_its_followers_limits(physx, masses):
 
 
 def test_a_followers_load_reaches_its_leader_in_the_mimics_ratio(physx):
-    """By virtual work: as the first joint turns by 1, the middles of the links fall by 0.5 and 1 + 2.5 * 0.5 lengths."""
+    """By virtual work: as the first joint turns by 1, the links' middles fall by 0.5 and 1 + 2.5 * 0.5 lengths."""
     physx.load_urdf(finger((0.2, 0.4), (1.5,), length=0.1, velocity=100))
     physx.set_params(stiffness=20, damping=1, effort=100)
     assert settled(physx, 240)["j1"] == pytest.approx(GRAVITY * 0.1 * (0.2 * 0.5 + 0.4 * 2.25) / 20, rel=0.05)
