@@ -28,8 +28,20 @@ PYTHON = {
     "dex_isaac_mcp.errors": "WorkbenchError",
     "dex_isaac_mcp.host": "Host Host.call Host.request",
     "dex_isaac_mcp.protocol": "Client Client.call Client.request Client.cancel Client.close ProtocolError",
-    "dex_isaac_mcp.gym": "GymMCPClient GymMCPClient.reset GymMCPClient.step GymMCPVectorEnv",
+    "dex_isaac_mcp.settings": "Settings Settings.from_env",
+    "dex_isaac_mcp.gym": "GymMCPClient GymMCPClient.reset GymMCPClient.step GymMCPVectorEnv ROBOT_ID",
     "dex_isaac_mcp.gym.robot": "RobotEnv",
+    "dex_isaac_mcp.gym.errors": """EnvError BadSettingError BadActionError ResetNeededError UnknownEnvError
+        MissingExtraError KeyRefusedError TooLargeError ServerFullError NotSupportedError EnvGoneError NetworkError
+        TimedOutError""",
+    "dex_isaac_mcp.live.attach": "Tap.attach_runner Tap.register_command",  # `wrap` gives the env these methods.
+    "dex_isaac_mcp.live.envs.base": """EnvAdapter EnvAdapter.name EnvAdapter.outcome EnvAdapter.knobs EnvAdapter.probe
+        EnvAdapter.camera EnvAdapter.ground EnvAdapter.add_reward Probe Ground""",
+    "dex_isaac_mcp.live.knobs": "NEXT_STEP walk Knob",
+    "dex_isaac_mcp.live.learners.base": """Learner Learner.parts Learner.hook Learner.save Learner.knobs Learner.intent
+        Hooks.begin Hooks.iterated Hooks.rescue""",
+    "dex_isaac_mcp.media.scene": "Scene Part",
+    "dex_isaac_mcp.tasks.robot_env": "RobotEnv.targets RobotEnv.efforts RobotEnv.errors",
 }
 
 
@@ -64,7 +76,9 @@ def python() -> Iterator[str]:
             for part in name.split("."):
                 value = getattr(value, part)
             yield f"python {module}.{name}"
-            is_bare = inspect.isclass(value) and not inspect.isfunction(value.__init__)
+            if name.startswith("Settings"):  # Its fields are pinned as the settings that fill them.
+                continue
+            is_bare = not callable(value) or (inspect.isclass(value) and not inspect.isfunction(value.__init__))
             for place, each in enumerate(() if is_bare else inspect.signature(value).parameters.values()):
                 where = f" at {place}" * (each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD))
                 yield f"python {module}.{name} takes {each.replace(annotation=each.empty)}{where}"
