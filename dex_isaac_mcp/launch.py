@@ -10,6 +10,18 @@ import runpy
 import sys
 from pathlib import Path
 
+# A stored job, such as one in Slurm's queue, and a run that began before an upgrade, name modules as they were then.
+FORMER_NAMES = {
+    "tasks.stock.inventory": "train.external.inventory",
+    "tasks.stock.launcher": "train.external.launcher",
+    "tasks.replay": "train.ppo.replay",
+    "tasks.train": "train.ppo.train",
+    "tasks.audit": "train.ppo.audit",
+    "host.exp.driver": "experiments.host.driver",
+    "workers.watch": "live.browser_view",
+    "workers.film": "live.film",
+}
+
 if __name__ == "__main__":
     folder = Path(__file__).resolve().parent
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != folder]
@@ -18,4 +30,5 @@ if __name__ == "__main__":
     assert spec and spec.loader
     sys.modules[folder.name] = package = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(package)
-    runpy.run_module(f"{folder.name}.{sys.argv.pop(1)}", run_name="__main__")
+    module = sys.argv.pop(1)
+    runpy.run_module(f"{folder.name}.{FORMER_NAMES.get(module, module)}", run_name="__main__")

@@ -1,4 +1,4 @@
-"""The stated limits. docs/limits.md lists them."""
+"""The stated limits. docs/reference/limits.md lists them."""
 
 LINE_BYTES = 16 * 2**20
 JSON_DEPTH = 64

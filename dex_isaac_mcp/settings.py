@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
+from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.errors import BadArgumentError, ConsentError, suggestion
-from dex_isaac_mcp.frozen import frozen
 
 PREFIX = "ISAAC_MCP_"
 PACKAGE_DIR = Path(__file__).resolve().parent
@@ -27,7 +27,10 @@ ProfileName = Literal["builtin", "skrl", "rsl_rl", "mjlab", "script"]
 
 
 class TrainSettings(NamedTuple):
-    """docs/training.md describes each field. For `args` and `run_name_arg`, None is unset, and "" passes none."""
+    """docs/guides/training.md describes each field.
+
+    For `args` and `run_name_arg`, None is unset, and "" passes none.
+    """
 
     service: str = "isaac-lab"
     profile: str | None = None
@@ -50,7 +53,7 @@ class SlurmSettings(NamedTuple):
 
 @frozen
 class Settings:
-    """docs/daemon.md describes each field."""
+    """docs/reference/configuration.md describes each field."""
 
     home: Path
     socket: Path

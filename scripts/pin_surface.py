@@ -13,14 +13,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from dex_isaac_mcp import errors
-from dex_isaac_mcp.commands import catalogue
-from dex_isaac_mcp.commands.env import Serve
-from dex_isaac_mcp.daemon.options import flag_parser
-from dex_isaac_mcp.frontends import resources
-from dex_isaac_mcp.frontends.prompts import PROMPTS
+from dex_isaac_mcp import errors, tool_index
+from dex_isaac_mcp.core.schema.json_schema import input_schema, output_schema
+from dex_isaac_mcp.frontends.mcp import resources
+from dex_isaac_mcp.frontends.mcp.prompts import PROMPTS
+from dex_isaac_mcp.gym_tools.tools import Serve
 from dex_isaac_mcp.settings import Settings
-from dex_isaac_mcp.typed.schema import input_schema, output_schema
+from dex_isaac_mcp.sim.daemon_flags import flag_parser
 
 GOLDEN = Path(__file__).resolve().parent.parent / "tests" / "golden" / "surface.txt"
 PYTHON = {
@@ -46,7 +45,7 @@ PYTHON = {
 
 
 def commands() -> Iterator[str]:
-    for command in {*catalogue.tools(), *catalogue.wire_commands().values()}:
+    for command in {*tool_index.tools(), *tool_index.wire_commands().values()}:
         spec = command.spec
         yield from arguments(name := spec.tool or f"wire {spec.wire}", input_schema(command))
         yield from [f"{name} is {spec.wire} on the wire {dict(spec.wire_defaults)}"] * bool(spec.tool and spec.wire)

@@ -10,9 +10,9 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from dex_isaac_mcp.config.paths import data_models
 from dex_isaac_mcp.errors import WorkbenchError
 from dex_isaac_mcp.host import Host
-from dex_isaac_mcp.robot.paths import data_models
 from dex_isaac_mcp.settings import Settings
 
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Write docs/tools.md from the command declarations. With --check, fail where it is out of date."""
+"""Write docs/reference/tools.md from the command declarations. With --check, fail where it is out of date."""
 
 import json
 import sys
@@ -8,14 +8,14 @@ from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import Any
 
-from dex_isaac_mcp.commands import catalogue
-from dex_isaac_mcp.commands.base import Command
-from dex_isaac_mcp.typed import rule_of
-from dex_isaac_mcp.typed.fields import is_required
-from dex_isaac_mcp.typed.parse import describe
-from dex_isaac_mcp.typed.schema import output_schema
+from dex_isaac_mcp import tool_index
+from dex_isaac_mcp.core.command import Command
+from dex_isaac_mcp.core.schema import rule_of
+from dex_isaac_mcp.core.schema.fields import is_required
+from dex_isaac_mcp.core.schema.json_schema import output_schema
+from dex_isaac_mcp.core.schema.parsing import describe
 
-PAGE = Path(__file__).resolve().parent.parent / "docs" / "tools.md"
+PAGE = Path(__file__).resolve().parent.parent / "docs" / "reference" / "tools.md"
 HEADER = """\
 # Tools
 
@@ -56,11 +56,11 @@ def keys(schema: dict[str, Any], depth: int = 0) -> str:
 
 
 def main() -> int:
-    text = HEADER + "\n".join(line for command in catalogue.tools() for line in section(command)) + "\n"
+    text = HEADER + "\n".join(line for command in tool_index.tools() for line in section(command)) + "\n"
     if "--check" not in sys.argv:
         PAGE.write_text(text, "utf-8")
     elif PAGE.read_text("utf-8") != text:
-        print("docs/tools.md is out of date: run scripts/write_reference.py")
+        print("docs/reference/tools.md is out of date: run scripts/write_reference.py")
         return 1
     return 0
 

@@ -11,11 +11,11 @@ import pytest
 from hypothesis import settings as hypothesis_settings
 from support import DATA, RawClient, isaac_lab, require
 
-from dex_isaac_mcp.commands.catalogue import tools
+from dex_isaac_mcp.core.schema.json_schema import output_schema
 from dex_isaac_mcp.errors import WorkbenchError
 from dex_isaac_mcp.host import Host
 from dex_isaac_mcp.settings import Settings
-from dex_isaac_mcp.typed.schema import output_schema
+from dex_isaac_mcp.tool_index import tools
 
 signal.signal(
     signal.SIGINT, signal.default_int_handler

@@ -4,9 +4,9 @@ import numpy as np
 from conftest import VALIDATORS
 from support import DATA
 
-from dex_isaac_mcp.workers import check_robot, export_robot, init_robot
+from dex_isaac_mcp.robot import check, export, init
 
-HANDLERS = {"check": check_robot.check, "init": init_robot.init, "export": export_robot.export}
+HANDLERS = {"check": check.check, "init": init.init, "export": export.export}
 
 
 def tool(name, robot=None, **args):

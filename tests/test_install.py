@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 from support import BIN, DATA, ROOT, require
 
-from dex_isaac_mcp.robot.paths import has_robot_data
+from dex_isaac_mcp.config.paths import has_robot_data
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 

@@ -4,13 +4,13 @@ import logging
 import socket
 import time
 
-from dex_isaac_mcp.daemon.handlers import handle
-from dex_isaac_mcp.daemon.workbench import Workbench
+from dex_isaac_mcp import tool_index
+from dex_isaac_mcp.core.schema import dump
+from dex_isaac_mcp.daemon.connection import Request
+from dex_isaac_mcp.daemon.server import Server
 from dex_isaac_mcp.errors import CancelledError, InternalError, explained
-from dex_isaac_mcp.measure.progress import Progress
-from dex_isaac_mcp.protocol.connection import Request
-from dex_isaac_mcp.protocol.server import Server
-from dex_isaac_mcp.typed import dump
+from dex_isaac_mcp.scene.progress import Progress
+from dex_isaac_mcp.sim.workbench import Workbench
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +23,7 @@ _MOST_STEPS_A_TICK = 64
 class Loop:
     def __init__(self, bench: Workbench, listener: socket.socket) -> None:
         self._bench = bench
+        self._handlers = tool_index.daemon_handlers()
         self._server = Server(listener, bench.status)
         self._played_until = 0.0
         bench.wake = self._server.wake
@@ -85,7 +86,8 @@ class Loop:
         bench.busy = name
         try:
             try:
-                result = dump(handle(request.command, bench, Progress(checkpoint)))
+                handler = self._handlers[type(request.command)]
+                result = dump(handler(request.command, bench, Progress(checkpoint)))
             finally:
                 bench.busy = None
                 bench.publish_status()  # Before the reply, so that the client's next `status` shows the change.

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from dex_isaac_mcp.daemon.options import flag_parser, options_from
 from dex_isaac_mcp.errors import InternalError, WorkbenchError, explained
 from dex_isaac_mcp.protocol import address
 from dex_isaac_mcp.settings import Settings
+from dex_isaac_mcp.sim.daemon_flags import flag_parser, options_from
 
 # Handlers go on this logger, because Isaac Lab clears those of the root.
 log = logging.getLogger("dex_isaac_mcp")
@@ -72,7 +72,7 @@ def _serve(claim: address.Claim, flags: argparse.Namespace, settings: Settings) 
     log.info("starting the %s engine (process %d)", options.engine, os.getpid())
 
     from dex_isaac_mcp.daemon.loop import Loop
-    from dex_isaac_mcp.daemon.workbench import Workbench
+    from dex_isaac_mcp.sim.workbench import Workbench
 
     bench = Workbench(replace(settings, socket=claim.path), options, flags.supervised)
     loop = Loop(bench, claim.listen())

@@ -6,14 +6,14 @@ from typing import Protocol
 
 import numpy as np
 
+from dex_isaac_mcp.config.gains import GAIN_NAMES, Gains
+from dex_isaac_mcp.config.robot import Solver
 from dex_isaac_mcp.errors import DivergedError
 from dex_isaac_mcp.media.camera import Camera
-from dex_isaac_mcp.media.scene import Backdrop, Part, Scene
+from dex_isaac_mcp.media.drawable import Backdrop, Part, Scene
 from dex_isaac_mcp.models.model import Link, RobotModel
 from dex_isaac_mcp.models.skeleton import skeleton
 from dex_isaac_mcp.models.transforms import Array
-from dex_isaac_mcp.robot.config import Solver
-from dex_isaac_mcp.robot.gains import GAIN_NAMES, Gains
 
 GRAVITY = 9.81
 FLOOR = "the floor"  # Its name, beside those of links and props.

@@ -1,1 +1,1 @@
-"""The record of a goal and its experiments, and all that is computed from it."""
+"""The improvement loop: from a goal to a verified policy, one hypothesis at a time."""

@@ -7,9 +7,9 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from dex_isaac_mcp.gym.actions import Step, checked, refuse_before_reset
+from dex_isaac_mcp.gym.compat.env import ForeignEnv
+from dex_isaac_mcp.gym.connection import ForeignServerError
 from dex_isaac_mcp.gym.errors import NotSupportedError
-from dex_isaac_mcp.gym.foreign.env import ForeignEnv
-from dex_isaac_mcp.gym.link import ForeignServerError
 from dex_isaac_mcp.gym.making import make_env, reward_range_of
 from dex_isaac_mcp.gym.remote import Remote
 from dex_isaac_mcp.gym.spaces import build

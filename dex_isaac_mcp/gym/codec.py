@@ -1,4 +1,4 @@
-"""Values to bytes and back, bit for bit, with no pickle. docs/gym-server.md gives the format."""
+"""Values to bytes and back, bit for bit, with no pickle. docs/reference/formats.md gives the format."""
 
 import json
 import math

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from dex_isaac_mcp.gym import codec
+from dex_isaac_mcp.gym.connection import Link
 from dex_isaac_mcp.gym.errors import (
     EnvError,
     EnvGoneError,
@@ -18,7 +19,6 @@ from dex_isaac_mcp.gym.errors import (
     TimedOutError,
     TooLargeError,
 )
-from dex_isaac_mcp.gym.link import Link
 from dex_isaac_mcp.gym.target import Target
 
 _CLOSING_SECONDS = 5

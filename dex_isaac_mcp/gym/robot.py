@@ -12,11 +12,11 @@ import numpy as np
 from gymnasium import spaces
 
 from dex_isaac_mcp import limits
+from dex_isaac_mcp.core.files import try_lock
 from dex_isaac_mcp.errors import ProtocolError, listed, shown
 from dex_isaac_mcp.gym import plain
 from dex_isaac_mcp.gym.actions import check, refuse_before_reset
 from dex_isaac_mcp.gym.errors import BadActionError, BadSettingError, EnvGoneError, ResetNeededError, ServerFullError
-from dex_isaac_mcp.locks import try_lock
 from dex_isaac_mcp.protocol import Client, address
 
 _SNAPSHOT = "gym"

@@ -9,8 +9,8 @@ from gymnasium.vector.utils import batch_space
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.errors import shown
 from dex_isaac_mcp.gym.actions import Step, checked, refuse_before_reset
+from dex_isaac_mcp.gym.connection import ForeignServerError
 from dex_isaac_mcp.gym.errors import BadSettingError, NotSupportedError
-from dex_isaac_mcp.gym.link import ForeignServerError
 from dex_isaac_mcp.gym.making import make_env
 from dex_isaac_mcp.gym.remote import Remote
 from dex_isaac_mcp.gym.spaces import build

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
+from dex_isaac_mcp.config.paths import has_robot_data
 from dex_isaac_mcp.errors import install_hint
-from dex_isaac_mcp.host.lifecycle import apart
 from dex_isaac_mcp.host.router import Host
 from dex_isaac_mcp.protocol.client import OnProgress
-from dex_isaac_mcp.robot.paths import has_robot_data
 from dex_isaac_mcp.settings import Settings
+from dex_isaac_mcp.sim.host.lifecycle import apart
 
 Say = Callable[[str], None]
 Tool = Callable[..., dict[str, Any]]

@@ -13,12 +13,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
+from dex_isaac_mcp.config.paths import has_robot_data
+from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.errors import DockerError, WorkbenchError, install_hint
-from dex_isaac_mcp.frozen import frozen
-from dex_isaac_mcp.host.placement import Placement
-from dex_isaac_mcp.robot.paths import has_robot_data
 from dex_isaac_mcp.runners.docker import docker, has_image, image_of, mounted_folders
 from dex_isaac_mcp.settings import Settings
+from dex_isaac_mcp.sim.host.placement import Placement
 
 _OLDEST_DRIVER = 580  # What Isaac Sim 5.1 is tested with.
 _OLDEST_COMPOSE = (2, 17)

@@ -8,15 +8,15 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from dex_isaac_mcp.commands import catalogue
-from dex_isaac_mcp.commands.base import Command
+from dex_isaac_mcp import tool_index, toolsets
+from dex_isaac_mcp.core.command import Command
+from dex_isaac_mcp.core.schema import dump, rule_of
 from dex_isaac_mcp.errors import explained
-from dex_isaac_mcp.host.call import Call
-from dex_isaac_mcp.host.handlers import handler_of
 from dex_isaac_mcp.protocol import frames
 from dex_isaac_mcp.protocol.client import OnProgress
+from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.settings import Settings
-from dex_isaac_mcp.typed import dump, rule_of
+from dex_isaac_mcp.sim.host.forwarding import forward
 
 
 class Host:
@@ -38,11 +38,13 @@ class Host:
         cancel: threading.Event | None = None,
     ) -> dict[str, Any]:
         """`call`, with progress and a way to cancel. Any thread may use it."""
-        kind = catalogue.find_tool(tool, self.settings.tools)
+        kind = toolsets.find_enabled(tool, self.settings.tools)
         command = kind.from_json(json.loads(json.dumps(dict(args), default=_plain_or_text)))
         call = Call(self.settings, on_progress, cancel or threading.Event())
+        entry = tool_index.TOOLS[tool]
+        handler = forward if entry.is_in_daemon else entry.load_handler()
         try:
-            result: dict[str, Any] = dump(handler_of(kind)(_located(command), call))
+            result: dict[str, Any] = dump(handler(_located(command), call))
         except OSError as error:
             raise explained(error) from error
         return result

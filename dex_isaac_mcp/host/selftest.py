@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp import __version__
+from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.errors import WorkbenchError
 from dex_isaac_mcp.host.contract import CHECKS, Bench, ContractError
 from dex_isaac_mcp.host.doctor import examine
-from dex_isaac_mcp.host.lifecycle import apart
 from dex_isaac_mcp.host.router import Host
 from dex_isaac_mcp.protocol import address
 from dex_isaac_mcp.settings import Settings
-from dex_isaac_mcp.typed import dump
+from dex_isaac_mcp.sim.host.lifecycle import apart
 
 REPORT_VERSION = 1
 

@@ -1,1 +1,1 @@
-"""What runs inside a training process so that it can be watched and steered. It needs only numpy and Pillow."""
+"""Watching and steering a run while it trains. Outside `tools` and `host`, this runs in the training process."""

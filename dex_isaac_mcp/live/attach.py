@@ -10,16 +10,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from dex_isaac_mcp.commands.live.stages import Source, read_plan
+from dex_isaac_mcp.config.curriculum import Source, read_plan
 from dex_isaac_mcp.errors import BadArgumentError, UnsupportedError, WrongStateError, shown
 from dex_isaac_mcp.live import requests
 from dex_isaac_mcp.live.curriculum import Standing
 from dex_isaac_mcp.live.envs import adapter_for
 from dex_isaac_mcp.live.learners import learner_for
-from dex_isaac_mcp.live.rewards import described
-from dex_isaac_mcp.live.scribe import say
 from dex_isaac_mcp.live.session import Opening, Session
+from dex_isaac_mcp.live.writer import say
 from dex_isaac_mcp.protocol import mailbox
+from dex_isaac_mcp.tasks.added_rewards import described
 
 E = TypeVar("E")
 

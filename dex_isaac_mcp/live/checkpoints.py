@@ -6,7 +6,7 @@ import time
 from itertools import count
 from pathlib import Path
 
-from dex_isaac_mcp.commands.live.steering import Saved
+from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.errors import (
     BadArgumentError,
     BadFileError,
@@ -19,11 +19,11 @@ from dex_isaac_mcp.errors import (
     shown,
     suggestion,
 )
-from dex_isaac_mcp.live.course import Course, Moment
+from dex_isaac_mcp.live.changes import Course, Moment
 from dex_isaac_mcp.live.learners.base import Learner, digest
-from dex_isaac_mcp.live.rewards import described
+from dex_isaac_mcp.live.tools.steering import Saved
 from dex_isaac_mcp.protocol import mailbox
-from dex_isaac_mcp.typed import dump
+from dex_isaac_mcp.tasks.added_rewards import described
 
 _STATE = "learner.state"
 

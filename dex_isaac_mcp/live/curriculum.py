@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dex_isaac_mcp.commands.live.base import Value
-from dex_isaac_mcp.commands.live.stages import Plan, Promotion, Stage
-from dex_isaac_mcp.commands.live.steering import Change, Ladder, Rule
-from dex_isaac_mcp.commands.statistics import COMPARISONS
+from dex_isaac_mcp.config.curriculum import Plan, Promotion, Stage
+from dex_isaac_mcp.config.knob_values import Value
+from dex_isaac_mcp.core.estimates import COMPARISONS
 from dex_isaac_mcp.errors import NotFoundError, WorkbenchError, WrongStateError, listed, shown, suggestion
-from dex_isaac_mcp.live.course import Cause, Course
+from dex_isaac_mcp.live.changes import Cause, Course
 from dex_isaac_mcp.live.meter import LENGTH
+from dex_isaac_mcp.live.tools.steering import Change, Ladder, Rule
 
 LEVEL_KNOB = "terrain.max_level"
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from dex_isaac_mcp.commands.live.record import Guard
-from dex_isaac_mcp.digits import significant
-from dex_isaac_mcp.live.course import Cause, Course
+from dex_isaac_mcp.core.rounding import significant
+from dex_isaac_mcp.live.changes import Cause, Course
 from dex_isaac_mcp.live.meter import LENGTH, REWARD
-from dex_isaac_mcp.media.scene import Array
+from dex_isaac_mcp.live.tools.record import Guard
+from dex_isaac_mcp.media.drawable import Array
 
 BASELINE = 10
 LOWER_IS_BETTER = "min:"

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from dex_isaac_mcp.commands.live.base import Value
-from dex_isaac_mcp.commands.live.record import KnobRow
-from dex_isaac_mcp.commands.live.steering import Change
+from dex_isaac_mcp.config.knob_values import Value
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, UnsupportedError, shown, suggestion
+from dex_isaac_mcp.live.tools.record import KnobRow
+from dex_isaac_mcp.live.tools.steering import Change
 
 NEXT_STEP, NEXT_RESET, NEXT_UPDATE = "at the next step", "at each env's next reset", "at the next update"
 NEVER = "never: it is read only at the start"

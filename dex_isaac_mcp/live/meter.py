@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from dex_isaac_mcp import limits
+from dex_isaac_mcp.core.metric_names import metric_named
 from dex_isaac_mcp.live.arrays import is_tensor, numbers_of, to_numpy
-from dex_isaac_mcp.live.tally import Tally
-from dex_isaac_mcp.media.scene import Array
-from dex_isaac_mcp.metric_names import metric_named
+from dex_isaac_mcp.live.step_accumulator import Tally
+from dex_isaac_mcp.media.drawable import Array
 
 REWARD, RETURN, LENGTH = "mean_reward", "mean_return", "mean_length"
 

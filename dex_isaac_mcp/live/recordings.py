@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dex_isaac_mcp import limits
+from dex_isaac_mcp.core.files import replacing
 from dex_isaac_mcp.errors import (
     BadArgumentError,
     LimitError,
@@ -19,12 +20,11 @@ from dex_isaac_mcp.errors import (
     shown,
     suggestion,
 )
-from dex_isaac_mcp.files import replacing
 from dex_isaac_mcp.live.arrays import to_numpy
-from dex_isaac_mcp.live.course import Course
+from dex_isaac_mcp.live.changes import Course
 from dex_isaac_mcp.live.diagnosis.trace import FORMAT_VERSION
-from dex_isaac_mcp.live.rewards import described
-from dex_isaac_mcp.media.reel import Reel
+from dex_isaac_mcp.media.clip import Reel
+from dex_isaac_mcp.tasks.added_rewards import described
 
 _USUAL_STEP_SECONDS = 1 / 30
 

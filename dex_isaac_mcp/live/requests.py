@@ -6,21 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dex_isaac_mcp.commands import catalogue
-from dex_isaac_mcp.commands.live.base import Asked, Value
-from dex_isaac_mcp.commands.live.stages import TERRAIN, read_plan
-from dex_isaac_mcp.commands.live.steering import (
-    AddReward,
-    Changed,
-    Checkpoint,
-    Checkpoints,
-    Control,
-    Controlled,
-    Curriculum,
-    Ladder,
-    Set,
-)
-from dex_isaac_mcp.commands.live.watching import Diagnose, Look
+from dex_isaac_mcp.config.curriculum import TERRAIN, read_plan
+from dex_isaac_mcp.config.knob_values import Value
+from dex_isaac_mcp.core.metric_names import metric_named
+from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.errors import (
     BadArgumentError,
     BadRequestError,
@@ -35,16 +24,27 @@ from dex_isaac_mcp.errors import (
     suggestion,
 )
 from dex_isaac_mcp.live import checkpoints, guard
-from dex_isaac_mcp.live.course import Cause
+from dex_isaac_mcp.live.changes import Cause
 from dex_isaac_mcp.live.learners.base import digest
 from dex_isaac_mcp.live.meter import LENGTH, RETURN
+from dex_isaac_mcp.live.recording_queue import Take, reel_name
 from dex_isaac_mcp.live.recordings import Filming, Tracing, pick_env
-from dex_isaac_mcp.live.scribe import Letter, say
 from dex_isaac_mcp.live.session import Session
-from dex_isaac_mcp.live.studio import Take, reel_name
-from dex_isaac_mcp.metric_names import metric_named
+from dex_isaac_mcp.live.tools.base import Asked
+from dex_isaac_mcp.live.tools.steering import (
+    AddReward,
+    Changed,
+    Checkpoint,
+    Checkpoints,
+    Control,
+    Controlled,
+    Curriculum,
+    Ladder,
+    Set,
+)
+from dex_isaac_mcp.live.tools.watching import Diagnose, Look
+from dex_isaac_mcp.live.writer import Letter, say
 from dex_isaac_mcp.protocol import mailbox
-from dex_isaac_mcp.typed import dump
 
 
 @dataclass(frozen=True)
@@ -99,10 +99,11 @@ def _command(letter: Letter) -> Asked:
         raise BadRequestError("that is no request", 'Write it as {"tool": "live_set", "args": {...}}.')
     if letter.request.get("version", 1) != mailbox.FORMAT_VERSION:
         raise BadRequestError("the request is in a later format than this run reads", "Steer it with its own release.")
-    command = catalogue.find_tool(tool, ["live"]).from_json(args)
-    if not isinstance(command, Asked):
-        raise BadRequestError(f"{tool} is not the run's to answer", "It reads the session's files.")
-    return command
+    declarations = {str(command.spec.tool): command for command in _HANDLERS}
+    if tool not in declarations:
+        hint = f"A run answers these: {listed(declarations)}. The other live_* tools only read its files."
+        raise BadRequestError(f"unknown tool {shown(tool)} in a request to a run", hint)
+    return declarations[tool].from_json(args)
 
 
 def _must_wait(session: Session, command: Asked, looks_only: bool) -> bool:
@@ -271,7 +272,7 @@ def _record(errand: Errand, command: Look | Diagnose) -> dict[str, Any] | None:
     return None
 
 
-_HANDLERS: dict[type, Callable[[Errand, Any], Any]] = {
+_HANDLERS: dict[type[Asked], Callable[[Errand, Any], Any]] = {
     Set: _set,
     AddReward: _add_reward,
     Curriculum: _curriculum,

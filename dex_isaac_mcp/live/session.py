@@ -12,20 +12,20 @@ from statistics import median
 from typing import Any
 
 from dex_isaac_mcp import __version__
-from dex_isaac_mcp.commands.live.stages import Plan
+from dex_isaac_mcp.config.curriculum import Plan
 from dex_isaac_mcp.errors import WorkbenchError, WrongStateError
-from dex_isaac_mcp.live.course import Cause, Course
+from dex_isaac_mcp.live.changes import Cause, Course
 from dex_isaac_mcp.live.curriculum import Climb, Standing, terrain_ladder
 from dex_isaac_mcp.live.envs.base import EnvAdapter
 from dex_isaac_mcp.live.guard import Watch
 from dex_isaac_mcp.live.learners.base import Learner
 from dex_isaac_mcp.live.meter import REWARD
-from dex_isaac_mcp.live.rewards import described
-from dex_isaac_mcp.live.scribe import Scribe, say
-from dex_isaac_mcp.live.studio import Studio
+from dex_isaac_mcp.live.recording_queue import Studio
 from dex_isaac_mcp.live.watchdog import Watchdog
+from dex_isaac_mcp.live.writer import Scribe, say
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.protocol.mailbox import Record
+from dex_isaac_mcp.tasks.added_rewards import described
 
 USUAL_STEPS = 100
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from dex_isaac_mcp.errors import listed
-from dex_isaac_mcp.live.course import Cause, Course, Moment
-from dex_isaac_mcp.live.rewards import described
-from dex_isaac_mcp.live.scribe import say
+from dex_isaac_mcp.live.changes import Cause, Course, Moment
+from dex_isaac_mcp.live.writer import say
+from dex_isaac_mcp.tasks.added_rewards import described
 
 _EVERY = 10
 _PROVEN_AFTER = 5  # Weights can be doomed some iterations before they are NaN.

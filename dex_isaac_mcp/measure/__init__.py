@@ -1,1 +1,1 @@
-"""Motions and trials, written once above the engine protocol."""
+"""Testing and tuning a robot. Each measurement is written once, above the engine protocol."""

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.commands.sim.ordeals import Fault, Stressed, StressFailure, StressTest
 from dex_isaac_mcp.errors import DivergedError, LimitError
-from dex_isaac_mcp.measure.contacts import against, described
-from dex_isaac_mcp.measure.cores import spread
-from dex_isaac_mcp.measure.moves import USUAL_STEP, by_name, chosen, go, held_up, settle, speeds_of
-from dex_isaac_mcp.measure.progress import Progress
-from dex_isaac_mcp.measure.rig import Motion, Rig
+from dex_isaac_mcp.measure.parallel import spread
+from dex_isaac_mcp.measure.tools.stress import Fault, Stressed, StressFailure, StressTest
 from dex_isaac_mcp.measure.trace import most_holds, random_holds
-from dex_isaac_mcp.measure.wave import working_ranges
 from dex_isaac_mcp.models.kinematics import loop_gap
 from dex_isaac_mcp.models.transforms import Array
+from dex_isaac_mcp.scene.moves import USUAL_STEP, by_name, chosen, go, held_up, settle, speeds_of
+from dex_isaac_mcp.scene.progress import Progress
+from dex_isaac_mcp.scene.rig import Motion, Rig
+from dex_isaac_mcp.scene.wave import working_ranges
+from dex_isaac_mcp.sim.contacts import against, described
 
 Found = tuple[Fault, str | None, str]
 

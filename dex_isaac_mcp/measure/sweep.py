@@ -8,23 +8,23 @@ from typing import NamedTuple
 import numpy as np
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.commands.sim.reach import RangeReport, RangeTest
-from dex_isaac_mcp.commands.sim.response import Figures
-from dex_isaac_mcp.commands.sim.session import GainReport
-from dex_isaac_mcp.commands.sim.tuning import Failure, Headline, Sweep, SweepReport, SweepRow, WaveOutcome
+from dex_isaac_mcp.config.gains import GAIN_NAMES
+from dex_isaac_mcp.config.robot import Actuator, Coupling
+from dex_isaac_mcp.core.schema import parse
 from dex_isaac_mcp.errors import BadArgumentError, DivergedError, LimitError, listed, shown, suggestion
-from dex_isaac_mcp.measure.cores import spread
-from dex_isaac_mcp.measure.moves import chosen, lengths, settle
-from dex_isaac_mcp.measure.progress import Progress
-from dex_isaac_mcp.measure.reach.coverage import coverage
+from dex_isaac_mcp.measure.parallel import spread
+from dex_isaac_mcp.measure.range.coverage import coverage
 from dex_isaac_mcp.measure.response.step import fitted, respond, worst
-from dex_isaac_mcp.measure.rig import Rig
-from dex_isaac_mcp.measure.stats import tidy
-from dex_isaac_mcp.measure.wave import haste_note, wave
+from dex_isaac_mcp.measure.tools.range_test import RangeReport, RangeTest
+from dex_isaac_mcp.measure.tools.response import Figures
+from dex_isaac_mcp.measure.tools.sweep import Failure, Headline, Sweep, SweepReport, SweepRow, WaveOutcome
 from dex_isaac_mcp.media.charts import HeatMap
-from dex_isaac_mcp.robot.config import Actuator, Coupling
-from dex_isaac_mcp.robot.gains import GAIN_NAMES
-from dex_isaac_mcp.typed import parse
+from dex_isaac_mcp.scene.moves import chosen, lengths, settle
+from dex_isaac_mcp.scene.progress import Progress
+from dex_isaac_mcp.scene.reports import GainReport
+from dex_isaac_mcp.scene.rig import Rig
+from dex_isaac_mcp.scene.stats import tidy
+from dex_isaac_mcp.scene.wave import haste_note, wave
 
 Outcome = WaveOutcome | RangeReport | Figures | Failure
 

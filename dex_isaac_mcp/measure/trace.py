@@ -6,16 +6,16 @@ from pathlib import Path
 import numpy as np
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.commands.sim.history import Trace
+from dex_isaac_mcp.core.files import replacing
 from dex_isaac_mcp.errors import LimitError
-from dex_isaac_mcp.files import replacing
-from dex_isaac_mcp.measure.moves import efforts_of, lengths, speeds_of
-from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.response.sine import chirp, highest_hertz
-from dex_isaac_mcp.measure.rig import Motion, Rig, Schedule
-from dex_isaac_mcp.measure.wave import wave_schedule
+from dex_isaac_mcp.measure.tools.trace import Trace
 from dex_isaac_mcp.media.charts import Curves, Line, Panel
 from dex_isaac_mcp.models.transforms import Array
+from dex_isaac_mcp.scene.moves import efforts_of, lengths, speeds_of
+from dex_isaac_mcp.scene.progress import Progress
+from dex_isaac_mcp.scene.rig import Motion, Rig, Schedule
+from dex_isaac_mcp.scene.wave import wave_schedule
 
 NPZ_VERSION = 1
 

@@ -9,7 +9,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import GifImagePlugin, Image
 
-from dex_isaac_mcp.media.scene import Array
+from dex_isaac_mcp.media.drawable import Array
 
 _COLORS = 63
 _UNCHANGED = _COLORS

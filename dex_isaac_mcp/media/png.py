@@ -4,7 +4,7 @@ import io
 
 from PIL import Image
 
-from dex_isaac_mcp.media.scene import Array
+from dex_isaac_mcp.media.drawable import Array
 
 
 def as_png(pixels: Array) -> bytes:

@@ -5,7 +5,7 @@ from PIL import Image, ImageFilter
 
 from dex_isaac_mcp.media import spans
 from dex_isaac_mcp.media.camera import HALF_HEIGHT, Camera
-from dex_isaac_mcp.media.scene import BLACK_LIFT, TO_SUN, Array, Backdrop, Scene
+from dex_isaac_mcp.media.drawable import BLACK_LIFT, TO_SUN, Array, Backdrop, Scene
 from dex_isaac_mcp.media.surroundings import Surroundings, surroundings
 
 _BAND_SAMPLES = 1 << 21

@@ -14,7 +14,7 @@ from PIL import Image
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.media import gif
 from dex_isaac_mcp.media.captions import caption_layer
-from dex_isaac_mcp.media.scene import Array
+from dex_isaac_mcp.media.drawable import Array
 
 _PALETTE_SAMPLES = 16
 _BUDGET_BYTES = 1.2e6  # For up to 9 s at 640x480, and in proportion above that.

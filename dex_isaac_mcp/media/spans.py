@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dex_isaac_mcp.media.scene import Array
+from dex_isaac_mcp.media.drawable import Array
 
 _BATCH = 1 << 20  # Spans or fragments expanded at once. This bounds the memory, whatever the overdraw.
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dex_isaac_mcp.media.camera import HALF_HEIGHT, Camera
-from dex_isaac_mcp.media.scene import FLOOR, FLOOR_LINE, GRID_METRES, SKY, Array, Backdrop
+from dex_isaac_mcp.media.drawable import FLOOR, FLOOR_LINE, GRID_METRES, SKY, Array, Backdrop
 
 _BAND_ROWS = 128
 

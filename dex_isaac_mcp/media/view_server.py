@@ -5,8 +5,8 @@ from http import HTTPStatus
 from typing import Any
 from unittest.mock import patch
 
+from dex_isaac_mcp.core.loopback import is_same_origin, names_loopback
 from dex_isaac_mcp.errors import DependencyMissingError, UnsupportedError
-from dex_isaac_mcp.loopback import is_same_origin, names_loopback
 
 _REFUSAL = "This view answers only its own page. Open it as 127.0.0.1 or localhost, through `ssh -L` if it is remote.\n"
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from dex_isaac_mcp.media.camera import FOV_DEGREES, Camera
-from dex_isaac_mcp.media.scene import GRID_METRES, Array, Scene
+from dex_isaac_mcp.media.drawable import GRID_METRES, Array, Scene
 from dex_isaac_mcp.media.view_server import start_server
 
 _SLIDER_NOTCHES = 1000

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dex_isaac_mcp.config.findings import Finding, info, not_simulated, warning
+from dex_isaac_mcp.config.joints import Drive, Mimic
 from dex_isaac_mcp.errors import listed
 from dex_isaac_mcp.models.model import Joint
 from dex_isaac_mcp.models.transforms import Array
-from dex_isaac_mcp.robot.findings import Finding, info, not_simulated, warning
-from dex_isaac_mcp.robot.joints import Drive, Mimic
 
 Range = tuple[float, float] | None
 

@@ -8,14 +8,14 @@ from itertools import product
 import numpy as np
 
 from dex_isaac_mcp import limits
+from dex_isaac_mcp.config.findings import Finding, error, info, warning
 from dex_isaac_mcp.errors import BadFileError, LimitError, listed
 from dex_isaac_mcp.models.meshes import check_triangles
 from dex_isaac_mcp.models.model import Joint, Link, RobotModel
 from dex_isaac_mcp.models.repairs import repaired
 from dex_isaac_mcp.models.shapes import Inertial, solid
 from dex_isaac_mcp.models.skeleton import undrawn
-from dex_isaac_mcp.models.suspicions import unit_mistakes
-from dex_isaac_mcp.robot.findings import Finding, error, info, warning
+from dex_isaac_mcp.models.unit_checks import unit_mistakes
 
 DEFAULT_DENSITY = 1000.0
 

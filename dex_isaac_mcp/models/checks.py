@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from dex_isaac_mcp.config.findings import Finding, info, warning
+from dex_isaac_mcp.config.gains import Gains
 from dex_isaac_mcp.errors import listed
 from dex_isaac_mcp.models.kinematics import carried_weights, link_poses
 from dex_isaac_mcp.models.model import Joint, RobotModel
 from dex_isaac_mcp.models.transforms import Array, apply
-from dex_isaac_mcp.robot.findings import Finding, info, warning
-from dex_isaac_mcp.robot.gains import Gains
 
 _LIGHTER_PARENT, _LIGHTER_CHILD = 100, 10_000
 _LARGE_REACH = 10  # metres

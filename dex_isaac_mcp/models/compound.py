@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from dex_isaac_mcp.config.findings import Finding, info
 from dex_isaac_mcp.errors import listed
 from dex_isaac_mcp.models.model import Joint, Link
 from dex_isaac_mcp.models.transforms import Array, inverse
-from dex_isaac_mcp.robot.findings import Finding, info
 
 AXES = dict(zip("XYZ", np.eye(3), strict=True))
 

@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from dex_isaac_mcp.files import replacing
+from dex_isaac_mcp.config import findings, joints
+from dex_isaac_mcp.core.files import replacing
 from dex_isaac_mcp.models import model, shapes
-from dex_isaac_mcp.robot import findings, joints
 
 FORMAT_VERSION = 1
 

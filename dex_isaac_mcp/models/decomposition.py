@@ -16,12 +16,12 @@ from pathlib import Path
 
 import numpy as np
 
+from dex_isaac_mcp.config.findings import Finding, warning
+from dex_isaac_mcp.core.files import replacing
 from dex_isaac_mcp.errors import listed
-from dex_isaac_mcp.files import replacing
 from dex_isaac_mcp.models.model import Link
 from dex_isaac_mcp.models.shapes import Geom, Mesh
 from dex_isaac_mcp.models.transforms import Array
-from dex_isaac_mcp.robot.findings import Finding, warning
 from dex_isaac_mcp.settings import LAUNCH
 
 log = logging.getLogger(__name__)

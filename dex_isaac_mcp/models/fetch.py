@@ -14,11 +14,11 @@ from typing import Any
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from dex_isaac_mcp import limits
+from dex_isaac_mcp.config.paths import find_file, is_remote
+from dex_isaac_mcp.core.files import replacing
 from dex_isaac_mcp.errors import BadFileError, LimitError, NotFoundError, RemoteAssetError, shown
-from dex_isaac_mcp.files import replacing
 from dex_isaac_mcp.models import xacro_files, xml_files
 from dex_isaac_mcp.models.load import XML_SUFFIXES, is_usd
-from dex_isaac_mcp.robot.paths import find_file, is_remote
 
 log = logging.getLogger(__name__)
 

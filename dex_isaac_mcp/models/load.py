@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
+from dex_isaac_mcp.config.paths import find_file, is_remote
 from dex_isaac_mcp.errors import BadFileError, UnsupportedError, shown
 from dex_isaac_mcp.models.model import Link, RobotModel
-from dex_isaac_mcp.robot.paths import find_file, is_remote
 
 USD_SUFFIXES = (".usd", ".usda", ".usdc", ".usdz")
 XML_SUFFIXES = (".urdf", ".xml", ".xacro", ".mjcf")

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from dex_isaac_mcp.config.findings import Finding, info
+from dex_isaac_mcp.config.paths import find_file, find_moved_file
 from dex_isaac_mcp.errors import NotFoundError, listed
-from dex_isaac_mcp.robot.findings import Finding, info
-from dex_isaac_mcp.robot.paths import find_file, find_moved_file
 
 
 class MeshFinder:

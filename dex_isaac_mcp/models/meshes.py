@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dex_isaac_mcp import limits
+from dex_isaac_mcp.core.files import replacing
 from dex_isaac_mcp.errors import BadFileError, LimitError
-from dex_isaac_mcp.files import replacing
 from dex_isaac_mcp.models.file_checks import check_file
 from dex_isaac_mcp.models.shapes import Mesh
 from dex_isaac_mcp.models.transforms import apply

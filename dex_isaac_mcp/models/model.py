@@ -8,10 +8,10 @@ from typing import Literal
 
 import numpy as np
 
+from dex_isaac_mcp.config.findings import Finding
+from dex_isaac_mcp.config.joints import JointSpec
 from dex_isaac_mcp.models.shapes import Geom, Inertial, solid
 from dex_isaac_mcp.models.transforms import Array, about, inverse, transform
-from dex_isaac_mcp.robot.findings import Finding
-from dex_isaac_mcp.robot.joints import JointSpec
 
 
 @dataclass(frozen=True, eq=False)

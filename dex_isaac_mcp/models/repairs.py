@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from dex_isaac_mcp.config.findings import Finding, error, warning
 from dex_isaac_mcp.errors import listed, suggestion
 from dex_isaac_mcp.models.model import Joint, Link, RobotModel
 from dex_isaac_mcp.models.shapes import Inertial
-from dex_isaac_mcp.robot.findings import Finding, error, warning
 
 _NEVER_NEGATIVE = ("damping", "friction", "armature", "spring")
 

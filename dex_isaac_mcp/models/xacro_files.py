@@ -11,9 +11,9 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from dex_isaac_mcp import limits
+from dex_isaac_mcp.config.paths import find_package
 from dex_isaac_mcp.errors import BadFileError, DependencyMissingError, LimitError, WorkbenchError
 from dex_isaac_mcp.models.xml_files import read_xml, without_default_namespace
-from dex_isaac_mcp.robot.paths import find_package
 
 
 def has_macros(root: Element) -> bool:

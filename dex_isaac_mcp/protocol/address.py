@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from dex_isaac_mcp.core.files import is_locked, try_lock
 from dex_isaac_mcp.errors import LimitError, StartError
-from dex_isaac_mcp.locks import is_locked, try_lock
 
 _LONGEST = 103  # Linux allows 107 bytes, and macOS 103.
 _WATCH_SECONDS, _SECONDS_TO_END = 0.5, 5

@@ -1,4 +1,4 @@
-"""The files through which a training run and those who steer it talk. docs/live-files.md describes them.
+"""The files through which a training run and those who steer it talk. docs/reference/formats.md describes them.
 
 Only the run writes in a session's folder, but for `requests/` and `notes/`. A request is taken by renaming it, and
 withdrawn by deleting it. One of the two fails, so a request that was withdrawn is never applied.
@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.errors import BadFileError, NotFoundError
@@ -145,3 +145,7 @@ def take(folder: Path, name: str) -> Record | None:
         return read((folder / REQUESTS / name).rename(folder / TAKEN / name))
     except OSError:
         return None
+
+
+State = Literal["starting", "running", "paused", "stalled", "finished", "stopped", "failed", "dead"]
+ALIVE = ("starting", "running", "paused", "stalled")

@@ -1,1 +1,1 @@
-"""The robot JSON, and what it means for the joints of a model."""
+"""The `robot_*` tools: checking, initialising and exporting a robot's files, with no daemon."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
-from dex_isaac_mcp.frozen import frozen
+from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.runners import supervisor
 
 Tick = Callable[[str], None]

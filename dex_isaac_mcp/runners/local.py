@@ -10,8 +10,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from dex_isaac_mcp.core.files import is_locked, try_lock
 from dex_isaac_mcp.errors import StartError
-from dex_isaac_mcp.locks import is_locked, try_lock
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.base import Job, Tick, wait_until, write_record
 

@@ -25,7 +25,7 @@ _LONGEST_SECONDS = 600
 def ask_worker(
     settings: Settings, tick: Tick, name: str, request: Mapping[str, Any], python: str = sys.executable
 ) -> Any:
-    command, env = [python, str(LAUNCH), f"workers.{name}"], {**os.environ, **settings.daemon_env()}
+    command, env = [python, str(LAUNCH), name], {**os.environ, **settings.daemon_env()}
     pipe, deadline = subprocess.PIPE, time.monotonic() + _LONGEST_SECONDS
     with ExitStack() as opened:
         # Not a pipe: `communicate` does not go on writing after it has timed out.
@@ -45,7 +45,7 @@ def ask_worker(
                     break
                 lines += reading.readlines()
                 doing = (line.removeprefix(PROGRESS).strip() for line in reversed(lines) if line.startswith(PROGRESS))
-                tick(next(doing, name.replace("_", " ")))
+                tick(next(doing, name.rpartition(".")[2].replace("_", " ")))
                 if time.monotonic() > deadline:
                     raise InternalError(f"the {name} worker took over {_LONGEST_SECONDS} s", "Try again.")
         finally:

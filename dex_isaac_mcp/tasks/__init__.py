@@ -1,1 +1,1 @@
-"""What runs inside a training job: the built-in tasks and trainer, and what is put around a stock script."""
+"""The built-in training tasks, as Gymnasium envs. Nothing here imports torch."""

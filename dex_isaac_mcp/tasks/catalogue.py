@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
-from dex_isaac_mcp.daemon.options import Options
-from dex_isaac_mcp.daemon.plan import Plan, make_plan
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, listed, shown, suggestion
+from dex_isaac_mcp.scene.load import Plan, make_plan
+from dex_isaac_mcp.scene.options import Options
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.tasks.config import TaskConfig
 from dex_isaac_mcp.tasks.cube import HOLD, REORIENT, HoldEnv, ReorientEnv

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any
 
+from dex_isaac_mcp.core.schema import arg, dump, parse, rule_of
 from dex_isaac_mcp.errors import BadArgumentError, listed, shown, suggestion
-from dex_isaac_mcp.typed import arg, dump, parse, rule_of
 
 
 @dataclass(frozen=True)

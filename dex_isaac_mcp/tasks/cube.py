@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dex_isaac_mcp.daemon.plan import Plan
+from dex_isaac_mcp.core.schema import Vec3, arg
 from dex_isaac_mcp.engines.base import GRAVITY
-from dex_isaac_mcp.media.scene import Array, Scene
+from dex_isaac_mcp.media.drawable import Array, Scene
 from dex_isaac_mcp.models.shapes import Geom
 from dex_isaac_mcp.models.transforms import about, transform
+from dex_isaac_mcp.scene.load import Plan
 from dex_isaac_mcp.tasks.config import AgentConfig, TaskConfig, Term
 from dex_isaac_mcp.tasks.hand import palm_up, rest_cube
 from dex_isaac_mcp.tasks.robot_env import MOTION_TERMS, Assessment, RobotEnv, RobotOptions
-from dex_isaac_mcp.typed import Vec3, arg
 
 
 @dataclass(frozen=True)

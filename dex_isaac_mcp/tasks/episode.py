@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import count
 from typing import Any
 
-from dex_isaac_mcp.media.scene import Array
+from dex_isaac_mcp.media.drawable import Array
 from dex_isaac_mcp.tasks.catalogue import Env
 from dex_isaac_mcp.tasks.gait import Feet
 

@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dex_isaac_mcp.daemon.plan import Plan
+from dex_isaac_mcp.core.schema import Vec3
 from dex_isaac_mcp.engines.base import Prop, Setup
 from dex_isaac_mcp.errors import BadArgumentError
-from dex_isaac_mcp.measure.rig import Rig
-from dex_isaac_mcp.measure.wave import working_range
-from dex_isaac_mcp.models.anatomy import branches, tip_after
+from dex_isaac_mcp.models.chains import branches, tip_after
 from dex_isaac_mcp.models.kinematics import link_poses
 from dex_isaac_mcp.models.model import cube
 from dex_isaac_mcp.models.transforms import Array, about, transform
-from dex_isaac_mcp.typed import Vec3
+from dex_isaac_mcp.scene.load import Plan
+from dex_isaac_mcp.scene.rig import Rig
+from dex_isaac_mcp.scene.wave import working_range
 
 _DENSITY = 400.0
 _SETTLE_SECONDS = 1.0

@@ -8,15 +8,15 @@ from functools import partial
 import numpy as np
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.daemon.plan import Plan
+from dex_isaac_mcp.core.schema import Vec3, arg
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, listed, shown, suggestion
-from dex_isaac_mcp.media.scene import Array, Scene
-from dex_isaac_mcp.models.anatomy import Tip, chain_to, reach_for, tool_point
+from dex_isaac_mcp.media.drawable import Array, Scene
+from dex_isaac_mcp.models.chains import Tip, chain_to, reach_for, tool_point
 from dex_isaac_mcp.models.shapes import Geom
 from dex_isaac_mcp.models.transforms import apply, transform
+from dex_isaac_mcp.scene.load import Plan
 from dex_isaac_mcp.tasks.config import AgentConfig, TaskConfig, Term
 from dex_isaac_mcp.tasks.robot_env import MOTION_TERMS, Assessment, RobotEnv, RobotOptions
-from dex_isaac_mcp.typed import Vec3, arg
 
 _METRES = {"low": -limits.METRES, "high": limits.METRES}
 _GOALS_TRIED = 20

@@ -7,19 +7,19 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from dex_isaac_mcp.daemon.plan import Plan
+from dex_isaac_mcp.core.schema import arg
 from dex_isaac_mcp.engines.base import Setup
 from dex_isaac_mcp.engines.mujoco.engine import MujocoEngine
 from dex_isaac_mcp.errors import DivergedError
-from dex_isaac_mcp.live.rewards import AddedTerm
-from dex_isaac_mcp.measure.moves import efforts_of
-from dex_isaac_mcp.measure.rig import Motion, Rig
-from dex_isaac_mcp.measure.wave import working_range
-from dex_isaac_mcp.media.scene import Array, Color, Part, Scene
+from dex_isaac_mcp.media.drawable import Array, Color, Part, Scene
 from dex_isaac_mcp.models.shapes import Geom
+from dex_isaac_mcp.scene.load import Plan
+from dex_isaac_mcp.scene.moves import efforts_of
+from dex_isaac_mcp.scene.rig import Motion, Rig
+from dex_isaac_mcp.scene.wave import working_range
 from dex_isaac_mcp.settings import DEFAULT_DT
+from dex_isaac_mcp.tasks.added_rewards import AddedTerm
 from dex_isaac_mcp.tasks.config import TaskConfig, Term
-from dex_isaac_mcp.typed import arg
 
 MOTION_TERMS = {
     "action_rate": Term(weight=-0.1, doc="The mean square change of the action."),

@@ -22,8 +22,8 @@ from mcp import Client
 
 from benchmarks.timing import Row, in_turns
 from dex_isaac_mcp.gym import GymMCPClient, GymMCPVectorEnv
+from dex_isaac_mcp.gym.connection import Link
 from dex_isaac_mcp.gym.errors import NetworkError
-from dex_isaac_mcp.gym.link import Link
 from dex_isaac_mcp.gym.target import Target
 
 _ENV, _KEY, _CLIENTS, _STEPS = "CartPole-v1", "benchmark", 16, 2000

@@ -18,7 +18,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from benchmarks.timing import Row, seconds
-from dex_isaac_mcp.training.statistics import trend
+from dex_isaac_mcp.core.stats import trend
 
 SCALARS = 1_000_000
 # The peak that wait4 reports would include this process's own, from before the exec.

@@ -16,9 +16,9 @@ import mujoco
 import psutil
 
 from benchmarks.timing import Row, in_turns, seconds
+from dex_isaac_mcp.config.paths import find_file
 from dex_isaac_mcp.host import Host
 from dex_isaac_mcp.protocol import Client, ProtocolError
-from dex_isaac_mcp.robot.paths import find_file
 from dex_isaac_mcp.settings import Settings
 
 ECHO_SERVER = """

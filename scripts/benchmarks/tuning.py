@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.timing import Row, seconds
-from dex_isaac_mcp.daemon.options import Options
-from dex_isaac_mcp.daemon.plan import make_plan
 from dex_isaac_mcp.host import Host
+from dex_isaac_mcp.scene.load import make_plan
+from dex_isaac_mcp.scene.options import Options
 from dex_isaac_mcp.settings import Settings
 
 _SETTLING, _OVERSHOOT, _MARGIN = 0.3, 0.05, 1.25

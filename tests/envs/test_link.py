@@ -6,8 +6,8 @@ import threading
 
 import pytest
 
+from dex_isaac_mcp.gym.connection import Link
 from dex_isaac_mcp.gym.errors import NetworkError
-from dex_isaac_mcp.gym.link import Link
 from dex_isaac_mcp.gym.target import Target
 
 OK = b"HTTP/1.1 200 OK\r\n"

@@ -14,8 +14,8 @@ from hypothesis.extra import numpy as arrays
 
 from dex_isaac_mcp.gym import codec, plain
 from dex_isaac_mcp.gym.actions import from_json
+from dex_isaac_mcp.gym.compat.printed import read_space
 from dex_isaac_mcp.gym.errors import BadSettingError, NotSupportedError
-from dex_isaac_mcp.gym.foreign.printed import read_space
 from dex_isaac_mcp.gym.spaces import build, describe
 
 SHAPES = arrays.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=3)

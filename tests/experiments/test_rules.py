@@ -7,14 +7,15 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from dex_isaac_mcp.commands.exp.conditions import Criterion, Tripwire
 from dex_isaac_mcp.errors import BadArgumentError
-from dex_isaac_mcp.experiments import changes, verdicts
-from dex_isaac_mcp.experiments.audit import examine
-from dex_isaac_mcp.experiments.records import Revision
-from dex_isaac_mcp.experiments.scores import score
-from dex_isaac_mcp.host.exp.notes import claims_success
+from dex_isaac_mcp.experiments.host.notes import claims_success
+from dex_isaac_mcp.experiments.host.record import changes, verdicts
+from dex_isaac_mcp.experiments.host.record.audit import examine
+from dex_isaac_mcp.experiments.host.record.records import Revision
+from dex_isaac_mcp.experiments.host.record.scores import score
+from dex_isaac_mcp.experiments.tools.conditions import Criterion, Tripwire
 from dex_isaac_mcp.tasks.gait import Gait
+from dex_isaac_mcp.train.host.overrides import shapes_test
 
 of = Criterion.from_text
 GOAL = Revision("", "", "T", (of("success >= 0.8"),), (of("posture > 0.5"),), 100, {})
@@ -196,7 +197,7 @@ def test_settings_become_a_trainers_words_and_only_the_env_is_put_back_for_the_t
         "env.control_hz",
         "agent.a",
     ]
-    assert list(filter(changes.shapes_test, keys)) == keys[:4]
+    assert list(filter(shapes_test, keys)) == keys[:4]
 
 
 @pytest.mark.parametrize("text", ["Goal met!", "No NaN; the goal is now achieved.", "It meets the goal at 0.9."])

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from dex_isaac_mcp.live.course import Course
+from dex_isaac_mcp.live.changes import Course
 from dex_isaac_mcp.live.envs.base import EnvAdapter
 from dex_isaac_mcp.live.guard import Watch
-from dex_isaac_mcp.live.scribe import Scribe
+from dex_isaac_mcp.live.writer import Scribe
 
 
 @pytest.fixture

@@ -12,9 +12,9 @@ from train_support import pairs, require_trainer, write_events
 
 from dex_isaac_mcp.live.meter import Meter
 from dex_isaac_mcp.settings import Settings
-from dex_isaac_mcp.training import rollbacks
-from dex_isaac_mcp.training.checkpoints import checkpoint_of
-from dex_isaac_mcp.training.store import Run, Store
+from dex_isaac_mcp.train.host.runs import rollbacks
+from dex_isaac_mcp.train.host.runs.checkpoints import checkpoint_of
+from dex_isaac_mcp.train.host.runs.store import Run, Store
 
 REWARD, LOSS = "Reward / Total reward (mean)", "Loss / Value loss"
 

@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 from support import BIN, call, eventually, mcp_session, pixels
 
-from dex_isaac_mcp.live.scribe import Scribe
+from dex_isaac_mcp.live.film import thin_out
+from dex_isaac_mcp.live.writer import Scribe
 from dex_isaac_mcp.protocol import mailbox
-from dex_isaac_mcp.workers.film import thin_out
 
 STAGES = [
     {"name": "low", "knobs": {"env.gain": 0.2}, "promote": [{"metric": "Mean_Reward", "op": ">", "value": 0.1}]},

@@ -8,9 +8,9 @@ import pytest
 from scipy import signal
 from support import slider_urdf
 
+from dex_isaac_mcp.config.joints import JointSpec
 from dex_isaac_mcp.errors import WorkbenchError
 from dex_isaac_mcp.measure.fitting.log import read_log
-from dex_isaac_mcp.robot.joints import JointSpec
 
 JOINTS = [JointSpec(name=name, kind="revolute", lower=-1, upper=1) for name in ("joint_1", "joint_10")]
 TIMES = np.arange(40) / 100

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 from support import RawClient
 
+from dex_isaac_mcp.daemon.connection import Connection
 from dex_isaac_mcp.errors import WorkbenchError
 from dex_isaac_mcp.protocol import Client, ProtocolError, frames
-from dex_isaac_mcp.protocol.connection import Connection
 
 JOINTS = ("shoulder", "elbow", "slide")
 NAMES = st.sampled_from("ab")

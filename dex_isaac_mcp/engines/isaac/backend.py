@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
+from dex_isaac_mcp.config.paths import is_remote
 from dex_isaac_mcp.engines.base import Engine, Setup
 from dex_isaac_mcp.engines.isaac.kit import KitLab
 from dex_isaac_mcp.engines.isaac.kit_panel import KitPanel
@@ -15,7 +16,6 @@ from dex_isaac_mcp.engines.isaac.newton import NewtonLab
 from dex_isaac_mcp.errors import DependencyMissingError
 from dex_isaac_mcp.media.viewer import View, Viewer
 from dex_isaac_mcp.models.load import is_usd, locate_model
-from dex_isaac_mcp.robot.paths import is_remote
 from dex_isaac_mcp.settings import Settings
 
 

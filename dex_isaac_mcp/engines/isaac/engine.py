@@ -13,6 +13,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from dex_isaac_mcp.config.gains import Gains
 from dex_isaac_mcp.engines.base import (
     ABSURD_SPEED,
     GRAVITY,
@@ -29,13 +30,12 @@ from dex_isaac_mcp.engines.isaac.lab import AT_REST, Body, JointProperties, Lab,
 from dex_isaac_mcp.engines.isaac.staging import NO_LIMIT, stage_floor, stage_robot
 from dex_isaac_mcp.errors import BadFileError, UnsupportedError, listed
 from dex_isaac_mcp.media.camera import Camera
+from dex_isaac_mcp.media.drawable import Backdrop, Scene
 from dex_isaac_mcp.media.raster import Rasteriser
-from dex_isaac_mcp.media.scene import Backdrop, Scene
 from dex_isaac_mcp.models.kinematics import joint_inertias, link_poses
 from dex_isaac_mcp.models.load import is_usd
 from dex_isaac_mcp.models.transforms import Array, from_quaternion, inverse, to_quaternion, transform
 from dex_isaac_mcp.models.usd.writer import write_object
-from dex_isaac_mcp.robot.gains import Gains
 
 log = logging.getLogger(__name__)
 

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 from pxr import Sdf
 
-from dex_isaac_mcp.digits import significant
+from dex_isaac_mcp.config.gains import Gains
+from dex_isaac_mcp.core.rounding import significant
 from dex_isaac_mcp.engines.base import Setup
 from dex_isaac_mcp.engines.isaac.staging import NO_LIMIT, stage_robot
 from dex_isaac_mcp.models.transforms import to_quaternion
 from dex_isaac_mcp.models.usd.writer import identifiers
-from dex_isaac_mcp.robot.gains import Gains
 
 _MODULE = '''\
 """A robot for Isaac Lab {version}, written by dex-isaac-mcp. Gains are SI: N·m/rad and N·m·s/rad, or N/m and N·s/m."""

@@ -1,6 +1,7 @@
 """Isaac Lab 2.3 on Kit, with PhysX and RTX. Its quaternions are w, x, y, z.
 
-This module has never been run: keep it thin. tests/test_kit_source.py checks it against Isaac Lab's signatures.
+This module has never been run: keep it thin.
+tests/engines/test_kit_source.py checks it against Isaac Lab's signatures.
 Stopping the simulation or making a new stage never returns in Kit, so the robot is built once in a process.
 """
 
@@ -27,7 +28,7 @@ from dex_isaac_mcp.engines.isaac.lab import (
 )
 from dex_isaac_mcp.errors import BadArgumentError, UnsupportedError, WrongStateError
 from dex_isaac_mcp.media.camera import Camera
-from dex_isaac_mcp.media.scene import Backdrop
+from dex_isaac_mcp.media.drawable import Backdrop
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.settings import Settings
 
@@ -99,7 +100,7 @@ class KitLab:
         from isaaclab.sensors import ContactSensor, ContactSensorCfg
         from isaaclab.sim import SimulationCfg, SimulationContext, UsdFileCfg, get_current_stage, spawn_from_usd
 
-        from dex_isaac_mcp.engines.isaac.studio import Studio
+        from dex_isaac_mcp.engines.isaac.lighting import Studio
 
         # Isaac Lab's log files go to one folder for all users of a machine, which only the first of them can write.
         self.sim = SimulationContext(SimulationCfg(dt=kit_step(world.dt), device=self.device, save_logs_to_file=False))

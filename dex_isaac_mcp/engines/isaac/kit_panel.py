@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dex_isaac_mcp.media.camera import Camera
-from dex_isaac_mcp.media.scene import Array, Scene
+from dex_isaac_mcp.media.drawable import Array, Scene
 from dex_isaac_mcp.media.viewer import Slider
 
 if TYPE_CHECKING:

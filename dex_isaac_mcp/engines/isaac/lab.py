@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from dex_isaac_mcp.media.camera import Camera
-from dex_isaac_mcp.media.scene import Backdrop
+from dex_isaac_mcp.media.drawable import Backdrop
 from dex_isaac_mcp.models.transforms import Array
 
 AT_REST = np.zeros(6)

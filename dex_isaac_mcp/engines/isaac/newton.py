@@ -17,7 +17,7 @@ from dex_isaac_mcp.engines.isaac.lab import (
     from_row,
 )
 from dex_isaac_mcp.media.camera import Camera
-from dex_isaac_mcp.media.scene import Backdrop
+from dex_isaac_mcp.media.drawable import Backdrop
 from dex_isaac_mcp.models.transforms import Array, from_quaternion
 from dex_isaac_mcp.settings import DEFAULT_DT
 

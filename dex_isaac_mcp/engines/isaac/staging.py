@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 from pxr import UsdGeom, UsdPhysics, UsdUtils
 
+from dex_isaac_mcp.config.findings import Finding, info, warning
 from dex_isaac_mcp.engines.base import Setup
 from dex_isaac_mcp.errors import listed
-from dex_isaac_mcp.media.scene import FLOOR
+from dex_isaac_mcp.media.drawable import FLOOR
 from dex_isaac_mcp.models.load import is_usd
 from dex_isaac_mcp.models.model import Joint, Link, RobotModel
 from dex_isaac_mcp.models.shapes import Geom
@@ -23,7 +24,6 @@ from dex_isaac_mcp.models.usd import writer
 from dex_isaac_mcp.models.usd.bodies import collision_source, is_body, owner
 from dex_isaac_mcp.models.usd.geometry import SHAPES
 from dex_isaac_mcp.models.usd.stage import Stage, lineage, opened, schemas
-from dex_isaac_mcp.robot.findings import Finding, info, warning
 
 NO_LIMIT = 1e9  # What Isaac Lab is given for an effort or a speed that has none.
 _MANY_TURNS = 2e4  # radians

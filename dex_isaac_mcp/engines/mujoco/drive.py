@@ -23,10 +23,10 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from dex_isaac_mcp.config.gains import Gains
 from dex_isaac_mcp.engines.base import gain_arrays
 from dex_isaac_mcp.models.model import Joint
 from dex_isaac_mcp.models.transforms import Array
-from dex_isaac_mcp.robot.gains import Gains
 
 _LIMIT_RIGIDITY = 1e6  # A limit row's weight, over the joint's inertia.
 _EQUALITY_BOOST = 100  # At the stiffest that MuJoCo allows, a strong drive still stretches a light linkage.

@@ -7,6 +7,8 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from dex_isaac_mcp.config.gains import Gains
+from dex_isaac_mcp.config.robot import Solver
 from dex_isaac_mcp.engines.base import (
     ABSURD_SPEED,
     GRAVITY,
@@ -22,10 +24,8 @@ from dex_isaac_mcp.engines.mujoco.drive import Drives
 from dex_isaac_mcp.engines.mujoco.renderers import choose_renderer
 from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.media.camera import Camera
-from dex_isaac_mcp.media.scene import Backdrop, Scene
+from dex_isaac_mcp.media.drawable import Backdrop, Scene
 from dex_isaac_mcp.models.transforms import Array
-from dex_isaac_mcp.robot.config import Solver
-from dex_isaac_mcp.robot.gains import Gains
 
 _STATE = mujoco.mjtState.mjSTATE_INTEGRATION
 

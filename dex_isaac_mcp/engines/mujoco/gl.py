@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 
 from dex_isaac_mcp.media.camera import HALF_HEIGHT, Camera
-from dex_isaac_mcp.media.scene import (
+from dex_isaac_mcp.media.drawable import (
     BLACK_LIFT,
     FLOOR,
     FLOOR_LINE,

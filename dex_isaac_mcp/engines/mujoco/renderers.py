@@ -17,8 +17,8 @@ import numpy as np
 
 from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.media.camera import Camera
+from dex_isaac_mcp.media.drawable import Renderer, Scene
 from dex_isaac_mcp.media.raster import Rasteriser
-from dex_isaac_mcp.media.scene import Renderer, Scene
 from dex_isaac_mcp.settings import LAUNCH
 
 log = logging.getLogger(__name__)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dex_isaac_mcp.config.gains import Gains
 from dex_isaac_mcp.engines.base import (
     ABSURD_SPEED,
     GRAVITY,
@@ -20,9 +21,8 @@ from dex_isaac_mcp.engines.physx.build import NO_LIMIT, World, as_pose
 from dex_isaac_mcp.engines.physx.tendons import speeds_moved_to_leaders
 from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.media.camera import Camera
-from dex_isaac_mcp.media.scene import Backdrop, Scene
+from dex_isaac_mcp.media.drawable import Backdrop, Scene
 from dex_isaac_mcp.models.transforms import Array
-from dex_isaac_mcp.robot.gains import Gains
 
 
 class _Body(NamedTuple):

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from dex_isaac_mcp.commands.env import Control, Make, Step, View
-from dex_isaac_mcp.digits import significant
+from dex_isaac_mcp.core.files import replacing
+from dex_isaac_mcp.core.rounding import significant
+from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.errors import shown
-from dex_isaac_mcp.files import replacing
 from dex_isaac_mcp.gym import plain
 from dex_isaac_mcp.gym.actions import from_json
 from dex_isaac_mcp.gym.codec import as_array
 from dex_isaac_mcp.gym.errors import NotSupportedError, ResetNeededError, as_env_error
 from dex_isaac_mcp.gym.making import make_drawn_env
-from dex_isaac_mcp.typed import dump
+from dex_isaac_mcp.gym_tools.tools import Control, Make, Step, View
 
 _MOST_SHOWN = 128
 _DULL = ("render_modes", "render_fps", "exclusive")

@@ -5,17 +5,17 @@ import os
 import socket
 import sys
 
-from dex_isaac_mcp.commands.env import Serve
+from dex_isaac_mcp.core.loopback import is_loopback
+from dex_isaac_mcp.core.schema import parse
 from dex_isaac_mcp.errors import BadArgumentError, StartError, WorkbenchError, explained, shown
 from dex_isaac_mcp.gym.errors import EnvError
 from dex_isaac_mcp.gym.server import running
-from dex_isaac_mcp.gym.server.exact import Exact
-from dex_isaac_mcp.gym.server.gate import Gate
+from dex_isaac_mcp.gym.server.auth import Gate
+from dex_isaac_mcp.gym.server.native import Exact
 from dex_isaac_mcp.gym.server.pool import Pool
 from dex_isaac_mcp.gym.server.routes import Service
 from dex_isaac_mcp.gym.target import checked_key
-from dex_isaac_mcp.loopback import is_loopback
-from dex_isaac_mcp.typed import parse
+from dex_isaac_mcp.gym_tools.tools import Serve
 
 _WHEN_FULL = "Close one, wait for an abandoned one to be reclaimed, or start the server with a larger --max-envs."
 _MAY_PASS = ("daemon_down", "daemon_died", "full", "diverged", "env_failed")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from dex_isaac_mcp.gym.errors import EnvGoneError, ServerFullError
 from dex_isaac_mcp.gym.server import worker
-from dex_isaac_mcp.gym.server.seat import Seat
+from dex_isaac_mcp.gym.server.worker_handle import Seat
 
 _REMEMBERED, _MAKING_SECONDS = 1024, 600
 

@@ -22,7 +22,7 @@ from dex_isaac_mcp.errors import listed, shown, suggestion
 from dex_isaac_mcp.gym.errors import BadSettingError, UnknownEnvError
 from dex_isaac_mcp.gym.server import running
 from dex_isaac_mcp.gym.server.agent import ForAgent
-from dex_isaac_mcp.gym.server.gate import Gate
+from dex_isaac_mcp.gym.server.auth import Gate
 from dex_isaac_mcp.gym.server.pool import Pool
 from dex_isaac_mcp.protocol.address import Claim
 

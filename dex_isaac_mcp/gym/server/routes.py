@@ -12,10 +12,10 @@ from starlette.types import Receive, Scope, Send
 from dex_isaac_mcp.errors import listed, shown, suggestion
 from dex_isaac_mcp.gym import codec
 from dex_isaac_mcp.gym.errors import BadSettingError, EnvError, NotSupportedError, TooLargeError, UnknownEnvError
-from dex_isaac_mcp.gym.server.exact import Exact
-from dex_isaac_mcp.gym.server.gate import read_body, refusal
+from dex_isaac_mcp.gym.server.auth import read_body, refusal
+from dex_isaac_mcp.gym.server.compat import VERBS, Published
+from dex_isaac_mcp.gym.server.native import Exact
 from dex_isaac_mcp.gym.server.pool import Pool
-from dex_isaac_mcp.gym.server.published import VERBS, Published
 from dex_isaac_mcp.gym.vector import checked_count
 
 _COOKIE, _SHORTEST_NAME, _ORDER_BYTES = "dex_isaac_env", 16, 2**20

@@ -1,1 +1,1 @@
-"""What is wrong with a recorded motion. docs/diagnosis.md has the methods and the thresholds."""
+"""What is wrong with a recorded motion. docs/guides/steering.md has the methods and the thresholds."""

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dex_isaac_mcp.commands.live.watching import Finding, Foot, Tracking
 from dex_isaac_mcp.errors import listed
 from dex_isaac_mcp.live.diagnosis.trace import Trace, rms, short
+from dex_isaac_mcp.live.tools.watching import Finding, Foot, Tracking
 
 _LOST, _LEAST_COMMAND, _DRIFT = 0.5, 0.1, 0.3
 _STUCK = 0.05

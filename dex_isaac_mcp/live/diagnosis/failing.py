@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dex_isaac_mcp.commands.live.watching import Finding
 from dex_isaac_mcp.live.diagnosis.trace import Trace, rms
+from dex_isaac_mcp.live.tools.watching import Finding
 
 _LEANING, _TOPPLED = 0.5, 1.0  # rad
 _SAGGING, _SUNK = 0.7, 0.4  # Of the height that it had.

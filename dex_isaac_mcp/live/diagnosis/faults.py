@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from dex_isaac_mcp.commands.live.watching import Finding
 from dex_isaac_mcp.errors import listed
 from dex_isaac_mcp.live.diagnosis.trace import Trace
-from dex_isaac_mcp.media.scene import Array
+from dex_isaac_mcp.live.tools.watching import Finding
+from dex_isaac_mcp.media.drawable import Array
 
 _HUGE = 1e6
 _STILL, _EXACTLY_STILL = 1e-4, 1e-9

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from dex_isaac_mcp.commands.live.watching import Diagnosis, Finding, JointFigures
 from dex_isaac_mcp.errors import listed
 from dex_isaac_mcp.live.diagnosis.behaviour import feet_of, gait, lost, rewards_of, stuck, tilted, tracking_of
 from dex_isaac_mcp.live.diagnosis.failing import falls, idle, no_nearer, unexplained_resets
@@ -20,7 +19,8 @@ from dex_isaac_mcp.live.diagnosis.faults import (
 from dex_isaac_mcp.live.diagnosis.shaking import shaking
 from dex_isaac_mcp.live.diagnosis.spectrum import FEWEST_STEPS
 from dex_isaac_mcp.live.diagnosis.trace import Trace, read_trace, rms, short
-from dex_isaac_mcp.media.scene import Array
+from dex_isaac_mcp.live.tools.watching import Diagnosis, Finding, JointFigures
+from dex_isaac_mcp.media.drawable import Array
 
 _MOST_JOINTS = 8
 _NEEDS = {

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dex_isaac_mcp.commands.live.watching import Code, Finding
 from dex_isaac_mcp.errors import listed
 from dex_isaac_mcp.live.diagnosis.spectrum import Spectrum, Tone, loudest_burst
 from dex_isaac_mcp.live.diagnosis.trace import Trace
+from dex_isaac_mcp.live.tools.watching import Code, Finding
 
 _CHATTER_HERTZ, _OSCILLATION_HERTZ = 10.0, 3.5
 _NEAR_NYQUIST = 0.8

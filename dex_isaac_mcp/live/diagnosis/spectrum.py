@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dex_isaac_mcp.media.scene import Array
+from dex_isaac_mcp.media.drawable import Array
 
 FEWEST_STEPS = 16
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.digits import figure
+from dex_isaac_mcp.core.rounding import figure
 from dex_isaac_mcp.errors import BadFileError, LimitError, NotFoundError, listed, suggestion
-from dex_isaac_mcp.media.scene import Array
+from dex_isaac_mcp.media.drawable import Array
 
 FORMAT_VERSION = 1
 
@@ -27,7 +27,7 @@ _CONSTANT = {"effort_limit": "joint_names", "has_target": "joint_names", "action
 _NUMBERS = ("version", "dt", "base_xy", *_NAMED_BY, *_SINGLE, *_CONSTANT)
 _KEYS = (*_NUMBERS, "notes", *dict.fromkeys(_NAMED_BY.values()))
 _MOST_BYTES = 100 * limits.TRACE_VALUES
-_LAYOUT = "It needs dt, joint_names, and joint_pos as time by joint: see docs/diagnosis.md."
+_LAYOUT = "It needs dt, joint_names, and joint_pos as time by joint: see docs/guides/steering.md."
 
 
 @dataclass(frozen=True)

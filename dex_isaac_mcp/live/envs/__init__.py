@@ -1,4 +1,4 @@
-"""An adapter for each kind of env. docs/live-adapters.md says how to add one."""
+"""An adapter for each kind of env. docs/reference/python.md says how to add one."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ def adapter_for(env: Any) -> EnvAdapter:
         from dex_isaac_mcp.live.envs.gymnasium import Gymnasium
 
         return Gymnasium(env)
-    hint = "It takes the envs of Isaac Lab, mjlab and Gymnasium, or an EnvAdapter: see docs/live-adapters.md."
+    hint = "It takes the envs of Isaac Lab, mjlab and Gymnasium, or an EnvAdapter: see docs/reference/python.md."
     raise UnsupportedError(f"wrap has no adapter for {type(env).__name__}", hint)
 
 

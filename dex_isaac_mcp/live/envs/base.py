@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.live.knobs import Knob
-from dex_isaac_mcp.live.rewards import AddedTerm
-from dex_isaac_mcp.media.reel import Sight
+from dex_isaac_mcp.media.clip import Sight
+from dex_isaac_mcp.tasks.added_rewards import AddedTerm
 
 _CAPABILITIES = {
     "env knobs": "knobs",

@@ -12,9 +12,9 @@ from gymnasium.vector import VectorEnv
 from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.live.envs.base import EnvAdapter, Probe
 from dex_isaac_mcp.live.knobs import NEVER, NEXT_STEP, Knob, held_by, keys_of, together, walk
-from dex_isaac_mcp.live.rewards import AddedTerm, described
 from dex_isaac_mcp.live.usage import config_below, usage_of
-from dex_isaac_mcp.media.reel import Sight
+from dex_isaac_mcp.media.clip import Sight
+from dex_isaac_mcp.tasks.added_rewards import AddedTerm, described
 
 _NO_SETTINGS = ("metadata", "spec", "num_envs", "frame_skip", "dt", "tau", "step_dt")
 _DERIVED = "; what the env worked out from it at its start stays as it was"

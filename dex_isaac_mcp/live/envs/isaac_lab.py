@@ -12,7 +12,7 @@ from dex_isaac_mcp.live.envs.base import Probe
 from dex_isaac_mcp.live.envs.managed import Managed
 from dex_isaac_mcp.live.envs.term_knobs import config_knobs
 from dex_isaac_mcp.live.knobs import Knob, keys_of
-from dex_isaac_mcp.media.reel import Sight
+from dex_isaac_mcp.media.clip import Sight
 
 _FOOT = re.compile(r"(?i)foot|feet|toe|ankle_roll|ankle_link")
 _TOUCH_NEWTONS = 1.0

@@ -14,7 +14,7 @@ from dex_isaac_mcp.live.envs.base import EnvAdapter, Ground, Probe
 from dex_isaac_mcp.live.envs.term_knobs import term_knobs
 from dex_isaac_mcp.live.envs.terrain import Terrain
 from dex_isaac_mcp.live.knobs import NEXT_STEP, Knob, held_by
-from dex_isaac_mcp.live.rewards import AddedTerm, described
+from dex_isaac_mcp.tasks.added_rewards import AddedTerm, described
 
 _VELOCITIES = ("lin_vel_x", "lin_vel_y", "ang_vel_z")
 

@@ -9,7 +9,7 @@ from dex_isaac_mcp.live.arrays import to_numpy
 from dex_isaac_mcp.live.envs.base import Probe
 from dex_isaac_mcp.live.envs.managed import Managed
 from dex_isaac_mcp.live.envs.mujoco_model import MujocoScene, effort_limits
-from dex_isaac_mcp.media.reel import Sight
+from dex_isaac_mcp.media.clip import Sight
 
 
 class Mjlab(Managed):

@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 
 from dex_isaac_mcp.live.envs.scenery import NEAR_METRES, about_origin, near, part_of
-from dex_isaac_mcp.media.scene import Array, Part, Scene
+from dex_isaac_mcp.media.drawable import Array, Part, Scene
 from dex_isaac_mcp.models.mjcf.geoms import is_drawn, read_geom
 from dex_isaac_mcp.models.shapes import Mesh
 from dex_isaac_mcp.models.transforms import apply, from_quaternion, transform

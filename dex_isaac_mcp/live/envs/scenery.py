@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dex_isaac_mcp.media.scene import FLOOR, Array, Color, Part
+from dex_isaac_mcp.media.drawable import FLOOR, Array, Color, Part
 from dex_isaac_mcp.models.shapes import Geom, Mesh
 from dex_isaac_mcp.models.transforms import transform
 

@@ -12,7 +12,7 @@ from pxr import Usd, UsdGeom, UsdPhysics
 from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.live.arrays import to_numpy
 from dex_isaac_mcp.live.envs.scenery import about_origin, near, part_of
-from dex_isaac_mcp.media.scene import Array, Part, Scene
+from dex_isaac_mcp.media.drawable import Array, Part, Scene
 from dex_isaac_mcp.models.shapes import Geom
 from dex_isaac_mcp.models.transforms import from_quaternion, inverse, split_scale, transform
 from dex_isaac_mcp.models.usd.geometry import SHAPES, is_drawn, read_shape

@@ -1,4 +1,4 @@
-"""An adapter for each RL library's runner. docs/live-adapters.md says how to add one."""
+"""An adapter for each RL library's runner. docs/reference/python.md says how to add one."""
 
 from typing import Any
 
@@ -20,5 +20,7 @@ def learner_for(runner: Any) -> Learner:
 
         if hasattr(agent, "policy"):
             return Skrl(agent)
-    hint = "It takes rsl_rl's runners, skrl's torch Runner, trainer or agent, or a Learner: see docs/live-adapters.md."
+    hint = (
+        "It takes rsl_rl's runners, skrl's torch Runner, trainer or agent, or a Learner: see docs/reference/python.md."
+    )
     raise UnsupportedError(f"attach_runner has no adapter for {type(runner).__name__}", hint)

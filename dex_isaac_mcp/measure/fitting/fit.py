@@ -7,13 +7,13 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from dex_isaac_mcp.errors import DivergedError
-from dex_isaac_mcp.measure.cores import spread
 from dex_isaac_mcp.measure.fitting.log import Log
 from dex_isaac_mcp.measure.fitting.replay import DELAY, Replay
-from dex_isaac_mcp.measure.moves import USUAL_STEP
-from dex_isaac_mcp.measure.progress import Progress
-from dex_isaac_mcp.measure.rig import Rig
+from dex_isaac_mcp.measure.parallel import spread
 from dex_isaac_mcp.models.transforms import Array
+from dex_isaac_mcp.scene.moves import USUAL_STEP
+from dex_isaac_mcp.scene.progress import Progress
+from dex_isaac_mcp.scene.rig import Rig
 
 Key = tuple[str, str]
 

@@ -7,19 +7,19 @@ from typing import get_args
 import numpy as np
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.commands.sim.evidence import FittedJoint, FittedKeys, Identified, Identify, Parameter
 from dex_isaac_mcp.errors import BadFileError, LimitError, listed
-from dex_isaac_mcp.measure.fitting.doubts import DOUBTFUL, inseparable, verdict_on
 from dex_isaac_mcp.measure.fitting.fit import Fit, Fitter, Key
 from dex_isaac_mcp.measure.fitting.log import Log, read_log
 from dex_isaac_mcp.measure.fitting.replay import DELAY, FINE_DT, Replay
-from dex_isaac_mcp.measure.moves import USUAL_STEP, by_name, chosen
-from dex_isaac_mcp.measure.progress import Progress
-from dex_isaac_mcp.measure.rig import Rig
-from dex_isaac_mcp.measure.stats import rough
+from dex_isaac_mcp.measure.fitting.uncertainty import DOUBTFUL, inseparable, verdict_on
+from dex_isaac_mcp.measure.tools.identify import FittedJoint, FittedKeys, Identified, Identify, Parameter
 from dex_isaac_mcp.media.charts import Curves, Line, Panel
 from dex_isaac_mcp.models.kinematics import joint_inertias
 from dex_isaac_mcp.models.transforms import Array
+from dex_isaac_mcp.scene.moves import USUAL_STEP, by_name, chosen
+from dex_isaac_mcp.scene.progress import Progress
+from dex_isaac_mcp.scene.rig import Rig
+from dex_isaac_mcp.scene.stats import rough
 
 _OF_A_JOINT = ("stiffness", "damping", "friction", "armature")
 _STILL = 0.01  # Of the usual step: a command that changes by less does not move the joint.

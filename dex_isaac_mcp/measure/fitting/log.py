@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dex_isaac_mcp.config.joints import JointSpec
 from dex_isaac_mcp.errors import BadFileError, listed, shown
 from dex_isaac_mcp.measure.fitting.table import Table, read_table
 from dex_isaac_mcp.models.transforms import Array
-from dex_isaac_mcp.robot.joints import JointSpec
 
 _TIME = {"time", "t", "timestamp", "stamp", "elapsed", "seconds", "secs", "sec"}
 _COMMAND = {"cmd", "command", "commanded", "target", "des", "desired", "ref", "reference", "setpoint", "goal", "set"}

@@ -7,12 +7,12 @@ import numpy as np
 
 from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.measure.fitting.log import Log, Series
-from dex_isaac_mcp.measure.moves import by_name
-from dex_isaac_mcp.measure.progress import Progress
-from dex_isaac_mcp.measure.rig import Rig
 from dex_isaac_mcp.models.kinematics import close_loops
 from dex_isaac_mcp.models.model import Link
 from dex_isaac_mcp.models.transforms import Array
+from dex_isaac_mcp.scene.moves import by_name
+from dex_isaac_mcp.scene.progress import Progress
+from dex_isaac_mcp.scene.rig import Rig
 
 Values = Mapping[tuple[str, str], float]
 """By joint and parameter. The delay is of no joint."""

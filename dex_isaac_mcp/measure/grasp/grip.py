@@ -11,12 +11,12 @@ import numpy as np
 
 from dex_isaac_mcp.engines.base import GRAVITY, Contact
 from dex_isaac_mcp.errors import DivergedError
-from dex_isaac_mcp.measure.contacts import pressing
 from dex_isaac_mcp.measure.grasp.hand import CLOSE_SECONDS, Hand
-from dex_isaac_mcp.measure.moves import go, settle
-from dex_isaac_mcp.measure.progress import Progress
-from dex_isaac_mcp.measure.rig import Rig
 from dex_isaac_mcp.models.transforms import Array, apply, inverse
+from dex_isaac_mcp.scene.moves import go, settle
+from dex_isaac_mcp.scene.progress import Progress
+from dex_isaac_mcp.scene.rig import Rig
+from dex_isaac_mcp.sim.contacts import pressing
 
 DOWN = np.array([0.0, 0, -1])
 SHAKE_HERTZ = 5.0

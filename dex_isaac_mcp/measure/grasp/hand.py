@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from dex_isaac_mcp.errors import WrongStateError
-from dex_isaac_mcp.measure.linkage import carried_by, tied_to
-from dex_isaac_mcp.measure.moves import USUAL_STEP, by_name, firm_gains, go, settle
-from dex_isaac_mcp.measure.progress import Progress
-from dex_isaac_mcp.measure.rig import Rig
-from dex_isaac_mcp.models.anatomy import branches, pad_after
+from dex_isaac_mcp.models.chains import branches, pad_after
 from dex_isaac_mcp.models.kinematics import link_poses
 from dex_isaac_mcp.models.transforms import Array
+from dex_isaac_mcp.scene.linkage import carried_by, tied_to
+from dex_isaac_mcp.scene.moves import USUAL_STEP, by_name, firm_gains, go, settle
+from dex_isaac_mcp.scene.progress import Progress
+from dex_isaac_mcp.scene.rig import Rig
 
 Poses = Mapping[str, Mapping[str, float]]
 

@@ -6,19 +6,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from dex_isaac_mcp.commands.sim.ordeals import Grasp, GraspTest
+from dex_isaac_mcp.config.poses import find_pose
 from dex_isaac_mcp.engines.base import GRAVITY, Prop
 from dex_isaac_mcp.errors import BadArgumentError, WrongStateError, listed
-from dex_isaac_mcp.measure.contacts import described, pressing
 from dex_isaac_mcp.measure.grasp.grip import SHAKE_HERTZ, Grip, weightless
 from dex_isaac_mcp.measure.grasp.hand import Hand, Poses
-from dex_isaac_mcp.measure.moves import held_up
-from dex_isaac_mcp.measure.progress import Progress
-from dex_isaac_mcp.measure.rig import Rig
-from dex_isaac_mcp.measure.stats import rough, tidy_all
+from dex_isaac_mcp.measure.tools.grasp import Grasp, GraspTest
 from dex_isaac_mcp.models.model import cube
 from dex_isaac_mcp.models.transforms import Array, transform
-from dex_isaac_mcp.robot.poses import find_pose
+from dex_isaac_mcp.scene.moves import held_up
+from dex_isaac_mcp.scene.progress import Progress
+from dex_isaac_mcp.scene.rig import Rig
+from dex_isaac_mcp.scene.stats import rough, tidy_all
+from dex_isaac_mcp.sim.contacts import described, pressing
 
 _MASS, _FRICTION = 0.1, 0.8
 _EDGE = 0.4  # Of the length of a finger.

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dex_isaac_mcp.commands.sim.response import SineRow
-from dex_isaac_mcp.measure.moves import go, joined, settle
-from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.response.step import Strain
-from dex_isaac_mcp.measure.rig import Rig
-from dex_isaac_mcp.measure.stats import rough
+from dex_isaac_mcp.measure.tools.response import SineRow
 from dex_isaac_mcp.models.transforms import Array
+from dex_isaac_mcp.scene.moves import go, joined, settle
+from dex_isaac_mcp.scene.progress import Progress
+from dex_isaac_mcp.scene.rig import Rig
+from dex_isaac_mcp.scene.stats import rough
 
 _SWEEP_SECONDS, _AT_REST = 6.0, 5e-3
 _LOWEST_HERTZ, _FADE_HERTZ = 0.2, 2.0

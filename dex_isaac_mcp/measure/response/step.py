@@ -6,13 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from dex_isaac_mcp.commands.sim.response import Figures, StepRow
-from dex_isaac_mcp.measure.contacts import against, described
-from dex_isaac_mcp.measure.moves import WATCH_SECONDS, efforts_of, joined, speeds_of
-from dex_isaac_mcp.measure.progress import Progress
-from dex_isaac_mcp.measure.rig import Motion, Rig
-from dex_isaac_mcp.measure.stats import rough
+from dex_isaac_mcp.measure.tools.response import Figures, StepRow
 from dex_isaac_mcp.models.transforms import Array
+from dex_isaac_mcp.scene.moves import WATCH_SECONDS, efforts_of, joined, speeds_of
+from dex_isaac_mcp.scene.progress import Progress
+from dex_isaac_mcp.scene.rig import Motion, Rig
+from dex_isaac_mcp.scene.stats import rough
+from dex_isaac_mcp.sim.contacts import against, described
 
 BAND = 0.02
 

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from dex_isaac_mcp.commands.sim.response import Figures, Responses, StepResponse
 from dex_isaac_mcp.errors import BadArgumentError, listed
-from dex_isaac_mcp.measure.cores import spread
-from dex_isaac_mcp.measure.moves import chosen, lengths, settle
-from dex_isaac_mcp.measure.progress import Progress
+from dex_isaac_mcp.measure.parallel import spread
 from dex_isaac_mcp.measure.response.sine import HALF_POWER, highest_hertz, sweep_sine
 from dex_isaac_mcp.measure.response.step import BAND, Response, fitted, respond
-from dex_isaac_mcp.measure.rig import Rig
+from dex_isaac_mcp.measure.tools.response import Figures, Responses, StepResponse
 from dex_isaac_mcp.media.charts import Curves, Line, Panel
+from dex_isaac_mcp.scene.moves import chosen, lengths, settle
+from dex_isaac_mcp.scene.progress import Progress
+from dex_isaac_mcp.scene.rig import Rig
 
 _SMALLEST = 1e-6
 _SINE_PART = 0.2

@@ -4,20 +4,20 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from dex_isaac_mcp.commands.sim.response import Autotune, Before, Goal, TunedJoint, Tuning
-from dex_isaac_mcp.commands.sim.session import GainReport
 from dex_isaac_mcp.errors import DivergedError, listed
-from dex_isaac_mcp.measure.moves import chosen, held_up, lengths
-from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.response.step import worst
 from dex_isaac_mcp.measure.response.survey import panel_title, step_panel
-from dex_isaac_mcp.measure.rig import Rig
-from dex_isaac_mcp.measure.stats import rough, tidy
+from dex_isaac_mcp.measure.tools.response import Autotune, Before, Goal, TunedJoint, Tuning
 from dex_isaac_mcp.measure.tuning.drives import Aim, Drive
 from dex_isaac_mcp.measure.tuning.poses import Pose, find_poses
 from dex_isaac_mcp.measure.tuning.reasons import FEWEST_STEPS, binding_limits, overruled, reason_for, untestable
 from dex_isaac_mcp.measure.tuning.search import Search
 from dex_isaac_mcp.media.charts import Curves
+from dex_isaac_mcp.scene.moves import chosen, held_up, lengths
+from dex_isaac_mcp.scene.progress import Progress
+from dex_isaac_mcp.scene.reports import GainReport
+from dex_isaac_mcp.scene.rig import Rig
+from dex_isaac_mcp.scene.stats import rough, tidy
 
 _USUAL_SECONDS = 0.3
 _USUAL_ERROR = 0.1  # of the usual step

@@ -9,10 +9,10 @@ import math
 from copy import copy
 from dataclasses import dataclass, field
 
-from dex_isaac_mcp.commands.sim.response import Figures
 from dex_isaac_mcp.measure.response.step import Response, worst
-from dex_isaac_mcp.measure.stats import rough
+from dex_isaac_mcp.measure.tools.response import Figures
 from dex_isaac_mcp.models.model import Joint
+from dex_isaac_mcp.scene.stats import rough
 
 # An overshoot that passes the 2% band makes the settling time jump, and other solvers damp less than this one may.
 _RING_AIM, _RING_MOST = 0.004, 0.008

@@ -7,15 +7,15 @@ import numpy as np
 
 from dex_isaac_mcp.engines.base import GRAVITY
 from dex_isaac_mcp.errors import DivergedError
-from dex_isaac_mcp.measure.contacts import against
-from dex_isaac_mcp.measure.linkage import tied_to
-from dex_isaac_mcp.measure.moves import USUAL_STEP, by_name, firm_gains, go, settle
-from dex_isaac_mcp.measure.progress import Progress
 from dex_isaac_mcp.measure.response.step import fitted, respond
-from dex_isaac_mcp.measure.rig import Rig, State
-from dex_isaac_mcp.measure.wave import working_ranges
 from dex_isaac_mcp.models.kinematics import Load, joint_loads
 from dex_isaac_mcp.models.transforms import Array
+from dex_isaac_mcp.scene.linkage import tied_to
+from dex_isaac_mcp.scene.moves import USUAL_STEP, by_name, firm_gains, go, settle
+from dex_isaac_mcp.scene.progress import Progress
+from dex_isaac_mcp.scene.rig import Rig, State
+from dex_isaac_mcp.scene.wave import working_ranges
+from dex_isaac_mcp.sim.contacts import against
 
 _CANDIDATES = 40
 _SPAN = (0.15, 0.85)

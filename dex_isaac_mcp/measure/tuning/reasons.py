@@ -3,13 +3,13 @@
 import math
 from dataclasses import replace
 
-from dex_isaac_mcp.commands.sim.response import Figures, Limit, TunedJoint
-from dex_isaac_mcp.measure.linkage import tied_to
 from dex_isaac_mcp.measure.response.step import Response, worst
-from dex_isaac_mcp.measure.rig import Rig
+from dex_isaac_mcp.measure.tools.response import Figures, Limit, TunedJoint
 from dex_isaac_mcp.measure.tuning.drives import Drive
 from dex_isaac_mcp.measure.tuning.poses import Pose
 from dex_isaac_mcp.measure.tuning.search import Search
+from dex_isaac_mcp.scene.linkage import tied_to
+from dex_isaac_mcp.scene.rig import Rig
 
 FEWEST_STEPS = 6  # No gains settle in fewer steps of the engine with any margin.
 

@@ -3,15 +3,15 @@
 from collections.abc import Collection, Mapping
 from copy import copy
 
+from dex_isaac_mcp.config.gains import Gains
 from dex_isaac_mcp.errors import DivergedError
-from dex_isaac_mcp.measure.cores import spread
-from dex_isaac_mcp.measure.moves import settle
-from dex_isaac_mcp.measure.progress import Progress
+from dex_isaac_mcp.measure.parallel import spread
 from dex_isaac_mcp.measure.response.step import Response, respond, worst
-from dex_isaac_mcp.measure.rig import Rig
 from dex_isaac_mcp.measure.tuning.drives import Drive
 from dex_isaac_mcp.measure.tuning.poses import Pose
-from dex_isaac_mcp.robot.gains import Gains
+from dex_isaac_mcp.scene.moves import settle
+from dex_isaac_mcp.scene.progress import Progress
+from dex_isaac_mcp.scene.rig import Rig
 
 Results = dict[str, list[Response]]
 Limits = Mapping[str, Mapping[str, float]]

@@ -9,6 +9,8 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from dex_isaac_mcp.config.findings import Finding
+from dex_isaac_mcp.config.joints import Drive
 from dex_isaac_mcp.errors import BadFileError
 from dex_isaac_mcp.models import compound
 from dex_isaac_mcp.models.assemble import assemble, floating_base, left_out
@@ -18,8 +20,6 @@ from dex_isaac_mcp.models.mjcf.transmissions import Transmissions
 from dex_isaac_mcp.models.mjcf.unread import unread_attributes, unread_values
 from dex_isaac_mcp.models.model import Joint, Link, RobotModel
 from dex_isaac_mcp.models.transforms import inverse, transform
-from dex_isaac_mcp.robot.findings import Finding
-from dex_isaac_mcp.robot.joints import Drive
 
 _WORLD = "(world)"
 _JOINT = mujoco.mjtJoint

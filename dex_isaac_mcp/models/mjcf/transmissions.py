@@ -9,14 +9,14 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from dex_isaac_mcp.config.findings import Finding, not_simulated
+from dex_isaac_mcp.config.joints import Mimic
 from dex_isaac_mcp.errors import listed
 from dex_isaac_mcp.models.actuators import Actuator, with_drives
 from dex_isaac_mcp.models.mjcf.bodies import pose_of
 from dex_isaac_mcp.models.mjcf.spatial_tendons import is_spatial, moment_arms, read_path
 from dex_isaac_mcp.models.model import Joint, Loop, Tendon
 from dex_isaac_mcp.models.transforms import Array, from_quaternion, inverse, transform
-from dex_isaac_mcp.robot.findings import Finding, not_simulated
-from dex_isaac_mcp.robot.joints import Mimic
 
 _EQ, _TRN = mujoco.mjtEq, mujoco.mjtTrn
 

@@ -11,8 +11,8 @@ from xml.etree.ElementTree import Element
 import mujoco
 import numpy as np
 
+from dex_isaac_mcp.config.findings import Finding, info, not_read, not_simulated
 from dex_isaac_mcp.errors import listed
-from dex_isaac_mcp.robot.findings import Finding, info, not_read, not_simulated
 
 _POSE = "pos quat axisangle euler xyaxes zaxis"
 _TENDON = "limited range stiffness damping springlength frictionloss armature"

@@ -9,14 +9,14 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
+from dex_isaac_mcp.config.findings import Finding, error, info, not_simulated, warning
+from dex_isaac_mcp.config.joints import Drive, Mimic
 from dex_isaac_mcp.errors import UnsupportedError, listed, shown, suggestion
 from dex_isaac_mcp.models import compound
 from dex_isaac_mcp.models.model import Joint
 from dex_isaac_mcp.models.transforms import Array, with_x_along
 from dex_isaac_mcp.models.urdf.values import Values
 from dex_isaac_mcp.models.xml_files import local_name
-from dex_isaac_mcp.robot.findings import Finding, error, info, not_simulated, warning
-from dex_isaac_mcp.robot.joints import Drive, Mimic
 
 _KINDS: dict[str, Literal["revolute", "prismatic", "fixed"]] = {
     "revolute": "revolute",

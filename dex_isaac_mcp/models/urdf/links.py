@@ -9,6 +9,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
+from dex_isaac_mcp.config.findings import Finding, error, info, warning
 from dex_isaac_mcp.errors import BadFileError, CancelledError, LimitError, WorkbenchError, listed
 from dex_isaac_mcp.models.mesh_paths import MeshFinder
 from dex_isaac_mcp.models.meshes import Piece, check_triangles, read_collision_mesh, read_mesh
@@ -16,7 +17,6 @@ from dex_isaac_mcp.models.model import Link
 from dex_isaac_mcp.models.shapes import GREY, Geom, Inertial, Mesh
 from dex_isaac_mcp.models.urdf.values import Values
 from dex_isaac_mcp.models.xml_files import local_name
-from dex_isaac_mcp.robot.findings import Finding, error, info, warning
 
 Color = tuple[float, float, float]
 

@@ -6,6 +6,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
+from dex_isaac_mcp.config.findings import Finding, error
 from dex_isaac_mcp.errors import BadFileError, listed
 from dex_isaac_mcp.models import compound
 from dex_isaac_mcp.models.assemble import assemble, floating_base, left_out
@@ -13,7 +14,6 @@ from dex_isaac_mcp.models.model import Joint, RobotModel
 from dex_isaac_mcp.models.urdf.joints import read_joint, with_rotors
 from dex_isaac_mcp.models.urdf.links import LinkReader
 from dex_isaac_mcp.models.urdf.unread import unread_parts
-from dex_isaac_mcp.robot.findings import Finding, error
 
 Axes = list[Joint]  # Those of one <joint>.
 

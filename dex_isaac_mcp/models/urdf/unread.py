@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
+from dex_isaac_mcp.config.findings import Finding, not_read, not_simulated
 from dex_isaac_mcp.errors import listed
 from dex_isaac_mcp.models.xml_files import local_name
-from dex_isaac_mcp.robot.findings import Finding, not_read, not_simulated
 
 # By tag: the attributes, and the tags inside it, that are read.
 _READ = {

@@ -6,14 +6,14 @@ from typing import Literal
 
 import numpy as np
 
-from dex_isaac_mcp.digits import significant
+from dex_isaac_mcp.config.joints import Drive, Mimic
+from dex_isaac_mcp.core.rounding import significant
 from dex_isaac_mcp.errors import BadFileError, UnsupportedError
 from dex_isaac_mcp.models.compound import AXES
 from dex_isaac_mcp.models.model import Joint
 from dex_isaac_mcp.models.transforms import Array, apply, from_quaternion, inverse, split_scale, transform
 from dex_isaac_mcp.models.usd.bodies import owner
 from dex_isaac_mcp.models.usd.stage import Prim, Stage, quaternion, schemas, value
-from dex_isaac_mcp.robot.joints import Drive, Mimic
 
 WORLD = ""
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from pxr import Sdf, Usd, UsdPhysics
 
+from dex_isaac_mcp.config.gains import Gains
 from dex_isaac_mcp.models.model import Joint, RobotModel
 from dex_isaac_mcp.models.usd.joints import units_of
 from dex_isaac_mcp.models.usd.stage import Prim, lineage, opened
 from dex_isaac_mcp.models.usd.writer import write_physx_axis
-from dex_isaac_mcp.robot.gains import Gains
 
 
 def write_layer(model: RobotModel, gains: Gains, path: Path, source_as: str) -> list[str]:

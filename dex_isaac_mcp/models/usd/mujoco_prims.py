@@ -3,11 +3,11 @@
 import math
 from collections.abc import Mapping
 
+from dex_isaac_mcp.config.findings import not_simulated
 from dex_isaac_mcp.errors import listed
 from dex_isaac_mcp.models.actuators import Actuator, Range, with_drives
 from dex_isaac_mcp.models.model import Joint, Tendon
 from dex_isaac_mcp.models.usd.stage import Prim, Stage, value
-from dex_isaac_mcp.robot.findings import not_simulated
 
 
 def with_mujoco_prims(stage: Stage, prims: list[Prim], joints: list[Joint]) -> tuple[list[Joint], tuple[Tendon, ...]]:

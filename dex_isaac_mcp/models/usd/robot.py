@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from pxr import UsdPhysics
 
+from dex_isaac_mcp.config.findings import Finding, not_simulated, warning
 from dex_isaac_mcp.errors import BadFileError, listed
 from dex_isaac_mcp.models import compound
 from dex_isaac_mcp.models.assemble import assemble, floating_base, left_out
@@ -15,13 +16,12 @@ from dex_isaac_mcp.models.model import Link, Loop, RobotModel
 from dex_isaac_mcp.models.transforms import split_scale
 from dex_isaac_mcp.models.usd.bodies import collision_source, is_body, owner, read_link
 from dex_isaac_mcp.models.usd.filters import collision_filters
+from dex_isaac_mcp.models.usd.findings import disjoint_frames, root_faults, variant_choices
 from dex_isaac_mcp.models.usd.geometry import SHAPES
 from dex_isaac_mcp.models.usd.joints import WORLD, UsdJoint
 from dex_isaac_mcp.models.usd.mujoco_prims import with_mujoco_prims
-from dex_isaac_mcp.models.usd.remarks import disjoint_frames, root_faults, variant_choices
 from dex_isaac_mcp.models.usd.stage import Prim, Stage, opened, schemas, value
 from dex_isaac_mcp.models.usd.unread import unread_parts
-from dex_isaac_mcp.robot.findings import Finding, not_simulated, warning
 
 
 def read_usd(path: Path | str, variants: Mapping[str, str] = {}) -> RobotModel:

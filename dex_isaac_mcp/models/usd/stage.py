@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from pxr import Tf, Usd, UsdGeom, UsdPhysics
 
+from dex_isaac_mcp.config.findings import Finding, error, info
 from dex_isaac_mcp.errors import BadFileError, NotFoundError, listed
 from dex_isaac_mcp.models.file_checks import refuse_lfs_pointer
 from dex_isaac_mcp.models.transforms import Array, about, transform
-from dex_isaac_mcp.robot.findings import Finding, error, info
 
 Prim = Any
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 from pxr import UsdGeom
 
+from dex_isaac_mcp.config.findings import Finding, not_read, not_simulated
 from dex_isaac_mcp.errors import listed
 from dex_isaac_mcp.models.usd.bodies import is_body, owner
 from dex_isaac_mcp.models.usd.geometry import SHAPES
 from dex_isaac_mcp.models.usd.stage import Prim, Stage, schemas, value
-from dex_isaac_mcp.robot.findings import Finding, not_read, not_simulated
 
 _EARTH = 9.81
 _SLIGHT_DAMPING = 0.1  # PhysX's default is 0.05.

@@ -1,0 +1,1 @@
+"""The robot JSON, and what it means for the joints of a model."""

@@ -1,0 +1,1 @@
+"""What every layer uses. It needs only the standard library."""

@@ -1,0 +1,1 @@
+"""The `env_*` tools. They are apart from `gym`, because importing that loads Gymnasium."""

@@ -1,0 +1,1 @@
+"""The measurements that need a second daemon or a worker."""

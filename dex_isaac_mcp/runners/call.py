@@ -1,0 +1,29 @@
+"""One call's link to its caller, and to the daemon."""
+
+import threading
+from dataclasses import field
+from typing import Any
+
+from dex_isaac_mcp.core.frozen import frozen
+from dex_isaac_mcp.protocol.client import Client, OnProgress
+from dex_isaac_mcp.settings import Settings
+
+_SILENCE_SECONDS = 60  # A daemon that does not even answer pings for this long is hung.
+_QUICK_SECONDS = 10
+
+
+@frozen
+class Call:
+    settings: Settings
+    on_progress: OnProgress | None = None
+    cancel: threading.Event = field(default_factory=threading.Event)
+
+    def send(self, cmd: str, args: dict[str, Any]) -> Any:
+        """Wait for as long as the work takes."""
+        with Client(self.settings.socket, _SILENCE_SECONDS) as client:
+            return client.request(cmd, args, on_progress=self.on_progress, cancel=self.cancel, patient=True)
+
+    def ask(self, cmd: str, timeout: float = _QUICK_SECONDS) -> Any:
+        """For a command that a live daemon answers at once."""
+        with Client(self.settings.socket, timeout) as client:
+            return client.call(cmd)

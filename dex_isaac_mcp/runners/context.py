@@ -1,0 +1,49 @@
+"""What a handler that runs in the host needs of its call: progress, cancelling, and workers."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from dex_isaac_mcp.errors import CancelledError
+from dex_isaac_mcp.protocol.frames import Progress
+from dex_isaac_mcp.runners.call import Call
+
+_REPORT_SECONDS = 0.25
+
+
+class Context:
+    """Progress is in seconds, out of `timeout` where there is one."""
+
+    after_cancel = "A job that had been submitted goes on."
+
+    def __init__(self, call: Call, timeout: float | None = None) -> None:
+        self.call, self.settings, self._timeout = call, call.settings, timeout
+        self._began = self._reported = time.monotonic()
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._began
+
+    def tick(self, doing: str) -> None:
+        if self.call.cancel.is_set():
+            raise CancelledError("the call was cancelled", self.after_cancel)
+        if self.call.on_progress and time.monotonic() - self._reported > _REPORT_SECONDS:
+            self._reported = time.monotonic()
+            self.call.on_progress(Progress(round(self.elapsed, 2), self._timeout, self.told(doing)[:120]))
+
+    def told(self, doing: str) -> str:
+        return doing or "waiting"
+
+    def pause(self, doing: str, runner: str) -> bool:
+        """Between polls; the longer the wait, the rarer they are. False once the time is up."""
+        if (left := (self._timeout or 0) - self.elapsed) <= 0:
+            return False
+        self.tick(doing)
+        least, most = (0.5, 10) if runner == "slurm" else (0.1, 2)  # Slurm's controller is shared.
+        self.call.cancel.wait(min(least + self.elapsed / 50, most, left))
+        return True
+
+    def ask(self, worker: str, request: Mapping[str, Any]) -> Any:
+        from dex_isaac_mcp.runners.worker import ask_worker  # Few calls need what it imports.
+
+        return ask_worker(self.settings, self.tick, worker, request)

@@ -1,0 +1,1 @@
+"""The declarations of the tools that start, move and film the simulator."""

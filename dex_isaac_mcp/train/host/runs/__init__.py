@@ -1,0 +1,1 @@
+"""Training runs as their folders record them: state, output, checkpoints and live sessions."""

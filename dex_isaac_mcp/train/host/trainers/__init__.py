@@ -1,0 +1,1 @@
+"""Which trainer runs a task, where, and with which command line."""

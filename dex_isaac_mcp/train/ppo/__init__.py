@@ -1,0 +1,1 @@
+"""The built-in trainer: skrl's PPO on a built-in task or a Gymnasium env. It runs inside a job."""
