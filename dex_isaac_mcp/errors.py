@@ -157,7 +157,7 @@ class ProtocolError(WorkbenchError):
         return cls(message.rstrip(), hint, details.lstrip("\n"), reply.get("code", "error"))
 
 
-def explained(error: Exception) -> WorkbenchError:
+def to_workbench_error(error: Exception) -> WorkbenchError:
     """Any exception as one that can be shown to a user."""
     if isinstance(error, WorkbenchError):
         return error
@@ -168,20 +168,20 @@ def explained(error: Exception) -> WorkbenchError:
     return InternalError(f"internal error: {type(error).__name__}: {error}", "This is a bug: please report it.")
 
 
-def shown(value: object, width: int = 80) -> str:
+def short_repr(value: object, width: int = 80) -> str:
     """A user's value, short enough to quote in a message."""
     text = repr(value)
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
-def listed(names: Iterable[str], most: int = 8) -> str:
+def join_names(names: Iterable[str], most: int = 8) -> str:
     """Names for a message, cut short where there are many."""
     items = list(names)
     more = f" and {len(items) - most} more" if len(items) > most else ""
     return (", ".join(items[:most]) + more) or "none"
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
+def did_you_mean(name: str, known: Iterable[str]) -> str:
     """`Did you mean 'x'? ` for the known name that is closest to `name`, or nothing where none is close."""
     from difflib import SequenceMatcher
 

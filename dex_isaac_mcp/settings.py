@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
 from dex_isaac_mcp.core.frozen import frozen
-from dex_isaac_mcp.errors import BadArgumentError, ConsentError, suggestion
+from dex_isaac_mcp.errors import BadArgumentError, ConsentError, did_you_mean
 
 PREFIX = "ISAAC_MCP_"
 PACKAGE_DIR = Path(__file__).resolve().parent
@@ -97,7 +97,7 @@ class Settings:
         def choice(name: str, choices: tuple[str, ...]) -> str:
             value = text(name).lower() or choices[0]
             if value not in choices:
-                hint = f"{suggestion(value, choices)}Set it to one of: {', '.join(choices)}."
+                hint = f"{did_you_mean(value, choices)}Set it to one of: {', '.join(choices)}."
                 raise BadArgumentError(f"{PREFIX}{name} is {text(name)!r}", hint)
             return value
 

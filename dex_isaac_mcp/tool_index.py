@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from dex_isaac_mcp.core.command import Command
-from dex_isaac_mcp.errors import BadRequestError, shown, suggestion
+from dex_isaac_mcp.errors import BadRequestError, did_you_mean, short_repr
 
 
 class Entry(NamedTuple):
@@ -132,7 +132,7 @@ WIRE_ONLY = {
     "reset_stats": in_daemon("sim.tools.wire:ResetStats", "sim.handlers.motion:reset_stats"),
     "load": in_daemon("sim.tools.wire:Load", "sim.handlers.session:load"),
     "tuned": in_daemon("sim.tools.wire:GetTuned", "sim.handlers.session:tuned"),
-    "dossier": in_daemon("measure.tools.report:GetDossier", "measure.handlers.report:dossier"),
+    "dossier": in_daemon("measure.tools.report:GetReportData", "measure.handlers.report:dossier"),
     "shutdown": in_daemon("sim.tools.wire:Shutdown", "sim.handlers.session:shutdown"),
 }
 
@@ -154,7 +154,9 @@ def tools(groups: Iterable[str] = GROUPS) -> Iterator[type[Command]]:
 def find_tool(name: str) -> type[Command]:
     """The declaration of a tool, by its name."""
     if name not in TOOLS:
-        raise BadRequestError(f"unknown tool {shown(name)}", f"{suggestion(name, TOOLS)}`dex-isaac tools` lists them.")
+        raise BadRequestError(
+            f"unknown tool {short_repr(name)}", f"{did_you_mean(name, TOOLS)}`dex-isaac tools` lists them."
+        )
     return TOOLS[name].load_declaration()
 
 
@@ -174,8 +176,8 @@ def find_wire(name: str) -> type[Command]:
     if tool in TOOLS and not find_tool(tool).spec.wire:
         hint = f"Call {tool} through MCP, the CLI or dex_isaac_mcp.host.Host."
         raise BadRequestError(f"{name!r} is the host's command, not the daemon's", hint)
-    hint = f"{suggestion(name.removeprefix('sim_'), known)}On the wire, the tool sim_X is the command X."
-    raise BadRequestError(f"unknown command {shown(name)}", hint)
+    hint = f"{did_you_mean(name.removeprefix('sim_'), known)}On the wire, the tool sim_X is the command X."
+    raise BadRequestError(f"unknown command {short_repr(name)}", hint)
 
 
 def daemon_handlers() -> dict[type[Command], Callable[..., object]]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dex_isaac_mcp.core.command import Command
-from dex_isaac_mcp.errors import BadArgumentError, BadRequestError, shown, suggestion
+from dex_isaac_mcp.errors import BadArgumentError, BadRequestError, did_you_mean, short_repr
 from dex_isaac_mcp.tool_index import GROUPS, TOOLS, find_tool, group_of
 
 
@@ -76,7 +76,7 @@ def _tools_of(word: str) -> list[str]:
     if name in _GROUPS:
         return [tool for tool in TOOLS if group_of(tool) == name]
     hint = (
-        f"{suggestion(name, [*SETS, *GROUPS, *TOOLS])}Give sets ({', '.join(SETS)}), groups ({', '.join(GROUPS)}) "
+        f"{did_you_mean(name, [*SETS, *GROUPS, *TOOLS])}Give sets ({', '.join(SETS)}), groups ({', '.join(GROUPS)}) "
         "or names of tools, separated by commas. A minus sign before a name leaves it out."
     )
-    raise BadArgumentError(f"ISAAC_MCP_TOOLS has {shown(word)}, which is not a set, a tool group or a tool", hint)
+    raise BadArgumentError(f"ISAAC_MCP_TOOLS has {short_repr(word)}, which is not a set, a tool group or a tool", hint)

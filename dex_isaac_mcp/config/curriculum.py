@@ -9,7 +9,7 @@ from dex_isaac_mcp.config.knob_values import Argument, Value
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import arg, parse
 from dex_isaac_mcp.core.schema.json_file import read_json_file
-from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, shown
+from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, short_repr
 
 FORMAT_VERSION = 1
 TERRAIN = "terrain"
@@ -33,7 +33,7 @@ class Stage:
 
 
 @frozen
-class Plan:
+class CurriculumPlan:
     stages: tuple[Stage, ...] = arg("In order.", fewest=1, most=limits.STAGES)
     automatic: bool = arg("Whether it promotes by itself.", True)
     version: int = arg("Of this format.", FORMAT_VERSION, low=1, high=FORMAT_VERSION)
@@ -41,7 +41,7 @@ class Plan:
     def __post_init__(self) -> None:
         names = [stage.name.casefold() for stage in self.stages]
         if twice := [name for name in names if names.count(name) > 1]:
-            raise BadArgumentError(f"two stages are named {shown(twice[0])}", "Give each its own name.")
+            raise BadArgumentError(f"two stages are named {short_repr(twice[0])}", "Give each its own name.")
 
     def needs_more_than_env(self) -> bool:
         """The runner and the env's commands come after `wrap`."""
@@ -51,12 +51,12 @@ class Plan:
 Source = str | Path | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 
-def read_plan(source: Source) -> Plan | None:
+def read_plan(source: Source) -> CurriculumPlan | None:
     """None stands for the terrain ladder, which only the env can make."""
     if isinstance(source, str) and source.casefold() == TERRAIN:
         return None
     values = _read(Path(source).expanduser()) if isinstance(source, str | Path) else source
-    return parse(Plan, values if isinstance(values, Mapping) else {"stages": values}, "curriculum key")
+    return parse(CurriculumPlan, values if isinstance(values, Mapping) else {"stages": values}, "curriculum key")
 
 
 def _read(path: Path) -> Any:

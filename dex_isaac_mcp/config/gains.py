@@ -9,7 +9,7 @@ from dex_isaac_mcp.config.patterns import Selector
 from dex_isaac_mcp.config.robot import Actuator, GainValue
 from dex_isaac_mcp.config.roles import Roles
 from dex_isaac_mcp.core.rounding import significant
-from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.errors import join_names
 
 GAIN_NAMES = ("stiffness", "damping", "effort", "velocity")
 
@@ -112,12 +112,10 @@ def spawn_gains(
     if sluggish := [j.name for j in roles.joints if j.damping > _SLUGGISH_SECONDS * gains.stiffness[j.name] > 0]:
         message = "The joints' own damping is high for their stiffness, so they take seconds to arrive"
         fix = "If the model overstates it, set joint_damping in the robot JSON."
-        findings.append(warning("damping_high", sluggish, f"{message}: {listed(sluggish, 4)}.", fix))
+        findings.append(warning("damping_high", sluggish, f"{message}: {join_names(sluggish, 4)}.", fix))
     powered = [joint for joint in roles.joints if joint.name not in roles.passive]
     if stuck := [joint.name for joint in powered if joint.friction and joint.friction >= gains.effort[joint.name] / 2]:
-        message = (
-            f"The joints' own friction takes half of their effort or more, so they may not move: {listed(stuck, 4)}."
-        )
+        message = f"The joints' own friction takes half of their effort or more, so they may not move: {join_names(stuck, 4)}."
         fix = "If the model overstates it, set joint_friction in the robot JSON."
         findings.append(warning("friction_high", stuck, message, fix))
     return gains
@@ -128,7 +126,7 @@ def _disclosed(sized: dict[str, list[str]], resisting: set[str], roles: Roles) -
     fix = "Set `actuator` in the robot JSON to use your own."
     zeros = {joint.name for joint in roles.joints if joint.drive.effort == 0}.intersection(sized["effort"])
     if powerless := [name for name in sized["effort"] if name in zeros]:
-        message = f"The effort limit is 0 for {listed(powerless, 4)}, so a guess from its inertia stands in."
+        message = f"The effort limit is 0 for {join_names(powerless, 4)}, so a guess from its inertia stands in."
         yield warning("effort_zero", powerless, message, f"Grip and contact forces follow that guess. {fix}")
     gains_by_joints: dict[tuple[str, ...], list[str]] = {}
     for gain, names in sized.items():
@@ -136,7 +134,7 @@ def _disclosed(sized: dict[str, list[str]], resisting: set[str], roles: Roles) -
             gains_by_joints.setdefault(kept, []).append(gain)
     for joints, gains in gains_by_joints.items():
         message = (
-            f"The model gives no {' or '.join(gains)} (or 0) for {listed(joints, 4)}: sized from each joint's inertia "
+            f"The model gives no {' or '.join(gains)} (or 0) for {join_names(joints, 4)}: sized from each joint's inertia "
             f"({SIZED_HERTZ:g} Hz, critically damped)."
         )
         if gains != ["damping"] and (raised := [name for name in joints if name in resisting]):

@@ -9,7 +9,14 @@ from itertools import chain
 from pathlib import Path
 from urllib.parse import unquote
 
-from dex_isaac_mcp.errors import DependencyMissingError, NotFoundError, RemoteAssetError, listed, shown, suggestion
+from dex_isaac_mcp.errors import (
+    DependencyMissingError,
+    NotFoundError,
+    RemoteAssetError,
+    did_you_mean,
+    join_names,
+    short_repr,
+)
 from dex_isaac_mcp.settings import EXAMPLES_DIR
 
 ROBOT_DATA = "example-robot-data"
@@ -68,11 +75,11 @@ def find_robot(name: str, folders: Sequence[Path]) -> Path:
             inside = sorted(
                 each.name for each in Path(name).iterdir() if re.search(r"\.(usd.?|urdf|xacro|xml|json)$", each.name)
             )
-            raise NotFoundError(f"{name} is a folder", f"Name the robot's file. It holds: {listed(inside)}.") from None
-        hint = (
-            f"{suggestion(name, robots)}Give a robot JSON, a model file, or a name from robot_list: {listed(robots)}."
-        )
-        raise NotFoundError(f"unknown robot {shown(name)}", hint) from error
+            raise NotFoundError(
+                f"{name} is a folder", f"Name the robot's file. It holds: {join_names(inside)}."
+            ) from None
+        hint = f"{did_you_mean(name, robots)}Give a robot JSON, a model file, or a name from robot_list: {join_names(robots)}."
+        raise NotFoundError(f"unknown robot {short_repr(name)}", hint) from error
 
 
 def find_package(package: str, near: Path) -> Path:
@@ -89,14 +96,14 @@ def find_package(package: str, near: Path) -> Path:
     if found := next(filter(os.path.isdir, chain(declared, named, beside)), None):
         return found
     hint = f"It was looked for in and above {near}, and on ROS_PACKAGE_PATH: add the package's folder there."
-    raise NotFoundError(f"no ROS package {shown(package)}", hint)
+    raise NotFoundError(f"no ROS package {short_repr(package)}", hint)
 
 
 def find_file(reference: str, folders: Sequence[Path]) -> Path:
     """A file by its path, absolute or under one of `folders`, or by a `file://` or `package://` URI."""
     scheme, _, rest = reference.partition("://")
     if is_remote(reference):
-        message = f"{shown(reference, 200)} is a remote asset, and is not fetched for a local file"
+        message = f"{short_repr(reference, 200)} is a remote asset, and is not fetched for a local file"
         raise RemoteAssetError(message, "Download it, and refer to the copy.")
     if scheme.lower() in ("package", "model"):
         package, _, inside = rest.replace("\\", "/").partition("/")
@@ -112,14 +119,14 @@ def find_file(reference: str, folders: Sequence[Path]) -> Path:
         path = os.path.expanduser(unquote(rest) if rest else reference)  # noqa: PTH111 (Path's raises on a bad ~name)
         spellings = (path, path.replace("\\", "/"))
         candidates = list(dict.fromkeys(folder / spelling for folder in folders for spelling in spellings))
-        hint = f"Check the path. It was looked for at: {listed(map(str, candidates), 3)}."
+        hint = f"Check the path. It was looked for at: {join_names(map(str, candidates), 3)}."
     for candidate in candidates:
         if os.path.isfile(candidate):  # noqa: PTH113 (Path's raises on an over-long name)
             return candidate.resolve() if ".." in candidate.parts else candidate
     for candidate in candidates:
         if twin := _in_other_case(candidate):
             return twin
-    raise NotFoundError(f"no file {shown(reference, 300)}", _nearest(candidates[0]) + hint)
+    raise NotFoundError(f"no file {short_repr(reference, 300)}", _nearest(candidates[0]) + hint)
 
 
 def find_moved_file(reference: str, near: Path) -> Path | None:
@@ -154,7 +161,7 @@ def _in_other_case(path: Path) -> Path | None:
 
 
 def _nearest(path: Path) -> str:
-    return suggestion(path.name, (each.name for each in _siblings(path) if each.suffix == path.suffix))
+    return did_you_mean(path.name, (each.name for each in _siblings(path) if each.suffix == path.suffix))
 
 
 def _in_package(package: str, inside: str, folders: Sequence[Path]) -> Iterator[Path]:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.errors import BadArgumentError, LimitError, NotFoundError, listed, shown, suggestion
+from dex_isaac_mcp.errors import BadArgumentError, LimitError, NotFoundError, did_you_mean, join_names, short_repr
 
 T = TypeVar("T")
 
@@ -28,7 +28,7 @@ class Selector:
         try:
             matches = re.compile(pattern).fullmatch
         except (re.error, RecursionError, OverflowError) as error:
-            message = f"{shown(pattern)} in {where} is no joint name and no regular expression ({error})"
+            message = f"{short_repr(pattern)} in {where} is no joint name and no regular expression ({error})"
             raise BadArgumentError(message, "Write '.*' for any text, as in 'finger_.*'.") from None
         with _time_limit(pattern, where):
             found = [name for name in self.eligible if matches(name)]
@@ -37,9 +37,9 @@ class Selector:
             return found
         if barred:
             raise self._refusal(barred, where)
-        hint = suggestion(pattern, [*self.eligible, *self.barred])
-        hint += f"A pattern must match a whole name. The joints to choose from are: {listed(self.eligible, 24)}."
-        raise NotFoundError(f"unknown joint {shown(pattern)} in {where}", hint)
+        hint = did_you_mean(pattern, [*self.eligible, *self.barred])
+        hint += f"A pattern must match a whole name. The joints to choose from are: {join_names(self.eligible, 24)}."
+        raise NotFoundError(f"unknown joint {short_repr(pattern)} in {where}", hint)
 
     def assign(self, values: Mapping[str, T], where: str, first_wins: bool = False) -> dict[str, T]:
         """Each matched joint's value. An exact name wins; otherwise the last match does, or the first."""
@@ -50,7 +50,7 @@ class Selector:
         return assigned
 
     def _refusal(self, name: str, where: str) -> BadArgumentError:
-        hint = f"The joints to choose from are: {listed(self.eligible, 24)}."
+        hint = f"The joints to choose from are: {join_names(self.eligible, 24)}."
         return BadArgumentError(f"{where} cannot take the joint {name!r}: {self.barred[name]}", hint)
 
 
@@ -68,7 +68,7 @@ def _time_limit(pattern: str, where: str) -> Iterator[None]:
     def check(*_: object) -> None:
         if time.thread_time() - began > limits.PATTERN_SECONDS:
             raise LimitError(
-                f"the pattern {shown(pattern)} in {where} takes over the limit of {limits.PATTERN_SECONDS} s to match",
+                f"the pattern {short_repr(pattern)} in {where} takes over the limit of {limits.PATTERN_SECONDS} s to match",
                 "A repeat inside a repeat, as in '(a+)+', can take years. Write one repeat, as in '.*_tip'.",
             )
 

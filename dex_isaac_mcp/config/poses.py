@@ -6,7 +6,7 @@ from dex_isaac_mcp.config.findings import Finding, warning
 from dex_isaac_mcp.config.joints import JointSpec
 from dex_isaac_mcp.config.patterns import Selector
 from dex_isaac_mcp.config.roles import Roles
-from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, listed, shown, suggestion
+from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, did_you_mean, join_names, short_repr
 
 
 def checked_position(joint: JointSpec, position: float, where: str) -> float:
@@ -34,13 +34,13 @@ def start_positions(written: Mapping[str, float], roles: Roles, findings: list[F
             start[name] = joints[name].clamp(mimic.multiplier * start[mimic.leader] + mimic.offset)
     asked = {name: mimic.multiplier * start[mimic.leader] + mimic.offset for name, mimic in mimics.items()}
     if torn := [name for name in mimics if not joints[name].allows(asked[name])]:
-        message = f"At the start, a mimic asks for a position outside the limits, and will snap: {listed(torn)}."
+        message = f"At the start, a mimic asks for a position outside the limits, and will snap: {join_names(torn)}."
         findings.append(warning("mimic_outside_limits", torn, message, "Widen the limits, or move the leader."))
     if overruled := [name for name in mimics if abs(written.get(name, start[name]) - start[name]) > 1e-6]:
-        message = f"Mimic joints start where their leaders put them, not at init_joint_pos: {listed(overruled)}."
+        message = f"Mimic joints start where their leaders put them, not at init_joint_pos: {join_names(overruled)}."
         findings.append(warning("mimic_start", overruled, message, "Leave them out of it."))
     if moved := [name for name, joint in joints.items() if name not in given and not joint.allows(joint.reference)]:
-        values = listed(f"{name} at {start[name]:.4g}" for name in moved)
+        values = join_names(f"{name} at {start[name]:.4g}" for name in moved)
         message = f"Joints whose limits exclude 0 start at the nearest legal value: {values}."
         findings.append(warning("start_outside_limits", moved, message, "Set init_joint_pos: Isaac Lab refuses 0."))
     return start
@@ -54,6 +54,6 @@ def resolve_poses(poses: Mapping[str, Mapping[str, float]], roles: Roles) -> dic
 
 def find_pose(poses: Mapping[str, Mapping[str, float]], name: str) -> Mapping[str, float]:
     if name not in poses:
-        hint = f"{suggestion(name, poses)}The robot JSON's poses are: {listed(poses, 24)}."
-        raise NotFoundError(f"unknown pose {shown(name)}", hint)
+        hint = f"{did_you_mean(name, poses)}The robot JSON's poses are: {join_names(poses, 24)}."
+        raise NotFoundError(f"unknown pose {short_repr(name)}", hint)
     return poses[name]

@@ -8,7 +8,7 @@ from dex_isaac_mcp.config.findings import Finding, warning
 from dex_isaac_mcp.config.joints import JointSpec
 from dex_isaac_mcp.config.patterns import Selector
 from dex_isaac_mcp.config.robot import Coupling, RobotConfig
-from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, listed, shown, suggestion
+from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, did_you_mean, join_names, short_repr
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def assign_roles(
     if contested := [joint.name for joint in joints if joint.mimic and joint.name not in passive]:
         message = "Mimic joints have a drive of their own, which fights the leader's unless their targets agree"
         fix = "List them in passive_joints to avoid that."
-        findings.append(warning("mimic_driven", contested, f"{message}: {listed(contested)}.", fix))
+        findings.append(warning("mimic_driven", contested, f"{message}: {join_names(contested)}.", fix))
     undriven = passive | followers
     driven = [name for name in names if (chosen is None or name in chosen) and name not in undriven]
     return Roles(tuple(joints), tuple(driven), tuple(name for name in names if name in passive), couplings)
@@ -94,7 +94,7 @@ def _constrained(
     for loop in loops:
         if loop and not (driven | mimics).intersection(loop):
             driven.add(loop[0])
-            message = f"No joint of the loop {listed(loop)} has a drive, so {loop[0]} is driven."
+            message = f"No joint of the loop {join_names(loop)} has a drive, so {loop[0]} is driven."
             findings.append(warning("loop_undriven", loop, message, "Set driven_joints."))
     return mimics.union(*loops) - driven
 
@@ -104,8 +104,8 @@ def _in_order(couplings: Sequence[Coupling], names: list[str]) -> tuple[Coupling
     for coupling in couplings:
         for name in (coupling.leader, coupling.follower):
             if name not in names:
-                hint = f"{suggestion(name, names)}A coupling takes exact names: {listed(names, 24)}."
-                raise NotFoundError(f"unknown joint {shown(name)} in couplings", hint)
+                hint = f"{did_you_mean(name, names)}A coupling takes exact names: {join_names(names, 24)}."
+                raise NotFoundError(f"unknown joint {short_repr(name)} in couplings", hint)
         if coupling.follower in by_follower:
             raise BadArgumentError(f"the joint {coupling.follower!r} follows two leaders", "Keep one of its couplings.")
         by_follower[coupling.follower] = coupling
@@ -113,4 +113,6 @@ def _in_order(couplings: Sequence[Coupling], names: list[str]) -> tuple[Coupling
         order = TopologicalSorter({name: [each.leader] for name, each in by_follower.items()}).static_order()
         return tuple(by_follower[name] for name in order if name in by_follower)
     except CycleError as error:
-        raise BadArgumentError(f"couplings go in a circle: {listed(error.args[1])}", "Remove one of them.") from None
+        raise BadArgumentError(
+            f"couplings go in a circle: {join_names(error.args[1])}", "Remove one of them."
+        ) from None

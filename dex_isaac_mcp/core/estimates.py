@@ -7,8 +7,8 @@ from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import out
 
 COMPARISONS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt}
-Direction = Literal["rising", "falling", "flat", "wandering", "too_short"]
-DIRECTIONS = "`flat`: noise could account for the change. `wandering`: a random walk could, so it may or may not go on."
+Trend = Literal["rising", "falling", "flat", "wandering", "too_short"]
+TREND_HELP = "`flat`: noise could account for the change. `wandering`: a random walk could, so it may or may not go on."
 
 
 @frozen

@@ -10,7 +10,7 @@ SPELLINGS = {
 }
 
 
-def metric_named(wanted: str, known: Iterable[str]) -> str | None:
+def find_metric(wanted: str, known: Iterable[str]) -> str | None:
     """The one that fits most closely: `Metrics/success_rate` is `success`, and `mean_distance` is `distance`.
 
     None where none fits, or two fit alike.

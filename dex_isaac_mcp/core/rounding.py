@@ -7,6 +7,6 @@ def significant(value: float, digits: int) -> float:
     return float(f"{value:.{digits}g}")
 
 
-def figure(value: float | None, digits: int) -> float | None:
+def significant_or_none(value: float | None, digits: int) -> float | None:
     """For a result, which has null for NaN and infinity."""
     return significant(value, digits) if value is not None and math.isfinite(value) else None

@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 from statistics import correlation, linear_regression
 from typing import NamedTuple
 
-from dex_isaac_mcp.core.estimates import Direction
+from dex_isaac_mcp.core.estimates import Trend
 
 _Z95 = 1.959963984540054
 _FALSE_ALARMS = 0.02
@@ -29,7 +29,7 @@ def mean(values: Sequence[float]) -> float:
     return math.fsum(value / len(values) for value in values)
 
 
-def deviation(values: Sequence[float]) -> float:
+def standard_deviation(values: Sequence[float]) -> float:
     centre = mean(values)
     return math.hypot(*(value - centre for value in values)) / math.sqrt(len(values) - 1)
 
@@ -39,17 +39,17 @@ def mean_interval(values: Sequence[float]) -> Interval:
     centre, count = mean(values), len(values)
     if count < 2:
         return Interval(centre, None, None)
-    half = critical(count - 1) * deviation(values) / math.sqrt(count)
+    half = t_critical(count - 1) * standard_deviation(values) / math.sqrt(count)
     return Interval(centre, centre - half, centre + half)
 
 
 @cache
-def critical(freedom: int) -> float:
+def t_critical(freedom: int) -> float:
     """The value that Student's distribution is beyond, either way, 5% of the time."""
     low, high = 1.9, 13.0
     for _ in range(40):
         middle = (low + high) / 2
-        low, high = (middle, high) if beyond(middle, freedom) > 0.05 else (low, middle)
+        low, high = (middle, high) if t_tail_probability(middle, freedom) > 0.05 else (low, middle)
     return low
 
 
@@ -67,7 +67,7 @@ def pooled_margin(first: Sequence[float], second: Sequence[float]) -> float:
     if not (freedom := len(first) + len(second) - 2):
         return 0.0
     scatter = math.hypot(*(value - mean(group) for group in (first, second) for value in group))
-    return critical(freedom) * scatter * math.sqrt((1 / len(first) + 1 / len(second)) / freedom)
+    return t_critical(freedom) * scatter * math.sqrt((1 / len(first) + 1 / len(second)) / freedom)
 
 
 def rate_interval(successes: int, count: int) -> Interval:
@@ -77,7 +77,7 @@ def rate_interval(successes: int, count: int) -> Interval:
     return Interval(successes / count, centre - half if successes else 0.0, min(centre + half, 1.0))
 
 
-def beyond(t: float, freedom: float) -> float:
+def t_tail_probability(t: float, freedom: float) -> float:
     """P(|T| > t) for Student's distribution. With t = sqrt(freedom) * tan(x), the density is a power of cos(x)."""
     if abs(t) > 40 and freedom > 30:
         return 0.0
@@ -87,7 +87,7 @@ def beyond(t: float, freedom: float) -> float:
     return max(0.0, 1 - 2 * area * math.exp(math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2)) / math.pi**0.5)
 
 
-def trend(values: Sequence[float]) -> Direction:
+def trend(values: Sequence[float]) -> Trend:
     """`rising` or `falling` where neither noise nor a random walk is likely to have made the change.
 
     That takes a slope with nothing but quick noise about it, a leap from a plateau or to one, or a very steady course.
@@ -114,7 +114,7 @@ def trend(values: Sequence[float]) -> Direction:
 def _leap_at_end(values: Sequence[float]) -> tuple[float, bool]:
     """From the first half to the last few points, or 0 where noise could account for it; and whether no walk could."""
     closing, early = sorted(values[-max(3, len(values) // 20) :]), values[: len(values) // 2]
-    leap, scatter = closing[len(closing) // 2] - mean(early), deviation(early) + 1e-9 * abs(early[0])
+    leap, scatter = closing[len(closing) // 2] - mean(early), standard_deviation(early) + 1e-9 * abs(early[0])
     if len(early) < _FEWEST_POINTS or abs(leap) <= _LEAP * scatter:
         return 0.0, False
     return leap, abs(leap) > _LEAP_OF_A_WALK * scatter or _is_settled(early)
@@ -150,7 +150,7 @@ def _sure_slope(values: Sequence[float]) -> float:
         alike = min(max(alike + (1 + 4 * alike) / count, 0), 0.999)  # The estimate is biased low by that much.
         effective = max(count * (1 - alike) / (1 + alike), 4)
         t = slope / math.sqrt(scatter / (count - 2) / spread * count / effective)
-        if beyond(t, effective - 2) > _FALSE_ALARMS:
+        if t_tail_probability(t, effective - 2) > _FALSE_ALARMS:
             return 0.0
     return slope
 

@@ -8,7 +8,7 @@ from dex_isaac_mcp import tool_index
 from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.daemon.connection import Request
 from dex_isaac_mcp.daemon.server import Server
-from dex_isaac_mcp.errors import CancelledError, InternalError, explained
+from dex_isaac_mcp.errors import CancelledError, InternalError, to_workbench_error
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.sim.workbench import Workbench
 
@@ -65,7 +65,7 @@ class Loop:
         try:
             bench.rig.run(steps, Progress())
         except Exception as error:
-            log.error("paused: %s", error, exc_info=isinstance(explained(error), InternalError))
+            log.error("paused: %s", error, exc_info=isinstance(to_workbench_error(error), InternalError))
             bench.playing = False
 
     def _execute(self, request: Request) -> None:
@@ -93,7 +93,7 @@ class Loop:
                 bench.publish_status()  # Before the reply, so that the client's next `status` shows the change.
             request.succeed(result)
         except Exception as error:
-            failure = explained(error)
+            failure = to_workbench_error(error)
             if isinstance(failure, InternalError):
                 log.exception("%s failed", name)
             request.fail(failure)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from dex_isaac_mcp.errors import InternalError, WorkbenchError, explained
+from dex_isaac_mcp.errors import InternalError, WorkbenchError, to_workbench_error
 from dex_isaac_mcp.protocol import address
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.sim.daemon_flags import flag_parser, options_from
@@ -43,14 +43,14 @@ def _run(argv: Sequence[str] | None) -> int:
         flags = flag_parser(settings).parse_args(argv)
         claim = address.Claim(flags.socket.absolute())
     except (WorkbenchError, OSError) as error:
-        log.error("%s", explained(error))
+        log.error("%s", to_workbench_error(error))
         return 1
     try:
         _serve(claim, flags, settings)
     except KeyboardInterrupt:
         return 130
     except Exception as error:
-        failure = explained(error)
+        failure = to_workbench_error(error)
         log.error("%s", failure, exc_info=isinstance(failure, InternalError))
         if not isinstance(failure, InternalError) and not failure.__cause__:  # Otherwise the log says more.
             with suppress(OSError):

@@ -16,7 +16,7 @@ from typing import Any
 
 from dex_isaac_mcp import limits, tool_index
 from dex_isaac_mcp.daemon.connection import Connection, Request
-from dex_isaac_mcp.errors import CancelledError, LimitError, WorkbenchError, explained
+from dex_isaac_mcp.errors import CancelledError, LimitError, WorkbenchError, to_workbench_error
 from dex_isaac_mcp.protocol import frames
 from dex_isaac_mcp.sim.tools.session import GetStatus
 from dex_isaac_mcp.sim.tools.wire import Cancel, Ping, Shutdown
@@ -163,7 +163,7 @@ class Server:
         except Exception as error:
             if not isinstance(error, WorkbenchError):
                 log.exception("cannot read a request")
-            connection.send_error(request_id, explained(error))
+            connection.send_error(request_id, to_workbench_error(error))
 
     def _route(self, request: Request, args: dict[str, Any]) -> None:
         command, connection = request.command, request.connection

@@ -10,7 +10,7 @@ from dex_isaac_mcp.config.gains import GAIN_NAMES, Gains
 from dex_isaac_mcp.config.robot import Solver
 from dex_isaac_mcp.errors import DivergedError
 from dex_isaac_mcp.media.camera import Camera
-from dex_isaac_mcp.media.drawable import Backdrop, Part, Scene
+from dex_isaac_mcp.media.drawable import Backdrop, Part, RenderScene
 from dex_isaac_mcp.models.model import Link, RobotModel
 from dex_isaac_mcp.models.skeleton import skeleton
 from dex_isaac_mcp.models.transforms import Array
@@ -114,14 +114,14 @@ class Engine(Protocol):
         """How deep pairs of bodies are in each other, where the engine can tell."""
         ...
 
-    def scene(self) -> Scene: ...
+    def scene(self) -> RenderScene: ...
 
     def render(self, camera: Camera, size: tuple[int, int], backdrop: Backdrop | None) -> tuple[Array, str]:
         """An RGB picture, and the name of the renderer that drew it."""
         ...
 
 
-def scene_of(setup: Setup, props: Sequence[Prop]) -> Scene:
+def render_scene_of(setup: Setup, props: Sequence[Prop]) -> RenderScene:
     links = [*setup.model.links, *(prop.link for prop in props)]
     bones = skeleton(setup.model)
     looks = [link.looks or bones.get(link.name, ()) for link in links]
@@ -129,7 +129,7 @@ def scene_of(setup: Setup, props: Sequence[Prop]) -> Scene:
     parts = (
         Part(body, mesh.vertices.astype("f4"), mesh.faces, color) for body, mesh, color in meshes if len(mesh.faces)
     )
-    return Scene(tuple(parts), setup.ground)
+    return RenderScene(tuple(parts), setup.ground)
 
 
 def diverged(how: str) -> DivergedError:

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 from PIL import Image, ImageSequence, features
 
 from dex_isaac_mcp.experiments.host.record import changes, differences, next_step, outcomes, scores
-from dex_isaac_mcp.experiments.host.record.goal_state import Board
+from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
 from dex_isaac_mcp.experiments.host.record.ledger import CLIP, DIFF, Ledger
 from dex_isaac_mcp.experiments.host.record.records import Experiment
 from dex_isaac_mcp.experiments.tools.results import Score
 from dex_isaac_mcp.media.pages import write_html
 from dex_isaac_mcp.runners.worker_process import serve
 from dex_isaac_mcp.settings import Settings
-from dex_isaac_mcp.train.host.overrides import text_of
+from dex_isaac_mcp.train.host.overrides import override_text
 
 _CLIP_SIZE, _CLIP_BYTES = (360, 270), 30 << 20
 _MOST_PARAMETERS, _DIFF_CHARACTERS = 80, 40_000
@@ -34,7 +34,7 @@ class Node(NamedTuple):
 
 
 def write_page(request: dict[str, Any]) -> dict[str, Any]:
-    board = Board(Ledger.find(Settings.restored(request["settings"]), request["goal"]))
+    board = GoalState(Ledger.find(Settings.restored(request["settings"]), request["goal"]))
     tally = Counter(board.state(each).partition(":")[0] for each in board.experiments.values())
     counts = ", ".join(f"{count} {state}" for state, count in tally.items()) or "none yet"
     summary = f"{f'Met by {board.winner.id}' if board.winner else 'Not met'}. Experiments: {counts}."
@@ -61,7 +61,7 @@ def write_page(request: dict[str, Any]) -> dict[str, Any]:
     return {"met": bool(board.winner), "summary": summary}
 
 
-def _tree(board: Board) -> Iterator[Node]:
+def _tree(board: GoalState) -> Iterator[Node]:
     """Depth first, so that each branch stays together."""
     children: dict[int, list[Experiment]] = {}
     for each in reversed(board.experiments.values()):
@@ -73,17 +73,17 @@ def _tree(board: Board) -> Iterator[Node]:
         waiting += [(each, depth + 1, row) for each in children.get(experiment.number, ())]
 
 
-def _axis(board: Board, nodes: list[Node]) -> tuple[float, float]:
+def _axis(board: GoalState, nodes: list[Node]) -> tuple[float, float]:
     ends = [board.goal.criteria[0].target]
     for score in (node.score for node in nodes if node.score and node.score.value is not None):
         ends += score.interval or [score.value or 0]
     return (min(ends), max(ends)) if max(ends) > min(ends) else (ends[0] - 1, ends[0] + 1)
 
 
-def _parameters(board: Board) -> dict[str, dict[int, str | None]]:
+def _parameters(board: GoalState) -> dict[str, dict[int, str | None]]:
     """Those that differ, by experiment. None is a value that was not set; an experiment that saved none is absent."""
     begun = [each for each in board.experiments.values() if each.progress]
-    given = {e.number: {k: text_of(v) for k, v in e.progress.settings.items()} for e in begun if e.progress}
+    given = {e.number: {k: override_text(v) for k, v in e.progress.settings.items()} for e in begun if e.progress}
     saved = {each.number: each.parameters for each in begun if each.parameters}
     rows = {}
     for key in dict.fromkeys(key for values in (*given.values(), *saved.values()) for key in values):
@@ -95,7 +95,7 @@ def _parameters(board: Board) -> dict[str, dict[int, str | None]]:
     return dict(list(rows.items())[:_MOST_PARAMETERS])
 
 
-def _clips(board: Board) -> dict[int, str]:
+def _clips(board: GoalState) -> dict[int, str]:
     """As data URLs, the best and then the newest, for as long as there is room."""
     clips, room = dict[int, str](), _CLIP_BYTES
     for each in (*filter(None, [board.best]), *reversed(board.experiments.values())):
@@ -122,7 +122,7 @@ def _shrunk(path: Path) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
 
 
-def _diff(board: Board, experiment: Experiment) -> str:
+def _diff(board: GoalState, experiment: Experiment) -> str:
     with suppress(FileNotFoundError):
         text = (board.ledger.folder_of(experiment.number) / DIFF).read_text("utf-8", "replace")
         return text[:_DIFF_CHARACTERS] + f"\nThe rest is in {DIFF}." * (len(text) > _DIFF_CHARACTERS)

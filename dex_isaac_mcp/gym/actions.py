@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 from gymnasium import Space, spaces
 
-from dex_isaac_mcp.errors import listed, shown
+from dex_isaac_mcp.errors import join_names, short_repr
 from dex_isaac_mcp.gym.codec import as_array
 from dex_isaac_mcp.gym.errors import BadActionError, ResetNeededError
 
@@ -72,19 +72,19 @@ def _typed(space: Space[Any], action: Any) -> Any:
 def check(space: Space[Any], action: Any, batch: Batch = (), where: str = "the action") -> None:
     if isinstance(space, spaces.Dict):
         if not isinstance(action, Mapping) or set(action) != set(space.spaces):
-            _refuse(where, f"must be a dict of {listed(map(repr, space.spaces))}, not {shown(action)}", space)
+            _refuse(where, f"must be a dict of {join_names(map(repr, space.spaces))}, not {short_repr(action)}", space)
         for key, each in space.spaces.items():
             check(each, action[key], batch, f"{where}[{key!r}]")
     elif isinstance(space, spaces.Tuple):
         is_row = isinstance(action, tuple | list) or np.ndim(action) > 0
         if not is_row or len(action) != len(space.spaces):
-            _refuse(where, f"must have {len(space.spaces)} parts, and is {shown(action)}", space)
+            _refuse(where, f"must have {len(space.spaces)} parts, and is {short_repr(action)}", space)
         for index, each in enumerate(space.spaces):
             check(each, action[index], batch, f"{where}[{index}]")
     elif isinstance(space, spaces.Text):
         texts = np.array(action, object)
         if texts.shape != batch or not all(isinstance(each, str) for each in texts.flat):
-            _refuse(where, f"must be text{' for each env' * len(batch)}, not {shown(action)}", space)
+            _refuse(where, f"must be text{' for each env' * len(batch)}, not {short_repr(action)}", space)
     elif isinstance(space, _ARRAYS):
         _check_array(space, action, batch + (space.shape or ()), where)
 
@@ -96,20 +96,20 @@ def _check_array(space: Any, action: Any, shape: tuple[int, ...], where: str) ->
     try:
         values = as_array(action)
     except ValueError:
-        _refuse(where, f"has rows of different lengths: {shown(action)}", space)
+        _refuse(where, f"has rows of different lengths: {short_repr(action)}", space)
     if values.dtype.kind not in "fiub":
-        _refuse(where, f"must be numbers, not {shown(action)}", space)
+        _refuse(where, f"must be numbers, not {short_repr(action)}", space)
     if values.shape != shape:
         _refuse(where, f"has the shape {values.shape}, not {shape}", space)
     if is_box:
         return
     if isinstance(space, spaces.Discrete) and values.dtype.kind == "f":
-        _refuse(where, f"must be an integer, not {shown(action)}", space)
+        _refuse(where, f"must be an integer, not {short_repr(action)}", space)
     count = 2 if isinstance(space, spaces.MultiBinary) else getattr(space, "nvec", getattr(space, "n", 0))
     first = getattr(space, "start", 0)
     if not np.all((values >= first) & (values <= first + (count - 1)) & (values % 1 == 0)):
-        _refuse(where, f"is {shown(values.tolist())}, which is not among the choices", space)
+        _refuse(where, f"is {short_repr(values.tolist())}, which is not among the choices", space)
 
 
 def _refuse(where: str, fault: str, space: Space[Any]) -> NoReturn:
-    raise BadActionError(f"{where} {fault}", f"Give a member of {' '.join(shown(space, 200).split())}.") from None
+    raise BadActionError(f"{where} {fault}", f"Give a member of {' '.join(short_repr(space, 200).split())}.") from None

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.errors import shown
+from dex_isaac_mcp.errors import short_repr
 from dex_isaac_mcp.gym.errors import BadSettingError
 
 MEDIA_TYPE = "application/vnd.dex-isaac.values"
@@ -40,7 +40,7 @@ def decode(data: bytes) -> Any:
             raise ValueError("its length is wrong")
     except (ValueError, TypeError, OverflowError, RecursionError, SyntaxError, struct.error) as error:
         hint = "Send it with dex_isaac_mcp.gym.GymMCPClient."
-        raise BadSettingError(f"the body cannot be read: {shown(str(error), 200)}", hint) from None
+        raise BadSettingError(f"the body cannot be read: {short_repr(str(error), 200)}", hint) from None
     return value
 
 
@@ -76,7 +76,7 @@ def _tagged(value: Any, blobs: list[bytes], lenient: bool, depth: int) -> Any:
     if isinstance(value, int | str):
         return value
     if lenient:
-        return {"repr": [kind.__name__, shown(value, limits.TEXT_CHARACTERS)]}
+        return {"repr": [kind.__name__, short_repr(value, limits.TEXT_CHARACTERS)]}
     what = f"a {kind.__name__}" if depth else f"a value nested over {limits.JSON_DEPTH} deep"
     raise BadSettingError(f"{what} cannot be sent", "Use numbers, text, bytes, arrays, lists, tuples and dicts.")
 

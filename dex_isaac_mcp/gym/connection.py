@@ -61,7 +61,7 @@ class _Reply:
         self._is_whole = self.status >= 200
 
 
-class Link:
+class HttpConnection:
     """Every request of the protocol may be repeated, so one whose connection breaks is sent again."""
 
     def __init__(self, target: Target) -> None:

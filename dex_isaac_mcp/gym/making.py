@@ -8,7 +8,7 @@ from typing import Any
 
 import gymnasium
 
-from dex_isaac_mcp.errors import shown, suggestion
+from dex_isaac_mcp.errors import did_you_mean, short_repr
 from dex_isaac_mcp.gym.errors import BadSettingError, MissingExtraError, UnknownEnvError
 
 ROBOT_ID = "DexIsaac/Robot-v0"
@@ -32,7 +32,7 @@ def make_env(env_id: str, render_mode: str | None, kwargs: dict[str, Any]) -> gy
         return gymnasium.make(env_id, **drawn, **kwargs)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         hint = "Name the module with no .py." if ".py:" in env_id else "Install that where the env runs."
-        raise MissingExtraError(f"{shown(env_id)} cannot be made: {error}", hint) from error
+        raise MissingExtraError(f"{short_repr(env_id)} cannot be made: {error}", hint) from error
     except gymnasium.error.Error as error:
         if env_id.rpartition(":")[2] in gymnasium.registry:
             raise
@@ -42,7 +42,7 @@ def make_env(env_id: str, render_mode: str | None, kwargs: dict[str, Any]) -> gy
 def make_drawn_env(env_id: str, kwargs: dict[str, Any]) -> gymnasium.Env[Any, Any]:
     """For a caller who asks for a picture only later. Which modes there are, only the env itself can say."""
     if (mode := kwargs.get("render_mode")) not in (None, "rgb_array", "ansi"):
-        raise BadSettingError(f"render_mode is {shown(mode)}", "Leave it out, or give rgb_array or ansi.")
+        raise BadSettingError(f"render_mode is {short_repr(mode)}", "Leave it out, or give rgb_array or ansi.")
     kwargs = {name: value for name, value in kwargs.items() if name != "render_mode"}
     env = make_env(env_id, mode, kwargs)
     modes = [mode for mode in ("rgb_array", "ansi") if mode in env.metadata.get("render_modes", ())]
@@ -62,10 +62,10 @@ def _unknown(env_id: str, error: Exception) -> Exception:
     for pattern, package, module in _ELSEWHERE:
         if re.fullmatch(pattern, env_id):
             hint = f"Run `pip install '{package}'` where the env runs, and name it {module}:{env_id}."
-            return MissingExtraError(f"the env {shown(env_id)} is not registered", hint)
+            return MissingExtraError(f"the env {short_repr(env_id)} is not registered", hint)
     if isinstance(error, gymnasium.error.DeprecatedEnv):
-        return UnknownEnvError(f"unknown env {shown(env_id)}", str(error))
+        return UnknownEnvError(f"unknown env {short_repr(env_id)}", str(error))
     module, _, name = env_id.rpartition(":")
     advice = f"{module} must register it when it is imported." if module else "Name an env of your own as MODULE:ID."
-    hint = suggestion(name, gymnasium.registry) + advice
-    return UnknownEnvError(f"unknown env {shown(env_id)}", hint)
+    hint = did_you_mean(name, gymnasium.registry) + advice
+    return UnknownEnvError(f"unknown env {short_repr(env_id)}", hint)

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.errors import shown
+from dex_isaac_mcp.errors import short_repr
 from dex_isaac_mcp.gym.codec import as_array
 from dex_isaac_mcp.media.png import as_png
 
@@ -28,7 +28,7 @@ def to_json(value: Any, not_finite: Callable[[float], Any]) -> Any:
         return {str(key): to_json(item, not_finite) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [to_json(item, not_finite) for item in value]
-    return value if value is None or isinstance(value, int | str) else shown(value, limits.TEXT_CHARACTERS)
+    return value if value is None or isinstance(value, int | str) else short_repr(value, limits.TEXT_CHARACTERS)
 
 
 def to_png(pixels: Any) -> str:

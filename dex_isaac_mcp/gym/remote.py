@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from dex_isaac_mcp.gym import codec
-from dex_isaac_mcp.gym.connection import Link
+from dex_isaac_mcp.gym.connection import HttpConnection
 from dex_isaac_mcp.gym.errors import (
     EnvError,
     EnvGoneError,
@@ -32,7 +32,7 @@ class Remote:
     """
 
     def __init__(self, target: Target, order: dict[str, Any]) -> None:
-        self._link, self._path = Link(target), f"/v1/envs/{secrets.token_hex(16)}"
+        self._link, self._path = HttpConnection(target), f"/v1/envs/{secrets.token_hex(16)}"
         self._number, self._lock, self._owner = 0, threading.Lock(), os.getpid()
         self._unanswered: bytes | None = None
         closed = threading.Event()
@@ -102,18 +102,18 @@ class Remote:
 
 def _keep_alive(target: Target, path: str, seconds: float, closed: threading.Event) -> None:
     """A client that is busy learning, or stands in a debugger's prompt, has not abandoned its env."""
-    link = Link(target)
+    link = HttpConnection(target)
     while not closed.wait(seconds):
         with suppress(EnvError):
             link.request("POST", f"{path}/touch")
         link.close()
 
 
-def _release(target: Target, path: str, link: Link, closed: threading.Event, owner: int) -> None:
+def _release(target: Target, path: str, link: HttpConnection, closed: threading.Event, owner: int) -> None:
     closed.set()
     link.close()
     if os.getpid() == owner:  # A forked child does not end its parent's env.
-        last = Link(replace(target, timeout=min(target.timeout, _CLOSING_SECONDS)))
+        last = HttpConnection(replace(target, timeout=min(target.timeout, _CLOSING_SECONDS)))
         with suppress(EnvError):  # What a server does not hear of, it reclaims.
             last.request("DELETE", path)
         last.close()

@@ -13,7 +13,7 @@ from gymnasium import spaces
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.core.files import try_lock
-from dex_isaac_mcp.errors import ProtocolError, listed, shown
+from dex_isaac_mcp.errors import ProtocolError, join_names, short_repr
 from dex_isaac_mcp.gym import plain
 from dex_isaac_mcp.gym.actions import check, refuse_before_reset
 from dex_isaac_mcp.gym.errors import BadActionError, BadSettingError, EnvGoneError, ResetNeededError, ServerFullError
@@ -36,7 +36,7 @@ class RobotEnv(gymnasium.Env[Any, Any]):
         self, render_mode: str | None = None, decimation: int = 4, width: int = 640, height: int = 480
     ) -> None:
         if render_mode not in (None, "rgb_array"):
-            raise BadSettingError(f"render_mode is {shown(render_mode)}", "The robot is drawn as 'rgb_array'.")
+            raise BadSettingError(f"render_mode is {short_repr(render_mode)}", "The robot is drawn as 'rgb_array'.")
         self.render_mode, self._decimation = render_mode, _whole("decimation", decimation, 1, limits.STEPS)
         self._size = {k: _whole(k, v, 16, limits.PICTURE_PIXELS) for k, v in (("width", width), ("height", height))}
         with ExitStack() as held:
@@ -65,7 +65,9 @@ class RobotEnv(gymnasium.Env[Any, Any]):
         if self._is_closed:
             raise EnvGoneError("the env has been closed", "Make a new one.")
         if options:
-            raise BadSettingError(f"the robot takes no options, such as {listed(map(str, options))}", "Leave them out.")
+            raise BadSettingError(
+                f"the robot takes no options, such as {join_names(map(str, options))}", "Leave them out."
+            )
         if self._steps is None:
             self._daemon.call("pause")
             self._steps = self._daemon.call("snapshot", name=_SNAPSHOT)["steps"]
@@ -167,5 +169,5 @@ def _range(lower: float | None, upper: float | None) -> tuple[float, float]:
 
 def _whole(name: str, value: Any, low: int, high: int) -> int:
     if type(value) is not int or not low <= value <= high:
-        raise BadSettingError(f"{name} is {shown(value)}", f"Give a whole number from {low} to {high:,}.")
+        raise BadSettingError(f"{name} is {short_repr(value)}", f"Give a whole number from {low} to {high:,}.")
     return value

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from dex_isaac_mcp.errors import shown
+from dex_isaac_mcp.errors import short_repr
 from dex_isaac_mcp.gym.errors import NotSupportedError
 
 
@@ -29,7 +29,7 @@ def describe(space: Space[Any]) -> dict[str, Any]:
     if isinstance(space, spaces.Dict):
         return {"type": "Dict", "spaces": {key: describe(each) for key, each in space.spaces.items()}}
     hint = "Box, Discrete, MultiBinary, MultiDiscrete, Text, Tuple and Dict can. Wrap the env, or use it locally."
-    raise NotSupportedError(f"the space {shown(space)} cannot be sent", hint)
+    raise NotSupportedError(f"the space {short_repr(space)} cannot be sent", hint)
 
 
 def build(described: dict[str, Any]) -> Space[Any]:
@@ -51,4 +51,4 @@ def build(described: dict[str, Any]) -> Space[Any]:
         case "MultiBinary" | "MultiDiscrete" | "Text" as name:
             built: Space[Any] = getattr(spaces, name)(**given)
             return built
-    raise NotSupportedError(f"the server's space {shown(described['type'])} is unknown", "Upgrade this client.")
+    raise NotSupportedError(f"the server's space {short_repr(described['type'])} is unknown", "Upgrade this client.")

@@ -5,7 +5,7 @@ import warnings
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from dex_isaac_mcp.errors import shown, suggestion
+from dex_isaac_mcp.errors import did_you_mean, short_repr
 from dex_isaac_mcp.gym.errors import BadSettingError, NetworkError, TimedOutError
 
 _MODES = ("local", "remote")
@@ -45,8 +45,8 @@ def find_target(mode: str | None, url: str | None, key: str | None, timeout: flo
     is_passed = mode is not None and mode is not LOCAL
     word = str(mode if is_passed else _variable("GYM_MODE") or LOCAL)
     if word.lower() not in _MODES:
-        hint = f"{suggestion(word, _MODES)}It is 'local' or 'remote'."
-        raise BadSettingError(f"{'mode' if is_passed else 'GYM_MODE'} is {shown(word)}", hint)
+        hint = f"{did_you_mean(word, _MODES)}It is 'local' or 'remote'."
+        raise BadSettingError(f"{'mode' if is_passed else 'GYM_MODE'} is {short_repr(word)}", hint)
     if word.lower() == "local":
         if url and not (is_passed or _variable("GYM_MODE")):
             warnings.warn("A URL is given but no mode, so the env runs locally. Pass mode='remote'.", stacklevel=3)
@@ -81,7 +81,7 @@ def _url(given: str) -> str:
     if "@" in text or "?" in text:  # It is not quoted, since it may hold a secret.
         raise BadSettingError("the URL has a user or a query in it", f"{hint} A key goes in gym_server_key.")
     if not (is_sound and text.isascii() and text.isprintable() and " " not in text):
-        raise BadSettingError(f"{shown(text)} is no HTTP URL", hint)
+        raise BadSettingError(f"{short_repr(text)} is no HTTP URL", hint)
     return f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}"
 
 
@@ -91,4 +91,4 @@ def _seconds(given: float | str) -> float:
             return seconds
     except ValueError:
         pass
-    raise BadSettingError(f"the time limit is {shown(given)}", "Give seconds, above 0 and up to a million.")
+    raise BadSettingError(f"the time limit is {short_repr(given)}", "Give seconds, above 0 and up to a million.")

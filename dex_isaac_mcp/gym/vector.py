@@ -7,7 +7,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.errors import shown
+from dex_isaac_mcp.errors import short_repr
 from dex_isaac_mcp.gym.actions import Step, checked, refuse_before_reset
 from dex_isaac_mcp.gym.connection import ForeignServerError
 from dex_isaac_mcp.gym.errors import BadSettingError, NotSupportedError
@@ -81,5 +81,5 @@ class GymMCPVectorEnv(VectorEnv[Any, Any, Any]):
 
 def checked_count(num_envs: Any) -> int:
     if type(num_envs) is not int or not 1 <= num_envs <= limits.ENVS:
-        raise BadSettingError(f"num_envs is {shown(num_envs)}", f"Give a whole number from 1 to {limits.ENVS:,}.")
+        raise BadSettingError(f"num_envs is {short_repr(num_envs)}", f"Give a whole number from 1 to {limits.ENVS:,}.")
     return num_envs

@@ -21,7 +21,7 @@ from dex_isaac_mcp.errors import (
     NotFoundError,
     ProtocolError,
     StartError,
-    shown,
+    short_repr,
 )
 from dex_isaac_mcp.gym_tools.tools import Make
 from dex_isaac_mcp.protocol import address
@@ -48,7 +48,7 @@ def run(command: Command, call: Call) -> Any:
     try:
         body = json.dumps({"args": vars(command), "cwd": str(Path.cwd())}, allow_nan=False).encode()
     except ValueError:
-        raise BadArgumentError(f"{shown(dump(command))} has a NaN or an infinity", "Use finite numbers.") from None
+        raise BadArgumentError(f"{short_repr(dump(command))} has a NaN or an infinity", "Use finite numbers.") from None
     if not isinstance(command, Make):
         if not (connection := _connect(path)):
             raise NotFoundError("no env is open", "Call env_make. One that is unused for an hour is closed.")

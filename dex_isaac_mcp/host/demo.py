@@ -12,7 +12,7 @@ from dex_isaac_mcp.errors import install_hint
 from dex_isaac_mcp.host.router import Host
 from dex_isaac_mcp.protocol.client import OnProgress
 from dex_isaac_mcp.settings import Settings
-from dex_isaac_mcp.sim.host.lifecycle import apart
+from dex_isaac_mcp.sim.host.lifecycle import temporary_daemon
 
 Say = Callable[[str], None]
 Tool = Callable[..., dict[str, Any]]
@@ -24,7 +24,7 @@ def run_demo(settings: Settings, say: Say, progress: Callable[[], AbstractContex
     """The daemon has a socket of its own, so one that the user has running is left alone."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: sys.exit(1))
-    with apart(settings, "demo") as own:
+    with temporary_daemon(settings, "demo") as own:
 
         def tool(tool_name: str, /, **args: Any) -> dict[str, Any]:
             with progress() as on_progress:

@@ -11,7 +11,7 @@ from typing import Any
 from dex_isaac_mcp import tool_index, toolsets
 from dex_isaac_mcp.core.command import Command
 from dex_isaac_mcp.core.schema import dump, rule_of
-from dex_isaac_mcp.errors import explained
+from dex_isaac_mcp.errors import to_workbench_error
 from dex_isaac_mcp.protocol import frames
 from dex_isaac_mcp.protocol.client import OnProgress
 from dex_isaac_mcp.runners.call import Call
@@ -46,7 +46,7 @@ class Host:
         try:
             result: dict[str, Any] = dump(handler(_located(command), call))
         except OSError as error:
-            raise explained(error) from error
+            raise to_workbench_error(error) from error
         return result
 
 

@@ -15,7 +15,7 @@ from dex_isaac_mcp.host.doctor import examine
 from dex_isaac_mcp.host.router import Host
 from dex_isaac_mcp.protocol import address
 from dex_isaac_mcp.settings import Settings
-from dex_isaac_mcp.sim.host.lifecycle import apart
+from dex_isaac_mcp.sim.host.lifecycle import temporary_daemon
 
 REPORT_VERSION = 1
 
@@ -23,7 +23,7 @@ REPORT_VERSION = 1
 def run_selftest(settings: Settings, engine: str, runner: str | None, say: Callable[[str], None]) -> dict[str, Any]:
     """On a daemon of its own. If that cannot start, the one failure stands for all the checks."""
     rows, status = [], None
-    with apart(settings, "selftest") as own:
+    with temporary_daemon(settings, "selftest") as own:
         bench = Bench(host := Host(own), own.socket.parent, engine, runner)
         for check in CHECKS:
             rows.append(_run(check, bench, own.socket))

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from dex_isaac_mcp.config.curriculum import Source, read_plan
-from dex_isaac_mcp.errors import BadArgumentError, UnsupportedError, WrongStateError, shown
+from dex_isaac_mcp.errors import BadArgumentError, UnsupportedError, WrongStateError, short_repr
 from dex_isaac_mcp.live import requests
 from dex_isaac_mcp.live.curriculum import Standing
 from dex_isaac_mcp.live.envs import adapter_for
@@ -52,7 +52,9 @@ def wrap(
     if not (folder := session_dir or run_dir):
         raise BadArgumentError("wrap has no session_dir", "Give it a folder, such as the run's log folder.")
     if service_every_steps is not None and not (isinstance(service_every_steps, int) and service_every_steps > 0):
-        raise BadArgumentError(f"service_every_steps is {shown(service_every_steps)}", "Give a whole number from 1.")
+        raise BadArgumentError(
+            f"service_every_steps is {short_repr(service_every_steps)}", "Give a whole number from 1."
+        )
     given = mailbox.read(Path(run_dir, mailbox.OPENING)) if run_dir else {}
     curriculum = given.get("curriculum", curriculum)
     steps = given.get("replay") or (mailbox.interventions(Path(replay).expanduser()) if replay else [])
@@ -72,7 +74,7 @@ def wrap(
     return env
 
 
-def wrap_unasked(env: Any, runner: Any, session_dir: Path | None = None) -> Session | None:
+def wrap_for_launcher(env: Any, runner: Any, session_dir: Path | None = None) -> Session | None:
     """For the launchers. A run that cannot be steered trains all the same, unless it has a curriculum or a replay."""
     try:
         tap: Tap = wrap(env, session_dir).attach_runner.__self__

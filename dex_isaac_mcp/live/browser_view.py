@@ -16,9 +16,9 @@ from dex_isaac_mcp.core.files import try_lock
 from dex_isaac_mcp.errors import WorkbenchError
 from dex_isaac_mcp.live.host.client import send
 from dex_isaac_mcp.live.tools.watching import Look
-from dex_isaac_mcp.media.clip import Reel
-from dex_isaac_mcp.media.drawable import Scene
-from dex_isaac_mcp.media.playback import Browser
+from dex_isaac_mcp.media.clip import ClipBuffer
+from dex_isaac_mcp.media.drawable import RenderScene
+from dex_isaac_mcp.media.playback import BrowserPlayer
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.train.host.runs.sessions import Session
@@ -27,7 +27,7 @@ _REEL_SECONDS = 3
 _LONELY_SECONDS = 600
 
 
-def fetch(session: Session, env: int | str, browser: Browser, reels: "Queue[Reel]") -> None:
+def fetch(session: Session, env: int | str, browser: BrowserPlayer, reels: "Queue[ClipBuffer]") -> None:
     while True:
         time.sleep(0.2)
         if browser.is_watched and reels.empty():
@@ -38,7 +38,7 @@ def fetch(session: Session, env: int | str, browser: Browser, reels: "Queue[Reel
                 reels.put(_claimed(session, taken["file"]))
 
 
-def play(browser: Browser, reels: "Queue[Reel]") -> None:
+def play(browser: BrowserPlayer, reels: "Queue[ClipBuffer]") -> None:
     """A scene that is as the last one is not sent to the browser again."""
     scene = None
     while True:
@@ -50,21 +50,21 @@ def play(browser: Browser, reels: "Queue[Reel]") -> None:
                 browser.show(lambda: (scene, frame) if scene else frame, caption)  # noqa: B023 (it is called at once)
 
 
-def _claimed(session: Session, name: str) -> Reel:
-    reel = Reel.load(path := session.folder / mailbox.MEDIA / name)
+def _claimed(session: Session, name: str) -> ClipBuffer:
+    reel = ClipBuffer.load(path := session.folder / mailbox.MEDIA / name)
     path.unlink()
     return reel
 
 
-def _is_same(first: Scene | None, second: Scene | None) -> bool:
+def _is_same(first: RenderScene | None, second: RenderScene | None) -> bool:
     if not (first and second and len(first.parts) == len(second.parts)):
         return False
     return all(np.array_equal(a.vertices, b.vertices) for a, b in zip(first.parts, second.parts, strict=True))
 
 
 def main(file: Path, request: dict[str, Any]) -> None:
-    session, reels = Session(request["name"], Path(request["folder"]), Settings.from_env()), Queue[Reel]()
-    browser = Browser(session.name, 0)
+    session, reels = Session(request["name"], Path(request["folder"]), Settings.from_env()), Queue[ClipBuffer]()
+    browser = BrowserPlayer(session.name, 0)
     reels.put(_claimed(session, request["reel"]))
     threading.Thread(target=play, args=(browser, reels), daemon=True).start()
     threading.Thread(target=fetch, args=(session, request["env"], browser, reels), daemon=True).start()

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 from dex_isaac_mcp.config.knob_values import Value
 from dex_isaac_mcp.core.schema import dump
-from dex_isaac_mcp.errors import BadArgumentError, JobFailedError, NotFoundError, listed, shown, suggestion
+from dex_isaac_mcp.errors import BadArgumentError, JobFailedError, NotFoundError, did_you_mean, join_names, short_repr
 from dex_isaac_mcp.live.envs.base import EnvAdapter
-from dex_isaac_mcp.live.knobs import Panel, is_same
+from dex_isaac_mcp.live.knobs import KnobSet, is_same
 from dex_isaac_mcp.live.learners.base import Learner, State
 from dex_isaac_mcp.live.meter import Meter
 from dex_isaac_mcp.live.tools.steering import Change
-from dex_isaac_mcp.live.writer import Scribe
+from dex_isaac_mcp.live.writer import SessionWriter
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.protocol.mailbox import Record
 from dex_isaac_mcp.tasks.added_rewards import AddedTerm, described
@@ -32,7 +32,7 @@ class Cause(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Moment:
+class TrainingSnapshot:
     """All that a rollback restores. `age` counts the iterations that no rollback has thrown away.
 
     `step` is where the learner's own log stood.
@@ -48,16 +48,16 @@ class Moment:
     precedes_change: bool = False
 
 
-class Course:
+class ChangeLog:
     """`kept` are the interventions that led here, for a replay. `fallbacks` are the watchdog's, oldest first."""
 
-    def __init__(self, env: EnvAdapter, scribe: Scribe) -> None:
-        self.env, self.scribe, self.meter, self.panel = env, scribe, Meter(env.num_envs, env.idle_steps), Panel()
+    def __init__(self, env: EnvAdapter, scribe: SessionWriter) -> None:
+        self.env, self.scribe, self.meter, self.panel = env, scribe, Meter(env.num_envs, env.idle_steps), KnobSet()
         self.learner: Learner | None = None
         self.iteration = self.age = self.changed_at = 0
         self.stage: str | None = None
         self.kept: list[Record] = []
-        self.fallbacks: list[Moment] = []
+        self.fallbacks: list[TrainingSnapshot] = []
         self.commands: dict[str, Callable[..., Any]] = {}
         self.terms: dict[str, AddedTerm] = {}
         self._reported: set[str] = set()
@@ -111,9 +111,9 @@ class Course:
 
     def command(self, name: str, args: Mapping[str, Any]) -> Callable[..., Any]:
         if name not in self.commands:
-            known = listed(self.commands) or "none: env.register_command(name, function) adds one"
+            known = join_names(self.commands) or "none: env.register_command(name, function) adds one"
             raise NotFoundError(
-                f"the env has no command {shown(name)}", f"{suggestion(name, self.commands)}It has {known}."
+                f"the env has no command {short_repr(name)}", f"{did_you_mean(name, self.commands)}It has {known}."
             )
         signature = inspect.signature(self.commands[name])
         try:
@@ -153,9 +153,11 @@ class Course:
         else:
             self.set(step["knobs"], cause)
 
-    def moment(self, state: State | None = None) -> Moment:
+    def moment(self, state: State | None = None) -> TrainingSnapshot:
         state = state or (self.learner.snapshot() if self.learner else None)
-        return Moment(self.iteration, self.age, dict(self.panel.changed), list(self.kept), self.stage, state, self.step)
+        return TrainingSnapshot(
+            self.iteration, self.age, dict(self.panel.changed), list(self.kept), self.stage, state, self.step
+        )
 
     def keep_fallback(self, precedes_change: bool = False) -> None:
         """Changes that are made at one iteration share one copy of the learner."""
@@ -166,11 +168,11 @@ class Course:
         recent += [each for each in moments if self._is_suspect(each)][-_SUSPECTS:]
         self.fallbacks = [each for each in moments if each in recent]
 
-    def suspects(self) -> list[Moment]:
+    def suspects(self) -> list[TrainingSnapshot]:
         """The moments before the recent changes, newest first."""
         return [each for each in reversed(self.fallbacks) if self._is_suspect(each) and each.kept != self.kept]
 
-    def go_back(self, moment: Moment, cause: Cause, to: str = "") -> list[Change]:
+    def go_back(self, moment: TrainingSnapshot, cause: Cause, to: str = "") -> list[Change]:
         """The learner comes last: it brings the learning rate that a schedule had reached."""
         with self.env.editing():
             changes = self.panel.set(self.panel.way_back(moment.changed))
@@ -212,7 +214,7 @@ class Course:
             if term.failure:
                 self.report_once(f"The added term {name} raised {term.failure}, and has given 0 since.")
 
-    def _is_suspect(self, moment: Moment) -> bool:
+    def _is_suspect(self, moment: TrainingSnapshot) -> bool:
         return moment.precedes_change and self.iteration - moment.iteration < _SUSPECT_FOR
 
     def _keep(self, step: Record, cause: Cause) -> None:

@@ -15,11 +15,11 @@ from dex_isaac_mcp.errors import (
     SystemFaultError,
     UnsupportedError,
     WorkbenchError,
-    listed,
-    shown,
-    suggestion,
+    did_you_mean,
+    join_names,
+    short_repr,
 )
-from dex_isaac_mcp.live.changes import Course, Moment
+from dex_isaac_mcp.live.changes import ChangeLog, TrainingSnapshot
 from dex_isaac_mcp.live.learners.base import Learner, digest
 from dex_isaac_mcp.live.tools.steering import Saved
 from dex_isaac_mcp.protocol import mailbox
@@ -28,19 +28,19 @@ from dex_isaac_mcp.tasks.added_rewards import described
 _STATE = "learner.state"
 
 
-def learner_of(course: Course) -> Learner:
+def learner_of(course: ChangeLog) -> Learner:
     if not course.learner:
         raise UnsupportedError("this run has no checkpoints", "Its script must call env.attach_runner(runner).")
     return course.learner
 
 
-def save(course: Course, name: str | None) -> Saved:
+def save(course: ChangeLog, name: str | None) -> Saved:
     """The library's own file leaves out schedulers and the like, so there is one of ours beside it."""
     import torch
 
     learner, top = learner_of(course), course.scribe.folder / mailbox.CHECKPOINTS
     if name and (top / name).exists():
-        raise BadArgumentError(f"there is a checkpoint named {shown(name)} already", "Choose another name.")
+        raise BadArgumentError(f"there is a checkpoint named {short_repr(name)} already", "Choose another name.")
     names = (f"iteration_{course.iteration}" + f"-{n}" * (n > 1) for n in count(1))
     name = name or next(each for each in names if not (top / each).exists())
     moment, staged = course.moment(), top / f".{os.urandom(4).hex()}.tmp"
@@ -59,7 +59,7 @@ def save(course: Course, name: str | None) -> Saved:
     return Saved(name, course.iteration, weights, str(Path(name, file)), stage=course.stage)
 
 
-def load(course: Course, name: str | None) -> tuple[Moment, Saved]:
+def load(course: ChangeLog, name: str | None) -> tuple[TrainingSnapshot, Saved]:
     import torch
 
     learner_of(course)
@@ -73,7 +73,7 @@ def load(course: Course, name: str | None) -> tuple[Moment, Saved]:
         raise NotFoundError("the run has no live checkpoint", "Save one first.")
     if (name := name or list(known)[-1]) not in known:
         raise NotFoundError(
-            f"there is no checkpoint {shown(name)}", f"{suggestion(name, known)}It has: {listed(known)}."
+            f"there is no checkpoint {short_repr(name)}", f"{did_you_mean(name, known)}It has: {join_names(known)}."
         )
     record, path = known[name], course.scribe.folder / mailbox.CHECKPOINTS / name / _STATE
     try:
@@ -84,7 +84,9 @@ def load(course: Course, name: str | None) -> tuple[Moment, Saved]:
     if not is_whole:
         raise BadFileError(f"{path} is damaged", "Nothing was changed. Choose another checkpoint.")
     changed = {key: tuple(value) if isinstance(value, list) else value for key, value in record["changed"].items()}
-    moment = Moment(record["iteration"], record["age"], changed, record["kept"], record["stage"], state, record["step"])
+    moment = TrainingSnapshot(
+        record["iteration"], record["age"], changed, record["kept"], record["stage"], state, record["step"]
+    )
     return moment, Saved(name, moment.iteration, record["weights"], str(Path(name, record["file"])), stage=moment.stage)
 
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dex_isaac_mcp.config.curriculum import Plan, Promotion, Stage
+from dex_isaac_mcp.config.curriculum import CurriculumPlan, Promotion, Stage
 from dex_isaac_mcp.config.knob_values import Value
 from dex_isaac_mcp.core.estimates import COMPARISONS
-from dex_isaac_mcp.errors import NotFoundError, WorkbenchError, WrongStateError, listed, shown, suggestion
-from dex_isaac_mcp.live.changes import Cause, Course
+from dex_isaac_mcp.errors import NotFoundError, WorkbenchError, WrongStateError, did_you_mean, join_names, short_repr
+from dex_isaac_mcp.live.changes import Cause, ChangeLog
 from dex_isaac_mcp.live.meter import LENGTH
 from dex_isaac_mcp.live.tools.steering import Change, Ladder, Rule
 
@@ -27,7 +27,7 @@ class Standing(NamedTuple):
     automatic: bool
 
 
-def terrain_ladder(course: Course) -> Plan:
+def terrain_ladder(course: ChangeLog) -> CurriculumPlan:
     """A rung is left once episodes last most of their time."""
     if not (knob := course.panel.knobs.get(LEVEL_KNOB)):
         raise course.env.lacks("terrains")
@@ -37,20 +37,20 @@ def terrain_ladder(course: Course) -> Plan:
         Stage(name=f"level_{each}", knobs={LEVEL_KNOB: each}, promote=(rule,), window=_RUNG_WINDOW, min_iterations=100)
         for each in levels
     )
-    return Plan(stages=tuple(stages))
+    return CurriculumPlan(stages=tuple(stages))
 
 
 class Climb:
     """The stage itself is the course's, so that a rollback restores it."""
 
-    def __init__(self, course: Course, plan: Plan) -> None:
+    def __init__(self, course: ChangeLog, plan: CurriculumPlan) -> None:
         for stage in plan.stages:
             try:
                 course.panel.checked(stage.knobs)
                 for name, args in stage.commands.items():
                     course.command(name, args)
             except WorkbenchError as error:
-                raise type(error)(f"in the stage {shown(stage.name)}, {error.message}", error.hint) from None
+                raise type(error)(f"in the stage {short_repr(stage.name)}, {error.message}", error.hint) from None
         self._course, self._stages, self.automatic = course, plan.stages, plan.automatic
         self._names = [stage.name for stage in plan.stages]
         self._index, self._since, self._has_begun = 0, 0, False
@@ -58,8 +58,8 @@ class Climb:
     def find(self, name: str) -> int:
         folded = [each.casefold() for each in self._names]
         if name.casefold() not in folded:
-            hint = f"{suggestion(name, self._names)}The stages are: {listed(self._names, 20)}."
-            raise NotFoundError(f"there is no stage {shown(name)}", hint)
+            hint = f"{did_you_mean(name, self._names)}The stages are: {join_names(self._names, 20)}."
+            raise NotFoundError(f"there is no stage {short_repr(name)}", hint)
         return folded.index(name.casefold())
 
     def enter(self, index: int, cause: Cause) -> list[Change]:
@@ -135,9 +135,7 @@ class Climb:
             return "advance: the stage has no rule"
         for each in stage.promote:
             if course.meter.named(each.metric) not in course.meter.recent:
-                return (
-                    f"{each.metric}, which has not been logged. {suggestion(each.metric, course.meter.recent)}".strip()
-                )
+                return f"{each.metric}, which has not been logged. {did_you_mean(each.metric, course.meter.recent)}".strip()
         if unmet := [each.rule for each in rules if not each.met]:
             return f"{' and '.join(unmet)}, over {stage.window} values"
         left = self._since + (stage.min_iterations or 0) - course.iteration

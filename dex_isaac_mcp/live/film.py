@@ -4,14 +4,14 @@ import os
 from pathlib import Path
 from typing import Any
 
-from dex_isaac_mcp.media.clip import Reel
+from dex_isaac_mcp.media.clip import ClipBuffer
 from dex_isaac_mcp.runners.worker_process import serve
 
 
 def film(request: dict[str, Any]) -> float | None:
     """Returns the seconds of a clip. One with `budget_mb` is a progress clip, made beside the training."""
     source, path, budget = Path(request["reel"]), Path(request["path"]), request.get("budget_mb")
-    reel = Reel.load(source)
+    reel = ClipBuffer.load(source)
     source.unlink()
     if path.suffix == ".png":
         reel.write_picture(path)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dex_isaac_mcp.core.rounding import significant
-from dex_isaac_mcp.live.changes import Cause, Course
+from dex_isaac_mcp.live.changes import Cause, ChangeLog
 from dex_isaac_mcp.live.meter import LENGTH, REWARD
 from dex_isaac_mcp.live.tools.record import Guard
 from dex_isaac_mcp.media.drawable import Array
@@ -60,7 +60,7 @@ def is_sliding(values: Sequence[float], level: float, noise: float) -> bool:
 class Watch:
     """It is made just before the change. Only the later half of its iterations counts: metrics lag."""
 
-    def __init__(self, course: Course, guard: str, iterations: int, knobs: Sequence[str]) -> None:
+    def __init__(self, course: ChangeLog, guard: str, iterations: int, knobs: Sequence[str]) -> None:
         self._course, self._iterations, self._first_step = course, iterations, course.meter.steps
         self._sign, metric = -1 if guard.startswith(LOWER_IS_BETTER) else 1, guard.removeprefix(LOWER_IS_BETTER)
         self._before, self.moment = baseline(course, metric), course.moment()
@@ -126,7 +126,7 @@ class Watch:
         return _rounded(level), _rounded(noise)
 
 
-def baseline(course: Course, metric: str) -> list[float]:
+def baseline(course: ChangeLog, metric: str) -> list[float]:
     """What was logged under the present settings."""
     return [value for value in course.meter.since(metric, course.changed_at) if math.isfinite(value)]
 

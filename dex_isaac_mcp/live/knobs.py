@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from dex_isaac_mcp.config.knob_values import Value
-from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, UnsupportedError, shown, suggestion
+from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, UnsupportedError, did_you_mean, short_repr
 from dex_isaac_mcp.live.tools.record import KnobRow
 from dex_isaac_mcp.live.tools.steering import Change
 
@@ -53,7 +53,7 @@ def plain(value: Any) -> Any:
     return None
 
 
-def held_by(owner: Any, key: str, name: str, takes_effect: str, **rules: Any) -> Knob:
+def attribute_knob(owner: Any, key: str, name: str, takes_effect: str, **rules: Any) -> Knob:
     """An attribute, or an entry of a dict. A list stays a list."""
     is_dict = isinstance(owner, MutableMapping)
     get = partial(owner.__getitem__, key) if is_dict else partial(getattr, owner, key)
@@ -68,7 +68,7 @@ def walk(owner: Any, key: str, name: str, takes_effect: str, depth: int = 0) -> 
     if key.endswith(("_ids", "_id", "_idx")) or type(value).__name__ == "SceneEntityCfg":
         return
     if plain(value) is not None:
-        yield held_by(owner, key, name, takes_effect)
+        yield attribute_knob(owner, key, name, takes_effect)
     elif depth < _DEEPEST:
         for inner in keys_of(value):
             yield from walk(value, inner, f"{name}.{inner}", takes_effect, depth + 1)
@@ -92,7 +92,7 @@ def together(knobs: list[Knob]) -> Knob:
     return Knob(first.name, first.get, put, first.takes_effect, first.low, first.high, first.is_real)
 
 
-class Panel:
+class KnobSet:
     """`changed` holds what has been set here, and not since reset. In a change, None stands for the start value."""
 
     def __init__(self) -> None:
@@ -117,8 +117,8 @@ class Panel:
 
     def find(self, name: str) -> Knob:
         if name not in self.knobs:
-            hint = f"{suggestion(name, self.knobs)}live_knobs lists them."
-            raise NotFoundError(f"the run has no knob {shown(name)}", hint)
+            hint = f"{did_you_mean(name, self.knobs)}live_knobs lists them."
+            raise NotFoundError(f"the run has no knob {short_repr(name)}", hint)
         return self.knobs[name]
 
     def checked(self, values: Mapping[str, Value | None]) -> dict[str, Value | None]:
@@ -155,7 +155,7 @@ class Panel:
             value = tuple(old if new is None else new for old, new in zip(now, value, strict=True))
         value = plain(value)
         if (kind := _kind(start)) != _kind(value):
-            raise BadArgumentError(f"{name} takes {kind}, not {shown(value)}", f"It began as {shown(start)}.")
+            raise BadArgumentError(f"{name} takes {kind}, not {short_repr(value)}", f"It began as {short_repr(start)}.")
         if isinstance(value, bool):
             return value
         numbers, firsts = (each if isinstance(each, tuple) else (each,) for each in (value, start))

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.core.metric_names import metric_named
+from dex_isaac_mcp.core.metric_names import find_metric
 from dex_isaac_mcp.live.arrays import is_tensor, numbers_of, to_numpy
-from dex_isaac_mcp.live.step_accumulator import Tally
+from dex_isaac_mcp.live.step_accumulator import StepAccumulator
 from dex_isaac_mcp.media.drawable import Array
 
 REWARD, RETURN, LENGTH = "mean_reward", "mean_return", "mean_length"
@@ -28,7 +28,7 @@ class Meter:
     """
 
     def __init__(self, num_envs: int, idle_steps: int) -> None:
-        self.tally, self._has_stepped, self.steps = Tally(), False, 0
+        self.tally, self._has_stepped, self.steps = StepAccumulator(), False, 0
         self._logs: list[Mapping[str, Any]] = []
         self.last_returns = np.full(num_envs, np.nan)
         self.recent: dict[str, deque[tuple[int, float]]] = {}
@@ -40,7 +40,7 @@ class Meter:
 
     def add(self, rewards: Any, terminated: Any, truncated: Any, log: Mapping[str, Any] | None) -> None:
         if not self._has_stepped:
-            self.tally, self._has_stepped = Tally.for_step(rewards, terminated, truncated), True
+            self.tally, self._has_stepped = StepAccumulator.for_step(rewards, terminated, truncated), True
         self.tally.add(rewards, terminated, truncated)
         if log:
             self._logs.append(dict(log))
@@ -91,7 +91,7 @@ class Meter:
 
     def named(self, wanted: str) -> str:
         """As it is logged; or as it was given, while it is not."""
-        return metric_named(wanted, self.recent) or wanted
+        return find_metric(wanted, self.recent) or wanted
 
     def since(self, name: str, iteration: int) -> list[float]:
         """The values of the iterations after that one."""

@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dex_isaac_mcp.errors import InternalError, LimitError, WorkbenchError, explained
-from dex_isaac_mcp.live.changes import Course
+from dex_isaac_mcp.errors import InternalError, LimitError, WorkbenchError, to_workbench_error
+from dex_isaac_mcp.live.changes import ChangeLog
 from dex_isaac_mcp.live.recordings import Filming, Tracing, pick_env
 from dex_isaac_mcp.live.tools.watching import Look
 from dex_isaac_mcp.protocol import mailbox
@@ -22,7 +22,7 @@ _PROGRESS_SECONDS = 4
 _ABANDONED_SECONDS = 1200
 
 
-class Take(NamedTuple):
+class PendingRecording(NamedTuple):
     """Once it is written, `done` is called on the scribe's thread, with None or with what went wrong."""
 
     recording: Filming | Tracing
@@ -31,16 +31,16 @@ class Take(NamedTuple):
     done: Callable[[WorkbenchError | None], None]
 
 
-class Studio:
-    def __init__(self, course: Course) -> None:
+class RecordingQueue:
+    def __init__(self, course: ChangeLog) -> None:
         self._course, self._folder = course, course.scribe.folder / mailbox.MEDIA
-        self.takes: list[Take] = []
+        self.takes: list[PendingRecording] = []
         self.schedule: Look | None = None
         self._is_busy = False
         self._clip: Path | None = None
         self._painter: subprocess.Popen[bytes] | None = None
 
-    def start(self, take: Take) -> None:
+    def start(self, take: PendingRecording) -> None:
         if len(self.takes) >= _AT_ONCE:
             raise LimitError(f"{_AT_ONCE} recordings are under way, which is the limit", "Wait for one to end.")
         self.takes.append(take)
@@ -58,17 +58,17 @@ class Studio:
             except Exception as error:
                 self.drop(take, InternalError(f"the recording failed: {described(error)}", "Training goes on."))
 
-    def drop(self, take: Take, error: WorkbenchError) -> None:
+    def drop(self, take: PendingRecording, error: WorkbenchError) -> None:
         self.takes.remove(take)
         take.done(error)
 
-    def finish(self, take: Take) -> None:
+    def finish(self, take: PendingRecording) -> None:
         def write() -> None:
             try:
                 self._sweep()
                 take.recording.write(self._folder / take.name)
             except Exception as error:
-                take.done(explained(error))
+                take.done(to_workbench_error(error))
             else:
                 take.done(None)
 
@@ -94,7 +94,7 @@ class Studio:
 
         try:
             filming = Filming(course, pick_env(course, look.env)[0], look.seconds or _PROGRESS_SECONDS)
-            self.start(Take(filming, name, float("inf"), done))
+            self.start(PendingRecording(filming, name, float("inf"), done))
             self._is_busy = True
         except WorkbenchError as error:
             done(error)

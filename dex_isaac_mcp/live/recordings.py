@@ -9,27 +9,27 @@ from typing import Any
 import numpy as np
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.core.files import replacing
+from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.errors import (
     BadArgumentError,
     LimitError,
     NotFoundError,
     UnsupportedError,
     WrongStateError,
-    listed,
-    shown,
-    suggestion,
+    did_you_mean,
+    join_names,
+    short_repr,
 )
 from dex_isaac_mcp.live.arrays import to_numpy
-from dex_isaac_mcp.live.changes import Course
+from dex_isaac_mcp.live.changes import ChangeLog
 from dex_isaac_mcp.live.diagnosis.trace import FORMAT_VERSION
-from dex_isaac_mcp.media.clip import Reel
+from dex_isaac_mcp.media.clip import ClipBuffer
 from dex_isaac_mcp.tasks.added_rewards import described
 
 _USUAL_STEP_SECONDS = 1 / 30
 
 
-def pick_env(course: Course, wanted: int | str) -> tuple[int, str | None]:
+def pick_env(course: ChangeLog, wanted: int | str) -> tuple[int, str | None]:
     """Its index, and why it is that one."""
     count, returns = course.env.num_envs, course.meter.last_returns
     if isinstance(wanted, int) or re.fullmatch(r"-?[0-9]{1,9}", wanted):
@@ -47,24 +47,24 @@ def pick_env(course: Course, wanted: int | str) -> tuple[int, str | None]:
         )
     if "terrains" in course.env.absent:
         raise BadArgumentError(
-            f"{shown(wanted)} picks no env", "Give an index, worst or best: the env has no terrains."
+            f"{short_repr(wanted)} picks no env", "Give an index, worst or best: the env has no terrains."
         )
     levels, names = course.env.ground()
     known = [*dict.fromkeys(names or ()), *(f"level_{each}" for each in sorted(set(levels)))]
     on_it = [i for i in range(count) if word in (f"level_{levels[i]}", names and names[i].casefold())]
     if not on_it:
         raise NotFoundError(
-            f"no env is on {shown(wanted)}", f"{suggestion(wanted, known)}Some are on: {listed(known, 30)}."
+            f"no env is on {short_repr(wanted)}", f"{did_you_mean(wanted, known)}Some are on: {join_names(known, 30)}."
         )
     index = max(on_it, key=levels.__getitem__)
     return index, f"It is on {f'{names[index]}, ' if names else ''}level {levels[index]}."
 
 
 class Filming:
-    def __init__(self, course: Course, index: int, seconds: float) -> None:
+    def __init__(self, course: ChangeLog, index: int, seconds: float) -> None:
         self._course, self._index = course, index
         self._step_seconds = course.env.step_seconds or _USUAL_STEP_SECONDS
-        self._look, self._reel = course.env.camera(index), Reel.lasting(seconds, self._step_seconds)
+        self._look, self._reel = course.env.camera(index), ClipBuffer.lasting(seconds, self._step_seconds)
         self._began = course.iteration
 
     def stepped(self, action: Any, dones: Any, terminated: Any) -> bool:
@@ -79,7 +79,7 @@ class Filming:
 class Tracing:
     """`action` is the policy's mean where the learner tells it, so that exploration is not taken for a fault."""
 
-    def __init__(self, course: Course, index: int, seconds: float) -> None:
+    def __init__(self, course: ChangeLog, index: int, seconds: float) -> None:
         if not (dt := course.env.step_seconds):
             raise UnsupportedError("the env does not say how long a step is", "Give it the attribute `dt`.")
         self._course, self._index, self._left = course, index, math.ceil(seconds / dt - 1e-9)
@@ -108,7 +108,7 @@ class Tracing:
         return self._left > 0
 
     def write(self, path: Path) -> None:
-        with replacing(path) as partial:
+        with atomic_write(path) as partial:
             np.savez(partial, **self._labels, **self._rows)  # type: ignore[arg-type]
 
     def _add_action(self, applied: Any) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from dex_isaac_mcp.config.curriculum import TERRAIN, read_plan
 from dex_isaac_mcp.config.knob_values import Value
-from dex_isaac_mcp.core.metric_names import metric_named
+from dex_isaac_mcp.core.metric_names import find_metric
 from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.errors import (
     BadArgumentError,
@@ -18,19 +18,19 @@ from dex_isaac_mcp.errors import (
     UnsupportedError,
     WorkbenchError,
     WrongStateError,
-    explained,
-    listed,
-    shown,
-    suggestion,
+    did_you_mean,
+    join_names,
+    short_repr,
+    to_workbench_error,
 )
 from dex_isaac_mcp.live import checkpoints, guard
 from dex_isaac_mcp.live.changes import Cause
 from dex_isaac_mcp.live.learners.base import digest
 from dex_isaac_mcp.live.meter import LENGTH, RETURN
-from dex_isaac_mcp.live.recording_queue import Take, reel_name
+from dex_isaac_mcp.live.recording_queue import PendingRecording, reel_name
 from dex_isaac_mcp.live.recordings import Filming, Tracing, pick_env
 from dex_isaac_mcp.live.session import Session
-from dex_isaac_mcp.live.tools.base import Asked
+from dex_isaac_mcp.live.tools.base import MailboxCommand
 from dex_isaac_mcp.live.tools.steering import (
     AddReward,
     Changed,
@@ -43,14 +43,14 @@ from dex_isaac_mcp.live.tools.steering import (
     Set,
 )
 from dex_isaac_mcp.live.tools.watching import Diagnose, Look
-from dex_isaac_mcp.live.writer import Letter, say
+from dex_isaac_mcp.live.writer import PendingRequest, say
 from dex_isaac_mcp.protocol import mailbox
 
 
 @dataclass(frozen=True)
-class Errand:
+class RequestContext:
     session: Session
-    letter: Letter
+    letter: PendingRequest
     cause: Cause
 
     def answer(self, result: Any) -> None:
@@ -75,7 +75,7 @@ def serve(session: Session, looks_only: bool) -> None:
                 continue
         if (request := mailbox.take(course.scribe.folder, letter.name)) is None:
             continue
-        errand = Errand(session, letter._replace(request=request), Cause(str(request.get("by") or "someone")))
+        errand = RequestContext(session, letter._replace(request=request), Cause(str(request.get("by") or "someone")))
         try:
             command = _command(errand.letter)
             errand = replace(errand, cause=errand.cause._replace(why=getattr(command, "why", None)))
@@ -85,15 +85,15 @@ def serve(session: Session, looks_only: bool) -> None:
                 raise UnsupportedError("a distributed run can only be watched", "Its other processes would differ.")
             result = _HANDLERS[type(command)](errand, command)
         except Exception as error:
-            course.record("refused", f"{request.get('tool')}: {explained(error).message}", errand.cause)
-            errand.refuse(explained(error))
+            course.record("refused", f"{request.get('tool')}: {to_workbench_error(error).message}", errand.cause)
+            errand.refuse(to_workbench_error(error))
         else:
             session.publish()
             if result is not None:
                 errand.answer(result)
 
 
-def _command(letter: Letter) -> Asked:
+def _command(letter: PendingRequest) -> MailboxCommand:
     tool, args = letter.request.get("tool"), letter.request.get("args", {})
     if not (isinstance(tool, str) and isinstance(args, dict)):
         raise BadRequestError("that is no request", 'Write it as {"tool": "live_set", "args": {...}}.')
@@ -101,12 +101,12 @@ def _command(letter: Letter) -> Asked:
         raise BadRequestError("the request is in a later format than this run reads", "Steer it with its own release.")
     declarations = {str(command.spec.tool): command for command in _HANDLERS}
     if tool not in declarations:
-        hint = f"A run answers these: {listed(declarations)}. The other live_* tools only read its files."
-        raise BadRequestError(f"unknown tool {shown(tool)} in a request to a run", hint)
+        hint = f"A run answers these: {join_names(declarations)}. The other live_* tools only read its files."
+        raise BadRequestError(f"unknown tool {short_repr(tool)} in a request to a run", hint)
     return declarations[tool].from_json(args)
 
 
-def _must_wait(session: Session, command: Asked, looks_only: bool) -> bool:
+def _must_wait(session: Session, command: MailboxCommand, looks_only: bool) -> bool:
     """A guard first needs to see how its metric scatters under the present settings."""
     if looks_only:
         return not isinstance(command, Look | Diagnose)
@@ -116,7 +116,7 @@ def _must_wait(session: Session, command: Asked, looks_only: bool) -> bool:
     metric = course.meter.named(command.guard.removeprefix(guard.LOWER_IS_BETTER))
     may_come = (
         metric in course.meter.recent
-        or bool(metric_named(metric, (RETURN, LENGTH)))
+        or bool(find_metric(metric, (RETURN, LENGTH)))
         or course.iteration < guard.BASELINE
     )
     return may_come and len(guard.baseline(course, metric)) < guard.BASELINE
@@ -128,12 +128,12 @@ def _require_no_guard(session: Session) -> None:
         raise WrongStateError(message, "Wait for its verdict: a second change would blur it.")
 
 
-def _set(errand: Errand, command: Set) -> Changed:
+def _set(errand: RequestContext, command: Set) -> Changed:
     session, course = errand.session, errand.session.course
     _require_no_guard(session)
     resets = [each for name in command.reset for each in (course.panel.changed if name == "*" else [name])]
     if both := set(command.reset).intersection(command.knobs):
-        raise BadArgumentError(f"{listed(both)} is both set and reset", "Give it once.")
+        raise BadArgumentError(f"{join_names(both)} is both set and reset", "Give it once.")
     values: dict[str, Value | None] = course.panel.checked({**dict.fromkeys(resets), **command.knobs})
     if not values:
         return Changed(course.iteration, [], warnings=["No knob had been changed."])
@@ -156,23 +156,23 @@ def _set(errand: Errand, command: Set) -> Changed:
 
 def _watch(session: Session, command: Set, knobs: list[str]) -> guard.Watch:
     course, wanted = session.course, str(command.guard).removeprefix(guard.LOWER_IS_BETTER)
-    if not (metric := metric_named(wanted, known := course.meter.recent)):
-        hint = f"{suggestion(wanted, known)}It has: {listed(known)}. One of episodes comes once an episode has ended."
-        raise NotFoundError(f"the run has not logged {shown(wanted)}", hint)
+    if not (metric := find_metric(wanted, known := course.meter.recent)):
+        hint = f"{did_you_mean(wanted, known)}It has: {join_names(known)}. One of episodes comes once an episode has ended."
+        raise NotFoundError(f"the run has not logged {short_repr(wanted)}", hint)
     if len(guard.baseline(course, metric)) < guard.BASELINE:
         message = f"a guard needs {guard.BASELINE} values of {metric} from after the last change"
         raise WrongStateError(message, "Resume the run first.")
     return guard.Watch(course, str(command.guard).removesuffix(wanted) + metric, command.iterations, knobs)
 
 
-def _add_reward(errand: Errand, command: AddReward) -> Changed:
+def _add_reward(errand: RequestContext, command: AddReward) -> Changed:
     _require_no_guard(errand.session)
     course = errand.session.course
     changes = course.add_reward(command.function, str(errand.enclosed("source")), command.weight, errand.cause)
     return Changed(course.iteration, changes)
 
 
-def _curriculum(errand: Errand, command: Curriculum) -> Ladder:
+def _curriculum(errand: RequestContext, command: Curriculum) -> Ladder:
     session, changes = errand.session, None
     if command.action in ("load", "goto", "advance"):
         _require_no_guard(session)
@@ -193,7 +193,7 @@ def _curriculum(errand: Errand, command: Curriculum) -> Ladder:
     return climb.report(changes)
 
 
-def _checkpoint(errand: Errand, command: Checkpoint) -> Checkpoints:
+def _checkpoint(errand: RequestContext, command: Checkpoint) -> Checkpoints:
     course = errand.session.course
     if command.action == "list":
         raise BadRequestError("the list is not the run's to give", f"It is in the folder {mailbox.CHECKPOINTS}.")
@@ -205,12 +205,12 @@ def _checkpoint(errand: Errand, command: Checkpoint) -> Checkpoints:
     calls = [step["command"] for step in course.kept if "command" in step and step not in moment.kept]
     changes = course.go_back(moment, errand.cause, f"{saved.name}, of iteration {moment.iteration}")
     errand.session.rewound("cancelled", f"The run was rolled back to {saved.name}.")
-    warnings = [f"What these commands did is not undone: {listed(dict.fromkeys(calls))}."] * bool(calls)
+    warnings = [f"What these commands did is not undone: {join_names(dict.fromkeys(calls))}."] * bool(calls)
     read_back = digest(checkpoints.learner_of(course).snapshot())
     return Checkpoints([replace(saved, weights=read_back)], changes=changes, warnings=warnings)
 
 
-def _control(errand: Errand, command: Control) -> Controlled:
+def _control(errand: RequestContext, command: Control) -> Controlled:
     session, course, returned = errand.session, errand.session.course, None
     if command.action == "stop":
         return _stop(errand)
@@ -226,7 +226,7 @@ def _control(errand: Errand, command: Control) -> Controlled:
     return Controlled(course.iteration, "paused" if session.state == "paused" else "running", returned=returned)
 
 
-def _stop(errand: Errand) -> Controlled:
+def _stop(errand: RequestContext) -> Controlled:
     """Where the checkpoint cannot be saved, the run is not stopped."""
     session, course, path = errand.session, errand.session.course, None
     if course.learner:
@@ -242,7 +242,7 @@ def _stop(errand: Errand) -> Controlled:
     return Controlled(course.iteration, "stopped", checkpoint=str(path.absolute()) if path else None, warnings=warnings)
 
 
-def _record(errand: Errand, command: Look | Diagnose) -> dict[str, Any] | None:
+def _record(errand: RequestContext, command: Look | Diagnose) -> dict[str, Any] | None:
     """The answer comes once the file is written. The host draws or diagnoses it."""
     session, course = errand.session, errand.session.course
     if isinstance(command, Look) and command.every is not None:
@@ -261,7 +261,9 @@ def _record(errand: Errand, command: Look | Diagnose) -> dict[str, Any] | None:
     facts = {"iteration": course.iteration, "env": index, "picked": picked, "file": name}
     recording = (Filming if is_look else Tracing)(course, index, command.seconds)
     deadline = errand.letter.posted + command.timeout
-    take = Take(recording, name, deadline, lambda error: errand.refuse(error) if error else errand.answer(facts))
+    take = PendingRecording(
+        recording, name, deadline, lambda error: errand.refuse(error) if error else errand.answer(facts)
+    )
     if command.seconds:
         session.studio.start(take)
     else:
@@ -272,7 +274,7 @@ def _record(errand: Errand, command: Look | Diagnose) -> dict[str, Any] | None:
     return None
 
 
-_HANDLERS: dict[type[Asked], Callable[[Errand, Any], Any]] = {
+_HANDLERS: dict[type[MailboxCommand], Callable[[RequestContext, Any], Any]] = {
     Set: _set,
     AddReward: _add_reward,
     Curriculum: _curriculum,

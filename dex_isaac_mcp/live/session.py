@@ -12,17 +12,17 @@ from statistics import median
 from typing import Any
 
 from dex_isaac_mcp import __version__
-from dex_isaac_mcp.config.curriculum import Plan
+from dex_isaac_mcp.config.curriculum import CurriculumPlan
 from dex_isaac_mcp.errors import WorkbenchError, WrongStateError
-from dex_isaac_mcp.live.changes import Cause, Course
+from dex_isaac_mcp.live.changes import Cause, ChangeLog
 from dex_isaac_mcp.live.curriculum import Climb, Standing, terrain_ladder
 from dex_isaac_mcp.live.envs.base import EnvAdapter
 from dex_isaac_mcp.live.guard import Watch
 from dex_isaac_mcp.live.learners.base import Learner
 from dex_isaac_mcp.live.meter import REWARD
-from dex_isaac_mcp.live.recording_queue import Studio
+from dex_isaac_mcp.live.recording_queue import RecordingQueue
 from dex_isaac_mcp.live.watchdog import Watchdog
-from dex_isaac_mcp.live.writer import Scribe, say
+from dex_isaac_mcp.live.writer import SessionWriter, say
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.protocol.mailbox import Record
 from dex_isaac_mcp.tasks.added_rewards import described
@@ -46,7 +46,7 @@ class Opening:
     task: str | None = None
     every_steps: int | None = None
     has_plan: bool = False
-    plan: Plan | None = None
+    plan: CurriculumPlan | None = None
     replay: list[Record] = field(default_factory=list)
     watchdog: bool = True
     stage: Standing | None = None
@@ -58,9 +58,9 @@ class Session:
     def __init__(
         self, env: EnvAdapter, folder: Path, opening: Opening, serve: Callable[["Session", bool], None]
     ) -> None:
-        self.course = course = Course(env, Scribe(folder))
+        self.course = course = ChangeLog(env, SessionWriter(folder))
         self.is_shared = int(os.environ.get("WORLD_SIZE") or 1) > 1
-        self.studio, self.watchdog = Studio(course), Watchdog(course, opening.watchdog and not self.is_shared)
+        self.studio, self.watchdog = RecordingQueue(course), Watchdog(course, opening.watchdog and not self.is_shared)
         self.climb: Climb | None = None
         self.watch: Watch | None = None
         self.state, self.paused_at = "starting", 0.0
@@ -120,7 +120,7 @@ class Session:
         }
         course.scribe.replace(mailbox.SESSION, facts)
 
-    def load_plan(self, plan: Plan | None, cause: Cause, stage: Standing | None = None) -> None:
+    def load_plan(self, plan: CurriculumPlan | None, cause: Cause, stage: Standing | None = None) -> None:
         plan = plan or terrain_ladder(self.course)
         self.climb = climb = Climb(self.course, plan)
         self.course.scribe.replace(mailbox.PLAN, {"plan": plan})

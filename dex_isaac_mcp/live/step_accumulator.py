@@ -8,7 +8,7 @@ from dex_isaac_mcp.media.drawable import Array
 _FIRST_ROWS = 32
 
 
-class Tally:
+class StepAccumulator:
     """A row of rewards is the running sum, which costs what a copy would, and saves summing later."""
 
     def __init__(self) -> None:
@@ -17,8 +17,8 @@ class Tally:
         self._dones: list[Any] = []
 
     @staticmethod
-    def for_step(*outcome: Any) -> "Tally":
-        return _TensorTally() if all(map(is_tensor, outcome)) else Tally()
+    def for_step(*outcome: Any) -> "StepAccumulator":
+        return _TensorTally() if all(map(is_tensor, outcome)) else StepAccumulator()
 
     def add(self, rewards: Any, terminated: Any, truncated: Any) -> None:
         self._sums.append(self._sums[-1] + rewards if self.steps else rewards + 0.0)
@@ -35,7 +35,7 @@ class Tally:
         return stacked(rows[0]).reshape(steps, -1), stacked(rows[1]).reshape(steps, -1)
 
 
-class _TensorTally(Tally):
+class _TensorTally(StepAccumulator):
     """The rows are made once: making and freeing a tensor takes longer than filling it."""
 
     def __init__(self) -> None:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from dex_isaac_mcp.errors import listed
-from dex_isaac_mcp.live.changes import Cause, Course, Moment
+from dex_isaac_mcp.errors import join_names
+from dex_isaac_mcp.live.changes import Cause, ChangeLog, TrainingSnapshot
 from dex_isaac_mcp.live.writer import say
 from dex_isaac_mcp.tasks.added_rewards import described
 
@@ -16,7 +16,7 @@ _BY = "the watchdog"
 
 
 class Watchdog:
-    def __init__(self, course: Course, is_on: bool) -> None:
+    def __init__(self, course: ChangeLog, is_on: bool) -> None:
         self._course, self.is_on = course, is_on
         self.rescues = self._strikes = self._struck_at = 0
 
@@ -27,7 +27,7 @@ class Watchdog:
         if self.is_on and course.learner and not self._strikes and course.iteration % _EVERY == 0:
             course.keep_fallback()
 
-    def rescue(self, problem: str, moment: Moment | None = None) -> bool:
+    def rescue(self, problem: str, moment: TrainingSnapshot | None = None) -> bool:
         course = self._course
         if not (self.is_on and (moment := moment or self._refuge())):
             course.report_once(problem)
@@ -59,13 +59,15 @@ class Watchdog:
             undone = [name for name in now if now[name] != course.panel.changed.get(name)]
             course.kept, course.stage = list(moment.kept), moment.stage
             course.fallbacks = [*_before(moment, course.fallbacks), replace(moment, precedes_change=False)]
-            course.record("undo", f"the change of {listed(undone)}", Cause(_BY, f"The env raised {described(error)}."))
+            course.record(
+                "undo", f"the change of {join_names(undone)}", Cause(_BY, f"The env raised {described(error)}.")
+            )
             course.note_change()
             return result
         course.panel.set(course.panel.way_back(now))
         raise error
 
-    def _refuge(self) -> Moment | None:
+    def _refuge(self) -> TrainingSnapshot | None:
         """Each further strike goes further back, and first to before a change. With no learner, only that helps."""
         course, suspects = self._course, self._course.suspects()
         if not course.learner or (self._strikes and suspects):
@@ -75,5 +77,5 @@ class Watchdog:
         return (proven or moments[:1])[-1] if moments else None
 
 
-def _before(moment: Moment, moments: list[Moment]) -> list[Moment]:
+def _before(moment: TrainingSnapshot, moments: list[TrainingSnapshot]) -> list[TrainingSnapshot]:
     return [each for each in moments if (each.iteration, len(each.kept)) < (moment.iteration, len(moment.kept))]

@@ -22,7 +22,7 @@ _SECONDS_TO_BE_WRITTEN = 5  # A request from an editor or a shell may be seen ha
 _MOST_UNWRITTEN_ROWS = 10_000
 
 
-class Letter(NamedTuple):
+class PendingRequest(NamedTuple):
     """`posted` is on this process's monotonic clock, and `stamp` on the disk's."""
 
     name: str
@@ -31,11 +31,11 @@ class Letter(NamedTuple):
     stamp: float
 
 
-class Scribe:
+class SessionWriter:
     """What cannot be written is kept, and tried again. `letters` are the requests that wait, oldest first."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.letters = folder, list[Letter]()
+        self.folder, self.letters = folder, list[PendingRequest]()
         _set_aside(folder)
         for name in (mailbox.REQUESTS, mailbox.TAKEN, mailbox.REPLIES, mailbox.NOTES):
             (folder / name).mkdir(0o755, parents=True, exist_ok=True)  # Who can post a request can run code here.
@@ -119,7 +119,7 @@ class Scribe:
                     continue
                 age = (self.folder / mailbox.LOCK).stat().st_mtime - stamp
                 if (request := mailbox.read(path)) or age > _SECONDS_TO_BE_WRITTEN:
-                    letters.append(Letter(path.name, request, now - max(age, 0), stamp))
+                    letters.append(PendingRequest(path.name, request, now - max(age, 0), stamp))
         self.letters = letters
 
     def _tried(self, work: Callable[..., object], *args: object) -> bool:

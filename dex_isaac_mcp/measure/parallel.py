@@ -22,7 +22,9 @@ _MOST_PROCESSES = 8
 _POLL_SECONDS = 0.01
 
 
-def spread(rig: Rig, work: Callable[[Job, Progress], Result], jobs: Sequence[Job], progress: Progress) -> list[Result]:
+def parallel_map(
+    rig: Rig, work: Callable[[Job, Progress], Result], jobs: Sequence[Job], progress: Progress
+) -> list[Result]:
     """`work` must leave the rig as it found it. Each job counts as one in `progress`."""
 
     def here(job: Job) -> Result:

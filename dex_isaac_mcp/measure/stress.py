@@ -6,12 +6,12 @@ import numpy as np
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.errors import DivergedError, LimitError
-from dex_isaac_mcp.measure.parallel import spread
+from dex_isaac_mcp.measure.parallel import parallel_map
 from dex_isaac_mcp.measure.tools.stress import Fault, Stressed, StressFailure, StressTest
 from dex_isaac_mcp.measure.trace import most_holds, random_holds
 from dex_isaac_mcp.models.kinematics import loop_gap
 from dex_isaac_mcp.models.transforms import Array
-from dex_isaac_mcp.scene.moves import USUAL_STEP, by_name, chosen, go, held_up, settle, speeds_of
+from dex_isaac_mcp.scene.moves import USUAL_STEP, by_name, joint_speeds, move_to, select_joints, settle, with_fixed_base
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Motion, Rig
 from dex_isaac_mcp.scene.wave import working_ranges
@@ -29,17 +29,17 @@ _MOST_TOLD = 12
 
 
 def stress(loaded: Rig, command: StressTest, progress: Progress) -> Stressed:
-    names, steps = chosen(loaded, command.joints), loaded.steps_in(command.seconds)
+    names, steps = select_joints(loaded, command.joints), loaded.steps_in(command.seconds)
     if steps * command.rounds > limits.STEPS or steps * len(loaded.index) > limits.TRACE_VALUES:
         message = (
             f"that passes the limit of {limits.STEPS:,} steps a call, or of {limits.TRACE_VALUES:,} positions a round"
         )
         raise LimitError(message, "Give fewer rounds or seconds.")
-    rig, seeds = held_up(loaded), [(command.seed + i) % (limits.SEED + 1) for i in range(command.rounds)]
+    rig, seeds = with_fixed_base(loaded), [(command.seed + i) % (limits.SEED + 1) for i in range(command.rounds)]
     progress.expect(len(seeds), "stress test")
     with rig.trial():
         settle(rig, _REST_SECONDS, progress.aside(), _STILL)
-        rounds = spread(rig, lambda seed, aside: _round(rig, names, seed, steps, aside), seeds, progress)
+        rounds = parallel_map(rig, lambda seed, aside: _round(rig, names, seed, steps, aside), seeds, progress)
     firsts: dict[object, StressFailure] = {}
     for seed, found in zip(seeds, rounds, strict=True):
         for fault, joint, message in found:
@@ -68,14 +68,14 @@ def _round(rig: Rig, names: list[str], seed: int, steps: int, progress: Progress
         try:
             found = list(_in_motion(rig, rig.record(steps, progress, lambda at: targets[at - 1])))
             rig.set_targets(dict(zip(rig.roles.driven, targets[-1], strict=True)))
-            go(rig, {name: home[name] for name in names}, _RETURN_SECONDS, progress)
+            move_to(rig, {name: home[name] for name in names}, _RETURN_SECONDS, progress)
             return [*found, *_afterwards(rig, rested, high - low, progress)]
         except DivergedError as error:
             return [("diverged", None, f"{error.message}. Lower the stiffness or the effort, or set a velocity limit.")]
 
 
 def _in_motion(rig: Rig, motion: Motion) -> Iterator[Found]:
-    model, positions, speeds = rig.setup.model, motion.positions, np.abs(speeds_of(rig, motion)).max(axis=0)
+    model, positions, speeds = rig.setup.model, motion.positions, np.abs(joint_speeds(rig, motion)).max(axis=0)
     beyond = np.maximum(rig.lower - positions, positions - rig.upper).max(axis=0)
     for i, joint in enumerate(model.movable):
         name, unit, most = joint.name, joint.unit, _TOLERATED * USUAL_STEP[joint.unit]

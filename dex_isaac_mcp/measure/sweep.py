@@ -11,20 +11,20 @@ from dex_isaac_mcp import limits
 from dex_isaac_mcp.config.gains import GAIN_NAMES
 from dex_isaac_mcp.config.robot import Actuator, Coupling
 from dex_isaac_mcp.core.schema import parse
-from dex_isaac_mcp.errors import BadArgumentError, DivergedError, LimitError, listed, shown, suggestion
-from dex_isaac_mcp.measure.parallel import spread
+from dex_isaac_mcp.errors import BadArgumentError, DivergedError, LimitError, did_you_mean, join_names, short_repr
+from dex_isaac_mcp.measure.parallel import parallel_map
 from dex_isaac_mcp.measure.range.coverage import coverage
 from dex_isaac_mcp.measure.response.step import fitted, respond, worst
 from dex_isaac_mcp.measure.tools.range_test import RangeReport, RangeTest
 from dex_isaac_mcp.measure.tools.response import Figures
 from dex_isaac_mcp.measure.tools.sweep import Failure, Headline, Sweep, SweepReport, SweepRow, WaveOutcome
 from dex_isaac_mcp.media.charts import HeatMap
-from dex_isaac_mcp.scene.moves import chosen, lengths, settle
+from dex_isaac_mcp.scene.moves import distances_by_joint, select_joints, settle
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.reports import GainReport
 from dex_isaac_mcp.scene.rig import Rig
-from dex_isaac_mcp.scene.stats import tidy
-from dex_isaac_mcp.scene.wave import haste_note, wave
+from dex_isaac_mcp.scene.stats import round_measurement
+from dex_isaac_mcp.scene.wave import speed_limit_note, wave
 
 Outcome = WaveOutcome | RangeReport | Figures | Failure
 
@@ -50,7 +50,7 @@ class _Trial(NamedTuple):
 
 def sweep(rig: Rig, command: Sweep, progress: Progress) -> tuple[SweepReport, HeatMap | None]:
     rig.require_sane()
-    names = chosen(rig, command.joints)
+    names = select_joints(rig, command.joints)
     axes = _axes(rig, command, names if command.joints else rig.roles.powered)
     cells = list(itertools.product(*(axis.values for axis in axes)))
     if len(cells) > limits.SWEEP_VALUES:
@@ -69,7 +69,7 @@ def sweep(rig: Rig, command: Sweep, progress: Progress) -> tuple[SweepReport, He
             return _outcome(rig, command, names, aside)
 
     progress.expect(len(cells), "sweeping")
-    trials = spread(rig, work, cells, progress)
+    trials = parallel_map(rig, work, cells, progress)
     outcomes, scores, _ = zip(*trials, strict=True)
     figures, sign = np.array(scores, float), -1 if command.test == "range" else 1
     best = None if np.isnan(figures).all() else int(np.nanargmin(sign * figures))
@@ -83,7 +83,7 @@ def sweep(rig: Rig, command: Sweep, progress: Progress) -> tuple[SweepReport, He
         None if best is None else values[best],
         _verdict(command, axes, None if best is None else values[best], scores, _unranked(trials)),
         rows,
-        note=haste_note(rig, command.steps) if is_rushed else None,
+        note=speed_limit_note(rig, command.steps) if is_rushed else None,
     )
     if not command.param2:
         return report, None
@@ -99,7 +99,9 @@ def _axes(rig: Rig, command: Sweep, joints: list[str]) -> list[_Axis]:
     if bool(command.param2) != bool(command.values2):
         raise BadArgumentError("param2 and values2 go together", "Give both for a grid, or neither.")
     if command.param2 == command.param:
-        raise BadArgumentError(f"param and param2 are both {shown(command.param)}", "Give two different parameters.")
+        raise BadArgumentError(
+            f"param and param2 are both {short_repr(command.param)}", "Give two different parameters."
+        )
     given = (command.param, command.values), (command.param2, command.values2)
     return [_axis(rig, name, values, joints) for name, values in given if name is not None and values]
 
@@ -113,8 +115,8 @@ def _axis(rig: Rig, name: str, values: tuple[float, ...], joints: list[str]) -> 
         return _Axis(name, values, rig.ratio(follower), lambda value: rig.set_ratios({follower: value}))
     if name not in GAIN_NAMES:
         known = [*GAIN_NAMES, *(_COUPLING + each.follower for each in rig.couplings)]
-        hint = f"{suggestion(name, known)}Use one of: {listed(known)}. A spawn property needs sim_reload."
-        raise BadArgumentError(f"cannot sweep {shown(name)}", hint)
+        hint = f"{did_you_mean(name, known)}Use one of: {join_names(known)}. A spawn property needs sim_reload."
+        raise BadArgumentError(f"cannot sweep {short_repr(name)}", hint)
     for value in values:
         parse(Actuator, {name: value})
 
@@ -134,14 +136,14 @@ def _outcome(rig: Rig, command: Sweep, names: list[str], progress: Progress) -> 
         joints = wave(rig, command.steps, progress).joints
     except DivergedError as error:
         return _Trial(Failure(error.message), None)
-    mean = tidy(math.fsum(row.mean_err or 0.0 for row in joints if row.joint in names) / len(names))
+    mean = round_measurement(math.fsum(row.mean_err or 0.0 for row in joints if row.joint in names) / len(names))
     passive_travel = max((row.travel for row in joints if not row.driven), default=0.0)
     return _Trial(WaveOutcome(mean, passive_travel, joints), mean)
 
 
 def _steps(rig: Rig, names: list[str], seconds: float, progress: Progress) -> _Trial:
     settle(rig, seconds, progress)
-    sizes = {name: fitted(rig, name, size) for name, size in lengths(rig, names, None, 1.0, "step").items()}
+    sizes = {name: fitted(rig, name, size) for name, size in distances_by_joint(rig, names, None, 1.0, "step").items()}
     if not (responses := [respond(rig, name, size, seconds, progress) for name, size in sizes.items() if size]):
         return _Trial(Failure("no joint has room for a step"), None)
     is_off = any(each.figures.steady_error > _FAR_OFF * abs(each.size) for each in responses)
@@ -196,5 +198,5 @@ def _verdict(
     if (ties := scores.count(score)) > 1:
         told.append(f"It is the first of {ties} rows with that figure.")
     elif edges:
-        told.append(f"That is an end of the values of {listed(edges)}, so one beyond may be better.")
+        told.append(f"That is an end of the values of {join_names(edges)}, so one beyond may be better.")
     return " ".join([*told, *unranked])

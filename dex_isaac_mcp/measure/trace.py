@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.core.files import replacing
+from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.errors import LimitError
 from dex_isaac_mcp.measure.response.sine import chirp, highest_hertz
 from dex_isaac_mcp.measure.tools.trace import Trace
 from dex_isaac_mcp.media.charts import Curves, Line, Panel
 from dex_isaac_mcp.models.transforms import Array
-from dex_isaac_mcp.scene.moves import efforts_of, lengths, speeds_of
+from dex_isaac_mcp.scene.moves import distances_by_joint, drive_efforts, joint_speeds
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Motion, Rig, Schedule
 from dex_isaac_mcp.scene.wave import wave_schedule
@@ -23,7 +23,7 @@ _AMPLITUDE = 3.0  # usual steps
 _HOLD_SECONDS = (0.15, 0.7)
 
 
-class Tape:
+class TraceBuffer:
     """A row has the positions at its time, and the targets, speeds and efforts of the step that begins then."""
 
     def __init__(self, rig: Rig) -> None:
@@ -36,7 +36,7 @@ class Tape:
     def add(self, motion: Motion) -> None:
         """One that is full takes no more, and does not stop the physics."""
         rig, left = self._rig, self.room - self.steps
-        part = np.stack([motion.targets, motion.positions[:-1], speeds_of(rig, motion), efforts_of(rig, motion)])
+        part = np.stack([motion.targets, motion.positions[:-1], joint_speeds(rig, motion), drive_efforts(rig, motion)])
         if self._last is not None and not np.allclose(self._last, motion.positions[0], atol=1e-6):
             self.jumps.append(self.steps * rig.setup.dt)
         self._last = motion.positions[-1]
@@ -47,7 +47,7 @@ class Tape:
 
     def write(self, path: Path) -> None:
         rig, (targets, positions, speeds, efforts) = self._rig, np.concatenate(self._parts, axis=1)
-        with replacing(path) as partial:
+        with atomic_write(path) as partial:
             if path.suffix.lower() == ".npz":
                 np.savez(
                     partial,
@@ -82,8 +82,8 @@ class Tape:
         return np.arange(self.steps) * self._rig.setup.dt
 
 
-def trace_motion(rig: Rig, command: Trace, names: list[str], progress: Progress) -> Tape:
-    tape, steps = Tape(rig), rig.steps_in(command.seconds)
+def trace_motion(rig: Rig, command: Trace, names: list[str], progress: Progress) -> TraceBuffer:
+    tape, steps = TraceBuffer(rig), rig.steps_in(command.seconds)
     if steps > tape.room:
         message = (
             f"{steps:,} steps of {len(rig.index)} joints pass the limit of {limits.TRACE_VALUES:,} positions a trace"
@@ -114,7 +114,7 @@ def _schedule(rig: Rig, command: Trace, names: list[str], steps: int) -> Schedul
     held, dt = rig.targets[rig.driven], rig.setup.dt
     if command.motion == "wave":
         return wave_schedule(rig, steps)
-    given = lengths(rig, names, command.amplitude, _AMPLITUDE, "amplitude")
+    given = distances_by_joint(rig, names, command.amplitude, _AMPLITUDE, "amplitude")
     amplitudes, shape = np.array([given.get(name, 0.0) for name in rig.roles.driven]), np.zeros((steps, 1))
     if command.motion == "chirp":
         signs = (-1.0) ** np.arange(len(held))

@@ -49,7 +49,9 @@ def bounding_sphere(points: NDArray[Any]) -> tuple[Point, float]:
     return as_point(centre), max(float(np.linalg.norm(points - centre, axis=1).max()), 0.005)
 
 
-def frame(points: NDArray[Any], direction: ArrayLike, aspect: float, margin: float, raise_frac: float = 0) -> Camera:
+def frame_points(
+    points: NDArray[Any], direction: ArrayLike, aspect: float, margin: float, raise_frac: float = 0
+) -> Camera:
     """The nearest camera along `direction` that sees all points, above the lowest `raise_frac` of the picture.
 
     Each edge of the picture is a plane through the eye. Pushing the planes against the points fixes the eye.

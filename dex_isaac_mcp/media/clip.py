@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from dex_isaac_mcp.core.files import replacing
-from dex_isaac_mcp.media.camera import THREE_QUARTER, Camera, frame
-from dex_isaac_mcp.media.drawable import Array, Part, Scene
+from dex_isaac_mcp.core.files import atomic_write
+from dex_isaac_mcp.media.camera import THREE_QUARTER, Camera, frame_points
+from dex_isaac_mcp.media.drawable import Array, Part, RenderScene
 from dex_isaac_mcp.media.raster import Rasteriser
 from dex_isaac_mcp.media.recorder import Recorder
 
-Sight = tuple[Scene, Array] | Array
+Frame = tuple[RenderScene, Array] | Array
 """A scene with the poses of its bodies, or a finished picture. What is fixed to the world has the body -1."""
 
 FORMAT_VERSION = 1
@@ -26,24 +26,24 @@ _GEOMETRY = ("vertices", "faces")
 
 
 @dataclass
-class Reel:
+class ClipBuffer:
     """`frames` are poses of the scene's bodies, or pictures where there is no scene."""
 
     frame_seconds: float
     every: int = 1
     wanted: int = 1
-    scene: Scene | None = None
+    scene: RenderScene | None = None
     frames: list[Array] = field(default_factory=list)
     captions: list[str] = field(default_factory=list)
     steps: int = 0
 
     @classmethod
-    def lasting(cls, seconds: float, step_seconds: float) -> "Reel":
+    def lasting(cls, seconds: float, step_seconds: float) -> "ClipBuffer":
         """With no seconds it is one picture."""
         every = math.ceil(1 / (_MOST_FPS * step_seconds) - 1e-6)
         return cls(every * step_seconds, every, max(2, round(seconds / (every * step_seconds))) if seconds else 1)
 
-    def show(self, look: Callable[[], Sight], caption: str) -> bool:
+    def show(self, look: Callable[[], Frame], caption: str) -> bool:
         """Once per step. Returns whether more is wanted."""
         if self.steps % self.every == 0:
             if isinstance(sight := look(), tuple):
@@ -59,11 +59,11 @@ class Reel:
             parts = self.scene.parts
             arrays |= {"ground": self.scene.ground, "looks": [(part.body, *part.color) for part in parts]}
             arrays |= {f"{name}{i}": getattr(part, name) for i, part in enumerate(parts) for name in _GEOMETRY}
-        with replacing(path) as partial:
+        with atomic_write(path) as partial:
             np.savez(partial, captions=self.captions, **arrays)  # type: ignore[arg-type]
 
     @classmethod
-    def load(cls, path: Path) -> "Reel":
+    def load(cls, path: Path) -> "ClipBuffer":
         with np.load(path) as saved:
             frames, scene = list(saved["frames"]), None
             if "looks" in saved:
@@ -71,11 +71,11 @@ class Reel:
                     Part(int(body), saved[f"vertices{i}"], saved[f"faces{i}"], (red, green, blue))
                     for i, (body, red, green, blue) in enumerate(saved["looks"].tolist())
                 )
-                scene = Scene(tuple(parts), bool(saved["ground"]))
+                scene = RenderScene(tuple(parts), bool(saved["ground"]))
             return cls(float(saved["seconds"]), 1, len(frames), scene, frames, saved["captions"].tolist())
 
     def write_picture(self, path: Path) -> None:
-        with replacing(path) as partial:
+        with atomic_write(path) as partial:
             Image.fromarray(self._painter()(self.frames[0])).save(partial)
 
     def write_clip(self, path: Path, sheet: bool = True) -> float:
@@ -99,18 +99,18 @@ class Reel:
         if not (scene := self.scene):
             return np.asarray
         margin = _MARGIN if scene.ground or all(part.body >= 0 for part in scene.parts) else _TERRAIN_MARGIN
-        camera, rasteriser = framing(scene, self.frames, margin), Rasteriser()
+        camera, rasteriser = camera_for_clip(scene, self.frames, margin), Rasteriser()
         return lambda poses: rasteriser.render(scene, poses, camera, self._size(), None)
 
 
-def framing(scene: Scene, frames: list[Array], margin: float) -> Camera:
+def camera_for_clip(scene: RenderScene, frames: list[Array], margin: float) -> Camera:
     """What is fixed to the world, such as terrain, is not framed."""
-    moving, clouds = Scene(tuple(part for part in scene.parts if part.body >= 0), scene.ground), []
+    moving, clouds = RenderScene(tuple(part for part in scene.parts if part.body >= 0), scene.ground), []
     for poses in frames[:: len(frames) // 30 + 1]:
         points = moving.points(poses, len(poses))
         clouds.append(points[:: len(points) // 5000 + 1])
     points = np.concatenate(clouds)
-    return frame(points[np.isfinite(points).all(axis=1)], THREE_QUARTER, _CLIP[0] / _CLIP[1], margin)
+    return frame_points(points[np.isfinite(points).all(axis=1)], THREE_QUARTER, _CLIP[0] / _CLIP[1], margin)
 
 
 def _write_sheet(clip: Path, frames: int) -> None:

@@ -30,7 +30,7 @@ class Part:
 
 
 @dataclass(frozen=True, eq=False)
-class Scene:
+class RenderScene:
     """All that stays the same while bodies move. Their poses come apart from it, as (bodies, 4, 4)."""
 
     parts: tuple[Part, ...]
@@ -60,7 +60,7 @@ class Renderer(Protocol):
     name: str
 
     def render(
-        self, scene: Scene, poses: Array, camera: Camera, size: tuple[int, int], backdrop: Backdrop | None
+        self, scene: RenderScene, poses: Array, camera: Camera, size: tuple[int, int], backdrop: Backdrop | None
     ) -> Array:
         """A (height, width, 3) picture of bytes. `size` is width, height."""
         ...

@@ -5,7 +5,7 @@ from typing import Any
 
 import jinja2
 
-from dex_isaac_mcp.core.files import replacing
+from dex_isaac_mcp.core.files import atomic_write
 
 
 def write_html(template: Path, target: Path, /, **values: Any) -> None:
@@ -13,7 +13,7 @@ def write_html(template: Path, target: Path, /, **values: Any) -> None:
         loader=jinja2.FileSystemLoader(template.parent), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     pages.filters["figure"] = _figure
-    with replacing(target) as partial:
+    with atomic_write(target) as partial:
         partial.write_text(pages.get_template(template.name).render(**values), "utf-8")
 
 

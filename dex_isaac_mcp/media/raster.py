@@ -5,7 +5,7 @@ from PIL import Image, ImageFilter
 
 from dex_isaac_mcp.media import spans
 from dex_isaac_mcp.media.camera import HALF_HEIGHT, Camera
-from dex_isaac_mcp.media.drawable import BLACK_LIFT, TO_SUN, Array, Backdrop, Scene
+from dex_isaac_mcp.media.drawable import BLACK_LIFT, TO_SUN, Array, Backdrop, RenderScene
 from dex_isaac_mcp.media.surroundings import Surroundings, surroundings
 
 _BAND_SAMPLES = 1 << 21
@@ -17,10 +17,10 @@ class Rasteriser:
     name = "raster"
 
     def __init__(self) -> None:
-        self._scene: Scene | None = None
+        self._scene: RenderScene | None = None
 
     def render(
-        self, scene: Scene, poses: Array, camera: Camera, size: tuple[int, int], backdrop: Backdrop | None
+        self, scene: RenderScene, poses: Array, camera: Camera, size: tuple[int, int], backdrop: Backdrop | None
     ) -> Array:
         around = surroundings(camera, size, scene.ground, backdrop)
         picture = around.picture.copy()
@@ -36,7 +36,7 @@ class Rasteriser:
         self._draw(picture, _in_view(world, camera)[:, self._faces], camera, around)
         return picture
 
-    def _flatten(self, scene: Scene) -> None:
+    def _flatten(self, scene: RenderScene) -> None:
         firsts = np.cumsum([0] + [len(part.vertices) for part in scene.parts[:-1]])
         faces = [part.faces + first for part, first in zip(scene.parts, firsts, strict=True)]
         self._faces = np.ascontiguousarray(np.concatenate(faces).T)

@@ -1,5 +1,7 @@
-"""The import path under which adapters know `RenderScene`."""
+"""The import path under which env adapters know `RenderScene` and its parts."""
 
-from dex_isaac_mcp.media.drawable import Part, Scene
+from dex_isaac_mcp.media.drawable import Part, RenderScene
+
+Scene = RenderScene
 
 __all__ = ["Part", "Scene"]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from dex_isaac_mcp.media.camera import FOV_DEGREES, Camera
-from dex_isaac_mcp.media.drawable import GRID_METRES, Array, Scene
+from dex_isaac_mcp.media.drawable import GRID_METRES, Array, RenderScene
 from dex_isaac_mcp.media.view_server import start_server
 
 _SLIDER_NOTCHES = 1000
@@ -35,7 +35,7 @@ class View(Protocol):
 
     def aim(self, camera: Camera) -> None: ...
 
-    def show(self, scene: Scene, positions: Array, quaternions: Sequence[Array]) -> None: ...
+    def show(self, scene: RenderScene, positions: Array, quaternions: Sequence[Array]) -> None: ...
 
     def close(self) -> None: ...
 
@@ -50,7 +50,7 @@ class Viewer:
         self._server.scene.set_up_direction("+z")
         self.url = f"http://127.0.0.1:{self._server.get_port()}"
         self._on_slide, self._on_play = on_slide, on_play
-        self._scene: Scene | None = None
+        self._scene: RenderScene | None = None
         self._frames: list[Any] = []
 
     @property
@@ -82,7 +82,7 @@ class Viewer:
             view.position, view.look_at = camera.eye, camera.target
             view.fov, view.near = float(np.radians(FOV_DEGREES)), camera.near
 
-    def show(self, scene: Scene, positions: Array, quaternions: Sequence[Array]) -> None:
+    def show(self, scene: RenderScene, positions: Array, quaternions: Sequence[Array]) -> None:
         if scene is not self._scene:
             self._build(scene, len(positions))
         with self._server.atomic():
@@ -97,7 +97,7 @@ class Viewer:
         with contextlib.redirect_stdout(io.StringIO()):
             self._server.stop()
 
-    def _build(self, scene: Scene, bodies: int) -> None:
+    def _build(self, scene: RenderScene, bodies: int) -> None:
         world = self._server.scene
         world.reset()
         if scene.ground:

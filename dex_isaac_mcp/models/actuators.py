@@ -10,7 +10,7 @@ import numpy as np
 
 from dex_isaac_mcp.config.findings import Finding, info, not_simulated, warning
 from dex_isaac_mcp.config.joints import Drive, Mimic
-from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.models.model import Joint
 from dex_isaac_mcp.models.transforms import Array
 
@@ -105,16 +105,16 @@ def with_drives(joints: Iterable[Joint], actuators: Sequence[Actuator], findings
                 other, mimic=Mimic(name, 1 / mimic.multiplier, -mimic.offset / mimic.multiplier)
             )
     if lopsided := list(dict.fromkeys(lopsided)):
-        what = f"that actuators are weaker one way than the other, on {listed(lopsided, 4)}"
+        what = f"that actuators are weaker one way than the other, on {join_names(lopsided, 4)}"
         findings.append(not_simulated(what, lopsided, "Here they have the larger effort both ways."))
     if split := list(dict.fromkeys(split)):
         message = (
             "An actuator on a tendon is read as a drive on each joint that it pulls, "
-            f"with the moment arm of the file's pose: {listed(split)}."
+            f"with the moment arm of the file's pose: {join_names(split)}."
         )
         findings.append(warning("tendon_drive", split, message, "To move them together, add `couplings`."))
     if biased := [joint for joint in by_name.values() if joint.bias]:
-        told = listed((f"{joint.name} {joint.bias:.4g} {joint.effort_unit}" for joint in biased), 4)
+        told = join_names((f"{joint.name} {joint.bias:.4g} {joint.effort_unit}" for joint in biased), 4)
         message = f"Actuators add a constant effort, so with no load a joint rests off its target: {told}."
         findings.append(info("actuator_bias", (j.name for j in biased), message, "It stays when the gains change."))
     return list(by_name.values())
@@ -129,6 +129,8 @@ def _narrow_controls(joints: Mapping[str, Joint], actuators: Iterable[Actuator])
             if min(high, joint.upper) - max(low, joint.lower) < _MOST_OF_THE_RANGE * span:
                 narrow[joint.name] = f"{joint.name} only from {low:.4g} to {high:.4g} {joint.unit}"
     if narrow:
-        message = f"The ctrlrange of a servo is narrower than its joint's range. It sends {listed(narrow.values(), 4)}."
+        message = (
+            f"The ctrlrange of a servo is narrower than its joint's range. It sends {join_names(narrow.values(), 4)}."
+        )
         fix = "Here a target can be anywhere in the joint's range. To match, give the joint that range."
         yield warning("ctrlrange_narrow", narrow, message, fix)

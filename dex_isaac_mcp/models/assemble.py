@@ -9,7 +9,7 @@ import numpy as np
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.config.findings import Finding, error, info, warning
-from dex_isaac_mcp.errors import BadFileError, LimitError, listed
+from dex_isaac_mcp.errors import BadFileError, LimitError, join_names
 from dex_isaac_mcp.models.meshes import check_triangles
 from dex_isaac_mcp.models.model import Joint, Link, RobotModel
 from dex_isaac_mcp.models.repairs import repaired
@@ -42,18 +42,18 @@ def assemble(draft: RobotModel, in_degrees: bool = True) -> RobotModel:
     findings += unit_mistakes(model.movable, in_degrees)
     held = {name for each in findings if each.code == "mimic_fixed" for name in each.subjects}
     if locked := [joint.name for joint in model.movable if joint.lower == joint.upper and joint.name not in held]:
-        message = f"Joints whose limits are equal cannot move: {listed(locked, 4)}."
+        message = f"Joints whose limits are equal cannot move: {join_names(locked, 4)}."
         findings.append(
             warning("limits_equal", locked, message, "Give them a range, or make them fixed or continuous.")
         )
     if bare := undrawn(model):
-        message = f"Links with no shape are drawn as a skeleton, and touch nothing: {listed(bare, 4)}."
+        message = f"Links with no shape are drawn as a skeleton, and touch nothing: {join_names(bare, 4)}."
         findings.append((warning if model.missing else info)("skeleton", bare, message, "Give them their shapes."))
     filtered = (*model.filtered, *_across_virtual_links(model))
     return replace(model, links=links, findings=tuple(findings), filtered=filtered)
 
 
-def set_afloat(model: RobotModel) -> RobotModel:
+def with_floating_base(model: RobotModel) -> RobotModel:
     """A base that floats needs a mass too."""
     findings = [finding for finding in model.findings if finding.code != "floating_base"]
     return replace(model, links=_with_mass(model, model.links, findings, first=0), findings=tuple(findings))
@@ -65,7 +65,7 @@ def floating_base(base: str) -> Finding:
 
 
 def left_out(parts: Sequence[str]) -> Finding:
-    message = f"Parts that are not joined to the robot's tree are left out: {listed(parts, 4)}."
+    message = f"Parts that are not joined to the robot's tree are left out: {join_names(parts, 4)}."
     return warning("left_out", parts, message, "Join them, or add them with sim_spawn_object.")
 
 
@@ -89,7 +89,7 @@ def _check(draft: RobotModel) -> None:
         raise LimitError(message, "Load a part of it.")
     for noun, items in (("link", draft.links), ("joint", draft.joints)):
         if twice := [name for name, count in Counter(item.name for item in items).items() if count > 1]:
-            raise fault(f"more than one {noun} is named {listed(twice)}", "Give each its own name.")
+            raise fault(f"more than one {noun} is named {join_names(twice)}", "Give each its own name.")
     shapes = {geom for link in draft.links for geom in (*link.visuals, *link.colliders)}
     check_triangles(sum(len(geom.mesh.faces) for geom in shapes if geom.mesh), draft.source)
     for joint in draft.movable:
@@ -126,14 +126,14 @@ def _depth_first(draft: RobotModel) -> tuple[tuple[Link, ...], tuple[Joint, ...]
         joints.append(joint)
         pending += below[joint.child]
     if by_name:
-        message = f"{draft.source}: no joint connects {listed(by_name)} to the root link {links[0].name}"
+        message = f"{draft.source}: no joint connects {join_names(by_name)} to the root link {links[0].name}"
         raise BadFileError(message, "Join them to the robot, or remove them.")
     return tuple(links), tuple(joints)
 
 
 def _without_huge_limits(joints: Sequence[Joint], findings: list[Finding]) -> tuple[Joint, ...]:
     if huge := {joint.name: joint for joint in joints if joint.limited and min(-joint.lower, joint.upper) >= _NO_LIMIT}:
-        message = f"Limits of {_NO_LIMIT:,} and more either way are read as no limits: {listed(huge, 4)}."
+        message = f"Limits of {_NO_LIMIT:,} and more either way are read as no limits: {join_names(huge, 4)}."
         findings.append(info("limits_huge", huge, message, "Give such joints their targets in `positions`."))
     return tuple(replace(joint, lower=-np.inf, upper=np.inf) if joint.name in huge else joint for joint in joints)
 
@@ -141,7 +141,7 @@ def _without_huge_limits(joints: Sequence[Joint], findings: list[Finding]) -> tu
 def _without_flat_colliders(links: Sequence[Link], findings: list[Finding]) -> list[Link]:
     kept = [replace(link, colliders=tuple(geom for geom in link.colliders if geom.is_solid)) for link in links]
     if flat := [old.name for old, new in zip(links, kept, strict=True) if len(old.colliders) != len(new.colliders)]:
-        message = f"Colliders with no volume are left out, on {listed(flat)}."
+        message = f"Colliders with no volume are left out, on {join_names(flat)}."
         findings.append(warning("flat_collider", flat, message, "Give them a thickness."))
     return kept
 
@@ -163,7 +163,7 @@ def _with_mass(model: RobotModel, links: Sequence[Link], findings: list[Finding]
             given[link.name] = filled if filled.mass else _ball(_TOKEN_MASS)
             faulty.append(link.name)
     if faulty:
-        stated = listed(f"{name} {given[name].mass:.3g} kg" for name in faulty)
+        stated = join_names(f"{name} {given[name].mass:.3g} kg" for name in faulty)
         report = warning if all(carried[name] for name in faulty) else error
         message = f"Moving links with no mass were given one: {stated}."
         findings.append(report("zero_mass", faulty, message, "Put the real masses in the model."))
@@ -186,7 +186,7 @@ def _with_real_inertia(links: Sequence[Link], findings: list[Finding]) -> tuple[
             moments[:2] += max(0, moments[2] - moments[0] - moments[1]) / 2
             mended[link.name] = axes @ np.diag(moments) @ axes.T
     if mended:
-        message = f"Impossible inertias were raised to the nearest possible, on {listed(mended, 4)}."
+        message = f"Impossible inertias were raised to the nearest possible, on {join_names(mended, 4)}."
         fix = "Each principal moment must be positive, and at most the sum of the other two."
         findings.append(warning("impossible_inertia", mended, message, fix))
     return tuple(

@@ -68,7 +68,7 @@ def pad_after(model: RobotModel, joint: Joint) -> Tip:
     return Tip(joint.child, np.mean([each.min(axis=0) + each.max(axis=0) for each in ends], axis=0) / 2)
 
 
-def reach_for(
+def solve_position_ik(
     model: RobotModel, tip: Tip, start: dict[str, float], goal: Array, tolerance: float
 ) -> tuple[dict[str, float], bool]:
     """Where damped least squares takes the joints within their limits, and whether the tip is then at the goal.

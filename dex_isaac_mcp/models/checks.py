@@ -8,7 +8,7 @@ import numpy as np
 
 from dex_isaac_mcp.config.findings import Finding, info, warning
 from dex_isaac_mcp.config.gains import Gains
-from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.models.kinematics import carried_weights, link_poses
 from dex_isaac_mcp.models.model import Joint, RobotModel
 from dex_isaac_mcp.models.transforms import Array, apply
@@ -36,7 +36,7 @@ def mass_ratios(model: RobotModel) -> Iterator[Finding]:
         and (masses[child] > _LIGHTER_PARENT * masses[parent] or masses[parent] > _LIGHTER_CHILD * masses[child])
     ]
     if extreme:
-        told = listed((f"{a} ({masses[a]:.3g} kg) carries {b} ({masses[b]:.3g} kg)" for a, b in extreme), 3)
+        told = join_names((f"{a} ({masses[a]:.3g} kg) carries {b} ({masses[b]:.3g} kg)" for a, b in extreme), 3)
         fix = "Check those masses and their units. PhysX may need more pos_iters, or armature."
         yield warning("mass_ratio", (name for pair in extreme for name in pair), f"Extreme mass ratios: {told}.", fix)
 
@@ -81,19 +81,19 @@ def odd_sizes(model: RobotModel) -> Iterator[Finding]:
         if away > max(size, _ASTRAY) and mass > _PLACEHOLDER and not model.missing:
             astray[link.name] = f"{link.name}, which is {size:.2g} m across, by {away:.2g} m"
     if astray:
-        message = f"Centres of mass are far outside the links' shapes: {listed(astray.values(), 3)}."
+        message = f"Centres of mass are far outside the links' shapes: {join_names(astray.values(), 3)}."
         yield warning(
             "centre_outside", astray, message, "Check those origins. Joint inertias and sized gains follow them."
         )
     if spread:
-        message = f"Inertias are far too large for the links' shapes: {listed(spread.values(), 3)}."
+        message = f"Inertias are far too large for the links' shapes: {join_names(spread.values(), 3)}."
         fix = "Give the real ones, in kg·m². If they stand for a geared motor, give that as joint_armature."
         yield warning("inertia_too_large", spread, message, fix)
     if compact:
-        message = f"Inertias are far too small for the links' shapes: {listed(compact.values(), 3)}."
+        message = f"Inertias are far too small for the links' shapes: {join_names(compact.values(), 3)}."
         yield warning("inertia_too_small", compact, message, "Give the real ones, in kg·m².")
     if huge:
-        message = f"Shapes are far too large for the links' inertias: {listed(huge.values(), 3)}."
+        message = f"Shapes are far too large for the links' inertias: {join_names(huge.values(), 3)}."
         yield warning("shape_too_large", huge, message, "If a mesh is in millimetres, scale it by 0.001.")
 
 
@@ -115,7 +115,7 @@ def weak_efforts(model: RobotModel, needed: Mapping[str, float], gains: Gains, p
     shared = model.in_loops.union(*(t.coefficients for t in model.tendons if t.stiffness or t.lower == t.upper))
     joints = [joint for joint in model.movable if joint.name in powered and not (joint.name in shared or joint.spring)]
     if weak := [joint for joint in joints if gains.effort[joint.name] + joint.friction < needed[joint.name]]:
-        told = listed(
+        told = join_names(
             (f"{j.name} has {gains.effort[j.name]:.4g} and needs {needed[j.name]:.4g} {j.effort_unit}" for j in weak), 4
         )
         message = f"The effort limit cannot hold the weight over the whole range: {told}."
@@ -137,7 +137,7 @@ def too_stiff(model: RobotModel, gains: Gains, inertia: Mapping[str, float], dt:
 
 def stiff_gains(model: RobotModel, gains: Gains, inertia: Mapping[str, float], dt: float) -> Iterator[Finding]:
     if found := too_stiff(model, gains, inertia, dt):
-        told = listed((f"{name} {hertz:,.0f} Hz" for name, hertz in found.items()), 4)
+        told = join_names((f"{name} {hertz:,.0f} Hz" for name, hertz in found.items()), 4)
         message = (
             f"Gains are too stiff for the inertia and a step of {1 / dt:g} Hz. The natural frequencies are: {told}."
         )
@@ -149,7 +149,7 @@ def stiff_gains(model: RobotModel, gains: Gains, inertia: Mapping[str, float], d
 
 def acceleration_drives(model: RobotModel) -> Iterator[Finding]:
     if names := [joint.name for joint in model.movable if joint.drive.acceleration]:
-        message = f"Acceleration drives have gains in 1/s² and 1/s, not in N·m/rad: {listed(names, 4)}."
+        message = f"Acceleration drives have gains in 1/s² and 1/s, not in N·m/rad: {join_names(names, 4)}."
         yield info(
             "acceleration_drive", names, message, "They are simulated as those gains times the start pose's inertia."
         )

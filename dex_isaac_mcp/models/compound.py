@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from dex_isaac_mcp.config.findings import Finding, info
-from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.models.model import Joint, Link
 from dex_isaac_mcp.models.transforms import Array, inverse
 
@@ -34,6 +34,6 @@ def in_series(axes: Sequence[Joint], rest: Array | None = None) -> tuple[list[Jo
 
 
 def disclosure(names: Sequence[str], parts: Sequence[str]) -> list[Finding]:
-    message = f"Joints of several axes are read as one joint for each axis: {listed(names, 4)}, as {listed(parts, 6)}."
+    message = f"Joints of several axes are read as one joint for each axis: {join_names(names, 4)}, as {join_names(parts, 6)}."
     fix = "A ball's limits then hold for each angle alone, and it loses a freedom where its middle angle is 90°."
     return [info("joint_split", parts, message, fix)] if names else []

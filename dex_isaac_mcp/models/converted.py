@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from dex_isaac_mcp.config import findings, joints
-from dex_isaac_mcp.core.files import replacing
+from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.models import model, shapes
 
 FORMAT_VERSION = 1
@@ -34,7 +34,7 @@ def write_converted(robot: model.RobotModel, xacro_args: Mapping[str, str], cach
     arrays: dict[str, Any] = {}
     files = {str(file): _digest(file) for file in (Path(robot.source), *robot.files)}
     record = json.dumps({"version": FORMAT_VERSION, "files": files, "model": _encoded(robot, arrays)})
-    with replacing(_entry(Path(robot.source), xacro_args, cache)) as partial:
+    with atomic_write(_entry(Path(robot.source), xacro_args, cache)) as partial:
         np.savez(partial, record=np.frombuffer(record.encode(), np.uint8), **arrays)
 
 

@@ -17,8 +17,8 @@ from pathlib import Path
 import numpy as np
 
 from dex_isaac_mcp.config.findings import Finding, warning
-from dex_isaac_mcp.core.files import replacing
-from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.core.files import atomic_write
+from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.models.model import Link
 from dex_isaac_mcp.models.shapes import Geom, Mesh
 from dex_isaac_mcp.models.transforms import Array
@@ -38,7 +38,9 @@ def decomposed(links: Sequence[Link], cache: Path, findings: list[Finding]) -> t
 
     links = [replace(link, colliders=tuple(map(split, link.colliders))) for link in links]
     if failed := [link.name for link in links if any(g.is_concave and not g.hulls for g in link.colliders)]:
-        message = f"Concave colliders could not be decomposed, and collide as their convex hulls: {listed(failed, 4)}."
+        message = (
+            f"Concave colliders could not be decomposed, and collide as their convex hulls: {join_names(failed, 4)}."
+        )
         findings.append(warning("not_decomposed", failed, message, "Simplify those meshes, or split them yourself."))
     return tuple(links)
 
@@ -57,7 +59,7 @@ def _hulls(mesh: Mesh, cache: Path) -> tuple[Array, ...]:
             subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_LONGEST_SECONDS, check=True)
         except subprocess.SubprocessError:
             return ()
-        with suppress(OSError), replacing(entry) as partial:  # A cache that cannot be written only costs time.
+        with suppress(OSError), atomic_write(entry) as partial:  # A cache that cannot be written only costs time.
             partial.write_bytes(exchange.read_bytes())
         return _stored(exchange)
 

@@ -15,8 +15,8 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.config.paths import find_file, is_remote
-from dex_isaac_mcp.core.files import replacing
-from dex_isaac_mcp.errors import BadFileError, LimitError, NotFoundError, RemoteAssetError, shown
+from dex_isaac_mcp.core.files import atomic_write
+from dex_isaac_mcp.errors import BadFileError, LimitError, NotFoundError, RemoteAssetError, short_repr
 from dex_isaac_mcp.models import xacro_files, xml_files
 from dex_isaac_mcp.models.load import XML_SUFFIXES, is_usd
 
@@ -41,7 +41,7 @@ def fetch(reference: str, folders: Sequence[Path], cache: Path) -> Path:
         return find_file(reference, folders)
     if not reference.lower().startswith(_WEB):
         hint = "Give an http or https URL, {ISAAC_NUCLEUS_DIR} or {ISAACLAB_NUCLEUS_DIR}; Kit also opens omniverse://."
-        raise RemoteAssetError(f"{shown(reference, 200)} cannot be fetched", hint)
+        raise RemoteAssetError(f"{short_repr(reference, 200)} cannot be fetched", hint)
     return _Mirror(cache / "remote").model(reference)
 
 
@@ -61,7 +61,7 @@ class _Mirror:
         try:
             path = self._file(url)
         except ValueError as error:
-            raise NotFoundError(f"{shown(url, 200)} is no URL of a file: {error}", "Correct it.") from None
+            raise NotFoundError(f"{short_repr(url, 200)} is no URL of a file: {error}", "Correct it.") from None
         if not path:
             raise NotFoundError(f"{url} cannot be fetched: {self._fault}", "Check the URL and the network.")
         if path.suffix.lower() in XML_SUFFIXES and xacro_files.has_macros(xml_files.read_xml(path)):
@@ -162,7 +162,7 @@ class _Mirror:
     def _download(self, url: str, path: Path) -> None:
         request = urllib.request.Request(quote(url, safe="%/:?&=#+@[]~"), headers=_notes(path).get("unless", {}))
         with urllib.request.urlopen(request, timeout=_SILENCE_SECONDS) as reply:
-            with replacing(path) as partial, partial.open("wb") as file:
+            with atomic_write(path) as partial, partial.open("wb") as file:
                 while chunk := reply.read(1 << 20):
                     self._bytes += file.write(chunk)
                     if self._bytes + (reply.length or 0) > limits.FETCHED_BYTES:

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from dex_isaac_mcp.config.paths import find_file, is_remote
-from dex_isaac_mcp.errors import BadFileError, UnsupportedError, shown
+from dex_isaac_mcp.errors import BadFileError, UnsupportedError, short_repr
 from dex_isaac_mcp.models.model import Link, RobotModel
 
 USD_SUFFIXES = (".usd", ".usda", ".usdc", ".usdz")
@@ -56,7 +56,8 @@ def load_model(
         return read_mjcf(path)
     if root.tag != "robot":
         raise BadFileError(
-            f"{path} is not a URDF or MJCF: its top element is {shown(root.tag)}", "It must be <robot> or <mujoco>."
+            f"{path} is not a URDF or MJCF: its top element is {short_repr(root.tag)}",
+            "It must be <robot> or <mujoco>.",
         )
     if xacro_files.has_macros(root):
         root, files = xacro_files.expand(path, xacro_args)

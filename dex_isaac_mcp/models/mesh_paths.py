@@ -5,7 +5,7 @@ from pathlib import Path
 
 from dex_isaac_mcp.config.findings import Finding, info
 from dex_isaac_mcp.config.paths import find_file, find_moved_file
-from dex_isaac_mcp.errors import NotFoundError, listed
+from dex_isaac_mcp.errors import NotFoundError, join_names
 
 
 class MeshFinder:
@@ -27,6 +27,6 @@ class MeshFinder:
     def findings(self) -> list[Finding]:
         if not self._moved:
             return []
-        told = listed((f"{found} for {reference}" for reference, found in self._moved.items()), 2)
+        told = join_names((f"{found} for {reference}" for reference, found in self._moved.items()), 2)
         message = f"Meshes at paths of another machine were found near the model: {told}."
         return [info("mesh_moved", (), message, "Check that they are the same files.")]

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.core.files import replacing
+from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.errors import BadFileError, LimitError
 from dex_isaac_mcp.models.file_checks import check_file
 from dex_isaac_mcp.models.shapes import Mesh
@@ -68,7 +68,7 @@ def _cached(path: Path, cache: Path | None, kind: str, make: Callable[[], list[P
     arrays: dict[str, Any] = {"colors": np.array([piece.color or [np.nan] * 3 for piece in pieces])}
     for i, piece in enumerate(pieces):
         arrays[f"v{i}"], arrays[f"f{i}"] = piece.mesh
-    with suppress(OSError), replacing(entry) as partial:  # A cache that cannot be written only costs time.
+    with suppress(OSError), atomic_write(entry) as partial:  # A cache that cannot be written only costs time.
         np.savez(partial, **arrays)
     return pieces
 

@@ -11,7 +11,7 @@ import numpy as np
 from dex_isaac_mcp.config.findings import Finding
 from dex_isaac_mcp.config.joints import JointSpec
 from dex_isaac_mcp.models.shapes import Geom, Inertial, solid
-from dex_isaac_mcp.models.transforms import Array, about, inverse, transform
+from dex_isaac_mcp.models.transforms import Array, axis_angle_matrix, inverse, transform
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +72,7 @@ class Joint(JointSpec):
 
     def motion(self, position: float) -> Array:
         if self.kind == "revolute":
-            return transform(rotation=about(self.axis, position))
+            return transform(rotation=axis_angle_matrix(self.axis, position))
         return transform(self.axis * position)
 
 

@@ -25,7 +25,7 @@ def apply(matrix: Array, points: Array) -> Array:
     return np.asarray(points @ matrix[:3, :3].T + matrix[:3, 3])
 
 
-def about(axis: ArrayLike, angle: float) -> Array:
+def axis_angle_matrix(axis: ArrayLike, angle: float) -> Array:
     """The rotation about a unit axis."""
     return from_quaternion([np.cos(angle / 2), *(np.sin(angle / 2) * np.asarray(axis))])
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from dex_isaac_mcp.config.findings import Finding, warning
-from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.models.model import Joint
 
 _A_TURN_AND_A_BIT = 6.4
@@ -21,7 +21,7 @@ def unit_mistakes(joints: Sequence[Joint], in_degrees: bool) -> Iterator[Finding
     if len(tiny) < len(hinges):
         tiny = [joint for joint in tiny if not (_is_round(joint, math.degrees(1)) or _is_round(joint, 100))]
     if tiny and in_degrees:
-        travel = listed((f"{joint.name} {math.degrees(joint.upper - joint.lower):.3g}°" for joint in tiny), 4)
+        travel = join_names((f"{joint.name} {math.degrees(joint.upper - joint.lower):.3g}°" for joint in tiny), 4)
         message = f"The limits look like radians in a field of degrees. As written, the whole travel is: {travel}."
         yield warning(
             "limits_in_radians", (j.name for j in tiny), message, "If so, multiply them by 180/pi in the file."
@@ -30,7 +30,7 @@ def unit_mistakes(joints: Sequence[Joint], in_degrees: bool) -> Iterator[Finding
     huge = [joint for joint in hinges if low <= max(-joint.lower, joint.upper) <= high]
     are_all = len(huge) == len(hinges)
     if huge := [joint for joint in huge if _is_round(joint, 1) or (are_all and not _is_round(joint, 1 / math.pi))]:
-        ranges = listed((f"{joint.name} {joint.lower:.4g} to {joint.upper:.4g} rad" for joint in huge), 4)
+        ranges = join_names((f"{joint.name} {joint.lower:.4g} to {joint.upper:.4g} rad" for joint in huge), 4)
         message = f"The limits look like degrees in a field of radians. As written they are: {ranges}."
         yield warning(
             "limits_in_degrees", (j.name for j in huge), message, "If so, multiply them by pi/180 in the file."

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.errors import BadArgumentError, ProtocolError, shown
+from dex_isaac_mcp.errors import BadArgumentError, ProtocolError, short_repr
 from dex_isaac_mcp.protocol import address, frames
 from dex_isaac_mcp.settings import Settings
 
@@ -156,7 +156,7 @@ def _request_line(request_id: int, cmd: str, args: Mapping[str, Any], progress: 
     try:
         line = frames.encode({**message, "progress": True} if progress else message)
     except (TypeError, ValueError, RecursionError) as error:
-        text = f"the arguments {shown(args)} cannot be sent: {error}"
+        text = f"the arguments {short_repr(args)} cannot be sent: {error}"
         raise ProtocolError(text, "Use finite numbers and plain values.", code=BadArgumentError.code) from None
     if len(line) > limits.LINE_BYTES:
         raise ProtocolError.from_json(frames.too_long().to_json())

@@ -6,7 +6,7 @@ import os
 from typing import Any, NamedTuple
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.errors import BadRequestError, LimitError, shown, suggestion
+from dex_isaac_mcp.errors import BadRequestError, LimitError, did_you_mean, short_repr
 
 RequestId = int | float | str | None
 
@@ -25,7 +25,7 @@ def plain(value: Any) -> Any:
         return os.fspath(value)
     if hasattr(value, "tolist"):
         return value.tolist()
-    raise TypeError(f"{shown(value)} is not a JSON value")
+    raise TypeError(f"{short_repr(value)} is not a JSON value")
 
 
 _to_text = json.JSONEncoder(allow_nan=False, separators=(",", ":"), default=plain).encode
@@ -61,7 +61,7 @@ def unpack(message: dict[str, Any]) -> tuple[str, dict[str, Any], bool]:
     """A request's command name, its arguments, and whether it wants progress."""
     if not _KEYS.issuperset(message):
         key = next(key for key in message if key not in _KEYS)
-        raise BadRequestError(f"unknown key {shown(key)} in the request", suggestion(key, _KEYS) + _FORM)
+        raise BadRequestError(f"unknown key {short_repr(key)} in the request", did_you_mean(key, _KEYS) + _FORM)
     name, args, progress = message.get("cmd"), message.get("args"), message.get("progress", False)
     if not isinstance(name, str):
         raise BadRequestError("'cmd' must be the name of a command", _FORM)

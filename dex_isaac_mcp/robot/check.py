@@ -7,18 +7,18 @@ from typing import Any
 from dex_isaac_mcp.config.findings import Finding, error, info, warning
 from dex_isaac_mcp.config.gains import GAIN_NAMES, Gains
 from dex_isaac_mcp.config.robot import RobotConfig
-from dex_isaac_mcp.core.rounding import figure
+from dex_isaac_mcp.core.rounding import significant_or_none
 from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.engines.base import FLOOR, GRAVITY
 from dex_isaac_mcp.engines.mujoco.overlaps import Depths, Overlaps
-from dex_isaac_mcp.errors import BadFileError, listed
+from dex_isaac_mcp.errors import BadFileError, join_names
 from dex_isaac_mcp.models import checks
 from dex_isaac_mcp.models.load import is_usd
 from dex_isaac_mcp.models.model import Joint, RobotModel
 from dex_isaac_mcp.robot.files import source_of
 from dex_isaac_mcp.robot.tools import Checked, FindingRow, JointRow
 from dex_isaac_mcp.runners.worker_process import serve
-from dex_isaac_mcp.scene.load import Plan, Source, plan_of
+from dex_isaac_mcp.scene.load import LoadedRobot, RobotSource, prepare_robot
 from dex_isaac_mcp.settings import Settings
 
 _MOST_SUBJECTS = 64
@@ -49,7 +49,7 @@ def check(request: dict[str, Any]) -> Any:
     )
 
 
-def findings_of(plan: Plan) -> list[Finding]:
+def findings_of(plan: LoadedRobot) -> list[Finding]:
     model = plan.setup.model
     findings = [
         *model.findings,
@@ -65,17 +65,17 @@ def findings_of(plan: Plan) -> list[Finding]:
     return sorted(findings, key=lambda each: ("error", "warning", "info").index(each.severity))
 
 
-def _planned(source: Source, settings: Settings) -> Plan:
+def _planned(source: RobotSource, settings: Settings) -> LoadedRobot:
     """A robot JSON that does not fit its model is a finding, and the model is then checked without it."""
     try:
-        return plan_of(source, settings)
+        return prepare_robot(source, settings)
     except BadFileError as fault:
         words = {word.strip("',.:") for word in fault.message.split()}
         code = "start_outside_limits" if "init_joint_pos puts" in fault.message else "bad_robot_json"
         finding = error(
             code, (j.name for j in source.model.movable if j.name in words), f"{fault.message}.", fault.hint
         )
-        return plan_of(replace(source, config=RobotConfig(usd=source.config.usd), findings=[finding]), settings)
+        return prepare_robot(replace(source, config=RobotConfig(usd=source.config.usd), findings=[finding]), settings)
 
 
 def _on_kit(model: RobotModel) -> list[Finding]:
@@ -86,9 +86,9 @@ def _on_kit(model: RobotModel) -> list[Finding]:
     return kit_findings(model)
 
 
-def _overlaps(plan: Plan) -> Iterator[Finding]:
+def _overlaps(plan: LoadedRobot) -> Iterator[Finding]:
     def told(depths: Depths) -> str:
-        return listed(
+        return join_names(
             (f"{first} and {second} by {depth * 1000:.1f} mm" for (first, second), depth in depths.items()), 4
         )
 
@@ -130,7 +130,7 @@ def _row(joint: Joint, given: Gains, inertia: float, is_passive: bool) -> JointR
 
 
 def _tidy(value: float | None) -> float | None:
-    return figure(value, 7)
+    return significant_or_none(value, 7)
 
 
 if __name__ == "__main__":

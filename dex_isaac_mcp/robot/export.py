@@ -7,18 +7,18 @@ from typing import Any
 from dex_isaac_mcp.config.gains import GAIN_NAMES
 from dex_isaac_mcp.config.joints import Drive
 from dex_isaac_mcp.config.robot import config_text
-from dex_isaac_mcp.core.files import replacing
+from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.engines.isaac.export import write_articulation_config
 from dex_isaac_mcp.engines.isaac.staging import kit_findings
-from dex_isaac_mcp.errors import BadArgumentError, listed
+from dex_isaac_mcp.errors import BadArgumentError, join_names
 from dex_isaac_mcp.models.load import is_usd
 from dex_isaac_mcp.models.usd.layer import write_layer
 from dex_isaac_mcp.models.usd.writer import identifiers, write_robot
 from dex_isaac_mcp.robot.files import destination, reference_to, relocated, source_of
 from dex_isaac_mcp.robot.tools import Exported, ExportFormat
 from dex_isaac_mcp.runners.worker_process import serve
-from dex_isaac_mcp.scene.load import Plan, Source, plan_of
+from dex_isaac_mcp.scene.load import LoadedRobot, RobotSource, prepare_robot
 from dex_isaac_mcp.settings import DEFAULT_DT, Settings
 
 _SUFFIXES: dict[ExportFormat, tuple[str, ...]] = {
@@ -32,13 +32,15 @@ _SUFFIXES: dict[ExportFormat, tuple[str, ...]] = {
 def export(request: dict[str, Any]) -> Any:
     settings, kind = Settings.from_env(), _format(request)
     source = source_of(request, settings)
-    plan = plan_of(replace(source, options=replace(source.options, engine="isaac")), settings)  # No hulls are needed.
+    plan = prepare_robot(
+        replace(source, options=replace(source.options, engine="isaac")), settings
+    )  # No hulls are needed.
     suffix = ".usdc" if kind == "usd" and not is_usd(source.model.source) else _SUFFIXES[kind][0]
     path = destination(request, source, settings.home / "exports", plan.name, suffix)
     result = Exported(str(path), kind, str(source.model.source))
     if kind == "json":
         config = replace(plan.config, name=plan.name, actuator=plan.gains.as_actuator(plan.roles))
-        with replacing(path) as partial:
+        with atomic_write(path) as partial:
             partial.write_text(config_text(relocated(source, config, path.parent)), encoding="utf-8")
         return dump(replace(result, warnings=_of_the_daemon(plan)))
     if kind == "usd":
@@ -53,7 +55,7 @@ def export(request: dict[str, Any]) -> Any:
             "",
             "",
         )
-    with replacing(path) as partial:
+    with atomic_write(path) as partial:
         names, files = write_articulation_config(
             plan.name, plan.setup, plan.gains, kind == "isaaclab_3.0", partial, folder
         )
@@ -70,12 +72,12 @@ def _format(request: dict[str, Any]) -> ExportFormat:
     raise BadArgumentError(f"the path's suffix {suffix!r} does not settle or fit the format", hint)
 
 
-def _to_usd(source: Source, plan: Plan, path: Path, result: Exported) -> Exported:
+def _to_usd(source: RobotSource, plan: LoadedRobot, path: Path, result: Exported) -> Exported:
     model, gains = plan.setup.model, plan.gains
-    with replacing(path) as partial:
+    with atomic_write(path) as partial:
         if is_usd(model.source):
             skipped = write_layer(model, gains, partial, reference_to(Path(model.source), path.parent))
-            warnings = [f"USD has no drive for a spherical joint: {listed(skipped)}."] * bool(skipped)
+            warnings = [f"USD has no drive for a spherical joint: {join_names(skipped)}."] * bool(skipped)
             warnings += map(str, kit_findings(model))
             return replace(result, warnings=[*warnings, *_not_carried(plan, "the layer", is_copy=False)])
         drives = {name: Drive(*(getattr(gains, gain)[name] for gain in GAIN_NAMES)) for name in plan.roles.names}
@@ -89,7 +91,7 @@ def _to_usd(source: Source, plan: Plan, path: Path, result: Exported) -> Exporte
     return replace(result, renamed=_renamed(identifiers(plan.roles.names)), warnings=warnings)
 
 
-def _not_carried(plan: Plan, into: str, is_copy: bool) -> list[str]:
+def _not_carried(plan: LoadedRobot, into: str, is_copy: bool) -> list[str]:
     config = plan.config
     model = plan.setup.model
     lost: dict[str, object] = {"couplings": config.couplings}
@@ -103,10 +105,10 @@ def _not_carried(plan: Plan, into: str, is_copy: bool) -> list[str]:
         lost["solver.filtered_pairs"] = config.solver.filtered_pairs
         lost["the filter of links that overlap at the start"] = model.overlapping
     names = [name for name, is_used in lost.items() if is_used]
-    return [f"These are not carried into {into}: {listed(names)}."] if names else []
+    return [f"These are not carried into {into}: {join_names(names)}."] if names else []
 
 
-def _left_to_the_json(plan: Plan) -> list[str]:
+def _left_to_the_json(plan: LoadedRobot) -> list[str]:
     """Loaded by itself, a USD is held fixed, starts nearest 0, has every joint driven that no other moves, and has
     its gains of 0 sized anew.
     """
@@ -119,10 +121,10 @@ def _left_to_the_json(plan: Plan) -> list[str]:
         "actuator": any(not getattr(plan.gains, gain)[name] for gain in GAIN_NAMES for name in plan.roles.powered),
     }
     names = [name for name, is_used in lost.items() if is_used]
-    return [f"To load it here as it is now, use a robot JSON with this one's {listed(names)}."] * bool(names)
+    return [f"To load it here as it is now, use a robot JSON with this one's {join_names(names)}."] * bool(names)
 
 
-def _of_the_daemon(plan: Plan) -> list[str]:
+def _of_the_daemon(plan: LoadedRobot) -> list[str]:
     dt = plan.setup.dt
     return [f"The gains were tuned at a step of {dt:g} s, which the file does not hold."] * (dt != DEFAULT_DT)
 

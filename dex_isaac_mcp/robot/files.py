@@ -12,23 +12,23 @@ from dex_isaac_mcp.config.robot import RobotConfig
 from dex_isaac_mcp.core.schema import parse
 from dex_isaac_mcp.errors import BadArgumentError
 from dex_isaac_mcp.models.load import load_model, locate_model
-from dex_isaac_mcp.scene.load import Source, read_source, search_folders
-from dex_isaac_mcp.scene.options import Options
+from dex_isaac_mcp.scene.load import RobotSource, read_source, search_folders
+from dex_isaac_mcp.scene.options import LoadOptions
 from dex_isaac_mcp.settings import Settings
 
 
-def source_of(request: dict[str, Any], settings: Settings) -> Source:
+def source_of(request: dict[str, Any], settings: Settings) -> RobotSource:
     """The robot that is named, or else the daemon's as it is tuned."""
     if not (tuned := request.get("tuned")):
-        return read_source(Options(robot=request["robot"], usd=request["usd"]), settings)
+        return read_source(LoadOptions(robot=request["robot"], usd=request["usd"]), settings)
     config = parse(RobotConfig, tuned["config"])
     path = locate_model(config.usd, search_folders(settings), settings.cache)
     model = load_model(path, settings.cache / "meshes", config.variants, config.xacro_args)
     config_path = Path(tuned["robot_config"]) if tuned["robot_config"] else None
-    return Source(Options(dt=tuned["dt"], ground=tuned["ground"]), config, config_path, model, [])
+    return RobotSource(LoadOptions(dt=tuned["dt"], ground=tuned["ground"]), config, config_path, model, [])
 
 
-def destination(request: dict[str, Any], source: Source, folder: Path, name: str, suffix: str) -> Path:
+def destination(request: dict[str, Any], source: RobotSource, folder: Path, name: str, suffix: str) -> Path:
     """A path that is given must be new, unless it may be replaced. A default one is numbered until it is new."""
     if not request["path"]:
         stem = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")[:80].lower() or "robot"
@@ -48,7 +48,7 @@ def destination(request: dict[str, Any], source: Source, folder: Path, name: str
     return path
 
 
-def relocated(source: Source, config: RobotConfig, folder: Path) -> RobotConfig:
+def relocated(source: RobotSource, config: RobotConfig, folder: Path) -> RobotConfig:
     """For a robot JSON in `folder`."""
     named, model = source.options.usd or config.usd, Path(source.model.source)
     if is_remote(named):
@@ -70,5 +70,5 @@ def reference_to(file: Path, folder: Path) -> str:
     )
 
 
-def _is_model(path: Path, source: Source) -> bool:
+def _is_model(path: Path, source: RobotSource) -> bool:
     return path.exists() and any(path.samefile(file) for file in source.model.files if file.exists())

@@ -5,14 +5,14 @@ from typing import Any
 
 from dex_isaac_mcp.config.paths import has_robot_data, named_robots
 from dex_isaac_mcp.errors import BadArgumentError, ProtocolError, install_hint
-from dex_isaac_mcp.robot.tools import Check, Export, Init, ListRobots, OfRobot, RobotRow, Robots, Writes
+from dex_isaac_mcp.robot.tools import Check, Export, Init, ListRobots, RobotCommand, RobotRow, Robots, Writes
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
 
 _WORKERS = {Check: "robot.check", Init: "robot.init", Export: "robot.export"}
 
 
-def ask(command: OfRobot, call: Call) -> Any:
+def ask(command: RobotCommand, call: Call) -> Any:
     request: dict[str, Any] = dict(vars(command))
     if isinstance(command, Writes) and command.path:
         request["path"] = str(Path(command.path).expanduser().absolute())
@@ -21,7 +21,7 @@ def ask(command: OfRobot, call: Call) -> Any:
     return Context(call).ask(_WORKERS[type(command)], request)
 
 
-def _loaded(command: OfRobot, call: Call) -> Any:
+def _loaded(command: RobotCommand, call: Call) -> Any:
     try:
         return call.send("tuned", {})
     except ProtocolError as error:

@@ -28,7 +28,7 @@ class ListRobots(Command, tool="robot_list", host=True, result=Robots, effect="r
 
 
 @frozen
-class OfRobot(Command):
+class RobotCommand(Command):
     robot: str | None = arg("Robot JSON, name, or USD, URDF, xacro or MJCF file or URL.", None, fewest=1, is_path=True)
     usd: str | None = arg("Model, alone or in place of the JSON's.", None, fewest=1, is_path=True)
 
@@ -71,12 +71,12 @@ class Checked:
 
 
 @frozen
-class Check(OfRobot, tool="robot_check", host=True, result=Checked, effect="read"):
+class Check(RobotCommand, tool="robot_check", host=True, result=Checked, effect="read"):
     """What a robot's file says, in SI, and what is wrong with it, each with its fix. Default: the loaded robot."""
 
 
 @frozen
-class Writes(OfRobot):
+class Writes(RobotCommand):
     path: str | None = arg("File to write. Default: under HOME.", None, fewest=1)
     overwrite: bool = arg("Replace it; never the model.", False)
 

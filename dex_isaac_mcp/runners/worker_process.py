@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from dex_isaac_mcp.errors import WorkbenchError, explained
+from dex_isaac_mcp.errors import WorkbenchError, to_workbench_error
 from dex_isaac_mcp.runners.worker import PROGRESS
 
 
@@ -22,4 +22,4 @@ def serve(handle: Callable[[dict[str, Any]], Any]) -> None:
         try:
             json.dump({"result": handle(json.load(sys.stdin))}, replies)
         except (WorkbenchError, OSError, MemoryError) as error:
-            json.dump(explained(error).to_json(), replies)
+            json.dump(to_workbench_error(error).to_json(), replies)

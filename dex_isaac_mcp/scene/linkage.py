@@ -3,7 +3,7 @@
 from dex_isaac_mcp.scene.rig import Rig
 
 
-def tied_to(rig: Rig, name: str) -> set[str]:
+def coupled_joints(rig: Rig, name: str) -> set[str]:
     """The joint, and those that a mimic, a loop, a tendon or a coupling moves with it."""
     model = rig.setup.model
     groups = [{joint.name, joint.mimic.leader} for joint in model.movable if joint.mimic]
@@ -16,7 +16,7 @@ def tied_to(rig: Rig, name: str) -> set[str]:
     return tied
 
 
-def carried_by(rig: Rig, joints: set[str]) -> set[int]:
+def downstream_bodies(rig: Rig, joints: set[str]) -> set[int]:
     """The bodies beyond any of these joints."""
     model, beyond = rig.setup.model, set()
     for joint in model.joints:

@@ -18,15 +18,15 @@ from dex_isaac_mcp.config.robot import RobotConfig, read_config
 from dex_isaac_mcp.config.roles import Roles, assign_roles
 from dex_isaac_mcp.core.schema import Vec3
 from dex_isaac_mcp.engines.base import GRAVITY, Setup
-from dex_isaac_mcp.errors import BadArgumentError, BadFileError, NotFoundError, install_hint, shown, suggestion
-from dex_isaac_mcp.models.assemble import set_afloat
+from dex_isaac_mcp.errors import BadArgumentError, BadFileError, NotFoundError, did_you_mean, install_hint, short_repr
+from dex_isaac_mcp.models.assemble import with_floating_base
 from dex_isaac_mcp.models.decomposition import decomposed
 from dex_isaac_mcp.models.kinematics import close_loops, joint_loads, link_poses
 from dex_isaac_mcp.models.load import load_model, locate_model
 from dex_isaac_mcp.models.model import RobotModel
 from dex_isaac_mcp.models.skeleton import skeleton
 from dex_isaac_mcp.models.transforms import apply, transform
-from dex_isaac_mcp.scene.options import Options
+from dex_isaac_mcp.scene.options import LoadOptions
 from dex_isaac_mcp.scene.start_overlaps import without_start_overlaps
 from dex_isaac_mcp.settings import Settings
 
@@ -38,10 +38,10 @@ Locate = Callable[[str, Sequence[Path]], Path | str]
 
 
 @dataclass(frozen=True)
-class Plan:
+class LoadedRobot:
     """`findings` are those of the configuration. The model has its own. `inertias` are by joint, at the start."""
 
-    options: Options
+    options: LoadOptions
     name: str
     config: RobotConfig
     config_path: Path | None
@@ -62,24 +62,24 @@ def search_folders(settings: Settings) -> list[Path]:
     return [Path.cwd(), settings.home]
 
 
-def locate_robot(options: Options, settings: Settings, findings: list[Finding]) -> Path | str | None:
+def locate_robot(options: LoadOptions, settings: Settings, findings: list[Finding]) -> Path | str | None:
     """The robot JSON or the model that `robot` names; text where it is a remote model."""
     robot = options.robot or (None if options.usd else settings.robot or _default_robot(findings))
     return robot if not robot or is_remote(robot) else find_robot(robot, search_folders(settings))
 
 
 @dataclass(frozen=True)
-class Source:
+class RobotSource:
     """A robot as its files have it. In `options` the paths are resolved, so that a reload reads the same files."""
 
-    options: Options
+    options: LoadOptions
     config: RobotConfig
     config_path: Path | None
     model: RobotModel
     findings: list[Finding]
 
 
-def read_source(options: Options, settings: Settings, locate: Locate | None = None) -> Source:
+def read_source(options: LoadOptions, settings: Settings, locate: Locate | None = None) -> RobotSource:
     findings: list[Finding] = []
     locate = locate or partial(locate_model, cache=settings.cache)
     robot, folders = locate_robot(options, settings, findings), search_folders(settings)
@@ -93,16 +93,16 @@ def read_source(options: Options, settings: Settings, locate: Locate | None = No
         config_path, config = None, RobotConfig(usd=_kept(reference, model_path))
         options = replace(options, robot=None, usd=config.usd)
     model = load_model(model_path, settings.cache / "meshes", config.variants, config.xacro_args)
-    return Source(options, config, config_path, model, findings)
+    return RobotSource(options, config, config_path, model, findings)
 
 
-def make_plan(options: Options, settings: Settings, locate: Locate | None = None) -> Plan:
-    return plan_of(read_source(options, settings, locate), settings)
+def load_robot(options: LoadOptions, settings: Settings, locate: Locate | None = None) -> LoadedRobot:
+    return prepare_robot(read_source(options, settings, locate), settings)
 
 
-def plan_of(source: Source, settings: Settings) -> Plan:
+def prepare_robot(source: RobotSource, settings: Settings) -> LoadedRobot:
     options, config, config_path, findings = source.options, source.config, source.config_path, list(source.findings)
-    model = source.model if config.fix_root_link else set_afloat(source.model)
+    model = source.model if config.fix_root_link else with_floating_base(source.model)
     try:
         model = _as_configured(model, config)
         roles = assign_roles(config, model.movable, [model.joints_around(loop) for loop in model.loops], findings)
@@ -145,7 +145,7 @@ def plan_of(source: Source, settings: Settings) -> Plan:
         fix = "sim_reload with self_collisions=true undoes that."
         findings.append(info("self_collisions_off", (), "Self-collisions are off, for any robot.", fix))
     name = config.name or Path(config_path or model.source).stem
-    return Plan(options, name, config, config_path, position, setup, roles, gains, poses, inertias, findings)
+    return LoadedRobot(options, name, config, config_path, position, setup, roles, gains, poses, inertias, findings)
 
 
 def _kept(reference: str, found: Path | str) -> str:
@@ -165,8 +165,8 @@ def _as_configured(model: RobotModel, config: RobotConfig) -> RobotModel:
     for pair in config.solver.filtered_pairs:
         for name in pair:
             if name not in names:
-                hint = f"{suggestion(name, names)}Give the exact names of two links."
-                raise NotFoundError(f"unknown link {shown(name)} in solver.filtered_pairs", hint)
+                hint = f"{did_you_mean(name, names)}Give the exact names of two links."
+                raise NotFoundError(f"unknown link {short_repr(name)} in solver.filtered_pairs", hint)
     movable = Selector([joint.name for joint in model.movable])
     own: dict[str, dict[str, Any]] = {
         key: by_joint(getattr(config, f"joint_{key}"), movable, f"joint_{key}") for key in _OWN

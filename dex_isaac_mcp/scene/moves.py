@@ -13,7 +13,7 @@ from dex_isaac_mcp.errors import UnsupportedError, WrongStateError
 from dex_isaac_mcp.models.checks import holding_efforts
 from dex_isaac_mcp.models.kinematics import joint_inertias
 from dex_isaac_mcp.models.transforms import Array
-from dex_isaac_mcp.scene.linkage import tied_to
+from dex_isaac_mcp.scene.linkage import coupled_joints
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Motion, Rig, Schedule
 
@@ -24,7 +24,7 @@ _AT_REST = 1e-3  # Of the usual step: how far a joint at rest may stray while it
 _FIRM_HERTZ, _FIRM_LAG, _FIRM_SAG = 10.0, 0.06, 0.05  # The lag is in seconds, and the sag a part of the usual step.
 
 
-def chosen(rig: Rig, patterns: Sequence[str] | str | None, among: Selector | None = None) -> list[str]:
+def select_joints(rig: Rig, patterns: Sequence[str] | str | None, among: Selector | None = None) -> list[str]:
     """The joints that the patterns select, in the model's order. By default all driven ones."""
     if not rig.roles.driven:
         raise WrongStateError("the robot has no driven joint to test", "Set driven_joints in the robot JSON.")
@@ -37,7 +37,7 @@ def chosen(rig: Rig, patterns: Sequence[str] | str | None, among: Selector | Non
     return [name for name in rig.roles.names if name in names]
 
 
-def lengths(
+def distances_by_joint(
     rig: Rig, names: list[str], given: float | Mapping[str, float] | None, part: float, where: str
 ) -> dict[str, float]:
     """An angle or a distance for each joint: by default this `part` of the usual step.
@@ -51,7 +51,7 @@ def lengths(
     return {name: assigned.get(name, part * each) for name, each in usual.items()}
 
 
-def held_up(rig: Rig) -> Rig:
+def with_fixed_base(rig: Rig) -> Rig:
     """A robot with a floating base is made again with that fixed, and with no floor and no props."""
     if rig.setup.fix_root_link:
         return rig
@@ -65,7 +65,7 @@ def by_name(rig: Rig, values: Array) -> dict[str, float]:
     return dict(zip(rig.roles.names, values.tolist(), strict=True))
 
 
-def towards(rig: Rig, goals: Mapping[str, float], steps: int) -> Schedule:
+def ramp_schedule(rig: Rig, goals: Mapping[str, float], steps: int) -> Schedule:
     """Sets the targets, and gives the schedule that takes `steps` to get to them.
 
     A strong drive whose target jumps can cross an obstacle within one step, and so never touch it.
@@ -76,9 +76,9 @@ def towards(rig: Rig, goals: Mapping[str, float], steps: int) -> Schedule:
     return lambda at: before + np.outer(np.minimum(at / max(steps, 1), 1), change)
 
 
-def go(rig: Rig, goals: Mapping[str, float], seconds: float, progress: Progress) -> None:
+def move_to(rig: Rig, goals: Mapping[str, float], seconds: float, progress: Progress) -> None:
     steps = rig.steps_in(seconds)
-    rig.run(steps, progress, towards(rig, goals, steps))
+    rig.run(steps, progress, ramp_schedule(rig, goals, steps))
 
 
 def settle(rig: Rig, seconds: float, progress: Progress, scale: float = 1.0) -> bool:
@@ -105,25 +105,25 @@ def firm_gains(rig: Rig, names: Collection[str]) -> Gains:
 
 def _springs(rig: Rig, name: str) -> list[float]:
     """What it takes to overcome the springs and dampers of this joint, and of those that it drags along."""
-    tied = tied_to(rig, name)
+    tied = coupled_joints(rig, name)
     return [
         max(100 * joint.spring, joint.damping / _FIRM_LAG) for joint in rig.setup.model.movable if joint.name in tied
     ]
 
 
-def speeds_of(rig: Rig, motion: Motion) -> Array:
+def joint_speeds(rig: Rig, motion: Motion) -> Array:
     return np.diff(motion.positions, axis=0) / rig.setup.dt
 
 
-def efforts_of(rig: Rig, motion: Motion) -> Array:
+def drive_efforts(rig: Rig, motion: Motion) -> Array:
     """The drive's law, put to the positions: exact on mujoco, and an estimate elsewhere."""
     stiffness, damping, limit, _ = gain_arrays(rig.gains)
-    speeds = speeds_of(rig, motion)
+    speeds = joint_speeds(rig, motion)
     seen = motion.positions[:-1] + speeds * rig.setup.dt * rig.engine.spring_at
     asked = stiffness * (motion.targets - seen) - damping * speeds
     return np.asarray(asked.clip(-limit, limit))
 
 
-def joined(motions: Sequence[Motion]) -> Motion:
+def concatenate_motions(motions: Sequence[Motion]) -> Motion:
     positions = [motions[0].positions[:1], *(motion.positions[1:] for motion in motions)]
     return Motion(np.concatenate([motion.targets for motion in motions]), np.concatenate(positions))

@@ -8,7 +8,7 @@ from dex_isaac_mcp.settings import DEFAULT_DT
 
 
 @dataclass(frozen=True)
-class Options:
+class LoadOptions:
     robot: str | None = arg("A robot JSON, a model file or the name of an example.", None, fewest=1)
     usd: str | None = arg("A model file.", None, fewest=1)
     engine: str = arg("The engine.", "mujoco")

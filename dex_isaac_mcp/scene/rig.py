@@ -13,11 +13,11 @@ from dex_isaac_mcp.config.joints import JointSpec
 from dex_isaac_mcp.config.robot import Actuator, Coupling
 from dex_isaac_mcp.config.roles import Roles
 from dex_isaac_mcp.engines.base import FLOOR, HARMLESS_OVERLAP, Engine, Prop, Setup
-from dex_isaac_mcp.errors import DivergedError, NotFoundError, listed, shown, suggestion
+from dex_isaac_mcp.errors import DivergedError, NotFoundError, did_you_mean, join_names, short_repr
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.reports import CouplingReport, Params
-from dex_isaac_mcp.scene.stats import Tally
+from dex_isaac_mcp.scene.stats import JointStatsAccumulator
 
 Schedule = Callable[[Array], Array]
 """From step numbers, counted from 1, to the driven joints' targets at each: (steps, driven)."""
@@ -48,7 +48,7 @@ class State(NamedTuple):
     gains: Gains
     couplings: tuple[Coupling, ...]
     targets: Array
-    tally: Tally
+    tally: JointStatsAccumulator
     diverged: DivergedError | None
 
 
@@ -87,7 +87,7 @@ class Rig:
         self.reset_stats()
 
     def reset_stats(self) -> None:
-        self.tally = Tally.starting_at(self.positions())
+        self.tally = JointStatsAccumulator.starting_at(self.positions())
 
     def set_props(self, props: Mapping[str, Prop]) -> None:
         self.engine.set_props(list(props.values()))
@@ -95,8 +95,8 @@ class Rig:
 
     def prop(self, name: str) -> Prop:
         if name not in self.props:
-            hint = f"{suggestion(name, self.props)}The props are: {listed(self.props)}."
-            raise NotFoundError(f"unknown prop {shown(name)}", hint)
+            hint = f"{did_you_mean(name, self.props)}The props are: {join_names(self.props)}."
+            raise NotFoundError(f"unknown prop {short_repr(name)}", hint)
         return self.props[name]
 
     def steps_in(self, seconds: float) -> int:
@@ -134,8 +134,8 @@ class Rig:
     def ratio(self, follower: str) -> float:
         ratios = {coupling.follower: coupling.ratio for coupling in self.couplings}
         if follower not in ratios:
-            hint = f"{suggestion(follower, ratios)}The followers are: {listed(ratios)}. The robot JSON declares them."
-            raise NotFoundError(f"{shown(follower)} is not the follower of a coupling", hint)
+            hint = f"{did_you_mean(follower, ratios)}The followers are: {join_names(ratios)}. The robot JSON declares them."
+            raise NotFoundError(f"{short_repr(follower)} is not the follower of a coupling", hint)
         return ratios[follower]
 
     def set_ratios(self, ratios: Mapping[str, float]) -> None:

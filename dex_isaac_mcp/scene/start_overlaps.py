@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from dex_isaac_mcp.config.findings import Finding, warning
-from dex_isaac_mcp.core.files import replacing
+from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.engines.base import FLOOR, Setup
-from dex_isaac_mcp.errors import BadFileError, listed
+from dex_isaac_mcp.errors import BadFileError, join_names
 from dex_isaac_mcp.models.decomposition import decomposed
 from dex_isaac_mcp.models.kinematics import link_poses
 
@@ -32,7 +32,7 @@ def without_start_overlaps(setup: Setup, cache: Path, findings: list[Finding]) -
     if not (overlaps := _cached(setup, cache)):
         return setup
     pairs = tuple((first, second) for first, second, _ in overlaps)
-    told = listed((f"{first} and {second} by {depth * 1000:.1f} mm" for first, second, depth in overlaps), 4)
+    told = join_names((f"{first} and {second} by {depth * 1000:.1f} mm" for first, second, depth in overlaps), 4)
     message = f"Links overlap at the start, so they are set to pass through each other in every pose: {told}."
     fix = (
         "If they overlap by design, list them in solver.filtered_pairs. If they should collide, start them apart with "
@@ -58,7 +58,7 @@ def _cached(setup: Setup, cache: Path) -> list[Overlap]:
     except BadFileError:  # If MuJoCo is the engine, it will say so itself.
         return []
     overlaps = [(*pair, depth) for pair, depth in depths.items() if FLOOR not in pair]
-    with suppress(OSError), replacing(entry) as partial:  # A cache that cannot be written only costs time.
+    with suppress(OSError), atomic_write(entry) as partial:  # A cache that cannot be written only costs time.
         partial.write_text(json.dumps(overlaps), "utf-8")
     return overlaps
 

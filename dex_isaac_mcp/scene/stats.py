@@ -10,35 +10,35 @@ from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.scene.reports import JointStats, Stats
 
 
-def tidy(value: float) -> float:
+def round_measurement(value: float) -> float:
     """A measurement, without the digits that are only noise to a reader."""
     return round(significant(value, 7), 9) + 0.0
 
 
-def rough(value: float, digits: int = 3) -> float:
+def round_estimate(value: float, digits: int = 3) -> float:
     """A figure that is known to a few digits only."""
     return round(significant(value, digits), 12) + 0.0
 
 
-def tidy_all(values: Array) -> list[float | None]:
-    return [tidy(value) for value in values.tolist()]
+def round_measurements(values: Array) -> list[float | None]:
+    return [round_measurement(value) for value in values.tolist()]
 
 
 @dataclass(frozen=True)
-class Tally:
+class JointStatsAccumulator:
     steps: int
     lowest: Array
     highest: Array
     summed_error: Array
 
     @classmethod
-    def starting_at(cls, positions: Array) -> "Tally":
+    def starting_at(cls, positions: Array) -> "JointStatsAccumulator":
         return cls(0, positions, positions, np.zeros_like(positions))
 
-    def after(self, targets: Array, positions: Array) -> "Tally":
+    def after(self, targets: Array, positions: Array) -> "JointStatsAccumulator":
         errors = np.abs(targets - positions)
         errors[0] += self.summed_error
-        return Tally(
+        return JointStatsAccumulator(
             self.steps + len(positions),
             np.minimum(self.lowest, positions.min(axis=0)),
             np.maximum(self.highest, positions.max(axis=0)),
@@ -50,7 +50,12 @@ class Tally:
         return Stats(
             self.steps,
             [
-                JointStats(name, tidy(travel), name in roles.driven, None if name in roles.passive else tidy(error))
+                JointStats(
+                    name,
+                    round_measurement(travel),
+                    name in roles.driven,
+                    None if name in roles.passive else round_measurement(error),
+                )
                 for name, travel, error in rows
             ],
         )

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dex_isaac_mcp.config.joints import JointSpec
-from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.reports import Stats
@@ -27,7 +27,7 @@ def wave(rig: Rig, steps: int, progress: Progress) -> Stats:
     rig.require_sane()
     rig.reset_stats()
     rig.run(steps, progress, wave_schedule(rig, steps))
-    return replace(rig.tally.report(rig.roles), note=haste_note(rig, steps))
+    return replace(rig.tally.report(rig.roles), note=speed_limit_note(rig, steps))
 
 
 def wave_schedule(rig: Rig, steps: int) -> Schedule:
@@ -37,7 +37,7 @@ def wave_schedule(rig: Rig, steps: int) -> Schedule:
     return lambda at: (low + high) / 2 + np.outer(np.sin(2 * np.pi * at / steps), swing)
 
 
-def haste_note(rig: Rig, steps: int) -> str | None:
+def speed_limit_note(rig: Rig, steps: int) -> str | None:
     """Says so where the wave asks for more than a speed limit allows: the error then hardly depends on the gains."""
     low, high = working_ranges(rig)
     needed = np.pi * (high - low) / [rig.gains.velocity[name] for name in rig.roles.driven] / rig.setup.dt
@@ -45,7 +45,7 @@ def haste_note(rig: Rig, steps: int) -> str | None:
     if not rushed:
         return None
     return (
-        f"This wave is faster than the velocity limit of {listed(rushed, 4)}, so the error there says little about "
+        f"This wave is faster than the velocity limit of {join_names(rushed, 4)}, so the error there says little about "
         f"the gains. Use at least {math.ceil(needed.max()):,} steps."
     )
 

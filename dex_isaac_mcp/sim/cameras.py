@@ -3,7 +3,7 @@
 import numpy as np
 
 from dex_isaac_mcp.config.robot import CameraConfig
-from dex_isaac_mcp.media.camera import THREE_QUARTER, Camera, bounding_sphere, frame
+from dex_isaac_mcp.media.camera import THREE_QUARTER, Camera, bounding_sphere, frame_points
 from dex_isaac_mcp.media.drawable import Array, Backdrop, Color
 from dex_isaac_mcp.scene.rig import Rig
 
@@ -15,7 +15,7 @@ _ROOM_TO_MOVE = 1.5
 class Cameras:
     def __init__(self, rig: Rig, config: CameraConfig) -> None:
         self._rig = rig
-        fitted = frame(self.robot_points(), THREE_QUARTER, 4 / 3, _ROOM_TO_MOVE)
+        fitted = frame_points(self.robot_points(), THREE_QUARTER, 4 / 3, _ROOM_TO_MOVE)
         self.viewport = self.capture = Camera(config.eye or fitted.eye, config.target or fitted.target)
         self.backdrop: Backdrop | None = None
         self._subject: object = None

@@ -7,16 +7,16 @@ from dataclasses import replace
 import numpy as np
 
 from dex_isaac_mcp.engines.base import Contact
-from dex_isaac_mcp.scene.linkage import carried_by, tied_to
+from dex_isaac_mcp.scene.linkage import coupled_joints, downstream_bodies
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
-from dex_isaac_mcp.scene.stats import tidy_all
+from dex_isaac_mcp.scene.stats import round_measurements
 from dex_isaac_mcp.sim.tools.props import Touching
 
 _NEGLIGIBLE_NEWTONS = 1e-6
 
 
-def touching(rig: Rig, progress: Progress) -> list[Touching]:
+def summed_contacts(rig: Rig, progress: Progress) -> list[Touching]:
     """Forces exist only within a step, so one is taken as a trial."""
     with rig.trial():
         rig.run(1, progress)
@@ -42,8 +42,8 @@ def against(rig: Rig, name: str) -> list[Contact]:
     """Those of `pressing` that a joint feels: not those between two links that it carries along as one."""
     if not (contacts := pressing(rig)):
         return []
-    tied = tied_to(rig, name)
-    moved = carried_by(rig, tied)
+    tied = coupled_joints(rig, name)
+    moved = downstream_bodies(rig, tied)
     as_one = moved if len(tied) == 1 else set()
     return [each for each in _facing(contacts, moved) if each.second not in as_one]
 
@@ -51,8 +51,8 @@ def against(rig: Rig, name: str) -> list[Contact]:
 def described(rig: Rig, contact: Contact) -> Touching:
     names = rig.body_names()
     links = [names[body] for body in (contact.first, contact.second) if body is not None]
-    position = None if contact.position is None else tidy_all(contact.position.round(5))
-    return Touching(links, tidy_all(contact.force.round(5)), position)
+    position = None if contact.position is None else round_measurements(contact.position.round(5))
+    return Touching(links, round_measurements(contact.force.round(5)), position)
 
 
 def _facing(contacts: list[Contact], bodies: Collection[int]) -> list[Contact]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import get_args
 
 from dex_isaac_mcp.core.schema import parse
-from dex_isaac_mcp.scene.options import Options
+from dex_isaac_mcp.scene.options import LoadOptions
 from dex_isaac_mcp.settings import EngineName, Settings
 
 
@@ -45,9 +45,9 @@ def _positive(text: str) -> float:
     return float(text)
 
 
-def options_from(flags: argparse.Namespace) -> Options:
+def options_from(flags: argparse.Namespace) -> LoadOptions:
     plain = ("robot", "usd", "engine", "ground", "self_collisions", "pos_iters", "dt", "device")
     values = {name: getattr(flags, name) for name in plain}
     values["usd"] = flags.usd or None
     gains = {name: getattr(flags, name) for name in ("stiffness", "damping", "effort")}
-    return parse(Options, {**values, "actuator": gains, "gui": flags.gui or flags.sliders})
+    return parse(LoadOptions, {**values, "actuator": gains, "gui": flags.gui or flags.sliders})

@@ -5,22 +5,22 @@ from dataclasses import replace
 from typing import TypeVar
 
 from dex_isaac_mcp.core.command import Command
-from dex_isaac_mcp.core.files import replacing
+from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.media.charts import Chart
-from dex_isaac_mcp.sim.tools.plotted import Plots, Plotted
+from dex_isaac_mcp.sim.tools.plotted import PlottedResult, PlottingCommand
 from dex_isaac_mcp.sim.workbench import Workbench
 
-Result = TypeVar("Result", bound=Plotted)
+Result = TypeVar("Result", bound=PlottedResult)
 
 
-def plotted(result: Result, chart: Chart | bytes | None, command: Command, bench: Workbench) -> Result:
+def with_plot(result: Result, chart: Chart | bytes | None, command: Command, bench: Workbench) -> Result:
     """A measurement is not lost for want of its plot. Isaac brings matplotlib, but a user's own image may not."""
-    if not chart or (isinstance(command, Plots) and not command.plot):
+    if not chart or (isinstance(command, PlottingCommand) and not command.plot):
         return result
     path = bench.settings.cache / "plots" / f"{command.spec.wire}.png"
     try:
         picture = chart if isinstance(chart, bytes) else _drawn(chart)
-        with replacing(path) as partial:
+        with atomic_write(path) as partial:
             partial.write_bytes(picture)
     except (ImportError, OSError) as error:
         return replace(result, warnings=[*(result.warnings or ()), f"There is no plot: {error}."])

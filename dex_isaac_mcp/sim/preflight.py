@@ -18,7 +18,7 @@ from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, RemoteAssetErr
 from dex_isaac_mcp.models.converted import write_converted
 from dex_isaac_mcp.models.load import is_usd, locate_model
 from dex_isaac_mcp.runners.worker_process import serve
-from dex_isaac_mcp.scene.load import locate_robot, plan_of, read_source
+from dex_isaac_mcp.scene.load import locate_robot, prepare_robot, read_source
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.sim.daemon_flags import flag_parser, options_from
 
@@ -39,7 +39,7 @@ def files_of(request: dict[str, Any]) -> list[str]:
         source = read_source(
             options, settings, partial(_locate_for_isaac, settings) if options.engine == "isaac" else None
         )
-        files += plan_of(source, settings).setup.model.files
+        files += prepare_robot(source, settings).setup.model.files
         if options.engine == "isaac" and not is_usd(source.model.source):
             write_converted(source.model, source.config.xacro_args, settings.cache / "meshes")
     except RemoteAssetError:  # The daemon has the last word on those.

@@ -17,8 +17,8 @@ from dex_isaac_mcp.engines.base import Prop
 from dex_isaac_mcp.engines.registry import start_backend
 from dex_isaac_mcp.media.recorder import Recorder
 from dex_isaac_mcp.protocol import address
-from dex_isaac_mcp.scene.load import make_plan, search_folders
-from dex_isaac_mcp.scene.options import Options
+from dex_isaac_mcp.scene.load import load_robot, search_folders
+from dex_isaac_mcp.scene.options import LoadOptions
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig, State
 from dex_isaac_mcp.settings import Settings
@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 class Workbench:
     """Only the main thread may use it, except for `status`. `wake` makes the main loop come round."""
 
-    def __init__(self, settings: Settings, options: Options, supervised: bool) -> None:
+    def __init__(self, settings: Settings, options: LoadOptions, supervised: bool) -> None:
         self.settings, self._supervised = settings, supervised
         scratch = address.run_folder(settings.socket) / "staged"
         self.backend = start_backend(options.engine, options.device, options.gui, settings, scratch)
@@ -47,10 +47,10 @@ class Workbench:
         self._view: LiveView | None = None
         self.load(options, Progress())
 
-    def load(self, options: Options, progress: Progress) -> None:
+    def load(self, options: LoadOptions, progress: Progress) -> None:
         """Nothing is replaced until the new robot stands. An open recording goes on."""
         with progress.following_log():
-            robot = make_plan(options, self.settings, self.backend.locate)
+            robot = load_robot(options, self.settings, self.backend.locate)
         create = self.backend.create if self.backend.reloads else None
         rig = Rig(self.backend.create(robot.setup), robot.setup, robot.roles, robot.gains, create)
         warnings = [*map(str, robot.findings), *rig.engine.warnings]

@@ -5,7 +5,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from dex_isaac_mcp.errors import BadFileError, NotFoundError, shown, suggestion
+from dex_isaac_mcp.errors import BadFileError, NotFoundError, did_you_mean, short_repr
 
 
 class AddedTerm:
@@ -28,8 +28,8 @@ class AddedTerm:
             raise BadFileError(f"{path} cannot be loaded: {described(error, path)}", hint) from None
         functions = {name: each for name, each in vars(module).items() if isinstance(each, types.FunctionType)}
         if self.name not in functions:
-            hint = f"{suggestion(self.name, functions)}Define it with `def {self.name}(env):`."
-            raise NotFoundError(f"{path} has no function {shown(self.name)}", hint)
+            hint = f"{did_you_mean(self.name, functions)}Define it with `def {self.name}(env):`."
+            raise NotFoundError(f"{path} has no function {short_repr(self.name)}", hint)
         self._path, self._source, self.failure = path, source, ""
         self.function: Callable[[Any], Any] = functions[self.name]
 

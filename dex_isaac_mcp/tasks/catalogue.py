@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
-from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, listed, shown, suggestion
-from dex_isaac_mcp.scene.load import Plan, make_plan
-from dex_isaac_mcp.scene.options import Options
+from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, did_you_mean, join_names, short_repr
+from dex_isaac_mcp.scene.load import LoadedRobot, load_robot
+from dex_isaac_mcp.scene.options import LoadOptions
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.tasks.config import TaskConfig
 from dex_isaac_mcp.tasks.cube import HOLD, REORIENT, HoldEnv, ReorientEnv
@@ -22,7 +22,7 @@ Env = gymnasium.Env[Any, Any]
 
 class RobotTask(NamedTuple):
     config: TaskConfig
-    make: Callable[[TaskConfig, Plan], RobotEnv]
+    make: Callable[[TaskConfig, LoadedRobot], RobotEnv]
     about: str
 
 
@@ -44,33 +44,33 @@ def default_config(task: str) -> TaskConfig:
             importlib.import_module(module)
         except (ImportError, TypeError) as error:
             hint = "Start the run from its folder, put that on ISAAC_MCP_TRAIN_PATH, or install it beside the trainer."
-            raise NotFoundError(f"the module {shown(module)} cannot be imported: {error}", hint) from None
+            raise NotFoundError(f"the module {short_repr(module)} cannot be imported: {error}", hint) from None
         except Exception as error:  # One that is written for Isaac Lab may raise anything here.
-            message = f"the module {shown(module)} raised {type(error).__name__} as it was imported: {error}"
+            message = f"the module {short_repr(module)} raised {type(error).__name__} as it was imported: {error}"
             raise NotFoundError(message, "Correct it. If its task is Isaac Lab's, give `profile`.") from None
     known = {each.casefold(): each for each in (*gymnasium.registry, *ROBOT_TASKS)}
     if not (found := name if name in gymnasium.registry else known.get(name.casefold())):
-        hint = f"{suggestion(name, known.values())}It trains {listed(ROBOT_TASKS)} and Gymnasium ids: see train_tasks."
-        raise NotFoundError(f"the built-in trainer has no task {shown(task)}", hint)
+        hint = f"{did_you_mean(name, known.values())}It trains {join_names(ROBOT_TASKS)} and Gymnasium ids: see train_tasks."
+        raise NotFoundError(f"the built-in trainer has no task {short_repr(task)}", hint)
     if found in ROBOT_TASKS:
         return ROBOT_TASKS[found].config
     return TaskConfig(f"{module}:{found}" if module else found, num_envs=32, max_iterations=150, env={})
 
 
-def plan_for(config: TaskConfig, robot: str | None, settings: Settings) -> Plan | None:
+def load_task_robot(config: TaskConfig, robot: str | None, settings: Settings) -> LoadedRobot | None:
     """The robot as the daemon would load it."""
     if config.task not in ROBOT_TASKS:
         if robot:
             raise BadArgumentError(
-                f"{config.task} uses no robot", f"Leave `robot` out, or train {listed(ROBOT_TASKS)}."
+                f"{config.task} uses no robot", f"Leave `robot` out, or train {join_names(ROBOT_TASKS)}."
             )
         return None
-    options = Options(robot=robot, dt=config.env.dt, ground=getattr(config.env, "ground", False))
-    plan = make_plan(options, settings)
+    options = LoadOptions(robot=robot, dt=config.env.dt, ground=getattr(config.env, "ground", False))
+    plan = load_robot(options, settings)
     if not plan.roles.driven:
         raise BadArgumentError(f"{plan.name} has no driven joint", "Give another robot.")
     return plan
 
 
-def env_maker(config: TaskConfig, plan: Plan | None, drawn: bool = False) -> Callable[[], Env]:
+def env_maker(config: TaskConfig, plan: LoadedRobot | None, drawn: bool = False) -> Callable[[], Env]:
     return partial(ROBOT_TASKS[config.task].make, config, plan) if plan else partial(make_gym_env, config, drawn)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any
 
 from dex_isaac_mcp.core.schema import arg, dump, parse, rule_of
-from dex_isaac_mcp.errors import BadArgumentError, listed, shown, suggestion
+from dex_isaac_mcp.errors import BadArgumentError, did_you_mean, join_names, short_repr
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class TaskConfig:
             key, equals, text = word.partition("=")
             if not equals:
                 hint = "Write it as in agent.learning_rate=3e-4. train_tasks lists a task's keys."
-                raise BadArgumentError(f"the built-in trainer takes key=value, not {shown(word)}", hint)
+                raise BadArgumentError(f"the built-in trainer takes key=value, not {short_repr(word)}", hint)
             config = config._with(key.strip(), _value(text.strip()))
         return config
 
@@ -79,8 +79,8 @@ class TaskConfig:
             return replace(self, env={**self.env, name: value})
         if key not in (known := self.described()):
             near = [each for each in known if each.startswith(group + ".")] or list(known)
-            hint = f"{suggestion(key, known)}It has: {listed(near, 16)}."
-            raise BadArgumentError(f"{self.task} has no setting {shown(key)}", hint)
+            hint = f"{did_you_mean(key, known)}It has: {join_names(near, 16)}."
+            raise BadArgumentError(f"{self.task} has no setting {short_repr(key)}", hint)
         if value is None:
             raise BadArgumentError(f"{key} has no value", "Give one, or leave the override out.")
         if group == "reward":

@@ -7,10 +7,10 @@ import numpy as np
 
 from dex_isaac_mcp.core.schema import Vec3, arg
 from dex_isaac_mcp.engines.base import GRAVITY
-from dex_isaac_mcp.media.drawable import Array, Scene
+from dex_isaac_mcp.media.drawable import Array, RenderScene
 from dex_isaac_mcp.models.shapes import Geom
-from dex_isaac_mcp.models.transforms import about, transform
-from dex_isaac_mcp.scene.load import Plan
+from dex_isaac_mcp.models.transforms import axis_angle_matrix, transform
+from dex_isaac_mcp.scene.load import LoadedRobot
 from dex_isaac_mcp.tasks.config import AgentConfig, TaskConfig, Term
 from dex_isaac_mcp.tasks.hand import palm_up, rest_cube
 from dex_isaac_mcp.tasks.robot_env import MOTION_TERMS, Assessment, RobotEnv, RobotOptions
@@ -55,7 +55,7 @@ REORIENT = TaskConfig("CubeReorient", 32, 400, ReorientOptions(), _AGENT, reward
 class _CubeEnv(RobotEnv):
     """The cube is dropped once it is two edges from where it started."""
 
-    def __init__(self, config: TaskConfig, plan: Plan) -> None:
+    def __init__(self, config: TaskConfig, plan: LoadedRobot) -> None:
         options = config.env
         hand = palm_up(plan, options.palm_normal)
         super().__init__(config, plan, hand.setup, hand.joints)
@@ -78,15 +78,15 @@ class HoldEnv(_CubeEnv):
     """The hand rolls over in the middle third of the episode. Gravity turns, so the roll has no inertial forces."""
 
     def draw_goal(self) -> None:
-        self._axis = about((0, 0, 1), self.np_random.uniform(0, 2 * math.pi))[:, 0]
+        self._axis = axis_angle_matrix((0, 0, 1), self.np_random.uniform(0, 2 * math.pi))[:, 0]
 
     def assess(self) -> Assessment:
         now, elapsed = super().assess(), self.steps / self.episode_steps
-        self._roll = about(self._axis, self.config.env.tilt * min(max(3 * elapsed - 1, 0), 1))
+        self._roll = axis_angle_matrix(self._axis, self.config.env.tilt * min(max(3 * elapsed - 1, 0), 1))
         self.engine.set_gravity(-GRAVITY * self._roll[2])
         return replace(now, observation=(*now.observation, self._roll[2], np.array([elapsed])))
 
-    def view(self) -> tuple[Scene, Array]:
+    def view(self) -> tuple[RenderScene, Array]:
         pivot = self._rest[:3, 3]
         return self.engine.scene(), transform(pivot - self._roll @ pivot, self._roll) @ self.engine.body_poses()
 
@@ -94,7 +94,7 @@ class HoldEnv(_CubeEnv):
 class ReorientEnv(_CubeEnv):
     def draw_goal(self) -> None:
         angle = self.np_random.choice((-1, 1)) * self.np_random.uniform(0.5, 1) * self.config.env.goal_angle
-        self._goal = about((0, 0, 1), angle) @ self._rest[:3, :3]
+        self._goal = axis_angle_matrix((0, 0, 1), angle) @ self._rest[:3, :3]
 
     def assess(self) -> Assessment:
         now = super().assess()
@@ -106,7 +106,7 @@ class ReorientEnv(_CubeEnv):
         seen = (*now.observation, _twist(to_go), np.array([angle]))
         return Assessment(seen, terms, {**now.measures, "angle": angle}, success=there, failed=now.failed)
 
-    def view(self) -> tuple[Scene, Array]:
+    def view(self) -> tuple[RenderScene, Array]:
         above = transform(self._rest[:3, 3] + (0, 0, 2.2 * self._edge), self._goal)
         return self.marked(self.engine.body_poses(), Geom("box", (self._edge / 4,) * 3), (0.15, 0.75, 0.3), above)
 

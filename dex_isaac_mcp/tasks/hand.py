@@ -11,8 +11,8 @@ from dex_isaac_mcp.errors import BadArgumentError
 from dex_isaac_mcp.models.chains import branches, tip_after
 from dex_isaac_mcp.models.kinematics import link_poses
 from dex_isaac_mcp.models.model import cube
-from dex_isaac_mcp.models.transforms import Array, about, transform
-from dex_isaac_mcp.scene.load import Plan
+from dex_isaac_mcp.models.transforms import Array, axis_angle_matrix, transform
+from dex_isaac_mcp.scene.load import LoadedRobot
 from dex_isaac_mcp.scene.rig import Rig
 from dex_isaac_mcp.scene.wave import working_range
 
@@ -30,7 +30,7 @@ class Hand(NamedTuple):
     finger_length: float
 
 
-def palm_up(plan: Plan, normal: Vec3 | None) -> Hand:
+def palm_up(plan: LoadedRobot, normal: Vec3 | None) -> Hand:
     """The palm faces the way that the fingertips first move, when the joints go towards the middle of their ranges."""
     model, fingers = plan.setup.model, branches(plan.setup.model)[1]
     joints = [name for name in plan.roles.driven if any(name == j.name for finger in fingers for j in finger)]
@@ -82,4 +82,4 @@ def _to_vertical(normal: Array) -> Array:
     normal = normal / np.linalg.norm(normal)
     axis = np.cross(normal, (0, 0, 1))
     axis = axis / np.linalg.norm(axis) if np.linalg.norm(axis) > 1e-9 else np.array([1.0, 0, 0])
-    return about(axis, float(np.arccos(normal[2].clip(-1, 1))))
+    return axis_angle_matrix(axis, float(np.arccos(normal[2].clip(-1, 1))))

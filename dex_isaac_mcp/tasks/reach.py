@@ -9,12 +9,12 @@ import numpy as np
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.core.schema import Vec3, arg
-from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, listed, shown, suggestion
-from dex_isaac_mcp.media.drawable import Array, Scene
-from dex_isaac_mcp.models.chains import Tip, chain_to, reach_for, tool_point
+from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, did_you_mean, join_names, short_repr
+from dex_isaac_mcp.media.drawable import Array, RenderScene
+from dex_isaac_mcp.models.chains import Tip, chain_to, solve_position_ik, tool_point
 from dex_isaac_mcp.models.shapes import Geom
 from dex_isaac_mcp.models.transforms import apply, transform
-from dex_isaac_mcp.scene.load import Plan
+from dex_isaac_mcp.scene.load import LoadedRobot
 from dex_isaac_mcp.tasks.config import AgentConfig, TaskConfig, Term
 from dex_isaac_mcp.tasks.robot_env import MOTION_TERMS, Assessment, RobotEnv, RobotOptions
 
@@ -54,12 +54,12 @@ REACH = TaskConfig(
 
 
 class ReachEnv(RobotEnv):
-    def __init__(self, config: TaskConfig, plan: Plan) -> None:
+    def __init__(self, config: TaskConfig, plan: LoadedRobot) -> None:
         model, options = plan.setup.model, config.env
         links = [link.name for link in model.links]
         if options.tip and options.tip not in links:
-            hint = f"{suggestion(options.tip, links)}The links are: {listed(links, 20)}."
-            raise NotFoundError(f"env.tip is {shown(options.tip)}, which is no link", hint)
+            hint = f"{did_you_mean(options.tip, links)}The links are: {join_names(links, 20)}."
+            raise NotFoundError(f"env.tip is {short_repr(options.tip)}, which is no link", hint)
         self._tip = Tip(options.tip, np.zeros(3)) if options.tip else tool_point(model)
         joints = [joint.name for joint in chain_to(model, self._tip.link) if joint.name in plan.roles.driven]
         if not joints:
@@ -103,13 +103,13 @@ class ReachEnv(RobotEnv):
         seen = error, np.tanh(error / self._error_scale), self._goal - self._centre
         return Assessment(seen, terms, {"distance": distance}, success=distance < tolerance)
 
-    def view(self) -> tuple[Scene, Array]:
+    def view(self) -> tuple[RenderScene, Array]:
         ball = Geom("sphere", (self.config.env.tolerance / 2,))
         return self.marked(self.engine.body_poses(), ball, (0.15, 0.75, 0.3), transform(self._goal))
 
     def _solved(self, tolerance: float) -> tuple[dict[str, float], bool]:
         start = dict(zip(self.rig.roles.names, self.rig.setup.start, strict=True))
-        return reach_for(self.rig.setup.model, self._tip, start, self._goal, tolerance)
+        return solve_position_ik(self.rig.setup.model, self._tip, start, self._goal, tolerance)
 
     def _towards_goal(self, pace: float) -> Array:
         if not self.steps:

@@ -11,10 +11,10 @@ from dex_isaac_mcp.core.schema import arg
 from dex_isaac_mcp.engines.base import Setup
 from dex_isaac_mcp.engines.mujoco.engine import MujocoEngine
 from dex_isaac_mcp.errors import DivergedError
-from dex_isaac_mcp.media.drawable import Array, Color, Part, Scene
+from dex_isaac_mcp.media.drawable import Array, Color, Part, RenderScene
 from dex_isaac_mcp.models.shapes import Geom
-from dex_isaac_mcp.scene.load import Plan
-from dex_isaac_mcp.scene.moves import efforts_of
+from dex_isaac_mcp.scene.load import LoadedRobot
+from dex_isaac_mcp.scene.moves import drive_efforts
 from dex_isaac_mcp.scene.rig import Motion, Rig
 from dex_isaac_mcp.scene.wave import working_range
 from dex_isaac_mcp.settings import DEFAULT_DT
@@ -54,7 +54,7 @@ class RobotEnv(gymnasium.Env[Array, Array]):
     reward, and `added` the terms that live_add_reward brought.
     """
 
-    def __init__(self, config: TaskConfig, plan: Plan, setup: Setup, joints: Sequence[str]) -> None:
+    def __init__(self, config: TaskConfig, plan: LoadedRobot, setup: Setup, joints: Sequence[str]) -> None:
         self.config, self.engine = config, MujocoEngine(setup)
         self.rig = Rig(self.engine, setup, plan.roles, plan.gains)
         self.joints, self.added, self.parts = list(joints), dict[str, AddedTerm](), dict[str, float]()
@@ -66,7 +66,7 @@ class RobotEnv(gymnasium.Env[Array, Array]):
         self._substeps = max(1, round(1 / (config.env.control_hz * setup.dt)))
         self.step_seconds = self._substeps * setup.dt
         self.episode_steps = max(1, round(config.env.episode_seconds / self.step_seconds))
-        self._scene: Scene | None = None
+        self._scene: RenderScene | None = None
         self.action_space = gymnasium.spaces.Box(-1, 1, (len(joints),))
 
     def ready(self) -> None:
@@ -88,7 +88,7 @@ class RobotEnv(gymnasium.Env[Array, Array]):
     def assess(self) -> Assessment:
         raise NotImplementedError
 
-    def view(self) -> tuple[Scene, Array]:
+    def view(self) -> tuple[RenderScene, Array]:
         """What to draw, and the poses of its bodies."""
         raise NotImplementedError
 
@@ -139,17 +139,17 @@ class RobotEnv(gymnasium.Env[Array, Array]):
 
     def efforts(self) -> Array:
         """Of the drives, in the last physics step."""
-        return efforts_of(self.rig, Motion(self.targets()[None], self._last_positions)).ravel()
+        return drive_efforts(self.rig, Motion(self.targets()[None], self._last_positions)).ravel()
 
     def errors(self) -> dict[str, float]:
         """How far the task is from its goal."""
         return {name: value for name, value in self._assessment.measures.items() if name in ("distance", "angle")}
 
-    def marked(self, poses: Array, marker: Geom, color: Color, pose: Array) -> tuple[Scene, Array]:
+    def marked(self, poses: Array, marker: Geom, color: Color, pose: Array) -> tuple[RenderScene, Array]:
         """The engine's scene with one more body, which is only drawn."""
         if self._scene is None:
             scene, mesh = self.engine.scene(), marker.triangles()
-            self._scene = Scene((*scene.parts, Part(len(poses), mesh.vertices, mesh.faces, color)), scene.ground)
+            self._scene = RenderScene((*scene.parts, Part(len(poses), mesh.vertices, mesh.faces, color)), scene.ground)
         return self._scene, np.concatenate([poses, [pose]])
 
     def summary(self, diverged: bool = False) -> dict[str, Any]:

@@ -15,7 +15,7 @@ _TAGS = {
 }
 
 
-class Herd:
+class TaskVectorEnv:
     """A step gives the observations that were reached. `observations` has those after the resets that followed."""
 
     def __init__(self, envs: list[Env]) -> None:

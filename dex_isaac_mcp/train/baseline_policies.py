@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dex_isaac_mcp.core.files import replacing
-from dex_isaac_mcp.core.metric_names import metric_named
+from dex_isaac_mcp.core.files import atomic_write
+from dex_isaac_mcp.core.metric_names import find_metric
 from dex_isaac_mcp.train.host.runs.episodes import Episode
 
 Array = np.ndarray[Any, Any]
@@ -28,7 +28,7 @@ EPISODES = 20
 _ELITE, _FINALISTS, _PUSHES = 6, 2, 8
 
 
-class Effort(NamedTuple):
+class SearchBudget(NamedTuple):
     """Of the search, which ends at whichever limit comes first."""
 
     population: int = 32
@@ -36,13 +36,13 @@ class Effort(NamedTuple):
     steps: int = 60_000
 
 
-class Prober:
+class RewardAuditor:
     """`play` is for the search, and `score` for the episodes that are reported. They must not share seeds.
 
     Each is called as seldom as can be: a batched simulator takes as long for one episode as for many.
     """
 
-    def __init__(self, play: Play, score: Play, actions: int, flags: argparse.Namespace, effort: Effort) -> None:
+    def __init__(self, play: Play, score: Play, actions: int, flags: argparse.Namespace, effort: SearchBudget) -> None:
         self._play, self._score, self._actions, self._flags, self._effort = play, score, actions, flags, effort
         self._random, self._seen = np.random.default_rng(0), list[Array]()
 
@@ -58,7 +58,7 @@ class Prober:
         *rest, _ = self._scored([*trying, *[pushes[place] for _, place in sorted(ends)[:1]]])
         played |= {"progress": rest[: len(trying)]} | ({"quit": rest[-1:]} if ends else {})
         record = {"version": FORMAT_VERSION, "method": "controller" if experts else "search", "episodes": played}
-        with replacing(self._flags.audit) as partial_file:
+        with atomic_write(self._flags.audit) as partial_file:
             partial_file.write_text(json.dumps(record))
 
     def _scored(self, policies: Sequence[Policy], once: Sequence[Policy] = ()) -> list[list[Episode]]:
@@ -105,5 +105,5 @@ class Prober:
         return [partial(linear, weights) for weights in (mean, *(row[2] for row in finalists))]
 
     def _progress(self, episode: Episode) -> float:
-        value = episode.get(metric_named(self._flags.metric, episode) or "", np.nan)
+        value = episode.get(find_metric(self._flags.metric, episode) or "", np.nan)
         return float(np.nan_to_num(-value if self._flags.lower else value, nan=-1e300))

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.runners.worker_process import serve
 
 # These name the run or its folders, and so always differ.
@@ -38,7 +38,7 @@ def differences(request: dict[str, Any]) -> dict[str, Any]:
     warnings: list[str] = []
     saved = [_saved(run["files"], warnings) for run in runs]
     if bare := [run["name"] for run, values in zip(runs, saved, strict=True) if not values]:
-        warnings.append(f"No saved parameters were found for {listed(bare)}.")
+        warnings.append(f"No saved parameters were found for {join_names(bare)}.")
     rows = []
     launches = [{key: _text(value) for key, value in run["launch"].items() if value is not None} for run in runs]
     for group in (launches, saved):

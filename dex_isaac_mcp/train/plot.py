@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from dex_isaac_mcp.core.files import replacing
+from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.media.plots import STYLE
 from dex_isaac_mcp.runners.worker_process import serve
 
@@ -29,7 +29,7 @@ def draw(request: dict[str, Any]) -> None:
         figure.suptitle(request["title"])
         for number, panel in enumerate(panels, 1):
             _panel(figure.add_subplot(rows, columns, number), panel, has_legend=not request["title"])
-        with replacing(path) as partial:
+        with atomic_write(path) as partial:
             figure.savefig(partial, format="png", dpi=100)
 
 

@@ -22,7 +22,7 @@ from mcp import Client
 
 from benchmarks.timing import Row, in_turns
 from dex_isaac_mcp.gym import GymMCPClient, GymMCPVectorEnv
-from dex_isaac_mcp.gym.connection import Link
+from dex_isaac_mcp.gym.connection import HttpConnection
 from dex_isaac_mcp.gym.errors import NetworkError
 from dex_isaac_mcp.gym.target import Target
 
@@ -41,7 +41,7 @@ def measure(folder: Path) -> Iterator[Row]:
         ours, echo, ratio = in_turns(step, partial(_echo, http.client.HTTPConnection("127.0.0.1", echo_port)), 200)
         what = f"A remote CartPole step, {ours * 1e6:.0f} µs"
         yield what, f"a bare HTTP echo through `http.client`, {echo * 1e6:.0f} µs", f"{ratio:.2f} times", ""
-        lean = started.enter_context(closing(Link(Target(f"http://127.0.0.1:{echo_port}", None, 30))))
+        lean = started.enter_context(closing(HttpConnection(Target(f"http://127.0.0.1:{echo_port}", None, 30))))
         _, echo, ratio = in_turns(step, partial(lean.request, "POST", "/", b"0123456789"), 200)
         yield "The same", f"that echo through our own client, {echo * 1e6:.0f} µs", f"{ratio:.2f} times", "at most 2"
         if pair := os.environ.get("DEX_TEST_GYM_PAIR"):

@@ -8,8 +8,8 @@ from typing import Any
 
 from benchmarks.timing import Row, seconds
 from dex_isaac_mcp.host import Host
-from dex_isaac_mcp.scene.load import make_plan
-from dex_isaac_mcp.scene.options import Options
+from dex_isaac_mcp.scene.load import load_robot
+from dex_isaac_mcp.scene.options import LoadOptions
 from dex_isaac_mcp.settings import Settings
 
 _SETTLING, _OVERSHOOT, _MARGIN = 0.3, 0.05, 1.25
@@ -36,7 +36,7 @@ def _tuning(host: Host) -> Iterator[Row]:
             met = f"{sum(row['met'] for row in tuning['joints'])} of {len(tuning['joints'])} joints in {took:.1f} s"
             yield f"autotune of the {label}, from gains x {factor:g}", "", met, "all, in 15 s"
         tuned = {gain: {row["joint"]: row[gain] for row in tuning["joints"]} for gain in _GAINS}
-        formula = _formula(make_plan(Options(robot=robot), host.settings).inertias, list(tuned["stiffness"]))
+        formula = _formula(load_robot(LoadOptions(robot=robot), host.settings).inertias, list(tuned["stiffness"]))
         host.call("sim_reload", engine="physx")
         yield f"the {label}'s gains on physx", f"the formula's {_passing(host, formula)}", _passing(host, tuned), "90%"
 

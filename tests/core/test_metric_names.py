@@ -1,6 +1,6 @@
 import pytest
 
-from dex_isaac_mcp.core.metric_names import metric_named
+from dex_isaac_mcp.core.metric_names import find_metric
 
 LOGGED = ["Metrics/success_rate", "Loss / Policy loss", "Info / Episode_Reward/held", "mean_return", "a/b", "A/B"]
 
@@ -21,7 +21,7 @@ LOGGED = ["Metrics/success_rate", "Loss / Policy loss", "Info / Episode_Reward/h
     ],
 )
 def test_a_metric_is_found_by_the_name_that_another_tool_gave_it_unless_two_fit(wanted, found):
-    assert metric_named(wanted, LOGGED) == found
+    assert find_metric(wanted, LOGGED) == found
 
 
 @pytest.mark.parametrize(
@@ -30,4 +30,4 @@ def test_a_metric_is_found_by_the_name_that_another_tool_gave_it_unless_two_fit(
 )
 def test_the_plainest_name_wins_where_one_figure_is_logged_twice(wanted, found):
     logged = ["success_rate", "success", "mean_return", "return", "Metrics/distance", "distance"]
-    assert metric_named(wanted, logged) == found
+    assert find_metric(wanted, logged) == found

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dex_isaac_mcp.errors import suggestion
+from dex_isaac_mcp.errors import did_you_mean
 
 KNOWN = [
     "--plot",
@@ -29,11 +29,11 @@ KNOWN = [
     ],
 )
 def test_a_slip_or_a_part_of_a_name_gets_that_name(typed, meant):
-    assert suggestion(typed, KNOWN) == f"Did you mean {meant!r}? "
+    assert did_you_mean(typed, KNOWN) == f"Did you mean {meant!r}? "
 
 
 @pytest.mark.parametrize(
     "typed", ["--payload", "--rot", "--speed", "panda_hand", "Metrics/height", "reward.torque.weight", "", ".*"]
 )
 def test_another_word_gets_nothing_however_long_the_shared_prefix(typed):
-    assert suggestion(typed, KNOWN) == ""
+    assert did_you_mean(typed, KNOWN) == ""

@@ -20,8 +20,8 @@ from dex_isaac_mcp.engines.isaac.kit import KitLab, kit_step
 from dex_isaac_mcp.engines.isaac.lab import JointOrder
 from dex_isaac_mcp.models.load import load_model
 from dex_isaac_mcp.models.usd.stage import schemas
-from dex_isaac_mcp.scene.load import make_plan
-from dex_isaac_mcp.scene.options import Options
+from dex_isaac_mcp.scene.load import load_robot
+from dex_isaac_mcp.scene.options import LoadOptions
 from dex_isaac_mcp.settings import Settings
 
 pytestmark = pytest.mark.usefixtures("at_home")
@@ -121,7 +121,7 @@ def test_kit_is_told_each_joints_own_properties_with_no_added_armature(tmp_path,
     monkeypatch.setattr(JointOrder, "row", lambda _, values: np.asarray(values).tolist())
     config = {"usd": str(DATA / "arm_m_zup.usda"), "actuator": {"damping": 1e4}, **OWN}
     robot = written(tmp_path / "r.json", json.dumps(config))
-    plan = make_plan(Options(robot=str(robot)), Settings(tmp_path, tmp_path), find_file)
+    plan = load_robot(LoadOptions(robot=str(robot)), Settings(tmp_path, tmp_path), find_file)
     engine = IsaacEngine(KitLab(), plan.setup, tmp_path)
     engine.set_gains(plan.gains)
     assert told["armature"] == [0.3, 0, 0.5]

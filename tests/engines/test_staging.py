@@ -13,7 +13,7 @@ from pxr import Gf, Usd, UsdGeom, UsdPhysics
 from support import BIN, DATA, EXPECTED, close_to, gains_of
 
 from dex_isaac_mcp.config.paths import find_file
-from dex_isaac_mcp.engines.isaac.lighting import Studio
+from dex_isaac_mcp.engines.isaac.lighting import Lighting
 from dex_isaac_mcp.engines.isaac.staging import stage_robot
 from dex_isaac_mcp.errors import DockerError
 from dex_isaac_mcp.media.camera import Camera
@@ -21,14 +21,16 @@ from dex_isaac_mcp.media.drawable import Backdrop
 from dex_isaac_mcp.models.load import load_model
 from dex_isaac_mcp.models.usd.writer import identifiers, write_robot
 from dex_isaac_mcp.runners.docker import docker
-from dex_isaac_mcp.scene.load import make_plan
-from dex_isaac_mcp.scene.options import Options
+from dex_isaac_mcp.scene.load import load_robot
+from dex_isaac_mcp.scene.options import LoadOptions
 from dex_isaac_mcp.settings import Settings
 
 
 def for_kit(tmp_path, file, **config):
     (tmp_path / "r.json").write_text(json.dumps({"usd": str(DATA / file), **config}))
-    plan = make_plan(Options(robot=str(tmp_path / "r.json"), ground=False), Settings(tmp_path, tmp_path), find_file)
+    plan = load_robot(
+        LoadOptions(robot=str(tmp_path / "r.json"), ground=False), Settings(tmp_path, tmp_path), find_file
+    )
     staged = stage_robot(plan.setup, tmp_path, is_kit=True)
     stage = Usd.Stage.Open(str(staged.file))
     load = getattr(UsdPhysics, "UsdPhysicsLoadStageFromPrimRange", None) or UsdPhysics.LoadUsdPhysicsFromRange
@@ -92,8 +94,8 @@ def test_prim_names_are_legal_and_distinct():
 
 def test_kits_camera_sees_what_ours_does():
     stage, camera = Usd.Stage.CreateInMemory(), Camera((2, 0, 1), (0, 0, 1))
-    Studio(stage).arrange(camera, (640, 480), Backdrop((1, 0, 0), 4, (0, 0, 1), 0.5))
-    frustum = UsdGeom.Camera.Get(stage, Studio.camera_path).GetCamera().frustum
+    Lighting(stage).arrange(camera, (640, 480), Backdrop((1, 0, 0), 4, (0, 0, 1), 0.5))
+    frustum = UsdGeom.Camera.Get(stage, Lighting.camera_path).GetCamera().frustum
     x, y, _ = (frustum.ComputeViewMatrix() * frustum.ComputeProjectionMatrix()).Transform(Gf.Vec3d(0, 0.5, 1.3))
     half = math.tan(math.radians(35 / 2))
     assert (x, y) == pytest.approx((0.25 / (half * 4 / 3), 0.15 / half))

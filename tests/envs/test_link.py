@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from dex_isaac_mcp.gym.connection import Link
+from dex_isaac_mcp.gym.connection import HttpConnection
 from dex_isaac_mcp.gym.errors import NetworkError
 from dex_isaac_mcp.gym.target import Target
 
@@ -17,7 +17,7 @@ OK = b"HTTP/1.1 200 OK\r\n"
 def answering():
     """A link to a server that gives this reply a byte at a time, and then closes."""
     listener = socket.create_server(("127.0.0.1", 0))
-    link = Link(Target(f"http://127.0.0.1:{listener.getsockname()[1]}", None, 5))
+    link = HttpConnection(Target(f"http://127.0.0.1:{listener.getsockname()[1]}", None, 5))
 
     def serve(reply):
         with contextlib.suppress(OSError):

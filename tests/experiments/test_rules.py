@@ -13,9 +13,9 @@ from dex_isaac_mcp.experiments.host.record import changes, verdicts
 from dex_isaac_mcp.experiments.host.record.audit import examine
 from dex_isaac_mcp.experiments.host.record.records import Revision
 from dex_isaac_mcp.experiments.host.record.scores import score
-from dex_isaac_mcp.experiments.tools.conditions import Criterion, Tripwire
+from dex_isaac_mcp.experiments.tools.conditions import Criterion, StopCondition
 from dex_isaac_mcp.tasks.gait import Gait
-from dex_isaac_mcp.train.host.overrides import shapes_test
+from dex_isaac_mcp.train.host.overrides import defines_evaluation
 
 of = Criterion.from_text
 GOAL = Revision("", "", "T", (of("success >= 0.8"),), (of("posture > 0.5"),), 100, {})
@@ -167,7 +167,7 @@ def test_gaits(stride, single_support, flight, alternation):
 def test_conditions_are_read_as_people_write_them():
     assert of(" Success≥80 % ") == Criterion(metric="Success", op=">=", value=0.8)
     assert of("a/b c <-1E-3 IN 7% of episodes") == Criterion(metric="a/b c", op="<", value=-0.001, share=0.07)
-    assert Tripwire.from_text("Reward / Total (mean) < 5 after step 200") == (of("Reward / Total (mean) < 5"), 200)
+    assert StopCondition.from_text("Reward / Total (mean) < 5 after step 200") == (of("Reward / Total (mean) < 5"), 200)
     for text in ("success", "success = 1", "x >= nan", "x >= 1e999", "x >= 5 in 80", ">= 3"):
         with pytest.raises(BadArgumentError):
             of(text)
@@ -197,7 +197,7 @@ def test_settings_become_a_trainers_words_and_only_the_env_is_put_back_for_the_t
         "env.control_hz",
         "agent.a",
     ]
-    assert list(filter(shapes_test, keys)) == keys[:4]
+    assert list(filter(defines_evaluation, keys)) == keys[:4]
 
 
 @pytest.mark.parametrize("text", ["Goal met!", "No NaN; the goal is now achieved.", "It meets the goal at 0.9."])

@@ -3,19 +3,19 @@
 import numpy as np
 import pytest
 
-from dex_isaac_mcp.live.changes import Course
+from dex_isaac_mcp.live.changes import ChangeLog
 from dex_isaac_mcp.live.envs.base import EnvAdapter
 from dex_isaac_mcp.live.guard import Watch
-from dex_isaac_mcp.live.writer import Scribe
+from dex_isaac_mcp.live.writer import SessionWriter
 
 
 @pytest.fixture
 def judged(tmp_path):
-    scribe = Scribe(tmp_path / "live")
+    scribe = SessionWriter(tmp_path / "live")
 
     def judge(before, after, guard="success", knob="env.gain", **constant):
         """An iteration has one step, and a metric that is None is not logged in it."""
-        course = Course(EnvAdapter(None, 1, 0.02), scribe)
+        course = ChangeLog(EnvAdapter(None, 1, 0.02), scribe)
 
         def iterate(value):
             course.iteration += 1

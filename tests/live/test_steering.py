@@ -10,7 +10,7 @@ from PIL import Image
 from support import BIN, call, eventually, mcp_session, pixels
 
 from dex_isaac_mcp.live.film import thin_out
-from dex_isaac_mcp.live.writer import Scribe
+from dex_isaac_mcp.live.writer import SessionWriter
 from dex_isaac_mcp.protocol import mailbox
 
 STAGES = [
@@ -144,7 +144,7 @@ def test_a_curriculum_promotes_by_its_rules_and_by_hand(steered, tmp_path):
 
 
 def test_a_reply_is_written_after_the_status_that_goes_with_it(tmp_path, monkeypatch):
-    scribe, written = Scribe(tmp_path), []
+    scribe, written = SessionWriter(tmp_path), []
     monkeypatch.setattr(mailbox, "write", lambda path, values: written.append(path.name))
 
     def resume():  # On the scribe's own thread, so that all three are in one batch.

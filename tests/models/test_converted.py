@@ -11,8 +11,8 @@ from support import DATA, real_robot
 from dex_isaac_mcp.engines.isaac.staging import stage_robot
 from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.models import load
-from dex_isaac_mcp.scene.load import make_plan
-from dex_isaac_mcp.scene.options import Options
+from dex_isaac_mcp.scene.load import load_robot
+from dex_isaac_mcp.scene.options import LoadOptions
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.sim.preflight import files_of
 
@@ -26,7 +26,7 @@ def preflight(path, monkeypatch):
 
 def given_to_kit(path, folder):
     folder.mkdir()
-    plan = make_plan(Options(usd=str(path), engine="isaac"), Settings.from_env())
+    plan = load_robot(LoadOptions(usd=str(path), engine="isaac"), Settings.from_env())
     stage_robot(plan.setup, folder, is_kit=True)
     return Sdf.Layer.FindOrOpen(str(folder / "model.usdc")).ExportToString(), plan.gains, plan.setup.model.findings
 

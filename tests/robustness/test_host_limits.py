@@ -1,4 +1,4 @@
-"""The limits in docs/reference/limits.md outside the daemon: each can be reached in 2 GB of memory, and one more is refused."""
+"""The stated limits outside the daemon: each can be reached in 2 GB of memory, and one more is refused."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""The daemon's limits in docs/reference/limits.md: each can be reached within 2 GB of memory, and one more is refused."""
+"""The daemon's stated limits: each can be reached within 2 GB of memory, and one more is refused."""
 
 import contextlib
 import json

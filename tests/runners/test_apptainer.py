@@ -12,7 +12,7 @@ import pytest
 
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.settings import Settings
-from dex_isaac_mcp.train.host.trainers.job_environment import Site
+from dex_isaac_mcp.train.host.trainers.job_environment import JobEnvironment
 
 APPTAINER = '#!/bin/sh\nwhile [ "${1%.sif}" = "$1" ]; do shift; done\nshift\nexec "$@"\n'
 
@@ -27,7 +27,7 @@ def inside(tmp_path):
     def run(**host):
         host |= {"ISAAC_MCP_HOME": str(tmp_path), "ISAAC_MCP_SLURM_IMAGE": str(tmp_path / "lab.sif")}
         command = [supervisor.PYTHON, "-c", "import json, os; print(json.dumps(dict(os.environ)))"]
-        job = Site(Settings.from_env(host), "slurm").job(tmp_path, command)
+        job = JobEnvironment(Settings.from_env(host), "slurm").job(tmp_path, command)
         env = {"PATH": f"{tmp_path}:{os.defpath}", **host, **job.env}
         return json.loads(subprocess.run(job.command, env=env, capture_output=True, check=True).stdout)
 

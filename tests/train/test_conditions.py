@@ -8,11 +8,11 @@ from live_support import Steered
 from train_support import require_trainer
 
 from dex_isaac_mcp.settings import Settings
-from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, plan_for
+from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, load_task_robot
 
 
 def observations(config, robot, home, steered_to=()):
-    env = env_maker(config, plan_for(config, robot, Settings(home, home / "none")))()
+    env = env_maker(config, load_task_robot(config, robot, Settings(home, home / "none")))()
     env.config = config.overridden(steered_to)
     return np.array([env.reset(seed=0)[0], env.step(np.ones(env.action_space.shape))[0]])
 

@@ -12,7 +12,7 @@ from support import ROOT
 from train_support import FOREVER, write_events
 
 from dex_isaac_mcp.errors import BadFileError
-from dex_isaac_mcp.train.host.runs.integrity import require_whole
+from dex_isaac_mcp.train.host.runs.integrity import require_intact
 
 STORED = ROOT / "tests" / "golden" / "home-1"
 CHECKPOINT = "logs/runs/steered/checkpoints/agent_4096.pt"
@@ -29,11 +29,11 @@ def safetensors():
 def test_a_checkpoint_is_refused_wherever_it_is_cut(tmp_path, name):
     whole, path = (STORED / CHECKPOINT).read_bytes() if name == "a.pt" else safetensors(), tmp_path / name
     path.write_bytes(whole)
-    require_whole(path)
+    require_intact(path)
     for size in {1, 3, 4, len(whole) - 1, *range(5, len(whole), len(whole) // 50)}:
         path.write_bytes(whole[:size])
         with pytest.raises(BadFileError, match="cut short or damaged"):
-            require_whole(path)
+            require_intact(path)
 
 
 def test_a_changed_bit_in_a_checkpoint_is_found(tmp_path):
@@ -41,7 +41,7 @@ def test_a_changed_bit_in_a_checkpoint_is_found(tmp_path):
     content[content.index(b"log_std")] ^= 1
     (path := tmp_path / "a.pt").write_bytes(content)
     with pytest.raises(BadFileError, match="damaged"):
-        require_whole(path)
+        require_intact(path)
 
 
 def test_every_tool_that_reads_a_truncated_checkpoint_names_it(new_trainer):

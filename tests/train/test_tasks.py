@@ -13,7 +13,7 @@ from dex_isaac_mcp.config.paths import has_robot_data
 from dex_isaac_mcp.errors import WorkbenchError
 from dex_isaac_mcp.protocol import Client
 from dex_isaac_mcp.settings import Settings
-from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, plan_for
+from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, load_task_robot
 from dex_isaac_mcp.train.host.trainers import tuned_robot
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(infinity|render modes)")
@@ -25,7 +25,7 @@ def make(home):
         if robot in ("franka", "allegro_hand"):
             require(has_robot_data(), "the 'robots' extra")
         config = default_config(task).overridden(overrides)
-        return env_maker(config, plan_for(config, robot and str(robot), Settings(home, home / "none")))()
+        return env_maker(config, load_task_robot(config, robot and str(robot), Settings(home, home / "none")))()
 
     return made
 

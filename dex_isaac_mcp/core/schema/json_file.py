@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.errors import BadFileError, LimitError, shown
+from dex_isaac_mcp.errors import BadFileError, LimitError, short_repr
 
 
 def read_json_file(path: Path, noun: str) -> Any:
@@ -14,7 +14,7 @@ def read_json_file(path: Path, noun: str) -> Any:
         result = {}
         for key, value in pairs:
             if key in result:
-                raise BadFileError(f"{path} has the key {shown(key)} twice", "Remove one of them.")
+                raise BadFileError(f"{path} has the key {short_repr(key)} twice", "Remove one of them.")
             result[key] = value
         return result
 

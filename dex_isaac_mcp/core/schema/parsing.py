@@ -8,7 +8,7 @@ from types import NoneType
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from dex_isaac_mcp.core.schema.fields import Json, Rule, given_members, is_required, members, rule_of
-from dex_isaac_mcp.errors import BadArgumentError, listed, shown, suggestion
+from dex_isaac_mcp.errors import BadArgumentError, did_you_mean, join_names, short_repr
 
 T = TypeVar("T")
 
@@ -28,8 +28,8 @@ def parse(cls: type[T], data: Mapping[str, Any], noun: str = "argument", prefix:
     declared = {each.name: each for each in fields(cls)}  # type: ignore[arg-type]
     for key in data:
         if key not in declared:
-            hint = f"{suggestion(str(key), declared)}The {noun}s here are: {listed(declared, 20)}."
-            raise BadArgumentError(f"unknown {noun} {shown(f'{prefix}{key}')}", hint)
+            hint = f"{did_you_mean(str(key), declared)}The {noun}s here are: {join_names(declared, 20)}."
+            raise BadArgumentError(f"unknown {noun} {short_repr(f'{prefix}{key}')}", hint)
     values = {}
     for name, each in declared.items():
         if data.get(name) is not None:
@@ -85,8 +85,8 @@ class _Checker:
         if kind is str:
             return self._text(value, where)
         if origin is Literal and value not in inner:
-            message = f"{where} must be {describe(kind)}, not {shown(value)}"
-            raise BadArgumentError(message, f"{suggestion(value, inner)}Choose one of those.")
+            message = f"{where} must be {describe(kind)}, not {short_repr(value)}"
+            raise BadArgumentError(message, f"{did_you_mean(value, inner)}Choose one of those.")
         if origin is tuple:
             if inner[-1] is ...:
                 self._check_length(tuple, value, where)
@@ -97,7 +97,7 @@ class _Checker:
             self._check_length(dict, value, where)
             nested = self._nested()
             return {
-                nested.check(str, key, f"a key of {where}"): nested.check(inner[1], item, f"{where}[{shown(key)}]")
+                nested.check(str, key, f"a key of {where}"): nested.check(inner[1], item, f"{where}[{short_repr(key)}]")
                 for key, item in value.items()
             }
         if isinstance(kind, type) and is_dataclass(kind):
@@ -137,6 +137,6 @@ class _Checker:
 
     def _wrong(self, where: str, expected: str, value: Any) -> BadArgumentError:
         return BadArgumentError(
-            f"{where} must be {expected}, not {shown(value)}",
+            f"{where} must be {expected}, not {short_repr(value)}",
             "Correct it." + f" ({where}: {self.rule.doc})" * bool(self.rule.doc),
         )

@@ -23,14 +23,14 @@ from dex_isaac_mcp.engines.base import (
     check_joint_speeds,
     diverged,
     gain_arrays,
-    scene_of,
+    render_scene_of,
 )
 from dex_isaac_mcp.engines.isaac import newton_drive
 from dex_isaac_mcp.engines.isaac.lab import AT_REST, Body, JointProperties, Lab, StagedProp, World
 from dex_isaac_mcp.engines.isaac.staging import NO_LIMIT, stage_floor, stage_robot
-from dex_isaac_mcp.errors import BadFileError, UnsupportedError, listed
+from dex_isaac_mcp.errors import BadFileError, UnsupportedError, join_names
 from dex_isaac_mcp.media.camera import Camera
-from dex_isaac_mcp.media.drawable import Backdrop, Scene
+from dex_isaac_mcp.media.drawable import Backdrop, RenderScene
 from dex_isaac_mcp.media.raster import Rasteriser
 from dex_isaac_mcp.models.kinematics import joint_inertias, link_poses
 from dex_isaac_mcp.models.load import is_usd
@@ -78,7 +78,7 @@ class IsaacEngine:
         self._gains: Gains | None = None
         self._props: dict[Prop, StagedProp] = {}
         self._push = np.zeros(3)
-        self._scene, self._rasteriser = scene_of(setup, ()), Rasteriser()
+        self._scene, self._rasteriser = render_scene_of(setup, ()), Rasteriser()
         self._state = self._spawn_state({})
         self._active()
 
@@ -119,7 +119,7 @@ class IsaacEngine:
     def set_gains(self, gains: Gains) -> None:
         if self._gains is None and not self._lab.is_kit:
             helped = [name for name, extra in zip(gains.stiffness, self._added_armature(gains), strict=True) if extra]
-            self.warnings.append(newton_drive.DISCLOSURE.format(f" (now on {listed(helped, 4)})"))
+            self.warnings.append(newton_drive.DISCLOSURE.format(f" (now on {join_names(helped, 4)})"))
         if gains != self._gains:
             self._gains = gains
             self._active()
@@ -156,7 +156,7 @@ class IsaacEngine:
         except BaseException:
             self._props, self._state = before
             raise
-        self._scene = scene_of(self._setup, props)
+        self._scene = render_scene_of(self._setup, props)
 
     def contacts(self) -> list[Contact]:
         props = {staged.name: len(self._setup.model.links) + i for i, staged in enumerate(self._props.values())}
@@ -171,7 +171,7 @@ class IsaacEngine:
     def overlaps(self) -> dict[tuple[int, int], float]:
         return {}
 
-    def scene(self) -> Scene:
+    def scene(self) -> RenderScene:
         return self._scene
 
     def render(self, camera: Camera, size: tuple[int, int], backdrop: Backdrop | None) -> tuple[Array, str]:
@@ -248,10 +248,10 @@ class IsaacEngine:
         if model.tendons or any(joint.spring for joint in model.movable):
             warnings.append("Tendons and joint springs are not passed on to Isaac Lab, and may not be simulated.")
         if biased := [joint.name for joint in model.movable if joint.bias]:
-            warnings.append(f"The constant bias of actuators is not passed on to Isaac Lab: {listed(biased, 4)}.")
+            warnings.append(f"The constant bias of actuators is not passed on to Isaac Lab: {join_names(biased, 4)}.")
         partly = [link.name for link in model.merged_links().values() if link.gravity_compensation not in (0, 1)]
         if partly and self._lab.is_kit:
-            warnings.append(f"Kit does not compensate only a part of a link's weight: {listed(partly, 4)}.")
+            warnings.append(f"Kit does not compensate only a part of a link's weight: {join_names(partly, 4)}.")
         return warnings
 
 

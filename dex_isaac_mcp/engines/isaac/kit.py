@@ -100,11 +100,11 @@ class KitLab:
         from isaaclab.sensors import ContactSensor, ContactSensorCfg
         from isaaclab.sim import SimulationCfg, SimulationContext, UsdFileCfg, get_current_stage, spawn_from_usd
 
-        from dex_isaac_mcp.engines.isaac.lighting import Studio
+        from dex_isaac_mcp.engines.isaac.lighting import Lighting
 
         # Isaac Lab's log files go to one folder for all users of a machine, which only the first of them can write.
         self.sim = SimulationContext(SimulationCfg(dt=kit_step(world.dt), device=self.device, save_logs_to_file=False))
-        self._studio = Studio(get_current_stage())
+        self._studio = Lighting(get_current_stage())
         if world.floor:
             spawn_from_usd("/World/floor", UsdFileCfg(usd_path=str(world.floor)))
         self._robot = Articulation(articulation_config(world, "/World/Robot", report_contacts=True))

@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dex_isaac_mcp.media.camera import Camera
-from dex_isaac_mcp.media.drawable import Array, Scene
+from dex_isaac_mcp.media.drawable import Array, RenderScene
 from dex_isaac_mcp.media.viewer import Slider
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ class KitPanel:
     def aim(self, camera: Camera) -> None:
         self.sim.set_camera_view(eye=camera.eye, target=camera.target)
 
-    def show(self, scene: Scene, positions: Array, quaternions: Sequence[Array]) -> None:
+    def show(self, scene: RenderScene, positions: Array, quaternions: Sequence[Array]) -> None:
         self.sim.render()
 
     def close(self) -> None:

@@ -12,7 +12,7 @@ from dex_isaac_mcp.models.transforms import Array, transform
 _FOCAL_LENGTH = 24.0
 
 
-class Studio:
+class Lighting:
     camera_path = "/World/Studio/camera"
 
     def __init__(self, stage: Any) -> None:

@@ -14,7 +14,7 @@ from pxr import UsdGeom, UsdPhysics, UsdUtils
 
 from dex_isaac_mcp.config.findings import Finding, info, warning
 from dex_isaac_mcp.engines.base import Setup
-from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.media.drawable import FLOOR
 from dex_isaac_mcp.models.load import is_usd
 from dex_isaac_mcp.models.model import Joint, Link, RobotModel
@@ -103,12 +103,10 @@ def kit_findings(model: RobotModel) -> list[Finding]:
     fix = "The isaac engine mends that. For your own project, use robot_export with the format isaaclab_2.3."
     findings = []
     if dropped:
-        message = f"PhysX on Kit drops a rigid body that is nested in another, as these are: {listed(dropped, 4)}."
+        message = f"PhysX on Kit drops a rigid body that is nested in another, as these are: {join_names(dropped, 4)}."
         findings.append(warning("nested_bodies", dropped, message, fix))
     if followers:
-        message = (
-            f"PhysX on Kit leaves a mimic loose that has no PhysxMimicJointAPI, as these do: {listed(followers, 4)}."
-        )
+        message = f"PhysX on Kit leaves a mimic loose that has no PhysxMimicJointAPI, as these do: {join_names(followers, 4)}."
         findings.append(info("foreign_mimic", followers, message, fix))
     return findings
 

@@ -17,14 +17,14 @@ from dex_isaac_mcp.engines.base import (
     Setup,
     check_joint_speeds,
     diverged,
-    scene_of,
+    render_scene_of,
 )
 from dex_isaac_mcp.engines.mujoco.build import compile_model
 from dex_isaac_mcp.engines.mujoco.drive import Drives
 from dex_isaac_mcp.engines.mujoco.renderers import choose_renderer
 from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.media.camera import Camera
-from dex_isaac_mcp.media.drawable import Backdrop, Scene
+from dex_isaac_mcp.media.drawable import Backdrop, RenderScene
 from dex_isaac_mcp.models.transforms import Array
 
 _STATE = mujoco.mjtState.mjSTATE_INTEGRATION
@@ -113,7 +113,7 @@ class MujocoEngine:
         """No part of the engine protocol, or of a snapshot."""
         self._model.opt.gravity[:] = gravity
 
-    def scene(self) -> Scene:
+    def scene(self) -> RenderScene:
         return self._scene
 
     def render(self, camera: Camera, size: tuple[int, int], backdrop: Backdrop | None) -> tuple[Array, str]:
@@ -126,7 +126,7 @@ class MujocoEngine:
         self._drives = Drives(model, self._data, setup.model.movable, floating=not setup.fix_root_link)
         if self._gains:
             self._drives.set_gains(self._gains)
-        self._scene = scene_of(setup, props)
+        self._scene = render_scene_of(setup, props)
 
     def contacts(self) -> list[Contact]:
         found, wrench = [], np.zeros(6)

@@ -19,7 +19,7 @@ from dex_isaac_mcp.media.drawable import (
     Array,
     Backdrop,
     Part,
-    Scene,
+    RenderScene,
 )
 
 _FLOOR_HALF_METRES = 200
@@ -34,11 +34,11 @@ class GlRenderer:
         self._window = import_module(f"mujoco.{backend}").GLContext(16, 16)
         self._window.make_current()
         atexit.register(self._close)  # Left to the interpreter's teardown, the bindings go before the context does.
-        self._scene: Scene | None = None
+        self._scene: RenderScene | None = None
         self._context: Any = None
 
     def render(
-        self, scene: Scene, poses: Array, camera: Camera, size: tuple[int, int], backdrop: Backdrop | None
+        self, scene: RenderScene, poses: Array, camera: Camera, size: tuple[int, int], backdrop: Backdrop | None
     ) -> Array:
         self._window.make_current()
         if scene is not self._scene:
@@ -70,7 +70,7 @@ class GlRenderer:
             self._context.free()
         del self._window
 
-    def _build(self, scene: Scene, size: tuple[int, int]) -> None:
+    def _build(self, scene: RenderScene, size: tuple[int, int]) -> None:
         spec = mujoco.MjSpec()
         spec.visual.global_.offwidth, spec.visual.global_.offheight = size
         spec.visual.quality.shadowsize = _SHADOW_TEXELS
@@ -99,7 +99,7 @@ class GlRenderer:
         self._view.flags[mujoco.mjtRndFlag.mjRND_CULL_FACE] = False
         self._scene = scene
 
-    def _place(self, scene: Scene, poses: Array) -> None:
+    def _place(self, scene: RenderScene, poses: Array) -> None:
         count, (shifts, turns) = len(scene.parts), self._offsets
         bodies = poses[[part.body for part in scene.parts]]
         self._data.geom_xpos[:count] = np.einsum("nij,nj->ni", bodies[:, :3, :3], shifts) + bodies[:, :3, 3]

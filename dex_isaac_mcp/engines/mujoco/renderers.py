@@ -17,7 +17,7 @@ import numpy as np
 
 from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.media.camera import Camera
-from dex_isaac_mcp.media.drawable import Renderer, Scene
+from dex_isaac_mcp.media.drawable import Renderer, RenderScene
 from dex_isaac_mcp.media.raster import Rasteriser
 from dex_isaac_mcp.settings import LAUNCH
 
@@ -29,7 +29,7 @@ _MOST_SOFTWARE_TRIANGLES = 180_000
 _SOFTWARE = ("llvmpipe", "softpipe", "software")
 
 
-def choose_renderer(setting: str, scene: Scene) -> Renderer:
+def choose_renderer(setting: str, scene: RenderScene) -> Renderer:
     found = None if setting == "raster" else _find_gl()
     if found is None and setting == "gl":
         hint = "Install EGL (Debian: libegl1 and libgl1-mesa-dri), or unset ISAAC_MCP_RENDERER."
@@ -74,7 +74,7 @@ def _try(backend: str) -> None:
     from dex_isaac_mcp.engines.mujoco.gl import GlRenderer
 
     renderer = GlRenderer(backend)
-    if not renderer.render(Scene((), True), np.eye(4)[None], Camera((1, 0, 1), (0, 0, 0)), (16, 16), None).any():
+    if not renderer.render(RenderScene((), True), np.eye(4)[None], Camera((1, 0, 1), (0, 0, 0)), (16, 16), None).any():
         raise SystemExit("the picture is black")
     from OpenGL import GL  # Only now: the back end has chosen its platform.
 

@@ -10,7 +10,7 @@ from sapien import physx
 
 from dex_isaac_mcp.engines.base import GRAVITY, Prop, Setup
 from dex_isaac_mcp.engines.physx.tendons import Tendons, ranges_moved_to_leaders
-from dex_isaac_mcp.errors import BadFileError, UnsupportedError, listed
+from dex_isaac_mcp.errors import BadFileError, UnsupportedError, join_names
 from dex_isaac_mcp.models.kinematics import link_poses
 from dex_isaac_mcp.models.model import Joint, Loop
 from dex_isaac_mcp.models.shapes import DEFAULT_FRICTION, Geom, Inertial
@@ -184,7 +184,7 @@ class World:
                 )
         if others := [tendon.name for tendon in model.tendons if tendon not in rigid]:
             told = "Spatial tendons, and the springs and limits of tendons, are not simulated on physx"
-            self.warnings.append(f"{told}: {listed(others, 4)}.")
+            self.warnings.append(f"{told}: {join_names(others, 4)}.")
 
     def _filter_bits(self) -> dict[Part, int]:
         """Parts that share a bit do not collide, so each bit is for a set in which every pair is exempt."""
@@ -206,7 +206,7 @@ class World:
                 sets.append(found := set())
             found |= pair
         if colliding := sets[_FILTER_BITS:]:
-            names = listed(sorted({part.link for each in colliding for part in each}), 4)
+            names = join_names(sorted({part.link for each in colliding for part in each}), 4)
             self.warnings.append(f"physx holds only {_FILTER_BITS} sets of filtered pairs, so these collide: {names}.")
         bits: dict[Part, int] = defaultdict(int)
         for bit, parts in enumerate(sets[:_FILTER_BITS]):

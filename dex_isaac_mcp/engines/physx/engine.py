@@ -14,14 +14,14 @@ from dex_isaac_mcp.engines.base import (
     Setup,
     check_joint_speeds,
     diverged,
-    scene_of,
+    render_scene_of,
 )
 from dex_isaac_mcp.engines.mujoco.renderers import choose_renderer
 from dex_isaac_mcp.engines.physx.build import NO_LIMIT, World, as_pose
 from dex_isaac_mcp.engines.physx.tendons import speeds_moved_to_leaders
 from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.media.camera import Camera
-from dex_isaac_mcp.media.drawable import Backdrop, Scene
+from dex_isaac_mcp.media.drawable import Backdrop, RenderScene
 from dex_isaac_mcp.models.transforms import Array
 
 
@@ -60,7 +60,7 @@ class PhysxEngine:
         self._setup, self._world = setup, World(setup)
         self.warnings = [*setup.model.warnings, *self._world.warnings]
         self._props: dict[Prop, Any] = {}
-        self._scene = scene_of(setup, ())
+        self._scene = render_scene_of(setup, ())
         self._targets = np.full(len(setup.start), np.nan)
         self._push = np.zeros(3)
         joints = setup.model.movable
@@ -150,7 +150,7 @@ class PhysxEngine:
         for prop, body in bodies.items():
             if prop not in self._props:
                 self._world.add(body, prop.pose)
-        self._props, self._scene = bodies, scene_of(self._setup, props)
+        self._props, self._scene = bodies, render_scene_of(self._setup, props)
 
     def contacts(self) -> list[Contact]:
         """PhysX 5.3 reports the normal force alone, without friction."""
@@ -170,7 +170,7 @@ class PhysxEngine:
         self.restore(state)
         return depths
 
-    def scene(self) -> Scene:
+    def scene(self) -> RenderScene:
         return self._scene
 
     def render(self, camera: Camera, size: tuple[int, int], backdrop: Backdrop | None) -> tuple[Array, str]:

@@ -10,10 +10,10 @@ from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.errors import JobFailedError
 from dex_isaac_mcp.experiments.host.record import audit as findings
 from dex_isaac_mcp.experiments.host.record.changes import Values
-from dex_isaac_mcp.experiments.host.record.goal_state import Board
+from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
 from dex_isaac_mcp.experiments.host.record.ledger import Ledger, digest_of, signed
 from dex_isaac_mcp.experiments.host.record.records import KeptAudit, Revision
-from dex_isaac_mcp.experiments.host.workspace import Workplace, has_users_code, portable
+from dex_isaac_mcp.experiments.host.workspace import Workspace, has_users_code, portable
 from dex_isaac_mcp.experiments.tools.loop import Audit
 from dex_isaac_mcp.experiments.tools.results import Audited
 from dex_isaac_mcp.runners import supervisor
@@ -35,9 +35,9 @@ _ISAAC_ENVS = 64
 def audit(command: Audit, call: Call) -> Audited:
     """Of the settings that a new proposal would have, with the code as it is now."""
     ledger = Ledger.find(call.settings, command.goal)
-    board = Board(ledger)
+    board = GoalState(ledger)
     place, values = (
-        Workplace(ledger, board.goal, call),
+        Workspace(ledger, board.goal, call),
         board.settings_from(board.best, portable(ledger, command.changes)),
     )
     code = digest_of(place.manifest()) if place.folder else None
@@ -45,7 +45,7 @@ def audit(command: Audit, call: Call) -> Audited:
 
 
 def audit_of(
-    ledger: Ledger, goal: Revision, place: Workplace, values: Values, code: str | None, seconds: float
+    ledger: Ledger, goal: Revision, place: Workspace, values: Values, code: str | None, seconds: float
 ) -> Audited:
     checked, context = check(place.start_of(values), place.call), Context(place.call, seconds)
     if checked.choice.profile in ("script", "mjlab"):

@@ -13,20 +13,20 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from dex_isaac_mcp.core.files import replacing
-from dex_isaac_mcp.errors import JobFailedError, NotFoundError, UnsupportedError, explained
+from dex_isaac_mcp.core.files import atomic_write
+from dex_isaac_mcp.errors import JobFailedError, NotFoundError, UnsupportedError, to_workbench_error
 from dex_isaac_mcp.experiments.host.auditing import audit_of
-from dex_isaac_mcp.experiments.host.evaluator import Examiner
-from dex_isaac_mcp.experiments.host.monitor import Setback, see_through
+from dex_isaac_mcp.experiments.host.evaluator import Evaluator
+from dex_isaac_mcp.experiments.host.monitor import ExperimentAborted, wait_for_runs
 from dex_isaac_mcp.experiments.host.record import changes, journal, verdicts
 from dex_isaac_mcp.experiments.host.record.analysis import analyse
 from dex_isaac_mcp.experiments.host.record.differences import chosen
-from dex_isaac_mcp.experiments.host.record.goal_state import Board, is_same_test
+from dex_isaac_mcp.experiments.host.record.goal_state import GoalState, is_same_test
 from dex_isaac_mcp.experiments.host.record.ledger import CLIP, PARAMETERS, Ledger, now, read, write
 from dex_isaac_mcp.experiments.host.record.records import Cause, Ending, Training
 from dex_isaac_mcp.experiments.host.record.scores import Evaluations
-from dex_isaac_mcp.experiments.host.workspace import Workplace
-from dex_isaac_mcp.experiments.tools.conditions import Tripwire
+from dex_isaac_mcp.experiments.host.workspace import Workspace
+from dex_isaac_mcp.experiments.tools.conditions import StopCondition
 from dex_isaac_mcp.live.host.record import all_events
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
@@ -45,12 +45,12 @@ _FILMED = ("evaluated", "worse", "guard", "falsifier")
 class Driver:
     def __init__(self, settings: Settings, goal: str, number: int) -> None:
         self._ledger, self._number = Ledger.find(settings, goal), number
-        board = Board(self._ledger)
+        board = GoalState(self._ledger)
         self._experiment = experiment = board.experiments[number]
         assert experiment.progress
         self._progress, self._goal, self._proposal = experiment.progress, board.goal_of(experiment), experiment.proposal
         self._copy = settings.logs / experiment.code.snapshot if experiment.code and self._goal.code else None
-        self._wire = Tripwire.from_text(self._proposal.stop_if) if self._proposal.stop_if else None
+        self._wire = StopCondition.from_text(self._proposal.stop_if) if self._proposal.stop_if else None
         self._call = Call(settings)
 
     def drive(self) -> None:
@@ -63,22 +63,24 @@ class Driver:
         journal.refresh(self._ledger)
         with self._as_warning("clip"):
             if shown and cause in _FILMED:
-                with replacing(self._ledger.folder_of(self._number) / CLIP) as partial:
+                with atomic_write(self._ledger.folder_of(self._number) / CLIP) as partial:
                     partial.write_bytes(self._examiner.film(shown).read_bytes())
 
     def _outcome(self) -> tuple[Cause, str]:
         try:
-            self._place = Workplace(self._ledger, self._goal, self._call, self._copy)
-            self._call, self._examiner = self._place.call, Examiner(self._goal, self._progress.settings, self._place)
+            self._place = Workspace(self._ledger, self._goal, self._call, self._copy)
+            self._call, self._examiner = self._place.call, Evaluator(self._goal, self._progress.settings, self._place)
             if not self._progress.go:
                 self._audit()
                 self._smoke()
             self._full()
-        except Setback as setback:
+        except ExperimentAborted as setback:
             return setback.cause, setback.why
         except Exception as caught:
             traceback.print_exc()
-            return "infrastructure" if (error := explained(caught)).code in _OF_THE_MACHINE else "crash", str(error)
+            return "infrastructure" if (error := to_workbench_error(caught)).code in _OF_THE_MACHINE else "crash", str(
+                error
+            )
         return "evaluated", ""
 
     def _audit(self) -> None:
@@ -98,18 +100,18 @@ class Driver:
             self._start(smoke, max_iterations=iterations)
         if not smoke.digest:
             self._note(stage="smoke")
-            see_through([smoke.name], self._wire, self._call)
+            wait_for_runs([smoke.name], self._wire, self._call)
             self._keep_parameters(smoke.name)
             self._check_wire(history_of(Store(self._call.settings).find(smoke.name), Context(self._call)), False)
             self._note(smoke=self._evaluated(smoke, min(self._goal.episodes, verdicts.SMOKE_EPISODES)))
-        board = Board(self._ledger)
+        board = GoalState(self._ledger)
         own = [board.experiments[self._number].episodes[smoke.name]]
         cause, why = verdicts.gate(self._goal, self._proposal.expect, own, self._yardstick(board, iterations))
         if cause:
-            raise Setback(cause, why)
+            raise ExperimentAborted(cause, why)
         self._note(go=_fit(why))
 
-    def _yardstick(self, board: Board, iterations: int) -> Evaluations | None:
+    def _yardstick(self, board: GoalState, iterations: int) -> Evaluations | None:
         """What a smoke run is held to: the policy that it starts from, or else the parent's own smoke run.
 
         A repeat is held to nothing: that it does worse is what it is there to find out.
@@ -131,7 +133,7 @@ class Driver:
             if seed not in (each.seed for each in self._progress.runs):
                 self._note(runs=(*self._progress.runs, training := self._named(f"s{seed}", seed, place)))
                 self._start(training)
-        see_through([each.name for each in self._progress.runs if not each.digest], self._wire, self._call)
+        wait_for_runs([each.name for each in self._progress.runs if not each.digest], self._wire, self._call)
         self._note(stage="evaluate")
         for training in self._progress.runs:
             done = training if training.digest else self._evaluated(training, self._goal.episodes)
@@ -168,7 +170,7 @@ class Driver:
             with suppress(NotFoundError, UnsupportedError):
                 yield
         except Exception as error:
-            self._warn(f"It has no {product}: {explained(error).message}")
+            self._warn(f"It has no {product}: {to_workbench_error(error).message}")
 
     def _analyse(self, training: Training) -> None:
         store, settings = Store(self._call.settings), self._call.settings

@@ -6,8 +6,8 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
-from dex_isaac_mcp.core.metric_names import metric_named
-from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, WrongStateError, listed, shown, suggestion
+from dex_isaac_mcp.core.metric_names import find_metric
+from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, WrongStateError, did_you_mean, join_names, short_repr
 from dex_isaac_mcp.experiments.host.record import journal, next_step, snapshot
 from dex_isaac_mcp.experiments.host.record.changes import CODE
 from dex_isaac_mcp.experiments.host.record.differences import revised
@@ -15,7 +15,7 @@ from dex_isaac_mcp.experiments.host.record.goal_state import is_same_test
 from dex_isaac_mcp.experiments.host.record.ledger import Ledger, signed
 from dex_isaac_mcp.experiments.host.record.outcomes import goal_in_words
 from dex_isaac_mcp.experiments.host.record.records import Goal, Revision
-from dex_isaac_mcp.experiments.host.workspace import Workplace, has_users_code, portable, script_file
+from dex_isaac_mcp.experiments.host.workspace import Workspace, has_users_code, portable, script_file
 from dex_isaac_mcp.experiments.tools.conditions import Criterion
 from dex_isaac_mcp.experiments.tools.loop import SetGoal
 from dex_isaac_mcp.experiments.tools.results import Fixed
@@ -40,12 +40,10 @@ def set_goal(command: SetGoal, call: Call) -> Fixed:
             ledger.set_goal(Goal((*seen.revisions, replace(goal, **signed()))))
     board = journal.refresh(ledger)
     seen_metrics = board.metrics()
-    if unseen := [
-        each.metric for each in (*goal.criteria, *goal.guards) if not metric_named(each.metric, seen_metrics)
-    ]:
-        warnings += [f"No evaluation has given {listed(unseen)}. They give: {listed(seen_metrics, 30)}."] * bool(
-            seen_metrics
-        )
+    if unseen := [each.metric for each in (*goal.criteria, *goal.guards) if not find_metric(each.metric, seen_metrics)]:
+        warnings += [
+            f"No evaluation has given {join_names(unseen)}. They give: {join_names(seen_metrics, 30)}."
+        ] * bool(seen_metrics)
     if last and not changed and command.why:
         warnings.append("Nothing has changed, so `why` is not recorded.")
     if changed and not goal.why:
@@ -71,10 +69,10 @@ def check_metrics(
     known = checked.built_in.metrics if checked and not goal.eval_script else []
     known = known or list(seen)
     for criterion in criteria:
-        if known and not metric_named(criterion.metric, known):
-            hint = f"{suggestion(criterion.metric, known)}It has: {listed(known, 30)}."
-            raise BadArgumentError(f"an evaluation of {goal.task} has no metric {shown(criterion.metric)}", hint)
-        if metric_named(criterion.metric, ["success"]) and criterion.share is None and not 0 <= criterion.value <= 1:
+        if known and not find_metric(criterion.metric, known):
+            hint = f"{did_you_mean(criterion.metric, known)}It has: {join_names(known, 30)}."
+            raise BadArgumentError(f"an evaluation of {goal.task} has no metric {short_repr(criterion.metric)}", hint)
+        if find_metric(criterion.metric, ["success"]) and criterion.share is None and not 0 <= criterion.value <= 1:
             raise BadArgumentError(f"the criterion is {criterion}", "A rate is from 0 to 1: write 80% as 0.8.")
 
 
@@ -101,7 +99,7 @@ def _asked(command: SetGoal, last: Revision | None, ledger: Ledger, call: Call) 
 
 def _checked(goal: Revision, ledger: Ledger, call: Call) -> tuple[Revision, list[str]]:
     """With the task's own spelling, and the evaluation script pinned."""
-    checked, warnings = Workplace(ledger, goal, call).rehearse(goal.settings)
+    checked, warnings = Workspace(ledger, goal, call).rehearse(goal.settings)
     profile, script = checked and checked.choice.profile, goal.eval_script and ledger.located(goal.eval_script)
     script = script or (call.settings.train.eval_script if profile != "builtin" else None)
     file = script_file(call, script) if script else None

@@ -8,19 +8,19 @@ from contextlib import suppress
 from dex_isaac_mcp.errors import DockerError, NotFoundError, SlurmError
 from dex_isaac_mcp.experiments.host.record.analysis import tripped
 from dex_isaac_mcp.experiments.host.record.records import Cause
-from dex_isaac_mcp.experiments.tools.conditions import Tripwire
+from dex_isaac_mcp.experiments.tools.conditions import StopCondition
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
 from dex_isaac_mcp.train.host import follow
 from dex_isaac_mcp.train.host.metrics.history import History
-from dex_isaac_mcp.train.host.runs.state import Standing
+from dex_isaac_mcp.train.host.runs.state import JobStatus
 from dex_isaac_mcp.train.host.runs.store import Run
 from dex_isaac_mcp.train.tools.runs import Stop
 
 _VITAL = re.compile(r"(?i)loss|reward|return")
 
 
-class Setback(Exception):
+class ExperimentAborted(Exception):
     """The experiment ends here, with no evaluation of a full run."""
 
     def __init__(self, cause: Cause, why: str) -> None:
@@ -28,10 +28,10 @@ class Setback(Exception):
         self.cause, self.why = cause, why
 
 
-def see_through(names: Sequence[str], wire: Tripwire | None, call: Call) -> None:
+def wait_for_runs(names: Sequence[str], wire: StopCondition | None, call: Call) -> None:
     """A NaN in any run, or the falsifier in all, stops them all. After another fault the others go on to their end."""
     context, heard = Context(call, float("inf")), time.monotonic()
-    faults: dict[str, Setback | None] = {}
+    faults: dict[str, ExperimentAborted | None] = {}
     fired: dict[str, str] = {}
     while waiting := [name for name in names if name not in faults]:
         for name in waiting:
@@ -46,10 +46,10 @@ def see_through(names: Sequence[str], wire: Tripwire | None, call: Call) -> None
             fired |= {name: told} if wire and (told := tripped(wire, history)) else {}
             if nan := _nan(run, now, history):
                 stop_runs(names, call)
-                raise Setback("nan", f"{name} diverged. {nan}")
+                raise ExperimentAborted("nan", f"{name} diverged. {nan}")
             if len(fired) == len(names):
                 stop_runs(names, call)
-                raise Setback("falsifier", f"Its falsifier fired: {fired[name]}.")
+                raise ExperimentAborted("falsifier", f"Its falsifier fired: {fired[name]}.")
             if now.hung or now.has_stalled:
                 stop_runs([name], call)
             if now.hung or now.has_stalled or not now.is_alive:
@@ -60,7 +60,7 @@ def see_through(names: Sequence[str], wire: Tripwire | None, call: Call) -> None
         raise found[0]
 
 
-def _nan(run: Run, now: Standing, history: History) -> str | None:
+def _nan(run: Run, now: JobStatus, history: History) -> str | None:
     """Some libraries log NaN for a mean over no episodes, so only rewards and losses count."""
     vital = History({tag: pieces for tag, pieces in history.pieces.items() if _VITAL.search(tag)})
     if rescues := run.steering().get("rescues"):
@@ -70,16 +70,16 @@ def _nan(run: Run, now: Standing, history: History) -> str | None:
     )
 
 
-def _fault(name: str, now: Standing) -> Setback | None:
+def _fault(name: str, now: JobStatus) -> ExperimentAborted | None:
     if now.has_finished:
         return None
     if now.blames_machine or now.has_stalled:
-        return Setback(
+        return ExperimentAborted(
             "infrastructure", f"The machine failed {name}, which says nothing of the hypothesis. {now.reason}"
         )
     if now.state == "stopped":
-        return Setback("stopped", f"{name} was stopped before its end. {now.reason or ''}".strip())
-    return Setback("crash", f"{name} crashed. {now.reason} train_logs has its output.")
+        return ExperimentAborted("stopped", f"{name} was stopped before its end. {now.reason or ''}".strip())
+    return ExperimentAborted("crash", f"{name} crashed. {now.reason} train_logs has its output.")
 
 
 def stop_runs(names: Sequence[str], call: Call) -> None:

@@ -6,7 +6,7 @@ from dex_isaac_mcp.errors import BadArgumentError, WrongStateError
 from dex_isaac_mcp.experiments.host import running
 from dex_isaac_mcp.experiments.host.auditing import stop_audits
 from dex_isaac_mcp.experiments.host.record import journal, next_step
-from dex_isaac_mcp.experiments.host.record.goal_state import Board
+from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
 from dex_isaac_mcp.experiments.host.record.ledger import Ledger, signed
 from dex_isaac_mcp.experiments.host.record.records import Conclusion, Note
 from dex_isaac_mcp.experiments.tools.loop import AddNote, Conclude
@@ -50,7 +50,7 @@ def add_note(command: AddNote, call: Call) -> Due:
     if not command.text.strip():
         raise BadArgumentError("the note is blank", "Give its text.")
     with ledger.locked():
-        _check(command, board := Board(ledger))
+        _check(command, board := GoalState(ledger))
         ledger.add_note(Note(**signed(), kind=command.kind, text=command.text))
     if command.kind == "stop":
         _stop_all(board, call)
@@ -63,7 +63,7 @@ def claims_success(text: str) -> bool:
     return any((claim := _CLAIM.search(each)) and not _DOUBT.search(each[: claim.start()]) for each in clauses)
 
 
-def _stop_all(board: Board, call: Call) -> None:
+def _stop_all(board: GoalState, call: Call) -> None:
     for number in board.experiments:
         with running.locked(board.ledger, number):
             if (experiment := board.ledger.experiment(number)).progress and not experiment.conclusion:
@@ -71,7 +71,7 @@ def _stop_all(board: Board, call: Call) -> None:
     stop_audits(board.ledger)
 
 
-def _check(command: AddNote, board: Board) -> None:
+def _check(command: AddNote, board: GoalState) -> None:
     if command.kind == "summary" and not board.winner:
         nearest = board.best or next(reversed(board.experiments.values()), None)
         why = board.shortfall(nearest) if nearest else "Nothing has been run."

@@ -4,35 +4,35 @@ import os
 from collections.abc import Iterator
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.errors import BadArgumentError, LimitError, WrongStateError, listed
+from dex_isaac_mcp.errors import BadArgumentError, LimitError, WrongStateError, join_names
 from dex_isaac_mcp.experiments.host.goals import check_metrics
 from dex_isaac_mcp.experiments.host.record import journal, next_step, snapshot
 from dex_isaac_mcp.experiments.host.record.changes import CODE, Values, declared_files, unplaced
-from dex_isaac_mcp.experiments.host.record.goal_state import Board
+from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
 from dex_isaac_mcp.experiments.host.record.ledger import Ledger, signed
 from dex_isaac_mcp.experiments.host.record.records import Experiment, Proposal, id_of
-from dex_isaac_mcp.experiments.host.workspace import Workplace, portable
-from dex_isaac_mcp.experiments.tools.conditions import Criterion, Tripwire
+from dex_isaac_mcp.experiments.host.workspace import Workspace, portable
+from dex_isaac_mcp.experiments.tools.conditions import Criterion, StopCondition
 from dex_isaac_mcp.experiments.tools.loop import Propose
 from dex_isaac_mcp.experiments.tools.results import Proposed, Value
 from dex_isaac_mcp.runners.call import Call
-from dex_isaac_mcp.train.host.overrides import is_of_env, shapes_test
+from dex_isaac_mcp.train.host.overrides import defines_evaluation, is_env_override
 
 
 def propose(command: Propose, call: Call) -> Proposed:
     ledger = Ledger.find(call.settings, command.goal)
-    board = Board(ledger)
+    board = GoalState(ledger)
     _require_open(board)
     parent = _parent(command, board)
     changes = _changes(command, board, parent)
     expect = Criterion.from_text(command.expect) if command.expect else None
     if command.stop_if:
-        Tripwire.from_text(command.stop_if)
+        StopCondition.from_text(command.stop_if)
     if not (command.hypothesis.strip() and command.prediction.strip()):
         raise BadArgumentError(
             "the hypothesis or the prediction is blank", "Say what you think, and what will be seen."
         )
-    settings, place = board.settings_from(parent, changes), Workplace(ledger, board.goal, call)
+    settings, place = board.settings_from(parent, changes), Workspace(ledger, board.goal, call)
     checked, warnings = None, list[str]()
     if CODE not in changes:  # An edit that is still to be made may bring new keys and metrics.
         checked, warnings = place.rehearse(settings)
@@ -62,16 +62,16 @@ def propose(command: Propose, call: Call) -> Proposed:
     return Proposed(board.experiments[number].id, id_of(parent), settings, next_step.due(board), warnings=warnings)
 
 
-def require_unstopped(board: Board) -> None:
+def require_unstopped(board: GoalState) -> None:
     if next_step.stopped(board):
         raise WrongStateError(f"the loop of {board.name} is stopped", next_step.due(board).how)
 
 
 def _caveats(command: Propose, changes: Values, settings: Values) -> Iterator[str]:
-    if shaping := list(filter(shapes_test, changes)):
-        yield f"{listed(shaping)} changes training only: the evaluation keeps the goal's env and reward."
-    if reaching := [key for key in changes if is_of_env(key) and not shapes_test(key)]:
-        yield f"{listed(reaching)} changes the evaluation too, since the policy cannot act without it."
+    if shaping := list(filter(defines_evaluation, changes)):
+        yield f"{join_names(shaping)} changes training only: the evaluation keeps the goal's env and reward."
+    if reaching := [key for key in changes if is_env_override(key) and not defines_evaluation(key)]:
+        yield f"{join_names(reaching)} changes the evaluation too, since the policy cannot act without it."
     if "robot" in changes:
         yield "It is evaluated on that robot, and meets the goal only once the goal names that one."
     if command.start not in (None, "scratch") and unplaced(changes):
@@ -81,24 +81,26 @@ def _caveats(command: Propose, changes: Values, settings: Values) -> Iterator[st
     )
 
 
-def _drift(board: Board, parent: Experiment | None, place: Workplace) -> list[str]:
+def _drift(board: GoalState, parent: Experiment | None, place: Workspace) -> list[str]:
     """A run takes the code as it finds it, so an edit is inherited only by being left in place."""
     if not (parent and parent.code and place.folder):
         return []
     if not (edited := snapshot.edited(board.ledger.manifest(parent.number), place.manifest())):
         return []
     where = board.ledger.settings.logs / parent.code.snapshot
-    return [f"The code already differs from that of {parent.id}, in {listed(edited)}. Its snapshot is {where}."]
+    return [f"The code already differs from that of {parent.id}, in {join_names(edited)}. Its snapshot is {where}."]
 
 
-def _require_open(board: Board) -> None:
+def _require_open(board: GoalState) -> None:
     require_unstopped(board)
     if failures := next_step.no_gos(board):
         hint = "Step back: write what they share, and what you will do otherwise, with exp_note kind=retrospective."
-        raise WrongStateError(f"a retrospective is due: {listed(e.id for e in failures)} were No-Gos in a row", hint)
+        raise WrongStateError(
+            f"a retrospective is due: {join_names(e.id for e in failures)} were No-Gos in a row", hint
+        )
 
 
-def _parent(command: Propose, board: Board) -> Experiment | None:
+def _parent(command: Propose, board: GoalState) -> Experiment | None:
     """By default the best; or before any evaluation, the baseline."""
     if not (wanted := command.parent):
         last = next((each for each in reversed(board.experiments.values()) if board.judged(each)), None)
@@ -132,7 +134,7 @@ def _parent(command: Propose, board: Board) -> Experiment | None:
     return parent
 
 
-def _changes(command: Propose, board: Board, parent: Experiment | None) -> dict[str, Value]:
+def _changes(command: Propose, board: GoalState, parent: Experiment | None) -> dict[str, Value]:
     """Those that differ from the parent's settings. Where a run is placed is no axis."""
     inherited = board.settings_from(parent, {})
     changes = {
@@ -143,7 +145,7 @@ def _changes(command: Propose, board: Board, parent: Experiment | None) -> dict[
         raise BadArgumentError(f"{parent.id if parent else 'the goal'} has these settings already", hint)
     if len(axes := unplaced(changes)) > 1 and not (command.why_several or "").strip():
         hint = "Its result could not say which one mattered. Propose each alone, or record a reason as why_several."
-        raise BadArgumentError(f"the proposal changes {len(axes)} axes at once: {listed(axes)}", hint)
+        raise BadArgumentError(f"the proposal changes {len(axes)} axes at once: {join_names(axes)}", hint)
     if CODE in changes and not board.goal.code:
         raise BadArgumentError("the goal has no code folder to compare", "Give exp_goal that folder as `code`.")
     if CODE in changes and (changes[CODE] is True or not all(declared_files(changes))):

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.core.metric_names import metric_named
+from dex_isaac_mcp.core.metric_names import find_metric
 from dex_isaac_mcp.errors import WorkbenchError
 from dex_isaac_mcp.experiments.host.record import journal
-from dex_isaac_mcp.experiments.host.record.goal_state import Board
+from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
 from dex_isaac_mcp.experiments.host.record.ledger import Ledger, now, time_text
 from dex_isaac_mcp.experiments.host.running import is_driven
 from dex_isaac_mcp.experiments.tools.loop import Report
@@ -36,7 +36,7 @@ def report(command: Report, call: Call) -> Reported:
     return Reported(str(path), **context.ask("experiments.report_page", request))
 
 
-def _runs(board: Board, store: Store) -> list[Run]:
+def _runs(board: GoalState, store: Store) -> list[Run]:
     """The first seed of the latest experiments. Beside a clone of the record there is none, or another of that name."""
     found: list[Run] = []
     for each in reversed(board.experiments.values()):
@@ -47,7 +47,7 @@ def _runs(board: Board, store: Store) -> list[Run]:
     return found[::-1]
 
 
-def _curves(board: Board, runs: list[Run], context: Context) -> dict[str, Any]:
+def _curves(board: GoalState, runs: list[Run], context: Context) -> dict[str, Any]:
     """A PNG of the goal's first metric, where training logs it, and of the reward."""
     lines, unread = defaultdict(list), []
     for run in runs:
@@ -57,7 +57,7 @@ def _curves(board: Board, runs: list[Run], context: Context) -> dict[str, Any]:
             context.tick("drawing")  # Unless the call was cancelled.
             unread.append(f"{run.name} has no curve: {error.message}")
             continue
-        for tag in dict.fromkeys((metric_named(board.goal.criteria[0].metric, history.pieces), history.reward_tag())):
+        for tag in dict.fromkeys((find_metric(board.goal.criteria[0].metric, history.pieces), history.reward_tag())):
             if tag:
                 lines[tag].append(line_of(run.name, history.series(tag)))
     panels = [{"title": tag, "lines": each} for tag, each in lines.items()]

@@ -4,15 +4,15 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, WrongStateError, listed
+from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, WrongStateError, join_names
 from dex_isaac_mcp.experiments.host.monitor import stop_runs
 from dex_isaac_mcp.experiments.host.record import snapshot
 from dex_isaac_mcp.experiments.host.record.capture import capture
 from dex_isaac_mcp.experiments.host.record.changes import unplaced
-from dex_isaac_mcp.experiments.host.record.goal_state import Board, is_same_test
+from dex_isaac_mcp.experiments.host.record.goal_state import GoalState, is_same_test
 from dex_isaac_mcp.experiments.host.record.ledger import DRIVER, MANIFEST, PARAMETERS, read, signed, write
 from dex_isaac_mcp.experiments.host.record.records import Experiment, Progress, Training
-from dex_isaac_mcp.experiments.host.workspace import Workplace
+from dex_isaac_mcp.experiments.host.workspace import Workspace
 from dex_isaac_mcp.experiments.tools.loop import Run
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
@@ -22,18 +22,18 @@ from dex_isaac_mcp.train.host.runs.store import Store
 from dex_isaac_mcp.train.host.trainers.profiles import BUILT_IN_SEED
 
 
-def blank(board: Board, experiment: Experiment) -> Progress:
+def blank(board: GoalState, experiment: Experiment) -> Progress:
     """Under the goal as it is now."""
     settings = board.settings_from(board.parent_of(experiment), experiment.proposal.changes)
     return Progress(**signed(), revision=len(board.revisions), settings=settings, seeds=())
 
 
-def next_try(command: Run, board: Board, experiment: Experiment, call: Call) -> Progress:
+def next_try(command: Run, board: GoalState, experiment: Experiment, call: Call) -> Progress:
     """Seeds can be added, and never dropped: one may have done badly."""
     earlier, ending = experiment.progress or blank(board, experiment), experiment.ending
     seeds = tuple(dict.fromkeys(command.seeds)) or earlier.seeds or (BUILT_IN_SEED,)
     if dropped := [str(each.seed) for each in earlier.runs if each.seed not in seeds]:
-        raise BadArgumentError(f"{experiment.id} has begun the seed {listed(dropped)}", "Seeds can only be added.")
+        raise BadArgumentError(f"{experiment.id} has begun the seed {join_names(dropped)}", "Seeds can only be added.")
     setbacks = (*earlier.setbacks, *([ending] if ending and ending.why else ()))[-100:]
     new = replace(blank(board, experiment), seeds=seeds, setbacks=setbacks)
     if experiment.proposal.start == "evaluate":
@@ -56,12 +56,12 @@ def next_try(command: Run, board: Board, experiment: Experiment, call: Call) -> 
     return replace(new, checkpoint=earlier.checkpoint, audit=earlier.audit, smoke=smoke, go=go, runs=kept(earlier.runs))
 
 
-def _borrowed(command: Run, board: Board, experiment: Experiment, new: Progress, call: Call) -> Progress:
+def _borrowed(command: Run, board: GoalState, experiment: Experiment, new: Progress, call: Call) -> Progress:
     """The parent's runs and code, to be evaluated on this experiment's own episodes."""
     ledger, parent = board.ledger, board.parent_of(experiment)
     if command.seeds or not (parent and (theirs := parent.progress)):
         raise BadArgumentError(f"{experiment.id} only evaluates its parent's runs again", "Leave `seeds` out.")
-    Workplace(ledger, board.goal, call).eval_script()
+    Workspace(ledger, board.goal, call).eval_script()
     for each in theirs.runs:
         checkpoint_of(Store(call.settings).find(each.name), None, Store(call.settings))
     if parent.code:
@@ -75,7 +75,7 @@ def _borrowed(command: Run, board: Board, experiment: Experiment, new: Progress,
     return replace(new, settings=theirs.settings, seeds=theirs.seeds, runs=runs, go="Nothing is trained.")
 
 
-def _can_go_on(board: Board, experiment: Experiment, new: Progress, call: Call) -> bool:
+def _can_go_on(board: GoalState, experiment: Experiment, new: Progress, call: Call) -> bool:
     """Not with other settings; nor after a crash, once the code has been mended."""
     ledger, earlier, ending, code = board.ledger, experiment.progress, experiment.ending, experiment.code
     then = board.goal_of(experiment)
@@ -87,7 +87,7 @@ def _can_go_on(board: Board, experiment: Experiment, new: Progress, call: Call) 
         return False
     if not (ending and ending.cause in ("crash", "unmeasured")):
         return True
-    if not (place := Workplace(ledger, board.goal, call)).folder:
+    if not (place := Workspace(ledger, board.goal, call)).folder:
         return ending.stage == "evaluate"
     edited = snapshot.edited(ledger.manifest(experiment.number), place.manifest())
     return {place.folder / name for name in edited} <= {Path(place.eval_script() or "")}
@@ -100,9 +100,9 @@ def _is_spared(training: Training, call: Call) -> bool:
     return False
 
 
-def _prepared(board: Board, experiment: Experiment, progress: Progress, call: Call) -> Progress:
+def _prepared(board: GoalState, experiment: Experiment, progress: Progress, call: Call) -> Progress:
     """Refuses what cannot start, and takes the snapshot now: the caller may edit the code once this returns."""
-    checkpoint, place = _checkpoint(board, experiment, call), Workplace(board.ledger, board.goal, call)
+    checkpoint, place = _checkpoint(board, experiment, call), Workspace(board.ledger, board.goal, call)
     place.eval_script()
     start.check(place.start_of(progress.settings, checkpoint=checkpoint), place.call)
     if place.folder:
@@ -110,7 +110,7 @@ def _prepared(board: Board, experiment: Experiment, progress: Progress, call: Ca
     return replace(progress, checkpoint=checkpoint)
 
 
-def _checkpoint(board: Board, experiment: Experiment, call: Call) -> str | None:
+def _checkpoint(board: GoalState, experiment: Experiment, call: Call) -> str | None:
     """The last of the parent's first seed."""
     parent, store = board.parent_of(experiment), Store(call.settings)
     if experiment.proposal.start == "scratch":

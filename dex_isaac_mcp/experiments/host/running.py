@@ -6,12 +6,12 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from dex_isaac_mcp.core.files import holding
+from dex_isaac_mcp.core.files import file_lock
 from dex_isaac_mcp.errors import BadArgumentError, StartError, WrongStateError
 from dex_isaac_mcp.experiments.host.monitor import stop_runs
 from dex_isaac_mcp.experiments.host.proposals import require_unstopped
 from dex_isaac_mcp.experiments.host.record import journal, next_step
-from dex_isaac_mcp.experiments.host.record.goal_state import Board
+from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
 from dex_isaac_mcp.experiments.host.record.ledger import DRIVER, STARTING, Ledger, now, write
 from dex_isaac_mcp.experiments.host.record.outcomes import outcome_of
 from dex_isaac_mcp.experiments.host.record.records import Ending, Experiment, Progress
@@ -52,22 +52,22 @@ def is_driven(ledger: Ledger, experiment: Experiment) -> bool:
     return LocalRunner().is_running(ledger.work_of(experiment.number, experiment.proposal) / DRIVER)
 
 
-def ran(board: Board, number: int) -> Ran:
+def ran(board: GoalState, number: int) -> Ran:
     return Ran(outcome_of(board, board.experiments[number]), next_step.due(board))
 
 
 def locked(ledger: Ledger, number: int) -> AbstractContextManager[object]:
     """One caller at a time begins, stops or concludes an experiment."""
-    return holding(ledger.folder_of(number) / ".lock")
+    return file_lock(ledger.folder_of(number) / ".lock")
 
 
 @contextmanager
-def turn(ledger: Ledger, number: int) -> Iterator[Board]:
+def turn(ledger: Ledger, number: int) -> Iterator[GoalState]:
     with locked(ledger, number):
-        yield Board(ledger)
+        yield GoalState(ledger)
 
 
-def stop(board: Board, experiment: Experiment, call: Call, why: str) -> None:
+def stop(board: GoalState, experiment: Experiment, call: Call, why: str) -> None:
     """The driver goes first, so that it starts nothing more. One that has ended stays as it is."""
     ledger, number = board.ledger, experiment.number
     if experiment.is_running:
@@ -88,7 +88,7 @@ def _wait_for(ledger: Ledger, experiment: Experiment, context: Context) -> bool:
     return True
 
 
-def _is_to_run(command: Run, board: Board, experiment: Experiment) -> bool:
+def _is_to_run(command: Run, board: GoalState, experiment: Experiment) -> bool:
     """Whoever comes to wait is told how it ended. They must not set off a retry, and never see the failure."""
     progress, ending, verdict = experiment.progress, experiment.ending, board.verdict(experiment)[0]
     adds_seeds = bool(progress and set(command.seeds) - set(progress.seeds))
@@ -105,11 +105,11 @@ def _is_to_run(command: Run, board: Board, experiment: Experiment) -> bool:
     return True
 
 
-def _begin(board: Board, experiment: Experiment, progress: Progress, call: Call) -> None:
+def _begin(board: GoalState, experiment: Experiment, progress: Progress, call: Call) -> None:
     ledger, number = board.ledger, experiment.number
     work = ledger.work_of(number, experiment.proposal)
     folder, runner = work / DRIVER, LocalRunner()
-    with holding(work / STARTING):
+    with file_lock(work / STARTING):
         runner.stop(folder, 5)  # The last one may still be filming.
         write(work / ORDERS, {"settings": call.settings.recorded(), "goal": ledger.name, "number": number})
         ledger.save(number, progress)

@@ -2,7 +2,7 @@
 
 from dex_isaac_mcp.errors import BadFileError
 from dex_isaac_mcp.experiments.host.record import differences, next_step
-from dex_isaac_mcp.experiments.host.record.goal_state import Board
+from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
 from dex_isaac_mcp.experiments.host.record.ledger import Ledger, names
 from dex_isaac_mcp.experiments.host.record.outcomes import goal_in_words, outcome_of, row_of
 from dex_isaac_mcp.experiments.tools.loop import GetStatus
@@ -16,7 +16,7 @@ def status(command: GetStatus, call: Call) -> Status | Goals:
     if not command.goal:
         steps = {name: _step(Ledger(call.settings, name)) for name in names(call.settings)}
         return Goals(steps, str(call.settings.experiments))
-    board = Board(Ledger.find(call.settings, command.goal))
+    board = GoalState(Ledger.find(call.settings, command.goal))
     begun, best = [each for each in board.experiments.values() if each.progress], board.best
     last = (
         outcome_of(
@@ -51,6 +51,6 @@ def status(command: GetStatus, call: Call) -> Status | Goals:
 
 def _step(ledger: Ledger) -> str:
     try:
-        return next_step.due(Board(ledger)).next
+        return next_step.due(GoalState(ledger)).next
     except BadFileError as error:
         return str(error)

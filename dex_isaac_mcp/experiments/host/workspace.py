@@ -17,7 +17,7 @@ from dex_isaac_mcp.train.tools.runs import Start
 _NOT_THE_REQUEST = ("dependency_missing", "consent", "docker", "slurm", "start_failed")
 
 
-class Workplace:
+class Workspace:
     """`call` has the settings under which the user's scripts and modules are taken from `copy`, where there is one."""
 
     def __init__(self, ledger: Ledger, goal: Revision, call: Call, copy: Path | None = None) -> None:

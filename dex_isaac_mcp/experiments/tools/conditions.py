@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from dex_isaac_mcp.core.estimates import COMPARISONS
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import arg, parse
-from dex_isaac_mcp.errors import BadArgumentError, shown
+from dex_isaac_mcp.errors import BadArgumentError, short_repr
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?\s?%?"
 _COMPARISON = rf"(?i)(?P<metric>[^<>=]+?) ?(?P<op>[<>]=?) ?(?P<value>{_NUMBER})"
@@ -45,23 +45,25 @@ class Criterion:
     @classmethod
     def from_text(cls, text: str) -> "Criterion":
         if not (match := _read(rf"{_COMPARISON}(?: in (?P<share>{_NUMBER})(?: of episodes)?)?", text)):
-            raise BadArgumentError(f"{shown(text)} is no criterion", "Write success >= 0.8, or distance >= 5 in 80%.")
+            raise BadArgumentError(
+                f"{short_repr(text)} is no criterion", "Write success >= 0.8, or distance >= 5 in 80%."
+            )
         numbers = {name: _number(match[name]) for name in ("value", "share") if match[name]}
         return parse(cls, {"metric": match["metric"], "op": match["op"], **numbers})
 
 
-class Tripwire(NamedTuple):
+class StopCondition(NamedTuple):
     """On a tag of the training log, from a step on."""
 
     test: Criterion
     after: float
 
     @classmethod
-    def from_text(cls, text: str) -> "Tripwire":
+    def from_text(cls, text: str) -> "StopCondition":
         match = _read(rf"{_COMPARISON}(?: after (?:step )?(?P<after>\d+))?", text)
         if not (match and math.isfinite(value := _number(match["value"]))):
             hint = "Write TAG < X after STEP, with a tag and a step as train_metrics gives them."
-            raise BadArgumentError(f"stop_if is {shown(text)}", hint)
+            raise BadArgumentError(f"stop_if is {short_repr(text)}", hint)
         return cls(
             parse(Criterion, {"metric": match["metric"], "op": match["op"], "value": value}), float(match["after"] or 0)
         )

@@ -12,7 +12,14 @@ from typing import Any
 from dex_isaac_mcp import __version__, tool_index
 from dex_isaac_mcp.core.command import Command
 from dex_isaac_mcp.core.schema.fields import members
-from dex_isaac_mcp.errors import BadRequestError, CancelledError, WorkbenchError, explained, shown, suggestion
+from dex_isaac_mcp.errors import (
+    BadRequestError,
+    CancelledError,
+    WorkbenchError,
+    did_you_mean,
+    short_repr,
+    to_workbench_error,
+)
 from dex_isaac_mcp.frontends.cli.flags import Parser, UsageError, add_flags, read_flags, read_json
 from dex_isaac_mcp.host import Host
 
@@ -54,7 +61,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         _report(CancelledError("interrupted", str(interrupt) or "The call was cancelled."), as_json)
         return 130
     except (WorkbenchError, OSError) as error:
-        _report(explained(error), as_json)
+        _report(to_workbench_error(error), as_json)
         return 2 if isinstance(error, UsageError) else 1
     return 0
 
@@ -91,8 +98,10 @@ def _run(words: list[str], as_json: bool) -> bool:
     elif first in tool_index.GROUPS:
         _tool(first, rest, as_json)
     else:
-        guess = suggestion(first, ["demo", "tools", "call", *_CHORES, *tool_index.GROUPS])
-        raise UsageError(f"unknown command {shown(first)}" if first else "no command", f"{guess}Choose one:", USAGE)
+        guess = did_you_mean(first, ["demo", "tools", "call", *_CHORES, *tool_index.GROUPS])
+        raise UsageError(
+            f"unknown command {short_repr(first)}" if first else "no command", f"{guess}Choose one:", USAGE
+        )
     return True
 
 

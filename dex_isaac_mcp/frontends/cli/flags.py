@@ -11,7 +11,7 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 from dex_isaac_mcp.core.command import Command
 from dex_isaac_mcp.core.schema import Json, rule_of
 from dex_isaac_mcp.core.schema.fields import given_members, is_required
-from dex_isaac_mcp.errors import BadRequestError, shown, suggestion
+from dex_isaac_mcp.errors import BadRequestError, did_you_mean, short_repr
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -29,7 +29,7 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         unknown = re.match(r"unrecognized arguments: (--[\w-]+)", message)
-        guess = suggestion(unknown[1], self._option_string_actions) if unknown else ""
+        guess = did_you_mean(unknown[1], self._option_string_actions) if unknown else ""
         if flag := re.search("--(extra|sbatch)-args", message):
             guess = f"""Give flags as JSON, as {flag[0]} '["--name", "value"]'. """
         elif self.prog.split()[1:2] == ["exp"] and re.search(r" --[\w-]+=|--(settings|changes): expected", message):
@@ -99,7 +99,7 @@ def _value(kind: Any, words: Sequence[str], name: str) -> Any:
         return read_json(words[0], name)
     if dict in containers and (len(kinds) == 1 or any("=" in word for word in words)):
         if bare := [word for word in words if "=" not in word]:
-            raise UsageError(f"{shown(bare[0])} in --{name} is not NAME=VALUE", "Write it as in elbow=0.5.")
+            raise UsageError(f"{short_repr(bare[0])} in --{name} is not NAME=VALUE", "Write it as in elbow=0.5.")
         inner = given_members(get_args(containers[dict])[1])
         if inner == (Json,):
             return {key: _any(value, name) for key, _, value in (word.partition("=") for word in words)}
@@ -112,7 +112,7 @@ def _value(kind: Any, words: Sequence[str], name: str) -> Any:
         return numbers[0] if float in kinds and len(numbers) == 1 else numbers
     if kinds == (bool,):
         if words[0].lower() not in _BOOLEANS:
-            raise UsageError(f"--{name} takes true or false, not {shown(words[0])}", "Correct it.")
+            raise UsageError(f"--{name} takes true or false, not {short_repr(words[0])}", "Correct it.")
         return _BOOLEANS[words[0].lower()]
     return words[0] if str in kinds or kinds[0] not in (int, float) else _number(words[0], name)
 
@@ -148,7 +148,7 @@ def _number(word: str, name: str) -> float | None:
             return convert(word)
     if word == "null":
         return None
-    raise UsageError(f"--{name} takes a number, not {shown(word)}", "Correct it.")
+    raise UsageError(f"--{name} takes a number, not {short_repr(word)}", "Correct it.")
 
 
 def _placeholder(kinds: tuple[Any, ...]) -> str:

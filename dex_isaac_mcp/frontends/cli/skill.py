@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from dex_isaac_mcp.core.files import replacing
+from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.errors import WrongStateError
 from dex_isaac_mcp.frontends.mcp.prompts import LOOP
 
@@ -29,6 +29,6 @@ def install(skills: Path, force: bool) -> Path:
     path = skills.expanduser().absolute() / NAME / "SKILL.md"
     if not force and path.exists() and path.read_text("utf-8-sig", "replace") != _TEXT:
         raise WrongStateError(f"{path} is there, and has been edited or is of another release", "--force replaces it.")
-    with replacing(path) as partial:
+    with atomic_write(path) as partial:
         partial.write_text(_TEXT, "utf-8")
     return path

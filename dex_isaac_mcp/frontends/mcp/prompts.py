@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, listed, shown, suggestion
+from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, did_you_mean, join_names, short_repr
 
 
 class Prompt(NamedTuple):
@@ -95,7 +95,9 @@ Give only figures that a tool returned.""",
 def filled(name: str, given: Mapping[str, str]) -> str:
     """A user's text is quoted, so that it reads as a value."""
     if name not in PROMPTS:
-        raise NotFoundError(f"unknown prompt {shown(name)}", f"{suggestion(name, PROMPTS)}They are: {listed(PROMPTS)}.")
+        raise NotFoundError(
+            f"unknown prompt {short_repr(name)}", f"{did_you_mean(name, PROMPTS)}They are: {join_names(PROMPTS)}."
+        )
     prompt = PROMPTS[name]
     values = {
         key: json.dumps(given[key], ensure_ascii=False) if given.get(key) else usual
@@ -103,6 +105,6 @@ def filled(name: str, given: Mapping[str, str]) -> str:
     }
     if wrong := [key for key in (*given, *values) if values.get(key) is None]:
         raise BadArgumentError(
-            f"{listed(dict.fromkeys(wrong))} is missing or unknown", f"{name} takes: {listed(values)}."
+            f"{join_names(dict.fromkeys(wrong))} is missing or unknown", f"{name} takes: {join_names(values)}."
         )
     return prompt.text.format(**values)

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
-from dex_isaac_mcp.errors import NotFoundError, listed, shown
+from dex_isaac_mcp.errors import NotFoundError, join_names, short_repr
 from dex_isaac_mcp.experiments.host.record import journal
-from dex_isaac_mcp.experiments.host.record.goal_state import Board
+from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
 from dex_isaac_mcp.experiments.host.record.ledger import Ledger
 from dex_isaac_mcp.host import Host
 from dex_isaac_mcp.toolsets import enabled_tools
@@ -39,7 +39,7 @@ def _log(host: Host, name: str) -> str:
 
 
 def _ledger(host: Host, name: str) -> str:
-    return journal.text_of(Board(Ledger.find(host.settings, name)))
+    return journal.text_of(GoalState(Ledger.find(host.settings, name)))
 
 
 def _runs(host: Host) -> list[str]:
@@ -87,4 +87,6 @@ def read(host: Host, uri: str) -> tuple[str, str]:
     for each in offered(host):
         if found := re.fullmatch(each.uri.replace("{name}", "(.+)"), uri):
             return each.read(host, unquote(found[1]) if each.names else ""), each.mime_type
-    raise NotFoundError(f"unknown resource {shown(uri)}", f"There are: {listed(each.uri for each in offered(host))}.")
+    raise NotFoundError(
+        f"unknown resource {short_repr(uri)}", f"There are: {join_names(each.uri for each in offered(host))}."
+    )

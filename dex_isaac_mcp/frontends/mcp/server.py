@@ -18,7 +18,7 @@ from mcp.server.stdio import stdio_server
 from dex_isaac_mcp import __version__, tool_index, toolsets
 from dex_isaac_mcp.core.command import Command
 from dex_isaac_mcp.core.schema.json_schema import input_schema, output_schema
-from dex_isaac_mcp.errors import NotFoundError, WorkbenchError, explained
+from dex_isaac_mcp.errors import NotFoundError, WorkbenchError, to_workbench_error
 from dex_isaac_mcp.frontends.mcp import resources
 from dex_isaac_mcp.frontends.mcp.instructions import instructions
 from dex_isaac_mcp.frontends.mcp.long_calls import WAIT_ARGUMENTS, Calls
@@ -89,7 +89,7 @@ def build_server(host: Host) -> Server[Any]:
         try:
             return _success(*await calls.answer(command, params.arguments or {}, on_progress))
         except Exception as error:
-            return types.CallToolResult(content=[_text(explained(error).to_json())], is_error=True)
+            return types.CallToolResult(content=[_text(to_workbench_error(error).to_json())], is_error=True)
 
     async def list_prompts(context: Any, params: Any) -> types.ListPromptsResult:
         return types.ListPromptsResult(
@@ -142,7 +142,7 @@ async def _answer(work: Callable[[], T], not_found: int = types.INVALID_PARAMS) 
         return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
     except (WorkbenchError, OSError) as error:
         code = not_found if isinstance(error, NotFoundError) else types.INVALID_PARAMS
-        raise MCPError(code, str(explained(error))) from None
+        raise MCPError(code, str(to_workbench_error(error))) from None
 
 
 def _text(value: object) -> types.TextContent:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from dex_isaac_mcp.errors import listed, shown
+from dex_isaac_mcp.errors import join_names, short_repr
 from dex_isaac_mcp.gym import plain
 from dex_isaac_mcp.gym.compat.endpoint import Endpoint
 from dex_isaac_mcp.gym.compat.printed import read_space
@@ -24,12 +24,14 @@ class ForeignEnv:
         self._endpoint, self._render_mode, self._is_in_doubt = Endpoint(target), render_mode, False
         try:
             if kwargs:
-                raise NotSupportedError(f"gym-mcp-server takes no keyword arguments, such as {listed(kwargs)}", _OURS)
+                raise NotSupportedError(
+                    f"gym-mcp-server takes no keyword arguments, such as {join_names(kwargs)}", _OURS
+                )
             told = self._call("get_env_info")["env_info"]
             name = env_id.rpartition(":")[2]
             if told["id"] and name not in (told["id"], told["id"].rpartition("-v")[0]):
-                hint = f"It has only {shown(told['id'])}."
-                raise UnknownEnvError(f"{target.url} does not serve {shown(env_id)}", hint)
+                hint = f"It has only {short_repr(told['id'])}."
+                raise UnknownEnvError(f"{target.url} does not serve {short_repr(env_id)}", hint)
             self._observations = read_space(told["observation_space"])
             self.facts = {
                 "observation_space": describe(self._observations),

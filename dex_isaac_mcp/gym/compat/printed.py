@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from dex_isaac_mcp.errors import shown
+from dex_isaac_mcp.errors import short_repr
 from dex_isaac_mcp.gym.errors import NotSupportedError
 
 _ARRAY = r"\[[^,()]*\]|[^,()\s]+"
@@ -27,7 +27,9 @@ def read_space(text: str) -> Space[Any]:
             raise ValueError(rest)
     except (ValueError, TypeError, SyntaxError, OverflowError):
         hint = "Serve the env with `dex-isaac env serve`, which sends spaces exactly."
-        raise NotSupportedError(f"the space {shown(text, 200)} cannot be read from its printed form", hint) from None
+        raise NotSupportedError(
+            f"the space {short_repr(text, 200)} cannot be read from its printed form", hint
+        ) from None
     return space
 
 

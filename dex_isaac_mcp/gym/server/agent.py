@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from dex_isaac_mcp.core.files import replacing
+from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.core.rounding import significant
 from dex_isaac_mcp.core.schema import dump
-from dex_isaac_mcp.errors import shown
+from dex_isaac_mcp.errors import short_repr
 from dex_isaac_mcp.gym import plain
 from dex_isaac_mcp.gym.actions import from_json
 from dex_isaac_mcp.gym.codec import as_array
@@ -52,8 +52,8 @@ class ForAgent:
         return self._reset(
             command.seed,
             None,
-            action_space=" ".join(shown(env.action_space, 600).split()),
-            observation_space=" ".join(shown(env.observation_space, 600).split()),
+            action_space=" ".join(short_repr(env.action_space, 600).split()),
+            observation_space=" ".join(short_repr(env.observation_space, 600).split()),
             metadata=self._short(about, "metadata"),
         )
 
@@ -116,7 +116,7 @@ class ForAgent:
             return plain.to_json(value, str)
         if array.size <= _MOST_SHOWN:
             return self._short(array.tolist(), where)
-        with replacing(path := self._folder / f"{self._name}-{where}.npy") as partial:
+        with atomic_write(path := self._folder / f"{self._name}-{where}.npy") as partial:
             np.save(partial, array)
         extremes = {"min": _number(float(array.min())), "max": _number(float(array.max()))}
         return {"shape": array.shape, "dtype": str(array.dtype), **extremes, "path": str(path)}

@@ -27,7 +27,7 @@ async def read_body(receive: Receive, most: int) -> bytes:
     raise ClientDisconnect
 
 
-class Gate:
+class AuthMiddleware:
     """It also turns each `EnvError` into a reply."""
 
     def __init__(self, app: ASGIApp, key: str | None) -> None:

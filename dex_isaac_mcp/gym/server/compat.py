@@ -14,7 +14,7 @@ from dex_isaac_mcp.gym.spaces import describe
 VERBS = {"get_env_info": "info", "reset_env": "reset", "step_env": "step", "render_env": "render", "close_env": "close"}
 
 
-class Published:
+class CompatDialect:
     def __init__(self) -> None:
         self._env: Any = None
 

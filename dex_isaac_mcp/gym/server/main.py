@@ -7,11 +7,11 @@ import sys
 
 from dex_isaac_mcp.core.loopback import is_loopback
 from dex_isaac_mcp.core.schema import parse
-from dex_isaac_mcp.errors import BadArgumentError, StartError, WorkbenchError, explained, shown
+from dex_isaac_mcp.errors import BadArgumentError, StartError, WorkbenchError, short_repr, to_workbench_error
 from dex_isaac_mcp.gym.errors import EnvError
 from dex_isaac_mcp.gym.server import running
-from dex_isaac_mcp.gym.server.auth import Gate
-from dex_isaac_mcp.gym.server.native import Exact
+from dex_isaac_mcp.gym.server.auth import AuthMiddleware
+from dex_isaac_mcp.gym.server.native import NativeDialect
 from dex_isaac_mcp.gym.server.pool import Pool
 from dex_isaac_mcp.gym.server.routes import Service
 from dex_isaac_mcp.gym.target import checked_key
@@ -26,15 +26,15 @@ def main() -> None:
         serve(parse(Serve, json.loads(sys.argv[1])), checked_key(os.environ.pop("GYM_API_KEY", "")))
     except (WorkbenchError, OSError) as error:
         if not sys.stdout.isatty():
-            print(json.dumps(explained(error).to_json()))
+            print(json.dumps(to_workbench_error(error).to_json()))
         is_watched = sys.stdout.isatty() or sys.stderr.isatty()
-        raise SystemExit(f"dex-isaac: {explained(error)}" if is_watched else 1) from None
+        raise SystemExit(f"dex-isaac: {to_workbench_error(error)}" if is_watched else 1) from None
 
 
 def serve(command: Serve, key: str | None) -> None:
     if not (key or is_loopback(command.host)):
         hint = "Give --key, or set GYM_API_KEY. With no key, only 127.0.0.1 is served."
-        raise BadArgumentError(f"others could reach {shown(command.host)}, and there is no key", hint)
+        raise BadArgumentError(f"others could reach {short_repr(command.host)}, and there is no key", hint)
     running.draw_with_no_screen()
     pool = Pool(command.max_envs, command.idle_seconds, _WHEN_FULL)
     service = Service(pool, _words(command.env), _words(command.allow), round(command.max_body_mb * 2**20))
@@ -46,7 +46,7 @@ def serve(command: Serve, key: str | None) -> None:
             await _try(service, env_id)
         with _listen(command.host, command.port) as listener:
             _announce(service, listener, bool(key))
-            await running.serve(running.http_server(Gate(service, key)), pool, listener)
+            await running.serve(running.http_server(AuthMiddleware(service, key)), pool, listener)
 
     running.run(work, pool)
 
@@ -58,7 +58,7 @@ def _words(given: tuple[str, ...]) -> tuple[str, ...]:
 async def _try(service: Service, env_id: str) -> None:
     """A wrong id ends the start. A robot may come up later, and an env may need a client's keyword arguments."""
     try:
-        await service.pool.open("trial", Exact, service.order(env_id))
+        await service.pool.open("trial", NativeDialect, service.order(env_id))
         await service.pool.close("trial")
     except EnvError as error:
         if error.code not in _MAY_PASS or (error.code == "env_failed" and not service.allowed):

@@ -11,7 +11,7 @@ from dex_isaac_mcp.gym.vector import GymMCPVectorEnv
 _SPEC = ("id", "reward_threshold", "nondeterministic", "max_episode_steps")
 
 
-class Exact:
+class NativeDialect:
     def __init__(self) -> None:
         self._env: Any = None
         self._number, self._last = 0, b""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from dex_isaac_mcp.gym.errors import EnvGoneError, ServerFullError
 from dex_isaac_mcp.gym.server import worker
-from dex_isaac_mcp.gym.server.worker_handle import Seat
+from dex_isaac_mcp.gym.server.worker_handle import WorkerHandle
 
 _REMEMBERED, _MAKING_SECONDS = 1024, 600
 
@@ -16,7 +16,7 @@ class Pool:
 
     def __init__(self, most: int, idle_seconds: float, when_full: str) -> None:
         self.most, self.idle_seconds, self._when_full = most, idle_seconds, when_full
-        self.seats: dict[str, Seat] = {}
+        self.seats: dict[str, WorkerHandle] = {}
         self._fates: dict[str, str] = {}
         self._closing: set[asyncio.Task[None]] = set()
 
@@ -34,7 +34,7 @@ class Pool:
         if self.in_use + count > self.most:
             message = f"{self.in_use} of the server's {self.most} envs are in use, which leaves no room for {count}"
             raise ServerFullError(message, self._when_full)
-        seat = self.seats[name] = Seat(dialect, order, count)
+        seat = self.seats[name] = WorkerHandle(dialect, order, count)
         try:
             return await seat.made
         except BaseException:
@@ -44,7 +44,7 @@ class Pool:
     def has_known(self, name: str) -> bool:
         return name in self.seats or name in self._fates
 
-    def find(self, name: str) -> Seat:
+    def find(self, name: str) -> WorkerHandle:
         if not (seat := self.seats.get(name)):
             fate = self._fates.get(name, "the server does not know this env, and may have been restarted")
             raise EnvGoneError(fate, "Make a new one.")

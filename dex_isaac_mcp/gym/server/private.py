@@ -18,11 +18,11 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.errors import listed, shown, suggestion
+from dex_isaac_mcp.errors import did_you_mean, join_names, short_repr
 from dex_isaac_mcp.gym.errors import BadSettingError, UnknownEnvError
 from dex_isaac_mcp.gym.server import running
 from dex_isaac_mcp.gym.server.agent import ForAgent
-from dex_isaac_mcp.gym.server.auth import Gate
+from dex_isaac_mcp.gym.server.auth import AuthMiddleware
 from dex_isaac_mcp.gym.server.pool import Pool
 from dex_isaac_mcp.protocol.address import Claim
 
@@ -60,12 +60,14 @@ class Tools:
     def _chosen(self, name: Any) -> str:
         names = list(self.pool.seats)
         if name is None and len(names) > 1:
-            raise BadSettingError(f"{len(names)} envs are open", f"Give `env`: {listed(names, limits.AGENT_ENVS)}.")
+            raise BadSettingError(f"{len(names)} envs are open", f"Give `env`: {join_names(names, limits.AGENT_ENVS)}.")
         if name is None and not names:
             raise UnknownEnvError("no env is open", "Call env_make.")
         if name is not None and not self.pool.has_known(name):
-            hint = f"{suggestion(name, names)}Open now: {listed(names, limits.AGENT_ENVS)}. env_make opens another."
-            raise UnknownEnvError(f"unknown env {shown(name)}", hint)
+            hint = (
+                f"{did_you_mean(name, names)}Open now: {join_names(names, limits.AGENT_ENVS)}. env_make opens another."
+            )
+            raise UnknownEnvError(f"unknown env {short_repr(name)}", hint)
         return str(name or names[0])
 
 
@@ -75,7 +77,7 @@ def main() -> None:
     running.draw_with_no_screen()
 
     async def work() -> None:
-        server = running.http_server(Gate(Router([Route("/{tool}", tools.call, methods=["POST"])]), None))
+        server = running.http_server(AuthMiddleware(Router([Route("/{tool}", tools.call, methods=["POST"])]), None))
         ending = asyncio.create_task(tools.end_when_empty(server))
         try:
             await running.serve(server, tools.pool, claim.listen())

@@ -9,12 +9,12 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
-from dex_isaac_mcp.errors import listed, shown, suggestion
+from dex_isaac_mcp.errors import did_you_mean, join_names, short_repr
 from dex_isaac_mcp.gym import codec
 from dex_isaac_mcp.gym.errors import BadSettingError, EnvError, NotSupportedError, TooLargeError, UnknownEnvError
 from dex_isaac_mcp.gym.server.auth import read_body, refusal
-from dex_isaac_mcp.gym.server.compat import VERBS, Published
-from dex_isaac_mcp.gym.server.native import Exact
+from dex_isaac_mcp.gym.server.compat import VERBS, CompatDialect
+from dex_isaac_mcp.gym.server.native import NativeDialect
 from dex_isaac_mcp.gym.server.pool import Pool
 from dex_isaac_mcp.gym.vector import checked_count
 
@@ -60,7 +60,7 @@ class Service:
         given = self._checked(codec.decode(await read_body(request.receive, min(self.body_bytes, _ORDER_BYTES))))
         if len(name := request.path_params["name"]) < _SHORTEST_NAME:
             raise BadSettingError("the env's name could be guessed", f"Use {_SHORTEST_NAME} random characters or more.")
-        made = await self.pool.open(f"ours {name}", Exact, self.order(**given), given.get("num_envs", 1))
+        made = await self.pool.open(f"ours {name}", NativeDialect, self.order(**given), given.get("num_envs", 1))
         return Response(made, media_type=codec.MEDIA_TYPE)
 
     async def _close(self, request: Request) -> Response:
@@ -80,8 +80,8 @@ class Service:
             hint = "Use 'rgb_array', and for a window on your side, gymnasium.wrappers.HumanRendering."
             raise NotSupportedError("a server opens no window", hint)
         if refused := [str(key) for key in kwargs if key not in self.allowed]:
-            hint = f"It allows: {listed(self.allowed)}. Start it with --allow {shown(refused[0])} to add that."
-            raise BadSettingError(f"the server does not allow the keyword argument {shown(refused[0])}", hint)
+            hint = f"It allows: {join_names(self.allowed)}. Start it with --allow {short_repr(refused[0])} to add that."
+            raise BadSettingError(f"the server does not allow the keyword argument {short_repr(refused[0])}", hint)
         return {**given, "env_id": env_id}
 
     def _served(self, env_id: str) -> str:
@@ -89,8 +89,8 @@ class Service:
         alike = [each for each in self.env_ids if env_id in (each, each.rpartition(":")[2])]
         if env_id in alike or len(alike) == 1:
             return env_id if env_id in alike else alike[0]
-        hint = f"{suggestion(env_id, self.env_ids)}It serves: {listed(self.env_ids)}. --env adds others."
-        raise UnknownEnvError(f"the server does not serve {shown(env_id)}", hint)
+        hint = f"{did_you_mean(env_id, self.env_ids)}It serves: {join_names(self.env_ids)}. --env adds others."
+        raise UnknownEnvError(f"the server does not serve {short_repr(env_id)}", hint)
 
     async def _published(self, request: Request) -> Response:
         """That client shows the reason for a failure only under the status 200."""
@@ -106,7 +106,7 @@ class Service:
     async def _call_tool(self, request: Request, body: bytes) -> Response:
         """That client names neither itself nor its env. It keeps the cookie that its first call, for the info, gets."""
         if not (verb := VERBS.get(tool := request.path_params["tool"])):
-            raise BadSettingError(f"unknown tool {shown(tool)}", f"The tools are: {listed(VERBS)}.")
+            raise BadSettingError(f"unknown tool {short_repr(tool)}", f"The tools are: {join_names(VERBS)}.")
         env_id = self._served(request.path_params.get("env_id", self.env_ids[0]))
         cookie = request.cookies.get(_COOKIE)
         given = secrets.token_hex(16) if verb == "info" and not cookie else None
@@ -115,7 +115,7 @@ class Service:
             await self.pool.close(name)
             return JSONResponse({"success": True, "status": "closed"})
         if verb in ("info", "reset"):
-            await self.pool.open(name, Published, env_id.encode())
+            await self.pool.open(name, CompatDialect, env_id.encode())
         elif not cookie and name not in self.pool.seats:
             raise BadSettingError(f"{tool} was called before reset_env", "Call that first.")
         response = Response(await self.pool.find(name).ask(verb, body), media_type="application/json")

@@ -21,7 +21,7 @@ _FORKS.set_forkserver_preload(["dex_isaac_mcp.gym.server.native"])
 _POLL_SECONDS, _SPARE_DESCRIPTORS = 0.005, 32
 
 
-class Seat(asyncio.Protocol):
+class WorkerHandle(asyncio.Protocol):
     """`count` is the number of envs in the worker, and `made` its answer to `order`. It answers in order."""
 
     def __init__(self, dialect: Callable[[], worker.Dialect], order: bytes, count: int) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.live.diagnosis.trace import Trace, rms, short
 from dex_isaac_mcp.live.tools.watching import Finding, Foot, Tracking
 
@@ -42,7 +42,7 @@ def stuck(trace: Trace) -> Iterator[Finding]:
     swings = np.ptp(targets, axis=0) * trace.arrays.get("has_target", 1)
     is_stuck = (swings > _LEAST_COMMAND) & (np.ptp(positions, axis=0) < _STUCK * swings)
     if names := np.array(trace.columns("joint_pos"))[is_stuck].tolist():
-        message = f"{listed(names)}: under {_STUCK:.0%} of the target's motion is followed."
+        message = f"{join_names(names)}: under {_STUCK:.0%} of the target's motion is followed."
         yield Finding("tracking", names, f"{message} sim_range_test says what holds a joint.")
 
 
@@ -67,10 +67,12 @@ def feet_of(trace: Trace) -> list[Foot]:
 def gait(feet: list[Foot]) -> Iterator[Finding]:
     """A robot may stand on all its feet. One that steps should step with each."""
     if unused := [each.foot for each in feet if each.on_ground < 0.05]:
-        yield Finding("contact", unused, f"{listed(unused)}: on the ground in under 5% of the steps. Look at the gait.")
+        yield Finding(
+            "contact", unused, f"{join_names(unused)}: on the ground in under 5% of the steps. Look at the gait."
+        )
     dragged = [each.foot for each in feet if each.on_ground > 0.98]
     if dragged and any(each.touchdowns_per_second >= 1 and 0.05 <= each.on_ground < 0.85 for each in feet):
-        yield Finding("contact", dragged, f"{listed(dragged)}: never lifted while others step. Reward air time.")
+        yield Finding("contact", dragged, f"{join_names(dragged)}: never lifted while others step. Reward air time.")
 
 
 def rewards_of(trace: Trace) -> tuple[dict[str, float], dict[str, float | None]]:

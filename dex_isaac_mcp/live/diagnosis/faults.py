@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.live.diagnosis.trace import Trace
 from dex_isaac_mcp.live.tools.watching import Finding
 from dex_isaac_mcp.media.drawable import Array
@@ -34,9 +34,7 @@ def diverged(trace: Trace) -> Iterator[Finding]:
     if firsts:
         firsts.sort(key=lambda each: each[0])
         (step, key, name), names = firsts[0], list(dict.fromkeys(name for _, _, name in firsts))
-        message = (
-            f"NaN, infinity or over {_HUGE:g} in {listed(names)}; first at {step * trace.dt:.3g} s, in {key} of {name}."
-        )
+        message = f"NaN, infinity or over {_HUGE:g} in {join_names(names)}; first at {step * trace.dt:.3g} s, in {key} of {name}."
         yield Finding("diverged", names, f"{message} Lower the gains, the action's scale or the time step.")
 
 
@@ -90,7 +88,7 @@ def saturated(trace: Trace, shares: Array | None) -> Iterator[Finding]:
     """Actions that never pass 1, and often sit there, are taken to be clipped at it."""
     names = []
     if shares is not None and (names := np.array(trace.columns("torque"))[shares >= _SATURATED].tolist()):
-        message = f"The effort of {listed(names)} is at its limit in up to {shares.max():.0%} of the steps."
+        message = f"The effort of {join_names(names)} is at its limit in up to {shares.max():.0%} of the steps."
         yield Finding("saturated", names, f"{message} Lower the action's scale or the stiffness, or penalise effort.")
     if (actions := trace.get("action")) is not None and actions.std(axis=0).max() >= _STILL:
         limit = trace.arrays.get("action_limit", np.inf if np.abs(actions).max() > 1 + 1e-6 else 1)
@@ -98,6 +96,6 @@ def saturated(trace: Trace, shares: Array | None) -> Iterator[Finding]:
         if rest := [
             each for each in np.array(trace.columns("action"))[pinned >= _PINNED].tolist() if each not in names
         ]:
-            message = f"The action for {listed(rest)} is at its bound in up to {pinned.max():.0%} of the steps."
+            message = f"The action for {join_names(rest)} is at its bound in up to {pinned.max():.0%} of the steps."
             advice = "Penalise its size." if names else "Widen the action's scale, or penalise its size."
             yield Finding("saturated", rest, f"{message} {advice}")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.live.diagnosis.behaviour import feet_of, gait, lost, rewards_of, stuck, tilted, tracking_of
 from dex_isaac_mcp.live.diagnosis.failing import falls, idle, no_nearer, unexplained_resets
 from dex_isaac_mcp.live.diagnosis.faults import (
@@ -102,7 +102,7 @@ def _unwrapped(trace: Trace) -> Trace:
 def _verdict(findings: list[Finding], trace: Trace, unchecked: list[str]) -> str:
     seconds = trace.steps * trace.dt
     if findings:
-        told = [f"Found: {'; '.join(f'{each.code} ({listed(each.subjects, 3)})' for each in findings)}."]
+        told = [f"Found: {'; '.join(f'{each.code} ({join_names(each.subjects, 3)})' for each in findings)}."]
     elif resets := unexplained_resets(trace):
         told = [
             f"{resets} episode(s) ended in {seconds:.3g} s, and without `terminated` the trace does not say whether by "

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.live.diagnosis.spectrum import Spectrum, Tone, loudest_burst
 from dex_isaac_mcp.live.diagnosis.trace import Trace
 from dex_isaac_mcp.live.tools.watching import Code, Finding
@@ -67,9 +67,9 @@ def _is_alike(one: _Shake, other: _Shake) -> bool:
 def _finding(alike: list[_Shake], dt: float) -> Finding:
     (code, _, key, tone, is_burst), names = alike[0], [each.name for each in alike]
     what = (
-        f"{listed(names)} move{'s' * (len(names) == 1)}"
+        f"{join_names(names)} move{'s' * (len(names) == 1)}"
         if key == "joint_pos"
-        else f"The action for {listed(names)} swings"
+        else f"The action for {join_names(names)} swings"
     )
     each_step = ", turning at every step," * (tone.hertz > 0.95 / (2 * dt))
     reach = f"{'up to ' * (len(names) > 1)}±{tone.amplitude:.2g} {'in its worst burst' if is_burst else 'on average'}"
@@ -83,7 +83,7 @@ def _jitter(trace: Trace, spectrum: Spectrum, fast: float, explained: set[str]) 
     is_lasting = np.quantile(np.abs(bends), 0.75, axis=0) > _JITTER  # One jump is broad too.
     rough = np.array(trace.columns("joint_pos"))[(size > _JITTER) & (share > 0.5) & is_lasting].tolist()
     if names := [name for name in rough if name not in explained]:
-        message = f"Most of the speed of {listed(names)} is above {fast:.3g} Hz, at no one frequency."
+        message = f"Most of the speed of {join_names(names)} is above {fast:.3g} Hz, at no one frequency."
         yield Finding("jerk", names, f"{message} If that is not a sensor's noise, penalise the acceleration.")
 
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.core.rounding import figure
-from dex_isaac_mcp.errors import BadFileError, LimitError, NotFoundError, listed, suggestion
+from dex_isaac_mcp.core.rounding import significant_or_none
+from dex_isaac_mcp.errors import BadFileError, LimitError, NotFoundError, did_you_mean, join_names
 from dex_isaac_mcp.media.drawable import Array
 
 FORMAT_VERSION = 1
@@ -55,10 +55,10 @@ def read_trace(path: Path) -> Trace:
     raw = _load(path)
     notes = [
         *_texts(raw.get("notes", [])),
-        *(f"{key} is not read. {suggestion(key, _KEYS)}".strip() for key in raw if key not in _KEYS),
+        *(f"{key} is not read. {did_you_mean(key, _KEYS)}".strip() for key in raw if key not in _KEYS),
     ]
     if missing := [key for key in ("dt", "joint_pos") if key not in raw and (key == "dt" or "action" not in raw)]:
-        raise BadFileError(f"{path} has no {missing[0]}, only {listed(raw) or 'nothing'}", _LAYOUT)
+        raise BadFileError(f"{path} has no {missing[0]}, only {join_names(raw) or 'nothing'}", _LAYOUT)
     numbers = {key: _numbers(raw[key], key, path) for key in raw if key in _NUMBERS}
     if (numbers.pop("version", np.ones(1)) > FORMAT_VERSION).any():
         raise BadFileError(f"{path} is from a later release", "Upgrade dex-isaac-mcp.")
@@ -138,4 +138,4 @@ def rms(values: Array) -> Array:
 
 
 def short(value: float) -> float | None:
-    return figure(value, 3)
+    return significant_or_none(value, 3)

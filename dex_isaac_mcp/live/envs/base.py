@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.live.knobs import Knob
-from dex_isaac_mcp.media.clip import Sight
+from dex_isaac_mcp.media.clip import Frame
 from dex_isaac_mcp.tasks.added_rewards import AddedTerm
 
 _CAPABILITIES = {
@@ -56,7 +56,7 @@ class EnvAdapter:
     def probe(self, index: int) -> Probe:
         return Probe({}, {})
 
-    def camera(self, index: int) -> Callable[[], Sight]:
+    def camera(self, index: int) -> Callable[[], Frame]:
         raise self.lacks("pictures")
 
     def ground(self) -> Ground:

@@ -11,9 +11,9 @@ from gymnasium.vector import VectorEnv
 
 from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.live.envs.base import EnvAdapter, Probe
-from dex_isaac_mcp.live.knobs import NEVER, NEXT_STEP, Knob, held_by, keys_of, together, walk
+from dex_isaac_mcp.live.knobs import NEVER, NEXT_STEP, Knob, attribute_knob, keys_of, together, walk
 from dex_isaac_mcp.live.usage import config_below, usage_of
-from dex_isaac_mcp.media.clip import Sight
+from dex_isaac_mcp.media.clip import Frame
 from dex_isaac_mcp.tasks.added_rewards import AddedTerm, described
 
 _NO_SETTINGS = ("metadata", "spec", "num_envs", "frame_skip", "dt", "tau", "step_dt")
@@ -82,7 +82,7 @@ class Gymnasium(EnvAdapter):
                 probe.signals["base_xy"] = lambda: data.xpos[base, :2]
         return probe
 
-    def camera(self, index: int) -> Callable[[], Sight]:
+    def camera(self, index: int) -> Callable[[], Frame]:
         """MuJoCo's own renderer needs OpenGL, and can abort the process where there is none."""
         if "pictures" in self.absent:
             raise self.lacks("pictures")
@@ -92,7 +92,7 @@ class Gymnasium(EnvAdapter):
 
             return MujocoScene(env.model, lambda: (env.data.xpos, env.data.xmat), np.zeros(3)).view
 
-        def look() -> Sight:
+        def look() -> Frame:
             picture = _rendered(env)
             return np.asarray(picture[index] if self._is_batched else picture)
 
@@ -103,7 +103,7 @@ class Gymnasium(EnvAdapter):
             raise self.lacks("added rewards")
         try_term(term, self._members[0], self.num_envs if self._is_batched else 1)
         self._added[term.name] = term
-        return held_by(term, "weight", f"reward.{term.name}.weight", NEXT_STEP)
+        return attribute_knob(term, "weight", f"reward.{term.name}.weight", NEXT_STEP)
 
     def with_added_rewards(self, result: Any) -> Any:
         observation, reward, terminated, truncated, info = result

@@ -12,7 +12,7 @@ from dex_isaac_mcp.live.envs.base import Probe
 from dex_isaac_mcp.live.envs.managed import Managed
 from dex_isaac_mcp.live.envs.term_knobs import config_knobs
 from dex_isaac_mcp.live.knobs import Knob, keys_of
-from dex_isaac_mcp.media.clip import Sight
+from dex_isaac_mcp.media.clip import Frame
 
 _FOOT = re.compile(r"(?i)foot|feet|toe|ankle_roll|ankle_link")
 _TOUCH_NEWTONS = 1.0
@@ -48,7 +48,7 @@ class IsaacLab(Managed):
                 probe.signals["foot_contact"] = partial(_touching, sensor, feet, index)
         return probe
 
-    def camera(self, index: int) -> Callable[[], Sight]:
+    def camera(self, index: int) -> Callable[[], Frame]:
         from dex_isaac_mcp.live.envs.usd_scene import UsdScene
 
         return UsdScene(self.env, index).view

@@ -13,7 +13,7 @@ from dex_isaac_mcp.live.arrays import to_numpy
 from dex_isaac_mcp.live.envs.base import EnvAdapter, Ground, Probe
 from dex_isaac_mcp.live.envs.term_knobs import term_knobs
 from dex_isaac_mcp.live.envs.terrain import Terrain
-from dex_isaac_mcp.live.knobs import NEXT_STEP, Knob, held_by
+from dex_isaac_mcp.live.knobs import NEXT_STEP, Knob, attribute_knob
 from dex_isaac_mcp.tasks.added_rewards import AddedTerm, described
 
 _VELOCITIES = ("lin_vel_x", "lin_vel_y", "ang_vel_z")
@@ -121,10 +121,10 @@ class Managed(EnvAdapter):
             raise term.refusal("gave NaN or infinity")
         is_new, self._added[term.name] = term.name not in self._added, term
         if not (manager := getattr(self.env, "reward_manager", None)):
-            return held_by(term, "weight", f"reward.{term.name}.weight", NEXT_STEP)
+            return attribute_knob(term, "weight", f"reward.{term.name}.weight", NEXT_STEP)
         if is_new:
             self._make_room(manager, term.name)
-        return held_by(manager.get_term_cfg(term.name), "weight", f"reward.{term.name}.weight", NEXT_STEP)
+        return attribute_knob(manager.get_term_cfg(term.name), "weight", f"reward.{term.name}.weight", NEXT_STEP)
 
     def with_added_rewards(self, result: Any) -> Any:
         """The step has already reset the envs that ended, so those get none."""

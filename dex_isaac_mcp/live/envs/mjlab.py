@@ -9,7 +9,7 @@ from dex_isaac_mcp.live.arrays import to_numpy
 from dex_isaac_mcp.live.envs.base import Probe
 from dex_isaac_mcp.live.envs.managed import Managed
 from dex_isaac_mcp.live.envs.mujoco_model import MujocoScene, effort_limits
-from dex_isaac_mcp.media.clip import Sight
+from dex_isaac_mcp.media.clip import Frame
 
 
 class Mjlab(Managed):
@@ -29,7 +29,7 @@ class Mjlab(Managed):
                 probe.signals["foot_contact"] = partial(_touching, sensor, len(feet), index)
         return probe
 
-    def camera(self, index: int) -> Callable[[], Sight]:
+    def camera(self, index: int) -> Callable[[], Frame]:
         data, origin = self.env.sim.data, to_numpy(self.env.scene.env_origins, index)
         return MujocoScene(
             self.env.sim.mj_model, lambda: (to_numpy(data.xpos[index]), to_numpy(data.xmat[index])), origin

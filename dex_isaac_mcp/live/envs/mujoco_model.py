@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 
 from dex_isaac_mcp.live.envs.scenery import NEAR_METRES, about_origin, near, part_of
-from dex_isaac_mcp.media.drawable import Array, Part, Scene
+from dex_isaac_mcp.media.drawable import Array, Part, RenderScene
 from dex_isaac_mcp.models.mjcf.geoms import is_drawn, read_geom
 from dex_isaac_mcp.models.shapes import Mesh
 from dex_isaac_mcp.models.transforms import apply, from_quaternion, transform
@@ -23,9 +23,9 @@ class MujocoScene:
         positions = bodies()[0]
         floor = positions[model.geom_bodyid[planes[0]], 2] + model.geom_pos[planes[0], 2] if len(planes) else origin[2]
         self._origin = np.array([*origin[:2], floor])
-        self._scene = Scene(tuple(self._parts()), bool(len(planes)))
+        self._scene = RenderScene(tuple(self._parts()), bool(len(planes)))
 
-    def view(self) -> tuple[Scene, Array]:
+    def view(self) -> tuple[RenderScene, Array]:
         positions, rotations = self._bodies()
         poses = [transform(positions[body], rotations[body].reshape(3, 3)) for body in self._moving]
         return self._scene, about_origin(poses, self._origin)

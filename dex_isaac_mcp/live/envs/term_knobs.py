@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from dex_isaac_mcp.live.arrays import is_tensor
-from dex_isaac_mcp.live.knobs import NEVER, NEXT_RESET, NEXT_STEP, Knob, held_by, plain, together, walk
+from dex_isaac_mcp.live.knobs import NEVER, NEXT_RESET, NEXT_STEP, Knob, attribute_knob, plain, together, walk
 from dex_isaac_mcp.live.usage import config_below, ignores, usage_of
 
 _EVENTS = {"reset": NEXT_RESET, "interval": "when the event next fires", "startup": NEVER, "prestartup": NEVER}
@@ -16,7 +16,7 @@ def term_knobs(env: Any) -> Iterator[Knob]:
     if manager := getattr(env, "reward_manager", None):
         for name in manager.active_terms:
             config = manager.get_term_cfg(name)
-            yield held_by(config, "weight", f"reward.{name}.weight", NEXT_STEP, is_real=True)
+            yield attribute_knob(config, "weight", f"reward.{name}.weight", NEXT_STEP, is_real=True)
             yield from _parameters(config, f"reward.{name}", NEXT_STEP)
     if manager := getattr(env, "termination_manager", None):
         for name in manager.active_terms:
@@ -27,7 +27,7 @@ def term_knobs(env: Any) -> Iterator[Knob]:
                 config, when = manager.get_term_cfg(name), _EVENTS.get(mode, NEXT_STEP)
                 yield from _parameters(config, f"event.{name}", when)
                 if mode == "interval":
-                    yield held_by(config, "interval_range_s", f"event.{name}.interval_range_s", when, low=0)
+                    yield attribute_knob(config, "interval_range_s", f"event.{name}.interval_range_s", when, low=0)
     for name, term in getattr(getattr(env, "command_manager", None), "_terms", {}).items():
         yield from config_knobs(term, f"command.{name}", _RESAMPLED)
     for name, term in getattr(getattr(env, "action_manager", None), "_terms", {}).items():
@@ -47,7 +47,7 @@ def config_knobs(
         key = knob.name.removeprefix(f"{prefix}.")
         copies = [each for each in (key, f"_{key}") if plain(vars(owner).get(each)) == knob.read()]
         copies = [each for each in copies if usage.when("self", each) != NEVER and not usage.is_state(each)]
-        held = [held_by(owner, each, knob.name, takes_effect or usage.when("self", each)) for each in copies]
+        held = [attribute_knob(owner, each, knob.name, takes_effect or usage.when("self", each)) for each in copies]
         yield together([*held, knob])
 
 

@@ -7,7 +7,7 @@ import torch
 
 from dex_isaac_mcp.live.curriculum import LEVEL_KNOB
 from dex_isaac_mcp.live.envs.base import Ground
-from dex_isaac_mcp.live.knobs import NEXT_RESET, Knob, held_by
+from dex_isaac_mcp.live.knobs import NEXT_RESET, Knob, attribute_knob
 
 
 class Terrain:
@@ -27,7 +27,7 @@ class Terrain:
         return cls(env, terrain) if getattr(terrain, "terrain_origins", None) is not None else None
 
     def knob(self) -> Knob:
-        return held_by(self, "max_level", LEVEL_KNOB, NEXT_RESET, low=-1, high=self._rows - 1)
+        return attribute_knob(self, "max_level", LEVEL_KNOB, NEXT_RESET, low=-1, high=self._rows - 1)
 
     def ground(self) -> Ground:
         kinds = self._kinds()

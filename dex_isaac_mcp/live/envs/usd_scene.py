@@ -12,7 +12,7 @@ from pxr import Usd, UsdGeom, UsdPhysics
 from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.live.arrays import to_numpy
 from dex_isaac_mcp.live.envs.scenery import about_origin, near, part_of
-from dex_isaac_mcp.media.drawable import Array, Part, Scene
+from dex_isaac_mcp.media.drawable import Array, Part, RenderScene
 from dex_isaac_mcp.models.shapes import Geom
 from dex_isaac_mcp.models.transforms import from_quaternion, inverse, split_scale, transform
 from dex_isaac_mcp.models.usd.geometry import SHAPES, is_drawn, read_shape
@@ -38,10 +38,10 @@ class UsdScene:
             raise UnsupportedError("this run has no pictures", "The bodies of its first env have no shapes.")
         for prim in () if is_flat else self._shapes(self._stage.GetPrimAtPath(terrain.cfg.prim_path)):
             parts += near(self._read(prim, np.eye(4)).triangles(), self._poses()[0][:3, 3])
-        self._scene = Scene(tuple(parts), is_flat)
+        self._scene = RenderScene(tuple(parts), is_flat)
         self._origin[2] *= not is_flat
 
-    def view(self) -> tuple[Scene, Array]:
+    def view(self) -> tuple[RenderScene, Array]:
         return self._scene, about_origin(self._poses(), self._origin)
 
     def _poses(self) -> list[Array]:

@@ -7,18 +7,18 @@ from typing import Any
 
 from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.errors import ProtocolError, TimedOutError, WorkbenchError, WrongStateError
-from dex_isaac_mcp.live.tools.base import Asked
+from dex_isaac_mcp.live.tools.base import MailboxCommand
 from dex_isaac_mcp.live.tools.watching import OfEnv
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.runners.base import Tick
-from dex_isaac_mcp.train.host.runs.sessions import Pulse, Session
+from dex_isaac_mcp.train.host.runs.sessions import Session, SessionStatus
 
 _SECONDS_TO_ANSWER = 120
 _PULSE_SECONDS = 0.5
 _NOT_APPLIED = "It was withdrawn, and will never be applied."
 
 
-def send(session: Session, command: Asked, tick: Tick, **enclosed: Any) -> dict[str, Any]:
+def send(session: Session, command: MailboxCommand, tick: Tick, **enclosed: Any) -> dict[str, Any]:
     """However this ends, the request is left behind only where this process is killed. It then expires."""
     deadline = time.monotonic() + command.timeout
     while not (pulse := session.pulse()).facts and pulse.is_alive and time.monotonic() < deadline:
@@ -48,7 +48,7 @@ def add_note(session: Session, kind: str, what: str, why: str | None = None) -> 
     )
 
 
-def _awaited(session: Session, command: Asked, name: str, deadline: float, tick: Tick) -> mailbox.Record:
+def _awaited(session: Session, command: MailboxCommand, name: str, deadline: float, tick: Tick) -> mailbox.Record:
     """A change that the run has taken is being made, so its answer is waited for beyond the timeout."""
     began = checked = time.monotonic()
     pulse, path = session.pulse(), session.folder / mailbox.REPLIES / name
@@ -72,7 +72,7 @@ def _awaited(session: Session, command: Asked, name: str, deadline: float, tick:
     return reply
 
 
-def _unanswered(session: Session, command: Asked, pulse: Pulse) -> WorkbenchError:
+def _unanswered(session: Session, command: MailboxCommand, pulse: SessionStatus) -> WorkbenchError:
     how = f"{session.name} is {pulse.state}" + (f" ({pulse.reason.rstrip('.')})" if pulse.reason else "")
     if not pulse.is_alive:
         films = " train_play films its checkpoints." * isinstance(command, OfEnv)
@@ -85,7 +85,7 @@ def _unanswered(session: Session, command: Asked, pulse: Pulse) -> WorkbenchErro
     )
 
 
-def _half_done(session: Session, command: Asked, pulse: Pulse) -> WorkbenchError:
+def _half_done(session: Session, command: MailboxCommand, pulse: SessionStatus) -> WorkbenchError:
     if isinstance(command, OfEnv) and pulse.is_alive:
         return TimedOutError(
             f"the recording was not done in {command.timeout:g} s", "Give a longer `timeout`, or fewer seconds."

@@ -7,10 +7,10 @@ from fnmatch import fnmatchcase
 from itertools import islice
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.core.metric_names import metric_named
-from dex_isaac_mcp.core.rounding import figure
+from dex_isaac_mcp.core.metric_names import find_metric
+from dex_isaac_mcp.core.rounding import significant_or_none
 from dex_isaac_mcp.core.stats import mean, trend
-from dex_isaac_mcp.errors import NotFoundError, listed, shown, suggestion
+from dex_isaac_mcp.errors import NotFoundError, did_you_mean, join_names, short_repr
 from dex_isaac_mcp.live.host.record import DIGITS, all_events, attached
 from dex_isaac_mcp.live.tools.record import GetMetrics, Metrics, Summary
 from dex_isaac_mcp.protocol import mailbox
@@ -69,17 +69,19 @@ def metrics(command: GetMetrics, call: Call) -> Metrics:
         panels = [{"title": name, "lines": [line], "x": "iteration", "marks": marks} for name, line in lines.items()]
         path, png = draw(Context(call), session.name, panels)
     only = chosen[names[0]] if len(names) == 1 else Series()
-    points = [Point(only.steps[index], figure(only.values[index], DIGITS)) for index in only.thinned(_POINTS)]
+    points = [
+        Point(only.steps[index], significant_or_none(only.values[index], DIGITS)) for index in only.thinned(_POINTS)
+    ]
     summaries = [_summary(name, each, marks[-1][0] if marks else 0) for name, each in chosen.items()]
     return Metrics(session.name, span, summaries, points=points, path=path, warnings=warnings, png_base64=png)
 
 
 def _matching(pattern: str, known: dict[str, Series]) -> list[str]:
-    if name := metric_named(pattern, known):
+    if name := find_metric(pattern, known):
         return [name]
     if not (found := [name for name in sorted(known) if fnmatchcase(name.casefold(), pattern.casefold())]):
-        hint = f"{suggestion(pattern, known)}It has: {listed(known, 30)}."
-        raise NotFoundError(f"no metric matches {shown(pattern)} in these iterations", hint)
+        hint = f"{did_you_mean(pattern, known)}It has: {join_names(known, 30)}."
+        raise NotFoundError(f"no metric matches {short_repr(pattern)} in these iterations", hint)
     return found
 
 
@@ -87,4 +89,9 @@ def _summary(name: str, series: Series, changed_at: int) -> Summary:
     values = series.values[bisect_right(series.steps, changed_at) :]
     level = mean(values[-_RECENT:]) if values else None
     latest = series.values[-1] if series else None
-    return Summary(name, figure(latest, DIGITS), figure(level, DIGITS), trend([*filter(math.isfinite, values)]))
+    return Summary(
+        name,
+        significant_or_none(latest, DIGITS),
+        significant_or_none(level, DIGITS),
+        trend([*filter(math.isfinite, values)]),
+    )

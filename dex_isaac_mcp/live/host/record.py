@@ -4,8 +4,15 @@ import time
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from dex_isaac_mcp.core.rounding import figure
-from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, WorkbenchError, WrongStateError, shown, suggestion
+from dex_isaac_mcp.core.rounding import significant_or_none
+from dex_isaac_mcp.errors import (
+    BadArgumentError,
+    NotFoundError,
+    WorkbenchError,
+    WrongStateError,
+    did_you_mean,
+    short_repr,
+)
 from dex_isaac_mcp.live.host.client import add_note
 from dex_isaac_mcp.live.tools.record import (
     Event,
@@ -24,7 +31,7 @@ from dex_isaac_mcp.protocol.mailbox import Record
 from dex_isaac_mcp.runners.base import read_record
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.train.host.runs import sessions
-from dex_isaac_mcp.train.host.runs.sessions import Pulse, Session
+from dex_isaac_mcp.train.host.runs.sessions import Session, SessionStatus
 from dex_isaac_mcp.train.host.runs.store import RECORD
 
 DIGITS = 5
@@ -72,8 +79,8 @@ def _status(session: Session) -> Status:
     return Status(
         **vars(_row(session, pulse)),
         reason=pulse.reason,
-        headline={name: figure(value, DIGITS) for name, value in now.get("headline", {}).items()},
-        seconds_per_iteration=figure(now.get("seconds_per_iteration"), 3),
+        headline={name: significant_or_none(value, DIGITS) for name, value in now.get("headline", {}).items()},
+        seconds_per_iteration=significant_or_none(now.get("seconds_per_iteration"), 3),
         changed=now.get("changed"),
         guard=guard,
         **{key: facts[key] for key in ("commands", "terrains", "absent", "adapters", "num_envs") if facts},
@@ -88,8 +95,8 @@ def knobs(command: GetKnobs, call: Call) -> Knobs:
     if wanted:
         found = [row for row in rows if wanted in row.name.casefold() or fnmatchcase(row.name.casefold(), wanted)]
         if not found:
-            hint = f"{suggestion(command.match, [row.name for row in rows])}Leave `match` out to see all."
-            raise NotFoundError(f"no knob matches {shown(command.match)}", hint)
+            hint = f"{did_you_mean(command.match, [row.name for row in rows])}Leave `match` out to see all."
+            raise NotFoundError(f"no knob matches {short_repr(command.match)}", hint)
         return Knobs(session.name, found)
     live = [row for row in rows if not row.takes_effect.startswith("never")]
     fixed = f"{len(rows) - len(live)} more are read only at the start; a `match` shows them."
@@ -125,7 +132,7 @@ def all_events(session: Session) -> list[Record]:
     return sorted(whole, key=lambda row: (row["iteration"], row["time"]))
 
 
-def _row(session: Session, pulse: Pulse) -> SessionRow:
+def _row(session: Session, pulse: SessionStatus) -> SessionRow:
     task = (read_record(session.job, RECORD).get("task") if session.job else None) or pulse.facts.get("task")
     return SessionRow(
         session.name, pulse.state, task, pulse.status.get("iteration", 0), stage=pulse.status.get("stage")

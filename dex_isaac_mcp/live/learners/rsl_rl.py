@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from dex_isaac_mcp.live.knobs import NEXT_UPDATE, Knob, held_by
+from dex_isaac_mcp.live.knobs import NEXT_UPDATE, Knob, attribute_knob
 from dex_isaac_mcp.live.learners.base import Hooks, Learner, State
 
 _HIGHEST = {
@@ -63,7 +63,7 @@ class RslRl(Learner):
             yield Knob("agent.adaptive_learning_rate", lambda: alg.schedule == "adaptive", put_schedule, NEXT_UPDATE)
         for name, high in _HIGHEST.items():
             if getattr(alg, name, None) is not None:
-                yield held_by(alg, name, f"agent.{name}", NEXT_UPDATE, low=0, high=high, is_real=True)
+                yield attribute_knob(alg, name, f"agent.{name}", NEXT_UPDATE, low=0, high=high, is_real=True)
 
     def save(self, folder: Path | None) -> Path | None:
         if not (place := folder or self._logger.log_dir):

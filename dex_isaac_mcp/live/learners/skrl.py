@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp.live.arrays import is_tensor
-from dex_isaac_mcp.live.knobs import NEXT_UPDATE, Knob, held_by, plain
+from dex_isaac_mcp.live.knobs import NEXT_UPDATE, Knob, attribute_knob, plain
 from dex_isaac_mcp.live.learners.base import Hooks, Learner
 
 _HIGHEST = {
@@ -61,7 +61,7 @@ class Skrl(Learner):
         for name, high in _HIGHEST.items():
             owner, key = (agent.cfg, name) if self._is_current else (agent, f"_{name.removeprefix('gae_')}")
             if isinstance(plain(getattr(owner, key, None)), int | float):
-                yield held_by(owner, key, f"agent.{name}", NEXT_UPDATE, low=0, high=high, is_real=True)
+                yield attribute_knob(owner, key, f"agent.{name}", NEXT_UPDATE, low=0, high=high, is_real=True)
 
     def save(self, folder: Path | None) -> Path:
         folder = folder or Path(self.agent.experiment_dir, "checkpoints")

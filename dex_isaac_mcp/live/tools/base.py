@@ -10,12 +10,12 @@ NAME = r"\w[\w.-]*"
 
 
 @frozen
-class OfSession(Command):
+class SessionCommand(Command):
     run_name: str | None = arg("Default: the only one.", None, fewest=1)
 
 
 @frozen
-class Asked(OfSession):
+class MailboxCommand(SessionCommand):
     timeout: float = arg("Seconds.", 120, low=0, high=limits.WAIT_SECONDS)
 
 

@@ -4,11 +4,11 @@ from typing import Literal
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.config.knob_values import Reading, Value
-from dex_isaac_mcp.core.estimates import DIRECTIONS, Direction
+from dex_isaac_mcp.core.estimates import TREND_HELP, Trend
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import arg, out
 from dex_isaac_mcp.errors import BadArgumentError
-from dex_isaac_mcp.live.tools.base import OfSession
+from dex_isaac_mcp.live.tools.base import SessionCommand
 from dex_isaac_mcp.protocol.mailbox import State
 from dex_isaac_mcp.train.tools.runs import Point
 
@@ -59,7 +59,7 @@ class Status(SessionRow):
 
 
 @frozen
-class GetStatus(OfSession, tool="live_status", host=True, result=Status | Sessions, effect="read"):
+class GetStatus(SessionCommand, tool="live_status", host=True, result=Status | Sessions, effect="read"):
     """A run's state, stage, headline metrics and guard. Lists the sessions unless one is meant."""
 
     root: str | None = arg("To list; default the logs.", None, fewest=1)
@@ -70,7 +70,7 @@ class Summary:
     metric: str
     latest: float | None
     mean: float | None = out("Of the last ten values.")
-    trend: Direction = out(DIRECTIONS)
+    trend: Trend = out(TREND_HELP)
 
 
 @frozen
@@ -85,7 +85,7 @@ class Metrics:
 
 
 @frozen
-class GetMetrics(OfSession, tool="live_metrics", host=True, result=Metrics, effect="read"):
+class GetMetrics(SessionCommand, tool="live_metrics", host=True, result=Metrics, effect="read"):
     """Metrics by iteration, with trends."""
 
     names: tuple[str, ...] = arg("Or patterns. Default: all.", ())
@@ -109,7 +109,7 @@ class Knobs:
 
 
 @frozen
-class GetKnobs(OfSession, tool="live_knobs", host=True, result=Knobs, effect="read"):
+class GetKnobs(SessionCommand, tool="live_knobs", host=True, result=Knobs, effect="read"):
     """What can be changed in a run, and its value."""
 
     match: str = arg("Part of a name.", "")
@@ -133,7 +133,7 @@ class Events:
 
 
 @frozen
-class GetEvents(OfSession, tool="live_events", host=True, result=Events, effect="write"):
+class GetEvents(SessionCommand, tool="live_events", host=True, result=Events, effect="write"):
     """What was done to a run, by whom and why."""
 
     note: str | None = arg("Adds one.", None, fewest=1)

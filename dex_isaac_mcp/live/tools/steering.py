@@ -7,8 +7,8 @@ from dex_isaac_mcp import limits
 from dex_isaac_mcp.config.knob_values import Argument, Reading, Value
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import arg, out
-from dex_isaac_mcp.errors import BadArgumentError, shown
-from dex_isaac_mcp.live.tools.base import NAME, Asked, require_reason
+from dex_isaac_mcp.errors import BadArgumentError, short_repr
+from dex_isaac_mcp.live.tools.base import NAME, MailboxCommand, require_reason
 from dex_isaac_mcp.live.tools.record import Guard
 
 
@@ -29,7 +29,7 @@ class Changed:
 
 
 @frozen
-class Set(Asked, tool="live_set", host=True, result=Changed, effect="write"):
+class Set(MailboxCommand, tool="live_set", host=True, result=Changed, effect="write"):
     """Change knobs. With `guard`, roll back if that metric falls beyond its noise.
 
     Only the outcome `kept` says that the guard could have seen harm and saw none.
@@ -50,7 +50,7 @@ class Set(Asked, tool="live_set", host=True, result=Changed, effect="write"):
 
 
 @frozen
-class AddReward(Asked, tool="live_add_reward", host=True, result=Changed, effect="write"):
+class AddReward(MailboxCommand, tool="live_add_reward", host=True, result=Changed, effect="write"):
     """Add a reward term from your code."""
 
     function: str = arg("FILE.py:NAME; NAME(env) gives a number per env.", fewest=1)
@@ -60,7 +60,9 @@ class AddReward(Asked, tool="live_add_reward", host=True, result=Changed, effect
     def __post_init__(self) -> None:
         require_reason(self.why, "a new reward term")
         if not re.fullmatch(r"(?is).+\.py:[^\W\d]\w*", self.function):
-            raise BadArgumentError(f"{shown(self.function)} names no function", "Write it as in rewards.py:upright.")
+            raise BadArgumentError(
+                f"{short_repr(self.function)} names no function", "Write it as in rewards.py:upright."
+            )
 
 
 @frozen
@@ -82,7 +84,7 @@ class Ladder:
 
 
 @frozen
-class Curriculum(Asked, tool="live_curriculum", host=True, result=Ladder, effect="write"):
+class Curriculum(MailboxCommand, tool="live_curriculum", host=True, result=Ladder, effect="write"):
     """Stages with promotion rules."""
 
     action: Literal["status", "advance", "goto", "auto", "manual", "load"] = arg("To do.", "status")
@@ -113,7 +115,7 @@ class Checkpoints:
 
 
 @frozen
-class Checkpoint(Asked, tool="live_checkpoint", host=True, result=Checkpoints, effect="destroy"):
+class Checkpoint(MailboxCommand, tool="live_checkpoint", host=True, result=Checkpoints, effect="destroy"):
     """Save or restore policy, optimiser, knobs and stage together."""
 
     action: Literal["save", "rollback", "list"] = arg("To do.", "save")
@@ -125,7 +127,7 @@ class Checkpoint(Asked, tool="live_checkpoint", host=True, result=Checkpoints, e
             require_reason(self.why, "a rollback")
         if self.name and not (re.fullmatch(NAME, self.name) and len(self.name) <= 60):
             hint = "Use up to 60 letters, digits, _ . and -, and begin with a letter or a digit."
-            raise BadArgumentError(f"{shown(self.name)} cannot be a checkpoint's name", hint)
+            raise BadArgumentError(f"{short_repr(self.name)} cannot be a checkpoint's name", hint)
 
 
 @frozen
@@ -138,7 +140,7 @@ class Controlled:
 
 
 @frozen
-class Control(Asked, tool="live_control", host=True, result=Controlled, effect="destroy"):
+class Control(MailboxCommand, tool="live_control", host=True, result=Controlled, effect="destroy"):
     """Pause (up to an hour), resume, stop with a final checkpoint, or call a command of the env."""
 
     action: Literal["pause", "resume", "stop", "call"] = arg("To do.")

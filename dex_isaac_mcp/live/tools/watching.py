@@ -7,7 +7,7 @@ from dex_isaac_mcp.config.knob_values import Reading
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import arg, out
 from dex_isaac_mcp.errors import BadArgumentError
-from dex_isaac_mcp.live.tools.base import Asked
+from dex_isaac_mcp.live.tools.base import MailboxCommand
 
 Code = Literal[
     "diverged",
@@ -26,7 +26,7 @@ Code = Literal[
 
 
 @frozen
-class OfEnv(Asked):
+class OfEnv(MailboxCommand):
     env: int | str = arg("Index, worst, best or a terrain.", 0, low=0, high=limits.ENVS)
 
 

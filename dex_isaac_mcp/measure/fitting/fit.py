@@ -9,7 +9,7 @@ from scipy.optimize import least_squares
 from dex_isaac_mcp.errors import DivergedError
 from dex_isaac_mcp.measure.fitting.log import Log
 from dex_isaac_mcp.measure.fitting.replay import DELAY, Replay
-from dex_isaac_mcp.measure.parallel import spread
+from dex_isaac_mcp.measure.parallel import parallel_map
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.scene.moves import USUAL_STEP
 from dex_isaac_mcp.scene.progress import Progress
@@ -92,7 +92,7 @@ class Fitter:
         def slopes(x: Array) -> Array:
             progress.expect(max(progress.total, progress.done + 2 * len(x)), "fitting")
             points = [x, *(x + _NUDGE * np.eye(len(x)))]
-            here, *nudged = spread(self._rig, residuals, points, progress)
+            here, *nudged = parallel_map(self._rig, residuals, points, progress)
             return np.asarray((np.array(nudged) - here).T / _NUDGE)
 
         floors = np.array([_DELAYS[0] if key == DELAY else 0.0 for key in free])

@@ -7,7 +7,7 @@ from typing import get_args
 import numpy as np
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.errors import BadFileError, LimitError, listed
+from dex_isaac_mcp.errors import BadFileError, LimitError, join_names
 from dex_isaac_mcp.measure.fitting.fit import Fit, Fitter, Key
 from dex_isaac_mcp.measure.fitting.log import Log, read_log
 from dex_isaac_mcp.measure.fitting.replay import DELAY, FINE_DT, Replay
@@ -16,10 +16,10 @@ from dex_isaac_mcp.measure.tools.identify import FittedJoint, FittedKeys, Identi
 from dex_isaac_mcp.media.charts import Curves, Line, Panel
 from dex_isaac_mcp.models.kinematics import joint_inertias
 from dex_isaac_mcp.models.transforms import Array
-from dex_isaac_mcp.scene.moves import USUAL_STEP, by_name, chosen
+from dex_isaac_mcp.scene.moves import USUAL_STEP, by_name, select_joints
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
-from dex_isaac_mcp.scene.stats import rough
+from dex_isaac_mcp.scene.stats import round_estimate
 
 _OF_A_JOINT = ("stiffness", "damping", "friction", "armature")
 _STILL = 0.01  # Of the usual step: a command that changes by less does not move the joint.
@@ -28,7 +28,7 @@ _GUESS_HERTZ = (1.0, 2.5, 6.0, 15.0)
 
 
 def identify(rig: Rig, command: Identify, path: Path, progress: Progress) -> tuple[Identified, Curves]:
-    wanted = chosen(rig, command.joints)
+    wanted = select_joints(rig, command.joints)
     log = read_log(path, [rig.joint(name) for name in rig.roles.driven], wanted[0] if len(wanted) == 1 else None)
     split = (1 - command.held_out) * log.seconds
     names, warnings = _fittable(rig, log, wanted, split, bool(command.joints))
@@ -58,7 +58,16 @@ def identify(rig: Rig, command: Identify, path: Path, progress: Progress) -> tup
     stiffness, damping, friction, armature = ({row.joint: getattr(row, p) for row in rows} for p in _OF_A_JOINT)
     keys = FittedKeys({"stiffness": stiffness, "damping": damping}, friction, armature)
     delay, verdict = round(fit.values[DELAY], 4) + 0.0, verdict_on(rig, log, rows, fit)
-    result = Identified(verdict, delay, rows, log.rows, rough(log.seconds, 5), rough(split, 5), keys, warnings=warnings)
+    result = Identified(
+        verdict,
+        delay,
+        rows,
+        log.rows,
+        round_estimate(log.seconds, 5),
+        round_estimate(split, 5),
+        keys,
+        warnings=warnings,
+    )
     panels = [_panel(rig, log, name, before[name], after[name], split) for name in names]
     return result, Curves("The log and the simulation", "seconds", panels, is_long=True)
 
@@ -67,8 +76,8 @@ def _fittable(rig: Rig, log: Log, wanted: list[str], split: float, is_asked: boo
     """The joints that can be fitted, and warnings about the rest."""
     logged = [name for name in wanted if name in log.commanded and name in log.measured]
     if is_asked and (absent := [name for name in wanted if name not in logged]):
-        hint = f"It has both for: {listed(name for name in log.commanded if name in log.measured)}."
-        raise BadFileError(f"the log lacks a commanded or a measured column for {listed(absent)}", hint)
+        hint = f"It has both for: {join_names(name for name in log.commanded if name in log.measured)}."
+        raise BadFileError(f"the log lacks a commanded or a measured column for {join_names(absent)}", hint)
 
     def is_moved(name: str) -> bool:
         (times, commands), (seen_at, _) = log.commanded[name], log.measured[name]
@@ -90,7 +99,7 @@ def _fittable(rig: Rig, log: Log, wanted: list[str], split: float, is_asked: boo
             name for name in rig.roles.driven if name not in {**log.commanded, **log.measured}
         ],
     }
-    return names, [f"These {what}: {listed(which)}." for what, which in notes.items() if which]
+    return names, [f"These {what}: {join_names(which)}." for what, which in notes.items() if which]
 
 
 def _first_guess(
@@ -133,14 +142,14 @@ def _fitted(fitter: Fitter, start: dict[Key, float], free: list[Key]) -> tuple[F
 
 def _error(log: Log, name: str, simulated: Array, split: float) -> float:
     times, measured = log.measured[name]
-    return rough(float(np.sqrt(np.mean((simulated - measured)[times > split] ** 2))))
+    return round_estimate(float(np.sqrt(np.mean((simulated - measured)[times > split] ** 2))))
 
 
 def _row(name: str, fit: Fit, full: Fit, before: float, after: float, pasted: float) -> FittedJoint:
     own = [key for key in fit.free if key[0] == name]
-    uncertainty = {key[1]: rough(fit.doubt(key) * fit.sizes[fit.free.index(key)], 2) for key in own}
+    uncertainty = {key[1]: round_estimate(fit.doubt(key) * fit.sizes[fit.free.index(key)], 2) for key in own}
     values = (
-        rough(fit.values[name, p], 4) if fit.values[name, p] > 1e-3 * uncertainty.get(p, 0) else 0.0
+        round_estimate(fit.values[name, p], 4) if fit.values[name, p] > 1e-3 * uncertainty.get(p, 0) else 0.0
         for p in _OF_A_JOINT
     )
     stiffness, damping, friction, armature = values

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dex_isaac_mcp.config.joints import JointSpec
-from dex_isaac_mcp.errors import BadFileError, listed, shown
+from dex_isaac_mcp.errors import BadFileError, join_names, short_repr
 from dex_isaac_mcp.measure.fitting.table import Table, read_table
 from dex_isaac_mcp.models.transforms import Array
 
@@ -50,7 +50,7 @@ def read_log(path: Path, joints: Sequence[JointSpec], only: str | None) -> Log:
     """Columns that name no joint are taken to be of the `only` one."""
     example = only or joints[0].name
     hint = f"Name the columns as in: time,{example}_cmd,{example}_pos. "
-    hint += f"The joints are: {listed((joint.name for joint in joints), 24)}."
+    hint += f"The joints are: {join_names((joint.name for joint in joints), 24)}."
     hint += " For columns that name no joint, give one joint in `joints`." * (not only)
 
     def is_header(cells: Sequence[str]) -> bool:
@@ -63,11 +63,11 @@ def read_log(path: Path, joints: Sequence[JointSpec], only: str | None) -> Log:
     columns: dict[tuple[str, str], int] = {}
     for index, title in enumerate(table.header):
         if (role := _role(title, joints, only)) and columns.setdefault(role, index) != index and role[0] != "time":
-            both = f"{shown(table.header[columns[role]])} and {shown(title)}"
+            both = f"{short_repr(table.header[columns[role]])} and {short_repr(title)}"
             message = f"{path}: the columns {both} are both the {role[0]} position of {role[1]}"
             raise BadFileError(message, "Remove or rename one of them.")
     if not is_header(table.header):
-        raise BadFileError(f"{path}: the units under the header are not known: {shown(table.header)}", hint)
+        raise BadFileError(f"{path}: the units under the header are not known: {short_repr(table.header)}", hint)
     times = _times(table, columns["time", ""])
     commanded, measured = (
         {j.name: _series(table, columns[role, j.name], times, j) for j in joints if (role, j.name) in columns}
@@ -103,7 +103,7 @@ def _in_si(table: Table, column: int, base: str, name: str = "") -> Array:
     named = [word for word in words if word in _ANY_UNIT]
     if named and named[-1] not in units:
         raise BadFileError(
-            f"{table.path}: {shown(title)} is in {named[-1]}, where {base} is needed", "Correct the unit."
+            f"{table.path}: {short_repr(title)} is in {named[-1]}, where {base} is needed", "Correct the unit."
         )
     return table.numbers(column) * (units[named[-1]] if named else 1)
 
@@ -132,7 +132,7 @@ def _times(table: Table, column: int) -> Array:
 
 
 def _series(table: Table, column: int, times: Array, joint: JointSpec) -> Series:
-    values, title = _in_si(table, column, joint.unit, joint.name), shown(table.header[column])
+    values, title = _in_si(table, column, joint.unit, joint.name), short_repr(table.header[column])
     known = np.flatnonzero(np.isfinite(values + times))
     known = known[np.argsort(times[known], kind="stable")]
     if not len(known):

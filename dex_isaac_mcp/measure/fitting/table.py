@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.errors import BadFileError, LimitError, listed, shown
+from dex_isaac_mcp.errors import BadFileError, LimitError, join_names, short_repr
 from dex_isaac_mcp.models.transforms import Array
 
 _SEPARATORS = (",", ";", "\t", "|", " ")
@@ -50,7 +50,9 @@ class Table(NamedTuple):
         """An empty cell is NaN. A date or a time of day is in seconds."""
         if column in self.faults:
             line, text = self.faults[column]
-            message = f"{self.path}, line {line}: {shown(text)} in {shown(self.header[column])} is not a number"
+            message = (
+                f"{self.path}, line {line}: {short_repr(text)} in {short_repr(self.header[column])} is not a number"
+            )
             raise BadFileError(message, "Correct it, or leave the cell empty.")
         return self.values[:, column]
 
@@ -73,7 +75,7 @@ def read_table(path: Path, is_header: Callable[[Sequence[str]], bool], hint: str
     except csv.Error as error:
         raise BadFileError(f"{path} is not a CSV file ({error})", hint) from None
     first = next((line for line in lines if line.strip()), "")
-    raise BadFileError(f"{path} has no header that names the columns needed; it begins {shown(first, 160)}", hint)
+    raise BadFileError(f"{path} has no header that names the columns needed; it begins {short_repr(first, 160)}", hint)
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -95,7 +97,7 @@ def _body(path: Path, header: list[str], lines: Iterable[tuple[int, list[str]]],
         if not any(texts := [cell.strip() for cell in cells]) or cells[0].startswith("#"):
             continue
         if line == open_line and _looks_cut(texts, recent):
-            warnings.append(f"The file ends in {shown(texts[-1])}, which may be cut short, so that is left out.")
+            warnings.append(f"The file ends in {short_repr(texts[-1])}, which may be cut short, so that is left out.")
             texts[-1] = ""
         numbers = [_number(text) for text in texts]
         if all(number is None for number in numbers):
@@ -133,7 +135,7 @@ def _whole_rows(path: Path, lines: Array, lengths: Array, warnings: list[str]) -
         message = f"{path}, line {short[0]}: {len(short):,} rows have fewer cells than the usual {usual}"
         raise BadFileError(message, "Where a value is missing, leave its cell empty between the separators.")
     if len(short):
-        warnings.append(f"Rows that have lost a cell are left out, at line(s) {listed(map(str, short), 6)}.")
+        warnings.append(f"Rows that have lost a cell are left out, at line(s) {join_names(map(str, short), 6)}.")
     return np.asarray(lengths >= usual)
 
 

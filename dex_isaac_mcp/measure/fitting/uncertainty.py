@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.measure.fitting.fit import Fit, Key
 from dex_isaac_mcp.measure.fitting.log import Log
 from dex_isaac_mcp.measure.fitting.replay import DELAY
@@ -38,16 +38,16 @@ def inseparable(name: str, fit: Fit) -> list[list[str]]:
 
 def verdict_on(rig: Rig, log: Log, rows: list[FittedJoint], fit: Fit) -> str:
     told = [f"{r.joint} {r.error_before:g} to {r.error_after:g} {rig.joint(r.joint).unit}" for r in rows]
-    told = [f"On the held-out part, the error goes from: {listed(told, 4)}."]
+    told = [f"On the held-out part, the error goes from: {join_names(told, 4)}."]
     if worse := [f"{r.joint} {r.error_simulated:g}" for r in rows if r.error_simulated > _WORSE * r.error_after]:
         told.append(
             f"That is with no time step. At this simulator's {rig.setup.dt:.3g} s, and with no delay, it is: "
-            f"{listed(worse, 4)}. A smaller --dt takes away the step's part."
+            f"{join_names(worse, 4)}. A smaller --dt takes away the step's part."
         )
     motions = {name: float(series.values.std()) for name, series in log.measured.items()}
     if poor := [r.joint for r in rows if r.error_after > max(_POOR * motions[r.joint], 1.5 * _noise(log, r.joint))]:
         told.append(
-            f"The fit is poor for {listed(poor)}, so do not trust it: check units, signs, masses and effort limits."
+            f"The fit is poor for {join_names(poor)}, so do not trust it: check units, signs, masses and effort limits."
         )
     by_group: dict[tuple[str, ...], list[str]] = {}
     for row in rows:
@@ -55,14 +55,14 @@ def verdict_on(rig: Rig, log: Log, rows: list[FittedJoint], fit: Fit) -> str:
             by_group.setdefault(tuple(group), []).append(row.joint)
     for group_, names in list(by_group.items())[:4]:
         told.append(
-            f"The log cannot {'separate' if len(group_) > 1 else 'tell'} {listed(group_)} for {listed(names, 4)}."
+            f"The log cannot {'separate' if len(group_) > 1 else 'tell'} {join_names(group_)} for {join_names(names, 4)}."
         )
     if any("armature" in group and "armature" not in row.uncertainty for row in rows for group in row.inseparable):
         told.append("There the armature stays the model's, and the rest holds only if that is right.")
     shifts = {name: abs(each) * _OFFSET * USUAL_STEP[rig.joint(name).unit] for name, each in fit.leverage.items()}
     if shaky := [f"{name} by {_share(shift)}" for name, shift in shifts.items() if shift > DOUBTFUL / 2]:
         told.append(
-            f"Check the sensors' zero: an offset of 0.01 rad or 1 mm would move the stiffness of {listed(shaky, 4)}."
+            f"Check the sensors' zero: an offset of 0.01 rad or 1 mm would move the stiffness of {join_names(shaky, 4)}."
         )
     if fit.values[DELAY] < -_EARLY:
         told.append("The positions lead the commands: are the columns swapped?")

@@ -13,7 +13,7 @@ from dex_isaac_mcp.engines.base import GRAVITY, Contact
 from dex_isaac_mcp.errors import DivergedError
 from dex_isaac_mcp.measure.grasp.hand import CLOSE_SECONDS, Hand
 from dex_isaac_mcp.models.transforms import Array, apply, inverse
-from dex_isaac_mcp.scene.moves import go, settle
+from dex_isaac_mcp.scene.moves import move_to, settle
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
 from dex_isaac_mcp.sim.contacts import pressing
@@ -43,7 +43,7 @@ class Grip:
     def __init__(self, rig: Rig, hand: Hand, size: float, progress: Progress) -> None:
         self._rig, self._size, self._progress = rig, size, progress
         self.body = len(rig.body_names()) - 2
-        go(rig, hand.closed, CLOSE_SECONDS, progress)
+        move_to(rig, hand.closed, CLOSE_SECONDS, progress)
         settle(rig, 2, progress, 10)
         self.contacts = self._touches()
         self._grippers = [each.second or 0 for each in self.contacts] or [hand.palm]

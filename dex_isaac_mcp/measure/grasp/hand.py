@@ -10,8 +10,8 @@ from dex_isaac_mcp.errors import WrongStateError
 from dex_isaac_mcp.models.chains import branches, pad_after
 from dex_isaac_mcp.models.kinematics import link_poses
 from dex_isaac_mcp.models.transforms import Array
-from dex_isaac_mcp.scene.linkage import carried_by, tied_to
-from dex_isaac_mcp.scene.moves import USUAL_STEP, by_name, firm_gains, go, settle
+from dex_isaac_mcp.scene.linkage import coupled_joints, downstream_bodies
+from dex_isaac_mcp.scene.moves import USUAL_STEP, by_name, firm_gains, move_to, settle
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
 
@@ -37,7 +37,7 @@ class Hand:
         fingers = branches(model)[1]
         self._in_fingers = in_fingers = {joint.name for finger in fingers for joint in finger}
         self._joints = [
-            name for name in rig.roles.driven if tied_to(rig, name) & in_fingers and rig.joint(name).limited
+            name for name in rig.roles.driven if coupled_joints(rig, name) & in_fingers and rig.joint(name).limited
         ]
         if len(fingers) < 2 or not self._joints:
             raise WrongStateError(
@@ -57,7 +57,7 @@ class Hand:
 
     def open(self) -> None:
         with self._strong():
-            go(self._rig, self.opened, CLOSE_SECONDS / 2, self._progress)
+            move_to(self._rig, self.opened, CLOSE_SECONDS / 2, self._progress)
             settle(self._rig, 3, self._progress, 10)
 
     def places(self, edge: float) -> Iterator[Array]:
@@ -67,7 +67,7 @@ class Hand:
         with rig.trial(), self._strong():
             for stage in np.linspace(0, 1, _STAGES + 1)[1:]:
                 targets = {name: at + stage * (self.closed[name] - at) for name, at in self.opened.items()}
-                go(rig, targets, 2 * CLOSE_SECONDS / _STAGES, self._progress)
+                move_to(rig, targets, 2 * CLOSE_SECONDS / _STAGES, self._progress)
                 tips = self._tip_points()
                 thumb = int(np.argmax(np.linalg.norm(tips - tips.mean(axis=0), axis=1)))
                 others = np.delete(tips, thumb, axis=0).mean(axis=0)
@@ -83,7 +83,7 @@ class Hand:
     def points(self) -> Array:
         """Of the palm and the fingers, as they are now."""
         rig, poses = self._rig, self._rig.engine.body_poses()
-        own, scene = {self.palm, *carried_by(rig, self._in_fingers)}, rig.engine.scene()
+        own, scene = {self.palm, *downstream_bodies(rig, self._in_fingers)}, rig.engine.scene()
         return replace(scene, parts=tuple(part for part in scene.parts if part.body in own)).points(poses, len(poses))
 
     @contextmanager
@@ -133,7 +133,7 @@ class Hand:
 
     def _spread_at(self, targets: Mapping[str, float]) -> float:
         with self._rig.trial():
-            go(self._rig, targets, CLOSE_SECONDS, self._progress)
+            move_to(self._rig, targets, CLOSE_SECONDS, self._progress)
             return _spread(self._tip_points())
 
     def _poses(self) -> dict[str, Array]:

@@ -8,16 +8,16 @@ import numpy as np
 
 from dex_isaac_mcp.config.poses import find_pose
 from dex_isaac_mcp.engines.base import GRAVITY, Prop
-from dex_isaac_mcp.errors import BadArgumentError, WrongStateError, listed
+from dex_isaac_mcp.errors import BadArgumentError, WrongStateError, join_names
 from dex_isaac_mcp.measure.grasp.grip import SHAKE_HERTZ, Grip, weightless
 from dex_isaac_mcp.measure.grasp.hand import Hand, Poses
 from dex_isaac_mcp.measure.tools.grasp import Grasp, GraspTest
 from dex_isaac_mcp.models.model import cube
 from dex_isaac_mcp.models.transforms import Array, transform
-from dex_isaac_mcp.scene.moves import held_up
+from dex_isaac_mcp.scene.moves import with_fixed_base
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
-from dex_isaac_mcp.scene.stats import rough, tidy_all
+from dex_isaac_mcp.scene.stats import round_estimate, round_measurements
 from dex_isaac_mcp.sim.contacts import described, pressing
 
 _MASS, _FRICTION = 0.1, 0.8
@@ -35,7 +35,7 @@ def grasp_test(
 ) -> Grasp:
     """`look` is called once the fingers have closed, with points that span the hand and the prop."""
     _check(loaded, command, poses)
-    rig = loaded if command.prop else held_up(loaded)
+    rig = loaded if command.prop else with_fixed_base(loaded)
     progress.expect(4, "grasp test")
     aside = progress.aside()
     with rig.trial(), weightless(rig):
@@ -60,16 +60,16 @@ def grasp_test(
         held,
         "",
         name,
-        tidy_all(place.round(4)),
-        rough(size),
-        rough(weight),
+        round_measurements(place.round(4)),
+        round_estimate(size),
+        round_estimate(weight),
         contacts,
-        rough(sum(float(np.linalg.norm(contact.force)) for contact in grip.contacts)),
+        round_estimate(sum(float(np.linalg.norm(contact.force)) for contact in grip.contacts)),
         None if rig.engine.name == "isaac" else round(max([0.0, *depths]), 5),
         round(max(slip or 0.0 for slip in slips), 5) if held else None,
-        pull and rough(pull[0] * weight),
-        tidy_all(pull[1].round(2)) if pull and pull[1] is not None else None,
-        shake and rough(shake, 2),
+        pull and round_estimate(pull[0] * weight),
+        round_measurements(pull[1].round(2)) if pull and pull[1] is not None else None,
+        shake and round_estimate(shake, 2),
     )
     guessed = " How the hand closes was guessed: a `pose` of your own may do better." * (hand.is_guessed and not held)
     return replace(figures, verdict=_verdict(figures, slips) + guessed, warnings=_CAVEATS.get(rig.engine.name))
@@ -81,7 +81,7 @@ def _check(rig: Rig, command: GraspTest, poses: Poses) -> None:
     if not command.prop:
         return
     if given := [name for name in ("size", "mass", "friction", "pos") if getattr(command, name) is not None]:
-        raise BadArgumentError(f"{listed(given)} is for the cube that the test makes", "Leave out `prop`, or that.")
+        raise BadArgumentError(f"{join_names(given)} is for the cube that the test makes", "Leave out `prop`, or that.")
     if not rig.prop(command.prop).dynamic:
         raise BadArgumentError(f"the prop {command.prop!r} cannot move", "Spawn it without static or kinematic.")
 
@@ -96,7 +96,7 @@ def _size_of(prop: Prop) -> float:
 
 def _place_cube(rig: Rig, hand: Hand, command: GraspTest, progress: Progress) -> float:
     """At the first place where a cube of ordinary friction is held, or else where it is held best. Gives its edge."""
-    edge, fixed = command.size or rough(_EDGE * hand.length, 2), rig.props
+    edge, fixed = command.size or round_estimate(_EDGE * hand.length, 2), rig.props
     name = next(name for name in (_CUBE + "_" * count for count in range(len(fixed) + 1)) if name not in fixed)
     hand.open()
     turned = rig.engine.body_poses()[hand.palm][:3, :3]

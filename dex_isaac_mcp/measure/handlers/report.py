@@ -14,16 +14,16 @@ from dex_isaac_mcp.errors import DivergedError, UnsupportedError, WrongStateErro
 from dex_isaac_mcp.measure.handlers.trials import run_range_test, tune
 from dex_isaac_mcp.measure.last_results import LastResults, LastTuning
 from dex_isaac_mcp.measure.tools.range_test import RangeTest
-from dex_isaac_mcp.measure.tools.report import Dossier, GetDossier
+from dex_isaac_mcp.measure.tools.report import GetReportData, ReportData
 from dex_isaac_mcp.measure.tools.response import Autotune
-from dex_isaac_mcp.media.camera import frame
+from dex_isaac_mcp.media.camera import frame_points
 from dex_isaac_mcp.media.recorder import Recorder
 from dex_isaac_mcp.models.transforms import Array
-from dex_isaac_mcp.scene.moves import held_up
+from dex_isaac_mcp.scene.moves import with_fixed_base
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
 from dex_isaac_mcp.scene.wave import working_ranges
-from dex_isaac_mcp.sim.plotting import plotted
+from dex_isaac_mcp.sim.plotting import with_plot
 from dex_isaac_mcp.sim.workbench import Workbench
 
 Part = TypeVar("Part")
@@ -33,7 +33,7 @@ _MOVE_SECONDS = 0.9
 _REACH = 0.25  # of each range
 
 
-def dossier(command: GetDossier, bench: Workbench, progress: Progress) -> Dossier:
+def dossier(command: GetReportData, bench: Workbench, progress: Progress) -> ReportData:
     """A robot that is too broken for one test still gets the rest."""
     bench.rig.require_sane()
     failures = {}
@@ -47,26 +47,26 @@ def dossier(command: GetDossier, bench: Workbench, progress: Progress) -> Dossie
 
     results = bench.state_of(LastResults)
     last = results.tuning
-    if not (last and command == GetDossier() and bench.rig.gains in (last.before, last.after)):
+    if not (last and command == GetReportData() and bench.rig.gains in (last.before, last.after)):
         last = part("tuning", lambda: tune(Autotune(**vars(command)), bench, progress))
-    tuning = last and plotted(
+    tuning = last and with_plot(
         replace(last.tuning, applied=bench.rig.gains == last.after), last.chart, Autotune(), bench
     )
     ranges = part("range", lambda: run_range_test(RangeTest(), bench, progress))
     grasp = results.grasp[0] if results.grasp and results.grasp[1] == bench.rig.gains else None
     clip = part("clip", lambda: _film(bench, last, progress))
-    return Dossier(bench.describe(), ranges, tuning, grasp, clip, failures)
+    return ReportData(bench.describe(), ranges, tuning, grasp, clip, failures)
 
 
 def _film(bench: Workbench, last: LastTuning | None, progress: Progress) -> str:
     """The same moves with the gains before and after."""
-    rig = held_up(bench.rig)
+    rig = with_fixed_base(bench.rig)
     takes = {"before tuning": last.before, "after tuning": last.after} if last else {"": rig.gains}
     every, moves = rig.steps_in(1 / _FPS), _moves(rig, bench)
     frames = round(_MOVE_SECONDS * _FPS)
     progress.expect(progress.done + len(takes) * len(moves) * frames, "filming")
     toward = np.subtract(bench.cameras.viewport.eye, bench.cameras.viewport.target)
-    camera = frame(_swept(rig, moves, progress.aside()), toward, _SIZE[0] / _SIZE[1], 1.1, 0.12)
+    camera = frame_points(_swept(rig, moves, progress.aside()), toward, _SIZE[0] / _SIZE[1], 1.1, 0.12)
     with tempfile.TemporaryDirectory() as folder:
         recorder = Recorder(Path(folder), _SIZE, every, "")
         try:

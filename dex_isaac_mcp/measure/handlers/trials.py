@@ -20,13 +20,13 @@ from dex_isaac_mcp.measure.tools.response import Autotune, Responses, StepRespon
 from dex_isaac_mcp.measure.tools.stress import Stressed, StressTest
 from dex_isaac_mcp.measure.tools.sweep import Sweep, SweepReport
 from dex_isaac_mcp.measure.tuning.autotune import autotune
-from dex_isaac_mcp.media.camera import frame
+from dex_isaac_mcp.media.camera import frame_points
 from dex_isaac_mcp.media.png import as_png
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.scene.load import search_folders
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
-from dex_isaac_mcp.sim.plotting import plotted
+from dex_isaac_mcp.sim.plotting import with_plot
 from dex_isaac_mcp.sim.workbench import Workbench
 
 _GRASP_PICTURE = (480, 360)
@@ -50,12 +50,12 @@ def run_range_test(command: RangeTest, bench: Workbench, progress: Progress) -> 
 
 def step_response(command: StepResponse, bench: Workbench, progress: Progress) -> Responses:
     with as_trial(bench):
-        return plotted(*survey(bench.rig, command, progress), command, bench)
+        return with_plot(*survey(bench.rig, command, progress), command, bench)
 
 
 def run_autotune(command: Autotune, bench: Workbench, progress: Progress) -> Tuning:
     last = tune(command, bench, progress)
-    result = plotted(last.tuning, last.chart, command, bench)
+    result = with_plot(last.tuning, last.chart, command, bench)
     if command.apply:
         bench.rig.set_gains(last.after)
     return result
@@ -82,12 +82,12 @@ def run_grasp_test(command: GraspTest, bench: Workbench, progress: Progress) -> 
     def look(rig: Rig, points: Array) -> None:
         if command.plot:
             toward = np.subtract(bench.cameras.viewport.eye, bench.cameras.viewport.target)
-            camera = frame(points, toward, 4 / 3, 1.1)
+            camera = frame_points(points, toward, 4 / 3, 1.1)
             pictures.append(as_png(rig.engine.render(camera, _GRASP_PICTURE, None)[0]))
 
     with as_trial(bench):
         grasp = grasp_test(bench.rig, command, bench.robot.poses, look, progress)
-    result = plotted(grasp, next(iter(pictures), None), command, bench)
+    result = with_plot(grasp, next(iter(pictures), None), command, bench)
     bench.state_of(LastResults).grasp = result, bench.rig.gains
     return result
 
@@ -97,8 +97,8 @@ def run_identify(command: Identify, bench: Workbench, progress: Progress) -> Ide
 
     with as_trial(bench):
         path = find_file(command.path, search_folders(bench.settings))
-        return plotted(*identify(bench.rig, command, path, progress), command, bench)
+        return with_plot(*identify(bench.rig, command, path, progress), command, bench)
 
 
 def run_sweep(command: Sweep, bench: Workbench, progress: Progress) -> SweepReport:
-    return plotted(*sweep(bench.rig, command, progress), command, bench)
+    return with_plot(*sweep(bench.rig, command, progress), command, bench)

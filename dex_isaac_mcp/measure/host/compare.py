@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from dex_isaac_mcp.core.files import replacing
-from dex_isaac_mcp.errors import BadArgumentError, DivergedError, ProtocolError, listed
+from dex_isaac_mcp.core.files import atomic_write
+from dex_isaac_mcp.errors import BadArgumentError, DivergedError, ProtocolError, join_names
 from dex_isaac_mcp.measure.host.differences import differences
 from dex_isaac_mcp.measure.tools.compare import Compare, Comparison
 from dex_isaac_mcp.runners.call import Call
@@ -46,14 +46,14 @@ def _compare(command: Compare, call: Call) -> Comparison:
         there, warnings = _elsewhere(call, engines[1], _COMMANDS[command.test], args)
     compared, found = differences(command.test, here, there, command.tolerance, status["dt"])
     path = call.settings.cache / "comparisons" / f"{command.test}.json"
-    with replacing(path) as partial:
+    with atomic_write(path) as partial:
         partial.write_text(json.dumps({"version": COMPARISON_VERSION, engines[0]: here, engines[1]: there}, indent=1))
     verdict = f"{' and '.join(engines)} agree on all {compared} figures, to the tolerance."
     if found:
         first = found[0]
         verdict = (
             f"{' and '.join(engines)} disagree on {len(found)} of {compared} figures, for "
-            f"{listed(dict.fromkeys(each.subject for each in found))}. The {first.figure} of {first.subject} is "
+            f"{join_names(dict.fromkeys(each.subject for each in found))}. The {first.figure} of {first.subject} is "
             f"{' against '.join(map(json.dumps, first.values))}."
         )
         if command.test in ("step", "sine"):
@@ -85,7 +85,7 @@ def _elsewhere(call: Call, engine: Any, cmd: str, args: dict[str, Any]) -> tuple
     """On a daemon of its own, with the same robot, gains, props and targets."""
     tuned, state = call.send("tuned", {}), call.send("get_joint_state", {})
     flags = f"--dt={tuned['dt']!r}", f"--leave-after={_ABANDONED_SECONDS}"
-    with lifecycle.apart(call.settings, "compare") as settings:
+    with lifecycle.temporary_daemon(call.settings, "compare") as settings:
         other, robot = replace(call, settings=settings), settings.socket.with_name("robot.json")
         robot.write_text(json.dumps(tuned["config"]))
         up = Up(

@@ -11,7 +11,7 @@ from dex_isaac_mcp.engines.base import Setup
 from dex_isaac_mcp.errors import DivergedError
 from dex_isaac_mcp.measure.range.travel import ARRIVED, Leg, travel
 from dex_isaac_mcp.measure.tools.range_test import Cause
-from dex_isaac_mcp.scene.linkage import tied_to
+from dex_isaac_mcp.scene.linkage import coupled_joints
 from dex_isaac_mcp.scene.moves import firm_gains
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
@@ -34,7 +34,7 @@ class Attempts:
 
     def __init__(self, rig: Rig, name: str, leg: Leg, distance: float, progress: Progress) -> None:
         self.rig, self.name, self.leg, self.distance, self.progress = rig, name, leg, distance, progress
-        self.index, self.tied, self.gains = rig.index[name], tied_to(rig, name), leg.start.gains
+        self.index, self.tied, self.gains = rig.index[name], coupled_joints(rig, name), leg.start.gains
         self.joint = rig.setup.model.movable[self.index]
         self.direction = math.copysign(1, leg.goals[name] - leg.final(rig, name))
 

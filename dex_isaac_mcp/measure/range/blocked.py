@@ -6,17 +6,17 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from dex_isaac_mcp.engines.base import GRAVITY
-from dex_isaac_mcp.measure.parallel import spread
+from dex_isaac_mcp.measure.parallel import parallel_map
 from dex_isaac_mcp.measure.range.attempts import Attempts
 from dex_isaac_mcp.measure.range.causes import find_cause
 from dex_isaac_mcp.measure.range.travel import APPROACH_SECONDS, ARRIVED, Leg, travel
 from dex_isaac_mcp.measure.tools.range_test import Blocked, Rub
 from dex_isaac_mcp.models.checks import holding_efforts
-from dex_isaac_mcp.scene.linkage import carried_by
+from dex_isaac_mcp.scene.linkage import downstream_bodies
 from dex_isaac_mcp.scene.moves import by_name
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig, State
-from dex_isaac_mcp.scene.stats import rough
+from dex_isaac_mcp.scene.stats import round_estimate
 from dex_isaac_mcp.sim.contacts import against, described
 
 _ALONE_RAMP_SECONDS, _WEAK_RAMP_SECONDS = 1.0, 8.0
@@ -48,7 +48,7 @@ def examine(rig: Rig, course: Course, progress: Progress) -> tuple[list[Blocked]
         is_weak = weights[name] + rig.joint(name).friction > rig.gains.effort[name]
         return _Joint(rig, course, name, is_weak, aside).examine()
 
-    found = spread(rig, work, list(course.goals), progress)
+    found = parallel_map(rig, work, list(course.goals), progress)
     blocked = [entry for entries, _ in found for entry in entries]
     return sorted(blocked, key=lambda entry: entry.when != "always"), [rub for _, rubs in found for rub in rubs]
 
@@ -144,10 +144,10 @@ class _Joint:
 
     def _arrangements(self, is_contact: bool) -> list[tuple[float, ...]]:
         """The others at mid-range and at either limit. For a contact, also its own limb apart, and at random."""
-        rig, own = self._rig, carried_by(self._rig, {self._name})
+        rig, own = self._rig, downstream_bodies(self._rig, {self._name})
         found = [(unit,) * len(self._others) for unit in _OTHERS_AT]
         if is_contact:
-            in_limb = [bool(own & carried_by(rig, {other})) for other in self._others]
+            in_limb = [bool(own & downstream_bodies(rig, {other})) for other in self._others]
             found += [tuple(a if is_in else b for is_in in in_limb) for a in _OTHERS_AT for b in _OTHERS_AT]
             found += map(tuple, np.random.default_rng(0).choice(_OTHERS_AT, (_RANDOM_TRIES, len(in_limb))).tolist())
         return list(dict.fromkeys(found))
@@ -157,6 +157,11 @@ class _Joint:
         for links, seen in self._touches.items():
             positions, forces = np.array(seen).T
             rubs.append(
-                Rub(self._name, list(links), [rough(positions.min()), rough(positions.max())], rough(np.median(forces)))
+                Rub(
+                    self._name,
+                    list(links),
+                    [round_estimate(positions.min()), round_estimate(positions.max())],
+                    round_estimate(np.median(forces)),
+                )
             )
         return sorted(rubs, key=lambda rub: rub.between[0] - rub.between[1])[:2]

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from dex_isaac_mcp.engines.base import GRAVITY
-from dex_isaac_mcp.errors import DivergedError, listed
+from dex_isaac_mcp.errors import DivergedError, join_names
 from dex_isaac_mcp.measure.range.attempts import Attempts, Finding
 from dex_isaac_mcp.measure.range.obstacles import contact_cause
 from dex_isaac_mcp.models.kinematics import joint_loads
-from dex_isaac_mcp.scene.moves import by_name, efforts_of, go, towards
-from dex_isaac_mcp.scene.stats import rough
+from dex_isaac_mcp.scene.moves import by_name, drive_efforts, move_to, ramp_schedule
+from dex_isaac_mcp.scene.stats import round_estimate
 
 _AT_LIMIT = 0.01  # of the range
 _SLOW_SECONDS = 3.0
@@ -42,7 +42,7 @@ def _follower(move: Attempts) -> Finding | None:
     twin = move.twin(replace(move.rig.setup, model=replace(model, joints=tuple(joints))))
     if twin and not move.is_further(move.on(twin)):
         return None
-    why = f"{listed((j.name for j in stopped), 4)} is tied to it, and is at its own limit. Make the limits agree."
+    why = f"{join_names((j.name for j in stopped), 4)} is tied to it, and is at its own limit. Make the limits agree."
     return Finding("constraint", why, bool(twin), tuple(joint.child for joint in stopped))
 
 
@@ -90,24 +90,24 @@ def _effort_needed(move: Attempts) -> float | None:
     rig, leg, joint, progress, steps = move.rig, move.leg, move.joint, move.progress, move.rig.steps_in(_SLOW_SECONDS)
     try:
         with rig.trial(leg.start._replace(gains=move.lifted(move.firm, "effort", "velocity"))):
-            go(rig, {joint.name: joint.clamp(float(leg.origins[move.index]))}, 0.5, progress)
+            move_to(rig, {joint.name: joint.clamp(float(leg.origins[move.index]))}, 0.5, progress)
             with rig.trial():
-                motion = rig.record(steps, progress, towards(rig, leg.goals, steps))
-            efforts = efforts_of(rig, motion)[:, move.index] * move.direction
+                motion = rig.record(steps, progress, ramp_schedule(rig, leg.goals, steps))
+            efforts = drive_efforts(rig, motion)[:, move.index] * move.direction
             hardest = steps // 12 + int(np.argmax(efforts[steps // 12 : -steps // 30]))
-            go(rig, dict(zip(rig.roles.driven, motion.targets[hardest, rig.driven], strict=True)), 1, progress)
-            needed = float(efforts_of(rig, rig.record(rig.steps_in(0.8), progress))[-1, move.index]) * move.direction
+            move_to(rig, dict(zip(rig.roles.driven, motion.targets[hardest, rig.driven], strict=True)), 1, progress)
+            needed = float(drive_efforts(rig, rig.record(rig.steps_in(0.8), progress))[-1, move.index]) * move.direction
     except DivergedError:
         return None
     if len(move.tied) == 1 and not joint.spring and rig.setup.fix_root_link:
         poses = (by_name(rig, row) for row in motion.positions[:: max(1, steps // 60)])
         lift = max(joint_loads(rig.setup.model, pose)[joint.name].lift * move.direction for pose in poses)
         needed = max(needed, GRAVITY * lift + joint.friction)
-    return rough(max(needed, 0.0))
+    return round_estimate(max(needed, 0.0))
 
 
 def _unexplained(move: Attempts) -> Finding:
     if others := sorted(move.tied - {move.name}):
-        why = f"no gain or limit gets it further, so its linkage with {listed(others, 4)} may allow no more."
+        why = f"no gain or limit gets it further, so its linkage with {join_names(others, 4)} may allow no more."
         return Finding("constraint", why, False, (move.joint.child,))
     return Finding("constraint", "no contact, gain or limit explains it. Look at it there with sim_screenshot.", False)

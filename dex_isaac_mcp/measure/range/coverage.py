@@ -5,11 +5,11 @@ from typing import Literal
 
 import numpy as np
 
-from dex_isaac_mcp.errors import WrongStateError, listed
+from dex_isaac_mcp.errors import WrongStateError, join_names
 from dex_isaac_mcp.measure.range.blocked import Course, examine, in_words
 from dex_isaac_mcp.measure.range.travel import APPROACH_SECONDS, ARRIVED, Leg, travel
 from dex_isaac_mcp.measure.tools.range_test import Diagnosed, RangeOutcome, RangeReport, RangeRow, RangeTest
-from dex_isaac_mcp.scene.moves import by_name, chosen
+from dex_isaac_mcp.scene.moves import by_name, select_joints
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
 
@@ -27,9 +27,11 @@ def range_test(rig: Rig, command: RangeTest, progress: Progress) -> Diagnosed:
     told = [in_words(rig, entry) for entry in always[:_TOLD]]
     told += [f"`blocked` has {len(always) - _TOLD} more."] * (len(always) > _TOLD)
     if sometimes := dict.fromkeys(entry.joint for entry in blocked if entry.when != "always"):
-        told.append(f"These are blocked only in some poses, which is usual (see `blocked`): {listed(sometimes, 3)}.")
+        told.append(
+            f"These are blocked only in some poses, which is usual (see `blocked`): {join_names(sometimes, 3)}."
+        )
     if rubs:
-        names = listed(dict.fromkeys(rub.joint for rub in rubs), 3)
+        names = join_names(dict.fromkeys(rub.joint for rub in rubs), 3)
         told.append(f"These touch something, and may stop up to {ARRIVED:.0%} short of an end (see `rubs`): {names}.")
     verdict = " ".join([report.outcome.verdict, *(told or ["None is blocked, either way."] * bool(course))])
     return Diagnosed(replace(report, outcome=replace(report.outcome, verdict=verdict)), blocked, rubs=rubs)
@@ -43,11 +45,11 @@ def coverage(rig: Rig, command: RangeTest, progress: Progress) -> RangeReport:
 class _Test:
     def __init__(self, rig: Rig, command: RangeTest, progress: Progress) -> None:
         self._rig, self._command, self._progress = rig, command, progress
-        names = chosen(rig, command.joints)
+        names = select_joints(rig, command.joints)
         self._skipped = {name: why for name in names if (why := self._untestable(name))}
         names = [name for name in names if name not in self._skipped]
         if not names and "it starts at the target" in self._skipped.values():
-            why = listed(f"{name}: {reason}" for name, reason in self._skipped.items())
+            why = join_names(f"{name}: {reason}" for name, reason in self._skipped.items())
             raise WrongStateError(f"no driven joint can be tested ({why})", "Use reset=true, or another target.")
         self.goals = rig.from_units(dict.fromkeys(names, command.target))
         self._origins = rig.from_units(dict.fromkeys(names, 0.0 if command.target else 1.0))
@@ -115,13 +117,13 @@ class _Test:
         arrived, worst = sum(row.status == "ok" for row in rows), min(rows, key=lambda row: row.frac)
         verdict = f"{arrived} of {len(rows)} joints cover at least 90% of the move {self._direction()}."
         if alone := [row.joint for row in rows if row.frac_together is not None]:
-            verdict += f" These were tested again alone, as the others got in their way: {listed(alone, 3)}."
+            verdict += f" These were tested again alone, as the others got in their way: {join_names(alone, 3)}."
         if moving := [row.joint for row in rows if row.moving]:
-            verdict += f" Still moving at the end, so raise steps: {listed(moving)}."
+            verdict += f" Still moving at the end, so raise steps: {join_names(moving)}."
         if not self._rig.setup.solver.self_collisions:
             verdict += " Self-collisions are off."
         elif overlapping := self._rig.setup.model.overlapping:
-            pairs = listed(map(" and ".join, overlapping), 3)
+            pairs = join_names(map(" and ".join, overlapping), 3)
             verdict += f" These links overlap at the start, so they could not block each other: {pairs}."
         mean = round(float(np.mean([row.frac for row in rows])), 4)
         return RangeReport(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dex_isaac_mcp.models.transforms import Array
-from dex_isaac_mcp.scene.moves import WATCH_SECONDS, joined, towards
+from dex_isaac_mcp.scene.moves import WATCH_SECONDS, concatenate_motions, ramp_schedule
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig, State
 
@@ -54,7 +54,7 @@ def travel(
 ) -> Leg:
     """The targets take `ramp` steps. It ends at rest, or after `steps`. `glance` is called after each step."""
     start, origins = rig.save(), rig.positions()
-    schedule, watched = towards(rig, goals, ramp), [rig.index[name] for name in goals]
+    schedule, watched = ramp_schedule(rig, goals, ramp), [rig.index[name] for name in goals]
     watch = max(2, rig.steps_in(WATCH_SECONDS))
     stride, still = 1 if glance else watch, _AT_REST * (rig.upper - rig.lower)[watched]
     kept, parts, rests = -(-rig.steps_in(_KEPT_SECONDS) // stride), [], False
@@ -64,7 +64,7 @@ def travel(
         if glance:
             glance()
         if done + stride >= ramp + watch and not (done + stride) % watch:
-            lately = joined(parts[-max(1, watch // stride) :]).positions[:, watched]
+            lately = concatenate_motions(parts[-max(1, watch // stride) :]).positions[:, watched]
             if rests := bool((np.ptp(lately, axis=0) <= still).all()):
                 break
-    return Leg(start, origins, goals, ramp, steps, rig.save(), joined(parts).positions, rests)
+    return Leg(start, origins, goals, ramp, steps, rig.save(), concatenate_motions(parts).positions, rests)

@@ -8,10 +8,10 @@ import numpy as np
 from dex_isaac_mcp.measure.response.step import Strain
 from dex_isaac_mcp.measure.tools.response import SineRow
 from dex_isaac_mcp.models.transforms import Array
-from dex_isaac_mcp.scene.moves import go, joined, settle
+from dex_isaac_mcp.scene.moves import concatenate_motions, move_to, settle
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
-from dex_isaac_mcp.scene.stats import rough
+from dex_isaac_mcp.scene.stats import round_estimate
 
 _SWEEP_SECONDS, _AT_REST = 6.0, 5e-3
 _LOWEST_HERTZ, _FADE_HERTZ = 0.2, 2.0
@@ -46,7 +46,7 @@ def sweep_sine(rig: Rig, name: str, amplitude: float, seconds: float, progress: 
     alone = np.array(rig.driven == index, float)
     with rig.trial():
         if centre != rig.targets[index]:
-            go(rig, {name: centre}, 0.2, progress)
+            move_to(rig, {name: centre}, 0.2, progress)
             settle(rig, seconds, progress)
         held, steps = rig.targets[rig.driven], rig.steps_in(_SWEEP_SECONDS)
         wave = amplitude * chirp(np.arange(1, steps + 1) * dt, steps * dt, _LOWEST_HERTZ, 1.3 * top)
@@ -55,17 +55,17 @@ def sweep_sine(rig: Rig, name: str, amplitude: float, seconds: float, progress: 
             parts.append(rig.record(rig.steps_in(1), progress))
             if rests := bool(np.ptp(parts[-1].positions[:, index]) < _AT_REST * amplitude):
                 break
-    hertz, motion = np.geomspace(_LOWEST_HERTZ, top, _POINTS), joined(parts)
+    hertz, motion = np.geomspace(_LOWEST_HERTZ, top, _POINTS), concatenate_motions(parts)
     # Changes, not positions: friction leaves an offset at the end, which would leak into every frequency.
     gains = _transform(np.diff(motion.positions[:, index]), hertz * dt) / _transform(
         np.diff(wave, prepend=0), hertz * dt
     )
     below, bandwidth = int(np.argmax(gains < HALF_POWER)), None
     if below and rests:
-        bandwidth = rough(float(np.interp(HALF_POWER, gains[[below, below - 1]], hertz[[below, below - 1]])))
+        bandwidth = round_estimate(float(np.interp(HALF_POWER, gains[[below, below - 1]], hertz[[below, below - 1]])))
     strain, peak = Strain.of(rig, name, motion), int(np.argmax(gains))
     figures = gains[peak], hertz[peak], amplitude, max(strain.saturated, strain.speed_limited)
-    return Spectrum(hertz, gains, SineRow(name, bandwidth, *map(rough, figures)), rests)
+    return Spectrum(hertz, gains, SineRow(name, bandwidth, *map(round_estimate, figures)), rests)
 
 
 def _transform(values: Array, turns_a_step: Array) -> Array:

@@ -8,10 +8,10 @@ import numpy as np
 
 from dex_isaac_mcp.measure.tools.response import Figures, StepRow
 from dex_isaac_mcp.models.transforms import Array
-from dex_isaac_mcp.scene.moves import WATCH_SECONDS, efforts_of, joined, speeds_of
+from dex_isaac_mcp.scene.moves import WATCH_SECONDS, concatenate_motions, drive_efforts, joint_speeds
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Motion, Rig
-from dex_isaac_mcp.scene.stats import rough
+from dex_isaac_mcp.scene.stats import round_estimate
 from dex_isaac_mcp.sim.contacts import against, described
 
 BAND = 0.02
@@ -35,7 +35,7 @@ class Strain:
 
     @classmethod
     def of(cls, rig: Rig, name: str, motion: Motion) -> "Strain":
-        efforts, speeds = (np.abs(each(rig, motion)[:, rig.index[name]]) for each in (efforts_of, speeds_of))
+        efforts, speeds = (np.abs(each(rig, motion)[:, rig.index[name]]) for each in (drive_efforts, joint_speeds))
         at_limit = efforts >= 0.999 * rig.gains.effort[name], speeds >= 0.99 * rig.gains.velocity[name]
         saturated, speed_limited = (float(each.sum() * rig.setup.dt) for each in at_limit)
         return cls(float(efforts.max()), saturated, speed_limited, bool(at_limit[0][len(efforts) // 2 :].mean() > 0.5))
@@ -91,18 +91,18 @@ class Response:
     def figures(self) -> Figures:
         left, rise, settling = self._left, None, None
         if left[0] > _HARDLY and (self.settles or self.swings):
-            rise = rough(self._first(0.1 * left[0]) - self._first(0.9 * left[0]), 4)
+            rise = round_estimate(self._first(0.1 * left[0]) - self._first(0.9 * left[0]), 4)
         if left[0] > _HARDLY and self.settles:
             last = min(int(np.flatnonzero(np.abs(left) > BAND)[-1]), len(left) - 2)
-            settling = rough(self._between(last, math.copysign(BAND, left[last])), 4)
-        error = round(rough(abs(self.origin + self.size - self.final), 4), 7)
+            settling = round_estimate(self._between(last, math.copysign(BAND, left[last])), 4)
+        error = round(round_estimate(abs(self.origin + self.size - self.final), 4), 7)
         return Figures(rise, round(max(-float(left.min()), 0.0), 4) + 0.0, settling, error)
 
     def row(self, name: str) -> StepRow:
         strain, (chatter, hertz) = self.strain, self._chatter()
-        speed_limited = rough(strain.speed_limited) or None
+        speed_limited = round_estimate(strain.speed_limited) or None
         extras = {"speed_limited": speed_limited, "chatter": chatter, "chatter_hz": hertz}
-        step, peak, saturated = map(rough, (self.size, strain.peak, strain.saturated))
+        step, peak, saturated = map(round_estimate, (self.size, strain.peak, strain.saturated))
         return StepRow(name, self.figures, step, peak, saturated, **extras, touches=self.touches)
 
     def _chatter(self) -> tuple[float | None, float | None]:
@@ -110,7 +110,7 @@ class Response:
         if np.ptp(tail) < _CHATTER * abs(self.size) or len(tail) < 8:
             return None, None
         hertz = float(np.fft.rfftfreq(len(tail), self.dt)[np.argmax(np.abs(np.fft.rfft(tail)))])
-        return (rough(float(np.ptp(tail))), rough(hertz)) if hertz >= _CHATTER_HERTZ else (None, None)
+        return (round_estimate(float(np.ptp(tail))), round_estimate(hertz)) if hertz >= _CHATTER_HERTZ else (None, None)
 
     def _first(self, level: float) -> float:
         return self._between(int(np.argmax(self._left <= level)) - 1, level)
@@ -146,7 +146,9 @@ def respond(rig: Rig, name: str, size: float, seconds: float, progress: Progress
             if np.ptp(path[-max(stride, len(path) // 3) :]) <= _AT_REST * abs(size) and len(parts) > 2:
                 break
         touches = [described(rig, contact).links for contact in against(rig, name)]
-    return Response(origin, size, rig.setup.dt, path, Strain.of(rig, name, joined(parts)), next(iter(touches), None))
+    return Response(
+        origin, size, rig.setup.dt, path, Strain.of(rig, name, concatenate_motions(parts)), next(iter(touches), None)
+    )
 
 
 def worst(responses: list[Response]) -> Figures:

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from dex_isaac_mcp.errors import BadArgumentError, listed
-from dex_isaac_mcp.measure.parallel import spread
+from dex_isaac_mcp.errors import BadArgumentError, join_names
+from dex_isaac_mcp.measure.parallel import parallel_map
 from dex_isaac_mcp.measure.response.sine import HALF_POWER, highest_hertz, sweep_sine
 from dex_isaac_mcp.measure.response.step import BAND, Response, fitted, respond
 from dex_isaac_mcp.measure.tools.response import Figures, Responses, StepResponse
 from dex_isaac_mcp.media.charts import Curves, Line, Panel
-from dex_isaac_mcp.scene.moves import chosen, lengths, settle
+from dex_isaac_mcp.scene.moves import distances_by_joint, select_joints, settle
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
 
@@ -20,12 +20,12 @@ _SINE_PART = 0.2
 
 
 def survey(rig: Rig, command: StepResponse, progress: Progress) -> tuple[Responses, Curves]:
-    names = chosen(rig, command.joints, rig.roles.for_gains() if command.signal == "step" else None)
-    asked = lengths(rig, names, command.step, 1.0, "step")
+    names = select_joints(rig, command.joints, rig.roles.for_gains() if command.signal == "step" else None)
+    asked = distances_by_joint(rig, names, command.step, 1.0, "step")
     sizes = {name: size for name in names if abs(size := fitted(rig, name, asked[name])) >= _SMALLEST}
     if not sizes:
         hint = "Give a `step` of at least 1e-6, and joints whose limits differ."
-        raise BadArgumentError(f"there is no step to take for {listed(names)}", hint)
+        raise BadArgumentError(f"there is no step to take for {join_names(names)}", hint)
     warnings = _about("These have no room for a step", (name for name in names if name not in sizes))
     progress.expect(len(sizes), f"{command.signal} response")
     with rig.trial():
@@ -65,11 +65,13 @@ def panel_title(name: str, figures: Figures) -> str:
 
 def _about(what: str, names: Iterable[str]) -> list[str]:
     found = list(names)
-    return [f"{what}: {listed(found)}."] if found else []
+    return [f"{what}: {join_names(found)}."] if found else []
 
 
 def _steps(rig: Rig, sizes: dict[str, float], seconds: float, progress: Progress) -> tuple[Responses, Curves]:
-    responses = spread(rig, lambda name, aside: respond(rig, name, sizes[name], seconds, aside), list(sizes), progress)
+    responses = parallel_map(
+        rig, lambda name, aside: respond(rig, name, sizes[name], seconds, aside), list(sizes), progress
+    )
     rows = [response.row(name) for name, response in zip(sizes, responses, strict=True)]
     verdict = []
     if settled := [row for row in rows if row.figures.settling_time is not None]:
@@ -91,7 +93,7 @@ def _steps(rig: Rig, sizes: dict[str, float], seconds: float, progress: Progress
 
 
 def _sines(rig: Rig, sizes: dict[str, float], seconds: float, progress: Progress) -> tuple[Responses, Curves]:
-    spectra = spread(
+    spectra = parallel_map(
         rig, lambda n, aside: sweep_sine(rig, n, _SINE_PART * sizes[n], seconds, aside), list(sizes), progress
     )
     verdict, panels = [], []

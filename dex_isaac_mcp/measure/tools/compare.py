@@ -6,7 +6,7 @@ from dex_isaac_mcp.core.command import Command
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import arg, out
 from dex_isaac_mcp.settings import EngineName
-from dex_isaac_mcp.sim.tools.motion import Joints, some_joints
+from dex_isaac_mcp.sim.tools.motion import Joints, joints_argument
 
 
 @frozen
@@ -34,5 +34,5 @@ class Compare(Command, tool="sim_compare", host=True, result=Comparison, effect=
 
     engine: EngineName | None = arg("The other (physx).", None)
     test: Literal["step", "sine", "range", "grasp"] = arg("Which.", "step")
-    joints: Joints = some_joints()
+    joints: Joints = joints_argument()
     tolerance: float = arg("Relative.", 0.25, low=0, high=10)

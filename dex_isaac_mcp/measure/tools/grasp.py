@@ -3,12 +3,12 @@
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import Vec3, arg, out
-from dex_isaac_mcp.sim.tools.plotted import Plots, Plotted
+from dex_isaac_mcp.sim.tools.plotted import PlottedResult, PlottingCommand
 from dex_isaac_mcp.sim.tools.props import Touching
 
 
 @frozen
-class Grasp(Plotted):
+class Grasp(PlottedResult):
     held: bool = out("Under its own weight, whichever way the hand is turned.")
     verdict: str
     prop: str
@@ -25,7 +25,7 @@ class Grasp(Plotted):
 
 
 @frozen
-class GraspTest(Plots, tool="sim_grasp_test", result=Grasp, effect="read"):
+class GraspTest(PlottingCommand, tool="sim_grasp_test", result=Grasp, effect="read"):
     """Test a grip on a prop, or a cube that it places: held, forces, slip, and the pull or shake that loses it."""
 
     prop: str | None = arg("Between the fingers.", None, most=64)

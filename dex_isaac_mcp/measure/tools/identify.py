@@ -4,8 +4,8 @@ from typing import Literal
 
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import arg, out
-from dex_isaac_mcp.sim.tools.motion import Joints, some_joints
-from dex_isaac_mcp.sim.tools.plotted import Plots, Plotted
+from dex_isaac_mcp.sim.tools.motion import Joints, joints_argument
+from dex_isaac_mcp.sim.tools.plotted import PlottedResult, PlottingCommand
 
 Parameter = Literal["stiffness", "damping", "friction", "armature", "delay"]
 
@@ -32,7 +32,7 @@ class FittedKeys:
 
 
 @frozen
-class Identified(Plotted):
+class Identified(PlottedResult):
     verdict: str
     delay: float = out("Seconds from a command to its effect, the same for all joints.")
     joints: list[FittedJoint]
@@ -43,10 +43,10 @@ class Identified(Plotted):
 
 
 @frozen
-class Identify(Plots, tool="sim_identify", result=Identified, effect="read"):
+class Identify(PlottingCommand, tool="sim_identify", result=Identified, effect="read"):
     """Fit joint parameters to a real robot's log. Gives held-out errors, and what it cannot separate."""
 
     path: str = arg("CSV: time, JOINT_cmd, JOINT_pos.", is_path=True)
-    joints: Joints = some_joints()
+    joints: Joints = joints_argument()
     fit: tuple[Parameter, ...] = arg("Default all.", (), most=5)
     held_out: float = arg("Part not fitted.", 0.3, low=0.05, high=0.9)

@@ -7,7 +7,7 @@ from dex_isaac_mcp.core.command import Command
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import arg, out
 from dex_isaac_mcp.scene.reports import Params
-from dex_isaac_mcp.sim.tools.motion import Joints, some_joints
+from dex_isaac_mcp.sim.tools.motion import Joints, joints_argument
 
 Cause = Literal["self_collision", "obstacle", "effort", "stiffness", "velocity", "constraint"]
 
@@ -82,4 +82,4 @@ class RangeTest(Command, tool="sim_range_test", result=Diagnosed, effect="read")
     steps: int = arg("Steps allowed for a move.", 400, low=1, high=limits.STEPS // 2)
     target: float = arg("Goal between the limits; 0 starts at the upper.", 1, low=0, high=1)
     reset: bool = arg("False starts from where the joints are now.", True)
-    joints: Joints = some_joints()
+    joints: Joints = joints_argument()

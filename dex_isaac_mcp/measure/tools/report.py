@@ -24,7 +24,7 @@ class Report(Aims, tool="sim_report", host=True, result=Page, effect="write"):
 
 
 @frozen
-class Dossier:
+class ReportData:
     """`failures` says, for each part that is null, why. `grasp` is the last test, if the gains are still those."""
 
     status: Status
@@ -36,5 +36,5 @@ class Dossier:
 
 
 @frozen
-class GetDossier(Aims, wire="dossier", result=Dossier, effect="read"):
+class GetReportData(Aims, wire="dossier", result=ReportData, effect="read"):
     """What `sim_report` shows of the loaded robot."""

@@ -7,8 +7,8 @@ from dex_isaac_mcp.core.command import Command
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import arg, out
 from dex_isaac_mcp.scene.reports import GainReport
-from dex_isaac_mcp.sim.tools.motion import Joints, some_joints
-from dex_isaac_mcp.sim.tools.plotted import Plots, Plotted
+from dex_isaac_mcp.sim.tools.motion import Joints, joints_argument
+from dex_isaac_mcp.sim.tools.plotted import PlottedResult, PlottingCommand
 
 Limit = Literal["effort", "velocity", "effort_and_velocity", "time_step", "contact"]
 Lengths = float | dict[str, float] | None
@@ -48,16 +48,16 @@ class SineRow:
 
 
 @frozen
-class Responses(Plotted):
+class Responses(PlottedResult):
     verdict: str
     joints: list[StepRow | SineRow]
 
 
 @frozen
-class StepResponse(Plots, tool="sim_step_response", result=Responses, effect="read"):
+class StepResponse(PlottingCommand, tool="sim_step_response", result=Responses, effect="read"):
     """Test each joint alone: rise, overshoot, settling, error, saturation, chatter; or with a sine, bandwidth."""
 
-    joints: Joints = some_joints()
+    joints: Joints = joints_argument()
     signal: Literal["step", "sine"] = arg("The input.", "step")
     step: Lengths = arg("Size (0.1 rad, 0.01 m).", None, low=-100, high=100)
     seconds: float = arg("Longest wait for rest.", 10, low=0.1, high=600)
@@ -92,7 +92,7 @@ class Goal:
 
 
 @frozen
-class Tuning(Plotted):
+class Tuning(PlottedResult):
     met: bool = out("By every joint.")
     applied: bool
     verdict: str
@@ -109,10 +109,10 @@ class Aims(Command):
 
 
 @frozen
-class Autotune(Aims, Plots, tool="sim_autotune", result=Tuning, effect="write"):
+class Autotune(Aims, PlottingCommand, tool="sim_autotune", result=Tuning, effect="write"):
     """Find the softest gains that meet a step-response goal over several poses, or the limit that forbids it."""
 
-    joints: Joints = some_joints()
+    joints: Joints = joints_argument()
     apply: bool = arg("Set the gains live.", False)
     step: Lengths = arg("Size (0.1 rad, 0.01 m).", None, low=1e-5, high=100)
     poses: int = arg("How many.", 3, low=1, high=12)

@@ -6,7 +6,7 @@ from dex_isaac_mcp import limits
 from dex_isaac_mcp.core.command import Command
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import arg, out
-from dex_isaac_mcp.sim.tools.motion import Joints, some_joints
+from dex_isaac_mcp.sim.tools.motion import Joints, joints_argument
 
 Fault = Literal["diverged", "past_limit", "too_fast", "linkage_open", "restless", "stuck"]
 
@@ -35,4 +35,4 @@ class StressTest(Command, tool="sim_stress_test", result=Stressed, effect="read"
     seed: int = arg("Of round 1.", 0, low=0, high=limits.SEED)
     rounds: int = arg("How many.", 8, low=1, high=10_000)
     seconds: float = arg("Per round.", 4, low=0.1, high=600)
-    joints: Joints = some_joints()
+    joints: Joints = joints_argument()

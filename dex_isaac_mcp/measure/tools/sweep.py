@@ -9,8 +9,8 @@ from dex_isaac_mcp.core.schema import arg, out
 from dex_isaac_mcp.measure.tools.range_test import RangeReport
 from dex_isaac_mcp.measure.tools.response import Figures
 from dex_isaac_mcp.scene.reports import GainReport, JointStats
-from dex_isaac_mcp.sim.tools.motion import Joints, some_joints
-from dex_isaac_mcp.sim.tools.plotted import Plotted
+from dex_isaac_mcp.sim.tools.motion import Joints, joints_argument
+from dex_isaac_mcp.sim.tools.plotted import PlottedResult
 
 
 @frozen
@@ -37,7 +37,7 @@ class SweepRow:
 
 
 @frozen
-class SweepReport(Plotted):
+class SweepReport(PlottedResult):
     param: str
     test: str
     restored_to: GainReport
@@ -58,6 +58,6 @@ class Sweep(Command, tool="sim_sweep", result=SweepReport, effect="read"):
     values: tuple[float, ...] = arg("To try.", fewest=1, **_VALUES)
     steps: int = arg("Per value.", 240, low=1, high=limits.STEPS)
     test: Literal["wave", "range", "step"] = arg("Which.", "wave")
-    joints: Joints = some_joints()
+    joints: Joints = joints_argument()
     param2: str | None = arg("For a grid.", None, most=300)
     values2: tuple[float, ...] = arg("Of param2.", (), **_VALUES)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from dex_isaac_mcp.errors import DivergedError, listed
+from dex_isaac_mcp.errors import DivergedError, join_names
 from dex_isaac_mcp.measure.response.step import worst
 from dex_isaac_mcp.measure.response.survey import panel_title, step_panel
 from dex_isaac_mcp.measure.tools.response import Autotune, Before, Goal, TunedJoint, Tuning
@@ -13,11 +13,11 @@ from dex_isaac_mcp.measure.tuning.poses import Pose, find_poses
 from dex_isaac_mcp.measure.tuning.reasons import FEWEST_STEPS, binding_limits, overruled, reason_for, untestable
 from dex_isaac_mcp.measure.tuning.search import Search
 from dex_isaac_mcp.media.charts import Curves
-from dex_isaac_mcp.scene.moves import chosen, held_up, lengths
+from dex_isaac_mcp.scene.moves import distances_by_joint, select_joints, with_fixed_base
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.reports import GainReport
 from dex_isaac_mcp.scene.rig import Rig
-from dex_isaac_mcp.scene.stats import rough, tidy
+from dex_isaac_mcp.scene.stats import round_estimate, round_measurement
 
 _USUAL_SECONDS = 0.3
 _USUAL_ERROR = 0.1  # of the usual step
@@ -26,12 +26,12 @@ _BEFORE_SECONDS = 5.0
 
 def autotune(loaded: Rig, command: Autotune, progress: Progress) -> tuple[Tuning, Curves | None]:
     """It applies nothing."""
-    names = chosen(loaded, command.joints, loaded.roles.for_gains())
+    names = select_joints(loaded, command.joints, loaded.roles.for_gains())
     names += [each.follower for each in loaded.couplings if not command.joints]
-    sizes = lengths(loaded, names, command.step, 1.0, "step")
-    errors = lengths(loaded, names, command.max_error, _USUAL_ERROR, "max_error")
+    sizes = distances_by_joint(loaded, names, command.step, 1.0, "step")
+    errors = distances_by_joint(loaded, names, command.max_error, _USUAL_ERROR, "max_error")
     progress.expect(10 * command.poses * len(names), "tuning: choosing poses")
-    rig = held_up(loaded)
+    rig = with_fixed_base(loaded)
     poses, overloads = find_poses(rig, sizes, command.poses, progress.aside())
     times = {name: command.settling_time or _sensible_time(rig, name, sizes[name], poses) for name in names}
     drives = {
@@ -56,7 +56,7 @@ def autotune(loaded: Rig, command: Autotune, progress: Progress) -> tuple[Tuning
             f"Only {len(poses)} of {command.poses} poses were used: the others tried collide, or cannot be held."
         )
     if partly := [name for name in drives if not all(name in pose.steps for pose in poses)]:
-        warnings.append(f"A contact kept these from being stepped in some of the poses: {listed(partly)}.")
+        warnings.append(f"A contact kept these from being stepped in some of the poses: {join_names(partly)}.")
     goal = Goal(_summary(times), command.max_overshoot, _summary(errors), _summary(sizes))
     verdict = _verdict(joints, len(poses), command.apply)
     met = [row.met for row in joints]
@@ -90,7 +90,7 @@ def _tuned(
         try:
             after = search.run()
         except DivergedError:  # The old gains of those do not go with the new ones of the rest.
-            why = f"With the present gains of {listed(failed)}, which fail, the simulation diverges. Mend those first."
+            why = f"With the present gains of {join_names(failed)}, which fail, the simulation diverges. Mend those first."
             rows |= {name: replace(rows[name], met=False, reason=why) for name in search.tuned}
             after = before
             break
@@ -114,11 +114,11 @@ def _sensible_time(rig: Rig, name: str, size: float, poses: list[Pose]) -> float
     spare = [(effort - joint.friction - pose.weight(name)) / pose.loads[name].inertia for pose in poses]
     least = size / speed + size * joint.damping / max(effort, 1e-12) * (min(spare) > 0)
     least += 2 * math.sqrt(size / min(spare)) if min(spare) > 0 else 0
-    return rough(min(max(_USUAL_SECONDS, 2 * least, 3 * FEWEST_STEPS * rig.setup.dt), 10), 2)
+    return round_estimate(min(max(_USUAL_SECONDS, 2 * least, 3 * FEWEST_STEPS * rig.setup.dt), 10), 2)
 
 
 def _summary(values: Mapping[str, float]) -> GainReport:
-    tidied: dict[str, float | None] = {name: tidy(value) for name, value in values.items()}
+    tidied: dict[str, float | None] = {name: round_measurement(value) for name, value in values.items()}
     return tidied if len(set(tidied.values())) > 1 else next(iter(tidied.values()))
 
 
@@ -127,7 +127,7 @@ def _verdict(joints: list[TunedJoint], poses: int, applied: bool) -> str:
         f"{sum(row.met for row in joints)} of {len(joints)} joints meet the goal in {poses} pose{'s' * (poses > 1)}."
     ]
     if failing := [row for row in joints if not row.met]:
-        told.append(f"These do not, and keep their gains: {listed(row.joint for row in failing)}.")
+        told.append(f"These do not, and keep their gains: {join_names(row.joint for row in failing)}.")
         told.append(f"{failing[0].joint}: {failing[0].reason}")
     if len(failing) == len(joints):
         return " ".join([*told, "Nothing is changed."])

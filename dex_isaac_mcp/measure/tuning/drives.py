@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from dex_isaac_mcp.measure.response.step import Response, worst
 from dex_isaac_mcp.measure.tools.response import Figures
 from dex_isaac_mcp.models.model import Joint
-from dex_isaac_mcp.scene.stats import rough
+from dex_isaac_mcp.scene.stats import round_estimate
 
 # An overshoot that passes the 2% band makes the settling time jump, and other solvers damp less than this one may.
 _RING_AIM, _RING_MOST = 0.004, 0.008
@@ -65,7 +65,7 @@ class Drive:
     def gains(self) -> tuple[float, float]:
         """Stiffness and damping, rounded, so that what is reported is what was tried."""
         damping = self.stiffness * (self.lag - self.dt) - self.joint.damping
-        return rough(self.stiffness), rough(max(damping, 0.0))
+        return round_estimate(self.stiffness), round_estimate(max(damping, 0.0))
 
     @property
     def stiffest(self) -> float:

@@ -10,8 +10,8 @@ from dex_isaac_mcp.errors import DivergedError
 from dex_isaac_mcp.measure.response.step import fitted, respond
 from dex_isaac_mcp.models.kinematics import Load, joint_loads
 from dex_isaac_mcp.models.transforms import Array
-from dex_isaac_mcp.scene.linkage import tied_to
-from dex_isaac_mcp.scene.moves import USUAL_STEP, by_name, firm_gains, go, settle
+from dex_isaac_mcp.scene.linkage import coupled_joints
+from dex_isaac_mcp.scene.moves import USUAL_STEP, by_name, firm_gains, move_to, settle
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig, State
 from dex_isaac_mcp.scene.wave import working_ranges
@@ -74,7 +74,7 @@ def _overloads(rig: Rig, loads: Mapping[str, Load]) -> dict[str, float]:
     """In a linkage, or with a spring, the load is shared, so those joints are not judged."""
     joints = (j for j in rig.setup.model.movable if j.name in rig.roles.driven and not j.spring)
     needs = {j.name: GRAVITY * abs(loads[j.name].lift) for j in joints}
-    return {n: need for n, need in needs.items() if need > rig.gains.effort[n] and len(tied_to(rig, n)) == 1}
+    return {n: need for n, need in needs.items() if need > rig.gains.effort[n] and len(coupled_joints(rig, n)) == 1}
 
 
 def _burden(loads: Mapping[str, Load], names: Mapping[str, float]) -> Array:
@@ -95,7 +95,7 @@ def _reached(
 ) -> Pose | None:
     with rig.trial():
         try:
-            go(rig, {name: targets[name] for name in rig.roles.driven}, _GO_SECONDS, progress)
+            move_to(rig, {name: targets[name] for name in rig.roles.driven}, _GO_SECONDS, progress)
             settle(rig, _REST_SECONDS, progress)
             misses = by_name(rig, np.abs(rig.positions() - rig.targets))
             is_barred = any(against(rig, name) or misses[name] > USUAL_STEP[rig.joint(name).unit] for name in sizes)
@@ -110,7 +110,9 @@ def _pose(rig: Rig, sizes: Mapping[str, float], sign: int, progress: Progress) -
     for name, size in sizes.items():
         for step in filter(None, dict.fromkeys(fitted(rig, name, way * size) for way in (sign, -sign))):
             probe = respond(rig, name, 1.5 * step, _PROBE_SECONDS, progress)
-            stops_short = probe.settles and probe.figures.steady_error > abs(step) / 2 and len(tied_to(rig, name)) > 1
+            stops_short = (
+                probe.settles and probe.figures.steady_error > abs(step) / 2 and len(coupled_joints(rig, name)) > 1
+            )
             if probe.touches:
                 touches[name] = probe.touches
             elif not stops_short:

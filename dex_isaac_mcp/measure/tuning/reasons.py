@@ -8,7 +8,7 @@ from dex_isaac_mcp.measure.tools.response import Figures, Limit, TunedJoint
 from dex_isaac_mcp.measure.tuning.drives import Drive
 from dex_isaac_mcp.measure.tuning.poses import Pose
 from dex_isaac_mcp.measure.tuning.search import Search
-from dex_isaac_mcp.scene.linkage import tied_to
+from dex_isaac_mcp.scene.linkage import coupled_joints
 from dex_isaac_mcp.scene.rig import Rig
 
 FEWEST_STEPS = 6  # No gains settle in fewer steps of the engine with any margin.
@@ -24,7 +24,7 @@ def binding_limits(rig: Rig, search: Search, failing: list[str]) -> dict[str, Li
     ]
     for limit, gains in trials:
         if open_names := [name for name in failing if name not in found]:
-            freed = dict.fromkeys(set().union(*(tied_to(rig, name) for name in open_names)), math.inf)
+            freed = dict.fromkeys(set().union(*(coupled_joints(rig, name) for name in open_names)), math.inf)
             found |= dict.fromkeys(search.would_meet(open_names, dict.fromkeys(gains, freed)), limit)
     return found
 
@@ -32,7 +32,7 @@ def binding_limits(rig: Rig, search: Search, failing: list[str]) -> dict[str, Li
 def reason_for(rig: Rig, drive: Drive, responses: list[Response], limit: Limit | None) -> str:
     joint, name = drive.joint, drive.joint.name
     effort = f"its effort limit of {rig.gains.effort[name]:g} {joint.effort_unit}"
-    speed = f"velocity limit of {min(rig.gains.velocity[each] for each in tied_to(rig, name)):g} {joint.unit}/s"
+    speed = f"velocity limit of {min(rig.gains.velocity[each] for each in coupled_joints(rig, name)):g} {joint.unit}/s"
     if limit == "effort" and any(each.strain.ends_saturated for each in responses):
         why = f"It cannot hold its load within {effort}. Raise that"
     elif limit == "effort":

@@ -5,7 +5,7 @@ from copy import copy
 
 from dex_isaac_mcp.config.gains import Gains
 from dex_isaac_mcp.errors import DivergedError
-from dex_isaac_mcp.measure.parallel import spread
+from dex_isaac_mcp.measure.parallel import parallel_map
 from dex_isaac_mcp.measure.response.step import Response, respond, worst
 from dex_isaac_mcp.measure.tuning.drives import Drive
 from dex_isaac_mcp.measure.tuning.poses import Pose
@@ -104,7 +104,7 @@ class Search:
                 return respond(rig, name, size, seconds, aside)
 
         results: Results = {}
-        for (_, name, _), response in zip(jobs, spread(rig, work, range(len(jobs)), progress), strict=True):
+        for (_, name, _), response in zip(jobs, parallel_map(rig, work, range(len(jobs)), progress), strict=True):
             results.setdefault(name, []).append(response)
         return results
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from dex_isaac_mcp.config.findings import Finding, not_simulated
 from dex_isaac_mcp.config.joints import Mimic
-from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.models.actuators import Actuator, with_drives
 from dex_isaac_mcp.models.mjcf.bodies import pose_of
 from dex_isaac_mcp.models.mjcf.spatial_tendons import is_spatial, moment_arms, read_path
@@ -37,7 +37,9 @@ class Transmissions:
         for index in np.flatnonzero(model.eq_active0):
             self._equality(int(index))
         self.joints = with_drives(self._joints.values(), list(self._actuators()), self.findings)
-        self.findings += [not_simulated(f"{what}, {listed(names, 4)}", names) for what, names in self._skipped.items()]
+        self.findings += [
+            not_simulated(f"{what}, {join_names(names, 4)}", names) for what, names in self._skipped.items()
+        ]
 
     def _skip(self, what: str, name: str) -> None:
         self._skipped.setdefault(what, []).append(name or "unnamed")

@@ -12,7 +12,7 @@ import mujoco
 import numpy as np
 
 from dex_isaac_mcp.config.findings import Finding, info, not_read, not_simulated
-from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.errors import join_names
 
 _POSE = "pos quat axisangle euler xyaxes zaxis"
 _TENDON = "limited range stiffness damping springlength frictionloss armature"
@@ -111,7 +111,7 @@ def unread_values(model: Any, names: Mapping[int, str]) -> Iterator[Finding]:
     """What is not simulated of the attributes that are in `READ`. `names` are those of the robot's bodies."""
     off = [name for name in _SWITCHES if model.opt.disableflags & int(getattr(mujoco.mjtDisableBit, f"mjDSBL_{name}"))]
     for is_used, what in (
-        (off, f"the <flag> that disables {listed(off).lower()}"),
+        (off, f"the <flag> that disables {join_names(off).lower()}"),
         (not np.allclose(model.opt.gravity, (0, 0, -9.81), atol=0.01), f"the gravity {model.opt.gravity.tolist()}"),
         (model.opt.density or model.opt.viscosity, "fluid forces"),
     ):
@@ -120,13 +120,15 @@ def unread_values(model: Any, names: Mapping[int, str]) -> Iterator[Finding]:
     own = np.isin(model.geom_bodyid, [body for body in names if body])
     collides = own & ((model.geom_contype | model.geom_conaffinity) != 0)
     if rolling := _links_of(model, collides & (model.geom_condim > 3), names):
-        yield not_read([f"the torsional and rolling friction (condim over 3) of {listed(rolling, 4)}"], rolling)
+        yield not_read([f"the torsional and rolling friction (condim over 3) of {join_names(rolling, 4)}"], rolling)
     if fields := _links_of(model, own & (model.geom_type <= int(mujoco.mjtGeom.mjGEOM_HFIELD)), names):
-        yield not_simulated(f"the planes and height fields of {listed(fields, 4)}", fields)
+        yield not_simulated(f"the planes and height fields of {join_names(fields, 4)}", fields)
     if jointed := [name for pair in _jointed_pairs(model, names) for name in pair]:
-        yield not_simulated(f"a <pair> between links that share a joint, {listed(dict.fromkeys(jointed), 4)}", jointed)
+        yield not_simulated(
+            f"a <pair> between links that share a joint, {join_names(dict.fromkeys(jointed), 4)}", jointed
+        )
     if lopsided := _lopsided_joints(model, names):
-        what = f"that actuatorfrcrange is smaller one way than the other, on {listed(lopsided, 4)}"
+        what = f"that actuatorfrcrange is smaller one way than the other, on {join_names(lopsided, 4)}"
         yield not_simulated(what, lopsided, "Here they have the larger effort both ways.")
     if model.nsensor:
         yield info("not_simulated", (), f"Read but not simulated: {model.nsensor} sensor(s).", "They change no motion.")
@@ -142,7 +144,7 @@ def _attributes(element: Element, parent: str) -> Iterator[tuple[str, str, str]]
 
 
 def _by_tag(attributes: Mapping[str, Iterable[str]]) -> list[str]:
-    return [f"<{tag.rpartition('/')[2]}> ({listed(names, 16)})" for tag, names in attributes.items()]
+    return [f"<{tag.rpartition('/')[2]}> ({join_names(names, 16)})" for tag, names in attributes.items()]
 
 
 def _links_of(model: Any, geoms: Any, names: Mapping[int, str]) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from dex_isaac_mcp.config.findings import Finding, error, info, not_simulated, warning
 from dex_isaac_mcp.config.joints import Drive, Mimic
-from dex_isaac_mcp.errors import UnsupportedError, listed, shown, suggestion
+from dex_isaac_mcp.errors import UnsupportedError, did_you_mean, join_names, short_repr
 from dex_isaac_mcp.models import compound
 from dex_isaac_mcp.models.model import Joint
 from dex_isaac_mcp.models.transforms import Array, with_x_along
@@ -34,8 +34,8 @@ def read_joint(path: Path, element: Element, links: Collection[str], findings: l
     values, kind = Values(path, element), element.get("type", "").lower()
     name = values.name
     if kind not in (known := [*_KINDS, *_SEVERAL_AXES]):
-        hint = f"{suggestion(kind, known)}Use {listed(known)}."
-        raise UnsupportedError(f"{path}: the joint {name} is of type {shown(kind)}, which is not read", hint)
+        hint = f"{did_you_mean(kind, known)}Use {join_names(known)}."
+        raise UnsupportedError(f"{path}: the joint {name} is of type {short_repr(kind)}, which is not read", hint)
     parent, child = (_end(values, element, tag, links) for tag in ("parent", "child"))
     joint = Joint(
         name=name, kind=_KINDS.get(kind, "fixed"), parent=parent, child=child, in_parent=values.origin(element)
@@ -76,10 +76,10 @@ def with_rotors(joints: list[Joint], robot: Element, findings: list[Finding]) ->
         elif rotor:
             unread += names
     if unread:
-        what = f"the rotor inertia of a transmission that has several joints, or no number, on {listed(unread, 4)}"
+        what = f"the rotor inertia of a transmission that has several joints, or no number, on {join_names(unread, 4)}"
         findings.append(not_simulated(what, unread, "Give each joint's share as joint_armature in the robot JSON."))
     if geared := [joint.name for joint in joints if joint.name in armatures and joint.kind != "fixed"]:
-        told = listed((f"{name} {armatures[name]:.3g}" for name in geared), 4)
+        told = join_names((f"{name} {armatures[name]:.3g}" for name in geared), 4)
         message = f"Rotor inertias, times the gear ratio squared, are read as armature: {told}."
         findings.append(info("rotor_inertia", geared, message, "joint_armature in the robot JSON replaces them."))
     return [replace(joint, armature=armatures[joint.name]) if joint.name in geared else joint for joint in joints]
@@ -123,5 +123,7 @@ def _end(values: Values, joint: Element, tag: str, links: Collection[str]) -> st
     end = joint.find(tag)
     name = "" if end is None else end.get("link", "")
     if name not in links:
-        raise values.fault(f"has the unknown {tag} link {shown(name)}", f"{suggestion(name, links)}Name a <link>.")
+        raise values.fault(
+            f"has the unknown {tag} link {short_repr(name)}", f"{did_you_mean(name, links)}Name a <link>."
+        )
     return name

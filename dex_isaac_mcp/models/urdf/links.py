@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from dex_isaac_mcp.config.findings import Finding, error, info, warning
-from dex_isaac_mcp.errors import BadFileError, CancelledError, LimitError, WorkbenchError, listed
+from dex_isaac_mcp.errors import BadFileError, CancelledError, LimitError, WorkbenchError, join_names
 from dex_isaac_mcp.models.mesh_paths import MeshFinder
 from dex_isaac_mcp.models.meshes import Piece, check_triangles, read_collision_mesh, read_mesh
 from dex_isaac_mcp.models.model import Link
@@ -66,10 +66,10 @@ class LinkReader:
                 yield report("missing_mesh", (link for link, _ in lost), message, first.hint)
             if bad := self._bad_shapes[tag]:
                 fault = next(iter(bad.values()))
-                message = f"A <{tag}> of {listed(bad, 4)} cannot be {effect}. The first: {fault.message}."
+                message = f"A <{tag}> of {join_names(bad, 4)} cannot be {effect}. The first: {fault.message}."
                 yield report("bad_shape", bad, message, fault.hint)
         if self._empty:
-            message = f"A <visual> or a <collision> with no shape in it is skipped, on {listed(self._empty, 4)}."
+            message = f"A <visual> or a <collision> with no shape in it is skipped, on {join_names(self._empty, 4)}."
             yield info("empty_shape", self._empty, message, "Give it a shape, or remove it.")
 
     def _geoms(self, values: Values, element: Element) -> list[Geom]:

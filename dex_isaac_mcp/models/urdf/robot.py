@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from dex_isaac_mcp.config.findings import Finding, error
-from dex_isaac_mcp.errors import BadFileError, listed
+from dex_isaac_mcp.errors import BadFileError, join_names
 from dex_isaac_mcp.models import compound
 from dex_isaac_mcp.models.assemble import assemble, floating_base, left_out
 from dex_isaac_mcp.models.model import Joint, RobotModel
@@ -67,7 +67,7 @@ def _one_parent_each(chains: list[Axes], findings: list[Finding]) -> list[Axes]:
     for axes in chains:
         first.setdefault(axes[0].child, axes)
     if extra := [axes[0] for axes in chains if first[axes[0].child] is not axes]:
-        told = listed((f"{joint.name} to {joint.child}" for joint in extra), 4)
+        told = join_names((f"{joint.name} to {joint.child}" for joint in extra), 4)
         message = f"Joints to a link that has a parent already are left out, so any loop stays open: {told}."
         findings.append(error("second_parent", (j.name for j in extra), message, "Use a mimic, or USD or MJCF."))
     return list(first.values())
@@ -95,7 +95,7 @@ def _robot_tree(path: Path, links: list[str], chains: list[Axes]) -> tuple[str, 
     children = {axes[0].child for axes in chains}
     roots = [link for link in links if link not in children]
     if circle := children - {axes[0].child for root in roots for axes in beyond(root)}:
-        message = f"{path}: the joints of {listed(sorted(circle))} go in a circle, so they form no tree"
+        message = f"{path}: the joints of {join_names(sorted(circle))} go in a circle, so they form no tree"
         raise BadFileError(message, "Remove one of those joints.")
     base, carrier = max(roots, key=size), None
     for axes in below[base]:

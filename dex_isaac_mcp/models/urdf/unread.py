@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
 from dex_isaac_mcp.config.findings import Finding, not_read, not_simulated
-from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.models.xml_files import local_name
 
 # By tag: the attributes, and the tags inside it, that are read.
@@ -49,15 +49,15 @@ def unread_parts(robot: Element) -> Iterator[Finding]:
     closing = [*robot.iterfind("gazebo/joint"), *(each for each in robot if local_name(each.tag) == "loop_joint")]
     if names := list(dict.fromkeys(each.get("name", "unnamed") for each in closing)):
         fix = "Any loop that they close stays open. Use a mimic, or a USD or MJCF file."
-        yield not_simulated(f"joints outside the URDF tree, {listed(names, 4)}", names, fix)
+        yield not_simulated(f"joints outside the URDF tree, {join_names(names, 4)}", names, fix)
     springs = robot.iterfind("gazebo[@reference][springStiffness]")
     if names := [s.get("reference", "") for s in springs if s.findtext("springStiffness", "").strip(" \n\t0.")]:
-        yield not_simulated(f"Gazebo's springStiffness on {listed(names, 4)}", names)
+        yield not_simulated(f"Gazebo's springStiffness on {join_names(names, 4)}", names)
     inside: dict[str, dict[str, None]] = defaultdict(dict)
     for tag, name in _unread(robot):
         inside[tag][name] = None
     if inside:
-        yield not_read(f"<{tag}> ({listed(names, 16)})" for tag, names in inside.items())
+        yield not_read(f"<{tag}> ({join_names(names, 16)})" for tag, names in inside.items())
 
 
 def _unread(element: Element) -> Iterator[tuple[str, str]]:

@@ -4,8 +4,8 @@ import math
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from dex_isaac_mcp.errors import BadFileError, shown
-from dex_isaac_mcp.models.transforms import Array, about, from_quaternion, transform
+from dex_isaac_mcp.errors import BadFileError, short_repr
+from dex_isaac_mcp.models.transforms import Array, axis_angle_matrix, from_quaternion, transform
 
 
 class Values:
@@ -28,7 +28,7 @@ class Values:
             values = []
         is_limit = element is not None and element.tag == "limit"
         if len(values) != count or any(math.isnan(value) or (math.isinf(value) and not is_limit) for value in values):
-            found = f"no {attribute}" if text is None else f"{attribute}={shown(text)}"
+            found = f"no {attribute}" if text is None else f"{attribute}={short_repr(text)}"
             raise self.fault(f"has {found}", f"Give {count} finite number(s), with decimal points, between spaces.")
         return values
 
@@ -40,7 +40,12 @@ class Values:
         position = self.numbers(origin, "xyz", "0 0 0", 3)
         roll, pitch, yaw = self.numbers(origin, "rpy", "0 0 0", 3)
         if origin is None or "quat_xyzw" not in origin.attrib:
-            return transform(position, about((0, 0, 1), yaw) @ about((0, 1, 0), pitch) @ about((1, 0, 0), roll))
+            return transform(
+                position,
+                axis_angle_matrix((0, 0, 1), yaw)
+                @ axis_angle_matrix((0, 1, 0), pitch)
+                @ axis_angle_matrix((1, 0, 0), roll),
+            )
         x, y, z, w = self.numbers(origin, "quat_xyzw", None, 4)
         if roll or pitch or yaw:
             raise self.fault("has an origin with both rpy and quat_xyzw", "Keep one of them.")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from dex_isaac_mcp.config.findings import Finding, error, info, warning
-from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.models.model import Joint
 from dex_isaac_mcp.models.transforms import Array, inverse
 from dex_isaac_mcp.models.usd.stage import Stage
@@ -25,7 +25,7 @@ def root_faults(stage: Stage, roots: list[str], anchors: list[str], parts: list[
     elif len(roots) > 1:
         is_nested = any(inner.startswith(f"{outer}/") for inner in roots for outer in roots)
         message = (
-            f"The file has {len(roots)} articulation roots{', one inside another' * is_nested}: {listed(roots, 4)}."
+            f"The file has {len(roots)} articulation roots{', one inside another' * is_nested}: {join_names(roots, 4)}."
         )
         fix = f"Isaac Lab needs exactly one: keep PhysicsArticulationRootAPI only on {where}."
         yield error("nested_roots" if is_nested else "extra_roots", roots, message, fix)
@@ -48,14 +48,14 @@ def disjoint_frames(chains: Mapping[str, Sequence[Joint]], poses: Mapping[str, A
         if millimetres > 1 or degrees > 1:
             apart[name] = f"{name} by {millimetres:.1f} mm and {degrees:.1f}°"
     if apart:
-        message = f"Links were moved, because the two frames of a joint are apart: {listed(apart.values(), 4)}."
+        message = f"Links were moved, because the two frames of a joint are apart: {join_names(apart.values(), 4)}."
         yield warning("disjoint_frames", apart, message, "Correct its localPos and localRot, or the body's pose.")
 
 
 def variant_choices(stage: Stage, chosen: Mapping[str, str]) -> Iterator[Finding]:
     sets = {name: each for name, each in stage.variant_sets().items() if name not in chosen}
     if told := [
-        f"{name} is {each.GetVariantSelection() or 'unset'} (of {listed(each.GetVariantNames())})"
+        f"{name} is {each.GetVariantSelection() or 'unset'} (of {join_names(each.GetVariantNames())})"
         for name, each in sets.items()
     ]:
         yield info(

@@ -8,12 +8,16 @@ from pxr import Usd, UsdGeom, UsdShade
 from dex_isaac_mcp.errors import BadFileError
 from dex_isaac_mcp.models.meshes import check_triangles
 from dex_isaac_mcp.models.shapes import DEFAULT_FRICTION, GREY, Geom, Mesh, cone
-from dex_isaac_mcp.models.transforms import Array, about, apply, split_scale, transform
+from dex_isaac_mcp.models.transforms import Array, apply, axis_angle_matrix, split_scale, transform
 from dex_isaac_mcp.models.usd.stage import Prim, value
 
 SHAPES = ("Mesh", "Cube", "Sphere", "Cylinder", "Capsule", "Cone")
 
-_Z_TO_AXIS = {"X": about((0, 1, 0), np.pi / 2), "Y": about((1, 0, 0), -np.pi / 2), "Z": np.eye(3)}
+_Z_TO_AXIS = {
+    "X": axis_angle_matrix((0, 1, 0), np.pi / 2),
+    "Y": axis_angle_matrix((1, 0, 0), -np.pi / 2),
+    "Z": np.eye(3),
+}
 _COLOR_INPUTS = ("diffuseColor", "diffuse_color_constant", "base_color", "diffuse_reflection_color")
 
 

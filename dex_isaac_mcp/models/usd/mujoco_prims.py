@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 
 from dex_isaac_mcp.config.findings import not_simulated
-from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.models.actuators import Actuator, Range, with_drives
 from dex_isaac_mcp.models.model import Joint, Tendon
 from dex_isaac_mcp.models.usd.stage import Prim, Stage, value
@@ -31,7 +31,7 @@ def with_mujoco_prims(stage: Stage, prims: list[Prim], joints: list[Joint]) -> t
         geared = {name: arm * gear for name, arm in target.items()}
         actuators.append(Actuator(prim.GetName(), geared, gain, bias, _range(prim, "ctrl"), _range(prim, "force")))
     if skipped:
-        what = f"spatial tendons, and actuators that are no motor or servo on a joint, {listed(skipped, 4)}"
+        what = f"spatial tendons, and actuators that are no motor or servo on a joint, {join_names(skipped, 4)}"
         stage.findings.append(not_simulated(what, skipped))
     return with_drives(joints, actuators, stage.findings), tuple(tendons)
 

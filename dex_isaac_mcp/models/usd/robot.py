@@ -8,7 +8,7 @@ import numpy as np
 from pxr import UsdPhysics
 
 from dex_isaac_mcp.config.findings import Finding, not_simulated, warning
-from dex_isaac_mcp.errors import BadFileError, listed
+from dex_isaac_mcp.errors import BadFileError, join_names
 from dex_isaac_mcp.models import compound
 from dex_isaac_mcp.models.assemble import assemble, floating_base, left_out
 from dex_isaac_mcp.models.meshes import check_triangles
@@ -75,7 +75,9 @@ def _draft(stage: Stage, variants: Mapping[str, str]) -> RobotModel:
     split = {names[j.path]: chains[j.path] for j, stack in stacks.items() if len(chains[j.path]) > len(stack)}
     findings += compound.disclosure(list(split), [joint.name for axes in split.values() for joint in axes])
     if in_series := [names[joint.path] for stack in stacks.values() if len(stack) > 1 for joint in stack]:
-        message = f"Joints between the same two bodies are read as axes in series, in this order: {listed(in_series)}."
+        message = (
+            f"Joints between the same two bodies are read as axes in series, in this order: {join_names(in_series)}."
+        )
         fix = "PhysX would take them for a loop, so put a light link between them, or use the robot_export copy."
         findings.append(warning("joints_stacked", in_series, message, fix))
     moving, tendons = with_mujoco_prims(stage, prims, [joint for each, _ in series for joint in each])

@@ -12,9 +12,9 @@ import numpy as np
 from pxr import Tf, Usd, UsdGeom, UsdPhysics
 
 from dex_isaac_mcp.config.findings import Finding, error, info
-from dex_isaac_mcp.errors import BadFileError, NotFoundError, listed
+from dex_isaac_mcp.errors import BadFileError, NotFoundError, join_names
 from dex_isaac_mcp.models.file_checks import refuse_lfs_pointer
-from dex_isaac_mcp.models.transforms import Array, about, transform
+from dex_isaac_mcp.models.transforms import Array, axis_angle_matrix, transform
 
 Prim = Any
 
@@ -31,7 +31,7 @@ class Stage:
         if not (0 < self.metres < np.inf and 0 < self.kilograms < np.inf):
             raise BadFileError(f"{path} has a unit that is not positive", "Correct metersPerUnit or kilogramsPerUnit.")
         y_up = UsdGeom.GetStageUpAxis(self.usd) == "Y"
-        self._to_si = transform(rotation=about((1, 0, 0), np.pi / 2 * y_up) * self.metres)
+        self._to_si = transform(rotation=axis_angle_matrix((1, 0, 0), np.pi / 2 * y_up) * self.metres)
         self._transforms = UsdGeom.XformCache(Usd.TimeCode.EarliestTime())
         self.findings: list[Finding] = []
         self.is_converted = self.metres != 1 or self.kilograms != 1 or y_up
@@ -75,7 +75,7 @@ class Stage:
         for name, selection in variants.items():
             sets = self.variant_sets()  # One selection may bring in another set.
             if name not in sets or selection not in sets[name].GetVariantNames():
-                offered = listed(f"{key}={each}" for key, found in sets.items() for each in found.GetVariantNames())
+                offered = join_names(f"{key}={each}" for key, found in sets.items() for each in found.GetVariantNames())
                 raise NotFoundError(f"{self.path} has no variant {name}={selection}", f"It has: {offered}.")
             sets[name].SetVariantSelection(selection)
 

@@ -7,7 +7,7 @@ import numpy as np
 from pxr import UsdGeom
 
 from dex_isaac_mcp.config.findings import Finding, not_read, not_simulated
-from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.models.usd.bodies import is_body, owner
 from dex_isaac_mcp.models.usd.geometry import SHAPES
 from dex_isaac_mcp.models.usd.stage import Prim, Stage, schemas, value
@@ -75,7 +75,7 @@ def unread_parts(stage: Stage, prims: list[Prim], names: Mapping[str, str]) -> I
     parts = [(names[path], prim) for prim in prims if (path := str(prim.GetPath())) in names]
     for what, applies in _OMITTED.items():
         if users := [name for name, prim in parts if applies(prim)]:
-            yield not_simulated(f"{what} on {listed(users, 4)}", users)
+            yield not_simulated(f"{what} on {join_names(users, 4)}", users)
     found = [
         (kind.partition(":")[0], prim.GetName())
         for prim in prims
@@ -83,17 +83,17 @@ def unread_parts(stage: Stage, prims: list[Prim], names: Mapping[str, str]) -> I
         if kind.startswith(_OMITTED_KINDS)
     ]
     if found:
-        yield not_simulated(listed(sorted({kind for kind, _ in found})), (name for _, name in found))
+        yield not_simulated(join_names(sorted({kind for kind, _ in found})), (name for _, name in found))
     if strays := [prim.GetName() for prim in prims if _has_stray_mass(prim)]:
-        what = f"the mass of {listed(strays, 4)}, which is neither an enabled rigid body nor a collider"
+        what = f"the mass of {join_names(strays, 4)}, which is neither an enabled rigid body nor a collider"
         yield not_simulated(what, strays, "Add it to the mass of the body above.")
     if shapeless := [prim.GetName() for prim in prims if _is_unknown_collider(prim)]:
-        yield not_simulated(f"colliders that are no mesh or solid primitive, {listed(shapeless, 4)}", shapeless)
+        yield not_simulated(f"colliders that are no mesh or solid primitive, {join_names(shapeless, 4)}", shapeless)
     scenes = [prim for prim in stage.usd.Traverse() if prim.GetTypeName() == "PhysicsScene"]
     if any(_has_other_gravity(stage, scene) for scene in scenes):
         yield not_simulated("the gravity of the file's PhysicsScene", (), "Here it is 9.81 m/s², downwards.")
     if unread := sorted({name for prim in (*prims, *scenes) for name in _unread_properties(prim)}):
-        yield not_read([listed(unread, 40)])
+        yield not_read([join_names(unread, 40)])
 
 
 def _unread_properties(prim: Prim) -> Iterator[str]:

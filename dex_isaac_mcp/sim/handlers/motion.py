@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.config.poses import checked_position, find_pose
-from dex_isaac_mcp.errors import BadArgumentError, LimitError, listed
+from dex_isaac_mcp.errors import BadArgumentError, LimitError, join_names
 from dex_isaac_mcp.models.transforms import to_quaternion
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.reports import Stats
 from dex_isaac_mcp.scene.rig import Rig
-from dex_isaac_mcp.scene.stats import tidy, tidy_all
+from dex_isaac_mcp.scene.stats import round_measurement, round_measurements
 from dex_isaac_mcp.scene.wave import wave
 from dex_isaac_mcp.sim.tools.motion import (
     GetJointState,
@@ -35,15 +35,15 @@ def get_joint_state(command: GetJointState, bench: Workbench, progress: Progress
     (positions, speeds), root = rig.engine.joint_state(), rig.engine.body_poses()[0]
     return JointState(
         names=rig.roles.names,
-        pos=tidy_all(positions),
-        vel=tidy_all(speeds),
+        pos=round_measurements(positions),
+        vel=round_measurements(speeds),
         driven_names=list(rig.roles.driven),
-        driven_unit=tidy_all(rig.units(positions).round(6)),
+        driven_unit=round_measurements(rig.units(positions).round(6)),
         driven_lower=rig.lower[rig.driven].tolist(),
         driven_upper=rig.upper[rig.driven].tolist(),
-        driven_target=[tidy(target) for target in rig.targets[rig.driven]],
-        root_pos=tidy_all(root[:3, 3]),
-        root_rot=tidy_all(to_quaternion(root)),
+        driven_target=[round_measurement(target) for target in rig.targets[rig.driven]],
+        root_pos=round_measurements(root[:3, 3]),
+        root_rot=round_measurements(to_quaternion(root)),
         diverged=str(rig.diverged) if rig.diverged else None,
     )
 
@@ -67,13 +67,15 @@ def set_targets(command: SetTargets, bench: Workbench, progress: Progress) -> Ta
     if command.unit is not None:
         if len(command.unit) != len(roles.driven):
             message = f"unit has {len(command.unit)} values, and the robot has {len(roles.driven)} driven joints"
-            raise BadArgumentError(message, f"Give one for each of {listed(roles.driven, 24)}; or use `joints`.")
+            raise BadArgumentError(message, f"Give one for each of {join_names(roles.driven, 24)}; or use `joints`.")
         given = {name: value for name, value in zip(roles.driven, command.unit, strict=True) if value is not None}
         units = roles.for_units().assign(given, "unit")
     named = roles.for_units().assign(command.joints or {}, "joints")
     positions = roles.for_positions().assign(command.positions or {}, "positions")
     if twice := [name for name in positions if name in named]:
-        raise BadArgumentError(f"{listed(twice)} is in both joints and positions", "Give each joint in one of them.")
+        raise BadArgumentError(
+            f"{join_names(twice)} is in both joints and positions", "Give each joint in one of them."
+        )
     positions = {name: checked_position(rig.joint(name), at, "positions") for name, at in positions.items()}
     return _command(rig, {name: value for name, value in (units | named).items() if name not in positions}, positions)
 
@@ -92,7 +94,7 @@ def _command(rig: Rig, units: Mapping[str, float], positions: Mapping[str, float
     legal = {name: min(max(value, 0.0), 1.0) for name, value in units.items()}
     rig.set_targets({**rig.from_units(legal), **positions})
     clamped = [name for name in units if abs(units[name] - legal[name]) > 1e-12]
-    return Targets(tidy_all(rig.units(rig.targets)), list(rig.roles.driven), clamped=clamped)
+    return Targets(round_measurements(rig.units(rig.targets)), list(rig.roles.driven), clamped=clamped)
 
 
 def step(command: Step, bench: Workbench, progress: Progress) -> Stepped:

@@ -5,7 +5,7 @@ import base64
 import numpy as np
 
 from dex_isaac_mcp.errors import WrongStateError
-from dex_isaac_mcp.media.camera import Camera, bounding_sphere, frame
+from dex_isaac_mcp.media.camera import Camera, bounding_sphere, frame_points
 from dex_isaac_mcp.media.captions import caption_warnings
 from dex_isaac_mcp.media.png import as_png
 from dex_isaac_mcp.media.recorder import Recorder
@@ -47,7 +47,9 @@ def frame_robot(command: FrameRobot, bench: Workbench, progress: Progress) -> Fr
     cameras = bench.cameras
     points = cameras.robot_points()
     direction = command.direction or np.subtract(cameras.capture.eye, cameras.capture.target)
-    cameras.capture = frame(points, direction, command.width / command.height, command.margin, command.raise_frac)
+    cameras.capture = frame_points(
+        points, direction, command.width / command.height, command.margin, command.raise_frac
+    )
     return Framed(cameras.capture.eye, cameras.capture.target, round(bounding_sphere(points)[1], 5))
 
 

@@ -14,8 +14,8 @@ from dex_isaac_mcp.models.model import Link
 from dex_isaac_mcp.models.shapes import Geom, cone, solid
 from dex_isaac_mcp.models.transforms import from_quaternion, to_quaternion, transform
 from dex_isaac_mcp.scene.progress import Progress
-from dex_isaac_mcp.scene.stats import tidy_all
-from dex_isaac_mcp.sim.contacts import touching
+from dex_isaac_mcp.scene.stats import round_measurements
+from dex_isaac_mcp.sim.contacts import summed_contacts
 from dex_isaac_mcp.sim.tools.props import (
     Contacts,
     GetContacts,
@@ -115,12 +115,12 @@ def remove_object(command: RemoveObject, bench: Workbench, progress: Progress) -
 
 
 def get_contacts(command: GetContacts, bench: Workbench, progress: Progress) -> Contacts:
-    return Contacts(touching(bench.rig, progress))
+    return Contacts(summed_contacts(bench.rig, progress))
 
 
 def _poses(bench: Workbench) -> list[PropPose]:
     poses = bench.rig.engine.body_poses()[len(bench.rig.setup.model.links) :]
     return [
-        PropPose(name, f"/World/Props/{name}", tidy_all(pose[:3, 3]), tidy_all(to_quaternion(pose)))
+        PropPose(name, f"/World/Props/{name}", round_measurements(pose[:3, 3]), round_measurements(to_quaternion(pose)))
         for name, pose in zip(bench.rig.props, poses, strict=True)
     ]

@@ -10,7 +10,7 @@ from dex_isaac_mcp.errors import CancelledError, DivergedError, UnsupportedError
 from dex_isaac_mcp.models.load import load_model
 from dex_isaac_mcp.models.transforms import to_quaternion
 from dex_isaac_mcp.scene.progress import Progress
-from dex_isaac_mcp.scene.stats import tidy
+from dex_isaac_mcp.scene.stats import round_measurement
 from dex_isaac_mcp.sim.tools.session import (
     Dof,
     Inspection,
@@ -63,7 +63,7 @@ def reset(command: Reset, bench: Workbench, progress: Progress) -> ResetReport:
     try:
         with rig.trial():
             rig.run(command.settle, progress)
-            residual, reason = tidy(np.abs(rig.positions() - rig.setup.start).max(initial=0)), None
+            residual, reason = round_measurement(np.abs(rig.positions() - rig.setup.start).max(initial=0)), None
     except DivergedError as error:
         residual, reason = None, error.message
     except CancelledError as error:

@@ -1,7 +1,7 @@
 """Snapshots and traces."""
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.errors import LimitError, NotFoundError, listed, shown, suggestion
+from dex_isaac_mcp.errors import LimitError, NotFoundError, did_you_mean, join_names, short_repr
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.sim.tools.snapshots import Kept, Restore, Snapshot
 from dex_isaac_mcp.sim.workbench import Workbench
@@ -19,8 +19,8 @@ def snapshot(command: Snapshot, bench: Workbench, progress: Progress) -> Kept:
 def restore(command: Restore, bench: Workbench, progress: Progress) -> Kept:
     rig, kept = bench.rig, bench.snapshots
     if command.name not in kept:
-        hint = f"{suggestion(command.name, kept)}The snapshots are: {listed(kept)}. A reload drops them all."
-        raise NotFoundError(f"unknown snapshot {shown(command.name)}", hint)
+        hint = f"{did_you_mean(command.name, kept)}The snapshots are: {join_names(kept)}. A reload drops them all."
+        raise NotFoundError(f"unknown snapshot {short_repr(command.name)}", hint)
     state, steps = kept[command.name]
     rig.restore(state)
     rig.steps, bench.playing = steps, False

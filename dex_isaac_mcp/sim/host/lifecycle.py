@@ -94,7 +94,7 @@ def down(command: Stop, call: Call) -> Stopped:
 
 
 @contextmanager
-def apart(settings: Settings, purpose: str) -> Iterator[Settings]:
+def temporary_daemon(settings: Settings, purpose: str) -> Iterator[Settings]:
     """Settings with a socket of their own, in a passing folder that a container sees. Their daemon ends with them."""
     settings.cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f"{purpose}-", dir=settings.cache) as folder:

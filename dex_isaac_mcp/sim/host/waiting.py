@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from dex_isaac_mcp.core.files import holding, is_locked, try_lock
+from dex_isaac_mcp.core.files import file_lock, is_locked, try_lock
 from dex_isaac_mcp.errors import CancelledError, StartError, StillGoingError
 from dex_isaac_mcp.protocol import address
 from dex_isaac_mcp.runners.call import Call
@@ -84,7 +84,7 @@ def is_starting(settings: Settings) -> bool:
 @contextmanager
 def stopping(settings: Settings) -> Iterator[None]:
     """Tell the starts that are under way to give up, and keep later ones waiting."""
-    with holding(_lock_path(settings, _STOP_LOCK)):
+    with file_lock(_lock_path(settings, _STOP_LOCK)):
         yield
 
 

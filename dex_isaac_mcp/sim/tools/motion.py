@@ -11,7 +11,7 @@ from dex_isaac_mcp.scene.reports import Stats
 Joints = tuple[str, ...] | str | None
 
 
-def some_joints() -> Any:
+def joints_argument() -> Any:
     return arg("Patterns; default all.", None)
 
 

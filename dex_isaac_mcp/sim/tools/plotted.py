@@ -8,7 +8,7 @@ from dex_isaac_mcp.core.schema import arg, out
 
 
 @frozen
-class Plotted:
+class PlottedResult:
     _: KW_ONLY
     plot: str | None = out("A PNG, which the next such call replaces.", optional=True)
     png_base64: str | None = out("The same. MCP gives it as an image.", optional=True)
@@ -16,5 +16,5 @@ class Plotted:
 
 
 @frozen
-class Plots(Command):
+class PlottingCommand(Command):
     plot: bool = arg("Draw.", True)

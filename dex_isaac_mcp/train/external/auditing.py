@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from dex_isaac_mcp.train.baseline_policies import Effort, Policy, Prober
-from dex_isaac_mcp.train.external.episode_tracker import Tally
+from dex_isaac_mcp.train.baseline_policies import Policy, RewardAuditor, SearchBudget
+from dex_isaac_mcp.train.external.episode_tracker import EpisodeTracker
 from dex_isaac_mcp.train.host.runs.episodes import Episode
 
 _GENERATIONS = 3
 
 
 def audit(env: Any, flags: argparse.Namespace) -> None:
-    tally, actions = Tally(env), env.action_space.shape[-1]
+    tally, actions = EpisodeTracker(env), env.action_space.shape[-1]
 
     def together(policies: Sequence[Policy]) -> list[Episode]:
         observations, done = env.reset()[0], dict[int, Episode]()
@@ -37,7 +37,7 @@ def audit(env: Any, flags: argparse.Namespace) -> None:
         return [episode for start in starts for episode in together(policies[start : start + env.num_envs])]
 
     with torch.inference_mode():
-        Prober(play, play, actions, flags, Effort(env.num_envs, _GENERATIONS)).write()
+        RewardAuditor(play, play, actions, flags, SearchBudget(env.num_envs, _GENERATIONS)).write()
     sys.stdout.flush()
     os._exit(0)  # The script would go on to train.
 

@@ -6,7 +6,7 @@ from typing import Any
 _METRICS, _SUCCESS = "Metrics/", "success_rate"
 
 
-class Tally:
+class EpisodeTracker:
     """An episode has its return, its length, and what the env logs under Metrics/ when it is reset."""
 
     def __init__(self, env: Any) -> None:

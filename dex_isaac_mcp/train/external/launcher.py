@@ -67,9 +67,9 @@ def _steer_runners(module: Any) -> None:
 
     def make_and_attach(runner: Any, env: Any, *args: Any, **kwargs: Any) -> None:
         make(runner, env, *args, **kwargs)
-        from dex_isaac_mcp.live.attach import wrap_unasked
+        from dex_isaac_mcp.live.attach import wrap_for_launcher
 
-        wrap_unasked(env, runner)
+        wrap_for_launcher(env, runner)
 
     runner_class.__init__ = make_and_attach
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp.live.envs.usd_scene import UsdScene
-from dex_isaac_mcp.media.playback import Browser, Clip
-from dex_isaac_mcp.train.external.episode_tracker import Tally
+from dex_isaac_mcp.media.playback import BrowserPlayer, ClipWriter
+from dex_isaac_mcp.train.external.episode_tracker import EpisodeTracker
 
 _WARM_UP_RENDERS = 200
 
@@ -36,7 +36,7 @@ def attach(env: Any, flags: argparse.Namespace) -> None:
 
 def _camera(env: Any, flags: argparse.Namespace) -> Callable[[Any], bool]:
     title = env.spec.id if env.spec else "Isaac Lab"
-    audience = Browser(title, env.step_dt) if flags.live else Clip(flags.clip, flags.seconds, env.step_dt)
+    audience = BrowserPlayer(title, env.step_dt) if flags.live else ClipWriter(flags.clip, flags.seconds, env.step_dt)
     look = _once_warm(env) if env.render_mode == "rgb_array" else UsdScene(env, 0).view
     return lambda _: audience.show(look, f"{int(env.episode_length_buf[0]) * env.step_dt:.1f} s")
 
@@ -64,7 +64,7 @@ class _Scorer:
 
     def __init__(self, env: Any, episodes: int, out: Path) -> None:
         count = env.num_envs
-        self._tally, self._out, self._wanted = Tally(env), out.open("w"), episodes
+        self._tally, self._out, self._wanted = EpisodeTracker(env), out.open("w"), episodes
         self._owed = [episodes // count + (index < episodes % count) for index in range(count)]
 
     def stepped(self, result: Any) -> bool:

@@ -14,7 +14,7 @@ from dex_isaac_mcp.runners.worker import ask_worker
 from dex_isaac_mcp.train.host.runs.store import Run
 from dex_isaac_mcp.train.host.trainers import tuned_robot
 from dex_isaac_mcp.train.host.trainers.choice import DEFAULT_ROBOTS, trainer_python
-from dex_isaac_mcp.train.host.trainers.job_environment import Inventory, Site
+from dex_isaac_mcp.train.host.trainers.job_environment import Inventory, JobEnvironment
 from dex_isaac_mcp.train.host.trainers.profiles import BUILT_IN_SEED
 from dex_isaac_mcp.train.tools.runs import Start
 
@@ -25,7 +25,7 @@ class BuiltIn:
     `metrics` are all that an episode gives, where that is known.
     """
 
-    def __init__(self, request: Start, site: Site, parent: Run | None, context: Context) -> None:
+    def __init__(self, request: Start, site: JobEnvironment, parent: Run | None, context: Context) -> None:
         self.request, self._site, self._parent, self._context = request, site, parent, context
         self.robot: tuned_robot.TrainedRobot | None = None
         self.files: list[Path] = []

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp.core.schema import dump
-from dex_isaac_mcp.errors import JobFailedError, UnsupportedError, listed
+from dex_isaac_mcp.errors import JobFailedError, UnsupportedError, join_names
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.base import read_record
 from dex_isaac_mcp.runners.call import Call
@@ -169,7 +169,7 @@ class _Replay:
         told = list(conditions.get("warnings", ()))
         if left:
             whose = "the checkpoint was trained with" if changes.is_exact else "the run had at its end"
-            told.append(f"The env is as at the launch, without the live changes that {whose}: {listed(left)}.")
+            told.append(f"The env is as at the launch, without the live changes that {whose}: {join_names(left)}.")
         return told
 
     def _of_rollbacks(self, used: Path) -> list[str]:

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.core.rounding import figure
+from dex_isaac_mcp.core.rounding import significant_or_none
 from dex_isaac_mcp.core.stats import mean, trend
-from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, listed
+from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, join_names
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
 from dex_isaac_mcp.train.host.metrics.history import History
@@ -42,7 +42,7 @@ def plot(command: Plot, call: Call) -> Plotted:
         len(tags) > limits.PANELS
     )
     if changed := run.steering().get("changed"):
-        warnings.append(f"{listed(changed, 3)} changed while it ran. The plot of live_metrics marks when.")
+        warnings.append(f"{join_names(changed, 3)} changed while it ran. The plot of live_metrics marks when.")
     tags = tags[: limits.PANELS]
     panels = [
         {
@@ -121,7 +121,7 @@ def _curve(name: str, tag: str, history: History) -> Curve:
     values, tenth = series.finite().values, max(1, len(series) // 10)
     final = None if series.odd and series.odd[-1] >= len(series) - tenth else mean(values[-tenth:])
     numbers = (final, min(values, default=None), max(values, default=None))
-    final, low, high = (figure(each, 6) for each in numbers)
+    final, low, high = (significant_or_none(each, 6) for each in numbers)
     recent = values[len(values) * 2 // 3 :]
     return Curve(name, tag, len(series), series.steps[-1], final, low, high, trend(values), trend(recent))
 

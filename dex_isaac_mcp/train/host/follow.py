@@ -106,7 +106,7 @@ def _crossing(command: Wait, history: History) -> Point | None:
     return None
 
 
-def look(name: str, context: Context) -> tuple[RunStatus, Run, state.Standing | None, History]:
+def look(name: str, context: Context) -> tuple[RunStatus, Run, state.JobStatus | None, History]:
     """The state comes first: all that an ended run wrote is then there to be read."""
     run = Store(context.settings).find(name)
     now = standing_of(run, context.settings)

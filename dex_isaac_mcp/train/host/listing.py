@@ -22,13 +22,13 @@ def list_runs(command: ListRuns, call: Call) -> Runs:
     return Runs(rows, warnings=list(unreachable.values()))
 
 
-def standing_of(run: Run, settings: Settings) -> state.Standing | None:
+def standing_of(run: Run, settings: Settings) -> state.JobStatus | None:
     if not run.folder:
         return None
     return state.standing(run.folder, settings, run.products(), run.record.get("announces_end", False))
 
 
-def row_of(run: Run, now: state.Standing | None) -> RunRow:
+def row_of(run: Run, now: state.JobStatus | None) -> RunRow:
     log_dir = str(run.log_dir) if run.log_dir else None
     if not now:
         return RunRow(run.name, False, "unknown" if run.folder else None, log_dir, None)

@@ -10,14 +10,14 @@ _INTERFACE = re.compile(
 )
 
 
-def text_of(value: object) -> str:
+def override_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 
-def shapes_test(key: str) -> bool:
+def defines_evaluation(key: str) -> bool:
     """Whether it is of the env, its reward or its difficulty, and not of how the policy is made or acts."""
-    return is_of_env(key) and not _INTERFACE.match(key.lstrip("+~"))
+    return is_env_override(key) and not _INTERFACE.match(key.lstrip("+~"))
 
 
-def is_of_env(key: str) -> bool:
+def is_env_override(key: str) -> bool:
     return key.lstrip("+~").startswith(("env.", "reward."))

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from dex_isaac_mcp import __version__
 from dex_isaac_mcp.config.curriculum import TERRAIN, read_plan
 from dex_isaac_mcp.core.schema import dump
-from dex_isaac_mcp.errors import BadArgumentError, shown
+from dex_isaac_mcp.errors import BadArgumentError, short_repr
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.call import Call
@@ -31,12 +31,12 @@ from dex_isaac_mcp.train.host.runs.store import NAME, Run, Store
 from dex_isaac_mcp.train.host.trainers import distributed, profiles
 from dex_isaac_mcp.train.host.trainers.choice import (
     Choice,
-    choose_site,
+    choose_environment,
     choose_trainer,
     on_what_there_is,
     trainer_python,
 )
-from dex_isaac_mcp.train.host.trainers.job_environment import Site
+from dex_isaac_mcp.train.host.trainers.job_environment import JobEnvironment
 from dex_isaac_mcp.train.host.trainers.modules import with_module_of
 from dex_isaac_mcp.train.tools.runs import Resumed, Start, Started
 
@@ -45,7 +45,7 @@ class Checked(NamedTuple):
     """A request that can run, with its defaults filled in. `opening` is the file that `wrap` begins by."""
 
     request: Start
-    site: Site
+    site: JobEnvironment
     choice: Choice
     built_in: BuiltIn
     opening: dict[str, bytes]
@@ -79,7 +79,7 @@ def check(request: Start, call: Call) -> Checked:
     profile = request.profile or settings.train.profile or ("script" if settings.train.script else None)
     engine = request.engine or ("isaac" if settings.engine == "isaac" and not profile else None)
     wants_isaac = engine == "isaac" or profile in ("skrl", "rsl_rl")
-    site = choose_site(settings, request.runner, wants_isaac, request.device, request.sbatch_args)
+    site = choose_environment(settings, request.runner, wants_isaac, request.device, request.sbatch_args)
     built_in = BuiltIn(request, site, parent, context)
     choice = choose_trainer(request.task, profile, engine, library, site, context.tick, built_in.check)
     sizes = _sizes(request, parent) if request.checkpoint else []  # Before the defaults are filled in.
@@ -103,12 +103,12 @@ def _check_names(request: Start, store: Store) -> None:
     if not request.task:
         raise BadArgumentError("`task` is missing", "Give one that train_tasks lists, or a run's name as `resume`.")
     if request.task.startswith("-") or not request.task.strip():
-        raise BadArgumentError(f"{shown(request.task)} is no task", "train_tasks lists them.")
+        raise BadArgumentError(f"{short_repr(request.task)} is no task", "train_tasks lists them.")
     if request.run_name is None:
         return
     if not NAME.fullmatch(request.run_name):
         hint = "Use up to 100 of the ASCII letters, digits, _ . and -, and begin with a letter or a digit."
-        raise BadArgumentError(f"{shown(request.run_name)} cannot be a run's name", hint)
+        raise BadArgumentError(f"{short_repr(request.run_name)} cannot be a run's name", hint)
     if store.is_taken(request.run_name):
         raise _taken(request.run_name)
 

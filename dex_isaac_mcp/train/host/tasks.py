@@ -7,7 +7,7 @@ from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
 from dex_isaac_mcp.runners.worker import ask_worker
-from dex_isaac_mcp.train.host.trainers.choice import choose_site, trainer_python
+from dex_isaac_mcp.train.host.trainers.choice import choose_environment, trainer_python
 from dex_isaac_mcp.train.host.trainers.job_environment import Inventory
 from dex_isaac_mcp.train.tools.runs import ListTasks, Tasks
 
@@ -16,7 +16,7 @@ _MOST_LISTED = 60
 
 def list_tasks(command: ListTasks, call: Call) -> Tasks:
     settings, context, notes = call.settings, Context(call), []
-    site = choose_site(settings, command.runner, settings.engine == "isaac", None)
+    site = choose_environment(settings, command.runner, settings.engine == "isaac", None)
     site.require_image()
     if not (found := site.inventory(context.tick, thorough=True)):
         notes.append("This machine has no apptainer, so the image's tasks are not listed.")

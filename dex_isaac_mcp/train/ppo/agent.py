@@ -18,7 +18,7 @@ from dex_isaac_mcp.errors import BadFileError
 from dex_isaac_mcp.media.drawable import Array
 from dex_isaac_mcp.tasks.catalogue import Env
 from dex_isaac_mcp.tasks.config import AgentConfig
-from dex_isaac_mcp.train.host.runs.integrity import require_whole
+from dex_isaac_mcp.train.host.runs.integrity import require_intact
 
 FORMAT_VERSION = 1
 _OURS = ("hidden", "initial_std", "checkpoint_every")
@@ -123,7 +123,7 @@ def save_checkpoint(agent: Any, recipe: Recipe, path: Path) -> None:
 
 
 def read_checkpoint(path: Path) -> tuple[Recipe, dict[str, Any]]:
-    require_whole(path)  # The job may have been given a copy that was made while the file was written.
+    require_intact(path)  # The job may have been given a copy that was made while the file was written.
     try:
         saved = torch.load(path, map_location="cpu", weights_only=True)
         recipe = saved[_RECIPE]

@@ -10,10 +10,10 @@ import numpy as np
 from dex_isaac_mcp.errors import WorkbenchError
 from dex_isaac_mcp.media.drawable import Array
 from dex_isaac_mcp.settings import Settings
-from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, plan_for
+from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, load_task_robot
 from dex_isaac_mcp.tasks.episode import run_episode
 from dex_isaac_mcp.tasks.robot_env import RobotEnv
-from dex_isaac_mcp.train.baseline_policies import EPISODES, Effort, Policy, Prober
+from dex_isaac_mcp.train.baseline_policies import EPISODES, Policy, RewardAuditor, SearchBudget
 from dex_isaac_mcp.train.host.runs.episodes import Episode
 from dex_isaac_mcp.train.job_outputs import add_audit_flags
 
@@ -22,7 +22,7 @@ _SEARCH_SEED, _SCORE_SEED = 0, 1000
 
 def audit(flags: argparse.Namespace) -> None:
     config = default_config(flags.task).overridden(flags.overrides)
-    env = env_maker(config, plan_for(config, flags.robot, Settings.from_env()))()
+    env = env_maker(config, load_task_robot(config, flags.robot, Settings.from_env()))()
     space: Any = env.action_space
     choices = getattr(space, "nvec", None)
 
@@ -37,7 +37,9 @@ def audit(flags: argparse.Namespace) -> None:
         ]
 
     experts = [partial(_unseeing, expert) for expert in env.experts()] if isinstance(env, RobotEnv) else []
-    prober = Prober(partial(play, _SEARCH_SEED), partial(play, _SCORE_SEED), space.shape[0], flags, Effort())
+    prober = RewardAuditor(
+        partial(play, _SEARCH_SEED), partial(play, _SCORE_SEED), space.shape[0], flags, SearchBudget()
+    )
     prober.write(experts, is_discrete=choices is not None)
 
 

@@ -15,7 +15,7 @@ from dex_isaac_mcp.train.ppo.list_tasks import require_trainer
 def check(request: dict[str, Any]) -> dict[str, Any]:
     """`here` is whether the job runs under this Python. torch takes seconds to import, so only a need does that."""
     require_trainer(("gymnasium", "torch", "skrl") if request["here"] else ("gymnasium",))
-    from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, plan_for
+    from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, load_task_robot
     from dex_isaac_mcp.tasks.robot_env import RobotEnv
 
     config = default_config(request["task"]).overridden(request["overrides"])
@@ -26,7 +26,7 @@ def check(request: dict[str, Any]) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "robot.json")).write_text(json.dumps(request["robot"]))
         try:
-            plan = plan_for(config, request["robot"] and str(path), Settings.from_env())
+            plan = load_task_robot(config, request["robot"] and str(path), Settings.from_env())
             env = env_maker(config, plan)()
         except WorkbenchError as error:
             error.message = error.message.replace(str(path), "the robot JSON")

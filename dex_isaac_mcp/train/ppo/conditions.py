@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from dex_isaac_mcp.tasks.catalogue import default_config
 from dex_isaac_mcp.tasks.config import TaskConfig
 from dex_isaac_mcp.tasks.reach import ReachOptions
-from dex_isaac_mcp.train.host.overrides import is_of_env, shapes_test
+from dex_isaac_mcp.train.host.overrides import defines_evaluation, is_env_override
 from dex_isaac_mcp.train.ppo.agent import Recipe
 
 _SUCCESS_RULE = "env.tolerance"
@@ -58,7 +58,7 @@ class Conditions:
 
     def config(self) -> TaskConfig:
         at_launch, live = self.recipe.overrides[: self.launched], self.recipe.overrides[self.launched :]
-        words = [*at_launch, *(word for word in live if not shapes_test(_key(word)))]
+        words = [*at_launch, *(word for word in live if not defines_evaluation(_key(word)))]
         words = [word for word in words if _key(word) not in self.without]
         words += observation_settings(trained_config(self.recipe))
         return default_config(self.recipe.task).overridden([*words, *self.asked])
@@ -70,7 +70,7 @@ class Conditions:
         configs = default_config(task), at_launch, trained_config(self.recipe), self.config()
         default, launched, trained, here = map(_values, configs)
         differing = [key for key in here if here[key] != trained[key]]
-        put_back = [key for key in differing if is_of_env(key) and key not in chosen]
+        put_back = [key for key in differing if is_env_override(key) and key not in chosen]
 
         def pairs(keys: list[str]) -> str:
             return ", ".join(f"{key} is {here[key]} here and was {trained[key]} in training" for key in keys)

@@ -7,7 +7,7 @@ from typing import Any
 
 from dex_isaac_mcp.errors import DependencyMissingError
 from dex_isaac_mcp.runners.worker_process import serve
-from dex_isaac_mcp.train.host.overrides import text_of
+from dex_isaac_mcp.train.host.overrides import override_text
 
 
 def require_trainer(packages: tuple[str, ...] = ("gymnasium", "torch", "skrl")) -> None:
@@ -28,7 +28,7 @@ def list_tasks(request: dict[str, Any]) -> dict[str, Any]:
     overrides = {}
     if match in map(str.casefold, names):
         config = default_config(match)
-        overrides = {f"{key}={text_of(value)}": meaning for key, (value, meaning) in config.described().items()}
+        overrides = {f"{key}={override_text(value)}": meaning for key, (value, meaning) in config.described().items()}
         notes.append(f"{config.task} defaults to {config.num_envs} envs and {config.max_iterations} iterations.")
     return {"tasks": names, "overrides": overrides, "notes": notes}
 

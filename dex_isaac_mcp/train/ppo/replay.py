@@ -15,19 +15,21 @@ import numpy as np
 
 from dex_isaac_mcp.errors import UnsupportedError, WorkbenchError
 from dex_isaac_mcp.live.envs.mujoco_model import MujocoScene
-from dex_isaac_mcp.media.clip import Sight
-from dex_isaac_mcp.media.playback import Browser, Clip
-from dex_isaac_mcp.models.transforms import about, transform
+from dex_isaac_mcp.media.clip import Frame
+from dex_isaac_mcp.media.playback import BrowserPlayer, ClipWriter
+from dex_isaac_mcp.models.transforms import axis_angle_matrix, transform
 from dex_isaac_mcp.runners.supervisor import write_json
 from dex_isaac_mcp.settings import Settings
-from dex_isaac_mcp.tasks.catalogue import env_maker, plan_for
+from dex_isaac_mcp.tasks.catalogue import env_maker, load_task_robot
 from dex_isaac_mcp.tasks.episode import run_episode
 from dex_isaac_mcp.tasks.robot_env import RobotEnv
 from dex_isaac_mcp.train.job_outputs import add_flags
 from dex_isaac_mcp.train.ppo.agent import likeliest_action, load_modules, make_agent, read_checkpoint
 from dex_isaac_mcp.train.ppo.conditions import Conditions
 
-_SIDE_ON = transform(rotation=about((0, 0, 1), 0.7))  # The camera is at three quarters. A gait shows from the side.
+_SIDE_ON = transform(
+    rotation=axis_angle_matrix((0, 0, 1), 0.7)
+)  # The camera is at three quarters. A gait shows from the side.
 
 
 def replay(flags: argparse.Namespace) -> None:
@@ -37,7 +39,7 @@ def replay(flags: argparse.Namespace) -> None:
     config = conditions.config()
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "robot.json")).write_text(recipe.robot or "", encoding="utf-8")
-        plan = plan_for(config, recipe.robot and str(path), Settings.from_env())
+        plan = load_task_robot(config, recipe.robot and str(path), Settings.from_env())
     if plan and not flags.live:
         path = (flags.out or flags.clip).with_name("conditions.json")
         write_json(path, settings=list(config.described()), warnings=list(conditions.warnings()))
@@ -56,7 +58,7 @@ def replay(flags: argparse.Namespace) -> None:
         return
     seconds = env.step_seconds if isinstance(env, RobotEnv) else 1 / (env.metadata.get("render_fps") or 30)
     look = env.view if isinstance(env, RobotEnv) else _camera(env, config.task)
-    audience = Browser(config.task, seconds) if flags.live else Clip(flags.clip, flags.seconds, seconds)
+    audience = BrowserPlayer(config.task, seconds) if flags.live else ClipWriter(flags.clip, flags.seconds, seconds)
     for number in count():
 
         def watch(steps: int, episode: int = number + 1) -> bool:
@@ -68,7 +70,7 @@ def replay(flags: argparse.Namespace) -> None:
             return
 
 
-def _camera(env: Any, task: str) -> Callable[[], Sight]:
+def _camera(env: Any, task: str) -> Callable[[], Frame]:
     """MuJoCo's own renderer needs OpenGL, so ours draws those envs. It keeps up with one that travels."""
     inner = env.unwrapped
     if not isinstance(getattr(inner, "model", None), mujoco.MjModel):
@@ -78,7 +80,7 @@ def _camera(env: Any, task: str) -> Callable[[], Sight]:
     env.reset(seed=0)
     view = MujocoScene(inner.model, lambda: (inner.data.xpos, inner.data.xmat), np.zeros(3)).view
 
-    def following() -> Sight:
+    def following() -> Frame:
         scene, poses = view()
         if "x_position" in getattr(env, "numbers", {}):
             poses[:-1, :2, 3] -= poses[0, :2, 3].copy()

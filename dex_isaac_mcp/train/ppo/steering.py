@@ -12,28 +12,28 @@ import numpy as np
 from dex_isaac_mcp.core.schema import rule_of
 from dex_isaac_mcp.live.envs.base import EnvAdapter, Probe
 from dex_isaac_mcp.live.envs.gymnasium import Gymnasium, try_term
-from dex_isaac_mcp.live.knobs import NEXT_STEP, Knob, held_by, plain
+from dex_isaac_mcp.live.knobs import NEXT_STEP, Knob, attribute_knob, plain
 from dex_isaac_mcp.live.learners.skrl import Skrl
 from dex_isaac_mcp.live.usage import usage_of
-from dex_isaac_mcp.media.clip import Sight
+from dex_isaac_mcp.media.clip import Frame
 from dex_isaac_mcp.tasks.added_rewards import AddedTerm
 from dex_isaac_mcp.tasks.config import TaskConfig
 from dex_isaac_mcp.tasks.robot_env import RobotEnv
-from dex_isaac_mcp.tasks.vector_env import Herd
+from dex_isaac_mcp.tasks.vector_env import TaskVectorEnv
 from dex_isaac_mcp.train.ppo.agent import Recipe, save_checkpoint
 from dex_isaac_mcp.train.ppo.conditions import observation_settings, trained_config
 
 RECENT_EPISODES = 32  # The fewest that the trainer's means are over.
 
 
-def adapter_of(herd: Herd) -> EnvAdapter:
+def adapter_of(herd: TaskVectorEnv) -> EnvAdapter:
     return Robots(herd) if isinstance(herd.envs[0], RobotEnv) else Gymnasium(herd, herd.envs)
 
 
 class Robots(EnvAdapter):
     name = "builtin"
 
-    def __init__(self, herd: Herd) -> None:
+    def __init__(self, herd: TaskVectorEnv) -> None:
         self._envs = cast(list[Any], herd.envs)
         super().__init__(herd, herd.num_envs, self._envs[0].step_seconds)
         self.absent["terrains"] = "The built-in tasks have none."
@@ -72,14 +72,14 @@ class Robots(EnvAdapter):
             labels["command_names"], signals["command_error"] = list(measures), lambda: list(env.errors().values())
         return Probe(labels, signals)
 
-    def camera(self, index: int) -> Callable[[], Sight]:
+    def camera(self, index: int) -> Callable[[], Frame]:
         return self._envs[index].view  # type: ignore[no-any-return]
 
     def add_reward(self, term: AddedTerm) -> Knob:
         try_term(term, self._envs[0])
         for env in self._envs:
             env.added[term.name] = term
-        return held_by(term, "weight", f"reward.{term.name}.weight", NEXT_STEP)
+        return attribute_knob(term, "weight", f"reward.{term.name}.weight", NEXT_STEP)
 
     def _knob(self, key: str, takes_effect: str, low: float, high: float) -> Knob:
         return Knob(
@@ -95,7 +95,7 @@ class Robots(EnvAdapter):
 class Agent(Skrl):
     """Its checkpoints have the live changes to the task among their overrides, after those of the launch."""
 
-    def __init__(self, agent: Any, recipe: Recipe, config: TaskConfig, herd: Herd) -> None:
+    def __init__(self, agent: Any, recipe: Recipe, config: TaskConfig, herd: TaskVectorEnv) -> None:
         super().__init__(agent)
         self.steps, self._recipe, self._launched, self._herd = recipe.step, recipe, config, herd
         self.episodes_averaged = max(herd.num_envs, RECENT_EPISODES)

@@ -15,10 +15,10 @@ import torch
 from skrl.utils import set_seed
 
 from dex_isaac_mcp.errors import WorkbenchError
-from dex_isaac_mcp.live.attach import wrap_unasked
+from dex_isaac_mcp.live.attach import wrap_for_launcher
 from dex_isaac_mcp.settings import Settings
-from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, plan_for
-from dex_isaac_mcp.tasks.vector_env import Herd, tag_of
+from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, load_task_robot
+from dex_isaac_mcp.tasks.vector_env import TaskVectorEnv, tag_of
 from dex_isaac_mcp.train.ppo.agent import Recipe, load_modules, make_agent, read_checkpoint
 from dex_isaac_mcp.train.ppo.conditions import observation_settings, trained_config
 from dex_isaac_mcp.train.ppo.steering import RECENT_EPISODES, Agent, adapter_of
@@ -27,7 +27,7 @@ from dex_isaac_mcp.train.ppo.steering import RECENT_EPISODES, Agent, adapter_of
 class Rollouts:
     """Steps the envs for skrl's agent. skrl's own trainer would bootstrap a time-out from the next episode's start."""
 
-    def __init__(self, agent: Any, herd: Herd, step: int) -> None:
+    def __init__(self, agent: Any, herd: TaskVectorEnv, step: int) -> None:
         self.agent, self.herd, self.step = agent, herd, step
         self._returns, self._lengths, self._resets = np.zeros(herd.num_envs), np.zeros(herd.num_envs), herd.resets
         self._recent: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=max(herd.num_envs, RECENT_EPISODES)))
@@ -91,7 +91,7 @@ def train(flags: argparse.Namespace) -> int:
     if earlier and earlier.task == config.task:
         config = config.overridden([*observation_settings(trained_config(earlier)), *flags.overrides])
     num_envs, iterations = flags.num_envs or config.num_envs, flags.max_iterations or config.max_iterations
-    make = env_maker(config, plan_for(config, flags.robot, Settings.from_env()))
+    make = env_maker(config, load_task_robot(config, flags.robot, Settings.from_env()))
     set_seed(flags.seed)
     envs = [make() for _ in range(num_envs)]
     agent = make_agent(config.agent, envs[0], num_envs, flags.device, flags.log_dir)
@@ -106,10 +106,10 @@ def train(flags: argparse.Namespace) -> int:
     (flags.log_dir / "params").mkdir(exist_ok=True)
     (flags.log_dir / "params" / "config.json").write_text(json.dumps({"version": 1, **values}, indent=1))
 
-    herd = Herd(envs)
+    herd = TaskVectorEnv(envs)
     herd.reset(np.random.SeedSequence([flags.seed, recipe.step]).generate_state(num_envs).tolist())
     learner, signals = Agent(agent, recipe, config, herd), list[int]()
-    session = wrap_unasked(adapter_of(herd), learner, flags.log_dir)
+    session = wrap_for_launcher(adapter_of(herd), learner, flags.log_dir)
 
     def note_signal(caught: int, _: object) -> None:
         signals.append(caught)

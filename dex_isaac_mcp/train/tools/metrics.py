@@ -2,10 +2,10 @@
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.core.command import Command
-from dex_isaac_mcp.core.estimates import DIRECTIONS, Direction
+from dex_isaac_mcp.core.estimates import TREND_HELP, Trend
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import arg, out
-from dex_isaac_mcp.train.tools.runs import OfRun, Point
+from dex_isaac_mcp.train.tools.runs import Point, RunCommand
 
 
 @frozen
@@ -34,7 +34,7 @@ class Points:
 
 
 @frozen
-class GetMetrics(OfRun, tool="train_metrics", host=True, result=Tags | Points, effect="read"):
+class GetMetrics(RunCommand, tool="train_metrics", host=True, result=Tags | Points, effect="read"):
     """A run's tags, or one tag's points with spikes kept. Also reads wandb:ENTITY/PROJECT/ID."""
 
     tag: str | None = arg('Or "reward".', None)
@@ -53,8 +53,8 @@ class Curve:
     final: float | None = out("The mean of the last tenth of the points. Those that were rolled back do not count.")
     min: float | None
     max: float | None
-    trend: Direction = out(DIRECTIONS)
-    recent_trend: Direction = out("Of the last third.")
+    trend: Trend = out(TREND_HELP)
+    recent_trend: Trend = out("Of the last third.")
 
 
 @frozen
@@ -66,7 +66,7 @@ class Plotted:
 
 
 @frozen
-class Plot(OfRun, tool="train_plot", host=True, result=Plotted, effect="read"):
+class Plot(RunCommand, tool="train_plot", host=True, result=Plotted, effect="read"):
     """Plot a run's metrics, with their trends."""
 
     tags: tuple[str, ...] = arg("Tags or patterns such as Loss*. Default: the main ones.", (), most=limits.PANELS)

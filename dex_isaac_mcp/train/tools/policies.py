@@ -7,11 +7,11 @@ from dex_isaac_mcp.core.estimates import Estimate
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import arg, out
 from dex_isaac_mcp.settings import RunnerName
-from dex_isaac_mcp.train.tools.runs import OfRun
+from dex_isaac_mcp.train.tools.runs import RunCommand
 
 
 @frozen
-class OfCheckpoint(OfRun):
+class OfCheckpoint(RunCommand):
     checkpoint: str | None = arg("Name, step or file. Default: the last.", None, fewest=1, is_path=True)
     seed: int = arg("Of the episodes.", limits.EVALUATION_SEED, low=0, high=limits.SEED)
     extra_args: tuple[str, ...] = arg("More overrides.", ())

@@ -87,7 +87,7 @@ class Start(Command, tool="train_start", host=True, result=Started, effect="writ
 
 
 @frozen
-class OfRun(Command):
+class RunCommand(Command):
     run_name: str = arg("From train_list.", fewest=1)
 
 
@@ -140,7 +140,7 @@ class RunStatus(RunRow):
 
 
 @frozen
-class GetStatus(OfRun, tool="train_status", host=True, result=RunStatus, effect="read"):
+class GetStatus(RunCommand, tool="train_status", host=True, result=RunStatus, effect="read"):
     """A run's state, what is wrong with it, its checkpoints and latest metrics."""
 
 
@@ -151,7 +151,7 @@ class Logs:
 
 
 @frozen
-class GetLogs(OfRun, tool="train_logs", host=True, result=Logs, effect="read"):
+class GetLogs(RunCommand, tool="train_logs", host=True, result=Logs, effect="read"):
     """The end of a run's output."""
 
     tail: int = arg("Lines.", 200, low=1, high=limits.LOG_LINES)
@@ -164,7 +164,7 @@ class Checkpoints:
 
 
 @frozen
-class GetCheckpoints(OfRun, tool="train_checkpoints", host=True, result=Checkpoints, effect="read"):
+class GetCheckpoints(RunCommand, tool="train_checkpoints", host=True, result=Checkpoints, effect="read"):
     """A run's checkpoints, by step."""
 
 
@@ -177,7 +177,7 @@ class Stopped:
 
 
 @frozen
-class Stop(OfRun, tool="train_stop", host=True, result=Stopped, effect="destroy"):
+class Stop(RunCommand, tool="train_stop", host=True, result=Stopped, effect="destroy"):
     """End a run and its evaluations. Its checkpoints stay."""
 
 
@@ -191,7 +191,7 @@ class Waited:
 
 
 @frozen
-class Wait(OfRun, tool="train_wait", host=True, result=Waited, effect="read"):
+class Wait(RunCommand, tool="train_wait", host=True, result=Waited, effect="read"):
     """Block until a run ends or hangs, a metric crosses a value, or the timeout. Returns its status."""
 
     timeout: float = arg("Seconds.", 300, low=0, high=limits.WAIT_SECONDS)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from dex_isaac_mcp.core.stats import mean, trend
 from dex_isaac_mcp.errors import NotFoundError
-from dex_isaac_mcp.experiments.tools.conditions import Tripwire
+from dex_isaac_mcp.experiments.tools.conditions import StopCondition
 from dex_isaac_mcp.experiments.tools.results import Analysis
 from dex_isaac_mcp.protocol.mailbox import CHANGES, Record
 from dex_isaac_mcp.train.host.metrics.history import History
@@ -35,7 +35,7 @@ def analyse(name: str, history: History, episodes: Sequence[Episode], events: It
     )
 
 
-def tripped(wire: Tripwire, history: History) -> str | None:
+def tripped(wire: StopCondition, history: History) -> str | None:
     """In words. One point may be noise, so it takes a few in a row."""
     try:
         series = history.series(tag := history.tag(wire.test.metric))

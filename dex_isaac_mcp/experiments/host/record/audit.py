@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from dex_isaac_mcp.core.metric_names import metric_named
+from dex_isaac_mcp.core.metric_names import find_metric
 from dex_isaac_mcp.core.stats import mean
-from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.experiments.host.record.records import Revision
 from dex_isaac_mcp.experiments.host.record.scores import gain, score, tidy
 from dex_isaac_mcp.experiments.tools.conditions import Criterion
@@ -23,7 +23,7 @@ _RETURN = Criterion(metric="return", op=">=", value=0)
 
 def headline(goal: Revision) -> Criterion:
     """What progress is measured by: the mean of the first criterion's metric, the reward itself coming last."""
-    first = min(goal.criteria, key=lambda each: metric_named(each.metric, ["return"]) is not None)
+    first = min(goal.criteria, key=lambda each: find_metric(each.metric, ["return"]) is not None)
     return Criterion(metric=first.metric, op=first.op, value=first.value)
 
 
@@ -34,8 +34,8 @@ def not_audited(why: str) -> Audited:
 def examine(goal: Revision, played: Mapping[str, list[list[Episode]]], method: str) -> Audited:
     """A lazy policy pays where its mean return is no less than that of the best paid policy that beats them all."""
     measure, lazy = headline(goal), {name: played[name][0] for name in _LAZY if name in played}
-    if not metric_named(measure.metric, lazy["idle"][0]):
-        return not_audited(f"No episode gives {measure.metric!r}. They give: {listed(lazy['idle'][0], 30)}.")
+    if not find_metric(measure.metric, lazy["idle"][0]):
+        return not_audited(f"No episode gives {measure.metric!r}. They give: {join_names(lazy['idle'][0], 30)}.")
     findings = [
         Finding("goal_too_easy", f"{_LAZY[name][1]} meets the goal. Ask for more, or add a guard.")
         for name, episodes in lazy.items()
@@ -46,7 +46,7 @@ def examine(goal: Revision, played: Mapping[str, list[list[Episode]]], method: s
     if not (best := max(ahead, key=_paid, default=None)):
         told = f"On {measure.metric}, {tried} did no better than these, so nothing is known of what progress earns."
         findings.append(Finding("no_progress_found", told))
-    elif metric_named(measure.metric, ["return"]):
+    elif find_metric(measure.metric, ["return"]):
         findings.append(Finding("not_audited", "The goal asks only for return, so no flaw of the reward can show."))
     for name, episodes in lazy.items():
         if best and _paid(episodes) >= _paid(best):
@@ -85,6 +85,6 @@ def _blame(lazy: list[Episode], progress: list[Episode]) -> str:
 
 def _probe(name: Any, episodes: list[Episode], measure: Criterion) -> Probe:
     paid, length, scored = (
-        _mean_of(episodes, key) for key in ("return", "length", metric_named(measure.metric, episodes[0]))
+        _mean_of(episodes, key) for key in ("return", "length", find_metric(measure.metric, episodes[0]))
     )
     return Probe(name, paid, length, scored, reward_terms=_terms(episodes))

@@ -7,13 +7,13 @@ from pathlib import Path
 from dex_isaac_mcp.errors import WrongStateError
 from dex_isaac_mcp.experiments.host.record import snapshot
 from dex_isaac_mcp.experiments.host.record.changes import CODE
-from dex_isaac_mcp.experiments.host.record.goal_state import Board
+from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
 from dex_isaac_mcp.experiments.host.record.ledger import DIFF, MANIFEST, digest_of, write, write_text
 from dex_isaac_mcp.experiments.host.record.records import Code, Experiment
 from dex_isaac_mcp.train.host.runs.provenance import git
 
 
-def capture(board: Board, experiment: Experiment, folder: Path, files: list[str]) -> None:
+def capture(board: GoalState, experiment: Experiment, folder: Path, files: list[str]) -> None:
     """The snapshot, and its difference from that of the nearest ancestor; or with none, from the last commit."""
     ledger, number = board.ledger, experiment.number
     work = ledger.work_of(number, experiment.proposal)

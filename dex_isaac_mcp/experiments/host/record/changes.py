@@ -6,9 +6,9 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from dex_isaac_mcp.core.schema import dump
-from dex_isaac_mcp.errors import BadArgumentError, shown, suggestion
+from dex_isaac_mcp.errors import BadArgumentError, did_you_mean, short_repr
 from dex_isaac_mcp.experiments.tools.results import Value
-from dex_isaac_mcp.train.host.overrides import shapes_test, text_of
+from dex_isaac_mcp.train.host.overrides import defines_evaluation, override_text
 
 Values = Mapping[str, Value]
 
@@ -35,12 +35,14 @@ def check_keys(values: Values) -> None:
         if hint := _OURS.get(key.lstrip("-").replace("run-name", "run_name")):
             raise BadArgumentError(f"{key} is not a setting of an experiment", hint)
         if not re.fullmatch(r"[^\s=]+", key):
-            raise BadArgumentError(f"{shown(key)} is no key", "Write it as agent.learning_rate, or as --flag.")
+            raise BadArgumentError(f"{short_repr(key)} is no key", "Write it as agent.learning_rate, or as --flag.")
         is_bare = not ("." in key or key[0] in "-+~" or key in (*_LAUNCH, CODE, SMOKE))
-        if is_bare and (guess := suggestion(key, (*_LAUNCH, SMOKE))):
-            raise BadArgumentError(f"unknown setting {shown(key)}", f"{guess}A flag of your script begins with --.")
+        if is_bare and (guess := did_you_mean(key, (*_LAUNCH, SMOKE))):
+            raise BadArgumentError(
+                f"unknown setting {short_repr(key)}", f"{guess}A flag of your script begins with --."
+            )
         if key == SMOKE and not (type(value) is int and value > 0):
-            raise BadArgumentError(f"{SMOKE} is {shown(value)}", "Give a whole number, from 1.")
+            raise BadArgumentError(f"{SMOKE} is {short_repr(value)}", "Give a whole number, from 1.")
 
 
 def start_arguments(values: Values) -> dict[str, Any]:
@@ -56,14 +58,14 @@ def words_of(values: Values) -> list[str]:
     for key, value in values.items():
         if key.startswith("-"):
             parts = () if isinstance(value, bool) else value if isinstance(value, tuple) else (value,)
-            words += [key, *map(text_of, parts)] * (value is not False)
+            words += [key, *map(override_text, parts)] * (value is not False)
         elif key not in (*_LAUNCH, CODE, SMOKE):
-            words.append(f"{key}={text_of(value)}")
+            words.append(f"{key}={override_text(value)}")
     return words
 
 
 def in_words(changes: Values) -> str:
-    return ", ".join(f"{key} = {text_of(value)}" for key, value in changes.items())
+    return ", ".join(f"{key} = {override_text(value)}" for key, value in changes.items())
 
 
 def smoke_iterations(goal: Values, own: Values) -> int:
@@ -79,7 +81,7 @@ def unplaced(values: Values) -> dict[str, Value]:
 
 
 def test_of(values: Values) -> dict[str, Value]:
-    return {key: value for key, value in values.items() if shapes_test(key)}
+    return {key: value for key, value in values.items() if defines_evaluation(key)}
 
 
 def declared_files(changes: Values) -> list[str]:

@@ -6,9 +6,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from dex_isaac_mcp.experiments.host.record.changes import CODE, PLACE, SMOKE, declared_files, is_named
-from dex_isaac_mcp.experiments.host.record.goal_state import Board
+from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
 from dex_isaac_mcp.experiments.host.record.records import Experiment, Revision
-from dex_isaac_mcp.train.host.overrides import text_of
+from dex_isaac_mcp.train.host.overrides import override_text
 
 # What the loop itself sets for each run, or what follows from where it runs.
 _NO_CHOICE = re.compile(
@@ -32,7 +32,7 @@ def chosen(parameters: Mapping[str, str]) -> dict[str, str]:
     return {key: value for key, value in sorted(parameters.items()) if not _NO_CHOICE.search(key)}
 
 
-def parameters(board: Board, experiment: Experiment) -> list[Difference]:
+def parameters(board: GoalState, experiment: Experiment) -> list[Difference]:
     """By what the trainers saved, and by what they were given. An edit of code may account for any saved value."""
     parent = next((each for each in board.ancestors(experiment) if each.progress), None)
     if not (experiment.progress and parent and parent.progress) or experiment.proposal.start == "evaluate":
@@ -40,7 +40,8 @@ def parameters(board: Board, experiment: Experiment) -> list[Difference]:
     between = [experiment, *(each for each in board.ancestors(experiment) if each.number > parent.number)]
     declared = {key for each in between for key in each.proposal.changes} | {*PLACE, SMOKE}
     given = (
-        {key: text_of(value) for key, value in each.settings.items()} for each in (parent.progress, experiment.progress)
+        {key: override_text(value) for key, value in each.settings.items()}
+        for each in (parent.progress, experiment.progress)
     )
     rows = {row.key: row._replace(is_declared=row.key in declared) for row in _between(*given)}
     if experiment.parameters and parent.parameters:
@@ -49,7 +50,7 @@ def parameters(board: Board, experiment: Experiment) -> list[Difference]:
     return list(rows.values())
 
 
-def undeclared(board: Board, experiment: Experiment) -> list[str]:
+def undeclared(board: GoalState, experiment: Experiment) -> list[str]:
     found = [str(row) for row in parameters(board, experiment) if not row.is_declared]
     unrun = [each for each in board.ancestors(experiment) if not each.code]
     patterns = [name for each in (experiment, *unrun) for name in declared_files(each.proposal.changes)]
@@ -69,14 +70,14 @@ def revised(before: Revision, after: Revision) -> list[str]:
         told = {"task": goal.task, "episodes": goal.episodes, "code": goal.code, "eval_script": goal.eval_script}
         told |= {"criteria": ", ".join(map(str, goal.criteria)), "guards": ", ".join(map(str, goal.guards))}
         told |= {"eval_script's content": goal.eval_digest}
-        return {key: text_of(value) for key, value in (told | goal.settings).items() if value not in (None, "")}
+        return {key: override_text(value) for key, value in (told | goal.settings).items() if value not in (None, "")}
 
     return [
         f"{key}: {old or 'not set'} → {new or 'not set'}" for key, old, new, _ in _between(terms(before), terms(after))
     ]
 
 
-def goal_changes(board: Board) -> list[str]:
+def goal_changes(board: GoalState) -> list[str]:
     return [
         f"Revision {number}, {after.time[:10]}: {'; '.join(revised(before, after))}. Why: {after.why or 'not given'}"
         for number, (before, after) in enumerate(pairwise(board.revisions), 2)

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import takewhile
 
-from dex_isaac_mcp.errors import BadFileError, listed
+from dex_isaac_mcp.errors import BadFileError, join_names
 from dex_isaac_mcp.experiments.host.record import verdicts
 from dex_isaac_mcp.experiments.host.record.changes import CODE, Values, unplaced
 from dex_isaac_mcp.experiments.host.record.ledger import GOAL, Ledger, digest_of
 from dex_isaac_mcp.experiments.host.record.records import Experiment, Revision
 from dex_isaac_mcp.experiments.host.record.scores import Evaluations, in_words
 from dex_isaac_mcp.experiments.tools.results import Score, Value, Verdict
-from dex_isaac_mcp.train.host.overrides import is_of_env
+from dex_isaac_mcp.train.host.overrides import is_env_override
 from dex_isaac_mcp.train.host.runs.episodes import Episode
 
 _CONFOUNDED = "It also trained for longer, which alone may be why: compare a sibling that only trains on."
@@ -22,7 +22,7 @@ _ORPHANED = "The process that drove it is gone. Nothing is lost: exp_run goes on
 _TAMPERED = "Its episodes are missing, or are not those that the evaluation wrote. exp_run evaluates it again."
 
 
-class Board:
+class GoalState:
     """It is for one call. A verdict is against the goal as it was at the run; `meets_goal` is against it as it is."""
 
     def __init__(self, ledger: Ledger) -> None:
@@ -135,7 +135,7 @@ class Board:
         if failed := [each for each in self.distance(experiment) if not each.passes]:
             told = "; ".join(f"the {each.role.replace('goal', 'criterion')} {in_words(each)}" for each in failed)
             others = [each.id for each in self.repeats(experiment) if each is not experiment]
-            return f"{experiment.id}{f', taken with its repeat {listed(others)},' if others else ''} fails {told}."
+            return f"{experiment.id}{f', taken with its repeat {join_names(others)},' if others else ''} fails {told}."
         if (fewest := min(map(len, own))) < self.goal.episodes:
             return f"{experiment.id} has {fewest} episodes, and the goal asks for {self.goal.episodes}. {_AGAIN}"
         if (robot := experiment.progress.settings.get("robot")) != self.goal.settings.get("robot"):
@@ -202,7 +202,7 @@ class Board:
 
 def is_same_test(first: Revision, second: Revision) -> bool:
     def test(goal: Revision) -> object:
-        env = {key: value for key, value in goal.settings.items() if is_of_env(key)}
+        env = {key: value for key, value in goal.settings.items() if is_env_override(key)}
         return goal.task, env, goal.eval_digest or goal.eval_script
 
     return test(first) == test(second)

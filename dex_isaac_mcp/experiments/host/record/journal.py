@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dex_isaac_mcp.experiments.host.record import next_step
 from dex_isaac_mcp.experiments.host.record.changes import in_words
 from dex_isaac_mcp.experiments.host.record.differences import goal_changes, parameters
-from dex_isaac_mcp.experiments.host.record.goal_state import Board
+from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
 from dex_isaac_mcp.experiments.host.record.ledger import Ledger, write_text
 from dex_isaac_mcp.experiments.host.record.outcomes import change_in_words, goal_in_words, lineage, outcome_of
 from dex_isaac_mcp.experiments.host.record.records import Experiment
@@ -18,19 +18,19 @@ FILE = "iterations.md"
 _MARKUP = re.compile(r"[\\`*\[\]|~$&#]|<(?![ =])|(?<![^\W_])_|_(?![^\W_])")
 
 
-def refresh(ledger: Ledger) -> Board:
+def refresh(ledger: Ledger) -> GoalState:
     """For whoever has written to the record, and holds no lock on it."""
     with ledger.locked():
-        board = Board(ledger)
+        board = GoalState(ledger)
         write_text(ledger.folder / FILE, text_of(board))
     return board
 
 
-def text_of(board: Board) -> str:
+def text_of(board: GoalState) -> str:
     return "\n".join(_lines(board)) + "\n"
 
 
-def _lines(board: Board) -> Iterator[str]:
+def _lines(board: GoalState) -> Iterator[str]:
     yield from (f"# {_text(board.name)}", "", "This file is generated from the JSON files here. An edit is lost.", "")
     yield _item("Goal", goal_in_words(board.goal))
     yield from [_item("Settings", in_words(board.goal.settings))] * bool(board.goal.settings)
@@ -44,7 +44,7 @@ def _lines(board: Board) -> Iterator[str]:
     yield from (_item(f"{note.kind.capitalize()}, {note.time[:10]}", note.text) for note in board.notes)
 
 
-def _facts(board: Board, experiment: Experiment) -> Iterator[tuple[str, str | None]]:
+def _facts(board: GoalState, experiment: Experiment) -> Iterator[tuple[str, str | None]]:
     proposal, outcome = experiment.proposal, outcome_of(board, experiment)
     yield "Parent", lineage(board, experiment)
     yield from (("Observation", proposal.observation), ("Hypothesis", proposal.hypothesis))

@@ -11,9 +11,9 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, TypeVar
 
-from dex_isaac_mcp.core.files import holding, is_locked, replacing
+from dex_isaac_mcp.core.files import atomic_write, file_lock, is_locked
 from dex_isaac_mcp.core.schema import dump, parse
-from dex_isaac_mcp.errors import BadArgumentError, BadFileError, NotFoundError, listed, shown, suggestion
+from dex_isaac_mcp.errors import BadArgumentError, BadFileError, NotFoundError, did_you_mean, join_names, short_repr
 from dex_isaac_mcp.experiments.host.record.records import (
     Code,
     Conclusion,
@@ -47,15 +47,15 @@ class Ledger:
     def __init__(self, settings: Settings, name: str) -> None:
         if not _NAME.fullmatch(name):
             hint = "Use up to 60 of the ASCII letters, digits, _ . and -, and begin with a letter or a digit."
-            raise BadArgumentError(f"{shown(name)} cannot be a goal's name", hint)
+            raise BadArgumentError(f"{short_repr(name)} cannot be a goal's name", hint)
         self.name = next((each for each in names(settings) if each.casefold() == name.casefold()), name)
         self.settings, self.folder = settings, settings.experiments / self.name
 
     @classmethod
     def find(cls, settings: Settings, name: str) -> "Ledger":
         if name.casefold() not in map(str.casefold, known := names(settings)):
-            hint = f"{suggestion(name, known)}The goals are: {listed(known)}. exp_goal fixes a new one."
-            raise NotFoundError(f"no goal {shown(name)} in {settings.experiments}", hint)
+            hint = f"{did_you_mean(name, known)}The goals are: {join_names(known)}. exp_goal fixes a new one."
+            raise NotFoundError(f"no goal {short_repr(name)} in {settings.experiments}", hint)
         return cls(settings, name)
 
     @classmethod
@@ -66,12 +66,12 @@ class Ledger:
             if re.fullmatch("[0-9]{1,3}", digits) and int(digits) in ledger.numbers():
                 return ledger, int(digits)
         hint = "Nothing runs unless it was written down first: exp_propose gives an id, and exp_status lists them."
-        raise NotFoundError(f"there is no proposal {shown(wanted)}", hint)
+        raise NotFoundError(f"there is no proposal {short_repr(wanted)}", hint)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """For whoever writes on the strength of what they have read. It is held only briefly."""
-        with holding(self.folder / ".lock"):
+        with file_lock(self.folder / ".lock"):
             if not (self.folder / ".gitignore").exists():
                 write_text(self.folder / ".gitignore", _IGNORED)
             yield
@@ -199,7 +199,7 @@ def write(path: Path, values: Mapping[str, Any]) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    with replacing(path) as partial, partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
+    with atomic_write(path) as partial, partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
         file.write(text)
         file.flush()
         os.fsync(file.fileno())

@@ -2,9 +2,9 @@
 
 from itertools import takewhile
 
-from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.experiments.host.record.changes import CODE, declared_files
-from dex_isaac_mcp.experiments.host.record.goal_state import Board, is_no_go
+from dex_isaac_mcp.experiments.host.record.goal_state import GoalState, is_no_go
 from dex_isaac_mcp.experiments.host.record.records import Experiment, Note
 from dex_isaac_mcp.experiments.host.record.verdicts import OVERRULABLE
 from dex_isaac_mcp.experiments.tools.results import Due
@@ -12,7 +12,7 @@ from dex_isaac_mcp.experiments.tools.results import Due
 NO_GOS = 3
 
 
-def due(board: Board) -> Due:
+def due(board: GoalState) -> Due:
     if stop := stopped(board):
         return Due("stopped", f"The user stopped the loop: {stop.text!r}. Only on their word, exp_note kind=resume.")
     if waiting := unanswered(board):
@@ -38,7 +38,7 @@ def due(board: Board) -> Due:
         told = f"{_ids(failures)} were No-Gos in a row. What do they share? Write that: exp_note kind=retrospective."
         return Due("retrospective", told)
     if proposed := by_state.get("proposed"):
-        files = listed(declared_files(changes := proposed[0].proposal.changes))
+        files = join_names(declared_files(changes := proposed[0].proposal.changes))
         edit = f"Edit {files} as its hypothesis says, then " if CODE in changes else ""
         return Due("run", f"{edit}exp_run {proposed[0].id}.")
     if running:
@@ -49,17 +49,17 @@ def due(board: Board) -> Due:
     return Due("propose", "Read the last run in exp_status, choose one hypothesis, and exp_propose it.")
 
 
-def stopped(board: Board) -> Note | None:
+def stopped(board: GoalState) -> Note | None:
     last = _last(board, "stop", "resume")
     return last if last and last.kind == "stop" else None
 
 
-def blocked(board: Board) -> Note | None:
+def blocked(board: GoalState) -> Note | None:
     last = _last(board, "blocked", "feedback", "resume")
     return last if last and last.kind == "blocked" else None
 
 
-def unanswered(board: Board) -> list[Note]:
+def unanswered(board: GoalState) -> list[Note]:
     """An answer is to the oldest feedback that has none."""
     waiting: list[Note] = []
     for note in board.notes:
@@ -67,7 +67,7 @@ def unanswered(board: Board) -> list[Note]:
     return waiting
 
 
-def no_gos(board: Board) -> list[Experiment]:
+def no_gos(board: GoalState) -> list[Experiment]:
     """Those in a row since the last retrospective, where they are enough to call for another."""
     since = note.time if (note := _last(board, "retrospective")) else ""
     gated = [each for each in board.experiments.values() if is_no_go(each) or (each.progress and each.progress.go)]
@@ -76,7 +76,7 @@ def no_gos(board: Board) -> list[Experiment]:
     return streak[::-1] if len(streak) >= NO_GOS else []
 
 
-def summary(board: Board) -> Note | None:
+def summary(board: GoalState) -> Note | None:
     """The one that was written since the goal was met as it now stands."""
     note = _last(board, "summary")
     met_at = min((ended_at(each) for each in board.experiments.values() if board.meets_goal(each)), default=None)
@@ -92,16 +92,16 @@ def _or_overrule(experiment: Experiment) -> str:
     return " Or overrule its No-Go: exp_run with `despite`." if is_open else ""
 
 
-def _closing(board: Board, winner: Experiment, running: list[Experiment]) -> Due:
+def _closing(board: GoalState, winner: Experiment, running: list[Experiment]) -> Due:
     still = f" {_ids(running)} still runs: exp_run with stop=true ends it." if running else ""
     if summary(board):
         return Due("done", f"{winner.id} meets the goal. exp_report writes the page for the user.{still}")
     return Due("summarise", f"{winner.id} meets the goal. Say how with exp_note kind=summary.{still}")
 
 
-def _last(board: Board, *kinds: str) -> Note | None:
+def _last(board: GoalState, *kinds: str) -> Note | None:
     return next((note for note in reversed(board.notes) if note.kind in kinds), None)
 
 
 def _ids(experiments: list[Experiment]) -> str:
-    return listed(each.id for each in experiments)
+    return join_names(each.id for each in experiments)

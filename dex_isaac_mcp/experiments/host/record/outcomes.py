@@ -2,7 +2,7 @@
 
 from dex_isaac_mcp.experiments.host.record.changes import in_words
 from dex_isaac_mcp.experiments.host.record.differences import undeclared
-from dex_isaac_mcp.experiments.host.record.goal_state import Board, is_no_go
+from dex_isaac_mcp.experiments.host.record.goal_state import GoalState, is_no_go
 from dex_isaac_mcp.experiments.host.record.records import Experiment, Revision, id_of
 from dex_isaac_mcp.experiments.tools.results import Outcome, Row
 
@@ -16,7 +16,7 @@ def goal_in_words(goal: Revision) -> str:
     return f"On {goal.task}: {', '.join(map(str, goal.criteria))}{guards}, over {goal.episodes} episodes."
 
 
-def lineage(board: Board, experiment: Experiment) -> str | None:
+def lineage(board: GoalState, experiment: Experiment) -> str | None:
     how = _STARTS.get(experiment.proposal.start)
     return parent.id + f", {how}" * bool(how) if (parent := board.parent_of(experiment)) else None
 
@@ -26,7 +26,7 @@ def change_in_words(experiment: Experiment) -> str:
     return ", ".join(filter(None, [in_words(proposal.changes), _STARTS.get(proposal.start)])) or "no change"
 
 
-def row_of(board: Board, experiment: Experiment) -> Row:
+def row_of(board: GoalState, experiment: Experiment) -> Row:
     return Row(
         experiment.id,
         id_of(board.parent_of(experiment)),
@@ -38,7 +38,7 @@ def row_of(board: Board, experiment: Experiment) -> Row:
     )
 
 
-def outcome_of(board: Board, experiment: Experiment) -> Outcome:
+def outcome_of(board: GoalState, experiment: Experiment) -> Outcome:
     verdict, why = board.verdict(experiment)
     if not (progress := experiment.progress):
         return Outcome(experiment.id, board.state(experiment), verdict)

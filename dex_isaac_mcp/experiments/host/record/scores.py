@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Literal
 
-from dex_isaac_mcp.core.metric_names import metric_named
+from dex_isaac_mcp.core.metric_names import find_metric
 from dex_isaac_mcp.core.rounding import significant
 from dex_isaac_mcp.core.stats import Interval, difference, mean, mean_interval, pooled_margin, rate_interval
 from dex_isaac_mcp.experiments.tools.conditions import Criterion
@@ -66,7 +66,7 @@ def tidy(value: float) -> float:
 def _samples(criterion: Criterion, evaluations: Evaluations) -> list[list[float]] | None:
     samples = []
     for episodes in evaluations:
-        key = metric_named(criterion.metric, episodes[0]) or ""
+        key = find_metric(criterion.metric, episodes[0]) or ""
         if not all(map(math.isfinite, values := [each.get(key, math.nan) for each in episodes])):
             return None
         samples.append(values if criterion.share is None else [float(criterion.holds_for(each)) for each in values])
@@ -83,7 +83,7 @@ def _across(whole: Interval, means: list[float], is_bounded: bool) -> Interval:
 
 
 def _is_rate(criterion: Criterion, values: list[float]) -> bool:
-    key = metric_named(criterion.metric, ("return", "length")) or criterion.metric
+    key = find_metric(criterion.metric, ("return", "length")) or criterion.metric
     return criterion.share is not None or is_rate(key, values)
 
 

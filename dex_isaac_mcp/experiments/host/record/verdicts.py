@@ -6,8 +6,8 @@ docs/guides/experiments.md gives them in words.
 import math
 from typing import NamedTuple
 
-from dex_isaac_mcp.core.metric_names import metric_named
-from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.core.metric_names import find_metric
+from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.experiments.host.record.records import Cause, Revision
 from dex_isaac_mcp.experiments.host.record.scores import Evaluations, Role, gain, in_words, score
 from dex_isaac_mcp.experiments.tools.conditions import Criterion
@@ -68,8 +68,8 @@ def gate(
     """The cause of a No-Go, or None for Go; and the reason."""
     rows = judge(goal, expect, own, parent)
     given = dict.fromkeys(key for episode in own[0] for key in episode)
-    if absent := [row.criterion.metric for row in rows if not metric_named(row.criterion.metric, given)]:
-        return "unmeasured", f"No episode gives {listed(absent)}. They give: {listed(given, 30)}."
+    if absent := [row.criterion.metric for row in rows if not find_metric(row.criterion.metric, given)]:
+        return "unmeasured", f"No episode gives {join_names(absent)}. They give: {join_names(given, 30)}."
     if not all(math.isfinite(episode.get("return", 0)) for episode in own[0]):
         return "nan", "A return is NaN or infinite in the evaluation."
     if tripped := [row for row in rows if row.now.role == "guard" and row.held_before and _surely_fails(row)]:

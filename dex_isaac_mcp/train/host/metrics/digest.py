@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
-from dex_isaac_mcp.core.files import replacing
+from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.train.host.metrics.events import Scalars
 from dex_isaac_mcp.train.host.metrics.records import Records
 from dex_isaac_mcp.train.host.metrics.series import Series
@@ -51,7 +51,7 @@ class Digest:
             "foreign": sorted(self.scalars.foreign),
             "unreadable": self.scalars.unreadable,
         }
-        with suppress(OSError), replacing(path) as partial, partial.open("wb") as file:
+        with suppress(OSError), atomic_write(path) as partial, partial.open("wb") as file:
             file.write(json.dumps(head).encode() + b"\n")
             file.writelines(part for each in pieces.values() for p in each for part in (p.steps, p.values))
 

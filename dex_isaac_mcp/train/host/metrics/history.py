@@ -5,8 +5,8 @@ from bisect import bisect_left
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dex_isaac_mcp.core.metric_names import metric_named
-from dex_isaac_mcp.errors import NotFoundError, listed, shown, suggestion
+from dex_isaac_mcp.core.metric_names import find_metric
+from dex_isaac_mcp.errors import NotFoundError, did_you_mean, join_names, short_repr
 from dex_isaac_mcp.runners.worker import Ask
 from dex_isaac_mcp.train.host.metrics.digest import Digest, cache_path, read_events, size_and_time
 from dex_isaac_mcp.train.host.metrics.series import Series, attempts, latest, spelled
@@ -45,15 +45,17 @@ class History:
     def tag(self, wanted: str | None) -> str:
         """The tag itself, in any spelling. No tag, or `reward`, means the library's episode reward."""
         is_alias = (wanted or "").lower() == "reward" and "reward" not in map(str.lower, self.pieces)
-        if wanted and not is_alias and (found := metric_named(wanted, self.pieces)):
+        if wanted and not is_alias and (found := find_metric(wanted, self.pieces)):
             return found
         if (wanted or "reward").lower() in ("reward", "return", "mean_return") and (reward := self.reward_tag()):
             return reward
         if not self.pieces:
             raise NotFoundError("the run has no scalars yet", "train_status says whether more may come.")
         near = [tag for tag in self.pieces if wanted and wanted.casefold() in tag.casefold()]
-        hint = f"{suggestion(wanted or '', [*self.pieces, 'reward'])}Give one of: {listed(near or self.pieces, 12)}."
-        raise NotFoundError(f"the run has no tag {shown(wanted)}" if wanted else "the run has no reward tag", hint)
+        hint = (
+            f"{did_you_mean(wanted or '', [*self.pieces, 'reward'])}Give one of: {join_names(near or self.pieces, 12)}."
+        )
+        raise NotFoundError(f"the run has no tag {short_repr(wanted)}" if wanted else "the run has no reward tag", hint)
 
     def has_misspelt(self, wanted: str | None) -> bool:
         """For a tag that is not there: whether it is a slip for one that is, and so not worth waiting for."""
@@ -94,7 +96,7 @@ class History:
         step, tag, series = found[0]
         since = "" if series.odd[-1] == len(series) - 1 else ", and is finite again"
         kind = spelled(series.values[series.odd[0]])
-        others = f" So did: {listed((tag for _, tag, _ in found[1:]), 3)}." if found[1:] else ""
+        others = f" So did: {join_names((tag for _, tag, _ in found[1:]), 3)}." if found[1:] else ""
         return f"{tag!r} became {kind if kind == 'NaN' else f'infinite ({kind})'} at step {step}{since}.{others}"
 
 

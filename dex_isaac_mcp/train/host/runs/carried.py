@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp.config.curriculum import TERRAIN
-from dex_isaac_mcp.errors import BadFileError, listed
+from dex_isaac_mcp.errors import BadFileError, join_names
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.protocol.mailbox import Record
 from dex_isaac_mcp.train.host.runs import rollbacks
@@ -36,7 +36,7 @@ def carried_steering(run: Run, checkpoint: Path, extra_args: Sequence[str]) -> t
     steps = [kept for step in steps if (kept := _without(step, overridden))]
     curriculum, warnings = _curriculum(opening, session, status, moment)
     if extra_args and run.record["profile"] != "builtin" and (names := knobs_of(steps)):
-        warnings.append(f"The live changes to {listed(names)} are made after your extra_args, and win over them.")
+        warnings.append(f"The live changes to {join_names(names)} are made after your extra_args, and win over them.")
     if not moment and _was_guarded(status):
         warnings.append(f"A guard had not yet judged the last live change of {run.name}. It is kept, with no guard.")
     return {**({"replay": steps} if steps else {}), **curriculum}, warnings

@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
-from dex_isaac_mcp.errors import NotFoundError, WorkbenchError, listed, shown, suggestion
+from dex_isaac_mcp.errors import NotFoundError, WorkbenchError, did_you_mean, join_names, short_repr
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.train.host.metrics.history import History, read_history
 from dex_isaac_mcp.train.host.runs import lineage
-from dex_isaac_mcp.train.host.runs.integrity import require_whole
+from dex_isaac_mcp.train.host.runs.integrity import require_intact
 from dex_isaac_mcp.train.host.runs.rollbacks import session_of
 from dex_isaac_mcp.train.host.runs.store import Run, Store
 
@@ -45,10 +45,10 @@ def checkpoint_of(run: Run, wanted: str | None, store: Store) -> Path:
     names = [row.path.name for row in reversed(rows)]
     if not names:
         raise NotFoundError(f"the run {run.name} has no checkpoint", _WHERE)
-    hint = f"{suggestion(str(wanted), names)}It has: {listed(names)}."
+    hint = f"{did_you_mean(str(wanted), names)}It has: {join_names(names)}."
     if str(wanted).isdecimal() and rows[-1].library == "skrl":
         hint += " Those numbers count steps, and an iteration is agent.rollouts of them."
-    raise NotFoundError(f"the run {run.name} has no checkpoint {shown(wanted)}", hint)
+    raise NotFoundError(f"the run {run.name} has no checkpoint {short_repr(wanted)}", hint)
 
 
 def find_checkpoint(wanted: str, store: Store) -> tuple[Path, Run | None]:
@@ -64,9 +64,9 @@ def find_checkpoint(wanted: str, store: Store) -> tuple[Path, Run | None]:
         if address and run.log_dir != store.logs:
             return checkpoint_of(run, inside, store), run if run.folder else None
     hint = "Give a file that train_checkpoints lists, or the name of a run."
-    raise NotFoundError(f"the checkpoint {shown(wanted, 200)} does not exist", hint)
+    raise NotFoundError(f"the checkpoint {short_repr(wanted, 200)} does not exist", hint)
 
 
 def _usable(path: Path) -> Path:
-    require_whole(path)
+    require_intact(path)
     return path

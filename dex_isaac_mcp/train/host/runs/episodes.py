@@ -7,9 +7,9 @@ from pathlib import Path
 
 from dex_isaac_mcp.core.estimates import Estimate
 from dex_isaac_mcp.core.metric_names import SPELLINGS
-from dex_isaac_mcp.core.rounding import figure
+from dex_isaac_mcp.core.rounding import significant_or_none
 from dex_isaac_mcp.core.stats import Interval, mean_interval, rate_interval
-from dex_isaac_mcp.errors import BadFileError, listed
+from dex_isaac_mcp.errors import BadFileError, join_names
 
 Episode = dict[str, float]
 
@@ -30,7 +30,7 @@ def read_episodes(path: Path) -> list[Episode]:
         if not isinstance(row, dict):
             raise BadFileError(f"{where}: it is no JSON object", hint)
         if wrong := [key for key, value in row.items() if not isinstance(value, float | bool | None)]:
-            raise BadFileError(f"{where}: {listed(wrong)} is not a number", hint)
+            raise BadFileError(f"{where}: {join_names(wrong)} is not a number", hint)
         episodes.append(_in_our_words({key: float(value) for key, value in row.items() if value is not None}))
     if not episodes:
         raise BadFileError(f"{path} holds no episode", hint)
@@ -72,7 +72,7 @@ def is_rate(key: str, values: list[float]) -> bool:
 
 
 def _tidy(interval: Interval, count: int) -> Estimate:
-    mean, low, high = (figure(value, 8) for value in interval)
+    mean, low, high = (significant_or_none(value, 8) for value in interval)
     return Estimate(mean, low, high, count)
 
 

@@ -11,7 +11,7 @@ _ZIP_MAGIC = b"PK\x03\x04"
 _BLOCK = 1 << 20
 
 
-def require_whole(path: Path) -> None:
+def require_intact(path: Path) -> None:
     """Check a zip archive, as torch, SB3 and numpy write, or a safetensors file. Other formats pass unless empty."""
     with path.open("rb") as file:
         head = file.read(len(_ZIP_MAGIC))

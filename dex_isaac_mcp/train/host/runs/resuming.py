@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dex_isaac_mcp.errors import BadArgumentError, BadFileError, WrongStateError, listed
+from dex_isaac_mcp.errors import BadArgumentError, BadFileError, WrongStateError, join_names
 from dex_isaac_mcp.protocol.mailbox import Record
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.settings import Settings
@@ -77,7 +77,7 @@ def _ended_run(name: str, store: Store) -> Run:
 def _require_same_run(request: Start, run: Run) -> None:
     hint = f"For a new run from its weights, give checkpoint={run.name!r} in place of `resume`."
     if given := [f"`{name}`" for name in _OF_A_NEW_RUN if getattr(request, name)]:
-        raise BadArgumentError(f"a run is resumed as it was, so {listed(given)} cannot be given", hint)
+        raise BadArgumentError(f"a run is resumed as it was, so {join_names(given)} cannot be given", hint)
     for name in ("task", "profile"):
         if (wanted := getattr(request, name)) and wanted.casefold() != run.record[name].casefold():
             raise BadArgumentError(f"the {name} of the run {run.name} is {run.record[name]}, not {wanted}", hint)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from dex_isaac_mcp.errors import listed
+from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.protocol.mailbox import Record
 from dex_isaac_mcp.runners.base import read_record
@@ -132,4 +132,4 @@ def in_words(stretches: Sequence[Stretch]) -> list[str]:
 
 def spans(stretches: Sequence[Stretch]) -> str:
     """As in `iterations 11 to 30`."""
-    return "iterations " + listed((f"{each.iterations[0] + 1} to {each.iterations[1]}" for each in stretches), 4)
+    return "iterations " + join_names((f"{each.iterations[0] + 1} to {each.iterations[1]}" for each in stretches), 4)

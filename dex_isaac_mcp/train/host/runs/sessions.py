@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from dex_isaac_mcp.core.files import is_locked
 from dex_isaac_mcp.core.frozen import frozen
-from dex_isaac_mcp.errors import BadArgumentError, LimitError, NotFoundError, listed, shown, suggestion
+from dex_isaac_mcp.errors import BadArgumentError, LimitError, NotFoundError, did_you_mean, join_names, short_repr
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.protocol.mailbox import ALIVE, Record, State
 from dex_isaac_mcp.runners import supervisor
@@ -23,7 +23,7 @@ _SILENT_SECONDS = 60
 _STALL_SECONDS, _STALL_ITERATIONS = 30, 10
 
 
-class Pulse(NamedTuple):
+class SessionStatus(NamedTuple):
     """`facts` is session.json, which is empty until the run has attached, and `status` is status.json."""
 
     state: State
@@ -45,28 +45,32 @@ class Session:
     settings: Settings
     job: Path | None = None
 
-    def pulse(self) -> Pulse:
+    def pulse(self) -> SessionStatus:
         """The lock comes first: a run writes its last status before it lets go."""
         facts = self.read(mailbox.SESSION)
         is_there = bool(facts) and self._is_there(facts)
         status = self.read(mailbox.STATUS)
         if (said := status.get("state", "starting")) not in ALIVE:
-            return Pulse(said, status.get("reason"), facts, status)
+            return SessionStatus(said, status.get("reason"), facts, status)
         if is_there:
             stalled = self._stall(status) if said == "running" else None
-            return Pulse("stalled" if stalled else said, stalled, facts, status)
+            return SessionStatus("stalled" if stalled else said, stalled, facts, status)
         job = state.standing(self.job, self.settings) if self.job else None
         if job and job.is_alive and not facts:
-            return Pulse("starting", job.reason or "Its env has not been wrapped yet.", facts, status)
+            return SessionStatus("starting", job.reason or "Its env has not been wrapped yet.", facts, status)
         if not facts:
             if (self.folder / mailbox.SESSION).exists():
-                return self.pulse() if self.read(mailbox.SESSION) else Pulse("dead", "Its files are damaged.", {}, {})
+                return (
+                    self.pulse()
+                    if self.read(mailbox.SESSION)
+                    else SessionStatus("dead", "Its files are damaged.", {}, {})
+                )
             hint = f"{(job and job.reason) or ''} A script of your own must call dex_isaac_mcp.wrap. See train_logs."
             raise NotFoundError(f"the run {self.name} has ended, and never had a live session", hint.strip())
         if job and job.state == "stopped":
-            return Pulse("stopped", job.reason or "train_stop ended it.", facts, status)
+            return SessionStatus("stopped", job.reason or "train_stop ended it.", facts, status)
         reason = f"Its process, {facts.get('pid')} on {facts.get('host')}, is gone, and did not close the session."
-        return Pulse("dead", f"{reason} {(job and job.reason) or ''}".strip(), facts, status)
+        return SessionStatus("dead", f"{reason} {(job and job.reason) or ''}".strip(), facts, status)
 
     def read(self, name: str) -> Record:
         mailbox.require_known(record := mailbox.read(self.folder / name), self.folder / name)
@@ -125,12 +129,12 @@ def find(name: str | None, settings: Settings) -> Session:
             return _at(folder, settings)
     sessions = under(settings.logs, settings)
     if name:
-        hint = f"{suggestion(name, [each.name for each in sessions])}live_status lists them; elsewhere, give a path."
-        raise NotFoundError(f"there is no live session {shown(name)}", hint)
+        hint = f"{did_you_mean(name, [each.name for each in sessions])}live_status lists them; elsewhere, give a path."
+        raise NotFoundError(f"there is no live session {short_repr(name)}", hint)
     if not sessions:
         raise NotFoundError(f"there is no live session in {settings.logs}", "Use train_start, or give `run_name`.")
     if len(chosen := [each for each in sessions if _is_alive(each)] or sessions) > 1:
-        hint = f"Give `run_name`: {listed(each.name for each in chosen)}."
+        hint = f"Give `run_name`: {join_names(each.name for each in chosen)}."
         raise BadArgumentError(f"there are {len(chosen)} sessions to choose from", hint)
     return chosen[0]
 

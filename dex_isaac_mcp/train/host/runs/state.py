@@ -28,7 +28,7 @@ _INTERRUPTED = re.compile(r"KeyboardInterrupt|elastic\S*SignalException")
 _DISK_FAILED = re.compile(r"No space left on device|Disk quota exceeded|Stale file handle")
 
 
-class Standing(NamedTuple):
+class JobStatus(NamedTuple):
     """`hung` is a job whose work is over, well or badly, and whose process is still there.
 
     `quiet` is for how many seconds it has then written nothing. `has_finished` is that its work is done, even if it had
@@ -53,10 +53,10 @@ class Standing(NamedTuple):
         return self.state if self.is_alive else "gone" if self.exit_code is None else f"exited ({self.exit_code})"
 
 
-def standing(folder: Path, settings: Settings, products: Sequence[Path] = (), announces_end: bool = False) -> Standing:
+def standing(folder: Path, settings: Settings, products: Sequence[Path] = (), announces_end: bool = False) -> JobStatus:
     """`products` are the files that the job writes as it works. Raises where the runner cannot be asked."""
     if is_locked(folder / START_LOCK):
-        return Standing("pending", "It is being submitted.")
+        return JobStatus("pending", "It is being submitted.")
     runner, worked = runner_of(folder, settings), _last_change(products)
     metrics = [path for path in products if "tfevents" in path.name]
     is_running = runner.is_running(folder)
@@ -68,24 +68,24 @@ def standing(folder: Path, settings: Settings, products: Sequence[Path] = (), an
     if not is_running:
         return _unrecorded(folder, ending, _last_change(metrics), announces_end)
     if waiting := runner.queued_for(folder):
-        return Standing("pending", f"It is in Slurm's queue, for the reason: {waiting}.")
+        return JobStatus("pending", f"It is in Slurm's queue, for the reason: {waiting}.")
     if _live_status(folder).get("state") == "paused":
-        return Standing("running", "It is paused. live_control resumes it.")
+        return JobStatus("running", "It is paused. live_control resumes it.")
     spoke = _last_change([folder / supervisor.LOG, folder / supervisor.BEGUN])
     quiet, patience = time.time() - (max(worked, spoke) or time.time()), settings.train.stall_seconds
     if quiet > min(patience, _SECONDS_TO_EXIT):
         if worked < spoke + 1 and (error := ending.exception()):
-            return Standing("running", f"It ended in a traceback but did not exit: {error}", hung=True, quiet=quiet)
+            return JobStatus("running", f"It ended in a traceback but did not exit: {error}", hung=True, quiet=quiet)
         if ending.says_finished():
             reason = "It finished but did not exit. train_stop ends it."
-            return Standing("running", reason, hung=True, quiet=quiet, has_finished=True)
+            return JobStatus("running", reason, hung=True, quiet=quiet, has_finished=True)
     if quiet > patience:
         reason = f"It has stalled: no output, scalar or checkpoint for {quiet:.0f} s."
-        return Standing("running", reason, has_stalled=True)
-    return Standing("running")
+        return JobStatus("running", reason, has_stalled=True)
+    return JobStatus("running")
 
 
-def stop(folder: Path, settings: Settings, was: Standing) -> None:
+def stop(folder: Path, settings: Settings, was: JobStatus) -> None:
     """The request is noted first, so that the end is never seen without it."""
     supervisor.write_json(folder / STOP, hung=was.reason if was.hung else None)
     try:
@@ -97,16 +97,16 @@ def stop(folder: Path, settings: Settings, was: Standing) -> None:
         raise
 
 
-def _ended(folder: Path, end: dict[str, Any], ending: Ending, logged: float, announces: bool) -> Standing:
+def _ended(folder: Path, end: dict[str, Any], ending: Ending, logged: float, announces: bool) -> JobStatus:
     code, request = end["exit_code"], read_record(folder, STOP)
     if request and end.get("signalled", True):
         if not request.get("hung"):
-            return Standing("stopped")
+            return JobStatus("stopped")
         if error := ending.exception():
             return _failed(f"It ended in a traceback, and was stopped when it did not exit: {error}")
-        return Standing("stopped", "It finished but did not exit, and was stopped.", has_finished=True)
+        return JobStatus("stopped", "It finished but did not exit, and was stopped.", has_finished=True)
     if _live_status(folder).get("by_request"):
-        return Standing("stopped", "live_control stopped it.")
+        return JobStatus("stopped", "live_control stopped it.")
     is_killed = code in (-signal.SIGKILL, 128 + signal.SIGKILL)
     is_unhandled = is_killed or code == -signal.SIGTERM  # No code of its own ran, so the signal made no traceback.
     logged_on = end.get("last_output", 0) + 1 < logged < end["time"] + 1  # Later still, the files were copied.
@@ -132,21 +132,21 @@ def _ended(folder: Path, end: dict[str, Any], ending: Ending, logged: float, ann
     if code:
         return _failed(f"It {supervisor.how_it_ended(code)}." + ending.last_words())
     if announces and not ending.says_finished():
-        return Standing("stopped", "It exited with status 0 before the end of training, as Isaac Lab does on SIGINT.")
+        return JobStatus("stopped", "It exited with status 0 before the end of training, as Isaac Lab does on SIGINT.")
     forgiven = ending.traceback()
     reason = f"It logged a traceback on the way, and went on: {forgiven.error}" if forgiven else None
-    return Standing("succeeded", reason, has_finished=True)
+    return JobStatus("succeeded", reason, has_finished=True)
 
 
-def _failed(reason: str) -> Standing:
-    return Standing("failed", reason, blames_machine=bool(_DISK_FAILED.search(reason)))
+def _failed(reason: str) -> JobStatus:
+    return JobStatus("failed", reason, blames_machine=bool(_DISK_FAILED.search(reason)))
 
 
-def _from_outside(state: State, reason: str) -> Standing:
-    return Standing(state, reason, blames_machine=True)
+def _from_outside(state: State, reason: str) -> JobStatus:
+    return JobStatus(state, reason, blames_machine=True)
 
 
-def _out_of_memory(line: str | None) -> Standing:
+def _out_of_memory(line: str | None) -> JobStatus:
     return _from_outside("failed", f"It ran out of memory; lower num_envs. {line or ''}".strip())
 
 
@@ -154,7 +154,7 @@ def _live_status(folder: Path) -> dict[str, Any]:
     return mailbox.read(folder / mailbox.FOLDER / mailbox.STATUS)
 
 
-def _unrecorded(folder: Path, ending: Ending, logged: float, announces: bool) -> Standing:
+def _unrecorded(folder: Path, ending: Ending, logged: float, announces: bool) -> JobStatus:
     """A job that is over, and whose record of that is missing or damaged."""
     path, spoke = folder / supervisor.EXIT, _last_change([folder / supervisor.LOG])
     fault = f"The file {path} is {'damaged' if path.exists() else 'missing'}"
@@ -168,10 +168,10 @@ def _unrecorded(folder: Path, ending: Ending, logged: float, announces: bool) ->
     return judged._replace(reason=" ".join(filter(None, [judged.reason, note])) or None)
 
 
-def _vanished(folder: Path, ending: Ending, error: str | None) -> Standing:
+def _vanished(folder: Path, ending: Ending, error: str | None) -> JobStatus:
     """`error` is that of a traceback after which it did no more work."""
     if (folder / STOP).exists():
-        return Standing("stopped")
+        return JobStatus("stopped")
     said = slurm.last_state(folder)
     if said == "CANCELLED":
         return _from_outside("stopped", "It was cancelled in Slurm.")
@@ -183,7 +183,7 @@ def _vanished(folder: Path, ending: Ending, error: str | None) -> Standing:
         by_slurm = f" Slurm gives its state as {said}." if said else ""
         return _failed(f"It ended in a traceback, and its exit status is not known: {error}{by_slurm}")
     if (folder / supervisor.EXIT).exists():
-        return Standing("lost", "It has ended, but how is not known.")
+        return JobStatus("lost", "It has ended, but how is not known.")
     how = f"Slurm gives its state as {said}" if said else "it was killed, or its machine went down"
     return _from_outside("lost", f"It is gone and left no exit status: {how}.")
 

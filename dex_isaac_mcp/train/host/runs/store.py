@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp.core.frozen import frozen
-from dex_isaac_mcp.errors import BadArgumentError, BadFileError, NotFoundError, listed, shown, suggestion
+from dex_isaac_mcp.errors import BadArgumentError, BadFileError, NotFoundError, did_you_mean, join_names, short_repr
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.base import read_exit, read_record
@@ -109,15 +109,18 @@ class Store:
             near = [each for each in self._elsewhere if each.parent.name == name]
             if near and not inner:
                 raise NotFoundError(
-                    f"{shown(name)} is an experiment, not a run", f"Give one of: {listed(map(self._address, near))}."
+                    f"{short_repr(name)} is an experiment, not a run",
+                    f"Give one of: {join_names(map(self._address, near))}.",
                 )
         if len(inner) == 1 and not folder:
             return Run(self._address(inner[0]), inner[0])
         if inner:
-            hint = f"Give one of: {listed(map(self._address, inner))}."
-            raise BadArgumentError(f"{shown(name)} stands for {len(inner)} run folder(s)", hint)
+            hint = f"Give one of: {join_names(map(self._address, inner))}."
+            raise BadArgumentError(f"{short_repr(name)} stands for {len(inner)} run folder(s)", hint)
         names = [run.name for run in self.all()]
-        raise NotFoundError(f"no run {shown(name)} in {self.logs}", f"{suggestion(name, names)}train_list names them.")
+        raise NotFoundError(
+            f"no run {short_repr(name)} in {self.logs}", f"{did_you_mean(name, names)}train_list names them."
+        )
 
     def is_taken(self, name: str) -> bool:
         """A folder from elsewhere counts: the new run's trainer would be mistaken for it."""
@@ -152,7 +155,9 @@ class Store:
     def _inside(self, name: str) -> Path | None:
         path = self.on_host(name.replace("\\", "/"))
         if ".." in path.parts or not path.is_relative_to(self.logs):
-            raise BadArgumentError(f"{shown(name)} is outside the logs folder {self.logs}", "Set ISAAC_MCP_LOGS_DIR.")
+            raise BadArgumentError(
+                f"{short_repr(name)} is outside the logs folder {self.logs}", "Set ISAAC_MCP_LOGS_DIR."
+            )
         return path if os.path.isdir(path) else None  # noqa: PTH112 (Path's raises on a long name)
 
     def _ours(self, name: str) -> Run:

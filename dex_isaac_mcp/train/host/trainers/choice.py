@@ -13,12 +13,12 @@ from dex_isaac_mcp.errors import (
     NotFoundError,
     UnsupportedError,
     WorkbenchError,
-    shown,
-    suggestion,
+    did_you_mean,
+    short_repr,
 )
 from dex_isaac_mcp.runners.base import Tick
 from dex_isaac_mcp.settings import Settings
-from dex_isaac_mcp.train.host.trainers.job_environment import Inventory, Site
+from dex_isaac_mcp.train.host.trainers.job_environment import Inventory, JobEnvironment
 
 STOCK = ("skrl", "rsl_rl", "mjlab")
 DEFAULT_ROBOTS = {"reach": "franka", "cubehold": "allegro_hand", "cubereorient": "allegro_hand"}
@@ -29,13 +29,13 @@ class Choice(NamedTuple):
     found: Inventory
 
 
-def choose_site(
+def choose_environment(
     settings: Settings,
     runner: str | None,
     wants_isaac: bool,
     device: int | str | None,
     sbatch_args: tuple[str, ...] = (),
-) -> Site:
+) -> JobEnvironment:
     """Isaac with no PYTHON means the container. Locally, no GPU means the CPU."""
     if not runner:
         runner = "compose" if wants_isaac and settings.runner == "local" and not settings.python else settings.runner
@@ -43,17 +43,17 @@ def choose_site(
         raise BadArgumentError(f"sbatch_args mean nothing to the {runner} runner", 'Give runner="slurm".')
     match = re.fullmatch(r"cpu|(?:cuda:)?(\d\d?)|", "" if device is None else str(device).strip().lower())
     if not match:
-        raise BadArgumentError(f"device is {shown(device)}", 'Give the index of a GPU, or "cpu".')
-    return Site(settings, runner, f"cuda:{int(match[1])}" if match[1] else match[0] or None, sbatch_args)
+        raise BadArgumentError(f"device is {short_repr(device)}", 'Give the index of a GPU, or "cpu".')
+    return JobEnvironment(settings, runner, f"cuda:{int(match[1])}" if match[1] else match[0] or None, sbatch_args)
 
 
-def on_what_there_is(site: Site) -> Site:
+def on_what_there_is(site: JobEnvironment) -> JobEnvironment:
     """A stock script takes the first GPU unless told otherwise, and dies where there is none."""
     has_gpu = any(Path("/dev", name).exists() for name in ("nvidiactl", "dxg"))
     return replace(site, device="cpu") if site.runner_name == "local" and not (site.device or has_gpu) else site
 
 
-def trainer_python(site: Site, found: Inventory) -> str:
+def trainer_python(site: JobEnvironment, found: Inventory) -> str:
     """For the built-in trainer. The Python of Isaac Lab or mjlab has a MuJoCo that is too old for it."""
     return sys.executable if (found.isaaclab or found.mjlab) and not site.in_container else site.python
 
@@ -63,7 +63,7 @@ def choose_trainer(
     profile: str | None,
     engine: str | None,
     preferred: str | None,
-    site: Site,
+    site: JobEnvironment,
     tick: Tick,
     check_built_in: Callable[[Inventory], None],
 ) -> Choice:
@@ -106,11 +106,11 @@ def choose_trainer(
         return Choice(offering, found)
     if other := _offering(task, list(STOCK), found):
         raise BadArgumentError(f"{task} has no configuration for {candidates[0]}", f"Give profile={other!r}.")
-    guess = suggestion(task, {name for names in found.tasks.values() for name in names})
+    guess = did_you_mean(task, {name for names in found.tasks.values() for name in names})
     if refusal and not guess:
         raise refusal
     hint = f"{guess}train_tasks lists them. Give a task that a module of yours registers as MODULE:TASK."
-    raise NotFoundError(f"unknown task {shown(task)}", hint)
+    raise NotFoundError(f"unknown task {short_repr(task)}", hint)
 
 
 def _engine_of(profile: str) -> str:

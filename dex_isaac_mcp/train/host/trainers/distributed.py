@@ -8,7 +8,7 @@ from dex_isaac_mcp.errors import BadArgumentError, UnsupportedError
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.base import Job
 from dex_isaac_mcp.settings import words_of
-from dex_isaac_mcp.train.host.trainers.job_environment import Site
+from dex_isaac_mcp.train.host.trainers.job_environment import JobEnvironment
 from dex_isaac_mcp.train.tools.runs import Start
 
 LAUNCHER = "torch.distributed.run"
@@ -19,7 +19,7 @@ def world_size(request: Start) -> int:
     return (request.processes or 1) * (request.nodes or 1)
 
 
-def check(request: Start, profile: str, site: Site, is_steered: bool) -> list[str]:
+def check(request: Start, profile: str, site: JobEnvironment, is_steered: bool) -> list[str]:
     """Refuse a run that cannot be spread as asked, and warn of GPUs and nodes that would go unused.
 
     Args:
@@ -33,7 +33,7 @@ def check(request: Start, profile: str, site: Site, is_steered: bool) -> list[st
     return warnings
 
 
-def spread(request: Start, site: Site, command: list[str]) -> tuple[Site, list[str]]:
+def spread(request: Start, site: JobEnvironment, command: list[str]) -> tuple[JobEnvironment, list[str]]:
     """The site with the nodes that are needed, and a Python command as each node runs it."""
     if world_size(request) == 1:
         return site, command
@@ -59,7 +59,7 @@ def _one_task_per_node(request: Start) -> list[str]:
     return [f"--nodes={request.nodes}", f"--ntasks={request.nodes}", "--ntasks-per-node=1"]
 
 
-def _require_spreadable(request: Start, profile: str, site: Site, is_steered: bool) -> None:
+def _require_spreadable(request: Start, profile: str, site: JobEnvironment, is_steered: bool) -> None:
     if profile in ("builtin", "mjlab"):
         hint = "Leave out `processes` and `nodes`. They are for Isaac Lab's profiles and for your own script."
         raise UnsupportedError(f"the {profile} profile is not started through {LAUNCHER}", hint)
@@ -76,7 +76,7 @@ def _require_spreadable(request: Start, profile: str, site: Site, is_steered: bo
         raise UnsupportedError("a run of several processes takes no curriculum and no live changes", hint)
 
 
-def _unmatched_allocation(request: Start, site: Site) -> list[str]:
+def _unmatched_allocation(request: Start, site: JobEnvironment) -> list[str]:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     for names in (("--nodes", "-N"), ("--gpus", "-G"), ("--gpus-per-node",), ("--gres",)):
         parser.add_argument(*names, nargs="?")

@@ -41,7 +41,7 @@ class Inventory:
 
 
 @frozen
-class Site:
+class JobEnvironment:
     """`device` is "cpu", "cuda:N", or None for the trainer's own choice."""
 
     settings: Settings

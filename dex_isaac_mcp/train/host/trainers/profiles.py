@@ -11,7 +11,7 @@ from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, UnsupportedError
 from dex_isaac_mcp.settings import LAUNCH, words_of
 from dex_isaac_mcp.train.host.trainers.distributed import world_size
-from dex_isaac_mcp.train.host.trainers.job_environment import Inventory, Site
+from dex_isaac_mcp.train.host.trainers.job_environment import Inventory, JobEnvironment
 from dex_isaac_mcp.train.tools.runs import Start
 
 SKRL_NAME_ARG = "agent.agent.experiment.experiment_name={run_name}"
@@ -31,7 +31,7 @@ class Launch:
     announces_end: bool = False
 
 
-def built_in(request: Start, site: Site, python: str, folder: Path) -> Launch:
+def built_in(request: Start, site: JobEnvironment, python: str, folder: Path) -> Launch:
     command = [
         python,
         str(LAUNCH),
@@ -46,7 +46,7 @@ def built_in(request: Start, site: Site, python: str, folder: Path) -> Launch:
     return Launch([*command, "--", *request.extra_args], announces_end=True)
 
 
-def own_script(request: Start, site: Site) -> Launch:
+def own_script(request: Start, site: JobEnvironment) -> Launch:
     """It is taken for a copy of a stock script, unless the settings say otherwise."""
     if not (path := site.settings.train.script):
         raise BadArgumentError("the profile 'script' has no script", "Set ISAAC_MCP_TRAIN_SCRIPT.")
@@ -61,7 +61,7 @@ def own_script(request: Start, site: Site) -> Launch:
     return Launch(command, visible_device(site), files, named)
 
 
-def isaac_lab(request: Start, site: Site, found: Inventory, library: str, env_steps: int = 0) -> Launch:
+def isaac_lab(request: Start, site: JobEnvironment, found: Inventory, library: str, env_steps: int = 0) -> Launch:
     """`env_steps` are those that each env took before a resumed run's checkpoint."""
     is_rsl_rl, flags, is_current = library == "rsl_rl", _usual(request), found.isaaclab == 3
     if is_rsl_rl and request.checkpoint and not is_current:
@@ -81,7 +81,7 @@ def isaac_lab(request: Start, site: Site, found: Inventory, library: str, env_st
 
 
 def stock_command(
-    site: Site, found: Inventory, library: str, action: str, task: str, hooks: Sequence[str]
+    site: JobEnvironment, found: Inventory, library: str, action: str, task: str, hooks: Sequence[str]
 ) -> list[str]:
     """Isaac Lab's `train` or `play`, run by `tasks.stock.launcher` with these hooks."""
     module, _, task = task.rpartition(":")
@@ -99,7 +99,7 @@ def stock_command(
     return [site.python, *through, script, "--task", task, "--headless", *flags]
 
 
-def mjlab(request: Start, site: Site) -> Launch:
+def mjlab(request: Start, site: JobEnvironment) -> Launch:
     """Its default logger is W&B, which would upload the run. `extra_args` come later, and can ask for that."""
     flags = {
         "--log-root": site.settings.logs / "rsl_rl",
@@ -118,12 +118,12 @@ def mjlab(request: Start, site: Site) -> Launch:
     return Launch([site.python, *through, "-m", "mjlab.scripts.train", task, *_valued(flags), *last], named=named)
 
 
-def hydra_args(site: Site) -> str:
+def hydra_args(site: JobEnvironment) -> str:
     """Outside a container, /tmp/hydra may be another user's."""
     return HYDRA_ARGS if site.runner_name == "compose" else HYDRA_ARGS.replace("/hydra ", f"/hydra-{os.getuid()} ")
 
 
-def visible_device(site: Site) -> dict[str, str]:
+def visible_device(site: JobEnvironment) -> dict[str, str]:
     """For a script whose flag for the device is not known. Under Slurm the variable is Slurm's."""
     if site.device is None or (site.runner_name == "slurm" and site.device != "cpu"):
         return {}
@@ -145,7 +145,7 @@ def _valued(flags: dict[str, object]) -> list[str]:
     return [word for flag, value in flags.items() if value is not None for word in (flag, str(value))]
 
 
-def _last_words(request: Start, site: Site, train_args: str, name_arg: str) -> tuple[list[str], bool]:
+def _last_words(request: Start, site: JobEnvironment, train_args: str, name_arg: str) -> tuple[list[str], bool]:
     """`extra_args`, TRAIN_ARGS and the run-name argument; and whether there is one."""
     train, name = site.settings.train, str(request.run_name)
     naming = words_of("RUN_NAME_ARG", name_arg if train.run_name_arg is None else train.run_name_arg)
@@ -157,7 +157,7 @@ def _last_words(request: Start, site: Site, train_args: str, name_arg: str) -> t
     return [*request.extra_args, *more, *(word.replace("{run_name}", name) for word in naming)], bool(naming)
 
 
-def _beside_new_run(checkpoint: str, site: Site) -> tuple[str, str]:
+def _beside_new_run(checkpoint: str, site: JobEnvironment) -> tuple[str, str]:
     """These trainers take two patterns, and look for them only in the task's experiment folder."""
     path = Path(checkpoint)
     if path.parents[2:3] not in ((site.settings.logs / "rsl_rl",), (site.workdir / "logs" / "rsl_rl",)):

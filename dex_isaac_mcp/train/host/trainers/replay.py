@@ -10,8 +10,8 @@ from dex_isaac_mcp.runners.base import Tick, read_record
 from dex_isaac_mcp.settings import LAUNCH, Settings, SlurmSettings
 from dex_isaac_mcp.train.host.runs import layouts
 from dex_isaac_mcp.train.host.runs.store import Run
-from dex_isaac_mcp.train.host.trainers.choice import choose_site, on_what_there_is
-from dex_isaac_mcp.train.host.trainers.job_environment import Inventory, Site
+from dex_isaac_mcp.train.host.trainers.choice import choose_environment, on_what_there_is
+from dex_isaac_mcp.train.host.trainers.job_environment import Inventory, JobEnvironment
 from dex_isaac_mcp.train.host.trainers.modules import with_module_of
 from dex_isaac_mcp.train.host.trainers.profiles import Launch, hydra_args, stock_command, visible_device
 from dex_isaac_mcp.train.tools.policies import OfCheckpoint
@@ -22,28 +22,35 @@ _KEPT_SWITCHES = ("--enable_cameras",)
 _MOST_ENVS = 100
 
 
-def site_of(run: Run, runner: str | None, settings: Settings) -> Site:
+def site_of(run: Run, runner: str | None, settings: Settings) -> JobEnvironment:
     """Where the run was trained and with which Python, whatever the settings are now."""
     if not (recorded := run.record.get("settings")):
-        return choose_site(settings, runner, settings.engine == "isaac", None)
+        return choose_environment(settings, runner, settings.engine == "isaac", None)
     train = settings.train._replace(service=recorded["train"]["service"], path=recorded["train"].get("path", ""))
     train = train._replace(workdir=recorded["train"]["workdir"] and Path(recorded["train"]["workdir"]))
     then = replace(settings, python=recorded["python"], train=train, slurm=SlurmSettings(**recorded["slurm"]))
     if runner in (None, run.record["runner"]):
-        return Site(then, run.record["runner"], run.record["device"], tuple(run.record["sbatch_args"]))
-    return Site(
+        return JobEnvironment(then, run.record["runner"], run.record["device"], tuple(run.record["sbatch_args"]))
+    return JobEnvironment(
         replace(then, python=settings.python or then.python, train=settings.train._replace(path=train.path)), runner
     )
 
 
-def own_script(request: OfCheckpoint, site: Site, path: str, checkpoint: Path, outputs: Sequence[str]) -> Launch:
+def own_script(
+    request: OfCheckpoint, site: JobEnvironment, path: str, checkpoint: Path, outputs: Sequence[str]
+) -> Launch:
     script, files = site.script(path)
     command = [site.python, script, "--checkpoint", str(checkpoint), "--seed", str(request.seed), *outputs]
     return Launch([*command, *request.extra_args], visible_device(site), files)
 
 
 def built_in(
-    request: OfCheckpoint, site: Site, run: Run, checkpoint: Path, outputs: Sequence[str], without: Sequence[str]
+    request: OfCheckpoint,
+    site: JobEnvironment,
+    run: Run,
+    checkpoint: Path,
+    outputs: Sequence[str],
+    without: Sequence[str],
 ) -> Launch:
     """`without` are the keys of those of the run's overrides that are left out."""
     if request.task and request.task.casefold() != run.record["task"].casefold():
@@ -58,7 +65,7 @@ def built_in(
 
 def isaac_lab(
     request: OfCheckpoint,
-    site: Site,
+    site: JobEnvironment,
     run: Run,
     checkpoint: Path,
     outputs: Sequence[str],
