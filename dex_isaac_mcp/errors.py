@@ -181,6 +181,25 @@ def join_names(names: Iterable[str], most: int = 8) -> str:
     return (", ".join(items[:most]) + more) or "none"
 
 
+def choices_hint(name: str, known: Iterable[str], plural: str, most: int = 8) -> str:
+    """The hint for a name that is not known: the closest name, if one is close, and then the choices.
+
+    Args:
+        plural: What the known names are, as in "poses" or "links of this robot".
+        most: How many of them to list.
+    """
+    names = list(known)
+    if not names:
+        return f"There are no {plural}."
+    return f"{did_you_mean(name, names)}The {plural} are: {join_names(names, most)}."
+
+
+def not_found(kind: str, name: str, known: Iterable[str], advice: str = "", most: int = 8) -> NotFoundError:
+    """The error for a pose, prop, link or other `kind` of thing that has no such name. `advice` ends its hint."""
+    hint = f"{choices_hint(name, known, f'{kind}s', most)} {advice}".rstrip()
+    return NotFoundError(f"unknown {kind} {short_repr(name)}", hint)
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """`Did you mean 'x'? ` for the known name that is closest to `name`, or nothing where none is close."""
     from difflib import SequenceMatcher

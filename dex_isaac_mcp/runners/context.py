@@ -2,11 +2,14 @@
 
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from dex_isaac_mcp.errors import CancelledError
 from dex_isaac_mcp.protocol.frames import Progress
 from dex_isaac_mcp.runners.call import Call
+from dex_isaac_mcp.runners.worker_request import WorkerRequest
+
+Result = TypeVar("Result")
 
 _REPORT_SECONDS = 0.25
 
@@ -42,6 +45,12 @@ class Context:
         least, most = (0.5, 10) if runner == "slurm" else (0.1, 2)  # Slurm's controller is shared.
         self.call.cancel.wait(min(least + self.elapsed / 50, most, left))
         return True
+
+    def run_worker(self, request: WorkerRequest[Result]) -> Result:
+        """Run a request in a worker process, with this call's progress and cancelling."""
+        from dex_isaac_mcp.runners.worker import run_worker  # Few calls need what it imports.
+
+        return run_worker(self.settings, self.tick, request)
 
     def ask(self, worker: str, request: Mapping[str, Any]) -> Any:
         from dex_isaac_mcp.runners.worker import ask_worker  # Few calls need what it imports.
