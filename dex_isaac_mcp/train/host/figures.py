@@ -1,11 +1,8 @@
 """train_plot and train_compare."""
 
-import base64
 import hashlib
 import re
-from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp import limits
@@ -14,14 +11,16 @@ from dex_isaac_mcp.core.stats import mean, trend
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, join_names
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
-from dex_isaac_mcp.train.host.metrics.history import History
-from dex_isaac_mcp.train.host.metrics.series import Series, attempts
-from dex_isaac_mcp.train.host.read_metrics import history_of, restarts
+from dex_isaac_mcp.train.host.metrics.history import History, restarts
+from dex_isaac_mcp.train.host.metrics.series import attempts
+from dex_isaac_mcp.train.host.plotting import draw_panels
+from dex_isaac_mcp.train.host.plotting import line_of as line_of
+from dex_isaac_mcp.train.host.read_metrics import history_of
 from dex_isaac_mcp.train.host.runs import rollbacks
 from dex_isaac_mcp.train.host.runs.store import Run, Store
+from dex_isaac_mcp.train.host.worker_requests import CompareParameters, Line, Panel, RunParameters
 from dex_isaac_mcp.train.tools.metrics import Compare, Comparison, Curve, Difference, Plot, Plotted
 
-_DRAWN_POINTS = 2000
 _MOST_DIFFERENCES = 40
 _MOST_ATTEMPTS_DRAWN = 8
 _MAIN = (
@@ -45,14 +44,10 @@ def plot(command: Plot, call: Call) -> Plotted:
         warnings.append(f"{join_names(changed, 3)} changed while it ran. The plot of live_metrics marks when.")
     tags = tags[: limits.PANELS]
     panels = [
-        {
-            "title": tag,
-            "lines": [line_of(run.name, history.series(tag), history.rolled_back(tag))],
-            "replaced": _replaced(history, tag),
-        }
+        Panel(tag, [line_of(run.name, history.series(tag), history.rolled_back(tag))], replaced=_replaced(history, tag))
         for tag in tags
     ]
-    path, png = draw(context, run.name, panels)
+    path, png = draw_panels(context, run.name, panels)
     return Plotted(path, [_curve(run.name, tag, history) for tag in tags], warnings=warnings, png_base64=png)
 
 
@@ -82,7 +77,7 @@ def compare(command: Compare, call: Call) -> Comparison:
         unlike.append("weigh their rewards differently, so their reward curves are on different scales")
     if len(differences) > _MOST_DIFFERENCES:
         warnings.append(f"{_MOST_DIFFERENCES} of {len(differences)} differences are shown.")
-    path, png = draw(context, "", [{"title": " | ".join(tags), "lines": lines}])
+    path, png = draw_panels(context, "", [Panel(" | ".join(tags), lines)])
     return Comparison(
         path,
         curves,
@@ -157,30 +152,17 @@ def _differences(runs: list[Run], context: Context, warnings: list[str]) -> list
             if diff and diff.exists() and diff.stat().st_size
             else None
         )
-        requests.append({"name": run.name, "launch": launch, "files": run.parameter_files()})
-    reply = context.ask("train.parameters", {"runs": requests})
-    warnings += reply["warnings"]
-    return [Difference(*row) for row in reply["differences"]]
+        requests.append(RunParameters(run.name, launch, run.parameter_files()))
+    reply = context.run_worker(CompareParameters(requests))
+    warnings += reply.warnings
+    return reply.differences
 
 
-def _replaced(history: History, tag: str) -> list[dict[str, Any]]:
+def _replaced(history: History, tag: str) -> list[Line]:
     return [line_of("", each) for each in list(attempts(history.pieces[tag]))[-_MOST_ATTEMPTS_DRAWN:-1]]
 
 
-def line_of(label: str, series: Series, rolled_back: Sequence[Series] = ()) -> dict[str, Any]:
-    """For the plot's worker."""
-    finite = series.finite()
-    drawn = finite.thinned(_DRAWN_POINTS)
-    odd = [series.steps[index] for index in series.odd[:: len(series.odd) // _DRAWN_POINTS + 1]]
-    points = {"x": [finite.steps[i] for i in drawn], "y": [finite.values[i] for i in drawn], "odd": odd}
-    return {"label": label, **points, "rolled_back": [line_of("", each) for each in rolled_back]}
-
-
 def draw(context: Context, title: str, panels: list[dict[str, Any]]) -> tuple[str, str]:
-    subject = [
-        title,
-        *((panel["title"], panel.get("x"), [line["label"] for line in panel["lines"]]) for panel in panels),
-    ]
-    path = context.settings.cache / "plots" / f"{hashlib.sha256(ascii(subject).encode()).hexdigest()[:12]}.png"
-    context.ask("train.plot", {"title": title, "panels": panels, "path": str(path)})
-    return str(path), base64.b64encode(Path(path).read_bytes()).decode()
+    """`plotting.draw_panels`, for callers that still give their panels as dicts."""
+    typed = [Panel(panel["title"], panel["lines"], panel.get("x", "step"), panel.get("marks", ())) for panel in panels]
+    return draw_panels(context, title, typed)

@@ -1,18 +1,13 @@
 """train_metrics."""
 
-import math
-
 from dex_isaac_mcp.errors import BadArgumentError
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
-from dex_isaac_mcp.train.host.metrics.history import History, read_history
-from dex_isaac_mcp.train.host.metrics.series import Series, attempts, latest, spelled
+from dex_isaac_mcp.train.host.metrics.history import NO_SCALARS, History, point, read_history, restarts
+from dex_isaac_mcp.train.host.metrics.series import Series, attempts
 from dex_isaac_mcp.train.host.runs import rollbacks
 from dex_isaac_mcp.train.host.runs.store import Run, Store
 from dex_isaac_mcp.train.tools.metrics import Attempt, GetMetrics, Points, Tags
-from dex_isaac_mcp.train.tools.runs import Point
-
-NO_SCALARS = "It has written no scalars yet."
 
 _MOST_ATTEMPTS_LISTED = 20
 
@@ -58,16 +53,3 @@ def _extents(parts: list[Series]) -> list[Attempt]:
 
 def history_of(run: Run, context: Context) -> History:
     return read_history(run, context.settings.cache, context.ask)
-
-
-def point(series: Series, index: int) -> Point:
-    value = series.values[index]
-    return Point(series.steps[index], value, non_finite=None if math.isfinite(value) else spelled(value))
-
-
-def restarts(tries: list[Series]) -> str:
-    replaced = sum(map(len, tries)) - len(latest(tries))
-    return (
-        f"The steps go back {len(tries) - 1} time(s), as at a restart, and {replaced} earlier points are replaced by "
-        "later ones. `attempt` of train_metrics reads each alone."
-    )

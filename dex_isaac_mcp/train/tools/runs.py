@@ -11,6 +11,9 @@ from dex_isaac_mcp.settings import EngineName, ProfileName, RunnerName
 
 State = Literal["pending", "running", "succeeded", "failed", "stopped", "lost"]
 
+DEFAULT_SEED = 42
+"""The seed of a run of the built-in trainer that is given none."""
+
 
 @frozen
 class Resumed:
@@ -101,13 +104,13 @@ class RunRow:
 
 
 @frozen
-class Runs:
+class RunList:
     runs: list[RunRow] = out("Newest first.")
     warnings: list[str] | None = out(optional=True)
 
 
 @frozen
-class ListRuns(Command, tool="train_list", host=True, result=Runs, effect="read"):
+class ListRuns(Command, tool="train_list", host=True, result=RunList, effect="read"):
     """Runs, newest first, with those in the logs folder from elsewhere."""
 
 

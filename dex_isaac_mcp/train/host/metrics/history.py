@@ -1,5 +1,6 @@
 """All the scalars of a run, from however many files."""
 
+import math
 import re
 from bisect import bisect_left
 from dataclasses import dataclass, field
@@ -12,6 +13,9 @@ from dex_isaac_mcp.train.host.metrics.digest import Digest, cache_path, read_eve
 from dex_isaac_mcp.train.host.metrics.series import Series, attempts, latest, spelled
 from dex_isaac_mcp.train.host.runs.rollbacks import Stretch, session_of, undone_in
 from dex_isaac_mcp.train.host.runs.store import ONLINE, Run
+from dex_isaac_mcp.train.tools.runs import Point
+
+NO_SCALARS = "It has written no scalars yet."
 
 # Of skrl, rsl_rl, rl_games and SB3.
 REWARD_TAGS = ("Reward / Total reward (mean)", "Train/mean_reward", "rewards/iter", "rollout/ep_rew_mean")
@@ -98,6 +102,19 @@ class History:
         kind = spelled(series.values[series.odd[0]])
         others = f" So did: {join_names((tag for _, tag, _ in found[1:]), 3)}." if found[1:] else ""
         return f"{tag!r} became {kind if kind == 'NaN' else f'infinite ({kind})'} at step {step}{since}.{others}"
+
+
+def point(series: Series, index: int) -> Point:
+    value = series.values[index]
+    return Point(series.steps[index], value, non_finite=None if math.isfinite(value) else spelled(value))
+
+
+def restarts(tries: list[Series]) -> str:
+    replaced = sum(map(len, tries)) - len(latest(tries))
+    return (
+        f"The steps go back {len(tries) - 1} time(s), as at a restart, and {replaced} earlier points are replaced by "
+        "later ones. `attempt` of train_metrics reads each alone."
+    )
 
 
 def read_history(run: Run, cache: Path, ask: Ask | None = None) -> History:

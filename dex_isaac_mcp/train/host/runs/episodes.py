@@ -11,6 +11,8 @@ from dex_isaac_mcp.core.rounding import significant_or_none
 from dex_isaac_mcp.core.stats import Interval, mean_interval, rate_interval
 from dex_isaac_mcp.errors import BadFileError, join_names
 
+EPISODES = "episodes.jsonl"
+
 Episode = dict[str, float]
 
 _BETWEEN = re.compile(r"[\s,\[\]\ufeff]*")

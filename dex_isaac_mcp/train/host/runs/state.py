@@ -9,14 +9,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dex_isaac_mcp.core.files import is_locked
+from dex_isaac_mcp.errors import JobFailedError
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.runners import slurm, supervisor
 from dex_isaac_mcp.runners.base import read_exit, read_record, wait_until
 from dex_isaac_mcp.runners.registry import runner_of
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.train.host.runs.output import Ending
+from dex_isaac_mcp.train.host.runs.store import Run
 from dex_isaac_mcp.train.host.trainers.distributed import LAUNCHER
-from dex_isaac_mcp.train.tools.runs import State
+from dex_isaac_mcp.train.tools.runs import RunRow, State
 
 STOP, START_LOCK = "stop.json", "start.lock"
 
@@ -26,6 +28,10 @@ _SECONDS_TO_STOP_WORKERS = 45  # They are outside the job's process group, and t
 _BY_SLURM = re.compile(r"\*\*\* JOB \d+ ON .* CANCELLED AT .* DUE TO ")
 _INTERRUPTED = re.compile(r"KeyboardInterrupt|elastic\S*SignalException")
 _DISK_FAILED = re.compile(r"No space left on device|Disk quota exceeded|Stale file handle")
+
+
+class MachineFailedError(JobFailedError):
+    """The job was killed, or its machine was lost."""
 
 
 class JobStatus(NamedTuple):
@@ -51,6 +57,19 @@ class JobStatus(NamedTuple):
     @property
     def container_status(self) -> str:
         return self.state if self.is_alive else "gone" if self.exit_code is None else f"exited ({self.exit_code})"
+
+
+def run_status(run: Run, settings: Settings) -> JobStatus | None:
+    if not run.folder:
+        return None
+    return standing(run.folder, settings, run.products(), run.record.get("announces_end", False))
+
+
+def row_of(run: Run, now: JobStatus | None) -> RunRow:
+    log_dir = str(run.log_dir) if run.log_dir else None
+    if not now:
+        return RunRow(run.name, False, "unknown" if run.folder else None, log_dir, None)
+    return RunRow(run.name, now.is_alive, now.container_status, log_dir, now.state)
 
 
 def standing(folder: Path, settings: Settings, products: Sequence[Path] = (), announces_end: bool = False) -> JobStatus:

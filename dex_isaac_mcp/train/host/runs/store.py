@@ -10,7 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp.core.frozen import frozen
-from dex_isaac_mcp.errors import BadArgumentError, BadFileError, NotFoundError, did_you_mean, join_names, short_repr
+from dex_isaac_mcp.errors import (
+    BadArgumentError,
+    BadFileError,
+    NotFoundError,
+    WrongStateError,
+    did_you_mean,
+    join_names,
+    short_repr,
+)
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.base import read_exit, read_record
@@ -34,6 +42,13 @@ class Run:
     log_dir: Path | None
     folder: Path | None = None
     record: dict[str, Any] = field(default_factory=dict)
+
+    def require_folder(self, consequence: str) -> Path:
+        """Give the run's own folder, or refuse a run that was started elsewhere. `consequence` ends that message."""
+        if not self.folder:
+            hint = "Its metrics and checkpoints can be read, and train_wait can watch a metric."
+            raise WrongStateError(f"{self.name} was not started by train_start, so it {consequence}", hint)
+        return self.folder
 
     def checkpoints(self) -> list[layouts.Checkpoint]:
         return [each for folder in self._parts() for each in layouts.checkpoints_in(folder)]
