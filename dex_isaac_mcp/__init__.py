@@ -10,7 +10,7 @@ __all__ = ["TrainingStopped", "wrap"]
 
 
 def __getattr__(name: str) -> object:
-    """They need numpy, which the CLI must not import."""
+    """Import an exported name on first use, because it needs numpy, which the CLI must not import."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from dex_isaac_mcp.live.attach import wrap

@@ -18,6 +18,7 @@ class WorkbenchError(Exception):
         return f"{text}\n{self.details}" if self.details else text
 
     def to_json(self) -> dict[str, str]:
+        """The error as it is sent on the wire, and printed by the CLI."""
         return {"error": str(self), "code": self.code, "hint": self.hint}
 
 
@@ -98,6 +99,7 @@ class DependencyMissingError(WorkbenchError):
 
     @classmethod
     def of(cls, purpose: str, extra: str) -> "DependencyMissingError":
+        """The error for a `purpose`, such as "training", that needs this extra."""
         return cls(f"{purpose} needs the '{extra}' extra, which is not installed", install_hint(extra))
 
 
@@ -152,6 +154,7 @@ class ProtocolError(WorkbenchError):
 
     @classmethod
     def from_json(cls, reply: dict[str, str]) -> "ProtocolError":
+        """The reverse of `to_json`: the error that another process sent."""
         text, hint = reply.get("error", ""), reply.get("hint", "")
         message, _, details = text.partition(hint) if hint else (text, "", "")
         return cls(message.rstrip(), hint, details.lstrip("\n"), reply.get("code", "error"))
@@ -234,7 +237,7 @@ def _is_close(first: list[str], second: list[str]) -> bool:
 
 
 def install_hint(extra: str) -> str:
-    """It names where this copy came from. By its name alone, pip would fetch another project."""
+    """Say how to install an extra from where this copy came from. By name alone, pip would fetch another project."""
     import json
     import shlex
     from importlib import metadata

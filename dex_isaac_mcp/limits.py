@@ -1,4 +1,4 @@
-"""The stated limits. docs/reference/limits.md lists them."""
+"""The largest sizes that the workbench accepts. docs/reference/limits.md says what each one bounds."""
 
 LINE_BYTES = 16 * 2**20
 JSON_DEPTH = 64

@@ -27,9 +27,9 @@ ProfileName = Literal["builtin", "skrl", "rsl_rl", "mjlab", "script"]
 
 
 class TrainSettings(NamedTuple):
-    """docs/guides/training.md describes each field.
+    """How training jobs are launched. docs/guides/training.md describes each field.
 
-    For `args` and `run_name_arg`, None is unset, and "" passes none.
+    For `args` and `run_name_arg`, None means the trainer's default, and "" means that no argument is passed.
     """
 
     service: str = "isaac-lab"
@@ -44,6 +44,8 @@ class TrainSettings(NamedTuple):
 
 
 class SlurmSettings(NamedTuple):
+    """What is asked of Slurm for each job. An empty field leaves the choice to the cluster."""
+
     partition: str = ""
     gpus: str = ""
     time: str = ""
@@ -53,7 +55,7 @@ class SlurmSettings(NamedTuple):
 
 @frozen
 class Settings:
-    """docs/reference/configuration.md describes each field."""
+    """Where the workbench keeps its files, and what it runs. docs/reference/configuration.md describes each field."""
 
     home: Path
     socket: Path
@@ -76,18 +78,23 @@ class Settings:
 
     @property
     def logs(self) -> Path:
+        """The folder of training runs and their logs."""
         return self.logs_dir or self.home / "logs"
 
     @property
     def experiments(self) -> Path:
+        """The folder of goals and their experiments."""
         return self.experiments_dir or self.home / "experiments"
 
     @property
     def cache(self) -> Path:
+        """The folder of converted models, pictures, reports and the daemon's files."""
         return self.home / ".cache"
 
     @classmethod
     def from_env(cls, env: Mapping[str, str] = os.environ) -> "Settings":
+        """Read the settings from environment variables. Raises `BadArgumentError` for a value that is not allowed."""
+
         def text(name: str) -> str:
             return env.get(PREFIX + name, "").strip()
 
@@ -106,11 +113,14 @@ class Settings:
 
         def seconds(name: str, default: float) -> float:
             if text(name) and not text(name).replace(".", "", 1).isdecimal():
-                raise BadArgumentError(f"{PREFIX}{name} is {text(name)!r}", "Set it to a number of seconds.")
+                message = f"{PREFIX}{name} is {text(name)!r}, which is not a number"
+                raise BadArgumentError(message, "Set it to a number of seconds.")
             return float(text(name) or default)
 
         home = path("HOME", _default_home(env))
         slurm = SlurmSettings(*(text(f"SLURM_{name.upper()}") for name in SlurmSettings._fields))
+        if slurm.image and "://" not in slurm.image:
+            slurm = slurm._replace(image=str(path("SLURM_IMAGE", home)))
         separator = env.get("COMPOSE_PATH_SEPARATOR") or os.pathsep
         return cls(
             home=home,
@@ -138,22 +148,26 @@ class Settings:
                 stall_seconds=seconds("STALL_SECONDS", TrainSettings().stall_seconds),
                 path=text("TRAIN_PATH"),
             ),
-            slurm=slurm
-            if "://" in slurm.image or not slurm.image
-            else slurm._replace(image=str(path("SLURM_IMAGE", home))),
+            slurm=slurm,
             experiments_dir=path("EXPERIMENTS_DIR", home / "experiments"),
             answer_seconds=seconds("ANSWER_SECONDS", 50.0),
         )
 
     def daemon_env(self) -> dict[str, str]:
         """The variables through which a daemon gets the settings that it has no flag for."""
-        values = {"HOME": str(self.home), "RENDERER": self.renderer, "ROBOT": self.robot or ""}
-        values |= {"ACCEPT_EULA": "yes" * self.accept_eula, "TELEMETRY": "yes" * self.telemetry}
-        values |= {"TRAIN_PATH": self.train.path} if self.train.path else {}
+        values = {
+            "HOME": str(self.home),
+            "RENDERER": self.renderer,
+            "ROBOT": self.robot or "",
+            "ACCEPT_EULA": "yes" if self.accept_eula else "",
+            "TELEMETRY": "yes" if self.telemetry else "",
+        }
+        if self.train.path:
+            values["TRAIN_PATH"] = self.train.path
         return {PREFIX + name: value for name, value in values.items()}
 
     def recorded(self) -> dict[str, object]:
-        """As plain JSON values."""
+        """The settings as plain JSON values, as a run's folder stores them."""
         import json
 
         nested = {**vars(self), "train": self.train._asdict(), "slurm": self.slurm._asdict()}
@@ -161,16 +175,18 @@ class Settings:
 
     @classmethod
     def restored(cls, recorded: Mapping[str, Any]) -> "Settings":
-        """The reverse of `recorded`."""
-        paths = ("home", "socket", "logs_dir", "compose_dir", "experiments_dir")
+        """The reverse of `recorded`. The choice of tools is left out, since it belongs to one MCP server."""
+        values = {**recorded, "tools": None}
+        for name in ("home", "socket", "logs_dir", "compose_dir", "experiments_dir"):
+            values[name] = Path(recorded[name]) if recorded[name] else None
+        values["compose_files"] = tuple(map(Path, recorded["compose_files"]))
         train = TrainSettings(**recorded["train"])
-        values = {**recorded, **{name: recorded[name] and Path(recorded[name]) for name in paths}}
-        values |= {"tools": None, "compose_files": tuple(map(Path, recorded["compose_files"]))}
-        values |= {"train": train._replace(workdir=train.workdir and Path(train.workdir))}
+        values["train"] = train._replace(workdir=Path(train.workdir) if train.workdir else None)
         values["slurm"] = SlurmSettings(**recorded["slurm"])
         return cls(**values)
 
     def require_licence(self) -> None:
+        """Raise `ConsentError` unless the user has accepted NVIDIA's licence."""
         if not self.accept_eula:
             hint = (
                 f"Only the user can accept it: read {LICENCE_URL}, and to accept, set {PREFIX}ACCEPT_EULA=yes in the "

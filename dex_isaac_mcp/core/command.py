@@ -1,4 +1,4 @@
-"""What a command declares. It holds no behaviour: the host lists tools whose handlers it cannot import."""
+"""How a command is declared. A declaration has no behaviour, so the host can list tools that only the daemon runs."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
@@ -7,17 +7,22 @@ from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import parse
 from dex_isaac_mcp.errors import BadArgumentError
 
+# The bounds of an argument that becomes a file's name: no folder, no leading dot and no control character.
 FILE_NAME: dict[str, Any] = {"most": 60, "pattern": r"[^./\\\x00-\x1f][^/\\\x00-\x1f]*"}
 
 C = TypeVar("C", bound="Command")
 
 
 class Spec(NamedTuple):
-    """`effect` is `destroy` where something is lost that no later call brings back.
+    """What a command declares in its class statement, beside its arguments.
 
-    `wire` is the name on the daemon's socket; a command with none is the host's. One with no `tool` name is on
-    the socket alone. `wire_defaults` replace the declared defaults there. `refused` maps an argument that users
-    may expect here to the reason why it is not.
+    Attributes:
+        tool: Its name in MCP, the CLI and `Host`. None for a command that is only on the daemon's socket.
+        wire: Its name on the daemon's socket. None for a command that only the host runs.
+        result: The type of its result.
+        effect: `destroy` if it loses something that no later call can bring back.
+        wire_defaults: Defaults that replace the declared ones on the socket.
+        refused: Arguments that users may expect it to have, each with the reason why it has not.
     """
 
     tool: str | None
@@ -41,10 +46,12 @@ class Command:
 
     @classmethod
     def description(cls) -> str:
+        """The docstring, as one line."""
         return " ".join((cls.__doc__ or "").split())
 
     @classmethod
     def from_json(cls: type[C], args: Mapping[str, Any]) -> C:
+        """Check a call's arguments and build the command. Raises `BadArgumentError` for a wrong one."""
         for name in args:
             if name in cls.spec.refused:
                 raise BadArgumentError(f"{cls.spec.tool} cannot set {name!r}", cls.spec.refused[name])

@@ -20,7 +20,9 @@ else:
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 def frozen(cls: type[T]) -> type[T]:
-    doc, cls.__doc__ = cls.__doc__, " "  # Or `dataclass` would spend time on making one up.
+    """Make a class a frozen dataclass, as `@dataclass(frozen=True)` does."""
+    doc = cls.__doc__
+    cls.__doc__ = " "  # With none, `dataclass` would spend time on writing one.
     declared = fields(dataclass(init=False, repr=False, eq=False)(cls))  # type: ignore[arg-type]
     cls.__doc__ = doc
     shared = {"__repr__": _repr, "__eq__": _equal, "__hash__": _hash, "__setattr__": _refuse, "__delattr__": _refuse}
@@ -30,10 +32,10 @@ def frozen(cls: type[T]) -> type[T]:
 
 
 def _initialiser(cls: type, declared: "tuple[Field[Any], ...]") -> Callable[..., None]:
-    defaults = {each.name: each.default for each in declared}
-    positional = [each.name for each in declared if not each.kw_only]
-    lacking = [each for each in declared if each.default is MISSING]
-    check = getattr(cls, "__post_init__", None)
+    defaults = {member.name: member.default for member in declared}
+    positional = [member.name for member in declared if not member.kw_only]
+    without_default = [member for member in declared if member.default is MISSING]
+    post_init = getattr(cls, "__post_init__", None)
 
     def initialise(self: object, /, *values: object, **named: object) -> None:
         given = dict(zip(positional, values, strict=False), **named)
@@ -41,24 +43,24 @@ def _initialiser(cls: type, declared: "tuple[Field[Any], ...]") -> Callable[...,
         state.update(defaults, **given)
         if len(given) < len(values) + len(named) or len(state) > len(defaults):
             raise TypeError(f"{cls.__name__} takes each of these once: {', '.join(defaults)}")
-        for each in lacking:
-            if each.name not in given:
-                if each.default_factory is MISSING:
-                    raise TypeError(f"{cls.__name__} needs {each.name}")
-                state[each.name] = each.default_factory()
-        if check:
-            check(self)
+        for member in without_default:
+            if member.name not in given:
+                if member.default_factory is MISSING:
+                    raise TypeError(f"{cls.__name__} needs {member.name}")
+                state[member.name] = member.default_factory()
+        if post_init:
+            post_init(self)
 
     return initialise
 
 
 def _values(self: Any) -> tuple[object, ...]:
-    return tuple(getattr(self, each.name) for each in fields(self))
+    return tuple(getattr(self, member.name) for member in fields(self))
 
 
 def _repr(self: Any) -> str:
-    told = ", ".join(f"{each.name}={getattr(self, each.name)!r}" for each in fields(self))
-    return f"{type(self).__qualname__}({told})"
+    values = ", ".join(f"{member.name}={getattr(self, member.name)!r}" for member in fields(self))
+    return f"{type(self).__qualname__}({values})"
 
 
 def _equal(self: object, other: object) -> Any:

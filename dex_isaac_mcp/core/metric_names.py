@@ -1,4 +1,4 @@
-"""A training log, a live session and an evaluation each spell a metric their own way. Any spelling finds it."""
+"""Finds a metric by any of its names. A training log, a live session and an evaluation each spell it differently."""
 
 import re
 from collections.abc import Iterable
@@ -11,19 +11,21 @@ SPELLINGS = {
 
 
 def find_metric(wanted: str, known: Iterable[str]) -> str | None:
-    """The one that fits most closely: `Metrics/success_rate` is `success`, and `mean_distance` is `distance`.
+    """Find the known name that means `wanted`: `success` finds `Metrics/success_rate`, and `mean_distance` `distance`.
 
-    None where none fits, or two fit alike.
+    Returns None if no name fits, or if two fit equally well.
     """
     names = list(known)
     if wanted in names:
         return wanted
-    bare = _plain(wanted).removeprefix("mean_").removesuffix("_mean")
-    for meaning in (wanted, bare, *(ours for ours, spellings in SPELLINGS.items() if bare in spellings)):
-        for form in (_folded, _plain):
-            text = form(meaning)
-            if len(alike := [name for name in names if form(name) == text]) == 1:
-                return alike[0]
+    stem = _without_prefix(wanted).removeprefix("mean_").removesuffix("_mean")
+    standard_names = [standard for standard, spellings in SPELLINGS.items() if stem in spellings]
+    for candidate in (wanted, stem, *standard_names):
+        for normalise in (_folded, _without_prefix):
+            text = normalise(candidate)
+            matches = [name for name in names if normalise(name) == text]
+            if len(matches) == 1:
+                return matches[0]
     return None
 
 
@@ -31,6 +33,6 @@ def _folded(name: str) -> str:
     return name.strip().casefold()
 
 
-def _plain(name: str) -> str:
+def _without_prefix(name: str) -> str:
     text = re.sub(r"^(info/)?(metrics/|episode_(?=reward/))?", "", re.sub(r"\s*/\s*", "/", _folded(name)))
     return {"success_rate": "success", "mean_return": "return", "mean_length": "length"}.get(text, text)

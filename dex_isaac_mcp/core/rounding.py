@@ -1,12 +1,13 @@
-"""Rounds to significant digits: an agent pays for each one, and a reader may trust it."""
+"""Rounding for results. Needless digits fill an agent's context, and suggest a precision that is not there."""
 
 import math
 
 
 def significant(value: float, digits: int) -> float:
+    """Round to a number of significant digits."""
     return float(f"{value:.{digits}g}")
 
 
 def significant_or_none(value: float | None, digits: int) -> float | None:
-    """For a result, which has null for NaN and infinity."""
+    """Round as `significant` does, but give None for NaN and infinity, which JSON cannot hold."""
     return significant(value, digits) if value is not None and math.isfinite(value) else None

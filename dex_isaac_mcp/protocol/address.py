@@ -13,14 +13,17 @@ from dex_isaac_mcp.core.files import is_locked, try_lock
 from dex_isaac_mcp.errors import LimitError, StartError
 
 _LONGEST = 103  # Linux allows 107 bytes, and macOS 103.
-_WATCH_SECONDS, _SECONDS_TO_END = 0.5, 5
+_WATCH_SECONDS = 0.5
+_SECONDS_TO_END = 5
 
 
 def run_folder(path: Path) -> Path:
+    """The folder of the daemon whose socket is at `path`."""
     return path.with_name(path.name + ".run")
 
 
 def log_path(path: Path) -> Path:
+    """Where the daemon's output goes."""
     return run_folder(path) / "output.log"
 
 
@@ -52,7 +55,7 @@ def log_tail(path: Path, lines: int = 25) -> str:
 
 @contextmanager
 def _short(path: Path) -> Iterator[str]:
-    """A name for `path` that fits in a socket address. A deep folder is reached through a passing link."""
+    """A name for `path` that fits in a socket address. A deep folder is reached through a temporary symbolic link."""
     if len(os.fsencode(path)) <= _LONGEST:
         yield str(path)
         return
@@ -68,6 +71,7 @@ def _short(path: Path) -> Iterator[str]:
 
 
 def connect(path: Path, timeout: float | None) -> socket.socket:
+    """Connect to the daemon's socket, however deep its folder is."""
     connection = socket.socket(socket.AF_UNIX)
     try:
         connection.settimeout(timeout)
@@ -80,7 +84,7 @@ def connect(path: Path, timeout: float | None) -> socket.socket:
 
 
 def is_claimed(path: Path) -> bool:
-    """Whether a daemon holds this socket, be it loading, serving or on its way out."""
+    """Whether a daemon holds this socket, whether it is loading, serving or stopping."""
     return is_locked(_lock_path(path))
 
 
@@ -92,7 +96,8 @@ class Claim:
     """The right to serve at a path. It is taken before the robot loads, and held until the process ends."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._withdrawn = path, threading.Event()
+        self.path = path
+        self._withdrawn = threading.Event()
         if path.exists() and not path.is_socket():
             raise StartError(f"{path} exists and is not a socket", "Move it, or choose another socket path.")
         run_folder(path).mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -119,8 +124,9 @@ class Claim:
         return True
 
     def listen(self) -> socket.socket:
+        """Create the socket, for its owner alone, and listen on it."""
         if self._is_lost():
-            raise StartError(f"{run_folder(self.path)} was deleted during the start", "Start again.")
+            raise StartError(f"{run_folder(self.path)} was deleted while the daemon started", "Call sim_up again.")
         listener = socket.socket(socket.AF_UNIX)
         with _short(self.path) as name:
             listener.bind(name)
@@ -130,10 +136,11 @@ class Claim:
         return listener
 
     def release(self) -> None:
+        """Let another daemon claim the path."""
         self._lock.close()
 
     def withdraw(self) -> None:
-        """Remove the socket. Only a clean exit does, so one that is left and refuses marks a daemon that died."""
+        """Remove the socket. Only a clean exit does this, so a socket that refuses connections marks a dead daemon."""
         self._withdrawn.set()
         if self._held[0] == self.path and not self._is_lost():  # If it was deleted, the path may be another's now.
             self.path.unlink(missing_ok=True)
@@ -149,7 +156,7 @@ class Claim:
                     os.write(2, os.fsencode(f"Ending, because {self._held[0]} was deleted.\n"))
                 os.kill(os.getpid(), signal.SIGTERM)
                 time.sleep(_SECONDS_TO_END)
-                os._exit(1)  # It hangs, and no sim_down can find it.
+                os._exit(1)  # The main thread hangs, and sim_down can no longer find this process.
 
     def _is_lost(self) -> bool:
         """Whether the socket, or before there is one the lock, is no longer the file that this process made."""

@@ -33,7 +33,8 @@ class Client:
         self._socket: socket.socket | None = None
         self._unread = bytearray()
         self._last_id = 0
-        self._calling, self._sending = threading.Lock(), threading.Lock()
+        self._calling = threading.Lock()
+        self._sending = threading.Lock()
 
     def __enter__(self) -> "Client":
         self._connection()
@@ -62,7 +63,13 @@ class Client:
         cancel: threading.Event | None = None,
         patient: bool = False,
     ) -> Any:
-        """`call`, with progress and a way to cancel. A patient call waits as long as the daemon answers pings."""
+        """Run a command as `call` does, with progress and a way to cancel.
+
+        Args:
+            on_progress: Called each time that the daemon reports progress.
+            cancel: Set this event, from any thread, to cancel the call.
+            patient: Keep waiting beyond `timeout`, for as long as the daemon answers pings.
+        """
         with self._calling:
             self._last_id += 1
             line = _request_line(self._last_id, cmd, args, on_progress is not None)
@@ -112,7 +119,8 @@ class Client:
                 connection.sendall(line)
 
     def _await_reply(self, on_progress: OnProgress | None, cancel: threading.Event | None, patient: bool) -> Any:
-        connection, polling = self._connection(), patient or cancel is not None
+        connection = self._connection()
+        polling = patient or cancel is not None
         if polling:
             connection.settimeout(_POLL_SECONDS)
         heard = pinged = time.monotonic()

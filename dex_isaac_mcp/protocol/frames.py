@@ -1,4 +1,4 @@
-"""Lines to and from messages."""
+"""Encodes and decodes the messages on the daemon's socket, each of which is one line of JSON."""
 
 import json
 import math
@@ -15,12 +15,15 @@ _KEYS = frozenset(("id", "cmd", "args", "progress"))
 
 
 class Progress(NamedTuple):
+    """How far a long call has come. `total` is None where it is not known."""
+
     done: float
     total: float | None
     message: str
 
 
 def plain(value: Any) -> Any:
+    """Turn a path or a numpy value into one that JSON can hold. It is a `default` for `json.dumps`."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if hasattr(value, "tolist"):
@@ -32,10 +35,12 @@ _to_text = json.JSONEncoder(allow_nan=False, separators=(",", ":"), default=plai
 
 
 def encode(message: dict[str, Any]) -> bytes:
+    """A message as a line, with its newline."""
     return _to_text(message).encode() + b"\n"
 
 
 def too_long() -> LimitError:
+    """The error for a line that is over the limit."""
     return LimitError(f"the line is over the limit of {limits.LINE_BYTES // 2**20} MiB", "Send a smaller request.")
 
 
@@ -77,7 +82,7 @@ def unpack(message: dict[str, Any]) -> tuple[str, dict[str, Any], bool]:
 def _check_depth(args: dict[str, Any]) -> None:
     level: list[Any] = [args]
     for _ in range(limits.JSON_DEPTH - 1):
-        inside = (item for each in level for item in (each.values() if isinstance(each, dict) else each))
+        inside = (item for outer in level for item in (outer.values() if isinstance(outer, dict) else outer))
         level = [item for item in inside if isinstance(item, list | dict)]
         if not level:
             return

@@ -13,7 +13,7 @@ _OF_THE_HOSTS_PYTHON = ("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONHOME", "PYTHONPATH
 
 
 def inside_image(job: Job, settings: Settings) -> Job:
-    """The supervisor stays outside, and so also records a failure of Apptainer itself."""
+    """The same job, run inside the image. The supervisor stays outside, so it also records Apptainer's own failures."""
     make_mounted_folders(settings)
     kit = settings.cache / "kit"
     writes = outermost((settings.home, *job.writes), [])
@@ -23,14 +23,16 @@ def inside_image(job: Job, settings: Settings) -> Job:
     mounts += [_mount(kit / name, Path("/isaac-sim/kit", name)) for name in ("cache", "data", "logs")]
     start = ["env", *(word for name in _OF_THE_HOSTS_PYTHON for word in ("-u", name)), "PYTHONNOUSERSITE=1"]
     # Without --no-eval, Apptainer passes the environment through a shell.
-    start += ["apptainer", "exec", "--no-eval", "--writable-tmpfs", *["--nv"] * job.gpu, f"--pwd={job.cwd}"]
-    start += [*(f"--mount={mount}" for mount in mounts), settings.slurm.image]
+    start += ["apptainer", "exec", "--no-eval", "--writable-tmpfs"]
+    if job.gpu:
+        start.append("--nv")
+    start += [f"--pwd={job.cwd}", *(f"--mount={mount}" for mount in mounts), settings.slurm.image]
     python = ["/bin/sh", str(DOCKER_DIR / "entrypoint.sh")]
     inner = [*python, *job.command[1:]] if job.command[0] == supervisor.PYTHON else job.command
     return replace(job, command=(*start, *inner), cwd=job.folder)
 
 
 def _mount(source: Path, target: Path) -> str:
-    """Apptainer reads it as CSV."""
+    """The value of a `--mount` flag, quoted as CSV, which is how Apptainer reads it."""
     fields = "type=bind", f"source={source}", f"destination={target}"
     return ",".join('"' + field.replace('"', '""') + '"' for field in fields)

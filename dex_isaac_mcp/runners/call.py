@@ -14,16 +14,23 @@ _QUICK_SECONDS = 10
 
 @frozen
 class Call:
+    """What a handler in the host is given beside its command.
+
+    Attributes:
+        on_progress: Where to report progress, if the caller wants it.
+        cancel: Set when the caller cancels.
+    """
+
     settings: Settings
     on_progress: OnProgress | None = None
     cancel: threading.Event = field(default_factory=threading.Event)
 
     def send(self, cmd: str, args: dict[str, Any]) -> Any:
-        """Wait for as long as the work takes."""
+        """Run a command in the daemon, and wait for as long as the work takes."""
         with Client(self.settings.socket, _SILENCE_SECONDS) as client:
             return client.request(cmd, args, on_progress=self.on_progress, cancel=self.cancel, patient=True)
 
     def ask(self, cmd: str, timeout: float = _QUICK_SECONDS) -> Any:
-        """For a command that a live daemon answers at once."""
+        """Run a command that has no arguments and that a healthy daemon answers at once."""
         with Client(self.settings.socket, timeout) as client:
             return client.call(cmd)

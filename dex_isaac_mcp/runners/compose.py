@@ -41,21 +41,27 @@ def is_mounted(path: Path, folder: Path, settings: Settings) -> bool:
 
 
 class ComposeRunner:
+    """Runs each job in a new container of one compose service, and builds its image first if that is missing."""
+
     name = "compose"
 
     def __init__(self, settings: Settings, service: str) -> None:
-        self._settings, self._service = settings, service
+        self._settings = settings
+        self._service = service
 
     def start(self, job: Job, tick: Tick) -> None:
-        settings, folder = self._settings, job.folder
-        compose, env = compose_command(settings, job.gpu, job.display), compose_env(settings)
+        settings = self._settings
+        folder = job.folder
+        compose = compose_command(settings, job.gpu, job.display)
+        env = compose_env(settings)
         is_built = has_image(image_of(settings, self._service))
         self._free_name(folder)
         make_mounted_folders(settings)
         writes = outermost(job.writes, [settings.home])
         reads = outermost(job.reads, [settings.home, *writes])
         write_record(job, self.name, service=self._service, reads=list(map(str, reads)))
-        log, name = folder / supervisor.LOG, self.handle(folder)
+        log = folder / supervisor.LOG
+        name = self.handle(folder)
         build = [*compose, "build", self._service]
         if not (is_built or docker_to_log(build, env, log, _BUILD_SECONDS, tick, "building the image")):
             return
@@ -65,10 +71,11 @@ class ComposeRunner:
         run += ["--label", f"{LABEL}={job_id(folder)}", self._service, supervisor.__file__, str(folder)]
         (folder / _CONTAINER).write_text(name)
         # It is not cancelled midway, which could leave a container that appears after the clean-up.
-        (chatter := folder / "compose.log").write_bytes(b"")
-        if not docker_to_log(run, env, chatter, _CREATE_SECONDS, lambda _: None, "creating the container"):
+        compose_log = folder / "compose.log"
+        compose_log.write_bytes(b"")
+        if not docker_to_log(run, env, compose_log, _CREATE_SECONDS, lambda _: None, "creating the container"):
             with log.open("ab") as output:
-                output.write(chatter.read_bytes())
+                output.write(compose_log.read_bytes())
 
     def is_running(self, folder: Path) -> bool:
         if not (folder / _CONTAINER).exists():
@@ -117,7 +124,11 @@ class ComposeRunner:
             return
         state = json.loads(docker("inspect", "--format", "{{json .State}}", container))
         output = docker("logs", "--tail", "200", container).rstrip()
-        cause = ", out of memory" if state["OOMKilled"] else ", killed" if state["ExitCode"] == 137 else ""
+        cause = ""
+        if state["OOMKilled"]:
+            cause = ", out of memory"
+        elif state["ExitCode"] == 137:
+            cause = ", killed"
         with (folder / supervisor.LOG).open("a") as log:
             print(f"{output}\n[the container exited with status {state['ExitCode']}{cause}]".lstrip("\n"), file=log)
         supervisor.write_exit(folder, state["ExitCode"], out_of_memory=state["OOMKilled"])

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from dex_isaac_mcp.errors import CancelledError
 from dex_isaac_mcp.protocol.frames import Progress
+from dex_isaac_mcp.runners.base import poll_delay
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.worker_request import WorkerRequest
 
@@ -15,19 +16,23 @@ _REPORT_SECONDS = 0.25
 
 
 class Context:
-    """Progress is in seconds, out of `timeout` where there is one."""
+    """The clock of one call. It reports progress in seconds, out of `timeout` where there is one."""
 
     after_cancel = "A job that had been submitted goes on."
 
     def __init__(self, call: Call, timeout: float | None = None) -> None:
-        self.call, self.settings, self._timeout = call, call.settings, timeout
+        self.call = call
+        self.settings = call.settings
+        self._timeout = timeout
         self._began = self._reported = time.monotonic()
 
     @property
     def elapsed(self) -> float:
+        """Seconds since the call began."""
         return time.monotonic() - self._began
 
     def tick(self, doing: str) -> None:
+        """Report what the call is doing, and raise `CancelledError` if the caller has cancelled it."""
         if self.call.cancel.is_set():
             raise CancelledError("the call was cancelled", self.after_cancel)
         if self.call.on_progress and time.monotonic() - self._reported > _REPORT_SECONDS:
@@ -35,15 +40,17 @@ class Context:
             self.call.on_progress(Progress(round(self.elapsed, 2), self._timeout, self.told(doing)[:120]))
 
     def told(self, doing: str) -> str:
+        """The progress message for what the call is doing."""
         return doing or "waiting"
 
     def pause(self, doing: str, runner: str) -> bool:
-        """Between polls; the longer the wait, the rarer they are. False once the time is up."""
-        if (left := (self._timeout or 0) - self.elapsed) <= 0:
+        """Sleep between two polls of a job on this runner. Returns False, without sleeping, once the time is up."""
+        left = (self._timeout or 0) - self.elapsed
+        if left <= 0:
             return False
         self.tick(doing)
-        least, most = (0.5, 10) if runner == "slurm" else (0.1, 2)  # Slurm's controller is shared.
-        self.call.cancel.wait(min(least + self.elapsed / 50, most, left))
+        shortest, longest = (0.5, 10) if runner == "slurm" else (0.1, 2)  # Slurm's controller is shared.
+        self.call.cancel.wait(min(poll_delay(self.elapsed, shortest, longest), left))
         return True
 
     def run_worker(self, request: WorkerRequest[Result]) -> Result:

@@ -18,7 +18,7 @@ _SHIPPED = ("docker-compose.yaml", "gpu.yaml", "display.yaml")
 
 
 def docker(*args: str, env: dict[str, str] | None = None, seconds: float | None = None) -> str:
-    """Its standard output."""
+    """Run a quick `docker` command, and return its standard output. Raises `DockerError` if it fails."""
     seconds = seconds or QUERY_SECONDS
     try:
         done = subprocess.run(
@@ -40,7 +40,7 @@ def docker(*args: str, env: dict[str, str] | None = None, seconds: float | None 
 
 
 def docker_to_log(args: Sequence[str], env: dict[str, str], log: Path, seconds: float, tick: Tick, doing: str) -> bool:
-    """For a slow command. Returns whether it succeeded."""
+    """Run a slow `docker` command, with its output appended to `log`. Returns whether it succeeded."""
     deadline = time.monotonic() + seconds
     with log.open("ab") as output:
         process = subprocess.Popen(["docker", *args], env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
@@ -75,25 +75,30 @@ def compose_command(settings: Settings, gpu: bool, display: bool) -> list[str]:
 
 
 def compose_env(settings: Settings) -> dict[str, str]:
+    """This process's environment, with the variables that the compose files use."""
     ours = {"LOGS_DIR": str(settings.logs), "USER": f"{os.getuid()}:{os.getgid()}"}
     return {**os.environ, **settings.daemon_env(), **{PREFIX + name: value for name, value in ours.items()}}
 
 
 def mounted_folders(settings: Settings) -> list[Path]:
+    """The folders that the compose file mounts for Isaac's logs and caches."""
     return [settings.logs, *(settings.cache / "kit" / name for name in KIT_FOLDERS)]
 
 
 def make_mounted_folders(settings: Settings) -> None:
+    """Create them as this user. Docker would create a missing one as root."""
     for folder in mounted_folders(settings):
         folder.mkdir(parents=True, exist_ok=True)
 
 
 def image_of(settings: Settings, service: str) -> str:
+    """The name of a compose service's image."""
     command = compose_command(settings, gpu=False, display=False)
     return docker(*command, "config", "--images", service, env=compose_env(settings)).split()[0]
 
 
 def has_image(name: str) -> bool:
+    """Whether Docker has this image on its own disk."""
     try:
         docker("image", "inspect", "--format", "{{.Id}}", name)
     except DockerError as error:

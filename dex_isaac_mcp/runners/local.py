@@ -20,6 +20,8 @@ _SECONDS_FOR_CHILDREN = 1
 
 
 class LocalRunner:
+    """Runs each job as a process group of its own on this machine."""
+
     name = "local"
 
     def start(self, job: Job, tick: Tick) -> None:
@@ -52,7 +54,7 @@ class LocalRunner:
         return "no process"
 
     def stop(self, folder: Path, grace: float) -> None:
-        """The whole group: a child of the job does not hold the lock, and may outlive it."""
+        """Stop the whole process group, since a child of the job does not hold the lock, and may outlive it."""
         try:
             group = int((folder / supervisor.PID).read_text())
         except (FileNotFoundError, ValueError):
@@ -66,7 +68,7 @@ class LocalRunner:
 
 
 def _signal(group: int, number: int) -> bool:
-    """Whether there was any process to take it."""
+    """Send a signal to a process group. Returns False if the group has no process left."""
     try:
         os.killpg(group, number)
     except ProcessLookupError:

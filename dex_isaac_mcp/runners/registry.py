@@ -11,13 +11,13 @@ from dex_isaac_mcp.settings import Settings
 
 
 def get_runner(name: str, settings: Settings, service: str | None = None, sbatch_args: Sequence[str] = ()) -> Runner:
-    """`service` is the compose service, by default the daemon's."""
+    """Make the runner of this name. `service` is the compose service, by default the daemon's."""
     if name == "compose":
         return ComposeRunner(settings, service or settings.simd_service)
     return SlurmRunner(settings.slurm, sbatch_args) if name == "slurm" else LocalRunner()
 
 
 def runner_of(folder: Path, settings: Settings) -> Runner:
-    """The one that started the last job in this folder."""
+    """The runner that started the last job in this folder."""
     record = read_record(folder)
     return get_runner(record.get("runner", "local"), settings, record.get("service"))

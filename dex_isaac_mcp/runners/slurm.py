@@ -34,13 +34,17 @@ _ENDED = (
 
 
 class SlurmRunner:
+    """Submits each job with `sbatch`. `sbatch_args` come after the flags from the settings, and so override them."""
+
     name = "slurm"
 
     def __init__(self, settings: SlurmSettings, sbatch_args: Sequence[str] = ()) -> None:
-        self._settings, self._sbatch_args = settings, sbatch_args
+        self._settings = settings
+        self._sbatch_args = sbatch_args
 
     def start(self, job: Job, tick: Tick) -> None:
-        settings, folder = self._settings, job.folder
+        settings = self._settings
+        folder = job.folder
         wanted = {"partition": settings.partition, "gpus": settings.gpus if job.gpu else "", "time": settings.time}
         flags = [f"--job-name={folder.name}", *(f"--{key}={value}" for key, value in wanted.items() if value)]
         flags += [*words_of("SLURM_ARGS", settings.args), *self._sbatch_args]
@@ -53,11 +57,12 @@ class SlurmRunner:
         ]
         flags += [f"--output={str(folder / supervisor.LOG).replace('%', '%%')}"]
         write_record(job, self.name, sbatch=flags)
-        (script := folder / "job.sh").write_text(_SCRIPT)
+        script = folder / "job.sh"
+        script.write_text(_SCRIPT)
         reply = _slurm("sbatch", *flags, str(script), sys.executable, "-I", "-S", supervisor.__file__, str(folder))
         number, _, cluster = (reply.split() or [""])[-1].partition(";")
         if not number.isdecimal():
-            raise SlurmError("sbatch submitted no job", "Check the flags in SLURM_ARGS and sbatch_args.", reply)
+            raise SlurmError("sbatch submitted no job", "Check ISAAC_MCP_SLURM_ARGS and `sbatch_args`.", reply)
         supervisor.write_json(folder / _SUBMITTED, job=number, cluster=cluster)
 
     def is_running(self, folder: Path) -> bool:
@@ -73,7 +78,7 @@ class SlurmRunner:
         return f"Slurm job {read_record(folder, _SUBMITTED).get('job', 'not submitted')}"
 
     def stop(self, folder: Path, grace: float) -> None:
-        """The grace is the cluster's own."""
+        """Cancel the job. `grace` is not used, because the cluster sets its own."""
         if self.is_running(folder):
             submitted = read_record(folder, _SUBMITTED)
             _slurm("scancel", *_cluster(submitted), submitted["job"])
@@ -134,5 +139,5 @@ def _slurm(*command: str) -> str:
         complaint = done.stderr.strip()[-1500:]
         if any(words in complaint.lower() for words in ("unable to contact", "configuration source", "timed out")):
             raise SlurmError("Slurm is unreachable", "Check `scontrol ping`.", complaint)
-        raise SlurmError(f"{command[0]} failed", "Check the SLURM_* settings against `sinfo`.", complaint)
+        raise SlurmError(f"{command[0]} failed", "Check the ISAAC_MCP_SLURM_* settings against `sinfo`.", complaint)
     return done.stdout

@@ -15,29 +15,39 @@ import time
 from pathlib import Path
 
 FORMAT_VERSION = 1
-JOB, PID, LOG, BEGUN, EXIT = "job.json", "pid", "output.log", "begun.json", "exit.json"
-PYTHON = "{python}"
+JOB = "job.json"
+PID = "pid"
+LOG = "output.log"
+BEGUN = "begun.json"
+EXIT = "exit.json"
+PYTHON = "{python}"  # In a command, it stands for the Python that runs this supervisor.
 ENDPOINT = "{endpoint}"  # In a command, it stands for HOST:PORT, a free port of the machine that the job begins on.
 
 
 def write_json(path: Path, /, **values: object) -> None:
-    """With the version and the time. A reader sees all of it or nothing."""
+    """Write a record atomically, with the format's version and the time."""
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     partial.write_text(json.dumps({"version": FORMAT_VERSION, "time": time.time(), **values}, indent=1))
     partial.replace(path)
 
 
 def write_exit(folder: Path, code: int, **more: object) -> None:
+    """Record that the job has ended. A negative code is the signal that killed it."""
     write_json(folder / EXIT, exit_code=code, **more)
 
 
 def how_it_ended(code: int) -> str:
+    """An exit code in words, to follow "the process"."""
     return f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
 
 
 def own_temporary_folder() -> str:
-    """One of this user's alone. Isaac Lab logs in TMPDIR/isaaclab, which only the first user of a machine can write."""
-    usual, name = Path(tempfile.gettempdir()), f"dex-isaac-{os.getuid()}"
+    """Make a temporary folder for this user alone.
+
+    Isaac Lab logs in TMPDIR/isaaclab, which only the first user to run it on a machine can write.
+    """
+    usual = Path(tempfile.gettempdir())
+    name = f"dex-isaac-{os.getuid()}"
     folder = usual if usual.name == name else usual / name
     folder.mkdir(mode=0o700, exist_ok=True)
     if folder.lstat().st_uid != os.getuid():
@@ -52,7 +62,10 @@ def _free_endpoint() -> str:
 
 
 def supervise(folder: Path, locks: list[int]) -> int:
-    """The job inherits a lock, which therefore stays held for as long as either process lives."""
+    """Run the job to its end, and return its exit status as a shell would give it.
+
+    The job inherits the locks, which therefore stay held for as long as either process lives.
+    """
     job = json.loads((folder / JOB).read_text())
     command = [sys.executable if word == PYTHON else word for word in job["command"]]
     command = [_free_endpoint() if word == ENDPOINT else word for word in command]
@@ -74,7 +87,9 @@ def supervise(folder: Path, locks: list[int]) -> int:
         log.flush()
         status = os.fstat(log.fileno())
         is_mid_line = status.st_size > 0 and os.pread(log.fileno(), 1, status.st_size - 1) != b"\n"
-        print("\n" * is_mid_line + f"[the process {how_it_ended(code)}]", file=log)
+        if is_mid_line:
+            print(file=log)
+        print(f"[the process {how_it_ended(code)}]", file=log)
     write_exit(folder, code, signalled=bool(signals), last_output=status.st_mtime)
     return code if code >= 0 else 128 - code
 

@@ -1,4 +1,4 @@
-"""A dataclass into plain JSON values."""
+"""Turns a dataclass into plain JSON values."""
 
 import math
 from dataclasses import fields, is_dataclass
@@ -8,7 +8,7 @@ from dex_isaac_mcp.core.schema.fields import rule_of
 
 
 def dump(value: Any) -> Any:
-    """JSON has no NaN or infinity, so those become null."""
+    """Turn a result into dicts, lists and plain values. NaN and infinity, which JSON lacks, become None."""
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
     if isinstance(value, list | tuple):
@@ -19,7 +19,8 @@ def dump(value: Any) -> Any:
         return value
     result = {}
     for declared in fields(value):
-        rule, item = rule_of(declared), dump(getattr(value, declared.name))
+        rule = rule_of(declared)
+        item = dump(getattr(value, declared.name))
         if rule.inline:
             result.update(item)
         elif not (rule.optional and item in (None, [], {})):

@@ -14,7 +14,10 @@ Quat = tuple[float, float, float, float]
 
 
 class Rule(NamedTuple):
-    """`low` and `high` bound every number in the value. `most` bounds the length of a list or map, or of a text."""
+    """A field's description and bounds.
+
+    `low` and `high` bound every number in the value. `fewest` and `most` bound the length of a list, a map or a text.
+    """
 
     doc: str = ""
     low: float | None = None
@@ -27,6 +30,7 @@ class Rule(NamedTuple):
     inline: bool = False
 
     def longest(self, kind: type) -> int:
+        """The most characters or entries that a value of this type may have."""
         return self.most or (limits.TEXT_CHARACTERS if kind is str else limits.JOINTS)
 
 
@@ -50,11 +54,13 @@ _PLAIN = Rule()
 
 
 def rule_of(declared: "Field[Any]") -> Rule:
+    """The rule that `arg` or `out` gave a field."""
     rule: Rule = declared.metadata.get(Rule, _PLAIN)
     return rule
 
 
 def is_required(declared: "Field[Any]") -> bool:
+    """Whether a field has no default."""
     return declared.default is MISSING and declared.default_factory is MISSING
 
 
@@ -64,4 +70,5 @@ def members(kind: Any) -> tuple[Any, ...]:
 
 
 def given_members(kind: Any) -> tuple[Any, ...]:
+    """The members of a union other than None."""
     return tuple(member for member in members(kind) if member is not NoneType)

@@ -10,6 +10,8 @@ from dex_isaac_mcp.errors import BadFileError, LimitError, short_repr
 
 
 def read_json_file(path: Path, noun: str) -> Any:
+    """Read a JSON file, and refuse one with a repeated key. `noun` is what it should be, as in "a robot JSON"."""
+
     def no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         result = {}
         for key, value in pairs:
@@ -26,11 +28,14 @@ def read_json_file(path: Path, noun: str) -> Any:
         return json.loads(raw, object_pairs_hook=no_repeats)  # Given bytes, json finds the BOM and the UTF by itself.
     except json.JSONDecodeError as error:
         message = f"{path}, line {error.lineno}, column {error.colno}: {re.sub(' at$', '', error.msg)}"
-        hint = "Correct the JSON: it takes straight double quotes, doubled backslashes, and no comment or last comma."
+        hint = (
+            "Correct the JSON. It needs straight double quotes and doubled backslashes, "
+            "and allows no comments or trailing commas."
+        )
         raise BadFileError(message, hint) from None
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise BadFileError(f"{path}, line {line}: the text is not Unicode", "Save the file as UTF-8.") from None
     except (RecursionError, ValueError):
-        message = f"{path} is nested deeper than the limit of {limits.JSON_DEPTH}, or has an endless number"
+        message = f"{path} is nested deeper than the limit of {limits.JSON_DEPTH}, or has a number with too many digits"
         raise BadFileError(message, "Check that it is the right file.") from None

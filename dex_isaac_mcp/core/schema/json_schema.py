@@ -1,4 +1,4 @@
-"""The JSON Schema of a dataclass. Input schemas are kept terse, because an agent pays for them in context."""
+"""The JSON Schema of a dataclass. Schemas are flat, with no `$ref`, and repeat nothing needlessly."""
 
 from dataclasses import MISSING, fields, is_dataclass
 from types import NoneType
@@ -12,6 +12,7 @@ _NAMES = {bool: "boolean", int: "integer", float: "number", str: "string", NoneT
 
 
 def input_schema(cls: Any) -> Schema:
+    """The schema of a command's arguments."""
     properties: Schema = {}
     for declared in fields(cls):
         rule = rule_of(declared)
@@ -19,7 +20,7 @@ def input_schema(cls: Any) -> Schema:
         kinds = given_members(declared.type)
         schema = _union(members(declared.type) if dict[str, float | None] in kinds else kinds, rule)
         items = schema.get("items", {})
-        if "properties" in items and any(items == each.get("items") for each in properties.values()):
+        if "properties" in items and any(items == earlier.get("items") for earlier in properties.values()):
             schema["items"] = {"type": ["object", "string"]}  # Its description names the argument that it is like.
         if declared.default not in (MISSING, None, (), "") and declared.default is not False:
             schema["default"] = declared.default
@@ -29,19 +30,20 @@ def input_schema(cls: Any) -> Schema:
 
 
 def output_schema(kind: Any) -> Schema:
-    """One object schema, also for a union of results: a key is required where every member has it."""
+    """The schema of a result. For a union of results it is one object, which requires the keys that all have."""
     return _merged(members(kind))
 
 
 def _merged(kinds: tuple[Any, ...]) -> Schema:
     schemas = [_result(member) for member in kinds]
     properties: Schema = {}
-    for each in schemas:
-        for name, schema in each["properties"].items():
+    for member in schemas:
+        for name, schema in member["properties"].items():
             known = properties.setdefault(name, schema)
             if known != schema:
                 properties[name] = {"anyOf": [known, schema]}
-    return _object(properties, [name for name in properties if all(name in s.get("required", ()) for s in schemas)])
+    required = [name for name in properties if all(name in member.get("required", ()) for member in schemas)]
+    return _object(properties, required)
 
 
 def _result(cls: Any) -> Schema:

@@ -1,4 +1,4 @@
-"""JSON into a dataclass, strictly: nothing is coerced, dropped or guessed."""
+"""Turns JSON values into a dataclass, strictly: nothing is coerced, dropped or guessed."""
 
 import math
 import re
@@ -24,18 +24,24 @@ _UNPRINTABLE = re.compile("[\0\ud800-\udfff]")
 
 
 def parse(cls: type[T], data: Mapping[str, Any], noun: str = "argument", prefix: str = "") -> T:
-    """Build `cls` from `data`. A null stands for a value that is not given."""
-    declared = {each.name: each for each in fields(cls)}  # type: ignore[arg-type]
+    """Build `cls` from `data`, or raise `BadArgumentError`. A null stands for a value that is not given.
+
+    Args:
+        noun: What a message calls a field, such as "argument" or "key".
+        prefix: What a message puts before a field's name, such as "solver." for a nested object.
+    """
+    declared = {field.name: field for field in fields(cls)}  # type: ignore[arg-type]
     for key in data:
         if key not in declared:
             hint = f"{did_you_mean(str(key), declared)}The {noun}s here are: {join_names(declared, 20)}."
             raise BadArgumentError(f"unknown {noun} {short_repr(f'{prefix}{key}')}", hint)
     values = {}
-    for name, each in declared.items():
+    for name, field in declared.items():
         if data.get(name) is not None:
-            values[name] = _Checker(rule_of(each), noun).check(each.type, data[name], prefix + name)
-        elif is_required(each):
-            raise BadArgumentError(f"the {noun} '{prefix}{name}' is missing", f"Give it. ({name}: {rule_of(each).doc})")
+            values[name] = _Checker(rule_of(field), noun).check(field.type, data[name], prefix + name)
+        elif is_required(field):
+            hint = _with_description("It is required.", name, rule_of(field))
+            raise BadArgumentError(f"the {noun} '{prefix}{name}' is missing", hint)
     return cls(**values)
 
 
@@ -55,15 +61,22 @@ def describe(kind: Any) -> str:
     if origin is dict:
         return f"an object (each value {describe(inner[1])})"
     if isinstance(kind, type) and is_dataclass(kind):
-        keys = ", ".join(each.name for each in fields(kind))
-        return f"{'text or ' * hasattr(kind, 'from_text')}an object with the keys {keys}"
+        as_object = f"an object with the keys {', '.join(field.name for field in fields(kind))}"
+        return f"text or {as_object}" if hasattr(kind, "from_text") else as_object
     words = {bool: "true or false", int: "a whole number", float: "a number", str: "text", Json: "any JSON"}
     return words.get(origin, "an object")
 
 
+def _with_description(hint: str, name: str, rule: Rule) -> str:
+    return f"{hint} ({name}: {rule.doc})" if rule.doc else hint
+
+
 class _Checker:
+    """Checks one field's value against its type and its rule. `where` is the value's name in a message."""
+
     def __init__(self, rule: Rule, noun: str) -> None:
-        self.rule, self.noun = rule, noun
+        self.rule = rule
+        self.noun = noun
 
     def check(self, kind: Any, value: Any, where: str) -> Any:
         if kind is Json or (value is None and NoneType in members(kind)):
@@ -125,7 +138,7 @@ class _Checker:
         if _UNPRINTABLE.search(value):
             raise self._wrong(where, "valid Unicode with no NUL", value)
         if self.rule.pattern and not re.fullmatch(self.rule.pattern, value):
-            raise self._wrong(where, "a plain name", value)
+            raise self._wrong(where, "a plain name, with no slash, leading dot or other special character", value)
         return value
 
     def _check_length(self, kind: type, value: Any, where: str) -> None:
@@ -136,7 +149,5 @@ class _Checker:
             raise BadArgumentError(message, f"Give a number of {unit} in that range.")
 
     def _wrong(self, where: str, expected: str, value: Any) -> BadArgumentError:
-        return BadArgumentError(
-            f"{where} must be {expected}, not {short_repr(value)}",
-            "Correct it." + f" ({where}: {self.rule.doc})" * bool(self.rule.doc),
-        )
+        hint = _with_description("Correct the value.", where, self.rule)
+        return BadArgumentError(f"{where} must be {expected}, not {short_repr(value)}", hint)
