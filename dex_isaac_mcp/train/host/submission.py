@@ -146,8 +146,6 @@ def submit_audit(checked: CheckedStart, result: Path, metric: str, lower_is_bett
             if found.isaaclab == 3:  # It makes a run's folder in ./logs before it makes the env.
                 train = site.settings.train._replace(workdir=folder)
                 site = replace(site, settings=replace(site.settings, train=train))
-                    site, settings=replace(site.settings, train=site.settings.train._replace(workdir=folder))
-                )
             job = site.job(folder, command)
         checked.site.submit(job, context.tick)
 
