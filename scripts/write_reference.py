@@ -8,7 +8,7 @@ from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import Any
 
-from dex_isaac_mcp import tool_index
+from dex_isaac_mcp import tool_index, toolsets
 from dex_isaac_mcp.core.command import Command
 from dex_isaac_mcp.core.schema import rule_of
 from dex_isaac_mcp.core.schema.fields import is_required
@@ -19,27 +19,37 @@ PAGE = Path(__file__).resolve().parent.parent / "docs" / "reference" / "tools.md
 HEADER = """\
 # Tools
 
-Written by `scripts/write_reference.py`. Numbers are SI, Z is up, and quaternions are w, x, y, z. The tool
-`sim_range_test` is `dex-isaac sim range-test` in the CLI, and `range_test` on the [socket](interfaces.md#the-socket).
-A `?` marks a result key that is not always there.
+`scripts/write_reference.py` writes this page from the tools' declarations. Numbers are in SI units, Z is up, and
+quaternions are w, x, y, z. The tool `sim_range_test` is `dex-isaac sim range-test` on the command line, and
+`range_test` on the [socket](formats.md#the-daemons-socket). In a result, `[]` marks a list, and `?` a key that is not
+always there. [Toolsets](interfaces.md#toolsets) choose which tools an agent is offered.
 """
 EFFECTS = {"read": "Changes nothing.", "write": "", "destroy": "Destructive."}
 
 
 def section(command: type[Command]) -> Iterator[str]:
+    """The lines of one tool's section."""
     spec = command.spec
     yield f"\n## `{spec.tool}`\n"
     yield f"{command.description().replace('<', '&lt;')} {EFFECTS[spec.effect]}".strip()
+    sets = [f"`{name}`" for name in toolsets.SETS if spec.tool in toolsets.enabled_tools([name])]
+    if sets:
+        yield f"\nToolsets: {', '.join(sets)}."
     if fields(command):
         yield "\n| Argument | Type | Default | Meaning |\n|---|---|---|---|"
-    for each in fields(command):
-        rule = rule_of(each)
+    for argument in fields(command):
+        rule = rule_of(argument)
         bounds = "" if rule.low is None or rule.high is None else f", {exact(rule.low)} to {exact(rule.high)}"
-        default = "required" if is_required(each) else ""
-        if each.default not in (MISSING, None):
-            default = f"`{json.dumps(each.default)}`"
-        yield f"| `{each.name}` | {describe(each.type)}{bounds} | {default} | {rule.doc.replace('<', '&lt;')} |"
+        default = "required" if is_required(argument) else ""
+        if argument.default not in (MISSING, None):
+            default = f"`{json.dumps(argument.default)}`"
+        yield f"| `{argument.name}` | {describe(argument.type)}{bounds} | {default} | {table_text(rule.doc)} |"
     yield f"\nResult: {keys(output_schema(spec.result))}."
+
+
+def table_text(text: str) -> str:
+    """Text that stays text inside a cell of a Markdown table."""
+    return text.replace("<", "&lt;").replace("|", "\\|")
 
 
 def exact(bound: float) -> str:
@@ -48,7 +58,9 @@ def exact(bound: float) -> str:
 
 def keys(schema: dict[str, Any], depth: int = 0) -> str:
     def key(name: str, value: dict[str, Any]) -> str:
-        text = f"`{name}{'[]' * ('items' in value)}`{'?' * (name not in schema.get('required', ()))}"
+        text = f"`{name}[]`" if "items" in value else f"`{name}`"
+        if name not in schema.get("required", ()):
+            text += "?"
         inner = value.get("items", value)
         return f"{text} ({keys(inner, depth + 1)})" if "properties" in inner and not depth else text
 

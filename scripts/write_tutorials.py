@@ -163,7 +163,9 @@ async def run_page(text: str, page: Path | None = None) -> list[tuple[str, Any]]
         page: Where to write the text with fresh output. Without it nothing is written, and commands give JSON.
     """
     results: list[tuple[str, Any]] = []
-    written, copied_to, client = "", 0, None
+    written = ""
+    copied_to = 0
+    client: Client | None = None
     async with AsyncExitStack() as stack:
         folder, env = stack.enter_context(workspace())
         for block in BLOCK.finditer(text):

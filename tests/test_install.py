@@ -79,18 +79,17 @@ def test_robots_are_read_and_staged_with_the_usd_and_numpy_of_kit(tmp_path):
     script = """
 import sys
 from pathlib import Path
-from pathlib import Path
 from pxr import Usd
 import dex_isaac_mcp.daemon.loop, dex_isaac_mcp.engines.isaac.backend, dex_isaac_mcp.engines.isaac.engine
-from dex_isaac_mcp.daemon.plan import Options, Settings, make_plan
+from dex_isaac_mcp.scene.load import LoadOptions, Settings, load_robot
 from dex_isaac_mcp.engines.isaac.staging import stage_floor, stage_robot
-from dex_isaac_mcp.engines.isaac.studio import Camera, Studio
-from dex_isaac_mcp.robot.paths import find_file
+from dex_isaac_mcp.engines.isaac.lighting import Camera, Lighting
+from dex_isaac_mcp.config.paths import find_file
 for robot in sys.argv[1:]:
-    setup = make_plan(Options(robot=robot), Settings(Path.cwd(), Path.cwd()), find_file).setup
+    setup = load_robot(LoadOptions(robot=robot), Settings(Path.cwd(), Path.cwd()), find_file).setup
     print(len(stage_robot(setup, Path.cwd(), True).joints), len(setup.model.missing))
 stage = Usd.Stage.Open(str(stage_floor(Path.cwd())))
-Studio(stage).arrange(Camera((1, 1, 1), (0, 0, 0)), (4, 3), None)
+Lighting(stage).arrange(Camera((1, 1, 1), (0, 0, 0)), (4, 3), None)
 """
     command = [tmp_path / "venv/bin/python", "-c", script, "gripper", DATA / "gripper_mimic.urdf", "broken.usda"]
     output = subprocess.check_output(command, cwd=tmp_path, env={"PYTHONPATH": str(ROOT)}, text=True)
