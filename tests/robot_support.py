@@ -4,15 +4,24 @@ import numpy as np
 from conftest import VALIDATORS
 from support import DATA
 
+from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.robot import check, export, init
+from dex_isaac_mcp.robot.host import CheckRequest, ExportRequest, InitRequest
+from dex_isaac_mcp.robot.tools import Check, Export, Init
 
-HANDLERS = {"check": check.check, "init": init.init, "export": export.export}
+WORKERS = {
+    "check": (Check, CheckRequest, check.check),
+    "init": (Init, InitRequest, init.init),
+    "export": (Export, ExportRequest, export.export),
+}
 
 
 def tool(name, robot=None, **args):
     """A robot_* tool's worker, run in this process to spare its start."""
-    request = {"robot": robot and str(robot), "usd": None, "overwrite": False, "format": None, **args}
-    result = HANDLERS[name]({**request, "path": args.get("path") and str(args["path"])})
+    command_type, request_type, handler = WORKERS[name]
+    if args.get("path"):
+        args["path"] = str(args["path"])
+    result = dump(handler(request_type(command_type(robot=robot and str(robot), **args))))
     VALIDATORS[f"robot_{name}"].validate(result)
     return result
 
@@ -20,8 +29,8 @@ def tool(name, robot=None, **args):
 def faults(robot):
     """The subjects of each warning and error, by code."""
     findings = tool("check", robot)["findings"]
-    assert all(each["message"] and each["fix"] for each in findings)
-    return {each["code"]: each["subjects"] for each in findings if each["severity"] != "info"}
+    assert all(finding["message"] and finding["fix"] for finding in findings)
+    return {finding["code"]: finding["subjects"] for finding in findings if finding["severity"] != "info"}
 
 
 def written(path, text):

@@ -1,46 +1,59 @@
-"""Something that is wrong with a robot, or that a user should know of it."""
+"""Findings: what is wrong with a robot, and what a user should know about how it was read."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Literal
+
+from dex_isaac_mcp.core.frozen import frozen
+from dex_isaac_mcp.core.schema import out
 
 Severity = Literal["error", "warning", "info"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Finding:
-    """An `error` gives numbers that mean nothing, or is refused by Isaac Lab. A healthy robot has only `info`.
+    """One fault of a robot, or one fact about how it was read. `robot_check` answers with these."""
 
-    `subjects` are joints, links, or the prim paths of roots.
-    """
-
-    code: str
-    severity: Severity
-    subjects: tuple[str, ...]
-    message: str
-    fix: str
+    code: str = out("A stable name for this kind of finding, such as `zero_mass`.")
+    severity: Severity = out(
+        "An `error` makes simulated results meaningless, or makes Isaac Lab refuse the file. A `warning` is probably "
+        "a mistake. A healthy robot has only `info`."
+    )
+    subjects: tuple[str, ...] = out("The joints, links or USD prim paths concerned.")
+    message: str = out("What was found, and how it is handled here.")
+    fix: str = out("What to do about it.")
 
     def __str__(self) -> str:
         return f"{self.message} {self.fix}"
 
 
 def error(code: str, subjects: Iterable[str], message: str, fix: str) -> Finding:
+    """Make a finding for a fault that makes results meaningless, or that Isaac Lab refuses."""
     return Finding(code, "error", tuple(dict.fromkeys(subjects)), message, fix)
 
 
 def warning(code: str, subjects: Iterable[str], message: str, fix: str) -> Finding:
+    """Make a finding for something that is legal, but is probably not what the author meant."""
     return Finding(code, "warning", tuple(dict.fromkeys(subjects)), message, fix)
 
 
 def info(code: str, subjects: Iterable[str], message: str, fix: str) -> Finding:
+    """Make a finding that only says how the file was interpreted."""
     return Finding(code, "info", tuple(dict.fromkeys(subjects)), message, fix)
 
 
-def not_read(what: Iterable[str], subjects: Iterable[str] = ()) -> Finding:
-    """For settings that are another simulator's, or of a kind that the robot JSON decides."""
-    message = f"These settings of the file are not used: {', '.join(what)}."
+def not_read(settings: Iterable[str], subjects: Iterable[str] = ()) -> Finding:
+    """Make the finding for settings that are meant for another simulator, or that the robot JSON decides."""
+    message = f"These settings in the file are ignored: {', '.join(settings)}."
     return info("not_read", subjects, message, "A simulator that uses them may move the robot a little differently.")
 
 
-def not_simulated(what: str, subjects: Iterable[str], fix: str = "Expect the real robot to differ there.") -> Finding:
-    return warning("not_simulated", subjects, f"Read but not simulated: {what}.", fix)
+def not_simulated(
+    feature: str, subjects: Iterable[str], fix: str = "Expect the robot to move differently wherever this matters."
+) -> Finding:
+    """Make the warning for a feature of the file that would change the motion, but is not simulated."""
+    return warning("not_simulated", subjects, f"This is in the file, but is not simulated: {feature}.", fix)
+
+
+def subjects_of(findings: Iterable[Finding], code: str) -> set[str]:
+    """Return the joints or links that the findings with this code are about."""
+    return {name for finding in findings if finding.code == code for name in finding.subjects}

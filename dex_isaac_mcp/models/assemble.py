@@ -10,12 +10,12 @@ import numpy as np
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.config.findings import Finding, error, info, warning
 from dex_isaac_mcp.errors import BadFileError, LimitError, join_names
+from dex_isaac_mcp.models.checks import check_limit_units
 from dex_isaac_mcp.models.meshes import check_triangles
 from dex_isaac_mcp.models.model import Joint, Link, RobotModel
 from dex_isaac_mcp.models.repairs import repaired
 from dex_isaac_mcp.models.shapes import Inertial, solid
 from dex_isaac_mcp.models.skeleton import undrawn
-from dex_isaac_mcp.models.unit_checks import unit_mistakes
 
 DEFAULT_DENSITY = 1000.0
 
@@ -39,7 +39,7 @@ def assemble(draft: RobotModel, in_degrees: bool = True) -> RobotModel:
     model = replace(draft, links=links, joints=_without_huge_limits(joints, findings), stated_mass=mass)
     links = _with_real_inertia(_without_flat_colliders(links, findings), findings)
     links = _with_mass(model, links, findings, first=1)
-    findings += unit_mistakes(model.movable, in_degrees)
+    findings += check_limit_units(model.movable, in_degrees)
     held = {name for each in findings if each.code == "mimic_fixed" for name in each.subjects}
     if locked := [joint.name for joint in model.movable if joint.lower == joint.upper and joint.name not in held]:
         message = f"Joints whose limits are equal cannot move: {join_names(locked, 4)}."

@@ -18,7 +18,7 @@ from dex_isaac_mcp.config.paths import find_file, is_remote
 from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.errors import BadFileError, LimitError, NotFoundError, RemoteAssetError, short_repr
 from dex_isaac_mcp.models import xacro_files, xml_files
-from dex_isaac_mcp.models.load import XML_SUFFIXES, is_usd
+from dex_isaac_mcp.models.model_files import XML_SUFFIXES, is_usd
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ import numpy as np
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.errors import BadFileError, LimitError
-from dex_isaac_mcp.models.file_checks import check_file
+from dex_isaac_mcp.models.model_files import check_file
 from dex_isaac_mcp.models.shapes import Mesh
 from dex_isaac_mcp.models.transforms import apply
 

@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.errors import BadFileError
-from dex_isaac_mcp.models.file_checks import check_file
+from dex_isaac_mcp.models.model_files import check_file
 
 # A comment ends at the first `-->`, whatever it holds. libxml2 would read on past `--->`, and lose what follows.
 _COMMENT = re.compile(rb"<!--.*?(?:-->|\Z)", re.DOTALL)

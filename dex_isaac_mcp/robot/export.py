@@ -1,23 +1,27 @@
-"""robot_export."""
+"""The worker of `robot_export`, which saves a robot with its gains as a robot JSON, a USD or an Isaac Lab module."""
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from dex_isaac_mcp.config.gains import GAIN_NAMES
 from dex_isaac_mcp.config.joints import Drive
 from dex_isaac_mcp.config.robot import config_text
 from dex_isaac_mcp.core.files import atomic_write
-from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.engines.isaac.export import write_articulation_config
 from dex_isaac_mcp.engines.isaac.staging import kit_findings
 from dex_isaac_mcp.errors import BadArgumentError, join_names
 from dex_isaac_mcp.models.load import is_usd
 from dex_isaac_mcp.models.usd.layer import write_layer
 from dex_isaac_mcp.models.usd.writer import identifiers, write_robot
-from dex_isaac_mcp.robot.files import destination, reference_to, relocated, source_of
-from dex_isaac_mcp.robot.tools import Exported, ExportFormat
-from dex_isaac_mcp.runners.worker_process import serve
+from dex_isaac_mcp.robot.files import (
+    check_writable,
+    choose_output_path,
+    read_robot,
+    reference_to,
+    relocate_config,
+)
+from dex_isaac_mcp.robot.host import ExportRequest
+from dex_isaac_mcp.robot.tools import Export, Exported, ExportFormat
 from dex_isaac_mcp.scene.load import LoadedRobot, RobotSource, prepare_robot
 from dex_isaac_mcp.settings import DEFAULT_DT, Settings
 
@@ -29,109 +33,161 @@ _SUFFIXES: dict[ExportFormat, tuple[str, ...]] = {
 }
 
 
-def export(request: dict[str, Any]) -> Any:
-    settings, kind = Settings.from_env(), _format(request)
-    source = source_of(request, settings)
-    plan = prepare_robot(
-        replace(source, options=replace(source.options, engine="isaac")), settings
-    )  # No hulls are needed.
-    suffix = ".usdc" if kind == "usd" and not is_usd(source.model.source) else _SUFFIXES[kind][0]
-    path = destination(request, source, settings.home / "exports", plan.name, suffix)
-    result = Exported(str(path), kind, str(source.model.source))
-    if kind == "json":
-        config = replace(plan.config, name=plan.name, actuator=plan.gains.as_actuator(plan.roles))
-        with atomic_write(path) as partial:
-            partial.write_text(config_text(relocated(source, config, path.parent)), encoding="utf-8")
-        return dump(replace(result, warnings=_of_the_daemon(plan)))
-    if kind == "usd":
-        result = _to_usd(source, plan, path, result)
-        return dump(replace(result, warnings=[*(result.warnings or ()), *_left_to_the_json(plan)]))
+def export(request: ExportRequest) -> Exported:
+    """Write the robot in the format that was asked for."""
+    command = request.command
+    settings = Settings.from_env()
+    file_format = _choose_format(command)
+    source = read_robot(command, request.daemon_robot, settings)
+    # Preparing it for Isaac skips the convex decomposition of its colliders, which no export needs.
+    robot = prepare_robot(replace(source, options=replace(source.options, engine="isaac")), settings)
+    is_converted = file_format == "usd" and not is_usd(source.model.source)
+    suffix = ".usdc" if is_converted else _SUFFIXES[file_format][0]
+    path = choose_output_path(command, source, settings.home / "exports", robot.name, suffix)
+    if file_format == "json":
+        return _export_json(source, robot, path)
+    if is_converted:
+        return _export_converted_usd(source, robot, path)
+    if file_format == "usd":
+        return _export_usd_layer(robot, path)
+    return _export_isaac_lab(source, robot, path, file_format, overwrite=command.overwrite or not command.path)
+
+
+def _choose_format(command: Export) -> ExportFormat:
+    if not command.path:
+        return command.format or "json"
+    suffix = Path(command.path).suffix.lower()
+    fitting = [file_format for file_format, suffixes in _SUFFIXES.items() if suffix in suffixes]
+    if command.format and command.format in fitting:
+        return command.format
+    if command.format:
+        message = f"the suffix {suffix!r} of `path` does not fit the format {command.format}"
+    elif len(fitting) == 1:
+        return fitting[0]
+    else:
+        message = f"the suffix {suffix!r} of `path` does not say which format to write"
+    hint = (
+        "Use .json for the format json, and .usda, .usd or .usdc for usd. With .py, also set `format` to "
+        "isaaclab_2.3 or isaaclab_3.0."
+    )
+    raise BadArgumentError(message, hint)
+
+
+def _export_json(source: RobotSource, robot: LoadedRobot, path: Path) -> Exported:
+    config = replace(robot.config, name=robot.name, actuator=robot.gains.as_actuator(robot.roles))
+    with atomic_write(path) as partial:
+        partial.write_text(config_text(relocate_config(source, config, path.parent)), encoding="utf-8")
+    return Exported(str(path), "json", str(source.model.source), warnings=_warn_of_step(robot))
+
+
+def _export_usd_layer(robot: LoadedRobot, path: Path) -> Exported:
+    """Write a layer that sets the drives of a USD model."""
+    model = robot.setup.model
+    with atomic_write(path) as partial:
+        skipped = write_layer(model, robot.gains, partial, reference_to(Path(model.source), path.parent))
+        warnings = []
+        if skipped:
+            warnings.append(f"USD has no drive for a spherical joint, so these get no gains: {join_names(skipped)}.")
+        warnings += map(str, kit_findings(model))
+    warnings += _warn_of_losses(robot, "the USD layer", is_copy=False)
+    warnings += _warn_of_json_keys(robot)
+    return Exported(str(path), "usd", str(model.source), warnings=warnings)
+
+
+def _export_converted_usd(source: RobotSource, robot: LoadedRobot, path: Path) -> Exported:
+    """Write the whole of a URDF or MJCF model as USD."""
+    gains = robot.gains
+    drives = {
+        name: Drive(gains.stiffness[name], gains.damping[name], gains.effort[name], gains.velocity[name])
+        for name in robot.roles.names
+    }
+    model = replace(
+        robot.setup.model,
+        joints=tuple(replace(joint, drive=drives.get(joint.name, joint.drive)) for joint in robot.setup.model.joints),
+        root_pose=source.model.root_pose,
+        self_collisions=robot.setup.solver.self_collisions,
+    )
+    with atomic_write(path) as partial:
+        write_robot(model, partial, robot.setup.fix_root_link)
+    warnings = _warn_of_losses(robot, "USD", is_copy=True)
+    for finding in model.findings:
+        if finding.severity != "info":
+            warnings.append(f"This also applies to the exported file: {finding.message}")
+    warnings += _warn_of_json_keys(robot)
+    renamed = _changed_names(identifiers(robot.roles.names))
+    return Exported(str(path), "usd", str(model.source), renamed=renamed, warnings=warnings)
+
+
+def _export_isaac_lab(
+    source: RobotSource, robot: LoadedRobot, path: Path, file_format: ExportFormat, overwrite: bool
+) -> Exported:
+    """Write a module with an ArticulationCfg, and a folder beside it with the USD that it spawns."""
     folder = path.with_name(f"{path.stem}_usd")
     for name in ("robot.usda", "model.usdc"):
-        destination(
-            {**request, "path": folder / name, "overwrite": request["overwrite"] or not request["path"]},
-            source,
-            folder,
-            "",
-            "",
-        )
+        check_writable(folder / name, source, overwrite)
+    is_lab_3 = file_format == "isaaclab_3.0"
     with atomic_write(path) as partial:
-        names, files = write_articulation_config(
-            plan.name, plan.setup, plan.gains, kind == "isaaclab_3.0", partial, folder
-        )
-    warnings = [*_not_carried(plan, "an ArticulationCfg", is_copy=True), *_of_the_daemon(plan)]
-    return dump(replace(result, files=list(map(str, files)), renamed=_renamed(names), warnings=warnings))
+        names, files = write_articulation_config(robot.name, robot.setup, robot.gains, is_lab_3, partial, folder)
+    return Exported(
+        str(path),
+        file_format,
+        str(source.model.source),
+        files=[str(file) for file in files],
+        renamed=_changed_names(names),
+        warnings=[*_warn_of_losses(robot, "an ArticulationCfg", is_copy=True), *_warn_of_step(robot)],
+    )
 
 
-def _format(request: dict[str, Any]) -> ExportFormat:
-    suffix = Path(request["path"] or "").suffix.lower()
-    fitting = [kind for kind, suffixes in _SUFFIXES.items() if suffix in suffixes or not request["path"]]
-    if request["format"] in fitting or (not request["format"] and (len(fitting) == 1 or not request["path"])):
-        return request["format"] or fitting[0]
-    hint = "Give .json for json; .usda, .usd or .usdc for usd; and .py with the format isaaclab_2.3 or isaaclab_3.0."
-    raise BadArgumentError(f"the path's suffix {suffix!r} does not settle or fit the format", hint)
-
-
-def _to_usd(source: RobotSource, plan: LoadedRobot, path: Path, result: Exported) -> Exported:
-    model, gains = plan.setup.model, plan.gains
-    with atomic_write(path) as partial:
-        if is_usd(model.source):
-            skipped = write_layer(model, gains, partial, reference_to(Path(model.source), path.parent))
-            warnings = [f"USD has no drive for a spherical joint: {join_names(skipped)}."] * bool(skipped)
-            warnings += map(str, kit_findings(model))
-            return replace(result, warnings=[*warnings, *_not_carried(plan, "the layer", is_copy=False)])
-        drives = {name: Drive(*(getattr(gains, gain)[name] for gain in GAIN_NAMES)) for name in plan.roles.names}
-        joints = tuple(replace(joint, drive=drives.get(joint.name, joint.drive)) for joint in model.joints)
-        model = replace(model, joints=joints, root_pose=source.model.root_pose)
-        write_robot(
-            replace(model, self_collisions=plan.setup.solver.self_collisions), partial, plan.setup.fix_root_link
-        )
-    repairs = [f"As in the copy: {each.message}" for each in model.findings if each.severity != "info"]
-    warnings = [*_not_carried(plan, "USD", is_copy=True), *repairs]
-    return replace(result, renamed=_renamed(identifiers(plan.roles.names)), warnings=warnings)
-
-
-def _not_carried(plan: LoadedRobot, into: str, is_copy: bool) -> list[str]:
-    config = plan.config
-    model = plan.setup.model
-    lost: dict[str, object] = {"couplings": config.couplings}
+def _warn_of_losses(robot: LoadedRobot, target: str, is_copy: bool) -> list[str]:
+    """Warn of what the format cannot hold. `is_copy` is false for a layer, which keeps all that the model has."""
+    model = robot.setup.model
+    lost = []
+    if robot.config.couplings:
+        lost.append("couplings")
     if is_copy:
-        lost["tendons"] = model.tendons
-        lost["the constant bias of actuators"] = any(joint.bias for joint in model.movable)
-        lost["for PhysX, a gravity compensation that is not whole"] = any(
-            link.gravity_compensation not in (0, 1) for link in model.merged_links().values()
-        )
+        if model.tendons:
+            lost.append("tendons")
+        if any(joint.bias for joint in model.movable):
+            lost.append("the constant bias of actuators")
+        if any(link.gravity_compensation not in (0, 1) for link in model.merged_links().values()):
+            lost.append("partial gravity compensation (PhysX has only all or none)")
     else:
-        lost["solver.filtered_pairs"] = config.solver.filtered_pairs
-        lost["the filter of links that overlap at the start"] = model.overlapping
-    names = [name for name, is_used in lost.items() if is_used]
-    return [f"These are not carried into {into}: {join_names(names)}."] if names else []
+        if robot.config.solver.filtered_pairs:
+            lost.append("solver.filtered_pairs")
+        if model.overlapping:
+            lost.append("the collision filter for links that overlap at the start")
+    return [f"These are not carried over into {target}: {join_names(lost)}."] if lost else []
 
 
-def _left_to_the_json(plan: LoadedRobot) -> list[str]:
-    """Loaded by itself, a USD is held fixed, starts nearest 0, has every joint driven that no other moves, and has
-    its gains of 0 sized anew.
+def _warn_of_json_keys(robot: LoadedRobot) -> list[str]:
+    """Warn of the robot JSON's keys that an exported USD still needs.
+
+    Loaded by itself, a USD has a fixed base, starts nearest to 0, has every joint driven that no other joint moves,
+    and has any gain of 0 replaced by an estimate.
     """
-    model = plan.setup.model
-    free = [joint for joint in model.movable if not joint.mimic and joint.name not in model.in_loops]
-    lost = {
-        "passive_joints": any(joint.name in plan.roles.passive for joint in free),
-        "init_joint_pos": any(plan.start[joint.name] != joint.clamp(0.0) for joint in free),
-        "fix_root_link": not plan.setup.fix_root_link,
-        "actuator": any(not getattr(plan.gains, gain)[name] for gain in GAIN_NAMES for name in plan.roles.powered),
+    model = robot.setup.model
+    independent = [joint for joint in model.movable if not joint.mimic and joint.name not in model.in_loops]
+    is_needed = {
+        "passive_joints": any(joint.name in robot.roles.passive for joint in independent),
+        "init_joint_pos": any(robot.start[joint.name] != joint.clamp(0.0) for joint in independent),
+        "fix_root_link": not robot.setup.fix_root_link,
+        "actuator": any(not getattr(robot.gains, gain)[name] for gain in GAIN_NAMES for name in robot.roles.powered),
     }
-    names = [name for name, is_used in lost.items() if is_used]
-    return [f"To load it here as it is now, use a robot JSON with this one's {join_names(names)}."] * bool(names)
+    keys = [key for key in is_needed if is_needed[key]]
+    if not keys:
+        return []
+    return [
+        "Loaded here by itself, the USD will differ from this robot. To match, load it with a robot JSON that sets "
+        f"these keys as they are now: {join_names(keys)}."
+    ]
 
 
-def _of_the_daemon(plan: LoadedRobot) -> list[str]:
-    dt = plan.setup.dt
-    return [f"The gains were tuned at a step of {dt:g} s, which the file does not hold."] * (dt != DEFAULT_DT)
+def _warn_of_step(robot: LoadedRobot) -> list[str]:
+    dt = robot.setup.dt
+    if dt == DEFAULT_DT:
+        return []
+    return [f"The gains were tuned at a step of {dt:g} s, which the file does not record. Use the same physics step."]
 
 
-def _renamed(names: dict[str, str]) -> dict[str, str]:
-    return {ours: theirs for ours, theirs in names.items() if ours != theirs}
-
-
-if __name__ == "__main__":
-    serve(export)
+def _changed_names(usd_names: dict[str, str]) -> dict[str, str]:
+    return {name: usd_name for name, usd_name in usd_names.items() if name != usd_name}

@@ -1,7 +1,8 @@
-"""The `robot_*` tools: on a robot's files. They need no daemon."""
+"""Declares the `robot_*` tools, which work on a robot's files and need no daemon."""
 
 from typing import Literal
 
+from dex_isaac_mcp.config.findings import Finding
 from dex_isaac_mcp.core.command import Command
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import arg, out
@@ -11,104 +12,149 @@ ExportFormat = Literal["json", "usd", "isaaclab_2.3", "isaaclab_3.0"]
 
 @frozen
 class RobotRow:
-    name: str
-    path: str
+    """A robot JSON that can be named."""
+
+    name: str = out("The name to give as `robot`.")
+    path: str = out("The robot JSON file.")
 
 
 @frozen
 class Robots:
-    robots: list[RobotRow] = out("Robot JSONs: the examples, and those in HOME/robots.")
-    models: list[str] = out("Bare models of example-robot-data, by name.")
-    note: str | None = out(optional=True)
+    """The robots that can be named."""
+
+    robots: list[RobotRow] = out("The robots that have a robot JSON: the examples, and those in HOME/robots.")
+    models: list[str] = out("The names of the URDF models in the example-robot-data package. They have no robot JSON.")
+    note: str | None = out("How to install more robots, if example-robot-data is missing.", optional=True)
 
 
 @frozen
 class ListRobots(Command, tool="robot_list", host=True, result=Robots, effect="read"):
-    """Robots at hand. Any tool's `robot` takes these names."""
+    """List the robots that are available by name: the bundled examples, the robot JSONs that robot_init has written
+    to its default folder, and the models of example-robot-data if it is installed. Any tool's `robot` argument takes
+    these names."""
 
 
 @frozen
 class RobotCommand(Command):
-    robot: str | None = arg("Robot JSON, name, or USD, URDF, xacro or MJCF file or URL.", None, fewest=1, is_path=True)
-    usd: str | None = arg("Model, alone or in place of the JSON's.", None, fewest=1, is_path=True)
+    """The arguments that say which robot a tool works on."""
+
+    robot: str | None = arg(
+        "The robot: a name from robot_list, a robot JSON file, or the path or URL of a USD, URDF, xacro or MJCF "
+        "file. If neither this nor `usd` is given, the robot that is loaded in the simulator is used.",
+        None,
+        fewest=1,
+        is_path=True,
+    )
+    usd: str | None = arg(
+        "A model file in any of those formats. It is used by itself, or in place of the model that the robot JSON in "
+        "`robot` names.",
+        None,
+        fewest=1,
+        is_path=True,
+    )
 
 
 @frozen
 class JointRow:
+    """One movable joint as its file describes it. A gain that the robot JSON gives replaces the file's."""
+
     name: str
-    type: str
-    limits: list[float | None] | None = out("Null for a side that has none.")
-    stiffness: float | None = out("Null where the format has none.")
-    damping: float | None
-    effort: float | None = out("Null where there is no limit.")
-    velocity: float | None
-    inertia: float = out("Of all that it moves, at the start pose.")
-    drive_type: str | None = out("With `acceleration`, the gains are in 1/s² and 1/s.", optional=True)
-    equivalent_force_stiffness: float | None = out(optional=True)
-    mimic: dict[str, str | float] | None = out("leader, multiplier and offset.", optional=True)
-    passive: bool | None = out(optional=True)
-
-
-@frozen
-class FindingRow:
-    code: str
-    severity: Literal["error", "warning", "info"]
-    subjects: list[str]
-    message: str
-    fix: str
+    type: str = out("`revolute`, `continuous` or `prismatic`.")
+    limits: list[float | None] | None = out(
+        "The lower and upper limit, in rad or m. A side with no limit is null, and so is the whole if neither has one."
+    )
+    stiffness: float | None = out("The drive's stiffness, in N·m/rad or N/m. Null if the format has none, as in URDF.")
+    damping: float | None = out("The drive's damping, in N·m·s/rad or N·s/m. Null if the format has none.")
+    effort: float | None = out("The drive's effort limit, in N·m or N. Null if there is no limit, and 0 with no drive.")
+    velocity: float | None = out("The speed limit, in rad/s or m/s. Null if there is no limit.")
+    inertia: float = out("The inertia of all that the joint moves in the start pose, with armature, in kg·m² or kg.")
+    drive_type: str | None = out(
+        "`acceleration` for an acceleration drive, whose stiffness is in 1/s² and damping in 1/s.", optional=True
+    )
+    equivalent_force_stiffness: float | None = out(
+        "For an acceleration drive, its stiffness times `inertia`, in N·m/rad or N/m.", optional=True
+    )
+    mimic: dict[str, str | float] | None = out(
+        "For a mimic joint: its position is `multiplier` times that of `leader`, plus `offset`.", optional=True
+    )
+    passive: bool | None = out("True if the joint is not driven, and only a constraint moves it.", optional=True)
 
 
 @frozen
 class Checked:
-    usd: str
-    movable_joints: int
-    total_mass_kg: float = out("With the base, before any repair.")
-    colliders: int
-    articulation_roots: list[str]
-    loop_joints: list[str]
-    joints: list[JointRow]
-    findings: list[FindingRow] = out("The worst first.")
+    """What a robot's file says, and what is wrong with it."""
+
+    usd: str = out("The model file that was read, whatever its format.")
+    movable_joints: int = out("The number of movable joints. A joint with several axes counts once for each.")
+    total_mass_kg: float = out("The mass of all links, including the base, before any massless link is given a mass.")
+    colliders: int = out("The number of collision shapes.")
+    articulation_roots: list[str] = out("The prim paths of a USD's articulation roots, or else the base link's name.")
+    loop_joints: list[str] = out("The joints that close kinematic loops.")
+    joints: list[JointRow] = out("The movable joints, depth first from the base.")
+    findings: list[Finding] = out("Errors first, then warnings, then information. Each lists at most 64 subjects.")
 
 
 @frozen
 class Check(RobotCommand, tool="robot_check", host=True, result=Checked, effect="read"):
-    """What a robot's file says, in SI, and what is wrong with it, each with its fix. Default: the loaded robot."""
+    """Check a robot's files for mistakes, without simulating it. Use it on a new model, or when a robot fails to load
+    or behaves oddly. It answers with `findings` (such as wrong units, impossible inertias, missing meshes and weak
+    motors), each with a fix, and with every joint's limits and gains in SI units. With no arguments, it checks the
+    robot that is loaded in the simulator."""
 
 
 @frozen
-class Writes(RobotCommand):
-    path: str | None = arg("File to write. Default: under HOME.", None, fewest=1)
-    overwrite: bool = arg("Replace it; never the model.", False)
+class WritingCommand(RobotCommand):
+    """The arguments that say where a tool writes its file."""
+
+    path: str | None = arg(
+        "The file to write. By default it is named after the robot, in HOME/robots for robot_init and HOME/exports "
+        "for robot_export, with a number added if that name is taken.",
+        None,
+        fewest=1,
+    )
+    overwrite: bool = arg("Replace the file if it exists. The model's own files are never replaced.", False)
 
 
 @frozen
 class Initialised:
-    path: str
-    name: str
-    driven: list[str]
-    passive: list[str]
-    notes: list[str] = out("What was decided, beyond what the file says.")
-    warnings: list[str] = out("What robot_check still finds.")
+    """The robot JSON that `robot_init` wrote."""
+
+    path: str = out("The robot JSON that was written. Give it as `robot` to sim_up.")
+    name: str = out("The robot's name in that file.")
+    driven: list[str] = out("The joints that you can command.")
+    passive: list[str] = out("The joints that are not driven.")
+    notes: list[str] = out("The decisions that were made for you. Review them.")
+    warnings: list[str] = out("The errors and warnings that robot_check still finds with this robot JSON.")
 
 
 @frozen
-class Init(Writes, tool="robot_init", host=True, result=Initialised, effect="write"):
-    """Write a working robot JSON for a model: driven joints, gains, start pose, camera and poses."""
+class Init(WritingCommand, tool="robot_init", host=True, result=Initialised, effect="write"):
+    """Write a working robot JSON for a model file, as a starting point to edit. It chooses the driven joints, gains, a
+    start pose, a camera and some named poses, and answers with the file's path and the decisions that it made. It
+    starts afresh from the model: to save the gains that you have tuned, use robot_export."""
 
 
 @frozen
 class Exported:
-    path: str
-    format: ExportFormat
-    source: str
-    files: list[str] | None = out("Others that were written, and that it needs.", optional=True)
-    renamed: dict[str, str] | None = out("Joints whose names USD cannot hold.", optional=True)
-    warnings: list[str] | None = out("What the format does not carry.", optional=True)
+    """The files that `robot_export` wrote."""
+
+    path: str = out("The file that was written.")
+    format: ExportFormat = out("The format of that file.")
+    source: str = out("The model file that it was made from.")
+    files: list[str] | None = out("Other files that were written. Keep them with `path`.", optional=True)
+    renamed: dict[str, str] | None = out("The new name of each joint whose name USD does not allow.", optional=True)
+    warnings: list[str] | None = out("What the export leaves out or has changed.", optional=True)
 
 
 @frozen
-class Export(Writes, tool="robot_export", host=True, result=Exported, effect="write"):
-    """Save the loaded robot's live gains, or those of `robot`: as robot JSON, a USD override layer (URDF and MJCF
-    are converted), or an Isaac Lab ArticulationCfg."""
+class Export(WritingCommand, tool="robot_export", host=True, result=Exported, effect="write"):
+    """Save a robot with its gains as a robot JSON, a USD file, or a Python module with an Isaac Lab ArticulationCfg.
+    With no `robot` or `usd`, it saves the robot in the simulator with the gains that it has now, so use it to keep the
+    result of tuning. It answers with the files that it wrote, and warns of what the format cannot hold."""
 
-    format: ExportFormat | None = arg("Default: by the path's suffix.", None)
+    format: ExportFormat | None = arg(
+        "What to write. `json` is a robot JSON. `usd` is an override layer for a USD model, and a full conversion of "
+        "a URDF or MJCF model. The `isaaclab` formats are a .py module for that release of Isaac Lab. By default the "
+        "suffix of `path` decides, and with no `path` it is `json`. A .py path needs this argument.",
+        None,
+    )

@@ -89,12 +89,12 @@ def test_export_and_reload_gives_the_same_sag(sim, tmp_path, file, name):
 def test_what_a_joints_own_damping_and_friction_change_is_told(tmp_path):
     edits = ('name="slide"', 'name="slide" frictionloss="500"'), ('name="elbow"', 'name="elbow" frictionloss="0.5"')
     notes = tool("init", changed(tmp_path, "arm_degrees.xml", *edits), path=tmp_path / "i.json")["notes"]
-    assert "set to 0: slide. These keep theirs, which may be overstated too: elbow (0.5 N" in notes[0]
+    assert "set to 0: slide. These joints keep their friction, which may be too high as well: elbow (0.5 N" in notes[0]
 
     config = {"usd": str(DATA / "arm.urdf"), "joint_damping": {"elbow": 50}, "actuator": {"damping": {"elbow": 0}}}
     path = written(tmp_path / "r.json", json.dumps(config))
     assert "own damping or friction, 1 of them got more" in str(tool("check", path))
-    assert "with this one's actuator" in " ".join(tool("export", path, format="usd")["warnings"])
+    assert "these keys as they are now: actuator" in " ".join(tool("export", path, format="usd")["warnings"])
 
 
 def test_a_layer_is_in_the_units_of_its_stage(tmp_path):

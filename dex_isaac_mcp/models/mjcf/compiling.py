@@ -12,7 +12,7 @@ import numpy as np
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.config.findings import Finding, error, warning
 from dex_isaac_mcp.errors import BadFileError, NotFoundError, WorkbenchError
-from dex_isaac_mcp.models.file_checks import check_file
+from dex_isaac_mcp.models.model_files import check_file
 from dex_isaac_mcp.models.mesh_paths import MeshFinder
 from dex_isaac_mcp.models.mjcf.sources import Sources
 from dex_isaac_mcp.models.transforms import Array, from_quaternion

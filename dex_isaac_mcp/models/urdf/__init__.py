@@ -1,5 +1,1 @@
-"""URDF into the neutral model."""
-
-from dex_isaac_mcp.models.urdf.robot import read_urdf
-
-__all__ = ["read_urdf"]
+"""Reads URDF into the neutral model."""

@@ -13,7 +13,7 @@ from pxr import Tf, Usd, UsdGeom, UsdPhysics
 
 from dex_isaac_mcp.config.findings import Finding, error, info
 from dex_isaac_mcp.errors import BadFileError, NotFoundError, join_names
-from dex_isaac_mcp.models.file_checks import refuse_lfs_pointer
+from dex_isaac_mcp.models.model_files import refuse_lfs_pointer
 from dex_isaac_mcp.models.transforms import Array, axis_angle_matrix, transform
 
 Prim = Any
