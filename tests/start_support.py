@@ -1,10 +1,10 @@
-"""A start that takes as long as a test wants."""
+"""A stand-in for Isaac's Python, whose start takes as long as a test wants."""
 
 import sys
 
 
 class SlowIsaac:
-    """Kit may not be run here. This Python waits until it is let through, and then runs the daemon on MuJoCo."""
+    """A Python that waits until it is let through, and then runs the daemon on MuJoCo instead of Isaac."""
 
     def __init__(self, folder):
         self._gate, self._launches, script = folder / "gate", folder / "launches", folder / "python"
@@ -18,10 +18,11 @@ class SlowIsaac:
 
     @property
     def launches(self):
+        """How many times it has been started."""
         return len(self._launches.read_text()) if self._launches.exists() else 0
 
     def let_through(self, commands=""):
-        """It runs these shell commands first."""
+        """Let the start continue, after running these shell commands."""
         partial = self._gate.with_suffix(".partial")
         partial.write_text(commands)
         partial.replace(self._gate)

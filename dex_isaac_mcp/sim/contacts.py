@@ -1,4 +1,4 @@
-"""What presses on what, summed for each pair of bodies."""
+"""Which bodies press on each other, summed for each pair of bodies."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -17,64 +17,83 @@ _NEGLIGIBLE_NEWTONS = 1e-6
 
 
 def summed_contacts(rig: Rig, progress: Progress) -> list[Touching]:
-    """Forces exist only within a step, so one is taken as a trial."""
+    """Report the contacts of the present state. Forces exist only within a step, so one is taken as a trial."""
     with rig.trial():
         rig.run(1, progress)
         return [described(rig, contact) for contact in pressing(rig)]
 
 
 def pressing(rig: Rig, bodies: Collection[int] | None = None) -> list[Contact]:
-    """One contact for each pair in the step that was just taken, the strongest first.
+    """Sum the contacts of the step that was just taken into one for each pair of bodies, the strongest first.
 
-    With `bodies`, only the pairs that have one of them, which comes first.
+    Args:
+        bodies: If given, only the pairs that include one of these bodies are kept, with that body as their `first`.
     """
-    pairs: dict[tuple[int, int | None], list[Contact]] = defaultdict(list)
+    by_pair: dict[tuple[int, int | None], list[Contact]] = defaultdict(list)
     for contact in rig.engine.contacts():
         if np.linalg.norm(contact.force) > _NEGLIGIBLE_NEWTONS:
-            is_turned = contact.second is not None and (contact.first < 0 or 0 <= contact.second < contact.first)
-            turned = _turned(contact) if is_turned else contact
-            pairs[turned.first, turned.second].append(turned)
-    summed = sorted(map(_summed, pairs.values()), key=lambda contact: -float(np.linalg.norm(contact.force)))
-    return summed if bodies is None else _facing(summed, bodies)
+            ordered = _order_bodies(contact)
+            by_pair[ordered.first, ordered.second].append(ordered)
+    totals = [_sum_contacts(contacts) for contacts in by_pair.values()]
+    totals.sort(key=lambda contact: -float(np.linalg.norm(contact.force)))
+    return totals if bodies is None else _contacts_on(bodies, totals)
 
 
 def against(rig: Rig, name: str) -> list[Contact]:
-    """Those of `pressing` that a joint feels: not those between two links that it carries along as one."""
-    if not (contacts := pressing(rig)):
+    """Find the contacts of the last step that load the joint `name`, each with the link that it moves as `first`.
+
+    A contact between two links that the joint carries along together puts no load on it, and is left out.
+    """
+    contacts = pressing(rig)
+    if not contacts:
         return []
-    tied = coupled_joints(rig, name)
-    moved = downstream_bodies(rig, tied)
-    as_one = moved if len(tied) == 1 else set()
-    return [each for each in _facing(contacts, moved) if each.second not in as_one]
+    joints = coupled_joints(rig, name)
+    moved_bodies = downstream_bodies(rig, joints)
+    carried_together = moved_bodies if len(joints) == 1 else set()
+    return [contact for contact in _contacts_on(moved_bodies, contacts) if contact.second not in carried_together]
 
 
 def described(rig: Rig, contact: Contact) -> Touching:
+    """Turn a contact into a tool's result, with the bodies' names and rounded numbers."""
     names = rig.body_names()
     links = [names[body] for body in (contact.first, contact.second) if body is not None]
     position = None if contact.position is None else round_measurements(contact.position.round(5))
     return Touching(links, round_measurements(contact.force.round(5)), position)
 
 
-def _facing(contacts: list[Contact], bodies: Collection[int]) -> list[Contact]:
-    paired = (each if each.second is not None else _paired(each, contacts) for each in contacts)
-    return [
-        each if each.first in bodies else _turned(each) for each in paired if {each.first, each.second} & set(bodies)
-    ]
+def _contacts_on(bodies: Collection[int], contacts: list[Contact]) -> list[Contact]:
+    """Keep the contacts that involve one of `bodies`, and make that body the first."""
+    kept = []
+    for contact in contacts:
+        pair = contact if contact.second is not None else _guess_second_body(contact, contacts)
+        if pair.first in bodies:
+            kept.append(pair)
+        elif pair.second in bodies:
+            kept.append(_swap_bodies(pair))
+    return kept
 
 
-def _paired(total: Contact, totals: list[Contact]) -> Contact:
-    """Kit knows only each link's total. A link that feels the opposite force is taken to be the other body."""
-    slack = 0.1 * np.linalg.norm(total.force)
-    return replace(total, second=next((t.first for t in totals if np.linalg.norm(t.force + total.force) < slack), None))
+def _guess_second_body(total: Contact, totals: list[Contact]) -> Contact:
+    """Kit knows only each link's total force. A link that feels the opposite force is taken to be the other body."""
+    tolerance = 0.1 * np.linalg.norm(total.force)
+    opposites = (other.first for other in totals if np.linalg.norm(other.force + total.force) < tolerance)
+    return replace(total, second=next(opposites, None))
 
 
-def _turned(contact: Contact) -> Contact:
+def _order_bodies(contact: Contact) -> Contact:
+    """Put the body with the lower index first, except that the floor, which is -1, comes last."""
+    if contact.second is not None and (contact.first < 0 or 0 <= contact.second < contact.first):
+        return _swap_bodies(contact)
+    return contact
+
+
+def _swap_bodies(contact: Contact) -> Contact:
     assert contact.second is not None
     return replace(contact, first=contact.second, second=contact.first, force=-contact.force)
 
 
-def _summed(contacts: list[Contact]) -> Contact:
+def _sum_contacts(contacts: list[Contact]) -> Contact:
     forces = np.array([contact.force for contact in contacts])
     points = [contact.position for contact in contacts if contact.position is not None]
-    middle = np.average(points, 0, np.linalg.norm(forces, axis=1)) if points else None
-    return replace(contacts[0], force=forces.sum(axis=0), position=middle)
+    centre = np.average(points, axis=0, weights=np.linalg.norm(forces, axis=1)) if points else None
+    return replace(contacts[0], force=forces.sum(axis=0), position=centre)

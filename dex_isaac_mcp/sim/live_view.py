@@ -1,4 +1,4 @@
-"""Ties the live view to the rig. A person's input waits in a queue until the main thread takes it."""
+"""Connects the live view to the rig. A person's input waits in a queue until the main thread takes it."""
 
 import time
 from collections import deque
@@ -14,27 +14,40 @@ _FRAME_SECONDS = 1 / 30
 
 
 class LiveView:
+    """The browser page or the window that shows the robot, with a slider for each driven joint.
+
+    `wake` is called, on any thread, when there is input for `exchange` to apply.
+    """
+
     def __init__(self, open_view: Callable[..., View], wake: Callable[[], None]) -> None:
-        self._input: deque[tuple[int | None, float]] = deque(maxlen=1000)  # (slider, position) or (None, playing)
+        # Each entry is (slider index, position) for a slider, or (None, whether to play) for the play button.
+        self._input: deque[tuple[int | None, float]] = deque(maxlen=1000)
 
         def receive(slider: int | None, value: float) -> None:
             self._input.append((slider, value))
             wake()
 
         self._viewer = open_view(receive, lambda playing: receive(None, playing))
-        self.url, self.refresh_seconds = self._viewer.url, self._viewer.refresh_seconds
+        self.url = self._viewer.url
+        self.refresh_seconds = self._viewer.refresh_seconds
         self._shown_at = 0.0
 
     def present(self, name: str, rig: Rig, camera: Camera) -> None:
+        """Show a newly loaded robot, with its own sliders. Input for the last robot is dropped."""
         joints = [rig.roles.joints[index] for index in rig.driven]
-        self._sliders = [Slider(j.name, *working_range(j, rig.targets[rig.index[j.name]])) for j in joints]
+        self._sliders = [
+            Slider(joint.name, *working_range(joint, rig.targets[rig.index[joint.name]])) for joint in joints
+        ]
         self._viewer.set_controls(name, self._sliders)
         self._input.clear()
         self._camera: Camera | None = None
         self.exchange(rig, False, camera)
 
     def exchange(self, rig: Rig, playing: bool, camera: Camera) -> bool:
-        """Returns whether to play. Moving a slider starts that, or nothing would move."""
+        """Apply the queued input to the rig, update the view, and return whether physics should play.
+
+        Moving a slider starts playing, or the robot would not follow it.
+        """
         while self._input:
             slider, value = self._input.popleft()
             if slider is not None and slider < len(self._sliders):
@@ -46,17 +59,21 @@ class LiveView:
             self._camera = camera
         if not playing or time.monotonic() - self._shown_at > _FRAME_SECONDS:
             targets = rig.targets[rig.driven].tolist()
-            values = [min(max(at, low), high) for at, (_, low, high) in zip(targets, self._sliders, strict=True)]
+            values = [
+                min(max(target, low), high) for target, (_, low, high) in zip(targets, self._sliders, strict=True)
+            ]
             state = "diverged: call sim_reset" if rig.diverged else f"{rig.steps * rig.setup.dt:.1f} s"
             self._viewer.show_controls(values, playing, state)
             self.show(rig)
         return playing
 
     def show(self, rig: Rig) -> None:
+        """Send the bodies' present poses to the view."""
         if not rig.diverged:
             poses = rig.engine.body_poses()
             self._viewer.show(rig.engine.scene(), poses[:, :3, 3], [to_quaternion(pose) for pose in poses])
         self._shown_at = time.monotonic()
 
     def close(self) -> None:
+        """Close the page's server."""
         self._viewer.close()

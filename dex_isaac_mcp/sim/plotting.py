@@ -14,20 +14,24 @@ Result = TypeVar("Result", bound=PlottedResult)
 
 
 def with_plot(result: Result, chart: Chart | bytes | None, command: Command, bench: Workbench) -> Result:
-    """A measurement is not lost for want of its plot. Isaac brings matplotlib, but a user's own image may not."""
+    """Save a chart, or a ready PNG, in the cache, and give the result with its `plot` and `png_base64` set.
+
+    If that fails, the result gets a warning instead, so the measurement is not lost. Isaac brings matplotlib, but a
+    user's own image may not.
+    """
     if not chart or (isinstance(command, PlottingCommand) and not command.plot):
         return result
     path = bench.settings.cache / "plots" / f"{command.spec.wire}.png"
     try:
-        picture = chart if isinstance(chart, bytes) else _drawn(chart)
+        picture = chart if isinstance(chart, bytes) else _render_chart(chart)
         with atomic_write(path) as partial:
             partial.write_bytes(picture)
     except (ImportError, OSError) as error:
-        return replace(result, warnings=[*(result.warnings or ()), f"There is no plot: {error}."])
+        return replace(result, warnings=[*(result.warnings or ()), f"The plot could not be made: {error}."])
     return replace(result, plot=str(path), png_base64=base64.b64encode(picture).decode())
 
 
-def _drawn(chart: Chart) -> bytes:
+def _render_chart(chart: Chart) -> bytes:
     from dex_isaac_mcp.media.plots import png
 
     return png(chart)

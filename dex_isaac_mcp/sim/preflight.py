@@ -1,7 +1,7 @@
-"""Reads a robot as a daemon with the same flags would, and gives its files.
+"""The worker that reads a robot before a daemon starts, as a daemon with the same flags would.
 
-That finds a fault before a start of minutes, tells a container what to mount, and fills the cache, so that
-Isaac's Python needs no mesh parser, lxml, xacro or MuJoCo.
+This finds a fault before a start that takes minutes, and tells a container what to mount. It also fills the cache, so
+that Isaac's Python needs no mesh parser, lxml, xacro or MuJoCo.
 """
 
 import os
@@ -10,44 +10,46 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from dex_isaac_mcp.config.paths import find_file
 from dex_isaac_mcp.engines.isaac.kit import kit_step
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, RemoteAssetError
 from dex_isaac_mcp.models.converted import write_converted
 from dex_isaac_mcp.models.load import is_usd, locate_model
-from dex_isaac_mcp.runners.worker_process import serve
 from dex_isaac_mcp.scene.load import locate_robot, prepare_robot, read_source
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.sim.daemon_flags import flag_parser, options_from
+from dex_isaac_mcp.sim.host.placement import PreflightRequest
 
 _PROBE_SECONDS = 60
 _IS_KIT = "from importlib.util import find_spec as has; print(bool(has('isaaclab') and not has('isaaclab_newton')))"
 
 
-def files_of(request: dict[str, Any]) -> list[str]:
+def files_of(request: PreflightRequest) -> list[str]:
+    """Read the robot that the flags name, and give the paths of its files. Raises what the daemon would raise."""
     settings = Settings.from_env()
     os.chdir(settings.home)
     parser = flag_parser(settings)
-    parser.error = _refuse  # type: ignore[method-assign]
-    options, files = options_from(parser.parse_args(request["flags"])), list[object]()
-    if options.engine == "isaac":
+    parser.error = _refuse_flags  # type: ignore[method-assign]
+    options = options_from(parser.parse_args(request.flags))
+    is_isaac = options.engine == "isaac"
+    if is_isaac:
         _check_step(options.dt, request)
+    files: list[Path | str] = []
     try:
-        files += filter(None, [locate_robot(options, settings, [])])
-        source = read_source(
-            options, settings, partial(_locate_for_isaac, settings) if options.engine == "isaac" else None
-        )
+        if robot := locate_robot(options, settings, []):
+            files.append(robot)
+        source = read_source(options, settings, partial(_locate_for_isaac, settings) if is_isaac else None)
         files += prepare_robot(source, settings).setup.model.files
-        if options.engine == "isaac" and not is_usd(source.model.source):
+        if is_isaac and not is_usd(source.model.source):
             write_converted(source.model, source.config.xacro_args, settings.cache / "meshes")
-    except RemoteAssetError:  # The daemon has the last word on those.
+    except RemoteAssetError:  # Isaac may be able to open a remote asset that cannot be read here.
         pass
     except NotFoundError:
-        if not request["in_container"]:  # A path that is missing here may exist there.
+        if not request.in_container:  # A path that is missing here may exist in the container.
             raise
-    return list(map(str, files))
+    return [str(file) for file in files]
 
 
 def _locate_for_isaac(settings: Settings, reference: str, folders: Sequence[Path]) -> Path:
@@ -55,12 +57,12 @@ def _locate_for_isaac(settings: Settings, reference: str, folders: Sequence[Path
     return find_file(reference, folders) if is_usd(reference) else locate_model(reference, folders, settings.cache)
 
 
-def _check_step(dt: float, request: dict[str, Any]) -> None:
-    """Newton takes any step, so a user's own Python is asked which Isaac Lab it has."""
+def _check_step(dt: float, request: PreflightRequest) -> None:
+    """Refuse a physics step that Kit cannot take. Newton takes any, so a user's own Python is asked which it has."""
     try:
         kit_step(dt)
     except BadArgumentError:
-        if request["in_container"] or _has_kit(request["python"] or sys.executable):
+        if request.in_container or _has_kit(request.python or sys.executable):
             raise
 
 
@@ -69,9 +71,5 @@ def _has_kit(python: str) -> bool:
     return answer.stdout.split()[-1:] == [b"True"]
 
 
-def _refuse(message: str) -> NoReturn:
+def _refuse_flags(message: str) -> NoReturn:
     raise BadArgumentError(message, "See the flags in `scripts/simd.py --help`.")
-
-
-if __name__ == "__main__":
-    serve(files_of)

@@ -1,13 +1,11 @@
 """All that the daemon holds: the robot, its snapshots, the cameras, a recording and the live view."""
 
-import json
 import logging
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 from dex_isaac_mcp.config.paths import ROBOT_DATA, is_remote
@@ -23,6 +21,8 @@ from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig, State
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.sim.cameras import Cameras
+from dex_isaac_mcp.sim.daemon_flags import flags_from
+from dex_isaac_mcp.sim.host.daemon_state import DaemonState
 from dex_isaac_mcp.sim.live_view import LiveView
 from dex_isaac_mcp.sim.tools.props import SpawnObject
 from dex_isaac_mcp.sim.tools.session import Status
@@ -33,11 +33,37 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
+class SavedState(NamedTuple):
+    """What sim_snapshot keeps: the rig's state, and its step count, which is not part of that."""
+
+    state: State
+    steps: int
+
+
 class Workbench:
-    """Only the main thread may use it, except for `status`. `wake` makes the main loop come round."""
+    """The state of one daemon, which every handler in the daemon is given.
+
+    Only the main thread may use it, except for `status`.
+
+    Attributes:
+        settings: The daemon's settings.
+        backend: Creates engines, finds model files and opens the live view. It lives as long as the process.
+        robot: The robot as it was loaded. Its gains are those at the start, and do not follow later changes.
+        rig: The robot on its engine, with the present targets, gains and props. Each load makes a new one.
+        cameras: The viewport camera, the capture camera and the backdrop. Each load resets them.
+        recorder: The open recording, if there is one. It continues across a load.
+        snapshots: The states that sim_snapshot has saved, by name. Each load drops them.
+        spawned: The command that made each prop, so that another daemon can make the same prop.
+        playing: Whether the main loop steps physics in real time between requests.
+        busy: The name of the command that is running, if one is.
+        stopping: Whether the main loop is to end.
+        wake: Wakes the main loop while it waits for a request. Any thread may call it.
+    """
 
     def __init__(self, settings: Settings, options: LoadOptions, supervised: bool) -> None:
-        self.settings, self._supervised = settings, supervised
+        """Start the engine's backend and load the robot. `supervised` says whether a runner started this daemon."""
+        self.settings = settings
+        self._supervised = supervised
         scratch = address.run_folder(settings.socket) / "staged"
         self.backend = start_backend(options.engine, options.device, options.gui, settings, scratch)
         self.recorder: Recorder | None = None
@@ -48,89 +74,111 @@ class Workbench:
         self.load(options, Progress())
 
     def load(self, options: LoadOptions, progress: Progress) -> None:
-        """Nothing is replaced until the new robot stands. An open recording goes on."""
+        """Load a robot in place of the present one, paused. If the load fails, nothing is replaced."""
         with progress.following_log():
             robot = load_robot(options, self.settings, self.backend.locate)
         create = self.backend.create if self.backend.reloads else None
         rig = Rig(self.backend.create(robot.setup), robot.setup, robot.roles, robot.gains, create)
         warnings = [*map(str, robot.findings), *rig.engine.warnings]
         if pairs := rig.overlapping():
-            fix = "Change init_joint_pos or spawn_pos, or list a pair in solver.filtered_pairs."
-            warnings.append(f"Colliders overlap at the start, which kicks or jams joints: {pairs}. {fix}")
+            warnings.append(
+                f"Colliders overlap at the start, which kicks or jams joints: {pairs}. In the robot JSON, change "
+                "init_joint_pos or spawn_pos, or list the pair in solver.filtered_pairs."
+            )
         cameras = Cameras(rig, robot.config.camera)
         progress.add()
-        if options.gui and not self._view:
-            self._view = LiveView(self.backend.open_view, lambda: self.wake())
-            log.info("live view at %s", self._view.url or "the window")
-        elif self._view and not options.gui:
-            self._view.close()
-            self._view = None
-        self.robot, self.rig, self.cameras, self._warnings = robot, rig, cameras, warnings
+        self._open_or_close_view(options.gui)
+
+        self.robot = robot
+        self.rig = rig
+        self.cameras = cameras
+        self._warnings = warnings
         self.rig.observer = self
-        self.snapshots: dict[str, tuple[State, int]] = {}
+        self.snapshots: dict[str, SavedState] = {}
         self.spawned: WeakKeyDictionary[Prop, SpawnObject] = WeakKeyDictionary()
         self._feature_states: dict[type, Any] = {}
         self.playing = False
-        self._published: tuple[object, ...] = ()
+        self._published: tuple[object, ...] = ()  # The gains and couplings that the cached status shows.
+
         log.info("loaded %s from %s", robot.name, self.rig.setup.model.source)
         for warning in warnings:
             log.warning("%s", warning)
         if self._view:
             self._view.present(robot.name, self.rig, cameras.viewport)
         self.publish_status()
-        record = {"engine": options.engine, "flags": robot.options.to_flags(), "reloads": self.backend.reloads}
-        with suppress(OSError):
-            address.loaded_path(self.settings.socket).write_text(
-                json.dumps({"version": 1, **record, "supervised": self._supervised})
-            )
+        state = DaemonState(options.engine, tuple(flags_from(robot.options)), self.backend.reloads, self._supervised)
+        state.write(self.settings.socket)
+
+    def _open_or_close_view(self, is_wanted: bool) -> None:
+        if is_wanted and not self._view:
+            self._view = LiveView(self.backend.open_view, lambda: self.wake())
+            log.info("live view at %s", self._view.url or "the window")
+        elif self._view and not is_wanted:
+            self._view.close()
+            self._view = None
 
     def state_of(self, kind: type[T]) -> T:
-        """What a feature keeps between commands. It is made at the first use, and dropped when a robot is loaded."""
+        """The one instance of `kind` in which a feature keeps its state between commands.
+
+        It is made with no arguments at the first use, and dropped when a robot is loaded.
+        """
         if kind not in self._feature_states:
             self._feature_states[kind] = kind()
         state: T = self._feature_states[kind]
         return state
 
     def locate(self, reference: str) -> Path | str:
+        """Find a model file that a user named. The result is a URL where the engine opens that by itself."""
         return self.backend.locate(reference, search_folders(self.settings))
 
     def tuned_config(self) -> RobotConfig:
-        """The robot JSON as it would be with the live gains and couplings. Its model is named from any folder."""
-        robot, rig, solver = self.robot, self.rig, self.rig.setup.solver
-        named = robot.options.usd or robot.config.usd
-        usd = named if is_remote(named) or named.startswith(f"package://{ROBOT_DATA}/") else str(rig.setup.model.source)
-        actuator = rig.gains.as_actuator(rig.roles)
+        """The robot JSON as it would be with the present gains, couplings and solver settings.
+
+        Its model is given as an absolute path, a URL or a package path, so the JSON can be saved in any folder.
+        """
+        robot, rig = self.robot, self.rig
+        reference = robot.options.usd or robot.config.usd
+        is_portable = is_remote(reference) or reference.startswith(f"package://{ROBOT_DATA}/")
         return replace(
-            robot.config, usd=usd, name=robot.name, actuator=actuator, couplings=rig.couplings, solver=solver
+            robot.config,
+            usd=reference if is_portable else str(rig.setup.model.source),
+            name=robot.name,
+            actuator=rig.gains.as_actuator(rig.roles),
+            couplings=rig.couplings,
+            solver=rig.setup.solver,
         )
 
     @property
     def idle_seconds(self) -> float | None:
-        """How long the main loop may sleep while paused."""
+        """How long the main loop may sleep while paused, before the live view needs an update. None is no limit."""
         return self._view.refresh_seconds if self._view else None
 
     def close(self) -> None:
+        """Close the live view."""
         if self._view:
             self._view.close()
 
     def steps_to_next(self) -> int | None:
+        """The physics steps until the recording's next frame, or None with no recording. Part of `Observer`."""
         return None if self.recorder is None else self.recorder.steps_to_next
 
     def stepped(self, steps: int) -> None:
+        """Count steps towards the recording's next frame, and take that frame if it is due. Part of `Observer`."""
         if self.recorder is not None:
             self.recorder.stepped(steps, lambda size: self.cameras.picture(self.cameras.capture, size)[0])
 
     def sync_view(self) -> None:
-        """Between requests: take what a person did in the browser, and show the state there."""
+        """Apply what a person did in the live view, and show the present state there. Called between requests."""
         if self._view:
             self.playing = self._view.exchange(self.rig, self.playing, self.cameras.viewport)
 
     def show(self) -> None:
-        """During a long request: show the motion, and leave the browser's input for later."""
+        """Show the present state in the live view, and leave its input for later. Called during a long request."""
         if self._view:
             self._view.show(self.rig)
 
     def describe(self) -> Status:
+        """Build the status of the loaded robot."""
         robot, rig = self.robot, self.rig
         return Status(
             up=True,
@@ -157,13 +205,25 @@ class Workbench:
         )
 
     def publish_status(self) -> None:
-        """Never called inside a trial, so the cache does not show gains that are only being tried."""
-        if (current := (self.rig.gains, self.rig.couplings)) != self._published:
-            self._published, self._status = current, dump(self.describe())
+        """Update the cached status, if the gains or the couplings have changed.
+
+        Never call this inside a trial, or the cache would show gains that are only being tried.
+        """
+        current = (self.rig.gains, self.rig.couplings)
+        if current != self._published:
+            self._status = dump(self.describe())
+            self._published = current
 
     def status(self) -> dict[str, Any]:
-        """For the socket thread: the cached status, and those plain attributes that change by themselves."""
+        """The cached status as JSON, with the fields that change during a request brought up to date.
+
+        The socket thread calls this, so it reads only plain attributes and never touches the engine.
+        """
         rig = self.rig
         diverged = None if rig.in_trial else rig.diverged
-        passing = {"busy": self.busy, "diverged": diverged and str(diverged)}
-        return {**self._status, "steps": rig.steps, "playing": self.playing, **{k: v for k, v in passing.items() if v}}
+        status = {**self._status, "steps": rig.steps, "playing": self.playing}
+        if busy := self.busy:  # Read once, because the main thread may clear it meanwhile.
+            status["busy"] = busy
+        if diverged:
+            status["diverged"] = str(diverged)
+        return status

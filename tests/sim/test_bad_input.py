@@ -44,7 +44,7 @@ CALLS = [
     ("sweep", {"param": "effort", "values": [1], "test": "rnage"}, "Did you mean 'range'?"),
     ("spawn_object", {"name": "cube"}, "already named"),
     ("spawn_object", {"name": "../x"}, "a plain name"),
-    ("spawn_object", {"name": "a", "radius": 0.1}, "means nothing for the shape cuboid"),
+    ("spawn_object", {"name": "a", "radius": 0.1}, "does not apply to the shape cuboid"),
     ("spawn_object", {"name": "a", "size": [1, 1]}, "a list of 3 numbers"),
     ("spawn_object", {"name": "a", "mass": 0}, "mass must be"),
     ("spawn_object", {"name": "a", "rot": [0, 0, 0, 0]}, "rot is zero"),

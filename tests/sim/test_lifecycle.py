@@ -138,7 +138,7 @@ def test_a_start_that_fails_while_nobody_waits_is_told_by_the_status(new_sim, tm
 
 @pytest.mark.slow
 @pytest.mark.parametrize("tool", ["up", "reload"])
-@pytest.mark.parametrize("stage", ["preflight", "starting the simulator"])
+@pytest.mark.parametrize("stage", ["checking the robot", "starting the simulator"])
 def test_a_down_that_races_a_start_stops_it_and_both_say_so(new_sim, tmp_path, tool, stage):
     isaac, reached = SlowIsaac(tmp_path), threading.Event()
     sim = new_sim(python=isaac.python)
@@ -176,8 +176,8 @@ def test_ups_and_downs_at_once_give_only_true_reasons(new_sim):
             return error
 
     with ThreadPoolExecutor(13) as pool:
-        errors = [each for each in pool.map(act, range(13)) if isinstance(each, WorkbenchError)]
-    assert [str(each) for each in errors if "sim_down was called" not in each.message] == []
+        errors = [result for result in pool.map(act, range(13)) if isinstance(result, WorkbenchError)]
+    assert [str(error) for error in errors if "sim_down was called" not in error.message] == []
 
 
 @pytest.mark.slow
@@ -211,7 +211,9 @@ def test_the_env_server_ends_when_its_socket_is_deleted(new_sim, tmp_path):
     sim = new_sim(home=tmp_path, socket=tmp_path / ".cache" / "simd.sock")
     sim.host.call("env_make", env_id="CartPole-v1")
     address = f"{sim.socket}.envs"
-    (server,) = [each.pid for each in psutil.process_iter(["cmdline"]) if address in (each.info["cmdline"] or ())]
+    (server,) = [
+        process.pid for process in psutil.process_iter(["cmdline"]) if address in (process.info["cmdline"] or ())
+    ]
     shutil.rmtree(tmp_path / ".cache")
     eventually(lambda: is_dead(server))
 

@@ -21,7 +21,7 @@ FOCAL = 240 / math.tan(math.radians(35 / 2))  # in pixels, for a picture 480 hig
 
 
 @pytest.fixture(scope="module", params=["raster", "gl"])
-def studio(request, sim, home):
+def rendering_sim(request, sim, home):
     if request.param == "raster":
         yield sim
         return
@@ -33,7 +33,7 @@ def studio(request, sim, home):
     with_gl.close()
 
 
-def where(picture, channel):
+def pixels_of_color(picture, channel):
     """The pixels in which one channel stands out."""
     others = np.delete(picture, channel, axis=2).max(axis=2)
     return picture[..., channel].astype(int) > others.astype(int) + 40
@@ -41,47 +41,49 @@ def where(picture, channel):
 
 def frames(path):
     with Image.open(path) as clip:
-        return [(np.array(each.convert("RGB")), each.info["duration"]) for each in ImageSequence.Iterator(clip)]
+        return [(np.array(frame.convert("RGB")), frame.info["duration"]) for frame in ImageSequence.Iterator(clip)]
 
 
 @pytest.mark.slow
-def test_things_appear_where_and_as_large_as_projection_says(studio):
-    studio.load_urdf(slider_urdf())
-    studio.spawn_object(name="red", shape="sphere", radius=0.2, pos=[0, 0, 1], color=[1, 0, 0], static=True)
-    studio.spawn_object(name="green", size=[0.01, 0.2, 0.1], pos=[0, 0.5, 1.3], color=[0, 1, 0], static=True)
-    studio.set_capture_camera(eye=[2, 0, 1], target=[0, 0, 1])
-    picture = pixels(studio.capture())
+def test_things_appear_where_and_as_large_as_projection_says(rendering_sim):
+    rendering_sim.load_urdf(slider_urdf())
+    rendering_sim.spawn_object(name="red", shape="sphere", radius=0.2, pos=[0, 0, 1], color=[1, 0, 0], static=True)
+    rendering_sim.spawn_object(name="green", size=[0.01, 0.2, 0.1], pos=[0, 0.5, 1.3], color=[0, 1, 0], static=True)
+    rendering_sim.set_capture_camera(eye=[2, 0, 1], target=[0, 0, 1])
+    picture = pixels(rendering_sim.capture())
     assert picture.shape == (480, 640, 3)
-    assert where(picture, 0).sum() == pytest.approx(math.pi * (FOCAL * math.tan(math.asin(0.1))) ** 2, rel=0.03)
-    rows, columns = np.nonzero(where(picture, 1))
+    assert pixels_of_color(picture, 0).sum() == pytest.approx(
+        math.pi * (FOCAL * math.tan(math.asin(0.1))) ** 2, rel=0.03
+    )
+    rows, columns = np.nonzero(pixels_of_color(picture, 1))
     assert (columns.mean() + 0.5, rows.mean() + 0.5) == pytest.approx((320 + FOCAL / 4, 240 - FOCAL * 0.15), abs=1)
 
 
-def test_the_nearer_hides_the_farther_also_where_it_passes_the_camera(studio):
-    studio.load_urdf(slider_urdf(), ground=True)
-    studio.spawn_object(name="road", size=[50, 1, 0.1], pos=[0, 0, 0.5], color=[1, 0, 0], static=True)
-    studio.spawn_object(name="under", size=[0.2, 0.2, 0.2], pos=[0, 0, 0.2], color=[0, 1, 0], static=True)
-    studio.spawn_object(name="buried", size=[0.5, 0.5, 0.2], pos=[-4, 1.5, -0.2], color=[0, 1, 0], static=True)
-    studio.set_capture_camera(eye=[2, 0, 1], target=[0, 0, 0.5])
-    picture = pixels(studio.capture())
-    assert where(picture, 0)[200:, 320].all()
-    assert not where(picture, 1).any()
+def test_the_nearer_hides_the_farther_also_where_it_passes_the_camera(rendering_sim):
+    rendering_sim.load_urdf(slider_urdf(), ground=True)
+    rendering_sim.spawn_object(name="road", size=[50, 1, 0.1], pos=[0, 0, 0.5], color=[1, 0, 0], static=True)
+    rendering_sim.spawn_object(name="under", size=[0.2, 0.2, 0.2], pos=[0, 0, 0.2], color=[0, 1, 0], static=True)
+    rendering_sim.spawn_object(name="buried", size=[0.5, 0.5, 0.2], pos=[-4, 1.5, -0.2], color=[0, 1, 0], static=True)
+    rendering_sim.set_capture_camera(eye=[2, 0, 1], target=[0, 0, 0.5])
+    picture = pixels(rendering_sim.capture())
+    assert pixels_of_color(picture, 0)[200:, 320].all()
+    assert not pixels_of_color(picture, 1).any()
 
 
 @pytest.mark.parametrize(("size", "raise_frac"), [((320, 240), 0), ((200, 400), 0), ((320, 240), 0.3)])
-def test_framing_fills_the_picture_in_front_of_the_backdrop(studio, size, raise_frac):
+def test_framing_fills_the_picture_in_front_of_the_backdrop(rendering_sim, size, raise_frac):
     width, height = size
-    studio.reload(robot="gripper", ground=False)
-    studio.set_backdrop(color=[0, 1, 0])
-    studio.frame_robot(direction=[1, 0.3, 0.2], margin=1.25, width=width, height=height, raise_frac=raise_frac)
-    picture = pixels(studio.capture(width=width, height=height))
+    rendering_sim.reload(robot="gripper", ground=False)
+    rendering_sim.set_backdrop(color=[0, 1, 0])
+    rendering_sim.frame_robot(direction=[1, 0.3, 0.2], margin=1.25, width=width, height=height, raise_frac=raise_frac)
+    picture = pixels(rendering_sim.capture(width=width, height=height))
     assert picture[0, 0] == pytest.approx([0, 255, 0], abs=3)
-    rows, columns = np.nonzero(~where(picture, 1))
+    rows, columns = np.nonzero(~pixels_of_color(picture, 1))
     free = height * (1 - raise_frac)
     assert max(np.ptp(rows) / free, np.ptp(columns) / width) == pytest.approx(1 / 1.25, abs=0.02)
     assert rows.max() < free
-    assert studio.set_backdrop() == {"backdrop": None}
-    assert not where(pixels(studio.capture(width=width, height=height)), 1).any()
+    assert rendering_sim.set_backdrop() == {"backdrop": None}
+    assert not pixels_of_color(pixels(rendering_sim.capture(width=width, height=height)), 1).any()
 
 
 def test_the_two_cameras_are_separate(sim):
@@ -138,8 +140,8 @@ def test_flicker_is_held_still_and_what_passes_leaves_no_trail():
     file = io.BytesIO()
     gif.write_gif(file, [(frame, 4) for frame in film], gif.shared_palette(film))
     shown = [frame for frame, _ in frames(file)]
-    assert where(shown[3], 0).sum() == 100
-    assert not where(shown[4], 0).any()
+    assert pixels_of_color(shown[3], 0).sum() == 100
+    assert not pixels_of_color(shown[4], 0).any()
     assert np.array_equal(shown[0][20:], shown[7][20:])
     assert np.abs(shown[4] - still).max() < 16
 

@@ -1,4 +1,4 @@
-"""Gains, couplings and trials."""
+"""The handlers of the tools that change gains and couplings."""
 
 from dex_isaac_mcp.config.robot import Actuator
 from dex_isaac_mcp.scene.progress import Progress
@@ -7,11 +7,13 @@ from dex_isaac_mcp.sim.workbench import Workbench
 
 
 def set_params(command: SetParams, bench: Workbench, progress: Progress) -> ParamsReport:
+    """Change the given gains, and report all of them."""
     rig = bench.rig
     rig.change_gains(Actuator(**vars(command)))
     return ParamsReport(rig.params())
 
 
 def set_coupling(command: SetCoupling, bench: Workbench, progress: Progress) -> Couplings:
+    """Change the given coupling ratios, and report all of them."""
     bench.rig.set_ratios(command.ratios)
     return Couplings(bench.rig.coupling_reports())

@@ -1,4 +1,4 @@
-"""Targets, time and state."""
+"""The handlers of the tools that set targets, advance time and read the robot's state."""
 
 from collections.abc import Mapping
 
@@ -17,12 +17,12 @@ from dex_isaac_mcp.sim.tools.motion import (
     JointState,
     ListPoses,
     Play,
-    Playing,
+    PlayState,
     Poses,
     SetPose,
     SetTargets,
     Step,
-    Stepped,
+    StepResult,
     Targets,
     Wave,
 )
@@ -31,8 +31,10 @@ from dex_isaac_mcp.sim.workbench import Workbench
 
 
 def get_joint_state(command: GetJointState, bench: Workbench, progress: Progress) -> JointState:
+    """Read the joints and the root. Unlike most handlers, this one also answers after physics has diverged."""
     rig = bench.rig
-    (positions, speeds), root = rig.engine.joint_state(), rig.engine.body_poses()[0]
+    positions, speeds = rig.engine.joint_state()
+    root = rig.engine.body_poses()[0]
     return JointState(
         names=rig.roles.names,
         pos=round_measurements(positions),
@@ -49,79 +51,100 @@ def get_joint_state(command: GetJointState, bench: Workbench, progress: Progress
 
 
 def get_stats(command: GetStats, bench: Workbench, progress: Progress) -> Stats:
+    """Report each joint's travel and tracking error so far."""
     bench.rig.require_sane()
     return bench.rig.tally.report(bench.rig.roles)
 
 
 def reset_stats(command: ResetStats, bench: Workbench, progress: Progress) -> Stats:
+    """Clear the joint statistics, and report the empty ones."""
     bench.rig.require_sane()
     bench.rig.reset_stats()
     return bench.rig.tally.report(bench.rig.roles)
 
 
 def set_targets(command: SetTargets, bench: Workbench, progress: Progress) -> Targets:
-    rig, roles = bench.rig, bench.rig.roles
+    """Set the given targets. `joints` and `positions` each override `unit`, but may not name the same joint."""
+    rig = bench.rig
+    roles = rig.roles
     if command.unit is None and not command.joints and not command.positions:
-        raise BadArgumentError("no target is given", "Give `unit`, `joints` or `positions`.")
+        raise BadArgumentError("no target is given", "Give at least one of `unit`, `joints` and `positions`.")
     units: dict[str, float] = {}
     if command.unit is not None:
         if len(command.unit) != len(roles.driven):
-            message = f"unit has {len(command.unit)} values, and the robot has {len(roles.driven)} driven joints"
-            raise BadArgumentError(message, f"Give one for each of {join_names(roles.driven, 24)}; or use `joints`.")
+            message = f"unit has {len(command.unit)} values, but the robot has {len(roles.driven)} driven joints"
+            hint = f"Give one value for each of {join_names(roles.driven, 24)}. To set only some, use `joints`."
+            raise BadArgumentError(message, hint)
         given = {name: value for name, value in zip(roles.driven, command.unit, strict=True) if value is not None}
         units = roles.for_units().assign(given, "unit")
-    named = roles.for_units().assign(command.joints or {}, "joints")
+    named_units = roles.for_units().assign(command.joints or {}, "joints")
     positions = roles.for_positions().assign(command.positions or {}, "positions")
-    if twice := [name for name in positions if name in named]:
-        raise BadArgumentError(
-            f"{join_names(twice)} is in both joints and positions", "Give each joint in one of them."
-        )
-    positions = {name: checked_position(rig.joint(name), at, "positions") for name, at in positions.items()}
-    return _command(rig, {name: value for name, value in (units | named).items() if name not in positions}, positions)
+    if repeated := [name for name in positions if name in named_units]:
+        message = f"a target is given in both `joints` and `positions` for {join_names(repeated)}"
+        raise BadArgumentError(message, "Give each joint's target in only one of them.")
+    positions = {name: checked_position(rig.joint(name), value, "positions") for name, value in positions.items()}
+    units = {name: value for name, value in (units | named_units).items() if name not in positions}
+    return _apply_targets(rig, units, positions)
 
 
 def list_poses(command: ListPoses, bench: Workbench, progress: Progress) -> Poses:
+    """Give the poses as the robot JSON has them, with their patterns unexpanded."""
     return Poses(bench.robot.config.poses)
 
 
 def set_pose(command: SetPose, bench: Workbench, progress: Progress) -> Targets:
-    rig, pose = bench.rig, find_pose(bench.robot.poses, command.name)
-    bases = dict(zip(rig.roles.driven, rig.units(rig.targets).clip(0, 1) * command.from_current, strict=True))
-    return _command(rig, {name: (1 - command.amount) * bases[name] + command.amount * pose[name] for name in pose}, {})
+    """Set the targets to a named pose, or part of the way to it."""
+    rig = bench.rig
+    pose = find_pose(bench.robot.poses, command.name)
+    if command.from_current:
+        start = dict(zip(rig.roles.driven, rig.units(rig.targets).clip(0, 1), strict=True))
+    else:
+        start = dict.fromkeys(pose, 0.0)
+    units = {name: (1 - command.amount) * start[name] + command.amount * pose[name] for name in pose}
+    return _apply_targets(rig, units, {})
 
 
-def _command(rig: Rig, units: Mapping[str, float], positions: Mapping[str, float]) -> Targets:
+def _apply_targets(rig: Rig, units: Mapping[str, float], positions: Mapping[str, float]) -> Targets:
+    """Set targets that are given as fractions of the joints' ranges (`units`), and as rad or m (`positions`)."""
     legal = {name: min(max(value, 0.0), 1.0) for name, value in units.items()}
     rig.set_targets({**rig.from_units(legal), **positions})
     clamped = [name for name in units if abs(units[name] - legal[name]) > 1e-12]
     return Targets(round_measurements(rig.units(rig.targets)), list(rig.roles.driven), clamped=clamped)
 
 
-def step(command: Step, bench: Workbench, progress: Progress) -> Stepped:
+def step(command: Step, bench: Workbench, progress: Progress) -> StepResult:
+    """Advance physics with the present targets."""
     _check_recording_room(bench, command.n)
     progress.expect(command.n, "stepping")
     bench.rig.run(command.n, progress)
-    return Stepped(bench.rig.steps, round(bench.rig.steps * bench.rig.setup.dt, 9))
+    return StepResult(bench.rig.steps, round(bench.rig.steps * bench.rig.setup.dt, 9))
 
 
 def run_wave(command: Wave, bench: Workbench, progress: Progress) -> Stats:
+    """Move every driven joint through its range, and report how each followed."""
     _check_recording_room(bench, command.n)
     progress.expect(command.n, "waving")
     return wave(bench.rig, command.n, progress)
 
 
 def _check_recording_room(bench: Workbench, steps: int) -> None:
-    if bench.recorder is not None and steps > (left := bench.recorder.steps_left()):
+    """Refuse steps that would overfill the open recording."""
+    if bench.recorder is None:
+        return
+    left = bench.recorder.steps_left()
+    if steps > left:
         message = f"{steps:,} steps would take the recording past the limit of {limits.RECORDING_FRAMES:,} frames"
         raise LimitError(message, f"Take at most {left:,} steps, or call sim_record_stop first.")
 
 
-def play(command: Play, bench: Workbench, progress: Progress) -> Playing:
+def play(command: Play, bench: Workbench, progress: Progress) -> PlayState:
+    """Set whether the daemon's loop steps in real time between requests."""
     if command.playing:
         bench.rig.require_sane()
     bench.playing = command.playing
-    return Playing(bench.playing)
+    return PlayState(bench.playing)
 
 
-def pause(command: Pause, bench: Workbench, progress: Progress) -> Playing:
+def pause(command: Pause, bench: Workbench, progress: Progress) -> PlayState:
+    """Stop stepping in real time."""
     return play(Play(playing=False), bench, progress)

@@ -1,4 +1,4 @@
-"""Props and contacts."""
+"""The handlers of the tools that add, list and remove props, and report contacts."""
 
 from dataclasses import replace
 
@@ -22,30 +22,33 @@ from dex_isaac_mcp.sim.tools.props import (
     ListObjects,
     Objects,
     PropPose,
-    Removed,
+    RemovedProp,
     RemoveObject,
-    Spawned,
+    SpawnedProp,
     SpawnObject,
 )
 from dex_isaac_mcp.sim.workbench import Workbench
 
-_ROUND = ("radius", "height")
-_TAKES = {
+_SHAPE_ARGUMENTS = {
     "cuboid": ("size",),
     "sphere": ("radius",),
-    "cylinder": _ROUND,
-    "capsule": _ROUND,
-    "cone": _ROUND,
+    "cylinder": ("radius", "height"),
+    "capsule": ("radius", "height"),
+    "cone": ("radius", "height"),
     "usd": ("usd", "scale"),
 }
-_MOVING_COLOR, _FIXED_COLOR = (0.93, 0.5, 0.16), (0.72, 0.6, 0.45)
+_MOVING_COLOR = (0.93, 0.5, 0.16)
+_FIXED_COLOR = (0.72, 0.6, 0.45)
 
 
-def spawn_object(command: SpawnObject, bench: Workbench, progress: Progress) -> Spawned:
-    _check(command, bench)
+def spawn_object(command: SpawnObject, bench: Workbench, progress: Progress) -> SpawnedProp:
+    """Add a prop, and warn if it overlaps another body."""
+    _check_spawn(command, bench)
     dynamic = not (command.static or command.kinematic)
-    link, warnings = _body(command, bench)
-    color = command.color or (None if command.shape == "usd" else _MOVING_COLOR if dynamic else _FIXED_COLOR)
+    link, warnings = _make_link(command, bench)
+    color = command.color
+    if color is None and command.shape != "usd":  # A USD file has colours of its own.
+        color = _MOVING_COLOR if dynamic else _FIXED_COLOR
     link = Link(
         command.name,
         solid(link.colliders, 1.0).with_mass(command.mass),
@@ -56,32 +59,41 @@ def spawn_object(command: SpawnObject, bench: Workbench, progress: Progress) -> 
     bench.rig.set_props({**bench.rig.props, command.name: prop})
     bench.spawned[prop] = command
     if pairs := bench.rig.overlapping(last_prop=True):
-        warnings.append(f"It overlaps, and the next step will push them apart: {pairs}.")
-    pose = vars(_poses(bench)[-1])
-    return Spawned(**pose, shape=command.shape, static=command.static, kinematic=command.kinematic, warnings=warnings)
+        warnings.append(f"The new prop overlaps other bodies, and the next step will push them apart: {pairs}.")
+    pose = vars(_prop_poses(bench)[-1])
+    return SpawnedProp(
+        **pose, shape=command.shape, static=command.static, kinematic=command.kinematic, warnings=warnings
+    )
 
 
-def _check(command: SpawnObject, bench: Workbench) -> None:
+def _check_spawn(command: SpawnObject, bench: Workbench) -> None:
     bench.rig.require_sane()
     if command.name in bench.rig.props:
-        raise BadArgumentError(f"a prop is already named {command.name!r}", "Choose another name, or remove that one.")
+        raise BadArgumentError(
+            f"a prop is already named {command.name!r}",
+            "Choose another name, or remove that prop with sim_remove_object.",
+        )
     if len(bench.rig.props) >= limits.PROPS:
         raise LimitError(f"the limit of {limits.PROPS} props is reached", "Remove one with sim_remove_object.")
     if command.static and command.kinematic:
-        raise BadArgumentError("a prop cannot be both static and kinematic", "Set one of them.")
+        raise BadArgumentError(
+            "a prop cannot be both static and kinematic", "Set only one of them. Both keep the prop in place."
+        )
     if np.linalg.norm(command.rot) < 1e-9:
-        raise BadArgumentError("rot is zero, which is no rotation at all", "Upright is [1, 0, 0, 0].")
-    takes = _TAKES[command.shape]
+        raise BadArgumentError("rot is zero, which is not a valid quaternion", "For no rotation, give [1, 0, 0, 0].")
+    accepted = _SHAPE_ARGUMENTS[command.shape]
     for name in ("size", "radius", "height", "usd", "scale"):
-        if getattr(command, name) is not None and name not in takes:
-            hint = f"It takes {' and '.join(takes)}. Leave out {name}, or change `shape`."
-            raise BadArgumentError(f"{name} means nothing for the shape {command.shape}", hint)
+        if getattr(command, name) is not None and name not in accepted:
+            hint = f"That shape takes {' and '.join(accepted)}. Leave out {name}, or change `shape`."
+            raise BadArgumentError(f"{name} does not apply to the shape {command.shape}", hint)
     if command.shape == "usd" and not command.usd:
         raise BadArgumentError("the shape usd needs a file", "Give its path as `usd`.")
 
 
-def _body(command: SpawnObject, bench: Workbench) -> tuple[Link, list[str]]:
-    radius, height = command.radius or 0.025, command.height or 0.1
+def _make_link(command: SpawnObject, bench: Workbench) -> tuple[Link, list[str]]:
+    """Make the prop's geometry, without its mass, colour or friction. Also gives the warnings about its file."""
+    radius = command.radius or 0.025
+    height = command.height or 0.1
     match command.shape:
         case "usd":
             x, y, z = np.broadcast_to(command.scale or 1.0, 3).tolist()
@@ -104,21 +116,24 @@ def _body(command: SpawnObject, bench: Workbench) -> tuple[Link, list[str]]:
 
 
 def list_objects(command: ListObjects, bench: Workbench, progress: Progress) -> Objects:
+    """Report where each prop is now."""
     bench.rig.require_sane()
-    return Objects(_poses(bench))
+    return Objects(_prop_poses(bench))
 
 
-def remove_object(command: RemoveObject, bench: Workbench, progress: Progress) -> Removed:
-    bench.rig.prop(command.name)
+def remove_object(command: RemoveObject, bench: Workbench, progress: Progress) -> RemovedProp:
+    """Remove one prop."""
+    bench.rig.prop(command.name)  # Raises if there is no such prop.
     bench.rig.set_props({name: prop for name, prop in bench.rig.props.items() if name != command.name})
-    return Removed(command.name)
+    return RemovedProp(command.name)
 
 
 def get_contacts(command: GetContacts, bench: Workbench, progress: Progress) -> Contacts:
+    """Report which bodies press on each other."""
     return Contacts(summed_contacts(bench.rig, progress))
 
 
-def _poses(bench: Workbench) -> list[PropPose]:
+def _prop_poses(bench: Workbench) -> list[PropPose]:
     poses = bench.rig.engine.body_poses()[len(bench.rig.setup.model.links) :]
     return [
         PropPose(name, f"/World/Props/{name}", round_measurements(pose[:3, 3]), round_measurements(to_quaternion(pose)))

@@ -1,4 +1,4 @@
-"""Loading, resetting, inspecting and stopping."""
+"""The handlers of the commands that load, reset, inspect and stop the simulator."""
 
 from dataclasses import replace
 
@@ -19,18 +19,21 @@ from dex_isaac_mcp.sim.tools.session import (
     Reset,
     ResetReport,
     Status,
-    Stopped,
+    StopResult,
 )
 from dex_isaac_mcp.sim.tools.wire import GetTuned, Load, Shutdown, Tuned
 from dex_isaac_mcp.sim.workbench import Workbench
 
 
 def load(command: Load, bench: Workbench, progress: Progress) -> Status:
+    """Load a robot in this process, with the options of the last load for whatever is not given."""
     if not bench.backend.reloads:
-        raise UnsupportedError("this engine cannot load a second robot", "sim_reload starts a new daemon for that.")
+        raise UnsupportedError(
+            "this engine cannot load a second robot in the same process", "Use sim_reload, which starts a new daemon."
+        )
     changes = {name: value for name, value in vars(command).items() if value is not None}
     options = bench.robot.options
-    if command.robot:  # A model that stood in for the old robot's does not stand in for the new one's.
+    if command.robot:  # An earlier `usd` replaced the old robot's model, and must not replace the new robot's.
         options = replace(options, usd=None)
     progress.expect(1, "loading")
     bench.load(replace(options, **changes), progress)
@@ -38,7 +41,9 @@ def load(command: Load, bench: Workbench, progress: Progress) -> Status:
 
 
 def tuned(command: GetTuned, bench: Workbench, progress: Progress) -> Tuned:
-    path, setup = bench.robot.config_path, bench.rig.setup
+    """Describe the robot and the props as they are now, so that another daemon can load the same scene."""
+    path = bench.robot.config_path
+    setup = bench.rig.setup
     poses = bench.rig.engine.body_poses()[len(setup.model.links) :]
     props = [
         replace(bench.spawned[prop], pos=tuple(pose[:3, 3].tolist()), rot=tuple(to_quaternion(pose).tolist()))
@@ -47,34 +52,54 @@ def tuned(command: GetTuned, bench: Workbench, progress: Progress) -> Tuned:
     return Tuned(dump(bench.tuned_config()), str(path) if path else None, setup.dt, setup.ground, props)
 
 
-def shutdown(command: Shutdown, bench: Workbench, progress: Progress) -> Stopped:
+def shutdown(command: Shutdown, bench: Workbench, progress: Progress) -> StopResult:
+    """Tell the daemon's loop to end after this reply."""
     bench.stopping = True
-    return Stopped(True)
+    return StopResult(True)
 
 
 def reset(command: Reset, bench: Workbench, progress: Progress) -> ResetReport:
-    """The settling is a trial, so that what follows a reset is, to the bit, what follows a fresh start."""
-    rig, removed = bench.rig, [] if command.keep_objects else list(bench.rig.props)
+    """Put the robot back as it was loaded, and check that it is stable there.
+
+    The check is a trial, so that what follows a reset is, to the bit, what follows a fresh start.
+    """
+    rig = bench.rig
+    removed = [] if command.keep_objects else list(rig.props)
     if removed:
         rig.set_props({})
     rig.reset()
     bench.playing = False
     progress.expect(command.settle, "settling")
+    residual = reason = None
     try:
         with rig.trial():
             rig.run(command.settle, progress)
-            residual, reason = round_measurement(np.abs(rig.positions() - rig.setup.start).max(initial=0)), None
+            residual = round_measurement(np.abs(rig.positions() - rig.setup.start).max(initial=0))
     except DivergedError as error:
-        residual, reason = None, error.message
+        reason = error.message
     except CancelledError as error:
-        raise CancelledError(error.message, "The reset itself is done; only its check was cut short.") from None
-    return ResetReport(not reason, removed, rig.params(), rig.coupling_reports(), residual, not reason, reason=reason)
+        raise CancelledError(
+            error.message, "The reset is done. Only the check of the start pose was cut short."
+        ) from None
+    return ResetReport(
+        ok=not reason,
+        removed=removed,
+        params=rig.params(),
+        couplings=rig.coupling_reports(),
+        pos_residual=residual,
+        finite=not reason,
+        reason=reason,
+    )
 
 
 def inspect_joints(command: InspectJoints, bench: Workbench, progress: Progress) -> Inspection:
+    """Read a model file from disk and list its joints. The loaded robot does not change."""
     path = bench.locate(command.usd or str(bench.rig.setup.model.source))
     config = RobotConfig(usd="") if command.usd else bench.robot.config
     model = load_model(path, bench.settings.cache / "meshes", config.variants, config.xacro_args)
-    dofs = [Dof(j.name, j.type, j.lower, j.upper, mimics=j.mimic.leader if j.mimic else None) for j in model.movable]
+    dofs = [
+        Dof(joint.name, joint.type, joint.lower, joint.upper, mimics=joint.mimic.leader if joint.mimic else None)
+        for joint in model.movable
+    ]
     loops = [LoopJoint(loop.path, *loop.bodies, loop.axis) for loop in model.loops]
     return Inspection(str(path), dofs, loops, list(model.roots), model.num_colliders, list(model.warnings))

@@ -1,27 +1,29 @@
-"""Snapshots and traces."""
+"""The handlers of the tools that save the simulation's state and return to it."""
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.errors import LimitError, NotFoundError, did_you_mean, join_names, short_repr
+from dex_isaac_mcp.errors import LimitError, not_found
 from dex_isaac_mcp.scene.progress import Progress
-from dex_isaac_mcp.sim.tools.snapshots import Kept, Restore, Snapshot
-from dex_isaac_mcp.sim.workbench import Workbench
+from dex_isaac_mcp.sim.tools.snapshots import Restore, Snapshot, SnapshotResult
+from dex_isaac_mcp.sim.workbench import SavedState, Workbench
 
 
-def snapshot(command: Snapshot, bench: Workbench, progress: Progress) -> Kept:
-    rig, kept = bench.rig, bench.snapshots
+def snapshot(command: Snapshot, bench: Workbench, progress: Progress) -> SnapshotResult:
+    """Save the rig's state and step count under a name."""
+    rig = bench.rig
     rig.require_sane()
-    if command.name not in kept and len(kept) >= limits.SNAPSHOTS:
-        raise LimitError(f"the limit of {limits.SNAPSHOTS} snapshots is reached", "Use the name of an old one.")
-    kept[command.name] = rig.save(), rig.steps
-    return Kept(command.name, rig.steps, list(kept))
+    if command.name not in bench.snapshots and len(bench.snapshots) >= limits.SNAPSHOTS:
+        message = f"the limit of {limits.SNAPSHOTS} snapshots is reached"
+        raise LimitError(message, "Give the name of an old snapshot, which is then replaced.")
+    bench.snapshots[command.name] = SavedState(rig.save(), rig.steps)
+    return SnapshotResult(command.name, rig.steps, list(bench.snapshots))
 
 
-def restore(command: Restore, bench: Workbench, progress: Progress) -> Kept:
-    rig, kept = bench.rig, bench.snapshots
-    if command.name not in kept:
-        hint = f"{did_you_mean(command.name, kept)}The snapshots are: {join_names(kept)}. A reload drops them all."
-        raise NotFoundError(f"unknown snapshot {short_repr(command.name)}", hint)
-    state, steps = kept[command.name]
-    rig.restore(state)
-    rig.steps, bench.playing = steps, False
-    return Kept(command.name, steps, list(kept))
+def restore(command: Restore, bench: Workbench, progress: Progress) -> SnapshotResult:
+    """Return to a saved state, and pause."""
+    if command.name not in bench.snapshots:
+        raise not_found("snapshot", command.name, bench.snapshots, "sim_reload drops all snapshots.")
+    saved = bench.snapshots[command.name]
+    bench.rig.restore(saved.state)
+    bench.rig.steps = saved.steps
+    bench.playing = False
+    return SnapshotResult(command.name, saved.steps, list(bench.snapshots))

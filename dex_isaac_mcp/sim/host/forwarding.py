@@ -1,4 +1,4 @@
-"""The tools that the daemon answers."""
+"""Sends a tool call to the daemon, and explains why if the daemon is not there."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,22 +11,25 @@ from dex_isaac_mcp.runners.call import Call
 
 
 def forward(command: Command, call: Call) -> Any:
+    """Run a command in the daemon, and give its reply."""
     with explaining_absence(call):
         return call.send(str(command.spec.wire), dump(command))
 
 
 def status(command: Command, call: Call) -> Any:
+    """Handle sim_status. A daemon that cannot be reached is a result here, and not an error."""
     try:
         with explaining_absence(call):
             return call.ask("status")
     except ProtocolError as absence:
-        from dex_isaac_mcp.sim.tools.session import Down
+        from dex_isaac_mcp.sim.tools.session import DownStatus
 
-        return Down(False, str(absence))
+        return DownStatus(False, str(absence))
 
 
 @contextmanager
 def explaining_absence(call: Call) -> Iterator[None]:
+    """Add to a `ProtocolError` what the host knows, such as that the daemon is still starting, or how it died."""
     try:
         yield
     except ProtocolError as error:

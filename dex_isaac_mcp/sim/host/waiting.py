@@ -1,7 +1,7 @@
-"""Waiting for a daemon to start: under a time limit, with progress, and open to cancelling and to sim_down.
+"""Waits for a daemon to start, with a time limit and progress reports. A cancel or sim_down ends the wait.
 
-Two locks order starts and stops. A start holds one, so that there is one at a time. A stop holds the other: a start
-that sees it gives up, and a later one waits for it.
+Two lock files order starts and stops. A start holds the start lock, so that there is one start at a time. A stop holds
+the stop lock: a start that is under way sees it and gives up, and a later start waits for it.
 """
 
 import time
@@ -17,67 +17,78 @@ from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
 from dex_isaac_mcp.settings import Settings
 
-_LONGEST_PAUSE = 0.25
-_START_LOCK, _STOP_LOCK = "start.lock", "stop.lock"
-_GOES_ON = "Call again with the same arguments to wait for it, or sim_down to stop it."
+_LONGEST_PAUSE_SECONDS = 0.25
+_START_LOCK = "start.lock"
+_STOP_LOCK = "stop.lock"
+_HOW_TO_RESUME = "Call again with the same arguments to wait for it, or call sim_down to stop it."
 
 
-class Waiter(Context):
-    """The wait of one sim_up or sim_reload."""
+class StartWaiter(Context):
+    """The wait of one call of sim_up or sim_reload. `timeout` is in seconds."""
 
-    after_cancel = "It leaves no new daemon behind."
+    after_cancel = "No new daemon was left running."
 
-    def __init__(self, call: Call, patience: float) -> None:
+    def __init__(self, call: Call, timeout: float) -> None:
         super().__init__(call)
-        self._patience, self._waiting_since = patience, 0.0
-        self._yields_to_stop = self._goes_on = False
+        self._start_timeout = timeout
+        self._waiting_since = 0.0
+        self._yields_to_stop = False
+        self._start_outlives_wait = False
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
-        """Wait for a stop that is under way and for earlier starts, and then keep later starts waiting."""
+    def start_lock(self) -> Iterator[None]:
+        """Wait for any stop and any earlier start to finish, and then keep later starts waiting."""
         stop_lock = _lock_path(self.settings, _STOP_LOCK)
         with _lock_path(self.settings, _START_LOCK).open("ab") as lock:
-            self.until(lambda: not is_locked(stop_lock))
+            self.wait_for(lambda: not is_locked(stop_lock))
             self._yields_to_stop = True
-            self.until(lambda: try_lock(lock.fileno()))
+            self.wait_for(lambda: try_lock(lock.fileno()))
             self.require_no_stop()
             yield
 
     def require_no_stop(self) -> None:
+        """Raise `CancelledError` if sim_down has been called since this start began."""
         if self._yields_to_stop and is_locked(address.run_folder(self.settings.socket) / _STOP_LOCK):
             raise CancelledError("sim_down was called before the simulator was up", "Call sim_up to start it again.")
 
     def restart_clock(self) -> None:
+        """Count the time limit from now."""
         self._waiting_since = self.elapsed
 
-    def let_go_on(self) -> None:
-        """From here on, a cancel or the timeout ends only the wait, and says so."""
-        self._goes_on, self.after_cancel = True, f"The simulator goes on starting. {_GOES_ON}"
+    def let_start_outlive_wait(self) -> None:
+        """From now on, report a cancel or the timeout as the end of the wait only, and not of the start."""
+        self._start_outlives_wait = True
+        self.after_cancel = f"The simulator goes on starting. {_HOW_TO_RESUME}"
 
-    def until(self, poll: Callable[[], Any]) -> Any:
-        """Poll until there is a result; the longer it takes, the less often."""
+    def wait_for(self, poll: Callable[[], Any]) -> Any:
+        """Call `poll` until it gives something true, and return that. The longer it takes, the less often it polls."""
         while not (result := poll()):
             self.tick("starting the simulator")
-            if (waited := self.elapsed - self._waiting_since) > self._patience:
+            waited = self.elapsed - self._waiting_since
+            if waited > self._start_timeout:
                 tail = address.log_tail(self.settings.socket)
-                if self._goes_on:
-                    raise StillGoingError(f"the simulator is still starting after {self._patience:g} s", _GOES_ON, tail)
-                hint = "Give a longer timeout: Isaac's first start takes minutes."
-                raise StartError(f"the daemon did not answer in {self._patience:g} s", hint, tail)
-            time.sleep(min(0.01 + waited / 100, _LONGEST_PAUSE))
+                if self._start_outlives_wait:
+                    message = f"the simulator is still starting after {self._start_timeout:g} s"
+                    raise StillGoingError(message, _HOW_TO_RESUME, tail)
+                hint = "Call again with a longer `timeout`. Isaac's first start takes minutes."
+                raise StartError(f"the daemon did not answer in {self._start_timeout:g} s", hint, tail)
+            time.sleep(min(0.01 + waited / 100, _LONGEST_PAUSE_SECONDS))
         return result
 
     def tick(self, doing: str) -> None:
+        """Report progress, and raise if the call was cancelled or sim_down was called."""
         self.require_no_stop()
         super().tick(doing)
 
     def told(self, doing: str) -> str:
-        last = address.log_tail(self.settings.socket, 1).partition("\n")[2].strip()
-        return f"{doing}: {last}" if last else doing
+        """The progress message, which ends with the last line of the daemon's log."""
+        _heading, _, last_line = address.log_tail(self.settings.socket, 1).partition("\n")
+        last_line = last_line.strip()
+        return f"{doing}: {last_line}" if last_line else doing
 
 
 def is_starting(settings: Settings) -> bool:
-    """Whether a sim_up or a sim_reload is at work, also where it has no process or container yet."""
+    """Whether a call of sim_up or sim_reload is under way, even if it has no process or container yet."""
     return is_locked(address.run_folder(settings.socket) / _START_LOCK)
 
 

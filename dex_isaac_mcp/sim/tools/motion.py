@@ -1,4 +1,4 @@
-"""Commanding joints, advancing time and reading the state."""
+"""The tools that command joints, advance time and read the robot's state."""
 
 from typing import Any
 
@@ -12,96 +12,156 @@ Joints = tuple[str, ...] | str | None
 
 
 def joints_argument() -> Any:
-    return arg("Patterns; default all.", None)
+    """Declare the `joints` argument of a tool that tests some of the robot's joints."""
+    return arg(
+        "The joints to use, as exact names or as regular expressions that match a whole name. "
+        "If omitted, all driven joints are used.",
+        None,
+    )
 
 
 @frozen
 class JointState:
-    names: list[str]
-    pos: list[float | None]
-    vel: list[float | None]
-    driven_names: list[str]
-    driven_unit: list[float | None] = out("Measured position, 0..1 between the limits; null where unlimited.")
-    driven_lower: list[float | None]
-    driven_upper: list[float | None]
-    driven_target: list[float] = out("rad or m.")
-    root_pos: list[float | None]
-    root_rot: list[float | None]
-    diverged: str | None = out("If present, these numbers mean nothing.", optional=True)
+    names: list[str] = out("Every movable joint, in the order of `pos` and `vel`.")
+    pos: list[float | None] = out("Each joint's position, in rad or m.")
+    vel: list[float | None] = out("Each joint's velocity, in rad/s or m/s.")
+    driven_names: list[str] = out("The joints that you can command, in the order of the other `driven_` lists.")
+    driven_unit: list[float | None] = out(
+        "Each driven joint's position, from 0 at its lower limit to 1 at its upper. Null for an unlimited joint."
+    )
+    driven_lower: list[float | None] = out("Each driven joint's lower limit, in rad or m. Null if it has none.")
+    driven_upper: list[float | None] = out("Each driven joint's upper limit, in rad or m. Null if it has none.")
+    driven_target: list[float] = out("Each driven joint's position target, in rad or m.")
+    root_pos: list[float | None] = out("The root link's position in the world frame, in m.")
+    root_rot: list[float | None] = out("The root link's orientation in the world frame, as a quaternion w, x, y, z.")
+    diverged: str | None = out(
+        "Why the simulation blew up. If this is present, the other numbers mean nothing: call sim_reset.", optional=True
+    )
 
 
 @frozen
 class GetJointState(Command, tool="sim_get_joint_state", result=JointState, effect="read"):
-    """Joint positions, speeds, limits and targets, and the root's pose."""
+    """Read where the robot is now. Returns every joint's position and velocity, the limits and targets of the driven
+    joints, and the pose of the root link. Use it after sim_step to check that the robot reached its targets.
+    """
 
 
 @frozen
 class GetStats(Command, tool="sim_get_stats", result=Stats, effect="read"):
-    """Each joint's travel and mean tracking error since the last reset or wave."""
+    """Report how far each joint has moved, and how closely it has followed its target. The figures cover all steps
+    since the robot was loaded, since sim_reset, or since the start of sim_wave, whichever was last. Use it to find
+    joints that are stuck or that lag.
+    """
 
 
 @frozen
 class Targets:
-    unit: list[float | None]
-    names: list[str]
-    clamped: list[str] | None = out("Joints whose value was outside 0..1, and was clamped.", optional=True)
+    unit: list[float | None] = out(
+        "Each driven joint's target, from 0 at its lower limit to 1 at its upper. Null for an unlimited joint."
+    )
+    names: list[str] = out("The driven joints, in the order of `unit`.")
+    clamped: list[str] | None = out("The joints whose value was outside 0 to 1, and was clamped.", optional=True)
 
 
 @frozen
 class SetTargets(Command, tool="sim_set_targets", result=Targets, effect="write"):
-    """Set drive targets; sim_step then moves. 0 is the lower limit and 1 the upper; values outside are clamped."""
+    """Set the position targets of driven joints. The robot moves only when physics advances, so call sim_step or
+    sim_play next. Give at least one of `unit`, `joints` and `positions`. Joints that you do not mention keep their
+    targets. Returns the targets of all driven joints.
+    """
 
-    unit: tuple[float | None, ...] | None = arg("0..1 per driven joint, in order; null keeps.", None)
-    joints: dict[str, float] | None = arg("{joint or regex: 0..1}", None)
-    positions: dict[str, float] | None = arg("{joint or regex: rad or m}", None, low=-limits.METRES, high=limits.METRES)
+    unit: tuple[float | None, ...] | None = arg(
+        "One value for each driven joint, in the order of `driven` in sim_status. 0 is the joint's lower limit and 1 "
+        "its upper, and values outside that are clamped. Null keeps a joint's target.",
+        None,
+    )
+    joints: dict[str, float] | None = arg(
+        "A map from a joint name or regular expression to a value from 0 (the lower limit) to 1 (the upper limit). "
+        "Values outside that are clamped. It overrides `unit`.",
+        None,
+    )
+    positions: dict[str, float] | None = arg(
+        "A map from a joint name or regular expression to a position in rad, or in m for a prismatic joint. A position "
+        "outside the joint's limits is refused. It overrides `unit`, and is the only way to move an unlimited joint.",
+        None,
+        low=-limits.METRES,
+        high=limits.METRES,
+    )
 
 
 @frozen
 class Poses:
-    poses: dict[str, dict[str, float]]
+    poses: dict[str, dict[str, float]] = out(
+        "Each pose by name, as a map from a joint name or regular expression to a value from 0 (the lower limit) to 1."
+    )
 
 
 @frozen
 class ListPoses(Command, tool="sim_list_poses", result=Poses, effect="read"):
-    """The robot JSON's named poses."""
+    """List the named poses that the robot JSON defines, with their joint values. Pass a name to sim_set_pose."""
 
 
 @frozen
 class SetPose(Command, tool="sim_set_pose", result=Targets, effect="write"):
-    """Target a named pose; sim_step then moves. Joints that it does not name keep their targets."""
+    """Set the joint targets to a named pose of the robot JSON. The robot moves only when physics advances, so call
+    sim_step or sim_play next. Joints that the pose does not mention keep their targets. Returns the targets of all
+    driven joints.
+    """
 
-    name: str = arg("From sim_list_poses.", most=200)
-    amount: float = arg("Target = base + amount*(pose - base).", 1, low=0, high=1)
-    from_current: bool = arg("Base is the current target, not the lower limit.", False)
-
-
-@frozen
-class Stepped:
-    steps: int = out("Since the load or the last sim_reset.")
-    sim_time: float
-
-
-@frozen
-class Step(Command, tool="sim_step", result=Stepped, effect="write", wire_defaults={"n": 1}):
-    """Advance physics as fast as it will go."""
-
-    n: int = arg("Steps of dt (1/120 s by default).", 60, low=1, high=limits.STEPS)
+    name: str = arg("The name of the pose, from sim_list_poses.", most=200)
+    amount: float = arg(
+        "How far to go towards the pose: target = start + amount * (pose - start). The start is each joint's lower "
+        "limit, unless `from_current` is true.",
+        1,
+        low=0,
+        high=1,
+    )
+    from_current: bool = arg(
+        "Whether `amount` is measured from the current targets instead of the lower limits.", False
+    )
 
 
 @frozen
-class Playing:
-    playing: bool
+class StepResult:
+    steps: int = out("The physics steps taken since the robot was loaded, or since the last sim_reset.")
+    sim_time: float = out("The simulated time of those steps, in seconds.")
 
 
 @frozen
-class Play(Command, tool="sim_play", result=Playing, effect="write"):
-    """Run physics in real time between calls, or pause."""
+class Step(Command, tool="sim_step", result=StepResult, effect="write", wire_defaults={"n": 1}):
+    """Advance physics by a number of steps, as fast as the machine can. Call it after sim_set_targets or sim_set_pose
+    to let the robot move. Returns the total steps and simulated time. Read the new state with sim_get_joint_state.
+    """
 
-    playing: bool = arg("False pauses.", True)
+    n: int = arg(
+        "The number of physics steps. Each lasts the `dt` that sim_status gives, which is usually 1/120 s.",
+        60,
+        low=1,
+        high=limits.STEPS,
+    )
+
+
+@frozen
+class PlayState:
+    playing: bool = out("Whether physics now runs in real time between calls.")
+
+
+@frozen
+class Play(Command, tool="sim_play", result=PlayState, effect="write"):
+    """Let physics run in real time between calls, or pause it. Use it when a person is watching the live view. For
+    results that repeat exactly, stay paused and use sim_step.
+    """
+
+    playing: bool = arg("True runs physics in real time, and false pauses it.", True)
 
 
 @frozen
 class Wave(Command, tool="sim_wave", result=Stats, effect="write"):
-    """Sweep each driven joint through its range, out of phase with its neighbour. Gives travel and tracking error."""
+    """Move all driven joints through one sine cycle of their whole range. Use it as a quick check that every joint
+    moves and follows its target. The cycle starts and ends at mid-range, and neighbouring joints go opposite ways.
+    Afterwards the earlier targets apply again. Returns each joint's travel and mean tracking error.
+    """
 
-    n: int = arg("Steps for the one cycle.", 240, low=1, high=limits.STEPS)
+    n: int = arg(
+        "The number of physics steps that the cycle takes. More steps make it slower.", 240, low=1, high=limits.STEPS
+    )

@@ -1,4 +1,4 @@
-"""Starting, stopping, resetting and describing the simulation."""
+"""The tools that start, stop, reset and describe the simulator."""
 
 from dex_isaac_mcp.core.command import Command
 from dex_isaac_mcp.core.frozen import frozen
@@ -9,144 +9,228 @@ from dex_isaac_mcp.settings import EngineName, RunnerName
 
 @frozen
 class Status:
-    up: bool
-    robot: str
-    robot_config: str | None = out("The robot JSON; null for a model loaded by itself.")
-    engine: str
-    playing: bool
-    device: str
-    dt: float
-    ground: bool
-    spawn_pos: Vec3
-    num_joints: int
-    num_colliders: int
-    driven: list[str]
-    passive: list[str]
-    couplings: list[CouplingReport]
-    poses: list[str]
-    steps: int = out("Since the load or the last sim_reset.")
-    params: Params
-    warnings: list[str] = out("What was repaired, guessed or left out at load.")
-    pid: int
-    protocol: int
-    view_url: str | None = out("The live view.", optional=True)
-    busy: str | None = out("The command that is running now.", optional=True)
-    diverged: str | None = out("Why the simulation has stopped; sim_reset clears it.", optional=True)
+    """The status of a simulator that is running."""
+
+    up: bool = out("Whether the simulator is running.")
+    robot: str = out("The name of the loaded robot.")
+    robot_config: str | None = out("The path of its robot JSON. Null if a model file was loaded without one.")
+    engine: str = out("The physics engine.")
+    playing: bool = out("Whether physics runs in real time between calls.")
+    device: str = out("Where physics runs: cpu or cuda:N.")
+    dt: float = out("The length of one physics step, in seconds.")
+    ground: bool = out("Whether there is a floor at z = 0.")
+    spawn_pos: Vec3 = out("Where the robot was placed, in the world frame, in m.")
+    num_joints: int = out("The number of movable joints.")
+    num_colliders: int = out("The number of collision shapes in the robot.")
+    driven: list[str] = out("The joints that you can command, in the order that `unit` of sim_set_targets takes.")
+    passive: list[str] = out("The joints that have no drive, such as mimic joints and those in a closed loop.")
+    couplings: list[CouplingReport] = out("The joints whose target follows another joint's.")
+    poses: list[str] = out("The names of the poses that sim_set_pose takes.")
+    steps: int = out("The physics steps taken since the robot was loaded, or since the last sim_reset.")
+    params: Params = out("The gains and solver settings that are now in force.")
+    warnings: list[str] = out("What was repaired, guessed or left out when the robot was loaded.")
+    pid: int = out("The id of the simulator's process.")
+    protocol: int = out("The version of the protocol on its socket.")
+    view_url: str | None = out("The address of the live view, to open in a browser.", optional=True)
+    busy: str | None = out("The command that the simulator is running now.", optional=True)
+    diverged: str | None = out("Why the simulation blew up. It cannot step until it is reset.", optional=True)
 
 
 @frozen
-class Down:
-    up: bool
-    reason: str
+class DownStatus:
+    """The status of a simulator that cannot be reached."""
+
+    up: bool = out("Whether the simulator is running.")
+    reason: str = out("Why the simulator cannot be reached, and what to do.")
 
 
 @frozen
-class GetStatus(Command, tool="sim_status", result=Status | Down, effect="read"):
-    """Whether the simulator is up, and its robot, joints, poses, gains and warnings. Answers during a long call."""
+class GetStatus(Command, tool="sim_status", result=Status | DownStatus, effect="read"):
+    """Report whether the simulator is running, and what it has loaded. Call it first: a simulator from an earlier
+    session may still be up. Returns the robot, its driven joints, named poses and gains, and the warnings from loading
+    it. It answers at once, even while another call is running.
+    """
 
 
 @frozen
 class Started:
-    already_up: bool
+    """The result of sim_up and sim_reload."""
+
+    already_up: bool = out("True if the simulator was already running, so that this call changed nothing.")
     status: Status = out(inline=True)
-    note: str | None = out(optional=True)
+    note: str | None = out("Present if the arguments were ignored because the simulator was running.", optional=True)
 
 
 @frozen
-class Launch(Command):
-    robot: str | None = arg("Robot JSON, model file, or a name from robot_list.", None, is_path=True)
-    usd: str | None = arg("Model file or URL; replaces the robot JSON's.", None, is_path=True)
-    gui: bool | None = arg("A live view: at view_url, or Kit's window.", None)
+class RobotArguments(Command):
+    """The arguments of every command that loads a robot."""
+
+    robot: str | None = arg(
+        "The robot to load: a name from robot_list, the path of a robot JSON, or the path of a model file "
+        "(URDF, xacro, MJCF or USD).",
+        None,
+        is_path=True,
+    )
+    usd: str | None = arg(
+        "The path or URL of a model file (URDF, xacro, MJCF or USD). It replaces the model that the robot JSON names, "
+        "and the rest of that JSON still applies. With no robot JSON, it is loaded by itself.",
+        None,
+        is_path=True,
+    )
+    gui: bool | None = arg(
+        "Whether to show a live view with a slider for each driven joint. It is a web page at the `view_url` of the "
+        "result, or a window for Isaac on Kit.",
+        None,
+    )
 
 
 @frozen
-class Placed(Launch):
-    engine: EngineName | None = arg("Only isaac needs a GPU or Isaac Lab.", None)
-    runner: RunnerName | None = arg("Where the daemon runs.", None)
+class StartArguments(RobotArguments):
+    """The arguments of a command that may start a new daemon."""
+
+    engine: EngineName | None = arg(
+        "The physics engine. `mujoco` and `physx` run on the CPU, and `physx` needs the extra of that name. `isaac` "
+        "needs Isaac Lab, or Docker and a GPU. A first start uses ISAAC_MCP_ENGINE, or else `mujoco`.",
+        None,
+    )
+    runner: RunnerName | None = arg(
+        "Where the simulator runs: `local` is a process on this machine, and `compose` is a Docker container. `slurm` "
+        "is refused. You can usually omit it: `isaac` then runs in the container, unless ISAAC_MCP_PYTHON is set.",
+        None,
+    )
 
 
 @frozen
-class Up(Placed, tool="sim_up", host=True, result=Started, effect="write"):
-    """Start the simulator with a robot, paused. It outlives this server. Does nothing if it is up."""
+class Up(StartArguments, tool="sim_up", host=True, result=Started, effect="write"):
+    """Start the simulator with a robot loaded and physics paused. With neither `robot` nor `usd`, it loads the default
+    robot. If the simulator is already running, this changes nothing: use sim_reload to load another robot. The
+    simulator is a separate process that runs until sim_down, even after this session ends. Returns what sim_status
+    does. Read its `warnings` for what was repaired or guessed in the robot.
+    """
 
-    ground: bool = arg("A floor at z=0.", True)
-    timeout: float = arg("Seconds to wait.", 300, low=0.01, high=7200)
-    extra_args: tuple[str, ...] = arg('Daemon flags, as ["--dt","0.002"].', (), most=64)
-
-
-@frozen
-class Stopped:
-    stopped: bool = out("False if nothing was running.")
-
-
-@frozen
-class Stop(Command, tool="sim_down", host=True, result=Stopped, effect="destroy"):
-    """Stop the simulator. Live gains, props and an open recording are lost."""
-
-
-@frozen
-class Respawn(Launch):
-    pos_iters: int | None = arg("PhysX solver iterations.", None, low=1, high=255)
-    self_collisions: bool | None = arg("Whether links collide with each other.", None)
-    ground: bool | None = arg("A floor at z=0.", None)
+    ground: bool = arg("Whether to add a floor at z = 0.", True)
+    timeout: float = arg(
+        "How long to wait for the start, in seconds. After that, `isaac` goes on starting, and the same call waits for "
+        "it again. Other engines are stopped.",
+        300,
+        low=0.01,
+        high=7200,
+    )
+    extra_args: tuple[str, ...] = arg(
+        'More command-line flags for the simulator, such as ["--dt", "0.002"] for a physics step of 2 ms.', (), most=64
+    )
 
 
 @frozen
-class Reload(Respawn, Placed, tool="sim_reload", host=True, result=Started, effect="destroy"):
-    """Read the robot's files again, or change robot or spawn properties. What is omitted stays as loaded;
-    live gains and props go."""
+class StopResult:
+    stopped: bool = out("True if a simulator was stopped, and false if none was running.")
 
-    timeout: float = arg("Seconds to wait for a new process, where it takes one.", 900, low=0.01, high=7200)
+
+@frozen
+class Stop(Command, tool="sim_down", host=True, result=StopResult, effect="destroy"):
+    """Stop the simulator, or cancel its start. Gains that you changed, props, snapshots and an unsaved recording are
+    lost. It is safe to call when nothing is running.
+    """
+
+
+@frozen
+class ReloadArguments(RobotArguments):
+    """The arguments of a command that replaces the loaded robot. One that is omitted stays as it was loaded."""
+
+    pos_iters: int | None = arg(
+        "The number of position iterations of the PhysX solver in each step. It has no effect on `mujoco`.",
+        None,
+        low=1,
+        high=255,
+    )
+    self_collisions: bool | None = arg("Whether the robot's links collide with each other.", None)
+    ground: bool | None = arg("Whether there is a floor at z = 0.", None)
+
+
+@frozen
+class Reload(ReloadArguments, StartArguments, tool="sim_reload", host=True, result=Started, effect="destroy"):
+    """Load the robot again from its files, or switch to another robot or engine. Use it after you edit the robot JSON
+    or the model. Arguments that you omit stay as they were loaded, except that a new `robot` drops an earlier `usd`.
+    Gains that you changed, props and snapshots are lost. It starts the simulator if none is running. Returns what
+    sim_status does.
+    """
+
+    timeout: float = arg(
+        "How long to wait, in seconds, if a new simulator process must start, as it must for another engine.",
+        900,
+        low=0.01,
+        high=7200,
+    )
 
 
 @frozen
 class ResetReport:
-    ok: bool = out("False means that the spawn state diverges: fix the robot, then sim_reload.")
-    removed: list[str]
-    params: Params
-    couplings: list[CouplingReport]
-    pos_residual: float | None = out("The furthest that a joint drifted from its start in the settle steps.")
-    finite: bool
-    reason: str | None = out(optional=True)
+    ok: bool = out("False if the simulation blows up from the start pose. Fix the robot, then call sim_reload.")
+    removed: list[str] = out("The props that were removed.")
+    params: Params = out("The gains and solver settings that are now in force.")
+    couplings: list[CouplingReport] = out("Every coupling, with its present ratio.")
+    pos_residual: float | None = out(
+        "The largest distance of any joint from its start position after the `settle` steps, in rad or m."
+    )
+    finite: bool = out("The same as `ok`.")
+    reason: str | None = out("How the simulation blew up, if `ok` is false.", optional=True)
 
 
 @frozen
 class Reset(Command, tool="sim_reset", result=ResetReport, effect="destroy"):
-    """Return to the spawn gains, couplings, joints and root, paused, and remove props."""
+    """Put the robot back as it was when it was loaded, and pause. This resets its pose, targets, gains, couplings and
+    the step count, and removes the props. It reads no files. Use it between experiments, and to recover after physics
+    has diverged. Returns whether the start pose is stable.
+    """
 
-    keep_objects: bool = arg("Leave props where they are.", False)
-    settle: int = arg("Steps of a trial that checks that the spawn state holds.", 60, low=0, high=100_000)
+    keep_objects: bool = arg("Whether to leave the props where they are instead of removing them.", False)
+    settle: int = arg(
+        "The number of physics steps that check that the start pose is stable. They are undone afterwards, and 0 skips "
+        "the check.",
+        60,
+        low=0,
+        high=100_000,
+    )
 
 
 @frozen
 class Dof:
+    """A movable joint."""
+
     name: str
-    type: str = out("revolute, continuous or prismatic.")
-    lower: float | None
-    upper: float | None
-    mimics: str | None = out(optional=True)
+    type: str = out("One of revolute, continuous and prismatic.")
+    lower: float | None = out("The lower limit, in rad or m. Null if it has none.")
+    upper: float | None = out("The upper limit, in rad or m. Null if it has none.")
+    mimics: str | None = out("The joint that this mimic joint follows.", optional=True)
 
 
 @frozen
 class LoopJoint:
-    path: str
-    body0: str
-    body1: str
-    axis: str
+    """A joint that closes a kinematic loop."""
+
+    path: str = out("The joint's prim path or name.")
+    body0: str = out("One of the two bodies that it joins.")
+    body1: str = out("The other body.")
+    axis: str = out("The joint's axis.")
 
 
 @frozen
 class Inspection:
-    usd: str
-    dofs: list[Dof]
-    excluded: list[LoopJoint] = out("Joints that close a loop, outside the articulation.")
-    roots: list[str]
-    num_colliders: int
-    warnings: list[str]
+    usd: str = out("The model file that was read.")
+    dofs: list[Dof] = out("Its movable joints.")
+    excluded: list[LoopJoint] = out("The joints that close a loop, which are not part of the articulation.")
+    roots: list[str] = out("Its articulation roots.")
+    num_colliders: int = out("The number of collision shapes.")
+    warnings: list[str] = out("What was repaired, guessed or left out when the file was read.")
 
 
 @frozen
 class InspectJoints(Command, tool="sim_inspect_joints", result=Inspection, effect="read"):
-    """Read a model file afresh: its joints, loop joints and articulation roots."""
+    """List the joints of a model file as it is on disk now, without loading it. Returns each movable joint's name, type
+    and limits, the joints that close loops, and the articulation roots. Use it to find joint names, or to check an edit
+    before sim_reload. The simulator must be running.
+    """
 
-    usd: str | None = arg("Model file; default the loaded one.", None, is_path=True)
+    usd: str | None = arg(
+        "The model file to read (URDF, xacro, MJCF or USD). If omitted, it is the loaded robot's.", None, is_path=True
+    )

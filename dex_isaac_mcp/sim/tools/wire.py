@@ -1,64 +1,64 @@
-"""Commands that are on the daemon's socket, and are no tool."""
+"""The commands that the daemon's socket accepts, but that are not offered as tools."""
 
 from dex_isaac_mcp.core.command import Command
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import arg, out
 from dex_isaac_mcp.scene.reports import Stats
-from dex_isaac_mcp.sim.tools.motion import Playing
+from dex_isaac_mcp.sim.tools.motion import PlayState
 from dex_isaac_mcp.sim.tools.props import SpawnObject
-from dex_isaac_mcp.sim.tools.session import Respawn, Status, Stopped
+from dex_isaac_mcp.sim.tools.session import ReloadArguments, Status, StopResult
 
 PROTOCOL_VERSION = 1
 
 
 @frozen
 class Ping(Command, wire="ping", result=str, effect="read"):
-    """Answers "pong", also during a long call."""
+    """Answer "pong" at once, even while another call is running."""
 
 
 @frozen
-class Cancelled:
+class CancelResult:
     cancelled: bool
 
 
 @frozen
-class Cancel(Command, wire="cancel", result=Cancelled, effect="write"):
-    """End a request of this connection with the code `cancelled`."""
+class Cancel(Command, wire="cancel", result=CancelResult, effect="write"):
+    """Cancel a request that was sent on this connection. That request fails with the code `cancelled`."""
 
-    id: float | str = arg("The id of that request.")
+    id: float | str = arg("The id that the request to cancel was sent with.")
 
 
 @frozen
-class Pause(Command, wire="pause", result=Playing, effect="write"):
-    """Stop running in real time."""
+class Pause(Command, wire="pause", result=PlayState, effect="write"):
+    """Stop running physics in real time between calls."""
 
 
 @frozen
 class ResetStats(Command, wire="reset_stats", result=Stats, effect="write"):
-    """Start the statistics afresh."""
+    """Clear the figures that sim_get_stats reports."""
 
 
 @frozen
-class Load(Respawn, wire="load", result=Status, effect="destroy"):
-    """What `sim_reload` sends: load a robot in this process. If that fails, the old one stays."""
+class Load(ReloadArguments, wire="load", result=Status, effect="destroy"):
+    """Load a robot in the running daemon, as sim_reload does. If that fails, the old robot stays loaded."""
 
 
 @frozen
 class Tuned:
-    """`config` is a robot JSON. `dt` and `ground` have no key there."""
+    """All that another daemon needs to load the same robot and props."""
 
-    config: dict[str, object]
-    robot_config: str | None
-    dt: float
-    ground: bool
-    props: list[SpawnObject] = out("What would spawn each prop where it is now.")
+    config: dict[str, object] = out("A robot JSON for the loaded robot, with its present gains and couplings.")
+    robot_config: str | None = out("The path of the robot JSON that was loaded, if there was one.")
+    dt: float = out("The length of one physics step, in seconds. A robot JSON has no key for it.")
+    ground: bool = out("Whether there is a floor. A robot JSON has no key for it.")
+    props: list[SpawnObject] = out("For each prop, the arguments that would spawn it where it is now.")
 
 
 @frozen
 class GetTuned(Command, wire="tuned", result=Tuned, effect="read"):
-    """The loaded robot, with its live gains and couplings."""
+    """Describe the loaded robot with its present gains, couplings and props."""
 
 
 @frozen
-class Shutdown(Command, wire="shutdown", result=Stopped, effect="destroy"):
-    """Cancel other clients' requests, reply and exit."""
+class Shutdown(Command, wire="shutdown", result=StopResult, effect="destroy"):
+    """Cancel other clients' requests, reply, and end the daemon."""
