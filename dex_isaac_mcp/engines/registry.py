@@ -11,24 +11,35 @@ from dex_isaac_mcp.settings import Settings
 
 
 class Backend(Protocol):
-    """What lives as long as the process. Unless it `reloads`, it can create only one engine."""
+    """The part of an engine that lives as long as the process, and makes an `Engine` for each robot.
+
+    Attributes:
+        reloads: Whether `create` can be called more than once.
+    """
 
     reloads: bool
 
     def locate(self, reference: str, folders: Sequence[Path]) -> Path | str:
-        """A model's file, or its URL where the engine can open one."""
+        """Find a model's file in these folders, or give its URL if the engine can open that by itself."""
         ...
 
-    def create(self, setup: Setup) -> Engine: ...
+    def create(self, setup: Setup) -> Engine:
+        """Make an engine with this robot at its start pose."""
+        ...
 
-    def open_view(self, on_slide: Callable[[int, float], None], on_play: Callable[[bool], None]) -> View: ...
+    def open_view(self, on_slide: Callable[[int, float], None], on_play: Callable[[bool], None]) -> View:
+        """Open the live view. It calls `on_slide` with a slider's index and value, and `on_play` to play or pause."""
+        ...
 
 
 class EmbeddedBackend:
+    """The `Backend` of `mujoco` and `physx`, which are libraries that need no start-up."""
+
     reloads = True
 
     def __init__(self, create: Callable[[Setup], Engine], settings: Settings) -> None:
-        self._create, self._cache = create, settings.cache
+        self._create = create
+        self._cache = settings.cache
 
     def locate(self, reference: str, folders: Sequence[Path]) -> Path | str:
         return locate_model(reference, folders, self._cache)
@@ -41,7 +52,7 @@ class EmbeddedBackend:
 
 
 def start_backend(name: str, device: str | None, gui: bool, settings: Settings, scratch: Path) -> Backend:
-    """`scratch` is a folder for the backend alone."""
+    """Import the named engine and start its backend. `scratch` is a folder that only this backend uses."""
     if name == "mujoco":
         from dex_isaac_mcp.engines.mujoco.engine import MujocoEngine
 

@@ -4,21 +4,24 @@ from dex_isaac_mcp.scene.rig import Rig
 
 
 def coupled_joints(rig: Rig, name: str) -> set[str]:
-    """The joint, and those that a mimic, a loop, a tendon or a coupling moves with it."""
+    """Find the joints that move with this one through a mimic, a loop, a tendon or a coupling, and include it."""
     model = rig.setup.model
     groups = [{joint.name, joint.mimic.leader} for joint in model.movable if joint.mimic]
     groups += [set(model.joints_around(loop)) for loop in model.loops]
     groups += [set(tendon.coefficients) for tendon in model.tendons if tendon.acts]
-    groups += [{each.leader, each.follower} for each in rig.couplings]
-    tied = {name}
-    while more := set().union(*(group for group in groups if group & tied)) - tied:
-        tied |= more
-    return tied
+    groups += [{coupling.leader, coupling.follower} for coupling in rig.couplings]
+    coupled = {name}
+    while True:
+        grown = coupled.union(*(group for group in groups if group & coupled))
+        if grown == coupled:
+            return coupled
+        coupled = grown
 
 
 def downstream_bodies(rig: Rig, joints: set[str]) -> set[int]:
-    """The bodies beyond any of these joints."""
-    model, beyond = rig.setup.model, set()
+    """Find the body indices of the links that any of these joints carries, down to the tips of the tree."""
+    model = rig.setup.model
+    beyond: set[str] = set()
     for joint in model.joints:
         if joint.name in joints or joint.parent in beyond:
             beyond.add(joint.child)

@@ -1,4 +1,4 @@
-"""From the daemon's options to all that an engine is given. It starts no engine, and writes only caches."""
+"""Loads a robot: from `LoadOptions` to all that an engine is given. It starts no engine, and writes only caches."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +18,7 @@ from dex_isaac_mcp.config.robot import RobotConfig, read_config
 from dex_isaac_mcp.config.roles import Roles, assign_roles
 from dex_isaac_mcp.core.schema import Vec3
 from dex_isaac_mcp.engines.base import GRAVITY, Setup
-from dex_isaac_mcp.errors import BadArgumentError, BadFileError, NotFoundError, did_you_mean, install_hint, short_repr
+from dex_isaac_mcp.errors import BadArgumentError, BadFileError, NotFoundError, choices_hint, install_hint, short_repr
 from dex_isaac_mcp.models.assemble import with_floating_base
 from dex_isaac_mcp.models.decomposition import decomposed
 from dex_isaac_mcp.models.kinematics import close_loops, joint_loads, link_poses
@@ -30,16 +30,33 @@ from dex_isaac_mcp.scene.options import LoadOptions
 from dex_isaac_mcp.scene.start_overlaps import without_start_overlaps
 from dex_isaac_mcp.settings import Settings
 
-_OWN = ("damping", "friction", "armature")
-_TOUCHING, _HIDDEN = 5e-4, 0.02  # metres
-
+_JOINT_PROPERTIES = ("damping", "friction", "armature")  # The robot JSON overrides each as `joint_NAME`.
+_TOUCHING_METRES = 5e-4  # A gap or an overlap of up to this counts as touching.
+_HIDDEN_METRES = 0.02  # How far into the floor a link with no collider may reach.
 
 Locate = Callable[[str, Sequence[Path]], Path | str]
+"""Takes a model's name and the folders to search, and gives its file, or a URL that the engine opens by itself."""
 
 
 @dataclass(frozen=True)
 class LoadedRobot:
-    """`findings` are those of the configuration. The model has its own. `inertias` are by joint, at the start."""
+    """A robot with its configuration applied. `setup`, `roles` and `gains` are what an engine and a `Rig` are made
+    from.
+
+    Attributes:
+        options: The options that loaded it, with their paths resolved, so that a reload reads the same files.
+        name: The name in the robot JSON, or else the name of its file without the suffix.
+        config: The robot JSON. For a model file that was loaded by itself, it has only defaults.
+        config_path: Where the robot JSON is, if there is one.
+        position: Where the model's origin is placed, in the world frame, in metres. It is `spawn_pos`, or else the
+            height that clears the floor.
+        setup: The placed model, the start pose and the solver settings.
+        roles: Which joints are driven, passive or coupled.
+        gains: The gains that the robot starts with.
+        poses: Each named pose, as a value by exact joint name, from 0 at the lower limit to 1 at the upper.
+        inertias: The inertia that each joint moves in the start pose with the others locked, by name, in kg·m² or kg.
+        findings: What was guessed or changed while the configuration was applied. The model has findings of its own.
+    """
 
     options: LoadOptions
     name: str
@@ -55,22 +72,29 @@ class LoadedRobot:
 
     @property
     def start(self) -> dict[str, float]:
+        """Each movable joint's start position by name, in rad or m."""
         return dict(zip(self.roles.names, self.setup.start.tolist(), strict=True))
 
 
 def search_folders(settings: Settings) -> list[Path]:
+    """The folders in which a relative path is looked for: the working folder, and then ISAAC_MCP_HOME."""
     return [Path.cwd(), settings.home]
 
 
 def locate_robot(options: LoadOptions, settings: Settings, findings: list[Finding]) -> Path | str | None:
-    """The robot JSON or the model that `robot` names; text where it is a remote model."""
-    robot = options.robot or (None if options.usd else settings.robot or _default_robot(findings))
-    return robot if not robot or is_remote(robot) else find_robot(robot, search_folders(settings))
+    """Find the robot JSON or the model that `options.robot` names, or else the default robot.
+
+    The result is a `str` for a remote model, and None if only `usd` is given.
+    """
+    if options.usd and not options.robot:
+        return None
+    robot = options.robot or settings.robot or _default_robot(findings)
+    return robot if is_remote(robot) else find_robot(robot, search_folders(settings))
 
 
 @dataclass(frozen=True)
 class RobotSource:
-    """A robot as its files have it. In `options` the paths are resolved, so that a reload reads the same files."""
+    """A robot as its files have it, before the configuration is applied. The fields are as in `LoadedRobot`."""
 
     options: LoadOptions
     config: RobotConfig
@@ -80,31 +104,40 @@ class RobotSource:
 
 
 def read_source(options: LoadOptions, settings: Settings, locate: Locate | None = None) -> RobotSource:
+    """Read the robot JSON and the model file. By default a remote model is downloaded into the cache."""
     findings: list[Finding] = []
     locate = locate or partial(locate_model, cache=settings.cache)
-    robot, folders = locate_robot(options, settings, findings), search_folders(settings)
+    robot = locate_robot(options, settings, findings)
+    folders = search_folders(settings)
     if isinstance(robot, Path) and robot.suffix.lower() == ".json":
-        config_path, config = robot, read_config(robot)
+        config_path = robot
+        config = read_config(robot)
         reference = options.usd or config.usd
         model_path = locate(reference, folders if options.usd else [robot.parent])
-        options = replace(options, robot=str(robot), usd=options.usd and _kept(reference, model_path))
+        options = replace(options, robot=str(robot), usd=options.usd and _reference_for_reload(reference, model_path))
     else:
-        model_path = locate(reference := options.usd or str(robot), folders)
-        config_path, config = None, RobotConfig(usd=_kept(reference, model_path))
+        reference = options.usd or str(robot)
+        model_path = locate(reference, folders)
+        config_path = None
+        config = RobotConfig(usd=_reference_for_reload(reference, model_path))
         options = replace(options, robot=None, usd=config.usd)
     model = load_model(model_path, settings.cache / "meshes", config.variants, config.xacro_args)
     return RobotSource(options, config, config_path, model, findings)
 
 
 def load_robot(options: LoadOptions, settings: Settings, locate: Locate | None = None) -> LoadedRobot:
+    """Read a robot's files, and apply its configuration."""
     return prepare_robot(read_source(options, settings, locate), settings)
 
 
 def prepare_robot(source: RobotSource, settings: Settings) -> LoadedRobot:
-    options, config, config_path, findings = source.options, source.config, source.config_path, list(source.findings)
+    """Apply the robot JSON and the options to the model: choose the roles, start pose and gains, and place it."""
+    options = source.options
+    config = source.config
+    findings = list(source.findings)
     model = source.model if config.fix_root_link else with_floating_base(source.model)
     try:
-        model = _as_configured(model, config)
+        model = _apply_config(model, config)
         roles = assign_roles(config, model.movable, [model.joints_around(loop) for loop in model.loops], findings)
         poses = resolve_poses(config.poses, roles)
         start, gap = close_loops(model, start_positions(config.init_joint_pos, roles, findings), roles.passive)
@@ -113,15 +146,20 @@ def prepare_robot(source: RobotSource, settings: Settings) -> LoadedRobot:
         weights = {name: GRAVITY * abs(load.lift) for name, load in loads.items()}
         gains = spawn_gains([config.actuator, options.actuator], roles, inertias, findings, weights)
     except (BadArgumentError, NotFoundError) as error:
-        hint = error.hint + " To load the model without this JSON, pass it as `robot`." * bool(options.usd)
-        raise BadFileError(f"{config_path}: {error.message}", hint) from None
-    if gap > _TOUCHING:
-        message = f"A loop is {gap * 1000:.1f} mm open at the start, and will snap shut."
-        around = (name for loop in model.loops for name in model.joints_around(loop))
-        findings.append(warning("loop_open", around, message, "Check init_joint_pos."))
+        hint = error.hint
+        if options.usd:
+            hint += " To load the model without this JSON, pass it as `robot`."
+        raise BadFileError(f"{source.config_path}: {error.message}", hint) from None
+    if gap > _TOUCHING_METRES:
+        message = f"A closed loop of joints is {gap * 1000:.1f} mm open in the start pose, and will snap shut."
+        loop_joints = (name for loop in model.loops for name in model.joints_around(loop))
+        findings.append(warning("loop_open", loop_joints, message, "Check init_joint_pos in the robot JSON."))
     if options.engine != "isaac":
         model = replace(model, links=decomposed(model.links, settings.cache / "meshes", findings))
-    position = config.spawn_pos or (0.0, 0.0, _lift(model, start, config, findings) if options.ground else 0.0)
+    position = config.spawn_pos
+    if not position:
+        height = _height_above_floor(model, start, config, findings) if options.ground else 0.0
+        position = (0.0, 0.0, height)
     model = replace(model, root_pose=transform(position) @ model.root_pose)
     solver = config.solver
     solver = replace(
@@ -142,13 +180,26 @@ def prepare_robot(source: RobotSource, settings: Settings) -> LoadedRobot:
     if solver.filter_start_overlaps:
         setup = without_start_overlaps(setup, settings.cache / "meshes", findings)
     if config.solver.self_collisions and not solver.self_collisions:
-        fix = "sim_reload with self_collisions=true undoes that."
-        findings.append(info("self_collisions_off", (), "Self-collisions are off, for any robot.", fix))
-    name = config.name or Path(config_path or model.source).stem
-    return LoadedRobot(options, name, config, config_path, position, setup, roles, gains, poses, inertias, findings)
+        message = "Self-collisions are off, and stay off for any other robot that this simulator loads."
+        fix = "To turn them on, call sim_reload with self_collisions=true."
+        findings.append(info("self_collisions_off", (), message, fix))
+    return LoadedRobot(
+        options=options,
+        name=config.name or Path(source.config_path or model.source).stem,
+        config=config,
+        config_path=source.config_path,
+        position=position,
+        setup=setup,
+        roles=roles,
+        gains=gains,
+        poses=poses,
+        inertias=inertias,
+        findings=findings,
+    )
 
 
-def _kept(reference: str, found: Path | str) -> str:
+def _reference_for_reload(reference: str, found: Path | str) -> str:
+    """A remote model keeps its URL. A local one is named by the file that was found."""
     return reference if is_remote(reference) else str(found)
 
 
@@ -160,36 +211,45 @@ def _default_robot(findings: list[Finding]) -> str:
     return "arm"
 
 
-def _as_configured(model: RobotModel, config: RobotConfig) -> RobotModel:
+def _apply_config(model: RobotModel, config: RobotConfig) -> RobotModel:
+    """Give the model the joint properties and the filtered pairs of the robot JSON."""
     names = [link.name for link in model.links]
     for pair in config.solver.filtered_pairs:
         for name in pair:
             if name not in names:
-                hint = f"{did_you_mean(name, names)}Give the exact names of two links."
+                hint = f"{choices_hint(name, names, 'links')} Each pair takes the exact names of two links."
                 raise NotFoundError(f"unknown link {short_repr(name)} in solver.filtered_pairs", hint)
     movable = Selector([joint.name for joint in model.movable])
-    own: dict[str, dict[str, Any]] = {
-        key: by_joint(getattr(config, f"joint_{key}"), movable, f"joint_{key}") for key in _OWN
+    overrides: dict[str, dict[str, Any]] = {
+        key: by_joint(getattr(config, f"joint_{key}"), movable, f"joint_{key}") for key in _JOINT_PROPERTIES
     }
-    joints = tuple(
-        replace(joint, **{key: values[joint.name] for key, values in own.items() if joint.name in values})
-        for joint in model.joints
-    )
-    return replace(model, joints=joints, filtered=model.filtered + config.solver.filtered_pairs)
+    joints = []
+    for joint in model.joints:
+        changes = {key: values[joint.name] for key, values in overrides.items() if joint.name in values}
+        joints.append(replace(joint, **changes))
+    return replace(model, joints=tuple(joints), filtered=model.filtered + config.solver.filtered_pairs)
 
 
-def _lift(model: RobotModel, start: Mapping[str, float], config: RobotConfig, findings: list[Finding]) -> float:
-    """How far to raise a robot that has no spawn_pos and would start in the floor.
+def _height_above_floor(
+    model: RobotModel, start: Mapping[str, float], config: RobotConfig, findings: list[Finding]
+) -> float:
+    """How far to raise a robot that has no spawn_pos, in metres. It is 0 unless the robot would start in the floor.
 
-    A floating one is stood on the floor. A fixed one is raised by its reach, or the floor would prop up its links.
+    A floating robot is stood on the floor. A fixed one is raised by its reach, or the floor would prop up its links.
     """
-    poses, base = link_poses(model, start), model.links[0].name
+    poses = link_poses(model, start)
+    base = model.links[0].name
     moving = [link for link in model.links if not config.fix_root_link or model.welded_to[link.name] != base]
-    bones, clouds, is_in_floor = skeleton(model), [], False
-    for link in moving:  # What only shows counts too, once enough of it would be hidden.
+    bones = skeleton(model)
+    clouds = []
+    is_in_floor = False
+    for link in moving:
+        # A link that is only drawn counts too, once the floor would hide enough of it.
+        allowed_depth = _TOUCHING_METRES if link.colliders else _HIDDEN_METRES
         for geom in link.colliders or link.visuals or bones.get(link.name, ()):
-            clouds.append(cloud := apply(poses[link.name], geom.triangles().vertices))
-            is_in_floor |= cloud[:, 2].min(initial=0) < -(_TOUCHING if link.colliders else _HIDDEN)
+            cloud = apply(poses[link.name], geom.triangles().vertices)
+            clouds.append(cloud)
+            is_in_floor |= cloud[:, 2].min(initial=0) < -allowed_depth
     if not is_in_floor:
         return 0.0
     points = np.concatenate(clouds)
@@ -197,5 +257,5 @@ def _lift(model: RobotModel, start: Mapping[str, float], config: RobotConfig, fi
     needed = np.linalg.norm(points - root, axis=1).max() - root[2] if config.fix_root_link else -points[:, 2].min()
     lift = math.ceil(float(needed) * 100) / 100
     message = f"The robot would start in the floor, so it is raised by {lift:g} m."
-    findings.append(info("raised", (), message, "Set spawn_pos to place it."))
+    findings.append(info("raised", (), message, "To place it yourself, set spawn_pos in the robot JSON."))
     return lift

@@ -7,27 +7,40 @@ from contextlib import contextmanager
 
 
 class Progress:
-    """`checkpoint` is called every few milliseconds of work, and raises to cancel."""
+    """Counts the work of one command, and gives its caller the chance to cancel.
+
+    `checkpoint` is called at each `add`, which should be every few milliseconds of work. It raises to cancel.
+
+    Attributes:
+        done: How much is done, usually in physics steps.
+        total: How much is expected, in the same unit.
+        message: What is being done, such as "stepping".
+    """
 
     def __init__(self, checkpoint: Callable[["Progress"], None] = lambda _: None) -> None:
-        self.done, self.total, self.message = 0, 0, ""
+        self.done = 0
+        self.total = 0
+        self.message = ""
         self._checkpoint = checkpoint
 
     def expect(self, total: int, message: str) -> None:
+        """Say how much work there is in all, and what it is."""
         self.total, self.message = total, message
 
     def add(self, amount: int = 1) -> None:
+        """Count finished work. This raises if the command has been cancelled."""
         self.done += amount
         self._checkpoint(self)
 
     def aside(self) -> "Progress":
-        """For work that could not be foreseen: it can be cancelled, and does not count."""
+        """Make a `Progress` for work that was not foreseen. That work can be cancelled, but does not count here."""
         return Progress(lambda _: self._checkpoint(self))
 
     @contextmanager
     def following_log(self) -> Iterator[None]:
-        """For work of unknown length: each line that this thread logs is one more step, and says what is going on."""
-        handler, log = _LogSteps(self), logging.getLogger("dex_isaac_mcp")
+        """Follow work of unknown length: each INFO line that this thread logs counts as 1, and becomes the message."""
+        handler = _LogSteps(self)
+        log = logging.getLogger("dex_isaac_mcp")
         log.addHandler(handler)
         try:
             yield
@@ -36,7 +49,7 @@ class Progress:
 
     @contextmanager
     def stage(self, amount: int) -> Iterator[None]:
-        """Counts as `amount` when it is over, also if it ends early."""
+        """Count the work inside as exactly `amount` when it is over, even if it finishes early."""
         end = self.done + amount
         yield
         self.done = end
@@ -45,7 +58,8 @@ class Progress:
 class _LogSteps(logging.Handler):
     def __init__(self, progress: Progress) -> None:
         super().__init__()
-        self._progress, self._thread = progress, threading.get_ident()
+        self._progress = progress
+        self._thread = threading.get_ident()
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.thread == self._thread and record.levelno == logging.INFO:

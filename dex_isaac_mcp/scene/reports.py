@@ -8,32 +8,42 @@ GainReport = float | dict[str, float | None] | None
 
 @frozen
 class Params:
-    usd: str
-    pos_iters: int
-    self_collisions: bool
-    stiffness: GainReport = out("N·m/rad or N/m. A number where all driven joints agree, else a map by joint.")
-    damping: GainReport = out("N·m·s/rad or N·s/m.")
-    effort: GainReport = out("N·m or N; null is unlimited.")
-    velocity: GainReport = out("rad/s or m/s; null is unlimited.")
+    """The gains and solver settings of a robot."""
+
+    usd: str = out("The model file.")
+    pos_iters: int = out("The position iterations of the PhysX solver.")
+    self_collisions: bool = out("Whether the robot's links collide with each other.")
+    stiffness: GainReport = out(
+        "In N·m/rad or N/m. Each gain is one number if all driven joints have the same, and otherwise a map by joint."
+    )
+    damping: GainReport = out("In N·m·s/rad or N·s/m.")
+    effort: GainReport = out("The effort limit, in N·m or N. Null means no limit.")
+    velocity: GainReport = out("The velocity limit, in rad/s or m/s. Null means no limit.")
 
 
 @frozen
 class CouplingReport:
+    """A joint whose target follows another joint's."""
+
     leader: str
     follower: str
-    ratio: float
+    ratio: float = out("The follower's target divided by the leader's.")
 
 
 @frozen
 class JointStats:
+    """How one joint has moved."""
+
     joint: str
-    travel: float = out("Highest minus lowest position.")
-    driven: bool
-    mean_err: float | None = out("Mean |target - position|; null for a passive joint.")
+    travel: float = out("The joint's highest position minus its lowest, in rad or m.")
+    driven: bool = out("Whether you can command the joint.")
+    mean_err: float | None = out("The mean distance from its target, in rad or m. Null for a passive joint.")
 
 
 @frozen
 class Stats:
-    steps: int
-    joints: list[JointStats]
-    note: str | None = out(optional=True)
+    """How all joints have moved over some steps."""
+
+    steps: int = out("The number of physics steps that these figures cover.")
+    joints: list[JointStats] = out("One entry for each movable joint.")
+    note: str | None = out("Present if the wave was too fast for a joint's velocity limit.", optional=True)

@@ -13,36 +13,49 @@ from dex_isaac_mcp.config.joints import JointSpec
 from dex_isaac_mcp.config.robot import Actuator, Coupling
 from dex_isaac_mcp.config.roles import Roles
 from dex_isaac_mcp.engines.base import FLOOR, HARMLESS_OVERLAP, Engine, Prop, Setup
-from dex_isaac_mcp.errors import DivergedError, NotFoundError, did_you_mean, join_names, short_repr
+from dex_isaac_mcp.errors import DivergedError, NotFoundError, choices_hint, not_found, short_repr
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.reports import CouplingReport, Params
 from dex_isaac_mcp.scene.stats import JointStatsAccumulator
 
 Schedule = Callable[[Array], Array]
-"""From step numbers, counted from 1, to the driven joints' targets at each: (steps, driven)."""
+"""Takes step numbers, counted from 1, and gives the driven joints' targets at each: (steps, driven), in rad or m."""
 
-
-# Steps go to the engine in batches of about this long: few enough to cost little, short enough to cancel.
+# Steps go to the engine in batches of about this long: long enough to cost little, and short enough to cancel.
 _BATCH_SECONDS = 0.005
+_MOST_BATCH_STEPS = 256
+_MOST_BATCH_GROWTH = 8
+_MOST_OVERLAPS_LISTED = 4
 
 
 class Observer(Protocol):
-    """Is told of every step, and wants to see the state after each `steps_to_next`."""
+    """Follows a rig's steps, including those of trials, as a recording does."""
 
-    def steps_to_next(self) -> int | None: ...
+    def steps_to_next(self) -> int | None:
+        """The number of steps after which it must see the state, or None. No batch is longer than that."""
+        ...
 
-    def stepped(self, steps: int) -> None: ...
+    def stepped(self, steps: int) -> None:
+        """Called after each batch, with the number of steps in it."""
+        ...
 
 
 class Motion(NamedTuple):
-    """A row of `targets` for each step. `positions` has one more: those before the first step."""
+    """A recorded run of steps, in rad or m, with a column for each movable joint.
+
+    Attributes:
+        targets: (steps, joints). The targets during each step.
+        positions: (steps + 1, joints). The positions before the first step, and after each step.
+    """
 
     targets: Array
     positions: Array
 
 
 class State(NamedTuple):
+    """What `Rig.save` keeps: the engine's snapshot, and the rig's attributes of these names. It has no step count."""
+
     engine: object
     props: dict[str, Prop]
     gains: Gains
@@ -53,140 +66,208 @@ class State(NamedTuple):
 
 
 class Rig:
-    """Arrays are by movable joint, and `driven` indexes them. `steps` does not count the steps of trials.
+    """A robot on an engine: set its targets and gains, step it, and save or restore its state.
 
-    `create` makes another engine of the same kind, where that can be done. `on_motion` hears of all but trials.
+    An array "by joint" has one entry for each movable joint, in the order of `roles.names`. Positions are in rad for a
+    revolute joint, and in m for a prismatic one. A "unit" value is a fraction of a joint's range, from 0 at the lower
+    limit to 1 at the upper.
+
+    Read the attributes freely, but change targets, gains, couplings and props only through the methods. A saved `State`
+    shares those values with the rig, so they must be replaced and never changed in place.
+
+    Attributes:
+        engine: The simulator. Read poses and contacts from it, but step only through the rig.
+        setup: What was fixed when the engine was made, such as the model and `dt`.
+        roles: The joints, and which of them are driven, passive or coupled.
+        index: Each movable joint's place in the arrays by joint, by name.
+        driven: The places of the driven joints in those arrays, in the order of `roles.driven`.
+        lower: The lower position limits, by joint. Minus infinity where there is none.
+        upper: The upper position limits, by joint. Infinity where there is none.
+        targets: The position targets, by joint.
+        gains: The drives' present stiffness, damping, effort limit and velocity limit.
+        couplings: The couplings, with their present ratios. A leader comes before its followers.
+        props: The props by name, in the order of the engine's bodies.
+        steps: The physics steps since the last `reset`. Those of trials do not count.
+        tally: Each joint's travel and tracking error since the last `reset_stats`.
+        diverged: The error with which physics blew up, if it has. Stepping raises it until a respawn or a restore.
+        in_trial: Whether the present steps will be undone. It is always true for a `twin`.
+        observer: Follows all steps, if set.
+        on_motion: If set, it is called with each batch of steps that is not part of a trial.
     """
 
     def __init__(
         self, engine: Engine, setup: Setup, roles: Roles, gains: Gains, create: Callable[[Setup], Engine] | None = None
     ) -> None:
-        self.engine, self.setup, self.roles, self._create = engine, setup, roles, create
-        self.props: dict[str, Prop] = {}
-        self.on_motion: Callable[[Motion], None] | None = None
+        """Put the robot at its start pose.
+
+        Args:
+            gains: The gains to start with, to which `reset` returns.
+            create: Makes another engine of the same kind, for `twin`. None where a process can have only one.
+        """
+        self.engine = engine
+        self.setup = setup
+        self.roles = roles
         self.index = {name: i for i, name in enumerate(roles.names)}
         self.driven = np.array([self.index[name] for name in roles.driven], int)
-        self.lower, self.upper = np.array([(joint.lower, joint.upper) for joint in roles.joints]).reshape(-1, 2).T
-        self.observer: Observer | None = None
+        self.lower: Array = np.array([joint.lower for joint in roles.joints])
+        self.upper: Array = np.array([joint.upper for joint in roles.joints])
+        self.props: dict[str, Prop] = {}
         self.in_trial = False
-        self._batch = 2
+        self.observer: Observer | None = None
+        self.on_motion: Callable[[Motion], None] | None = None
+        self._create = create
         self._spawn_gains = gains
+        self._batch_steps = 2
         self.reset()
 
     def reset(self) -> None:
+        """Return to the start pose, the first gains and the first couplings, and count steps from 0. Props stay."""
         self.set_gains(self._spawn_gains)
         self.couplings = self.roles.couplings
         self.steps = 0
         self.respawn()
 
     def respawn(self) -> None:
-        """Back to the start pose, with the gains and couplings as they are."""
+        """Return to the start pose, at rest and with the targets there. Gains, couplings and `steps` do not change."""
         self.engine.respawn()
         self.targets: Array = self.coupled(self.setup.start.copy())
         self.diverged: DivergedError | None = None
         self.reset_stats()
 
     def reset_stats(self) -> None:
+        """Start `tally` afresh from the present positions."""
         self.tally = JointStatsAccumulator.starting_at(self.positions())
 
     def set_props(self, props: Mapping[str, Prop]) -> None:
+        """Make these the only props. One that was already there keeps its pose and velocity."""
         self.engine.set_props(list(props.values()))
         self.props = dict(props)
 
     def prop(self, name: str) -> Prop:
+        """Look up a prop, or raise `NotFoundError`. Its `pose` is where it was spawned, and not where it is now."""
         if name not in self.props:
-            hint = f"{did_you_mean(name, self.props)}The props are: {join_names(self.props)}."
-            raise NotFoundError(f"unknown prop {short_repr(name)}", hint)
+            raise not_found("prop", name, self.props)
         return self.props[name]
 
     def steps_in(self, seconds: float) -> int:
+        """The number of physics steps that is nearest to this simulated time, and at least 1."""
         return max(1, round(seconds / self.setup.dt))
 
     def joint(self, name: str) -> JointSpec:
+        """Look up a movable joint by its exact name."""
         return self.roles.joints[self.index[name]]
 
     def positions(self) -> Array:
+        """The present positions by joint, in rad or m."""
         return self.engine.joint_state()[0]
 
     def units(self, positions: Array) -> Array:
-        """The driven joints between their limits, 0..1; NaN where there are none."""
+        """Turn positions by joint into a unit value for each driven joint. It is NaN for a joint with no limits."""
         span = (self.upper - self.lower)[self.driven]
         with np.errstate(invalid="ignore"):
             units = (positions - self.lower)[self.driven] / np.where(span > 0, span, 1)
         return np.where(np.isfinite(span), units, np.nan)
 
     def from_units(self, units: Mapping[str, float]) -> dict[str, float]:
+        """Turn unit values into positions in rad or m, both by joint name."""
         joints = {name: self.joint(name) for name in units}
         return {name: joint.lower + units[name] * (joint.upper - joint.lower) for name, joint in joints.items()}
 
     def set_targets(self, positions: Mapping[str, float]) -> None:
+        """Set the named joints' targets, in rad or m, and those of their followers. Limits are not checked."""
         targets = self.targets.copy()
         targets[[self.index[name] for name in positions]] = list(positions.values())
         self.targets = self.coupled(targets)
 
     def set_gains(self, gains: Gains) -> None:
+        """Replace the gains of all joints."""
         self.engine.set_gains(gains)
         self.gains = gains
 
     def change_gains(self, change: Actuator) -> None:
+        """Change only the gains that `change` gives, each as one number or by joint pattern."""
         self.set_gains(self.gains.changed(change, self.roles))
 
     def ratio(self, follower: str) -> float:
+        """The present ratio of the coupling that this joint follows. Raises `NotFoundError` if it follows none."""
         ratios = {coupling.follower: coupling.ratio for coupling in self.couplings}
         if follower not in ratios:
-            hint = f"{did_you_mean(follower, ratios)}The followers are: {join_names(ratios)}. The robot JSON declares them."
+            hint = f"{choices_hint(follower, ratios, 'followers')} Couplings are declared in the robot JSON."
             raise NotFoundError(f"{short_repr(follower)} is not the follower of a coupling", hint)
         return ratios[follower]
 
     def set_ratios(self, ratios: Mapping[str, float]) -> None:
+        """Change the ratios of couplings, each named by its follower, and update the followers' targets."""
         for follower in ratios:
-            self.ratio(follower)
-        self.couplings = tuple(replace(each, ratio=ratios.get(each.follower, each.ratio)) for each in self.couplings)
-        self.set_targets({})
+            self.ratio(follower)  # Raises for an unknown name, before anything has changed.
+        self.couplings = tuple(
+            replace(coupling, ratio=ratios.get(coupling.follower, coupling.ratio)) for coupling in self.couplings
+        )
+        self.targets = self.coupled(self.targets.copy())
 
     def params(self) -> Params:
-        solver, gains = self.setup.solver, (self.gains.summary(gain, self.roles) for gain in GAIN_NAMES)
-        return Params(str(self.setup.model.source), solver.pos_iters, solver.self_collisions, *gains)
+        """Report the present gains and the solver settings, as tools return them."""
+        return Params(
+            usd=str(self.setup.model.source),
+            pos_iters=self.setup.solver.pos_iters,
+            self_collisions=self.setup.solver.self_collisions,
+            **{gain: self.gains.summary(gain, self.roles) for gain in GAIN_NAMES},
+        )
 
     def coupling_reports(self) -> list[CouplingReport]:
-        return [CouplingReport(each.leader, each.follower, each.ratio) for each in self.couplings]
+        """Report the present couplings, as tools return them."""
+        return [CouplingReport(coupling.leader, coupling.follower, coupling.ratio) for coupling in self.couplings]
 
     def body_names(self) -> list[str]:
-        """By the engine's body index, in which the floor is -1."""
+        """The names by the engine's body index: the links, the props, and last the floor, whose index is -1."""
         return [*(link.name for link in self.setup.model.links), *self.props, FLOOR]
 
     def overlapping(self, last_prop: bool = False) -> str:
-        """The pairs that overlap by more than contact does, in words: all, or those with the last prop."""
+        """Describe up to four pairs of bodies that overlap more than a resting contact does, or give "" for none.
+
+        Args:
+            last_prop: Whether to list only the pairs that include the prop that was added last.
+        """
         names = self.body_names()
-        return ", ".join(
-            [
-                f"{names[first]} and {names[second]} by {depth * 1000:.1f} mm"
-                for (first, second), depth in self.engine.overlaps().items()
-                if depth > HARMLESS_OVERLAP and (not last_prop or second == len(names) - 2)
-            ][:4]
-        )
+        last_prop_index = len(names) - 2  # The last name is the floor's.
+        pairs = [
+            f"{names[first]} and {names[second]} by {depth * 1000:.1f} mm"
+            for (first, second), depth in self.engine.overlaps().items()
+            if depth > HARMLESS_OVERLAP and (not last_prop or second == last_prop_index)
+        ]
+        return ", ".join(pairs[:_MOST_OVERLAPS_LISTED])
 
     def require_sane(self) -> None:
+        """Raise `DivergedError` if physics has blown up, because the state then means nothing."""
         if self.diverged:
             raise self.diverged.with_traceback(None)
 
     def run(self, steps: int, progress: Progress, schedule: Schedule | None = None) -> None:
-        """Advance with the targets as they are, or on a schedule, which leaves them as they were."""
-        for _ in self._batches(steps, progress, schedule):
+        """Advance physics. Raises `DivergedError` if it blows up.
+
+        Args:
+            progress: Gets 1 for each step, and may raise to cancel.
+            schedule: Gives the driven joints' targets for these steps, in place of `targets`, which does not change.
+        """
+        for _ in self._run_batches(steps, progress, schedule):
             pass
 
     def record(self, steps: int, progress: Progress, schedule: Schedule | None = None) -> Motion:
-        """`run`, keeping every step."""
+        """Advance physics as `run` does, by at least one step, and return the targets and positions of every step."""
         first = self.positions()[None]
-        targets, positions = zip(*self._batches(steps, progress, schedule), strict=True)
+        targets, positions = zip(*self._run_batches(steps, progress, schedule), strict=True)
         return Motion(np.concatenate(targets), np.concatenate([first, *positions]))
 
-    def _batches(self, steps: int, progress: Progress, schedule: Schedule | None) -> Iterator[tuple[Array, Array]]:
+    def _run_batches(self, steps: int, progress: Progress, schedule: Schedule | None) -> Iterator[tuple[Array, Array]]:
+        """Step in batches, and yield the targets and the resulting positions of each: both (batch steps, joints)."""
         self.require_sane()
-        done, listener = 0, None if self.in_trial else self.on_motion
+        on_motion = None if self.in_trial else self.on_motion
+        done = 0
         while done < steps:
-            count = min(self._batch, steps - done, (self.observer and self.observer.steps_to_next()) or steps)
-            began, before = time.perf_counter(), self.positions() if listener else self.targets
+            until_observed = self.observer.steps_to_next() if self.observer else None
+            count = min(self._batch_steps, steps - done, until_observed or steps)
+            began = time.perf_counter()
+            before = self.positions() if on_motion else None
             targets = np.tile(self.targets, (count, 1))
             if schedule:
                 targets[:, self.driven] = schedule(np.arange(done + 1, done + count + 1))
@@ -197,32 +278,44 @@ class Rig:
                 self.diverged = error
                 raise
             self.tally = self.tally.after(targets, positions)
-            self._batch = max(1, min(8 * self._batch, 256, int(count * _BATCH_SECONDS / (time.perf_counter() - began))))
+            affordable = int(count * _BATCH_SECONDS / (time.perf_counter() - began))
+            self._batch_steps = max(1, min(_MOST_BATCH_GROWTH * self._batch_steps, _MOST_BATCH_STEPS, affordable))
             done += count
-            self.steps += 0 if self.in_trial else count
-            if listener:
-                listener(Motion(targets, np.vstack([before, positions])))
+            if not self.in_trial:
+                self.steps += count
+            if on_motion and before is not None:
+                on_motion(Motion(targets, np.vstack([before, positions])))
             if self.observer:
                 self.observer.stepped(count)
             progress.add(count)
             yield targets, positions
 
     def save(self) -> State:
+        """Capture the state, for `restore` or `trial`."""
         snapshot = self.engine.snapshot()
         return State(snapshot, self.props, self.gains, self.couplings, self.targets, self.tally, self.diverged)
 
     def restore(self, state: State) -> None:
-        if [*state.props.items()] != [*self.props.items()]:
+        """Return to a saved state, with its props, gains, couplings and targets. `steps` does not change."""
+        if list(state.props.items()) != list(self.props.items()):  # As lists, because the order counts.
             self.set_props(state.props)
         self.engine.restore(state.engine)
         if state.gains is not self.gains:
             self.set_gains(state.gains)
-        self.couplings, self.targets, self.tally, self.diverged = state[3:]
+        self.couplings = state.couplings
+        self.targets = state.targets
+        self.tally = state.tally
+        self.diverged = state.diverged
 
     @contextmanager
     def trial(self, start: State | None = None) -> Iterator[None]:
-        """Whatever happens inside, all is as it was afterwards."""
-        saved, was_trial = self.save(), self.in_trial
+        """Run an experiment, and restore the present state afterwards, even after an error. Trials can be nested.
+
+        Args:
+            start: The state to begin the experiment from, if not the present one.
+        """
+        saved = self.save()
+        was_in_trial = self.in_trial
         self.in_trial = True
         try:
             if start:
@@ -230,10 +323,13 @@ class Rig:
             yield
         finally:
             self.restore(saved)
-            self.in_trial = was_trial
+            self.in_trial = was_in_trial
 
     def twin(self, setup: Setup) -> "Rig | None":
-        """The robot built another way, for an experiment: at its start pose, with these gains and no props."""
+        """Build the same robot with another setup, for an experiment. None if there can be no second engine.
+
+        The twin is at its start pose, with this rig's gains and couplings, and has no props.
+        """
         if not self._create:
             return None
         twin = Rig(self._create(setup), setup, replace(self.roles, couplings=self.couplings), self.gains, self._create)
@@ -241,7 +337,7 @@ class Rig:
         return twin
 
     def coupled(self, targets: Array) -> Array:
-        """Writes the followers' targets into `targets`."""
-        for each in self.couplings:
-            targets[self.index[each.follower]] = each.ratio * targets[self.index[each.leader]]
+        """Set each follower's target from its leader's, in place, and return `targets`. Its first axis is by joint."""
+        for coupling in self.couplings:
+            targets[self.index[coupling.follower]] = coupling.ratio * targets[self.index[coupling.leader]]
         return targets

@@ -1,4 +1,4 @@
-"""Filters the links that overlap as a robot starts. Left to collide, they would never let it come to rest."""
+"""Turns off collisions between links that overlap in the start pose. Otherwise the robot would never come to rest."""
 
 import hashlib
 import json
@@ -19,21 +19,22 @@ from dex_isaac_mcp.models.kinematics import link_poses
 
 log = logging.getLogger(__name__)
 
-Overlap = tuple[str, str, float]  # Two links, and how many metres they are in each other.
+Overlap = tuple[str, str, float]  # Two links, and the depth of their overlap in metres.
 
 _CACHE_VERSION = 1
 
 
 def without_start_overlaps(setup: Setup, cache: Path, findings: list[Finding]) -> Setup:
-    """The setup in which those links do not collide with each other, on any engine."""
+    """Give a setup in which those links do not collide with each other on any engine, and report them in `findings`."""
     model = setup.model
     if not setup.solver.self_collisions or sum(bool(link.colliders) for link in model.links) < 2:
         return setup
-    if not (overlaps := _cached(setup, cache)):
+    overlaps = _find_overlaps(setup, cache)
+    if not overlaps:
         return setup
     pairs = tuple((first, second) for first, second, _ in overlaps)
-    told = join_names((f"{first} and {second} by {depth * 1000:.1f} mm" for first, second, depth in overlaps), 4)
-    message = f"Links overlap at the start, so they are set to pass through each other in every pose: {told}."
+    listed = join_names((f"{first} and {second} by {depth * 1000:.1f} mm" for first, second, depth in overlaps), 4)
+    message = f"Links overlap at the start, so they are set to pass through each other in every pose: {listed}."
     fix = (
         "If they overlap by design, list them in solver.filtered_pairs. If they should collide, start them apart with "
         "init_joint_pos, or set solver.filter_start_overlaps to false."
@@ -42,8 +43,11 @@ def without_start_overlaps(setup: Setup, cache: Path, findings: list[Finding]) -
     return replace(setup, model=replace(model, filtered=model.filtered + pairs, overlapping=pairs))
 
 
-def _cached(setup: Setup, cache: Path) -> list[Overlap]:
-    """The cache is also how Isaac's Python, which may have no MuJoCo, learns what the host has found."""
+def _find_overlaps(setup: Setup, cache: Path) -> list[Overlap]:
+    """Find the overlaps with MuJoCo, or in the cache.
+
+    The cache is also how Isaac's Python, which may have no MuJoCo, learns what the preflight has found.
+    """
     entry = cache / f"overlaps-{_fingerprint(setup)}.json"
     with suppress(OSError, ValueError, TypeError):
         return [(first, second, depth) for first, second, depth in json.loads(entry.read_text("utf-8"))]
@@ -64,7 +68,7 @@ def _cached(setup: Setup, cache: Path) -> list[Overlap]:
 
 
 def _fingerprint(setup: Setup) -> str:
-    """Of every collider at the start, and of which may collide."""
+    """Hash every collider in the start pose, and which pairs may collide."""
     model = replace(setup.model, root_pose=np.eye(4))
     poses = link_poses(model, dict(zip((joint.name for joint in model.movable), setup.start, strict=True)))
     tree = [(joint.parent, joint.child, joint.kind) for joint in model.joints]

@@ -12,18 +12,19 @@ from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.reports import Stats
 from dex_isaac_mcp.scene.rig import Rig, Schedule
 
-_UNLIMITED_REACH = {"rad": np.pi, "m": 0.1}
+_UNLIMITED_HALF_RANGE = {"rad": np.pi, "m": 0.1}
 
 
 def working_range(joint: JointSpec, around: float) -> tuple[float, float]:
-    """The limits; for a joint that lacks one, half a turn or 0.1 m either side of `around`."""
+    """The range to move a joint in: its limits, or if it lacks one, half a turn or 0.1 m either side of `around`."""
     if joint.limited:
         return joint.lower, joint.upper
-    return joint.clamp(around - _UNLIMITED_REACH[joint.unit]), joint.clamp(around + _UNLIMITED_REACH[joint.unit])
+    half_range = _UNLIMITED_HALF_RANGE[joint.unit]
+    return joint.clamp(around - half_range), joint.clamp(around + half_range)
 
 
 def wave(rig: Rig, steps: int, progress: Progress) -> Stats:
-    """The statistics start afresh."""
+    """Run one cycle in this many steps, and report the joints' statistics, which start afresh for it."""
     rig.require_sane()
     rig.reset_stats()
     rig.run(steps, progress, wave_schedule(rig, steps))
@@ -31,29 +32,26 @@ def wave(rig: Rig, steps: int, progress: Progress) -> Stats:
 
 
 def wave_schedule(rig: Rig, steps: int) -> Schedule:
-    """From mid-range and back to it, with neighbours going opposite ways."""
+    """The targets of one cycle: from mid-range and back to it, with neighbouring joints going opposite ways."""
     low, high = working_ranges(rig)
     swing = (high - low) / 2 * (-1) ** np.arange(len(low))
-    return lambda at: (low + high) / 2 + np.outer(np.sin(2 * np.pi * at / steps), swing)
+    return lambda step: (low + high) / 2 + np.outer(np.sin(2 * np.pi * step / steps), swing)
 
 
 def speed_limit_note(rig: Rig, steps: int) -> str | None:
-    """Says so where the wave asks for more than a speed limit allows: the error then hardly depends on the gains."""
+    """Warn if a wave of this many steps passes a velocity limit. The error then hardly depends on the gains."""
     low, high = working_ranges(rig)
-    needed = np.pi * (high - low) / [rig.gains.velocity[name] for name in rig.roles.driven] / rig.setup.dt
-    rushed = [name for name, each in zip(rig.roles.driven, needed, strict=True) if each > steps]
-    if not rushed:
+    steps_needed = np.pi * (high - low) / [rig.gains.velocity[name] for name in rig.roles.driven] / rig.setup.dt
+    too_fast = [name for name, needed in zip(rig.roles.driven, steps_needed, strict=True) if needed > steps]
+    if not too_fast:
         return None
     return (
-        f"This wave is faster than the velocity limit of {join_names(rushed, 4)}, so the error there says little about "
-        f"the gains. Use at least {math.ceil(needed.max()):,} steps."
+        f"This wave is faster than the velocity limit of {join_names(too_fast, 4)}, so the tracking error of those "
+        f"joints says little about their gains. Use at least {math.ceil(steps_needed.max()):,} steps."
     )
 
 
 def working_ranges(rig: Rig) -> Array:
-    """The lower and the upper ends, by driven joint."""
-    return (
-        np.array([working_range(rig.joint(name), rig.targets[rig.index[name]]) for name in rig.roles.driven])
-        .reshape(-1, 2)
-        .T
-    )
+    """The `working_range` of each driven joint around its target: (2, driven), the lower ends and then the upper."""
+    ranges = [working_range(rig.joint(name), rig.targets[rig.index[name]]) for name in rig.roles.driven]
+    return np.array(ranges).reshape(-1, 2).T

@@ -107,11 +107,11 @@ def test_a_friction_of_0_overrides_the_files(tmp_path):
 
 def test_kit_is_told_each_joints_own_properties_with_no_added_armature(tmp_path, monkeypatch):
     """Kit may not be run here. Its articulation only notes what is written to it, and has the joints backwards."""
-    told = {}
+    written_values = {}
 
     class Articulation:
         def __getattr__(self, _):
-            return lambda **values: told.update(values)
+            return lambda **values: written_values.update(values)
 
     def build(lab, world, _):
         lab._robot, lab._order = Articulation(), JointOrder(world, list(world.joints)[::-1], "cpu")
@@ -121,12 +121,12 @@ def test_kit_is_told_each_joints_own_properties_with_no_added_armature(tmp_path,
     monkeypatch.setattr(JointOrder, "row", lambda _, values: np.asarray(values).tolist())
     config = {"usd": str(DATA / "arm_m_zup.usda"), "actuator": {"damping": 1e4}, **OWN}
     robot = written(tmp_path / "r.json", json.dumps(config))
-    plan = load_robot(LoadOptions(robot=str(robot)), Settings(tmp_path, tmp_path), find_file)
-    engine = IsaacEngine(KitLab(), plan.setup, tmp_path)
-    engine.set_gains(plan.gains)
-    assert told["armature"] == [0.3, 0, 0.5]
-    assert told["joint_friction_coeff"] == told["joint_dynamic_friction_coeff"] == [1.5, 0, 0.2]
-    assert (told["joint_viscous_friction_coeff"], engine.warnings) == ([7, 0, 4], [])
+    loaded = load_robot(LoadOptions(robot=str(robot)), Settings(tmp_path, tmp_path), find_file)
+    engine = IsaacEngine(KitLab(), loaded.setup, tmp_path)
+    engine.set_gains(loaded.gains)
+    assert written_values["armature"] == [0.3, 0, 0.5]
+    assert written_values["joint_friction_coeff"] == written_values["joint_dynamic_friction_coeff"] == [1.5, 0, 0.2]
+    assert (written_values["joint_viscous_friction_coeff"], engine.warnings) == ([7, 0, 4], [])
 
 
 def test_newtons_mimic_becomes_physxs(tmp_path):
@@ -140,7 +140,7 @@ def test_newtons_mimic_becomes_physxs(tmp_path):
     assert leader == joint_named(stage, "elbow").GetPath()
     for angle in (0, 40):  # PhysX holds this sum at 0.
         assert (10 - 0.5 * angle) + gearing * angle + offset == pytest.approx(0, abs=1e-4)
-    assert "foreign_mimic" in [each["code"] for each in tool("check", path)["findings"]]
+    assert "foreign_mimic" in [finding["code"] for finding in tool("check", path)["findings"]]
 
 
 def test_a_files_own_physx_mimic_is_not_doubled(tmp_path):

@@ -13,7 +13,7 @@ from support import DATA, ROOT
 TABLE = json.loads((DATA / "isaac" / "lab_2.3.2.json").read_text())
 NAMES = TABLE["names"]
 ADAPTER = [ROOT / "dex_isaac_mcp/engines/isaac" / name for name in ("kit.py", "kit_panel.py", "lab.py", "backend.py")]
-HELD = {
+ATTRIBUTE_TYPES = {
     "self._robot": "isaaclab.assets.Articulation",
     "self._robot.data": "isaaclab.assets.ArticulationData",
     "self._sensor": "isaaclab.sensors.ContactSensor",
@@ -32,7 +32,7 @@ def origins_in(tree):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("isaaclab"):
             origins |= {alias.asname or alias.name: f"{node.module}.{alias.name}" for alias in node.names}
         elif isinstance(node, ast.Import):
-            origins |= {each.asname: each.name for each in node.names if each.name.startswith("isaaclab")}
+            origins |= {alias.asname: alias.name for alias in node.names if alias.name.startswith("isaaclab")}
     return origins
 
 
@@ -59,7 +59,7 @@ def check_call(call, signature):
 def check(text):
     """Returns how many calls were checked."""
     tree, calls = ast.parse(text), 0
-    origins = HELD | origins_in(tree)
+    origins = ATTRIBUTE_TYPES | origins_in(tree)
     for name in origins:
         resolve(name, origins)
     for node in ast.walk(tree):
@@ -104,7 +104,7 @@ def test_the_check_catches_a_slip(right, wrong):
 @pytest.mark.parametrize("name", KIT_CALLS.split())
 def test_isaac_lab_makes_the_same_kit_call(name):
     assert calls_of(name)
-    assert {each.arg for call in calls_of(name) for each in call.keywords} <= set(TABLE["kit_calls"][name])
+    assert {keyword.arg for call in calls_of(name) for keyword in call.keywords} <= set(TABLE["kit_calls"][name])
 
 
 def test_the_annotator_is_detached_with_no_argument():

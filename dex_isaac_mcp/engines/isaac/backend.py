@@ -20,15 +20,20 @@ from dex_isaac_mcp.settings import Settings
 
 
 class IsaacBackend:
+    """The `Backend` of the isaac engine. It uses Newton if this Python has it, and otherwise Kit."""
+
     def __init__(self, device: str | None, gui: bool, settings: Settings, scratch: Path) -> None:
         if find_spec("isaaclab") is None:
             hint = "Set ISAAC_MCP_PYTHON to the Python of your Isaac Lab, or unset it to use the container."
             raise DependencyMissingError(f"{sys.executable} has no Isaac Lab", hint)
         self._lab = NewtonLab(device) if find_spec("isaaclab_newton") else KitLab(device, gui, settings)
-        self.reloads, self._scratch, self._cache = not self._lab.is_kit, scratch, settings.cache
+        self.reloads = not self._lab.is_kit
+        self._scratch = scratch
+        self._cache = settings.cache
         shutil.rmtree(scratch, ignore_errors=True)
 
     def locate(self, reference: str, folders: Sequence[Path]) -> Path | str:
+        """Expand Isaac Lab's asset folders in the name, and find the model. Kit opens the URL of a USD by itself."""
         from isaaclab.utils.assets import ISAAC_NUCLEUS_DIR, ISAACLAB_NUCLEUS_DIR
 
         reference = reference.replace("{ISAAC_NUCLEUS_DIR}", ISAAC_NUCLEUS_DIR)
@@ -38,6 +43,7 @@ class IsaacBackend:
         return locate_model(reference, folders, self._cache)
 
     def create(self, setup: Setup) -> Engine:
+        """Make an engine, with a folder for its USD files that is deleted when `setup` is no longer in use."""
         from dex_isaac_mcp.engines.isaac.engine import IsaacEngine
 
         self._scratch.mkdir(parents=True, exist_ok=True)
@@ -46,6 +52,6 @@ class IsaacBackend:
         return IsaacEngine(self._lab, setup, folder)
 
     def open_view(self, on_slide: Callable[[int, float], None], on_play: Callable[[bool], None]) -> View:
-        return (
-            KitPanel(self._lab.sim, on_slide, on_play) if isinstance(self._lab, KitLab) else Viewer(on_slide, on_play)
-        )
+        if isinstance(self._lab, KitLab):
+            return KitPanel(self._lab.sim, on_slide, on_play)
+        return Viewer(on_slide, on_play)

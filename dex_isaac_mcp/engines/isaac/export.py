@@ -1,4 +1,4 @@
-"""A tuned robot as a Python module with an Isaac Lab ArticulationCfg, and the USD that it spawns."""
+"""Exports a tuned robot as a Python module with an Isaac Lab `ArticulationCfg`, and the USD that it spawns."""
 
 import math
 from collections.abc import Mapping
@@ -56,14 +56,24 @@ _FRICTION = """
 def write_articulation_config(
     name: str, setup: Setup, gains: Gains, is_3: bool, path: Path, folder: Path
 ) -> tuple[dict[str, str], list[Path]]:
-    """Returns each joint's name in Isaac Lab, and the files in `folder`. The USD has its base at the origin."""
+    """Write the module to `path`, and its USD files into `folder`. In the USD, the base is at the origin.
+
+    Args:
+        name: The robot's name, from which the name of the module's constant is made.
+        is_3: Whether to write for Isaac Lab 3.0. If not, it is for 2.3.
+
+    Returns:
+        Each joint's name in Isaac Lab, by its name in the model; and the files that were written into `folder`.
+    """
     model = setup.model
     folder.mkdir(parents=True, exist_ok=True)
     staged = stage_robot(replace(setup, model=replace(model, root_pose=np.eye(4))), folder, is_kit=not is_3)
-    files = [staged.file, *[folder / "model.usdc"] * bool(staged.copied_because)]
-    if staged.copied_because:
+    files = [staged.file]
+    if staged.copied_because:  # Refer to the copy by a relative path, so that the folder can be moved.
+        copy = folder / "model.usdc"
+        files.append(copy)
         layer = Sdf.Layer.FindOrOpen(str(staged.file))
-        layer.UpdateCompositionAssetDependency(str(files[1]), "./model.usdc")
+        layer.UpdateCompositionAssetDependency(str(copy), "./model.usdc")
         layer.Save()
     names = dict(zip((joint.name for joint in model.movable), staged.joints, strict=True))
 
@@ -75,7 +85,8 @@ def write_articulation_config(
         return "\n".join(["{", *rows, " " * indent + "}"])
 
     start = {
-        joint.name: _inside(at, joint.lower, joint.upper) for joint, at in zip(model.movable, setup.start, strict=True)
+        joint.name: _inside_limits(position, joint.lower, joint.upper)
+        for joint, position in zip(model.movable, setup.start, strict=True)
     }
     friction = _FRICTION.format(
         friction=table({joint.name: joint.friction for joint in model.movable}),
@@ -86,7 +97,7 @@ def write_articulation_config(
         constant=identifiers([name])[name].upper() + "_CFG",
         usd=f"{folder.name}/{staged.file.name}",
         position=tuple(model.root_pose[:3, 3].round(7).tolist()),
-        rotation=tuple(np.roll(to_quaternion(model.root_pose), -1 * is_3).round(7).tolist()),
+        rotation=tuple(np.roll(to_quaternion(model.root_pose), -1 if is_3 else 0).round(7).tolist()),
         order="x, y, z, w" if is_3 else "w, x, y, z",
         start=table(start, 8),
         stiffness=table(gains.stiffness),
@@ -102,7 +113,7 @@ def write_articulation_config(
     return names, files
 
 
-def _inside(position: float, lower: float, upper: float) -> float:
-    """Isaac Lab refuses a start beyond a limit, and compares in 32 bits."""
+def _inside_limits(position: float, lower: float, upper: float) -> float:
+    """Move a position just inside the limits. Isaac Lab refuses a start beyond a limit, and compares in 32 bits."""
     margin = min(2e-6 * max(1, abs(position)), (upper - lower) / 2) if position and math.isfinite(upper - lower) else 0
     return float(min(max(position, lower + margin), upper - margin))

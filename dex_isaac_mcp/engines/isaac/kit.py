@@ -17,12 +17,12 @@ import numpy as np
 
 from dex_isaac_mcp.engines.isaac.lab import (
     AT_REST,
-    Body,
+    BodyState,
     JointOrder,
     JointProperties,
+    PrimContact,
     StagedProp,
-    Touch,
-    World,
+    StagedScene,
     articulation_config,
     from_row,
 )
@@ -44,9 +44,9 @@ _FRAMES_TO_WARM_UP = 600
 
 
 def kit_step(dt: float) -> float:
-    """The step to give Kit for `dt`, which must be 1 / a whole number.
+    """Give the step to pass to Kit for `dt`, or refuse a `dt` that is not 1 divided by a whole number.
 
-    Kit cuts 1 / dt down to a whole number, and in floating point 1 / (1 / 210) is just under 210.
+    Kit truncates 1 / dt to a whole number, and in floating point 1 / (1 / 210) is just under 210.
     """
     rate = round(1 / dt)
     if not math.isclose(dt * rate, 1, rel_tol=1e-6):
@@ -56,6 +56,8 @@ def kit_step(dt: float) -> float:
 
 
 class KitLab:
+    """The `Lab` for Kit. That protocol documents the methods. Making one starts Kit, which needs NVIDIA's licence."""
+
     name = "Isaac Lab 2 on Kit"
     is_kit = True
     sim: "SimulationContext"
@@ -80,22 +82,22 @@ class KitLab:
         for number in (signal.SIGSEGV, signal.SIGABRT, signal.SIGTERM):
             signal.signal(number, signal.SIG_DFL)
         faulthandler.enable()
-        self._world: World | None = None
-        self._spawned: dict[StagedProp, tuple[str, Body]] = {}
+        self._world: StagedScene | None = None
+        self._spawned: dict[StagedProp, tuple[str, BodyState]] = {}  # Each prop's prim path and last known state.
         self._spawns = 0
         self._output_size: tuple[int, int] | None = None
         self._last_shot: object = None
 
-    def build(self, world: World, props: Sequence[StagedProp]) -> None:
+    def build(self, world: StagedScene, props: Sequence[StagedProp]) -> None:
         if self._world is None:
             self._build_once(world)
-        for prop in [each for each in self._spawned if each not in props]:
+        for prop in [spawned for spawned in self._spawned if spawned not in props]:
             self._delete(prop)
         for prop in props:
             if prop not in self._spawned:
-                self.write_prop(prop, Body(np.array(prop.pose), AT_REST))
+                self.write_prop(prop, BodyState(np.array(prop.pose), AT_REST))
 
-    def _build_once(self, world: World) -> None:
+    def _build_once(self, world: StagedScene) -> None:
         from isaaclab.assets import Articulation
         from isaaclab.sensors import ContactSensor, ContactSensorCfg
         from isaaclab.sim import SimulationCfg, SimulationContext, UsdFileCfg, get_current_stage, spawn_from_usd
@@ -104,14 +106,15 @@ class KitLab:
 
         # Isaac Lab's log files go to one folder for all users of a machine, which only the first of them can write.
         self.sim = SimulationContext(SimulationCfg(dt=kit_step(world.dt), device=self.device, save_logs_to_file=False))
-        self._studio = Lighting(get_current_stage())
+        self._lighting = Lighting(get_current_stage())
         if world.floor:
             spawn_from_usd("/World/floor", UsdFileCfg(usd_path=str(world.floor)))
         self._robot = Articulation(articulation_config(world, "/World/Robot", report_contacts=True))
         if world.links_under:
             self._sensor = ContactSensor(ContactSensorCfg(prim_path=f"/World/Robot/{world.links_under}/.*"))
         self.sim.reset()
-        self._order, self._world = JointOrder(world, self._robot.joint_names, self.device), world
+        self._order = JointOrder(world, self._robot.joint_names, self.device)
+        self._world = world
         self._dt = world.dt
 
     def write_properties(self, joints: JointProperties) -> None:
@@ -121,7 +124,8 @@ class KitLab:
         self._robot.write_joint_effort_limit_to_sim(limits=write(joints.effort))
         self._robot.write_joint_velocity_limit_to_sim(limits=write(joints.velocity))
         self._robot.write_joint_armature_to_sim(armature=write(joints.armature))
-        # These are efforts, whatever their names say. In one call, because PhysX refuses a static below the dynamic.
+        # These are efforts, whatever their names say. They are written in one call, because PhysX refuses a static
+        # friction that is below the dynamic one.
         self._robot.write_joint_friction_coefficient_to_sim(
             joint_friction_coeff=write(joints.friction),
             joint_dynamic_friction_coeff=write(joints.friction),
@@ -131,34 +135,36 @@ class KitLab:
     def write_joints(self, positions: Array, speeds: Array) -> None:
         self._robot.write_joint_state_to_sim(position=self._order.write(positions), velocity=self._order.write(speeds))
 
-    def write_root(self, root: Body) -> None:
+    def write_root(self, root: BodyState) -> None:
         self._robot.write_root_link_pose_to_sim(root_pose=self._order.row(root.pose))
         self._robot.write_root_com_velocity_to_sim(root_velocity=self._order.row(root.speed))
 
-    def write_prop(self, prop: StagedProp, body: Body) -> None:
-        """A tensor view that is made mid-run crashes CUDA, so a prop is moved by spawning it again, at rest."""
+    def write_prop(self, prop: StagedProp, body: BodyState) -> None:
+        """Move a prop by spawning it again, at rest. A tensor view could move it, but one made mid-run crashes CUDA."""
         from isaaclab.sim import UsdFileCfg, spawn_from_usd
 
         if prop in self._spawned:
-            if np.array_equal(self._spawned[prop][1].pose, body.pose):
+            _, last_state = self._spawned[prop]
+            if np.array_equal(last_state.pose, body.pose):
                 return
             self._delete(prop)
         self._spawns += 1
-        path, pose = f"/World/Props/{prop.name}_{self._spawns}", body.pose.tolist()
+        path = f"/World/Props/{prop.name}_{self._spawns}"
+        pose = body.pose.tolist()
         spawn_from_usd(
             path, UsdFileCfg(usd_path=str(prop.file)), translation=tuple(pose[:3]), orientation=tuple(pose[3:])
         )
         self._spawned[prop] = path, body
-        self._take_in_changes()
+        self._flush_changes()
 
     def _delete(self, prop: StagedProp) -> None:
         from isaaclab.sim import delete_prim
 
         delete_prim(self._spawned.pop(prop)[0])
-        self._take_in_changes()
+        self._flush_changes()
 
-    def _take_in_changes(self) -> None:
-        """PhysX first: Fabric indexes only the bodies that exist when it next updates."""
+    def _flush_changes(self) -> None:
+        """Make Kit notice added and deleted prims. PhysX goes first, since Fabric indexes only bodies that exist."""
         from omni.physx import get_physx_simulation_interface
 
         get_physx_simulation_interface().flush_changes()
@@ -175,13 +181,13 @@ class KitLab:
     def read_joints(self) -> tuple[Array, Array]:
         return self._order.read(self._robot.data.joint_pos), self._order.read(self._robot.data.joint_vel)
 
-    def read_root(self) -> Body:
-        return Body(from_row(self._robot.data.root_link_pose_w), from_row(self._robot.data.root_com_vel_w))
+    def read_root(self) -> BodyState:
+        return BodyState(from_row(self._robot.data.root_link_pose_w), from_row(self._robot.data.root_com_vel_w))
 
-    def read_prop(self, prop: StagedProp) -> Body:
-        """From Fabric: the USD transform stays where the prop was spawned.
+    def read_prop(self, prop: StagedProp) -> BodyState:
+        """Read a prop's pose from Fabric, because its USD transform stays where it was spawned.
 
-        On the CPU Fabric has its speed too. That is not read, because `write_prop` spawns a prop at rest.
+        On the CPU Fabric has its velocity too. That is not read, because `write_prop` spawns a prop at rest.
         """
         from isaaclab.sim import get_current_stage
         from usdrt import Rt
@@ -191,33 +197,36 @@ class KitLab:
         matrix = (
             Rt.Xformable(get_current_stage(fabric=True).GetPrimAtPath(path)).GetFabricHierarchyWorldMatrixAttr().Get()
         )
-        turn = matrix.ExtractRotationQuat()
-        body = Body(np.array([*matrix.ExtractTranslation(), turn.GetReal(), *turn.GetImaginary()]), AT_REST)
+        rotation = matrix.ExtractRotationQuat()
+        body = BodyState(
+            np.array([*matrix.ExtractTranslation(), rotation.GetReal(), *rotation.GetImaginary()]), AT_REST
+        )
         self._spawned[prop] = path, body
         return body
 
-    def read_contacts(self) -> list[Touch]:
-        """Each link's total normal force. Pairs would need a tensor view for each prop."""
+    def read_contacts(self) -> list[PrimContact]:
+        """Read each link's total normal force. Forces by pair would need a tensor view for each prop."""
         if not (self._world and self._world.links_under):
             raise UnsupportedError(
-                "Kit reports contacts only where all links share a parent prim", "Use mujoco for it."
+                "Kit reports contacts only for a robot whose links all have the same parent prim",
+                "Use the mujoco engine to read this robot's contacts.",
             )
         self._sensor.update(dt=self._dt, force_recompute=True)
         forces = zip(self._sensor.body_names, from_row(self._sensor.data.net_forces_w), strict=True)
-        return [Touch(f"/World/Robot/{name}", None, force, None) for name, force in forces]
+        return [PrimContact(f"/World/Robot/{name}", None, force, None) for name, force in forces]
 
     def render(self, camera: Camera, size: tuple[int, int], backdrop: Backdrop | None) -> Array:
         import omni.replicator.core as rep
 
         shot = camera, size, backdrop
         frames = _FRAMES_IN_MOTION if shot == self._last_shot else _FRAMES_AFTER_A_CUT
-        self._studio.arrange(camera, size, backdrop)
+        self._lighting.arrange(camera, size, backdrop)
         if size != self._output_size:
             if self._output_size:  # Every product that exists is rendered at every update.
-                self._annotator.detach()  # In a list it takes only paths, and no product.
+                self._annotator.detach()  # With no argument, because in a list it takes only paths, and no product.
                 self._product.destroy()
                 self._output_size = None
-            self._product = rep.create.render_product(self._studio.camera_path, size)
+            self._product = rep.create.render_product(self._lighting.camera_path, size)
             self._annotator = rep.AnnotatorRegistry.get_annotator("rgb", device="cpu")
             self._annotator.attach([self._product])
             self._output_size = size
@@ -225,9 +234,10 @@ class KitLab:
         for _ in range(_FRAMES_TO_WARM_UP):
             self.sim.render()
             pixels = np.asarray(self._annotator.get_data())
-            frames -= pixels.size > 0
+            if pixels.size > 0:
+                frames -= 1
             if not frames:
                 return pixels[:, :, :3].copy()
         raise WrongStateError(
-            "the RTX renderer gives no picture", "It may be compiling shaders: try again in a minute."
+            "the RTX renderer gives no picture", "It may still be compiling shaders. Try again in a minute."
         )

@@ -1,4 +1,4 @@
-"""What the engine needs of one version of Isaac Lab."""
+"""The protocol of an adapter for one version of Isaac Lab, and the parts that both adapters share."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,12 +11,17 @@ from dex_isaac_mcp.media.camera import Camera
 from dex_isaac_mcp.media.drawable import Backdrop
 from dex_isaac_mcp.models.transforms import Array
 
-AT_REST = np.zeros(6)
+AT_REST = np.zeros(6)  # The `speed` of a body that does not move.
 
 
 @dataclass(frozen=True, eq=False)
-class Body:
-    """A position and a w, x, y, z quaternion; and the linear and angular speed of the centre of mass."""
+class BodyState:
+    """A rigid body's state in the world frame.
+
+    Attributes:
+        pose: Its position in metres, followed by its orientation as a quaternion w, x, y, z.
+        speed: The linear velocity of its centre of mass in m/s, followed by its angular velocity in rad/s.
+    """
 
     pose: Array
     speed: Array
@@ -24,7 +29,12 @@ class Body:
 
 @dataclass(frozen=True)
 class StagedProp:
-    """`name` is a prim name that no other prop of this process has had."""
+    """A prop that has been written to a USD file.
+
+    Attributes:
+        name: A prim name that no other prop of this process has had.
+        pose: Where it is spawned, in the form of `BodyState.pose`.
+    """
 
     name: str
     file: Path
@@ -33,10 +43,14 @@ class StagedProp:
 
 
 @dataclass(frozen=True)
-class World:
-    """`joints` are prim names, each with a position well inside its limits. Arrays by joint follow that order.
+class StagedScene:
+    """The USD files of the robot and the floor, and what an adapter must know to load them.
 
-    `links_under` is the path, inside the robot, of the prim that has all its bodies as children, if one does.
+    Attributes:
+        joints: The prim name of each movable joint, with a position well inside its limits. The arrays of `Lab` follow
+            this order.
+        links_under: The path, within the robot, of the prim that has all its bodies as children, if there is one.
+        dt: The length of one physics step, in seconds.
     """
 
     robot: Path
@@ -46,8 +60,8 @@ class World:
     dt: float
 
 
-class Touch(NamedTuple):
-    """A `Contact`, between prim paths."""
+class PrimContact(NamedTuple):
+    """A `Contact` whose bodies are given as prim paths."""
 
     first: str
     second: str | None
@@ -56,7 +70,7 @@ class Touch(NamedTuple):
 
 
 class JointProperties(NamedTuple):
-    """By joint, in SI. The first four are the drive's, and the rest the joint's own."""
+    """Arrays by joint, in SI units. The first four belong to the drive, and the rest to the joint itself."""
 
     stiffness: Array
     damping: Array
@@ -68,39 +82,68 @@ class JointProperties(NamedTuple):
 
 
 class Lab(Protocol):
+    """What `IsaacEngine` needs of one version of Isaac Lab. Arrays are in the order of `StagedScene.joints`, in SI.
+
+    Attributes:
+        name: The version in words, for messages.
+        device: Where physics runs.
+        is_kit: Whether this is Kit with PhysX. If not, it is Newton.
+    """
+
     name: str
     device: str
     is_kit: bool
 
-    def build(self, world: World, props: Sequence[StagedProp]) -> None:
-        """Make this the scene. Kit can do that only once for a world, and after it only changes the props."""
+    def build(self, world: StagedScene, props: Sequence[StagedProp]) -> None:
+        """Load this scene with these props. Kit can load only one scene, and later calls change only its props."""
         ...
 
-    def write_properties(self, joints: JointProperties) -> None: ...
+    def write_properties(self, joints: JointProperties) -> None:
+        """Set the drives' gains and the joints' own properties."""
+        ...
 
-    def write_joints(self, positions: Array, speeds: Array) -> None: ...
+    def write_joints(self, positions: Array, speeds: Array) -> None:
+        """Set the joints' positions and velocities."""
+        ...
 
-    def write_root(self, root: Body) -> None: ...
+    def write_root(self, root: BodyState) -> None:
+        """Set the state of a floating base."""
+        ...
 
-    def write_prop(self, prop: StagedProp, body: Body) -> None: ...
+    def write_prop(self, prop: StagedProp, body: BodyState) -> None:
+        """Set the state of a prop."""
+        ...
 
-    def step(self, targets: Array) -> None: ...
+    def step(self, targets: Array) -> None:
+        """Take one physics step with these position targets."""
+        ...
 
-    def read_joints(self) -> tuple[Array, Array]: ...
+    def read_joints(self) -> tuple[Array, Array]:
+        """Read the joints' positions and velocities."""
+        ...
 
-    def read_root(self) -> Body: ...
+    def read_root(self) -> BodyState:
+        """Read the state of the root link."""
+        ...
 
-    def read_prop(self, prop: StagedProp) -> Body: ...
+    def read_prop(self, prop: StagedProp) -> BodyState:
+        """Read the state of a dynamic prop."""
+        ...
 
-    def read_contacts(self) -> list[Touch]: ...
+    def read_contacts(self) -> list[PrimContact]:
+        """Read the contacts of the last step."""
+        ...
 
     def render(self, camera: Camera, size: tuple[int, int], backdrop: Backdrop | None) -> Array | None:
-        """None where the shared rasteriser is to draw."""
+        """Draw the scene as RGB, or give None to leave that to the rasteriser."""
         ...
 
 
-def articulation_config(world: World, prim_path: str, report_contacts: bool = False) -> Any:
-    """The same in both versions. The gains here only make each joint a position drive; the real ones follow."""
+def articulation_config(world: StagedScene, prim_path: str, report_contacts: bool = False) -> Any:
+    """Make the robot's `ArticulationCfg`, which is the same in both versions.
+
+    Its gains only make each joint a position drive. The real ones are written afterwards.
+    """
     from isaaclab.actuators import ImplicitActuatorCfg
     from isaaclab.assets import ArticulationCfg
     from isaaclab.sim import UsdFileCfg
@@ -114,25 +157,30 @@ def articulation_config(world: World, prim_path: str, report_contacts: bool = Fa
 
 
 class JointOrder:
-    """Isaac Lab lists joints in an order of its own, as float32 rows of one environment."""
+    """Converts between our arrays and Isaac Lab's, which are float32 tensors of one row in its own order of joints."""
 
-    def __init__(self, world: World, theirs: Sequence[str], device: str) -> None:
-        if sorted(theirs) != sorted(world.joints):
-            raise ValueError(f"it finds the joints {list(theirs)}, where the file has {list(world.joints)}")
-        self._ours = [list(theirs).index(name) for name in world.joints]
-        self._theirs, self._device = np.argsort(self._ours), device
+    def __init__(self, world: StagedScene, lab_names: Sequence[str], device: str) -> None:
+        if sorted(lab_names) != sorted(world.joints):
+            raise ValueError(f"Isaac Lab finds the joints {list(lab_names)}, but the file has {list(world.joints)}")
+        self._from_lab = [list(lab_names).index(name) for name in world.joints]
+        self._to_lab = np.argsort(self._from_lab)
+        self._device = device
 
     def row(self, values: Array) -> Any:
+        """Turn an array into a tensor of one row, without reordering it."""
         import torch
 
         return torch.tensor(np.asarray(values)[None], dtype=torch.float32, device=self._device)
 
     def write(self, values: Array) -> Any:
-        return self.row(values[self._theirs])
+        """Turn an array in our order of joints into a tensor in Isaac Lab's."""
+        return self.row(values[self._to_lab])
 
     def read(self, tensor: Any) -> Array:
-        return from_row(tensor)[self._ours]
+        """Turn a tensor in Isaac Lab's order of joints into an array in ours."""
+        return from_row(tensor)[self._from_lab]
 
 
 def from_row(tensor: Any) -> Array:
+    """Turn the first row of a tensor into an array."""
     return np.array(tensor[0].tolist(), float)

@@ -1,20 +1,29 @@
-"""What Newton's joint drive lacks, next to PhysX's, and the least that makes up for it."""
+"""Makes up for what Newton's joint drive lacks, compared with PhysX's, with as little change as possible."""
 
 import numpy as np
 
+from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.models.transforms import Array
 
-DISCLOSURE = (
-    "Newton has no velocity limit, so that limits how fast a drive's target moves instead. Its saturated drive is "
-    "explicit, so a joint with less inertia than dt * (damping + dt * stiffness) gets armature up to that, which "
-    "slows hard moves{}. A smaller --dt lessens it."
-)
+
+def drive_warning(joints_with_armature: list[str]) -> str:
+    """Tell the user about both workarounds, and which joints get armature with the present gains."""
+    return (
+        "Newton has no joint velocity limit, so the velocity limit only caps how fast a drive's target moves. "
+        "Its drive is also explicit once it saturates. To keep that stable, a joint with less inertia than "
+        "dt * (damping + dt * stiffness) gets armature up to that value, which slows hard moves. "
+        f"The joints that get it now are: {join_names(joints_with_armature, 4)}. A smaller --dt reduces it."
+    )
 
 
 def steadying_armature(stiffness: Array, damping: Array, inertia: Array, dt: float) -> Array:
-    """Without it, a light joint that is blocked bounces for ever. It changes no position of rest."""
+    """The armature to add to each joint, in kg·m² or kg.
+
+    Without it, a light joint that is blocked bounces for ever. It does not change where a joint comes to rest.
+    """
     return np.asarray(np.maximum(dt * (damping + dt * stiffness) - inertia, 0))
 
 
-def slewed(target: Array, goal: Array, speed_limit: Array, dt: float) -> Array:
+def slew_target(target: Array, goal: Array, speed_limit: Array, dt: float) -> Array:
+    """Move each target towards its goal by no more than the speed limit allows in one step."""
     return np.asarray(target + np.clip(goal - target, -speed_limit * dt, speed_limit * dt))

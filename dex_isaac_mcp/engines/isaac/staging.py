@@ -1,4 +1,4 @@
-"""The USD files that Isaac Lab is given: the robot under its spawn properties, the floor and the props.
+"""Writes the USD files that Isaac Lab is given: the robot with its spawn properties, and the floor.
 
 A user's USD is referenced, never edited. Only one that Isaac Lab would refuse or misread is replaced by a copy that
 is written from the neutral model.
@@ -26,15 +26,20 @@ from dex_isaac_mcp.models.usd.geometry import SHAPES
 from dex_isaac_mcp.models.usd.stage import Stage, lineage, opened, schemas
 
 NO_LIMIT = 1e9  # What Isaac Lab is given for an effort or a speed that has none.
-_MANY_TURNS = 2e4  # radians
+_MANY_TURNS = 2e4  # The limit that Kit is given for a joint that has none, in rad.
 _STIFF_IMPEDANCE = [0.999, 0.999, 0.001, 0.5, 2.0]
 
 
 @dataclass(frozen=True)
 class StagedRobot:
-    """`joints` are the prim names of the model's movable joints. `bodies` gives the link for each body's prim name.
+    """A robot that has been written to a USD file for Isaac Lab.
 
-    `copied_because` is empty for an untouched USD.
+    Attributes:
+        file: The layer to spawn.
+        joints: The prim name of each movable joint, in the model's order.
+        bodies: The index of the model's link for each rigid body, by prim name.
+        links_under: The path, within the robot, of the prim that has all its bodies as children, if there is one.
+        copied_because: Why the layer refers to a copy of the model. Empty if it refers to the user's own USD.
     """
 
     file: Path
@@ -45,21 +50,30 @@ class StagedRobot:
 
 
 def stage_robot(setup: Setup, folder: Path, is_kit: bool) -> StagedRobot:
-    model, source = setup.model, str(setup.model.source)
+    """Write `robot.usda` into `folder`: a layer over the model that places it, and sets its base, solver and joints.
+
+    If the model is not a USD that Isaac Lab reads correctly, a copy of it is written too, as `model.usdc`.
+    """
+    model = setup.model
+    source = str(model.source)
     reason = _why_copy(model, is_kit) if is_usd(source) else "it is not USD"
+    # These map the model's names to prim names.
     links = {link.name: link.name for link in model.links}
     joints = {joint.name: joint.name for joint in model.movable}
     if reason:
         source = str(folder / "model.usdc")
         writer.write_robot(model, Path(source))
         bodies = writer.identifiers(dict.fromkeys(model.welded_to.values()))
-        links, joints = {name: bodies[head] for name, head in model.welded_to.items()}, writer.identifiers(joints)
+        links = {name: bodies[head] for name, head in model.welded_to.items()}
+        joints = writer.identifiers(joints)
 
     stage = writer.new_stage(writer.TOP)
     holder = UsdGeom.Xform.Define(stage, f"{writer.TOP}/placed").GetPrim()
-    (top := stage.DefinePrim(f"{writer.TOP}/placed/model")).GetReferences().AddReference(source)
-    for name, selection in () if reason else model.variants.items():
-        top.GetVariantSet(name).SetVariantSelection(selection)
+    top = stage.DefinePrim(f"{writer.TOP}/placed/model")
+    top.GetReferences().AddReference(source)
+    if not reason:  # A copy has no variants left to choose.
+        for name, selection in model.variants.items():
+            top.GetVariantSet(name).SetVariantSelection(selection)
     prims = list(stage.Traverse())
     body_prims = {prim.GetName(): prim for prim in prims if is_body(prim)}
     by_prim_name = {prim.GetName(): prim for prim in prims if prim.IsA(UsdPhysics.Joint)}
@@ -67,7 +81,7 @@ def stage_robot(setup: Setup, folder: Path, is_kit: bool) -> StagedRobot:
     base = body_prims[links[model.links[0].name]]
     in_file = split_scale(np.array(UsdGeom.XformCache().GetLocalToWorldTransform(base)).T)[0]
     writer.place(holder, model.root_pose @ inverse(in_file))
-    _root(stage, prims, base, setup)
+    _set_articulation_root(stage, prims, base, setup)
     for first, second in (*setup.solver.filtered_pairs, *model.overlapping):
         if links[first] != links[second]:
             writer.filter_pair(body_prims[links[first]], body_prims[links[second]].GetPath())
@@ -76,12 +90,14 @@ def stage_robot(setup: Setup, folder: Path, is_kit: bool) -> StagedRobot:
         # Gains are written live, and are always a force drive's.
         UsdPhysics.DriveAPI.Apply(prim, writer.drive_name(joint)).CreateTypeAttr("force")
         writer.write_physx_axis(prim, writer.drive_name(joint), joint, writer.stored_unit(joint), 1.0)
-        (_for_kit if is_kit else _for_newton)(prim, joint, setup, joint_prims)
+        prepare_joint = _prepare_joint_for_kit if is_kit else _prepare_joint_for_newton
+        prepare_joint(prim, joint, setup, joint_prims)
     if not is_kit:
         for prim in prims:
             if prim.IsValid() and prim.HasAPI(UsdPhysics.CollisionAPI):
                 writer.author(prim, "MjcCollisionAPI", {"mjc:solimp": _STIFF_IMPEDANCE})
     stage.GetRootLayer().Export(str(folder / "robot.usda"))
+    # In reverse, so that a body into which links were merged stands for the first of them.
     indices = {links[link.name]: index for index, link in reversed(list(enumerate(model.links)))}
     parents = {str(prim.GetParent().GetPath().MakeRelativePath(writer.TOP)) for prim in body_prims.values()}
     under = parents.pop() if len(parents) == 1 else None
@@ -89,24 +105,36 @@ def stage_robot(setup: Setup, folder: Path, is_kit: bool) -> StagedRobot:
 
 
 def stage_floor(folder: Path) -> Path:
-    """Isaac Lab's own ground plane is a remote asset."""
+    """Write a floor into `folder`, and give its file. Isaac Lab's own ground plane would have to be downloaded."""
     slab = Geom("box", (50.0, 50.0, 0.5), transform((0, 0, -0.5)), color=FLOOR)
     writer.write_object(Link("floor", colliders=(slab,)), False, folder / "floor.usda")
     return folder / "floor.usda"
 
 
 def kit_findings(model: RobotModel) -> list[Finding]:
-    """What Kit would get wrong if it were given this USD robot's own file, as in a user's own Isaac Lab project."""
+    """Find what Kit would get wrong if it were given this USD robot's own file, as in a user's Isaac Lab project."""
     with opened(model.source, model.variants) as stage:
         dropped = [body.GetName() for body in _nested_bodies(stage.prims()) if not _resets_transform(body)]
-        followers = [j.name for j in model.movable if j.mimic and j.prim and not _has_physx_mimic(stage.usd, j.prim[0])]
-    fix = "The isaac engine mends that. For your own project, use robot_export with the format isaaclab_2.3."
+        followers = [
+            joint.name
+            for joint in model.movable
+            if joint.mimic and joint.prim and not _has_physx_mimic(stage.usd, joint.prim[0])
+        ]
+    fix = (
+        "The isaac engine works around this by itself. For your own Isaac Lab project, use robot_export with the "
+        "format isaaclab_2.3."
+    )
     findings = []
     if dropped:
-        message = f"PhysX on Kit drops a rigid body that is nested in another, as these are: {join_names(dropped, 4)}."
+        message = (
+            f"PhysX on Kit drops a rigid body that is nested in another. These are nested: {join_names(dropped, 4)}."
+        )
         findings.append(warning("nested_bodies", dropped, message, fix))
     if followers:
-        message = f"PhysX on Kit leaves a mimic loose that has no PhysxMimicJointAPI, as these do: {join_names(followers, 4)}."
+        message = (
+            "On Kit, a mimic joint follows its leader only if it has the PhysxMimicJointAPI. These lack it: "
+            f"{join_names(followers, 4)}."
+        )
         findings.append(info("foreign_mimic", followers, message, fix))
     return findings
 
@@ -126,18 +154,24 @@ def _has_physx_mimic(stage: Any, path: Any) -> bool:
     return any(schema.startswith("PhysxMimicJointAPI") for schema in schemas(stage.GetPrimAtPath(path)))
 
 
-def _for_kit(prim: Any, joint: Joint, setup: Setup, joint_prims: dict[str, Any]) -> None:
-    """PhysX knows no mimic but its own. With no limits, it wraps an angle and drops a mimic."""
+def _prepare_joint_for_kit(prim: Any, joint: Joint, setup: Setup, joint_prims: dict[str, Any]) -> None:
+    """Give an unlimited revolute joint very wide limits, and restate a mimic in PhysX's schema.
+
+    PhysX knows no other schema for mimics. On a joint with no limits, it wraps the angle and drops a mimic.
+    """
     if joint.kind == "revolute" and not joint.limited:
         for name, limit in (("lower", max(joint.lower, -_MANY_TURNS)), ("upper", min(joint.upper, _MANY_TURNS))):
             prim.GetAttribute(f"physics:{name}Limit").Set(limit / writer.stored_unit(joint))
     if joint.mimic and not _has_physx_mimic(prim.GetStage(), prim.GetPath()):
-        leader = next(each for each in setup.model.movable if each.name == joint.mimic.leader)
+        leader = next(other for other in setup.model.movable if other.name == joint.mimic.leader)
         writer.write_mimic(prim, joint, leader, joint_prims[leader.name].GetPath())
 
 
-def _for_newton(prim: Any, joint: Joint, setup: Setup, joint_prims: dict[str, Any]) -> None:
-    """Limits as stiff as the step allows. And Newton's own mimic, because it reads PhysX's offset as radians."""
+def _prepare_joint_for_newton(prim: Any, joint: Joint, setup: Setup, joint_prims: dict[str, Any]) -> None:
+    """Set the joint's friction and damping, make its limits as stiff as the step allows, and restate a mimic.
+
+    A mimic needs Newton's own schema, because Newton reads the offset in PhysX's as radians.
+    """
     unit = writer.stored_unit(joint)
     writer.author(
         prim, "NewtonJointAPI", {"newton:damping": joint.damping * unit, "newton:friction": float(joint.friction)}
@@ -152,8 +186,8 @@ def _for_newton(prim: Any, joint: Joint, setup: Setup, joint_prims: dict[str, An
         prim.CreateRelationship("newton:mimicJoint", custom=False).SetTargets([joint_prims[mimic.leader].GetPath()])
 
 
-def _root(stage: Any, prims: list[Any], base: Any, setup: Setup) -> None:
-    """One articulation root, where PhysX wants it: above a fixed base's anchor, or on a floating base."""
+def _set_articulation_root(stage: Any, prims: list[Any], base: Any, setup: Setup) -> None:
+    """Leave one articulation root, where PhysX wants it: above a fixed base's anchor, or on a floating base."""
     for prim in prims:
         if prim.HasAPI(UsdPhysics.ArticulationRootAPI):
             prim.RemoveAPI(UsdPhysics.ArticulationRootAPI)
@@ -161,7 +195,8 @@ def _root(stage: Any, prims: list[Any], base: Any, setup: Setup) -> None:
     for prim in prims:
         if prim.IsValid() and prim.IsA(UsdPhysics.Joint) and _is_anchor(stage, prim):
             prim.SetActive(False)
-    root, solver = stage.GetDefaultPrim() if setup.fix_root_link else base, setup.solver
+    root = stage.GetDefaultPrim() if setup.fix_root_link else base
+    solver = setup.solver
     UsdPhysics.ArticulationRootAPI.Apply(root)
     properties = {
         "physxArticulation:enabledSelfCollisions": solver.self_collisions,
@@ -177,11 +212,13 @@ def _root(stage: Any, prims: list[Any], base: Any, setup: Setup) -> None:
 
 
 def _is_anchor(stage: Any, joint: Any) -> bool:
+    """Whether a joint ties a body to the world."""
     ends = (joint.GetRelationship(f"physics:body{side}").GetTargets() for side in "01")
     return not all(targets and owner(stage.GetPrimAtPath(targets[0])) for targets in ends)
 
 
 def _why_copy(model: RobotModel, is_kit: bool) -> str:
+    """Say why Isaac Lab would refuse or misread this USD, or give "" if it would not."""
     with opened(model.source, model.variants) as stage:
         prims = stage.prims()
         bodies = sorted(prim.GetName() for prim in prims if is_body(prim) and not prim.IsInstanceProxy())
@@ -190,13 +227,14 @@ def _why_copy(model: RobotModel, is_kit: bool) -> str:
             return "it is not in metres and kilograms with Z up"
         if not stage.usd.GetDefaultPrim():
             return "it has no default prim"
-        if bodies != sorted(link.name for link in model.links) or any(joints.count(j.name) != 1 for j in model.movable):
+        has_same_bodies = bodies == sorted(link.name for link in model.links)
+        if not has_same_bodies or any(joints.count(joint.name) != 1 for joint in model.movable):
             return "its bodies and joints are not one tree of distinct names under one base"
         if any(joint.prim and joint.prim[1] not in ("angular", "linear") for joint in model.movable):
             return "it has D6 joints"
         if not is_kit:
             return _why_newton_misreads(stage, model)
-        # One that resets its transform is not dropped, but would stay behind when the robot is placed.
+        # A nested body that resets its transform is not dropped, but would stay behind when the robot is placed.
         return "its bodies are nested in each other, which Kit does not support" if _nested_bodies(prims) else ""
 
 

@@ -1,4 +1,7 @@
-"""The neutral model into a MuJoCo model. Visual meshes stay out of it, so that adding a prop is quick."""
+"""Compiles the neutral robot model into a MuJoCo model. Visual meshes are left out, so that adding a prop is quick.
+
+The result has no actuators and only dummy joint limits: it must be stepped by `drive.Drives`.
+"""
 
 from collections.abc import Mapping, Sequence
 from itertools import count, product
@@ -13,15 +16,19 @@ from dex_isaac_mcp.models.model import Joint, Link, Pulley, RobotModel, Tendon, 
 from dex_isaac_mcp.models.shapes import DEFAULT_FRICTION, Geom
 from dex_isaac_mcp.models.transforms import Array, apply, inverse, to_quaternion
 
-_ROBOT, _OTHER = 1, 2  # collision bits
-_FAR = 1e12  # A joint limit with this margin is never out of reach.
+_ROBOT, _OTHER = 1, 2  # The collision bits of the robot, and of the props and the floor.
+_ALWAYS_ACTIVE_MARGIN = 1e12  # A joint limit with this margin always has its rows in the solver.
 _STIFF_IMPEDANCE = [0.9999, 0.9999, 0.001, 0.5, 2]
-_PUSH_OUT = 0.1  # The part of a penetration that is undone in each step.
+_PUSH_OUT = 0.1  # The fraction of a penetration that is undone in each step.
 _SMALLEST_ARENA, _LARGEST_ARENA = 1 << 22, 1 << 28  # bytes
 
 
 def compile_model(setup: Setup, props: Sequence[Prop]) -> Any:
-    """Body i + 1 is link i, then come the props. The joints of the robot are contiguous, in the model's order."""
+    """Compile the robot and the props into an `MjModel`.
+
+    MuJoCo's body i + 1 is link i, and the props come after the links. The robot's joints are contiguous, in the model's
+    order.
+    """
     try:
         builder = _Builder(setup)
         builder.add_robot(setup.model)
@@ -29,7 +36,7 @@ def compile_model(setup: Setup, props: Sequence[Prop]) -> Any:
             builder.add_prop(prop)
         builder.spec.memory = _arena_bytes(builder.spec, len(setup.model.movable) + 6 * (1 + len(props)))
         model = builder.spec.compile()
-        model.tendon_length0[:] = 0  # So that a held tendon's length is not measured from its length in the zero pose.
+        model.tendon_length0[:] = 0  # Or a tendon equality would count from the tendon's length in the zero pose.
         return model
     except ValueError as error:
         if "allocate memory" in str(error):
@@ -38,22 +45,27 @@ def compile_model(setup: Setup, props: Sequence[Prop]) -> Any:
         raise BadFileError(message, "Check the sizes, masses and meshes of the part that it names.") from None
 
 
-def _arena_bytes(spec: Any, freedoms: int) -> int:
-    """Room for eight contacts between any two shapes. Only pages in use take memory, but a `ulimit` counts all."""
-    contacts, body_pairs = 4 * len(spec.geoms) ** 2 * (1500 + 100 * freedoms), 8 * len(spec.bodies) ** 2
-    return min(_SMALLEST_ARENA + contacts + body_pairs + 256 * freedoms**2, _LARGEST_ARENA)
+def _arena_bytes(spec: Any, dofs: int) -> int:
+    """The memory for eight contacts between any two shapes. Only pages in use cost memory, but `ulimit` counts all."""
+    contacts = 4 * len(spec.geoms) ** 2 * (1500 + 100 * dofs)
+    body_pairs = 8 * len(spec.bodies) ** 2
+    return min(_SMALLEST_ARENA + contacts + body_pairs + 256 * dofs**2, _LARGEST_ARENA)
 
 
 class _Builder:
+    """Builds an `MjSpec`, beginning with the solver's options and the floor."""
+
     def __init__(self, setup: Setup) -> None:
-        self.setup, self.spec = setup, mujoco.MjSpec()
+        self.setup = setup
+        self.spec = mujoco.MjSpec()
         self._numbers = count()  # For the names of meshes, geoms and sites.
         self._geoms_of: dict[Geom, list[str]] = {}
         self.spec.compiler.degree = False
         self.spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
         self.spec.compiler.usethread = False
         option = self.spec.option
-        option.timestep, option.gravity = setup.dt, [0, 0, -GRAVITY]
+        option.timestep = setup.dt
+        option.gravity = [0, 0, -GRAVITY]
         # Euler integrates the solver's own accelerations. implicitfast works them out again from the forces, and on
         # rows this stiff that turns a solve that stopped short into a blow-up.
         option.integrator = mujoco.mjtIntegrator.mjINT_EULER
@@ -80,7 +92,8 @@ class _Builder:
             )
 
     def add_robot(self, model: RobotModel) -> None:
-        bits = {"contype": _ROBOT, "conaffinity": _OTHER | _ROBOT * self.setup.solver.self_collisions}
+        collides_with = _OTHER | _ROBOT if self.setup.solver.self_collisions else _OTHER
+        bits = {"contype": _ROBOT, "conaffinity": collides_with}
         root = model.links[0]
         bodies = {root.name: self._add_body(self.spec.worldbody, "link", root, model.root_pose, **bits)}
         if not self.setup.fix_root_link:
@@ -97,19 +110,21 @@ class _Builder:
                     bodies[link_name].add_site(name=name, pos=point)
                 self._add_equality(mujoco.mjtEq.mjEQ_CONNECT, mujoco.mjtObj.mjOBJ_SITE, *names)
         for joint in model.movable:
-            if joint.friction:  # The joint's own friction row is the drive's, so a tendon lends its.
+            if joint.friction:  # The drive uses the joint's friction row, so its real friction goes on a tendon.
                 self.spec.add_tendon(frictionloss=joint.friction).wrap_joint(joint.name, 1.0)
         for number, tendon in enumerate(model.tendons):
             self._add_tendon(f"tendon {number}", tendon, bodies)
-        partly = model.partly_filtered() if self.setup.solver.self_collisions else {}
-        for first, second in (*model.exempt_pairs(), *partly):
+        # Where only some colliders of two links are filtered, the links are excluded and the other colliders paired.
+        partly_filtered = model.partly_filtered() if self.setup.solver.self_collisions else {}
+        for first, second in (*model.exempt_pairs(), *partly_filtered):
             self.spec.add_exclude(bodyname1=bodies[first].name, bodyname2=bodies[second].name)
-        for colliders in (pair for pairs in partly.values() for pair in pairs):
-            self._add_pair(*colliders)
+        for collider_pairs in partly_filtered.values():
+            for colliders in collider_pairs:
+                self._add_pair(*colliders)
 
     def add_prop(self, prop: Prop) -> None:
-        # Priority makes a prop's friction that of its contacts, not just the greater; a moving prop's comes first.
-        bits = {"contype": _OTHER, "conaffinity": _ROBOT | _OTHER, "priority": 1 + prop.dynamic}
+        # A contact takes the friction of the body with the higher priority. Without one, it would take the greater.
+        bits = {"contype": _OTHER, "conaffinity": _ROBOT | _OTHER, "priority": 2 if prop.dynamic else 1}
         body = self._add_body(self.spec.worldbody, "prop", prop.link, prop.pose, **bits)
         if prop.dynamic:
             body.add_freejoint()
@@ -117,13 +132,16 @@ class _Builder:
     def _add_body(self, parent: Any, role: str, link: Link, pose: Array, **collision: int) -> Any:
         body = parent.add_body(name=f"{role} {link.name}", pos=pose[:3, 3], quat=to_quaternion(pose))
         mass, centre, inertia = link.inertial
-        body.explicitinertial, body.ipos, body.gravcomp = True, centre, link.gravity_compensation
+        body.explicitinertial = True
+        body.ipos = centre
+        body.gravcomp = link.gravity_compensation
         if mass:
             moments, axes = np.linalg.eigh(inertia)
-            moments[2] = min(
-                moments[2], (moments[0] + moments[1]) * (1 - 1e-12)
-            )  # A flat plate, give or take rounding.
-            body.mass, body.inertia, body.iquat = mass, moments, to_quaternion(axes * np.linalg.det(axes))
+            # Rounding can put a flat plate's largest moment just over the sum of the others, which MuJoCo refuses.
+            moments[2] = min(moments[2], (moments[0] + moments[1]) * (1 - 1e-12))
+            body.mass = mass
+            body.inertia = moments
+            body.iquat = to_quaternion(axes * np.linalg.det(axes))
         for geom in link.colliders:
             convex_parts = geom.hulls or [geom.mesh.vertices if geom.mesh else None]
             options = {"friction": [geom.friction, 0, 0], "condim": _condim(geom.friction), **collision, **self.contact}
@@ -132,7 +150,8 @@ class _Builder:
 
     def _add_geom(self, body: Any, geom: Geom, pose: Array, vertices: Array | None, **options: Any) -> str:
         name = f"shape {next(self._numbers)} of the {body.name}"
-        kind, size = getattr(mujoco.mjtGeom, f"mjGEOM_{geom.kind.upper()}"), [*geom.size, 0, 0, 0][:3]
+        kind = getattr(mujoco.mjtGeom, f"mjGEOM_{geom.kind.upper()}")
+        size = [*geom.size, 0, 0, 0][:3]
         added = body.add_geom(name=name, type=kind, size=size, pos=pose[:3, 3], quat=to_quaternion(pose), **options)
         if vertices is not None:
             added.meshname = name
@@ -140,14 +159,14 @@ class _Builder:
         return name
 
     def _add_pair(self, first: Geom, second: Geom) -> None:
-        """A pair collides though its bodies are excluded."""
+        """Make two colliders collide, even though their bodies are excluded."""
         friction = max(first.friction, second.friction)
         options = {"friction": [friction, friction, 0, 0, 0], "condim": _condim(friction), **self.contact}
         for one, other in product(self._geoms_of[first], self._geoms_of[second]):
             self.spec.add_pair(geomname1=one, geomname2=other, **options)
 
     def _add_joint(self, body: Any, joint: Joint) -> None:
-        """The friction loss and the margin give every joint the three solver rows that `Drives` rewrites."""
+        """Add a joint. Its dummy friction loss and limit margin give it the three rows that `Drives` rewrites."""
         body.add_joint(
             name=joint.name,
             type=mujoco.mjtJoint.mjJNT_HINGE if joint.kind == "revolute" else mujoco.mjtJoint.mjJNT_SLIDE,
@@ -160,14 +179,14 @@ class _Builder:
             frictionloss=1.0,
             limited=mujoco.mjtLimited.mjLIMITED_TRUE,
             range=[-1, 1],
-            margin=_FAR,
+            margin=_ALWAYS_ACTIVE_MARGIN,
         )
         if mimic := joint.mimic:
-            held = self._add_equality(mujoco.mjtEq.mjEQ_JOINT, mujoco.mjtObj.mjOBJ_JOINT, joint.name, mimic.leader)
-            held.data[:5] = [mimic.offset, mimic.multiplier, 0, 0, 0]
+            equality = self._add_equality(mujoco.mjtEq.mjEQ_JOINT, mujoco.mjtObj.mjOBJ_JOINT, joint.name, mimic.leader)
+            equality.data[:5] = [mimic.offset, mimic.multiplier, 0, 0, 0]
 
     def _add_tendon(self, name: str, tendon: Tendon, bodies: Mapping[str, Any]) -> None:
-        """Its spring and damper are taken at the end of the step, which comes to more damping, and armature."""
+        """Add a tendon with an implicit spring and damper, which amounts to more damping and some armature."""
         h = self.setup.dt
         damping = tendon.damping + h * tendon.stiffness
         added = carrier = self.spec.add_tendon(name=name, stiffness=tendon.stiffness, damping=damping)
@@ -175,7 +194,7 @@ class _Builder:
         for step in tendon.path:
             self._add_to_path(added, step, bodies)
         if any(isinstance(step, Wrap) for step in tendon.path):
-            # MuJoCo allows such a tendon no armature, so a fixed one with its moment arms has it.
+            # MuJoCo allows such a tendon no armature, so that goes on a fixed tendon with the same moment arms.
             carrier = self.spec.add_tendon() if tendon.coefficients else None
         if carrier is not None:
             carrier.armature = h * damping
@@ -183,10 +202,11 @@ class _Builder:
                 for joint, coefficient in tendon.coefficients.items():
                     carrier.wrap_joint(joint, coefficient)
         if tendon.lower == tendon.upper:
-            held = self._add_equality(mujoco.mjtEq.mjEQ_TENDON, mujoco.mjtObj.mjOBJ_TENDON, name, "")
-            held.data[:5] = [tendon.lower, 0, 0, 0, 0]
+            equality = self._add_equality(mujoco.mjtEq.mjEQ_TENDON, mujoco.mjtObj.mjOBJ_TENDON, name, "")
+            equality.data[:5] = [tendon.lower, 0, 0, 0, 0]
         elif np.isfinite(tendon.upper - tendon.lower):
-            added.limited, added.range = mujoco.mjtLimited.mjLIMITED_TRUE, [tendon.lower, tendon.upper]
+            added.limited = mujoco.mjtLimited.mjLIMITED_TRUE
+            added.range = [tendon.lower, tendon.upper]
             added.solref_limit, added.solimp_limit = self.stiff["solref"], self.stiff["solimp"]
 
     def _add_to_path(self, tendon: Any, step: Waypoint | Wrap | Pulley, bodies: Mapping[str, Any]) -> None:
@@ -211,4 +231,5 @@ class _Builder:
 
 
 def _condim(friction: float) -> int:
+    """MuJoCo's dimension of a contact: 3 with sliding friction, and 1 with none."""
     return 3 if friction > 1e-4 else 1

@@ -30,34 +30,54 @@ from dex_isaac_mcp.models.transforms import Array
 
 _LIMIT_RIGIDITY = 1e6  # A limit row's weight, over the joint's inertia.
 _EQUALITY_BOOST = 100  # At the stiffest that MuJoCo allows, a strong drive still stretches a light linkage.
-_FREE = 1e9  # Stands for no speed limit, and its square for no effort limit.
+_UNLIMITED = 1e9  # Stands for no speed limit, and its square for no effort limit.
 
 
 class Drives:
-    """MuJoCo itself puts the -v / h term in each row's aref. The rest is max(slope * q + offset, floor), by row."""
+    """Steps a model from `compile_model`, with its joint drives and limits.
+
+    MuJoCo itself puts the -v / h term in each row's aref. This class adds the rest, which for each row is max(slope * q
+    + offset, floor).
+
+    Attributes:
+        positions: The robot's joint positions. It is a view into MuJoCo's data, so writing to it moves the joints.
+        speeds: The joint velocities, as a view of the same kind.
+    """
 
     def __init__(self, model: Any, data: Any, joints: Sequence[Joint], floating: bool) -> None:
-        self._model, self._data, count = model, data, len(joints)
-        self._dofs = slice(6 * floating, 6 * floating + count)
-        self.positions: Array = data.qpos[7 * floating :][:count]
+        self._model = model
+        self._data = data
+        count = len(joints)
+        first_position = 7 if floating else 0  # A floating base has 7 coordinates and 6 degrees of freedom.
+        first_dof = 6 if floating else 0
+        self._dofs = slice(first_dof, first_dof + count)
+        self.positions: Array = data.qpos[first_position : first_position + count]
         self.speeds: Array = data.qvel[self._dofs]
         self._bias = np.array([joint.bias for joint in joints])
-        self._rubbing = np.flatnonzero([joint.friction for joint in joints])
-        self._joint_of_row = np.concatenate([np.arange(count), self._rubbing, np.repeat(np.arange(count), 2)])
+        self._joints_with_friction = np.flatnonzero([joint.friction for joint in joints])
+        self._joint_of_row = np.concatenate(
+            [np.arange(count), self._joints_with_friction, np.repeat(np.arange(count), 2)]
+        )
         h = model.opt.timestep
-        plain = np.zeros(len(self._rubbing))  # Friction only stops the joint.
-        self._limit_slopes = np.append(plain, np.tile([-1, 1], count) / h**2)
-        self._limit_offsets = np.append(plain, np.array([(joint.lower, -joint.upper) for joint in joints]) / h**2)
+        friction_rows = np.zeros(
+            len(self._joints_with_friction)
+        )  # A friction row only stops its joint, so it adds nothing.
+        self._limit_slopes = np.append(friction_rows, np.tile([-1, 1], count) / h**2)
+        self._limit_offsets = np.append(
+            friction_rows, np.array([(joint.lower, -joint.upper) for joint in joints]) / h**2
+        )
         for solref, solimp in (
             (model.dof_solref, model.dof_solimp),
             (model.tendon_solref_fri, model.tendon_solimp_fri),
             (model.jnt_solref, model.jnt_solimp),
         ):
-            solimp[:, :2], solref[:] = 0.5, (0, -0.5 / h)  # No spring, and a damper of 1 / h.
+            solimp[:, :2] = 0.5
+            solref[:] = (0, -0.5 / h)  # With that impedance, this is no spring, and a damper of 1 / h.
         mujoco.mj_fwdPosition(model, data)
         self._equality_weights = _EQUALITY_BOOST * data.efc_D[: data.ne]
 
     def set_gains(self, gains: Gains) -> None:
+        """Work out each row's weight, slope and floor for these gains."""
         h = self._model.opt.timestep
         stiffness, damping, effort, speed = gain_arrays(gains)
         inertia = 1 / self._model.dof_invweight0[self._dofs]
@@ -65,29 +85,37 @@ class Drives:
         rigid = _LIMIT_RIGIDITY * inertia[self._joint_of_row[len(weight) :]]
         self._weights = np.concatenate([self._equality_weights, weight, rigid])
         self._inverse_weights = 1 / self._weights
-        self._error_gain, self._bias_offsets = stiffness / weight, self._bias / weight
+        self._error_gain = stiffness / weight
+        self._bias_offsets = self._bias / weight
         self._slopes = np.concatenate([-self._error_gain, self._limit_slopes])
         self._floors = np.append(
-            np.full(len(weight) + len(self._rubbing), -np.inf), np.repeat(np.minimum(speed, _FREE) / -h, 2)
+            np.full(len(weight) + len(self._joints_with_friction), -np.inf),
+            np.repeat(np.minimum(speed, _UNLIMITED) / -h, 2),
         )
-        self._model.dof_frictionloss[self._dofs] = effort.clip(1e-14, _FREE**2)
+        self._model.dof_frictionloss[self._dofs] = effort.clip(1e-14, _UNLIMITED**2)
 
     def advance(self, targets: Array) -> Array:
-        """The loop is the hot path, and a numpy call costs a twentieth of a step: keep them few."""
-        model, data, q, count = self._model, self._data, self.positions, len(self.positions)
+        """Take one step for each row of targets, and return the positions after each. Both are (steps, joints)."""
+        # The loop is the hot path, where one numpy call costs a twentieth of a step. So it makes few, and uses locals.
+        model, data = self._model, self._data
+        q = self.positions
+        count = len(q)
         joint_of_row, slopes, floors = self._joint_of_row, self._slopes, self._floors
         weights, inverse_weights = self._weights, self._inverse_weights
         first_half, second_half, maximum = mujoco.mj_step1, mujoco.mj_step2, np.maximum
         offsets = np.empty((len(targets), len(joint_of_row)))
-        offsets[:, :count], offsets[:, count:] = targets * self._error_gain + self._bias_offsets, self._limit_offsets
-        rows, joint_rows = slice(len(weights)), slice(len(self._equality_weights), len(weights))
-        visited = []
+        offsets[:, :count] = targets * self._error_gain + self._bias_offsets
+        offsets[:, count:] = self._limit_offsets
+        rows = slice(len(weights))
+        joint_rows = slice(len(self._equality_weights), len(weights))
+        positions_before = []
         for offset in offsets:
             first_half(model, data)
-            visited.append(at := q[joint_of_row])
+            row_positions = q[joint_of_row]
+            positions_before.append(row_positions)
             reference = data.efc_aref[joint_rows]
-            reference += maximum(at * slopes + offset, floors)
+            reference += maximum(row_positions * slopes + offset, floors)
             data.efc_D[rows] = weights
             data.efc_R[rows] = inverse_weights
             second_half(model, data)
-        return np.array([*visited[1:], q[joint_of_row]])[:, :count]
+        return np.array([*positions_before[1:], q[joint_of_row]])[:, :count]

@@ -16,7 +16,7 @@ from dex_isaac_mcp.engines.base import (
     Prop,
     Setup,
     check_joint_speeds,
-    diverged,
+    divergence_error,
     render_scene_of,
 )
 from dex_isaac_mcp.engines.mujoco.build import compile_model
@@ -34,6 +34,8 @@ mujoco.set_mju_user_warning(logging.getLogger(__name__).warning)
 
 
 class MujocoEngine:
+    """An `Engine` on MuJoCo. That protocol documents the methods. A change of props compiles a new model."""
+
     name = "mujoco"
     device = "cpu"
     forks = True
@@ -41,7 +43,9 @@ class MujocoEngine:
 
     def __init__(self, setup: Setup) -> None:
         if setup.device not in (None, "cpu"):
-            raise UnsupportedError(f"the mujoco engine cannot run on {setup.device!r}", "Use --device cpu, or omit it.")
+            raise UnsupportedError(
+                f"the mujoco engine cannot run on {setup.device!r}", "Use --device cpu, or omit that flag."
+            )
         self.warnings = list(setup.model.warnings)
         if (setup.solver.pos_iters, setup.solver.vel_iters) != (Solver().pos_iters, Solver().vel_iters):
             self.warnings.append("pos_iters and vel_iters have no effect on this engine, which solves to convergence.")
@@ -49,7 +53,7 @@ class MujocoEngine:
         self._gains: Gains | None = None
         self._props: tuple[Prop, ...] = ()
         self._push = np.zeros(3)
-        self._adopt(compile_model(setup, ()), ())
+        self._use_model(compile_model(setup, ()), ())
         self._robot_size = self._model.nq, self._model.nv
         self.respawn()
 
@@ -60,12 +64,12 @@ class MujocoEngine:
             self._data.xfrc_applied[props, :3] = np.outer(self._model.body_mass[props], self._push)
         try:
             with np.errstate(all="ignore"):
-                log = self._drives.advance(targets)
+                positions = self._drives.advance(targets)
         except (mujoco.FatalError, ValueError) as error:  # ValueError: the rows to rewrite did not fit in memory.
-            raise diverged(f"the solver failed ({error})") from None
-        check_joint_speeds(self._setup, before, log)
-        self._check()
-        return log
+            raise divergence_error(f"the solver failed ({error})") from None
+        check_joint_speeds(self._setup, before, positions)
+        self._check_for_divergence()
+        return positions
 
     def joint_state(self) -> tuple[Array, Array]:
         return self._drives.positions.copy(), self._drives.speeds.copy()
@@ -73,7 +77,8 @@ class MujocoEngine:
     def body_poses(self) -> Array:
         mujoco.mj_kinematics(self._model, self._data)
         poses = np.tile(np.eye(4), (self._model.nbody - 1, 1, 1))
-        poses[:, :3, :3], poses[:, :3, 3] = self._data.xmat[1:].reshape(-1, 3, 3), self._data.xpos[1:]
+        poses[:, :3, :3] = self._data.xmat[1:].reshape(-1, 3, 3)
+        poses[:, :3, 3] = self._data.xpos[1:]
         return poses
 
     def set_gains(self, gains: Gains) -> None:
@@ -84,12 +89,14 @@ class MujocoEngine:
         self._push = acceleration
 
     def respawn(self) -> None:
-        kept, elapsed = self._prop_states(), self._data.time
+        prop_states = self._prop_states()
+        elapsed = self._data.time
         fastest = ABSURD_SPEED + GRAVITY * elapsed
         mujoco.mj_resetData(self._model, self._data)
-        self._data.time = elapsed if kept else 0.0  # How long they may have been falling.
+        self._data.time = elapsed if prop_states else 0.0  # It says how long the props may have been falling.
         self._drives.positions[:] = self._setup.start
-        self._put_back({prop: state for prop, state in kept.items() if (np.abs(state[1]) < fastest).all()})
+        sane = {prop: (pose, speed) for prop, (pose, speed) in prop_states.items() if (np.abs(speed) < fastest).all()}
+        self._restore_props(sane)
 
     def snapshot(self) -> Array:
         state = np.empty(mujoco.mj_stateSize(self._model, _STATE))
@@ -103,14 +110,18 @@ class MujocoEngine:
     def set_props(self, props: Sequence[Prop]) -> None:
         if tuple(props) == self._props:
             return
-        model, old, kept = compile_model(self._setup, props), self._data, self._prop_states()
-        self._adopt(model, tuple(props))
+        model = compile_model(self._setup, props)
+        old_data = self._data
+        prop_states = self._prop_states()
+        self._use_model(model, tuple(props))
         nq, nv = self._robot_size
-        self._data.qpos[:nq], self._data.qvel[:nv], self._data.time = old.qpos[:nq], old.qvel[:nv], old.time
-        self._put_back(kept)
+        self._data.qpos[:nq] = old_data.qpos[:nq]
+        self._data.qvel[:nv] = old_data.qvel[:nv]
+        self._data.time = old_data.time
+        self._restore_props(prop_states)
 
     def set_gravity(self, gravity: Array) -> None:
-        """No part of the engine protocol, or of a snapshot."""
+        """Set gravity, in the world frame, in m/s². This is not part of the `Engine` protocol, or of a snapshot."""
         self._model.opt.gravity[:] = gravity
 
     def scene(self) -> RenderScene:
@@ -120,16 +131,19 @@ class MujocoEngine:
         renderer = choose_renderer(self._setup.renderer, self._scene)
         return renderer.render(self._scene, self.body_poses(), camera, size, backdrop), renderer.name
 
-    def _adopt(self, model: Any, props: tuple[Prop, ...]) -> None:
+    def _use_model(self, model: Any, props: tuple[Prop, ...]) -> None:
         setup = self._setup
-        self._model, self._data, self._props = model, mujoco.MjData(model), props
+        self._data = mujoco.MjData(model)
+        self._model = model
+        self._props = props
         self._drives = Drives(model, self._data, setup.model.movable, floating=not setup.fix_root_link)
         if self._gains:
             self._drives.set_gains(self._gains)
         self._scene = render_scene_of(setup, props)
 
     def contacts(self) -> list[Contact]:
-        found, wrench = [], np.zeros(6)
+        found = []
+        wrench = np.zeros(6)
         for index, contact in enumerate(self._data.contact):
             mujoco.mj_contactForce(self._model, self._data, index, wrench)
             pushing, pushed = (self._model.geom_bodyid[contact.geom] - 1).tolist()
@@ -147,6 +161,7 @@ class MujocoEngine:
         return depths
 
     def _prop_views(self) -> dict[Prop, tuple[Array, Array]]:
+        """Each dynamic prop's pose (7 numbers) and velocity (6), as views into MuJoCo's data."""
         nq, nv = self._robot_size
         views = zip(self._data.qpos[nq:].reshape(-1, 7), self._data.qvel[nv:].reshape(-1, 6), strict=True)
         return dict(zip((prop for prop in self._props if prop.dynamic), views, strict=True))
@@ -154,18 +169,19 @@ class MujocoEngine:
     def _prop_states(self) -> dict[Prop, tuple[Array, Array]]:
         return {prop: (pose.copy(), speed.copy()) for prop, (pose, speed) in self._prop_views().items()}
 
-    def _put_back(self, states: dict[Prop, tuple[Array, Array]]) -> None:
+    def _restore_props(self, states: dict[Prop, tuple[Array, Array]]) -> None:
         for prop, (pose, speed) in self._prop_views().items():
             if prop in states:
                 pose[:], speed[:] = states[prop]
 
-    def _check(self) -> None:
+    def _check_for_divergence(self) -> None:
         data = self._data
         # A body with no floor under it may fall as fast as gravity makes it.
-        if not (sane := np.abs(data.qvel) < ABSURD_SPEED + GRAVITY * data.time).all():
-            body = self._model.body(self._model.dof_bodyid[np.argmin(sane)]).name
-            raise diverged(f"the {body} flew off")
+        is_sane = np.abs(data.qvel) < ABSURD_SPEED + GRAVITY * data.time
+        if not is_sane.all():
+            body = self._model.body(self._model.dof_bodyid[np.argmin(is_sane)]).name
+            raise divergence_error(f"the {body} flew off")
         if data.warning.number.any():
             kind = int(np.argmax(data.warning.number))
             text = mujoco.mju_warningText(kind, int(data.warning.lastinfo[kind]))
-            raise diverged(text)
+            raise divergence_error(text)

@@ -28,6 +28,8 @@ _AMBIENT, _HEADLIGHT, _SUN = 0.42, 0.42, 0.24
 
 
 class GlRenderer:
+    """A `Renderer` that draws off screen. `backend` is MuJoCo's name for the source of its context, such as "egl"."""
+
     name = "gl"
 
     def __init__(self, backend: str) -> None:
@@ -40,6 +42,7 @@ class GlRenderer:
     def render(
         self, scene: RenderScene, poses: Array, camera: Camera, size: tuple[int, int], backdrop: Backdrop | None
     ) -> Array:
+        """Draw the scene with its bodies at `poses`, and give the RGB bytes as (height, width, 3)."""
         self._window.make_current()
         if scene is not self._scene:
             self._build(scene, size)
@@ -60,7 +63,9 @@ class GlRenderer:
         self._aim(camera)
         if backdrop:
             self._add_panel(backdrop, camera)
-        pixels, frame = np.empty((size[1], size[0], 3), np.uint8), mujoco.MjrRect(0, 0, *size)
+        width, height = size
+        pixels = np.empty((height, width, 3), np.uint8)
+        frame = mujoco.MjrRect(0, 0, width, height)
         mujoco.mjr_render(frame, self._view, self._context)
         mujoco.mjr_readPixels(pixels, None, frame, self._context)
         return pixels[::-1].copy()
@@ -100,10 +105,11 @@ class GlRenderer:
         self._scene = scene
 
     def _place(self, scene: RenderScene, poses: Array) -> None:
-        count, (shifts, turns) = len(scene.parts), self._offsets
+        count = len(scene.parts)
+        translations, rotations = self._offsets
         bodies = poses[[part.body for part in scene.parts]]
-        self._data.geom_xpos[:count] = np.einsum("nij,nj->ni", bodies[:, :3, :3], shifts) + bodies[:, :3, 3]
-        self._data.geom_xmat[:count] = (bodies[:, :3, :3] @ turns).reshape(-1, 9)
+        self._data.geom_xpos[:count] = np.einsum("nij,nj->ni", bodies[:, :3, :3], translations) + bodies[:, :3, 3]
+        self._data.geom_xmat[:count] = (bodies[:, :3, :3] @ rotations).reshape(-1, 9)
 
     def _aim(self, camera: Camera) -> None:
         _, up, forward = camera.axes()
@@ -119,14 +125,16 @@ class GlRenderer:
         self._context.shadowClip = 0.6 * camera.distance
 
     def _add_panel(self, backdrop: Backdrop, camera: Camera) -> None:
-        """Its colour is set so that it shows as given under these lights. As a decoration it casts no shadow."""
-        geom, half = self._view.geoms[self._view.ngeom], backdrop.size / 2
+        """Add the backdrop, with its colour corrected so that it shows as given under these lights."""
+        geom = self._view.geoms[self._view.ngeom]
+        half = backdrop.size / 2
         axes = (camera.axes() * [[1], [1], [-1]]).T.ravel()
         color = np.array([*backdrop.color, 1], np.float32)
         mujoco.mjv_initGeom(geom, mujoco.mjtGeom.mjGEOM_BOX, [half, half, 1e-4], backdrop.middle(camera), axes, color)
-        geom.category, geom.specular = mujoco.mjtCatBit.mjCAT_DECOR, 0
-        lit = _AMBIENT + _HEADLIGHT + _SUN * max(0, -camera.axes()[2] @ TO_SUN)
-        geom.rgba[:3] /= lit
+        geom.category = mujoco.mjtCatBit.mjCAT_DECOR  # A decoration casts no shadow.
+        geom.specular = 0
+        brightness = _AMBIENT + _HEADLIGHT + _SUN * max(0, -camera.axes()[2] @ TO_SUN)
+        geom.rgba[:3] /= brightness
         self._view.ngeom += 1
 
 

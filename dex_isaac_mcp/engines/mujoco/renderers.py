@@ -26,23 +26,31 @@ log = logging.getLogger(__name__)
 
 # Software OpenGL takes about 1 kB of memory a triangle, five times what the rasteriser does.
 _MOST_SOFTWARE_TRIANGLES = 180_000
-_SOFTWARE = ("llvmpipe", "softpipe", "software")
+_SOFTWARE_DRIVERS = ("llvmpipe", "softpipe", "software")
 
 
 def choose_renderer(setting: str, scene: RenderScene) -> Renderer:
+    """Give the renderer for a scene, by the setting "gl", "raster" or "auto".
+
+    "auto" takes OpenGL if it works, unless it runs in software and the scene has very many triangles.
+    """
     found = None if setting == "raster" else _find_gl()
     if found is None and setting == "gl":
         hint = "Install EGL (Debian: libegl1 and libgl1-mesa-dri), or unset ISAAC_MCP_RENDERER."
-        raise UnsupportedError("ISAAC_MCP_RENDERER is gl, but no OpenGL context can be had", hint)
+        raise UnsupportedError("ISAAC_MCP_RENDERER is gl, but no OpenGL context can be created", hint)
     if found is None:
         return _renderer(None)
     backend, driver = found
     is_heavy = sum(len(part.faces) for part in scene.parts) > _MOST_SOFTWARE_TRIANGLES
-    return _renderer(None if setting == "auto" and is_heavy and any(word in driver for word in _SOFTWARE) else backend)
+    is_software = any(word in driver for word in _SOFTWARE_DRIVERS)
+    if setting == "auto" and is_heavy and is_software:
+        return _renderer(None)
+    return _renderer(backend)
 
 
 @cache
 def _renderer(backend: str | None) -> Renderer:
+    """The process's one renderer for this OpenGL back end, or its rasteriser for None."""
     log.info("drawing with %s", backend or "the rasteriser")
     if backend is None:
         return Rasteriser()
@@ -70,16 +78,17 @@ def _backends() -> Iterator[str]:
         yield from (name.lower() for name in ("EGL", "OSMesa") if ctypes.util.find_library(name))
 
 
-def _try(backend: str) -> None:
+def _probe_backend(backend: str) -> None:
+    """Draw a small picture and print the driver's name, or exit with an error."""
     from dex_isaac_mcp.engines.mujoco.gl import GlRenderer
 
     renderer = GlRenderer(backend)
     if not renderer.render(RenderScene((), True), np.eye(4)[None], Camera((1, 0, 1), (0, 0, 0)), (16, 16), None).any():
         raise SystemExit("the picture is black")
-    from OpenGL import GL  # Only now: the back end has chosen its platform.
+    from OpenGL import GL  # Imported late, after the back end has chosen PyOpenGL's platform.
 
     print(GL.glGetString(GL.GL_RENDERER))
 
 
 if __name__ == "__main__":
-    _try(sys.argv[1])
+    _probe_backend(sys.argv[1])

@@ -1,4 +1,7 @@
-"""The neutral model into a PhysX scene: an articulation with a link for each rigid group of the model's links."""
+"""Builds a PhysX scene from the neutral robot model.
+
+Links that fixed joints weld together become one link of the articulation. The first link of such a group is its "head".
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,42 +12,52 @@ import sapien
 from sapien import physx
 
 from dex_isaac_mcp.engines.base import GRAVITY, Prop, Setup
-from dex_isaac_mcp.engines.physx.tendons import Tendons, ranges_moved_to_leaders
+from dex_isaac_mcp.engines.physx.tendons import TendonDesigner, ranges_moved_to_leaders
 from dex_isaac_mcp.errors import BadFileError, UnsupportedError, join_names
 from dex_isaac_mcp.models.kinematics import link_poses
 from dex_isaac_mcp.models.model import Joint, Loop
 from dex_isaac_mcp.models.shapes import DEFAULT_FRICTION, Geom, Inertial
 from dex_isaac_mcp.models.transforms import Array, apply, inverse, to_quaternion, transform, with_x_along
 
-NO_LIMIT = 1e18
+NO_LIMIT = 1e18  # What PhysX is given in place of an infinite limit.
 
-_ROBOT, _OTHER = 1, 2  # collision bits
+_ROBOT, _OTHER = 1, 2  # The collision bits of the robot, and of the props and the floor.
 _FILTER_BITS = 32
 _Z_AS_X = transform(rotation=with_x_along(np.array([0.0, 0, 1])))  # PhysX's planes, capsules and joints go along X.
 _RIGID = 1e9  # The stiffness of a tendon that stands for a constraint.
-_CONTACT_OFFSET, _LEAST_CONTACT_OFFSET = 0.01, 0.002
-_PUSH_OUT_SPEED = 1.0
+_CONTACT_OFFSET, _LEAST_CONTACT_OFFSET = 0.01, 0.002  # Metres. Contacts begin when shapes are this far apart.
+_PUSH_OUT_SPEED = 1.0  # m/s. The fastest that overlapping bodies are pushed apart.
 
 
-class Part(NamedTuple):
-    """A link, or one of its colliders."""
+class _FilterTarget(NamedTuple):
+    """What a collision filter applies to: a whole link, or one of its colliders."""
 
     link: str
     collider: str = ""
 
 
 def as_pose(matrix: Array) -> Any:
+    """Turn a 4x4 transform into a SAPIEN pose."""
     return sapien.Pose(matrix[:3, 3], to_quaternion(matrix))
 
 
-class World:
-    """`joints` are by movable joint, and `order` is the place of each in the articulation's own arrays.
+class PhysxScene:
+    """The robot and the floor in PhysX, to which props can be added.
 
-    `owners` gives the name of the model's link, or the prop, that a shape belongs to.
+    Attributes:
+        system: The PhysX system, which steps the scene.
+        robot: The articulation.
+        links: The articulation's links, by the name of their head.
+        in_head: Each model link's pose in the frame of its head, by name.
+        joints: The articulation's joints, in the order of `model.movable`.
+        order: The place of each of those joints in the articulation's own arrays.
+        owners: For each collision shape, the name of the model's link, or the prop, that it belongs to.
+        warnings: Sentences that say what of the model is not simulated.
     """
 
     def __init__(self, setup: Setup) -> None:
-        self._setup, model = setup, setup.model
+        self._setup = setup
+        model = setup.model
         if not model.movable:
             raise UnsupportedError("the physx engine needs a robot with a joint", "Add this model as a prop instead.")
         physx.set_scene_config(gravity=[0, 0, -GRAVITY], enable_enhanced_determinism=True)
@@ -59,11 +72,11 @@ class World:
         self.in_head = {name: inverse(at_zero[head]) @ at_zero[name] for name, head in model.welded_to.items()}
         self.links: dict[str, Any] = {}
         self._add_robot()
-        self._lifted = [
-            (self._link_of(link.name), GRAVITY * lifted, apply(self.in_head[link.name], link.inertial.centre))
-            for link in model.links
-            if (lifted := link.inertial.mass * link.gravity_compensation)
-        ]
+        self._lifts: list[tuple[Any, float, Array]] = []  # A PhysX link, an upward force in N, and where it acts.
+        for link in model.links:
+            if compensated_mass := link.inertial.mass * link.gravity_compensation:
+                centre = apply(self.in_head[link.name], link.inertial.centre)
+                self._lifts.append((self._link_of(link.name), GRAVITY * compensated_mass, centre))
         if setup.ground:
             plane = physx.PhysxCollisionShapePlane(_material(DEFAULT_FRICTION))
             plane.local_pose = as_pose(_Z_AS_X)
@@ -73,7 +86,7 @@ class World:
             self._scene.add_entity(sapien.Entity().add_component(floor))
 
     def make_prop(self, prop: Prop) -> Any:
-        """Its body, which is not in the scene yet."""
+        """Make a prop's body, without adding it to the scene."""
         body = physx.PhysxRigidDynamicComponent() if prop.dynamic else physx.PhysxRigidStaticComponent()
         for geom in prop.link.colliders:
             self._add_shapes(body, geom, np.eye(4), [_OTHER, _ROBOT | _OTHER, 0, 0], prop)
@@ -84,18 +97,21 @@ class World:
         return body
 
     def add(self, body: Any, pose: Array) -> None:
+        """Add a body from `make_prop` to the scene, at a pose in the world frame."""
         entity = sapien.Entity().add_component(body)
         entity.pose = as_pose(pose)
         self._scene.add_entity(entity)
 
     def remove(self, body: Any) -> None:
+        """Remove a prop's body from the scene."""
         for shape in body.collision_shapes:
             del self.owners[shape]
         self._scene.remove_entity(body.entity)
 
     def _add_robot(self) -> None:
         setup, model = self._setup, self._setup.model
-        entities, ranges = [], ranges_moved_to_leaders(model.movable)
+        entities = []
+        ranges = ranges_moved_to_leaders(model.movable)
         for name, merged in model.merged_links().items():
             joint = model.carrier.get(name)
             self.links[name] = link = physx.PhysxArticulationLinkComponent(joint and self._link_of(joint.parent))
@@ -106,11 +122,14 @@ class World:
             else:
                 link.joint.type = "fixed" if setup.fix_root_link else "undefined"
         filters = self._filter_bits()
-        for each in model.links:
-            for geom in each.colliders:
-                ignored = filters[Part(each.name)] | filters[Part(each.name, geom.name)]
-                groups = [_ROBOT, _OTHER | _ROBOT * setup.solver.self_collisions, ignored, 0]
-                self._add_shapes(self._link_of(each.name), geom, self.in_head[each.name], groups, each.name)
+        collides_with = _OTHER | _ROBOT if setup.solver.self_collisions else _OTHER
+        for model_link in model.links:
+            for geom in model_link.colliders:
+                ignored = filters[_FilterTarget(model_link.name)] | filters[_FilterTarget(model_link.name, geom.name)]
+                groups = [_ROBOT, collides_with, ignored, 0]
+                self._add_shapes(
+                    self._link_of(model_link.name), geom, self.in_head[model_link.name], groups, model_link.name
+                )
         self.robot = self.links[model.links[0].name].articulation
         self._add_tendons()
         entities[0].pose = as_pose(model.root_pose)
@@ -119,14 +138,14 @@ class World:
         self.joints = [self.links[joint.child].joint for joint in model.movable]
         self.order = np.array([self.robot.active_joints.index(joint) for joint in self.joints])
         for loop in model.loops:
-            self._close(loop)
+            self._close_loop(loop)
         for joint in model.movable:
             if joint.friction:
                 self._add_friction(joint)
 
     def compensate_gravity(self) -> None:
-        """Lift the links that the model wants lifted, for the next step."""
-        for link, force, centre in self._lifted:
+        """Apply the model's gravity compensation to its links, for the next step only."""
+        for link, force, centre in self._lifts:
             link.add_force_at_point([0, 0, force], apply(link.pose.to_transformation_matrix(), centre))
 
     def _link_of(self, name: str) -> Any:
@@ -136,80 +155,95 @@ class World:
         along = transform(rotation=with_x_along(joint.axis))
         return self.in_head[joint.parent] @ joint.in_parent @ along, joint.in_child @ along
 
-    def _set_joint(self, made: Any, joint: Joint, limits: tuple[float, float]) -> None:
-        made.type = "revolute_unwrapped" if joint.kind == "revolute" else "prismatic"
-        made.pose_in_parent, made.pose_in_child = map(as_pose, self._frames(joint))
-        made.limit = np.clip([limits], -NO_LIMIT, NO_LIMIT)
-        made.friction, made.armature = 0.0, [joint.stepped_armature(self._setup.dt)]
+    def _set_joint(self, created: Any, joint: Joint, limits: tuple[float, float]) -> None:
+        created.type = "revolute_unwrapped" if joint.kind == "revolute" else "prismatic"
+        created.pose_in_parent, created.pose_in_child = map(as_pose, self._frames(joint))
+        created.limit = np.clip([limits], -NO_LIMIT, NO_LIMIT)
+        created.friction = 0.0
+        created.armature = [joint.stepped_armature(self._setup.dt)]
 
     def _add_friction(self, joint: Joint) -> None:
-        """As a brake with a limit, which is an impulse. PhysX 5.3's own joint friction is a coefficient instead."""
+        """Model Coulomb friction as a brake with a limited impulse. PhysX 5.3's own joint friction is a coefficient."""
         in_parent, in_child = self._frames(joint)
         brake = self._constrain(joint.parent, in_parent, joint.child, in_child)
         set_drive = brake.set_drive_property_twist if joint.kind == "revolute" else brake.set_drive_property_x
         set_drive(0.0, _RIGID, joint.friction * self._setup.dt)
 
-    def _close(self, loop: Loop) -> None:
-        (first, second), (here, there) = loop.links, loop.pins()
-        for pin, other in zip(here, there, strict=True):
-            frames = self.in_head[first] @ transform(pin), self.in_head[second] @ transform(other)
-            held = self._constrain(first, frames[0], second, frames[1])
-            for lock in (held.set_limit_x, held.set_limit_y, held.set_limit_z):
+    def _close_loop(self, loop: Loop) -> None:
+        first, second = loop.links
+        for in_first, in_second in zip(*loop.pins(), strict=True):
+            pin = self._constrain(
+                first, self.in_head[first] @ transform(in_first), second, self.in_head[second] @ transform(in_second)
+            )
+            for lock in (pin.set_limit_x, pin.set_limit_y, pin.set_limit_z):
                 lock(0, 0)
 
     def _constrain(self, parent: str, in_parent: Array, child: str, in_child: Array) -> Any:
-        """A joint outside the articulation, with all six axes free."""
+        """Add a joint outside the articulation, with all six axes free, for the caller to lock or brake."""
         body = self._link_of(child)
-        made = physx.PhysxDriveComponent(body)
-        made.parent, made.pose_in_parent, made.pose_in_child = (
-            self._link_of(parent),
-            *map(as_pose, (in_parent, in_child)),
-        )
-        body.entity.add_component(made)
-        return made
+        created = physx.PhysxDriveComponent(body)
+        created.parent = self._link_of(parent)
+        created.pose_in_parent = as_pose(in_parent)
+        created.pose_in_child = as_pose(in_child)
+        body.entity.add_component(created)
+        return created
 
     def _add_tendons(self) -> None:
-        """PhysX 5.3 has no mimic joint, so a stiff tendon stands in."""
+        """Add a stiff tendon for each mimic joint, which PhysX 5.3 lacks, and each fixed tendon of constant length."""
         model = self._setup.model
-        held = [({j.mimic.leader: -j.mimic.multiplier, j.name: 1.0}, j.mimic.offset) for j in model.movable if j.mimic]
+        # Each constraint is a coefficient by joint, and the value at which the sum of coefficient * position stays.
+        constraints = [
+            ({joint.mimic.leader: -joint.mimic.multiplier, joint.name: 1.0}, joint.mimic.offset)
+            for joint in model.movable
+            if joint.mimic
+        ]
         rigid = [tendon for tendon in model.tendons if tendon.lower == tendon.upper and not tendon.path]
-        held += [(tendon.coefficients, tendon.lower) for tendon in rigid if tendon.coefficients]
-        if held:
-            tendons = Tendons(model, self._setup.dt)
-            for coefficients, length in held:
+        constraints += [(tendon.coefficients, tendon.lower) for tendon in rigid if tendon.coefficients]
+        if constraints:
+            tendons = TendonDesigner(model, self._setup.dt)
+            for coefficients, length in constraints:
                 chain = tendons.chain(coefficients)
                 links = [self.links[name] for name in chain.links]
                 self.robot.create_fixed_tendon(
                     links, chain.coefficients, chain.shares, rest_length=length, stiffness=_RIGID
                 )
         if others := [tendon.name for tendon in model.tendons if tendon not in rigid]:
-            told = "Spatial tendons, and the springs and limits of tendons, are not simulated on physx"
-            self.warnings.append(f"{told}: {join_names(others, 4)}.")
+            message = "Spatial tendons, and the springs and limits of tendons, are not simulated on physx"
+            self.warnings.append(f"{message}: {join_names(others, 4)}.")
 
-    def _filter_bits(self) -> dict[Part, int]:
-        """Parts that share a bit do not collide, so each bit is for a set in which every pair is exempt."""
+    def _filter_bits(self) -> dict[_FilterTarget, int]:
+        """Assign the collision filter bits.
+
+        Shapes that share a bit do not collide, so each bit stands for a group in which every pair is exempt.
+        """
         model = self._setup.model
         solid = {link.name for link in model.links if link.colliders}
-        exempt = {frozenset(Part(name) for name in pair) for pair in model.exempt_pairs() if solid.issuperset(pair)}
-        colliders = {geom.name: Part(link.name, geom.name) for link in model.links for geom in link.colliders}
+        exempt = {
+            frozenset(_FilterTarget(name) for name in pair) for pair in model.exempt_pairs() if solid.issuperset(pair)
+        }
+        colliders = {geom.name: _FilterTarget(link.name, geom.name) for link in model.links for geom in link.colliders}
         named = (pair for pair in model.filtered_colliders if all(name in colliders for name in pair))
         exempt |= {frozenset(colliders[name] for name in pair) for pair in named}
 
-        def may_share(first: Part, second: Part) -> bool:
-            links = frozenset((Part(first.link), Part(second.link)))
+        def may_share(first: _FilterTarget, second: _FilterTarget) -> bool:
+            links = frozenset((_FilterTarget(first.link), _FilterTarget(second.link)))
             return len(links) == 1 or links in exempt or frozenset((first, second)) in exempt
 
-        sets: list[set[Part]] = []
+        groups: list[set[_FilterTarget]] = []
         for pair in sorted(exempt, key=lambda pair: (any(part.collider for part in pair), sorted(pair))):
-            fits = (each for each in sets if all(may_share(new, old) for new in pair for old in each))
-            if (found := next(fits, None)) is None:
-                sets.append(found := set())
-            found |= pair
-        if colliding := sets[_FILTER_BITS:]:
-            names = join_names(sorted({part.link for each in colliding for part in each}), 4)
-            self.warnings.append(f"physx holds only {_FILTER_BITS} sets of filtered pairs, so these collide: {names}.")
-        bits: dict[Part, int] = defaultdict(int)
-        for bit, parts in enumerate(sets[:_FILTER_BITS]):
+            for group in groups:
+                if all(may_share(new, old) for new in pair for old in group):
+                    group.update(pair)
+                    break
+            else:
+                groups.append(set(pair))
+        if unfiltered := groups[_FILTER_BITS:]:
+            names = join_names(sorted({part.link for group in unfiltered for part in group}), 4)
+            self.warnings.append(
+                f"physx holds only {_FILTER_BITS} sets of filtered pairs, so these links still collide: {names}."
+            )
+        bits: dict[_FilterTarget, int] = defaultdict(int)
+        for bit, parts in enumerate(groups[:_FILTER_BITS]):
             for part in parts:
                 bits[part] |= 1 << bit
         return bits
@@ -233,25 +267,29 @@ def _material(friction: float) -> Any:
 def _shapes(geom: Geom, pose: Array) -> Iterator[Any]:
     material = _material(geom.friction)
     if geom.mesh:
-        made = [_hull(vertices, material) for vertices in geom.hulls or [geom.mesh.vertices]]
+        created = [_hull(vertices, material) for vertices in geom.hulls or [geom.mesh.vertices]]
     elif geom.kind == "box":
-        made = [physx.PhysxCollisionShapeBox(geom.size, material)]
+        created = [physx.PhysxCollisionShapeBox(geom.size, material)]
     else:
-        made, pose = [getattr(physx, f"PhysxCollisionShape{geom.kind.title()}")(*geom.size, material)], pose @ _Z_AS_X
-    for shape in made:
+        created = [getattr(physx, f"PhysxCollisionShape{geom.kind.title()}")(*geom.size, material)]
+        pose = pose @ _Z_AS_X
+    for shape in created:
         shape.local_pose = as_pose(pose)
         yield shape
 
 
 def _hull(vertices: Array, material: Any) -> Any:
-    """Where the contact offset is more than two hulls are thick, PhysX can find them deep in each other from afar."""
+    """Make a convex shape, with a smaller contact offset if it is thin.
+
+    If the offset is more than two hulls are thick, PhysX can wrongly find them deep in each other when they are apart.
+    """
     shape = physx.PhysxCollisionShapeConvexMesh(vertices, [1, 1, 1], material)
     shape.contact_offset = np.clip(np.ptp(vertices, axis=0).min() / 2, _LEAST_CONTACT_OFFSET, _CONTACT_OFFSET)
     return shape
 
 
 def _set_inertial(body: Any, inertial: Inertial) -> None:
-    """Only a fixed base can be without mass here, and what it is given does not matter."""
+    """Set a body's mass properties. Only a fixed base can lack mass here, and its stand-in values have no effect."""
     moments, axes = np.linalg.eigh(inertial.inertia) if inertial.mass else (np.ones(3), np.eye(3))
     body.mass, body.inertia = inertial.mass or 1.0, moments
     body.cmass_local_pose = as_pose(transform(inertial.centre, axes * np.linalg.det(axes)))
