@@ -28,10 +28,10 @@ from dex_isaac_mcp.settings import Settings
 
 def for_kit(tmp_path, file, **config):
     (tmp_path / "r.json").write_text(json.dumps({"usd": str(DATA / file), **config}))
-    plan = load_robot(
+    loaded = load_robot(
         LoadOptions(robot=str(tmp_path / "r.json"), ground=False), Settings(tmp_path, tmp_path), find_file
     )
-    staged = stage_robot(plan.setup, tmp_path, is_kit=True)
+    staged = stage_robot(loaded.setup, tmp_path, is_kit=True)
     stage = Usd.Stage.Open(str(staged.file))
     load = getattr(UsdPhysics, "UsdPhysicsLoadStageFromPrimRange", None) or UsdPhysics.LoadUsdPhysicsFromRange
     return staged, stage, {kind.name: descriptions for kind, (_, descriptions) in load(stage, ["/"]).items()}
