@@ -1,133 +1,152 @@
-"""Writes a goal's report: one HTML page that needs no other file, no script and no network."""
+"""The worker that writes a goal's report: one HTML page that needs no other file, no script and no network."""
 
 import base64
 import io
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from PIL import Image, ImageSequence, features
 
-from dex_isaac_mcp.experiments.host.record import changes, differences, next_step, outcomes, scores
+from dex_isaac_mcp.experiments.host.record import next_step, outcomes, run_settings, scores
 from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
 from dex_isaac_mcp.experiments.host.record.ledger import CLIP, DIFF, Ledger
 from dex_isaac_mcp.experiments.host.record.records import Experiment
-from dex_isaac_mcp.experiments.tools.results import Score
+from dex_isaac_mcp.experiments.host.report import WriteGoalPage
+from dex_isaac_mcp.experiments.tools.results import ReportResult, Score
 from dex_isaac_mcp.media.pages import write_html
-from dex_isaac_mcp.runners.worker_process import serve
-from dex_isaac_mcp.settings import Settings
-from dex_isaac_mcp.train.host.overrides import override_text
 
-_CLIP_SIZE, _CLIP_BYTES = (360, 270), 30 << 20
-_MOST_PARAMETERS, _DIFF_CHARACTERS = 80, 40_000
+_CLIP_SIZE = (360, 270)
+_CLIP_BUDGET_BYTES = 30 << 20
+_MOST_PARAMETERS = 80
+_DIFF_CHARACTERS = 40_000
 
 
-class Node(NamedTuple):
-    """A row of the ancestry tree. `above` is its parent's row, and `score` its standing on the first criterion."""
+class AncestryRow(NamedTuple):
+    """A row of the ancestry tree. `parent_row` is the index of its parent's, and `score` is on the first criterion."""
 
     experiment: Experiment
     depth: int
-    above: int | None
+    parent_row: int | None
     score: Score | None
 
 
-def write_page(request: dict[str, Any]) -> dict[str, Any]:
-    board = GoalState(Ledger.find(Settings.restored(request["settings"]), request["goal"]))
-    tally = Counter(board.state(each).partition(":")[0] for each in board.experiments.values())
-    counts = ", ".join(f"{count} {state}" for state, count in tally.items()) or "none yet"
-    summary = f"{f'Met by {board.winner.id}' if board.winner else 'Not met'}. Experiments: {counts}."
-    nodes = list(_tree(board))
+def write_page(request: WriteGoalPage) -> ReportResult:
+    """Write report.html in the goal's folder."""
+    state = GoalState(Ledger.find(request.settings, request.goal_name))
+    by_status = Counter(map(state.status_word, state.experiments.values()))
+    counts = ", ".join(f"{count} {status}" for status, count in by_status.items()) or "none yet"
+    standing = f"Met by {state.winner.id}" if state.winner else "Not met"
+    summary = f"{standing}. Experiments: {counts}."
+    ancestry = list(_ancestry(state))
+    path = state.ledger.folder / "report.html"
     write_html(
         Path(__file__).with_suffix(".html"),
-        Path(request["path"]),
-        board=board,
+        path,
+        state=state,
         summary=summary,
-        robots=request["robots"],
-        curves=request["curves"],
-        unread=request["unread"],
-        nodes=nodes,
-        axis=_axis(board, nodes),
-        parameters=_parameters(board),
-        clips=_clips(board),
-        diff_of=lambda experiment: _diff(board, experiment),
-        agenda=next_step,
-        changes=changes,
-        differences=differences,
+        robots=request.robots,
+        curves=request.curves,
+        missing_curves=request.missing_curves,
+        ancestry=ancestry,
+        axis=_score_axis(state, ancestry),
+        parameters=_differing_parameters(state),
+        clips=_clips(state),
+        diff_of=lambda experiment: _code_diff(state, experiment),
+        next_step=next_step,
         outcomes=outcomes,
+        run_settings=run_settings,
         scores=scores,
     )
-    return {"met": bool(board.winner), "summary": summary}
+    return ReportResult(str(path), bool(state.winner), summary)
 
 
-def _tree(board: GoalState) -> Iterator[Node]:
-    """Depth first, so that each branch stays together."""
-    children: dict[int, list[Experiment]] = {}
-    for each in reversed(board.experiments.values()):
-        children.setdefault(parent.number if (parent := board.parent_of(each)) else 0, []).append(each)
-    waiting: list[tuple[Experiment, int, int | None]] = [(each, 0, None) for each in children.get(0, ())]
-    for row in range(len(board.experiments)):
-        experiment, depth, above = waiting.pop()
-        yield Node(experiment, depth, above, next(iter(board.distance(experiment)), None))
-        waiting += [(each, depth + 1, row) for each in children.get(experiment.number, ())]
+def _ancestry(state: GoalState) -> Iterator[AncestryRow]:
+    """The experiments in depth-first order, so that each branch stays together."""
+    children: defaultdict[int | None, list[Experiment]] = defaultdict(list)
+    for experiment in reversed(state.experiments.values()):
+        parent = state.parent_of(experiment)
+        children[parent.number if parent else None].append(experiment)
+    stack: list[tuple[Experiment, int, int | None]] = [(root, 0, None) for root in children[None]]
+    for row in range(len(state.experiments)):
+        experiment, depth, parent_row = stack.pop()
+        yield AncestryRow(experiment, depth, parent_row, next(iter(state.distance(experiment)), None))
+        stack += [(child, depth + 1, row) for child in children[experiment.number]]
 
 
-def _axis(board: GoalState, nodes: list[Node]) -> tuple[float, float]:
-    ends = [board.goal.criteria[0].target]
-    for score in (node.score for node in nodes if node.score and node.score.value is not None):
-        ends += score.interval or [score.value or 0]
-    return (min(ends), max(ends)) if max(ends) > min(ends) else (ends[0] - 1, ends[0] + 1)
+def _score_axis(state: GoalState, ancestry: list[AncestryRow]) -> tuple[float, float]:
+    """The range that holds the first criterion's target, and every experiment's interval on it."""
+    values = [state.goal.criteria[0].target]
+    for row in ancestry:
+        if row.score and row.score.value is not None:
+            values += row.score.interval or [row.score.value]
+    low, high = min(values), max(values)
+    return (low, high) if high > low else (low - 1, high + 1)
 
 
-def _parameters(board: GoalState) -> dict[str, dict[int, str | None]]:
-    """Those that differ, by experiment. None is a value that was not set; an experiment that saved none is absent."""
-    begun = [each for each in board.experiments.values() if each.progress]
-    given = {e.number: {k: override_text(v) for k, v in e.progress.settings.items()} for e in begun if e.progress}
-    saved = {each.number: each.parameters for each in begun if each.parameters}
+def _differing_parameters(state: GoalState) -> dict[str, dict[int, str | None]]:
+    """Each parameter that is not the same in all experiments, with its value by experiment number.
+
+    None is a value that was not set. An experiment whose trainer saved nothing has no entry for a saved parameter.
+    """
+    given = {}
+    saved = {}
+    for number, experiment in state.experiments.items():
+        if experiment.progress:
+            given[number] = outcomes.settings_as_text(experiment.progress.settings)
+            if experiment.parameters:
+                saved[number] = experiment.parameters
     rows = {}
     for key in dict.fromkeys(key for values in (*given.values(), *saved.values()) for key in values):
         is_saved = any(key in values for values in saved.values())
         row = {number: values.get(key) for number, values in given.items() if key in values or not is_saved}
-        row |= {number: values.get(key) for number, values in saved.items() if is_saved}
+        if is_saved:
+            row.update({number: values.get(key) for number, values in saved.items()})
         if len(set(row.values())) > 1:
             rows[key] = row
     return dict(list(rows.items())[:_MOST_PARAMETERS])
 
 
-def _clips(board: GoalState) -> dict[int, str]:
-    """As data URLs, the best and then the newest, for as long as there is room."""
-    clips, room = dict[int, str](), _CLIP_BYTES
-    for each in (*filter(None, [board.best]), *reversed(board.experiments.values())):
-        if room > 0 and each.number not in clips and each.ending:
+def _clips(state: GoalState) -> dict[int, str]:
+    """The clips as data URLs: the best experiment's, and then the newest ones for as long as there is room."""
+    clips: dict[int, str] = {}
+    room = _CLIP_BUDGET_BYTES
+    for experiment in (state.best, *reversed(state.experiments.values())):
+        if room > 0 and experiment and experiment.ending and experiment.number not in clips:
             with suppress(OSError):
-                clips[each.number] = _shrunk(board.ledger.folder_of(each.number) / CLIP)
-                room -= len(clips[each.number])
+                clips[experiment.number] = _clip_data_url(state.ledger.folder_of(experiment.number) / CLIP)
+                room -= len(clips[experiment.number])
     return clips
 
 
-def _shrunk(path: Path) -> str:
+def _clip_data_url(path: Path) -> str:
+    """A GIF as a data URL, or a scaled-down WebP of it where that is smaller."""
     kind, data = "gif", path.read_bytes()
     with Image.open(path) as gif:
         if features.check("webp"):
-            frames, delays, small = [], [], io.BytesIO()
-            for frame in ImageSequence.Iterator(gif):
-                delays.append(frame.info.get("duration", 40))
-                frames.append(frame.convert("RGB"))
-                frames[-1].thumbnail(_CLIP_SIZE)
-            frames[0].save(
-                small, "WEBP", save_all=True, append_images=frames[1:], duration=delays, quality=60, method=2
-            )
-            kind, data = min((kind, data), ("webp", small.getvalue()), key=lambda each: len(each[1]))
+            webp = _as_small_webp(gif)
+            if len(webp) < len(data):
+                kind, data = "webp", webp
     return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
 
 
-def _diff(board: GoalState, experiment: Experiment) -> str:
-    with suppress(FileNotFoundError):
-        text = (board.ledger.folder_of(experiment.number) / DIFF).read_text("utf-8", "replace")
-        return text[:_DIFF_CHARACTERS] + f"\nThe rest is in {DIFF}." * (len(text) > _DIFF_CHARACTERS)
-    return ""
+def _as_small_webp(gif: Image.Image) -> bytes:
+    frames = []
+    durations = []
+    for frame in ImageSequence.Iterator(gif):
+        durations.append(frame.info.get("duration", 40))
+        frames.append(frame.convert("RGB"))
+        frames[-1].thumbnail(_CLIP_SIZE)
+    webp = io.BytesIO()
+    frames[0].save(webp, "WEBP", save_all=True, append_images=frames[1:], duration=durations, quality=60, method=2)
+    return webp.getvalue()
 
 
-if __name__ == "__main__":
-    serve(write_page)
+def _code_diff(state: GoalState, experiment: Experiment) -> str:
+    try:
+        text = (state.ledger.folder_of(experiment.number) / DIFF).read_text("utf-8", "replace")
+    except FileNotFoundError:
+        return ""
+    return f"{text[:_DIFF_CHARACTERS]}\nThe rest is in {DIFF}." if len(text) > _DIFF_CHARACTERS else text

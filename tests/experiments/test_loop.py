@@ -58,7 +58,7 @@ def test_from_a_goal_to_its_summary(project):
 
 
 def test_what_is_refused_before_a_run(project):
-    assert "2 axes at once: agent.skill, num_envs" in project.refusal("propose", {"agent.skill": 1, "num_envs": 2})
+    assert "2 things at once: agent.skill, num_envs" in project.refusal("propose", {"agent.skill": 1, "num_envs": 2})
     assert "no proposal 'g-001'" in project.refusal("run", 1)
     for changes, words in [
         ({"seed": 1}, "`seeds`"),
@@ -68,7 +68,7 @@ def test_what_is_refused_before_a_run(project):
     ]:
         assert words in project.refusal("propose", changes)
     assert "no checkpoint to fine-tune" in project.refusal("propose", start="fine_tune")
-    assert "no criterion" in project.refusal("propose", expect="it works")
+    assert "cannot be read as a criterion" in project.refusal("propose", expect="it works")
     assert "write 80% as 0.8" in project.refusal("goal", criteria=[{**SUCCESS, "value": 80}])
     assert "does not exist" in project.refusal("goal", code=str(project.code / "nowhere"))
     assert "Nothing has been run" in project.refusal("note", "summary")
@@ -211,7 +211,7 @@ def test_luck_cannot_be_fished_for_and_the_order_of_finishing_does_not_matter(pr
 
     assert project.tried({"agent.do": "policy['skill'] = 0.9 if seed == 42 else 0.3"})["meets_goal"]
     project.tried(seeds=[1])
-    assert "taken with its repeat g-006, fails" in project.refusal("conclude", 5, "Goal met.")
+    assert "counted together with its repeats (g-006), fails" in project.refusal("conclude", 5, "Goal met.")
     assert not project.status()["met"]
 
 
@@ -262,7 +262,10 @@ def test_a_slip_in_a_falsifiers_tag_is_told_before_the_full_run_ends(project):
 def test_a_falsifier_stops_a_run_early_and_the_user_can_stop_any(project):
     hopeless = {"agent.do": "kind == 'full' and (log([0, 0, 0, 9, 1, 9, 3, 2, 1]), time.sleep(600))"}
     fired = project.tried(hopeless, stop_if="reward < 5 after 3")
-    assert (fired["verdict"], fired["why"]) == ("falsified", "Its falsifier fired: Train/mean_reward was 1 at step 8.")
+    assert fired["verdict"] == "falsified"
+    assert (
+        fired["why"] == "It was stopped early, because its `stop_if` condition held: Train/mean_reward was 1 at step 8."
+    )
     project.propose(hopeless, stop_if="reward < 2 after 3")
     project.run(2)
     project.until_it_is_in(2, "train", "g-002-s42")
@@ -319,8 +322,8 @@ def test_the_command_line_takes_criteria_as_text_and_installs_the_skill(project,
         done = subprocess.run([BIN / "dex-isaac", *words], env=project.trainer.env, cwd=tmp_path, capture_output=True)
         return json.loads(done.stdout)
 
-    told = cli("exp", "goal", "g", "--criteria", "distance >= 5 in 80%", json.dumps(SUCCESS), "--guards", "[]")
-    assert told["goal"] == "On T: distance >= 5 in 80%, success_rate >= 0.8, over 100 episodes."
+    result = cli("exp", "goal", "g", "--criteria", "distance >= 5 in 80%", json.dumps(SUCCESS), "--guards", "[]")
+    assert result["goal"] == "On T: distance >= 5 in 80%, success_rate >= 0.8, over 100 episodes."
     path = tmp_path / ".claude/skills/dex-isaac-loop/SKILL.md"
     assert cli("skill", "install")["path"] == str(path)
     front = yaml.safe_load(path.read_text().split("---")[1])

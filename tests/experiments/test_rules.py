@@ -8,9 +8,9 @@ import pytest
 from scipy import stats
 
 from dex_isaac_mcp.errors import BadArgumentError
+from dex_isaac_mcp.experiments.host.auditing import judge_reward
 from dex_isaac_mcp.experiments.host.notes import claims_success
-from dex_isaac_mcp.experiments.host.record import changes, verdicts
-from dex_isaac_mcp.experiments.host.record.audit import examine
+from dex_isaac_mcp.experiments.host.record import run_settings, verdicts
 from dex_isaac_mcp.experiments.host.record.records import Revision
 from dex_isaac_mcp.experiments.host.record.scores import score
 from dex_isaac_mcp.experiments.tools.conditions import Criterion, StopCondition
@@ -54,8 +54,10 @@ def test_a_change_that_does_nothing_is_seldom_validated():
     def evaluation():
         return [episodes(sum(draw.random() < 0.5 for _ in range(50)), 50)]
 
-    told = [verdicts.verdict(verdicts.judge(GOAL, None, evaluation(), evaluation()), False)[0] for _ in range(600)]
-    assert told.count("validated") / 600 < 0.025 + 3 * math.sqrt(0.025 * 0.975 / 600)
+    result = [
+        verdicts.verdict(verdicts.check_criteria(GOAL, None, evaluation(), evaluation()), False)[0] for _ in range(600)
+    ]
+    assert result.count("validated") / 600 < 0.025 + 3 * math.sqrt(0.025 * 0.975 / 600)
 
 
 def test_a_share_counts_episodes_and_a_mean_that_is_the_goal_meets_it():
@@ -79,7 +81,7 @@ def test_what_was_not_measured_in_every_episode_never_passes(odd, text):
         (episodes(20), episodes(60), None, "validated", "better than its parent"),
         (episodes(60), episodes(20), None, "falsified", "worse"),
         (episodes(0), episodes(2), None, "falsified", "less than a quarter"),
-        (episodes(50), episodes(56), None, "inconclusive", "cannot be told"),
+        (episodes(50), episodes(56), None, "inconclusive", "do not show that it is better"),
         (episodes(20), episodes(95, posture=0.1), None, "falsified", "breaks a guard"),
         (episodes(20, posture=0.1), episodes(95, posture=0.1), None, "inconclusive", "posture"),
         (episodes(90, posture=0.1), episodes(90), None, "validated", "posture"),
@@ -92,14 +94,16 @@ def test_what_was_not_measured_in_every_episode_never_passes(odd, text):
     ],
 )
 def test_verdicts(parent, own, expect, verdict, words):
-    told = verdicts.verdict(verdicts.judge(GOAL, expect and of(expect), [own], parent and [parent]), False)
-    assert (told[0], words in told[1]) == (verdict, True)
+    result = verdicts.verdict(verdicts.check_criteria(GOAL, expect and of(expect), [own], parent and [parent]), False)
+    assert (result[0], words in result[1]) == (verdict, True)
 
 
 def test_less_is_better_where_the_goal_says_so():
     goal = Revision("", "", "T", (of("x <= 1"),), (), 50, {})
     near, far = ([measured(np.linspace(start, start + 1, 50))] for start in (2, 5))
-    assert [verdicts.verdict(verdicts.judge(goal, None, *pair), False)[0] for pair in ((near, far), (far, near))] == [
+    assert [
+        verdicts.verdict(verdicts.check_criteria(goal, None, *pair), False)[0] for pair in ((near, far), (far, near))
+    ] == [
         "validated",
         "falsified",
     ]
@@ -119,7 +123,7 @@ def test_less_is_better_where_the_goal_says_so():
     ],
 )
 def test_go_or_no_go(parent, own, cause):
-    assert verdicts.gate(GOAL, None, [own], parent and [parent])[0] == cause
+    assert verdicts.smoke_decision(GOAL, None, [own], parent and [parent])[0] == cause
 
 
 def test_the_audit_names_what_pays_and_the_term_to_blame():
@@ -129,7 +133,7 @@ def test_the_audit_names_what_pays_and_the_term_to_blame():
         ]
 
     def codes(**policies):
-        return [each.code for each in examine(GOAL, policies, "search").findings]
+        return [each.code for each in judge_reward(GOAL, policies, "search").findings]
 
     lazy = {"idle": played(0, -1, 0), "random": played(0, -9, -8), "quit": played(0, -0.1, 0)}
     assert codes(**lazy, progress=played(18, 3, -1)) == []
@@ -137,9 +141,9 @@ def test_the_audit_names_what_pays_and_the_term_to_blame():
     assert codes(**lazy, progress=played(18, -20, -25) + played(12, 1, -1)) == []
     assert codes(**lazy, progress=played(1, -20, -25)) == ["no_progress_found"]
     assert codes(idle=played(20, 1, 0), progress=played(20, 2, 0)) == ["goal_too_easy", "no_progress_found"]
-    findings = examine(GOAL, lazy | {"progress": played(18, -5, -9)}, "search").findings
+    findings = judge_reward(GOAL, lazy | {"progress": played(18, -5, -9)}, "search").findings
     assert [each.code for each in findings] == ["idling_pays", "quitting_pays"]
-    assert "The term effort favours it most, by 9" in findings[0].message
+    assert "The term effort favours doing nothing most, by 9" in findings[0].message
 
 
 @pytest.mark.parametrize(
@@ -158,8 +162,8 @@ def test_gaits(stride, single_support, flight, alternation):
     for down, left_ahead in [("", 0)] + stride * 50:
         for _ in range(10):
             gait.note(["L" in down, "R" in down], [left_ahead, 0])
-    told = gait.measures()
-    assert [told[key] for key in ("single_support", "flight", "alternation")] == pytest.approx(
+    result = gait.measures()
+    assert [result[key] for key in ("single_support", "flight", "alternation")] == pytest.approx(
         [single_support, flight, alternation], abs=0.01
     )
 
@@ -183,7 +187,7 @@ def test_settings_become_a_trainers_words_and_only_the_env_is_put_back_for_the_t
         "--off": False,
         "+x.y": "a b",
     }
-    start = changes.start_arguments(values)
+    start = run_settings.start_arguments(values)
     assert (start["num_envs"], tuple(start["extra_args"])) == (
         4,
         ("agent.hidden=[8,8]", "env.a=true", "--lr", "0.1", "--on", "+x.y=a b"),

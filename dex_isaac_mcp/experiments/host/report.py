@@ -1,64 +1,97 @@
-"""exp_report."""
+"""Handles exp_report. It gathers the learning curves here, and a worker writes the page."""
 
 from collections import defaultdict
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from dex_isaac_mcp import limits
+from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.metric_names import find_metric
 from dex_isaac_mcp.errors import WorkbenchError
 from dex_isaac_mcp.experiments.host.record import journal
 from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
-from dex_isaac_mcp.experiments.host.record.ledger import Ledger, now, time_text
-from dex_isaac_mcp.experiments.host.running import is_driven
+from dex_isaac_mcp.experiments.host.record.ledger import Ledger, timestamp
 from dex_isaac_mcp.experiments.tools.loop import Report
-from dex_isaac_mcp.experiments.tools.results import Reported
+from dex_isaac_mcp.experiments.tools.results import ReportResult
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
-from dex_isaac_mcp.train.host.figures import draw, line_of
-from dex_isaac_mcp.train.host.read_metrics import history_of
-from dex_isaac_mcp.train.host.runs.store import Run, Store
+from dex_isaac_mcp.runners.worker_request import WorkerRequest
+from dex_isaac_mcp.settings import Settings
+from dex_isaac_mcp.train.host.plotting import draw_panels, line_of
+from dex_isaac_mcp.train.host.runs.store import Run
+from dex_isaac_mcp.train.host.service import Runs
+from dex_isaac_mcp.train.host.worker_requests import Panel
 
-_SECONDS_TO_FILM = 30
+_SECONDS_TO_WAIT_FOR_CLIPS = 30
 
 
-def report(command: Report, call: Call) -> Reported:
-    board, context = journal.refresh(Ledger.find(call.settings, command.goal)), Context(call, _SECONDS_TO_FILM)
-    ended = [each for each in board.experiments.values() if each.ending]
-    while any(is_driven(board.ledger, each) for each in ended) and context.pause("waiting for a clip", "local"):
+@frozen
+class WriteGoalPage(WorkerRequest[ReportResult]):
+    """Write report.html in a goal's folder.
+
+    Attributes:
+        robots: The names of the robot files that its runs trained on.
+        curves: The learning curves as a PNG in base64, if there are any.
+        missing_curves: For each run whose log could not be read, a sentence that says why.
+    """
+
+    handler = "experiments.report_page:write_page"
+    activity = "writing the report"
+
+    settings: Settings
+    goal_name: str
+    robots: list[str]
+    curves: str | None
+    missing_curves: list[str]
+
+
+def report(command: Report, call: Call) -> ReportResult:
+    """Write a goal's page, after a short wait for any clips that are still being made."""
+    ledger = Ledger.find(call.settings, command.goal)
+    state = journal.refresh(ledger)
+    context = Context(call, _SECONDS_TO_WAIT_FOR_CLIPS)
+    ended = [experiment for experiment in state.experiments.values() if experiment.ending]
+    while any(map(ledger.is_driver_alive, ended)) and context.pause("waiting for a clip", "local"):
         pass
-    path = board.ledger.folder / "report.html"
-    request: dict[str, Any] = {"settings": call.settings.recorded(), "goal": board.name, "path": str(path)}
-    runs = _runs(board, Store(call.settings))
-    robots = dict.fromkeys(Path(run.record["robot"]).name for run in runs if run.record.get("robot"))
-    request |= {"robots": list(robots), **_curves(board, runs, context)}
-    return Reported(str(path), **context.ask("experiments.report_page", request))
+    runs = Runs(call)
+    plotted = _runs_to_plot(state, runs)
+    robots = dict.fromkeys(Path(run.record["robot"]).name for run in plotted if run.record.get("robot"))
+    panels, missing_curves = _curve_panels(state.goal.criteria[0].metric, plotted, runs, context)
+    curves = draw_panels(context, "", panels).png_base64 if panels else None
+    return context.run_worker(WriteGoalPage(call.settings, state.name, list(robots), curves, missing_curves))
 
 
-def _runs(board: GoalState, store: Store) -> list[Run]:
-    """The first seed of the latest experiments. Beside a clone of the record there is none, or another of that name."""
+def _runs_to_plot(state: GoalState, runs: Runs) -> list[Run]:
+    """The first seed's run of each of the latest experiments, oldest first.
+
+    Beside a clone of the record there may be no such run, or an unrelated run of the same name. So a run counts only
+    if it started between the experiment's proposal and its ending.
+    """
     found: list[Run] = []
-    for each in reversed(board.experiments.values()):
-        if each.progress and each.progress.runs and len(found) < limits.COMPARED_RUNS:
-            with suppress(WorkbenchError):
-                began = time_text((run := store.find(each.progress.runs[0].name)).record.get("time", 0))
-                found += [run] * (each.proposal.time <= began <= (each.ending.time if each.ending else now()))
+    for experiment in reversed(state.experiments.values()):
+        if not experiment.full_runs or len(found) >= limits.COMPARED_RUNS:
+            continue
+        try:
+            run = runs.find(experiment.full_runs[0].name)
+            started = timestamp(run.record.get("time", 0))
+        except WorkbenchError:
+            continue
+        if experiment.proposal.time <= started <= (experiment.end_time or timestamp()):
+            found.append(run)
     return found[::-1]
 
 
-def _curves(board: GoalState, runs: list[Run], context: Context) -> dict[str, Any]:
-    """A PNG of the goal's first metric, where training logs it, and of the reward."""
-    lines, unread = defaultdict(list), []
-    for run in runs:
+def _curve_panels(metric: str, plotted: list[Run], runs: Runs, context: Context) -> tuple[list[Panel], list[str]]:
+    """Panels of the goal's first metric, where training logs it, and of the reward; and why any run has no curve."""
+    lines = defaultdict(list)
+    missing_curves = []
+    for run in plotted:
         try:
-            history = history_of(run, context)
+            history = runs.history(run)
         except WorkbenchError as error:
-            context.tick("drawing")  # Unless the call was cancelled.
-            unread.append(f"{run.name} has no curve: {error.message}")
+            context.tick("drawing")  # This raises if the error was that the call is cancelled.
+            missing_curves.append(f"{run.name} has no curve: {error.message}")
             continue
-        for tag in dict.fromkeys((find_metric(board.goal.criteria[0].metric, history.pieces), history.reward_tag())):
+        for tag in dict.fromkeys((find_metric(metric, history.pieces), history.reward_tag())):
             if tag:
                 lines[tag].append(line_of(run.name, history.series(tag)))
-    panels = [{"title": tag, "lines": each} for tag, each in lines.items()]
-    return {"curves": draw(context, "", panels)[1] if panels else None, "unread": unread}
+    return [Panel(tag, tag_lines) for tag, tag_lines in lines.items()], missing_curves

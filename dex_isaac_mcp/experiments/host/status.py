@@ -1,55 +1,66 @@
-"""exp_status."""
+"""Handles exp_status, which says where one goal stands, or lists all goals."""
 
 from dex_isaac_mcp.errors import BadFileError
-from dex_isaac_mcp.experiments.host.record import differences, next_step
+from dex_isaac_mcp.experiments.host.record import next_step, outcomes
 from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
-from dex_isaac_mcp.experiments.host.record.ledger import Ledger, names
-from dex_isaac_mcp.experiments.host.record.outcomes import goal_in_words, outcome_of, row_of
+from dex_isaac_mcp.experiments.host.record.ledger import Ledger, goal_names
+from dex_isaac_mcp.experiments.host.record.records import Experiment
 from dex_isaac_mcp.experiments.tools.loop import GetStatus
-from dex_isaac_mcp.experiments.tools.results import Goals, Status
+from dex_isaac_mcp.experiments.tools.results import GoalList, GoalStatus
 from dex_isaac_mcp.runners.call import Call
 
-_ROWS, _NOTES = 10, 3
+_LATEST_EXPERIMENTS = 10
+_LATEST_NOTES = 3
+_EARLIER_FEEDBACK = 10
 
 
-def status(command: GetStatus, call: Call) -> Status | Goals:
+def status(command: GetStatus, call: Call) -> GoalStatus | GoalList:
+    """Read the record, and change nothing."""
     if not command.goal:
-        steps = {name: _step(Ledger(call.settings, name)) for name in names(call.settings)}
-        return Goals(steps, str(call.settings.experiments))
-    board = GoalState(Ledger.find(call.settings, command.goal))
-    begun, best = [each for each in board.experiments.values() if each.progress], board.best
-    last = (
-        outcome_of(
-            board, max(reversed(begun), key=lambda each: next_step.ended_at(each) or ("" if each.is_running else "now"))
-        )
-        if begun
-        else None
-    )
-    is_hidden = best and all(each.passes for each in board.distance(best))
-    audit, older = None if begun else board.ledger.last_audit(), board.notes[:-_NOTES]
-    notes = [*[note for note in older if note.kind == "feedback"][-_ROWS:], *board.notes[-_NOTES:]]
-    return Status(
-        board.name,
-        goal_in_words(board.goal),
-        bool(board.winner),
-        next_step.due(board),
-        settings=board.goal.settings,
-        code=board.goal.code and board.ledger.located(board.goal.code),
-        eval_script=board.goal.eval_script and board.ledger.located(board.goal.eval_script),
-        shortfall=board.shortfall(best) if best and is_hidden else None,
-        findings=audit.findings if audit else None,
-        goal_changes=differences.goal_changes(board),
+        steps = {name: _next_step_or_error(Ledger(call.settings, name)) for name in goal_names(call.settings)}
+        return GoalList(steps, str(call.settings.experiments))
+    ledger = Ledger.find(call.settings, command.goal)
+    state = GoalState(ledger)
+    goal, best = state.goal, state.best
+    experiments = list(state.experiments.values())
+    last = _last_experiment(experiments)
+    audit = None if last else ledger.last_audit()
+    best_passes_everything = best and all(score.passes for score in state.distance(best))
+    earlier_feedback = [note for note in state.notes[:-_LATEST_NOTES] if note.kind == "feedback"]
+    notes = earlier_feedback[-_EARLIER_FEEDBACK:] + state.notes[-_LATEST_NOTES:]
+    return GoalStatus(
+        name=state.name,
+        goal=outcomes.describe_goal(goal),
+        met=bool(state.winner),
+        next_step=next_step.due(state),
+        settings=goal.settings,
+        code=goal.code and ledger.resolved_path(goal.code),
+        eval_script=goal.eval_script and ledger.resolved_path(goal.eval_script),
+        goal_changes=outcomes.goal_history(state),
         best=best.id if best else None,
-        distance=board.distance(best) if best else None,
-        last=last,
-        experiments=[row_of(board, each) for each in list(board.experiments.values())[-_ROWS:]],
-        unanswered=[note.text for note in next_step.unanswered(board)],
+        distance=state.distance(best) if best else None,
+        shortfall=state.shortfall(best) if best and best_passes_everything else None,
+        findings=audit.findings if audit else None,
+        last=outcomes.outcome_of(state, last) if last else None,
+        experiments=[outcomes.summary_of(state, experiment) for experiment in experiments[-_LATEST_EXPERIMENTS:]],
+        unanswered=[note.text for note in next_step.unanswered_feedback(state)],
         notes=[f"{note.kind}: {note.text}" for note in notes],
-        folder=str(board.ledger.folder),
+        folder=str(ledger.folder),
     )
 
 
-def _step(ledger: Ledger) -> str:
+def _last_experiment(experiments: list[Experiment]) -> Experiment | None:
+    """The one that ended last, or else the latest that is running. One whose driver was lost counts as just ended."""
+
+    def recency(experiment: Experiment) -> tuple[bool, str, int]:
+        is_lost = not experiment.ending and not experiment.is_running
+        return is_lost, experiment.end_time, experiment.number
+
+    return max((experiment for experiment in experiments if experiment.progress), key=recency, default=None)
+
+
+def _next_step_or_error(ledger: Ledger) -> str:
+    """One damaged record must not hide the other goals."""
     try:
         return next_step.due(GoalState(ledger)).next
     except BadFileError as error:

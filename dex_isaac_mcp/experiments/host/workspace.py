@@ -1,4 +1,4 @@
-"""Where an experiment's files are: in the user's code folder, or in a snapshot of it."""
+"""Where an experiment finds the user's files: in their code folder, or in a snapshot of it."""
 
 import os
 from dataclasses import replace
@@ -6,99 +6,131 @@ from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp.errors import WorkbenchError, WrongStateError
-from dex_isaac_mcp.experiments.host.record import changes, snapshot
+from dex_isaac_mcp.experiments.host.record import run_settings, snapshot
 from dex_isaac_mcp.experiments.host.record.ledger import Ledger
 from dex_isaac_mcp.experiments.host.record.records import Revision
-from dex_isaac_mcp.experiments.tools.results import Value
+from dex_isaac_mcp.experiments.host.record.run_settings import RunSettings
+from dex_isaac_mcp.experiments.tools.results import SettingValue
 from dex_isaac_mcp.runners.call import Call
-from dex_isaac_mcp.train.host import start
+from dex_isaac_mcp.train.host.service import Runs
+from dex_isaac_mcp.train.host.submission import CheckedStart
 from dex_isaac_mcp.train.tools.runs import Start
 
-_NOT_THE_REQUEST = ("dependency_missing", "consent", "docker", "slurm", "start_failed")
+# The codes of errors that are about what this machine lacks, and not about what was asked.
+MACHINE_LACKS = ("dependency_missing", "consent", "docker", "slurm", "start_failed")
 
 
 class Workspace:
-    """`call` has the settings under which the user's scripts and modules are taken from `copy`, where there is one."""
+    """Makes training requests for a goal, with the user's scripts and modules taken from the right place.
+
+    Args:
+        copy: The snapshot to run from. Without one, the code folder itself is used.
+
+    Attributes:
+        folder: The goal's code folder, if it has one.
+        call: The given call, with settings that point into the snapshot.
+        runs: The training runs, under those settings.
+    """
 
     def __init__(self, ledger: Ledger, goal: Revision, call: Call, copy: Path | None = None) -> None:
-        self._ledger, self._goal, settings = ledger, goal, call.settings
-        self.folder = Path(ledger.located(goal.code)) if goal.code else None
-        self._copy, train = copy or self.folder, settings.train._replace(eval_script=None)
+        self._ledger = ledger
+        self._goal = goal
+        self.folder = Path(ledger.resolved_path(goal.code)) if goal.code else None
+        self._copy = copy or self.folder
+        settings = call.settings
+        train = settings.train._replace(eval_script=None)
         if self.folder and self._copy:
-            search = os.pathsep.join([train.path, os.environ.get("PYTHONPATH", "")]).split(os.pathsep)
-            path = snapshot.import_path(self.folder, self._copy, self.files(), search)
-            train = train._replace(path=os.pathsep.join(filter(None, [path, train.path])))
-            if train.script and (script := script_file(call, train.script)):
-                train = train._replace(script=self._mapped(script))
-            is_here = train.script and settings.runner != "compose" and not settings.slurm.image
-            if workdir := train.workdir or (is_here and settings.home):
-                train = train._replace(workdir=Path(self._mapped(workdir)))
-                _share_logs(workdir, Path(self._mapped(workdir)))
+            search_path = os.pathsep.join([train.path, os.environ.get("PYTHONPATH", "")]).split(os.pathsep)
+            import_path = snapshot.import_path(self.folder, self._copy, self.files(), search_path)
+            train = train._replace(path=os.pathsep.join(filter(None, [import_path, train.path])))
+            script = find_script(call, train.script) if train.script else None
+            if script:
+                train = train._replace(script=self._in_copy(script))
+            runs_script_directly = train.script and settings.runner != "compose" and not settings.slurm.image
+            workdir = train.workdir or (settings.home if runs_script_directly else None)
+            if workdir:
+                copied_workdir = Path(self._in_copy(workdir))
+                train = train._replace(workdir=copied_workdir)
+                _share_logs(workdir, copied_workdir)
         self.call = replace(call, settings=replace(settings, train=train))
+        self.runs = Runs(self.call)
 
     def files(self) -> list[str]:
+        """The files of the code folder that a snapshot would hold."""
+        if not self.folder:
+            return []
         settings = self._ledger.settings
-        return (
-            snapshot.files_in(self.folder, (settings.logs, settings.experiments, settings.cache)) if self.folder else []
-        )
+        return snapshot.files_in(self.folder, excluded=(settings.logs, settings.experiments, settings.cache))
 
     def manifest(self) -> dict[str, str]:
-        """Of the code folder as it is now."""
-        return {name: snapshot.fingerprint(self.folder / name) for name in self.files() if self.folder}
+        """The fingerprint of each file of the code folder, as it is now."""
+        if not self.folder:
+            return {}
+        return {name: snapshot.fingerprint(self.folder / name) for name in self.files()}
 
-    def start_of(self, values: changes.Values, **more: Any) -> Start:
-        files = {key: self._file(str(values[key])) for key in changes.FILES if key in values}
-        return Start.from_json({"task": self._goal.task, **changes.start_arguments({**values, **files}), **more})
+    def start_request(self, settings: RunSettings, **arguments: Any) -> Start:
+        """The request that trains the goal's task with these settings, and these further arguments of train_start."""
+        files = {key: self._locate(str(settings[key])) for key in run_settings.FILE_KEYS if key in settings}
+        from_settings = run_settings.start_arguments({**settings, **files})
+        return Start.from_json({"task": self._goal.task, **from_settings, **arguments})
 
-    def rehearse(self, values: changes.Values, **more: Any) -> tuple[start.Checked | None, list[str]]:
-        """With its warnings. What this machine lacks is one: a record may be written where nothing can be trained."""
+    def dry_run(self, settings: RunSettings) -> tuple[CheckedStart | None, list[str]]:
+        """Check that these settings could be trained, and give the checked request and its warnings.
+
+        What this machine lacks is only a warning, with no checked request: a record may be written on a machine that
+        cannot train.
+        """
         try:
-            return (checked := start.check(self.start_of(values, **more), self.call)), checked.warnings
+            checked = self.runs.check(self.start_request(settings))
         except WorkbenchError as error:
-            if error.code not in _NOT_THE_REQUEST:
+            if error.code not in MACHINE_LACKS:
                 raise
-            return None, [f"It cannot be run here as things are: {error}"]
+            return None, [f"This is on record, but cannot be trained on this machine yet: {error}"]
+        return checked, checked.warnings
 
-    def eval_script(self) -> str | None:
-        """Refuses one that is not as it was when the goal was fixed."""
-        if not self._goal.eval_script:
+    def verified_eval_script(self) -> str | None:
+        """The path of the goal's evaluation script, if it has one. Raises if the script has changed since."""
+        script, digest = self._goal.eval_script, self._goal.eval_digest
+        if not script:
             return None
-        for path in map(Path, (self._file(self._goal.eval_script), self._ledger.located(self._goal.eval_script))):
-            if not self._goal.eval_digest or (path.is_file() and snapshot.fingerprint(path) == self._goal.eval_digest):
+        for path in map(Path, (self._locate(script), self._ledger.resolved_path(script))):
+            if not digest or (path.is_file() and snapshot.fingerprint(path) == digest):
                 return str(path)
-        hint = "Undo that, or record it with exp_goal. Earlier evaluations then no longer count."
-        raise WrongStateError(f"the evaluation script {self._goal.eval_script} has changed, or is gone", hint)
+        hint = "Restore it, or call exp_goal to accept the new version. Earlier evaluations then no longer count."
+        raise WrongStateError(f"the evaluation script {script} has changed since the goal was set, or is gone", hint)
 
-    def _file(self, kept: str) -> str:
-        path = Path(located := self._ledger.located(kept))
-        return self._mapped(path) if path.is_absolute() else located
+    def _locate(self, stored: str) -> str:
+        """Where a stored path leads for this run. A name that is not a path, such as a robot's, stays as it is."""
+        resolved = self._ledger.resolved_path(stored)
+        return self._in_copy(Path(resolved)) if Path(resolved).is_absolute() else resolved
 
-    def _mapped(self, path: Path) -> str:
+    def _in_copy(self, path: Path) -> str:
         if self.folder and self._copy and path.resolve().is_relative_to(self.folder):
             return str(self._copy / path.resolve().relative_to(self.folder))
         return str(path)
 
 
-def has_users_code(checked: start.Checked) -> bool:
-    """Whether the task may be defined by code that the user edits."""
-    return checked.choice.profile != "builtin" or ":" in checked.request.task
-
-
-def script_file(call: Call, script: str) -> Path | None:
-    """None for one that only a container has."""
+def find_script(call: Call, script: str) -> Path | None:
+    """Find a user's script on this machine. None may mean that only a container has it."""
     workdir = call.settings.train.workdir or call.settings.home
     return next(filter(os.path.isfile, (workdir / Path(script).expanduser(), Path(script).absolute())), None)
 
 
-def portable(ledger: Ledger, values: changes.Values) -> dict[str, Value]:
-    """With the files that they name found from here, since a later call may come from another folder."""
-    changes.check_keys(values)
-    files = {key: os.path.expanduser(str(values[key])) for key in changes.FILES if key in values}  # noqa: PTH111
-    return {**values, **{key: ledger.portable(Path(file)) for key, file in files.items() if os.path.isfile(file)}}  # noqa: PTH113
+def storable_settings(ledger: Ledger, settings: RunSettings) -> dict[str, SettingValue]:
+    """Check the keys of settings, and resolve the files that they name: a later call may come from another folder."""
+    run_settings.check_keys(settings)
+    storable = dict(settings)
+    for key in run_settings.FILE_KEYS:
+        if key in settings:
+            file = os.path.expanduser(str(settings[key]))  # noqa: PTH111
+            if os.path.isfile(file):  # noqa: PTH113
+                storable[key] = ledger.stored_path(Path(file))
+    return storable
 
 
-def _share_logs(workdir: Path, copied: Path) -> None:
-    """A script that writes to ./logs must write where it always does."""
-    if copied.is_dir() and not copied.samefile(workdir) and not os.path.lexists(copied / "logs"):
+def _share_logs(workdir: Path, copied_workdir: Path) -> None:
+    """Link the snapshot's ./logs to the original's, so that a script that writes there writes where it always does."""
+    link = copied_workdir / "logs"
+    if copied_workdir.is_dir() and not copied_workdir.samefile(workdir) and not os.path.lexists(link):
         (workdir / "logs").mkdir(exist_ok=True)
-        (copied / "logs").symlink_to(workdir / "logs")
+        link.symlink_to(workdir / "logs")

@@ -1,153 +1,205 @@
-"""What the `exp_*` tools return."""
+"""What the `exp_*` tools return. `RunAnalysis` and `AuditResult` are also stored in a goal's record."""
 
 from typing import Literal
 
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import out
 
-Value = bool | int | float | str | tuple[int | float | str, ...]
+SettingValue = bool | int | float | str | tuple[int | float | str, ...]
 Verdict = Literal["validated", "falsified", "inconclusive", "interrupted"]
-Step = Literal[
+StepName = Literal[
     "propose", "run", "wait", "retry", "conclude", "retrospective", "answer", "ask_user", "summarise", "done", "stopped"
 ]
+Role = Literal["goal", "guard", "expect"]
+FindingCode = Literal[
+    "idling_pays", "random_pays", "quitting_pays", "no_progress_found", "goal_too_easy", "not_audited"
+]
+BaselineName = Literal["idle", "random", "quit", "progress"]
+
+_STATE = "`proposed`; `running: ` followed by the stage; or the verdict, once there is one."
+_GOAL = "The task, criteria, guards and number of episodes, in words."
 
 
 @frozen
-class Due:
-    next: Step = out("The step that is due.")
-    how: str
+class NextStep:
+    """The step of the loop that is due."""
+
+    next: StepName = out("The step to take next.")
+    how: str = out("How to take that step.")
 
 
 @frozen
 class Score:
+    """One criterion, applied to an experiment's evaluation."""
+
     criterion: str
-    role: Literal["goal", "guard", "expect"]
-    value: float | None = out("The mean, or the share of episodes. Null where it was not measured.")
-    interval: tuple[float, float] | None = out("95%, over the episodes and any seeds.")
-    passes: bool = out("By the value of every seed.")
-    sure: bool = out("Whether each seed's own interval says the same.")
-    gap: float | None = out("What the worst seed lacks.", optional=True)
-    by_seed: tuple[float, ...] | None = out(optional=True)
-    change: float | None = out("From the parent.", optional=True)
-    change_interval: tuple[float, float] | None = out(optional=True)
+    role: Role = out("Whether this is one of the goal's criteria, one of its guards, or the proposal's `expect`.")
+    value: float | None = out(
+        "The mean of the metric, or the share of episodes that pass. Null if the metric was missing or not finite in "
+        "any episode."
+    )
+    interval: tuple[float, float] | None = out("The 95% interval of the value, over the episodes and the seeds.")
+    passes: bool = out("Whether the measured value of every seed passes.")
+    sure: bool = out("Whether the seeds' own 95% intervals agree with `passes`. If not, more episodes could change it.")
+    gap: float | None = out("How far the worst seed is from passing, in the units of `value`.", optional=True)
+    by_seed: tuple[float, ...] | None = out("The value of each seed, if there are several.", optional=True)
+    change: float | None = out("The value minus the parent's value.", optional=True)
+    change_interval: tuple[float, float] | None = out("The 95% interval of the change.", optional=True)
 
 
 @frozen
-class Analysis:
+class RunAnalysis:
+    """What a run's training log says about how it went."""
+
     run_name: str
-    reward_shares: dict[str, float] | None = out("Of the sum of the terms' sizes, with their signs.", optional=True)
-    terminations: dict[str, float] | None = out(optional=True)
-    trends: dict[str, str] | None = out(optional=True)
-    interventions: tuple[str, ...] | None = out("Live changes.", optional=True)
+    reward_shares: dict[str, float] | None = out(
+        "Each reward term in the last tenth of training, divided by the sum of all the terms' magnitudes. A penalty is "
+        "negative.",
+        optional=True,
+    )
+    terminations: dict[str, float] | None = out("The share of episodes that ended in each way.", optional=True)
+    trends: dict[str, str] | None = out("How the main logged values changed during training.", optional=True)
+    interventions: tuple[str, ...] | None = out("The live changes that were made during training.", optional=True)
 
 
 @frozen
-class Finding:
-    code: Literal["idling_pays", "random_pays", "quitting_pays", "no_progress_found", "goal_too_easy", "not_audited"]
+class AuditFinding:
+    """A flaw of the reward or the goal, or a reason why the audit could not tell."""
+
+    code: FindingCode
     message: str
 
 
 @frozen
-class Probe:
-    policy: Literal["idle", "random", "quit", "progress"]
-    mean_return: float | None
-    mean_length: float | None
-    score: float | None = out("The mean of the goal's first metric.")
-    reward_terms: dict[str, float] | None = out(optional=True)
+class BaselineResult:
+    """How one untrained policy did in an audit."""
+
+    policy: BaselineName
+    mean_return: float | None = out("The mean total reward of an episode.")
+    mean_length: float | None = out("The mean length of an episode, in steps.")
+    score: float | None = out("The mean of the goal's first metric other than return.")
+    reward_terms: dict[str, float] | None = out("Each reward term's mean total in an episode.", optional=True)
 
 
 @frozen
-class Audited:
-    state: Literal["done", "running"]
-    findings: tuple[Finding, ...]
-    policies: tuple[Probe, ...]
+class AuditResult:
+    """The result of a reward audit."""
+
+    state: Literal["done", "running"] = out("`running` means that the audit has not ended: call again to wait for it.")
+    findings: tuple[AuditFinding, ...] = out("Empty if the audit is done and found no way to game the reward.")
+    policies: tuple[BaselineResult, ...] = out("How each test policy did.")
 
 
 @frozen
-class Row:
+class ExperimentSummary:
+    """One line of the table of experiments."""
+
     id: str
     parent: str | None
-    change: str
-    state: str = out("proposed; the stage that is running; or the verdict.")
-    score: float | None = out("On the first criterion.", optional=True)
-    hypothesis: str | None = out("Until it is concluded.", optional=True)
+    change: str = out("What it changed from its parent.")
+    state: str = out(_STATE)
+    score: float | None = out("Its value on the goal's first criterion.", optional=True)
+    hypothesis: str | None = out("It is shown until the experiment is concluded.", optional=True)
     conclusion: str | None = out(optional=True)
 
 
 @frozen
-class Outcome:
+class ExperimentOutcome:
+    """All that is known of how an experiment went."""
+
     id: str
-    state: str = out("proposed; the stage that is running; or the verdict.")
-    verdict: Verdict | None
-    why: str | None = out(optional=True)
-    meets_goal: bool | None = out(optional=True)
-    smoke: str | None = out("Go or No-Go, and why.", optional=True)
-    scores: list[Score] | None = out(optional=True)
-    runs: list[str] | None = out("For the train_* and live_* tools.", optional=True)
-    undeclared: list[str] | None = out("Differences from the parent that the proposal did not name.", optional=True)
-    findings: list[Finding] | None = out("Of the reward audit.", optional=True)
-    analysis: Analysis | None = out(optional=True)
-    warnings: list[str] | None = out(optional=True)
-
-
-@frozen
-class Ran:
-    outcome: Outcome = out(inline=True)
-    due: Due = out(inline=True)
-
-
-@frozen
-class Proposed:
-    id: str
-    parent: str | None
-    settings: dict[str, Value] = out("All that it will train with.")
-    due: Due = out(inline=True)
-    warnings: list[str] | None = out(optional=True)
-
-
-@frozen
-class Fixed:
-    name: str
-    revision: int
-    goal: str
-    folder: str
-    due: Due = out(inline=True)
-    changed: list[str] | None = out("From the last revision.", optional=True)
-    code: str | None = out("The folder that each run gets a snapshot of.", optional=True)
-    warnings: list[str] | None = out(optional=True)
-
-
-@frozen
-class Status:
-    name: str
-    goal: str
-    met: bool
-    due: Due = out(inline=True)
-    settings: dict[str, Value] | None = out(optional=True)
-    code: str | None = out(optional=True)
-    eval_script: str | None = out(optional=True)
-    goal_changes: list[str] | None = out(optional=True)
-    best: str | None = out("What a proposal builds on by default.", optional=True)
-    distance: list[Score] | None = out("Of the best, from the goal as it is now.", optional=True)
-    shortfall: str | None = out(
-        "Why the best does not meet the goal, where its scores do not show that.", optional=True
+    state: str = out(_STATE)
+    verdict: Verdict | None = out(
+        "Whether the change helped (validated), did not (falsified), cannot be judged on this evidence (inconclusive), "
+        "or was not tested to the end (interrupted). Null until the experiment has ended."
     )
-    findings: tuple[Finding, ...] | None = out("Of the last audit, before there is a run.", optional=True)
-    last: Outcome | None = out("The run that ended last.", optional=True)
-    experiments: list[Row] | None = out("The last ten.", optional=True)
-    unanswered: list[str] | None = out("The user's feedback, oldest first.", optional=True)
-    notes: list[str] | None = out("The last three, and before them the user's last feedback.", optional=True)
-    folder: str = out("Its iterations.md has every proposal in full.")
+    why: str | None = out("The reason for the verdict.", optional=True)
+    meets_goal: bool | None = out(
+        "Whether it meets the goal as that is now. An experiment can be validated and still fall short.", optional=True
+    )
+    smoke: str | None = out("The decision after the smoke run. The reason for a No-Go is in `why`.", optional=True)
+    scores: list[Score] | None = out("Its score on each criterion, guard and `expect`.", optional=True)
+    runs: list[str] | None = out("The names of its runs, for the train_* and live_* tools.", optional=True)
+    undeclared: list[str] | None = out(
+        "Differences from the parent that the proposal did not name, and that may explain the result.", optional=True
+    )
+    findings: list[AuditFinding] | None = out("What the audit of its reward found.", optional=True)
+    analysis: RunAnalysis | None = out("How the training of its first seed, or its smoke run, went.", optional=True)
+    warnings: list[str] | None = out(optional=True)
 
 
 @frozen
-class Goals:
-    goals: dict[str, str] = out("Each with the step that is due.")
-    folder: str
+class ExperimentResult:
+    """The result of exp_run and exp_conclude."""
+
+    outcome: ExperimentOutcome = out(inline=True)
+    next_step: NextStep = out(inline=True)
 
 
 @frozen
-class Reported:
-    path: str
-    met: bool
-    summary: str
+class ProposalResult:
+    """The result of exp_propose."""
+
+    id: str = out("The new experiment's id, for exp_run.")
+    parent: str | None = out("The experiment that it builds on and is compared with.")
+    settings: dict[str, SettingValue] = out("All the settings that it will train with, inherited ones included.")
+    next_step: NextStep = out(inline=True)
+    warnings: list[str] | None = out(optional=True)
+
+
+@frozen
+class GoalResult:
+    """The result of exp_goal."""
+
+    name: str
+    revision: int = out("The goal's version, counted from 1.")
+    goal: str = out(_GOAL)
+    folder: str = out("The folder that holds the goal's record.")
+    next_step: NextStep = out(inline=True)
+    changed: list[str] | None = out("What this call changed from the previous revision.", optional=True)
+    code: str | None = out("The folder of which each experiment gets a snapshot.", optional=True)
+    warnings: list[str] | None = out(optional=True)
+
+
+@frozen
+class GoalStatus:
+    """The result of exp_status for one goal."""
+
+    name: str
+    goal: str = out(_GOAL)
+    met: bool = out("Whether any experiment meets the goal as it is now.")
+    next_step: NextStep = out(inline=True)
+    settings: dict[str, SettingValue] | None = out("The settings that every experiment starts from.", optional=True)
+    code: str | None = out("The folder of which each experiment gets a snapshot.", optional=True)
+    eval_script: str | None = out(optional=True)
+    goal_changes: list[str] | None = out("Each revision of the goal, with its reason.", optional=True)
+    best: str | None = out("The best experiment so far, which is the default parent of a proposal.", optional=True)
+    distance: list[Score] | None = out("The best experiment's scores against the goal as it is now.", optional=True)
+    shortfall: str | None = out(
+        "Why the best experiment does not meet the goal, although all its scores pass.", optional=True
+    )
+    findings: tuple[AuditFinding, ...] | None = out(
+        "What the last reward audit found. It is shown until an experiment has been run.", optional=True
+    )
+    last: ExperimentOutcome | None = out("The experiment that ended last, or else one that is running.", optional=True)
+    experiments: list[ExperimentSummary] | None = out("The ten latest experiments.", optional=True)
+    unanswered: list[str] | None = out("The user's feedback that has no answer yet, oldest first.", optional=True)
+    notes: list[str] | None = out("The three latest notes, after up to ten earlier ones of feedback.", optional=True)
+    folder: str = out("The folder that holds the goal's record. Its iterations.md has every experiment in full.")
+
+
+@frozen
+class GoalList:
+    """The result of exp_status with no goal."""
+
+    goals: dict[str, str] = out("The next step of each goal, by the goal's name.")
+    folder: str = out("The folder that holds the records of all goals.")
+
+
+@frozen
+class ReportResult:
+    """The result of exp_report."""
+
+    path: str = out("The HTML file.")
+    met: bool = out("Whether the goal is met.")
+    summary: str = out("Which experiment meets the goal, and how many there are in each state.")

@@ -3,40 +3,67 @@
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import takewhile
+from typing import NamedTuple
 
 from dex_isaac_mcp.errors import BadFileError, join_names
 from dex_isaac_mcp.experiments.host.record import verdicts
-from dex_isaac_mcp.experiments.host.record.changes import CODE, Values, unplaced
 from dex_isaac_mcp.experiments.host.record.ledger import GOAL, Ledger, digest_of
 from dex_isaac_mcp.experiments.host.record.records import Experiment, Revision
+from dex_isaac_mcp.experiments.host.record.run_settings import CODE, RunSettings, training_settings
 from dex_isaac_mcp.experiments.host.record.scores import Evaluations, in_words
-from dex_isaac_mcp.experiments.tools.results import Score, Value, Verdict
+from dex_isaac_mcp.experiments.tools.results import Score, SettingValue, Verdict
 from dex_isaac_mcp.train.host.overrides import is_env_override
 from dex_isaac_mcp.train.host.runs.episodes import Episode
 
-_CONFOUNDED = "It also trained for longer, which alone may be why: compare a sibling that only trains on."
+_EVALUATE_AGAIN = "To evaluate it again without training, call exp_propose with it as `parent` and start=evaluate."
+_DRIVER_GONE = (
+    "The background process that was running this experiment is gone. Nothing is lost: exp_run continues from where "
+    "it stopped."
+)
+_EPISODES_CHANGED = (
+    "Its stored episodes are missing, or differ from those that the evaluation wrote. exp_run evaluates it again."
+)
+_TRAINED_LONGER = (
+    "It also trained for longer than its parent, which alone may explain the gain. To tell, compare it with an "
+    "experiment that continues from the same parent with no changes."
+)
 
-_AGAIN = "A proposal with start=evaluate scores it again."
-_ORPHANED = "The process that drove it is gone. Nothing is lost: exp_run goes on from where it was."
-_TAMPERED = "Its episodes are missing, or are not those that the evaluation wrote. exp_run evaluates it again."
+
+class Decision(NamedTuple):
+    """An experiment's verdict and the reason for it. Both are None until it has ended."""
+
+    verdict: Verdict | None
+    why: str | None
 
 
 class GoalState:
-    """It is for one call. A verdict is against the goal as it was at the run; `meets_goal` is against it as it is."""
+    """Everything on record for one goal, read once. Make a new one for each call.
+
+    A verdict is judged against the goal as it was when the experiment ran. `meets_goal`, `distance` and `shortfall` are
+    judged against the goal as it is now.
+
+    Attributes:
+        goal: The latest revision.
+        experiments: By number, oldest first.
+    """
 
     def __init__(self, ledger: Ledger) -> None:
-        self.ledger, self.name = ledger, ledger.name
+        self.ledger = ledger
+        self.name = ledger.name
         self.experiments = {number: ledger.experiment(number) for number in ledger.numbers()}
-        self.notes, goal = ledger.notes(), ledger.goal()
+        self.notes = ledger.notes()
+        goal = ledger.goal()
         self.revisions = goal.revisions if goal else ()
-        if any(each.progress and each.progress.revision > len(self.revisions) for each in self.experiments.values()):
-            raise BadFileError(f"{ledger.folder / GOAL} lacks a revision that was run", "Restore it from git.")
+        for experiment in self.experiments.values():
+            if experiment.progress and experiment.progress.revision > len(self.revisions):
+                message = f"{ledger.folder / GOAL} lacks the revision of the goal that {experiment.id} ran under"
+                raise BadFileError(message, "Restore the file from git.")
         self.goal = self.revisions[-1]
         self._distances: dict[int, list[Score]] = {}
-        self._verdicts: dict[int, tuple[Verdict | None, str | None]] = {}
+        self._decisions: dict[int, Decision] = {}
 
     def goal_of(self, experiment: Experiment) -> Revision:
+        """The revision of the goal that an experiment ran under, or the latest if it has not run."""
         return self.revisions[experiment.progress.revision - 1] if experiment.progress else self.goal
 
     def parent_of(self, experiment: Experiment) -> Experiment | None:
@@ -44,102 +71,144 @@ class GoalState:
         return self.experiments.get(number) if number < experiment.number else None
 
     def ancestors(self, experiment: Experiment) -> Iterator[Experiment]:
-        """The nearest first."""
-        while parent := self.parent_of(experiment):
-            yield (experiment := parent)
+        """An experiment's parent, that one's parent, and so on."""
+        ancestor = self.parent_of(experiment)
+        while ancestor:
+            yield ancestor
+            ancestor = self.parent_of(ancestor)
 
-    def settings_from(self, parent: Experiment | None, changes: Values) -> dict[str, Value]:
-        """The goal's, then each ancestor's changes, then these."""
+    def settings_from(self, parent: Experiment | None, changes: RunSettings) -> dict[str, SettingValue]:
+        """The settings of a child of `parent`: the goal's, then each ancestor's changes, then `changes`."""
         settings = dict(self.goal.settings)
-        for each in reversed([parent, *self.ancestors(parent)] if parent else []):
-            settings |= each.proposal.changes
-        return {key: value for key, value in {**settings, **changes}.items() if key != CODE}
+        if parent:
+            for ancestor in reversed([parent, *self.ancestors(parent)]):
+                settings.update(ancestor.proposal.changes)
+        settings.update(changes)
+        settings.pop(CODE, None)
+        return settings
 
-    def metrics(self) -> list[str]:
-        """Those that an evaluation under this goal's test has given."""
-        fit = [each for each in self.experiments.values() if is_same_test(self.goal_of(each), self.goal)]
-        return list({key: 0 for each in fit for played in each.episodes.values() for row in played for key in row})
+    def reported_metrics(self) -> list[str]:
+        """The metrics that evaluations under the goal's present test have reported."""
+        metrics: dict[str, float] = {}
+        for experiment in self.experiments.values():
+            if is_same_test(self.goal_of(experiment), self.goal):
+                for episodes in experiment.episodes.values():
+                    for episode in episodes:
+                        metrics.update(episode)
+        return list(metrics)
 
     def evaluations(self, experiment: Experiment, goal: Revision) -> Evaluations | None:
-        """Only those of a run that ended well, and was put to this goal's test."""
-        progress = experiment.progress
-        if not (progress and progress.ending and progress.ending.cause == "evaluated" and progress.runs):
+        """The episodes of an experiment's full runs, if all of them were evaluated under the same test as `goal`'s."""
+        runs = experiment.full_runs
+        if not (runs and experiment.ending and experiment.ending.cause == "evaluated"):
             return None
-        is_whole = all(run.name in experiment.episodes for run in progress.runs)
-        is_fit = is_whole and is_same_test(self.goal_of(experiment), goal)
-        return [experiment.episodes[run.name] for run in progress.runs] if is_fit else None
+        if not all(run.name in experiment.episodes for run in runs) or not is_same_test(self.goal_of(experiment), goal):
+            return None
+        return [experiment.episodes[run.name] for run in runs]
 
     def reference(self, experiment: Experiment) -> Experiment | None:
-        """Its nearest ancestor that was evaluated in the same way. Once it is concluded, no later one counts."""
-        goal, concluded = self.goal_of(experiment), experiment.conclusion
-        for each in self.ancestors(experiment):
-            if self.evaluations(each, goal) and not (concluded and each.ending and each.ending.time > concluded.time):
-                return each
+        """What an experiment is compared with: its nearest ancestor that was evaluated under the same test.
+
+        An ancestor that ended after the experiment was concluded does not count, so a concluded verdict stays.
+        """
+        goal = self.goal_of(experiment)
+        for ancestor in self.ancestors(experiment):
+            is_too_late = experiment.conclusion and ancestor.end_time > experiment.conclusion.time
+            if self.evaluations(ancestor, goal) and not is_too_late:
+                return ancestor
         return None
 
-    def awaited(self, experiment: Experiment) -> Experiment | None:
-        """An ancestor that still runs, and that it is to be compared with."""
+    def awaited_ancestor(self, experiment: Experiment) -> Experiment | None:
+        """An ancestor that is still running, and that this evaluated experiment will be compared with."""
         if experiment.conclusion or not self.evaluations(experiment, self.goal_of(experiment)):
             return None
         reference = self.reference(experiment)
-        nearer = takewhile(lambda each: each is not reference, self.ancestors(experiment))
-        return next((each for each in nearer if each.is_running), None)
+        for ancestor in self.ancestors(experiment):
+            if ancestor is reference:
+                break
+            if ancestor.is_running:
+                return ancestor
+        return None
 
-    def judged(self, experiment: Experiment) -> list[verdicts.Judged]:
-        goal, reference = self.goal_of(experiment), self.reference(experiment)
-        if not (own := self.evaluations(experiment, goal)):
+    def checks(self, experiment: Experiment) -> list[verdicts.CriterionCheck]:
+        """An experiment's scores beside its reference's. The list is empty if it has no evaluation."""
+        goal = self.goal_of(experiment)
+        own = self.evaluations(experiment, goal)
+        if not own:
             return []
-        return verdicts.judge(
-            goal, experiment.proposal.expect, own, self.evaluations(reference, goal) if reference else None
-        )
+        reference = self.reference(experiment)
+        theirs = self.evaluations(reference, goal) if reference else None
+        return verdicts.check_criteria(goal, experiment.proposal.expect, own, theirs)
 
-    def verdict(self, experiment: Experiment) -> tuple[Verdict | None, str | None]:
-        if experiment.number not in self._verdicts:
-            self._verdicts[experiment.number] = self._decided(experiment)
-        return self._verdicts[experiment.number]
+    def decision(self, experiment: Experiment) -> Decision:
+        if experiment.number not in self._decisions:
+            self._decisions[experiment.number] = self._decide(experiment)
+        return self._decisions[experiment.number]
 
-    def state(self, experiment: Experiment) -> str:
-        if verdict := self.verdict(experiment)[0]:
-            return verdict
-        if awaited := self.awaited(experiment):
-            return f"running: waits for {awaited.id}"
-        return f"running: {experiment.progress.stage}" if experiment.progress else "proposed"
+    def status_word(self, experiment: Experiment) -> str:
+        """`proposed`, `running` or the verdict."""
+        return self.decision(experiment).verdict or ("running" if experiment.progress else "proposed")
+
+    def status_of(self, experiment: Experiment) -> str:
+        """`status_word`, followed by what a running experiment is doing."""
+        word = self.status_word(experiment)
+        if word != "running" or not experiment.progress:
+            return word
+        awaited = self.awaited_ancestor(experiment)
+        return f"running: waits for {awaited.id}" if awaited else f"running: {experiment.progress.stage}"
 
     def repeats(self, experiment: Experiment) -> list[Experiment]:
-        """The evaluated experiments that trained the same thing, itself among them."""
-        return self._alike.get(self._recipe(experiment), []) if self.evaluations(experiment, self.goal) else []
+        """The evaluated experiments that trained the same thing as this one, itself among them."""
+        if not self.evaluations(experiment, self.goal):
+            return []
+        return self._by_training_key.get(self._training_key(experiment), [])
 
-    def evidence(self, experiment: Experiment) -> Evaluations:
-        """By seed, the episodes of all its repeats. Otherwise a goal could be met by trying until luck comes."""
+    def pooled_evaluations(self, experiment: Experiment) -> Evaluations:
+        """The episodes of all its repeats, by seed. Without pooling, a goal could be met by retrying until lucky."""
         by_seed: dict[int, list[Episode]] = {}
-        for each in self.repeats(experiment):
-            for run in each.progress.runs if each.progress else ():
-                by_seed.setdefault(run.seed, []).extend(each.episodes[run.name])
+        for repeat in self.repeats(experiment):
+            for run in repeat.full_runs:
+                by_seed.setdefault(run.seed, []).extend(repeat.episodes[run.name])
         return list(by_seed.values())
 
     def distance(self, experiment: Experiment) -> list[Score]:
-        first = next(iter(self.repeats(experiment)), experiment).number  # Repeats share their evidence.
-        if first not in self._distances:
-            rows = verdicts.judge(self.goal, None, own, None) if (own := self.evidence(experiment)) else []
-            self._distances[first] = [row.now for row in rows]
-        return self._distances[first]
+        """Its pooled scores on the goal's present criteria and guards. The list is empty if it has none."""
+        key = next(iter(self.repeats(experiment)), experiment).number  # Repeats share their scores.
+        if key not in self._distances:
+            pooled = self.pooled_evaluations(experiment)
+            checks = verdicts.check_criteria(self.goal, None, pooled, None) if pooled else []
+            self._distances[key] = [check.score for check in checks]
+        return self._distances[key]
 
     def shortfall(self, experiment: Experiment) -> str | None:
-        """Why it does not meet the goal; None where it does."""
-        if not (experiment.progress and (own := self.evidence(experiment))):
+        """Why an experiment does not meet the goal, in sentences, or None if it does."""
+        name = experiment.id
+        pooled = self.pooled_evaluations(experiment)
+        if not (experiment.progress and pooled):
             if self.evaluations(experiment, self.goal_of(experiment)):
                 return (
-                    f"{experiment.id} was evaluated before the goal's task, env or evaluation script changed. {_AGAIN}"
+                    f"{name} was evaluated before the goal's task, env or evaluation script changed. {_EVALUATE_AGAIN}"
                 )
-            return f"{experiment.id} has no evaluation of a full run. {self.verdict(experiment)[1] or ''}".strip()
-        if failed := [each for each in self.distance(experiment) if not each.passes]:
-            told = "; ".join(f"the {each.role.replace('goal', 'criterion')} {in_words(each)}" for each in failed)
-            others = [each.id for each in self.repeats(experiment) if each is not experiment]
-            return f"{experiment.id}{f', taken with its repeat {join_names(others)},' if others else ''} fails {told}."
-        if (fewest := min(map(len, own))) < self.goal.episodes:
-            return f"{experiment.id} has {fewest} episodes, and the goal asks for {self.goal.episodes}. {_AGAIN}"
-        if (robot := experiment.progress.settings.get("robot")) != self.goal.settings.get("robot"):
-            return f"{experiment.id} ran on {robot or 'the default robot'}. It counts once the goal names that robot."
+            return f"{name} has no evaluation of a full run. {self.decision(experiment).why or ''}".strip()
+        if failing := [score for score in self.distance(experiment) if not score.passes]:
+            if others := [repeat.id for repeat in self.repeats(experiment) if repeat is not experiment]:
+                name += f", counted together with its repeats ({join_names(others)}),"
+            failures = [
+                f"the {'guard' if score.role == 'guard' else 'criterion'} {in_words(score)}" for score in failing
+            ]
+            return f"{name} fails {'; '.join(failures)}."
+        fewest = min(map(len, pooled))
+        if fewest < self.goal.episodes:
+            return (
+                f"{name} was evaluated on {fewest} episodes, and the goal asks for {self.goal.episodes}. "
+                + _EVALUATE_AGAIN
+            )
+        robot = experiment.progress.settings.get("robot")
+        if robot != self.goal.settings.get("robot"):
+            return (
+                f"{name} ran on {robot or 'the default robot'}, which is not the goal's robot. It counts only once the "
+                "goal's `robot` setting is the same."
+            )
         return None
 
     def meets_goal(self, experiment: Experiment) -> bool:
@@ -147,67 +216,75 @@ class GoalState:
 
     @cached_property
     def winner(self) -> Experiment | None:
+        """The latest experiment that meets the goal."""
         return next(filter(self.meets_goal, reversed(self.experiments.values())), None)
 
     @cached_property
     def best(self) -> Experiment | None:
-        """One that meets the goal; or the nearest to it of those that were validated; or the first to be evaluated."""
-        evaluated = [each for each in self.experiments.values() if self.evaluations(each, self.goal)]
-        validated = [each for each in reversed(evaluated) if self.verdict(each)[0] == "validated"]
-        return self.winner or min(validated or evaluated[:1], key=self._remoteness, default=None)
+        """The winner; or else the validated experiment that is nearest to the goal; or else the first one evaluated."""
+        evaluated = [experiment for experiment in self.experiments.values() if self.evaluations(experiment, self.goal)]
+        validated = [experiment for experiment in evaluated if self.decision(experiment).verdict == "validated"]
+        candidates = validated[::-1] or evaluated[:1]  # Of equals, the latest is taken.
+        return self.winner or min(candidates, key=self._total_gap, default=None)
 
-    def _remoteness(self, experiment: Experiment) -> float:
-        """The sum of its gaps, each as a share of what is asked."""
-        rows = zip((*self.goal.criteria, *self.goal.guards), self.distance(experiment), strict=True)
-        return sum(math.inf if row.value is None else (row.gap or 0) / (abs(each.target) or 1) for each, row in rows)
+    def _total_gap(self, experiment: Experiment) -> float:
+        """The sum of an experiment's gaps to the goal, each as a share of its target."""
+        scored = zip((*self.goal.criteria, *self.goal.guards), self.distance(experiment), strict=True)
+        return sum(
+            math.inf if score.value is None else (score.gap or 0) / (abs(criterion.target) or 1)
+            for criterion, score in scored
+        )
 
-    def _recipe(self, experiment: Experiment) -> str:
-        """All that decides what it trains, but the seed."""
-        trained = next((e for e in (experiment, *self.ancestors(experiment)) if e.proposal.start != "evaluate"), None)
-        if not (trained and (progress := trained.progress)):
+    def _training_key(self, experiment: Experiment) -> str:
+        """A digest of all that decides what an experiment trains, except the seed."""
+        lineage = (experiment, *self.ancestors(experiment))
+        trained = next((member for member in lineage if member.proposal.start != "evaluate"), None)
+        if not (trained and trained.progress):
             return experiment.id
         code = trained.code.digest if trained.code else trained.parameters
-        return digest_of([unplaced(progress.settings), progress.checkpoint, trained.proposal.start, code])
+        settings = training_settings(trained.progress.settings)
+        return digest_of([settings, trained.progress.checkpoint, trained.proposal.start, code])
 
     @cached_property
-    def _alike(self) -> dict[str, list[Experiment]]:
+    def _by_training_key(self) -> dict[str, list[Experiment]]:
         groups: dict[str, list[Experiment]] = {}
-        for each in self.experiments.values():
-            if self.evaluations(each, self.goal):
-                groups.setdefault(self._recipe(each), []).append(each)
+        for experiment in self.experiments.values():
+            if self.evaluations(experiment, self.goal):
+                groups.setdefault(self._training_key(experiment), []).append(experiment)
         return groups
 
-    def _decided(self, experiment: Experiment) -> tuple[Verdict | None, str | None]:
-        if not experiment.progress or experiment.is_running or self.awaited(experiment):
-            return None, None
-        if not (ending := experiment.ending):
-            return "interrupted", _ORPHANED
+    def _decide(self, experiment: Experiment) -> Decision:
+        if not experiment.progress or experiment.is_running or self.awaited_ancestor(experiment):
+            return Decision(None, None)
+        ending = experiment.ending
+        if not ending:
+            return Decision("interrupted", _DRIVER_GONE)
         if ending.cause != "evaluated":
-            return verdicts.BY_CAUSE[ending.cause], ending.why
-        if not (rows := self.judged(experiment)):
-            return "interrupted", _TAMPERED
-        reference, proposal = self.reference(experiment), experiment.proposal
-        is_parent = bool(reference and reference is self.parent_of(experiment))
-        is_repeat = is_parent and proposal.start == "scratch" and not unplaced(proposal.changes)
-        is_repeat |= proposal.start == "evaluate"
-        verdict, why = verdicts.verdict(rows, is_repeat)
-        if reference and not is_parent:
-            why += f" Its parent has no evaluation, so this is against {reference.id}."
-        if verdict == "validated" and proposal.start != "scratch" and unplaced(proposal.changes):
-            why += f" {_CONFOUNDED}"
-        if verdict != "validated" and all(row.now.passes for row in rows if row.now.role != "expect"):
-            why += " Its scores pass the goal all the same."
-        return verdict, why
+            return Decision(verdicts.VERDICT_BY_CAUSE[ending.cause], ending.why)
+        checks = self.checks(experiment)
+        if not checks:
+            return Decision("interrupted", _EPISODES_CHANGED)
+
+        start = experiment.proposal.start
+        changes_training = bool(training_settings(experiment.proposal.changes))
+        reference = self.reference(experiment)
+        is_against_parent = reference is not None and reference is self.parent_of(experiment)
+        is_repeat = start == "evaluate" or (is_against_parent and start == "scratch" and not changes_training)
+        verdict, why = verdicts.verdict(checks, is_repeat)
+        if reference and not is_against_parent:
+            why += f" Its parent has no comparable evaluation, so it is compared with its ancestor {reference.id}."
+        if verdict == "validated" and start != "scratch" and changes_training:
+            why += f" {_TRAINED_LONGER}"
+        if verdict != "validated" and all(check.passes for check in checks if check.role != "expect"):
+            why += " Even so, its scores pass every criterion and guard of the goal."
+        return Decision(verdict, why)
 
 
 def is_same_test(first: Revision, second: Revision) -> bool:
-    def test(goal: Revision) -> object:
-        env = {key: value for key, value in goal.settings.items() if is_env_override(key)}
-        return goal.task, env, goal.eval_digest or goal.eval_script
+    """Whether two revisions evaluate in the same way: with the same task, env settings and evaluation script."""
 
-    return test(first) == test(second)
+    def test_of(goal: Revision) -> object:
+        env_settings = {key: value for key, value in goal.settings.items() if is_env_override(key)}
+        return goal.task, env_settings, goal.eval_digest or goal.eval_script
 
-
-def is_no_go(experiment: Experiment) -> bool:
-    ending = experiment.ending
-    return bool(ending and ending.stage == "smoke" and ending.cause not in ("infrastructure", "stopped"))
+    return test_of(first) == test_of(second)

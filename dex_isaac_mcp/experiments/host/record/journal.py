@@ -1,67 +1,79 @@
-"""iterations.md: the record as one text, for a reader of the repository."""
+"""Writes iterations.md: a goal's whole record as one text, for a reader of the repository."""
 
 import re
 from collections.abc import Iterator
 
-from dex_isaac_mcp.experiments.host.record import next_step
-from dex_isaac_mcp.experiments.host.record.changes import in_words
-from dex_isaac_mcp.experiments.host.record.differences import goal_changes, parameters
+from dex_isaac_mcp.experiments.host.record import next_step, outcomes, scores
 from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
 from dex_isaac_mcp.experiments.host.record.ledger import Ledger, write_text
-from dex_isaac_mcp.experiments.host.record.outcomes import change_in_words, goal_in_words, lineage, outcome_of
 from dex_isaac_mcp.experiments.host.record.records import Experiment
-from dex_isaac_mcp.experiments.host.record.scores import in_words as score_in_words
+from dex_isaac_mcp.experiments.host.record.run_settings import describe_settings
 
-FILE = "iterations.md"
+_FILE = "iterations.md"
+_MOST_LISTED = 20
 
-# What could begin a tag, a link, code or emphasis. An underscore within a word does not.
+# What could begin a tag, a link, code or emphasis. An underscore within a word cannot.
 _MARKUP = re.compile(r"[\\`*\[\]|~$&#]|<(?![ =])|(?<![^\W_])_|_(?![^\W_])")
 
 
 def refresh(ledger: Ledger) -> GoalState:
-    """For whoever has written to the record, and holds no lock on it."""
+    """Rewrite the journal after a change to the record, and give the new state. The caller must not hold the lock."""
     with ledger.locked():
-        board = GoalState(ledger)
-        write_text(ledger.folder / FILE, text_of(board))
-    return board
+        state = GoalState(ledger)
+        write_text(ledger.folder / _FILE, text_of(state))
+    return state
 
 
-def text_of(board: GoalState) -> str:
-    return "\n".join(_lines(board)) + "\n"
+def text_of(state: GoalState) -> str:
+    """The journal, in Markdown."""
+    lines = [
+        f"# {_escape(state.name)}",
+        "",
+        "This file is generated from the JSON files in this folder. Any edit to it will be overwritten.",
+        "",
+        _bullet("Goal", outcomes.describe_goal(state.goal)),
+    ]
+    if state.goal.settings:
+        lines.append(_bullet("Settings", describe_settings(state.goal.settings)))
+    lines += [_bullet("Changed", revision) for revision in outcomes.goal_history(state)]
+    lines.append(_bullet("Met", f"yes, by {state.winner.id}" if state.winner else "no"))
+    lines.append(_bullet("Next", next_step.due(state).how))
+    for experiment in state.experiments.values():
+        lines += ["", f"## {_escape(experiment.id)}: {state.status_of(experiment)}", ""]
+        lines += [_bullet(label, text) for label, text in _facts(state, experiment) if text]
+    if state.notes:
+        lines += ["", "## Notes", ""]
+        lines += [_bullet(f"{note.kind.capitalize()}, {note.time[:10]}", note.text) for note in state.notes]
+    return "\n".join(lines) + "\n"
 
 
-def _lines(board: GoalState) -> Iterator[str]:
-    yield from (f"# {_text(board.name)}", "", "This file is generated from the JSON files here. An edit is lost.", "")
-    yield _item("Goal", goal_in_words(board.goal))
-    yield from [_item("Settings", in_words(board.goal.settings))] * bool(board.goal.settings)
-    yield from (_item("Changed", change) for change in goal_changes(board))
-    yield _item("Met", f"yes, by {board.winner.id}" if board.winner else "no")
-    yield _item("Next", next_step.due(board).how)
-    for experiment in board.experiments.values():
-        yield from ("", f"## {_text(experiment.id)}: {board.state(experiment)}", "")
-        yield from (_item(label, text) for label, text in _facts(board, experiment) if text)
-    yield from ("", "## Notes", "") * bool(board.notes)
-    yield from (_item(f"{note.kind.capitalize()}, {note.time[:10]}", note.text) for note in board.notes)
-
-
-def _facts(board: GoalState, experiment: Experiment) -> Iterator[tuple[str, str | None]]:
-    proposal, outcome = experiment.proposal, outcome_of(board, experiment)
-    yield "Parent", lineage(board, experiment)
-    yield from (("Observation", proposal.observation), ("Hypothesis", proposal.hypothesis))
-    yield from (("Change", change_in_words(experiment)), ("Why several", proposal.why_several))
-    yield from (("Prediction", proposal.prediction), ("Expects", str(proposal.expect or "")))
-    yield from (("Falsifier", proposal.falsifier), ("Stops if", proposal.stop_if), ("Risk", proposal.risk))
-    yield "Parameters", "; ".join(map(str, parameters(board, experiment)[:20]))
-    yield "Not declared", "; ".join((outcome.undeclared or [])[:20])
-    yield from (("Audit", finding.message) for finding in outcome.findings or ())
+def _facts(state: GoalState, experiment: Experiment) -> Iterator[tuple[str, str | None]]:
+    proposal = experiment.proposal
+    outcome = outcomes.outcome_of(state, experiment)
+    yield "Parent", outcomes.describe_parent(state, experiment)
+    yield "Observation", proposal.observation
+    yield "Hypothesis", proposal.hypothesis
+    yield "Change", outcomes.describe_change(experiment)
+    yield "Why several changes", proposal.why_several
+    yield "Prediction", proposal.prediction
+    yield "Expects", str(proposal.expect or "")
+    yield "Falsifier", proposal.falsifier
+    yield "Stops if", proposal.stop_if
+    yield "Risk", proposal.risk
+    yield "Parameters", "; ".join(map(str, outcomes.parameter_changes(state, experiment)[:_MOST_LISTED]))
+    yield "Not declared", "; ".join((outcome.undeclared or [])[:_MOST_LISTED])
+    for finding in outcome.findings or ():
+        yield "Audit", finding.message
     yield "Smoke run", outcome.smoke
-    yield from ((each.role.capitalize(), score_in_words(each)) for each in outcome.scores or ())
-    yield from (("Verdict", outcome.why), ("Learnt", experiment.learnt))
+    for score in outcome.scores or ():
+        yield score.role.capitalize(), scores.in_words(score)
+    yield "Verdict", outcome.why
+    yield "Learnt", experiment.conclusion_text
 
 
-def _item(label: str, text: str) -> str:
-    return f"- **{label}:** {_text(text)}"
+def _bullet(label: str, text: str) -> str:
+    return f"- **{label}:** {_escape(text)}"
 
 
-def _text(text: str) -> str:
+def _escape(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))

@@ -1,107 +1,155 @@
-"""The step that is due, which follows from the record alone."""
+"""Works out which step of the loop is due, from the record alone."""
 
+from collections import defaultdict
 from itertools import takewhile
 
 from dex_isaac_mcp.errors import join_names
-from dex_isaac_mcp.experiments.host.record.changes import CODE, declared_files
-from dex_isaac_mcp.experiments.host.record.goal_state import GoalState, is_no_go
+from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
 from dex_isaac_mcp.experiments.host.record.records import Experiment, Note
-from dex_isaac_mcp.experiments.host.record.verdicts import OVERRULABLE
-from dex_isaac_mcp.experiments.tools.results import Due
+from dex_isaac_mcp.experiments.host.record.run_settings import CODE, declared_files
+from dex_isaac_mcp.experiments.host.record.verdicts import OVERRULABLE_CAUSES
+from dex_isaac_mcp.experiments.tools.results import NextStep
 
-NO_GOS = 3
-
-
-def due(board: GoalState) -> Due:
-    if stop := stopped(board):
-        return Due("stopped", f"The user stopped the loop: {stop.text!r}. Only on their word, exp_note kind=resume.")
-    if waiting := unanswered(board):
-        return Due("answer", f"Act on the user's feedback {waiting[0].text!r}, then exp_note kind=answer.")
-    if block := blocked(board):
-        return Due("ask_user", f"The user must decide: {block.text!r}. Record what they say: exp_note kind=feedback.")
-    by_state: dict[str, list[Experiment]] = {}
-    for each in board.experiments.values():
-        if not each.conclusion:
-            by_state.setdefault(board.state(each).partition(":")[0], []).append(each)
-    if judged := [each for state in ("validated", "falsified", "inconclusive") for each in by_state.get(state, ())]:
-        return Due(
-            "conclude", f"exp_conclude {judged[0].id}, with the one line that was learnt.{_or_overrule(judged[0])}"
-        )
-    running = by_state.get("running", [])
-    if board.winner:
-        return _closing(board, board.winner, running)
-    if broken := by_state.get("interrupted"):
-        first, cause = broken[0], (board.verdict(broken[0])[1] or "").partition("\n")[0][:300]
-        told = f"{first.id}: {cause} Once any cause is mended, exp_run it with no `wait`; or give it up: exp_conclude."
-        return Due("retry", told + _or_overrule(first))
-    if failures := no_gos(board):
-        told = f"{_ids(failures)} were No-Gos in a row. What do they share? Write that: exp_note kind=retrospective."
-        return Due("retrospective", told)
-    if proposed := by_state.get("proposed"):
-        files = join_names(declared_files(changes := proposed[0].proposal.changes))
-        edit = f"Edit {files} as its hypothesis says, then " if CODE in changes else ""
-        return Due("run", f"{edit}exp_run {proposed[0].id}.")
-    if running:
-        return Due("wait", f"exp_run {running[0].id} with `wait`. The live_* tools show its runs meanwhile.")
-    if not board.experiments:
-        first_step = "" if board.ledger.last_audit() else "exp_audit the reward, then "
-        return Due("propose", f"{first_step}exp_propose a baseline with no changes, or a first change.")
-    return Due("propose", "Read the last run in exp_status, choose one hypothesis, and exp_propose it.")
+_NO_GOS_BEFORE_RETROSPECTIVE = 3
+_REASON_CHARACTERS = 400
 
 
-def stopped(board: GoalState) -> Note | None:
-    last = _last(board, "stop", "resume")
+def due(state: GoalState) -> NextStep:
+    """The step to take next. What the user has said comes before any experiment."""
+    return _step_for_user(state) or _step_for_experiments(state)
+
+
+def stop_note(state: GoalState) -> Note | None:
+    """The note by which the user stopped the loop, unless it has been resumed since."""
+    last = _last_note(state, "stop", "resume")
     return last if last and last.kind == "stop" else None
 
 
-def blocked(board: GoalState) -> Note | None:
-    last = _last(board, "blocked", "feedback", "resume")
+def blocked_note(state: GoalState) -> Note | None:
+    """The note that asks the user for a decision, unless they have replied since."""
+    last = _last_note(state, "blocked", "feedback", "resume")
     return last if last and last.kind == "blocked" else None
 
 
-def unanswered(board: GoalState) -> list[Note]:
-    """An answer is to the oldest feedback that has none."""
+def summary_note(state: GoalState) -> Note | None:
+    """The summary, if one was written after the goal, as it is now, was met."""
+    note = _last_note(state, "summary")
+    winners = [experiment for experiment in state.experiments.values() if state.meets_goal(experiment)]
+    met_at = min((winner.end_time for winner in winners), default=None)
+    return note if note and met_at and note.time >= max(met_at, state.goal.time) else None
+
+
+def unanswered_feedback(state: GoalState) -> list[Note]:
+    """The feedback that has no answer, oldest first. An answer is to the oldest feedback that has none."""
     waiting: list[Note] = []
-    for note in board.notes:
-        waiting = [*waiting, note] if note.kind == "feedback" else waiting[note.kind == "answer" :]
+    for note in state.notes:
+        if note.kind == "feedback":
+            waiting.append(note)
+        elif note.kind == "answer" and waiting:
+            del waiting[0]
     return waiting
 
 
-def no_gos(board: GoalState) -> list[Experiment]:
-    """Those in a row since the last retrospective, where they are enough to call for another."""
-    since = note.time if (note := _last(board, "retrospective")) else ""
-    gated = [each for each in board.experiments.values() if is_no_go(each) or (each.progress and each.progress.go)]
-    gated.sort(key=lambda each: each.progress.time if each.progress else "")
-    streak = [each for each in takewhile(is_no_go, reversed(gated)) if ended_at(each) > since]
-    return streak[::-1] if len(streak) >= NO_GOS else []
+def no_gos_to_review(state: GoalState) -> list[Experiment]:
+    """The No-Gos in a row since the last retrospective, if there are enough of them to call for another."""
+    retrospective = _last_note(state, "retrospective")
+    since = retrospective.time if retrospective else ""
+    decided = [
+        experiment
+        for experiment in state.experiments.values()
+        if experiment.is_no_go or (experiment.progress and experiment.progress.go)
+    ]
+    decided.sort(key=lambda experiment: experiment.progress.time if experiment.progress else "")
+    latest_no_gos = takewhile(lambda experiment: experiment.is_no_go, reversed(decided))
+    streak = [experiment for experiment in latest_no_gos if experiment.end_time > since]
+    return streak[::-1] if len(streak) >= _NO_GOS_BEFORE_RETROSPECTIVE else []
 
 
-def summary(board: GoalState) -> Note | None:
-    """The one that was written since the goal was met as it now stands."""
-    note = _last(board, "summary")
-    met_at = min((ended_at(each) for each in board.experiments.values() if board.meets_goal(each)), default=None)
-    return note if note and met_at and note.time >= max(met_at, board.goal.time) else None
+def _step_for_user(state: GoalState) -> NextStep | None:
+    if stop := stop_note(state):
+        how = f"The user stopped the loop: {stop.text!r}. Call exp_note with kind=resume only if they ask you to go on."
+        return NextStep("stopped", how)
+    if feedback := unanswered_feedback(state):
+        how = f"Act on the user's feedback: {feedback[0].text!r}. Then record what you did with exp_note kind=answer."
+        return NextStep("answer", how)
+    if blocked := blocked_note(state):
+        how = f"Ask the user to decide this: {blocked.text!r}. Record their reply with exp_note kind=feedback."
+        return NextStep("ask_user", how)
+    return None
 
 
-def ended_at(experiment: Experiment) -> str:
-    return experiment.ending.time if experiment.ending else ""
+def _step_for_experiments(state: GoalState) -> NextStep:
+    unconcluded: defaultdict[str, list[Experiment]] = defaultdict(list)
+    for experiment in state.experiments.values():
+        if not experiment.conclusion:
+            unconcluded[state.status_word(experiment)].append(experiment)
+
+    if judged := unconcluded["validated"] + unconcluded["falsified"] + unconcluded["inconclusive"]:
+        how = f"Call exp_conclude for {judged[0].id}, with one line on what you learnt."
+        return NextStep("conclude", how + _overrule_advice(judged[0]))
+    if state.winner:
+        return _closing_step(state, state.winner, unconcluded["running"])
+    if interrupted := unconcluded["interrupted"]:
+        return _retry_step(state, interrupted[0])
+    if no_gos := no_gos_to_review(state):
+        return NextStep(
+            "retrospective",
+            f"{_ids(no_gos)} were No-Gos in a row: none got past its smoke run. Before you propose again, record what "
+            "they had in common with exp_note kind=retrospective.",
+        )
+    if proposed := unconcluded["proposed"]:
+        return _run_step(proposed[0])
+    if running := unconcluded["running"]:
+        return NextStep(
+            "wait",
+            f"Call exp_run for {running[0].id} with `wait`, in seconds, to get its verdict. Meanwhile, the live_* "
+            "tools show its runs.",
+        )
+    if state.experiments:
+        return NextStep(
+            "propose",
+            "Read the last experiment's scores and analysis in exp_status. Choose one hypothesis about what is wrong, "
+            "and call exp_propose with the change that tests it.",
+        )
+    how = "exp_propose, either with no changes for a baseline, or with a first change."
+    if state.ledger.last_audit():
+        return NextStep("propose", f"Call {how}")
+    return NextStep("propose", f"Call exp_audit to check that the reward cannot be gamed. Then call {how}")
 
 
-def _or_overrule(experiment: Experiment) -> str:
-    is_open = experiment.ending and experiment.ending.cause in OVERRULABLE
-    return " Or overrule its No-Go: exp_run with `despite`." if is_open else ""
+def _run_step(experiment: Experiment) -> NextStep:
+    changes = experiment.proposal.changes
+    if CODE not in changes:
+        return NextStep("run", f"Call exp_run for {experiment.id}.")
+    files = join_names(declared_files(changes))
+    return NextStep("run", f"Edit {files} as the hypothesis requires. Then call exp_run for {experiment.id}.")
 
 
-def _closing(board: GoalState, winner: Experiment, running: list[Experiment]) -> Due:
-    still = f" {_ids(running)} still runs: exp_run with stop=true ends it." if running else ""
-    if summary(board):
-        return Due("done", f"{winner.id} meets the goal. exp_report writes the page for the user.{still}")
-    return Due("summarise", f"{winner.id} meets the goal. Say how with exp_note kind=summary.{still}")
+def _retry_step(state: GoalState, experiment: Experiment) -> NextStep:
+    reason = (state.decision(experiment).why or "").partition("\n")[0][:_REASON_CHARACTERS]
+    how = (
+        f"{experiment.id} was interrupted: {reason} To retry it, fix any cause and call exp_run without `wait`. To "
+        "give it up, call exp_conclude."
+    )
+    return NextStep("retry", how + _overrule_advice(experiment))
 
 
-def _last(board: GoalState, *kinds: str) -> Note | None:
-    return next((note for note in reversed(board.notes) if note.kind in kinds), None)
+def _closing_step(state: GoalState, winner: Experiment, running: list[Experiment]) -> NextStep:
+    reminder = f" Still running: {_ids(running)}. To end one, call exp_run with stop=true." if running else ""
+    if summary_note(state):
+        return NextStep("done", f"{winner.id} meets the goal. Call exp_report to write a page for the user.{reminder}")
+    return NextStep("summarise", f"{winner.id} meets the goal. Record how, with exp_note kind=summary.{reminder}")
+
+
+def _overrule_advice(experiment: Experiment) -> str:
+    if experiment.ending and experiment.ending.cause in OVERRULABLE_CAUSES:
+        return " Or, to overrule its No-Go and start the full run, call exp_run with your reason as `despite`."
+    return ""
+
+
+def _last_note(state: GoalState, *kinds: str) -> Note | None:
+    return next((note for note in reversed(state.notes) if note.kind in kinds), None)
 
 
 def _ids(experiments: list[Experiment]) -> str:
-    return join_names(each.id for each in experiments)
+    return join_names(experiment.id for experiment in experiments)

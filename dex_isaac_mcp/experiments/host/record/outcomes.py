@@ -1,68 +1,224 @@
-"""An experiment, and a goal, as they are told to a reader."""
+"""Describes goals and experiments for a reader: what each one was, how it differs from the last, and how it went."""
 
-from dex_isaac_mcp.experiments.host.record.changes import in_words
-from dex_isaac_mcp.experiments.host.record.differences import undeclared
-from dex_isaac_mcp.experiments.host.record.goal_state import GoalState, is_no_go
-from dex_isaac_mcp.experiments.host.record.records import Experiment, Revision, id_of
-from dex_isaac_mcp.experiments.tools.results import Outcome, Row
+import re
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from typing import NamedTuple
 
-_STARTS = {"fine_tune": "fine-tuned", "resume": "resumed", "evaluate": "evaluated again"}
-_ONE_SEED = "This compares two policies. With one seed of each, the luck of training is not in the intervals."
-_UNSURE = "It meets the goal, but a seed's interval does not. To tell, propose start=evaluate: that adds episodes."
+from dex_isaac_mcp.experiments.host.record import next_step
+from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
+from dex_isaac_mcp.experiments.host.record.records import Experiment, ExperimentProgress, Revision, id_of
+from dex_isaac_mcp.experiments.host.record.run_settings import (
+    CODE,
+    PLACEMENT_KEYS,
+    SMOKE_ITERATIONS,
+    RunSettings,
+    declared_files,
+    describe_settings,
+    is_declared_file,
+)
+from dex_isaac_mcp.experiments.tools.results import ExperimentOutcome, ExperimentResult, ExperimentSummary, Score
+from dex_isaac_mcp.train.host.overrides import override_text
+
+_START_WORDS = {"fine_tune": "fine-tuned", "resume": "resumed", "evaluate": "evaluated again"}
+_ONE_SEED = (
+    "This experiment and the one that it is compared with each trained a single seed, so the difference may be the "
+    "luck of training, which the intervals do not include. To rule that out, run both with three seeds or more."
+)
+_NOT_SURE = (
+    "Its measured values meet the goal, but a seed's 95% interval includes values that would not. To be sure, add "
+    "episodes: call exp_propose with it as `parent` and start=evaluate."
+)
+# The saved parameters that the loop itself sets for each run, or that follow from where the run is.
+_INCIDENTAL_PARAMETER = re.compile(
+    r"(^|\.)(seed|max_iterations|timesteps|resume|load_run|load_checkpoint|checkpoint|device|run_name|experiment_name"
+    r"|log_dir|directory|io_descriptors_output_dir)$"
+)
 
 
-def goal_in_words(goal: Revision) -> str:
+class ParameterChange(NamedTuple):
+    """A value that differs from an earlier one. None is a value that was not set."""
+
+    key: str
+    before: str | None
+    after: str | None
+    is_declared: bool = True
+
+    def __str__(self) -> str:
+        before, after = ("not set" if value is None else value[:100] for value in (self.before, self.after))
+        return f"{self.key}: {before} → {after}"
+
+
+def describe_goal(goal: Revision) -> str:
+    """A goal's task, criteria, guards and number of episodes, in one sentence."""
     guards = f", guarded by {', '.join(map(str, goal.guards))}" if goal.guards else ""
     return f"On {goal.task}: {', '.join(map(str, goal.criteria))}{guards}, over {goal.episodes} episodes."
 
 
-def lineage(board: GoalState, experiment: Experiment) -> str | None:
-    how = _STARTS.get(experiment.proposal.start)
-    return parent.id + f", {how}" * bool(how) if (parent := board.parent_of(experiment)) else None
+def revision_changes(before: Revision, after: Revision) -> list[str]:
+    """What differs between two revisions of a goal, with one line for each difference."""
+    return [
+        f"{change.key}: {change.before or 'not set'} → {change.after or 'not set'}"
+        for change in _differences(_goal_values(before), _goal_values(after))
+    ]
 
 
-def change_in_words(experiment: Experiment) -> str:
-    proposal = experiment.proposal
-    return ", ".join(filter(None, [in_words(proposal.changes), _STARTS.get(proposal.start)])) or "no change"
+def goal_history(state: GoalState) -> list[str]:
+    """One line for each time that the goal was revised."""
+    lines = []
+    for number, (before, after) in enumerate(pairwise(state.revisions), 2):
+        changes = "; ".join(revision_changes(before, after))
+        lines.append(f"Revision {number}, {after.time[:10]}: {changes}. Why: {after.why or 'not given'}")
+    return lines
 
 
-def row_of(board: GoalState, experiment: Experiment) -> Row:
-    return Row(
-        experiment.id,
-        id_of(board.parent_of(experiment)),
-        change_in_words(experiment),
-        board.state(experiment),
-        score=next((row.now.value for row in board.judged(experiment)), None),
+def describe_parent(state: GoalState, experiment: Experiment) -> str | None:
+    """The parent's id, and how its policy was used, if it was."""
+    parent = state.parent_of(experiment)
+    if not parent:
+        return None
+    start = _START_WORDS.get(experiment.proposal.start)
+    return f"{parent.id}, {start}" if start else parent.id
+
+
+def describe_change(experiment: Experiment) -> str:
+    """What an experiment's proposal changes, as one line."""
+    parts = [describe_settings(experiment.proposal.changes), _START_WORDS.get(experiment.proposal.start)]
+    return ", ".join(filter(None, parts)) or "no change"
+
+
+def comparable_parameters(saved: Mapping[str, str]) -> dict[str, str]:
+    """The parameters that a trainer saved, without seeds, run lengths, folders and the like."""
+    return {key: value for key, value in sorted(saved.items()) if not _INCIDENTAL_PARAMETER.search(key)}
+
+
+def parameter_changes(state: GoalState, experiment: Experiment) -> list[ParameterChange]:
+    """How an experiment differs from its nearest ancestor that ran, in its settings and in what its trainer saved.
+
+    A declared edit of the code may account for any saved value.
+    """
+    ancestors = list(state.ancestors(experiment))
+    earlier = next((ancestor for ancestor in ancestors if ancestor.progress), None)
+    if not (experiment.progress and earlier and earlier.progress) or experiment.proposal.start == "evaluate":
+        return []
+    declared = {*PLACEMENT_KEYS, SMOKE_ITERATIONS, *experiment.proposal.changes}
+    for ancestor in ancestors:
+        if ancestor.number > earlier.number:
+            declared.update(ancestor.proposal.changes)
+
+    changes = {}
+    for change in _differences(
+        settings_as_text(earlier.progress.settings), settings_as_text(experiment.progress.settings)
+    ):
+        changes[change.key] = change._replace(is_declared=change.key in declared)
+    if experiment.parameters and earlier.parameters:
+        for change in _differences(earlier.parameters, experiment.parameters):
+            is_declared = CODE in declared or any(_sets_parameter(key, change.key) for key in declared)
+            changes[change.key] = change._replace(is_declared=is_declared)
+    return list(changes.values())
+
+
+def settings_as_text(settings: RunSettings) -> dict[str, str]:
+    """Settings with their values written as in an override, so that they compare with saved parameters."""
+    return {key: override_text(value) for key, value in settings.items()}
+
+
+def summary_of(state: GoalState, experiment: Experiment) -> ExperimentSummary:
+    """An experiment's line in the table of exp_status."""
+    checks = state.checks(experiment)
+    return ExperimentSummary(
+        id=experiment.id,
+        parent=id_of(state.parent_of(experiment)),
+        change=describe_change(experiment),
+        state=state.status_of(experiment),
+        score=checks[0].score.value if checks else None,
         hypothesis=None if experiment.conclusion else experiment.proposal.hypothesis,
-        conclusion=experiment.learnt,
+        conclusion=experiment.conclusion_text,
     )
 
 
-def outcome_of(board: GoalState, experiment: Experiment) -> Outcome:
-    verdict, why = board.verdict(experiment)
-    if not (progress := experiment.progress):
-        return Outcome(experiment.id, board.state(experiment), verdict)
-    scores, reference = [row.now for row in board.judged(experiment)], board.reference(experiment)
-    warnings, theirs = list(progress.warnings), reference.progress.runs if reference and reference.progress else ()
-    if scores and len(progress.runs) == len(theirs) == 1 and experiment.proposal.start != "evaluate":
-        warnings.append(_ONE_SEED)
-    meets_goal = board.meets_goal(experiment)
-    if meets_goal and not all(each.sure for each in board.distance(experiment)):
-        warnings.append(_UNSURE)
-    if scores and not meets_goal and all(each.passes for each in scores if each.role != "expect"):
-        warnings.append(str(board.shortfall(experiment)))
-    warnings += [f"An earlier try ended in its {each.stage} stage: {each.why}" for each in progress.setbacks[-3:]]
-    return Outcome(
-        experiment.id,
-        board.state(experiment),
-        verdict,
+def outcome_of(state: GoalState, experiment: Experiment) -> ExperimentOutcome:
+    """All that is known of how an experiment went."""
+    verdict, why = state.decision(experiment)
+    progress = experiment.progress
+    if not progress:
+        return ExperimentOutcome(experiment.id, state.status_of(experiment), verdict)
+    scores = [check.score for check in state.checks(experiment)]
+    smoke = progress.go and f"Go. {progress.go}"
+    return ExperimentOutcome(
+        id=experiment.id,
+        state=state.status_of(experiment),
+        verdict=verdict,
         why=why,
-        meets_goal=meets_goal if verdict else None,
-        smoke="No-Go." if is_no_go(experiment) else progress.go and f"Go. {progress.go}",
+        meets_goal=state.meets_goal(experiment) if verdict else None,
+        smoke="No-Go." if experiment.is_no_go else smoke,
         scores=scores,
-        runs=[run.name for run in (progress.smoke, *progress.runs) if run],
-        undeclared=undeclared(board, experiment),
+        runs=[run.name for run in progress.all_runs],
+        undeclared=_undeclared_differences(state, experiment),
         findings=list(progress.audit.findings) if progress.audit else None,
         analysis=progress.analysis,
-        warnings=warnings,
+        warnings=_warnings(state, experiment, progress, scores),
     )
+
+
+def result_of(state: GoalState, number: int) -> ExperimentResult:
+    """An experiment's outcome, with the step that is due."""
+    return ExperimentResult(outcome_of(state, state.experiments[number]), next_step.due(state))
+
+
+def _warnings(state: GoalState, experiment: Experiment, progress: ExperimentProgress, scores: list[Score]) -> list[str]:
+    warnings = list(progress.warnings)
+    reference = state.reference(experiment)
+    compares_single_seeds = reference and len(progress.runs) == len(reference.full_runs) == 1
+    if scores and compares_single_seeds and experiment.proposal.start != "evaluate":
+        warnings.append(_ONE_SEED)
+    shortfall = state.shortfall(experiment)
+    if not shortfall and not all(score.sure for score in state.distance(experiment)):
+        warnings.append(_NOT_SURE)
+    if shortfall and scores and all(score.passes for score in scores if score.role != "expect"):
+        warnings.append(shortfall)
+    for ending in progress.setbacks[-3:]:
+        warnings.append(f"An earlier attempt ended in its {ending.stage} stage: {ending.why}")
+    return warnings
+
+
+def _undeclared_differences(state: GoalState, experiment: Experiment) -> list[str]:
+    found = [str(change) for change in parameter_changes(state, experiment) if not change.is_declared]
+    if experiment.code:
+        without_snapshot = [ancestor for ancestor in state.ancestors(experiment) if not ancestor.code]
+        patterns = [
+            name for member in (experiment, *without_snapshot) for name in declared_files(member.proposal.changes)
+        ]
+        found += [f"The file {name}" for name in experiment.code.edited if not is_declared_file(name, patterns)]
+    analysis = experiment.progress and experiment.progress.analysis
+    if analysis and analysis.interventions:
+        found.append("Its training was changed with the live_* tools. `analysis.interventions` lists the changes.")
+    return found
+
+
+def _goal_values(goal: Revision) -> dict[str, str]:
+    values = {
+        "task": goal.task,
+        "episodes": goal.episodes,
+        "code": goal.code,
+        "eval_script": goal.eval_script,
+        "criteria": ", ".join(map(str, goal.criteria)),
+        "guards": ", ".join(map(str, goal.guards)),
+        "eval_script's content": goal.eval_digest,
+        **goal.settings,
+    }
+    return {key: override_text(value) for key, value in values.items() if value not in (None, "")}
+
+
+def _differences(before: Mapping[str, str], after: Mapping[str, str]) -> Iterator[ParameterChange]:
+    for key in {**before, **after}:
+        if before.get(key) != after.get(key):
+            yield ParameterChange(key, before.get(key), after.get(key))
+
+
+def _sets_parameter(setting: str, parameter: str) -> bool:
+    """Whether a setting accounts for a saved parameter.
+
+    `num_envs` sets env.scene.num_envs, `--learning-rate` sets agent.learning_rate, and `robot` sets all of robot.*.
+    """
+    return f".{setting.lstrip('+~-').replace('-', '_')}." in f".{parameter}."

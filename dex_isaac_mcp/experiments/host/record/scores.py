@@ -1,85 +1,107 @@
-"""A criterion applied to evaluations, and to the difference between two. An evaluation is the episodes of one seed."""
+"""Applies a criterion to an experiment's evaluations, and measures the change from its parent's."""
 
 import math
 from dataclasses import replace
 from itertools import chain
-from typing import Literal
+from typing import NamedTuple
 
 from dex_isaac_mcp.core.metric_names import find_metric
 from dex_isaac_mcp.core.rounding import significant
 from dex_isaac_mcp.core.stats import Interval, difference, mean, mean_interval, pooled_margin, rate_interval
 from dex_isaac_mcp.experiments.tools.conditions import Criterion
-from dex_isaac_mcp.experiments.tools.results import Score
+from dex_isaac_mcp.experiments.tools.results import Role, Score
 from dex_isaac_mcp.train.host.runs.episodes import Episode, is_rate
 
 Evaluations = list[list[Episode]]
-Role = Literal["goal", "guard", "expect"]
+"""The evaluation episodes of an experiment, with one list for each seed."""
+
+DIGITS = 5  # The significant digits of a reported score.
+
+
+class Improvement(NamedTuple):
+    """The 95% interval of a change from the parent, signed so that more is better."""
+
+    least: float
+    most: float
 
 
 def score(criterion: Criterion, role: Role, evaluations: Evaluations, parent: Evaluations | None = None) -> Score:
-    """It passes where every seed does. What was not measured in every episode does not pass."""
-    if not (samples := _samples(criterion, evaluations)):
-        return Score(str(criterion), role, None, None, passes=False, sure=False)
-    whole, seeds = _estimate(criterion, [*chain(*samples)]), [_estimate(criterion, each) for each in samples]
-    passes = all(criterion.is_met_by(each.mean) for each in seeds)
-    ends = [[end is not None and criterion.is_met_by(end) == passes for end in each[1:]] for each in seeds]
+    """Score one criterion. It passes if every seed does, and never if some episode lacks a finite value."""
+    samples = _samples(criterion, evaluations)
+    if not samples:
+        return Score(str(criterion), role, value=None, interval=None, passes=False, sure=False)
+    pooled = list(chain(*samples))
+    overall = _estimate(criterion, pooled)
+    seeds = [_estimate(criterion, values) for values in samples]
+    seed_means = [seed.mean for seed in seeds]
+    passes = all(map(criterion.is_met_by, seed_means))
+    agreeing = [_interval_agrees(criterion, seed, passes) for seed in seeds]
+    worst_gap = max(criterion.sign * (criterion.target - seed_mean) for seed_mean in seed_means)
     result = Score(
         str(criterion),
         role,
-        tidy(whole.mean),
-        _bounds(_across(whole, [each.mean for each in seeds], _is_rate(criterion, [*chain(*samples)]))),
-        passes,
-        sure=(all if passes else any)(map(all, ends)),
-        gap=None if passes else tidy(max(criterion.sign * (criterion.target - each.mean) for each in seeds)),
-        by_seed=tuple(tidy(each.mean) for each in seeds) if seeds[1:] else None,
+        value=significant(overall.mean, DIGITS),
+        interval=_bounds(_widened_by_seeds(overall, seed_means, _is_rate(criterion, pooled))),
+        passes=passes,
+        sure=all(agreeing) if passes else any(agreeing),  # One seed that surely fails is enough to fail surely.
+        gap=None if passes else significant(worst_gap, DIGITS),
+        by_seed=tuple(significant(seed_mean, DIGITS) for seed_mean in seed_means) if len(seeds) > 1 else None,
     )
-    if not (parent and (theirs := _samples(criterion, parent))):
+    parent_samples = _samples(criterion, parent) if parent else None
+    if not parent_samples:
         return result
-    centre, low, high = difference(whole, _estimate(criterion, [*chain(*theirs)]))
+    change, low, high = difference(overall, _estimate(criterion, list(chain(*parent_samples))))
     if low is not None and high is not None:  # Seeds that disagree widen what the episodes alone would say.
-        margin = pooled_margin([each.mean for each in seeds], list(map(mean, theirs)))
-        low, high = min(low, centre - margin), max(high, centre + margin)
-    return replace(result, change=tidy(centre), change_interval=_bounds(Interval(centre, low, high)))
+        margin = pooled_margin(seed_means, [mean(values) for values in parent_samples])
+        low, high = min(low, change - margin), max(high, change + margin)
+    return replace(result, change=significant(change, DIGITS), change_interval=_bounds(Interval(change, low, high)))
 
 
-def gain(criterion: Criterion, scored: Score) -> tuple[float, float]:
-    """The least and the most by which it may be better than the parent."""
-    low, high = sorted(criterion.sign * end for end in scored.change_interval or (-math.inf, math.inf))
-    return low, high
+def improvement(criterion: Criterion, scored: Score) -> Improvement:
+    """How much better than its parent an experiment may be. With no interval of change, it may be anything."""
+    ends = scored.change_interval or (-math.inf, math.inf)
+    return Improvement(*sorted(criterion.sign * end for end in ends))
 
 
 def in_words(scored: Score) -> str:
+    """A score as text, such as `success >= 0.8: 0.6 (0.5 to 0.69), a change of +0.4 (0.27 to 0.51)`."""
     if scored.value is None:
         return f"{scored.criterion}: not measured"
-    text = f"{scored.criterion}: {scored.value:.3g}{span(scored.interval)}"
-    return text if scored.change is None else f"{text}, a change of {scored.change:+.3g}{span(scored.change_interval)}"
+    text = f"{scored.criterion}: {scored.value:.3g}{interval_text(scored.interval)}"
+    if scored.change is None:
+        return text
+    return f"{text}, a change of {scored.change:+.3g}{interval_text(scored.change_interval)}"
 
 
-def span(interval: tuple[float, float] | None) -> str:
+def interval_text(interval: tuple[float, float] | None) -> str:
+    """An interval in brackets, with a space before it, to follow a value."""
     return f" ({interval[0]:.3g} to {interval[1]:.3g})" if interval else ""
 
 
-def tidy(value: float) -> float:
-    return significant(value, 5)
-
-
 def _samples(criterion: Criterion, evaluations: Evaluations) -> list[list[float]] | None:
+    """For each seed, each episode's metric; or for a share, 1 or 0. None if any value is missing or not finite."""
     samples = []
     for episodes in evaluations:
         key = find_metric(criterion.metric, episodes[0]) or ""
-        if not all(map(math.isfinite, values := [each.get(key, math.nan) for each in episodes])):
+        values = [episode.get(key, math.nan) for episode in episodes]
+        if not all(map(math.isfinite, values)):
             return None
-        samples.append(values if criterion.share is None else [float(criterion.holds_for(each)) for each in values])
+        samples.append(values if criterion.share is None else [float(criterion.holds_for(value)) for value in values])
     return samples
 
 
-def _across(whole: Interval, means: list[float], is_bounded: bool) -> Interval:
-    """The wider of the episodes' interval and the seeds'."""
-    _, low, high = mean_interval(means)
-    if low is None or high is None or whole.low is None or whole.high is None:
-        return whole
-    low, high = (max(low, 0), min(high, 1)) if is_bounded else (low, high)
-    return Interval(whole.mean, min(low, whole.low), max(high, whole.high))
+def _interval_agrees(criterion: Criterion, seed: Interval, passes: bool) -> bool:
+    return all(end is not None and criterion.is_met_by(end) == passes for end in (seed.low, seed.high))
+
+
+def _widened_by_seeds(overall: Interval, seed_means: list[float], is_bounded: bool) -> Interval:
+    """The interval that covers both the episodes' and the seeds'. A rate's is bounded by 0 and 1."""
+    _, low, high = mean_interval(seed_means)
+    if low is None or high is None or overall.low is None or overall.high is None:
+        return overall
+    if is_bounded:
+        low, high = max(low, 0), min(high, 1)
+    return Interval(overall.mean, min(low, overall.low), max(high, overall.high))
 
 
 def _is_rate(criterion: Criterion, values: list[float]) -> bool:
@@ -90,10 +112,13 @@ def _is_rate(criterion: Criterion, values: list[float]) -> bool:
 def _estimate(criterion: Criterion, values: list[float]) -> Interval:
     if _is_rate(criterion, values):
         return rate_interval(round(sum(values)), len(values))
-    if len(set(values)) == 1:  # Summing could put it a hair from a goal that it meets exactly.
-        return Interval(values[0], *[values[0] if values[1:] else None] * 2)
+    if len(set(values)) == 1:  # Rounding in a sum could make it just miss a goal that it meets exactly.
+        bound = values[0] if len(values) > 1 else None
+        return Interval(values[0], bound, bound)
     return mean_interval(values)._replace(mean=math.fsum(values) / len(values))
 
 
 def _bounds(interval: Interval) -> tuple[float, float] | None:
-    return None if interval.low is None or interval.high is None else (tidy(interval.low), tidy(interval.high))
+    if interval.low is None or interval.high is None:
+        return None
+    return significant(interval.low, DIGITS), significant(interval.high, DIGITS)

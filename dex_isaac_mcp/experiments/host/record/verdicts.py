@@ -9,11 +9,12 @@ from typing import NamedTuple
 from dex_isaac_mcp.core.metric_names import find_metric
 from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.experiments.host.record.records import Cause, Revision
-from dex_isaac_mcp.experiments.host.record.scores import Evaluations, Role, gain, in_words, score
+from dex_isaac_mcp.experiments.host.record.scores import Evaluations, Improvement, improvement, in_words, score
 from dex_isaac_mcp.experiments.tools.conditions import Criterion
-from dex_isaac_mcp.experiments.tools.results import Score, Verdict
+from dex_isaac_mcp.experiments.tools.results import Role, Score, Verdict
 
-BY_CAUSE: dict[Cause, Verdict] = {
+# The verdict of an experiment that ended before its full run was evaluated.
+VERDICT_BY_CAUSE: dict[Cause, Verdict] = {
     "crash": "interrupted",
     "unmeasured": "interrupted",
     "infrastructure": "interrupted",
@@ -24,103 +25,174 @@ BY_CAUSE: dict[Cause, Verdict] = {
     "guard": "inconclusive",
 }
 
-OVERRULABLE = ("worse", "guard", "unmeasured")
+OVERRULABLE_CAUSES = ("worse", "guard", "unmeasured")
 SMOKE_EPISODES = 20
 
-_USEFUL = 1 / 4  # Of the parent's distance to the goal.
-# A smoke run is mostly luck, so it must be worse by both: this much of the parent's score, and of the goal's value.
-_WORSE_THAN_PARENT, _WORSE_FOR_GOAL = 1 / 3, 1 / 20
+# A change is of no use if it cannot close this share of the parent's distance to the goal.
+_USEFUL_SHARE = 1 / 4
+# A smoke run is mostly luck, so to be a No-Go it must be worse by more than both of these.
+_SHARE_OF_PARENTS_SCORE = 1 / 3
+_SHARE_OF_TARGET = 1 / 20
 
 
-class Judged(NamedTuple):
+class CriterionCheck(NamedTuple):
+    """A criterion, with an experiment's score on it, and its parent's if that was evaluated."""
+
     criterion: Criterion
-    now: Score
-    before: Score | None
+    score: Score
+    parent_score: Score | None
+
+    @property
+    def role(self) -> Role:
+        return self.score.role
+
+    @property
+    def passes(self) -> bool:
+        return self.score.passes
+
+    @property
+    def parent_passed(self) -> bool:
+        return bool(self.parent_score and self.parent_score.passes)
+
+    @property
+    def surely_fails(self) -> bool:
+        return self.score.sure and not self.passes
+
+    @property
+    def improvement(self) -> Improvement:
+        return improvement(self.criterion, self.score)
 
     @property
     def is_better(self) -> bool:
-        """Beyond its interval. More of what both have enough of counts only for the goal's own criteria."""
-        matters = self.now.role == "goal" or (self.now.passes and not self.held_before)
-        return matters and gain(self.criterion, self.now)[0] > 0
+        """Whether it surely improved. A guard or `expect` counts only if it passes now and did not before."""
+        matters = self.role == "goal" or (self.passes and not self.parent_passed)
+        return matters and self.improvement.least > 0
 
     @property
     def is_worse(self) -> bool:
-        return self.now.role == "goal" and not self.now.passes and gain(self.criterion, self.now)[1] < 0
+        """Whether it is one of the goal's criteria that fails, and surely got worse."""
+        return self.role == "goal" and not self.passes and self.improvement.most < 0
 
     @property
-    def held_before(self) -> bool:
-        return bool(self.before and self.before.passes)
+    def gains_too_little(self) -> bool:
+        """Whether it fails, and even the best end of its interval is no useful step towards the goal."""
+        parent_gap = (self.parent_score and self.parent_score.gap) or 0
+        return not self.passes and self.improvement.most < _USEFUL_SHARE * parent_gap
 
 
-def judge(goal: Revision, expect: Criterion | None, own: Evaluations, parent: Evaluations | None) -> list[Judged]:
-    asked: dict[Role, tuple[Criterion, ...]] = {"goal": goal.criteria, "guard": goal.guards}
-    asked["expect"] = (expect,) if expect else ()
-    return [
-        Judged(each, score(each, role, own, parent), score(each, role, parent) if parent else None)
-        for role, criteria in asked.items()
-        for each in criteria
-    ]
+def check_criteria(
+    goal: Revision, expect: Criterion | None, own: Evaluations, parent: Evaluations | None
+) -> list[CriterionCheck]:
+    """Score the goal's criteria, then its guards, then `expect`."""
+    by_role: dict[Role, tuple[Criterion, ...]] = {
+        "goal": goal.criteria,
+        "guard": goal.guards,
+        "expect": (expect,) if expect else (),
+    }
+    checks = []
+    for role, criteria in by_role.items():
+        for criterion in criteria:
+            parent_score = score(criterion, role, parent) if parent else None
+            checks.append(CriterionCheck(criterion, score(criterion, role, own, parent), parent_score))
+    return checks
 
 
-def gate(
+def smoke_decision(
     goal: Revision, expect: Criterion | None, own: Evaluations, parent: Evaluations | None
 ) -> tuple[Cause | None, str]:
-    """The cause of a No-Go, or None for Go; and the reason."""
-    rows = judge(goal, expect, own, parent)
-    given = dict.fromkeys(key for episode in own[0] for key in episode)
-    if absent := [row.criterion.metric for row in rows if not find_metric(row.criterion.metric, given)]:
-        return "unmeasured", f"No episode gives {join_names(absent)}. They give: {join_names(given, 30)}."
+    """Decide whether a smoke run may go on. Give the cause of a No-Go, or None for Go, and the reason in words."""
+    checks = check_criteria(goal, expect, own, parent)
+    reported = dict.fromkeys(key for episode in own[0] for key in episode)
+    missing = [check.criterion.metric for check in checks if not find_metric(check.criterion.metric, reported)]
+    if missing:
+        return "unmeasured", (
+            f"The evaluation of the smoke run does not report {join_names(missing)}, so it cannot be scored. "
+            f"It reports: {join_names(reported, 30)}."
+        )
     if not all(math.isfinite(episode.get("return", 0)) for episode in own[0]):
-        return "nan", "A return is NaN or infinite in the evaluation."
-    if tripped := [row for row in rows if row.now.role == "guard" and row.held_before and _surely_fails(row)]:
-        return "guard", f"A guard that the parent held fails. {_said(tripped)}"
-    headline = rows[0]
-    if headline.before and headline.before.value is not None:
-        slack = max(_WORSE_THAN_PARENT * abs(headline.before.value), _WORSE_FOR_GOAL * abs(headline.criterion.target))
-        if not headline.now.passes and gain(headline.criterion, headline.now)[1] < -slack:
-            return "worse", f"It is clearly worse than its parent was. {_said([headline])}"
-    return None, _said([headline])
+        return "nan", "An episode in the evaluation of the smoke run had a return that is NaN or infinite."
+    broken_guards = [check for check in checks if check.role == "guard" and check.parent_passed and check.surely_fails]
+    if broken_guards:
+        return "guard", (
+            "The smoke run clearly fails a guard that the parent passed, so the full run was not started. "
+            + _scores_text(broken_guards)
+        )
+    first = checks[0]
+    if first.parent_score and first.parent_score.value is not None:
+        allowance = max(
+            _SHARE_OF_PARENTS_SCORE * abs(first.parent_score.value), _SHARE_OF_TARGET * abs(first.criterion.target)
+        )
+        if not first.passes and first.improvement.most < -allowance:
+            return "worse", (
+                "The smoke run did clearly worse than the parent did, so the full run was not started. "
+                + _scores_text([first])
+            )
+    return None, _scores_text([first])
 
 
-def verdict(rows: list[Judged], is_repeat: bool) -> tuple[Verdict, str]:
-    """`is_repeat`: nothing was changed, so that a difference from the parent is luck."""
-    goals = [row for row in rows if row.now.role == "goal"]
-    guards = [row for row in rows if row.now.role == "guard" and not row.now.passes]
-    missed = [row for row in rows if row.now.role == "expect" and not row.now.passes]
-    if unknown := [row for row in rows if row.now.value is None]:
-        return "inconclusive", _said(unknown)
-    if any(map(_surely_fails, missed)):
-        return "falsified", f"What it expected is ruled out. {_said(missed)}"
-    if is_repeat or not rows[0].before:
-        if all(row.now.passes for row in rows):
-            return "validated", f"It meets the goal. {_said(goals)}"
-        told = "It changes nothing" if is_repeat else "It has no evaluated parent to be compared with"
-        return "inconclusive", f"{told}, and falls short. {_said([row for row in rows if not row.now.passes])}"
-    if broken := [row for row in guards if row.held_before]:
-        return "falsified", f"It breaks a guard that its parent held. {_said(broken)}"
-    better, worse = [row for row in rows if row.is_better], [row for row in rows if row.is_worse]
+def verdict(checks: list[CriterionCheck], is_repeat: bool) -> tuple[Verdict, str]:
+    """Give the verdict on an experiment whose full run was evaluated, and the reason in words.
+
+    Args:
+        is_repeat: Nothing was changed, so any difference from the parent is luck.
+    """
+    if unmeasured := [check for check in checks if check.score.value is None]:
+        reason = "It cannot be judged, because a metric was missing or not finite in at least one episode."
+        return "inconclusive", f"{reason} {_scores_text(unmeasured)}"
+    if ruled_out := [check for check in checks if check.role == "expect" and check.surely_fails]:
+        return "falsified", f"The result that the proposal expected is ruled out. {_scores_text(ruled_out)}"
+    if is_repeat or not checks[0].parent_score:
+        return _verdict_against_goal(checks, is_repeat)
+    return _verdict_against_parent(checks)
+
+
+def _verdict_against_goal(checks: list[CriterionCheck], is_repeat: bool) -> tuple[Verdict, str]:
+    failing = [check for check in checks if not check.passes]
+    if not failing:
+        criteria = [check for check in checks if check.role == "goal"]
+        return "validated", f"It meets the goal. {_scores_text(criteria)}"
+    if is_repeat:
+        reason = "It changes nothing from its parent, so it tests no change."
+    else:
+        reason = "It has no evaluated parent to be compared with, so it only sets a baseline."
+    return "inconclusive", f"{reason} It falls short on {_scores_text(failing)}"
+
+
+def _verdict_against_parent(checks: list[CriterionCheck]) -> tuple[Verdict, str]:
+    broken_guards = [check for check in checks if check.role == "guard" and check.parent_passed and not check.passes]
+    if broken_guards:
+        return "falsified", f"It breaks a guard that its parent passed. {_scores_text(broken_guards)}"
+
+    better = [check for check in checks if check.is_better]
+    worse = [check for check in checks if check.is_worse]
+    if better and worse:
+        return "inconclusive", (
+            f"It trades one result for another. It is better than its parent on {_scores_text(better)} "
+            f"It is worse on {_scores_text(worse)}"
+        )
     if worse:
-        if better:
-            return "inconclusive", f"It trades one thing for another. {_said(better + worse)}"
-        return "falsified", f"It is worse than its parent. {_said(worse)}"
-    if better and (short := guards + missed):
-        return "inconclusive", f"It is better than its parent. {_said(better)} But it falls short here. {_said(short)}"
+        return "falsified", f"It is worse than its parent on {_scores_text(worse)}"
     if better:
-        return "validated", f"It is better than its parent. {_said(better)}"
-    lacking = [row for row in rows if row.now.role != "expect" and not row.held_before]
-    if lacking and all(map(_is_of_no_use, lacking)):
-        return "falsified", f"It closes less than a quarter of its parent's distance to the goal. {_said(lacking)}"
-    return "inconclusive", f"It cannot be told from its parent: more episodes or seeds might. {_said(lacking or goals)}"
+        reason = f"It is better than its parent on {_scores_text(better)}"
+        if failing := [check for check in checks if check.role != "goal" and not check.passes]:
+            return "inconclusive", (
+                f"{reason} To be validated it must also pass every guard and `expect`, but it falls short on "
+                + _scores_text(failing)
+            )
+        return "validated", reason
+
+    parent_failed = [check for check in checks if check.role != "expect" and not check.parent_passed]
+    if parent_failed and all(check.gains_too_little for check in parent_failed):
+        return "falsified", (
+            "The change helps too little, if at all: even at best, it closes less than a quarter of its parent's "
+            f"distance to the goal. {_scores_text(parent_failed)}"
+        )
+    shown = parent_failed or [check for check in checks if check.role == "goal"]
+    return "inconclusive", (
+        f"These episodes do not show that it is better than its parent. {_scores_text(shown)} "
+        "More episodes or more seeds might decide."
+    )
 
 
-def _surely_fails(row: Judged) -> bool:
-    return row.now.sure and not row.now.passes
-
-
-def _is_of_no_use(row: Judged) -> bool:
-    needed = _USEFUL * ((row.before and row.before.gap) or 0)
-    return not row.now.passes and gain(row.criterion, row.now)[1] < needed
-
-
-def _said(rows: list[Judged]) -> str:
-    return "; ".join(dict.fromkeys(in_words(row.now) for row in rows)) + "."
+def _scores_text(checks: list[CriterionCheck]) -> str:
+    return "; ".join(dict.fromkeys(in_words(check.score) for check in checks)) + "."
