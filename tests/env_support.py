@@ -17,11 +17,14 @@ SERVED = ("CartPole-v1", "Pendulum-v1", "Blackjack-v1", NESTED, COUNTER)
 
 
 class Server:
+    """Runs `dex-isaac env serve` on a free port. `first_line` is its first line of output: its URL, or an error."""
+
     def __init__(self, *flags, key=KEY, env=os.environ):
         command = [BIN / "dex-isaac", "env", "serve", "--port", "0", *flags, *(["--key", key] if key else [])]
-        self.key, self.process = key, subprocess.Popen(command, stdout=subprocess.PIPE, cwd=DATA, env=env)
-        self.told = json.loads(self.process.stdout.readline())
-        self.url = self.told.get("url")
+        self.key = key
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, cwd=DATA, env=env)
+        self.first_line = json.loads(self.process.stdout.readline())
+        self.url = self.first_line.get("url")
         self.http = httpx.Client(base_url=self.url or "", headers={"Authorization": f"Bearer {key}"}, trust_env=False)
 
     def make(self, env_id, *more, kind=GymMCPClient, **kwargs):
@@ -45,6 +48,7 @@ class Server:
 
 
 def bits(value):
+    """Reduce a value to types and bytes, so that == compares it bit for bit."""
     if isinstance(value, dict):
         return dict, [(bits(key), bits(item)) for key, item in value.items()]
     if isinstance(value, list | tuple):
@@ -58,6 +62,7 @@ def bits(value):
 
 
 def history(env, steps, seed=7):
+    """Step an env with seeded random actions, and return the bits of every result."""
     env.action_space.seed(seed)
     seen = [env.reset(seed=seed)]
     for _ in range(steps):
@@ -68,6 +73,7 @@ def history(env, steps, seed=7):
 
 
 def published(half):
+    """Return the Python that has gym-mcp-client (`half` is "client") or gym-mcp-server ("server")."""
     folder = os.environ.get("DEX_TEST_GYM_PAIR")
     require(folder, "the published pair: run .ci/install-gym-pair DIR, and set DEX_TEST_GYM_PAIR=DIR")
     return Path(folder, half, "bin", "python")

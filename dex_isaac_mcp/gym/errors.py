@@ -1,4 +1,4 @@
-"""What an env's client raises. Each is also the error that Gymnasium, httpx or Python has for that fault."""
+"""The errors of an env's client. Each also inherits from what Gymnasium, httpx or Python raises for the same fault."""
 
 import json
 from typing import Any
@@ -8,96 +8,140 @@ import httpx
 
 from dex_isaac_mcp.errors import ProtocolError, WorkbenchError
 
+INSTALL_HINT = "Install the missing package where the env runs."
+
 
 class EnvError(WorkbenchError, RuntimeError):
-    """The env itself raised, on a server. `status` is the HTTP status under which it travels."""
+    """The env itself raised an exception on a server. This is also the base of the other errors here.
 
-    code, status = "env_failed", 500
+    Attributes:
+        status: The HTTP status with which a server sends this error.
+    """
+
+    code = "env_failed"
+    status = 500
 
     def __init__(self, message: object, hint: str = "", details: str = "") -> None:
-        """Gymnasium's AsyncVectorEnv makes an error anew from one argument, and httpx's takes no more."""
+        # `hint` is optional because Gymnasium's AsyncVectorEnv rebuilds an error from one argument.
+        # No base `__init__` is called, because that of httpx's error takes only a message.
         self.message, self.hint, self.details = str(message), hint, details
         self.args = self.message, hint, details
 
 
 class BadSettingError(EnvError, ValueError):
-    """A mode, a URL, a keyword argument or a request that cannot be used."""
+    """A mode, a URL, a keyword argument or a request cannot be used."""
 
-    code, status = "bad_argument", 400
+    code = "bad_argument"
+    status = 400
 
 
 class BadActionError(EnvError, ValueError, gymnasium.error.InvalidAction):
-    """The env has not been stepped."""
+    """The action does not fit the action space. The env has not been stepped."""
 
-    code, status = "bad_action", 422
+    code = "bad_action"
+    status = 422
 
 
 class ResetNeededError(EnvError, gymnasium.error.ResetNeeded):
-    code, status = "reset_needed", 409
+    """The env must be reset before it can be stepped."""
+
+    code = "reset_needed"
+    status = 409
 
 
 class UnknownEnvError(EnvError, gymnasium.error.NameNotFound):
-    code, status = "not_found", 404
+    """The env's id is not registered, or the server does not serve it."""
+
+    code = "not_found"
+    status = 404
 
 
 class MissingExtraError(EnvError, gymnasium.error.DependencyNotInstalled):
-    code, status = "dependency_missing", 501
+    """A package that the env needs is not installed."""
+
+    code = "dependency_missing"
+    status = 501
 
 
 class NotSupportedError(EnvError):
-    code, status = "unsupported", 501
+    """A space, a render mode or an operation cannot be used with this env or server."""
+
+    code = "unsupported"
+    status = 501
 
 
 class KeyRefusedError(EnvError):
-    code, status = "unauthorized", 401
+    """The key is missing or wrong."""
+
+    code = "unauthorized"
+    status = 401
 
 
 class TooLargeError(EnvError):
-    code, status = "limit", 413
+    """The request is larger than the server allows."""
+
+    code = "limit"
+    status = 413
 
 
 class ServerFullError(EnvError):
-    code, status = "full", 429
+    """The server has no room for another env, or the daemon's robot is in use."""
+
+    code = "full"
+    status = 429
 
 
 class EnvGoneError(EnvError):
-    """It was closed or reclaimed, its process died, or the server was restarted."""
+    """The env was closed or left idle for too long, its process died, or the server was restarted."""
 
-    code, status = "env_gone", 410
+    code = "env_gone"
+    status = 410
 
 
 class NetworkError(EnvError, httpx.HTTPError):
-    """No answer came, or one that is not an env server's."""
+    """No answer came, or the answer was not from an env server."""
 
-    code, status = "network", 502
+    code = "network"
+    status = 502
     _request = None
 
 
 class TimedOutError(NetworkError):
-    """The server may yet do what it was asked."""
+    """No answer came in time. The server may still carry out the request."""
 
     code = "timeout"
 
 
-_BY_CODE = {each.code: each for each in EnvError.__subclasses__()}
+_BY_CODE = {error_class.code: error_class for error_class in EnvError.__subclasses__()}
+
+
+def closed_error() -> EnvGoneError:
+    """Return the error for a call on an env that has been closed."""
+    return EnvGoneError("the env has been closed", "Make a new one.")
+
+
+def forked_error() -> NotSupportedError:
+    """Return the error for a call on a remote env from a forked child process."""
+    return NotSupportedError("a remote env cannot be used after a fork", "Make a new env in each process.")
 
 
 def as_env_error(error: Exception) -> EnvError:
+    """Convert any exception to the matching `EnvError`. A `WorkbenchError` keeps its code."""
     if isinstance(error, EnvError):
         return error
     if isinstance(error, WorkbenchError):
-        typed = _BY_CODE.get(error.code, EnvError)(error.message, error.hint, error.details)
-        typed.code = error.code
-        return typed
+        converted = _BY_CODE.get(error.code, EnvError)(error.message, error.hint, error.details)
+        converted.code = error.code
+        return converted
     if isinstance(error, gymnasium.error.DependencyNotInstalled):
-        return MissingExtraError(error, "Install that where the env runs.")
+        return MissingExtraError(error, INSTALL_HINT)
     if isinstance(error, gymnasium.error.ResetNeeded):
         return ResetNeededError(error, "Call reset.")
     return EnvError(f"the env raised {type(error).__name__}: {error}", "Its traceback is in the env server's log.")
 
 
-def from_reply(body: bytes) -> EnvError | None:
-    """None where the body is no error of ours."""
+def error_from_reply(body: bytes) -> EnvError | None:
+    """Read the error in a reply's body. Return None if the body is not an env server's error."""
     try:
         reply: Any = json.loads(body)
         return as_env_error(ProtocolError.from_json({key: reply[key] for key in ("error", "code", "hint")}))

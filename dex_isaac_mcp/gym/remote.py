@@ -1,4 +1,4 @@
-"""An env, or a batch of them, on our server."""
+"""The client's side of an env, or a batch of envs, on `dex-isaac env serve`."""
 
 import os
 import secrets
@@ -12,57 +12,67 @@ from dex_isaac_mcp.gym import codec
 from dex_isaac_mcp.gym.connection import HttpConnection
 from dex_isaac_mcp.gym.errors import (
     EnvError,
-    EnvGoneError,
     NetworkError,
     NotSupportedError,
     ResetNeededError,
     TimedOutError,
     TooLargeError,
+    closed_error,
+    forked_error,
 )
-from dex_isaac_mcp.gym.target import Target
+from dex_isaac_mcp.gym.server_config import ServerConfig
 
-_CLOSING_SECONDS = 5
+_CLOSE_TIMEOUT_SECONDS = 5
 
 
-class Remote:
-    """`facts` are what the server says of the env.
+class RemoteEnv:
+    """Makes an env on a server, and forwards calls to it.
 
-    Each reset and step has a number. The server answers a number that it has seen from memory, so nothing is applied
-    twice, whether the link repeats a request or the caller does.
+    Each reset and step has a sequence number. The server answers a repeated number from memory, so nothing is applied
+    twice, whether the connection repeats a request or the caller does.
+
+    Attributes:
+        description: The env's spaces and metadata, and the server's limits.
     """
 
-    def __init__(self, target: Target, order: dict[str, Any]) -> None:
-        self._link, self._path = HttpConnection(target), f"/v1/envs/{secrets.token_hex(16)}"
-        self._number, self._lock, self._owner = 0, threading.Lock(), os.getpid()
-        self._unanswered: bytes | None = None
+    def __init__(self, server: ServerConfig, make_request: dict[str, Any]) -> None:
+        self._connection = HttpConnection(server)
+        self._path = f"/v1/envs/{secrets.token_hex(16)}"
+        self._sequence = 0
+        self._lock = threading.Lock()
+        self._owner_pid = os.getpid()
+        self._unanswered: bytes | None = None  # The body of a request whose outcome is unknown.
         closed = threading.Event()
-        self._release = weakref.finalize(self, _release, target, self._path, self._link, closed, self._owner)
+        self._release = weakref.finalize(self, _release, server, self._path, self._connection, closed, self._owner_pid)
         try:
-            self.facts: dict[str, Any] = codec.decode(self._link.request("PUT", self._path, codec.encode(order)))
+            reply = self._connection.request("PUT", self._path, codec.encode(make_request))
+            self.description: dict[str, Any] = codec.decode(reply)
         except BaseException as error:
-            if isinstance(error, KeyboardInterrupt | TimedOutError):  # The server may still be making it.
+            if isinstance(error, KeyboardInterrupt | TimedOutError):  # The server may still be making the env.
                 threading.Thread(target=self._release, daemon=True).start()
             else:
                 self._release.detach()
-                self._link.close()
+                self._connection.close()
             raise
-        beat = (target, self._path, self.facts["idle_seconds"] / 4, closed)
-        threading.Thread(target=_keep_alive, args=beat, name="env heartbeat", daemon=True).start()
+        interval = self.description["idle_seconds"] / 4
+        threading.Thread(
+            target=_send_heartbeats, args=(server, self._path, interval, closed), name="env heartbeat", daemon=True
+        ).start()
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         with self._lock:
-            body = codec.encode([self._number + 1, seed, options])
-            self._number += 1
-            self._unanswered = b""  # No step is like it, so none follows a reset whose outcome is unknown.
+            body = codec.encode([self._sequence + 1, seed, options])
+            self._sequence += 1
+            self._unanswered = b""  # This equals no step's body, so no step can follow a reset that got no answer.
             return self._apply("/reset", body)
 
     def step(self, action: Any) -> Any:
         with self._lock:
             if self._unanswered is None:
-                self._unanswered = codec.encode([self._number + 1, action])
-                self._number += 1
-            elif codec.encode([self._number, action]) != self._unanswered:
-                hint = "Repeat that call with the same argument, which is safe; or call reset."
+                self._unanswered = codec.encode([self._sequence + 1, action])
+                self._sequence += 1
+            elif codec.encode([self._sequence, action]) != self._unanswered:
+                hint = "Repeat that call with the same argument, which is safe, or call reset."
                 raise ResetNeededError("the last call got no answer, and may or may not have been applied", hint)
             return self._apply("/step", self._unanswered)
 
@@ -74,13 +84,13 @@ class Remote:
         self._release()
 
     def __reduce__(self) -> NoReturn:
-        raise NotSupportedError(
-            "a remote env cannot be copied or pickled", "Make another, or pass a function that does."
-        )
+        hint = "Make another env, or pass a function that makes one."
+        raise NotSupportedError("a remote env cannot be copied or pickled", hint)
 
-    def _apply(self, verb: str, body: bytes) -> Any:
+    def _apply(self, route: str, body: bytes) -> Any:
+        """Send a reset or step. It counts as answered unless the network fails or the caller is interrupted."""
         try:
-            reply = self._post(verb, body)
+            reply = self._post(route, body)
         except EnvError as error:
             if not isinstance(error, NetworkError):
                 self._unanswered = None
@@ -89,31 +99,34 @@ class Remote:
         self._unanswered = None
         return result
 
-    def _post(self, verb: str, body: bytes) -> bytes:
+    def _post(self, route: str, body: bytes) -> bytes:
         if not self._release.alive:
-            raise EnvGoneError("the env has been closed", "Make a new one.")
-        if os.getpid() != self._owner:
-            raise NotSupportedError("a remote env was made before a fork", "Make one in each process.")
-        if len(body) > self.facts["body_bytes"]:
-            message = f"the request has {len(body):,} bytes, and the server's limit is {self.facts['body_bytes']:,}"
+            raise closed_error()
+        if os.getpid() != self._owner_pid:
+            raise forked_error()
+        max_bytes = self.description["body_bytes"]
+        if len(body) > max_bytes:
+            message = f"the request has {len(body):,} bytes, and the server's limit is {max_bytes:,}"
             raise TooLargeError(message, "Send less, or start the server with a larger --max-body-mb.")
-        return self._link.request("POST", self._path + verb, body)
+        return self._connection.request("POST", self._path + route, body)
 
 
-def _keep_alive(target: Target, path: str, seconds: float, closed: threading.Event) -> None:
-    """A client that is busy learning, or stands in a debugger's prompt, has not abandoned its env."""
-    link = HttpConnection(target)
-    while not closed.wait(seconds):
+def _send_heartbeats(server: ServerConfig, path: str, interval: float, closed: threading.Event) -> None:
+    """Keep the server from closing the env while its client is busy learning, or is stopped at a debugger's prompt."""
+    connection = HttpConnection(server)
+    while not closed.wait(interval):
         with suppress(EnvError):
-            link.request("POST", f"{path}/touch")
-        link.close()
+            connection.request("POST", f"{path}/touch")
+        connection.close()
 
 
-def _release(target: Target, path: str, link: HttpConnection, closed: threading.Event, owner: int) -> None:
+def _release(
+    server: ServerConfig, path: str, connection: HttpConnection, closed: threading.Event, owner_pid: int
+) -> None:
     closed.set()
-    link.close()
-    if os.getpid() == owner:  # A forked child does not end its parent's env.
-        last = HttpConnection(replace(target, timeout=min(target.timeout, _CLOSING_SECONDS)))
-        with suppress(EnvError):  # What a server does not hear of, it reclaims.
-            last.request("DELETE", path)
-        last.close()
+    connection.close()
+    if os.getpid() == owner_pid:  # A forked child must not close its parent's env.
+        closing = HttpConnection(replace(server, timeout=min(server.timeout, _CLOSE_TIMEOUT_SECONDS)))
+        with suppress(EnvError):  # If this fails, the server closes the env once it has been idle for long enough.
+            closing.request("DELETE", path)
+        closing.close()

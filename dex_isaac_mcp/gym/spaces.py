@@ -1,4 +1,4 @@
-"""A space as values that the codec can carry, and back."""
+"""Converts a Gymnasium space to values that the codec can carry, and back."""
 
 from typing import Any
 
@@ -9,12 +9,13 @@ from dex_isaac_mcp.errors import short_repr
 from dex_isaac_mcp.gym.errors import NotSupportedError
 
 
-def describe(space: Space[Any]) -> dict[str, Any]:
-    """The keys are also those that gym-mcp-client reads."""
+def describe_space(space: Space[Any]) -> dict[str, Any]:
+    """Describe a space as a dict. Its keys are also those that gym-mcp-client reads."""
     if isinstance(space, spaces.Box):
         box = {"type": "Box", "low": space.low, "high": space.high, "shape": space.shape, "dtype": str(space.dtype)}
-        # An integer cannot be infinite, so such a Box keeps beside its bounds which of them are.
-        return box | ({"bounded": (space.bounded_below, space.bounded_above)} if space.low.dtype.kind in "iu" else {})
+        if space.low.dtype.kind in "iu":  # An integer cannot be infinite, so such a Box marks its open ends apart.
+            box["bounded"] = (space.bounded_below, space.bounded_above)
+        return box
     if isinstance(space, spaces.Discrete):
         return {"type": "Discrete", "n": int(space.n), "start": int(space.start), "dtype": str(space.dtype)}
     if isinstance(space, spaces.MultiBinary):
@@ -25,30 +26,36 @@ def describe(space: Space[Any]) -> dict[str, Any]:
         lengths = {"min_length": space.min_length, "max_length": space.max_length}
         return {"type": "Text", **lengths, "charset": "".join(space.character_list)}
     if isinstance(space, spaces.Tuple):
-        return {"type": "Tuple", "spaces": [describe(each) for each in space.spaces]}
+        return {"type": "Tuple", "spaces": [describe_space(subspace) for subspace in space.spaces]}
     if isinstance(space, spaces.Dict):
-        return {"type": "Dict", "spaces": {key: describe(each) for key, each in space.spaces.items()}}
-    hint = "Box, Discrete, MultiBinary, MultiDiscrete, Text, Tuple and Dict can. Wrap the env, or use it locally."
-    raise NotSupportedError(f"the space {short_repr(space)} cannot be sent", hint)
+        return {"type": "Dict", "spaces": {key: describe_space(subspace) for key, subspace in space.spaces.items()}}
+    hint = (
+        "A remote env can have Box, Discrete, MultiBinary, MultiDiscrete, Text, Tuple and Dict spaces. "
+        "Wrap the env so that it uses those, or run it locally."
+    )
+    raise NotSupportedError(f"the space {short_repr(space)} cannot be sent to a client", hint)
 
 
-def build(described: dict[str, Any]) -> Space[Any]:
-    given = {key: value for key, value in described.items() if key != "type"}
-    match described["type"]:
+def build_space(description: dict[str, Any]) -> Space[Any]:
+    """Rebuild a space from the result of `describe_space`."""
+    arguments = {key: value for key, value in description.items() if key != "type"}
+    match description["type"]:
         case "Tuple":
-            return spaces.Tuple([build(each) for each in given["spaces"]])
+            return spaces.Tuple([build_space(subspace) for subspace in arguments["spaces"]])
         case "Dict":  # From pairs, which keep their order: a mapping would be sorted.
-            return spaces.Dict([(key, build(each)) for key, each in given["spaces"].items()])
+            return spaces.Dict([(key, build_space(subspace)) for key, subspace in arguments["spaces"].items()])
         case "Discrete":
-            if np.dtype(given["dtype"]) == np.int64:  # Before 1.2.2, Gymnasium has no other.
-                del given["dtype"]
-            return spaces.Discrete(**given)
+            if np.dtype(arguments["dtype"]) == np.int64:  # Before 1.2.2, Gymnasium's Discrete takes no dtype.
+                del arguments["dtype"]
+            return spaces.Discrete(**arguments)
         case "Box":
-            bounded = given.pop("bounded", None)
-            box = spaces.Box(**given)
-            box.bounded_below, box.bounded_above = bounded or (box.bounded_below, box.bounded_above)
+            bounded = arguments.pop("bounded", None)
+            box = spaces.Box(**arguments)
+            if bounded:
+                box.bounded_below, box.bounded_above = bounded
             return box
         case "MultiBinary" | "MultiDiscrete" | "Text" as name:
-            built: Space[Any] = getattr(spaces, name)(**given)
-            return built
-    raise NotSupportedError(f"the server's space {short_repr(described['type'])} is unknown", "Upgrade this client.")
+            space: Space[Any] = getattr(spaces, name)(**arguments)
+            return space
+    message = f"the server's env has a {short_repr(description['type'])} space, which this client does not know"
+    raise NotSupportedError(message, "Upgrade dex-isaac-mcp on this machine.")

@@ -1,1 +1,1 @@
-"""The `env_*` tools. They are apart from `gym`, because importing that loads Gymnasium."""
+"""The `env_*` tools. They are kept out of `gym`, because importing that package loads Gymnasium."""

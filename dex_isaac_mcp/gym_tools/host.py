@@ -1,4 +1,4 @@
-"""The `env_*` tools. Their envs live in a private server, so they outlast a CLI call and the MCP server."""
+"""Runs the `env_*` tools. Their envs live in a background server, so they outlast a CLI call and the MCP server."""
 
 import http.client
 import json
@@ -35,30 +35,37 @@ _START_SECONDS = 60
 
 
 def server_command(module: str, args: Sequence[str]) -> tuple[tuple[str, ...], dict[str, str]]:
-    """The command line of a module of `gym.server`, and what to add to its environment."""
+    """Return the command line that runs a module of `gym`, and the variables to add to its environment."""
     if not all(map(find_spec, ("gymnasium", "httpx", "uvloop"))):
-        raise DependencyMissingError.of("an env", "gym")
-    paths = [str(PACKAGE_DIR.parent)] * IN_CLONE + os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    env = {"PYTHONPATH": os.pathsep.join(str(Path(each).absolute()) for each in paths if each)}
+        raise DependencyMissingError.of("a Gymnasium env", "gym")
+    paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    if IN_CLONE:
+        paths.insert(0, str(PACKAGE_DIR.parent))
+    env = {"PYTHONPATH": os.pathsep.join(str(Path(path).absolute()) for path in paths if path)}
     return (sys.executable, "-m", f"dex_isaac_mcp.gym.{module}", *args), env
 
 
 def run(command: Command, call: Call) -> Any:
-    context, path = Context(call, _START_SECONDS), call.settings.socket.with_name(call.settings.socket.name + ".envs")
+    """Send an `env_*` command to the background server. Only `env_make` starts that server."""
+    context = Context(call, _START_SECONDS)
+    path = call.settings.socket.with_name(call.settings.socket.name + ".envs")
     try:
         body = json.dumps({"args": vars(command), "cwd": str(Path.cwd())}, allow_nan=False).encode()
     except ValueError:
-        raise BadArgumentError(f"{short_repr(dump(command))} has a NaN or an infinity", "Use finite numbers.") from None
+        message = f"the arguments {short_repr(dump(command))} contain a NaN or an infinity"
+        raise BadArgumentError(message, "Use finite numbers.") from None
     if not isinstance(command, Make):
-        if not (connection := _connect(path)):
-            raise NotFoundError("no env is open", "Call env_make. One that is unused for an hour is closed.")
+        connection = _connect(path)
+        if not connection:
+            raise NotFoundError("no env is open", "Call env_make. An env is closed after an hour without use.")
         return _post(connection, command, body, path, context)
     try:
-        return _post(_start(path, context), command, body, path, context)
+        return _post(_connect_or_start(path, context), command, body, path, context)
     except ProtocolError as error:
         if error.code != "daemon_died":
             raise
-    return _post(_start(path, context), command, body, path, context)  # The server was just ending, having no env.
+    # The server had no env left, and was just exiting. Start another.
+    return _post(_connect_or_start(path, context), command, body, path, context)
 
 
 def _connect(path: Path) -> socket.socket | None:
@@ -68,21 +75,23 @@ def _connect(path: Path) -> socket.socket | None:
         return None
 
 
-def _start(path: Path, context: Context) -> socket.socket:
-    settings, folder, runner = context.settings, address.run_folder(path), LocalRunner()
-    words, env = server_command("server.private", [str(path), str(settings.cache / "envs")])
-    job = Job(folder, words, folder, {**env, **settings.daemon_env(), "ISAAC_MCP_SOCKET": str(settings.socket)})
+def _connect_or_start(path: Path, context: Context) -> socket.socket:
+    settings = context.settings
+    folder = address.run_folder(path)
+    runner = LocalRunner()
+    argv, env = server_command("server.private", [str(path), str(settings.cache / "envs")])
+    job = Job(folder, argv, folder, {**env, **settings.daemon_env(), "ISAAC_MCP_SOCKET": str(settings.socket)})
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with (folder / "start.lock").open("ab") as lock:
         is_started = False
         while not (connection := _connect(path)):
             if try_lock(lock.fileno()) and not runner.is_running(folder):
                 if is_started:
-                    raise StartError("the env server died at its start", "Its log says why.", address.log_tail(path))
+                    raise StartError("the env server died while starting", "Its log is below.", address.log_tail(path))
                 runner.start(job, context.tick)
                 is_started = True
             if not context.pause("starting the env server", runner.name):
-                raise StartError("the env server did not start in time", "Its log may say why.", address.log_tail(path))
+                raise StartError("the env server did not start in time", "Its log is below.", address.log_tail(path))
     return connection
 
 
@@ -93,17 +102,19 @@ def _post(connection: socket.socket, command: Command, body: bytes, path: Path, 
         http_connection.request("POST", f"/{command.spec.tool}", body)
         while not select.select([connection], [], [], 0.05)[0]:
             if context.call.cancel.is_set():
-                raise CancelledError("the call was cancelled", "The env finishes it, unless env_control closes it.")
+                hint = "The env still carries out the call. To stop it, close the env with env_control."
+                raise CancelledError("the call was cancelled", hint)
             context.tick("waiting for the env")
         response = http_connection.getresponse()
         reply = json.loads(response.read())
     except (ConnectionError, http.client.HTTPException):
-        hint = "env_make starts a new one."
-        raise ProtocolError("the env server went away", hint, address.log_tail(path), "daemon_died") from None
+        hint = "Its envs are lost. Call env_make to start a new server."
+        raise ProtocolError("the env server has stopped", hint, address.log_tail(path), "daemon_died") from None
     finally:
         http_connection.close()
     if response.status != 200:
         error = ProtocolError.from_json(reply)
-        error.details = error.details or address.log_tail(path, 12) * (error.code == "env_failed")
+        if error.code == "env_failed" and not error.details:
+            error.details = address.log_tail(path, 12)  # The env's traceback is in the log.
         raise error
     return reply

@@ -1,4 +1,4 @@
-"""`with` closes the env, also after an error. On a server that frees its place at once."""
+"""Uses `with` to close an env, even after an error. On a server, that makes room for another env at once."""
 
 from dex_isaac_mcp.gym import GymMCPClient
 

@@ -1,13 +1,15 @@
-"""One episode of CartPole, in this process."""
+"""Balances CartPole for one episode, in this process."""
 
 from dex_isaac_mcp.gym import GymMCPClient
 
 env = GymMCPClient("CartPole-v1", mode="local")
 observation, info = env.reset(seed=0)
-steps, is_over = 0, False
+steps = 0
+is_over = False
 while not is_over:
     is_falling_right = observation[2] + observation[3] > 0
     observation, reward, terminated, truncated, info = env.step(int(is_falling_right))
-    steps, is_over = steps + 1, terminated or truncated
+    steps += 1
+    is_over = terminated or truncated
 env.close()
 print(f"The pole stood for {steps} steps.")

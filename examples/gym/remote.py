@@ -1,4 +1,7 @@
-"""local.py, on a server. Start one with `dex-isaac env serve --env CartPole-v1`. A key comes from GYM_API_KEY."""
+"""Does the same as local.py, with the env on a server.
+
+Start one with `dex-isaac env serve --env CartPole-v1`. If it has a key, put that in GYM_API_KEY.
+"""
 
 import os
 
@@ -7,10 +10,12 @@ from dex_isaac_mcp.gym import GymMCPClient
 url = os.environ.get("GYM_SERVER_URL", "http://127.0.0.1:8000")
 env = GymMCPClient("CartPole-v1", mode="remote", gym_server_url=url)
 observation, info = env.reset(seed=0)
-steps, is_over = 0, False
+steps = 0
+is_over = False
 while not is_over:
     is_falling_right = observation[2] + observation[3] > 0
     observation, reward, terminated, truncated, info = env.step(int(is_falling_right))
-    steps, is_over = steps + 1, terminated or truncated
+    steps += 1
+    is_over = terminated or truncated
 env.close()
 print(f"The pole stood for {steps} steps.")

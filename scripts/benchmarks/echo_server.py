@@ -6,7 +6,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route, Router
 
-from dex_isaac_mcp.gym.server.running import http_server
+from dex_isaac_mcp.gym.server.lifecycle import http_server
 
 
 async def echo(request: Request) -> Response:

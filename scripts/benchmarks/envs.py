@@ -1,4 +1,4 @@
-"""What a step costs through GymMCPClient. The published server is found in DEX_TEST_GYM_PAIR."""
+"""Measures what a step costs through GymMCPClient. gym-mcp-server is included if DEX_TEST_GYM_PAIR is set."""
 
 import http.client
 import json
@@ -24,43 +24,53 @@ from benchmarks.timing import Row, in_turns
 from dex_isaac_mcp.gym import GymMCPClient, GymMCPVectorEnv
 from dex_isaac_mcp.gym.connection import HttpConnection
 from dex_isaac_mcp.gym.errors import NetworkError
-from dex_isaac_mcp.gym.target import Target
+from dex_isaac_mcp.gym.server_config import ServerConfig
 
-_ENV, _KEY, _CLIENTS, _STEPS = "CartPole-v1", "benchmark", 16, 2000
+_ENV = "CartPole-v1"
+_KEY = "benchmark"
+_CLIENTS = 16
+_STEPS = 2000
 
 
 def measure(folder: Path) -> Iterator[Row]:
-    """A step is one of a pole that is kept up, so that resets are rare."""
-    ours, plain, ratio = in_turns(_stepper(GymMCPClient(_ENV, "local")), _stepper(gymnasium.make(_ENV)), 2000)
+    """Yield the rows of the table. Each step balances the pole, so that resets are rare."""
+    ours, plain, ratio = in_turns(_make_stepper(GymMCPClient(_ENV, "local")), _make_stepper(gymnasium.make(_ENV)), 2000)
     yield "A local CartPole step", f"Gymnasium's, {plain * 1e6:.1f} µs", f"{ratio:.2f} times", "at most 1.1"
-    with ExitStack() as started:
+    with ExitStack() as cleanup:
         serve = ["-c", "from dex_isaac_mcp.frontends.cli import main; main()", "env", "serve", _ENV, "--port", "0"]
-        url = json.loads(_start(started, sys.executable, *serve, "--key", _KEY).readline())["url"]
-        step = _stepper(started.enter_context(GymMCPClient(_ENV, "remote", None, url, _KEY)))
-        echo_port = int(_start(started, sys.executable, str(Path(__file__).with_name("echo_server.py"))).readline())
+        url = json.loads(_start(cleanup, sys.executable, *serve, "--key", _KEY).readline())["url"]
+        step = _make_stepper(cleanup.enter_context(GymMCPClient(_ENV, "remote", None, url, _KEY)))
+        echo_port = int(_start(cleanup, sys.executable, str(Path(__file__).with_name("echo_server.py"))).readline())
         ours, echo, ratio = in_turns(step, partial(_echo, http.client.HTTPConnection("127.0.0.1", echo_port)), 200)
         what = f"A remote CartPole step, {ours * 1e6:.0f} µs"
         yield what, f"a bare HTTP echo through `http.client`, {echo * 1e6:.0f} µs", f"{ratio:.2f} times", ""
-        lean = started.enter_context(closing(HttpConnection(Target(f"http://127.0.0.1:{echo_port}", None, 30))))
-        _, echo, ratio = in_turns(step, partial(lean.request, "POST", "/", b"0123456789"), 200)
+        connection = cleanup.enter_context(
+            closing(HttpConnection(ServerConfig(f"http://127.0.0.1:{echo_port}", None, 30)))
+        )
+        _, echo, ratio = in_turns(step, partial(connection.request, "POST", "/", b"0123456789"), 200)
         yield "The same", f"that echo through our own client, {echo * 1e6:.0f} µs", f"{ratio:.2f} times", "at most 2"
         if pair := os.environ.get("DEX_TEST_GYM_PAIR"):
-            yield from _beside_published(step, _published(started, Path(pair)), started)
-        batch = started.enter_context(GymMCPVectorEnv(_ENV, _CLIENTS, "remote", None, url, _KEY))
+            yield from _compare_with_gym_mcp_server(step, _start_gym_mcp_server(cleanup, Path(pair)), cleanup)
+        batch = cleanup.enter_context(GymMCPVectorEnv(_ENV, _CLIENTS, "remote", None, url, _KEY))
         batch.reset(seed=0)
         _, _, ratio = in_turns(partial(batch.step, np.zeros(_CLIENTS, int)), step, 50)
         yield f"A remote step of a batch of {_CLIENTS}", "that of one env", f"{ratio:.1f} times", ""
         with ProcessPoolExecutor(_CLIENTS) as clients:
             began = time.perf_counter()
-            alike = sum(clients.map(partial(_is_as_local, url), range(_CLIENTS)))
+            identical = sum(clients.map(partial(_matches_local, url), range(_CLIENTS)))
         rate = f"{_CLIENTS * _STEPS / (time.perf_counter() - began):,.0f} steps a second in all"
-        yield f"{_CLIENTS} clients at once, {rate}", f"{_STEPS:,} local steps each", f"{alike} identical", f"{_CLIENTS}"
+        yield (
+            f"{_CLIENTS} clients at once, {rate}",
+            f"{_STEPS:,} local steps each",
+            f"{identical} identical",
+            f"{_CLIENTS}",
+        )
 
 
-def _beside_published(step: Callable[[], Any], theirs: GymMCPClient, started: ExitStack) -> Iterator[Row]:
-    """An MCP client is how that server is meant to be called. Ours is leaner, which makes it the harder baseline."""
-    portal = started.enter_context(start_blocking_portal())
-    client = started.enter_context(portal.wrap_async_context_manager(Client(str(theirs.gym_server_url), mode="legacy")))
+def _compare_with_gym_mcp_server(step: Callable[[], Any], theirs: GymMCPClient, cleanup: ExitStack) -> Iterator[Row]:
+    """Compare our remote step with gym-mcp-server's, through GymMCPClient and through the MCP SDK's client alone."""
+    portal = cleanup.enter_context(start_blocking_portal())
+    client = cleanup.enter_context(portal.wrap_async_context_manager(Client(str(theirs.gym_server_url), mode="legacy")))
     actions = cycle((0, 1))
 
     def through_sdk() -> None:
@@ -68,7 +78,7 @@ def _beside_published(step: Callable[[], Any], theirs: GymMCPClient, started: Ex
         if json.loads(result.structured_content["result"])["done"]:
             theirs.reset()
 
-    for caller, baseline in (("GymMCPClient", _stepper(theirs)), ("the MCP SDK's client", through_sdk)):
+    for caller, baseline in (("GymMCPClient", _make_stepper(theirs)), ("the MCP SDK's client", through_sdk)):
         _, seconds, ratio = in_turns(step, baseline, 100)
         yield (
             "The same",
@@ -78,24 +88,24 @@ def _beside_published(step: Callable[[], Any], theirs: GymMCPClient, started: Ex
         )
 
 
-def _stepper(env: gymnasium.Env[Any, Any], seed: int = 0) -> Callable[[], Any]:
-    seen, _ = env.reset(seed=seed)
+def _make_stepper(env: gymnasium.Env[Any, Any], seed: int = 0) -> Callable[[], Any]:
+    observation, _ = env.reset(seed=seed)
 
     def step() -> Any:
-        nonlocal seen
-        seen, _, terminated, truncated, _ = env.step(int(seen[2] + seen[3] > 0))
+        nonlocal observation
+        observation, _, terminated, truncated, _ = env.step(int(observation[2] + observation[3] > 0))
         if terminated or truncated:
-            seen, _ = env.reset()
-        return seen
+            observation, _ = env.reset()
+        return observation
 
     return step
 
 
-def _is_as_local(url: str, seed: int) -> bool:
+def _matches_local(url: str, seed: int) -> bool:
     with GymMCPClient(_ENV, "remote", None, url, _KEY) as env:
-        remote, local = _stepper(env, seed), _stepper(gymnasium.make(_ENV), seed)
-        alike = [remote().tobytes() == local().tobytes() for _ in range(_STEPS)]
-    return all(alike)
+        remote, local = _make_stepper(env, seed), _make_stepper(gymnasium.make(_ENV), seed)
+        identical = [remote().tobytes() == local().tobytes() for _ in range(_STEPS)]
+    return all(identical)
 
 
 def _echo(connection: http.client.HTTPConnection) -> None:
@@ -103,20 +113,20 @@ def _echo(connection: http.client.HTTPConnection) -> None:
     connection.getresponse().read()
 
 
-def _start(started: ExitStack, *command: str, stdout: int = subprocess.PIPE, stderr: int | None = None) -> Any:
-    process = started.enter_context(subprocess.Popen(command, stdout=stdout, stderr=stderr))
-    started.callback(process.terminate)
+def _start(cleanup: ExitStack, *command: str, stdout: int = subprocess.PIPE, stderr: int | None = None) -> Any:
+    process = cleanup.enter_context(subprocess.Popen(command, stdout=stdout, stderr=stderr))
+    cleanup.callback(process.terminate)
     return process.stdout
 
 
-def _published(started: ExitStack, pair: Path) -> GymMCPClient:
+def _start_gym_mcp_server(cleanup: ExitStack, pair: Path) -> GymMCPClient:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
     flags = ["--env", _ENV, "--transport", "streamable-http", "--host", "127.0.0.1", "--port", port]
     quiet = subprocess.DEVNULL
-    _start(started, str(pair / "server/bin/python"), "-m", "gym_mcp_server", *flags, stdout=quiet, stderr=quiet)
+    _start(cleanup, str(pair / "server/bin/python"), "-m", "gym_mcp_server", *flags, stdout=quiet, stderr=quiet)
     for _ in range(300):
         with suppress(NetworkError):
-            return started.enter_context(GymMCPClient(_ENV, "remote", None, f"http://127.0.0.1:{port}/mcp"))
+            return cleanup.enter_context(GymMCPClient(_ENV, "remote", None, f"http://127.0.0.1:{port}/mcp"))
         time.sleep(0.1)
     raise SystemExit("gym-mcp-server did not start")

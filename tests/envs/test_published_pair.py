@@ -3,6 +3,7 @@
 import json
 import socket
 import subprocess
+import sys
 from contextlib import contextmanager, suppress
 
 import gymnasium
@@ -106,3 +107,9 @@ def test_our_client_runs_episodes_on_the_published_server(env_id, suffix):
         process.kill()
         with pytest.raises(httpx.HTTPError):
             env.reset()
+
+
+def test_a_script_that_never_closes_its_env_on_the_published_server_still_exits():
+    with their_server("CartPole-v1") as (url, _):
+        script = f"from dex_isaac_mcp.gym import *; e = GymMCPClient('CartPole-v1', 'remote', None, {url!r}); e.reset()"
+        subprocess.run([sys.executable, "-c", script], check=True, timeout=120)

@@ -192,7 +192,7 @@ def test_what_a_server_refuses_to_start_with_and_whom_it_answers_with_no_key(ser
         (["CartPole-v1", "--port", server.url.rpartition(":")[2]], "another --port"),
     ):
         with Server(*flags, key=None) as refused:
-            assert (text in refused.told["error"], refused.process.wait()) == (True, 1)
+            assert (text in refused.first_line["error"], refused.process.wait()) == (True, 1)
     with Server("CartPole-v1", key=None) as keyless:
         assert (keyless.url.startswith("http://127.0.0.1:"), keyless.in_use) == (True, 0)
         for headers in ({"Origin": "http://page.example"}, {"Host": "page.example"}):

@@ -12,11 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from dex_isaac_mcp.gym import codec, plain
-from dex_isaac_mcp.gym.actions import from_json
-from dex_isaac_mcp.gym.compat.printed import read_space
+from dex_isaac_mcp.gym import codec, plain_json
+from dex_isaac_mcp.gym.actions import action_from_json
+from dex_isaac_mcp.gym.compat.space_parser import parse_space
 from dex_isaac_mcp.gym.errors import BadSettingError, NotSupportedError
-from dex_isaac_mcp.gym.spaces import build, describe
+from dex_isaac_mcp.gym.spaces import build_space, describe_space
 
 SHAPES = arrays.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=3)
 FULL_SHAPES = arrays.array_shapes(max_dims=2, max_side=3)
@@ -79,13 +79,13 @@ def test_a_value_arrives_bit_for_bit(value):
 @settings(max_examples=100)
 @given(SPACES)
 def test_a_space_arrives_equal_and_gives_the_same_samples(space):
-    arrived = build(carried(describe(space)))
+    arrived = build_space(carried(describe_space(space)))
     assert (arrived, repr(arrived)) == (space, repr(space))
     assert bits(carried(samples(arrived))) == bits(samples(space))
-    assert repr(read_space(repr(space))) == repr(space)
+    assert repr(parse_space(repr(space))) == repr(space)
     member = samples(space)[0]
-    typed = from_json(space, plain.to_json(member, str))
-    assert (typed in space, plain.to_json(typed, str)) == (True, plain.to_json(member, str))
+    typed = action_from_json(space, plain_json.to_json(member, str))
+    assert (typed in space, plain_json.to_json(typed, str)) == (True, plain_json.to_json(member, str))
 
 
 @given(VALUES, st.data())
@@ -127,10 +127,10 @@ def test_what_cannot_be_carried_is_refused_and_nothing_is_unpickled():
     with pytest.raises(BadSettingError):
         codec.decode(pickle.dumps([1]))
     with pytest.raises(NotSupportedError, match="Sequence"):
-        describe(spaces.Tuple([spaces.Sequence(spaces.Discrete(2))]))
+        describe_space(spaces.Tuple([spaces.Sequence(spaces.Discrete(2))]))
 
 
 def test_a_box_that_is_printed_cut_short_becomes_unbounded():
     with pytest.warns(UserWarning, match="unbounded"):
-        space = read_space(repr(spaces.Box(0, np.arange(2000.0), dtype=np.float64)))
+        space = parse_space(repr(spaces.Box(0, np.arange(2000.0), dtype=np.float64)))
     assert space == spaces.Box(0, np.inf, (2000,), np.float64)

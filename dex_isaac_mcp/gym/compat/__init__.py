@@ -1,1 +1,1 @@
-"""Our client on a gym-mcp-server, through its MCP endpoint."""
+"""Lets `GymMCPClient` use an env on gym-mcp-server, a separate project, through that server's MCP endpoint."""

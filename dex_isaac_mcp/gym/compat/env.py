@@ -1,42 +1,43 @@
 """The one env that a gym-mcp-server holds."""
 
 import json
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from gymnasium import Space, spaces
 
 from dex_isaac_mcp.errors import join_names, short_repr
-from dex_isaac_mcp.gym import plain
-from dex_isaac_mcp.gym.compat.endpoint import Endpoint
-from dex_isaac_mcp.gym.compat.printed import read_space
+from dex_isaac_mcp.gym import plain_json
+from dex_isaac_mcp.gym.compat.endpoint import McpEndpoint
+from dex_isaac_mcp.gym.compat.space_parser import parse_space
 from dex_isaac_mcp.gym.errors import BadActionError, EnvError, NotSupportedError, ResetNeededError, UnknownEnvError
-from dex_isaac_mcp.gym.spaces import describe
-from dex_isaac_mcp.gym.target import Target
+from dex_isaac_mcp.gym.server_config import ServerConfig
+from dex_isaac_mcp.gym.spaces import describe_space
 
-_OURS = "Leave that out, or serve the env with `dex-isaac env serve`."
+_UNSUPPORTED_HINT = "Leave them out, or serve the env with `dex-isaac env serve`."
 
 
-class ForeignEnv:
-    """It has the methods and the `facts` of `Remote`."""
+class CompatEnv:
+    """An env on a gym-mcp-server. It has the same methods and the same `description` as `RemoteEnv`."""
 
-    def __init__(self, target: Target, env_id: str, render_mode: str | None, kwargs: dict[str, Any]) -> None:
-        self._endpoint, self._render_mode, self._is_in_doubt = Endpoint(target), render_mode, False
+    def __init__(self, server: ServerConfig, env_id: str, render_mode: str | None, kwargs: dict[str, Any]) -> None:
+        self._endpoint = McpEndpoint(server)
+        self._render_mode = render_mode
+        self._is_state_unknown = False  # True after a reset or step that failed.
         try:
             if kwargs:
-                raise NotSupportedError(
-                    f"gym-mcp-server takes no keyword arguments, such as {join_names(kwargs)}", _OURS
-                )
-            told = self._call("get_env_info")["env_info"]
-            name = env_id.rpartition(":")[2]
-            if told["id"] and name not in (told["id"], told["id"].rpartition("-v")[0]):
-                hint = f"It has only {short_repr(told['id'])}."
-                raise UnknownEnvError(f"{target.url} does not serve {short_repr(env_id)}", hint)
-            self._observations = read_space(told["observation_space"])
-            self.facts = {
-                "observation_space": describe(self._observations),
-                "action_space": describe(read_space(told["action_space"])),
-                "reward_range": told.get("reward_range") or (-np.inf, np.inf),
+                message = f"gym-mcp-server takes no keyword arguments, such as {join_names(kwargs)}"
+                raise NotSupportedError(message, _UNSUPPORTED_HINT)
+            info = self._call("get_env_info")["env_info"]
+            served_id, wanted_id = info["id"], env_id.rpartition(":")[2]
+            if served_id and wanted_id not in (served_id, served_id.rpartition("-v")[0]):
+                hint = f"It serves only {short_repr(served_id)}."
+                raise UnknownEnvError(f"{server.url} does not serve {short_repr(env_id)}", hint)
+            self._observation_space = parse_space(info["observation_space"])
+            self.description = {
+                "observation_space": describe_space(self._observation_space),
+                "action_space": describe_space(parse_space(info["action_space"])),
+                "reward_range": info.get("reward_range") or (-np.inf, np.inf),
                 "metadata": {"render_modes": [render_mode] if render_mode else []},
                 "spec": None,
             }
@@ -46,50 +47,55 @@ class ForeignEnv:
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         if options:
-            raise NotSupportedError("gym-mcp-server takes no options for a reset", _OURS)
-        self._is_in_doubt = True
+            raise NotSupportedError("gym-mcp-server takes no options for a reset", _UNSUPPORTED_HINT)
+        self._is_state_unknown = True
         reply = self._call("reset_env", seed=seed)
-        self._is_in_doubt = False
-        return _typed(self._observations, reply["observation"]), reply["info"]
+        self._is_state_unknown = False
+        return _observation_from_json(self._observation_space, reply["observation"]), reply["info"]
 
     def step(self, action: Any) -> Any:
-        """That server takes the outer list off an action of one entry. Its `done` is true on a truncation too."""
-        if self._is_in_doubt:
+        if self._is_state_unknown:
             raise ResetNeededError("the last call failed, and may or may not have been applied", "Call reset.")
-        sent, self._is_in_doubt = [plain.to_json(action, _refuse)], True
-        reply = self._call("step_env", action=sent)
-        self._is_in_doubt = False
-        observation, truncated = _typed(self._observations, reply["observation"]), reply["truncated"]
-        return observation, reply["reward"], reply["done"] and not truncated, truncated, reply["info"]
+        # gym-mcp-server unwraps a list of one entry, so every action is sent inside one.
+        wrapped_action = [plain_json.to_json(action, _refuse_non_finite)]
+        self._is_state_unknown = True
+        reply = self._call("step_env", action=wrapped_action)
+        self._is_state_unknown = False
+        observation = _observation_from_json(self._observation_space, reply["observation"])
+        truncated = reply["truncated"]
+        terminated = reply["done"] and not truncated  # Its `done` is also true on a truncation.
+        return observation, reply["reward"], terminated, truncated, reply["info"]
 
     def render(self) -> Any:
         if not self._render_mode:
             return None
         reply = self._call("render_env")
         if reply["render"] is None:
-            raise NotSupportedError("the server draws nothing", f"Start it with --render-mode {self._render_mode}.")
+            hint = f"Start the server with --render-mode {self._render_mode}."
+            raise NotSupportedError("the server does not render its env", hint)
         if reply["type"] == "image_base64":
-            return plain.from_png(reply["render"])
+            return plain_json.from_png(reply["render"])
         return np.array(reply["render"]) if reply["type"] == "array" else reply["render"]
 
     def close(self) -> None:
-        """Its env stays open, since it has no other to give the next client."""
+        """Disconnect. The server's env stays open, because the server has no other for its next client."""
         self._endpoint.close()
 
     def _call(self, tool: str, **arguments: Any) -> Any:
         reply = json.loads(self._endpoint.call(tool, **arguments))
         if not reply["success"]:
-            raise EnvError(f"the server's {tool} failed: {reply.get('error')}", "Its output may say more.")
+            message = f"the server's tool {tool} failed: {reply.get('error')}"
+            raise EnvError(message, "The server's output may say more.")
         return reply
 
 
-def _refuse(number: float) -> None:
-    raise BadActionError(f"the action has {number} in it, which gym-mcp-server cannot be sent", "Use finite numbers.")
+def _refuse_non_finite(number: float) -> NoReturn:
+    raise BadActionError(f"the action contains {number}, which cannot be sent to gym-mcp-server", "Use finite numbers.")
 
 
-def _typed(space: Space[Any], value: Any) -> Any:
+def _observation_from_json(space: Space[Any], value: Any) -> Any:
     if isinstance(space, spaces.Dict):
-        return {key: _typed(each, value[key]) for key, each in space.spaces.items()}
+        return {key: _observation_from_json(subspace, value[key]) for key, subspace in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(map(_typed, space.spaces, value))
+        return tuple(map(_observation_from_json, space.spaces, value))
     return value if isinstance(space, spaces.Discrete | spaces.Text) else np.array(value, space.dtype)

@@ -1,1 +1,5 @@
-"""Serves envs over HTTP, each in a process of its own. The front only routes; a worker speaks one dialect."""
+"""Serves envs over HTTP.
+
+The server process only routes requests. Each env lives in a worker process of its own, which answers in one *dialect*:
+`native` for `GymMCPClient`, `compat` for gym-mcp-client, or `agent` for the `env_*` tools.
+"""

@@ -1,3 +1,5 @@
+"""Runs `dex-isaac env serve`."""
+
 from dex_isaac_mcp.gym.server.main import main
 
 if __name__ == "__main__":

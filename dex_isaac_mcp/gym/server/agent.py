@@ -1,4 +1,4 @@
-"""A worker's side of the `env_*` tools. Results are short: a large array goes to a file."""
+"""The dialect of the `env_*` tools. Results are kept short: a large array is saved to a file."""
 
 import json
 import os
@@ -14,114 +14,146 @@ from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.core.rounding import significant
 from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.errors import short_repr
-from dex_isaac_mcp.gym import plain
-from dex_isaac_mcp.gym.actions import from_json
+from dex_isaac_mcp.gym import plain_json
+from dex_isaac_mcp.gym.actions import action_from_json
 from dex_isaac_mcp.gym.codec import as_array
 from dex_isaac_mcp.gym.errors import NotSupportedError, ResetNeededError, as_env_error
-from dex_isaac_mcp.gym.making import make_drawn_env
-from dex_isaac_mcp.gym_tools.tools import Control, Make, Step, View
+from dex_isaac_mcp.gym.factory import make_renderable_env
+from dex_isaac_mcp.gym_tools.tools import Control, EnvResult, Make, Step
 
-_MOST_SHOWN = 128
-_DULL = ("render_modes", "render_fps", "exclusive")
+_MAX_INLINE_VALUES = 128
+_HIDDEN_METADATA = ("render_modes", "render_fps", "exclusive")
 
 
-class ForAgent:
+class AgentDialect:
+    """Holds one env in a worker, and runs `env_make`, `env_step` and `env_control` on it."""
+
     def __init__(self) -> None:
         self._env: Any = None
 
     def answer(self, verb: str, body: bytes) -> bytes:
-        given = json.loads(body)
+        request = json.loads(body)
         if verb == "make":
-            view = self._make(Make.from_json(given["args"]), given["name"], given["cwd"], Path(given["folder"]))
+            command = Make.from_json(request["args"])
+            result = self._make(command, request["name"], request["cwd"], Path(request["folder"]))
         elif verb == "step":
-            view = self._step(Step.from_json(given))
+            result = self._step(Step.from_json(request))
         else:
-            view = self._control(Control.from_json(given))
-        return json.dumps(dump(view)).encode()
+            result = self._control(Control.from_json(request))
+        return json.dumps(dump(result)).encode()
 
     def close(self) -> None:
         if self._env is not None:
             self._env.close()
 
-    def _make(self, command: Make, name: str, cwd: str, folder: Path) -> View:
+    def _make(self, command: Make, name: str, cwd: str, array_folder: Path) -> EnvResult:
         os.chdir(cwd)
         sys.path.insert(0, cwd)
-        self._name, self._folder = name, folder
-        self._env = env = make_drawn_env(command.env_id, command.kwargs)
-        about = {key: value for key, value in env.metadata.items() if key not in _DULL}
+        self._name = name
+        self._array_folder = array_folder
+        self._env = env = make_renderable_env(command.env_id, command.kwargs)
+        metadata = {key: value for key, value in env.metadata.items() if key not in _HIDDEN_METADATA}
         return self._reset(
             command.seed,
             None,
             action_space=" ".join(short_repr(env.action_space, 600).split()),
             observation_space=" ".join(short_repr(env.observation_space, 600).split()),
-            metadata=self._short(about, "metadata"),
+            metadata=self._summarize(metadata, "metadata"),
         )
 
-    def _control(self, command: Control) -> View:
+    def _control(self, command: Control) -> EnvResult:
         if command.action == "reset":
             return self._reset(command.seed, command.options or None)
-        self._require_drawing()
-        return View(self._name, self._steps, **self._picture())
+        self._require_rendering()
+        return EnvResult(self._name, self._steps, **self._render())
 
-    def _reset(self, seed: int | None, options: Any, **more: Any) -> View:
+    def _reset(self, seed: int | None, options: Any, **fields: Any) -> EnvResult:
         observation, info = self._env.reset(seed=seed, options=options)
         if seed is not None:
             self._env.action_space.seed(seed)
-        self._steps, self._return, self._is_over = 0, 0.0, False
-        return self._view(observation, info, **more)
+        self._steps = 0
+        self._episode_return = 0.0
+        self._has_ended = False
+        return self._result(observation, info, **fields)
 
-    def _step(self, command: Step) -> View:
-        if self._is_over:
-            raise ResetNeededError("the episode has ended", "Call env_control with action=reset.")
+    def _step(self, command: Step) -> EnvResult:
+        if self._has_ended:
+            raise ResetNeededError("the episode has ended", "Call env_control with action=reset to start another.")
         if command.look:
-            self._require_drawing()
-        space, earned = self._env.action_space, 0.0
+            self._require_rendering()
+        space = self._env.action_space
+        total_reward = 0.0
         for _ in range(command.repeat):
-            action = space.sample() if command.action is None else from_json(space, command.action)
+            action = space.sample() if command.action is None else action_from_json(space, command.action)
             observation, reward, terminated, truncated, info = self._env.step(action)
-            self._steps, self._return, earned = self._steps + 1, self._return + float(reward), earned + float(reward)
+            total_reward += float(reward)
+            self._episode_return += float(reward)
+            self._steps += 1
             if terminated or truncated:
-                self._is_over = True
+                self._has_ended = True
                 break
-        more: dict[str, Any] = {"terminated": bool(terminated), "truncated": bool(truncated)}
-        try:
-            more |= self._picture() if command.look else {}
-        except Exception as error:
-            more["warnings"] = [f"It has stepped, but there is no picture: {as_env_error(error)}"]
-        more |= {"action": self._short(action, "action")} if command.action is None else {}
-        return self._view(observation, info, reward=_number(earned), episode_return=_number(self._return), **more)
+        fields: dict[str, Any] = {
+            "reward": _round_for_json(total_reward),
+            "episode_return": _round_for_json(self._episode_return),
+            "terminated": bool(terminated),
+            "truncated": bool(truncated),
+        }
+        if command.look:
+            try:
+                fields.update(self._render())
+            except Exception as error:
+                fields["warnings"] = [f"The env has stepped, but it could not be rendered: {as_env_error(error)}"]
+        if command.action is None:
+            fields["action"] = self._summarize(action, "action")
+        return self._result(observation, info, **fields)
 
-    def _view(self, observation: Any, info: Any, **more: Any) -> View:
-        seen = {"observation": self._short(observation, "observation"), "info": self._short(info, "info")}
-        return View(self._name, self._steps, **seen, **more)
+    def _result(self, observation: Any, info: Any, **fields: Any) -> EnvResult:
+        return EnvResult(
+            self._name,
+            self._steps,
+            observation=self._summarize(observation, "observation"),
+            info=self._summarize(info, "info"),
+            **fields,
+        )
 
-    def _require_drawing(self) -> None:
+    def _require_rendering(self) -> None:
         if not self._env.render_mode:
-            raise NotSupportedError("this env draws nothing", "Go by its observation.")
+            hint = "It has neither of the render modes rgb_array and ansi. Use its observation instead."
+            raise NotSupportedError("this env cannot make a picture", hint)
 
-    def _picture(self) -> dict[str, Any]:
-        drawn = self._env.render()
-        return {"text": drawn} if isinstance(drawn, str) else {"png_base64": plain.to_png(drawn)}
+    def _render(self) -> dict[str, Any]:
+        picture = self._env.render()
+        return {"text": picture} if isinstance(picture, str) else {"png_base64": plain_json.to_png(picture)}
 
-    def _short(self, value: Any, where: str) -> Any:
+    def _summarize(self, value: Any, label: str) -> Any:
+        """Convert a value to short JSON. A large array is saved in a file, whose name includes `label`."""
         if isinstance(value, Mapping):
-            return {str(key): self._short(item, f"{where}-{n}") for n, (key, item) in enumerate(value.items())}
-        if isinstance(value, tuple | list) and len(value) > _MOST_SHOWN and all(isinstance(x, Real) for x in value):
-            value = np.array(value)
+            return {
+                str(key): self._summarize(item, f"{label}-{index}") for index, (key, item) in enumerate(value.items())
+            }
         if isinstance(value, tuple | list):
-            return [self._short(item, f"{where}-{n}") for n, item in enumerate(value)]
+            if len(value) <= _MAX_INLINE_VALUES or not all(isinstance(item, Real) for item in value):
+                return [self._summarize(item, f"{label}-{index}") for index, item in enumerate(value)]
+            value = np.array(value)
         if isinstance(value, float):
-            return _number(value)
-        if not hasattr(value, "__array__") or (array := as_array(value)).dtype.kind not in "fiub":
-            return plain.to_json(value, str)
-        if array.size <= _MOST_SHOWN:
-            return self._short(array.tolist(), where)
-        with atomic_write(path := self._folder / f"{self._name}-{where}.npy") as partial:
+            return _round_for_json(value)
+        array = as_array(value) if hasattr(value, "__array__") else None
+        if array is None or array.dtype.kind not in "fiub":
+            return plain_json.to_json(value, str)
+        if array.size <= _MAX_INLINE_VALUES:
+            return self._summarize(array.tolist(), label)
+        path = self._array_folder / f"{self._name}-{label}.npy"
+        with atomic_write(path) as partial:
             np.save(partial, array)
-        extremes = {"min": _number(float(array.min())), "max": _number(float(array.max()))}
-        return {"shape": array.shape, "dtype": str(array.dtype), **extremes, "path": str(path)}
+        return {
+            "shape": array.shape,
+            "dtype": str(array.dtype),
+            "min": _round_for_json(float(array.min())),
+            "max": _round_for_json(float(array.max())),
+            "path": str(path),
+        }
 
 
-def _number(value: float) -> Any:
-    """To float32's seven digits. JSON has no NaN or infinity, so those are text."""
-    return plain.to_json(significant(value, 7), str)
+def _round_for_json(value: float) -> Any:
+    """Round to float32's seven digits. JSON has no NaN or infinity, so those become text."""
+    return plain_json.to_json(significant(value, 7), str)

@@ -1,28 +1,38 @@
-"""A worker's side of the five tools that gym-mcp-client calls."""
+"""The dialect of gym-mcp-client, a separate project, which calls five tools with plain JSON."""
 
 import json
 import math
 import secrets
 from typing import Any
 
-from dex_isaac_mcp.gym import plain
-from dex_isaac_mcp.gym.actions import from_json
+from dex_isaac_mcp.gym import plain_json
+from dex_isaac_mcp.gym.actions import action_from_json
 from dex_isaac_mcp.gym.errors import BadSettingError
-from dex_isaac_mcp.gym.making import make_drawn_env, reward_range_of
-from dex_isaac_mcp.gym.spaces import describe
+from dex_isaac_mcp.gym.factory import make_renderable_env, reward_range_of
+from dex_isaac_mcp.gym.spaces import describe_space
 
-VERBS = {"get_env_info": "info", "reset_env": "reset", "step_env": "step", "render_env": "render", "close_env": "close"}
+VERB_BY_TOOL = {
+    "get_env_info": "info",
+    "reset_env": "reset",
+    "step_env": "step",
+    "render_env": "render",
+    "close_env": "close",
+}
 
 
 class CompatDialect:
+    """Holds one env in a worker, and runs gym-mcp-client's tools on it."""
+
     def __init__(self) -> None:
         self._env: Any = None
 
     def answer(self, verb: str, body: bytes) -> bytes:
         if verb == "make":
-            self._env = make_drawn_env(body.decode(), {})
+            self._env = make_renderable_env(body.decode(), {})
             return b""
-        return _strict_json({"success": True, **getattr(self, f"_{verb}")(_params(body))})
+        handlers = {"info": self._info, "reset": self._reset, "step": self._step, "render": self._render}
+        result = handlers[verb](_parse_params(body))
+        return _to_strict_json({"success": True, **result})
 
     def close(self) -> None:
         if self._env is not None:
@@ -30,35 +40,51 @@ class CompatDialect:
 
     def _info(self, params: dict[str, Any]) -> dict[str, Any]:
         env = self._env
-        spaces = {"observation_space": describe(env.observation_space), "action_space": describe(env.action_space)}
-        return {"env_id": env.spec.id, **spaces, "reward_range": reward_range_of(env), "metadata": env.metadata}
+        return {
+            "env_id": env.spec.id,
+            "observation_space": describe_space(env.observation_space),
+            "action_space": describe_space(env.action_space),
+            "reward_range": reward_range_of(env),
+            "metadata": env.metadata,
+        }
 
     def _reset(self, params: dict[str, Any]) -> dict[str, Any]:
         observation, info = self._env.reset(seed=params.get("seed"), options=params.get("options"))
         return {"observation": observation, "info": info}
 
     def _step(self, params: dict[str, Any]) -> dict[str, Any]:
-        action = from_json(self._env.action_space, params.get("action"))
+        action = action_from_json(self._env.action_space, params.get("action"))
         observation, reward, terminated, truncated, info = self._env.step(action)
-        ends = {"terminated": bool(terminated), "truncated": bool(truncated), "done": bool(terminated or truncated)}
-        reward = "nan" if math.isnan(reward) else float(reward)  # That client calls float() on it.
-        return {"observation": observation, "reward": reward, **ends, "info": info}
+        return {
+            "observation": observation,
+            "reward": "nan" if math.isnan(reward) else float(reward),  # gym-mcp-client calls float() on it.
+            "terminated": bool(terminated),
+            "truncated": bool(truncated),
+            "done": bool(terminated or truncated),
+            "info": info,
+        }
 
     def _render(self, params: dict[str, Any]) -> dict[str, Any]:
-        if (mode := params.get("mode")) and mode != self._env.render_mode:
-            raise BadSettingError(f"the env is not drawn as {mode!r}", f"Its mode here is {self._env.render_mode!r}.")
-        return {"render": self._env.render() if self._env.render_mode else None, "mode": self._env.render_mode}
+        wanted, mode = params.get("mode"), self._env.render_mode
+        if wanted and wanted != mode:
+            raise BadSettingError(
+                f"the env cannot render as {wanted!r}", f"Its render mode on this server is {mode!r}."
+            )
+        return {"render": self._env.render() if mode else None, "mode": mode}
 
 
-def _params(body: bytes) -> dict[str, Any]:
+def _parse_params(body: bytes) -> dict[str, Any]:
     try:
         return dict(json.loads(body or b"{}").get("params") or {})
     except (ValueError, TypeError, AttributeError, RecursionError):
-        raise BadSettingError("the body is not a call", 'Send JSON, as {"params": {"seed": 1}}.') from None
+        raise BadSettingError(
+            "the body is not a valid tool call", 'Send JSON such as {"params": {"seed": 1}}.'
+        ) from None
 
 
-def _strict_json(value: Any) -> bytes:
-    """JSON has no token for infinity, but 1e999 is read as it. A NaN becomes null, which numpy reads as one."""
+def _to_strict_json(value: Any) -> bytes:
+    """Encode a value as standard JSON. Infinity is written as 1e999, and NaN as null, which numpy reads back as NaN."""
     mark = secrets.token_hex(16)
-    text = json.dumps(plain.to_json(value, lambda x: None if math.isnan(x) else f"{mark}{x}"), separators=(",", ":"))
+    marked = plain_json.to_json(value, lambda number: None if math.isnan(number) else f"{mark}{number}")
+    text = json.dumps(marked, separators=(",", ":"))
     return text.replace(f'"{mark}inf"', "1e999").replace(f'"{mark}-inf"', "-1e999").encode()

@@ -1,81 +1,96 @@
-"""The envs that a server holds: how many there may be, and when one counts as abandoned."""
+"""The workers of a server: how many envs there may be, and when an env counts as abandoned."""
 
 import asyncio
 import time
 from collections.abc import Callable
 
 from dex_isaac_mcp.gym.errors import EnvGoneError, ServerFullError
-from dex_isaac_mcp.gym.server import worker
+from dex_isaac_mcp.gym.server.worker import Dialect
 from dex_isaac_mcp.gym.server.worker_handle import WorkerHandle
 
-_REMEMBERED, _MAKING_SECONDS = 1024, 600
+_MAX_CLOSE_REASONS = 1024
+_MAKE_SECONDS = 600  # An env that is still being made may be silent for at least this long.
 
 
-class Pool:
-    """`when_full` is the hint that a client gets when there is no room."""
+class WorkerPool:
+    """Starts, finds and closes workers by name. It remembers why each was closed, so as to tell a late client.
 
-    def __init__(self, most: int, idle_seconds: float, when_full: str) -> None:
-        self.most, self.idle_seconds, self._when_full = most, idle_seconds, when_full
-        self.seats: dict[str, WorkerHandle] = {}
-        self._fates: dict[str, str] = {}
+    Args:
+        full_hint: The hint that a client gets when there is no room.
+    """
+
+    def __init__(self, max_envs: int, idle_seconds: float, full_hint: str) -> None:
+        self.max_envs = max_envs
+        self.idle_seconds = idle_seconds
+        self.workers: dict[str, WorkerHandle] = {}
+        self._full_hint = full_hint
+        self._close_reasons: dict[str, str] = {}
         self._closing: set[asyncio.Task[None]] = set()
 
     @property
     def in_use(self) -> int:
-        return sum(seat.count for seat in self.seats.values())
+        """The number of open envs. Each member of a batch counts."""
+        return sum(worker.num_envs for worker in self.workers.values())
 
-    async def open(self, name: str, dialect: Callable[[], worker.Dialect], order: bytes, count: int = 1) -> bytes:
-        """Opening a name again gives the first answer, so a client may retry."""
-        if name in self.seats:
-            return await self.find(name).made
-        if count > self.most:
-            hint = "Ask for fewer, or start it with a larger --max-envs."
-            raise ServerFullError(f"{count} envs are over the server's limit of {self.most}", hint)
-        if self.in_use + count > self.most:
-            message = f"{self.in_use} of the server's {self.most} envs are in use, which leaves no room for {count}"
-            raise ServerFullError(message, self._when_full)
-        seat = self.seats[name] = WorkerHandle(dialect, order, count)
+    async def open(self, name: str, dialect: Callable[[], Dialect], make_request: bytes, num_envs: int = 1) -> bytes:
+        """Start a worker, and return its reply to `make_request`. A retry with the same name gets the same reply."""
+        if name in self.workers:
+            return await self.find(name).make_reply
+        if num_envs > self.max_envs:
+            hint = "Ask for fewer, or start the server with a larger --max-envs."
+            raise ServerFullError(f"{num_envs} envs are over the server's limit of {self.max_envs}", hint)
+        if self.in_use + num_envs > self.max_envs:
+            message = f"{self.in_use} of the server's {self.max_envs} envs are in use, so {num_envs} more will not fit"
+            raise ServerFullError(message, self._full_hint)
+        worker = self.workers[name] = WorkerHandle(dialect, make_request, num_envs)
         try:
-            return await seat.made
+            return await worker.make_reply
         except BaseException:
             await self.close(name, "the env could not be made")
             raise
 
-    def has_known(self, name: str) -> bool:
-        return name in self.seats or name in self._fates
+    def knows(self, name: str) -> bool:
+        """Whether a worker of this name is open, or was closed recently."""
+        return name in self.workers or name in self._close_reasons
 
     def find(self, name: str) -> WorkerHandle:
-        if not (seat := self.seats.get(name)):
-            fate = self._fates.get(name, "the server does not know this env, and may have been restarted")
-            raise EnvGoneError(fate, "Make a new one.")
-        seat.heard = time.monotonic()
-        return seat
+        """Return an open worker, and restart its idle time."""
+        worker = self.workers.get(name)
+        if not worker:
+            reason = self._close_reasons.get(name, "the server does not know this env, and may have been restarted")
+            raise EnvGoneError(reason, "Make a new env.")
+        worker.last_used = time.monotonic()
+        return worker
 
-    async def close(self, name: str, fate: str = "the env has been closed") -> None:
-        if task := self._evict(name, fate):
+    async def close(self, name: str, reason: str = "the env has been closed") -> None:
+        if task := self._evict(name, reason):
             await task
 
     async def close_all(self) -> None:
-        for name in list(self.seats):
+        for name in list(self.workers):
             self._evict(name, "the server is shutting down")
         await asyncio.gather(*self._closing)
 
-    async def reclaim(self) -> None:
-        """Runs for as long as the server does."""
+    async def reclaim_forever(self) -> None:
+        """Close the workers that have died or been idle for too long, until this task is cancelled."""
         while True:
             await asyncio.sleep(min(1, self.idle_seconds / 4))
-            for name, seat in list(self.seats.items()):
-                if not seat.is_alive:
-                    self._evict(name, await seat.fate())
-                elif time.monotonic() - seat.heard > max(self.idle_seconds, _MAKING_SECONDS * (not seat.made.done())):
-                    self._evict(name, f"the env was reclaimed, after {self.idle_seconds:g} s of silence")
+            for name, worker in list(self.workers.items()):
+                allowed = self.idle_seconds if worker.make_reply.done() else max(self.idle_seconds, _MAKE_SECONDS)
+                if not worker.is_alive:
+                    self._evict(name, await worker.exit_reason())
+                elif time.monotonic() - worker.last_used > allowed:
+                    self._evict(name, f"the server closed the env, because it was idle for {self.idle_seconds:g} s")
 
-    def _evict(self, name: str, fate: str) -> "asyncio.Task[None] | None":
-        if not (seat := self.seats.pop(name, None)):
+    def _evict(self, name: str, reason: str) -> "asyncio.Task[None] | None":
+        worker = self.workers.pop(name, None)
+        if not worker:
             return None
-        self._fates[name] = fate
-        if len(self._fates) > _REMEMBERED:
-            del self._fates[next(iter(self._fates))]
-        self._closing.add(task := asyncio.create_task(seat.close()))
+        self._close_reasons[name] = reason
+        if len(self._close_reasons) > _MAX_CLOSE_REASONS:
+            oldest = next(iter(self._close_reasons))
+            del self._close_reasons[oldest]
+        task = asyncio.create_task(worker.close())
+        self._closing.add(task)
         task.add_done_callback(self._closing.discard)
         return task

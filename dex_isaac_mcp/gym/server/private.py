@@ -1,6 +1,6 @@
-"""The server that holds the envs of the `env_*` tools, on a Unix socket. It ends once it has none.
+"""The background server that holds the envs of the `env_*` tools. It exits once no env is open.
 
-Its arguments are the socket, and the folder for large arrays.
+Its two arguments are the path of its Unix socket, and the folder in which large arrays are saved.
 """
 
 import asyncio
@@ -18,74 +18,84 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.errors import did_you_mean, join_names, short_repr
+from dex_isaac_mcp.errors import choices_hint, join_names, short_repr
 from dex_isaac_mcp.gym.errors import BadSettingError, UnknownEnvError
-from dex_isaac_mcp.gym.server import running
-from dex_isaac_mcp.gym.server.agent import ForAgent
+from dex_isaac_mcp.gym.server import lifecycle
+from dex_isaac_mcp.gym.server.agent import AgentDialect
 from dex_isaac_mcp.gym.server.auth import AuthMiddleware
-from dex_isaac_mcp.gym.server.pool import Pool
+from dex_isaac_mcp.gym.server.pool import WorkerPool
 from dex_isaac_mcp.protocol.address import Claim
 
 _LINGER_SECONDS = 5
 
 
-class Tools:
-    def __init__(self, folder: str) -> None:
-        self.pool = Pool(limits.AGENT_ENVS, limits.AGENT_ENV_SECONDS, "Close one with env_control.")
-        self._folder, self._used = folder, time.monotonic()
+class ToolService:
+    """Routes each `env_*` call to the worker of its env."""
+
+    def __init__(self, array_folder: str) -> None:
+        self.pool = WorkerPool(limits.AGENT_ENVS, limits.AGENT_ENV_SECONDS, "Close an env with env_control.")
+        self._array_folder = array_folder
+        self._last_call = time.monotonic()
 
     async def call(self, request: Request) -> Response:
-        self._used = time.monotonic()
-        tool, given = request.path_params["tool"], await request.json()
+        self._last_call = time.monotonic()
+        tool = request.path_params["tool"]
+        body = await request.json()
+        args = body["args"]
         if tool == "env_make":
-            name = self._new_name(given["args"]["env_id"])
-            order = json.dumps({**given, "name": name, "folder": self._folder}).encode()
-            return Response(await self.pool.open(name, ForAgent, order))
-        args = given["args"]
-        name = self._chosen(args.get("env"))
+            name = self._new_name(args["env_id"])
+            make_request = json.dumps({**body, "name": name, "folder": self._array_folder}).encode()
+            return Response(await self.pool.open(name, AgentDialect, make_request))
+        name = self._resolve_name(args.get("env"))
         if tool == "env_control" and args["action"] == "close":
             await self.pool.close(name)
             return JSONResponse({"env": name, "steps": None, "closed": True})
-        return Response(await self.pool.find(name).ask(tool.removeprefix("env_"), json.dumps(args).encode()))
+        return Response(await self.pool.find(name).request(tool.removeprefix("env_"), json.dumps(args).encode()))
 
-    async def end_when_empty(self, server: uvicorn.Server) -> None:
-        while self.pool.seats or time.monotonic() - self._used < _LINGER_SECONDS:
+    async def stop_when_empty(self, server: uvicorn.Server) -> None:
+        while self.pool.workers or time.monotonic() - self._last_call < _LINGER_SECONDS:
             await asyncio.sleep(0.25)
         server.should_exit = True
 
     def _new_name(self, env_id: str) -> str:
-        stem = re.sub(r"-v\d+$|[^a-z0-9_-]", "", re.split("[:/]", env_id.lower())[-1])[:40].lstrip("-") or "env"
-        return next(name for number in count(1) if not self.pool.has_known(name := f"{stem}-{number}"))
+        """Return an unused name for an env: cartpole-1 for the first CartPole-v1."""
+        last_part = re.split("[:/]", env_id.lower())[-1]
+        stem = re.sub(r"-v\d+$|[^a-z0-9_-]", "", last_part)[:40].lstrip("-") or "env"
+        names = (f"{stem}-{number}" for number in count(1))
+        return next(name for name in names if not self.pool.knows(name))
 
-    def _chosen(self, name: Any) -> str:
-        names = list(self.pool.seats)
-        if name is None and len(names) > 1:
-            raise BadSettingError(f"{len(names)} envs are open", f"Give `env`: {join_names(names, limits.AGENT_ENVS)}.")
-        if name is None and not names:
-            raise UnknownEnvError("no env is open", "Call env_make.")
-        if name is not None and not self.pool.has_known(name):
-            hint = (
-                f"{did_you_mean(name, names)}Open now: {join_names(names, limits.AGENT_ENVS)}. env_make opens another."
-            )
+    def _resolve_name(self, name: Any) -> str:
+        """Check the `env` argument. None stands for the only open env."""
+        open_names = list(self.pool.workers)
+        if name is None and len(open_names) > 1:
+            hint = f"Set `env` to one of: {join_names(open_names, limits.AGENT_ENVS)}."
+            raise BadSettingError(f"{len(open_names)} envs are open, and the call does not say which to use", hint)
+        if name is None and not open_names:
+            raise UnknownEnvError("no env is open", "Call env_make to open one.")
+        if name is not None and not self.pool.knows(name):
+            hint = f"{choices_hint(name, open_names, 'open envs', limits.AGENT_ENVS)} env_make opens a new one."
             raise UnknownEnvError(f"unknown env {short_repr(name)}", hint)
-        return str(name or names[0])
+        return str(name or open_names[0])
 
 
 def main() -> None:
-    claim, tools = Claim(Path(sys.argv[1])), Tools(sys.argv[2])
+    """Claim the socket, and serve until no env is open."""
+    claim = Claim(Path(sys.argv[1]))
+    service = ToolService(sys.argv[2])
     claim.end_process_when_lost()
-    running.draw_with_no_screen()
+    lifecycle.use_headless_rendering()
 
-    async def work() -> None:
-        server = running.http_server(AuthMiddleware(Router([Route("/{tool}", tools.call, methods=["POST"])]), None))
-        ending = asyncio.create_task(tools.end_when_empty(server))
+    async def serve() -> None:
+        router = Router([Route("/{tool}", service.call, methods=["POST"])])
+        server = lifecycle.http_server(AuthMiddleware(router, key=None))
+        stopping = asyncio.create_task(service.stop_when_empty(server))
         try:
-            await running.serve(server, tools.pool, claim.listen())
+            await lifecycle.serve(server, service.pool, claim.listen())
         finally:
-            ending.cancel()
+            stopping.cancel()
             claim.withdraw()
 
-    running.run(work, tools.pool)
+    lifecycle.run_until_signal(serve, service.pool)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The process that holds one client's env. Whatever the env does, be it a crash or a hang, stays in here."""
+"""The process that holds one client's env. If the env crashes or hangs, no other client is affected."""
 
 import json
 import multiprocessing
@@ -18,12 +18,13 @@ import numpy as np
 from dex_isaac_mcp.errors import WorkbenchError
 from dex_isaac_mcp.gym.errors import as_env_error
 
-REQUEST, REPLY = struct.Struct("<8sI"), struct.Struct("<HQ")  # A verb or an HTTP status, and the body's length.
-GRACE_SECONDS = 3
+REQUEST_HEADER = struct.Struct("<8sI")  # The verb, and the length of the body.
+REPLY_HEADER = struct.Struct("<HQ")  # The HTTP status, and the length of the body.
+GRACE_SECONDS = 3  # How long an env has to close before it is killed.
 
 
 class Dialect(Protocol):
-    """Its first verb is `make`."""
+    """One protocol's way of driving an env. The first verb that it gets is `make`."""
 
     def answer(self, verb: str, body: bytes) -> bytes: ...
 
@@ -31,18 +32,21 @@ class Dialect(Protocol):
 
 
 def serve(channel: socket.socket, make_dialect: Callable[[], Dialect]) -> None:
-    os.setpgid(0, 0)  # Ctrl-C then reaches only the front, which can end whatever the env has started.
+    """Answer the server's requests in order, until the server closes the channel."""
+    os.setpgid(0, 0)  # Ctrl-C then reaches only the server, which can end whatever the env has started.
     os.dup2(2, 1)  # The server's standard output has only its URL.
-    np.random.seed()  # Each fork would draw the same numbers.
-    threading.Thread(target=_follow_the_front, daemon=True).start()
-    dialect, requests = make_dialect(), channel.makefile("rb")
+    np.random.seed()  # Otherwise every fork would draw the same numbers.
+    threading.Thread(target=_exit_when_server_dies, daemon=True).start()
+    dialect = make_dialect()
+    requests = channel.makefile("rb")
     with suppress(ConnectionError):
-        while len(header := requests.read(REQUEST.size)) == REQUEST.size:
-            verb, length = REQUEST.unpack(header)
-            if len(body := requests.read(length)) < length:
+        while len(header := requests.read(REQUEST_HEADER.size)) == REQUEST_HEADER.size:
+            verb, length = REQUEST_HEADER.unpack(header)
+            body = requests.read(length)
+            if len(body) < length:
                 break
             status, reply = _answer(dialect, verb.rstrip(b"\0").decode(), body)
-            channel.sendall(REPLY.pack(status, len(reply)) + reply)
+            channel.sendall(REPLY_HEADER.pack(status, len(reply)) + reply)
     dialect.close()
 
 
@@ -56,9 +60,9 @@ def _answer(dialect: Dialect, verb: str, body: bytes) -> tuple[int, bytes]:
         return error.status, json.dumps(error.to_json()).encode()
 
 
-def _follow_the_front() -> None:
-    """An env that hangs would never read that the front has been killed."""
-    if front := multiprocessing.parent_process():
-        front.join()
+def _exit_when_server_dies() -> None:
+    """Kill this process group once the server is gone. A worker whose env hangs would not see the channel close."""
+    if server := multiprocessing.parent_process():
+        server.join()
         time.sleep(GRACE_SECONDS)
         os.killpg(0, signal.SIGKILL)
