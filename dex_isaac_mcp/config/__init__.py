@@ -1,1 +1,1 @@
-"""The robot JSON, and what it means for the joints of a model."""
+"""The files that users write, the robot JSON and the curriculum, and what a robot JSON means for a model's joints."""

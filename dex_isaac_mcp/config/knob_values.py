@@ -1,5 +1,6 @@
-"""The values that a knob, or a command of a training run, can take."""
+"""The types of value that a knob of a training run, or an argument of one of its commands, can take."""
 
-Value = bool | float | tuple[float | None, ...]  # JSON has no infinity. In a change, a null keeps that entry.
+# JSON has no infinity, so a tuple holds None for it. In a change, None keeps that entry as it is.
+Value = bool | float | tuple[float | None, ...]
 Reading = Value | None
 Argument = bool | float | str | tuple[float | str, ...]

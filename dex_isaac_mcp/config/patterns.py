@@ -1,4 +1,7 @@
-"""Joint patterns: an exact name selects that joint alone; anything else is a regular expression, matched in full."""
+"""Selects joints by pattern.
+
+An exact name selects that joint alone. Anything else is a regular expression that must match a whole name.
+"""
 
 import re
 import signal
@@ -15,43 +18,65 @@ T = TypeVar("T")
 
 
 class Selector:
-    """Selects among `eligible` joints. `barred` gives, for each other joint of the robot, why it is not eligible."""
+    """Matches patterns against the joints that one key or argument accepts.
 
-    def __init__(self, eligible: Sequence[str], barred: Mapping[str, str] | None = None) -> None:
-        self.eligible, self.barred = dict.fromkeys(eligible), barred or {}
+    Args:
+        eligible: The joints that may be selected.
+        excluded: For each other joint of the robot, the reason why it may not be.
+    """
+
+    def __init__(self, eligible: Sequence[str], excluded: Mapping[str, str] | None = None) -> None:
+        self.eligible = dict.fromkeys(eligible)
+        self.excluded = excluded or {}
 
     def select(self, pattern: str, where: str) -> list[str]:
+        """Return the joints that a pattern selects, or raise if there are none.
+
+        Args:
+            where: The key or argument that holds the pattern, for error messages.
+        """
         if pattern in self.eligible:
             return [pattern]
-        if pattern in self.barred:
+        if pattern in self.excluded:
             raise self._refusal(pattern, where)
         try:
             matches = re.compile(pattern).fullmatch
         except (re.error, RecursionError, OverflowError) as error:
-            message = f"{short_repr(pattern)} in {where} is no joint name and no regular expression ({error})"
-            raise BadArgumentError(message, "Write '.*' for any text, as in 'finger_.*'.") from None
+            message = (
+                f"{short_repr(pattern)} in {where} is not a joint's name, and no regular expression can be compiled "
+                f"from it ({error})"
+            )
+            raise BadArgumentError(
+                message, "Patterns are regular expressions, so write '.*' for any text, as in 'finger_.*'."
+            ) from None
         with _time_limit(pattern, where):
             found = [name for name in self.eligible if matches(name)]
-            barred = None if found else next(filter(matches, self.barred), None)
+            excluded = None if found else next(filter(matches, self.excluded), None)
         if found:
             return found
-        if barred:
-            raise self._refusal(barred, where)
-        hint = did_you_mean(pattern, [*self.eligible, *self.barred])
+        if excluded:
+            raise self._refusal(excluded, where)
+        hint = did_you_mean(pattern, [*self.eligible, *self.excluded])
         hint += f"A pattern must match a whole name. The joints to choose from are: {join_names(self.eligible, 24)}."
         raise NotFoundError(f"unknown joint {short_repr(pattern)} in {where}", hint)
 
     def assign(self, values: Mapping[str, T], where: str, first_wins: bool = False) -> dict[str, T]:
-        """Each matched joint's value. An exact name wins; otherwise the last match does, or the first."""
+        """Turn {pattern: value} into {joint: value}.
+
+        An exact name wins over any pattern. Otherwise the last matching pattern wins, or the first with `first_wins`.
+        """
         assigned: dict[str, T] = {}
-        for pattern in reversed(list(values)) if first_wins else values:
+        patterns = list(values)
+        if first_wins:
+            patterns.reverse()
+        for pattern in patterns:
             assigned.update(dict.fromkeys(self.select(pattern, where), values[pattern]))
         assigned.update({name: value for name, value in values.items() if name in self.eligible})
         return assigned
 
     def _refusal(self, name: str, where: str) -> BadArgumentError:
         hint = f"The joints to choose from are: {join_names(self.eligible, 24)}."
-        return BadArgumentError(f"{where} cannot take the joint {name!r}: {self.barred[name]}", hint)
+        return BadArgumentError(f"{where} cannot take the joint {name!r}: {self.excluded[name]}", hint)
 
 
 @contextmanager
@@ -68,7 +93,8 @@ def _time_limit(pattern: str, where: str) -> Iterator[None]:
     def check(*_: object) -> None:
         if time.thread_time() - began > limits.PATTERN_SECONDS:
             raise LimitError(
-                f"the pattern {short_repr(pattern)} in {where} takes over the limit of {limits.PATTERN_SECONDS} s to match",
+                f"the pattern {short_repr(pattern)} in {where} takes longer to match than the limit of "
+                f"{limits.PATTERN_SECONDS} s",
                 "A repeat inside a repeat, as in '(a+)+', can take years. Write one repeat, as in '.*_tip'.",
             )
 

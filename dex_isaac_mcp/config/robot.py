@@ -1,4 +1,4 @@
-"""The robot JSON file. docs/reference/configuration.md describes each key."""
+"""Reads and writes the robot JSON. docs/reference/configuration.md describes each key."""
 
 import json
 from dataclasses import dataclass
@@ -20,62 +20,87 @@ _POINT = {"low": -limits.METRES, "high": limits.METRES}
 
 @dataclass(frozen=True)
 class Actuator:
-    stiffness: GainValue = arg("N·m/rad or N/m.", None, **_GAIN)
-    damping: GainValue = arg("N·m·s/rad or N·s/m.", None, **_GAIN)
-    effort: GainValue = arg("The limit, in N·m or N.", None, **_GAIN)
-    velocity: GainValue = arg("The limit, in rad/s or m/s.", None, low=1e-6, high=limits.GAIN)
+    """Drive gains and limits. Each is a number for all joints, or {pattern: number}, or None to leave it as it is."""
+
+    stiffness: GainValue = arg("The drive's stiffness, in N·m/rad or N/m.", None, **_GAIN)
+    damping: GainValue = arg("The drive's damping, in N·m·s/rad or N·s/m.", None, **_GAIN)
+    effort: GainValue = arg("The drive's effort limit, in N·m or N.", None, **_GAIN)
+    velocity: GainValue = arg("The joint's speed limit, in rad/s or m/s.", None, low=1e-6, high=limits.GAIN)
 
 
 @dataclass(frozen=True)
 class Solver:
-    pos_iters: int = arg("PhysX position iterations.", 32, low=1, high=255)
-    vel_iters: int = arg("PhysX velocity iterations.", 4, low=0, high=255)
+    """The settings for the solver and for collisions between the robot's own links."""
+
+    pos_iters: int = arg("The number of PhysX's position iterations in each step.", 32, low=1, high=255)
+    vel_iters: int = arg("The number of PhysX's velocity iterations in each step.", 4, low=0, high=255)
     self_collisions: bool = arg("Whether links collide with each other.", True)
-    filtered_pairs: tuple[tuple[str, str], ...] = arg("Pairs of links that never collide, as [[a, b]].", ())
+    filtered_pairs: tuple[tuple[str, str], ...] = arg("The pairs of links that never collide, as [[link, link]].", ())
     filter_start_overlaps: bool = arg("Whether links that overlap at the start are set never to collide.", True)
 
 
 @dataclass(frozen=True)
 class Coupling:
+    """Makes one joint's target follow another's. Unlike a mimic, it ties only the targets, and not the positions."""
+
     leader: str = arg("The name of the joint that is followed.")
     follower: str = arg("The name of the joint that follows.")
-    ratio: float = arg("Follower target = ratio * leader target.", low=-1000, high=1000)
+    ratio: float = arg("The follower's target is this ratio times the leader's target.", low=-1000, high=1000)
 
 
 @dataclass(frozen=True)
 class CameraConfig:
+    """The view with which the cameras start."""
+
     eye: Vec3 | None = arg("The camera's position, in metres.", None, **_POINT)
     target: Vec3 | None = arg("The point that it looks at, in metres.", None, **_POINT)
 
 
 @dataclass(frozen=True)
 class RobotConfig:
-    usd: str = arg("The model: a USD, URDF, xacro or MJCF file, relative to this JSON file; or a URI.", fewest=1)
+    """A robot JSON: a model file, and what is needed beyond it to simulate the robot."""
+
+    usd: str = arg(
+        "The model: a USD, URDF, xacro or MJCF file, as a path relative to this JSON file or as a URI.", fewest=1
+    )
     version: int = arg("The version of this format.", FORMAT_VERSION, low=1, high=FORMAT_VERSION)
     name: str | None = arg("The robot's name.", None, most=200)
-    variants: dict[str, str] = arg("{variant set: selection}, on a USD's default prim.", {})
-    xacro_args: dict[str, str] = arg("{name: value}, for a xacro file.", {})
-    fix_root_link: bool = arg("False lets the base float.", True)
+    variants: dict[str, str] = arg("The variants of a USD's default prim, as {variant set: selection}.", {})
+    xacro_args: dict[str, str] = arg("The arguments of a xacro file, as {name: text}.", {})
+    fix_root_link: bool = arg("Whether the base is fixed to the world. False lets it float.", True)
     spawn_pos: Vec3 | None = arg("Where the model's origin goes, in metres.", None, **_POINT)
-    init_joint_pos: dict[str, float] = arg("{pattern: rad or m}", {}, **_POINT)
-    driven_joints: tuple[str, ...] | None = arg("Patterns of the joints to command.", None)
-    passive_joints: tuple[str, ...] | None = arg("Patterns of the joints that a constraint moves.", None)
-    couplings: tuple[Coupling, ...] = arg("[{leader, follower, ratio}]", ())
-    actuator: Actuator = arg("{stiffness, damping, effort, velocity}", Actuator())
-    joint_damping: GainValue = arg("The joints' own damping, in place of the model's.", None, **_GAIN)
-    joint_armature: GainValue = arg("The joints' armature, kg·m² or kg, in place of the model's.", None, **_GAIN)
-    joint_friction: GainValue = arg("The joints' own friction, N·m or N, in place of the model's.", None, **_GAIN)
-    solver: Solver = arg("{pos_iters, vel_iters, self_collisions, filtered_pairs, filter_start_overlaps}", Solver())
-    camera: CameraConfig = arg("{eye, target}", CameraConfig())
-    poses: dict[str, dict[str, float]] = arg("{name: {pattern: 0..1}}", {}, low=0, high=1)
+    init_joint_pos: dict[str, float] = arg("The joints' start positions, as {pattern: rad or m}.", {}, **_POINT)
+    driven_joints: tuple[str, ...] | None = arg("Patterns for the joints that you command.", None)
+    passive_joints: tuple[str, ...] | None = arg("Patterns for the joints that only a constraint moves.", None)
+    couplings: tuple[Coupling, ...] = arg("The joints whose targets follow others, as [{leader, follower, ratio}].", ())
+    actuator: Actuator = arg("The drives' gains and limits, as {stiffness, damping, effort, velocity}.", Actuator())
+    joint_damping: GainValue = arg(
+        "The joints' own damping, in N·m·s/rad or N·s/m. It replaces the model's.", None, **_GAIN
+    )
+    joint_armature: GainValue = arg("The joints' armature, in kg·m² or kg. It replaces the model's.", None, **_GAIN)
+    joint_friction: GainValue = arg("The joints' own friction, in N·m or N. It replaces the model's.", None, **_GAIN)
+    solver: Solver = arg(
+        "The solver's settings, as {pos_iters, vel_iters, self_collisions, filtered_pairs, filter_start_overlaps}.",
+        Solver(),
+    )
+    camera: CameraConfig = arg("The cameras' starting view, as {eye, target}.", CameraConfig())
+    poses: dict[str, dict[str, float]] = arg(
+        "Named poses, as {name: {pattern: value}}, where 0 is a joint's lower limit and 1 is its upper limit.",
+        {},
+        low=0,
+        high=1,
+    )
 
 
 def read_config(path: Path) -> RobotConfig:
+    """Read a robot JSON file. Anything wrong in it is a `BadFileError` that names the file."""
     data = read_json_file(path, "a robot JSON")
     if not isinstance(data, dict):
-        raise BadFileError(f"{path} does not hold a JSON object", 'The least that will do is {"usd": "robot.usd"}.')
+        raise BadFileError(f"{path} does not hold a JSON object", 'The smallest robot JSON is {"usd": "robot.usd"}.')
     if isinstance(data.get("version"), int) and data["version"] > FORMAT_VERSION:
-        message = f"{path} is of format version {data['version']}, and this release reads up to {FORMAT_VERSION}"
+        message = (
+            f"{path} has format version {data['version']}, but this release reads only up to version {FORMAT_VERSION}"
+        )
         raise BadFileError(message, "Upgrade dex-isaac-mcp.")
     try:
         return parse(RobotConfig, data, noun="key")
@@ -84,20 +109,24 @@ def read_config(path: Path) -> RobotConfig:
 
 
 def config_text(config: RobotConfig) -> str:
-    """As a person would write it: with no key that has its default, and short lists on one line."""
+    """Return a robot JSON as a person would write it: without default values, and with short lists on one line."""
+    values = _without_defaults(dump(config), dump(RobotConfig(usd="")))
+    return _format_json({"version": FORMAT_VERSION, **values}, "") + "\n"
 
-    def changed(value: Any, default: Any) -> Any:
-        if not (isinstance(value, dict) and isinstance(default, dict)):
-            return value
-        return {key: changed(item, default.get(key)) for key, item in value.items() if item != default.get(key)}
 
-    def written(value: Any, indent: str) -> str:
-        line = json.dumps(value, ensure_ascii=False)
-        if len(line) + len(indent) < 96 or not isinstance(value, dict | list):
-            return line
-        if isinstance(value, list):
-            return "[\n" + ",\n".join(f"{indent}  {written(item, indent + '  ')}" for item in value) + f"\n{indent}]"
-        rows = (f"{indent}  {written(key, '')}: {written(item, indent + '  ')}" for key, item in value.items())
-        return "{\n" + ",\n".join(rows) + f"\n{indent}}}"
+def _without_defaults(value: Any, default: Any) -> Any:
+    if not (isinstance(value, dict) and isinstance(default, dict)):
+        return value
+    return {key: _without_defaults(item, default.get(key)) for key, item in value.items() if item != default.get(key)}
 
-    return written({"version": FORMAT_VERSION, **changed(dump(config), dump(RobotConfig(usd="")))}, "") + "\n"
+
+def _format_json(value: Any, indent: str) -> str:
+    line = json.dumps(value, ensure_ascii=False)
+    if len(line) + len(indent) < 96 or not isinstance(value, dict | list):
+        return line
+    inner = indent + "  "
+    if isinstance(value, list):
+        rows = [inner + _format_json(item, inner) for item in value]
+        return "[\n" + ",\n".join(rows) + f"\n{indent}]"
+    rows = [f"{inner}{_format_json(key, '')}: {_format_json(item, inner)}" for key, item in value.items()]
+    return "{\n" + ",\n".join(rows) + f"\n{indent}}}"

@@ -1,1 +1,1 @@
-"""One neutral robot model, in SI, and the readers that produce it."""
+"""One neutral robot model in SI units, the readers that produce it, and the checks and kinematics that use it."""

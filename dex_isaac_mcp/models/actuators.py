@@ -1,8 +1,8 @@
-"""MuJoCo's actuators, from MJCF or from USD, as drives of joints."""
+"""Turns MuJoCo's actuators, from an MJCF or a USD file, into drives of joints."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,13 +16,17 @@ from dex_isaac_mcp.models.transforms import Array
 
 Range = tuple[float, float] | None
 
-_MOST_OF_THE_RANGE = 0.95
+_MIN_RANGE_SHARE = 0.95  # A servo that reaches less of its joint's range than this gets a warning.
 
 
-class Actuator(NamedTuple):
-    """Its force is gain * control + bias[0] + bias[1] * length + bias[2] * speed.
+class MujocoActuator(NamedTuple):
+    """An actuator whose force is gain * control + bias[0] + bias[1] * length + bias[2] * speed.
 
-    Its length is the sum of arm * position. On a spatial tendon that holds only near the pose that the file draws.
+    Attributes:
+        arms: The moment arm on each joint. The actuator's length is the sum of arm * position.
+        controls: The range of its control, if it has one.
+        forces: The range of its force, if it has one.
+        is_spatial: Whether it pulls a spatial tendon. Its arms then hold only near the pose in the file.
     """
 
     name: str
@@ -35,17 +39,20 @@ class Actuator(NamedTuple):
 
     @property
     def force_range(self) -> tuple[float, float]:
+        """The least and the most force that it can give."""
         low, high = self.forces or (-math.inf, math.inf)
         if self.controls and not (self.bias[1] or self.bias[2]):
             low, high = sorted(min(max(self.gain * control + self.bias[0], low), high) for control in self.controls)
         return low, high
 
     @property
-    def most_force(self) -> float:
+    def max_force(self) -> float:
+        """The most force that it can give in either direction."""
         return max(map(abs, self.force_range))
 
     @property
-    def is_lopsided(self) -> bool:
+    def is_asymmetric(self) -> bool:
+        """Whether it is weaker in one direction than in the other."""
         low, high = self.force_range
         return not math.isclose(-low, high, rel_tol=0.01)
 
@@ -55,82 +62,109 @@ class Actuator(NamedTuple):
         if not (self.controls and self.bias[1] < 0 and len(self.arms) == 1) or self.is_spatial:
             return None
         (arm,) = self.arms.values()
-        low, high = sorted((self.gain * each + self.bias[0]) / (-self.bias[1] * arm) for each in self.controls)
+        stiffness = -self.bias[1] * arm
+        low, high = sorted((self.gain * control + self.bias[0]) / stiffness for control in self.controls)
         return low, high
 
 
-def with_drives(joints: Iterable[Joint], actuators: Sequence[Actuator], findings: list[Finding]) -> list[Joint]:
-    """A joint that has gains of its own keeps them. An equality has no direction, so the joint with the actuator leads.
+def with_drives(joints: Iterable[Joint], actuators: Sequence[MujocoActuator], findings: list[Finding]) -> list[Joint]:
+    """Return the joints with the actuators turned into their drives, and add findings on what that changes.
 
-    An actuator on several joints gives each the share that it has when they all move alike.
+    A joint that has gains of its own keeps them. An actuator on several joints gives each the share that it takes when
+    they all move alike.
     """
-    by_name, split, lopsided = {joint.name: joint for joint in joints}, [], []
+    by_name = {joint.name: joint for joint in joints}
+    findings += _check_control_ranges(by_name, actuators)
     efforts: dict[str, float] = defaultdict(float)
     biases: dict[str, float] = defaultdict(float)
-    findings += _narrow_controls(by_name, actuators)
-    rows: dict[str, dict[str, Array]] = defaultdict(dict)  # Of the stiffness and damping matrices.
+    gain_rows: dict[str, dict[str, Array]] = defaultdict(dict)  # The rows of the stiffness and damping matrices.
+    on_tendons: list[str] = []
+    asymmetric: list[str] = []
     for actuator in actuators:
-        arms: dict[str, float] = {}
-        for name, arm in actuator.arms.items():
-            if len(actuator.arms) > 1 and (mimic := by_name[name].mimic) and mimic.leader in by_name:
-                name, arm = mimic.leader, arm * mimic.multiplier
-            arms[name] = arms.get(name, 0.0) + arm
-        arms = {name: arm for name, arm in arms.items() if arm}
-        split += list(arms) if len(arms) > 1 or actuator.is_spatial else []
-        lopsided += list(arms) if actuator.is_lopsided else []
+        arms = _arms_on_leaders(actuator, by_name)
+        if len(arms) > 1 or actuator.is_spatial:
+            on_tendons += arms
+        if actuator.is_asymmetric:
+            asymmetric += arms
         gains = np.maximum(0, np.negative(actuator.bias[1:3]))
         for name, arm in arms.items():
-            efforts[name] += actuator.most_force * abs(arm)
-            if not actuator.is_spatial:  # There it mostly stands for the tendon's length at rest.
+            efforts[name] += actuator.max_force * abs(arm)
+            if not actuator.is_spatial:  # On a spatial tendon, the bias mostly stands for the length at rest.
                 biases[name] += actuator.bias[0] * arm
-            for second, second_arm in arms.items():
-                rows[name][second] = rows[name].get(second, 0) + gains * arm * second_arm
+            for other, other_arm in arms.items():
+                gain_rows[name][other] = gain_rows[name].get(other, 0) + gains * arm * other_arm
     for name, effort in efforts.items():
-        stiffness, damping = np.abs(list(rows[name].values())).sum(axis=0).tolist()
+        stiffness, damping = np.abs(list(gain_rows[name].values())).sum(axis=0).tolist()
         own = by_name[name].drive
         if not (own.stiffness or own.damping):
             drive = Drive(stiffness, damping, min(effort, own.effort or math.inf), own.velocity, is_motor=not stiffness)
             by_name[name] = replace(by_name[name], drive=drive, bias=biases[name])
-    for name in efforts:
-        mimic = by_name[name].mimic
-        if (
-            mimic
-            and mimic.multiplier
-            and mimic.leader not in efforts
-            and (other := by_name.get(mimic.leader))
-            and not other.mimic
-        ):
-            by_name[name] = replace(by_name[name], mimic=None)
-            by_name[other.name] = replace(
-                other, mimic=Mimic(name, 1 / mimic.multiplier, -mimic.offset / mimic.multiplier)
-            )
-    if lopsided := list(dict.fromkeys(lopsided)):
-        what = f"that actuators are weaker one way than the other, on {join_names(lopsided, 4)}"
-        findings.append(not_simulated(what, lopsided, "Here they have the larger effort both ways."))
-    if split := list(dict.fromkeys(split)):
-        message = (
-            "An actuator on a tendon is read as a drive on each joint that it pulls, "
-            f"with the moment arm of the file's pose: {join_names(split)}."
-        )
-        findings.append(warning("tendon_drive", split, message, "To move them together, add `couplings`."))
-    if biased := [joint for joint in by_name.values() if joint.bias]:
-        told = join_names((f"{joint.name} {joint.bias:.4g} {joint.effort_unit}" for joint in biased), 4)
-        message = f"Actuators add a constant effort, so with no load a joint rests off its target: {told}."
-        findings.append(info("actuator_bias", (j.name for j in biased), message, "It stays when the gains change."))
+    _let_actuated_joints_lead(by_name, efforts)
+    findings += _report_drives(by_name.values(), list(dict.fromkeys(asymmetric)), list(dict.fromkeys(on_tendons)))
     return list(by_name.values())
 
 
-def _narrow_controls(joints: Mapping[str, Joint], actuators: Iterable[Actuator]) -> Iterator[Finding]:
+def _arms_on_leaders(actuator: MujocoActuator, joints: Mapping[str, Joint]) -> dict[str, float]:
+    """Return the actuator's nonzero moment arms. If it has several, those on mimic joints go to their leaders."""
+    arms: dict[str, float] = {}
+    for name, arm in actuator.arms.items():
+        mimic = joints[name].mimic if len(actuator.arms) > 1 else None
+        if mimic and mimic.leader in joints:
+            arms[mimic.leader] = arms.get(mimic.leader, 0.0) + arm * mimic.multiplier
+        else:
+            arms[name] = arms.get(name, 0.0) + arm
+    return {name: arm for name, arm in arms.items() if arm}
+
+
+def _let_actuated_joints_lead(joints: dict[str, Joint], actuated: Collection[str]) -> None:
+    """Reverse each mimic in which only the follower has an actuator. MuJoCo's equalities have no direction."""
+    for name in actuated:
+        mimic = joints[name].mimic
+        if not mimic or not mimic.multiplier or mimic.leader in actuated:
+            continue
+        leader = joints.get(mimic.leader)
+        if leader and not leader.mimic:
+            reversed_mimic = Mimic(name, 1 / mimic.multiplier, -mimic.offset / mimic.multiplier)
+            joints[name] = replace(joints[name], mimic=None)
+            joints[leader.name] = replace(leader, mimic=reversed_mimic)
+
+
+def _report_drives(joints: Iterable[Joint], asymmetric: list[str], on_tendons: list[str]) -> Iterator[Finding]:
+    if asymmetric:
+        feature = f"the weaker direction of the actuators on {join_names(asymmetric, 4)}"
+        yield not_simulated(feature, asymmetric, "These joints get the larger effort limit in both directions.")
+    if on_tendons:
+        message = (
+            "An actuator on a tendon is approximated by a separate drive on each joint that it pulls, with the "
+            f"moment arms of the pose in the file: {join_names(on_tendons)}."
+        )
+        fix = "To make those joints move together, add `couplings` to the robot JSON."
+        yield warning("tendon_drive", on_tendons, message, fix)
+    if biased := [joint for joint in joints if joint.bias]:
+        amounts = join_names((f"{joint.name} {joint.bias:.4g} {joint.effort_unit}" for joint in biased), 4)
+        message = (
+            "Actuators add a constant effort to these joints, so each rests away from its target even with no load: "
+            f"{amounts}."
+        )
+        fix = "That effort stays the same when you change the gains."
+        yield info("actuator_bias", (joint.name for joint in biased), message, fix)
+
+
+def _check_control_ranges(joints: Mapping[str, Joint], actuators: Iterable[MujocoActuator]) -> Iterator[Finding]:
     narrow = {}
     for actuator in actuators:
         if targets := actuator.targets:
-            joint, (low, high) = joints[next(iter(actuator.arms))], targets
+            joint = joints[next(iter(actuator.arms))]
+            low, high = targets
             span = min(joint.upper - joint.lower, math.tau)
-            if min(high, joint.upper) - max(low, joint.lower) < _MOST_OF_THE_RANGE * span:
+            if min(high, joint.upper) - max(low, joint.lower) < _MIN_RANGE_SHARE * span:
                 narrow[joint.name] = f"{joint.name} only from {low:.4g} to {high:.4g} {joint.unit}"
     if narrow:
         message = (
-            f"The ctrlrange of a servo is narrower than its joint's range. It sends {join_names(narrow.values(), 4)}."
+            "A servo's ctrlrange is narrower than its joint's range. In MuJoCo it can move "
+            f"{join_names(narrow.values(), 4)}."
         )
-        fix = "Here a target can be anywhere in the joint's range. To match, give the joint that range."
+        fix = (
+            "Here a target can be anywhere in the joint's range. To match MuJoCo, narrow the joint's range in the file."
+        )
         yield warning("ctrlrange_narrow", narrow, message, fix)

@@ -1,4 +1,4 @@
-"""Where links are at given joint positions, and what each joint has to move. No engine is needed for it."""
+"""Computes where the links are at given joint positions, and what each joint has to move. It needs no engine."""
 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from dex_isaac_mcp.models.transforms import Array, apply, inverse
 
 
 def link_poses(model: RobotModel, positions: Mapping[str, float]) -> dict[str, Array]:
+    """Return each link's pose in the world. `positions` are in rad or m, and a joint that is left out is at 0."""
     poses = {model.links[0].name: model.root_pose}
     for joint in model.joints:
         motion = joint.motion(positions.get(joint.name, 0.0))
@@ -18,36 +19,48 @@ def link_poses(model: RobotModel, positions: Mapping[str, float]) -> dict[str, A
 
 
 def joint_inertias(model: RobotModel, positions: Mapping[str, float]) -> dict[str, float]:
-    """The inertia about each movable joint, or the mass along it, with all other joints locked."""
+    """Return the inertia about each revolute joint, or the mass along each prismatic one, with all others locked."""
     return {name: load.inertia for name, load in joint_loads(model, positions).items()}
 
 
 class Load(NamedTuple):
-    """`lift` is the slope of mass times height along the joint: times gravity, the effort that holds it."""
+    """What one joint has to move.
+
+    Attributes:
+        inertia: In kg·m² or kg, with the joint's armature, and with all other joints locked.
+        lift: The slope of mass times height along the joint. Times gravity, it is the effort that holds the joint.
+    """
 
     inertia: float
     lift: float
 
 
 def joint_loads(model: RobotModel, positions: Mapping[str, float]) -> dict[str, Load]:
+    """Return the load of each movable joint, at these joint positions."""
     poses = link_poses(model, positions)
     carried = {link.name: link.inertial.moved(poses[link.name]) for link in model.links}
-    weights, loads = carried_weights(model, poses), {}
+    weights = carried_weights(model, poses)
+    loads = {}
     for joint in reversed(model.joints):
-        load, (mass, moment) = carried[joint.child], weights[joint.child]
+        load = carried[joint.child]
+        mass, moment = weights[joint.child]
         carried[joint.parent] = carried[joint.parent].joined(load)
         frame = poses[joint.child] @ joint.in_child
         axis = frame[:3, :3] @ joint.axis
         if joint.kind == "prismatic":
             loads[joint.name] = Load(load.mass + joint.armature, mass * float(axis[2]))
         elif joint.kind == "revolute":
-            arm, inertia = moment - mass * frame[:3, 3], float(axis @ load.about(frame[:3, 3]) @ axis)
+            arm = moment - mass * frame[:3, 3]
+            inertia = float(axis @ load.about(frame[:3, 3]) @ axis)
             loads[joint.name] = Load(inertia + joint.armature, float(axis[0] * arm[1] - axis[1] * arm[0]))
     return loads
 
 
 def carried_weights(model: RobotModel, poses: Mapping[str, Array]) -> dict[str, tuple[float, Array]]:
-    """For each link with all beyond it: the mass that gravity pulls on, and that mass times its centre in the world."""
+    """For each link and all that it carries, return the mass that gravity pulls on, and that mass times its centre.
+
+    The centre is in the world frame.
+    """
     masses = {link.name: link.weighed_mass for link in model.links}
     moments = {link.name: link.weighed_mass * apply(poses[link.name], link.inertial.centre) for link in model.links}
     for joint in reversed(model.joints):
@@ -59,27 +72,33 @@ def carried_weights(model: RobotModel, poses: Mapping[str, Array]) -> dict[str, 
 def close_loops(
     model: RobotModel, positions: Mapping[str, float], free: Collection[str]
 ) -> tuple[dict[str, float], float]:
-    """Move the `free` joints so that the loops close. Returns all positions, and the gap that is left in metres.
+    """Move the `free` joints so that the loops close. Return all positions, and the gap that is left, in metres.
 
-    The other joints are brought from 0 to their positions by stages, so each linkage keeps the way that the file
-    assembles it, and does not flip to its mirror image.
+    The other joints are brought from 0 to their positions in stages. Each linkage thus stays assembled as it is in the
+    file, and does not flip to its mirror image.
     """
-    movers = [j for j in model.movable if j.name in free and j.name in model.in_loops and not j.mimic]
+    movers = [
+        joint for joint in model.movable if joint.name in free and joint.name in model.in_loops and not joint.mimic
+    ]
     current = dict(positions)
     if loop_gap(model, current) > 1e-6:
         solved = dict.fromkeys((joint.name for joint in movers), 0.0)
-        for part in np.linspace(0.125, 1, 8 if movers else 0):
-            current = {name: part * value for name, value in positions.items()} | solved
+        for fraction in np.linspace(0.125, 1, 8 if movers else 0):
+            current = {name: fraction * value for name, value in positions.items()} | solved
             for _ in range(6):
                 gaps = _gaps(model, current)
                 slopes = [(_gaps(model, current | {name: current[name] + 1e-6}) - gaps) / 1e-6 for name in solved]
                 steps = np.linalg.lstsq(np.column_stack(slopes), -gaps, rcond=1e-6)[0].clip(-0.3, 0.3)
-                solved = {j.name: j.clamp(current[j.name] + step) for j, step in zip(movers, steps, strict=True)}
+                solved = {
+                    joint.name: joint.clamp(current[joint.name] + step)
+                    for joint, step in zip(movers, steps, strict=True)
+                }
                 current |= solved
     return current, loop_gap(model, current)
 
 
 def loop_gap(model: RobotModel, positions: Mapping[str, float]) -> float:
+    """Return the widest gap in any loop, along any axis, in metres."""
     return float(np.abs(_gaps(model, positions)).max(initial=0))
 
 

@@ -1,4 +1,7 @@
-"""Mesh files, through trimesh. Parsed meshes are cached, because DAE parsing would be most of a robot's load time."""
+"""Finds and reads mesh files, with trimesh.
+
+Parsed meshes are cached, because parsing DAE files would otherwise be most of a robot's load time.
+"""
 
 import hashlib
 import io
@@ -13,8 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dex_isaac_mcp import limits
+from dex_isaac_mcp.config.findings import Finding, info
+from dex_isaac_mcp.config.paths import find_file, find_moved_file
 from dex_isaac_mcp.core.files import atomic_write
-from dex_isaac_mcp.errors import BadFileError, LimitError
+from dex_isaac_mcp.errors import BadFileError, LimitError, NotFoundError, join_names
 from dex_isaac_mcp.models.model_files import check_file
 from dex_isaac_mcp.models.shapes import Mesh
 from dex_isaac_mcp.models.transforms import apply
@@ -22,76 +27,109 @@ from dex_isaac_mcp.models.transforms import apply
 log = logging.getLogger(__name__)
 
 _CACHE_VERSION = 2
-_MOST_PARTS = 256
-_CONVEX = 0.95  # Of the volume of its hull.
+_MAX_COLLISION_PARTS = 256
+_CONVEX_VOLUME_SHARE = 0.95  # A shell that fills this much of its hull counts as convex.
 
 
-class Piece(NamedTuple):
-    """The part of a mesh file that has one colour, or none."""
+class MeshPart(NamedTuple):
+    """One object of a mesh file, with its colour if it has one."""
 
     mesh: Mesh
     color: tuple[float, float, float] | None
 
 
-def read_mesh(path: Path, cache: Path | None) -> list[Piece]:
-    """A mesh file as it is drawn."""
+class MeshFinder:
+    """Finds the meshes that the URDF or MJCF file at `model` names, and notes those that are not where it says."""
+
+    def __init__(self, model: Path) -> None:
+        self._model = model
+        self._moved: dict[str, Path] = {}
+
+    def find(self, reference: str, folders: Sequence[Path]) -> Path:
+        """Return the mesh's file. An absolute path that does not exist is also looked for near the model."""
+        try:
+            return find_file(reference, folders)
+        except NotFoundError:
+            found = find_moved_file(reference, self._model.parent)
+            if not found:
+                raise
+        self._moved[reference] = found
+        return found
+
+    def findings(self) -> list[Finding]:
+        """Return a finding for the meshes that were found somewhere else, if any were."""
+        if not self._moved:
+            return []
+        replacements = join_names((f"{found} for {reference}" for reference, found in self._moved.items()), 2)
+        message = (
+            f"Some meshes have absolute paths that do not exist here, so files near the model are used: {replacements}."
+        )
+        return [info("mesh_moved", (), message, "Check that these are the right files.")]
+
+
+def read_mesh(path: Path, cache: Path | None) -> list[MeshPart]:
+    """Read a mesh file for drawing, as its separate objects. `cache` is the folder of parsed meshes."""
     return _cached(path, cache, "pieces", lambda: _parse(path))
 
 
-def read_collision_mesh(path: Path, cache: Path | None) -> list[Piece]:
-    """A mesh file as the parts that each collide as a convex hull.
+def read_collision_mesh(path: Path, cache: Path | None) -> list[MeshPart]:
+    """Read a mesh file as the parts that each collide as a convex hull.
 
-    Those are its objects, if each is closed; or its separate shells, if each is closed and convex. That is how a
-    convex decomposition is saved. Any other file is one part.
+    The parts are the file's objects if each is closed, or its separate shells if each is closed and convex. That is how
+    a convex decomposition is saved. Any other file is one part.
     """
-    return _cached(path, cache, "parts", lambda: [Piece(part, None) for part in _parts(read_mesh(path, cache))])
+
+    def make() -> list[MeshPart]:
+        return [MeshPart(mesh, None) for mesh in _collision_parts(read_mesh(path, cache))]
+
+    return _cached(path, cache, "parts", make)
 
 
 def check_triangles(count: int, source: object) -> None:
     """Refuse more triangles than the limit."""
     if count > limits.TRIANGLES:
         message = f"{source} has over the limit of {limits.TRIANGLES:,} triangles"
-        raise LimitError(message, "Simplify the meshes: a robot needs far less detail.")
+        raise LimitError(message, "Simplify the meshes. A simulation needs far less detail.")
 
 
-def _cached(path: Path, cache: Path | None, kind: str, make: Callable[[], list[Piece]]) -> list[Piece]:
+def _cached(path: Path, cache: Path | None, kind: str, make: Callable[[], list[MeshPart]]) -> list[MeshPart]:
     check_file(path, limits.MESH_BYTES)
     if cache is None:
         return make()
     entry = cache / f"{kind}-{_fingerprint(path)}.npz"
     with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(entry) as stored:
         return [
-            Piece(Mesh(stored[f"v{i}"], stored[f"f{i}"]), None if np.isnan(red) else (red, green, blue))
+            MeshPart(Mesh(stored[f"v{i}"], stored[f"f{i}"]), None if np.isnan(red) else (red, green, blue))
             for i, (red, green, blue) in enumerate(stored["colors"].tolist())
         ]
-    pieces = make()
-    arrays: dict[str, Any] = {"colors": np.array([piece.color or [np.nan] * 3 for piece in pieces])}
-    for i, piece in enumerate(pieces):
-        arrays[f"v{i}"], arrays[f"f{i}"] = piece.mesh
+    parts = make()
+    arrays: dict[str, Any] = {"colors": np.array([part.color or [np.nan] * 3 for part in parts])}
+    for i, part in enumerate(parts):
+        arrays[f"v{i}"], arrays[f"f{i}"] = part.mesh
     with suppress(OSError), atomic_write(entry) as partial:  # A cache that cannot be written only costs time.
         np.savez(partial, **arrays)
-    return pieces
+    return parts
 
 
-def _parts(pieces: Sequence[Piece]) -> list[Mesh]:
+def _collision_parts(parts: Sequence[MeshPart]) -> list[Mesh]:
     import trimesh
 
-    objects = [trimesh.Trimesh(*piece.mesh, process=False) for piece in pieces]
-    if 1 < len(objects) <= _MOST_PARTS and all(each.is_watertight for each in objects):
-        return [piece.mesh for piece in pieces]
-    whole = _merged([piece.mesh for piece in pieces])
+    objects = [trimesh.Trimesh(*part.mesh, process=False) for part in parts]
+    if 1 < len(objects) <= _MAX_COLLISION_PARTS and all(mesh.is_watertight for mesh in objects):
+        return [part.mesh for part in parts]
+    whole = _merge([part.mesh for part in parts])
     joined = trimesh.Trimesh(*whole, process=False)
-    if 1 < joined.body_count <= _MOST_PARTS and joined.is_watertight:
+    if 1 < joined.body_count <= _MAX_COLLISION_PARTS and joined.is_watertight:
         shells = joined.split(only_watertight=False, repair=False)
         with suppress(RuntimeError):  # A flat shell has no hull.
-            if all(abs(shell.volume) > _CONVEX * shell.convex_hull.volume for shell in shells):
-                return [_welded(shell.vertices.astype(np.float32), shell.faces) for shell in shells]
+            if all(abs(shell.volume) > _CONVEX_VOLUME_SHARE * shell.convex_hull.volume for shell in shells):
+                return [_weld_vertices(shell.vertices.astype(np.float32), shell.faces) for shell in shells]
     return [whole]
 
 
-def _merged(meshes: Sequence[Mesh]) -> Mesh:
-    firsts = np.cumsum([0] + [len(mesh.vertices) for mesh in meshes])
-    faces = [mesh.faces + first for mesh, first in zip(meshes, firsts, strict=False)]
+def _merge(meshes: Sequence[Mesh]) -> Mesh:
+    offsets = np.cumsum([0] + [len(mesh.vertices) for mesh in meshes])
+    faces = [mesh.faces + offset for mesh, offset in zip(meshes, offsets, strict=False)]
     return Mesh(np.concatenate([mesh.vertices for mesh in meshes]), np.concatenate(faces))
 
 
@@ -103,7 +141,7 @@ def _fingerprint(path: Path) -> str:
     return digest.hexdigest()[:32]
 
 
-def _parse(path: Path) -> list[Piece]:
+def _parse(path: Path) -> list[MeshPart]:
     import trimesh
 
     log.info("reading the mesh %s (%.1f MB) for the first time", path.name, path.stat().st_size / 1e6)
@@ -114,29 +152,29 @@ def _parse(path: Path) -> list[Piece]:
             scene = trimesh.load_scene(io.BytesIO(plain), file_type="dae", process=False)
         scale = _metres_per_unit(path)
         placed = [(pose, scene.geometry[name]) for pose, name in map(scene.graph.get, scene.graph.nodes_geometry)]
-        placed = [(pose, part) for pose, part in placed if isinstance(part, trimesh.Trimesh) and len(part.faces)]
-        check_triangles(sum(len(part.faces) for _, part in placed), path)
-        pieces = []
-        for pose, part in placed:
-            vertices = (apply(pose, np.asarray(part.vertices)) * scale).astype(np.float32)
-            pieces.append(Piece(_welded(vertices, np.asarray(part.faces)), _color(part.visual)))
+        placed = [(pose, mesh) for pose, mesh in placed if isinstance(mesh, trimesh.Trimesh) and len(mesh.faces)]
+        check_triangles(sum(len(mesh.faces) for _, mesh in placed), path)
+        parts = []
+        for pose, mesh in placed:
+            vertices = (apply(pose, np.asarray(mesh.vertices)) * scale).astype(np.float32)
+            parts.append(MeshPart(_weld_vertices(vertices, np.asarray(mesh.faces)), _color(mesh.visual)))
     except LimitError:
         raise
     except Exception as error:  # trimesh's parsers raise whatever a corrupt file leads them into.
         message = f"cannot read the mesh {path} ({type(error).__name__}: {error})"
         raise BadFileError(message, "Export it again as STL, OBJ, DAE or GLB.") from error
-    if not pieces or not all(np.isfinite(piece.mesh.vertices).all() for piece in pieces):
+    if not parts or not all(np.isfinite(part.mesh.vertices).all() for part in parts):
         raise BadFileError(f"the mesh {path} has no usable triangles", "Export it again as STL, OBJ, DAE or GLB.")
-    return pieces
+    return parts
 
 
-def _welded(vertices: Any, faces: Any) -> Mesh:
+def _weld_vertices(vertices: Any, faces: Any) -> Mesh:
     unique, index = np.unique(vertices[faces.ravel()], axis=0, return_inverse=True)
     return Mesh(unique, index.reshape(-1, 3).astype(np.int32))
 
 
 def _metres_per_unit(path: Path) -> float:
-    """trimesh leaves COLLADA's unit unapplied. Its up axis is ignored, as ROS ignores it."""
+    """Return a COLLADA file's unit, which trimesh does not apply. Its up axis is ignored, as ROS ignores it."""
     if path.suffix.lower() != ".dae":
         return 1.0
     unit = re.search(rb"<unit\b[^>]*\bmeter\s*=\s*[\"']([^\"']+)", path.read_bytes())

@@ -1,4 +1,7 @@
-"""The neutral robot: a tree of links and joints, and the joints that close loops outside that tree."""
+"""The neutral robot model: a tree of links and joints, and the joints that close loops outside that tree.
+
+All units are SI, and poses are 4x4 matrices.
+"""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,9 +19,11 @@ from dex_isaac_mcp.models.transforms import Array, axis_angle_matrix, inverse, t
 
 @dataclass(frozen=True, eq=False)
 class Link:
-    """One that `is_virtual` is in no file: it stands between the axes of a joint that has several.
+    """A rigid body, with its mass and its shapes in its own frame.
 
-    `gravity_compensation` is the share of its weight that a force at its centre of mass cancels.
+    Attributes:
+        is_virtual: Whether it is in no file, and only stands between the axes of a joint that has several.
+        gravity_compensation: The share of its weight that a force at its centre of mass cancels.
     """
 
     name: str
@@ -35,20 +40,30 @@ class Link:
 
     @property
     def looks(self) -> tuple[Geom, ...]:
+        """The shapes to draw: the visuals, or the colliders if there are none."""
         return self.visuals or self.colliders
 
 
 def cube(name: str, edge: float, mass: float, friction: float) -> Link:
+    """Return a solid orange cube, with an edge in metres and a mass in kg."""
     box = Geom("box", (edge / 2,) * 3, color=(0.93, 0.5, 0.16), friction=friction)
     return Link(name, solid((box,), 1.0).with_mass(mass), colliders=(box,))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Joint(JointSpec):
-    """The child's pose is parent * `in_parent` * motion * inverse(`in_child`), with `axis` in the joint's frame.
+    """A joint with one axis or none, and its place in the tree.
 
-    A `spring` pulls it towards `spring_rest`, and `bias` is a constant effort that its drive adds. In a USD file,
-    `prim` is its path and the name of its drive there.
+    The child's pose is the parent's pose @ `in_parent` @ `motion(position)` @ inverse(`in_child`).
+
+    Attributes:
+        in_parent: The joint's frame in the parent link.
+        in_child: The joint's frame in the child link.
+        axis: A unit vector in the joint's frame.
+        armature: The rotor inertia that it adds, in kg·m² or kg.
+        spring: The stiffness of a spring that pulls the joint towards `spring_rest`.
+        bias: A constant effort that its drive adds, in N·m or N.
+        prim: For a USD file, the joint's prim path and the name of its drive there.
     """
 
     parent: str
@@ -63,14 +78,19 @@ class Joint(JointSpec):
     prim: tuple[str, str] | None = None
 
     def stepped_damping(self, dt: float) -> float:
-        """A damper and a spring taken at the end of a step are those taken at its start, with this damping."""
+        """Return the damping that makes the joint's own damper and spring implicit over a step of `dt` seconds.
+
+        Evaluating them at the end of a step equals evaluating them at its start with this damping and
+        `stepped_armature`.
+        """
         return self.damping + dt * self.spring
 
     def stepped_armature(self, dt: float) -> float:
-        """The armature that goes with `stepped_damping`."""
+        """Return the armature that goes with `stepped_damping`."""
         return self.armature + dt * self.stepped_damping(dt)
 
     def motion(self, position: float) -> Array:
+        """Return the transform by which the joint moves its child at this position."""
         if self.kind == "revolute":
             return transform(rotation=axis_angle_matrix(self.axis, position))
         return transform(self.axis * position)
@@ -78,7 +98,10 @@ class Joint(JointSpec):
 
 @dataclass(frozen=True, eq=False)
 class Waypoint:
-    """A point that a tendon passes through. With no `link` it is fixed in the world, in the spawned base's frame."""
+    """A point that a tendon passes through, in the frame of `link`.
+
+    With no `link`, it is fixed in the world, and is given in the frame of the base as it is spawned.
+    """
 
     link: str | None
     position: Array
@@ -86,7 +109,10 @@ class Waypoint:
 
 @dataclass(frozen=True, eq=False)
 class Wrap:
-    """A sphere or a cylinder that a tendon goes around, on the side of `side` if it has one. `link` is a waypoint's."""
+    """A sphere or a cylinder that a tendon goes around, on the side of `side` if that is given.
+
+    `link` means what it does for a `Waypoint`.
+    """
 
     link: str | None
     geom: Geom
@@ -95,17 +121,20 @@ class Wrap:
 
 @dataclass(frozen=True)
 class Pulley:
-    """Starts a new branch of a tendon, whose length counts 1 / `divisor`."""
+    """Starts a new branch of a tendon, whose length is divided by `divisor`."""
 
     divisor: float
 
 
 @dataclass(frozen=True, eq=False)
 class Tendon:
-    """Its spring is slack from `rest[0]` to `rest[1]`.
+    """A length that depends on several joints, and may have limits, a spring and a damper.
 
-    The length of a fixed tendon is the sum of coefficient * position. That of a spatial one is the length of its
-    `path`, and its coefficients are its moment arms in the pose that the file draws.
+    Attributes:
+        coefficients: The length of a fixed tendon is the sum of coefficient * position. For a spatial tendon, these are
+            its moment arms in the pose of the file.
+        rest: The spring is slack between these two lengths.
+        path: The route of a spatial tendon, which gives its length. A fixed tendon has none.
     """
 
     name: str
@@ -119,12 +148,20 @@ class Tendon:
 
     @property
     def acts(self) -> bool:
+        """Whether it can exert any force by itself, through a spring, a damper or a limit."""
         return bool(self.stiffness or self.damping or np.isfinite([self.lower, self.upper]).any())
 
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    """Holds a frame on one link to a frame on another. `axis` is X, Y or Z of those frames."""
+    """A joint that closes a kinematic loop, by holding a frame on one link to a frame on another.
+
+    Attributes:
+        path: Its prim path in a USD file, or else its name.
+        bodies: The prim paths of the two links in a USD file, or else their names.
+        frames: The joint's frame in each of the two links.
+        axis: X, Y or Z of those frames.
+    """
 
     path: str
     kind: Literal["revolute", "spherical", "fixed"]
@@ -134,10 +171,15 @@ class Loop:
     axis: str = "X"
 
     def pins(self, spacing: float = 0.02) -> tuple[Array, Array]:
-        """Points on each link that coincide when the loop is closed: one leaves a ball, two a hinge, three a weld."""
+        """Return points on each link that coincide when the loop is closed.
+
+        One point makes a ball joint, two make a hinge, and three a weld. They are `spacing` metres apart.
+        """
         along = "XYZ".index(self.axis)
         offsets = np.zeros((3, 4))
-        offsets[:, 3], offsets[1, along], offsets[2, (along - 1) % 3] = 1, spacing, spacing
+        offsets[:, 3] = 1
+        offsets[1, along] = spacing
+        offsets[2, (along - 1) % 3] = spacing
         count = {"spherical": 1, "revolute": 2, "fixed": 3}[self.kind]
         first, second = ((offsets[:count] @ frame.T)[:, :3] for frame in self.frames)
         return first, second
@@ -145,13 +187,24 @@ class Loop:
 
 @dataclass(frozen=True, eq=False)
 class RobotModel:
-    """`links` and `joints` are in depth-first order: `joints[i]` carries `links[i + 1]`. Z is up.
+    """A whole robot, whatever format it was read from. Z is up.
 
-    `filtered` are pairs of links that must not collide, and `filtered_colliders` pairs of colliders, by name, that
-    must not though their links do. `overlapping` are those of `filtered` that are there only because they overlap at
-    the start. `findings` disclose each repair, and whatever was read but is not simulated. `source` is text where it
-    is a URL, and `files` are all the files that were read. `stated_mass` is the total before any repair. `floats`,
-    `self_collisions` and `home` are what the file suggests for the robot JSON, which decides.
+    Attributes:
+        source: The model file, or text if it is a URL.
+        links: In depth-first order, with the base first.
+        joints: In the same order: `joints[i]` carries `links[i + 1]`.
+        root_pose: The base's pose in the world.
+        filtered: The pairs of links that must not collide.
+        roots: The prim paths of a USD's articulation roots, or else the base's name.
+        findings: Every repair, and whatever is in the file but is not simulated.
+        files: All the files that were read.
+        variants: The USD variants that were selected.
+        stated_mass: The total mass before any link was given one, in kg.
+        floats: Whether the file lets the base float. The robot JSON decides; this is only a suggestion for it.
+        self_collisions: Whether the file lets links collide with each other, also as a suggestion.
+        home: The file's own start pose, also as a suggestion.
+        filtered_colliders: The pairs of colliders, by name, that must not collide although their links do.
+        overlapping: Those pairs of `filtered` that are in it only because they overlap at the start.
     """
 
     name: str
@@ -175,6 +228,7 @@ class RobotModel:
 
     @property
     def warnings(self) -> tuple[str, ...]:
+        """Each finding as text."""
         return tuple(map(str, self.findings))
 
     @property
@@ -184,10 +238,12 @@ class RobotModel:
 
     @cached_property
     def movable(self) -> tuple[Joint, ...]:
+        """The joints that are not fixed."""
         return tuple(joint for joint in self.joints if joint.kind != "fixed")
 
     @property
     def num_colliders(self) -> int:
+        """The number of collision shapes."""
         return sum(len(link.colliders) for link in self.links)
 
     @cached_property
@@ -199,58 +255,67 @@ class RobotModel:
         return heads
 
     def merged_links(self) -> dict[str, Link]:
-        """Each rigid group as one link, in the frame of its first."""
-        merged, in_head = {self.links[0].name: self.links[0]}, {self.links[0].name: np.eye(4)}
+        """Return each rigid group as one link, with the name and the frame of the group's first link."""
+        base = self.links[0]
+        merged = {base.name: base}
+        in_head = {base.name: np.eye(4)}
         for joint, link in zip(self.joints, self.links[1:], strict=True):
             if joint.kind != "fixed":
-                merged[link.name], in_head[link.name] = link, np.eye(4)
+                merged[link.name] = link
+                in_head[link.name] = np.eye(4)
                 continue
-            pose = in_head[link.name] = in_head[joint.parent] @ joint.in_parent @ inverse(joint.in_child)
+            pose = in_head[joint.parent] @ joint.in_parent @ inverse(joint.in_child)
+            in_head[link.name] = pose
             head = merged[self.welded_to[link.name]]
-            looks, colliders = (
-                [replace(g, pose=pose @ g.pose) for g in geoms] for geoms in (link.looks, link.colliders)
-            )
+            visuals = [replace(geom, pose=pose @ geom.pose) for geom in link.looks]
+            colliders = [replace(geom, pose=pose @ geom.pose) for geom in link.colliders]
             inertial = head.inertial.joined(link.inertial.moved(pose))
-            weighed = (head.weighed_mass + link.weighed_mass) / inertial.mass if inertial.mass else 1.0
+            weighed_share = (head.weighed_mass + link.weighed_mass) / inertial.mass if inertial.mass else 1.0
             merged[head.name] = Link(
                 head.name,
                 inertial,
-                (*head.looks, *looks),
+                (*head.looks, *visuals),
                 (*head.colliders, *colliders),
-                gravity_compensation=round(1 - weighed, 9),
+                gravity_compensation=round(1 - weighed_share, 9),
             )
         return merged
 
     def exempt_pairs(self) -> list[tuple[str, str]]:
-        """Pairs that must not collide, which a solver would not leave out by itself.
+        """Return the pairs of links that must not collide, and that a solver would not leave out by itself.
 
-        Those are the filtered ones, and jointed links at a fixed base or across a loop joint.
+        These are the filtered pairs, and the links that are jointed to a fixed base or across a loop joint.
         """
         heads = self.welded_to
         members: dict[str, list[str]] = {head: [] for head in heads.values()}
         for link in self.links:
-            members[heads[link.name]] += [link.name] * bool(link.colliders)
+            if link.colliders:
+                members[heads[link.name]].append(link.name)
         base = self.links[0].name
         jointed = [(base, joint.child) for joint in self.movable if heads[joint.parent] == base]
         jointed += [loop.links for loop in self.loops]
-        pairs = [(a, b) for first, second in jointed for a in members[heads[first]] for b in members[heads[second]]]
+        pairs = [pair for first, second in jointed for pair in product(members[heads[first]], members[heads[second]])]
         return sorted({(min(pair), max(pair)) for pair in (*pairs, *self.filtered) if pair[0] != pair[1]})
 
     def partly_filtered(self) -> dict[tuple[str, str], list[tuple[Geom, Geom]]]:
-        """For each two links that collide with only some of their colliders, the pairs of colliders that do."""
-        apart = set(map(frozenset, self.filtered_colliders))
+        """For each pair of links that collide with only some of their colliders, return the colliders that do."""
+        if not self.filtered_colliders:
+            return {}
+        filtered = set(map(frozenset, self.filtered_colliders))
         owners = {geom.name: link for link in self.links for geom in link.colliders if geom.name}
-        exempt, heads = set(self.exempt_pairs()) if apart else set(), self.welded_to
+        exempt = set(self.exempt_pairs())
+        heads = self.welded_to
         jointed = {frozenset((heads[joint.parent], joint.child)) for joint in self.movable}
-        found = {}
+        colliding = {}
         for pair in self.filtered_colliders:
-            if pair[0] in owners and pair[1] in owners:
-                first, second = sorted((owners[name] for name in pair), key=lambda link: link.name)
-                links, groups = (first.name, second.name), frozenset((heads[first.name], heads[second.name]))
-                if links not in found and links not in exempt and len(groups) == 2 and groups not in jointed:
-                    every = product(first.colliders, second.colliders)
-                    found[links] = [(a, b) for a, b in every if frozenset((a.name, b.name)) not in apart]
-        return found
+            if pair[0] not in owners or pair[1] not in owners:
+                continue
+            first, second = sorted((owners[name] for name in pair), key=lambda link: link.name)
+            links = first.name, second.name
+            groups = frozenset((heads[first.name], heads[second.name]))
+            if links not in colliding and links not in exempt and len(groups) == 2 and groups not in jointed:
+                candidates = product(first.colliders, second.colliders)
+                colliding[links] = [(a, b) for a, b in candidates if frozenset((a.name, b.name)) not in filtered]
+        return colliding
 
     @cached_property
     def carrier(self) -> dict[str, Joint]:
@@ -259,20 +324,22 @@ class RobotModel:
 
     @cached_property
     def virtual(self) -> frozenset[str]:
+        """The names of the virtual links."""
         return frozenset(link.name for link in self.links if link.is_virtual)
 
     def real_parent(self, joint: Joint) -> str:
-        """The nearest link above a joint that is in the file."""
+        """Return the nearest link above a joint that is not virtual."""
         while joint.parent in self.virtual:
             joint = self.carrier[joint.parent]
         return joint.parent
 
     @cached_property
     def in_loops(self) -> frozenset[str]:
+        """The names of the movable joints that any loop passes through."""
         return frozenset(name for loop in self.loops for name in self.joints_around(loop))
 
     def joints_around(self, loop: Loop) -> list[str]:
-        """The movable joints of the tree that a loop passes through."""
+        """Return the movable joints of the tree that a loop passes through."""
         carrier = self.carrier
         on_one_side: set[str] = set()
         for link in loop.links:

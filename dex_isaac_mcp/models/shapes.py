@@ -1,4 +1,4 @@
-"""Geometry: primitives and meshes, their triangles, and the mass that they enclose."""
+"""Primitive shapes and meshes, their triangles, and the mass that they enclose. Lengths are in metres."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -8,22 +8,30 @@ import numpy as np
 from dex_isaac_mcp.models.transforms import Array, apply
 
 GREY = (0.72, 0.73, 0.76)
-DEFAULT_FRICTION = 0.5  # PhysX's default material
+DEFAULT_FRICTION = 0.5  # That of PhysX's default material.
+DEFAULT_DENSITY = 1000.0  # kg/m³
 
-_SEGMENTS = 48
+_SEGMENTS = 48  # The sides of a circle, when a primitive is turned into triangles.
 
 
 class Mesh(NamedTuple):
+    """A triangle mesh: `vertices` is (n, 3), and `faces` holds three indices into it for each triangle."""
+
     vertices: Array
     faces: Array
 
 
 @dataclass(frozen=True, eq=False)
 class Geom:
-    """A shape, at `pose` in its link. A mesh collides as its convex hull; one that `is_concave`, as its `hulls`.
+    """A visual or collision shape of a link.
 
-    `size` is half edges for a box, (radius,) for a sphere, and (radius, half height) along z for a cylinder or a
-    capsule, whose caps come on top of that. A collider has a `name`, unique in its robot, where a filter needs one.
+    Attributes:
+        size: Half the edges of a box; (radius,) for a sphere; (radius, half height) along z for a cylinder or a
+            capsule. A capsule's caps come on top of that height.
+        pose: The shape's place in its link's frame.
+        is_concave: Whether a mesh collides as its `hulls`. Otherwise it collides as one convex hull.
+        hulls: The vertices of each convex part, once a concave mesh has been decomposed.
+        name: A collider's name, unique in its robot. It is needed only where a collision filter refers to it.
     """
 
     kind: Literal["box", "sphere", "cylinder", "capsule", "mesh"]
@@ -47,36 +55,43 @@ class Geom:
         return bool(spread[0] > 1e-12 * spread[2] > 0)
 
     def triangles(self) -> Mesh:
-        """Its surface, in the link's frame."""
-        vertices, faces = self.mesh or _primitive(self.kind, self.size)
+        """Return the shape's surface, in the link's frame."""
+        vertices, faces = self.mesh or _primitive_mesh(self.kind, self.size)
         return Mesh(apply(self.pose, vertices), faces)
 
 
 class Inertial(NamedTuple):
-    """`inertia` is about the centre of mass, along the axes of the frame that `centre` is in."""
+    """A body's mass in kg, its centre of mass, and its inertia tensor in kg·m².
+
+    The tensor is about the centre of mass, along the axes of the frame that `centre` is in.
+    """
 
     mass: float = 0.0
     centre: Array = np.zeros(3)
     inertia: Array = np.zeros((3, 3))
 
     def moved(self, pose: Array) -> "Inertial":
+        """Return these properties in another frame. `pose` is the pose of the present frame in that one."""
         return Inertial(self.mass, apply(pose, self.centre), pose[:3, :3] @ self.inertia @ pose[:3, :3].T)
 
     def about(self, point: Array) -> Array:
+        """Return the inertia tensor about another point, by the parallel axis theorem."""
         arm = self.centre - point
         return np.asarray(self.inertia + self.mass * (arm @ arm * np.eye(3) - np.outer(arm, arm)))
 
     def joined(self, other: "Inertial") -> "Inertial":
+        """Return the properties of this body and another, welded together. Both must be in the same frame."""
         mass = self.mass + other.mass
         centre = (self.mass * self.centre + other.mass * other.centre) / mass if mass else self.centre
         return Inertial(mass, centre, self.about(centre) + other.about(centre))
 
     def with_mass(self, mass: float) -> "Inertial":
+        """Return the same distribution, scaled to another total mass."""
         return Inertial(mass, self.centre, self.inertia * mass / self.mass)
 
 
 def solid(geoms: tuple[Geom, ...], density: float) -> Inertial:
-    """The mass properties of these shapes, each filled evenly."""
+    """Return the mass properties of these shapes, each filled evenly at `density`, in kg/m³."""
     total = Inertial()
     for geom in geoms:
         if geom.is_solid:
@@ -86,15 +101,16 @@ def solid(geoms: tuple[Geom, ...], density: float) -> Inertial:
 
 
 def cone(radius: float, height: float) -> Mesh:
-    """Along z, with its origin halfway up."""
+    """Return a cone along z, with its origin halfway up."""
     return _lathe([(0, -height / 2), (radius, -height / 2), (0, height / 2)])
 
 
 def _filled_primitive(kind: str, size: tuple[float, ...]) -> Inertial:
     if kind == "box":
-        squares, volume = np.square(size), 8 * float(np.prod(size))
+        squares = np.square(size)
+        volume = 8 * float(np.prod(size))
         return Inertial(volume, inertia=np.diag(volume * (squares.sum() - squares) / 3))
-    radius, half = (*size, 0.0)[:2]
+    radius, half = _radius_and_half_height(size)
     tube = 2 * np.pi * radius**2 * half
     ball = 0.0 if kind == "cylinder" else 4 / 3 * np.pi * radius**3
     along = (tube / 2 + 0.4 * ball) * radius**2
@@ -103,7 +119,9 @@ def _filled_primitive(kind: str, size: tuple[float, ...]) -> Inertial:
 
 
 def _filled_mesh(mesh: Mesh) -> Inertial:
-    """Sums a tetrahedron per face. An open or tangled mesh has no true volume, so there each counts as positive."""
+    """Sum one tetrahedron for each face. An open or tangled mesh has no true volume, so each then counts
+    as positive.
+    """
     origin = mesh.vertices.mean(axis=0, dtype=float)
     corners = mesh.vertices[mesh.faces] - origin
     volumes = np.linalg.det(corners) / 6
@@ -118,16 +136,23 @@ def _filled_mesh(mesh: Mesh) -> Inertial:
     return Inertial(volume, origin + centre, np.trace(spread) * np.eye(3) - spread)
 
 
-def _primitive(kind: str, size: tuple[float, ...]) -> Mesh:
+def _primitive_mesh(kind: str, size: tuple[float, ...]) -> Mesh:
     if kind == "box":
         corners = np.array([(x, y, z) for x in (-1, 1) for y in (-1, 1) for z in (-1, 1)]) * size
         quads = np.array([(0, 1, 3, 2), (4, 6, 7, 5), (0, 4, 5, 1), (2, 3, 7, 6), (0, 2, 6, 4), (1, 5, 7, 3)])
         return Mesh(corners, np.concatenate([quads[:, [0, 1, 2]], quads[:, [0, 2, 3]]]))
-    radius, half = (*size, 0.0)[:2]
+    radius, half = _radius_and_half_height(size)
     if kind == "cylinder":
         return _lathe([(0, -half), (radius, -half), (radius, half), (0, half)])
     cap = [(radius * np.cos(a), half + radius * np.sin(a)) for a in np.linspace(0, np.pi / 2, _SEGMENTS // 4 + 1)]
-    return _lathe([(r, -z) for r, z in reversed(cap)] + cap[half == 0 :])
+    lower_cap = [(r, -z) for r, z in reversed(cap)]
+    upper_cap = cap[1:] if half == 0 else cap  # The two halves of a sphere share their equator.
+    return _lathe(lower_cap + upper_cap)
+
+
+def _radius_and_half_height(size: tuple[float, ...]) -> tuple[float, float]:
+    """A sphere is a capsule of no height."""
+    return size[0], (size[1] if len(size) > 1 else 0.0)
 
 
 def _lathe(profile: list[tuple[float, float]]) -> Mesh:

@@ -1,4 +1,4 @@
-"""Something to draw for a robot whose shapes are missing: a ball at each joint, and rods between them."""
+"""Makes something to draw for a robot whose shapes are missing: a ball at each joint, and rods between them."""
 
 from collections import defaultdict
 
@@ -14,26 +14,33 @@ _BONE_COLOR = (0.35, 0.45, 0.65)
 _THICKNESS = 0.015  # Of the robot's size.
 
 
-def undrawn(model: RobotModel) -> list[str]:
-    """The links to draw so. In a robot that has all its files, a link with no shape is only a frame."""
+def shapeless_links(model: RobotModel) -> list[str]:
+    """Return the links to draw as a skeleton.
+
+    If the robot has some shapes and none of its files is missing, a link with no shape is only a frame, and is not
+    drawn.
+    """
     if not model.missing and any(link.looks for link in model.links):
         return []
-    dressed = {model.welded_to[link.name] for link in model.links if link.looks}
-    return [link.name for link in model.links if model.welded_to[link.name] not in dressed]
+    groups_with_shapes = {model.welded_to[link.name] for link in model.links if link.looks}
+    return [link.name for link in model.links if model.welded_to[link.name] not in groups_with_shapes]
 
 
 def skeleton(model: RobotModel) -> dict[str, list[Geom]]:
-    """By link. The last link of a chain goes on through its centre of mass."""
-    if not (bare := set(undrawn(model))):
+    """Return the skeleton's shapes, by link. The rod of a chain's last link goes on through its centre of mass."""
+    shapeless = set(shapeless_links(model))
+    if not shapeless:
         return {}
     ends: dict[str, list[Array]] = defaultdict(list)
     for joint in model.joints:
         ends[joint.parent].append(joint.in_parent[:3, 3])
     poses = link_poses(model, {})
-    points = [apply(poses[link.name], reach * link.inertial.centre) for link in model.links for reach in (0, 2)]
+    points = [apply(poses[link.name], factor * link.inertial.centre) for link in model.links for factor in (0, 2)]
     radius = _THICKNESS * max(float(np.linalg.norm(np.ptp(points, axis=0))), 0.1)
     shapes = {}
-    for link in (link for link in model.links if link.name in bare):
+    for link in model.links:
+        if link.name not in shapeless:
+            continue
         carrier = model.carrier.get(link.name)
         start = carrier.in_child[:3, 3] if carrier else np.zeros(3)
         tips = ends[link.name] or [2 * link.inertial.centre - start]

@@ -9,6 +9,7 @@ Array = NDArray[Any]
 
 
 def transform(position: ArrayLike = (0, 0, 0), rotation: ArrayLike | None = None) -> Array:
+    """Return the transform with this position and this 3x3 rotation."""
     matrix = np.eye(4)
     matrix[:3, 3] = position
     if rotation is not None:
@@ -17,20 +18,23 @@ def transform(position: ArrayLike = (0, 0, 0), rotation: ArrayLike | None = None
 
 
 def inverse(matrix: Array) -> Array:
+    """Return the inverse of a rigid transform."""
     rotation = matrix[:3, :3].T
     return transform(-rotation @ matrix[:3, 3], rotation)
 
 
 def apply(matrix: Array, points: Array) -> Array:
+    """Transform one point, or an array of points with one in each row."""
     return np.asarray(points @ matrix[:3, :3].T + matrix[:3, 3])
 
 
 def axis_angle_matrix(axis: ArrayLike, angle: float) -> Array:
-    """The rotation about a unit axis."""
+    """Return the 3x3 rotation by `angle`, in radians, about a unit axis."""
     return from_quaternion([np.cos(angle / 2), *(np.sin(angle / 2) * np.asarray(axis))])
 
 
 def from_quaternion(quaternion: ArrayLike) -> Array:
+    """Return the 3x3 rotation of a quaternion, which need not have unit length."""
     values = np.asarray(quaternion, float)
     w, x, y, z = (values / np.linalg.norm(values)).tolist()
     return np.array(
@@ -43,8 +47,9 @@ def from_quaternion(quaternion: ArrayLike) -> Array:
 
 
 def to_quaternion(matrix: Array) -> Array:
-    """Each row below is the quaternion times one of its own components; the longest is the best conditioned."""
+    """Return the unit quaternion, with w >= 0, of a rotation or a transform."""
     (a, b, c), (d, e, f), (g, h, i) = matrix[:3, :3].tolist()
+    # Each row is the quaternion times one of its own components. The longest row is the best conditioned.
     rows = np.array(
         [
             [1 + a + e + i, h - f, c - g, d - b],
@@ -58,15 +63,16 @@ def to_quaternion(matrix: Array) -> Array:
 
 
 def split_scale(matrix: Array) -> tuple[Array, Array]:
-    """A rigid transform and a scale along its axes. A mirror shows as a negative scale along x."""
+    """Split a matrix into a rigid transform and a scale along its axes. A mirror becomes a negative scale along x."""
     scale = np.linalg.norm(matrix[:3, :3], axis=0)
-    scale[0] *= -1 if np.linalg.det(matrix[:3, :3]) < 0 else 1
+    if np.linalg.det(matrix[:3, :3]) < 0:
+        scale[0] *= -1
     left, _, right = np.linalg.svd(matrix[:3, :3] * np.where(scale < 0, -1, 1))
     return transform(matrix[:3, 3], left @ right), scale
 
 
 def with_x_along(axis: Array) -> Array:
-    """A rotation that takes X to this unit vector."""
+    """Return a 3x3 rotation that takes the X axis to this unit vector."""
     y = np.cross(axis, np.eye(3)[np.argmin(np.abs(axis))])
     y /= np.linalg.norm(y)
     return np.column_stack([axis, y, np.cross(axis, y)])

@@ -1,4 +1,4 @@
-"""Expands xacro, with no ROS and within limits."""
+"""Expands xacro files, without ROS and within size limits."""
 
 import io
 import os
@@ -17,31 +17,41 @@ from dex_isaac_mcp.models.xml_files import read_xml, without_default_namespace
 
 
 def has_macros(root: Element) -> bool:
-    """An expanded file may keep xacro tags in its <gazebo> parts, which are not read."""
-    parts = [root, *(each for tag in ("link", "joint") for part in root.findall(tag) for each in part.iter())]
-    is_tagged = any("xacro}" in child.tag or child.tag.startswith("xacro:") for part in parts for child in part)
-    return is_tagged or any("$(" in value or "${" in value for part in parts for value in part.attrib.values())
+    """Return whether a URDF still needs xacro to expand it.
+
+    Only links and joints are searched, because an expanded file may keep xacro tags in its <gazebo> parts.
+    """
+    elements = [root]
+    for part in (*root.findall("link"), *root.findall("joint")):
+        elements += part.iter()
+    tags = (child.tag for element in elements for child in element)
+    if any("xacro}" in tag or tag.startswith("xacro:") for tag in tags):
+        return True
+    return any("$(" in value or "${" in value for element in elements for value in element.attrib.values())
 
 
 def expand(path: Path, arguments: Mapping[str, str]) -> tuple[Element, list[Path]]:
-    """The URDF, and the files that it was made of."""
+    """Expand a xacro file. Return the URDF's top element, and the files that it was made from."""
     try:
         import xacro
     except ImportError:
-        hint = "Start it with sim_up, which expands it."
-        raise DependencyMissingError(f"{path} needs the xacro package", hint) from None
+        hint = "Load the robot with sim_up, which expands the file first."
+        raise DependencyMissingError(f"{path} needs the xacro package, which this Python does not have", hint) from None
     expansion = _Expansion(xacro, path)
     root = ElementTree.fromstring(expansion.run(arguments))
     return without_default_namespace(root), list(dict.fromkeys(expansion.files))
 
 
 class _Expansion:
-    """One run of xacro, which by itself finds packages only through ROS, and has no limits."""
+    """One run of xacro, with hooks. By itself, xacro finds packages only through ROS, and has no limits."""
 
     def __init__(self, xacro: Any, path: Path) -> None:
-        self._xacro, self._path = xacro, path
-        self._parse, self._call_macro = xacro.parse, xacro.handle_macro_call
-        self._eval_all, self._eval_text = xacro.eval_all, xacro.eval_text
+        self._xacro = xacro
+        self._path = path
+        self._parse = xacro.parse
+        self._call_macro = xacro.handle_macro_call
+        self._eval_all = xacro.eval_all
+        self._eval_text = xacro.eval_text
         self._macro_calls = self._elements = self._characters = 0
         self._refusal: WorkbenchError | None = None
         self.files: list[Path] = []
@@ -66,24 +76,31 @@ class _Expansion:
             raise
         except Exception as error:  # A macro can raise anything, and xacro wraps what is raised inside an expression.
             reason = " ".join(f"{error}".split())[:400] or type(error).__name__
-            hint = "Correct it. The robot JSON's xacro_args gives arguments, and ROS_PACKAGE_PATH finds packages."
+            hint = (
+                "Correct the file. If it needs an argument, give it in xacro_args in the robot JSON. If it needs a "
+                "package, add the package's folder to ROS_PACKAGE_PATH."
+            )
             raise self._refusal or BadFileError(f"{self._path}: xacro failed: {reason}", hint) from None
 
     def parse(self, _: None, name: str) -> Any:
         from lxml import etree
 
-        self.files.append(file := Path(name).absolute())
-        if [os.path.realpath(each) for each in self._xacro.filestack].count(str(file.resolve())) > 2:
-            raise BadFileError(f"{self._path}: {file} is included in a circle", "Remove that include.")
+        file = Path(name).absolute()
+        self.files.append(file)
+        open_files = [os.path.realpath(open_file) for open_file in self._xacro.filestack]
+        if open_files.count(str(file.resolve())) > 2:
+            message = f"{self._path}: the includes go in a circle, so that {file} includes itself"
+            raise BadFileError(message, "Remove the include that leads back to that file.")
         if len(self.files) > 1 + limits.XACRO_INCLUDES:
             raise BadFileError(f"{self._path} has over {limits.XACRO_INCLUDES:,} includes", "Include each file once.")
         return self._parse(io.BytesIO(etree.tostring(read_xml(file)))) if file.is_file() else self._parse(None, name)
 
     def call_macro(self, node: Any, *rest: Any) -> Any:
-        self._macro_calls += node.tagName.startswith("xacro:")
+        if node.tagName.startswith("xacro:"):
+            self._macro_calls += 1
         if self._macro_calls > limits.XACRO_MACRO_CALLS:
             message = f"{self._path} calls macros over {limits.XACRO_MACRO_CALLS:,} times"
-            raise BadFileError(message, "Check for one without an end.")
+            raise BadFileError(message, "Check for a macro that calls itself without end.")
         return self._call_macro(node, *rest)
 
     def eval_all(self, node: Any, *rest: Any) -> Any:
@@ -103,6 +120,6 @@ class _Expansion:
         return value
 
     def _refuse(self, limit: str) -> None:
-        hint = "Check for a property or a block that is made of several copies of the one before."
+        hint = "Check for a chain of properties or blocks in which each holds several copies of the previous one."
         self._refusal = LimitError(f"{self._path} expands to over the limit of {limit}", hint)
         raise self._refusal

@@ -244,7 +244,7 @@ def test_each_attribute_of_mujocos_schema_is_read_named_or_moves_nothing():
             element = ElementTree.SubElement(element, tag)
         element.set(name, "1")
         is_named = any(re.search(rf"\b{name}\b", each.message) for each in unread.unread_attributes([root]))
-        if not (is_named or name in unread.NO_BEARING or unread.NO_BEARING_TAGS.intersection(tags)):
+        if not (is_named or name in unread.IRRELEVANT or unread.IRRELEVANT_TAGS.intersection(tags)):
             silent.add((ALIKE.get(tags[-1], tags[-1]), name))
     assert silent <= tried
 

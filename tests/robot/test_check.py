@@ -57,7 +57,7 @@ def test_what_each_fault_must_say():
         "arm_no_root.usda", "no_root"
     )
     assert "elbow at 0.3491" in said("arm_zero_outside_limits.usda", "start_outside_limits")
-    assert f"package://absent_description/meshes/upper.stl'. It was looked for in and above {DATA}" in said(
+    assert f"package://absent_description/meshes/upper.stl' was found. It was looked for in and above {DATA}" in said(
         "arm_package_path.urdf", "missing_mesh"
     )
     assert "tip 0.064 kg" in said("arm_zero_mass.urdf", "zero_mass")

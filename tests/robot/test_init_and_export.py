@@ -93,7 +93,7 @@ def test_what_a_joints_own_damping_and_friction_change_is_told(tmp_path):
 
     config = {"usd": str(DATA / "arm.urdf"), "joint_damping": {"elbow": 50}, "actuator": {"damping": {"elbow": 0}}}
     path = written(tmp_path / "r.json", json.dumps(config))
-    assert "own damping or friction, 1 of them got more" in str(tool("check", path))
+    assert "own damping or friction, 1 of them got higher values" in str(tool("check", path))
     assert "these keys as they are now: actuator" in " ".join(tool("export", path, format="usd")["warnings"])
 
 

@@ -1,1 +1,4 @@
-"""MJCF into the neutral model. MuJoCo compiles it first, so includes, defaults and degrees mean what they do there."""
+"""Reads MJCF into the neutral model.
+
+MuJoCo compiles the file first, so includes, defaults and degrees mean exactly what they mean in MuJoCo.
+"""

@@ -1,4 +1,4 @@
-"""Compiles an MJCF file, also one that MuJoCo would refuse for a fault that the other readers repair."""
+"""Compiles an MJCF file, even if MuJoCo would refuse it for a fault that the other readers repair."""
 
 import logging
 from collections.abc import Iterator
@@ -12,9 +12,9 @@ import numpy as np
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.config.findings import Finding, error, warning
 from dex_isaac_mcp.errors import BadFileError, NotFoundError, WorkbenchError
+from dex_isaac_mcp.models.meshes import MeshFinder
+from dex_isaac_mcp.models.mjcf.sources import SourceFiles
 from dex_isaac_mcp.models.model_files import check_file
-from dex_isaac_mcp.models.mesh_paths import MeshFinder
-from dex_isaac_mcp.models.mjcf.sources import Sources
 from dex_isaac_mcp.models.transforms import Array, from_quaternion
 from dex_isaac_mcp.models.xml_files import read_xml
 
@@ -26,8 +26,15 @@ log = logging.getLogger(__name__)
 mujoco.set_mju_user_warning(log.warning)
 
 
-class Compiled(NamedTuple):
-    """`inertias` are those that the compiler might have refused, by body id. `roots` are the files' XML."""
+class CompiledMjcf(NamedTuple):
+    """An MJCF file as MuJoCo has compiled it.
+
+    Attributes:
+        model: The `MjModel`.
+        inertias: The file's own inertia, by body id, wherever the compiler was given a harmless one in its place.
+        roots: The top element of each XML file.
+        in_degrees: Whether the file gives its angles in degrees.
+    """
 
     model: Any
     inertias: dict[int, Array]
@@ -37,33 +44,41 @@ class Compiled(NamedTuple):
     in_degrees: bool
 
 
-def compile_file(path: Path) -> Compiled:
-    sources = Sources(path)
+def compile_file(path: Path) -> CompiledMjcf:
+    """Compile the file, leaving out its textures and any mesh that is missing."""
+    sources = SourceFiles(path)
     files = list(sources.roots)
     try:
         spec = mujoco.MjSpec.from_file(str(path)) if path.suffix == ".xml" else _from_text(path)
         _drop_textures(spec)
         findings = list(_drop_missing_meshes(spec, files))
         compiler = spec.compiler
-        taken = [(body, tensor) for body in spec.bodies if (tensor := _make_possible(body, compiler)) is not None]
-        compiler.boundmass, compiler.boundinertia = max(compiler.boundmass, NO_MASS), max(compiler.boundinertia, 1e-14)
+        swapped = []
+        for body in spec.bodies:
+            tensor = _swap_impossible_inertia(body, compiler)
+            if tensor is not None:
+                swapped.append((body, tensor))
+        compiler.boundmass = max(compiler.boundmass, NO_MASS)
+        compiler.boundinertia = max(compiler.boundinertia, 1e-14)
         compiler.discardvisual = compiler.fusestatic = False
         compiler.LRopt.mode = mujoco.mjtLRMode.mjLRMODE_NONE
         log.info("compiling %s, with its %d meshes", path.name, len(spec.meshes))
         model = spec.compile()
     except (ValueError, mujoco.FatalError) as fault:
         reason = " ".join(str(fault).split())[:400]
-        raise BadFileError(f"MuJoCo refuses {path}: {reason}", "Correct the element that it names.") from None
+        raise BadFileError(
+            f"MuJoCo cannot compile {path}: {reason}", "Correct the element that MuJoCo names."
+        ) from None
     inertias = {}
-    for body, tensor in taken:
-        scale = model.body_mass[body.id] / max(body.mass, compiler.boundmass)  # By settotalmass.
+    for body, tensor in swapped:
+        scale = model.body_mass[body.id] / max(body.mass, compiler.boundmass)  # settotalmass may have scaled it.
         if np.allclose(model.body_inertia[body.id], scale * max(1, compiler.boundinertia), atol=0):
             inertias[body.id] = scale * tensor  # Otherwise inertiafromgeom has replaced it.
-    return Compiled(model, inertias, files, findings, list(sources.roots.values()), bool(compiler.degree))
+    return CompiledMjcf(model, inertias, files, findings, list(sources.roots.values()), bool(compiler.degree))
 
 
 def _from_text(path: Path) -> Any:
-    """MuJoCo chooses its parser by the suffix."""
+    """Parse a file that is not named .xml, which MuJoCo would not recognise because it goes by the suffix."""
     root = read_xml(path)
     for include in root.iter("include"):
         include.set("file", str(path.parent / include.get("file", "")))
@@ -73,7 +88,7 @@ def _from_text(path: Path) -> Any:
 
 
 def _drop_textures(spec: Any) -> None:
-    """They are not drawn, and a missing one would stop the compiler."""
+    """Remove the textures. They are not drawn, and a missing one would stop the compiler."""
     for material in spec.materials:
         material.textures = [""] * len(material.textures)
     for texture in list(spec.textures):
@@ -81,7 +96,7 @@ def _drop_textures(spec: Any) -> None:
 
 
 def _drop_missing_meshes(spec: Any, files: list[Path]) -> Iterator[Finding]:
-    lost: dict[str, WorkbenchError] = {}
+    unreadable: dict[str, WorkbenchError] = {}
     finder = MeshFinder(files[0])
     for mesh in [mesh for mesh in spec.meshes if mesh.file]:
         mesh.name = mesh.name or Path(mesh.file).stem
@@ -92,23 +107,31 @@ def _drop_missing_meshes(spec: Any, files: list[Path]) -> Iterator[Finding]:
             for inner in (mesh.compiler.meshdir, "")
         )
         try:
-            files.append(found := finder.find(mesh.file, list(folders)))
+            found = finder.find(mesh.file, list(folders))
+            files.append(found)
             check_file(found, limits.MESH_BYTES)
             mesh.file = str(found)
         except (NotFoundError, BadFileError) as fault:
-            lost[mesh.name] = fault
+            unreadable[mesh.name] = fault
             spec.delete(mesh)
-    if geoms := [geom for geom in spec.geoms if geom.meshname in lost]:
-        first, report = next(iter(lost.values())), error if any(g.contype or g.conaffinity for g in geoms) else warning
-        message = f"{len(lost)} mesh file(s) are left out, with any mass that they gave. The first: {first.message}."
+    if geoms := [geom for geom in spec.geoms if geom.meshname in unreadable]:
+        first = next(iter(unreadable.values()))
+        report = error if any(geom.contype or geom.conaffinity for geom in geoms) else warning
+        message = (
+            f"{len(unreadable)} mesh file(s) cannot be loaded, so those shapes are left out, with any mass that came "
+            f"from them. The first problem: {first.message}."
+        )
         yield report("missing_mesh", (geom.parent.name for geom in geoms), message, first.hint)
     yield from finder.findings()
     for geom in geoms:
         spec.delete(geom)
 
 
-def _make_possible(body: Any, compiler: Any) -> Array | None:
-    """Returns an impossible inertia, as the compiler's options would leave it, and puts a harmless one in its place."""
+def _swap_impossible_inertia(body: Any, compiler: Any) -> Array | None:
+    """If a body's inertia is impossible, put a harmless one in its place, and return the original.
+
+    The original is returned as the compiler's options would have left it. Any other body gives None.
+    """
     if not body.explicitinertial:
         return None
     xx, yy, zz, xy, xz, yz = body.fullinertia
@@ -120,7 +143,8 @@ def _make_possible(body: Any, compiler: Any) -> Array | None:
     moments, axes = np.linalg.eigh(tensor)
     if moments[0] > 0 and moments[0] + moments[1] > moments[2] * (1 + 1e-9):
         return None
-    body.fullinertia[0], body.inertia = np.nan, [1, 1, 1]
+    body.fullinertia[0] = np.nan  # MuJoCo's mark for "not given".
+    body.inertia = [1, 1, 1]
     moments = moments.clip(compiler.boundinertia or -np.inf)
     if compiler.balanceinertia and moments[0] + moments[1] < moments[2]:
         moments[:] = moments.mean()

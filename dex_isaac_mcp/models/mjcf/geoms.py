@@ -1,4 +1,4 @@
-"""The geoms of a compiled model."""
+"""Reads the geoms of a compiled MuJoCo model."""
 
 from dataclasses import replace
 from typing import Any
@@ -12,18 +12,20 @@ _HIDDEN_GROUP = 3  # MuJoCo's viewer shows the groups below it.
 
 
 def read_geom(model: Any, index: int) -> Geom | None:
-    """None for a plane or a height field."""
-    if not (geom := read_shape(model, index)):
+    """Read a geom with its colour and friction. Return None for a plane or a height field."""
+    geom = read_shape(model, index)
+    if not geom:
         return None
     red, green, blue, _ = _rgba(model, index)
-    is_plain = (red, green, blue) == (1, 1, 1) or (_has_default_color(model, index) and model.geom_matid[index] < 0)
-    friction = float(model.geom_friction[index, 0]) * (model.geom_condim[index] > 1)
-    return replace(
-        geom, color=GREY if is_plain else (red, green, blue), friction=friction
-    )  # White is a texture's base.
+    is_white = (red, green, blue) == (1, 1, 1)  # Usually only the base colour of a texture.
+    has_no_color = _has_default_color(model, index) and model.geom_matid[index] < 0
+    color = GREY if is_white or has_no_color else (red, green, blue)
+    friction = float(model.geom_friction[index, 0]) if model.geom_condim[index] > 1 else 0.0
+    return replace(geom, color=color, friction=friction)
 
 
 def is_drawn(model: Any, index: int) -> bool:
+    """Return whether MuJoCo's viewer shows a geom by default."""
     return bool(model.geom_group[index] < _HIDDEN_GROUP and _rgba(model, index)[3])
 
 
@@ -38,12 +40,10 @@ def _rgba(model: Any, index: int) -> list[float]:
 
 
 def read_shape(model: Any, index: int) -> Geom | None:
-    """A geom with no colour or friction."""
+    """Read only a geom's shape and pose. Return None for a plane or a height field."""
     kind = mujoco.mjtGeom(model.geom_type[index]).name.removeprefix("mjGEOM_")
-    (x, y, z), pose = (
-        model.geom_size[index].tolist(),
-        transform(model.geom_pos[index], from_quaternion(model.geom_quat[index])),
-    )
+    x, y, z = model.geom_size[index].tolist()
+    pose = transform(model.geom_pos[index], from_quaternion(model.geom_quat[index]))
     match kind:
         case "BOX":
             return Geom("box", (x, y, z), pose)
@@ -54,7 +54,8 @@ def read_shape(model: Any, index: int) -> Geom | None:
         case "ELLIPSOID":
             vertices, faces = Geom("sphere", (1.0,)).triangles()
             return Geom("mesh", (), pose, Mesh(vertices * (x, y, z), faces))
-        case "MESH" | "SDF" if (mesh := model.geom_dataid[index]) >= 0:
+        case "MESH" | "SDF" if model.geom_dataid[index] >= 0:
+            mesh = model.geom_dataid[index]
             vertices = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
             faces = model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]
             return Geom("mesh", (), pose, Mesh(vertices.copy(), faces.copy()), is_concave=kind == "SDF")

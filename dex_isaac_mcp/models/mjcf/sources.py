@@ -1,4 +1,4 @@
-"""The XML files of an MJCF model, and how much they would make MuJoCo build."""
+"""Reads the XML files of an MJCF model before MuJoCo does, to refuse a model that would crash it or grow too large."""
 
 import math
 from pathlib import Path
@@ -9,8 +9,8 @@ from dex_isaac_mcp.errors import BadFileError, LimitError
 from dex_isaac_mcp.models.xml_files import read_xml
 
 
-class Sources:
-    """`roots` has the top element of the file, and of each that it includes or attaches."""
+class SourceFiles:
+    """An MJCF file and those that it includes or attaches. `roots` has the top element of each."""
 
     def __init__(self, top: Path) -> None:
         self._top = top
@@ -18,19 +18,22 @@ class Sources:
         self._sizes: dict[Path, int] = {}
         self._read(top, ())
         written = sum(1 for root in self.roots.values() for _ in root.iter())
-        if (copies := self._size(self.roots[top], top) - written) > limits.MJCF_COPIES:
-            message = f"{top} would generate {copies:,} elements, over the limit of {limits.MJCF_COPIES:,}"
-            raise LimitError(message, "Lower the count of its <replicate>, <composite> or <flexcomp>, or attach less.")
+        generated = self._size(self.roots[top], top) - written
+        if generated > limits.MJCF_COPIES:
+            message = f"{top} would generate {generated:,} elements, over the limit of {limits.MJCF_COPIES:,}"
+            hint = "Lower the `count` of its <replicate>, <composite> or <flexcomp>, or attach fewer models."
+            raise LimitError(message, hint)
 
-    def _read(self, path: Path, above: tuple[Path, ...]) -> None:
-        """MuJoCo itself crashes on an attached model that attaches itself."""
-        if path in above:
-            raise BadFileError(f"{self._top}: {path} is included in a circle", "Remove that include.")
+    def _read(self, path: Path, includers: tuple[Path, ...]) -> None:
+        """Read a file and those that it names. MuJoCo itself crashes on an attached model that attaches itself."""
+        if path in includers:
+            message = f"{self._top}: the includes go in a circle, so that {path} includes itself"
+            raise BadFileError(message, "Remove the include that leads back to that file.")
         if path not in self.roots:
             root = self.roots[path] = read_xml(path)
             for element in (*root.iter("include"), *root.iterfind("asset/model")):
                 if found := self._file_of(element, path):
-                    self._read(found, (*above, path))
+                    self._read(found, (*includers, path))
 
     def _file_of(self, element: Element, inside: Path) -> Path | None:
         name = element.get("file", "")
@@ -38,13 +41,17 @@ class Sources:
         return found and next((known for known in self.roots if known.samefile(found)), found)
 
     def _size(self, element: Element, inside: Path) -> int:
-        """How many elements there are once this one is expanded. An attached model counts whole."""
+        """Return how many elements this one expands to. An attached model is counted whole."""
         if element.tag == "include":
             return 1 + self._file_size(self._file_of(element, inside))
         if element.tag == "attach":
-            models = [(each, path) for path, root in self.roots.items() for each in root.iterfind("asset/model")]
-            named = [(each, path) for each, path in models if each.get("name") in (None, element.get("model"))]
-            return 1 + max((self._file_size(self._file_of(*each)) for each in named), default=0)
+            sizes = [
+                self._file_size(self._file_of(model, path))
+                for path, root in self.roots.items()
+                for model in root.iterfind("asset/model")
+                if model.get("name") in (None, element.get("model"))
+            ]
+            return 1 + max(sizes, default=0)
         inner = sum(self._size(child, inside) for child in element)
         if element.tag == "replicate":
             return 1 + _count(element) * max(inner, 1)
@@ -58,7 +65,7 @@ class Sources:
 
 
 def _count(element: Element) -> int:
-    """1 for a count that is no number, which MuJoCo will refuse."""
+    """Return the number of copies that an element makes. It is 1 if `count` is not a number, which MuJoCo refuses."""
     try:
         return math.prod(max(int(word), 1) for word in element.get("count", "").split())
     except ValueError:

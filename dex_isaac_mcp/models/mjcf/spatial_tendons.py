@@ -1,4 +1,4 @@
-"""The path of a spatial tendon, and its moment arms."""
+"""Reads the path of a spatial tendon, and computes its moment arms."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,18 +12,23 @@ from dex_isaac_mcp.models.mjcf.geoms import read_shape
 from dex_isaac_mcp.models.model import Pulley, Waypoint, Wrap
 from dex_isaac_mcp.models.transforms import Array, apply, inverse
 
-Path = tuple[Waypoint | Wrap | Pulley, ...]
+TendonPath = tuple[Waypoint | Wrap | Pulley, ...]
 
-_NUDGE = 1e-6  # rad or m
-_LEAST_ARM = 1e-7
+_DIFFERENCE_STEP = 1e-6  # rad or m
+_MIN_MOMENT_ARM = 1e-7
 
 
 def is_spatial(model: Any, tendon: int) -> bool:
+    """Return whether a tendon follows a path through space, and is not a fixed sum of joint positions."""
     return bool(model.wrap_type[model.tendon_adr[tendon]] != mujoco.mjtWrap.mjWRAP_JOINT)
 
 
-def read_path(model: Any, tendon: int, links: Mapping[int, str]) -> Path | None:
-    """None if it touches a body that is not among `links`, the robot's, of which the base is the first."""
+def read_path(model: Any, tendon: int, links: Mapping[int, str]) -> TendonPath | None:
+    """Return a spatial tendon's path, or None if it touches a body that is not the robot's.
+
+    Args:
+        links: The names of the robot's bodies by id, with the base first.
+    """
     world_in_base = inverse(pose_of(model, next(iter(links))))
 
     def place(body: int) -> tuple[str | None, Array]:
@@ -34,12 +39,15 @@ def read_path(model: Any, tendon: int, links: Mapping[int, str]) -> Path | None:
         return Waypoint(link, apply(frame, model.site_pos[site]))
 
     def step(wrap: int) -> Waypoint | Wrap | Pulley:
-        kind, target, parameter = model.wrap_type[wrap], model.wrap_objid[wrap], model.wrap_prm[wrap]
+        kind = model.wrap_type[wrap]
+        target = model.wrap_objid[wrap]
+        parameter = model.wrap_prm[wrap]  # A pulley's divisor, or the id of a wrapping shape's side site.
         if kind == mujoco.mjtWrap.mjWRAP_PULLEY:
             return Pulley(float(parameter))
         if kind == mujoco.mjtWrap.mjWRAP_SITE:
             return waypoint(target)
-        (link, frame), geom = place(model.geom_bodyid[target]), read_shape(model, target)
+        link, frame = place(model.geom_bodyid[target])
+        geom = read_shape(model, target)
         assert geom  # MuJoCo wraps only spheres and cylinders.
         return Wrap(link, replace(geom, pose=frame @ geom.pose), waypoint(round(parameter)) if parameter >= 0 else None)
 
@@ -50,19 +58,26 @@ def read_path(model: Any, tendon: int, links: Mapping[int, str]) -> Path | None:
 
 
 def moment_arms(model: Any, joints: Mapping[int, str]) -> list[dict[str, float]]:
-    """For each tendon, the slope of its length along each joint that changes it. `joints` are by degree of freedom."""
+    """For each tendon, return the slope of its length along each joint that changes it, in the reference pose.
+
+    Args:
+        joints: The joints' names, by the index of their degree of freedom.
+    """
     data = mujoco.MjData(model)
 
-    def lengths(freedom: int, shift: float) -> Array:
+    def lengths(dof: int, shift: float) -> Array:
         data.qpos[:] = model.qpos0
-        mujoco.mj_integratePos(model, data.qpos, np.eye(1, model.nv, freedom)[0], shift)
+        mujoco.mj_integratePos(model, data.qpos, np.eye(1, model.nv, dof)[0], shift)
         mujoco.mj_kinematics(model, data)
         mujoco.mj_comPos(model, data)
         mujoco.mj_tendon(model, data)
         return np.array(data.ten_length)
 
-    slopes = {name: (lengths(dof, _NUDGE) - lengths(dof, -_NUDGE)) / (2 * _NUDGE) for dof, name in joints.items()}
+    slopes = {
+        name: (lengths(dof, _DIFFERENCE_STEP) - lengths(dof, -_DIFFERENCE_STEP)) / (2 * _DIFFERENCE_STEP)
+        for dof, name in joints.items()
+    }
     return [
-        {name: float(slope[tendon]) for name, slope in slopes.items() if abs(slope[tendon]) > _LEAST_ARM}
+        {name: float(slope[tendon]) for name, slope in slopes.items() if abs(slope[tendon]) > _MIN_MOMENT_ARM}
         for tendon in range(model.ntendon)
     ]

@@ -1,4 +1,4 @@
-"""Names all that an MJCF model holds beyond what is read, unless it has no bearing on the physics.
+"""Reports whatever an MJCF model holds beyond what is read, unless it has no effect on the physics.
 
 An attribute that is in none of these tables, such as one of a later MuJoCo, gets a warning.
 """
@@ -61,7 +61,7 @@ READ = {
         "diameter bias dyntype dynprm timeconst actdim actearly actlimited actrange lengthrange",
     ),
 }
-# Those that tune MuJoCo's solver and its soft contacts, or that say how a run starts. The engine has its own.
+# The attributes that tune MuJoCo's solver and soft contacts, or that say how a run starts. The engine has its own.
 SETTINGS = {
     *("timestep", "integrator", "solver", "iterations", "tolerance", "ls_iterations", "ls_tolerance", "jacobian"),
     *("cone", "impratio", "noslip_iterations", "noslip_tolerance", "ccd_iterations", "ccd_tolerance", "maxhullvert"),
@@ -71,12 +71,12 @@ SETTINGS = {
     *("eulerdamp", "island", "midphase", "multiccd", "nativeccd", "override", "primalnoslip", "refsafe", "warmstart"),
     *("diagexact", "speculative", "ipc", "mocap", "qvel", "ctrl", "act", "mpos", "mquat", "plastic"),
 }
-# What is drawn, measured, named or allocated: tags with all that is inside them, then attributes.
-NO_BEARING_TAGS = {
+# What is only drawn, measured, named or allocated: first tags, with all that is inside them, then attributes.
+IRRELEVANT_TAGS = {
     *("visual", "statistic", "size", "custom", "sensor", "camera", "light", "texture", "material", "skin"),
     *("lengthrange", "extension"),
 }
-NO_BEARING = {
+IRRELEVANT = {
     *("name", "class", "childclass", "model", "user", "group", "rgba", "material", "width", "castshadow", "time"),
     *("content_type", "normal", "smoothnormal", "texcoord", "facetexcoord", "texturedir", "usethread", "magnetic"),
     *("discardvisual", "fusestatic", "fuse", "simple", "passthrough", "savecanonical", "savecompiled", "saveinertial"),
@@ -87,7 +87,7 @@ _NONLINEAR = ("stiffness", "damping")  # Since MuJoCo 3.7, further numbers are t
 
 
 def unread_attributes(roots: Iterable[Element]) -> Iterator[Finding]:
-    """One `not_read` for the solver's settings, and one warning for all else."""
+    """Yield one `not_read` finding for the solver's settings, and one warning for all other unread attributes."""
     settings: dict[str, dict[str, None]] = defaultdict(dict)
     others: dict[str, dict[str, None]] = defaultdict(dict)
     for root in roots:
@@ -95,7 +95,7 @@ def unread_attributes(roots: Iterable[Element]) -> Iterator[Finding]:
             is_read = name in READ.get(tag, "").split()
             if is_read and name in _NONLINEAR and any(word.strip("0.") for word in text.split()[1:]):
                 others[tag][f"the nonlinear terms of {name}"] = None
-            elif is_read or name in NO_BEARING:
+            elif is_read or name in IRRELEVANT:
                 continue
             elif name in SETTINGS:
                 settings[tag][name] = None
@@ -108,36 +108,43 @@ def unread_attributes(roots: Iterable[Element]) -> Iterator[Finding]:
 
 
 def unread_values(model: Any, names: Mapping[int, str]) -> Iterator[Finding]:
-    """What is not simulated of the attributes that are in `READ`. `names` are those of the robot's bodies."""
-    off = [name for name in _SWITCHES if model.opt.disableflags & int(getattr(mujoco.mjtDisableBit, f"mjDSBL_{name}"))]
-    for is_used, what in (
-        (off, f"the <flag> that disables {join_names(off).lower()}"),
-        (not np.allclose(model.opt.gravity, (0, 0, -9.81), atol=0.01), f"the gravity {model.opt.gravity.tolist()}"),
-        (model.opt.density or model.opt.viscosity, "fluid forces"),
-    ):
-        if is_used:
-            yield not_simulated(what, ())
-    own = np.isin(model.geom_bodyid, [body for body in names if body])
-    collides = own & ((model.geom_contype | model.geom_conaffinity) != 0)
+    """Yield findings for attributes that are in `READ`, but whose values ask for something that is not simulated.
+
+    Args:
+        names: The names of the robot's bodies, by id.
+    """
+    disabled = [
+        name for name in _SWITCHES if model.opt.disableflags & int(getattr(mujoco.mjtDisableBit, f"mjDSBL_{name}"))
+    ]
+    if disabled:
+        yield not_simulated(f"the <flag> that disables {join_names(disabled).lower()}", ())
+    if not np.allclose(model.opt.gravity, (0, 0, -9.81), atol=0.01):
+        yield not_simulated(f"the gravity {model.opt.gravity.tolist()}", (), "Here gravity is 9.81 m/s², downwards.")
+    if model.opt.density or model.opt.viscosity:
+        yield not_simulated("fluid forces", ())
+    is_robots = np.isin(model.geom_bodyid, [body for body in names if body])
+    collides = is_robots & ((model.geom_contype | model.geom_conaffinity) != 0)
     if rolling := _links_of(model, collides & (model.geom_condim > 3), names):
         yield not_read([f"the torsional and rolling friction (condim over 3) of {join_names(rolling, 4)}"], rolling)
-    if fields := _links_of(model, own & (model.geom_type <= int(mujoco.mjtGeom.mjGEOM_HFIELD)), names):
+    if fields := _links_of(model, is_robots & (model.geom_type <= int(mujoco.mjtGeom.mjGEOM_HFIELD)), names):
         yield not_simulated(f"the planes and height fields of {join_names(fields, 4)}", fields)
     if jointed := [name for pair in _jointed_pairs(model, names) for name in pair]:
         yield not_simulated(
-            f"a <pair> between links that share a joint, {join_names(dict.fromkeys(jointed), 4)}", jointed
+            f"a <pair> between links that share a joint ({join_names(dict.fromkeys(jointed), 4)})", jointed
         )
-    if lopsided := _lopsided_joints(model, names):
-        what = f"that actuatorfrcrange is smaller one way than the other, on {join_names(lopsided, 4)}"
-        yield not_simulated(what, lopsided, "Here they have the larger effort both ways.")
+    if asymmetric := _asymmetric_joints(model, names):
+        feature = f"the weaker direction of the actuatorfrcrange of {join_names(asymmetric, 4)}"
+        yield not_simulated(feature, asymmetric, "These joints get the larger effort limit in both directions.")
     if model.nsensor:
-        yield info("not_simulated", (), f"Read but not simulated: {model.nsensor} sensor(s).", "They change no motion.")
+        message = f"The file has {model.nsensor} sensor(s), which are not simulated."
+        yield info("not_simulated", (), message, "Nothing needs to change, because sensors do not affect the motion.")
 
 
 def _attributes(element: Element, parent: str) -> Iterator[tuple[str, str, str]]:
-    """Each tag, attribute and value. A tag that means something else inside its parent is `parent/tag`."""
-    if element.tag not in NO_BEARING_TAGS:
-        tag = nested if (nested := f"{parent}/{element.tag}") in READ else element.tag
+    """Yield each tag, attribute and value. A tag that has another meaning inside its parent is `parent/tag`."""
+    if element.tag not in IRRELEVANT_TAGS:
+        nested = f"{parent}/{element.tag}"
+        tag = nested if nested in READ else element.tag
         yield from ((tag, name, text) for name, text in element.attrib.items())
         for child in element:
             yield from _attributes(child, element.tag)
@@ -160,7 +167,7 @@ def _jointed_pairs(model: Any, names: Mapping[int, str]) -> Iterator[tuple[str, 
             yield names[first], names[second]
 
 
-def _lopsided_joints(model: Any, names: Mapping[int, str]) -> list[str]:
+def _asymmetric_joints(model: Any, names: Mapping[int, str]) -> list[str]:
     low, high = model.jnt_actfrcrange.T
     found = np.flatnonzero(model.jnt_actfrclimited & ~np.isclose(-low, high, rtol=0.01))
     return [model.joint(int(index)).name or f"joint{index}" for index in found if model.jnt_bodyid[index] in names]

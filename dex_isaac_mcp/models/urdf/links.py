@@ -1,4 +1,4 @@
-"""A URDF's links: their mass and their shapes."""
+"""Reads a URDF's links: their masses and their shapes."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,123 +11,144 @@ import numpy as np
 
 from dex_isaac_mcp.config.findings import Finding, error, info, warning
 from dex_isaac_mcp.errors import BadFileError, CancelledError, LimitError, WorkbenchError, join_names
-from dex_isaac_mcp.models.mesh_paths import MeshFinder
-from dex_isaac_mcp.models.meshes import Piece, check_triangles, read_collision_mesh, read_mesh
+from dex_isaac_mcp.models.meshes import MeshFinder, MeshPart, check_triangles, read_collision_mesh, read_mesh
 from dex_isaac_mcp.models.model import Link
 from dex_isaac_mcp.models.shapes import GREY, Geom, Inertial, Mesh
-from dex_isaac_mcp.models.urdf.values import Values
+from dex_isaac_mcp.models.urdf.elements import ElementReader
 from dex_isaac_mcp.models.xml_files import local_name
 
 Color = tuple[float, float, float]
 
-_EFFECTS = {"visual": "drawn", "collision": "simulated, so those shapes touch nothing"}
+# For each kind of shape, what follows if one is left out.
+_CONSEQUENCES = {"visual": "are not drawn", "collision": "touch nothing"}
 
 
 class LinkReader:
-    """Reads links one by one. A shape that cannot be read is left out, as urdfdom leaves it out, and is a finding."""
+    """Reads links one by one. A shape that cannot be read is left out, as urdfdom does, and becomes a finding.
+
+    Attributes:
+        files: The mesh files that have been read.
+    """
 
     def __init__(self, path: Path, robot: Element, mesh_cache: Path | None) -> None:
-        self._path, self._mesh_cache, self._finder = path, mesh_cache, MeshFinder(path)
-        self._materials = {each.get("name"): each for each in robot.iter("material") if each.find("color") is not None}
+        self._path = path
+        self._mesh_cache = mesh_cache
+        self._finder = MeshFinder(path)
+        self._materials = {
+            material.get("name"): material for material in robot.iter("material") if material.find("color") is not None
+        }
         compiler = robot.find("mujoco/compiler")
         options = {} if compiler is None else compiler.attrib
         self._mesh_folder = path.parent / (options.get("meshdir") or options.get("assetdir") or "")
-        self._meshes: dict[tuple[str, str], list[Piece] | WorkbenchError] = {}
+        self._meshes: dict[tuple[str, str], list[MeshPart] | WorkbenchError] = {}
         self._triangles = 0
-        self._lost_meshes: dict[str, list[tuple[str, str]]] = defaultdict(list)
+        self._unreadable_meshes: dict[str, list[tuple[str, str]]] = defaultdict(list)
         self._bad_shapes: dict[str, dict[str, BadFileError]] = defaultdict(dict)
-        self._empty: list[str] = []
+        self._with_empty_shapes: list[str] = []
         self.files: list[Path] = []
 
     def read(self, element: Element) -> Link:
-        values, inertial = Values(self._path, element), Inertial()
-        if (source := element.find("inertial")) is not None:
-            tensor = source.find("inertia")
-            moments = [[values.number(tensor, "i" + "".join(sorted(a + b))) for b in "xyz"] for a in "xyz"]
-            inertial = Inertial(values.number(source.find("mass"), "value"), inertia=np.array(moments))
-            inertial = inertial.moved(values.origin(source))
-        shapes: dict[str, list[Geom]] = {tag: [] for tag in _EFFECTS}
+        """Read one <link>."""
+        reader = ElementReader(self._path, element)
+        inertial = _read_inertial(reader, element.find("inertial"))
+        shapes: dict[str, list[Geom]] = {"visual": [], "collision": []}
         for tag, geoms in shapes.items():
-            for each in element.findall(tag):
+            for shape in element.findall(tag):
                 try:
-                    geoms += self._geoms(values, each)
+                    geoms += self._geoms(reader, shape)
                 except BadFileError as fault:
-                    self._bad_shapes[tag].setdefault(values.name, fault)
-        return Link(values.name, inertial, tuple(shapes["visual"]), tuple(shapes["collision"]))
+                    self._bad_shapes[tag].setdefault(reader.name, fault)
+        return Link(reader.name, inertial, tuple(shapes["visual"]), tuple(shapes["collision"]))
 
     def findings(self) -> Iterator[Finding]:
+        """Yield the findings on the shapes of all the links that have been read."""
         yield from self._finder.findings()
-        for tag, effect in _EFFECTS.items():
+        for tag, consequence in _CONSEQUENCES.items():
             report = warning if tag == "visual" else error
-            if lost := self._lost_meshes[tag]:
-                first, count = self._meshes[tag, lost[0][1]], len({reference for _, reference in lost})
+            if unreadable := self._unreadable_meshes[tag]:
+                references = list(dict.fromkeys(reference for _, reference in unreadable))
+                first = self._meshes[tag, references[0]]
                 assert isinstance(first, WorkbenchError)
-                message = f"{count} {tag} mesh file(s) cannot be {effect}. The first: {first.message}."
-                yield report("missing_mesh", (link for link, _ in lost), message, first.hint)
+                message = (
+                    f"{len(references)} {tag} mesh file(s) cannot be loaded, so those shapes {consequence}. The first "
+                    f"problem: {first.message}."
+                )
+                yield report("missing_mesh", (link for link, _ in unreadable), message, first.hint)
             if bad := self._bad_shapes[tag]:
-                fault = next(iter(bad.values()))
-                message = f"A <{tag}> of {join_names(bad, 4)} cannot be {effect}. The first: {fault.message}."
-                yield report("bad_shape", bad, message, fault.hint)
-        if self._empty:
-            message = f"A <visual> or a <collision> with no shape in it is skipped, on {join_names(self._empty, 4)}."
-            yield info("empty_shape", self._empty, message, "Give it a shape, or remove it.")
+                first = next(iter(bad.values()))
+                message = (
+                    f"A <{tag}> of {join_names(bad, 4)} cannot be read, so those shapes {consequence}. The first "
+                    f"problem: {first.message}."
+                )
+                yield report("bad_shape", bad, message, first.hint)
+        if links := self._with_empty_shapes:
+            message = (
+                "These links have a <visual> or a <collision> with no shape in it, which is skipped: "
+                f"{join_names(links, 4)}."
+            )
+            yield info("empty_shape", links, message, "Give that element a shape, or remove it.")
 
-    def _geoms(self, values: Values, element: Element) -> list[Geom]:
+    def _geoms(self, reader: ElementReader, element: Element) -> list[Geom]:
         shape = element.find("geometry/*")
         if shape is None or (shape.tag == "mesh" and not shape.get("filename", "").strip()):
-            self._empty.append(values.name)
+            self._with_empty_shapes.append(reader.name)
             return []
-        kind, pose = local_name(shape.tag), values.origin(element)
-        color = self._color(values, element.find("material"))
+        kind = local_name(shape.tag)
+        pose = reader.origin(element)
+        color = self._color(reader, element.find("material"))
         if kind == "mesh":
-            return [replace(geom, pose=pose) for geom in self._mesh(values, shape, element.tag, color)]
+            return [replace(geom, pose=pose) for geom in self._mesh(reader, shape, element.tag, color)]
         if kind == "box":
-            geom = Geom("box", tuple(edge / 2 for edge in values.numbers(shape, "size", None, 3)))
+            geom = Geom("box", tuple(edge / 2 for edge in reader.numbers(shape, "size", None, 3)))
         elif kind == "sphere":
-            geom = Geom("sphere", (values.number(shape, "radius", None),))
+            geom = Geom("sphere", (reader.number(shape, "radius", None),))
         elif kind in ("cylinder", "capsule"):
-            size = values.number(shape, "radius", None), values.number(shape, "length", None) / 2
+            size = reader.number(shape, "radius", None), reader.number(shape, "length", None) / 2
             geom = Geom("cylinder" if kind == "cylinder" else "capsule", size)
         else:
-            raise values.fault(f"has the unknown shape <{kind}>", "Use box, sphere, cylinder, capsule or mesh.")
+            raise reader.bad_file(f"has the unknown shape <{kind}>", "Use box, sphere, cylinder, capsule or mesh.")
         return [replace(geom, pose=pose, color=color or GREY)]
 
-    def _color(self, values: Values, material: Element | None) -> Color | None:
+    def _color(self, reader: ElementReader, material: Element | None) -> Color | None:
         if material is not None and material.find("color") is None:
             material = self._materials.get(material.get("name"))
         if material is not None:
-            with suppress(BadFileError):  # A colour is not worth the shape.
-                red, green, blue, _ = np.clip(values.numbers(material.find("color"), "rgba", None, 4), 0, 1).tolist()
+            with suppress(BadFileError):  # A bad colour is no reason to lose the shape.
+                red, green, blue, _ = np.clip(reader.numbers(material.find("color"), "rgba", None, 4), 0, 1).tolist()
                 return red, green, blue
         return None
 
-    def _mesh(self, values: Values, shape: Element, tag: str, color: Color | None) -> list[Geom]:
+    def _mesh(self, reader: ElementReader, shape: Element, tag: str, color: Color | None) -> list[Geom]:
         reference = shape.get("filename", "")
         if (tag, reference) not in self._meshes:
-            self._meshes[tag, reference] = self._pieces(reference, tag)
-        if isinstance(pieces := self._meshes[tag, reference], WorkbenchError):
-            self._lost_meshes[tag].append((values.name, reference))
+            self._meshes[tag, reference] = self._read_mesh_file(reference, tag)
+        parts = self._meshes[tag, reference]
+        if isinstance(parts, WorkbenchError):
+            self._unreadable_meshes[tag].append((reader.name, reference))
             return []
-        self._triangles += sum(len(piece.mesh.faces) for piece in pieces)
+        self._triangles += sum(len(part.mesh.faces) for part in parts)
         check_triangles(self._triangles, self._path)
-        scale = np.array(values.numbers(shape, "scale", "1", 3 if len(shape.get("scale", "").split()) > 1 else 1))
+        count = 3 if len(shape.get("scale", "").split()) > 1 else 1  # One number scales all three axes.
+        scale = np.array(reader.numbers(shape, "scale", "1", count))
         winding = -1 if np.prod(scale) < 0 else 1
         return [
-            Geom("mesh", mesh=Mesh(mesh.vertices * scale, mesh.faces[:, ::winding]), color=own or color or GREY)
-            for mesh, own in pieces
+            Geom("mesh", mesh=Mesh(mesh.vertices * scale, mesh.faces[:, ::winding]), color=mesh_color or color or GREY)
+            for mesh, mesh_color in parts
         ]
 
-    def _pieces(self, reference: str, tag: str) -> list[Piece] | WorkbenchError:
+    def _read_mesh_file(self, reference: str, tag: str) -> list[MeshPart] | WorkbenchError:
         try:
-            self.files.append(file := self._find(reference))
-            return (read_mesh if tag == "visual" else read_collision_mesh)(file, self._mesh_cache)
+            file = self._find(reference)
+            self.files.append(file)
+            read = read_mesh if tag == "visual" else read_collision_mesh
+            return read(file, self._mesh_cache)
         except (LimitError, CancelledError):
             raise
         except WorkbenchError as fault:
             return fault
 
     def _find(self, reference: str) -> Path:
-        """MuJoCo looks in its `meshdir`, and may keep only the last part of the reference."""
+        """Find a mesh, also as MuJoCo does: in its `meshdir`, and perhaps by only the last part of the reference."""
         try:
             return self._finder.find(reference, list(dict.fromkeys([self._path.parent, self._mesh_folder])))
         except WorkbenchError:
@@ -135,3 +156,12 @@ class LinkReader:
             if self._mesh_folder != self._path.parent and stripped.is_file():
                 return stripped
             raise
+
+
+def _read_inertial(reader: ElementReader, element: Element | None) -> Inertial:
+    if element is None:
+        return Inertial()
+    tensor = element.find("inertia")
+    xx, xy, xz, yy, yz, zz = (reader.number(tensor, name) for name in ("ixx", "ixy", "ixz", "iyy", "iyz", "izz"))
+    inertia = np.array([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]])
+    return Inertial(reader.number(element.find("mass"), "value"), inertia=inertia).moved(reader.origin(element))

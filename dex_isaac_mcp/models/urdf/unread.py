@@ -1,4 +1,4 @@
-"""Names all that a URDF holds beyond what is read, unless it has no bearing on the physics."""
+"""Reports whatever a URDF holds beyond what is read, unless it has no effect on the physics."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -38,39 +38,43 @@ _READ = {
     "mujoco": "compiler",
     "compiler": "meshdir assetdir strippath",
 }
-_NO_BEARING = {
+_IRRELEVANT = {
     *("name", "type", "version", "visual", "material", "verbose", "sensor", "calibration", "hardwareInterface"),
     *("ros2_control", "schemaLocation", "noNamespaceSchemaLocation", "discardvisual", "texturedir"),
 }
 
 
 def unread_parts(robot: Element) -> Iterator[Finding]:
-    """Warnings for what closes a loop or adds a spring, and one `not_read` for all the rest."""
-    closing = [*robot.iterfind("gazebo/joint"), *(each for each in robot if local_name(each.tag) == "loop_joint")]
-    if names := list(dict.fromkeys(each.get("name", "unnamed") for each in closing)):
-        fix = "Any loop that they close stays open. Use a mimic, or a USD or MJCF file."
-        yield not_simulated(f"joints outside the URDF tree, {join_names(names, 4)}", names, fix)
-    springs = robot.iterfind("gazebo[@reference][springStiffness]")
-    if names := [s.get("reference", "") for s in springs if s.findtext("springStiffness", "").strip(" \n\t0.")]:
-        yield not_simulated(f"Gazebo's springStiffness on {join_names(names, 4)}", names)
-    inside: dict[str, dict[str, None]] = defaultdict(dict)
+    """Yield warnings for whatever closes a loop or adds a spring, and one `not_read` finding for all the rest."""
+    loop_joints = robot.findall("gazebo/joint") + [child for child in robot if local_name(child.tag) == "loop_joint"]
+    if names := list(dict.fromkeys(joint.get("name", "unnamed") for joint in loop_joints)):
+        fix = "Any loop that they close stays open. Use a <mimic> instead, or describe the robot in USD or MJCF."
+        yield not_simulated(f"joints outside the URDF tree ({join_names(names, 4)})", names, fix)
+    with_springs = [
+        element.get("reference", "")
+        for element in robot.iterfind("gazebo[@reference][springStiffness]")
+        if element.findtext("springStiffness", "").strip(" \n\t0.")
+    ]
+    if with_springs:
+        yield not_simulated(f"Gazebo's springStiffness on {join_names(with_springs, 4)}", with_springs)
+    by_tag: dict[str, dict[str, None]] = defaultdict(dict)
     for tag, name in _unread(robot):
-        inside[tag][name] = None
-    if inside:
-        yield not_read(f"<{tag}> ({join_names(names, 16)})" for tag, names in inside.items())
+        by_tag[tag][name] = None
+    if by_tag:
+        yield not_read(f"<{tag}> ({join_names(names, 16)})" for tag, names in by_tag.items())
 
 
 def _unread(element: Element) -> Iterator[tuple[str, str]]:
-    """Each attribute and tag that is not read, after the tag that holds it."""
+    """Yield each attribute and tag that is not read, as (the tag that holds it, its name)."""
     tag = local_name(element.tag)
     read = _READ.get(tag, "").split()
     for name in map(local_name, element.attrib):
-        if name not in read and name not in _NO_BEARING:
+        if name not in read and name not in _IRRELEVANT:
             yield tag, name
     for child in element:
         name = local_name(child.tag)
         # Another tool's tag is not URDF's tag of the same name.
         if name in read and (name == child.tag or tag in ("geometry", "actuator")):
             yield from _unread(child)
-        elif name not in _NO_BEARING:
+        elif name not in _IRRELEVANT:
             yield tag, name

@@ -1,1 +1,1 @@
-"""USD into the neutral model, through usd-core."""
+"""Reads USD into the neutral model, and writes the neutral model as USD, with usd-core."""

@@ -1,4 +1,4 @@
-"""Findings on a USD file's roots, joint frames and variants."""
+"""Checks a USD file's articulation roots, joint frames and variants."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -11,10 +11,18 @@ from dex_isaac_mcp.models.transforms import Array, inverse
 from dex_isaac_mcp.models.usd.stage import Stage
 
 
-def root_faults(stage: Stage, roots: list[str], anchors: list[str], parts: list[str]) -> Iterator[Finding]:
-    """`parts` are the paths of the robot's bodies, the base first, and of its joints."""
+def check_roots(stage: Stage, roots: list[str], anchors: list[str], parts: list[str]) -> Iterator[Finding]:
+    """Find what Isaac Lab would refuse about the file's default prim and articulation root.
+
+    Args:
+        roots: The prim paths of the articulation roots.
+        anchors: The paths of the joints to the world.
+        parts: The paths of the robot's bodies, with the base first, and of its joints.
+    """
     top = stage.usd.GetDefaultPrim()
-    places = [*([str(top.GetPath())] if top and anchors else []), *anchors[:1]] or parts[:1]
+    places = anchors[:1] or parts[:1]
+    if top and anchors:
+        places.insert(0, str(top.GetPath()))
     where = " or ".join(places)
     if not top:
         message = "The file has no default prim, so Isaac Lab cannot reference it."
@@ -24,9 +32,8 @@ def root_faults(stage: Stage, roots: list[str], anchors: list[str], parts: list[
         yield error("no_root", places, message, f"Apply PhysicsArticulationRootAPI to {where}.")
     elif len(roots) > 1:
         is_nested = any(inner.startswith(f"{outer}/") for inner in roots for outer in roots)
-        message = (
-            f"The file has {len(roots)} articulation roots{', one inside another' * is_nested}: {join_names(roots, 4)}."
-        )
+        nesting = ", one inside another" if is_nested else ""
+        message = f"The file has {len(roots)} articulation roots{nesting}: {join_names(roots, 4)}."
         fix = f"Isaac Lab needs exactly one: keep PhysicsArticulationRootAPI only on {where}."
         yield error("nested_roots" if is_nested else "extra_roots", roots, message, fix)
     elif not any(f"{path}/".startswith(f"{roots[0]}/") for path in (*parts, *anchors)):
@@ -34,30 +41,45 @@ def root_faults(stage: Stage, roots: list[str], anchors: list[str], parts: list[
         yield error("misplaced_root", roots, message, f"Move PhysicsArticulationRootAPI to {where}.")
 
 
-def disjoint_frames(chains: Mapping[str, Sequence[Joint]], poses: Mapping[str, Array]) -> Iterator[Finding]:
-    """`chains` are the axes of each joint, and `poses` are where the file puts the links."""
-    apart = {}
+def check_joint_frames(chains: Mapping[str, Sequence[Joint]], poses: Mapping[str, Array]) -> Iterator[Finding]:
+    """Find the joints whose frame in the parent does not meet their frame in the child.
+
+    Args:
+        chains: The axes of each joint, by its name.
+        poses: Where the file puts each link.
+    """
+    gaps = {}
     for name, axes in chains.items():
         first = axes[0]
         gap = inverse(poses[first.parent] @ first.in_parent) @ poses[first.child] @ first.in_child
-        shift = gap[:3, 3] - sum(j.axis * (j.axis @ gap[:3, 3]) for j in axes if j.kind == "prismatic")
+        shift = gap[:3, 3] - sum(joint.axis * (joint.axis @ gap[:3, 3]) for joint in axes if joint.kind == "prismatic")
         hinges = [joint.axis for joint in axes if joint.kind == "revolute"]
-        cosine = (np.trace(gap[:3, :3]) - 1) / 2 if not hinges else hinges[0] @ gap[:3, :3] @ hinges[0]
         millimetres = 1000 * np.linalg.norm(shift)
-        degrees = np.degrees(np.arccos(np.clip(cosine, -1, 1))) * (len(hinges) < 2)
+        if not hinges:
+            cosine = (np.trace(gap[:3, :3]) - 1) / 2
+        elif len(hinges) == 1:
+            cosine = hinges[0] @ gap[:3, :3] @ hinges[0]
+        else:
+            cosine = 1.0  # With several hinges, the rotation is not checked.
+        degrees = np.degrees(np.arccos(np.clip(cosine, -1, 1)))
         if millimetres > 1 or degrees > 1:
-            apart[name] = f"{name} by {millimetres:.1f} mm and {degrees:.1f}°"
-    if apart:
-        message = f"Links were moved, because the two frames of a joint are apart: {join_names(apart.values(), 4)}."
-        yield warning("disjoint_frames", apart, message, "Correct its localPos and localRot, or the body's pose.")
-
-
-def variant_choices(stage: Stage, chosen: Mapping[str, str]) -> Iterator[Finding]:
-    sets = {name: each for name, each in stage.variant_sets().items() if name not in chosen}
-    if told := [
-        f"{name} is {each.GetVariantSelection() or 'unset'} (of {join_names(each.GetVariantNames())})"
-        for name, each in sets.items()
-    ]:
-        yield info(
-            "variants", (), f"The file has variants: {'; '.join(told)}.", "The robot JSON's `variants` selects others."
+            gaps[name] = f"{name} by {millimetres:.1f} mm and {degrees:.1f}°"
+    if gaps:
+        message = (
+            "The two frames of these joints are apart, so their links were moved to make them meet: "
+            f"{join_names(gaps.values(), 4)}."
         )
+        fix = "Correct the joint's localPos and localRot attributes, or the pose of its child body."
+        yield warning("disjoint_frames", gaps, message, fix)
+
+
+def report_variants(stage: Stage, chosen: Mapping[str, str]) -> Iterator[Finding]:
+    """List the variant sets for which the robot JSON has not `chosen` a variant."""
+    selections = []
+    for name, variant_set in stage.variant_sets().items():
+        if name not in chosen:
+            selection = variant_set.GetVariantSelection() or "unset"
+            selections.append(f"{name} is {selection} (of {join_names(variant_set.GetVariantNames())})")
+    if selections:
+        message = f"The file has variants: {'; '.join(selections)}."
+        yield info("variants", (), message, "To select others, set `variants` in the robot JSON.")

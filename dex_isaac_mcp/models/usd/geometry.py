@@ -1,4 +1,4 @@
-"""USD shapes, and their colour and friction."""
+"""Reads USD shapes, with their colour and friction."""
 
 from dataclasses import replace
 
@@ -22,15 +22,21 @@ _COLOR_INPUTS = ("diffuseColor", "diffuse_color_constant", "base_color", "diffus
 
 
 def is_drawn(prim: Prim) -> bool:
+    """Return whether a prim is visible in an ordinary render."""
     image = UsdGeom.Imageable(prim)
     return image.ComputeVisibility() != "invisible" and image.ComputePurpose() in ("default", "render")
 
 
 def read_shape(file: object, prim: Prim, placement: Array) -> Geom:
-    """`placement` takes the prim's coordinates to its link's, scale included. `file` is for messages."""
+    """Read a prim whose type is in `SHAPES`.
+
+    Args:
+        file: The USD file, for error messages.
+        placement: The matrix from the prim's coordinates to its link's, including any scale.
+    """
     kind = prim.GetTypeName()
     if kind == "Mesh":
-        geom = Geom("mesh", mesh=_mesh(file, prim))
+        geom = Geom("mesh", mesh=_read_mesh(file, prim))
     elif kind == "Cube":
         geom = Geom("box", (value(prim, "size") / 2,) * 3)
     elif kind == "Sphere":
@@ -42,18 +48,20 @@ def read_shape(file: object, prim: Prim, placement: Array) -> Geom:
             geom = Geom("mesh", mesh=cone(radius, height))
         else:
             geom = Geom("cylinder" if kind == "Cylinder" else "capsule", (radius, height / 2))
-    return replace(_placed(geom, placement), color=_color(prim), friction=material_value(prim, "dynamicFriction"))
+    return replace(
+        _apply_placement(geom, placement), color=_color(prim), friction=material_value(prim, "dynamicFriction")
+    )
 
 
 def material_value(prim: Prim, name: str) -> float:
-    """A property of the physics material that is bound to a prim."""
+    """Return a property of the physics material that is bound to a prim, or that property's default."""
     material = UsdShade.MaterialBindingAPI(prim).ComputeBoundMaterial("physics")[0]
     default = DEFAULT_FRICTION if name == "dynamicFriction" else 0.0
     return float(value(material.GetPrim(), f"physics:{name}", default)) if material else default
 
 
-def _placed(geom: Geom, placement: Array) -> Geom:
-    """A primitive stays one where the scale allows it; a squashed or sheared one becomes a mesh."""
+def _apply_placement(geom: Geom, placement: Array) -> Geom:
+    """Move and scale a shape. A primitive stays one if the scale allows it, and otherwise becomes a mesh."""
     pose, scale = split_scale(placement)
     x, y, z = np.abs(scale).tolist()
     if np.allclose(pose[:3, :3] * scale, placement[:3, :3], rtol=0, atol=1e-4 * max(x, y, z)):
@@ -65,13 +73,13 @@ def _placed(geom: Geom, placement: Array) -> Geom:
     return Geom("mesh", mesh=Mesh(apply(placement, vertices), faces[:, ::-1] if scale[0] < 0 else faces))
 
 
-def _mesh(file: object, prim: Prim) -> Mesh:
+def _read_mesh(file: object, prim: Prim) -> Mesh:
     points = np.array(value(prim, "points", []), float).reshape(-1, 3)
     counts, indices = (np.array(value(prim, name, []), int) for name in ("faceVertexCounts", "faceVertexIndices"))
     in_range = ((indices >= 0) & (indices < len(points))).all() and (counts >= 0).all()
     if counts.sum() != len(indices) or not in_range or not np.isfinite(points).all():
-        raise BadFileError(f"{file}: the mesh {prim.GetPath()} is corrupt", "Export it again.")
-    fans = np.maximum(counts - 2, 0)
+        raise BadFileError(f"{file}: the mesh {prim.GetPath()} has corrupt points or faces", "Export the mesh again.")
+    fans = np.maximum(counts - 2, 0)  # Each polygon becomes a fan of this many triangles.
     check_triangles(int(fans.sum()), f"{file}: the mesh {prim.GetPath()}")
     first = np.repeat(np.cumsum(counts) - counts, fans)
     turn = np.arange(fans.sum()) - np.repeat(np.cumsum(fans) - fans, fans)
@@ -80,7 +88,7 @@ def _mesh(file: object, prim: Prim) -> Mesh:
 
 
 def _color(prim: Prim) -> tuple[float, float, float]:
-    """The first diffuse colour in the bound material, else the display colour. USD's colours are linear."""
+    """Return the first diffuse colour in the bound material, or else the display colour. USD's colours are linear."""
     candidates = []
     for holder in (prim, *(child for child in prim.GetChildren() if child.GetTypeName() == "GeomSubset")):
         if material := UsdShade.MaterialBindingAPI(holder).ComputeBoundMaterial()[0]:

@@ -1,4 +1,4 @@
-"""A layer over a USD robot that sets its drives and its joints' own properties, in that file's own units."""
+"""Writes a layer over a USD robot that sets its drives and its joints' own dynamics, in that file's own units."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -12,52 +12,59 @@ from dex_isaac_mcp.models.usd.stage import Prim, lineage, opened
 from dex_isaac_mcp.models.usd.writer import write_physx_axis
 
 
-def write_layer(model: RobotModel, gains: Gains, path: Path, source_as: str) -> list[str]:
-    """`source_as` is how the layer names the model's file. Returns the joints that USD can give no drive."""
+def write_layer(model: RobotModel, gains: Gains, path: Path, source_reference: str) -> list[str]:
+    """Write the layer to `path`. Return the names of the joints to which USD can give no drive.
+
+    Args:
+        source_reference: The path by which the layer refers to the model's file.
+    """
     with opened(model.source, model.variants) as source:
-        layer, below = Sdf.Layer.CreateAnonymous(), source.usd.GetRootLayer()
-        layer.subLayerPaths.append(below.identifier)
-        for key in below.pseudoRoot.ListInfoKeys():  # Units, the up axis and the default prim are not inherited.
+        layer = Sdf.Layer.CreateAnonymous()
+        source_layer = source.usd.GetRootLayer()
+        layer.subLayerPaths.append(source_layer.identifier)
+        for key in source_layer.pseudoRoot.ListInfoKeys():  # Units, the up axis and the default prim are not inherited.
             if not key.startswith("subLayer"):
-                layer.pseudoRoot.SetInfo(key, below.pseudoRoot.GetInfo(key))
-        stage, skipped = Usd.Stage.Open(layer), []
+                layer.pseudoRoot.SetInfo(key, source_layer.pseudoRoot.GetInfo(key))
+        stage = Usd.Stage.Open(layer)
+        skipped = []
         for name, selection in model.variants.items():
             stage.GetDefaultPrim().GetVariantSet(name).SetVariantSelection(selection)
         for joint in model.movable:
             assert joint.prim
-            where, axis = joint.prim
-            for ancestor in reversed([each.GetPath() for each in lineage(stage.GetPrimAtPath(where))]):
+            joint_path, axis = joint.prim
+            for ancestor in reversed([parent.GetPath() for parent in lineage(stage.GetPrimAtPath(joint_path))]):
                 if stage.GetPrimAtPath(ancestor).IsInstance():  # Nothing inside an instance can be overridden.
                     stage.GetPrimAtPath(ancestor).SetInstanceable(False)
-            prim, name = stage.GetPrimAtPath(where), joint.name
+            prim = stage.GetPrimAtPath(joint_path)
+            name = joint.name
             if prim.IsA(UsdPhysics.SphericalJoint):
                 skipped.append(name)
                 continue
-            position, effort = units_of(source, joint.kind == "revolute")
+            position_unit, effort_unit = units_of(source, joint.kind == "revolute")
             drive = UsdPhysics.DriveAPI.Apply(prim, axis)
             drive.CreateTypeAttr("force")
-            drive.CreateStiffnessAttr(gains.stiffness[name] * position / effort)
-            drive.CreateDampingAttr(gains.damping[name] * position / effort)
-            drive.CreateMaxForceAttr(gains.effort[name] / effort)
+            drive.CreateStiffnessAttr(gains.stiffness[name] * position_unit / effort_unit)
+            drive.CreateDampingAttr(gains.damping[name] * position_unit / effort_unit)
+            drive.CreateMaxForceAttr(gains.effort[name] / effort_unit)
             limited = replace(joint, drive=replace(joint.drive, velocity=gains.velocity[name]))
-            write_physx_axis(prim, axis, limited, position, effort)
+            write_physx_axis(prim, axis, limited, position_unit, effort_unit)
             if axis in ("angular", "linear"):
-                _override_other_engines(prim, joint, position, effort)
-        layer.subLayerPaths[0] = source_as
+                _override_other_engines(prim, joint, position_unit, effort_unit)
+        layer.subLayerPaths[0] = source_reference
         layer.Export(str(path))
     return skipped
 
 
-def _override_other_engines(prim: Prim, joint: Joint, position: float, effort: float) -> None:
-    """Newton's and MuJoCo's attributes, where the file has them, must not contradict PhysX's."""
-    inertia = effort if joint.kind == "revolute" else effort / position
+def _override_other_engines(prim: Prim, joint: Joint, position_unit: float, effort_unit: float) -> None:
+    """Set Newton's and MuJoCo's attributes, where the file has them, so that they do not contradict PhysX's."""
+    inertia_unit = effort_unit if joint.kind == "revolute" else effort_unit / position_unit
     stored = {
-        "newton:armature": joint.armature / inertia,
-        "newton:damping": joint.damping * position / effort,
-        "newton:friction": joint.friction / effort,
-        "mjc:armature": joint.armature / inertia,
+        "newton:armature": joint.armature / inertia_unit,
+        "newton:damping": joint.damping * position_unit / effort_unit,
+        "newton:friction": joint.friction / effort_unit,
+        "mjc:armature": joint.armature / inertia_unit,
         "mjc:damping": joint.damping,
-        "mjc:frictionloss": joint.friction / effort,
+        "mjc:frictionloss": joint.friction / effort_unit,
     }
     for name, value in stored.items():
         if prim.HasAttribute(name):

@@ -1,4 +1,4 @@
-"""A USD file's articulation: which bodies and joints form the tree, and which joints close loops."""
+"""Reads a USD file's articulation: which bodies and joints form the tree, and which joints close loops."""
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,13 +10,13 @@ from pxr import UsdPhysics
 from dex_isaac_mcp.config.findings import Finding, not_simulated, warning
 from dex_isaac_mcp.errors import BadFileError, join_names
 from dex_isaac_mcp.models import compound
-from dex_isaac_mcp.models.assemble import assemble, floating_base, left_out
+from dex_isaac_mcp.models.assemble import assemble, floating_base_finding, left_out_finding
 from dex_isaac_mcp.models.meshes import check_triangles
-from dex_isaac_mcp.models.model import Link, Loop, RobotModel
+from dex_isaac_mcp.models.model import Joint, Link, Loop, RobotModel
 from dex_isaac_mcp.models.transforms import split_scale
 from dex_isaac_mcp.models.usd.bodies import collision_source, is_body, owner, read_link
 from dex_isaac_mcp.models.usd.filters import collision_filters
-from dex_isaac_mcp.models.usd.findings import disjoint_frames, root_faults, variant_choices
+from dex_isaac_mcp.models.usd.findings import check_joint_frames, check_roots, report_variants
 from dex_isaac_mcp.models.usd.geometry import SHAPES
 from dex_isaac_mcp.models.usd.joints import WORLD, UsdJoint
 from dex_isaac_mcp.models.usd.mujoco_prims import with_mujoco_prims
@@ -25,76 +25,73 @@ from dex_isaac_mcp.models.usd.unread import unread_parts
 
 
 def read_usd(path: Path | str, variants: Mapping[str, str] = {}) -> RobotModel:
+    """Read a USD file into the neutral model. `variants` selects a variant for each set of the default prim."""
     with opened(path, variants) as stage:
         return assemble(_draft(stage, variants))
 
 
 def _draft(stage: Stage, variants: Mapping[str, str]) -> RobotModel:
-    prims, findings = stage.prims(), stage.findings
-    findings += variant_choices(stage, variants)
+    prims = stage.prims()
+    findings = stage.findings
+    findings += report_variants(stage, variants)
     bodies = {str(prim.GetPath()): prim for prim in prims if is_body(prim)}
     if not bodies:
         hint = " ".join(["Give the file that has the robot's physics (PhysicsRigidBodyAPI).", *stage.warnings])
         raise BadFileError(f"{stage.path} has no rigid body, so it is not a robot", hint)
     enabled = [prim for prim in prims if prim.IsA(UsdPhysics.Joint) and value(prim, "physics:jointEnabled", True)]
-    in_file = [UsdJoint(stage, prim) for prim in enabled]
-    every_joint = [joint for joint in in_file if len(set(joint.bodies)) == 2]
+    file_joints = [UsdJoint(stage, prim) for prim in enabled]
+    two_body_joints = [joint for joint in file_joints if len(set(joint.bodies)) == 2]
     root_prims = [prim for prim in prims if "PhysicsArticulationRootAPI" in schemas(prim)]
     roots = [str(prim.GetPath()) for prim in root_prims]
 
-    own_joints = _without_anchored_scenery(bodies, every_joint, roots)
-    base, joints = _base(bodies, own_joints, roots)
+    # Decide what the robot is. Bodies and joints go by their prim paths here, and `names` has their final names.
+    robot_joints = _without_anchored_scenery(bodies, two_body_joints, roots)
+    base, joints = _choose_base(bodies, robot_joints, roots)
     tree = _spanning_tree(base, joints)
-    stacks = _stacks(tree, joints)
-    stacked = {joint for stack in stacks.values() for joint in stack}
+    stacks = _stacked_joints(tree, joints)
+    tree_joints = {joint for stack in stacks.values() for joint in stack}
     members = [base, *(joint.bodies[1 - side] for joint, side in tree.items())]
     link_names = _short_names(members)
     names = link_names | _short_names(joint.path for joint in joints)
-    shapes = defaultdict(list)
-    for prim in prims:
-        if prim.GetTypeName() in SHAPES:
-            shapes[str(body.GetPath()) if (body := owner(prim)) else WORLD].append(prim)
-    if outside := [path for path in members if path != WORLD and path not in bodies]:
-        raise BadFileError(f"{stage.path}: {outside[0]} is outside the default prim", "Move it under that prim.")
-    # Instances make many meshes of one, so they are counted before any is read.
-    check_triangles(sum(len(value(shape, "faceVertexCounts", ())) for p in members for shape in shapes[p]), stage.path)
-    links = [read_link(stage, names[p], bodies[p], shapes[p]) if p != WORLD else Link(names[p]) for p in members]
-    closing = [joint for joint in joints if joint not in stacked and all(body in names for body in joint.bodies)]
+    loop_joints = [
+        joint for joint in joints if joint not in tree_joints and all(body in names for body in joint.bodies)
+    ]
 
+    shapes = _shapes_by_body(prims)
+    links = _read_links(stage, {path: names[path] for path in members}, bodies, shapes)
     scenery = [path for path in bodies if path not in names]
-    scenery += [joint.path for joint in joints if joint not in stacked and joint not in closing]
-    scenery += [joint.path for joint in in_file if joint not in every_joint and joint.type != "PhysicsFixedJoint"]
+    scenery += [joint.path for joint in joints if joint not in tree_joints and joint not in loop_joints]
+    scenery += [
+        joint.path for joint in file_joints if joint not in two_body_joints and joint.type != "PhysicsFixedJoint"
+    ]
     scenery += [str(shape.GetPath()) for shape in shapes[WORLD] if collision_source(shape)]
     if scenery:
-        findings.append(left_out(scenery))
-    chains = {}
-    for first, stack in stacks.items():
-        parent = first.bodies[tree[first]]
-        chains[first.path] = [axis for joint in stack for axis in joint.in_tree(joint.bodies.index(parent), names)]
-    series = [compound.in_series(axes) for axes in chains.values()]
-    split = {names[j.path]: chains[j.path] for j, stack in stacks.items() if len(chains[j.path]) > len(stack)}
-    findings += compound.disclosure(list(split), [joint.name for axes in split.values() for joint in axes])
-    if in_series := [names[joint.path] for stack in stacks.values() if len(stack) > 1 for joint in stack]:
-        message = (
-            f"Joints between the same two bodies are read as axes in series, in this order: {join_names(in_series)}."
-        )
-        fix = "PhysX would take them for a loop, so put a light link between them, or use the robot_export copy."
-        findings.append(warning("joints_stacked", in_series, message, fix))
-    moving, tendons = with_mujoco_prims(stage, prims, [joint for each, _ in series for joint in each])
-    loops = tuple(loop for joint in closing for loop in _loop(joint, names, findings))
-    anchors = [joint.path for joint in own_joints if WORLD in joint.bodies]
-    findings += [*root_faults(stage, roots, anchors, [*members, *chains]), *unread_parts(stage, prims, names)]
-    poses = {names[p]: np.eye(4) if p == WORLD else split_scale(stage.world(bodies[p]))[0] for p in members}
-    findings += disjoint_frames({names[path]: axes for path, axes in chains.items()}, poses)
-    findings += [] if anchors else [floating_base(names[base])]
+        findings.append(left_out_finding(scenery))
+
+    chains = _read_chains(tree, stacks, names, findings)
+    single_axes: list[Joint] = []
+    for axes in chains.values():
+        series, virtual_links = compound.chain_axes(axes)
+        single_axes += series
+        links += virtual_links
+    single_axes, tendons = with_mujoco_prims(stage, prims, single_axes)
+    loops = tuple(loop for joint in loop_joints for loop in _read_loop(joint, names, findings))
+
+    anchors = [joint.path for joint in robot_joints if WORLD in joint.bodies]
+    findings += check_roots(stage, roots, anchors, [*members, *chains])
+    findings += unread_parts(stage, prims, names)
+    poses = {names[path]: np.eye(4) if path == WORLD else split_scale(stage.world(bodies[path]))[0] for path in members}
+    findings += check_joint_frames({names[path]: axes for path, axes in chains.items()}, poses)
+    if not anchors:
+        findings.append(floating_base_finding(names[base]))
     colliders = {path: list(filter(collision_source, shapes[path])) for path in members}
     filtered, filtered_colliders = collision_filters(stage, prims, link_names, colliders)
     switches = ("physxArticulation:enabledSelfCollisions", "newton:selfCollisionEnabled")
     return RobotModel(
         name=Path(stage.path).stem,
         source=stage.path,
-        links=(*links, *(link for _, between in series for link in between)),
-        joints=tuple(moving),
+        links=tuple(links),
+        joints=tuple(single_axes),
         root_pose=poses[names[base]],
         loops=loops,
         filtered=filtered,
@@ -108,29 +105,91 @@ def _draft(stage: Stage, variants: Mapping[str, str]) -> RobotModel:
     )
 
 
+def _shapes_by_body(prims: list[Prim]) -> defaultdict[str, list[Prim]]:
+    """Return the shapes by the path of the body that owns them, or under `WORLD` if none does."""
+    shapes = defaultdict(list)
+    for prim in prims:
+        if prim.GetTypeName() in SHAPES:
+            body = owner(prim)
+            shapes[str(body.GetPath()) if body else WORLD].append(prim)
+    return shapes
+
+
+def _read_links(
+    stage: Stage, names: Mapping[str, str], bodies: Mapping[str, Prim], shapes: defaultdict[str, list[Prim]]
+) -> list[Link]:
+    """Read the bodies whose paths are the keys of `names`."""
+    for path in names:
+        if path != WORLD and path not in bodies:
+            message = f"{stage.path}: the body {path} is outside the default prim"
+            raise BadFileError(message, "Move it under the default prim, or correct the file's defaultPrim.")
+    # Instances make many meshes out of one, so their faces are counted before any mesh is read.
+    faces = sum(len(value(shape, "faceVertexCounts", ())) for path in names for shape in shapes[path])
+    check_triangles(faces, stage.path)
+    return [
+        Link(name) if path == WORLD else read_link(stage, name, bodies[path], shapes[path])
+        for path, name in names.items()
+    ]
+
+
+def _read_chains(
+    tree: Mapping[UsdJoint, int],
+    stacks: Mapping[UsdJoint, list[UsdJoint]],
+    names: dict[str, str],
+    findings: list[Finding],
+) -> dict[str, list[Joint]]:
+    """Return all the axes between each two jointed bodies, by the path of the tree's joint between them."""
+    chains = {}
+    split = {}
+    stacked = []
+    for first, stack in stacks.items():
+        parent = first.bodies[tree[first]]
+        axes = [axis for joint in stack for axis in joint.tree_joints(joint.bodies.index(parent), names)]
+        chains[first.path] = axes
+        if len(axes) > len(stack):
+            split[names[first.path]] = axes
+        if len(stack) > 1:
+            stacked += [names[joint.path] for joint in stack]
+    findings += compound.split_findings(list(split), [joint.name for axes in split.values() for joint in axes])
+    if stacked:
+        message = (
+            "Several joints connect the same two bodies. They are read as axes in series, in this order: "
+            f"{join_names(stacked)}."
+        )
+        fix = (
+            "PhysX would take them for a closed loop. For Isaac Sim, put a light link between them, or use the copy "
+            "that robot_export writes."
+        )
+        findings.append(warning("joints_stacked", stacked, message, fix))
+    return chains
+
+
 def _without_anchored_scenery(bodies: Iterable[str], joints: list[UsdJoint], roots: list[str]) -> list[UsdJoint]:
-    """The robot is the group of joined bodies with the most movable joints. If it floats, nothing anchored is of it."""
+    """Drop the joints to the world if the robot floats, because they then hold only scenery.
+
+    The robot is the group of joined bodies that has the most movable joints.
+    """
     groups = {body: {body} for body in (*bodies, *(body for joint in joints for body in joint.bodies))}
     for first, second in (joint.bodies for joint in joints if WORLD not in joint.bodies):
         if groups[first] is not groups[second]:
             groups[first] |= groups[second]
             groups.update(dict.fromkeys(groups[second], groups[first]))
-    own: dict[int, list[UsdJoint]] = defaultdict(list)
+    joints_by_group: dict[int, list[UsdJoint]] = defaultdict(list)
     for joint in joints:
-        own[id(groups[max(joint.bodies)])].append(joint)
+        joints_by_group[id(groups[max(joint.bodies)])].append(joint)
 
     def rank(body: str) -> tuple[int, bool, bool]:
-        held = own[id(groups[body])]
-        is_anchored = any(WORLD in joint.bodies for joint in held)
-        has_root = not groups[body].isdisjoint(roots) or any(joint.path in roots for joint in held)
-        return sum(joint.type != "PhysicsFixedJoint" for joint in held), has_root, is_anchored
+        group_joints = joints_by_group[id(groups[body])]
+        is_anchored = any(WORLD in joint.bodies for joint in group_joints)
+        has_root = not groups[body].isdisjoint(roots) or any(joint.path in roots for joint in group_joints)
+        return sum(joint.type != "PhysicsFixedJoint" for joint in group_joints), has_root, is_anchored
 
     robot = max((body for body in groups if body != WORLD), key=rank)
     return joints if rank(robot)[2] else [joint for joint in joints if WORLD not in joint.bodies]
 
 
-def _stacks(tree: Mapping[UsdJoint, int], joints: list[UsdJoint]) -> dict[UsdJoint, list[UsdJoint]]:
-    """For each joint of the tree, itself and the further axes between the same two bodies, in the file's order.
+def _stacked_joints(tree: Mapping[UsdJoint, int], joints: list[UsdJoint]) -> dict[UsdJoint, list[UsdJoint]]:
+    """For each joint of the tree, return itself and any further axes between the same two bodies, in the file's order.
 
     That is how converters write an MJCF body that has several joints.
     """
@@ -143,8 +202,8 @@ def _stacks(tree: Mapping[UsdJoint, int], joints: list[UsdJoint]) -> dict[UsdJoi
     return stacks
 
 
-def _base(bodies: dict[str, Prim], joints: list[UsdJoint], roots: list[str]) -> tuple[str, list[UsdJoint]]:
-    """The root link, and the joints to read. A lone anchor is dropped: `fix_root_link` decides what holds the base."""
+def _choose_base(bodies: dict[str, Prim], joints: list[UsdJoint], roots: list[str]) -> tuple[str, list[UsdJoint]]:
+    """Return the base link, and the joints to read. A lone anchor is dropped, because `fix_root_link` decides that."""
     grounded = [joint for joint in joints if WORLD in joint.bodies]
     if len(grounded) == 1 and grounded[0].type == "PhysicsFixedJoint":
         return max(grounded[0].bodies), [joint for joint in joints if joint is not grounded[0]]
@@ -163,16 +222,19 @@ def _base(bodies: dict[str, Prim], joints: list[UsdJoint], roots: list[str]) -> 
 
 
 def _spanning_tree(base: str, joints: list[UsdJoint]) -> dict[UsdJoint, int]:
-    """The joints of the tree, each with the side (body0 or body1) that is nearer to the base."""
+    """Return the joints of the tree, each with its side (0 for body0, 1 for body1) that is nearer to the base."""
     touching = defaultdict(list)
     for joint in joints:
         if not joint.excluded:
             for side, body in enumerate(joint.bodies):
                 touching[body].append((joint, side))
-    tree, reached, pending = {}, {base}, deque([base])
+    tree = {}
+    reached = {base}
+    pending = deque([base])
     while pending:
         for joint, side in touching[pending.popleft()]:
-            if (child := joint.bodies[1 - side]) not in reached:
+            child = joint.bodies[1 - side]
+            if child not in reached:
                 tree[joint] = side
                 reached.add(child)
                 pending.append(child)
@@ -180,21 +242,26 @@ def _spanning_tree(base: str, joints: list[UsdJoint]) -> dict[UsdJoint, int]:
 
 
 def _short_names(paths: Iterable[str]) -> dict[str, str]:
-    """A prim goes by its name, or by its whole path where another has the same name."""
+    """Name each prim by the last part of its path, or by its whole path if another prim has the same last part."""
     names = {path: path.rpartition("/")[2] or "(world)" for path in paths}
     uses = Counter(names.values())
     return {path: name if uses[name] == 1 else path for path, name in names.items()}
 
 
-def _loop(joint: UsdJoint, names: dict[str, str], findings: list[Finding]) -> Iterator[Loop]:
-    name, prim = names[joint.path], joint.prim
-    if not (kind := joint.as_loop()):
+def _read_loop(joint: UsdJoint, names: dict[str, str], findings: list[Finding]) -> Iterator[Loop]:
+    name = names[joint.path]
+    prim = joint.prim
+    kind = joint.loop_kind()
+    if not kind:
         fix = "The loop stays open. Close it with a revolute, spherical or fixed joint."
         findings.append(not_simulated(f"{joint.path}, a {joint.type} that closes a loop", [name], fix))
         return
     if not joint.excluded:
-        message = f"{joint.path} closes a loop, but lacks excludeFromArticulation: it is read as if it had it."
-        findings.append(warning("loop_not_excluded", [name], message, "Set that on one joint of the loop."))
+        message = (
+            f"The joint {joint.path} closes a loop, but does not set excludeFromArticulation. It is read as if it did."
+        )
+        fix = "Set physics:excludeFromArticulation on one joint of the loop."
+        findings.append(warning("loop_not_excluded", [name], message, fix))
     limited = any(abs(value(prim, f"physics:{side}Limit", np.inf)) < 360 for side in ("lower", "upper"))
     if limited or value(prim, "drive:angular:physics:stiffness"):
         findings.append(not_simulated(f"the limits and the drive of the loop joint {joint.path}", [name]))

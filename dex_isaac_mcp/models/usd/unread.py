@@ -1,4 +1,4 @@
-"""Names all that a USD file says of physics beyond what is read."""
+"""Reports whatever a USD file says about physics beyond what is read."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -12,11 +12,11 @@ from dex_isaac_mcp.models.usd.bodies import is_body, owner
 from dex_isaac_mcp.models.usd.geometry import SHAPES
 from dex_isaac_mcp.models.usd.stage import Prim, Stage, schemas, value
 
-_EARTH = 9.81
+_EARTH_GRAVITY = 9.81
 _SLIGHT_DAMPING = 0.1  # PhysX's default is 0.05.
 _WRONG_DRIVES = {"PhysicsRevoluteJoint": "PhysicsDriveAPI:linear", "PhysicsPrismaticJoint": "PhysicsDriveAPI:angular"}
-_OMITTED: dict[str, Callable[[Prim], object]] = {
-    "PhysX's jointFriction, a coefficient and no torque,": lambda prim: value(prim, "physxJoint:jointFriction"),
+_UNSIMULATED_SETTINGS: dict[str, Callable[[Prim], object]] = {
+    "PhysX's jointFriction (a coefficient, not a torque)": lambda prim: value(prim, "physxJoint:jointFriction"),
     "kinematicEnabled": lambda prim: value(prim, "physics:kinematicEnabled"),
     "rigidBodyEnabled = false": lambda prim: not value(prim, "physics:rigidBodyEnabled", True),
     "linearDamping or angularDamping": lambda prim: any(
@@ -25,10 +25,10 @@ _OMITTED: dict[str, Callable[[Prim], object]] = {
     "breakForce or breakTorque": lambda prim: any(
         value(prim, f"physics:break{kind}", np.inf) < 1e9 for kind in ("Force", "Torque")
     ),
-    "a linear drive of a hinge, or an angular one of a slide,": lambda prim: (
+    "a drive of the wrong kind (linear for a revolute joint, or angular for a prismatic one)": lambda prim: (
         _WRONG_DRIVES.get(prim.GetTypeName()) in schemas(prim)
     ),
-    "collisions between the two links": lambda prim: (
+    "collisions between a joint's two links": lambda prim: (
         "Joint" in prim.GetTypeName() and value(prim, "physics:collisionEnabled")
     ),
     "a static friction above the dynamic one": lambda prim: any(
@@ -39,7 +39,7 @@ _OMITTED: dict[str, Callable[[Prim], object]] = {
     "the distance limit": lambda prim: "PhysicsLimitAPI:distance" in schemas(prim),
     "mjc:ref": lambda prim: value(prim, "mjc:ref"),
 }
-_OMITTED_KINDS = (
+_UNSIMULATED_SCHEMAS = (
     "PhysxTendon",
     "PhysxDeformable",
     "PhysxPhysicsGearJoint",
@@ -71,35 +71,41 @@ READ = {prefix + name for prefix, names in _READ_BY_PREFIX.items() for name in n
 
 
 def unread_parts(stage: Stage, prims: list[Prim], names: Mapping[str, str]) -> Iterator[Finding]:
-    """Warnings for what changes the motion, and one `not_read` for all the rest. `names` are by prim path."""
-    parts = [(names[path], prim) for prim in prims if (path := str(prim.GetPath())) in names]
-    for what, applies in _OMITTED.items():
+    """Yield warnings for whatever would change the motion, and one `not_read` finding for all the rest.
+
+    Args:
+        names: The names of the robot's bodies and joints, by prim path.
+    """
+    by_path = {str(prim.GetPath()): prim for prim in prims}
+    parts = [(names[path], prim) for path, prim in by_path.items() if path in names]
+    for feature, applies in _UNSIMULATED_SETTINGS.items():
         if users := [name for name, prim in parts if applies(prim)]:
-            yield not_simulated(f"{what} on {join_names(users, 4)}", users)
+            yield not_simulated(f"{feature} on {join_names(users, 4)}", users)
     found = [
         (kind.partition(":")[0], prim.GetName())
         for prim in prims
         for kind in (prim.GetTypeName(), *schemas(prim))
-        if kind.startswith(_OMITTED_KINDS)
+        if kind.startswith(_UNSIMULATED_SCHEMAS)
     ]
     if found:
         yield not_simulated(join_names(sorted({kind for kind, _ in found})), (name for _, name in found))
     if strays := [prim.GetName() for prim in prims if _has_stray_mass(prim)]:
-        what = f"the mass of {join_names(strays, 4)}, which is neither an enabled rigid body nor a collider"
-        yield not_simulated(what, strays, "Add it to the mass of the body above.")
+        feature = f"the mass of {join_names(strays, 4)}, which is neither an enabled rigid body nor a collider"
+        yield not_simulated(feature, strays, "Add that mass to the rigid body above it.")
     if shapeless := [prim.GetName() for prim in prims if _is_unknown_collider(prim)]:
-        yield not_simulated(f"colliders that are no mesh or solid primitive, {join_names(shapeless, 4)}", shapeless)
+        yield not_simulated(f"colliders other than meshes and solid primitives ({join_names(shapeless, 4)})", shapeless)
     scenes = [prim for prim in stage.usd.Traverse() if prim.GetTypeName() == "PhysicsScene"]
     if any(_has_other_gravity(stage, scene) for scene in scenes):
-        yield not_simulated("the gravity of the file's PhysicsScene", (), "Here it is 9.81 m/s², downwards.")
+        yield not_simulated("the gravity of the file's PhysicsScene", (), "Here gravity is 9.81 m/s², downwards.")
     if unread := sorted({name for prim in (*prims, *scenes) for name in _unread_properties(prim)}):
         yield not_read([join_names(unread, 40)])
 
 
 def _unread_properties(prim: Prim) -> Iterator[str]:
-    """Those whose value is not the default, or 0 where no schema is at hand to give one."""
+    """Yield the physics properties that are set but are not read. One that is 0 is taken to be unused."""
     for name in filter(_PHYSICS.match, prim.GetAuthoredPropertyNames()):
-        if (general := _AXIS.sub(":*:", name, count=1)) in READ:
+        general = _AXIS.sub(":*:", name, count=1)
+        if general in READ:
             continue
         if name.startswith("physxScene:"):
             yield "physxScene:*"
@@ -125,4 +131,4 @@ def _has_other_gravity(stage: Stage, scene: Prim) -> bool:
     magnitude = value(scene, "physics:gravityMagnitude", -1.0) * stage.metres
     direction = stage.world_origin()[:3, :3] @ np.array(value(scene, "physics:gravityDirection", (0, 0, 0)), float)
     is_tilted = direction.any() and -direction[2] < 0.9999 * np.linalg.norm(direction)
-    return bool(is_tilted or (magnitude >= 0 and abs(magnitude - _EARTH) > 0.02))
+    return bool(is_tilted or (magnitude >= 0 and abs(magnitude - _EARTH_GRAVITY) > 0.02))

@@ -1,6 +1,6 @@
-"""The neutral model as a USD file, in metres with Z up.
+"""Writes the neutral model as a USD file, in metres with Z up.
 
-Links that fixed joints weld together become one body: PhysX would give a massless frame 1 kg.
+Links that fixed joints weld together become one body, because PhysX would give a massless frame a mass of 1 kg.
 """
 
 import math
@@ -24,7 +24,7 @@ _LOOP_TYPES = {"revolute": "RevoluteJoint", "spherical": "SphericalJoint", "fixe
 
 
 def identifiers(names: Iterable[str]) -> dict[str, str]:
-    """A distinct prim name for each name. One that is already legal stays as it is."""
+    """Return a distinct, legal prim name for each name. A name that is already legal stays as it is."""
     legal = {name: re.sub(r"^(?=\d)|\W", "_", name, flags=re.ASCII) for name in names}
     taken = {name for name, identifier in legal.items() if name == identifier}
     for name, identifier in legal.items():
@@ -37,6 +37,7 @@ def identifiers(names: Iterable[str]) -> dict[str, str]:
 
 
 def new_stage(top: str) -> Any:
+    """Return a stage in memory, in metres with Z up, whose default prim is an Xform at the path `top`."""
     stage = Usd.Stage.CreateInMemory()
     UsdGeom.SetStageMetersPerUnit(stage, 1)
     UsdGeom.SetStageUpAxis(stage, "Z")
@@ -45,6 +46,7 @@ def new_stage(top: str) -> Any:
 
 
 def place(prim: Any, pose: Array) -> Any:
+    """Replace a prim's transform with this pose. Return the prim as an Xformable."""
     xform = UsdGeom.Xformable(prim)
     xform.ClearXformOpOrder()
     xform.AddTranslateOp().Set(Gf.Vec3d(*pose[:3, 3].tolist()))
@@ -53,7 +55,7 @@ def place(prim: Any, pose: Array) -> Any:
 
 
 def author(prim: Any, schema: str, attributes: dict[str, Any]) -> None:
-    """Apply a schema of PhysX, Newton or MuJoCo, which plain USD does not know."""
+    """Apply a schema of PhysX, Newton or MuJoCo, which plain USD does not know, and set its attributes."""
     kinds = Sdf.ValueTypeNames
     types = {bool: kinds.Bool, int: kinds.Int, float: kinds.Float, list: kinds.DoubleArray}
     prim.AddAppliedSchema(schema)
@@ -62,7 +64,7 @@ def author(prim: Any, schema: str, attributes: dict[str, Any]) -> None:
 
 
 def connect(joint: Any, side: int, body: Any, frame: Array) -> None:
-    """`body` is a path, or None for the world."""
+    """Attach side 0 or 1 of a joint to a body, at `frame` in that body. `body` is a path, or None for the world."""
     prim = joint.GetPrim()
     prim.GetRelationship(f"physics:body{side}").SetTargets([body] if body else [])
     prim.GetAttribute(f"physics:localPos{side}").Set(Gf.Vec3f(*frame[:3, 3].tolist()))
@@ -70,8 +72,14 @@ def connect(joint: Any, side: int, body: Any, frame: Array) -> None:
 
 
 def write_robot(model: RobotModel, path: Path, anchored: bool = False) -> None:
-    """Bodies and joints are named by `identifiers`."""
-    stage, poses, heads = new_stage(TOP), link_poses(model, {}), model.welded_to
+    """Write a whole robot. Its bodies and joints are named by `identifiers`.
+
+    Args:
+        anchored: Whether a fixed joint holds the base to the world.
+    """
+    stage = new_stage(TOP)
+    poses = link_poses(model, {})
+    heads = model.welded_to
     body_paths = {name: f"{TOP}/links/{legal}" for name, legal in identifiers(dict.fromkeys(heads.values())).items()}
     in_head = {name: inverse(poses[head]) @ poses[name] for name, head in heads.items()}
     for scope in ("links", "joints", "loops"):
@@ -80,14 +88,16 @@ def write_robot(model: RobotModel, path: Path, anchored: bool = False) -> None:
     for head, link in merged.items():
         place(_write_body(stage, body_paths[head], link, rigid=True), poses[head])
     base = body_paths[model.links[0].name]
-    UsdPhysics.ArticulationRootAPI.Apply(root := stage.GetPrimAtPath(TOP if anchored else base))
+    root = stage.GetPrimAtPath(TOP if anchored else base)
+    UsdPhysics.ArticulationRootAPI.Apply(root)
     author(root, "PhysxArticulationAPI", {"physxArticulation:enabledSelfCollisions": model.self_collisions})
     if anchored:
-        connect(anchor := UsdPhysics.FixedJoint.Define(stage, f"{TOP}/anchor"), 0, None, model.root_pose)
+        anchor = UsdPhysics.FixedJoint.Define(stage, f"{TOP}/anchor")
+        connect(anchor, 0, None, model.root_pose)
         connect(anchor, 1, base, np.eye(4))
 
-    joint_paths = {name: f"{TOP}/joints/{legal}" for name, legal in identifiers(j.name for j in model.movable).items()}
     joints = {joint.name: joint for joint in model.movable}
+    joint_paths = {name: f"{TOP}/joints/{legal}" for name, legal in identifiers(joints).items()}
     for joint in model.movable:
         written = _write_joint(stage, joint_paths[joint.name], joint)
         along_x = transform(rotation=with_x_along(joint.axis))
@@ -117,22 +127,24 @@ def write_robot(model: RobotModel, path: Path, anchored: bool = False) -> None:
 
 
 def write_object(link: Link, rigid: bool, path: Path) -> None:
+    """Write one link as a prop. Unless it is `rigid`, it has only shapes, and so stays where it is put."""
     stage = new_stage("/Object")
     _write_body(stage, "/Object", link, rigid)
     stage.GetRootLayer().Export(str(path))
 
 
 def filter_pair(body: Any, other: Any) -> None:
+    """Keep a body or a collider from colliding with the prim at the path `other`."""
     UsdPhysics.FilteredPairsAPI.Apply(body).CreateFilteredPairsRel().AddTarget(other)
 
 
 def stored_unit(joint: Joint) -> float:
-    """The SI size of the unit in which USD stores this joint's position."""
+    """Return the SI size of the unit in which USD stores this joint's position."""
     return math.pi / 180 if joint.kind == "revolute" else 1.0
 
 
 def drive_name(joint: Joint) -> str:
-    """What USD calls the one axis of a revolute or a prismatic joint."""
+    """Return USD's name for the one axis of a revolute or a prismatic joint."""
     return "angular" if joint.kind == "revolute" else "linear"
 
 
@@ -195,8 +207,10 @@ def _write_shape(stage: Any, path: str, geom: Geom) -> Any:
 
 
 def _write_joint(stage: Any, path: str, joint: Joint) -> Any:
-    turning, unit, drive = joint.kind == "revolute", stored_unit(joint), joint.drive
-    written = (UsdPhysics.RevoluteJoint if turning else UsdPhysics.PrismaticJoint).Define(stage, path)
+    unit = stored_unit(joint)
+    drive = joint.drive
+    joint_type = UsdPhysics.RevoluteJoint if joint.kind == "revolute" else UsdPhysics.PrismaticJoint
+    written = joint_type.Define(stage, path)
     prim = written.GetPrim()
     written.CreateAxisAttr("X")
     written.CreateLowerLimitAttr(joint.lower / unit)
@@ -244,7 +258,8 @@ def write_physx_axis(prim: Any, axis: str, joint: Joint, position: float, effort
 def write_mimic(prim: Any, joint: Joint, leader: Joint, leader_path: str) -> None:
     """Make a joint follow its leader on PhysX, which holds follower + gearing * leader + offset at 0."""
     assert joint.mimic
-    prefix, unit = "physxMimicJoint:rotX:", stored_unit(joint)
+    prefix = "physxMimicJoint:rotX:"
+    unit = stored_unit(joint)
     terms = {"gearing": -joint.mimic.multiplier * stored_unit(leader) / unit, "offset": -joint.mimic.offset / unit}
     author(prim, "PhysxMimicJointAPI:rotX", {prefix + name: float(value) for name, value in terms.items()})
     prim.CreateRelationship(prefix + "referenceJoint", custom=False).SetTargets([leader_path])

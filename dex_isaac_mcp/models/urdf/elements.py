@@ -1,4 +1,4 @@
-"""The names, numbers and origins of a link or a joint."""
+"""Reads the names, numbers and origins inside a URDF's links and joints."""
 
 import math
 from pathlib import Path
@@ -8,19 +8,25 @@ from dex_isaac_mcp.errors import BadFileError, short_repr
 from dex_isaac_mcp.models.transforms import Array, axis_angle_matrix, from_quaternion, transform
 
 
-class Values:
-    """Reads what is inside one <link> or <joint>, which each error names."""
+class ElementReader:
+    """Reads the values inside one <link> or <joint>. Its errors name the file and that element."""
 
     def __init__(self, path: Path, owner: Element) -> None:
         self.name = owner.get("name", "")
         self._subject = f"{path}: the {owner.tag} {self.name}" if self.name else f"{path}: a {owner.tag}"
         if not self.name:
-            raise self.fault("has no name", "Give it one.")
+            raise self.bad_file("has no name", "Give it a `name` attribute.")
 
-    def fault(self, problem: str, fix: str) -> BadFileError:
-        return BadFileError(f"{self._subject} {problem}", fix)
+    def bad_file(self, problem: str, hint: str) -> BadFileError:
+        """Make an error about this element. `problem` continues the sentence, as in "has no name"."""
+        return BadFileError(f"{self._subject} {problem}", hint)
 
     def numbers(self, element: Element | None, attribute: str, default: str | None, count: int) -> list[float]:
+        """Return the `count` numbers in an attribute. They must be finite, except in a <limit>.
+
+        Args:
+            default: The text to use if the element or the attribute is missing. With None, that is an error.
+        """
         text = default if element is None else element.get(attribute, default)
         try:
             values = [float(word) for word in (text or "").split()]
@@ -29,24 +35,25 @@ class Values:
         is_limit = element is not None and element.tag == "limit"
         if len(values) != count or any(math.isnan(value) or (math.isinf(value) and not is_limit) for value in values):
             found = f"no {attribute}" if text is None else f"{attribute}={short_repr(text)}"
-            raise self.fault(f"has {found}", f"Give {count} finite number(s), with decimal points, between spaces.")
+            wanted = "one finite number" if count == 1 else f"{count} finite numbers, separated by spaces"
+            raise self.bad_file(f"has {found}", f"Give {attribute} as {wanted}. Use a point for decimals, not a comma.")
         return values
 
     def number(self, element: Element | None, attribute: str, default: str | None = "0") -> float:
+        """Return the one number in an attribute."""
         return self.numbers(element, attribute, default, 1)[0]
 
     def origin(self, owner: Element) -> Array:
+        """Return the pose that the <origin> inside `owner` gives, or the identity if there is none."""
         origin = owner.find("origin")
         position = self.numbers(origin, "xyz", "0 0 0", 3)
         roll, pitch, yaw = self.numbers(origin, "rpy", "0 0 0", 3)
         if origin is None or "quat_xyzw" not in origin.attrib:
-            return transform(
-                position,
-                axis_angle_matrix((0, 0, 1), yaw)
-                @ axis_angle_matrix((0, 1, 0), pitch)
-                @ axis_angle_matrix((1, 0, 0), roll),
-            )
+            about_z = axis_angle_matrix((0, 0, 1), yaw)
+            about_y = axis_angle_matrix((0, 1, 0), pitch)
+            about_x = axis_angle_matrix((1, 0, 0), roll)
+            return transform(position, about_z @ about_y @ about_x)
         x, y, z, w = self.numbers(origin, "quat_xyzw", None, 4)
         if roll or pitch or yaw:
-            raise self.fault("has an origin with both rpy and quat_xyzw", "Keep one of them.")
+            raise self.bad_file("has an origin with both rpy and quat_xyzw", "Keep one of them.")
         return transform(position, from_quaternion([w, x, y, z]) if x or y or z or w else None)
