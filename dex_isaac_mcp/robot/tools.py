@@ -65,8 +65,8 @@ class JointRow:
     )
     stiffness: float | None = out("The drive's stiffness, in N·m/rad or N/m. Null if the format has none, as in URDF.")
     damping: float | None = out("The drive's damping, in N·m·s/rad or N·s/m. Null if the format has none.")
-    effort: float | None = out("The drive's effort limit, in N·m or N. Null if there is no limit, and 0 with no drive.")
-    velocity: float | None = out("The speed limit, in rad/s or m/s. Null if there is no limit.")
+    effort: float | None = out("The drive's effort limit, in N·m or N. Null if none is given, and 0 with no drive.")
+    velocity: float | None = out("The speed limit, in rad/s or m/s. Null if none is given.")
     inertia: float = out("The inertia of all that the joint moves in the start pose, with armature, in kg·m² or kg.")
     drive_type: str | None = out(
         "`acceleration` for an acceleration drive, whose stiffness is in 1/s² and damping in 1/s.", optional=True

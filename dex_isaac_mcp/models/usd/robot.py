@@ -157,8 +157,8 @@ def _read_chains(
             f"{join_names(stacked)}."
         )
         fix = (
-            "PhysX would take them for a closed loop. For Isaac Sim, put a light link between them, or use the copy "
-            "that robot_export writes."
+            "PhysX would take them for a closed loop. For Isaac Sim, put a light link between them, or use "
+            "robot_export with an isaaclab format, which writes a corrected copy."
         )
         findings.append(warning("joints_stacked", stacked, message, fix))
     return chains
