@@ -1,4 +1,4 @@
-"""One client of the server, and its requests. No method here blocks on the client."""
+"""A client's connection to the daemon, and its requests. No method here ever blocks on the client."""
 
 import socket
 import threading
@@ -15,20 +15,27 @@ from dex_isaac_mcp.protocol import frames
 # Past these a client is neither read nor served until it catches up, which bounds the memory that it can take.
 _BACKLOG_BYTES = 8 * 2**20
 _BACKLOG_REQUESTS = 1_000
-_PROMPT_SECONDS = 0.1
+_GRACE_SECONDS = 0.1  # A request that waits no longer than this runs even if its client has gone.
 
 
 class Connection:
-    """`changed` tells the socket thread that what this connection waits for may have changed."""
+    """One client's socket, with its buffers and its queue of requests.
 
-    def __init__(self, peer: socket.socket, changed: Callable[[], None]) -> None:
+    Args:
+        on_unsent: Called when a reply cannot be written at once, so that the socket thread writes the rest.
+    """
+
+    def __init__(self, peer: socket.socket, on_unsent: Callable[[], None]) -> None:
         peer.setblocking(False)
-        self.peer, self.changed = peer, changed
+        self.peer = peer
+        self._on_unsent = on_unsent
         self.waiting: deque[Request] = deque()
         self.running: Request | None = None
         self.input_ended = False
-        self._unread, self._unsent = bytearray(), bytearray()
-        self._skipping = self._broken = False
+        self._unread = bytearray()
+        self._unsent = bytearray()
+        self._skipping = False  # True until the end of a line that is too long.
+        self._broken = False
         self._lock = threading.Lock()
 
     @property
@@ -37,6 +44,7 @@ class Connection:
 
     @property
     def is_behind(self) -> bool:
+        """Whether the client has left too many replies unread."""
         return len(self._unsent) > _BACKLOG_BYTES
 
     @property
@@ -44,7 +52,7 @@ class Connection:
         return not (self.input_ended or self.is_behind or len(self.waiting) >= _BACKLOG_REQUESTS)
 
     def read_lines(self) -> Iterator[bytes | None]:
-        """The lines that have come in. None stands for one that is too long; the rest of it is skipped."""
+        """Yield the complete lines that have come in. None stands for a line that is too long, which is skipped."""
         try:
             chunk = self.peer.recv(65536)
         except BlockingIOError:
@@ -52,8 +60,8 @@ class Connection:
         except OSError:
             chunk = b""
         self.input_ended = not chunk
-        *whole, rest = (chunk or b"\n").split(b"\n")
-        for line in whole:
+        *complete, rest = (chunk or b"\n").split(b"\n")  # The end of the input also ends a line.
+        for line in complete:
             if self._unread:
                 line = bytes(self._unread) + line
                 self._unread.clear()
@@ -87,10 +95,10 @@ class Connection:
                 self._broken = True
                 self._unsent.clear()
             if was_clear and self._unsent:
-                self.changed()
+                self._on_unsent()
 
     def is_gone(self) -> bool:
-        """A write, even an empty one, fails where the client has closed, but not where it has only half closed."""
+        """Whether the client has closed its socket. Then even an empty write fails, which a half-close does not."""
         self.flush()
         return self._broken
 
@@ -103,15 +111,21 @@ class Request:
     """A valid command, on its way to the main thread."""
 
     def __init__(self, connection: Connection, id: frames.RequestId, command: Command, wants_progress: bool) -> None:
-        self.connection, self.id, self.command, self.wants_progress = connection, id, command, wants_progress
+        self.connection = connection
+        self.id = id
+        self.command = command
+        self.wants_progress = wants_progress
         self.cancelled = False
         self._received = time.monotonic()
 
     def is_abandoned(self) -> bool:
-        """A client may send and close at once. But what had to wait must not run long after its client has died."""
-        return time.monotonic() - self._received > _PROMPT_SECONDS and self.connection.is_gone()
+        """Whether to drop this request because its client has gone.
 
-    def report(self, done: float, total: float | None, message: str) -> None:
+        A client may send a request and close at once. But a request that had to wait must not run long after that.
+        """
+        return time.monotonic() - self._received > _GRACE_SECONDS and self.connection.is_gone()
+
+    def report_progress(self, done: float, total: float | None, message: str) -> None:
         if self.wants_progress and not self.connection.has_unsent:
             self.connection.send({"id": self.id, "progress": frames.Progress(done, total, message)._asdict()})
 

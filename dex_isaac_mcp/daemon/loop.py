@@ -7,7 +7,7 @@ import time
 from dex_isaac_mcp import tool_index
 from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.daemon.connection import Request
-from dex_isaac_mcp.daemon.server import Server
+from dex_isaac_mcp.daemon.server import SocketServer
 from dex_isaac_mcp.errors import CancelledError, InternalError, to_workbench_error
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.sim.workbench import Workbench
@@ -16,20 +16,24 @@ log = logging.getLogger(__name__)
 
 _REPORT_SECONDS = 0.05
 _TICK_SECONDS = 0.004
-_MOST_LAG_SECONDS = 0.1  # Real time that was missed beyond this is not made up.
-_MOST_STEPS_A_TICK = 64
+_MAX_LAG_SECONDS = 0.1  # Real time that was missed beyond this is not made up.
+_MAX_STEPS_PER_TICK = 64
 
 
-class Loop:
+class MainLoop:
+    """Owns the simulator. Every command that touches it runs here, on the main thread."""
+
     def __init__(self, bench: Workbench, listener: socket.socket) -> None:
         self._bench = bench
         self._handlers = tool_index.daemon_handlers()
-        self._server = Server(listener, bench.status)
-        self._played_until = 0.0
+        self._server = SocketServer(listener, bench.status)
+        self._played_until = 0.0  # The wall-clock time that real-time physics has caught up to.
         bench.wake = self._server.wake
 
     def run(self, leave_after: float | None) -> None:
-        bench, last_request = self._bench, time.monotonic()
+        """Serve until told to stop, or until no request has come for `leave_after` seconds."""
+        bench = self._bench
+        last_request = time.monotonic()
         while not bench.stopping and not (leave_after and time.monotonic() - last_request >= leave_after):
             if not bench.playing:
                 request = self._server.next_request(bench.idle_seconds or leave_after)
@@ -37,7 +41,7 @@ class Loop:
             else:
                 due = self._played_until + max(bench.rig.setup.dt, _TICK_SECONDS)
                 request = self._server.next_request(max(0.0, due - time.monotonic()))
-                self._play()
+                self._advance_in_real_time()
             if request:
                 if not request.is_abandoned():
                     self._execute(request)
@@ -46,6 +50,7 @@ class Loop:
             bench.sync_view()
 
     def stop(self) -> None:
+        """Make `run` return. This is safe in a signal handler."""
         self._bench.stopping = True
         self._server.wake()
 
@@ -53,33 +58,43 @@ class Loop:
         self._server.close()
         self._bench.close()
 
-    def _play(self) -> None:
-        bench, now = self._bench, time.monotonic()
+    def _advance_in_real_time(self) -> None:
+        """Take the physics steps that are due in real time. An error pauses the simulation."""
+        bench = self._bench
+        now = time.monotonic()
         dt = bench.rig.setup.dt
-        self._played_until = max(self._played_until, now - max(_MOST_LAG_SECONDS, 2 * dt))
+        self._played_until = max(self._played_until, now - max(_MAX_LAG_SECONDS, 2 * dt))
         # A frame is slow to draw, so requests get their turn after each one.
-        steps = min(
-            int((now - self._played_until) / dt), bench.steps_to_next() or _MOST_STEPS_A_TICK, _MOST_STEPS_A_TICK
-        )
+        steps_due = int((now - self._played_until) / dt)
+        steps = min(steps_due, bench.steps_to_next() or _MAX_STEPS_PER_TICK, _MAX_STEPS_PER_TICK)
         self._played_until += steps * dt
         try:
             bench.rig.run(steps, Progress())
         except Exception as error:
-            log.error("paused: %s", error, exc_info=isinstance(to_workbench_error(error), InternalError))
+            log.error(
+                "the simulation was paused by an error: %s",
+                error,
+                exc_info=isinstance(to_workbench_error(error), InternalError),
+            )
             bench.playing = False
 
     def _execute(self, request: Request) -> None:
-        bench, name = self._bench, request.command.spec.wire
+        bench = self._bench
+        name = request.command.spec.wire
         next_report = time.monotonic() + _REPORT_SECONDS
 
-        def checkpoint(progress: Progress) -> None:
+        def on_progress(progress: Progress) -> None:
+            """Stop the command if it has been cancelled. Otherwise report its progress, if a report is due."""
             nonlocal next_report
             due = time.monotonic() >= next_report
             if request.cancelled or bench.stopping or (due and request.connection.is_gone()):
-                hint = "A trial has put everything back. Steps of sim_step or sim_wave that ran stay."
+                hint = (
+                    "A cancelled test or sweep restores the simulator's state. "
+                    "Steps that sim_step or sim_wave has already taken are not undone."
+                )
                 raise CancelledError(f"{name} was cancelled at {progress.done:,} of {progress.total:,}", hint)
             if due:
-                request.report(progress.done, progress.total, progress.message)
+                request.report_progress(progress.done, progress.total, progress.message)
                 bench.show()
                 next_report = time.monotonic() + _REPORT_SECONDS
 
@@ -87,7 +102,7 @@ class Loop:
         try:
             try:
                 handler = self._handlers[type(request.command)]
-                result = dump(handler(request.command, bench, Progress(checkpoint)))
+                result = dump(handler(request.command, bench, Progress(on_progress)))
             finally:
                 bench.busy = None
                 bench.publish_status()  # Before the reply, so that the client's next `status` shows the change.

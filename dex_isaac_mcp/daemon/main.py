@@ -1,4 +1,4 @@
-"""The daemon's start and end."""
+"""Starts the daemon, runs it, and reports why it could not start."""
 
 import argparse
 import faulthandler
@@ -21,6 +21,7 @@ log = logging.getLogger("dex_isaac_mcp")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the daemon in the foreground, and return its exit status."""
     code = _run(argv)
     if "omni.kit.app" in sys.modules:  # Kit's threads can hang the interpreter's own exit.
         logging.shutdown()
@@ -29,8 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(argv: Sequence[str] | None) -> int:
-    # These count only before numpy and MuJoCo load. BLAS threads would spin after each of our small products, and
-    # MuJoCo would load a windowing library that the renderer does not need.
+    # These take effect only if set before numpy and MuJoCo load. BLAS threads would spin after each of our small
+    # products, and MuJoCo would load a windowing library that the renderer does not need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ["MUJOCO_GL"] = "disable"
     sys.setswitchinterval(0.001)  # The socket thread must not wait long for its turn during a long call.
@@ -52,7 +53,8 @@ def _run(argv: Sequence[str] | None) -> int:
     except Exception as error:
         failure = to_workbench_error(error)
         log.error("%s", failure, exc_info=isinstance(failure, InternalError))
-        if not isinstance(failure, InternalError) and not failure.__cause__:  # Otherwise the log says more.
+        # Leave the error for the host to raise. For a bug or a library's failure, the host shows the log instead.
+        if not isinstance(failure, InternalError) and not failure.__cause__:
             with suppress(OSError):
                 address.refusal_path(claim.path).write_text(json.dumps(failure.to_json()))
         return 1
@@ -71,13 +73,13 @@ def _serve(claim: address.Claim, flags: argparse.Namespace, settings: Settings) 
     options = options_from(flags)
     log.info("starting the %s engine (process %d)", options.engine, os.getpid())
 
-    from dex_isaac_mcp.daemon.loop import Loop
+    from dex_isaac_mcp.daemon.loop import MainLoop
     from dex_isaac_mcp.sim.workbench import Workbench
 
     bench = Workbench(replace(settings, socket=claim.path), options, flags.supervised)
-    loop = Loop(bench, claim.listen())
+    loop = MainLoop(bench, claim.listen())
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+        if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores SIGHUP.
             signal.signal(number, lambda *_: loop.stop())
     address.starting_path(claim.path).unlink(missing_ok=True)
     log.info("ready on %s", claim.path)

@@ -1,4 +1,4 @@
-"""Routes each tool to the daemon, or runs it here. The MCP server and the CLI are both thin layers over `Host`."""
+"""Runs each tool in this process or in the daemon. The MCP server and the CLI are both thin layers over `Host`."""
 
 from dex_isaac_mcp.host.router import Host
 

@@ -1,4 +1,4 @@
-"""The main job from end to end: pose a hand, test its range, sweep a gain, film it, tune it and write its report."""
+"""`dex-isaac demo`: poses a hand, tests its range, sweeps a gain, films it, tunes it and writes its report."""
 
 import signal
 import sys
@@ -14,54 +14,58 @@ from dex_isaac_mcp.protocol.client import OnProgress
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.sim.host.lifecycle import temporary_daemon
 
-Say = Callable[[str], None]
-Tool = Callable[..., dict[str, Any]]
+PrintLine = Callable[[str], None]
+SimTool = Callable[..., dict[str, Any]]
 
 _STIFFNESSES = (0.1, 0.3, 1, 3, 10)
 
 
-def run_demo(settings: Settings, say: Say, progress: Callable[[], AbstractContextManager[OnProgress | None]]) -> None:
-    """The daemon has a socket of its own, so one that the user has running is left alone."""
+def run_demo(
+    settings: Settings, print_line: PrintLine, progress: Callable[[], AbstractContextManager[OnProgress | None]]
+) -> None:
+    """Run the demo on a temporary daemon, so that one that the user has running is left alone."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: sys.exit(1))
-    with temporary_daemon(settings, "demo") as own:
+    with temporary_daemon(settings, "demo") as daemon_settings:
 
         def tool(tool_name: str, /, **args: Any) -> dict[str, Any]:
             with progress() as on_progress:
-                return Host(own).request(f"sim_{tool_name}", args, on_progress=on_progress)
+                return Host(daemon_settings).request(f"sim_{tool_name}", args, on_progress=on_progress)
 
-        _load(tool, say)
-        _film(tool, say, _measure(tool, say))
-        _tune(tool, say)
-    say("\nThe daemon is stopped. Start your own with `dex-isaac sim up`, or connect an agent: see the README.")
+        _load(tool, print_line)
+        caption = _measure(tool, print_line)
+        _film(tool, print_line, caption)
+        _tune(tool, print_line)
+    print_line("\nThe demo's simulator has stopped.")
+    print_line("Start your own with `dex-isaac sim up`, or connect an agent as the README describes.")
 
 
-def _load(tool: Tool, say: Say) -> None:
+def _load(tool: SimTool, print_line: PrintLine) -> None:
     status = tool("up", robot="allegro_hand" if has_robot_data() else "hand")
-    say(f"Loaded {status['robot']} on {status['engine']}, with {len(status['driven'])} driven joints.")
+    print_line(f"Loaded {status['robot']} on {status['engine']}, with {len(status['driven'])} driven joints.")
     if not has_robot_data():
-        say(f"  This is the bundled hand. The Allegro needs the 'robots' extra. {install_hint('robots')}")
+        print_line(f"  This is the bundled hand. The Allegro hand needs the 'robots' extra. {install_hint('robots')}")
     for warning in status["warnings"]:
-        say(f"  note: {warning}")
+        print_line(f"  note: {warning}")
     tool("set_pose", name="open")
     tool("step", n=120)
 
 
-def _measure(tool: Tool, say: Say) -> str:
-    """Returns a caption for the film."""
+def _measure(tool: SimTool, print_line: PrintLine) -> str:
+    """Run the range test and a gain sweep, and return a caption for the film."""
     test = tool("range_test")
-    say(_paragraph(f"Range test: {test['verdict']}"))
+    print_line(_paragraph(f"Range test: {test['verdict']}"))
     sweep = tool("sweep", param="stiffness", values=list(_STIFFNESSES))
-    say("\nGain sweep, over a 2 s wave:\n  stiffness (N·m/rad)   mean error (rad)")
+    print_line("\nGain sweep, over a 2 s wave:\n  stiffness (N·m/rad)   mean error (rad)")
     for row in sweep["results"]:
         outcome = row.get("error") or f"{row['mean_driven_err']:.3f}"
-        say(f"  {row['stiffness']:>19g}   {outcome:>16}")
-    say(f"  The stiffness is back at {sweep['restored_to']:g}.")
+        print_line(f"  {row['stiffness']:>19g}   {outcome:>16}")
+    print_line(f"  The stiffness is back at {sweep['restored_to']:g}.")
     return f"Range test: {test['arrived']} of {test['n']} joints arrive"
 
 
-def _film(tool: Tool, say: Say, finding: str) -> None:
-    """8 s of motion in real time, and a last frame held for 1 s."""
+def _film(tool: SimTool, print_line: PrintLine, caption: str) -> None:
+    """Record 8 s of motion in real time. The last frame is held for 1 s."""
     tool("set_backdrop", color=[0.8, 0.87, 0.95])
     tool("frame_robot", width=480, height=360, margin=1.12, raise_frac=0.1)
     tool("record_start", every=6, width=480, height=360)
@@ -71,22 +75,25 @@ def _film(tool: Tool, say: Say, finding: str) -> None:
         tool("step", n=120)
     tool("record_caption", text="sim_wave")
     tool("wave", n=360)
-    tool("record_caption", text=finding)
+    tool("record_caption", text=caption)
     tool("step", n=120)
     clip = tool("record_stop", name="demo", fps=20)
-    say(f"\nRecorded {clip['seconds']:g} s, {clip['bytes'] / 1e6:.2f} MB: {clip['path']}")
+    print_line(f"\nRecorded {clip['seconds']:g} s, {clip['bytes'] / 1e6:.2f} MB: {clip['path']}")
 
 
-def _tune(tool: Tool, say: Say) -> None:
-    """From gains that are spoilt on purpose, so that there is something to see."""
+def _tune(tool: SimTool, print_line: PrintLine) -> None:
+    """Spoil the gains on purpose, so that the tuning has something to improve, and then tune them."""
     tool("set_params", stiffness=_STIFFNESSES[0], damping=0.001)
     tuning = tool("autotune", apply=True, plot=False)
-    say(_paragraph(f"Autotune, from a stiffness of {_STIFFNESSES[0]:g} and almost no damping: {tuning['verdict']}"))
+    print_line(
+        _paragraph(f"Autotune, from a stiffness of {_STIFFNESSES[0]:g} and almost no damping: {tuning['verdict']}")
+    )
     for when in ("before", "after"):
-        figures = [row[when] for row in tuning["joints"] if row[when]]
-        overshoot, error = (max(each[key] for each in figures) for key in ("overshoot", "steady_error"))
-        say(f"  {when:>6}: overshoot up to {overshoot:.0%}, error up to {error:.3f} rad")
-    say(f"\nThe report is {tool('report', name='demo')['path']}")
+        responses = [row[when] for row in tuning["joints"] if row[when]]
+        overshoot = max(response["overshoot"] for response in responses)
+        error = max(response["steady_error"] for response in responses)
+        print_line(f"  {when:>6}: overshoot up to {overshoot:.0%}, error up to {error:.3f} rad")
+    print_line(f"\nThe report is {tool('report', name='demo')['path']}")
 
 
 def _paragraph(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Checks a tool call and sends it where it runs."""
+"""`Host`, which checks a tool call and sends it to the process that runs it."""
 
 import json
 import os
@@ -24,9 +24,10 @@ class Host:
 
     def __init__(self, settings: Settings | None = None) -> None:
         settings = settings or Settings.from_env()
-        self.settings = replace(settings, robot=settings.robot and _from_here(settings.robot))
+        self.settings = replace(settings, robot=settings.robot and _absolute_if_file(settings.robot))
 
     def call(self, tool: str, /, **args: Any) -> dict[str, Any]:
+        """Run a tool, and return its result."""
         return self.request(tool, args)
 
     def request(
@@ -37,34 +38,35 @@ class Host:
         on_progress: OnProgress | None = None,
         cancel: threading.Event | None = None,
     ) -> dict[str, Any]:
-        """`call`, with progress and a way to cancel. Any thread may use it."""
-        kind = toolsets.find_enabled(tool, self.settings.tools)
-        command = kind.from_json(json.loads(json.dumps(dict(args), default=_plain_or_text)))
+        """Run a tool as `call` does, with progress reports and a way to cancel. Any thread may use this."""
+        command_class = toolsets.find_enabled(tool, self.settings.tools)
+        command = command_class.from_json(json.loads(json.dumps(dict(args), default=_to_json_value)))
         call = Call(self.settings, on_progress, cancel or threading.Event())
         entry = tool_index.TOOLS[tool]
         handler = forward if entry.is_in_daemon else entry.load_handler()
         try:
-            result: dict[str, Any] = dump(handler(_located(command), call))
+            result: dict[str, Any] = dump(handler(_with_absolute_paths(command), call))
         except OSError as error:
             raise to_workbench_error(error) from error
         return result
 
 
-def _plain_or_text(value: object) -> Any:
-    """Paths and numpy values become JSON. Anything else becomes what the argument's check will refuse by name."""
+def _to_json_value(value: object) -> Any:
+    """Convert a path or a numpy value to JSON. Anything else becomes a value that its argument's check will refuse."""
     try:
         return frames.plain(value)
     except TypeError:
         return {"not JSON": repr(value)}
 
 
-def _located(command: Command) -> Command:
-    """The daemon has its own working folder, so a path that exists in ours is made absolute."""
+def _with_absolute_paths(command: Command) -> Command:
+    """Make each path absolute if it names a file in our working folder, because the daemon's folder is another."""
     paths: dict[str, Any] = {
-        each.name: getattr(command, each.name) for each in fields(command) if rule_of(each).is_path
+        field.name: getattr(command, field.name) for field in fields(command) if rule_of(field).is_path
     }
-    return replace(command, **{name: _from_here(path) for name, path in paths.items() if path})
+    return replace(command, **{name: _absolute_if_file(path) for name, path in paths.items() if path})
 
 
-def _from_here(path: str) -> str:
-    return str(Path(path).absolute()) if os.path.isfile(path) else path  # noqa: PTH113 (Path's raises on a long name)
+def _absolute_if_file(path: str) -> str:
+    is_file = os.path.isfile(path)  # noqa: PTH113 (Path.is_file raises on a name that is too long)
+    return str(Path(path).absolute()) if is_file else path

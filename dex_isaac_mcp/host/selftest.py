@@ -11,7 +11,7 @@ from dex_isaac_mcp import __version__
 from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.errors import WorkbenchError
 from dex_isaac_mcp.host.contract import CHECKS, Bench, ContractError
-from dex_isaac_mcp.host.doctor import examine
+from dex_isaac_mcp.host.doctor import check_machine
 from dex_isaac_mcp.host.router import Host
 from dex_isaac_mcp.protocol import address
 from dex_isaac_mcp.settings import Settings
@@ -20,29 +20,47 @@ from dex_isaac_mcp.sim.host.lifecycle import temporary_daemon
 REPORT_VERSION = 1
 
 
-def run_selftest(settings: Settings, engine: str, runner: str | None, say: Callable[[str], None]) -> dict[str, Any]:
-    """On a daemon of its own. If that cannot start, the one failure stands for all the checks."""
-    rows, status = [], None
-    with temporary_daemon(settings, "selftest") as own:
-        bench = Bench(host := Host(own), own.socket.parent, engine, runner)
+def run_selftest(
+    settings: Settings, engine: str, runner: str | None, print_line: Callable[[str], None]
+) -> dict[str, Any]:
+    """Run the checks on a temporary daemon, write the report, and return a summary.
+
+    If the daemon does not start, the first check fails and the others are not run.
+    """
+    rows = []
+    daemon_status = None
+    with temporary_daemon(settings, "selftest") as daemon_settings:
+        host = Host(daemon_settings)
+        bench = Bench(host, daemon_settings.socket.parent, engine, runner)
         for check in CHECKS:
-            rows.append(_run(check, bench, own.socket))
-            say(f"{rows[-1]['status']:7}{rows[-1]['check']}")
-            status = status or _status(host)
-            if status is None:
+            row = _run_check(check, bench, daemon_settings.socket)
+            rows.append(row)
+            print_line(f"{row['status']:7}{row['check']}")
+            daemon_status = daemon_status or _daemon_status(host)
+            if daemon_status is None:
+                print_line("The simulator did not start, so the other checks were not run.")
                 break
     passed = sum(row["status"] == "ok" for row in rows)
     summary = {"ok": passed == len(CHECKS), "engine": engine, "passed": passed, "of": len(CHECKS)}
+    report = {
+        "version": REPORT_VERSION,
+        **summary,
+        "release": __version__,
+        "python": platform.python_version(),
+        "system": platform.platform(),
+        "daemon": daemon_status,
+        "checks": rows,
+        "doctor": dump(check_machine(settings, engine, runner)),
+    }
     path = settings.cache / f"selftest-{engine}.json"
-    machine = {"release": __version__, "python": platform.python_version(), "system": platform.platform()}
-    report = {"version": REPORT_VERSION, **summary, **machine, "daemon": status, "checks": rows}
-    path.write_text(json.dumps({**report, "doctor": dump(examine(settings, engine, runner))}, indent=2) + "\n")
-    failures = [f"{row['check']}: {row['error']}" for row in rows if "error" in row]
+    path.write_text(json.dumps(report, indent=2) + "\n")
+    failures = [f"The check '{row['check']}' failed: {row['error']}" for row in rows if "error" in row]
     return {**summary, "report": str(path), "warnings": failures}
 
 
-def _run(check: Callable[[Bench], None], bench: Bench, socket: Path) -> dict[str, Any]:
-    began, outcome = time.monotonic(), {"status": "ok"}
+def _run_check(check: Callable[[Bench], None], bench: Bench, socket: Path) -> dict[str, Any]:
+    began = time.monotonic()
+    outcome = {"status": "ok"}
     try:
         check(bench)
     except (ContractError, WorkbenchError) as error:
@@ -50,6 +68,7 @@ def _run(check: Callable[[Bench], None], bench: Bench, socket: Path) -> dict[str
     return {"check": check.__name__.replace("_", " "), "seconds": round(time.monotonic() - began, 1), **outcome}
 
 
-def _status(host: Host) -> dict[str, Any] | None:
+def _daemon_status(host: Host) -> dict[str, Any] | None:
+    """Return what the report says of the daemon, or None if it is not running."""
     status = host.call("sim_status")
     return {key: status[key] for key in ("engine", "device", "warnings")} if status["up"] else None

@@ -18,8 +18,11 @@ from support import ROOT, call, eventually, mcp_session, real_robot, require
 from dex_isaac_mcp import tool_index
 from dex_isaac_mcp.config.paths import has_robot_data
 from dex_isaac_mcp.core.schema.json_schema import input_schema
-from dex_isaac_mcp.frontends.mcp.instructions import instructions
+from dex_isaac_mcp.errors import NotFoundError
+from dex_isaac_mcp.frontends.mcp.instructions import instructions, tools_named_in
+from dex_isaac_mcp.frontends.mcp.prompts import PROMPTS, offered_prompts, render_prompt
 from dex_isaac_mcp.frontends.mcp.server import OPEN_WORLD
+from dex_isaac_mcp.toolsets import enabled_tools
 
 CONTRACT = {
     "status": "",
@@ -202,6 +205,31 @@ def test_the_instructions_name_only_tools_that_are_offered(group):
     named = set(re.findall(rf"\b(?:{'|'.join(tool_index.GROUPS)})_\w+", instructions([group])))
     assert named
     assert named <= {each.spec.tool for each in tool_index.tools([group])}
+
+
+def test_no_prompt_names_a_tool_that_is_off():
+    for selection in ("sim", "exp", "tune", "learn", *(f"-{tool}" for tool in tool_index.TOOLS)):
+        enabled = enabled_tools([selection])
+        for name, prompt in offered_prompts(enabled).items():
+            text = render_prompt(name, {next(iter(prompt.arguments)): "x"}, enabled)
+            descriptions = [prompt.description, *(argument.description for argument in prompt.arguments.values())]
+            assert set(prompt.required_tools) <= tools_named_in(" ".join([text, *descriptions])) <= set(enabled)
+            numbers = re.findall(r"^(\d+)\. ", text, re.MULTILINE)
+            assert list(map(int, numbers)) == list(range(1, len(numbers) + 1))
+
+
+def test_with_every_tool_on_a_prompt_is_whole():
+    assert offered_prompts(tool_index.TOOLS) == PROMPTS
+    for prompt in PROMPTS.values():
+        text = prompt.procedure.render(tool_index.TOOLS)
+        assert all(passage in text for part in prompt.procedure for paragraph in part for passage in paragraph)
+
+
+def test_a_prompt_whose_tools_are_off_is_not_offered_and_says_why():
+    enabled = enabled_tools(["learn"])
+    assert list(offered_prompts(enabled)) == ["improve_policy"]
+    with pytest.raises(NotFoundError, match="ISAAC_MCP_TOOLS turns off: sim_autotune"):
+        render_prompt("tune_robot", {}, enabled)
 
 
 def test_every_tool_that_takes_a_model_is_open_to_the_world():

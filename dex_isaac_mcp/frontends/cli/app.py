@@ -26,22 +26,28 @@ from dex_isaac_mcp.host import Host
 USAGE = """\
 usage: dex-isaac COMMAND [ARGUMENTS]
 
-  demo                  pose, test, film and tune a hand, and write its report
-  sim TOOL [FLAGS]      run a tool: sim_range_test is `sim range-test`; `sim --help` lists them
-  robot TOOL [FLAGS]    list, check, init or export a robot; no daemon is needed
-  train TOOL [FLAGS]    start, follow and evaluate training; `train --help` lists the tools
-  live TOOL [FLAGS]     watch, diagnose and steer a run while it trains; `live --help` lists the tools
-  exp TOOL [FLAGS]      go from a goal to a verified policy, one hypothesis at a time
-  skill install         install that loop as a skill for an agent
-  env TOOL [FLAGS]      make, step, reset, look at and close a Gymnasium env; `env serve` serves envs over HTTP
-  call TOOL [JSON]      run any tool with its arguments as JSON, or as - from standard input
-  tools                 list every tool
-  doctor [--engine E]   check this machine, and say what to fix
-  selftest [--engine E] run the engine contract here, and write a report
-  compose ARGS          docker compose on the Isaac container, as your user
+Getting started:
+  demo                   Test, film and tune a robot hand, and write a report on it.
+  doctor [--engine E]    Check this machine, and say how to fix what is missing.
+  selftest [--engine E]  Test a physics engine against known answers, and write a report.
 
-A terminal gets tables; a pipe, or --json, gets JSON. Exit status: 0, 1 for a failed command, 2 for bad usage."""
-_CHORES = ("doctor", "selftest", "skill", "compose")
+Tools, by group. `dex-isaac GROUP --help` lists a group, and the MCP tool sim_range_test is `sim range-test` here:
+  sim TOOL [FLAGS]       Start the simulator, and move, test, tune or film its robot.
+  robot TOOL [FLAGS]     List robots, check a model, or write or export a robot JSON.
+  train TOOL [FLAGS]     Start and follow training runs, and evaluate their policies.
+  live TOOL [FLAGS]      Watch, diagnose and steer a run while it trains.
+  exp TOOL [FLAGS]       Improve a policy until it meets a goal, one hypothesis at a time.
+  env TOOL [FLAGS]       Step a Gymnasium environment, or serve environments over HTTP.
+
+Other commands:
+  tools                  List every tool, with its description.
+  call TOOL [JSON]       Run any tool with its arguments as JSON. Give - to read them from standard input.
+  skill install          Install a skill that teaches an agent to use the exp tools.
+  compose ARGS           Run docker compose for the Isaac container, as your user.
+
+Results are tables on a terminal, and JSON on a pipe or with --json.
+The exit status is 0 for success, 1 if the command failed, and 2 if the command line is wrong."""
+_ADMIN_COMMANDS = ("doctor", "selftest", "skill", "compose")
 _SHORTHANDS = {
     ("sim", "pause"): ["play", "false"],
     **{("env", action): ["control", "--action", action] for action in ("reset", "look", "close")},
@@ -49,6 +55,7 @@ _SHORTHANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command line, and return the exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
     as_json = "--json" in words or not sys.stdout.isatty()
     try:
@@ -58,132 +65,159 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt as interrupt:
-        _report(CancelledError("interrupted", str(interrupt) or "The call was cancelled."), as_json)
+        _print_error(CancelledError("interrupted", str(interrupt) or "The call was cancelled."), as_json)
         return 130
     except (WorkbenchError, OSError) as error:
-        _report(to_workbench_error(error), as_json)
+        _print_error(to_workbench_error(error), as_json)
         return 2 if isinstance(error, UsageError) else 1
     return 0
 
 
-def _report(error: WorkbenchError, as_json: bool) -> None:
+def _print_error(error: WorkbenchError, as_json: bool) -> None:
     if as_json:
         print(json.dumps(error.to_json()))
+    # With JSON, add the text only if exactly one stream is a terminal, so that the two are not mixed.
     if not as_json or sys.stderr.isatty() != sys.stdout.isatty():
         print(f"dex-isaac: {error}", file=sys.stderr)
 
 
 def _run(words: list[str], as_json: bool) -> bool:
-    first, rest = (words or [""])[0], words[1:]
+    """Run a command, and return whether it succeeded."""
+    first, *rest = words or [""]
     if first in ("-h", "--help", "help"):
         print(USAGE)
     elif first == "--version":
         print(__version__)
     elif first == "demo":
-        _demo(rest)
+        _run_demo(rest)
     elif first == "tools":
-        Parser("dex-isaac tools", "List every tool.").parse_args(rest)
-        _print({"tools": [{"name": c.spec.tool, "description": c.description()} for c in tool_index.tools()]}, as_json)
-    elif first in _CHORES:
+        Parser("dex-isaac tools", "List every tool, with its description.").parse_args(rest)
+        tools = [{"name": command.spec.tool, "description": command.description()} for command in tool_index.tools()]
+        _print({"tools": tools}, as_json)
+    elif first in _ADMIN_COMMANDS:
         from dex_isaac_mcp.frontends.cli import admin_commands
 
-        _print(result := getattr(admin_commands, first)(rest), as_json)
+        result = getattr(admin_commands, first)(rest)
+        _print(result, as_json)
         return bool(result["ok"])
     elif first == "call":
-        _call(rest, as_json)
+        _run_call(rest, as_json)
     elif words[:2] == ["env", "serve"]:
         from dex_isaac_mcp.frontends.cli.admin_commands import serve_envs
 
         serve_envs(words[2:])
     elif first in tool_index.GROUPS:
-        _tool(first, rest, as_json)
+        _run_group(first, rest, as_json)
     else:
-        guess = did_you_mean(first, ["demo", "tools", "call", *_CHORES, *tool_index.GROUPS])
-        raise UsageError(
-            f"unknown command {short_repr(first)}" if first else "no command", f"{guess}Choose one:", USAGE
-        )
+        guess = did_you_mean(first, ["demo", "tools", "call", *_ADMIN_COMMANDS, *tool_index.GROUPS])
+        message = f"unknown command {short_repr(first)}" if first else "no command is named"
+        raise UsageError(message, f"{guess}Choose one:", USAGE)
     return True
 
 
-def _find(tool: str) -> type[Command]:
+def _find_tool(tool: str) -> type[Command]:
     try:
         return tool_index.find_tool(tool.replace("-", "_"))
     except BadRequestError as error:
         raise UsageError(error.message, error.hint) from None
 
 
-def _call(words: list[str], as_json: bool) -> None:
-    parser = Parser("dex-isaac call", "Run any tool.")
-    parser.add_argument("tool", help="Its name, as sim_step.")
+def _run_call(argv: list[str], as_json: bool) -> None:
+    parser = Parser("dex-isaac call", "Run any tool, with its arguments as JSON.")
+    parser.add_argument("tool", help="The tool's name, such as sim_step.")
     parser.add_argument("args", nargs="?", default="{}", help="A JSON object, or - to read one from standard input.")
-    _add_out(parser)
-    given = parser.parse_args(words)
-    args = read_json(sys.stdin.read() if given.args == "-" else given.args, "the argument")
+    _add_out_flag(parser)
+    flags = parser.parse_args(argv)
+    args = read_json(sys.stdin.read() if flags.args == "-" else flags.args, "the argument")
     if not isinstance(args, dict):
-        raise UsageError("the arguments must be a JSON object", """Write them as '{"n": 5}'.""")
-    _execute(_find(given.tool), args, given.out, as_json)
+        raise UsageError("the arguments must be a JSON object", """Write them like this: '{"n": 5}'.""")
+    _execute(_find_tool(flags.tool), args, flags.out, as_json)
 
 
-def _tool(group: str, words: list[str], as_json: bool) -> None:
-    if not words or words[0] in ("-h", "--help"):
-        lines = [f"usage: dex-isaac {group} TOOL [FLAGS]\n"]
-        for each in tool_index.tools([group]):
-            name = str(each.spec.tool).partition("_")[2].replace("_", "-")
-            lines.append(f"  {name:20}{each.description().partition('. ')[0].rstrip('.')}")
-        lines += [f"  {word:20}Short for `{' '.join(long)}`" for (of, word), long in _SHORTHANDS.items() if of == group]
-        lines += [f"  {'serve':20}Serve envs over HTTP"] * (group == "env")
-        if not words:
-            raise UsageError("no tool is named", "Choose one:", "\n".join(lines))
-        print(*lines, sep="\n")
+def _run_group(group: str, argv: list[str], as_json: bool) -> None:
+    if not argv:
+        raise UsageError("no tool is named", "Choose one:", _group_usage(group))
+    if argv[0] in ("-h", "--help"):
+        print(_group_usage(group))
         return
-    words = [*_SHORTHANDS.get((group, words[0]), words[:1]), *words[1:]]
-    command = _find(f"{group}_{words[0]}")
-    parser = Parser(f"dex-isaac {group} {words[0]}", command.description())
+    name, *rest = [*_SHORTHANDS.get((group, argv[0]), argv[:1]), *argv[1:]]
+    command = _find_tool(f"{group}_{name}")
+    parser = Parser(f"dex-isaac {group} {name}", command.description())
     add_flags(parser, command)
-    if any(hasattr(kind, "png_base64") for kind in members(command.spec.result)):
-        _add_out(parser)
+    if any(hasattr(result_type, "png_base64") for result_type in members(command.spec.result)):
+        _add_out_flag(parser)
     if command.spec.tool == "train_play":
-        parser.add_argument("--live", action="store_true", help="Show it in a browser until Ctrl-C, and make no clip.")
-    given = parser.parse_args(words[1:])
-    if getattr(given, "live", False):
+        live_help = "Show the policy in a browser until you press Ctrl-C, instead of recording a clip."
+        parser.add_argument("--live", action="store_true", help=live_help)
+    flags = parser.parse_args(rest)
+    if getattr(flags, "live", False):
         from dex_isaac_mcp.frontends.cli import admin_commands
 
-        admin_commands.play_live(read_flags(command, given))
+        admin_commands.play_live(read_flags(command, flags))
         return
-    _execute(command, read_flags(command, given), getattr(given, "out", None), as_json)
+    _execute(command, read_flags(command, flags), getattr(flags, "out", None), as_json)
 
 
-def _add_out(parser: Parser) -> None:
+def _group_usage(group: str) -> str:
+    """List a group's tools, each with the first sentence of its description."""
+    summaries = {}
+    for command in tool_index.tools([group]):
+        name = str(command.spec.tool).partition("_")[2].replace("_", "-")
+        summaries[name] = command.description().partition(". ")[0].rstrip(".")
+    for (shorthand_group, name), expansion in _SHORTHANDS.items():
+        if shorthand_group == group:
+            summaries[name] = f"Short for `{' '.join(expansion)}`"
+    if group == "env":
+        summaries["serve"] = "Serve Gymnasium environments over HTTP"
+    lines = "\n".join(f"  {name:20}{summary}" for name, summary in summaries.items())
+    return f"usage: dex-isaac {group} TOOL [FLAGS]\n\n{lines}\n\n`dex-isaac {group} TOOL --help` gives a tool's flags."
+
+
+def _add_out_flag(parser: Parser) -> None:
     parser.add_argument("--out", type=Path, metavar="FILE.png", help="Save the picture here, and print only its path.")
 
 
 def _execute(command: type[Command], args: dict[str, Any], out: Path | None, as_json: bool) -> None:
     if out and out.suffix.lower() != ".png":
-        raise UsageError(f"pictures are PNG, and --out is {out}", "Give it a name that ends in .png.")
+        raise UsageError(f"pictures are saved as PNG, but --out is {out}", "Give a file name that ends in .png.")
+    tool = str(command.spec.tool)
     host = Host()
     with _progress() as on_progress:
-        result = host.request(str(command.spec.tool), args, on_progress=on_progress)
-    if out and "png_base64" not in result:
-        result.setdefault("warnings", []).append(f"This call made no picture, so {out} was not written.")
-    if "png_base64" in result and {"path", "plot"} & set(result) and not out:
+        result = host.request(tool, args, on_progress=on_progress)
+    if "png_base64" not in result:
+        if out:
+            result.setdefault("warnings", []).append(f"This call made no picture, so {out} was not written.")
+    elif out:
+        _save_picture(result, out)
+    elif "path" in result or "plot" in result:  # The tool has saved a file itself.
         del result["png_base64"]
-    elif "png_base64" in result and (out or not as_json):
-        path = (out or host.settings.cache / "pictures" / f"{command.spec.wire or command.spec.tool}.png").absolute()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(base64.b64decode(result.pop("png_base64")))
-        is_only_file = result.get("path", ".png").endswith(".png")
-        result["plot" if "plot" in result else "path" if is_only_file else "picture"] = str(path)
+    elif not as_json:
+        _save_picture(result, host.settings.cache / "pictures" / f"{command.spec.wire or tool}.png")
     _print(result, as_json)
-    if str(command.spec.tool).startswith("live_") and not (as_json or out):
-        from dex_isaac_mcp.frontends.cli.terminal import open_for_person
+    if tool.startswith("live_") and not (as_json or out):
+        from dex_isaac_mcp.frontends.cli.terminal import open_on_desktop
 
-        open_for_person(result.get("view_url") or result.get("path"))
+        open_on_desktop(result.get("view_url") or result.get("path"))
 
 
-def _demo(words: list[str]) -> None:
+def _save_picture(result: dict[str, Any], path: Path) -> None:
+    """Move a result's picture to a file, and put the file's path in the result."""
+    path = path.absolute()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(base64.b64decode(result.pop("png_base64")))
+    if "plot" in result:
+        result["plot"] = str(path)
+    elif result.get("path", ".png").endswith(".png"):
+        result["path"] = str(path)
+    else:  # `path` names another file, such as a clip.
+        result["picture"] = str(path)
+
+
+def _run_demo(argv: list[str]) -> None:
     from dex_isaac_mcp.host.demo import run_demo
 
-    Parser("dex-isaac demo", "Pose, test, tune and film a hand, on a daemon of its own.").parse_args(words)
+    description = "Test, film and tune a robot hand, and write a report on it. The demo starts its own simulator."
+    Parser("dex-isaac demo", description).parse_args(argv)
     run_demo(Host().settings, lambda line: print(line, flush=True), _progress)
 
 

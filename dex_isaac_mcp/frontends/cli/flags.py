@@ -1,4 +1,7 @@
-"""A command's declaration as command-line flags. This only turns words into JSON; the command checks the values."""
+"""Derives command-line flags from a command's declaration.
+
+This module only turns the words of a command line into JSON. The command itself checks the values.
+"""
 
 import argparse
 import json
@@ -14,6 +17,9 @@ from dex_isaac_mcp.core.schema.fields import given_members, is_required
 from dex_isaac_mcp.errors import BadRequestError, did_you_mean, short_repr
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_METAVARS = {bool: "true|false", int: "N", float: "X", str: "TEXT", dict: "NAME=X", Json: "JSON"}
+# A JSON object, or a list of numbers or strings. Another word in brackets, such as [es].*, is a regular expression.
+_JSON_CONTAINER = r'\s*(\{|\[[\s\d.,"+\-\]eEnul]*$|\[\s*")'
 
 
 class UsageError(BadRequestError):
@@ -23,6 +29,8 @@ class UsageError(BadRequestError):
 
 
 class Parser(argparse.ArgumentParser):
+    """An argument parser that raises `UsageError`, with a hint, instead of exiting."""
+
     def __init__(self, prog: str, description: str) -> None:
         super().__init__(prog, description=description, allow_abbrev=False)
         self._negative_number_matcher = re.compile(r"-\.?\d")  # argparse would take -1e-3 and -1,0,2 for flags.
@@ -30,139 +38,180 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         unknown = re.match(r"unrecognized arguments: (--[\w-]+)", message)
         guess = did_you_mean(unknown[1], self._option_string_actions) if unknown else ""
+        is_exp_tool = self.prog.split()[1:2] == ["exp"]
         if flag := re.search("--(extra|sbatch)-args", message):
-            guess = f"""Give flags as JSON, as {flag[0]} '["--name", "value"]'. """
-        elif self.prog.split()[1:2] == ["exp"] and re.search(r" --[\w-]+=|--(settings|changes): expected", message):
-            guess += """Give a flag of your script as JSON, as '{"--lr": 0.01}'. """
+            guess = f"""Give flags as a JSON list, like this: {flag[0]} '["--name", "value"]'. """
+        elif is_exp_tool and re.search(r" --[\w-]+=|--(settings|changes): expected", message):
+            guess += """Give a flag of your script as JSON, like this: '{"--lr": 0.01}'. """
         raise UsageError(message, f"{guess}See `{self.prog} --help`.")
 
 
 def add_flags(parser: Parser, command: type[Command]) -> None:
+    """Add a flag for each argument of a command. Both --max-points and --max_points are accepted."""
     for declared in fields(command):
-        kinds = given_members(declared.type)
+        member_types = given_members(declared.type)
         spellings = dict.fromkeys((f"--{declared.name.replace('_', '-')}", f"--{declared.name}"))
         flag, *aliases = spellings
-        many = any(get_origin(kind) in (tuple, dict) for kind in kinds)
-        options: dict[str, Any] = {"dest": declared.name, "metavar": _placeholder(kinds)}
-        if kinds == (bool,):
+        takes_many = any(get_origin(member) in (tuple, dict) for member in member_types)
+        options: dict[str, Any] = {"dest": declared.name, "metavar": _metavar(member_types)}
+        if member_types == (bool,):
             options |= {"nargs": "?", "const": "true"}
             parser.add_argument(f"--no-{flag[2:]}", dest=declared.name, action="store_const", const="false")
-        elif many:
+        elif takes_many:
             options |= {"nargs": "+", "action": "extend"}
-        parser.add_argument(flag, help=_help(declared), **options)
+        parser.add_argument(flag, help=_help_text(declared), **options)
         for alias in aliases:
             parser.add_argument(alias, help=argparse.SUPPRESS, **options)
-    if first := _positional(command):
+    if first := _positional_field(command):
         count = "*" if get_origin(given_members(first.type)[0]) is tuple else "?"
         parser.add_argument("_first", nargs=count, metavar=first.name.upper(), help=f"The same as --{first.name}.")
 
 
-def read_flags(command: type[Command], given: argparse.Namespace) -> dict[str, Any]:
+def read_flags(command: type[Command], flags: argparse.Namespace) -> dict[str, Any]:
+    """Convert the parsed flags to the command's arguments, as JSON values."""
     args = {}
     for declared in fields(command):
-        words = getattr(given, declared.name)
-        if declared is _positional(command) and given._first not in (None, []):
+        words = getattr(flags, declared.name)
+        if declared is _positional_field(command) and flags._first not in (None, []):
             if words is not None:
-                raise UsageError(f"{declared.name} is given twice", "Give it once.")
-            words = given._first
+                raise UsageError(
+                    f"{declared.name} is given twice", "Give it either with its flag or as the first argument."
+                )
+            words = flags._first
         if words is not None:
-            args[declared.name] = _value(declared.type, [words] if isinstance(words, str) else words, declared.name)
+            word_list = [words] if isinstance(words, str) else words
+            args[declared.name] = _parse_flag(declared.type, word_list, declared.name)
         elif is_required(declared):
-            raise UsageError(f"--{declared.name} is missing", f"Give it. ({declared.name}: {rule_of(declared).doc})")
+            raise UsageError(f"--{declared.name} is missing", f"This flag is required. {rule_of(declared).doc}")
     return args
 
 
 def read_json(text: str, what: str) -> Any:
+    """Parse JSON from the command line. `what` names it in the error."""
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
-        hint = """Put JSON in single quotes, as '{"n": 5}'."""
+        hint = """Put JSON in single quotes, like this: '{"n": 5}'."""
         raise UsageError(f"{what} is not valid JSON ({error})", hint) from None
 
 
-def _positional(command: type[Command]) -> "Field[Any] | None":
-    """A first argument that is one word, or a list of names, may go without its flag, as in `sim step 120`."""
-    first = next((each for each in fields(command) if each.name != "plot"), None)
-    kinds = given_members(first.type) if first else ()
-    return first if kinds in ((str,), (int,), (bool,), (tuple[str, ...],), (tuple[str, ...], str)) else None
+def _positional_field(command: type[Command]) -> "Field[Any] | None":
+    """Return the first argument, if it may go without its flag: one word, as in `sim step 120`, or a list of names."""
+    first = next((field for field in fields(command) if field.name != "plot"), None)
+    member_types = given_members(first.type) if first else ()
+    return first if member_types in ((str,), (int,), (bool,), (tuple[str, ...],), (tuple[str, ...], str)) else None
 
 
-def _value(kind: Any, words: Sequence[str], name: str) -> Any:
-    if kind is Json:
-        return _any(words[0], name)
-    kinds = given_members(kind)
-    containers = {get_origin(each): each for each in kinds if get_origin(each) in (tuple, dict)}
-    if tuple in containers and is_dataclass(get_args(containers[tuple])[0]):
-        entries = [read_json(word, name) if word.lstrip()[:1] in "[{" else word for word in words if word.strip()]
-        return [each for entry in entries for each in (entry if isinstance(entry, list) else [entry])]
-    if containers and len(words) == 1 and re.match(r'\s*(\{|\[[\s\d.,"+\-\]eEnul]*$|\[\s*")', words[0]):
+def _parse_flag(annotation: Any, words: Sequence[str], name: str) -> Any:
+    """Convert the words after the flag `name` to a JSON value of the annotated type."""
+    if annotation is Json:
+        return _parse_any(words[0], name)
+    member_types = given_members(annotation)
+    type_by_origin = {get_origin(member): member for member in member_types}
+    list_type, map_type = type_by_origin.get(tuple), type_by_origin.get(dict)
+    if not (list_type or map_type):
+        return _parse_scalar(words[0], member_types, name)
+    item_type = get_args(list_type)[0] if list_type else None
+    if is_dataclass(item_type):
+        return _parse_records(words, name)
+    if len(words) == 1 and re.match(_JSON_CONTAINER, words[0]):
         return read_json(words[0], name)
-    if dict in containers and (len(kinds) == 1 or any("=" in word for word in words)):
-        if bare := [word for word in words if "=" not in word]:
-            raise UsageError(f"{short_repr(bare[0])} in --{name} is not NAME=VALUE", "Write it as in elbow=0.5.")
-        inner = given_members(get_args(containers[dict])[1])
-        if inner == (Json,):
-            return {key: _any(value, name) for key, _, value in (word.partition("=") for word in words)}
-        pairs = (word.partition("=") if str in inner else word.rpartition("=") for word in words)
-        return {key: _entry(value, inner, name) for key, _, value in pairs}
-    if tuple in containers and _is_text(get_args(containers[tuple])[0]):
+    if map_type and (len(member_types) == 1 or any("=" in word for word in words)):
+        return _parse_map(words, given_members(get_args(map_type)[1]), name)
+    if item_type is str or get_origin(item_type) is Literal:
         return list(words)
-    if containers:
-        numbers = [_number(part, name) for word in words for part in word.split(",") if part.strip()]
-        return numbers[0] if float in kinds and len(numbers) == 1 else numbers
-    if kinds == (bool,):
-        if words[0].lower() not in _BOOLEANS:
-            raise UsageError(f"--{name} takes true or false, not {short_repr(words[0])}", "Correct it.")
-        return _BOOLEANS[words[0].lower()]
-    return words[0] if str in kinds or kinds[0] not in (int, float) else _number(words[0], name)
+    numbers = [_parse_number(part, name) for part in ",".join(words).split(",") if part.strip()]
+    return numbers[0] if float in member_types and len(numbers) == 1 else numbers
 
 
-def _entry(word: str, kinds: tuple[Any, ...], name: str) -> Any:
-    """The value of a NAME=VALUE: a number, or where they are taken, true or false, numbers with commas, or text."""
-    if bool in kinds and word.lower() in ("true", "false"):
+def _parse_scalar(word: str, member_types: tuple[Any, ...], name: str) -> Any:
+    if member_types == (bool,):
+        if word.lower() not in _BOOLEANS:
+            hint = "The flag alone, with no value, means true."
+            raise UsageError(f"--{name} takes true or false, not {short_repr(word)}", hint)
+        return _BOOLEANS[word.lower()]
+    if str in member_types or member_types[0] not in (int, float):
+        return word
+    return _parse_number(word, name)
+
+
+def _parse_records(words: Sequence[str], name: str) -> list[Any]:
+    """Parse a list of records. Each word is a record as text, a JSON object, or a JSON list of records."""
+    records: list[Any] = []
+    for word in words:
+        if word.strip():
+            value = read_json(word, name) if word.lstrip().startswith(("[", "{")) else word
+            records.extend(value if isinstance(value, list) else [value])
+    return records
+
+
+def _parse_map(words: Sequence[str], value_types: tuple[Any, ...], name: str) -> dict[str, Any]:
+    """Parse words of the form NAME=VALUE."""
+    for word in words:
+        if "=" not in word:
+            message = f"{short_repr(word)} in --{name} is not NAME=VALUE"
+            raise UsageError(message, "Write each entry like this: elbow=0.5.")
+    entries = {}
+    for word in words:
+        if value_types == (Json,):
+            key, _, value = word.partition("=")
+            entries[key] = _parse_any(value, name)
+        else:
+            # A text value may contain "=". Otherwise the name may, since it can be a regular expression.
+            key, _, value = word.partition("=") if str in value_types else word.rpartition("=")
+            entries[key] = _parse_map_value(value, value_types, name)
+    return entries
+
+
+def _parse_map_value(word: str, value_types: tuple[Any, ...], name: str) -> Any:
+    """Parse a number or, where the types allow them, true, false, numbers separated by commas, or text."""
+    if bool in value_types and word.lower() in ("true", "false"):
         return word.lower() == "true"
+    if str in value_types and word.lstrip("+-").lower() in ("nan", "inf"):
+        return word
     try:
-        if "," in word and any(get_origin(kind) is tuple for kind in kinds):
-            return [_number(part, name) for part in word.strip("[]() ").split(",")]
-        return word if str in kinds and word.lstrip("+-").lower() in ("nan", "inf") else _number(word, name)
+        if "," in word and any(get_origin(value_type) is tuple for value_type in value_types):
+            return [_parse_number(part, name) for part in word.strip("[]() ").split(",")]
+        return _parse_number(word, name)
     except UsageError:
-        if str in kinds:
+        if str in value_types:
             return word
         raise
 
 
-def _any(word: str, name: str) -> Any:
-    """JSON where it is that, and otherwise what a NAME=VALUE would give."""
-    if word.lstrip()[:1] in ("[", "{", '"') or word == "null":
+def _parse_any(word: str, name: str) -> Any:
+    """Parse a word as JSON if it looks like JSON, and otherwise as the value of a NAME=VALUE."""
+    if word.lstrip().startswith(("[", "{", '"')) or word == "null":
         return read_json(word, name)
-    return _entry(word, (bool, tuple[float, ...], str), name)
+    return _parse_map_value(word, (bool, tuple[float, ...], str), name)
 
 
-def _is_text(kind: Any) -> bool:
-    return kind is str or get_origin(kind) is Literal
-
-
-def _number(word: str, name: str) -> float | None:
+def _parse_number(word: str, name: str) -> float | None:
     for convert in (int, float):
         with suppress(ValueError):
             return convert(word)
     if word == "null":
         return None
-    raise UsageError(f"--{name} takes a number, not {short_repr(word)}", "Correct it.")
+    raise UsageError(f"--{name} takes a number, not {short_repr(word)}", "Write a plain number, with no unit.")
 
 
-def _placeholder(kinds: tuple[Any, ...]) -> str:
-    def one(kind: Any) -> str:
-        origin, inner = get_origin(kind), get_args(kind)
+def _metavar(member_types: tuple[Any, ...]) -> str:
+    """Return what stands for a flag's value in the help, such as `X|NAME=X`."""
+
+    def placeholder(annotation: Any) -> str:
+        origin, arguments = get_origin(annotation), get_args(annotation)
         if origin is tuple:
-            return one(given_members(inner[0])[0])
-        words = {bool: "true|false", int: "N", float: "X", str: "TEXT", dict: "NAME=X", Json: "JSON"}
-        return words.get(origin or kind) or "|".join(inner) or kind.__name__.upper()
+            return placeholder(given_members(arguments[0])[0])
+        # A Literal shows its choices, and a record the name of its class.
+        return _METAVARS.get(origin or annotation) or "|".join(arguments) or annotation.__name__.upper()
 
-    return "|".join(dict.fromkeys(map(one, kinds)))
+    return "|".join(dict.fromkeys(map(placeholder, member_types)))
 
 
-def _help(declared: "Field[Any]") -> str:
-    rule = rule_of(declared)
-    default = "" if declared.default in (MISSING, None, (), "") else f" Default: {json.dumps(declared.default)}."
-    return (rule.doc + default + " Required." * is_required(declared)).replace("%", "%%")
+def _help_text(declared: "Field[Any]") -> str:
+    text = rule_of(declared).doc
+    if declared.default not in (MISSING, None, (), ""):
+        text += f" Default: {json.dumps(declared.default)}."
+    if is_required(declared):
+        text += " Required."
+    return text.replace("%", "%%")

@@ -1,138 +1,169 @@
-"""Takes a result apart into what a terminal shows: plain values, tables and lines of text."""
+"""Splits a tool's result into what a terminal shows: single values, tables, and notes below them."""
 
 import shlex
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
-from typing import Any
+from typing import Any, NamedTuple
 
 Row = dict[str, Any]
 
-_NAME_COLUMNS = {
+# A key that lists joint names, and the keys whose lists are in the same order.
+_PARALLEL_LISTS = {
     "names": ("pos", "vel", "unit"),
     "driven_names": ("driven_unit", "driven_target", "driven_lower", "driven_upper"),
 }
-_WHEN = {"always": "always", "together": "while the others move too", "some_poses": "in the start pose"}
-_SHORTER = {"rise_time": "rise", "settling_time": "settling", "steady_error": "error", "peak_effort": "peak"}
+_GAINS = ("stiffness", "damping", "effort", "velocity")
+_WHEN_BLOCKED = {"always": "always", "together": "while the others move too", "some_poses": "in the start pose"}
+_SHORT_HEADERS = {"rise_time": "rise", "settling_time": "settling", "steady_error": "error", "peak_effort": "peak"}
+
+
+class Note(NamedTuple):
+    """A line of text below the tables. The first word of its label, which may be empty, chooses the label's colour."""
+
+    label: str
+    text: str
 
 
 class Layout:
-    """`notes` are each a label, which may be empty, and a text. What would make a table too wide goes there."""
+    """A result, rearranged for a terminal. Text that would make a table too wide becomes a note.
+
+    `values` starts as a copy of the result. Each step takes out the keys that it knows, and what is left is shown as
+    single values.
+    """
 
     def __init__(self, result: Mapping[str, Any]) -> None:
-        self.values = rest = deepcopy(dict(result))
+        self.values = deepcopy(dict(result))
         self.tables: list[list[Row]] = []
-        self.notes = [("", note) for note in rest.pop("notes", [])]
-        self.last_words: list[tuple[str, str]] = []
-        self._experiments()
-        self._columns_by_name()
-        self._runs()
-        self._joints()
-        self._faults()
-        self.notes += self.last_words
-        rest.update(rest.pop("params", {}))
-        for key, value in list(rest.items()):
-            if value and isinstance(value, list) and isinstance(value[0], dict):
-                self.tables.append(rest.pop(key))
-        gains = ("stiffness", "damping", "effort", "velocity")
-        if by_joint := {key: rest.pop(key) for key in gains if isinstance(rest.get(key), dict)}:
-            joints = next(iter(by_joint.values()))
-            self.tables.append(
-                [{"joint": name, **{key: gain[name] for key, gain in by_joint.items()}} for name in joints]
-            )
+        self.notes = [Note("", note) for note in self.values.pop("notes", [])]
+        next_step = None
+        if "next" in self.values:
+            next_step = Note(f"next {self.values.pop('next')}", self.values.pop("how"))
+            self._take_experiments()
+        self._take_parallel_lists()
+        self._take_runs()
+        self._take_joints()
+        self._take_problems()
+        if next_step:
+            self.notes.append(next_step)
+        self.values.update(self.values.pop("params", {}))
+        self._take_lists_of_rows()
+        self._take_gains()
 
-    def _experiments(self) -> None:
-        """The best's distance has a table only where the best is not the last run."""
-        rest = self.values
-        if "next" not in rest:
-            return
+    def _take_experiments(self) -> None:
+        """Lay out an `exp_*` result. The best experiment's scores are shown only if they differ from the last run's."""
+        # These are imported here, so that no other call has to load them.
         from dex_isaac_mcp.experiments.host.record.scores import in_words
-        from dex_isaac_mcp.experiments.tools.results import Score  # No other call at a terminal need load these.
+        from dex_isaac_mcp.experiments.tools.results import Score
 
-        self.last_words.append((f"next {rest.pop('next')}", rest.pop("how")))
-        if last := rest.pop("last", None):
-            if last["id"] == rest.get("best") and "goal_changes" not in rest:
-                rest.pop("distance", None)
-            rest |= {"last run": f"{last.pop('id')}, {last.pop('state')}", **last}
-            rest.pop("meets_goal", None)
-        rest.pop("verdict", None)
-        analysis = rest.pop("analysis", {})
-        self.notes += [(f"trend {tag}", course) for tag, course in analysis.pop("trends", {}).items()]
-        self.notes += [("warning undeclared", each) for each in rest.pop("undeclared", ())]
-        rest |= {key: value for key, value in analysis.items() if key != "run_name"}
+        values = self.values
+        last = values.pop("last", None)
+        if last:
+            if last["id"] == values.get("best") and "goal_changes" not in values:
+                values.pop("distance", None)
+            values["last run"] = f"{last.pop('id')}, {last.pop('state')}"
+            values.update(last)
+            values.pop("meets_goal", None)
+        values.pop("verdict", None)
+        analysis = values.pop("analysis", {})
+        self.notes += [Note(f"trend {tag}", trend) for tag, trend in analysis.pop("trends", {}).items()]
+        self.notes += [Note("warning undeclared", difference) for difference in values.pop("undeclared", ())]
+        analysis.pop("run_name", None)
+        values.update(analysis)
         for key, title in (("distance", "best"), ("scores", "last run" if last else "score")):
-            self.notes += [
-                (f"{title}, {row['role']}", f"{_verdict(row)} {in_words(Score(**row))}") for row in rest.pop(key, ())
-            ]
-        for row in rest.get("experiments", ()):
-            self.notes += [(row["id"], row.pop(key)) for key in ("hypothesis", "conclusion") if key in row]
+            for score in values.pop(key, ()):
+                text = f"{_score_outcome(score)} {in_words(Score(**score))}"
+                self.notes.append(Note(f"{title}, {score['role']}", text))
+        for row in values.get("experiments", ()):
+            self.notes += [Note(row["id"], row.pop(key)) for key in ("hypothesis", "conclusion") if key in row]
 
-    def _columns_by_name(self) -> None:
-        rest = self.values
-        for names, keys in _NAME_COLUMNS.items():
-            if names in rest:
-                columns = {"joint": rest.pop(names), **{key: rest.pop(key) for key in keys if key in rest}}
-                self.tables.append(
-                    [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-                )
+    def _take_parallel_lists(self) -> None:
+        for names_key, keys in _PARALLEL_LISTS.items():
+            if names_key not in self.values:
+                continue
+            columns = {"joint": self.values.pop(names_key)}
+            columns.update({key: self.values.pop(key) for key in keys if key in self.values})
+            rows = zip(*columns.values(), strict=True)
+            self.tables.append([dict(zip(columns, row, strict=True)) for row in rows])
 
-    def _runs(self) -> None:
-        rest = self.values
+    def _take_runs(self) -> None:
+        values = self.values
         for key in ("latest_metrics", "metrics"):
-            self.tables += [[{"metric": name, **row} for name, row in rest.pop(key).items()]] if key in rest else []
-        if "differences" in rest and len(runs := [curve["run_name"] for curve in rest["curves"]]) > 1:
-            rows = [row for row in rest["differences"] if len(row["values"]) == len(runs)]
-            if len(rows) == len(rest["differences"]):
-                rest["differences"] = [
+            if key in values:
+                self.tables.append([{"metric": name, **row} for name, row in values.pop(key).items()])
+        if "differences" in values:
+            runs = [curve["run_name"] for curve in values["curves"]]
+            rows = values["differences"]
+            if len(runs) > 1 and all(len(row["values"]) == len(runs) for row in rows):  # Give each run a column.
+                values["differences"] = [
                     {"key": row["key"], **dict(zip(runs, row["values"], strict=True))} for row in rows
                 ]
-        if "command" in rest:
-            rest["command"] = shlex.join(rest["command"])
+        if "command" in values:
+            values["command"] = shlex.join(values["command"])
 
-    def _joints(self) -> None:
-        rest = self.values
-        rest.pop("robot_json", None)
-        rows = rest["joints"] if isinstance(rest.get("joints"), list) else []
+    def _take_joints(self) -> None:
+        values = self.values
+        values.pop("robot_json", None)
+        rows = values["joints"] if isinstance(values.get("joints"), list) else []
         for row in rows:
-            self.notes += [("", f"{row.get('joint') or row['name']} {remark}") for remark in _take_remarks(row)]
+            self.notes += [Note("", f"{row.get('joint') or row['name']} {remark}") for remark in _take_remarks(row)]
             if "after" in row:
-                before, after = row.pop("before") or {}, row.pop("after") or {}
+                before = row.pop("before") or {}
+                after = row.pop("after") or {}
                 for key in ("settling_time", "overshoot", "steady_error"):
-                    row[key] = " → ".join(
-                        "-" if each.get(key) is None else f"{each[key]:.2g}" for each in (before, after)
-                    )
+                    row[key] = f"{_two_digits(before.get(key))} → {_two_digits(after.get(key))}"
         if rows:
-            rest["joints"] = [{_SHORTER.get(key, key): value for key, value in row.items()} for row in rows]
-        for row in rest.get("disagreements", ()):
-            row.update(zip(rest["engines"], row.pop("values"), strict=True))
+            values["joints"] = [{_SHORT_HEADERS.get(key, key): value for key, value in row.items()} for row in rows]
+        for row in values.get("disagreements", ()):
+            row.update(zip(values["engines"], row.pop("values"), strict=True))
 
-    def _faults(self) -> None:
-        rest = self.values
-        for each in rest.pop("findings", []):
-            label = f"{each.get('severity', 'warning')} {each['code']}"
-            self.notes.append((label, f"{each['message']} {each.get('fix', '')}".strip()))
-        for each in rest.pop("blocked", []):
-            where = f"{each['joint']} stops at {each['stalls_at']:g}, {_WHEN[each['when']]}"
-            self.notes.append((f"blocked {each['cause']}", f"{where}: {each['why']}"))
-        for each in rest.pop("failures", []):
-            self.notes.append((f"error {each['fault']}", f"with seed {each['seed']}, {each['message']}"))
-        self.notes += [("warning", warning) for warning in rest.pop("warnings", [])]
+    def _take_problems(self) -> None:
+        for finding in self.values.pop("findings", []):
+            label = f"{finding.get('severity', 'warning')} {finding['code']}"
+            self.notes.append(Note(label, f"{finding['message']} {finding.get('fix', '')}".strip()))
+        for blocked in self.values.pop("blocked", []):
+            where = f"{blocked['joint']} stops at {blocked['stalls_at']:g}, {_WHEN_BLOCKED[blocked['when']]}"
+            self.notes.append(Note(f"blocked {blocked['cause']}", f"{where}: {blocked['why']}"))
+        for failure in self.values.pop("failures", []):
+            self.notes.append(Note(f"error {failure['fault']}", f"with seed {failure['seed']}, {failure['message']}"))
+        self.notes += [Note("warning", warning) for warning in self.values.pop("warnings", [])]
+
+    def _take_lists_of_rows(self) -> None:
+        for key, value in list(self.values.items()):
+            if value and isinstance(value, list) and isinstance(value[0], dict):
+                self.tables.append(self.values.pop(key))
+
+    def _take_gains(self) -> None:
+        """Make one table of the gains that differ from joint to joint."""
+        gains = {key: self.values.pop(key) for key in _GAINS if isinstance(self.values.get(key), dict)}
+        if not gains:
+            return
+        rows = []
+        for joint in next(iter(gains.values())):
+            rows.append({"joint": joint, **{key: by_joint[joint] for key, by_joint in gains.items()}})
+        self.tables.append(rows)
 
 
-def _verdict(score: Row) -> str:
-    return ("passes" if score["passes"] else "fails") + (
-        "." if score["sure"] or score["value"] is None else ", not surely."
-    )
+def _two_digits(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2g}"
+
+
+def _score_outcome(score: Row) -> str:
+    outcome = "passes" if score["passes"] else "fails"
+    if score["sure"] or score["value"] is None:
+        return f"{outcome}."
+    return f"{outcome}, but that could be chance."
 
 
 def _take_remarks(joint: Row) -> Iterator[str]:
-    """What only a few joints have."""
+    """Take from a joint's row the keys that few joints have, and yield each as a sentence that follows its name."""
     is_passive = joint.pop("passive", False)
     if mimic := joint.pop("mimic", None):
         yield f"= {mimic['multiplier']:g} * {mimic['leader']} + {mimic['offset']:g}"
     elif is_passive:
         yield "is passive."
     if joint.pop("drive_type", None):
-        yield f"has an acceleration drive, as stiff as {joint.pop('equivalent_force_stiffness', 0):g} in force."
+        stiffness = joint.pop("equivalent_force_stiffness", 0)
+        yield f"has an acceleration drive, which acts like a force drive of stiffness {stiffness:g}."
     joint.pop("limit", None)
     if reason := joint.pop("reason", None):
         yield f"misses the goal. {reason}"
@@ -145,4 +176,4 @@ def _take_remarks(joint: Row) -> Iterator[str]:
     if errors := joint.pop("uncertainty", None):
         yield "has these standard errors: " + ", ".join(f"{name} {error:g}" for name, error in errors.items()) + "."
     for group in joint.pop("inseparable", ()):
-        yield f"has figures that the log does not decide: {', '.join(group)}."
+        yield f"has parameters that this log does not determine: {', '.join(group)}."

@@ -32,10 +32,15 @@ _TOOL_NAME = re.compile(rf"\b(?:{'|'.join(GROUPS)})_\w+")
 _JOBS = {"tune": "test and tune a robot", "move": "move and film a robot", "learn": "train and steer a policy"}
 
 
+def tools_named_in(text: str) -> set[str]:
+    """The words of a text that have the form of a tool's name."""
+    return set(_TOOL_NAME.findall(text))
+
+
 def instructions(selection: Sequence[str] | None) -> str:
     """The instructions of a server with these words in `ISAAC_MCP_TOOLS`."""
     enabled = set(enabled_tools(selection))
-    sentences = [sentence for sentence in _SENTENCES if enabled.issuperset(_TOOL_NAME.findall(sentence))]
+    sentences = [sentence for sentence in _SENTENCES if enabled.issuperset(tools_named_in(sentence))]
     off = [f"`{name}` (to {_JOBS[name]})" for name in sets_that_are_off(selection)]
     if off:
         sentences.append(f"These toolsets are off, wholly or in part: {', '.join(off)}.")

@@ -1,7 +1,7 @@
-"""Tool calls that last longer than an MCP client waits.
+"""Handles tool calls that last longer than an MCP client will wait.
 
-Many clients cancel a request after 60 s, whatever its progress. So a call that waits for a start, a job or a run is
-answered before that, with "still going". Its thread works on, and the same call again joins it.
+Many clients cancel a request after 60 s, whatever its progress. So a call that waits for a simulator, a job or a run
+is answered before then, with the error `still_going`. Its thread keeps working, and the same call again joins it.
 """
 
 import asyncio
@@ -21,26 +21,31 @@ from dex_isaac_mcp.tool_index import group_of
 
 WAIT_ARGUMENTS = ("timeout", "wait")
 
-_STARTS = ("sim_up", "sim_reload")  # These go on after a cancel too.
+_START_TOOLS = ("sim_up", "sim_reload")  # These keep going even if the client cancels them.
 _WAITING_GROUPS = ("train", "live", "exp")
-_ANSWER_FOR_THEMSELVES = ("train_wait", "train_eval", "train_play")  # At their timeout, with how the job stands.
-_SHARE_FOR_OWN_ANSWER = 0.9
-_KEPT_SECONDS = 600
+# At their own `timeout`, these return the job's state. Its default is shortened, so that this comes first.
+_TOOLS_WITH_OWN_TIMEOUT = ("train_wait", "train_eval", "train_play")
+_OWN_TIMEOUT_FRACTION = 0.9
+_KEEP_RESULT_SECONDS = 600
 
 
-class Work:
-    """One tool call, on a thread of its own. Its progress goes to whoever waits for it now.
+class BackgroundCall:
+    """One tool call, on a thread of its own. Its progress goes to whichever request is waiting for it.
 
-    Its answer `is_owed` once a caller has been told to come back for it.
+    Attributes:
+        activity: The message of its latest progress report.
+        is_awaited: Whether its caller has been told to come back for the result.
     """
 
     def __init__(self, host: Host, tool: str, args: Mapping[str, Any]) -> None:
-        self.tool, self.cancel = tool, threading.Event()
+        self.tool = tool
+        self.cancel = threading.Event()
         self.outcome: Future[dict[str, Any]] = Future()
-        self.listener: OnProgress | None = None
-        self.doing, self.began = "", time.monotonic()
-        self.ended: float | None = None
-        self.is_owed = False
+        self.activity = ""
+        self.started_at = time.monotonic()
+        self.ended_at: float | None = None
+        self.is_awaited = False
+        self._on_progress: OnProgress | None = None
         threading.Thread(target=self._run, args=(host, args), daemon=True).start()
 
     def _run(self, host: Host, args: Mapping[str, Any]) -> None:
@@ -48,88 +53,116 @@ class Work:
             self.outcome.set_result(host.request(self.tool, args, on_progress=self._report, cancel=self.cancel))
         except Exception as error:
             self.outcome.set_exception(error)
-        self.ended = time.monotonic()
+        self.ended_at = time.monotonic()
 
     def _report(self, progress: Progress) -> None:
-        self.doing = progress.message
-        if listener := self.listener:
-            listener(progress)
+        self.activity = progress.message
+        on_progress = self._on_progress  # Read once, because the event loop may clear it.
+        if on_progress:
+            on_progress(progress)
 
-    async def wait(self, seconds: float | None, listener: OnProgress) -> bool:
-        """Whether it has ended. Cancelling this wait leaves the work alone."""
-        loop, ended = asyncio.get_running_loop(), asyncio.Event()
-        self.outcome.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(ended.set))
-        self.listener = listener
+    async def wait(self, seconds: float | None, on_progress: OnProgress) -> bool:
+        """Wait for the call, and return whether it has ended. Cancelling this wait does not cancel the call."""
+        loop = asyncio.get_running_loop()
+        ended = asyncio.Event()
+
+        def notify(_: object) -> None:
+            if not loop.is_closed():
+                loop.call_soon_threadsafe(ended.set)
+
+        self.outcome.add_done_callback(notify)
+        self._on_progress = on_progress
         try:
             await asyncio.wait_for(ended.wait(), seconds)
         except asyncio.TimeoutError:
             return False
         finally:
-            self.listener = None
+            self._on_progress = None
         return True
 
 
-class Calls:
-    """The tool calls of one server. Only its event loop may use this."""
+class CallManager:
+    """Runs the tool calls of one server. Only the server's event loop may use it."""
 
     def __init__(self, host: Host) -> None:
-        self._host, self.seconds = host, host.settings.answer_seconds
-        self._left: dict[str, Work] = {}  # Those that nobody waits for, by their tool and arguments.
+        self.answer_seconds = host.settings.answer_seconds
+        self._host = host
+        self._detached: dict[str, BackgroundCall] = {}  # Calls that no request waits for, by tool and arguments.
 
-    def is_bounded(self, tool: str) -> bool:
-        """Whether this tool answers in time, unless it is asked to wait for longer."""
-        return self.seconds > 0 and (tool in _STARTS or group_of(tool) in _WAITING_GROUPS)
+    def has_deadline(self, tool: str) -> bool:
+        """Whether this tool is answered within `answer_seconds`, unless its caller asks to wait for longer."""
+        return self.answer_seconds > 0 and (tool in _START_TOOLS or group_of(tool) in _WAITING_GROUPS)
 
-    def defaults(self, tool: str) -> dict[str, float]:
-        """The arguments whose default is not the declared one here."""
-        is_shortened = self.is_bounded(tool) and tool in _ANSWER_FOR_THEMSELVES
-        return {"timeout": round(self.seconds * _SHARE_FOR_OWN_ANSWER, 3)} if is_shortened else {}
+    def default_overrides(self, tool: str) -> dict[str, float]:
+        """Return the defaults that differ over MCP from those that the tool declares."""
+        if self.has_deadline(tool) and tool in _TOOLS_WITH_OWN_TIMEOUT:
+            return {"timeout": round(self.answer_seconds * _OWN_TIMEOUT_FRACTION, 3)}
+        return {}
 
     async def answer(
         self, command: type[Command], args: Mapping[str, Any], on_progress: OnProgress
     ) -> tuple[dict[str, Any], str | None]:
-        """The result, and a remark where it has been lying ready since before this request."""
-        tool, given = str(command.spec.tool), {name: value for name, value in args.items() if value is not None}
-        key = json.dumps([tool, {name: given[name] for name in given if name not in WAIT_ARGUMENTS}], sort_keys=True)
+        """Start a call, or join the same call from earlier.
+
+        Returns:
+            The result, and a note for the agent if that result was ready before this request came.
+        """
+        tool = str(command.spec.tool)
+        given = {name: value for name, value in args.items() if value is not None}
+        identifying_args = {name: value for name, value in given.items() if name not in WAIT_ARGUMENTS}
+        key = json.dumps([tool, identifying_args], sort_keys=True)
         self._forget_outdated(command, key)
-        earlier, remark = self._left.pop(key, None), None
-        if earlier and earlier.ended is not None:
-            remark = f"This answers the earlier call, which ended {time.monotonic() - earlier.ended:.0f} s ago."
-        work = earlier or Work(self._host, tool, {**args, **self.defaults(tool), **given})
+        call = self._detached.pop(key, None)
+        note = None
+        if call is None:
+            call = BackgroundCall(self._host, tool, {**args, **self.default_overrides(tool), **given})
+        elif call.ended_at is not None:
+            note = f"This answers the earlier call, which ended {time.monotonic() - call.ended_at:.0f} s ago."
         try:
-            has_ended = await work.wait(self._patience(tool, given), on_progress)
+            has_ended = await call.wait(self._seconds_to_wait(tool, given), on_progress)
         except asyncio.CancelledError:
-            if tool in _STARTS:
-                self._left[key], work.is_owed = work, False
+            if tool in _START_TOOLS:
+                call.is_awaited = False
+                self._detached[key] = call
             else:
-                work.cancel.set()
+                call.cancel.set()
             raise
         if has_ended:
-            if remark and isinstance(error := work.outcome.exception(), WorkbenchError):
-                error.details = f"{remark}\n{error.details}".rstrip()
-            return work.outcome.result(), remark
-        self._left[key], work.is_owed = work, True
-        message = f"{tool} is still going after {time.monotonic() - work.began:.0f} s"
-        hint = "Nothing has failed. Call it again with the same arguments to wait on: that does not begin it twice."
-        raise StillGoingError(f"{message} ({work.doing})" if work.doing else message, hint)
+            error = call.outcome.exception()
+            if note and isinstance(error, WorkbenchError):
+                error.details = f"{note}\n{error.details}".rstrip()
+            return call.outcome.result(), note
+        call.is_awaited = True
+        self._detached[key] = call
+        message = f"{tool} is still going after {time.monotonic() - call.started_at:.0f} s"
+        if call.activity:
+            message += f" ({call.activity})"
+        hint = (
+            "Nothing has failed. Call the tool again with the same arguments to keep waiting. "
+            "That does not start the work a second time."
+        )
+        raise StillGoingError(message, hint)
 
-    def _patience(self, tool: str, args: Mapping[str, Any]) -> float | None:
-        asked = [args[name] for name in WAIT_ARGUMENTS if isinstance(args.get(name), int | float)]
-        return self.seconds if self.is_bounded(tool) and max(asked, default=0) <= self.seconds else None
+    def _seconds_to_wait(self, tool: str, args: Mapping[str, Any]) -> float | None:
+        """Return how long to wait before answering `still_going`, or None to wait until the call ends."""
+        requested = [args[name] for name in WAIT_ARGUMENTS if isinstance(args.get(name), int | float)]
+        if self.has_deadline(tool) and max(requested, default=0) <= self.answer_seconds:
+            return self.answer_seconds
+        return None
 
     def _forget_outdated(self, command: type[Command], key: str) -> None:
-        """An answer that nobody has fetched must not be taken for that of a new call, once things have moved on.
+        """Drop unfetched results that could be mistaken for the result of a new call, now that `command` has come.
 
-        Whoever uses the simulator knows that its start is over. A job that was started must not be started again
-        merely because its caller has looked around in between.
+        Any other use of the simulator shows that the agent knows that its start is over. In the other groups only a
+        write shows that: a job must not be started twice merely because the agent read something in between.
         """
         group = group_of(str(command.spec.tool))
-        moves_on = group == "sim" or command.spec.effect != "read"
-        for other, work in list(self._left.items()):
-            if work.ended is not None and (
-                not work.is_owed
-                or (other != key and moves_on and group_of(work.tool) == group)
-                or time.monotonic() - work.ended > _KEPT_SECONDS
-                or isinstance(work.outcome.exception(), CancelledError | StillGoingError)
-            ):
-                del self._left[other]
+        has_moved_on = group == "sim" or command.spec.effect != "read"
+        for other_key, call in list(self._detached.items()):
+            if call.ended_at is None:
+                continue
+            is_superseded = other_key != key and has_moved_on and group_of(call.tool) == group
+            is_expired = time.monotonic() - call.ended_at > _KEEP_RESULT_SECONDS
+            is_unfinished = isinstance(call.outcome.exception(), CancelledError | StillGoingError)
+            if not call.is_awaited or is_superseded or is_expired or is_unfinished:
+                del self._detached[other_key]

@@ -1,4 +1,4 @@
-"""The MCP resources: what a read-only tool gives, under a URI that a client can attach to a conversation."""
+"""The MCP resources: results of read-only tools, under URIs that a client can attach to a conversation."""
 
 import json
 import re
@@ -6,87 +6,113 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
-from dex_isaac_mcp.errors import NotFoundError, join_names, short_repr
+from dex_isaac_mcp.errors import not_found
 from dex_isaac_mcp.experiments.host.record import journal
 from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
 from dex_isaac_mcp.experiments.host.record.ledger import Ledger
 from dex_isaac_mcp.host import Host
 from dex_isaac_mcp.toolsets import enabled_tools
 
-_LISTED = 50
+_MAX_LISTED_PER_TEMPLATE = 50
 
 
 class Resource(NamedTuple):
-    """One with `names` is a template: each name can stand for the {name} in its URI.
+    """A resource, or a template for several. It is offered only where all of its `required_tools` are on.
 
-    It is offered where all of its `tools` are on.
+    Attributes:
+        read: Returns the content. Its second argument is what stands for {name} in a template's URI.
+        list_names: For a template, returns the names that can stand for {name}.
     """
 
     uri: str
     title: str
-    tools: tuple[str, ...]
+    description: str
+    required_tools: tuple[str, ...]
     mime_type: str
     read: Callable[[Host, str], str]
-    names: Callable[[Host], list[str]] | None = None
+    list_names: Callable[[Host], list[str]] | None = None
 
 
-def _result(tool: str, key: str | None = None) -> Callable[[Host, str], str]:
-    return lambda host, name: json.dumps(host.call(tool, **({key: name} if key else {})), ensure_ascii=False)
+def _result_of(tool: str) -> Callable[[Host, str], str]:
+    return lambda host, _: json.dumps(host.call(tool), ensure_ascii=False)
 
 
-def _log(host: Host, name: str) -> str:
-    return str(host.call("train_logs", run_name=name)["text"])
+def _read_log(host: Host, run_name: str) -> str:
+    return str(host.call("train_logs", run_name=run_name)["text"])
 
 
-def _ledger(host: Host, name: str) -> str:
-    return journal.text_of(GoalState(Ledger.find(host.settings, name)))
+def _read_ledger(host: Host, goal: str) -> str:
+    return journal.text_of(GoalState(Ledger.find(host.settings, goal)))
 
 
-def _runs(host: Host) -> list[str]:
+def _list_runs(host: Host) -> list[str]:
     return [run["run_name"] for run in host.call("train_list")["runs"] if run["state"]]
 
 
-def _goals(host: Host) -> list[str]:
+def _list_goals(host: Host) -> list[str]:
     return list(host.call("exp_status")["goals"])
 
 
-_JSON = "application/json"
 ALL = (
-    Resource("dex-isaac://status", "The simulator's status", ("sim_status",), _JSON, _result("sim_status")),
-    Resource("dex-isaac://runs", "The training runs", ("train_list",), _JSON, _result("train_list")),
     Resource(
-        "dex-isaac://runs/{name}/log",
-        "The end of a run's output",
-        ("train_list", "train_logs"),
-        "text/plain",
-        _log,
-        _runs,
+        uri="dex-isaac://status",
+        title="The simulator's status",
+        description="Whether the simulator is running, and its robot, engine and gains. This is sim_status's result.",
+        required_tools=("sim_status",),
+        mime_type="application/json",
+        read=_result_of("sim_status"),
     ),
     Resource(
-        "dex-isaac://goals/{name}/ledger", "A goal's experiments", ("exp_status",), "text/markdown", _ledger, _goals
+        uri="dex-isaac://runs",
+        title="The training runs",
+        description="The training runs, with the state of each. This is train_list's result.",
+        required_tools=("train_list",),
+        mime_type="application/json",
+        read=_result_of("train_list"),
+    ),
+    Resource(
+        uri="dex-isaac://runs/{name}/log",
+        title="The end of a run's output",
+        description="The last lines that a training run has printed, as train_logs gives them.",
+        required_tools=("train_list", "train_logs"),
+        mime_type="text/plain",
+        read=_read_log,
+        list_names=_list_runs,
+    ),
+    Resource(
+        uri="dex-isaac://goals/{name}/ledger",
+        title="A goal's experiments",
+        description="The journal of a goal: each experiment's hypothesis, change, verdict and conclusion.",
+        required_tools=("exp_status",),
+        mime_type="text/markdown",
+        read=_read_ledger,
+        list_names=_list_goals,
     ),
 )
 
 
-def offered(host: Host) -> list[Resource]:
+def offered_resources(host: Host) -> list[Resource]:
+    """Return the resources and templates whose tools are on."""
     enabled = set(enabled_tools(host.settings.tools))
-    return [each for each in ALL if enabled.issuperset(each.tools)]
+    return [resource for resource in ALL if enabled.issuperset(resource.required_tools)]
 
 
-def existing(host: Host) -> Iterator[Resource]:
-    for each in offered(host):
-        if not each.names:
-            yield each
+def list_resources(host: Host) -> Iterator[Resource]:
+    """Yield the resources that can be read now. A template gives one for each of its first 50 names."""
+    for resource in offered_resources(host):
+        if not resource.list_names:
+            yield resource
             continue
-        for name in each.names(host)[:_LISTED]:
-            yield each._replace(uri=each.uri.format(name=quote(name, safe="")), title=f"{each.title}: {name}")
+        for name in resource.list_names(host)[:_MAX_LISTED_PER_TEMPLATE]:
+            uri = resource.uri.format(name=quote(name, safe=""))
+            yield resource._replace(uri=uri, title=f"{resource.title}: {name}")
 
 
-def read(host: Host, uri: str) -> tuple[str, str]:
-    """The text, and its MIME type."""
-    for each in offered(host):
-        if found := re.fullmatch(each.uri.replace("{name}", "(.+)"), uri):
-            return each.read(host, unquote(found[1]) if each.names else ""), each.mime_type
-    raise NotFoundError(
-        f"unknown resource {short_repr(uri)}", f"There are: {join_names(each.uri for each in offered(host))}."
-    )
+def read_resource(host: Host, uri: str) -> tuple[str, str]:
+    """Return a resource's text and its MIME type."""
+    offered = offered_resources(host)
+    for resource in offered:
+        if match := re.fullmatch(resource.uri.replace("{name}", "(.+)"), uri):
+            name = unquote(match[1]) if resource.list_names else ""
+            return resource.read(host, name), resource.mime_type
+    raise not_found("resource", uri, [resource.uri for resource in offered])

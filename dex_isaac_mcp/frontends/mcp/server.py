@@ -1,6 +1,6 @@
 """The MCP server, on stdio.
 
-It uses the SDK's low-level `Server`: the decorator API drops a misspelt argument, and the call then "succeeds".
+It uses the SDK's low-level `Server`, because the decorator API drops a misspelt argument and lets the call succeed.
 """
 
 import asyncio
@@ -21,16 +21,16 @@ from dex_isaac_mcp.core.schema.json_schema import input_schema, output_schema
 from dex_isaac_mcp.errors import NotFoundError, WorkbenchError, to_workbench_error
 from dex_isaac_mcp.frontends.mcp import resources
 from dex_isaac_mcp.frontends.mcp.instructions import instructions
-from dex_isaac_mcp.frontends.mcp.long_calls import WAIT_ARGUMENTS, Calls
-from dex_isaac_mcp.frontends.mcp.prompts import PROMPTS, filled
+from dex_isaac_mcp.frontends.mcp.long_calls import WAIT_ARGUMENTS, CallManager
+from dex_isaac_mcp.frontends.mcp.prompts import Prompt, offered_prompts, render_prompt
 from dex_isaac_mcp.host import Host
 from dex_isaac_mcp.protocol.frames import Progress
 
 T = TypeVar("T")
 
-_RESOURCE_NOT_FOUND = -32002  # Until the protocol of 2026-07-28, which has INVALID_PARAMS for it.
+_RESOURCE_NOT_FOUND = -32002  # From the protocol of 2026-07-28 on, INVALID_PARAMS is used instead.
 
-# These can fetch a model or an image, read Weights & Biases, or reach an env server.
+# These tools can fetch a model or an image, read Weights & Biases, or reach an env server.
 OPEN_WORLD = frozenset(
     """sim_up sim_reload sim_inspect_joints sim_spawn_object sim_compare robot_check robot_init robot_export
     train_start train_tasks train_eval train_play train_status train_wait train_metrics train_plot train_compare
@@ -38,13 +38,16 @@ OPEN_WORLD = frozenset(
 )
 
 
-def describe_tool(command: type[Command], calls: Calls) -> types.Tool:
-    name, effect, schema = str(command.spec.tool), command.spec.effect, input_schema(command)
-    for argument, default in calls.defaults(name).items():
+def describe_tool(command: type[Command], calls: CallManager) -> types.Tool:
+    """Describe a tool to a client, with the timeouts that apply over MCP."""
+    name = str(command.spec.tool)
+    effect = command.spec.effect
+    schema = input_schema(command)
+    for argument, default in calls.default_overrides(name).items():
         schema["properties"][argument]["default"] = default
     for argument in WAIT_ARGUMENTS:
-        if argument in schema["properties"] and calls.is_bounded(name):
-            advice = f" Give over {calls.seconds:g} only if your client waits that long for a call."
+        if argument in schema["properties"] and calls.has_deadline(name):
+            advice = f" Give more than {calls.answer_seconds:g} s only if your client waits that long for a call."
             schema["properties"][argument]["description"] += advice
     return types.Tool(
         name=name,
@@ -57,16 +60,30 @@ def describe_tool(command: type[Command], calls: Calls) -> types.Tool:
     )
 
 
-def _describe_prompt(name: str) -> types.Prompt:
+def _describe_prompt(name: str, prompt: Prompt) -> types.Prompt:
     arguments = [
-        types.PromptArgument(name=key, description=description, required=usual is None)
-        for key, (description, usual) in PROMPTS[name].arguments.items()
+        types.PromptArgument(name=key, description=argument.description, required=argument.default is None)
+        for key, argument in prompt.arguments.items()
     ]
-    return types.Prompt(name=name, description=PROMPTS[name].description, arguments=arguments)
+    return types.Prompt(name=name, description=prompt.description, arguments=arguments)
+
+
+def _describe_resource(resource: resources.Resource) -> types.Resource:
+    return types.Resource(
+        name=resource.title, description=resource.description, uri=resource.uri, mime_type=resource.mime_type
+    )
+
+
+def _describe_template(resource: resources.Resource) -> types.ResourceTemplate:
+    return types.ResourceTemplate(
+        name=resource.title, description=resource.description, uri_template=resource.uri, mime_type=resource.mime_type
+    )
 
 
 def build_server(host: Host) -> Server[Any]:
-    selection, calls = host.settings.tools, Calls(host)
+    """Build a server with the tools, prompts and resources that the host's settings turn on."""
+    selection = host.settings.tools
+    calls = CallManager(host)
     enabled = toolsets.enabled_tools(selection)
     tools = [describe_tool(tool_index.find_tool(name), calls) for name in enabled]
 
@@ -78,49 +95,45 @@ def build_server(host: Host) -> Server[Any]:
             command = toolsets.find_enabled(params.name, selection)
         except WorkbenchError as error:
             raise MCPError(types.INVALID_PARAMS, str(error)) from None
-        loop, last_done = asyncio.get_running_loop(), -1.0
+        loop = asyncio.get_running_loop()
+        last_done = -1.0
 
         def on_progress(progress: Progress) -> None:
             nonlocal last_done
-            if progress.done > last_done:  # MCP wants it to rise every time.
+            if progress.done > last_done:  # MCP requires progress to rise with every report.
                 last_done = progress.done
                 asyncio.run_coroutine_threadsafe(context.session.report_progress(*progress), loop)
 
         try:
-            return _success(*await calls.answer(command, params.arguments or {}, on_progress))
+            result, note = await calls.answer(command, params.arguments or {}, on_progress)
+            return _tool_result(result, note)
         except Exception as error:
-            return types.CallToolResult(content=[_text(to_workbench_error(error).to_json())], is_error=True)
+            return types.CallToolResult(content=[_json_content(to_workbench_error(error).to_json())], is_error=True)
 
     async def list_prompts(context: Any, params: Any) -> types.ListPromptsResult:
-        return types.ListPromptsResult(
-            prompts=[_describe_prompt(name) for name, each in PROMPTS.items() if each.main_tool in enabled]
-        )
+        prompts = [_describe_prompt(name, prompt) for name, prompt in offered_prompts(enabled).items()]
+        return types.ListPromptsResult(prompts=prompts)
 
     async def get_prompt(context: Any, params: types.GetPromptRequestParams) -> types.GetPromptResult:
-        text = types.TextContent(type="text", text=await _answer(lambda: filled(params.name, params.arguments or {})))
-        return types.GetPromptResult(messages=[types.PromptMessage(role="user", content=text)])
+        text = await _run_in_thread(lambda: render_prompt(params.name, params.arguments or {}, enabled))
+        message = types.PromptMessage(role="user", content=types.TextContent(type="text", text=text))
+        return types.GetPromptResult(messages=[message])
 
     async def list_resources(context: Any, params: Any) -> types.ListResourcesResult:
-        found = await _answer(lambda: list(resources.existing(host)))
-        return types.ListResourcesResult(
-            resources=[types.Resource(name=each.title, uri=each.uri, mime_type=each.mime_type) for each in found]
-        )
+        found = await _run_in_thread(lambda: list(resources.list_resources(host)))
+        return types.ListResourcesResult(resources=[_describe_resource(resource) for resource in found])
 
     async def list_templates(context: Any, params: Any) -> types.ListResourceTemplatesResult:
-        templates = [
-            types.ResourceTemplate(name=each.title, uri_template=each.uri, mime_type=each.mime_type)
-            for each in resources.offered(host)
-            if each.names
-        ]
+        offered = resources.offered_resources(host)
+        templates = [_describe_template(resource) for resource in offered if resource.list_names]
         return types.ListResourceTemplatesResult(resource_templates=templates)
 
     async def read_resource(context: Any, params: types.ReadResourceRequestParams) -> types.ReadResourceResult:
-        is_older = context.protocol_version.startswith(("2024-", "2025-"))
-        not_found = _RESOURCE_NOT_FOUND if is_older else types.INVALID_PARAMS
-        text, kind = await _answer(lambda: resources.read(host, params.uri), not_found)
-        return types.ReadResourceResult(
-            contents=[types.TextResourceContents(uri=params.uri, mime_type=kind, text=text)]
-        )
+        is_old_protocol = context.protocol_version.startswith(("2024-", "2025-"))
+        not_found_code = _RESOURCE_NOT_FOUND if is_old_protocol else types.INVALID_PARAMS
+        text, mime_type = await _run_in_thread(lambda: resources.read_resource(host, params.uri), not_found_code)
+        content = types.TextResourceContents(uri=params.uri, mime_type=mime_type, text=text)
+        return types.ReadResourceResult(contents=[content])
 
     return Server(
         "dex-isaac-mcp",
@@ -136,24 +149,27 @@ def build_server(host: Host) -> Server[Any]:
     )
 
 
-async def _answer(work: Callable[[], T], not_found: int = types.INVALID_PARAMS) -> T:
-    """For a request that is no tool call, whose failure is therefore an error of the protocol."""
+async def _run_in_thread(work: Callable[[], T], not_found_code: int = types.INVALID_PARAMS) -> T:
+    """Do the work of a request that is not a tool call, and raise its failure as a protocol error."""
     try:
         return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
     except (WorkbenchError, OSError) as error:
-        code = not_found if isinstance(error, NotFoundError) else types.INVALID_PARAMS
+        code = not_found_code if isinstance(error, NotFoundError) else types.INVALID_PARAMS
         raise MCPError(code, str(to_workbench_error(error))) from None
 
 
-def _text(value: object) -> types.TextContent:
+def _json_content(value: object) -> types.TextContent:
     return types.TextContent(type="text", text=json.dumps(value, ensure_ascii=False, separators=(",", ":")))
 
 
-def _success(result: dict[str, Any], remark: str | None) -> types.CallToolResult:
-    png = result.pop("png_base64", None)
-    images = [types.ImageContent(type="image", data=png, mime_type="image/png")] if png else []
-    remarks = [types.TextContent(type="text", text=remark)] if remark else []
-    return types.CallToolResult(content=[*images, *remarks, _text(result)], structured_content=result)
+def _tool_result(result: dict[str, Any], note: str | None) -> types.CallToolResult:
+    content: list[types.ContentBlock] = []
+    if png := result.pop("png_base64", None):
+        content.append(types.ImageContent(type="image", data=png, mime_type="image/png"))
+    if note:
+        content.append(types.TextContent(type="text", text=note))
+    content.append(_json_content(result))
+    return types.CallToolResult(content=content, structured_content=result)
 
 
 async def _serve(server: Server[Any]) -> None:
@@ -162,6 +178,7 @@ async def _serve(server: Server[Any]) -> None:
 
 
 def main() -> None:
+    """Serve on standard input and output until the client disconnects."""
     if sys.argv[1:]:
         print(
             "dex-isaac-mcp is an MCP server on stdio, and takes no arguments. The CLI is `dex-isaac`.", file=sys.stderr
@@ -174,6 +191,6 @@ def main() -> None:
     except KeyboardInterrupt:
         raise SystemExit(130) from None
     except Exception as error:
-        if not all(isinstance(each, BrokenPipeError) for each in getattr(error, "exceptions", [error])):
+        if not all(isinstance(cause, BrokenPipeError) for cause in getattr(error, "exceptions", [error])):
             raise
         os._exit(0)  # The client has gone, and Python's own exit would fail to flush to it again.
