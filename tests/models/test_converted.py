@@ -14,6 +14,7 @@ from dex_isaac_mcp.models import load
 from dex_isaac_mcp.scene.load import load_robot
 from dex_isaac_mcp.scene.options import LoadOptions
 from dex_isaac_mcp.settings import Settings
+from dex_isaac_mcp.sim.host.placement import PreflightRequest
 from dex_isaac_mcp.sim.preflight import files_of
 
 pytestmark = pytest.mark.usefixtures("at_home")
@@ -21,14 +22,14 @@ pytestmark = pytest.mark.usefixtures("at_home")
 
 def preflight(path, monkeypatch):
     monkeypatch.chdir(path.parent)  # The preflight changes the folder, and this puts it back.
-    files_of({"flags": [f"--usd={path}", "--engine=isaac"], "in_container": True, "python": None})
+    files_of(PreflightRequest(flags=(f"--usd={path}", "--engine=isaac"), in_container=True, python=None))
 
 
 def given_to_kit(path, folder):
     folder.mkdir()
-    plan = load_robot(LoadOptions(usd=str(path), engine="isaac"), Settings.from_env())
-    stage_robot(plan.setup, folder, is_kit=True)
-    return Sdf.Layer.FindOrOpen(str(folder / "model.usdc")).ExportToString(), plan.gains, plan.setup.model.findings
+    robot = load_robot(LoadOptions(usd=str(path), engine="isaac"), Settings.from_env())
+    stage_robot(robot.setup, folder, is_kit=True)
+    return Sdf.Layer.FindOrOpen(str(folder / "model.usdc")).ExportToString(), robot.gains, robot.setup.model.findings
 
 
 @pytest.mark.parametrize(
