@@ -139,7 +139,9 @@ def test_a_start_that_fails_while_nobody_waits_is_told_by_the_status(new_sim, tm
 @pytest.mark.slow
 @pytest.mark.parametrize("tool", ["up", "reload"])
 @pytest.mark.parametrize("stage", ["checking the robot", "starting the simulator"])
-def test_a_down_that_races_a_start_stops_it_and_both_say_so(new_sim, tmp_path, tool, stage):
+def test_a_down_that_races_a_start_stops_it_and_both_say_so(new_sim, tmp_path, monkeypatch, tool, stage):
+    # On an idle machine, the check of the robot can end before the first progress report is due.
+    monkeypatch.setattr("dex_isaac_mcp.runners.context._REPORT_SECONDS", 0)
     isaac, reached = SlowIsaac(tmp_path), threading.Event()
     sim = new_sim(python=isaac.python)
 
