@@ -176,7 +176,7 @@ class Settings:
     @classmethod
     def restored(cls, recorded: Mapping[str, Any]) -> "Settings":
         """The reverse of `recorded`. The choice of tools is left out, since it belongs to one MCP server."""
-        values = {**recorded, "tools": None}
+        values: dict[str, Any] = {**recorded, "tools": None}
         for name in ("home", "socket", "logs_dir", "compose_dir", "experiments_dir"):
             values[name] = Path(recorded[name]) if recorded[name] else None
         values["compose_files"] = tuple(map(Path, recorded["compose_files"]))
