@@ -1,6 +1,7 @@
-"""The improvement loop on a reward under which idling pays. It trains three times on the CPU, in about five minutes.
+"""Improve a policy by experiments, starting from a reward that pays more for doing nothing than for reaching.
 
-An agent would choose each hypothesis from what exp_status says. Here they are written out; the verdicts are not.
+It trains three times on the CPU, in about five minutes. An agent would choose each hypothesis from what exp_status
+says. Here the hypotheses are written out, but the verdicts are computed.
 """
 
 from typing import Any
@@ -10,7 +11,8 @@ from dex_isaac_mcp.host import Host
 GOAL = "idle-arm"
 
 
-def experiment(host: Host, **proposal: Any) -> dict[str, Any]:
+def run_experiment(host: Host, **proposal: Any) -> dict[str, Any]:
+    """Propose an experiment, run it, and wait for its verdict."""
     proposed = host.call("exp_propose", goal=GOAL, **proposal)
     result = host.call("exp_run", id=proposed["id"], wait=3600)
     print(f"{result['id']} is {result['state']}. {result.get('why', '')}", flush=True)
@@ -18,8 +20,12 @@ def experiment(host: Host, **proposal: Any) -> dict[str, Any]:
 
 
 def conclude(host: Host, result: dict[str, Any], **lessons: str) -> None:
-    """A lesson is drawn only from the verdict that it was written for."""
-    host.call("exp_conclude", id=result["id"], conclusion=lessons.get(result["verdict"], "Not what was foreseen."))
+    """Record the lesson that was written for the experiment's verdict, if there is one."""
+    host.call(
+        "exp_conclude",
+        id=result["id"],
+        conclusion=lessons.get(result["verdict"], "The verdict was not the one expected."),
+    )
 
 
 def main() -> None:
@@ -36,7 +42,7 @@ def main() -> None:
     for finding in host.call("exp_audit", goal=GOAL)["findings"]:
         print(f"{finding['code']}: {finding['message']}", flush=True)
 
-    baseline = experiment(
+    baseline = run_experiment(
         host,
         observation="The audit says that doing nothing earns more than reaching the goal.",
         hypothesis="The reward as it stands does not teach the arm to reach.",
@@ -44,7 +50,7 @@ def main() -> None:
     )
     conclude(host, baseline, inconclusive="The baseline does not learn to reach.")
 
-    exploring = experiment(
+    exploring = run_experiment(
         host,
         observation="The baseline hardly ever gets to the goal.",
         hypothesis="The policy explores too little to find the reward at the goal.",
@@ -56,7 +62,7 @@ def main() -> None:
     )
     conclude(host, exploring, falsified="Exploration is not what is missing: moving does not pay.")
 
-    cheaper = experiment(
+    cheaper = run_experiment(
         host,
         observation="joint_speed is most of the reward, and the audit names it as what favours idling.",
         hypothesis="The speed penalty outweighs all that reaching earns.",

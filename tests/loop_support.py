@@ -1,4 +1,4 @@
-"""Tools that the tests of the improvement loop share."""
+"""Helpers that the tests of the improvement loop share."""
 
 import json
 import os
@@ -49,7 +49,7 @@ class Loop:
         return self.trainer.call("exp_report", goal="g")
 
     def refusal(self, action, *given, **args):
-        """Its text. The record must be as it was."""
+        """Expect an action to be refused and to leave the record unchanged. Give the error's text."""
         before = self.files()
         with pytest.raises(WorkbenchError) as caught:
             getattr(self, action)(*given, **args)
@@ -63,15 +63,15 @@ class Loop:
     def progress(self, number):
         return json.loads((self.folder / f"{number:03}" / "progress.json").read_text())
 
-    def until_it_is_in(self, number, stage, job):
-        """`job` is a pattern of the folder under the runs that must have begun."""
+    def wait_for_stage(self, number, stage, job):
+        """Wait until an experiment is in a stage, and the job whose folder under the runs matches `job` has begun."""
         eventually(
             lambda: self.progress(number)["stage"] == stage and list(self.trainer.logs.glob(f"runs/{job}/begun.json")),
             120,
         )
 
     def kill(self, pattern):
-        """SIGKILL, to the process group of the one job under the logs that matches."""
+        """Send SIGKILL to the process group of the one job under the logs that matches."""
         (pid,) = self.trainer.logs.glob(f"{pattern}/pid")
         os.killpg(int(pid.read_text()), signal.SIGKILL)
 
@@ -81,7 +81,7 @@ class Loop:
 
 
 class Project(Loop):
-    """On a git repository with a copy of tests/data/project in it."""
+    """The goal `g`, on a git repository that holds a copy of tests/data/project."""
 
     def __init__(self, new_trainer, tmp_path, monkeypatch, **settings):
         self.code, self._hold = shutil.copytree(DATA / "project", tmp_path / "my project"), tmp_path / "hold"

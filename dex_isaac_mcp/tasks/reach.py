@@ -1,4 +1,4 @@
-"""Reach: bring the tool point to a goal, and keep it there."""
+"""The task Reach: bring an arm's tool point to a goal, and keep it there."""
 
 import math
 from collections.abc import Callable
@@ -8,14 +8,15 @@ from functools import partial
 import numpy as np
 
 from dex_isaac_mcp import limits
+from dex_isaac_mcp.config import task_names
 from dex_isaac_mcp.core.schema import Vec3, arg
-from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, did_you_mean, join_names, short_repr
+from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, choices_hint, short_repr
 from dex_isaac_mcp.media.drawable import Array, RenderScene
 from dex_isaac_mcp.models.chains import Tip, chain_to, solve_position_ik, tool_point
 from dex_isaac_mcp.models.shapes import Geom
 from dex_isaac_mcp.models.transforms import apply, transform
 from dex_isaac_mcp.scene.load import LoadedRobot
-from dex_isaac_mcp.tasks.config import AgentConfig, TaskConfig, Term
+from dex_isaac_mcp.tasks.config import AgentConfig, RewardTerm, TaskConfig
 from dex_isaac_mcp.tasks.robot_env import MOTION_TERMS, Assessment, RobotEnv, RobotOptions
 
 _METRES = {"low": -limits.METRES, "high": limits.METRES}
@@ -25,12 +26,23 @@ _PACES = (1.0, 0.5, 0.25)
 
 @dataclass(frozen=True)
 class ReachOptions(RobotOptions):
-    tip: str | None = arg("The link whose origin reaches. Default: the tool frame, or the end of the last link.", None)
-    goal_size: float | Vec3 = arg("The edge, or three edges, of the box of goals, m.", 0.4, low=0, high=100)
-    goal_centre: Vec3 | None = arg("Its centre, m. Default: where the tip starts.", None, **_METRES)
-    tolerance: float = arg("Success is the tip this near the goal at the episode's end, m.", 0.05, low=1e-5, high=10)
+    """The `env.*` settings of Reach."""
+
+    tip: str | None = arg(
+        "The link whose origin must reach the goal. By default it is the tool frame, or the end of the last link.", None
+    )
+    goal_size: float | Vec3 = arg(
+        "The edge, or the three edges, of the box from which goals are drawn, in m.", 0.4, low=0, high=100
+    )
+    goal_centre: Vec3 | None = arg(
+        "The centre of the box of goals, in m. By default it is where the tip starts.", None, **_METRES
+    )
+    tolerance: float = arg(
+        "An episode succeeds if the tip ends within this distance of the goal, in m.", 0.05, low=1e-5, high=10
+    )
     error_scale: float | None = arg(
-        "The policy also sees tanh(its error / this), m. Default: the checkpoint's, or the tolerance at the launch.",
+        "The policy observes its error, and also tanh(error / error_scale). It is in m. By default it is the "
+        "checkpoint's, or else the tolerance that the run was launched with.",
         None,
         low=1e-5,
         high=10,
@@ -38,76 +50,82 @@ class ReachOptions(RobotOptions):
     ground: bool = arg("Whether there is a floor.", True)
 
 
-REACH = TaskConfig(
-    "Reach",
+REACH_CONFIG = TaskConfig(
+    task_names.REACH,
     num_envs=32,
     max_iterations=150,
     env=ReachOptions(),
     agent=AgentConfig(discount_factor=0.95, hidden=(128, 128), learning_rate=5e-4),
     reward={
-        "distance": Term(weight=-4.0, doc="From the tip to the goal, m."),
-        "near": Term(weight=1.0, doc="1 - tanh(distance / (2 * tolerance))."),
-        "at_goal": Term(weight=0.5, doc="1 within the tolerance."),
+        "distance": RewardTerm(weight=-4.0, doc="The distance from the tip to the goal, in m."),
+        "near": RewardTerm(weight=1.0, doc="It is 1 - tanh(distance / (2 * tolerance))."),
+        "at_goal": RewardTerm(weight=0.5, doc="It is 1 while the tip is within the tolerance of the goal."),
         **MOTION_TERMS,
     },
 )
 
 
 class ReachEnv(RobotEnv):
-    def __init__(self, config: TaskConfig, plan: LoadedRobot) -> None:
-        model, options = plan.setup.model, config.env
+    """The policy moves the driven joints between the robot's base and its tip."""
+
+    def __init__(self, config: TaskConfig, robot: LoadedRobot) -> None:
+        model, options = robot.setup.model, config.env
         links = [link.name for link in model.links]
         if options.tip and options.tip not in links:
-            hint = f"{did_you_mean(options.tip, links)}The links are: {join_names(links, 20)}."
-            raise NotFoundError(f"env.tip is {short_repr(options.tip)}, which is no link", hint)
+            hint = choices_hint(options.tip, links, "links", most=20)
+            raise NotFoundError(f"the robot has no link {short_repr(options.tip)}, which env.tip names", hint)
         self._tip = Tip(options.tip, np.zeros(3)) if options.tip else tool_point(model)
-        joints = [joint.name for joint in chain_to(model, self._tip.link) if joint.name in plan.roles.driven]
+        joints = [joint.name for joint in chain_to(model, self._tip.link) if joint.name in robot.roles.driven]
         if not joints:
             raise BadArgumentError(f"no driven joint moves {self._tip.link}", "Name another link in env.tip.")
-        super().__init__(config, plan, plan.setup, joints)
+        super().__init__(config, robot, robot.setup, joints)
         self._body = links.index(self._tip.link)
         self._centre = np.array(options.goal_centre or self._tip_position())
         self._error_scale = options.error_scale or options.tolerance
         self.ready()
 
     def advice(self) -> list[str]:
-        """A low success rate means nothing where the goals cannot be reached."""
+        """Warn of goals that cannot be reached, since a low success rate then says nothing about the policy."""
         rig, tolerance = self.rig, self.config.env.tolerance
         missed = 0
         for seed in range(_GOALS_TRIED):
             self.reset(seed=seed)
-            buried = rig.setup.ground and self._goal[2] < -tolerance
-            missed += buried or not self._solved(tolerance)[1]
+            is_underground = rig.setup.ground and self._goal[2] < -tolerance
+            if is_underground or not self._solved(tolerance)[1]:
+                missed += 1
         if not missed:
             return []
         return [
-            f"Inverse kinematics did not bring {self._tip.link} to {missed} of {_GOALS_TRIED} sampled goals, which "
-            "caps the success rate. Set env.goal_size, env.goal_centre or env.tip."
+            f"Inverse kinematics did not bring {self._tip.link} to {missed} of {_GOALS_TRIED} sampled goals, so "
+            "no policy is likely to succeed every time. To keep the goals within reach, set env.goal_size, "
+            "env.goal_centre or env.tip."
         ]
 
     def experts(self) -> list[Callable[[], Array]]:
-        """Straight to the pose that inverse kinematics gives. Which pace pays best depends on the reward."""
+        """Move straight to the pose from inverse kinematics, at three paces: which pays best depends on the reward."""
         return [partial(self._towards_goal, pace) for pace in _PACES]
 
     def draw_goal(self) -> None:
         self._goal = self._centre + self.np_random.uniform(-0.5, 0.5, 3) * self.config.env.goal_size
 
     def assess(self) -> Assessment:
-        error, tolerance = self._goal - self._tip_position(), self.config.env.tolerance
+        tolerance = self.config.env.tolerance
+        error = self._goal - self._tip_position()
         distance = math.hypot(*error)
         terms = {
             "distance": distance,
             "near": 1 - math.tanh(distance / (2 * tolerance)),
             "at_goal": float(distance < tolerance),
         }
-        seen = error, np.tanh(error / self._error_scale), self._goal - self._centre
-        return Assessment(seen, terms, {"distance": distance}, success=distance < tolerance)
+        observation = error, np.tanh(error / self._error_scale), self._goal - self._centre
+        return Assessment(observation, terms, {"distance": distance}, success=distance < tolerance)
 
     def view(self) -> tuple[RenderScene, Array]:
         ball = Geom("sphere", (self.config.env.tolerance / 2,))
         return self.marked(self.engine.body_poses(), ball, (0.15, 0.75, 0.3), transform(self._goal))
 
     def _solved(self, tolerance: float) -> tuple[dict[str, float], bool]:
+        """The joint positions that inverse kinematics finds for the goal, and whether they reach it."""
         start = dict(zip(self.rig.roles.names, self.rig.setup.start, strict=True))
         return solve_position_ik(self.rig.setup.model, self._tip, start, self._goal, tolerance)
 

@@ -1,4 +1,8 @@
-"""What the tasks made from a robot JSON share: the engine, the actions, and rewards by named term."""
+"""What the tasks made from a robot JSON share: the engine, the actions, and a reward of named terms.
+
+Users' reward functions are handed a `RobotEnv`, and stored ones are run again, so its attributes keep their names.
+`live.usage` tells when a setting takes effect from which methods read it: `draw_goal`, `advice` and `view` matter.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,25 +23,36 @@ from dex_isaac_mcp.scene.rig import Motion, Rig
 from dex_isaac_mcp.scene.wave import working_range
 from dex_isaac_mcp.settings import DEFAULT_DT
 from dex_isaac_mcp.tasks.added_rewards import AddedTerm
-from dex_isaac_mcp.tasks.config import TaskConfig, Term
+from dex_isaac_mcp.tasks.config import RewardTerm, TaskConfig
 
 MOTION_TERMS = {
-    "action_rate": Term(weight=-0.1, doc="The mean square change of the action."),
-    "joint_speed": Term(weight=-0.1, doc="The mean square joint speed, in ranges a second."),
+    "action_rate": RewardTerm(weight=-0.1, doc="The mean square change of the action from one step to the next."),
+    "joint_speed": RewardTerm(weight=-0.1, doc="The mean square joint speed, in joint ranges per second."),
 }
 
 
 @dataclass(frozen=True)
 class RobotOptions:
-    dt: float = arg("The physics step, s.", DEFAULT_DT, low=1e-5, high=0.1)
-    control_hz: float = arg("Actions a second.", 15.0, low=0.1, high=1e4)
-    episode_seconds: float = arg("The length of an episode.", 3.0, low=0.01, high=1000)
-    target_speed: float = arg("How fast a full action moves a target, in joint ranges a second.", 0.3, low=0, high=100)
+    """The `env.*` settings that every robot task has."""
+
+    dt: float = arg("The physics time step, in s.", DEFAULT_DT, low=1e-5, high=0.1)
+    control_hz: float = arg("How often the policy acts, in Hz.", 15.0, low=0.1, high=1e4)
+    episode_seconds: float = arg("The length of an episode, in s.", 3.0, low=0.01, high=1000)
+    target_speed: float = arg(
+        "How fast a full action moves a joint's target, in joint ranges per second.", 0.3, low=0, high=100
+    )
 
 
 @dataclass(frozen=True)
 class Assessment:
-    """`terms` are unweighted rates. `measures` are reported for the last step of an episode."""
+    """How a task stands after a step.
+
+    Attributes:
+        observation: The task's own part of what the policy observes.
+        terms: The task's reward terms, unweighted, as rates per second.
+        measures: The metrics that are reported if this is the episode's last step.
+        failed: Whether the episode ends here.
+    """
 
     observation: Sequence[Array]
     terms: dict[str, float]
@@ -47,17 +62,25 @@ class Assessment:
 
 
 class RobotEnv(gymnasium.Env[Array, Array]):
-    """An action of -1 to 1 for each of `joints` moves its position target, and the robot's own drives follow that.
+    """The base of the robot tasks, each of which gives `draw_goal`, `assess` and `view`.
 
-    The reward of a step is the sum of weight * term * the step's duration. The `info` of an episode's last step has
-    `success`, the task's measures, and each term's sum as `reward/TERM`. `parts` has each term's part of the last
-    reward, and `added` the terms that live_add_reward brought.
+    An action of -1 to 1 for each of `joints` moves its position target, and the robot's own drives follow that. The
+    reward of a step is the sum of weight * term * the step's duration. The `info` of an episode's last step has
+    `success`, the task's measures, and each term's sum as `reward/TERM`.
+
+    Attributes:
+        parts: Each term's part of the last reward.
+        added: The terms from live_add_reward.
+        steps: The number of steps so far in this episode.
     """
 
-    def __init__(self, config: TaskConfig, plan: LoadedRobot, setup: Setup, joints: Sequence[str]) -> None:
-        self.config, self.engine = config, MujocoEngine(setup)
-        self.rig = Rig(self.engine, setup, plan.roles, plan.gains)
-        self.joints, self.added, self.parts = list(joints), dict[str, AddedTerm](), dict[str, float]()
+    def __init__(self, config: TaskConfig, robot: LoadedRobot, setup: Setup, joints: Sequence[str]) -> None:
+        self.config = config
+        self.engine = MujocoEngine(setup)
+        self.rig = Rig(self.engine, setup, robot.roles, robot.gains)
+        self.joints = list(joints)
+        self.added: dict[str, AddedTerm] = {}
+        self.parts: dict[str, float] = {}
         self._moved = np.array([self.rig.index[name] for name in joints])
         starts = setup.start[self._moved]
         ranges = [working_range(self.rig.joint(name), at) for name, at in zip(joints, starts, strict=True)]
@@ -70,32 +93,35 @@ class RobotEnv(gymnasium.Env[Array, Array]):
         self.action_space = gymnasium.spaces.Box(-1, 1, (len(joints),))
 
     def ready(self) -> None:
-        """For a subclass to call once the engine is in the state that episodes start from."""
+        """Take the engine's present state as the start of every episode. A subclass calls this when it is set up."""
         self._start = self.engine.snapshot()
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, self.reset(seed=0)[0].shape)
 
     def advice(self) -> list[str]:
-        """What would make this task's results mean little, for this robot."""
+        """Give warnings of anything that would make this task's results misleading for this robot."""
         return []
 
     def experts(self) -> list[Callable[[], Array]]:
-        """Controllers that do the task with no training, for a reward audit. Each gives the next action."""
+        """Give controllers that do the task with no training, for a reward audit. Each returns the next action."""
         return []
 
     def draw_goal(self) -> None:
+        """Draw a random goal for a new episode."""
         raise NotImplementedError
 
     def assess(self) -> Assessment:
+        """Judge the present state. It is called after each reset and each step."""
         raise NotImplementedError
 
     def view(self) -> tuple[RenderScene, Array]:
-        """What to draw, and the poses of its bodies."""
+        """Give the scene to draw, and the poses of its bodies."""
         raise NotImplementedError
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
         super().reset(seed=seed)
         self.engine.restore(self._start)
-        self.steps, self._targets = 0, self.rig.targets.copy()
+        self.steps = 0
+        self._targets = self.rig.targets.copy()
         self._last_positions = np.tile(self.engine.joint_state()[0], (2, 1))
         self._action = self._filtered = np.zeros(len(self._moved))
         self._sums = dict.fromkeys(self.config.reward, 0.0)
@@ -105,8 +131,8 @@ class RobotEnv(gymnasium.Env[Array, Array]):
         return self._observation, {}
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
-        action, previous = np.clip(action, -1, 1), self._action
-        self._action = action
+        previous = self._action
+        action = self._action = np.clip(action, -1, 1)
         self._filtered = self._filtered + self.config.action.ema_alpha * (action - self._filtered)
         travel = self._filtered * self._span * (self.config.env.target_speed * self.step_seconds)
         self._targets[self._moved] = np.clip(self._targets[self._moved] + travel, self._low, self._high)
@@ -117,7 +143,8 @@ class RobotEnv(gymnasium.Env[Array, Array]):
             return self._observation, 0.0, True, False, self.summary(diverged=True)
         self._last_positions = visited[-2:] if len(visited) > 1 else np.vstack([self._last_positions[-1], visited])
         now = self._assessment = self.assess()
-        speeds, change = self._observe(), action - previous
+        speeds = self._observe()
+        change = action - previous
         terms = {
             **now.terms,
             "action_rate": change @ change / len(change),
@@ -125,7 +152,7 @@ class RobotEnv(gymnasium.Env[Array, Array]):
         }
         weights = {name: term.weight for name, term in self.config.reward.items()}
         weights |= {name: term.weight for name, term in self.added.items()}
-        terms |= {name: term.weight and term.value(self, 0.0) for name, term in self.added.items()}
+        terms |= {name: term.value(self, 0.0) if term.weight else 0.0 for name, term in self.added.items()}
         reward = 0.0
         for name, weight in weights.items():
             self.parts[name] = part = weight * float(terms[name]) * self.step_seconds
@@ -135,31 +162,38 @@ class RobotEnv(gymnasium.Env[Array, Array]):
         return self._observation, reward, now.failed, timed_out, self.summary() if now.failed or timed_out else {}
 
     def targets(self) -> Array:
+        """The position targets of the joints, with each coupled joint following its leader."""
         return self.rig.coupled(self._targets)
 
     def efforts(self) -> Array:
-        """Of the drives, in the last physics step."""
+        """The torques or forces of the drives in the last physics step."""
         return drive_efforts(self.rig, Motion(self.targets()[None], self._last_positions)).ravel()
 
     def errors(self) -> dict[str, float]:
-        """How far the task is from its goal."""
+        """How far the task is from its goal: a `distance` in m, an `angle` in rad, or nothing."""
         return {name: value for name, value in self._assessment.measures.items() if name in ("distance", "angle")}
 
     def marked(self, poses: Array, marker: Geom, color: Color, pose: Array) -> tuple[RenderScene, Array]:
-        """The engine's scene with one more body, which is only drawn."""
+        """For `view`: give the engine's scene and poses with one more body, a marker that is only drawn."""
         if self._scene is None:
-            scene, mesh = self.engine.scene(), marker.triangles()
+            scene = self.engine.scene()
+            mesh = marker.triangles()
             self._scene = RenderScene((*scene.parts, Part(len(poses), mesh.vertices, mesh.faces, color)), scene.ground)
         return self._scene, np.concatenate([poses, [pose]])
 
     def summary(self, diverged: bool = False) -> dict[str, Any]:
-        last, sums = self._assessment, {f"reward/{name}": total for name, total in self._sums.items()}
+        """The `info` of an episode's last step."""
+        last = self._assessment
+        sums = {f"reward/{name}": total for name, total in self._sums.items()}
         return {"success": float(last.success and not diverged), "diverged": float(diverged), **last.measures, **sums}
 
     def _observe(self) -> Array:
-        """Keeps the observation, and returns the joint speeds in ranges a second."""
+        """Update the observation, and give the joint speeds in joint ranges per second."""
         positions, speeds = (values[self._moved] for values in self.engine.joint_state())
         speeds = speeds / self._span
-        own = (positions - self._low) / self._span, speeds, (self._targets[self._moved] - positions) / self._span
-        self._observation = np.concatenate([*own, self._filtered, *self._assessment.observation], dtype=np.float32)
+        scaled_positions = (positions - self._low) / self._span
+        target_errors = (self._targets[self._moved] - positions) / self._span
+        self._observation = np.concatenate(
+            [scaled_positions, speeds, target_errors, self._filtered, *self._assessment.observation], dtype=np.float32
+        )
         return np.asarray(speeds)

@@ -121,7 +121,7 @@ def test_a_failed_guard_or_a_killed_run_cannot_be_called_a_goal_met(project):
     project.hold("full")
     project.propose({"agent.posture": 1})
     project.run(2)
-    project.until_it_is_in(2, "train", "g-002-s42")
+    project.wait_for_stage(2, "train", "g-002-s42")
     assert "it is running: train" in project.refusal("conclude", 2)
     project.kill("runs/g-002-s42")
     eventually(lambda: project.status()["next"] == "retry")
@@ -190,7 +190,7 @@ def test_luck_cannot_be_fished_for_and_the_order_of_finishing_does_not_matter(pr
     project.run(1)
     project.propose({"agent.skill": 0.7})
     project.propose({"agent.skill": 0.4})
-    project.until_it_is_in(1, "train", "g-001-s42")
+    project.wait_for_stage(1, "train", "g-001-s42")
     (pid,) = project.trainer.logs.glob("runs/g-001-s42/pid")
     os.killpg(int(pid.read_text()), signal.SIGSTOP)
     project.release("full")
@@ -254,7 +254,7 @@ def test_the_report_draws_no_strangers_run_and_does_without_one_that_it_cannot_r
 def test_a_slip_in_a_falsifiers_tag_is_told_before_the_full_run_ends(project):
     project.propose({"agent.do": "log([1]), kind == 'full' and time.sleep(600)"}, stop_if="Train/mean_rewrad < 5")
     project.run(1)
-    project.until_it_is_in(1, "train", "g-001-s42")
+    project.wait_for_stage(1, "train", "g-001-s42")
     assert "Did you mean 'Train/mean_reward'" in project.run(1, stop=True)["warnings"][0]
 
 
@@ -268,7 +268,7 @@ def test_a_falsifier_stops_a_run_early_and_the_user_can_stop_any(project):
     )
     project.propose(hopeless, stop_if="reward < 2 after 3")
     project.run(2)
-    project.until_it_is_in(2, "train", "g-002-s42")
+    project.wait_for_stage(2, "train", "g-002-s42")
     project.note("stop")
     assert project.status()["last"]["why"] == "The user stopped the loop."
     assert [project.trainer.status(f"g-00{number}-s42")["state"] for number in (1, 2)] == ["stopped"] * 2
@@ -282,7 +282,7 @@ def test_the_driver_can_be_killed_at_each_step_and_nothing_runs_twice(project):
     project.propose({"agent.skill": 0.9})
     for kind, where in steps.items():
         project.run(1)
-        project.until_it_is_in(1, *where)
+        project.wait_for_stage(1, *where)
         project.kill(".experiments/*/driver")
         eventually(lambda: project.status()["next"] == "retry")
         assert (project.status()["met"], project.status()["last"]["verdict"]) == (False, "interrupted")

@@ -161,7 +161,7 @@ def test_gaits(stride, single_support, flight, alternation):
     gait = Gait(0.01)
     for down, left_ahead in [("", 0)] + stride * 50:
         for _ in range(10):
-            gait.note(["L" in down, "R" in down], [left_ahead, 0])
+            gait.record_step(["L" in down, "R" in down], [left_ahead, 0])
     result = gait.measures()
     assert [result[key] for key in ("single_support", "flight", "alternation")] == pytest.approx(
         [single_support, flight, alternation], abs=0.01

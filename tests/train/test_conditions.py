@@ -20,9 +20,9 @@ def observations(config, robot, home, steered_to=()):
 def conditions(task, launched=(), live=(), asked=(), without=()):
     require_trainer()
     from dex_isaac_mcp.train.ppo.agent import Recipe
-    from dex_isaac_mcp.train.ppo.conditions import Conditions
+    from dex_isaac_mcp.train.ppo.conditions import ReplayConditions
 
-    return Conditions(Recipe(task, [*launched, *live], None), len(launched), without, asked)
+    return ReplayConditions(Recipe(task, [*launched, *live], None), len(launched), without, asked)
 
 
 @pytest.mark.parametrize(("task", "robot"), [("Reach", "arm"), ("CubeHold", "hand"), ("CubeReorient", "hand")])
@@ -48,7 +48,7 @@ def test_a_checkpoint_of_the_last_release_sees_its_error_over_its_own_tolerance(
 def test_what_differs_from_the_training_is_said():
     live = ["env.tolerance=0.3", "reward.near.weight=4", "action.ema_alpha=0.5", "env.target_speed=0.1"]
     steered = conditions("Reach", ["env.goal_size=0.2"], live)
-    config, told = steered.config(), " ".join(steered.warnings())
+    config, warnings = steered.config(), " ".join(steered.warnings())
     assert (config.env.tolerance, config.reward["near"].weight, config.env.goal_size) == (0.05, 1, 0.2)
     assert (config.action.ema_alpha, config.env.target_speed) == (0.5, 0.1)
     for words in (
@@ -56,7 +56,7 @@ def test_what_differs_from_the_training_is_said():
         "near.weight is 1.0 here and was 4.0",
         "alpha stays at 0.5",
     ):
-        assert words in told
+        assert words in warnings
     assert not list(conditions("Reach", asked=["env.tolerance=0.01"]).warnings())
     assert "default of Reach is 0.05" in next(conditions("Reach", ["env.tolerance=1"]).warnings())
     for task, word in (
@@ -64,7 +64,7 @@ def test_what_differs_from_the_training_is_said():
         ("CubeHold", "env.episode_seconds=6"),
         ("CubeReorient", "env.cube_size=0.02"),
     ):
-        assert "policy's side of the test" in next(conditions(task, asked=[word]).warnings())
+        assert "does not run as it was trained to" in next(conditions(task, asked=[word]).warnings())
 
 
 @pytest.mark.slow

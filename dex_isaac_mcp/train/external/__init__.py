@@ -1,1 +1,1 @@
-"""What runs in the Python of Isaac Lab or mjlab, beside their own scripts. It may import only numpy and Pillow."""
+"""Code that runs beside Isaac Lab's or mjlab's own scripts. It may need only numpy, Pillow and what they bring."""

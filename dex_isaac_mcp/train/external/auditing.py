@@ -1,4 +1,4 @@
-"""Plays the untrained policies of a reward audit on the env that a stock script has made, and ends the process."""
+"""Plays the untrained policies of a reward audit on the env that one of Isaac Lab's scripts has made."""
 
 import argparse
 import os
@@ -17,32 +17,41 @@ _GENERATIONS = 3
 
 
 def audit(env: Any, flags: argparse.Namespace) -> None:
-    tally, actions = EpisodeTracker(env), env.action_space.shape[-1]
+    """Write the audit's file, and then end the process."""
+    tracker = EpisodeTracker(env)
+    action_size = env.action_space.shape[-1]
 
-    def together(policies: Sequence[Policy]) -> list[Episode]:
-        observations, done = env.reset()[0], dict[int, Episode]()
+    def play_batch(policies: Sequence[Policy]) -> list[Episode]:
+        """Play one episode of each policy, each in an env of its own."""
+        observations = env.reset()[0]
         env.episode_length_buf.zero_()
-        tally.clear()
-        while len(done) < len(policies):
-            seen, chosen = _policy_input(observations), np.zeros((env.num_envs, actions), np.float32)
+        tracker.clear()
+        finished: dict[int, Episode] = {}
+        while len(finished) < len(policies):
+            inputs = _policy_input(observations)
+            actions = np.zeros((env.num_envs, action_size), np.float32)
             for index, policy in enumerate(policies):
-                chosen[index] = 0 if index in done else policy(seen[index])
-            result = env.step(torch.as_tensor(chosen, device=env.device))
+                if index not in finished:
+                    actions[index] = policy(inputs[index])
+            result = env.step(torch.as_tensor(actions, device=env.device))
             observations = result[0]
-            done = {index: episode for index, episode in tally.ended(result) if index < len(policies)} | done
-        return [done[index] for index in range(len(policies))]
+            for index, episode in tracker.add_step(result).items():
+                if index < len(policies):
+                    finished.setdefault(index, episode)
+        return [finished[index] for index in range(len(policies))]
 
     def play(policies: Sequence[Policy]) -> list[Episode]:
         starts = range(0, len(policies), env.num_envs)
-        return [episode for start in starts for episode in together(policies[start : start + env.num_envs])]
+        return [episode for start in starts for episode in play_batch(policies[start : start + env.num_envs])]
 
     with torch.inference_mode():
-        RewardAuditor(play, play, actions, flags, SearchBudget(env.num_envs, _GENERATIONS)).write()
+        RewardAuditor(play, play, action_size, flags, SearchBudget(env.num_envs, _GENERATIONS)).run()
     sys.stdout.flush()
-    os._exit(0)  # The script would go on to train.
+    os._exit(0)  # Otherwise the script would go on to train.
 
 
 def _policy_input(observations: Any) -> Any:
+    """The policy's group of observations, as one flat numpy row for each env."""
     group = observations.get("policy", observations)
     parts = group.values() if isinstance(group, dict) else [group]
     return torch.cat([part.flatten(1) for part in parts], dim=1).cpu().numpy()

@@ -1,52 +1,52 @@
-"""The episodes of an Isaac Lab env, as they end."""
+"""Collects the episodes of an Isaac Lab env as they end."""
 
-from collections.abc import Iterator
 from typing import Any
 
-_METRICS, _SUCCESS = "Metrics/", "success_rate"
+from dex_isaac_mcp.tasks.episode_totals import EpisodeTotals
+
+_METRICS_PREFIX = "Metrics/"
 
 
 class EpisodeTracker:
-    """An episode has its return, its length, and what the env logs under Metrics/ when it is reset."""
+    """Gives each episode its return, its length, and what the env logs under Metrics/ when it is reset."""
 
     def __init__(self, env: Any) -> None:
-        self._env, self._logged = env, dict[int, dict[str, float]]()
-        self._reset, env._reset_idx = env._reset_idx, self._reset_one_by_one
-        self.clear()
+        self._env = env
+        self._totals = EpisodeTotals(env.num_envs)
+        self._metrics_at_reset: dict[int, dict[str, float]] = {}
+        self._reset = env._reset_idx
+        env._reset_idx = self._reset_one_by_one
 
     def clear(self) -> None:
-        self._returns, self._lengths = [0.0] * self._env.num_envs, [0] * self._env.num_envs
+        """Forget the episodes that are under way, after all the envs have been reset."""
+        self._totals.clear()
 
-    def ended(self, result: Any) -> Iterator[tuple[int, dict[str, float]]]:
-        """Once per step, with what it gave. Each episode comes with the index of its env."""
+    def add_step(self, result: Any) -> dict[int, dict[str, float]]:
+        """Take the result of the env's `step`, and give the episodes that ended in it, by env index."""
         _, rewards, terminated, truncated, _ = result
         if isinstance(rewards, dict):
             raise SystemExit("error: a multi-agent task needs your own evaluation script")
-        for index, (reward, failed, timed_out) in enumerate(
-            zip(rewards.tolist(), terminated.tolist(), truncated.tolist(), strict=True)
-        ):
-            self._returns[index] += reward
-            self._lengths[index] += 1
-            if failed or timed_out:
-                episode = {"return": self._returns[index], "length": self._lengths[index], "terminated": float(failed)}
-                self._returns[index], self._lengths[index] = 0.0, 0
-                yield index, episode | self._logged.get(index, {})
+        ended = self._totals.add_step(rewards.tolist(), terminated.tolist(), truncated.tolist())
+        return {index: episode | self._metrics_at_reset.get(index, {}) for index, episode in ended.items()}
 
     def _reset_one_by_one(self, indices: Any) -> None:
-        """A reset logs the means over the envs that it resets. One env at a time, they are that episode's own."""
+        """A reset logs the means over the envs that it resets. With one env at a time, they are that episode's own."""
         if not hasattr(indices, "tolist"):
             self._reset(indices)
             return
-        for place, index in enumerate(indices.tolist()):
-            for tag in self._metrics():
+        for position, index in enumerate(indices.tolist()):
+            for tag in self._metric_tags():
                 del self._env.extras["log"][tag]
-            self._reset(indices[place : place + 1])
-            names = {tag: tag.removeprefix(_METRICS) for tag in self._metrics()}
+            self._reset(indices[position : position + 1])
             log = self._env.extras.get("log", {})
-            self._logged[index] = {
-                "success" if name == _SUCCESS else name: float(log[tag]) for tag, name in names.items()
-            }
+            self._metrics_at_reset[index] = {_metric_name(tag): float(log[tag]) for tag in self._metric_tags()}
 
-    def _metrics(self) -> list[str]:
+    def _metric_tags(self) -> list[str]:
+        """The logged tags under Metrics/ whose values are scalars."""
         log = self._env.extras.get("log", {})
-        return [tag for tag, value in log.items() if tag.startswith(_METRICS) and not getattr(value, "ndim", 0)]
+        return [tag for tag, value in log.items() if tag.startswith(_METRICS_PREFIX) and not getattr(value, "ndim", 0)]
+
+
+def _metric_name(tag: str) -> str:
+    name = tag.removeprefix(_METRICS_PREFIX)
+    return "success" if name == "success_rate" else name

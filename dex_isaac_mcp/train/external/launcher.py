@@ -1,4 +1,6 @@
-"""Runs a stock script unchanged, with hooks. Usage: [HOOKS] -- (SCRIPT | -m MODULE | MODULE:FUNCTION) [ARGS].
+"""Runs one of Isaac Lab's or mjlab's own scripts unchanged, with hooks.
+
+Usage: [HOOKS] -- (SCRIPT | -m MODULE | MODULE:FUNCTION) [ARGS]
 
 Kit must be imported before torch and numpy, so each hook waits until the script imports its module itself.
 """
@@ -26,7 +28,9 @@ class _AfterImport:
     """An entry of `sys.meta_path` that calls back once a module has been run."""
 
     def __init__(self, name: str, callback: Callable[[Any], object]) -> None:
-        self._name, self._callback, self._is_looking = name, callback, False
+        self._name = name
+        self._callback = callback
+        self._is_looking = False
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name != self._name or self._is_looking:
@@ -47,8 +51,13 @@ class _AfterImport:
         return spec  # type: ignore[no-any-return]
 
 
+def _after_import(name: str, callback: Callable[[Any], object]) -> None:
+    """Call `callback` with a module, once the script has imported it."""
+    sys.meta_path.insert(0, _AfterImport(name, callback))
+
+
 def _keep_optimizers_fresh(module: Any) -> None:
-    """One that has taken a step is being rolled back, which it must be able to."""
+    """For fine-tuning, a new optimiser loads no state. One that has taken a step still does, for a rollback."""
     load = module.Optimizer.load_state_dict
 
     def load_unless_fresh(optimizer: Any, state: Any) -> None:
@@ -61,7 +70,7 @@ def _keep_optimizers_fresh(module: Any) -> None:
 
 
 def _steer_runners(module: Any) -> None:
-    """Both libraries' runners take the env first."""
+    """Attach live steering to each runner as it is made. Both libraries' runners take the env first."""
     runner_class = getattr(module, _RUNNERS[module.__name__])
     make = runner_class.__init__
 
@@ -75,7 +84,7 @@ def _steer_runners(module: Any) -> None:
 
 
 def _count_steps_from(gymnasium: Any, steps: int) -> None:
-    """A task's own curriculum terms go by this count, and no checkpoint has it."""
+    """Set the env's step counter on a resume. A task's own curriculum terms depend on it, and no checkpoint has it."""
     make = gymnasium.make
 
     def make_and_count_on(*args: Any, **kwargs: Any) -> Any:
@@ -88,7 +97,7 @@ def _count_steps_from(gymnasium: Any, steps: int) -> None:
 
 
 def _keep_learning_rate(runners: Any) -> None:
-    """rsl_rl 3 loads the optimiser's rate, but its schedule would go on from the configured one."""
+    """Resume at the checkpoint's learning rate. rsl_rl 3 loads it, but its schedule would use the configured one."""
     load = runners.OnPolicyRunner.load
 
     def load_with_rate(runner: Any, *args: Any, **kwargs: Any) -> Any:
@@ -100,6 +109,7 @@ def _keep_learning_rate(runners: Any) -> None:
 
 
 def _watch_envs(gymnasium: Any, flags: argparse.Namespace) -> None:
+    """Score, film or show the env that the script makes."""
     make = gymnasium.make
 
     def make_and_watch(*args: Any, **kwargs: Any) -> Any:
@@ -115,6 +125,7 @@ def _watch_envs(gymnasium: Any, flags: argparse.Namespace) -> None:
 
 
 def _audit_env(gymnasium: Any, flags: argparse.Namespace) -> None:
+    """Audit the reward of the env that the script makes, instead of training on it."""
     make = gymnasium.make
 
     def make_and_audit(*args: Any, **kwargs: Any) -> None:
@@ -126,12 +137,15 @@ def _audit_env(gymnasium: Any, flags: argparse.Namespace) -> None:
 
 
 def _register_with_stock_tasks(module: str) -> None:
-    """The scripts import only their own tasks. One that is missing is better said now than after Kit has started."""
+    """Import the user's task module after the script's own tasks, which are all that the script imports.
+
+    A missing module is reported now, and not after Kit has taken its time to start.
+    """
     if not find_spec(module.partition(".")[0]):
         hint = "Install it in the trainer's Python, or put its folder on ISAAC_MCP_TRAIN_PATH."
         raise SystemExit(f"error: there is no module {module!r} to register the task. {hint}")
     for name in _STOCK_TASKS:
-        sys.meta_path.insert(0, _AfterImport(name, lambda _: import_module(module)))
+        _after_import(name, lambda _: import_module(module))
 
 
 def main() -> None:
@@ -143,21 +157,31 @@ def main() -> None:
     add_flags(parser)
     add_audit_flags(parser)
     split = sys.argv.index("--")
-    flags, (target, *args) = parser.parse_args(sys.argv[1:split]), sys.argv[split + 1 :]
+    flags = parser.parse_args(sys.argv[1:split])
+    target, *args = sys.argv[split + 1 :]
     os.environ["TMPDIR"] = tempfile.tempdir = own_temporary_folder()
+    _install_hooks(flags)
+    _run_target(target, args)
+
+
+def _install_hooks(flags: argparse.Namespace) -> None:
     if flags.register:
         _register_with_stock_tasks(flags.register)
     if flags.fresh_optimizer:
-        sys.meta_path.insert(0, _AfterImport("torch.optim", _keep_optimizers_fresh))
+        _after_import("torch.optim", _keep_optimizers_fresh)
     if flags.resumed_at is not None:
-        sys.meta_path.insert(0, _AfterImport("gymnasium", lambda module: _count_steps_from(module, flags.resumed_at)))
-        sys.meta_path.insert(0, _AfterImport("rsl_rl.runners", _keep_learning_rate))
-    for name in _RUNNERS if flags.steer else ():
-        sys.meta_path.insert(0, _AfterImport(name, _steer_runners))
+        _after_import("gymnasium", lambda module: _count_steps_from(module, flags.resumed_at))
+        _after_import("rsl_rl.runners", _keep_learning_rate)
+    if flags.steer:
+        for name in _RUNNERS:
+            _after_import(name, _steer_runners)
     if flags.out or flags.clip or flags.live:
-        sys.meta_path.insert(0, _AfterImport("gymnasium", lambda module: _watch_envs(module, flags)))
+        _after_import("gymnasium", lambda module: _watch_envs(module, flags))
     if flags.audit:
-        sys.meta_path.insert(0, _AfterImport("gymnasium", lambda module: _audit_env(module, flags)))
+        _after_import("gymnasium", lambda module: _audit_env(module, flags))
+
+
+def _run_target(target: str, args: list[str]) -> None:
     sys.argv[:] = args if target == "-m" else [target, *args]
     if target == "-m":
         runpy.run_module(args[0], run_name="__main__", alter_sys=True)

@@ -16,8 +16,9 @@ _WARM_UP_RENDERS = 200
 
 
 def attach(env: Any, flags: argparse.Namespace) -> None:
+    """Replace the env's `step` with one that also scores, films or shows it, as the flags ask."""
     step = env.step
-    watch = _Scorer(env, flags.episodes, flags.out).stepped if flags.out else _camera(env, flags)
+    on_step = _EpisodeWriter(env, flags.episodes, flags.out).on_step if flags.out else _frame_writer(env, flags)
     is_first = True
 
     def watched_step(action: Any) -> Any:
@@ -26,7 +27,7 @@ def attach(env: Any, flags: argparse.Namespace) -> None:
             env.episode_length_buf.zero_()
             is_first = False
         result = step(action)
-        if not watch(result):
+        if not on_step(result):
             sys.stdout.flush()
             os._exit(0)  # `play` has no end of its own, and Kit can hang as it closes.
         return result
@@ -34,18 +35,19 @@ def attach(env: Any, flags: argparse.Namespace) -> None:
     env.step = watched_step
 
 
-def _camera(env: Any, flags: argparse.Namespace) -> Callable[[Any], bool]:
+def _frame_writer(env: Any, flags: argparse.Namespace) -> Callable[[Any], bool]:
+    """Give a function that adds a step to the clip or the browser view, and says whether more are wanted."""
     title = env.spec.id if env.spec else "Isaac Lab"
-    audience = BrowserPlayer(title, env.step_dt) if flags.live else ClipWriter(flags.clip, flags.seconds, env.step_dt)
-    look = _once_warm(env) if env.render_mode == "rgb_array" else UsdScene(env, 0).view
-    return lambda _: audience.show(look, f"{int(env.episode_length_buf[0]) * env.step_dt:.1f} s")
+    output = BrowserPlayer(title, env.step_dt) if flags.live else ClipWriter(flags.clip, flags.seconds, env.step_dt)
+    camera = _kit_camera(env) if env.render_mode == "rgb_array" else UsdScene(env, 0).view
+    return lambda _: output.show(camera, f"{int(env.episode_length_buf[0]) * env.step_dt:.1f} s")
 
 
-def _once_warm(env: Any) -> Callable[[], Any]:
-    """Kit's first pictures are all black. Only the first look waits for that to pass: a scene may be dark."""
+def _kit_camera(env: Any) -> Callable[[], Any]:
+    """Kit's first pictures are all black. Only the first call waits for that to pass, because a scene may be dark."""
     tries = _WARM_UP_RENDERS
 
-    def look() -> Any:
+    def take_picture() -> Any:
         nonlocal tries
         picture = env.render()
         for _ in range(tries):
@@ -56,21 +58,24 @@ def _once_warm(env: Any) -> Callable[[], Any]:
         tries = 0
         return picture
 
-    return look
+    return take_picture
 
 
-class _Scorer:
-    """Each env gives a fixed number of episodes. Taking the first to end would favour the short ones."""
+class _EpisodeWriter:
+    """Writes a fixed number of episodes from each env. Taking the first ones to end would favour short episodes."""
 
     def __init__(self, env: Any, episodes: int, out: Path) -> None:
-        count = env.num_envs
-        self._tally, self._out, self._wanted = EpisodeTracker(env), out.open("w"), episodes
-        self._owed = [episodes // count + (index < episodes % count) for index in range(count)]
+        self._tracker = EpisodeTracker(env)
+        self._out = out.open("w")
+        self._total = episodes
+        per_env, extra = divmod(episodes, env.num_envs)
+        self._remaining = [per_env + 1 if index < extra else per_env for index in range(env.num_envs)]
 
-    def stepped(self, result: Any) -> bool:
-        for index, episode in self._tally.ended(result):
-            if self._owed[index]:
-                self._owed[index] -= 1
+    def on_step(self, result: Any) -> bool:
+        """Take a step's result, and say whether more episodes are needed."""
+        for index, episode in self._tracker.add_step(result).items():
+            if self._remaining[index]:
+                self._remaining[index] -= 1
                 print(json.dumps(episode), file=self._out, flush=True)
-                print(f"episode {self._wanted - sum(self._owed)}/{self._wanted}")
-        return any(self._owed)
+                print(f"episode {self._total - sum(self._remaining)}/{self._total}")
+        return any(self._remaining)

@@ -1,4 +1,4 @@
-"""skrl's PPO with two small networks, and its checkpoints."""
+"""Makes skrl's PPO agent with two small networks, and writes and reads its checkpoints."""
 
 import math
 import pickle
@@ -21,13 +21,19 @@ from dex_isaac_mcp.tasks.config import AgentConfig
 from dex_isaac_mcp.train.host.runs.integrity import require_intact
 
 FORMAT_VERSION = 1
-_OURS = ("hidden", "initial_std", "checkpoint_every")
-_RECIPE = "dex_isaac_mcp"
+_NOT_SKRL_SETTINGS = ("hidden", "initial_std", "checkpoint_every")
+_RECIPE_KEY = "dex_isaac_mcp"
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """Kept in each checkpoint, which is thus enough to make its task again. `robot` is the robot JSON's text."""
+    """What each checkpoint holds so that its task can be made again. The fields are stored keys.
+
+    Attributes:
+        overrides: Those of the launch, and then the live changes.
+        robot: The text of the robot JSON.
+        step: How many steps each env had taken.
+    """
 
     task: str
     overrides: list[str]
@@ -36,38 +42,39 @@ class Recipe:
     version: int = FORMAT_VERSION
 
 
-def _network(inputs: int, hidden: tuple[int, ...], outputs: int, last_gain: float) -> Any:
-    layers = [torch.nn.Linear(a, b) for a, b in pairwise((inputs, *hidden, outputs))]
+def _make_network(inputs: int, hidden: tuple[int, ...], outputs: int, last_gain: float) -> Any:
+    layers = [torch.nn.Linear(*sizes) for sizes in pairwise((inputs, *hidden, outputs))]
     for layer in layers:
         torch.nn.init.orthogonal_(layer.weight, last_gain if layer is layers[-1] else math.sqrt(2))
         torch.nn.init.zeros_(layer.bias)
-    return torch.nn.Sequential(*[part for layer in layers for part in (layer, torch.nn.Tanh())][:-1])
+    hidden_modules = [module for layer in layers[:-1] for module in (layer, torch.nn.Tanh())]
+    return torch.nn.Sequential(*hidden_modules, layers[-1])
 
 
-class _Continuous(GaussianMixin, Model):
+class _ContinuousPolicy(GaussianMixin, Model):
     def __init__(self, config: AgentConfig, **spaces: Any) -> None:
         Model.__init__(self, **spaces)
         GaussianMixin.__init__(self)
-        self.net = _network(self.num_observations, config.hidden, self.num_actions, 0.01)
+        self.net = _make_network(self.num_observations, config.hidden, self.num_actions, 0.01)
         self.log_std = torch.nn.Parameter(torch.full((self.num_actions,), math.log(config.initial_std)))
 
     def compute(self, inputs: dict[str, Any], role: str = "") -> tuple[Any, dict[str, Any]]:
         return self.net(inputs["observations"]), {"log_std": self.log_std}
 
-    def likeliest(self, observations: Any) -> Any:
+    def most_likely_action(self, observations: Any) -> Any:
         return self.net(observations)
 
 
-class _Discrete(MultiCategoricalMixin, Model):
+class _DiscretePolicy(MultiCategoricalMixin, Model):
     def __init__(self, config: AgentConfig, **spaces: Any) -> None:
         Model.__init__(self, **spaces)
         MultiCategoricalMixin.__init__(self)
-        self.net = _network(self.num_observations, config.hidden, self.num_actions, 0.01)
+        self.net = _make_network(self.num_observations, config.hidden, self.num_actions, 0.01)
 
     def compute(self, inputs: dict[str, Any], role: str = "") -> tuple[Any, dict[str, Any]]:
         return self.net(inputs["observations"]), {}
 
-    def likeliest(self, observations: Any) -> Any:
+    def most_likely_action(self, observations: Any) -> Any:
         choices = self.net(observations).split(self.action_space.nvec.tolist(), dim=-1)
         return torch.stack([logits.argmax(dim=-1) for logits in choices], dim=-1)
 
@@ -76,17 +83,18 @@ class _Critic(DeterministicMixin, Model):
     def __init__(self, config: AgentConfig, **spaces: Any) -> None:
         Model.__init__(self, **spaces)
         DeterministicMixin.__init__(self)
-        self.net = _network(self.num_observations, config.hidden, 1, 1.0)
+        self.net = _make_network(self.num_observations, config.hidden, 1, 1.0)
 
     def compute(self, inputs: dict[str, Any], role: str = "") -> tuple[Any, dict[str, Any]]:
         return self.net(inputs["observations"]), {}
 
 
 def make_agent(config: AgentConfig, env: Env, num_envs: int, device: str, log_dir: Path | None = None) -> Any:
+    """Make a PPO agent for envs like `env`. It logs to `log_dir`, if there is one."""
     torch.set_num_threads(1)  # The networks are too small to gain from more, and runs may share the machine.
     spaces = {"observation_space": env.observation_space, "action_space": env.action_space, "device": device}
-    policy = _Continuous if isinstance(env.action_space, gymnasium.spaces.Box) else _Discrete
-    settings = {name: value for name, value in asdict(config).items() if name not in _OURS}
+    policy = _ContinuousPolicy if isinstance(env.action_space, gymnasium.spaces.Box) else _DiscretePolicy
+    settings = {name: value for name, value in asdict(config).items() if name not in _NOT_SKRL_SETTINGS}
     for name, size in (("observation", env.observation_space), ("value", 1)):
         settings[f"{name}_preprocessor"] = RunningStandardScaler
         settings[f"{name}_preprocessor_kwargs"] = {"size": size, "device": device}
@@ -100,50 +108,54 @@ def make_agent(config: AgentConfig, env: Env, num_envs: int, device: str, log_di
         **spaces,
     )
     agent.init()
-    if policy is _Discrete:  # skrl logs the standard deviation of any policy, which for choices is NaN.
+    if policy is _DiscretePolicy:  # skrl logs the standard deviation of any policy, which for discrete actions is NaN.
         track = agent.track_data
         agent.track_data = lambda tag, value: tag == "Policy / Standard deviation" or track(tag, value)
     return agent
 
 
 def likeliest_action(agent: Any, observation: Array) -> Array:
-    """With no exploration noise."""
+    """Give the policy's action for one observation, with no exploration noise."""
     with torch.no_grad():
         scaled = agent.checkpoint_modules["observation_preprocessor"](torch.as_tensor(observation[None]))
-        action: Array = agent.policy.likeliest(scaled)[0].numpy()
+        action: Array = agent.policy.most_likely_action(scaled)[0].numpy()
     return action
 
 
 def save_checkpoint(agent: Any, recipe: Recipe, path: Path) -> None:
-    """skrl's format with one more key. It appears whole or not at all."""
+    """Write a checkpoint in skrl's format, with one more key for the recipe. It appears whole or not at all."""
     path.parent.mkdir(exist_ok=True)
     modules = {name: module.state_dict() for name, module in agent.checkpoint_modules.items()}
-    torch.save({**modules, _RECIPE: asdict(recipe)}, partial := path.with_name("partial.tmp"))
+    partial = path.with_name("partial.tmp")
+    torch.save({**modules, _RECIPE_KEY: asdict(recipe)}, partial)
     partial.replace(path)
 
 
 def read_checkpoint(path: Path) -> tuple[Recipe, dict[str, Any]]:
+    """Read a checkpoint as data only, and give its recipe and all that it holds."""
     require_intact(path)  # The job may have been given a copy that was made while the file was written.
     try:
         saved = torch.load(path, map_location="cpu", weights_only=True)
-        recipe = saved[_RECIPE]
+        recipe = saved[_RECIPE_KEY]
     except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, TypeError, IndexError):
         hint = "Choose one that train_checkpoints lists for a run of the built-in trainer."
-        raise BadFileError(f"{path} is no checkpoint of the built-in trainer", hint) from None
+        raise BadFileError(f"{path} holds no checkpoint of the built-in trainer", hint) from None
     if recipe["version"] > FORMAT_VERSION:
         raise BadFileError(f"{path} is from a later release", "Upgrade dex-isaac-mcp.")
     return Recipe(**recipe), saved
 
 
 def load_modules(agent: Any, saved: dict[str, Any], optimizer: bool) -> None:
-    """The learning rate stays as it is configured."""
+    """Load a checkpoint's networks, and with `optimizer` its optimiser. The learning rate stays as configured."""
     for name, module in agent.checkpoint_modules.items():
         try:
             if name != "optimizer" or optimizer:
                 module.load_state_dict(saved[name])
         except RuntimeError:
-            hint = "Give the task, the robot and the agent.hidden that it was trained with."
-            message = f"the checkpoint's networks, which were trained on {saved[_RECIPE]['task']}, do not fit this task"
+            hint = "Give the task, the robot and the agent.hidden that the checkpoint was trained with."
+            message = (
+                f"the checkpoint's networks, which were trained on {saved[_RECIPE_KEY]['task']}, do not fit this task"
+            )
             raise BadFileError(message, hint) from None
     for group in agent.optimizer.param_groups:
         group["lr"] = agent.cfg.learning_rate[0]

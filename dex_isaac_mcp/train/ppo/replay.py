@@ -1,10 +1,11 @@
-"""Runs a checkpoint of the built-in trainer, with no exploration noise: to score it, film it or show it live."""
+"""The job that runs a checkpoint of the built-in trainer with no exploration noise, to score, film or show it."""
 
 import argparse
 import json
 import os
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -13,97 +14,106 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from dex_isaac_mcp.errors import UnsupportedError, WorkbenchError
+from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.live.envs.mujoco_model import MujocoScene
 from dex_isaac_mcp.media.clip import Frame
 from dex_isaac_mcp.media.playback import BrowserPlayer, ClipWriter
-from dex_isaac_mcp.models.transforms import axis_angle_matrix, transform
+from dex_isaac_mcp.models.transforms import Array, axis_angle_matrix, transform
 from dex_isaac_mcp.runners.supervisor import write_json
 from dex_isaac_mcp.settings import Settings
-from dex_isaac_mcp.tasks.catalogue import env_maker, load_task_robot
+from dex_isaac_mcp.tasks.catalogue import Env, env_maker, load_task_robot
 from dex_isaac_mcp.tasks.episode import run_episode
+from dex_isaac_mcp.tasks.gym_env import numeric_info
 from dex_isaac_mcp.tasks.robot_env import RobotEnv
 from dex_isaac_mcp.train.job_outputs import add_flags
 from dex_isaac_mcp.train.ppo.agent import likeliest_action, load_modules, make_agent, read_checkpoint
-from dex_isaac_mcp.train.ppo.conditions import Conditions
+from dex_isaac_mcp.train.ppo.conditions import ReplayConditions
+from dex_isaac_mcp.train.ppo.job import job_parser, run_job
 
-_SIDE_ON = transform(
-    rotation=axis_angle_matrix((0, 0, 1), 0.7)
-)  # The camera is at three quarters. A gait shows from the side.
+# Turns a scene so that the three-quarter camera sees it from the side, where a gait shows.
+_SIDE_VIEW = transform(rotation=axis_angle_matrix((0, 0, 1), 0.7))
 
 
 def replay(flags: argparse.Namespace) -> None:
+    """Make a checkpoint's task again, and run its policy in one env."""
     recipe, saved = read_checkpoint(flags.checkpoint)
     launched = len(recipe.overrides) if flags.launched is None else flags.launched
-    conditions = Conditions(recipe, launched, flags.without, flags.overrides)
+    conditions = ReplayConditions(recipe, launched, flags.without, flags.overrides)
     config = conditions.config()
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "robot.json")).write_text(recipe.robot or "", encoding="utf-8")
-        plan = load_task_robot(config, recipe.robot and str(path), Settings.from_env())
-    if plan and not flags.live:
-        path = (flags.out or flags.clip).with_name("conditions.json")
-        write_json(path, settings=list(config.described()), warnings=list(conditions.warnings()))
+        robot_file = Path(folder, "robot.json")
+        robot_file.write_text(recipe.robot or "", encoding="utf-8")
+        robot = load_task_robot(config, recipe.robot and str(robot_file), Settings.from_env())
+    if robot and not flags.live:
+        conditions_file = (flags.out or flags.clip).with_name("conditions.json")
+        write_json(conditions_file, settings=list(config.described()), warnings=list(conditions.warnings()))
     if not flags.out:  # Gymnasium's renderers would look for a display.
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    env = env_maker(config, plan, drawn=not flags.out)()
+    env = env_maker(config, robot, render=not flags.out)()
     agent = make_agent(config.agent, env, 1, "cpu")
     load_modules(agent, saved, optimizer=False)
     policy = partial(likeliest_action, agent)
     if flags.out:
-        with flags.out.open("w") as out:
-            for number in range(flags.episodes):
-                print(json.dumps(run_episode(env, policy, flags.seed + number)), file=out, flush=True)
-                print(f"episode {number + 1}/{flags.episodes}")
-        return
-    seconds = env.step_seconds if isinstance(env, RobotEnv) else 1 / (env.metadata.get("render_fps") or 30)
-    look = env.view if isinstance(env, RobotEnv) else _camera(env, config.task)
-    audience = BrowserPlayer(config.task, seconds) if flags.live else ClipWriter(flags.clip, flags.seconds, seconds)
-    for number in count():
+        _write_episodes(env, policy, flags)
+    else:
+        _show_episodes(env, policy, config.task, flags)
 
-        def watch(steps: int, episode: int = number + 1) -> bool:
-            place = getattr(env, "numbers", {}).get("x_position")
-            gone = "" if place is None else f", {round(place, 1) + 0.0} m"
-            return audience.show(look, f"episode {episode}, {steps * seconds:.1f} s{gone}")
 
-        if not run_episode(env, policy, flags.seed + number, watch):
+def _write_episodes(env: Env, policy: Callable[[Array], Array], flags: argparse.Namespace) -> None:
+    with flags.out.open("w") as out:
+        for index in range(flags.episodes):
+            print(json.dumps(run_episode(env, policy, flags.seed + index)), file=out, flush=True)
+            print(f"episode {index + 1}/{flags.episodes}")
+
+
+def _show_episodes(env: Env, policy: Callable[[Array], Array], task: str, flags: argparse.Namespace) -> None:
+    """Play episodes into a clip or a browser view, until that has had enough."""
+    step_seconds = env.step_seconds if isinstance(env, RobotEnv) else 1 / (env.metadata.get("render_fps") or 30)
+    camera = env.view if isinstance(env, RobotEnv) else _gym_camera(env, task)
+    output = BrowserPlayer(task, step_seconds) if flags.live else ClipWriter(flags.clip, flags.seconds, step_seconds)
+
+    def show_step(episode: int, steps: int) -> bool:
+        caption = f"episode {episode}, {steps * step_seconds:.1f} s"
+        x_position = numeric_info(env).get("x_position")
+        if x_position is not None:
+            caption += f", {round(x_position, 1) + 0.0} m"  # Adding 0.0 turns -0.0 into 0.0.
+        return output.show(camera, caption)
+
+    for index in count():
+        if not run_episode(env, policy, flags.seed + index, partial(show_step, index + 1)):
             return
 
 
-def _camera(env: Any, task: str) -> Callable[[], Frame]:
-    """MuJoCo's own renderer needs OpenGL, so ours draws those envs. It keeps up with one that travels."""
+def _gym_camera(env: Any, task: str) -> Callable[[], Frame]:
+    """MuJoCo's own renderer needs OpenGL, so ours draws those envs. It follows a robot that travels."""
     inner = env.unwrapped
     if not isinstance(getattr(inner, "model", None), mujoco.MjModel):
         if "rgb_array" not in env.metadata.get("render_modes", ()):
-            raise UnsupportedError(f"{task} draws no pictures", "train_eval can still score it.")
+            raise UnsupportedError(f"{task} cannot render pictures", "You can still score a policy with train_eval.")
         return env.render  # type: ignore[no-any-return]
     env.reset(seed=0)
     view = MujocoScene(inner.model, lambda: (inner.data.xpos, inner.data.xmat), np.zeros(3)).view
 
-    def following() -> Frame:
+    def follow_robot() -> Frame:
         scene, poses = view()
-        if "x_position" in getattr(env, "numbers", {}):
+        if "x_position" in numeric_info(env):
             poses[:-1, :2, 3] -= poses[0, :2, 3].copy()
-            poses = _SIDE_ON @ poses
+            poses = _SIDE_VIEW @ poses
         return scene, poses
 
-    return following
+    return follow_robot
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser = job_parser(__doc__)
     parser.add_argument("--checkpoint", type=Path, required=True)
     parser.add_argument("--seed", type=int, required=True)
     parser.add_argument("--without", action="append", default=[], metavar="KEY", help="an override to leave out")
     parser.add_argument("--launched", type=int, help="how many of the checkpoint's overrides are not live changes")
     add_flags(parser)
-    parser.add_argument("overrides", nargs="*")
-    try:
-        replay(parser.parse_args())
-    except WorkbenchError as error:
-        raise SystemExit(f"error: {error}") from None
-    except KeyboardInterrupt:
-        pass
+    with suppress(KeyboardInterrupt):
+        run_job(replay, parser)
 
 
 if __name__ == "__main__":

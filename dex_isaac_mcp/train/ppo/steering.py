@@ -1,4 +1,4 @@
-"""The adapters through which the built-in trainer is steered. Its knobs have the names of its overrides."""
+"""The adapters through which the built-in trainer is steered. Its knobs have the same names as its overrides."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -23,36 +23,45 @@ from dex_isaac_mcp.tasks.vector_env import TaskVectorEnv
 from dex_isaac_mcp.train.ppo.agent import Recipe, save_checkpoint
 from dex_isaac_mcp.train.ppo.conditions import observation_settings, trained_config
 
-RECENT_EPISODES = 32  # The fewest that the trainer's means are over.
+RECENT_EPISODES = 32  # The trainer's logged means are over at least this many episodes.
 
 
-def adapter_of(herd: TaskVectorEnv) -> EnvAdapter:
-    return Robots(herd) if isinstance(herd.envs[0], RobotEnv) else Gymnasium(herd, herd.envs)
+def adapter_of(vector_env: TaskVectorEnv) -> EnvAdapter:
+    """Give the adapter for a robot task, or for a Gymnasium env."""
+    return (
+        RobotTaskAdapter(vector_env)
+        if isinstance(vector_env.envs[0], RobotEnv)
+        else Gymnasium(vector_env, vector_env.envs)
+    )
 
 
-class Robots(EnvAdapter):
+class RobotTaskAdapter(EnvAdapter):
+    """Steers the envs of a robot task, by giving each of them a new config."""
+
     name = "builtin"
 
-    def __init__(self, herd: TaskVectorEnv) -> None:
-        self._envs = cast(list[Any], herd.envs)
-        super().__init__(herd, herd.num_envs, self._envs[0].step_seconds)
+    def __init__(self, vector_env: TaskVectorEnv) -> None:
+        self._envs = cast(list[Any], vector_env.envs)
+        super().__init__(vector_env, vector_env.num_envs, self._envs[0].step_seconds)
         self.absent["terrains"] = "The built-in tasks have none."
 
     def knobs(self) -> Iterator[Knob]:
-        config, usage = self._envs[0].config, usage_of(self._envs[0])
+        config = self._envs[0].config
+        usage = usage_of(self._envs[0])
         for name in config.reward:
             yield self._knob(f"reward.{name}.weight", NEXT_STEP, -1e9, 1e9)
         for group in ("action", "env"):
-            for each in fields(part := getattr(config, group)):
-                if plain(getattr(part, each.name)) is not None:
-                    rule = rule_of(each)
-                    yield self._knob(
-                        f"{group}.{each.name}", usage.when(group, each.name), rule.low or 0, rule.high or 0
-                    )
+            section = getattr(config, group)
+            for declared in fields(section):
+                if plain(getattr(section, declared.name)) is not None:
+                    rule = rule_of(declared)
+                    takes_effect = usage.when(group, declared.name)
+                    yield self._knob(f"{group}.{declared.name}", takes_effect, rule.low or 0, rule.high or 0)
 
     def probe(self, index: int) -> Probe:
         env = self._envs[index]
-        rig, terms, measures = env.rig, [*env.config.reward, *env.added], env.errors()
+        rig = env.rig
+        terms = [*env.config.reward, *env.added]
         labels = {
             "joint_names": rig.roles.names,
             "has_target": [name not in rig.roles.passive for name in rig.roles.names],
@@ -66,10 +75,11 @@ class Robots(EnvAdapter):
             "joint_vel": lambda: env.engine.joint_state()[1],
             "joint_target": env.targets,
             "torque": env.efforts,
-            "reward_terms": lambda: np.mean([[each.parts.get(name, 0) for name in terms] for each in self._envs], 0),
+            "reward_terms": partial(self._mean_reward_parts, terms),
         }
-        if measures:
-            labels["command_names"], signals["command_error"] = list(measures), lambda: list(env.errors().values())
+        if errors := env.errors():
+            labels["command_names"] = list(errors)
+            signals["command_error"] = lambda: list(env.errors().values())
         return Probe(labels, signals)
 
     def camera(self, index: int) -> Callable[[], Frame]:
@@ -81,29 +91,42 @@ class Robots(EnvAdapter):
             env.added[term.name] = term
         return attribute_knob(term, "weight", f"reward.{term.name}.weight", NEXT_STEP)
 
+    def _mean_reward_parts(self, terms: list[str]) -> Any:
+        return np.mean([[env.parts.get(name, 0) for name in terms] for env in self._envs], axis=0)
+
     def _knob(self, key: str, takes_effect: str, low: float, high: float) -> Knob:
         return Knob(
-            key, lambda: self._envs[0].config.described()[key][0], partial(self._put, key), takes_effect, low, high
+            key,
+            lambda: self._envs[0].config.described()[key][0],
+            partial(self._set_value, key),
+            takes_effect,
+            low,
+            high,
         )
 
-    def _put(self, key: str, value: Any) -> None:
+    def _set_value(self, key: str, value: Any) -> None:
         config = self._envs[0].config.overridden([f"{key}={json.dumps(value)}"])
         for env in self._envs:
             env.config = config
 
 
-class Agent(Skrl):
-    """Its checkpoints have the live changes to the task among their overrides, after those of the launch."""
+class BuiltInLearner(Skrl):
+    """The built-in trainer's agent. Its checkpoints list the task's live changes after the launch's overrides."""
 
-    def __init__(self, agent: Any, recipe: Recipe, config: TaskConfig, herd: TaskVectorEnv) -> None:
+    def __init__(self, agent: Any, recipe: Recipe, config: TaskConfig, vector_env: TaskVectorEnv) -> None:
         super().__init__(agent)
-        self.steps, self._recipe, self._launched, self._herd = recipe.step, recipe, config, herd
-        self.episodes_averaged = max(herd.num_envs, RECENT_EPISODES)
+        self.steps = recipe.step
+        self._recipe = recipe
+        self._launch_config = config
+        self._vector_env = vector_env
+        self.episodes_averaged = max(vector_env.num_envs, RECENT_EPISODES)
 
     def write(self, path: Path) -> None:
-        then, now = self._launched.described(), getattr(self._herd.envs[0], "config", self._launched).described()
-        live = [f"{key}={json.dumps(value[0])}" for key, value in now.items() if value != then[key]]
+        at_launch = self._launch_config.described()
+        now = getattr(self._vector_env.envs[0], "config", self._launch_config).described()
+        live = [f"{key}={json.dumps(value)}" for key, (value, doc) in now.items() if (value, doc) != at_launch[key]]
         recipe = replace(self._recipe, step=self.steps, overrides=self._recipe.overrides + live)
-        if (seen := observation_settings(self._launched)) != observation_settings(trained_config(recipe)):
-            recipe = replace(recipe, overrides=recipe.overrides + seen)
+        observed_with = observation_settings(self._launch_config)  # No live change alters what the policy observes.
+        if observed_with != observation_settings(trained_config(recipe)):
+            recipe = replace(recipe, overrides=recipe.overrides + observed_with)
         save_checkpoint(self.agent, recipe, path)
