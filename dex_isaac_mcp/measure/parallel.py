@@ -1,13 +1,12 @@
-"""Shares trials between processes, where that saves time. The results are the same either way."""
+"""Shares trials between forked processes where that saves time. The results are the same either way."""
 
+import multiprocessing
 import os
-import pickle
-import select
-import signal
 import time
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from multiprocessing.connection import Connection
 from typing import TypeVar
 
 from dex_isaac_mcp.errors import InternalError
@@ -17,92 +16,105 @@ from dex_isaac_mcp.scene.rig import Rig
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-_WORTH_SECONDS = 0.04  # A fork takes a few milliseconds.
+_LEAST_SECONDS_PER_PROCESS = 0.04  # A fork takes a few milliseconds, so less work than this is not worth one.
 _MOST_PROCESSES = 8
 _POLL_SECONDS = 0.01
+
+# `multiprocessing` leaks four descriptors at each fork that fails, so after one failure no more are tried.
+_fork_has_failed = False
 
 
 def parallel_map(
     rig: Rig, work: Callable[[Job, Progress], Result], jobs: Sequence[Job], progress: Progress
 ) -> list[Result]:
-    """`work` must leave the rig as it found it. Each job counts as one in `progress`."""
+    """Run `work` on each job, and return the results in the jobs' order.
 
-    def here(job: Job) -> Result:
-        result = work(job, progress.aside())
-        progress.add()
-        return result
+    The first job runs in this process, and its duration decides how many processes share the rest.
+
+    Args:
+        work: It must leave the rig as it found it.
+        progress: Each job adds one to it.
+    """
+    global _fork_has_failed
+
+    def run_here(share: Sequence[Job]) -> list[Result]:
+        results = []
+        for job in share:
+            results.append(work(job, progress.aside()))
+            progress.add()
+        return results
 
     began = time.perf_counter()
-    first, rest = [here(job) for job in jobs[:1]], jobs[1:]
-    count = min(_cores(), len(rest), int((time.perf_counter() - began) * len(rest) / _WORTH_SECONDS))
-    is_filmed = rig.observer and rig.observer.steps_to_next()
-    if count < 2 or is_filmed or not rig.engine.forks:
-        return first + [here(job) for job in rest]
-    with ExitStack() as children:
+    first = run_here(jobs[:1])
+    rest = jobs[1:]
+    seconds_left = (time.perf_counter() - began) * len(rest)
+    processes = min(_usable_cores(), len(rest), int(seconds_left / _LEAST_SECONDS_PER_PROCESS))
+    is_recording = rig.observer and rig.observer.steps_to_next()
+    if processes < 2 or is_recording or not rig.engine.forks or _fork_has_failed:
+        return first + run_here(rest)
+    with ExitStack() as cleanup:
         try:
-            pipes = [_fork(work, rest[share::count], children) for share in range(1, count)]
-        except OSError:  # No more processes or memory are to be had.
-            children.close()
-            return first + [here(job) for job in rest]
-        shares = [[here(job) for job in rest[::count]]]
-        for pipe in pipes:
-            shares.append(_collect(pipe, progress))
+            receivers = [_start_child(work, rest[share::processes], cleanup) for share in range(1, processes)]
+        except OSError:  # The system has no more processes or memory to give.
+            _fork_has_failed = True
+            cleanup.close()
+            return first + run_here(rest)
+        shares = [run_here(rest[::processes])]
+        for receiver in receivers:
+            shares.append(_receive_results(receiver, progress))
             progress.add(len(shares[-1]))
-    return first + [shares[index % count][index // count] for index in range(len(rest))]
+    return first + [shares[index % processes][index // processes] for index in range(len(rest))]
 
 
-def _cores() -> int:
-    """One where forking a process that has threads is not safe, as on macOS."""
+def _usable_cores() -> int:
+    """This is 1 where it is not safe to fork a process that has threads, as on macOS."""
     return min(len(os.sched_getaffinity(0)), _MOST_PROCESSES) if hasattr(os, "sched_getaffinity") else 1
 
 
-def _fork(work: Callable[[Job, Progress], Result], jobs: Sequence[Job], children: ExitStack) -> int:
-    reading, writing = os.pipe()
-    children.callback(os.close, reading)
-    parent = os.getpid()
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)  # The child touches nothing of the other threads.
-            child = os.fork()
-        if not child:
-            _serve(work, jobs, writing, parent)
-    finally:
-        os.close(writing)
-    children.callback(os.waitpid, child, 0)
-    children.callback(os.kill, child, signal.SIGKILL)
-    return reading
+def _start_child(work: Callable[[Job, Progress], Result], jobs: Sequence[Job], cleanup: ExitStack) -> Connection:
+    """Fork a process for these jobs, and return the connection that its results arrive on. `cleanup` kills it."""
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    cleanup.enter_context(receiver)
+    child = context.Process(target=_run_in_child, args=(work, jobs, sender, os.getpid()))
+    with sender, warnings.catch_warnings():
+        # Python warns of forking a process that has threads. The child uses nothing that those threads own.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        child.start()
+    cleanup.callback(child.close)
+    cleanup.callback(child.join)
+    cleanup.callback(child.kill)
+    return receiver
 
 
-def _serve(work: Callable[[Job, Progress], Result], jobs: Sequence[Job], pipe: int, parent: int) -> None:
-    """The child holds none of the daemon's sockets or locks, and ends with it."""
+def _run_in_child(
+    work: Callable[[Job, Progress], Result], jobs: Sequence[Job], sender: Connection, parent_pid: int
+) -> None:
+    """Send the jobs' results, or the exception that one of them raised."""
 
-    def checkpoint(_: Progress) -> None:
-        if os.getppid() != parent:
+    def exit_if_orphaned(_: Progress) -> None:
+        if os.getppid() != parent_pid:
             os._exit(1)
 
+    # The child must not keep the daemon's sockets open, or its locks held.
+    os.closerange(3, sender.fileno())
+    os.closerange(sender.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
+    outcome: list[Result] | Exception
     try:
-        os.closerange(3, pipe)
-        os.closerange(pipe + 1, os.sysconf("SC_OPEN_MAX"))
-        try:
-            outcome: object = [work(job, Progress(checkpoint)) for job in jobs]
-        except Exception as error:
-            outcome = error
-        with os.fdopen(pipe, "wb") as file:
-            pickle.dump(outcome, file)
-    finally:
-        os._exit(0)
+        outcome = [work(job, Progress(exit_if_orphaned)) for job in jobs]
+    except Exception as error:
+        outcome = error
+    sender.send(outcome)
 
 
-def _collect(pipe: int, progress: Progress) -> list[Result]:
-    waiting = select.poll()
-    waiting.register(pipe)
-    while not waiting.poll(_POLL_SECONDS * 1000):
-        progress.add(0)
+def _receive_results(receiver: Connection, progress: Progress) -> list[Result]:
+    while not receiver.poll(_POLL_SECONDS):
+        progress.add(0)  # This raises if the call has been cancelled.
     try:
-        with os.fdopen(pipe, "rb", closefd=False) as file:
-            outcome: list[Result] | Exception = pickle.load(file)
-    except (EOFError, pickle.UnpicklingError):
-        raise InternalError("a process that shared the work died", "Check the free memory, and try again.") from None
+        outcome: list[Result] | Exception = receiver.recv()
+    except (EOFError, OSError):
+        message = "a process that was running part of this test died"
+        raise InternalError(message, "Check the free memory, and try again.") from None
     if isinstance(outcome, Exception):
         raise outcome
     return outcome
