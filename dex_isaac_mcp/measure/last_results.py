@@ -1,24 +1,33 @@
-"""The latest tuning and grasp test of the loaded robot, which its report shows."""
+"""The latest autotune and grasp test of the loaded robot, which are kept for its report."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from dex_isaac_mcp.config.gains import Gains
-from dex_isaac_mcp.measure.tools.grasp import Grasp
-from dex_isaac_mcp.measure.tools.response import Tuning
+from dex_isaac_mcp.measure.tools.grasp import GraspResult
+from dex_isaac_mcp.measure.tools.response import TuningResult
 from dex_isaac_mcp.media.charts import Curves
 
 
 class LastTuning(NamedTuple):
-    tuning: Tuning
+    """An autotune, with the gains that it started from and the gains that it found."""
+
+    result: TuningResult
     chart: Curves | None
     before: Gains
     after: Gains
 
 
+class LastGrasp(NamedTuple):
+    """A grasp test, with the gains under which it was run."""
+
+    result: GraspResult
+    gains: Gains
+
+
 @dataclass
 class LastResults:
-    """The latest of each test. A grasp comes with the gains under which it was tested."""
+    """The latest result of each test, or None if the test has not been run on this robot."""
 
     tuning: LastTuning | None = None
-    grasp: tuple[Grasp, Gains] | None = None
+    grasp: LastGrasp | None = None

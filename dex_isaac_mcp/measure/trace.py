@@ -1,4 +1,4 @@
-"""A motion step by step: making one, keeping it, and writing it down."""
+"""Traces: the test motions, the buffer that keeps a motion step by step, and the files that it writes."""
 
 import csv
 from pathlib import Path
@@ -18,109 +18,147 @@ from dex_isaac_mcp.scene.rig import Motion, Rig, Schedule
 from dex_isaac_mcp.scene.wave import wave_schedule
 
 NPZ_VERSION = 1
+CSV_VERSION = 1
+# The version is a last column, because a comment line would break spreadsheets and CSV readers, and a first column
+# would move the others. Its name is one that a user's own log is unlikely to have, as `sim_identify` reads both.
+CSV_VERSION_COLUMN = "trace_format_version"
 
-_AMPLITUDE = 3.0  # usual steps
-_HOLD_SECONDS = (0.15, 0.7)
+_DEFAULT_AMPLITUDE = 3.0  # In multiples of the usual step.
+_SHORTEST_HOLD_SECONDS, _LONGEST_HOLD_SECONDS = 0.15, 0.7
 
 
 class TraceBuffer:
-    """A row has the positions at its time, and the targets, speeds and efforts of the step that begins then."""
+    """Keeps a motion. A row has the positions at its time, and the targets, speeds and efforts of the next step.
+
+    Attributes:
+        capacity: The most steps that it keeps.
+        is_truncated: Whether steps were dropped because it was full.
+        jump_times: The times, in seconds, at which the state was replaced by a reset or a restore.
+    """
 
     def __init__(self, rig: Rig) -> None:
-        self._rig, self.steps, self.is_full = rig, 0, False
-        self.room = limits.TRACE_VALUES // max(len(rig.index), 1)
-        self.jumps: list[float] = []
-        self._parts: list[Array] = []
-        self._last: Array | None = None
+        self.steps = 0
+        self.capacity = limits.TRACE_VALUES // max(len(rig.index), 1)
+        self.is_truncated = False
+        self.jump_times: list[float] = []
+        self._rig = rig
+        self._chunks: list[Array] = []  # Each is (4, steps, joints): targets, positions, speeds and efforts.
+        self._last_positions: Array | None = None
 
     def add(self, motion: Motion) -> None:
-        """One that is full takes no more, and does not stop the physics."""
-        rig, left = self._rig, self.room - self.steps
-        part = np.stack([motion.targets, motion.positions[:-1], joint_speeds(rig, motion), drive_efforts(rig, motion)])
-        if self._last is not None and not np.allclose(self._last, motion.positions[0], atol=1e-6):
-            self.jumps.append(self.steps * rig.setup.dt)
-        self._last = motion.positions[-1]
-        self.is_full |= len(motion.targets) > left
-        if left:
-            self._parts.append(part[:, :left])
-            self.steps += min(len(motion.targets), left)
+        """Append a motion. A full buffer drops it without raising, so that the simulation goes on."""
+        rig = self._rig
+        chunk = np.stack([motion.targets, motion.positions[:-1], joint_speeds(rig, motion), drive_efforts(rig, motion)])
+        if self._last_positions is not None and not np.allclose(self._last_positions, motion.positions[0], atol=1e-6):
+            self.jump_times.append(self.steps * rig.setup.dt)
+        self._last_positions = motion.positions[-1]
+        free_steps = self.capacity - self.steps
+        if len(motion.targets) > free_steps:
+            self.is_truncated = True
+        if free_steps:
+            self._chunks.append(chunk[:, :free_steps])
+            self.steps += min(len(motion.targets), free_steps)
 
     def write(self, path: Path) -> None:
-        rig, (targets, positions, speeds, efforts) = self._rig, np.concatenate(self._parts, axis=1)
+        """Save the trace as NPZ if the path ends in .npz, and otherwise as CSV."""
         with atomic_write(path) as partial:
             if path.suffix.lower() == ".npz":
-                np.savez(
-                    partial,
-                    version=NPZ_VERSION,
-                    dt=rig.setup.dt,
-                    joint_names=rig.roles.names,
-                    joint_pos=positions,
-                    joint_vel=speeds,
-                    joint_target=targets,
-                    torque=efforts,
-                    effort_limit=list(rig.gains.effort.values()),
-                )
-                return
-            columns = {"time": self._times()}
-            for name, i in rig.index.items():
-                columns |= {f"pos_{name}": positions[:, i], f"vel_{name}": speeds[:, i]}
-                if name not in rig.roles.passive:
-                    columns |= {f"target_{name}": targets[:, i], f"effort_{name}": efforts[:, i]}
-            with partial.open("w", encoding="utf-8", newline="") as file:
-                csv.writer(file, lineterminator="\n").writerow(columns)
-                np.savetxt(file, np.column_stack([*columns.values()]), "%.10g", ",")
+                self._write_npz(partial)
+            else:
+                self._write_csv(partial)
 
     def chart(self, names: list[str]) -> Curves:
-        rig, times, panels = self._rig, self._times(), []
-        targets, positions = np.concatenate([part[:2] for part in self._parts], axis=1)
-        for name, i in ((name, rig.index[name]) for name in names):
-            lines = [Line("target", times, targets[:, i], "asked"), Line("position", times, positions[:, i])]
+        """The targets and positions of these joints over time."""
+        rig = self._rig
+        times = self._times()
+        targets, positions = np.concatenate([chunk[:2] for chunk in self._chunks], axis=1)
+        panels = []
+        for name in names:
+            index = rig.index[name]
+            lines = [
+                Line("target", times, targets[:, index], "reference"),
+                Line("position", times, positions[:, index]),
+            ]
             panels.append(Panel(name, lines, rig.joint(name).unit))
-        return Curves(f"Trace on {rig.engine.name}", "seconds", panels, is_long=True)
+        return Curves(f"Trace on {rig.engine.name}", "seconds", panels, wide_panels=True)
+
+    def _write_npz(self, path: Path) -> None:
+        rig = self._rig
+        targets, positions, speeds, efforts = np.concatenate(self._chunks, axis=1)
+        np.savez(
+            path,
+            version=NPZ_VERSION,
+            dt=rig.setup.dt,
+            joint_names=rig.roles.names,
+            joint_pos=positions,
+            joint_vel=speeds,
+            joint_target=targets,
+            torque=efforts,
+            effort_limit=list(rig.gains.effort.values()),
+        )
+
+    def _write_csv(self, path: Path) -> None:
+        targets, positions, speeds, efforts = np.concatenate(self._chunks, axis=1)
+        columns = {"time": self._times()}
+        for name, index in self._rig.index.items():
+            columns[f"pos_{name}"] = positions[:, index]
+            columns[f"vel_{name}"] = speeds[:, index]
+            if name not in self._rig.roles.passive:
+                columns[f"target_{name}"] = targets[:, index]
+                columns[f"effort_{name}"] = efforts[:, index]
+        columns[CSV_VERSION_COLUMN] = np.full(self.steps, CSV_VERSION)
+        with path.open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file, lineterminator="\n").writerow(columns)
+            np.savetxt(file, np.column_stack(list(columns.values())), fmt="%.10g", delimiter=",")
 
     def _times(self) -> Array:
         return np.arange(self.steps) * self._rig.setup.dt
 
 
 def trace_motion(rig: Rig, command: Trace, names: list[str], progress: Progress) -> TraceBuffer:
-    tape, steps = TraceBuffer(rig), rig.steps_in(command.seconds)
-    if steps > tape.room:
-        message = (
-            f"{steps:,} steps of {len(rig.index)} joints pass the limit of {limits.TRACE_VALUES:,} positions a trace"
-        )
-        raise LimitError(message, f"Trace at most {tape.room * rig.setup.dt:,.0f} seconds.")
+    """Run the command's test motion on these joints as a trial, while the other joints hold their targets."""
+    buffer = TraceBuffer(rig)
+    steps = rig.steps_in(command.seconds)
+    if steps > buffer.capacity:
+        message = f"a trace of {steps:,} steps of {len(rig.index)} joints is over the limit of "
+        message += f"{limits.TRACE_VALUES:,} positions"
+        raise LimitError(message, f"Trace at most {buffer.capacity * rig.setup.dt:,.0f} seconds.")
     progress.expect(steps, "tracing")
-    schedule, held, moves = (
-        _schedule(rig, command, names, steps),
-        rig.targets[rig.driven],
-        np.isin(rig.roles.driven, names),
-    )
+    schedule = _test_schedule(rig, command, names, steps)
+    held_targets = rig.targets[rig.driven]
+    is_moved = np.isin(rig.roles.driven, names)
     with rig.trial():
-        tape.add(rig.record(steps, progress, lambda at: np.where(moves, schedule(at), held)))
-    return tape
+        buffer.add(rig.record(steps, progress, lambda at: np.where(is_moved, schedule(at), held_targets)))
+    return buffer
 
 
-def random_holds(rig: Rig, random: np.random.Generator, steps: int, levels: Array) -> Array:
-    """One joint's targets: each of the `levels` in turn, for a random time."""
-    holds = np.maximum(random.uniform(*_HOLD_SECONDS, len(levels)) / rig.setup.dt, 1).astype(int)
-    return np.resize(np.repeat(levels, holds), steps)
+def hold_levels(rig: Rig, random: np.random.Generator, steps: int, levels: Array) -> Array:
+    """One joint's target at each step: each of the `levels` in turn, held for a random time."""
+    seconds = random.uniform(_SHORTEST_HOLD_SECONDS, _LONGEST_HOLD_SECONDS, len(levels))
+    hold_steps = np.maximum(seconds / rig.setup.dt, 1).astype(int)
+    return np.resize(np.repeat(levels, hold_steps), steps)
 
 
-def most_holds(rig: Rig, steps: int) -> int:
-    return steps // rig.steps_in(_HOLD_SECONDS[0] / 2) + 1
+def levels_needed(rig: Rig, steps: int) -> int:
+    """A number of levels that is sure to be enough for `hold_levels` to fill these steps."""
+    return steps // rig.steps_in(_SHORTEST_HOLD_SECONDS / 2) + 1
 
 
-def _schedule(rig: Rig, command: Trace, names: list[str], steps: int) -> Schedule:
-    held, dt = rig.targets[rig.driven], rig.setup.dt
+def _test_schedule(rig: Rig, command: Trace, names: list[str], steps: int) -> Schedule:
     if command.motion == "wave":
         return wave_schedule(rig, steps)
-    given = distances_by_joint(rig, names, command.amplitude, _AMPLITUDE, "amplitude")
-    amplitudes, shape = np.array([given.get(name, 0.0) for name in rig.roles.driven]), np.zeros((steps, 1))
+    dt = rig.setup.dt
+    present = rig.targets[rig.driven]
+    by_joint = distances_by_joint(rig, names, command.amplitude, _DEFAULT_AMPLITUDE, "amplitude")
+    amplitudes = np.array([by_joint.get(name, 0.0) for name in rig.roles.driven])
+    signal = np.zeros((steps, 1))
     if command.motion == "chirp":
-        signs = (-1.0) ** np.arange(len(held))
-        shape = np.outer(chirp(np.arange(steps) * dt, steps * dt, 0.2, max(highest_hertz(rig) / 3, 0.4)), signs)
+        alternating_signs = (-1.0) ** np.arange(len(present))
+        wave = chirp(np.arange(steps) * dt, steps * dt, lowest=0.2, highest=max(highest_hertz(rig) / 3, 0.4))
+        signal = np.outer(wave, alternating_signs)
     elif command.motion == "random":
-        random, count = np.random.default_rng(command.seed), most_holds(rig, steps)
-        shape = np.column_stack([random_holds(rig, random, steps, random.uniform(-1, 1, count)) for _ in held])
-    targets = (held + shape * amplitudes).clip(rig.lower[rig.driven], rig.upper[rig.driven])
+        random = np.random.default_rng(command.seed)
+        count = levels_needed(rig, steps)
+        signal = np.column_stack([hold_levels(rig, random, steps, random.uniform(-1, 1, count)) for _ in present])
+    targets = (present + signal * amplitudes).clip(rig.lower[rig.driven], rig.upper[rig.driven])
     return lambda at: targets[at - 1]

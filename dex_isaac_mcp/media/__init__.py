@@ -1,1 +1,1 @@
-"""Pictures: cameras, the rasteriser, GIFs and the browser view. Nothing here knows of robots or engines."""
+"""Pictures: cameras, the rasteriser, GIFs, plots and the browser view. Nothing here knows about robots or engines."""

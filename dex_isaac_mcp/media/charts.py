@@ -1,4 +1,4 @@
-"""What a plot shows. `plots` draws it, and is apart from this because matplotlib is slow to import."""
+"""Describes what a plot shows. `plots` draws it, and is a separate module because matplotlib is slow to import."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,47 +6,76 @@ from typing import Literal, NamedTuple
 
 from numpy.typing import ArrayLike
 
+LineRole = Literal["reference", "before", "result"]
+
 
 class Line(NamedTuple):
-    """The role gives its look: what was asked for, what it is compared with, or what came out."""
+    """A curve. Its role decides its style: a reference such as a target, an earlier result, or the result itself."""
 
     label: str
     x: ArrayLike
     y: ArrayLike
-    role: Literal["asked", "before", "result"] = "result"
+    role: LineRole = "result"
+
+
+class Span(NamedTuple):
+    """A shaded range along one axis."""
+
+    label: str
+    low: float
+    high: float
+
+
+class Marker(NamedTuple):
+    """A vertical line."""
+
+    label: str
+    x: float
 
 
 @dataclass(frozen=True)
 class Panel:
-    """`band` shades a range of y, `mark` is a line at an x, and `shaded` a range of x. Each comes with its label."""
+    """One pair of axes with its curves. Without a `y_range`, the y axis fits the curves."""
 
     title: str
     lines: Sequence[Line]
     y_label: str
-    band: tuple[str, float, float] | None = None
-    mark: tuple[str, float] | None = None
-    shaded: tuple[str, float, float] | None = None
+    y_span: Span | None = None
+    x_span: Span | None = None
+    marker: Marker | None = None
     y_range: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
 class Curves:
-    """A motion that `is_long` gets wide panels."""
+    """A grid of panels that share a legend. `wide_panels` suits a long motion."""
 
     title: str
     x_label: str
     panels: Sequence[Panel]
     log_x: bool = False
-    is_long: bool = False
+    wide_panels: bool = False
+
+
+class HeatMapAxis(NamedTuple):
+    """An axis of a heat map, with one tick for each row or column of cells."""
+
+    label: str
+    ticks: Sequence[float]
 
 
 @dataclass(frozen=True)
 class HeatMap:
-    """`values` has a row for each x, with NaN where there is none. `best` is a place in it."""
+    """A grid of coloured cells.
+
+    Attributes:
+        values: Indexed by x and then by y. A cell without a value is NaN.
+        best: The x and y indices of the cell to draw a box around.
+    """
 
     title: str
-    x: tuple[str, Sequence[float]]
-    y: tuple[str, Sequence[float]]
+    x: HeatMapAxis
+    y: HeatMapAxis
     values: ArrayLike
     best: tuple[int, int] | None
     lower_is_better: bool

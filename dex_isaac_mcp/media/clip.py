@@ -1,33 +1,45 @@
-"""What was seen of a motion, kept so that it can be drawn later, and elsewhere."""
+"""Keeps the frames of a motion, so that they can be drawn later and in another process."""
 
 import math
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.media.camera import THREE_QUARTER, Camera, frame_points
-from dex_isaac_mcp.media.drawable import Array, Part, RenderScene
+from dex_isaac_mcp.media.drawable import Part, RenderScene
 from dex_isaac_mcp.media.raster import Rasteriser
 from dex_isaac_mcp.media.recorder import Recorder
+from dex_isaac_mcp.models.transforms import Array
 
 Frame = tuple[RenderScene, Array] | Array
-"""A scene with the poses of its bodies, or a finished picture. What is fixed to the world has the body -1."""
+"""A scene with the poses of its bodies, or a finished picture. Parts that are fixed to the world have the body -1."""
 
 FORMAT_VERSION = 1
 
-_CLIP, _STILL, _SHEET = (480, 360), (640, 480), (3, 2)
+_CLIP_SIZE = (480, 360)
+_STILL_SIZE = (640, 480)
+_SHEET_COLUMNS, _SHEET_ROWS = 3, 2
 _MOST_FPS = 25
-_MARGIN, _TERRAIN_MARGIN = 1.15, 2.2
-_GEOMETRY = ("vertices", "faces")
+_MARGIN = 1.15
+_TERRAIN_MARGIN = 2.2  # A robot on terrain is shown with more of its surroundings.
 
 
 @dataclass
 class ClipBuffer:
-    """`frames` are poses of the scene's bodies, or pictures where there is no scene."""
+    """The frames of a clip, or the one frame of a picture, before they are drawn.
+
+    Attributes:
+        every: A frame is kept once in this many steps.
+        wanted: How many frames to keep.
+        frames: The poses of the scene's bodies, or finished pictures if there is no scene.
+        steps: How many steps it has been shown.
+    """
 
     frame_seconds: float
     every: int = 1
@@ -39,92 +51,115 @@ class ClipBuffer:
 
     @classmethod
     def lasting(cls, seconds: float, step_seconds: float) -> "ClipBuffer":
-        """With no seconds it is one picture."""
+        """An empty buffer for a clip of this length. With 0 seconds it is for a single picture."""
         every = math.ceil(1 / (_MOST_FPS * step_seconds) - 1e-6)
-        return cls(every * step_seconds, every, max(2, round(seconds / (every * step_seconds))) if seconds else 1)
+        frame_seconds = every * step_seconds
+        wanted = max(2, round(seconds / frame_seconds)) if seconds else 1
+        return cls(frame_seconds, every, wanted)
 
-    def show(self, look: Callable[[], Frame], caption: str) -> bool:
-        """Once per step. Returns whether more is wanted."""
+    def show(self, get_frame: Callable[[], Frame], caption: str) -> bool:
+        """Call this once per step. It takes a frame when one is due, and returns whether it wants more."""
         if self.steps % self.every == 0:
-            if isinstance(sight := look(), tuple):
-                self.scene = sight[0]
-            self.frames.append(sight[1] if isinstance(sight, tuple) else _shrunk(sight, self._size()[0]))
+            frame = get_frame()
+            if isinstance(frame, tuple):
+                self.scene, poses = frame
+                self.frames.append(poses)
+            else:
+                self.frames.append(_shrink_to_fit(frame, self._size()[0]))
             self.captions.append(caption)
         self.steps += 1
         return len(self.frames) < self.wanted
 
     def save(self, path: Path) -> None:
-        arrays = {"version": FORMAT_VERSION, "seconds": self.frame_seconds, "frames": self.frames}
+        """Write the buffer as an NPZ file, for `load`."""
+        arrays: dict[str, Any] = {"version": FORMAT_VERSION, "seconds": self.frame_seconds, "frames": self.frames}
         if self.scene:
-            parts = self.scene.parts
-            arrays |= {"ground": self.scene.ground, "looks": [(part.body, *part.color) for part in parts]}
-            arrays |= {f"{name}{i}": getattr(part, name) for i, part in enumerate(parts) for name in _GEOMETRY}
+            arrays["ground"] = self.scene.ground
+            arrays["looks"] = [(part.body, *part.color) for part in self.scene.parts]
+            for index, part in enumerate(self.scene.parts):
+                arrays[f"vertices{index}"] = part.vertices
+                arrays[f"faces{index}"] = part.faces
         with atomic_write(path) as partial:
-            np.savez(partial, captions=self.captions, **arrays)  # type: ignore[arg-type]
+            np.savez(partial, captions=self.captions, **arrays)
 
     @classmethod
     def load(cls, path: Path) -> "ClipBuffer":
+        """Read a buffer that `save` wrote."""
         with np.load(path) as saved:
-            frames, scene = list(saved["frames"]), None
+            scene = None
             if "looks" in saved:
                 parts = (
-                    Part(int(body), saved[f"vertices{i}"], saved[f"faces{i}"], (red, green, blue))
-                    for i, (body, red, green, blue) in enumerate(saved["looks"].tolist())
+                    Part(int(body), saved[f"vertices{index}"], saved[f"faces{index}"], (red, green, blue))
+                    for index, (body, red, green, blue) in enumerate(saved["looks"].tolist())
                 )
                 scene = RenderScene(tuple(parts), bool(saved["ground"]))
-            return cls(float(saved["seconds"]), 1, len(frames), scene, frames, saved["captions"].tolist())
+            frames = list(saved["frames"])
+            captions = saved["captions"].tolist()
+            return cls(float(saved["seconds"]), wanted=len(frames), scene=scene, frames=frames, captions=captions)
 
     def write_picture(self, path: Path) -> None:
+        """Draw the first frame into an image file."""
+        draw = self._frame_renderer()
         with atomic_write(path) as partial:
-            Image.fromarray(self._painter()(self.frames[0])).save(partial)
+            Image.fromarray(draw(self.frames[0])).save(partial)
 
     def write_clip(self, path: Path, sheet: bool = True) -> float:
-        """A GIF, and six of its frames as a PNG beside it. Returns its seconds."""
-        paint = self._painter()
+        """Draw the frames into a GIF, and return its length in seconds.
+
+        Args:
+            sheet: Also write six of the frames side by side, as a PNG beside the GIF.
+        """
+        draw = self._frame_renderer()
         size = self._size() if self.scene else (self.frames[0].shape[1], self.frames[0].shape[0])
-        recorder = Recorder(path.parent, size, 1, "")
-        for each, recorder.caption in zip(self.frames, self.captions, strict=True):
-            recorder.stepped(1, lambda _: paint(each))  # noqa: B023 (it is called at once)
-        saved = recorder.save(path.name, 1 / self.frame_seconds, 0, True, lambda: None)
-        recorder.close()
+        with closing(Recorder(path.parent, size, every=1, caption="")) as recorder:
+            for frame, caption in zip(self.frames, self.captions, strict=True):
+                recorder.caption = caption
+                recorder.stepped(1, lambda _: draw(frame))  # noqa: B023 (it is called at once)
+            saved = recorder.save(path.name, 1 / self.frame_seconds, hold_last=0, compact=True, tick=lambda: None)
         if sheet:
-            _write_sheet(saved.path, saved.frames)
+            _write_contact_sheet(saved.path, saved.frames)
         return saved.seconds
 
     def _size(self) -> tuple[int, int]:
-        return _CLIP if self.wanted > 1 else _STILL
+        return _CLIP_SIZE if self.wanted > 1 else _STILL_SIZE
 
-    def _painter(self) -> Callable[[Array], Array]:
-        """One camera frames all the motion."""
-        if not (scene := self.scene):
+    def _frame_renderer(self) -> Callable[[Array], Array]:
+        """A function from a frame to its picture. It uses one camera, which sees the whole motion."""
+        scene = self.scene
+        if scene is None:
             return np.asarray
-        margin = _MARGIN if scene.ground or all(part.body >= 0 for part in scene.parts) else _TERRAIN_MARGIN
-        camera, rasteriser = camera_for_clip(scene, self.frames, margin), Rasteriser()
+        has_terrain = not scene.ground and any(part.body < 0 for part in scene.parts)
+        camera = camera_for_clip(scene, self.frames, _TERRAIN_MARGIN if has_terrain else _MARGIN)
+        rasteriser = Rasteriser()
         return lambda poses: rasteriser.render(scene, poses, camera, self._size(), None)
 
 
 def camera_for_clip(scene: RenderScene, frames: list[Array], margin: float) -> Camera:
-    """What is fixed to the world, such as terrain, is not framed."""
-    moving, clouds = RenderScene(tuple(part for part in scene.parts if part.body >= 0), scene.ground), []
+    """A camera that sees the moving bodies in all these frames. It ignores fixed parts, such as terrain."""
+    moving = RenderScene(tuple(part for part in scene.parts if part.body >= 0), scene.ground)
+    samples = []
     for poses in frames[:: len(frames) // 30 + 1]:
         points = moving.points(poses, len(poses))
-        clouds.append(points[:: len(points) // 5000 + 1])
-    points = np.concatenate(clouds)
-    return frame_points(points[np.isfinite(points).all(axis=1)], THREE_QUARTER, _CLIP[0] / _CLIP[1], margin)
+        samples.append(points[:: len(points) // 5000 + 1])
+    points = np.concatenate(samples)
+    width, height = _CLIP_SIZE
+    return frame_points(points[np.isfinite(points).all(axis=1)], THREE_QUARTER, width / height, margin)
 
 
-def _write_sheet(clip: Path, frames: int) -> None:
+def _write_contact_sheet(clip: Path, frame_count: int) -> None:
     with Image.open(clip) as gif:
-        (width, height), (columns, rows) = gif.size, _SHEET
-        sheet = Image.new("RGB", (width * columns, height * rows))
-        for place, number in enumerate(np.linspace(0, frames - 1, columns * rows).round().astype(int)):
-            gif.seek(number)
-            sheet.paste(gif.convert("RGB"), (place % columns * width, place // columns * height))
+        width, height = gif.size
+        sheet = Image.new("RGB", (width * _SHEET_COLUMNS, height * _SHEET_ROWS))
+        chosen = np.linspace(0, frame_count - 1, _SHEET_COLUMNS * _SHEET_ROWS).round().astype(int)
+        for cell, frame_index in enumerate(chosen):
+            row, column = divmod(cell, _SHEET_COLUMNS)
+            gif.seek(frame_index)
+            sheet.paste(gif.convert("RGB"), (column * width, row * height))
     sheet.thumbnail((1080, 1080))
     sheet.save(clip.with_suffix(".png"))
 
 
-def _shrunk(picture: Array, side: int) -> Array:
+def _shrink_to_fit(picture: Array, longest_side: int) -> Array:
     image = Image.fromarray(np.asarray(picture, np.uint8)).convert("RGB")
-    image.thumbnail((side, side))
+    image.thumbnail((longest_side, longest_side))
     return np.asarray(image)

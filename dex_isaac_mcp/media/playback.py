@@ -1,4 +1,4 @@
-"""Who watches a policy: a clip, or a browser. Each is shown either a scene or a finished picture."""
+"""The two ways to show a running policy: as a clip, or in a browser. Each takes scenes or finished pictures."""
 
 import json
 import time
@@ -12,26 +12,29 @@ from dex_isaac_mcp.models.transforms import to_quaternion
 
 
 class ClipWriter:
-    """Writes FILE.gif, six of its frames as FILE.png, and FILE.json."""
+    """Records a clip. It writes FILE.gif, six of its frames as FILE.png, and its length in FILE.json."""
 
     def __init__(self, path: Path, seconds: float, step_seconds: float) -> None:
-        self._path, self._reel = path, ClipBuffer.lasting(seconds, step_seconds)
+        self._path = path
+        self._buffer = ClipBuffer.lasting(seconds, step_seconds)
 
-    def show(self, look: Callable[[], Frame], caption: str) -> bool:
-        """Once per step. Returns whether more is wanted."""
-        if self._reel.show(look, caption):
+    def show(self, get_frame: Callable[[], Frame], caption: str) -> bool:
+        """Call this once per step. When the clip is complete, it writes the files and returns False."""
+        if self._buffer.show(get_frame, caption):
             return True
-        seconds = self._reel.write_clip(self._path)
+        seconds = self._buffer.write_clip(self._path)
         self._path.with_suffix(".json").write_text(json.dumps({"version": 1, "seconds": seconds}))
         return False
 
 
 class BrowserPlayer:
-    """Plays in real time on loopback, without end."""
+    """Shows frames in a browser view on loopback, in real time, for as long as it is given them."""
 
     def __init__(self, title: str, step_seconds: float) -> None:
-        self._playing, self.step_seconds, self._due = True, step_seconds, 0.0
-        self._viewer = Viewer(lambda *_: None, lambda playing: setattr(self, "_playing", playing))
+        self.step_seconds = step_seconds
+        self._playing = True
+        self._next_frame_time = 0.0
+        self._viewer = Viewer(on_slide=lambda *_: None, on_play=self._set_playing)
         self._viewer.set_controls(title, [])
         self.url = self._viewer.url
         self._scene: RenderScene | None = None
@@ -39,18 +42,25 @@ class BrowserPlayer:
 
     @property
     def is_watched(self) -> bool:
+        """Whether a browser is connected."""
         return self._viewer.is_watched
 
-    def show(self, look: Callable[[], Frame], caption: str) -> bool:
-        if isinstance(sight := look(), tuple):
-            if sight[0] is not self._scene:
-                self._scene = sight[0]
-                self._viewer.aim(camera_for_clip(sight[0], [sight[1]], margin=1.6))
-            self._viewer.show(sight[0], sight[1][:, :3, 3], [to_quaternion(pose) for pose in sight[1]])
+    def show(self, get_frame: Callable[[], Frame], caption: str) -> bool:
+        """Call this once per step. It waits until the step is due, and while the user has paused. It returns True."""
+        frame = get_frame()
+        if isinstance(frame, tuple):
+            scene, poses = frame
+            if scene is not self._scene:
+                self._scene = scene
+                self._viewer.aim(camera_for_clip(scene, [poses], margin=1.6))
+            self._viewer.show(scene, poses[:, :3, 3], [to_quaternion(pose) for pose in poses])
         else:
-            self._viewer.show_picture(sight)
+            self._viewer.show_picture(frame)
         self._viewer.show_controls([], self._playing, caption)
-        while time.monotonic() < self._due or not self._playing:
+        while time.monotonic() < self._next_frame_time or not self._playing:
             time.sleep(0.002)
-        self._due = time.monotonic() + self.step_seconds
+        self._next_frame_time = time.monotonic() + self.step_seconds
         return True
+
+    def _set_playing(self, playing: bool) -> None:
+        self._playing = playing

@@ -1,12 +1,14 @@
-"""Pixels as a PNG."""
+"""Encodes pixels as a PNG."""
 
 import io
 
 from PIL import Image
 
-from dex_isaac_mcp.media.drawable import Array
+from dex_isaac_mcp.models.transforms import Array
 
 
 def as_png(pixels: Array) -> bytes:
-    Image.fromarray(pixels).save(png := io.BytesIO(), "PNG")
-    return png.getvalue()
+    """The bytes of a PNG file with this picture."""
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "PNG")
+    return file.getvalue()

@@ -5,15 +5,18 @@ from PIL import Image, ImageFilter
 
 from dex_isaac_mcp.media import spans
 from dex_isaac_mcp.media.camera import HALF_HEIGHT, Camera
-from dex_isaac_mcp.media.drawable import BLACK_LIFT, TO_SUN, Array, Backdrop, RenderScene
-from dex_isaac_mcp.media.surroundings import Surroundings, surroundings
+from dex_isaac_mcp.media.drawable import BLACK_LIFT, TO_SUN, Backdrop, RenderScene
+from dex_isaac_mcp.media.surroundings import Surroundings, draw_surroundings
+from dex_isaac_mcp.models.transforms import Array
 
-_BAND_SAMPLES = 1 << 21
+_BAND_SAMPLES = 1 << 21  # The picture is drawn in horizontal bands of this many samples, which bounds the memory.
 _SHADOW_DARKNESS = 0.22
-_SHADOW_ROWS = 240
+_SHADOW_ROWS = 240  # The shadow is drawn this many pixels high, and then scaled to the picture.
 
 
 class Rasteriser:
+    """The numpy `Renderer`. Its arrays of triangles have the shape (3 coordinates, 3 corners, triangles)."""
+
     name = "raster"
 
     def __init__(self) -> None:
@@ -22,76 +25,86 @@ class Rasteriser:
     def render(
         self, scene: RenderScene, poses: Array, camera: Camera, size: tuple[int, int], backdrop: Backdrop | None
     ) -> Array:
-        around = surroundings(camera, size, scene.ground, backdrop)
-        picture = around.picture.copy()
+        """Draw an RGB picture, as bytes of shape (height, width, 3). `size` is (width, height)."""
+        surroundings = draw_surroundings(camera, size, scene.ground, backdrop)
+        picture = surroundings.picture.copy()
         if not scene.parts:
             return picture
         if scene is not self._scene:
-            self._flatten(scene)
+            self._merge_parts(scene)
         world = np.concatenate(
             [poses[part.body, :3, :3] @ part.vertices.T + poses[part.body, :3, 3:] for part in scene.parts], axis=1
         )
         if scene.ground:
-            self._cast_shadow(picture, world, camera, around)
-        self._draw(picture, _in_view(world, camera)[:, self._faces], camera, around)
+            self._cast_shadow(picture, world, camera, surroundings)
+        self._draw_triangles(picture, _to_camera_frame(world, camera)[:, self._faces], camera, surroundings)
         return picture
 
-    def _flatten(self, scene: RenderScene) -> None:
-        firsts = np.cumsum([0] + [len(part.vertices) for part in scene.parts[:-1]])
-        faces = [part.faces + first for part, first in zip(scene.parts, firsts, strict=True)]
+    def _merge_parts(self, scene: RenderScene) -> None:
+        """Join the parts into one mesh, which is kept until the scene changes."""
+        first_vertices = np.cumsum([0] + [len(part.vertices) for part in scene.parts[:-1]])
+        faces = [part.faces + first for part, first in zip(scene.parts, first_vertices, strict=True)]
         self._faces = np.ascontiguousarray(np.concatenate(faces).T)
-        self._colors = np.repeat(np.array([part.color for part in scene.parts], "f4"), [len(f) for f in faces], axis=0)
+        colors = np.array([part.color for part in scene.parts], np.float32)
+        self._colors = np.repeat(colors, [len(part.faces) for part in scene.parts], axis=0)
         self._scene = scene
 
-    def _cast_shadow(self, picture: Array, world: Array, camera: Camera, around: Surroundings) -> None:
+    def _cast_shadow(self, picture: Array, world: Array, camera: Camera, surroundings: Surroundings) -> None:
+        """Darken the floor under the triangles, projected along the sun's direction."""
         height, width = picture.shape[:2]
-        small = (min(max(round(width * _SHADOW_ROWS / height), 1), 4 * _SHADOW_ROWS), _SHADOW_ROWS)
+        shadow_size = (min(max(round(width * _SHADOW_ROWS / height), 1), 4 * _SHADOW_ROWS), _SHADOW_ROWS)
         flattened = world - np.outer(TO_SUN / TO_SUN[2], world[2])
         faces = self._faces if world[2].min() >= 0 else self._faces[:, (world[2] > 0)[self._faces].any(axis=0)]
-        corners, _ = spans.clip_near(_in_view(flattened, camera)[:, faces], camera.near)
-        covered = spans.coverage(_on_screen(corners, small, width / height), *small)
+        corners, _ = spans.clip_near(_to_camera_frame(flattened, camera)[:, faces], camera.near)
+        covered = spans.coverage(_to_screen(corners, shadow_size, width / height), *shadow_size)
         soft = Image.fromarray(covered * np.uint8(255)).filter(ImageFilter.GaussianBlur(0.8))
-        shadow = np.asarray(soft.resize((width, height), Image.Resampling.BILINEAR)) * around.on_floor
+        shadow = np.asarray(soft.resize((width, height), Image.Resampling.BILINEAR)) * surroundings.on_floor
         where = np.nonzero(shadow)
         picture[where] = picture[where] * (1 - shadow[where][:, None] * np.float32(_SHADOW_DARKNESS / 255))
 
-    def _draw(self, picture: Array, corners: Array, camera: Camera, around: Surroundings) -> None:
+    def _draw_triangles(self, picture: Array, corners: Array, camera: Camera, surroundings: Surroundings) -> None:
+        """Draw camera-space triangles with four samples per pixel, and blend them over the picture."""
         height, width = picture.shape[:2]
         clipped, source = spans.clip_near(corners, camera.near)
-        triangles = _on_screen(clipped, (2 * width, 2 * height), width / height)
-        rows = max(_BAND_SAMPLES // (4 * width), 1)
-        for top in range(0, height, rows):
-            bottom = min(top + rows, height)
-            samples, owners, closeness = spans.nearest(triangles, 2 * width, 2 * top, 2 * bottom)
+        triangles = _to_screen(clipped, (2 * width, 2 * height), width / height)
+        band_rows = max(_BAND_SAMPLES // (4 * width), 1)
+        for top in range(0, height, band_rows):
+            bottom = min(top + band_rows, height)
+            samples, face_indices, inverse_depth = spans.nearest(triangles, 2 * width, 2 * top, 2 * bottom)
             pixels = samples // (4 * width) * width + samples % (2 * width) // 2
             # The floor's depth is known per pixel, not per sample, so things that rest on it get some slack.
-            shown = closeness >= 0.998 * around.closeness[top:bottom].ravel()[pixels]
-            pixels, owners = pixels[shown], source[owners[shown]]
-            visible = np.flatnonzero(np.bincount(owners, minlength=1))
+            shown = inverse_depth >= 0.998 * surroundings.inverse_depth[top:bottom].ravel()[pixels]
+            pixels, face_indices = pixels[shown], source[face_indices[shown]]
+            visible = np.flatnonzero(np.bincount(face_indices, minlength=1))
             shades = np.zeros((3, len(self._colors)), np.float32)
             shades[:, visible] = _shade(corners[:, :, visible], self._colors[visible].T, camera)
             band = picture[top:bottom].reshape(-1, 3)
             hits = np.bincount(pixels, minlength=1)
             touched = np.flatnonzero(hits)
             for channel, shade in enumerate(shades):
-                total = np.bincount(pixels, shade[owners], minlength=1)[touched]
+                total = np.bincount(pixels, shade[face_indices], minlength=1)[touched]
                 band[touched, channel] = (total + (4 - hits[touched]) * band[touched, channel]) / 4 + 0.5
 
 
-def _in_view(world: Array, camera: Camera) -> Array:
+def _to_camera_frame(world: Array, camera: Camera) -> Array:
+    """Points as columns, from the world frame into the camera's: right, up and depth."""
     return np.asarray(camera.axes() @ (world - np.array(camera.eye)[:, None]), np.float32)
 
 
-def _on_screen(corners: Array, size: tuple[int, int], aspect: float) -> Array:
+def _to_screen(corners: Array, size: tuple[int, int], aspect: float) -> Array:
+    """Camera-space corners as x and y in pixels, and the inverse depth."""
     width, height = size
-    closeness = 1 / corners[2]
-    x = width / 2 * (1 + corners[0] * closeness / (HALF_HEIGHT * aspect))
-    y = height / 2 * (1 - corners[1] * closeness / HALF_HEIGHT)
-    return np.stack([x, y, closeness])
+    inverse_depth = 1 / corners[2]
+    x = width / 2 * (1 + corners[0] * inverse_depth / (HALF_HEIGHT * aspect))
+    y = height / 2 * (1 - corners[1] * inverse_depth / HALF_HEIGHT)
+    return np.stack([x, y, inverse_depth])
 
 
 def _shade(corners: Array, colors: Array, camera: Camera) -> Array:
-    """Sun and headlight, 0..255. Real meshes are wound every way, so each face is lit on the side that shows."""
+    """Each face's colour under the sun and a headlight, from 0 to 255.
+
+    Real meshes are wound inconsistently, so each face is lit on the side that the camera sees.
+    """
     a, b, c = corners.transpose(1, 0, 2)
     normals = np.cross(b - a, c - a, axis=0)
     normals *= -np.sign((normals * a).sum(axis=0)) / np.maximum(np.linalg.norm(normals, axis=0), 1e-30)

@@ -35,14 +35,16 @@ def start_server() -> Any:
         server: Any = viser.ViserServer(host="127.0.0.1", port=0, verbose=False)
     if not guarded.called:
         server.stop()
-        message = f"the view cannot be closed to other sites with viser {viser.__version__}, so it is not served"
+        message = (
+            f"the live view was not started: with viser {viser.__version__}, other web sites cannot be kept out of it"
+        )
         raise UnsupportedError(message, "Install viser 1.1.")
     server.request_share_url = lambda *_, **__: None  # Sharing would open a tunnel to viser's relay on the internet.
     return server
 
 
 def _is_from_own_page(headers: Any) -> bool:
-    """A program that is no browser sends no `Origin`, and is let in."""
+    """A program that is not a browser sends no `Origin`, and is let in."""
     hosts = headers.get_all("Host")
     if len(hosts) != 1 or not names_loopback(hosts[0]):
         return False

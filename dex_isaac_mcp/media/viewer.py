@@ -1,4 +1,4 @@
-"""A scene in the browser, through viser, on loopback only."""
+"""Shows a scene in the browser, through viser, on loopback only."""
 
 import contextlib
 import io
@@ -8,40 +8,53 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from dex_isaac_mcp.media.camera import FOV_DEGREES, Camera
-from dex_isaac_mcp.media.drawable import GRID_METRES, Array, RenderScene
+from dex_isaac_mcp.media.drawable import GRID_METRES, RenderScene
 from dex_isaac_mcp.media.view_server import start_server
+from dex_isaac_mcp.models.transforms import Array
 
 _SLIDER_NOTCHES = 1000
 
 
 class Slider(NamedTuple):
+    """A slider that a view offers."""
+
     label: str
     low: float
     high: float
 
 
 class View(Protocol):
-    """A place where a person watches, and moves sliders. With `refresh_seconds`, it must be shown that often."""
+    """A window or a page in which a person watches a scene and moves sliders."""
 
     @property
-    def url(self) -> str | None: ...
+    def url(self) -> str | None:
+        """The address of the page, or None for a window."""
 
     @property
-    def refresh_seconds(self) -> float | None: ...
+    def refresh_seconds(self) -> float | None:
+        """How often `show` must be called even if nothing changes, or None if it need not be."""
 
-    def set_controls(self, title: str, sliders: Sequence[Slider]) -> None: ...
+    def set_controls(self, title: str, sliders: Sequence[Slider]) -> None:
+        """Replace the title and the sliders."""
 
-    def show_controls(self, values: Sequence[float], playing: bool, state: str) -> None: ...
+    def show_controls(self, values: Sequence[float], playing: bool, state: str) -> None:
+        """Update the sliders' values, the Play checkbox and the line of status."""
 
-    def aim(self, camera: Camera) -> None: ...
+    def aim(self, camera: Camera) -> None:
+        """Move the view's camera."""
 
-    def show(self, scene: RenderScene, positions: Array, quaternions: Sequence[Array]) -> None: ...
+    def show(self, scene: RenderScene, positions: Array, quaternions: Sequence[Array]) -> None:
+        """Show the scene with its bodies at these world poses. Quaternions are w, x, y, z."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Close the window, or stop serving the page."""
 
 
 class Viewer:
-    """`on_slide(index, value)` and `on_play(playing)` are called on viser's threads, and only for a person's input."""
+    """The `View` in the browser.
+
+    `on_slide(index, value)` and `on_play(playing)` are called on viser's threads, and only for a person's input.
+    """
 
     refresh_seconds = None
 
@@ -49,12 +62,14 @@ class Viewer:
         self._server = start_server()
         self._server.scene.set_up_direction("+z")
         self.url = f"http://127.0.0.1:{self._server.get_port()}"
-        self._on_slide, self._on_play = on_slide, on_play
+        self._on_slide = on_slide
+        self._on_play = on_play
         self._scene: RenderScene | None = None
         self._frames: list[Any] = []
 
     @property
     def is_watched(self) -> bool:
+        """Whether a browser is connected."""
         return bool(self._server.get_clients())
 
     def set_controls(self, title: str, sliders: Sequence[Slider]) -> None:
@@ -64,11 +79,14 @@ class Viewer:
         gui.add_text("Robot", title, disabled=True)
         self._state = gui.add_text("State", "", disabled=True)
         self._playing = gui.add_checkbox("Play", False)
+        # An update has a client only if a person made it, and not if `show_controls` did.
         self._playing.on_update(lambda event: event.client and self._on_play(event.target.value))
         self._sliders = []
-        for index, (label, low, high) in enumerate(sliders):
-            notch = float(10 ** np.floor(np.log10(max(high - low, 1e-6) / _SLIDER_NOTCHES)))
-            slider = gui.add_slider(label, min=low, max=high, step=notch, initial_value=low, marks=())
+        for index, spec in enumerate(sliders):
+            notch = float(10 ** np.floor(np.log10(max(spec.high - spec.low, 1e-6) / _SLIDER_NOTCHES)))
+            slider = gui.add_slider(
+                spec.label, min=spec.low, max=spec.high, step=notch, initial_value=spec.low, marks=()
+            )
             slider.on_update(lambda event, index=index: event.client and self._on_slide(index, event.target.value))
             self._sliders.append(slider)
 
@@ -90,7 +108,7 @@ class Viewer:
                 frame.position, frame.wxyz = position, quaternion
 
     def show_picture(self, picture: Array) -> None:
-        """In place of a scene."""
+        """Show a finished picture instead of a scene."""
         self._server.scene.set_background_image(picture)
 
     def close(self) -> None:

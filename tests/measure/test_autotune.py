@@ -83,7 +83,7 @@ def test_nothing_is_applied_where_every_joint_fails(sim):
     was = sim.load_urdf(slider_urdf(mass=2, velocity=0.02))["params"]
     tuning = sim.autotune(**GOAL, poses=1, apply=True, plot=False)
     assert (tuning["applied"], sim.status()["params"]) == (False, was)
-    assert tuning["verdict"].endswith("Nothing is changed.")
+    assert tuning["verdict"].endswith("No gains were changed.")
 
 
 def test_a_sweep_tells_sag_from_a_joint_that_is_still_moving(sim):

@@ -164,7 +164,7 @@ def test_a_loose_prop_gives_way_to_firmer_gains(sim):
     sim.set_params(stiffness=10, damping=6)
     sim.spawn_object(name="box", size=[0.2, 0.2, 0.1], pos=[0.2, 0, 0.05], mass=1)
     (entry,) = blocked(sim)
-    assert (entry["cause"], "Firmer gains" in entry["why"]) == ("obstacle", True)
+    assert (entry["cause"], "Stiffer gains" in entry["why"]) == ("obstacle", True)
 
 
 @pytest.mark.slow

@@ -9,7 +9,8 @@ import pytest
 from mcp import MCPError
 from support import EXPECTED, close_to, eventually, gains_of, mcp_session, slider_urdf
 
-from dex_isaac_mcp.runners.worker import ask_worker
+from dex_isaac_mcp.runners.worker import run_worker
+from dex_isaac_mcp.train.host.worker_requests import DrawPlot, Line, Panel
 
 HOSTILE = "<img src=x onerror=document.title=1>"
 
@@ -75,9 +76,8 @@ def test_a_daemon_that_is_left_alone_can_end_by_itself(new_sim):
 
 @pytest.mark.slow
 def test_a_worker_gets_a_request_that_no_pipe_would_hold(sim, tmp_path):
-    line = {"label": "x" * 500_000, "x": [0], "y": [0], "odd": []}
-    request = {"path": str(tmp_path / "p.png"), "title": "t", "panels": [{"title": "p", "lines": [line]}]}
-    ask_worker(sim.host.settings, lambda _: None, "train.plot", request)
+    request = DrawPlot("t", [Panel("p", [Line("x" * 500_000, [0], [0])])], str(tmp_path / "p.png"))
+    run_worker(sim.host.settings, lambda _: None, request)
     assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -104,7 +104,7 @@ def test_the_report_says_which_way_a_joint_is_blocked_and_that_it_keeps_its_gain
     page.goto(Path(sim.report()["path"]).as_uri())
     ranges, tuning = (" ".join(page.inner_text(part).split()) for part in ("#range", "#tuning"))
     assert "Moving down, it stops at 0.100, short of -0.100" in ranges
-    assert "The table is of the move up alone" in ranges
+    assert "The table covers only the move up" in ranges
     assert ("400 → 400" in tuning, "keeps its gains" in tuning, "softest" in tuning) == (True, True, False)
 
 

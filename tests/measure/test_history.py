@@ -1,6 +1,7 @@
 """Snapshots and traces."""
 
 import csv
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -48,6 +49,18 @@ def test_a_trace_obeys_newtons_law_and_is_the_same_in_both_formats(sim):
     with open(sim.trace(motion="random", seconds=2, name="t", plot=False)["path"]) as file:  # noqa: PTH123
         rows = list(csv.DictReader(file))
     assert [float(row["pos_x"]) for row in rows] == pytest.approx(saved["joint_pos"][:, 0], abs=1e-9)
+
+
+def test_a_csv_trace_has_its_version_in_a_last_column_that_moves_no_other(sim):
+    sim.load_urdf(slider_urdf())
+    path = Path(sim.trace(motion="chirp", seconds=1, plot=False)["path"])
+    titles = ["time", "pos_x", "vel_x", "target_x", "effort_x", "trace_format_version"]
+    with path.open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert (list(rows[0]), {row["trace_format_version"] for row in rows}) == (titles, {"1"})
+    named = np.genfromtxt(path, delimiter=",", names=True)
+    assert list(named.dtype.names) == titles
+    assert np.loadtxt(path, delimiter=",", skiprows=1)[:, 1].tolist() == named["pos_x"].tolist()
 
 
 def test_an_open_trace_keeps_the_calls_but_not_the_trials(sim):

@@ -2,6 +2,7 @@
 
 import math
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -109,6 +110,28 @@ def test_a_file_cut_anywhere_in_its_last_row_gives_only_numbers_that_were_logged
         log = read_log(tmp_path / "log.csv", JOINTS, None)
         assert log.measured["joint_1"].values == pytest.approx(POSITIONS[:-1])
         assert log.commanded["joint_1"].values == pytest.approx(COMMANDS[: len(log.commanded["joint_1"].values)])
+
+
+def test_a_trace_is_read_the_same_with_and_without_its_version(sim, tmp_path):
+    sim.load_urdf(slider_urdf())
+    trace = Path(sim.trace(motion="chirp", seconds=1, plot=False)["path"])
+    (tmp_path / "old.csv").write_text(re.sub(r"(?m),[^,\n]+$", "", trace.read_text()))
+    assert (tmp_path / "old.csv").read_text().startswith("time,pos_x,vel_x,target_x,effort_x\n")
+    joints = [JointSpec(name="x", kind="prismatic", lower=-1, upper=1)]
+    new, old = (read_log(path, joints, "x") for path in (trace, tmp_path / "old.csv"))
+    assert (new.rows, new.warnings) == (old.rows, old.warnings) == (120, [])
+    assert np.array_equal(new.commanded["x"], old.commanded["x"])
+    assert np.array_equal(new.measured["x"], old.measured["x"])
+    with pytest.raises(WorkbenchError, match="no target and position of a driven joint"):
+        read_log(trace, JOINTS, None)
+
+
+@pytest.mark.parametrize("titles", ["time,target_x,pos_x", "clock,u,y"])
+def test_a_trace_of_a_newer_version_is_refused(sim, tmp_path, titles):
+    sim.load_urdf(slider_urdf())
+    (tmp_path / "new.csv").write_text(text(f"{titles},trace_format_version", "{},{},{},2"))
+    refusal = sim.refusal("identify", path=tmp_path / "new.csv")
+    assert (refusal.code, "format version 2" in refusal.message, "Upgrade" in refusal.hint) == ("bad_file", True, True)
 
 
 @pytest.mark.slow

@@ -66,7 +66,7 @@ def test_a_joint_that_does_not_move_has_no_times(sim):
     result = sim.step_response(plot=False)
     assert [result["joints"][0][key] for key in ("rise_time", "settling_time")] == [None, None]
     assert result["joints"][0]["steady_error"] == pytest.approx(0.01, rel=0.01)
-    assert "hardly move" in result["verdict"]
+    assert "moved less than a tenth of the step" in result["verdict"]
 
 
 def test_a_saturated_drive_with_no_damping_chatters(physx):

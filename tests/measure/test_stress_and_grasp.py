@@ -72,7 +72,7 @@ def test_a_prop_of_the_users_and_the_effort_that_it_needs(sim):
     assert "cannot move" in str(sim.refusal("grasp_test", prop="table"))
     assert "for the cube" in str(sim.refusal("grasp_test", prop="box", mass=1))
     sim.example("arm")
-    assert "no two fingers" in str(sim.refusal("grasp_test"))
+    assert "does not have two or more fingers" in str(sim.refusal("grasp_test"))
 
 
 @pytest.mark.slow

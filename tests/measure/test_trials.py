@@ -71,7 +71,7 @@ def test_a_slow_joint_is_said_to_be_still_moving(sim):
     result = sim.range_test(steps=360)
     assert result["worst_frac"] == pytest.approx(0.5 * 3 / 2, abs=2e-3)
     assert result["joints"][0]["moving"]
-    assert "raise steps: x" in result["verdict"]
+    assert "raise `steps`: x" in result["verdict"]
 
 
 def test_range_test_targets_and_starts(sim):

@@ -1,152 +1,230 @@
-"""Which column of a log is what, and the log in SI."""
+"""Reads a robot's log: it works out what each column holds, and converts the numbers to SI."""
 
 import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from dex_isaac_mcp.config.joints import JointSpec
 from dex_isaac_mcp.errors import BadFileError, join_names, short_repr
-from dex_isaac_mcp.measure.fitting.table import Table, read_table
+from dex_isaac_mcp.measure.fitting.table import CsvTable, read_table
+from dex_isaac_mcp.measure.trace import CSV_VERSION, CSV_VERSION_COLUMN
 from dex_isaac_mcp.models.transforms import Array
 
-_TIME = {"time", "t", "timestamp", "stamp", "elapsed", "seconds", "secs", "sec"}
-_COMMAND = {"cmd", "command", "commanded", "target", "des", "desired", "ref", "reference", "setpoint", "goal", "set"}
-_MEASURED = {"meas", "measured", "actual", "act", "real", "feedback", "fb", "state", "encoder", "enc"}
-_POSITION = {"pos", "position", "positions", "q", "qpos", "angle", "joint", "point"}
-_UNITS = {
+_TIME_WORDS = {"time", "t", "timestamp", "stamp", "elapsed", "seconds", "secs", "sec"}
+_COMMAND_WORDS = {
+    *("cmd", "command", "commanded", "target", "des", "desired"),
+    *("ref", "reference", "setpoint", "goal", "set"),
+}
+_MEASURED_WORDS = {"meas", "measured", "actual", "act", "real", "feedback", "fb", "state", "encoder", "enc"}
+_POSITION_WORDS = {"pos", "position", "positions", "q", "qpos", "angle", "joint", "point"}
+_DEGREE = math.pi / 180
+_FACTORS_TO_SI = {
     "s": {"s": 1, "sec": 1, "secs": 1, "seconds": 1, "ms": 1e-3, "msec": 1e-3, "us": 1e-6, "μs": 1e-6, "ns": 1e-9},
-    "rad": {"rad": 1, "radians": 1, "mrad": 1e-3, **dict.fromkeys(("deg", "degrees", "°"), math.pi / 180)},
+    "rad": {"rad": 1, "radians": 1, "mrad": 1e-3, "deg": _DEGREE, "degrees": _DEGREE, "°": _DEGREE},
     "m": {"m": 1, "cm": 1e-2, "mm": 1e-3},
 }
-_ANY_UNIT = {unit for units in _UNITS.values() for unit in units}
+_UNIT_WORDS = {unit for factors in _FACTORS_TO_SI.values() for unit in factors}
 _FEWEST_ROWS = 30
-_SLOWEST_SECONDS = 0.25  # between rows
+_LONGEST_MEAN_GAP_SECONDS = 0.25
+_LONGEST_GAP_SECONDS = 1.0
 _CLOCK_PERIODS = (3_600, 86_400)  # mm:ss starts again each hour, and a time of day at midnight.
-_COARSE_SECONDS = 0.05
-_LONGEST_GAP = 1.0
-_OUTSIDE = 0.25  # The part of its range by which a joint may seem to pass its limits.
+_COARSE_CLOCK_SECONDS = 0.05
+_LIMIT_TOLERANCE = 0.25  # The fraction of its range by which a joint may seem to pass its limits.
 
 
-class Series(NamedTuple):
+class TimeSeries(NamedTuple):
+    """One joint's positions in rad or m, with their times in seconds."""
+
     times: Array
     values: Array
 
 
-class Log(NamedTuple):
-    """Times are from the first row. A command holds until the next one."""
+class RobotLog(NamedTuple):
+    """A log, by joint. Its times count from the earliest row, and a command holds until the next one."""
 
-    commanded: dict[str, Series]
-    measured: dict[str, Series]
+    commanded: dict[str, TimeSeries]
+    measured: dict[str, TimeSeries]
     rows: int
     seconds: float
     warnings: Sequence[str] = ()
 
 
-def read_log(path: Path, joints: Sequence[JointSpec], only: str | None) -> Log:
-    """Columns that name no joint are taken to be of the `only` one."""
-    example = only or joints[0].name
+class _ColumnRole(NamedTuple):
+    kind: Literal["time", "commanded", "measured"]
+    joint: str = ""
+
+
+_TIME = _ColumnRole("time")
+
+
+def read_log(path: Path, joints: Sequence[JointSpec], default_joint: str | None) -> RobotLog:
+    """Read a CSV log of these joints, or a CSV trace from `sim_trace`.
+
+    Args:
+        default_joint: The joint that position columns belong to if their titles name no joint.
+    """
+    example = default_joint or joints[0].name
     hint = f"Name the columns as in: time,{example}_cmd,{example}_pos. "
     hint += f"The joints are: {join_names((joint.name for joint in joints), 24)}."
-    hint += " For columns that name no joint, give one joint in `joints`." * (not only)
+    if not default_joint:
+        hint += " If the columns name no joint, say in `joints` which one joint they belong to."
 
-    def is_header(cells: Sequence[str]) -> bool:
-        roles = [_role(cell, joints, only) for cell in cells]
-        return ("time", "") in roles and any(
-            ("measured", j.name) in roles and ("commanded", j.name) in roles for j in joints
+    def has_needed_columns(titles: Sequence[str]) -> bool:
+        roles = {_column_role(title, joints, default_joint) for title in titles}
+        return _TIME in roles and any(
+            _ColumnRole("measured", joint.name) in roles and _ColumnRole("commanded", joint.name) in roles
+            for joint in joints
         )
 
-    table = read_table(path, is_header, hint)
-    columns: dict[tuple[str, str], int] = {}
+    # A newer trace may name its other columns differently, so the version column alone marks a header too.
+    table = read_table(path, lambda titles: CSV_VERSION_COLUMN in titles or has_needed_columns(titles), hint)
+    _check_trace_version(table)
+    columns = _columns_by_role(table, joints, default_joint)
+    if not has_needed_columns(table.header):
+        if CSV_VERSION_COLUMN in table.header:
+            raise BadFileError(f"the trace {path} has no target and position of a driven joint of this robot", hint)
+        raise BadFileError(f"{path}: the row under the header has unknown units: {short_repr(table.header)}", hint)
+    times = _read_times(table, columns[_TIME])
+
+    def read_all(kind: Literal["commanded", "measured"]) -> dict[str, TimeSeries]:
+        return {
+            joint.name: _read_series(table, columns[_ColumnRole(kind, joint.name)], times, joint)
+            for joint in joints
+            if _ColumnRole(kind, joint.name) in columns
+        }
+
+    return RobotLog(read_all("commanded"), read_all("measured"), len(times), float(np.nanmax(times)), table.warnings)
+
+
+def _check_trace_version(table: CsvTable) -> None:
+    """Refuse a trace in a newer format. A user's log, or a trace from before the format had a version, passes."""
+    if CSV_VERSION_COLUMN not in table.header:
+        return
+    versions = table.numbers(table.header.index(CSV_VERSION_COLUMN))
+    if (versions > CSV_VERSION).any():
+        raise BadFileError(
+            f"{table.path} is a trace of format version {np.nanmax(versions):g}, and this release reads only up to "
+            f"version {CSV_VERSION}",
+            "Upgrade dex-isaac-mcp, or record the trace again with this release.",
+        )
+
+
+def _columns_by_role(table: CsvTable, joints: Sequence[JointSpec], default_joint: str | None) -> dict[_ColumnRole, int]:
+    """The index of each column that is understood. Of several time columns, the first is used."""
+    columns: dict[_ColumnRole, int] = {}
     for index, title in enumerate(table.header):
-        if (role := _role(title, joints, only)) and columns.setdefault(role, index) != index and role[0] != "time":
-            both = f"{short_repr(table.header[columns[role]])} and {short_repr(title)}"
-            message = f"{path}: the columns {both} are both the {role[0]} position of {role[1]}"
+        role = _column_role(title, joints, default_joint)
+        if role is None:
+            continue
+        if role not in columns:
+            columns[role] = index
+        elif role != _TIME:
+            titles = f"{short_repr(table.header[columns[role]])} and {short_repr(title)}"
+            message = f"{table.path}: the columns {titles} are both the {role.kind} position of {role.joint}"
             raise BadFileError(message, "Remove or rename one of them.")
-    if not is_header(table.header):
-        raise BadFileError(f"{path}: the units under the header are not known: {short_repr(table.header)}", hint)
-    times = _times(table, columns["time", ""])
-    commanded, measured = (
-        {j.name: _series(table, columns[role, j.name], times, j) for j in joints if (role, j.name) in columns}
-        for role in ("commanded", "measured")
-    )
-    return Log(commanded, measured, len(times), float(np.nanmax(times)), table.warnings)
+    return columns
 
 
 def _words(text: str) -> list[str]:
+    """The words and numbers of a title, in lower case. A character that could not be decoded is taken for °."""
     spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z][a-z])", " ", text).replace("\ufffd", "°")
     return re.findall(r"[^\W\d_]+|\d+|°", spaced.casefold())
 
 
-def _role(title: str, joints: Sequence[JointSpec], only: str | None) -> tuple[str, str] | None:
-    """What is left of a title without the joint's name must say a position, and nothing else."""
+def _column_role(title: str, joints: Sequence[JointSpec], default_joint: str | None) -> _ColumnRole | None:
+    """What a column holds. It is a joint's position if, apart from the joint's name, its title says only that."""
     words = _words(title)
-    if _TIME.intersection(words) and (_TIME | _ANY_UNIT | {"sim", "in"}).issuperset(words):
-        return "time", ""
-    names = {joint.name: _words(joint.name) for joint in joints}
-    for name, own in [*sorted(names.items(), key=lambda item: -len(item[1])), *([(only, [])] if only else [])]:
-        for start in range(len(words) - len(own) + 1):
-            rest = set(words[:start] + words[start + len(own) :]) - _ANY_UNIT - {"in"}
-            if words[start : start + len(own)] == own and (rest or own) and rest <= _COMMAND | _MEASURED | _POSITION:
-                return "commanded" if rest & _COMMAND else "measured", name
+    if _TIME_WORDS.intersection(words) and (_TIME_WORDS | _UNIT_WORDS | {"sim", "in"}).issuperset(words):
+        return _TIME
+    candidates = [(joint.name, _words(joint.name)) for joint in joints]
+    candidates.sort(key=lambda candidate: -len(candidate[1]))  # A longer name may contain a shorter one.
+    if default_joint:
+        candidates.append((default_joint, []))
+    for name, name_words in candidates:
+        for start in range(len(words) - len(name_words) + 1):
+            end = start + len(name_words)
+            if words[start:end] != name_words:
+                continue
+            other_words = set(words[:start] + words[end:]) - _UNIT_WORDS - {"in"}
+            if (other_words or name_words) and other_words <= _COMMAND_WORDS | _MEASURED_WORDS | _POSITION_WORDS:
+                return _ColumnRole("commanded" if other_words & _COMMAND_WORDS else "measured", name)
     return None
 
 
-def _in_si(table: Table, column: int, base: str, name: str = "") -> Array:
+def _read_in_si(table: CsvTable, column: int, si_unit: str, joint_name: str = "") -> Array:
+    """A column's numbers, converted from the last unit that its title names. A joint's name is not taken for a unit."""
     title = table.header[column]
-    words, units = _words(title), _UNITS[base]
-    for word in _words(name):
-        words = [*words[: words.index(word)], *words[words.index(word) + 1 :]] if word in words else words
-    named = [word for word in words if word in _ANY_UNIT]
-    if named and named[-1] not in units:
-        raise BadFileError(
-            f"{table.path}: {short_repr(title)} is in {named[-1]}, where {base} is needed", "Correct the unit."
-        )
-    return table.numbers(column) * (units[named[-1]] if named else 1)
+    words = _words(title)
+    for word in _words(joint_name):
+        if word in words:
+            words.remove(word)
+    named_units = [word for word in words if word in _UNIT_WORDS]
+    unit = named_units[-1] if named_units else si_unit
+    if unit not in _FACTORS_TO_SI[si_unit]:
+        message = f"{table.path}: the column {short_repr(title)} is in {unit}, which cannot be converted to {si_unit}"
+        raise BadFileError(message, "Correct the unit in the header.")
+    return table.numbers(column) * _FACTORS_TO_SI[si_unit][unit]
 
 
-def _times(table: Table, column: int) -> Array:
-    times = _in_si(table, column, "s")
-    known = np.flatnonzero(np.isfinite(times))
-    if len(known) < _FEWEST_ROWS:
-        message = f"{table.path} has {len(known)} rows with a time, and at least {_FEWEST_ROWS} are needed"
-        raise BadFileError(message, "Log some seconds of motion, at 50 Hz or more.")
+def _read_times(table: CsvTable, column: int) -> Array:
+    """Each row's time in seconds from the earliest row, or NaN where the cell is empty."""
+    times = _read_in_si(table, column, "s")
+    timed_rows = np.flatnonzero(np.isfinite(times))
+    if len(timed_rows) < _FEWEST_ROWS:
+        message = f"{table.path} has {len(timed_rows)} rows with a time, and at least {_FEWEST_ROWS} are needed"
+        raise BadFileError(message, "Record several seconds of motion, at 50 Hz or more.")
     for period in _CLOCK_PERIODS:
-        if 0 <= times[known].min() < _LONGEST_GAP and period - _LONGEST_GAP < times[known].max() < period:
-            times[known] = np.unwrap(times[known], period=period)
-    gaps = np.diff(times[known]) * np.sign(times[known[-1]] - times[known[0]])  # The newest row may come first.
-    if not 0 < (usual := float(gaps.mean())) <= _SLOWEST_SECONDS:
-        hint = "If the times are not in seconds, say so in the header, as in 'time (ms)'."
-        raise BadFileError(f"{table.path}: its rows are {usual:g} s apart", hint)
-    for fault, is_faulty in (
-        ("goes back", gaps < -2 * usual),
-        (f"jumps by over {_LONGEST_GAP:g} s", gaps > _LONGEST_GAP),
-    ):
-        if is_faulty.any():
-            line = table.lines[known[np.argmax(is_faulty) + 1]]
-            raise BadFileError(f"{table.path}, line {line}: the time {fault}", "Give one unbroken recording, in order.")
-    return np.asarray(times - times[known].min())
-
-
-def _series(table: Table, column: int, times: Array, joint: JointSpec) -> Series:
-    values, title = _in_si(table, column, joint.unit, joint.name), short_repr(table.header[column])
-    known = np.flatnonzero(np.isfinite(values + times))
-    known = known[np.argsort(times[known], kind="stable")]
-    if not len(known):
-        raise BadFileError(f"{table.path}: the column {title} has no numbers", "Remove it, or fill it.")
-    gaps = np.diff(times[known])
-    if gaps.any() and np.mean(gaps == 0) > 0.5 and (tick := gaps[gaps > 0].min()) >= _COARSE_SECONDS:
-        message = f"{table.path}: the times move in steps of {tick:.3g} s, so most rows of {title} share theirs"
-        raise BadFileError(message, "Save the times with milliseconds. A spreadsheet keeps only the digits it shows.")
-    beyond = np.maximum(joint.lower - values[known], values[known] - joint.upper)
-    if beyond.max() > _OUTSIDE * min(joint.upper - joint.lower, math.tau):
-        row, other = known[np.argmax(beyond)], "deg" if joint.unit == "rad" else "mm"
-        message = f"{table.path}, line {table.lines[row]}: {title} is {values[row]:g} {joint.unit}, "
-        hint = f"If the column is in another unit, put that in its name, as '({other})'."
-        raise BadFileError(
-            f"{message}far outside {joint.name}'s limits of {joint.lower:.4g} to {joint.upper:.4g}", hint
+        earliest, latest = times[timed_rows].min(), times[timed_rows].max()
+        if 0 <= earliest < _LONGEST_GAP_SECONDS and period - _LONGEST_GAP_SECONDS < latest < period:
+            times[timed_rows] = np.unwrap(times[timed_rows], period=period)
+    order = np.sign(times[timed_rows[-1]] - times[timed_rows[0]])  # The newest row may come first.
+    gaps = np.diff(times[timed_rows]) * order
+    mean_gap = float(gaps.mean())
+    if not 0 < mean_gap <= _LONGEST_MEAN_GAP_SECONDS:
+        message = (
+            f"{table.path}: the rows are {mean_gap:g} s apart on average, and a fit needs more than 0 and at most "
         )
-    return Series(times[known], values[known])
+        message += f"{_LONGEST_MEAN_GAP_SECONDS:g} s"
+        raise BadFileError(message, "If the times are not in seconds, say so in the header, as in 'time (ms)'.")
+    faults = {
+        "goes backwards": gaps < -2 * mean_gap,
+        f"jumps by more than {_LONGEST_GAP_SECONDS:g} s": gaps > _LONGEST_GAP_SECONDS,
+    }
+    for fault, is_faulty in faults.items():
+        if is_faulty.any():
+            line = table.line_numbers[timed_rows[np.argmax(is_faulty) + 1]]
+            raise BadFileError(f"{table.path}, line {line}: the time {fault}", "Give one unbroken recording, in order.")
+    return np.asarray(times - times[timed_rows].min())
+
+
+def _read_series(table: CsvTable, column: int, times: Array, joint: JointSpec) -> TimeSeries:
+    """The rows of a position column that have both a time and a value, in the order of time."""
+    title = short_repr(table.header[column])
+    values = _read_in_si(table, column, joint.unit, joint.name)
+    rows = np.flatnonzero(np.isfinite(values + times))
+    rows = rows[np.argsort(times[rows], kind="stable")]
+    if not len(rows):
+        raise BadFileError(f"{table.path}: the column {title} has no numbers", "Remove the column, or fill it in.")
+    gaps = np.diff(times[rows])
+    if gaps.any() and np.mean(gaps == 0) > 0.5:
+        resolution = gaps[gaps > 0].min()
+        if resolution >= _COARSE_CLOCK_SECONDS:
+            raise BadFileError(
+                f"{table.path}: the times are rounded to {resolution:.3g} s, so most rows of {title} have the same "
+                "time as another row",
+                "Save the times with milliseconds. A spreadsheet program saves only the digits that it shows.",
+            )
+    past_limits = np.maximum(joint.lower - values[rows], values[rows] - joint.upper)
+    if past_limits.max() > _LIMIT_TOLERANCE * min(joint.upper - joint.lower, math.tau):
+        row = rows[np.argmax(past_limits)]
+        likely_unit = "deg" if joint.unit == "rad" else "mm"
+        raise BadFileError(
+            f"{table.path}, line {table.line_numbers[row]}: {title} is {values[row]:g} {joint.unit}, far outside "
+            f"{joint.name}'s limits of {joint.lower:.4g} to {joint.upper:.4g}",
+            f"If the column is in another unit, add that unit to its title, as in '({likely_unit})'.",
+        )
+    return TimeSeries(times[rows], values[rows])

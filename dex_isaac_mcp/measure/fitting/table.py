@@ -1,4 +1,4 @@
-"""A CSV file as people save it, into named columns of numbers."""
+"""Reads a CSV file as people really save it, into named columns of numbers."""
 
 import csv
 import math
@@ -7,7 +7,7 @@ from array import array
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timezone
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,10 +20,10 @@ from dex_isaac_mcp.models.transforms import Array
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _MISSING = ("", "nan", "na", "n/a", "#n/a", "null", "none", "-")
 _NUMBER_ENDS = tuple("0123456789.eE+-")
-_HEADER_WITHIN = 100  # lines
-_MOST_SHORT_ROWS = 0.05  # Of all rows.
-_COMPARED_ROWS = 20
-# An ISO date counts. Any other may have its month or its day first, so only the time of day is taken from it.
+_HEADER_WITHIN_LINES = 100
+_MOST_SHORT_ROWS = 0.05  # As a fraction of all rows.
+_COMPARED_ROWS = 20  # The file's last number is compared with this many above it, to see if it is cut short.
+# An ISO date is read. Any other date may have its month or its day first, so only the time of day is taken from it.
 _CLOCK = re.compile(
     r"(?:(?P<year>\d{4})[-/](?P<month>\d\d)[-/](?P<day>\d\d)[T ]|\d\d?[-/.]\d\d?[-/.]\d\d(?:\d\d)?,? +)?"
     r"(?:(?P<hours>\d+):)?(?P<minutes>\d+):(?P<seconds>\d\d(?:[.,]\d+)?)"
@@ -32,24 +32,27 @@ _CLOCK = re.compile(
 )
 
 
-class Table(NamedTuple):
-    """A row of units under the header is joined to it, as in `time (ms)`.
+class CsvTable(NamedTuple):
+    """The numbers of a CSV file.
 
-    `lines` are the rows' line numbers. `faults` has, by column, the first line and text that is no number.
-    `warnings` say what was left out.
+    Attributes:
+        header: The columns' titles. A row of units under the header is joined to them, as in `time (ms)`.
+        line_numbers: The line of the file that each row of `values` came from.
+        first_non_numbers: By column, the line and the text of its first cell that is neither a number nor empty.
+        warnings: What was left out.
     """
 
     path: Path
     header: list[str]
-    lines: Array
+    line_numbers: Array
     values: Array
-    faults: dict[int, tuple[int, str]]
+    first_non_numbers: dict[int, tuple[int, str]]
     warnings: list[str]
 
     def numbers(self, column: int) -> Array:
-        """An empty cell is NaN. A date or a time of day is in seconds."""
-        if column in self.faults:
-            line, text = self.faults[column]
+        """A column's numbers. An empty cell is NaN, a date or a time of day is in seconds, and text is an error."""
+        if column in self.first_non_numbers:
+            line, text = self.first_non_numbers[column]
             message = (
                 f"{self.path}, line {line}: {short_repr(text)} in {short_repr(self.header[column])} is not a number"
             )
@@ -57,21 +60,28 @@ class Table(NamedTuple):
         return self.values[:, column]
 
 
-def read_table(path: Path, is_header: Callable[[Sequence[str]], bool], hint: str) -> Table:
-    """The header is the first line that `is_header` takes, with whichever separator that needs."""
+def read_table(path: Path, is_header: Callable[[Sequence[str]], bool], hint: str) -> CsvTable:
+    """Read a CSV file whose encoding, separator and header line are unknown.
+
+    Args:
+        is_header: Whether these cells are the header. The first line that it accepts, with any separator, is used.
+        hint: The hint of the error if there is no such line.
+    """
     if path.stat().st_size > limits.LOG_BYTES:
-        raise LimitError(f"{path} is over the limit of {limits.LOG_BYTES >> 20} MiB", "Keep a minute or two of it.")
+        message = f"{path} is over the limit of {limits.LOG_BYTES >> 20} MiB"
+        raise LimitError(message, "Cut the log down to a minute or two.")
     raw = path.read_bytes()
     text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
     lines = re.split(r"\r\n?|\n", text.replace("\x1a", ""))
+    unfinished_line = len(lines) if lines[-1][-1:] in _NUMBER_ENDS else None
     try:
-        for start, line in enumerate(lines[:_HEADER_WITHIN]):
+        for index, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
             for separator in _SEPARATORS:
                 header = [cell.strip() for cell in _cells(line.lstrip("#% "), separator)]
                 if is_header(header):
-                    below = enumerate(islice(lines, start + 1, None), start + 2)
-                    cells = ((number, _cells(each, separator)) for number, each in below)
-                    return _body(path, header, cells, open_line=len(lines) if lines[-1][-1:] in _NUMBER_ENDS else None)
+                    below = enumerate(islice(lines, index + 1, None), index + 2)
+                    rows = ((number, _cells(row, separator)) for number, row in below)
+                    return _read_rows(path, header, rows, unfinished_line)
     except csv.Error as error:
         raise BadFileError(f"{path} is not a CSV file ({error})", hint) from None
     first = next((line for line in lines if line.strip()), "")
@@ -79,72 +89,88 @@ def read_table(path: Path, is_header: Callable[[Sequence[str]], bool], hint: str
 
 
 def _cells(line: str, separator: str) -> list[str]:
-    return next(
-        csv.reader([line.strip() if separator == " " else line], delimiter=separator, skipinitialspace=True), []
-    )
+    if separator == " ":
+        line = line.strip()
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
 
 
-def _body(path: Path, header: list[str], lines: Iterable[tuple[int, list[str]]], open_line: int | None) -> Table:
-    """A row with no number in it is a note, a blank or the header again.
+def _read_rows(
+    path: Path, header: list[str], rows: Iterable[tuple[int, list[str]]], unfinished_line: int | None
+) -> CsvTable:
+    """Read the rows under the header. A row with no number in it is the units, a note or the header again.
 
-    `open_line` is the last one, if the file ends in the middle of a number for all that can be told.
+    Args:
+        rows: Each line's number, with its cells.
+        unfinished_line: The number of the last line, if the file may end in the middle of a number.
     """
-    width, units, warnings = len(header), None, []
-    rows, lengths, values = array("q"), array("q"), array("d")
-    not_numbers: list[tuple[int, int, str]] = []
-    recent = deque[list[str]](maxlen=_COMPARED_ROWS)
-    for line, cells in lines:
-        if not any(texts := [cell.strip() for cell in cells]) or cells[0].startswith("#"):
+    width = len(header)
+    units: list[str] | None = None
+    warnings = []
+    line_numbers, cell_counts, values = array("q"), array("q"), array("d")  # A long log would be too large in lists.
+    non_numbers: list[tuple[int, int, str]] = []
+    recent_rows = deque[list[str]](maxlen=_COMPARED_ROWS)
+    for line, cells in rows:
+        texts = [cell.strip() for cell in cells]
+        if not any(texts) or cells[0].startswith("#"):
             continue
-        if line == open_line and _looks_cut(texts, recent):
+        if line == unfinished_line and _looks_cut_short(texts, recent_rows):
             warnings.append(f"The file ends in {short_repr(texts[-1])}, which may be cut short, so that is left out.")
             texts[-1] = ""
         numbers = [_number(text) for text in texts]
         if all(number is None for number in numbers):
-            units = units if units or rows else texts
+            if not units and not line_numbers:
+                units = texts
             continue
         if any(texts[width:]):
-            message = f"{path}, line {line}: there are {len(cells)} cells under a header of {width}"
-            raise BadFileError(message, "With decimal commas, separate the cells by semicolons.")
+            message = f"{path}, line {line}: the row has {len(cells)} cells, but the header has {width}"
+            raise BadFileError(message, "If the numbers have decimal commas, separate the cells by semicolons.")
         for column, (text, number) in enumerate(zip(texts, numbers, strict=True)):
             if number is None and text.lower() not in _MISSING:
-                not_numbers.append((len(rows), column, text))
-        values.extend([*(math.nan if each is None else each for each in numbers), *[math.nan] * width][:width])
-        rows.append(line)
-        lengths.append(len(cells))
-        recent.append(texts)
-    is_whole = _whole_rows(path, np.array(rows), np.array(lengths), warnings)
-    faults = {column: (rows[row], text) for row, column, text in reversed(not_numbers) if is_whole[row]}
-    if rows and units:
-        named = zip(header, [*units, *[""] * width], strict=False)
-        header = [f"{name} ({unit.strip(' ()[]')})" if unit else name for name, unit in named]
-    return Table(path, header, np.array(rows)[is_whole], np.reshape(values, (-1, width))[is_whole], faults, warnings)
+                non_numbers.append((len(line_numbers), column, text))
+        values.extend([math.nan if number is None else number for number in numbers[:width]])
+        values.extend([math.nan] * (width - len(numbers)))
+        line_numbers.append(line)
+        cell_counts.append(len(cells))
+        recent_rows.append(texts)
+
+    is_whole = _whole_rows(path, np.array(line_numbers), np.array(cell_counts), warnings)
+    first_non_numbers: dict[int, tuple[int, str]] = {}
+    for row, column, text in non_numbers:
+        if is_whole[row]:
+            first_non_numbers.setdefault(column, (line_numbers[row], text))
+    if line_numbers and units:
+        titles_and_units = zip_longest(header, units[:width], fillvalue="")
+        header = [f"{title} ({unit.strip(' ()[]')})" if unit else title for title, unit in titles_and_units]
+    table_values = np.reshape(values, (-1, width))[is_whole]
+    return CsvTable(path, header, np.array(line_numbers)[is_whole], table_values, first_non_numbers, warnings)
 
 
-def _looks_cut(texts: list[str], rows_above: Iterable[list[str]]) -> bool:
+def _looks_cut_short(texts: list[str], rows_above: Iterable[list[str]]) -> bool:
     """Whether the last cell is shorter than one above it."""
     column = len(texts) - 1
     return any(len(row[column].lstrip("+-")) > len(texts[-1].lstrip("+-")) for row in rows_above if len(row) > column)
 
 
-def _whole_rows(path: Path, lines: Array, lengths: Array, warnings: list[str]) -> Array:
-    """Which rows have as many cells as most do. In a shorter one, nothing tells which cell was lost."""
-    usual = int(np.bincount(lengths).argmax()) if len(lengths) else 0
-    short = lines[lengths < usual]
-    if len(short) > max(1, _MOST_SHORT_ROWS * len(lines)):
+def _whole_rows(path: Path, line_numbers: Array, cell_counts: Array, warnings: list[str]) -> Array:
+    """Which rows have at least as many cells as most rows do. In a shorter row, nothing shows which cell was lost."""
+    usual = int(np.bincount(cell_counts).argmax()) if len(cell_counts) else 0
+    short = line_numbers[cell_counts < usual]
+    if len(short) > max(1, _MOST_SHORT_ROWS * len(line_numbers)):
         message = f"{path}, line {short[0]}: {len(short):,} rows have fewer cells than the usual {usual}"
         raise BadFileError(message, "Where a value is missing, leave its cell empty between the separators.")
     if len(short):
         warnings.append(f"Rows that have lost a cell are left out, at line(s) {join_names(map(str, short), 6)}.")
-    return np.asarray(lengths >= usual)
+    return np.asarray(cell_counts >= usual)
 
 
 def _number(text: str) -> float | None:
+    """The number in a cell, or None. A date or a time of day becomes seconds."""
     try:
         return float(text.replace(",", ".").replace("\u2212", "-"))
     except ValueError:
-        if not (clock := _CLOCK.fullmatch(text)):
-            return None
+        clock = _CLOCK.fullmatch(text)
+    if not clock:
+        return None
     year, month, day, hours, minutes = (int(clock[name] or 0) for name in ("year", "month", "day", "hours", "minutes"))
     if clock["half"]:
         hours = hours % 12 + (12 if clock["half"].upper() == "P" else 0)

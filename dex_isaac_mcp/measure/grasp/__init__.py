@@ -1,1 +1,1 @@
-"""Whether a hand or a gripper holds a prop, and what it takes to lose it."""
+"""Whether a hand or a gripper holds a prop, and what force dislodges it."""

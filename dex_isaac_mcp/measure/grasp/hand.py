@@ -1,4 +1,4 @@
-"""The fingers of a robot: how they open and close, and where something could lie between them."""
+"""Finds a robot's fingers, how they open and close, and where an object could lie between them."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,132 +15,174 @@ from dex_isaac_mcp.scene.moves import USUAL_STEP, by_name, firm_gains, move_to, 
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
 
-Poses = Mapping[str, Mapping[str, float]]
+NamedPoses = Mapping[str, Mapping[str, float]]
+"""The robot JSON's poses. Each maps joints to levels, from 0 at the lower limit to 1 at the upper."""
+Targets = dict[str, float]
 
 CLOSE_SECONDS = 1.0
 
-_OPEN, _CLOSED = ("open", "open_gripper"), ("grasp", "closed", "close", "close_gripper", "fist")
-_MIDDLE = (0.35, 0.65)  # A joint that starts in here spreads its finger, and does not curl it.
-_FEW = 4  # A gripper of so few joints closes to its limits.
-_LEVELS = np.linspace(0, 1, 9).tolist()
-_STRONG = 0.3  # The effort of firm gains at this part of the usual step.
-_STAGES = 8
-_LONG = 0.7  # Of the longest finger: a shorter branch is part of a linkage.
-_OUTWARDS = (0.0, 0.35, -0.35, -0.7, 0.7)  # edges of the cube
+_OPEN_POSES = ("open", "open_gripper")
+_CLOSED_POSES = ("grasp", "closed", "close", "close_gripper", "fist")
+# A joint that starts between these levels is taken to spread its finger sideways, and not to curl it.
+_SPREADING_LOW, _SPREADING_HIGH = 0.35, 0.65
+_MOST_GRIPPER_JOINTS = 4  # A hand with no more curling joints than this is a gripper, and closes to its limits.
+_PINCH_LEVELS = np.linspace(0, 1, 9).tolist()
+_SETUP_EFFORT = 0.3  # During setup, the effort limit is at least what firm gains give at this fraction of a usual step.
+_CLOSING_STAGES = 8
+_SHORTEST_FINGER = 0.7  # As a fraction of the longest finger. A shorter branch is part of a linkage.
+_OUTWARD_OFFSETS = (0.0, 0.35, -0.35, -0.7, 0.7)  # In edges of the cube, away from the knuckles.
 
 
 class Hand:
-    """`palm` is the body that carries the fingers. `opened` and `closed` are targets."""
+    """The fingers of a hand or a gripper.
 
-    def __init__(self, rig: Rig, poses: Poses, closing: str | None, progress: Progress) -> None:
-        model, self._rig, self._progress = rig.setup.model, rig, progress
-        fingers = branches(model)[1]
-        self._in_fingers = in_fingers = {joint.name for finger in fingers for joint in finger}
-        self._joints = [
-            name for name in rig.roles.driven if coupled_joints(rig, name) & in_fingers and rig.joint(name).limited
+    Attributes:
+        palm: The index of the body that carries the fingers.
+        finger_length: The distance from knuckle to tip of the longest finger, in m.
+        closing_is_guessed: No named pose says how the hand closes.
+    """
+
+    def __init__(self, rig: Rig, poses: NamedPoses, closing_pose: str | None, progress: Progress) -> None:
+        self._rig = rig
+        self._progress = progress
+        model = rig.setup.model
+        _, fingers = branches(model)
+        self._finger_joints = {joint.name for finger in fingers for joint in finger}
+        self._closing_joints = [
+            name
+            for name in rig.roles.driven
+            if coupled_joints(rig, name) & self._finger_joints and rig.joint(name).limited
         ]
-        if len(fingers) < 2 or not self._joints:
+        if len(fingers) < 2 or not self._closing_joints:
             raise WrongStateError(
-                "the robot has no two fingers that a driven joint closes", "Load a hand or a gripper."
+                "the robot does not have two or more fingers that driven joints can close",
+                "Load a hand or a gripper, and check that driven_joints in its robot JSON includes the fingers.",
             )
-        self._bodies = [link.name for link in model.links]
-        self.palm = self._bodies.index(fingers[0][0].parent)
-        at_zero, tips = link_poses(model, {}), [pad_after(model, finger[-1]) for finger in fingers]
+        self._link_names = [link.name for link in model.links]
+        self.palm = self._link_names.index(fingers[0][0].parent)
         self._knuckles = [finger[0] for finger in fingers]
-        reaches = np.linalg.norm([tip.at(at_zero) for tip in tips] - self._knuckle_points(at_zero), axis=1)
-        self._tips = [tip for tip, reach in zip(tips, reaches, strict=True) if reach >= _LONG * reaches.max()]
-        self._tips = self._tips if len(self._tips) > 1 else tips
-        self.length = float(reaches.max())
-        self.is_guessed = False
-        with self._strong():
-            self.opened, self.closed = self._ends(poses, closing)
+
+        zero_pose = link_poses(model, {})
+        tips = [pad_after(model, finger[-1]) for finger in fingers]
+        lengths = np.linalg.norm([tip.at(zero_pose) for tip in tips] - self._knuckle_points(zero_pose), axis=1)
+        self.finger_length = float(lengths.max())
+        long_tips = [
+            tip for tip, length in zip(tips, lengths, strict=True) if length >= _SHORTEST_FINGER * lengths.max()
+        ]
+        self._tips = long_tips if len(long_tips) > 1 else tips
+
+        present = {name: target for name, target in by_name(rig, rig.targets).items() if name in self._closing_joints}
+        named_closed = self._first_named_pose(poses, (closing_pose,) if closing_pose else _CLOSED_POSES, present)
+        self.closing_is_guessed = named_closed is None
+        if named_closed is None:
+            with self._strong_drives():
+                self._open_targets, self.closed_targets = self._guess_open_and_closed(present)
+        else:
+            self._open_targets = self._first_named_pose(poses, _OPEN_POSES, present) or present
+            self.closed_targets = named_closed
 
     def open(self) -> None:
-        with self._strong():
-            move_to(self._rig, self.opened, CLOSE_SECONDS / 2, self._progress)
+        """Open the hand, and wait for it to come to rest."""
+        with self._strong_drives():
+            move_to(self._rig, self._open_targets, CLOSE_SECONDS / 2, self._progress)
             settle(self._rig, 3, self._progress, 10)
 
-    def places(self, edge: float) -> Iterator[Array]:
-        """For a cube, with the hand open: first where a fingertip meets the opposite ones, then further in and out."""
-        rig, meetings = self._rig, []
-        knuckles = self._knuckle_points(self._poses()).mean(axis=0)
-        with rig.trial(), self._strong():
-            for stage in np.linspace(0, 1, _STAGES + 1)[1:]:
-                targets = {name: at + stage * (self.closed[name] - at) for name, at in self.opened.items()}
-                move_to(rig, targets, 2 * CLOSE_SECONDS / _STAGES, self._progress)
+    def cube_positions(self, edge: float) -> Iterator[Array]:
+        """Positions to try for a cube with this edge, in the world frame. The hand must be open.
+
+        The first are midway between the thumb and the other fingertips, at the stages of closing at which the gap best
+        fits the cube. The rest are those positions moved towards and away from the knuckles.
+        """
+        rig = self._rig
+        knuckles = self._knuckle_points(self._link_poses()).mean(axis=0)
+        misfits, midpoints = [], []
+        with rig.trial(), self._strong_drives():
+            for stage in np.linspace(0, 1, _CLOSING_STAGES + 1)[1:]:
+                targets = {
+                    name: opened + stage * (self.closed_targets[name] - opened)
+                    for name, opened in self._open_targets.items()
+                }
+                move_to(rig, targets, 2 * CLOSE_SECONDS / _CLOSING_STAGES, self._progress)
                 tips = self._tip_points()
                 thumb = int(np.argmax(np.linalg.norm(tips - tips.mean(axis=0), axis=1)))
-                others = np.delete(tips, thumb, axis=0).mean(axis=0)
-                gap = abs(float(np.linalg.norm(tips[thumb] - others)) - 1.3 * edge)
-                meetings.append((gap, (tips[thumb] + others) / 2))
-        centres = [centre for _, centre in sorted(meetings, key=lambda meeting: meeting[0])[:4]]
-        for outwards in _OUTWARDS:
+                other_tips = np.delete(tips, thumb, axis=0).mean(axis=0)
+                misfits.append(abs(float(np.linalg.norm(tips[thumb] - other_tips)) - 1.3 * edge))
+                midpoints.append((tips[thumb] + other_tips) / 2)
+        centres = [midpoints[stage] for stage in np.argsort(misfits, kind="stable")[:4]]
+        for offset in _OUTWARD_OFFSETS:
             for centre in centres:
-                yield centre + outwards * edge * (centre - knuckles) / max(
-                    float(np.linalg.norm(centre - knuckles)), 1e-9
-                )
+                outward = centre - knuckles
+                yield centre + offset * edge * outward / max(float(np.linalg.norm(outward)), 1e-9)
 
     def points(self) -> Array:
-        """Of the palm and the fingers, as they are now."""
-        rig, poses = self._rig, self._rig.engine.body_poses()
-        own, scene = {self.palm, *downstream_bodies(rig, self._in_fingers)}, rig.engine.scene()
-        return replace(scene, parts=tuple(part for part in scene.parts if part.body in own)).points(poses, len(poses))
+        """The vertices of the palm and the fingers as they are now, in the world frame."""
+        poses = self._rig.engine.body_poses()
+        bodies = {self.palm, *downstream_bodies(self._rig, self._finger_joints)}
+        scene = self._rig.engine.scene()
+        hand_parts = tuple(part for part in scene.parts if part.body in bodies)
+        return replace(scene, parts=hand_parts).points(poses, len(poses))
 
     @contextmanager
-    def _strong(self) -> Iterator[None]:
-        """The hand's shape is found with drives that can move it, so that weak ones fail the test and not its setup."""
-        rig, gains = self._rig, self._rig.gains
-        firm = firm_gains(rig, [name for name in rig.roles.powered if name in self._in_fingers])
-        enough = {n: _STRONG * firm.stiffness[n] * USUAL_STEP[rig.joint(n).unit] for n in self._in_fingers}
-        rig.set_gains(firm.with_values(effort={name: max(enough[name], gains.effort[name]) for name in enough}))
+    def _strong_drives(self) -> Iterator[None]:
+        """Use drives that can surely move the fingers, so that weak drives fail the test itself and not its setup."""
+        rig = self._rig
+        own_gains = rig.gains
+        firm = firm_gains(rig, [name for name in rig.roles.powered if name in self._finger_joints])
+        efforts = {}
+        for name in self._finger_joints:
+            enough = _SETUP_EFFORT * firm.stiffness[name] * USUAL_STEP[rig.joint(name).unit]
+            efforts[name] = max(enough, own_gains.effort[name])
+        rig.set_gains(firm.with_values(effort=efforts))
         try:
             yield
         finally:
-            rig.set_gains(gains)
+            rig.set_gains(own_gains)
 
-    def _ends(self, poses: Poses, closing: str | None) -> tuple[dict[str, float], dict[str, float]]:
+    def _first_named_pose(self, poses: NamedPoses, names: tuple[str, ...], present: Targets) -> Targets | None:
+        """The fingers' targets in the first of these poses that exists."""
+        for name in names:
+            if name in poses:
+                finger_levels = {joint: level for joint, level in poses[name].items() if joint in present}
+                return present | self._rig.from_units(finger_levels)
+        return None
+
+    def _guess_open_and_closed(self, present: Targets) -> tuple[Targets, Targets]:
+        """A hand closes to a pinch. A gripper closes to whichever of its limits brings the fingertips together."""
         rig = self._rig
-        now = {name: at for name, at in by_name(rig, rig.targets).items() if name in self._joints}
+        levels = dict(zip(rig.roles.driven, rig.units(rig.targets), strict=True))
+        curling = [name for name in present if not _SPREADING_LOW < levels[name] < _SPREADING_HIGH] or list(present)
+        if len(curling) > _MOST_GRIPPER_JOINTS:
+            return present, self._pinch_targets(present, curling)
+        far_limits = present | rig.from_units({name: float(levels[name] < 0.5) for name in curling})
+        near_limits = present | rig.from_units({name: float(levels[name] >= 0.5) for name in curling})
+        if self._simulated_spread(far_limits) < self._simulated_spread(near_limits):
+            return present, far_limits
+        return far_limits, near_limits
 
-        def named(names: tuple[str, ...]) -> dict[str, float] | None:
-            units = next((poses[name] for name in names if name in poses), None)
-            return None if units is None else now | rig.from_units({n: u for n, u in units.items() if n in now})
-
-        if closed := named((closing,) if closing else _CLOSED):
-            return named(_OPEN) or now, closed
-        units = dict(zip(rig.roles.driven, rig.units(rig.targets), strict=True))
-        curls = [name for name in now if not _MIDDLE[0] < units[name] < _MIDDLE[1]] or list(now)
-        self.is_guessed = True
-        if len(curls) > _FEW:
-            return now, self._pinch(now, curls)
-        far = now | rig.from_units({name: float(units[name] < 0.5) for name in curls})
-        near = now | rig.from_units({name: float(units[name] >= 0.5) for name in curls})
-        return (now, far) if self._spread_at(far) < self._spread_at(near) else (far, near)
-
-    def _pinch(self, now: dict[str, float], curls: list[str]) -> dict[str, float]:
-        """Where the fingertips come nearest to each other, found a joint at a time."""
-        rig = self._rig
-
-        def spread_at(targets: dict[str, float]) -> float:
-            pose = rig.coupled(np.array([*(by_name(rig, rig.targets) | targets).values()]))
-            poses = link_poses(rig.setup.model, by_name(rig, pose))
-            return _spread(np.array([tip.at(poses) for tip in self._tips]))
-
-        closed = now | rig.from_units(dict.fromkeys(curls, 0.5))
-        for name in curls * 2:
-            closed = min((closed | rig.from_units({name: level}) for level in _LEVELS), key=spread_at)
+    def _pinch_targets(self, present: Targets, curling: list[str]) -> Targets:
+        """The targets that bring the fingertips nearest together, found one joint at a time, in two passes."""
+        closed = present | self._rig.from_units(dict.fromkeys(curling, 0.5))
+        for name in [*curling, *curling]:
+            options = [closed | self._rig.from_units({name: level}) for level in _PINCH_LEVELS]
+            closed = min(options, key=self._kinematic_spread)
         return closed
 
-    def _spread_at(self, targets: Mapping[str, float]) -> float:
+    def _kinematic_spread(self, targets: Targets) -> float:
+        rig = self._rig
+        positions = rig.coupled(np.array(list((by_name(rig, rig.targets) | targets).values())))
+        poses = link_poses(rig.setup.model, by_name(rig, positions))
+        return _spread(np.array([tip.at(poses) for tip in self._tips]))
+
+    def _simulated_spread(self, targets: Targets) -> float:
         with self._rig.trial():
             move_to(self._rig, targets, CLOSE_SECONDS, self._progress)
             return _spread(self._tip_points())
 
-    def _poses(self) -> dict[str, Array]:
-        return dict(zip(self._bodies, self._rig.engine.body_poses(), strict=False))
+    def _link_poses(self) -> dict[str, Array]:
+        return dict(zip(self._link_names, self._rig.engine.body_poses(), strict=False))
 
     def _tip_points(self) -> Array:
-        poses = self._poses()
+        poses = self._link_poses()
         return np.array([tip.at(poses) for tip in self._tips])
 
     def _knuckle_points(self, poses: Mapping[str, Array]) -> Array:
@@ -148,4 +190,5 @@ class Hand:
 
 
 def _spread(tips: Array) -> float:
+    """The sum of the fingertips' squared distances from their centre."""
     return float(np.square(tips - tips.mean(axis=0)).sum())

@@ -1,9 +1,9 @@
-"""Gathers what the report shows."""
+"""Runs the tests and records the clip that the report shows."""
 
 import base64
 import tempfile
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from dex_isaac_mcp.errors import DivergedError, UnsupportedError, WrongStateError
-from dex_isaac_mcp.measure.handlers.trials import run_range_test, tune
+from dex_isaac_mcp.measure.handlers.trials import run_range_test, tune_and_remember, viewport_direction
 from dex_isaac_mcp.measure.last_results import LastResults, LastTuning
 from dex_isaac_mcp.measure.tools.range_test import RangeTest
 from dex_isaac_mcp.measure.tools.report import GetReportData, ReportData
@@ -26,83 +26,98 @@ from dex_isaac_mcp.scene.wave import working_ranges
 from dex_isaac_mcp.sim.plotting import with_plot
 from dex_isaac_mcp.sim.workbench import Workbench
 
-Part = TypeVar("Part")
+Section = TypeVar("Section")
 
-_SIZE, _FPS = (400, 300), 12
+_CLIP_WIDTH, _CLIP_HEIGHT = 400, 300
+_CLIP_FPS = 12
 _MOVE_SECONDS = 0.9
-_REACH = 0.25  # of each range
+_SWING = 0.25  # How far the joints move if the robot has no named poses, as a fraction of each range.
 
 
 def dossier(command: GetReportData, bench: Workbench, progress: Progress) -> ReportData:
-    """A robot that is too broken for one test still gets the rest."""
+    """Gather the report's data. A robot that is too broken for one test still gets the others."""
     bench.rig.require_sane()
     failures = {}
 
-    def part(name: str, work: Callable[[], Part]) -> Part | None:
+    def try_section(name: str, work: Callable[[], Section]) -> Section | None:
         try:
             return work()
         except (DivergedError, UnsupportedError, WrongStateError) as error:
             failures[name] = str(error)
             return None
 
-    results = bench.state_of(LastResults)
-    last = results.tuning
-    if not (last and command == GetReportData() and bench.rig.gains in (last.before, last.after)):
-        last = part("tuning", lambda: tune(Autotune(**vars(command)), bench, progress))
-    tuning = last and with_plot(
-        replace(last.tuning, applied=bench.rig.gains == last.after), last.chart, Autotune(), bench
-    )
-    ranges = part("range", lambda: run_range_test(RangeTest(), bench, progress))
-    grasp = results.grasp[0] if results.grasp and results.grasp[1] == bench.rig.gains else None
-    clip = part("clip", lambda: _film(bench, last, progress))
-    return ReportData(bench.describe(), ranges, tuning, grasp, clip, failures)
+    gains = bench.rig.gains
+    remembered = bench.state_of(LastResults)
+    last = remembered.tuning
+    has_own_goal = command != GetReportData()
+    if last is None or has_own_goal or gains not in (last.before, last.after):
+        last = try_section("tuning", lambda: tune_and_remember(Autotune(**vars(command)), bench, progress))
+    tuning = None
+    if last:
+        tuning = with_plot(replace(last.result, applied=gains == last.after), last.chart, Autotune(), bench)
+    range_result = try_section("range", lambda: run_range_test(RangeTest(), bench, progress))
+    grasp = remembered.grasp.result if remembered.grasp and remembered.grasp.gains == gains else None
+    clip = try_section("clip", lambda: _record_clip(bench, last, progress))
+    return ReportData(bench.describe(), range_result, tuning, grasp, clip, failures)
 
 
-def _film(bench: Workbench, last: LastTuning | None, progress: Progress) -> str:
-    """The same moves with the gains before and after."""
+def _record_clip(bench: Workbench, tuning: LastTuning | None, progress: Progress) -> str:
+    """Record the same moves with the gains before and after tuning, and return the GIF in base64."""
     rig = with_fixed_base(bench.rig)
-    takes = {"before tuning": last.before, "after tuning": last.after} if last else {"": rig.gains}
-    every, moves = rig.steps_in(1 / _FPS), _moves(rig, bench)
-    frames = round(_MOVE_SECONDS * _FPS)
-    progress.expect(progress.done + len(takes) * len(moves) * frames, "filming")
-    toward = np.subtract(bench.cameras.viewport.eye, bench.cameras.viewport.target)
-    camera = frame_points(_swept(rig, moves, progress.aside()), toward, _SIZE[0] / _SIZE[1], 1.1, 0.12)
-    with tempfile.TemporaryDirectory() as folder:
-        recorder = Recorder(Path(folder), _SIZE, every, "")
-        try:
-            for recorder.caption, gains in takes.items():
-                with rig.trial(), suppress(DivergedError):
-                    rig.set_gains(gains)
-                    for goals in (move for move in moves for _ in range(frames)):
-                        rig.set_targets(goals)
-                        rig.run(every, progress.aside())
-                        recorder.stepped(every, lambda size: rig.engine.render(camera, size, None)[0])
+    gains_by_caption = {"before tuning": tuning.before, "after tuning": tuning.after} if tuning else {"": rig.gains}
+    moves = _clip_moves(rig, bench)
+    steps_per_frame = rig.steps_in(1 / _CLIP_FPS)
+    frames_per_move = round(_MOVE_SECONDS * _CLIP_FPS)
+    progress.expect(progress.done + len(gains_by_caption) * len(moves) * frames_per_move, "recording the clip")
+    points = _points_after_moves(rig, moves, progress.aside())
+    camera = frame_points(points, viewport_direction(bench), _CLIP_WIDTH / _CLIP_HEIGHT, margin=1.1, raise_frac=0.12)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(Recorder(Path(folder), (_CLIP_WIDTH, _CLIP_HEIGHT), steps_per_frame, "")) as recorder,
+    ):
+        for caption, gains in gains_by_caption.items():
+            recorder.caption = caption
+            with rig.trial(), suppress(DivergedError):
+                rig.set_gains(gains)
+                for targets in moves:
+                    rig.set_targets(targets)
+                    for _ in range(frames_per_move):
+                        rig.run(steps_per_frame, progress.aside())
+                        recorder.stepped(steps_per_frame, lambda size: rig.engine.render(camera, size, None)[0])
                         progress.add()
-            if not len(recorder):
-                raise DivergedError("physics diverged before the first frame", "Lower the stiffness.")
-            saved = recorder.save("clip", _FPS, 0.5, False, lambda: progress.add(0))
-        finally:
-            recorder.close()
+        if not len(recorder):
+            raise DivergedError("the simulation diverged before the clip's first frame", "Lower the stiffness.")
+        saved = recorder.save("clip", _CLIP_FPS, hold_last=0.5, compact=False, tick=lambda: progress.add(0))
         return base64.b64encode(saved.path.read_bytes()).decode()
 
 
-def _moves(rig: Rig, bench: Workbench) -> list[dict[str, float]]:
-    """Two of the robot JSON's poses, or else a swing each way; then back."""
-    now, (low, high) = rig.targets[rig.driven], working_ranges(rig)
-    home = dict(zip(rig.roles.driven, now.tolist(), strict=True))
+def _clip_moves(rig: Rig, bench: Workbench) -> list[dict[str, float]]:
+    """The targets of the clip: the two furthest named poses, or else a swing each way, and then the present pose."""
+    present = rig.targets[rig.driven]
+    low, high = working_ranges(rig)
+
+    def by_driven_joint(positions: Array) -> dict[str, float]:
+        return dict(zip(rig.roles.driven, positions.tolist(), strict=True))
+
+    def distance(pose: dict[str, float]) -> float:
+        return float(np.abs((np.array(list(pose.values())) - present) / (high - low + 1e-9)).sum())
+
+    home = by_driven_joint(present)
     named = [home | rig.from_units(pose) for pose in bench.robot.poses.values()]
-    named.sort(key=lambda pose: -float(np.abs((np.array([*pose.values()]) - now) / (high - low + 1e-9)).sum()))
-    swings = [(now + way * _REACH * (high - low)).clip(low, high) for way in (1, -1)]
-    return [*(named[:2] or [dict(zip(home, each.tolist(), strict=True)) for each in swings]), home]
+    if named:
+        return [*sorted(named, key=distance, reverse=True)[:2], home]
+    swings = [(present + sign * _SWING * (high - low)).clip(low, high) for sign in (1, -1)]
+    return [*map(by_driven_joint, swings), home]
 
 
-def _swept(rig: Rig, moves: list[dict[str, float]], progress: Progress) -> Array:
-    """The robot's points at the end of each move, for the camera to take in."""
-    engine, links = rig.engine, len(rig.setup.model.links)
-    points = [engine.scene().points(engine.body_poses(), links)]
+def _points_after_moves(rig: Rig, moves: list[dict[str, float]], progress: Progress) -> Array:
+    """The robot's vertices now and at the end of each move, all of which the camera must see."""
+    engine = rig.engine
+    link_count = len(rig.setup.model.links)
+    points = [engine.scene().points(engine.body_poses(), link_count)]
     with rig.trial(), suppress(DivergedError):
-        for goals in moves:
-            rig.set_targets(goals)
+        for targets in moves:
+            rig.set_targets(targets)
             rig.run(rig.steps_in(_MOVE_SECONDS), progress)
-            points.append(engine.scene().points(engine.body_poses(), links))
+            points.append(engine.scene().points(engine.body_poses(), link_count))
     return np.concatenate(points)

@@ -1,11 +1,11 @@
-"""sim_trace."""
+"""The handler of `sim_trace`."""
 
 from dataclasses import dataclass
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.errors import BadArgumentError, WrongStateError, join_names, short_repr
 from dex_isaac_mcp.measure.handlers.trials import as_trial
-from dex_isaac_mcp.measure.tools.trace import Trace, Traced
+from dex_isaac_mcp.measure.tools.trace import Trace, TraceResult
 from dex_isaac_mcp.measure.trace import TraceBuffer, trace_motion
 from dex_isaac_mcp.scene.moves import select_joints
 from dex_isaac_mcp.scene.progress import Progress
@@ -18,42 +18,63 @@ from dex_isaac_mcp.sim.workbench import Workbench
 class OpenTrace:
     """The trace that is being recorded, from motion=start until motion=stop."""
 
-    tape: TraceBuffer | None = None
+    buffer: TraceBuffer | None = None
 
 
-def trace(command: Trace, bench: Workbench, progress: Progress) -> Traced:
-    rig, names = bench.rig, select_joints(bench.rig, command.joints)
-    path = bench.settings.cache / "traces" / (command.name + ".csv" * ("." not in command.name))
+def trace(command: Trace, bench: Workbench, progress: Progress) -> TraceResult:
+    """Start a trace of the user's calls, or save one: that trace, or the trace of a test motion."""
+    rig = bench.rig
+    names = select_joints(rig, command.joints)
+    path = bench.settings.cache / "traces" / (command.name if "." in command.name else f"{command.name}.csv")
     if path.suffix.lower() not in (".csv", ".npz"):
         raise BadArgumentError(
             f"a trace cannot be written as {short_repr(command.name)}", "End the name in .csv or .npz."
         )
-    opened = bench.state_of(OpenTrace)
+    open_trace = bench.state_of(OpenTrace)
     if command.motion == "start":
-        return _start(bench, opened)
-    if command.motion != "stop":
-        with as_trial(bench):
-            tape = trace_motion(rig, command, names, progress)
-    elif opened.tape and opened.tape.steps:
-        tape = opened.tape
+        return _start(bench, open_trace)
+    if command.motion == "stop":
+        buffer = _recorded_so_far(open_trace)
+        buffer.write(path)  # If this fails, the trace stays open.
+        open_trace.buffer = None
+        rig.on_motion = None
     else:
-        why = "physics has not advanced since the trace began" if opened.tape else "no trace is open"
-        raise WrongStateError(why, "Call sim_trace with motion=start, then sim_step, then stop.")
-    tape.write(path)
-    if tape is opened.tape:
-        opened.tape = rig.on_motion = None
-    warnings = [f"It ends early, at the limit of {limits.TRACE_VALUES:,} positions."] * tape.is_full
-    if tape.jumps:
-        warnings.append(f"A reset or a restore makes it jump at {join_names(f'{time:.3f}' for time in tape.jumps)} s.")
-    result = Traced(
-        bool(opened.tape), tape.steps, round_measurement(tape.steps * rig.setup.dt), path=str(path), warnings=warnings
+        with as_trial(bench):
+            buffer = trace_motion(rig, command, names, progress)
+        buffer.write(path)
+    result = TraceResult(
+        tracing=open_trace.buffer is not None,
+        steps=buffer.steps,
+        seconds=round_measurement(buffer.steps * rig.setup.dt),
+        path=str(path),
+        warnings=_warnings(buffer),
     )
-    return with_plot(result, tape.chart(names), command, bench)
+    return with_plot(result, buffer.chart(names), command, bench)
 
 
-def _start(bench: Workbench, opened: OpenTrace) -> Traced:
-    if opened.tape and opened.tape.steps:
-        raise WrongStateError(f"a trace is already open, with {opened.tape.steps:,} steps", "Save it with motion=stop.")
-    opened.tape = TraceBuffer(bench.rig)
-    bench.rig.on_motion = opened.tape.add
-    return Traced(True, 0, 0.0)
+def _start(bench: Workbench, open_trace: OpenTrace) -> TraceResult:
+    if open_trace.buffer and open_trace.buffer.steps:
+        message = f"a trace is already open, with {open_trace.buffer.steps:,} steps"
+        raise WrongStateError(message, "Save it first, by calling sim_trace with motion=stop.")
+    open_trace.buffer = TraceBuffer(bench.rig)
+    bench.rig.on_motion = open_trace.buffer.add
+    return TraceResult(tracing=True, steps=0, seconds=0.0)
+
+
+def _recorded_so_far(open_trace: OpenTrace) -> TraceBuffer:
+    hint = "Call sim_trace with motion=start, advance the simulation with sim_step, and then call it with motion=stop."
+    if open_trace.buffer is None:
+        raise WrongStateError("no trace is open", hint)
+    if not open_trace.buffer.steps:
+        raise WrongStateError("the simulation has not advanced since the trace began", hint)
+    return open_trace.buffer
+
+
+def _warnings(buffer: TraceBuffer) -> list[str]:
+    warnings = []
+    if buffer.is_truncated:
+        warnings.append(f"The trace ends early, because it reached the limit of {limits.TRACE_VALUES:,} positions.")
+    if buffer.jump_times:
+        times = join_names(f"{time:.3f}" for time in buffer.jump_times)
+        warnings.append(f"The positions jump at {times} s, because the simulator was reset or restored there.")
+    return warnings

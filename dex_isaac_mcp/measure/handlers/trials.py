@@ -1,4 +1,4 @@
-"""Measurements that put everything back."""
+"""The handlers of the tests that run as trials, after which the simulator's state is restored."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,17 +8,17 @@ import numpy as np
 from dex_isaac_mcp.config.paths import find_file
 from dex_isaac_mcp.errors import DivergedError
 from dex_isaac_mcp.measure.grasp.verdict import grasp_test
-from dex_isaac_mcp.measure.last_results import LastResults, LastTuning
+from dex_isaac_mcp.measure.last_results import LastGrasp, LastResults, LastTuning
 from dex_isaac_mcp.measure.range.coverage import range_test
-from dex_isaac_mcp.measure.response.survey import survey
-from dex_isaac_mcp.measure.stress import stress
+from dex_isaac_mcp.measure.response.verdict import measure_responses
+from dex_isaac_mcp.measure.stress import run_stress_rounds
 from dex_isaac_mcp.measure.sweep import sweep
-from dex_isaac_mcp.measure.tools.grasp import Grasp, GraspTest
-from dex_isaac_mcp.measure.tools.identify import Identified, Identify
-from dex_isaac_mcp.measure.tools.range_test import Diagnosed, RangeTest
-from dex_isaac_mcp.measure.tools.response import Autotune, Responses, StepResponse, Tuning
-from dex_isaac_mcp.measure.tools.stress import Stressed, StressTest
-from dex_isaac_mcp.measure.tools.sweep import Sweep, SweepReport
+from dex_isaac_mcp.measure.tools.grasp import GraspResult, GraspTest
+from dex_isaac_mcp.measure.tools.identify import Identify, IdentifyResult
+from dex_isaac_mcp.measure.tools.range_test import RangeTest, RangeTestResult
+from dex_isaac_mcp.measure.tools.response import Autotune, ResponseResult, StepResponse, TuningResult
+from dex_isaac_mcp.measure.tools.stress import StressResult, StressTest
+from dex_isaac_mcp.measure.tools.sweep import Sweep, SweepResult
 from dex_isaac_mcp.measure.tuning.autotune import autotune
 from dex_isaac_mcp.media.camera import frame_points
 from dex_isaac_mcp.media.png import as_png
@@ -29,76 +29,97 @@ from dex_isaac_mcp.scene.rig import Rig
 from dex_isaac_mcp.sim.plotting import with_plot
 from dex_isaac_mcp.sim.workbench import Workbench
 
-_GRASP_PICTURE = (480, 360)
+_GRASP_PICTURE_SIZE = (480, 360)
 
 
 @contextmanager
 def as_trial(bench: Workbench) -> Iterator[None]:
-    """A divergence in a trial needs no reset."""
+    """Refuse to test a simulation that has diverged, and tell the user that a divergence in the test needs no reset."""
     bench.rig.require_sane()
     try:
         yield
     except DivergedError as error:
-        hint = "The state is restored. Lower the stiffness or the effort, or raise the damping, and try again."
+        hint = (
+            "The simulator is back in its state from before the test. Lower the stiffness or the effort limit, or "
+            "raise the damping, and try again."
+        )
         raise DivergedError(error.message, hint) from None
 
 
-def run_range_test(command: RangeTest, bench: Workbench, progress: Progress) -> Diagnosed:
+def viewport_direction(bench: Workbench) -> Array:
+    """The vector from what the viewport camera looks at to that camera. A test's pictures are taken from this side."""
+    return np.subtract(bench.cameras.viewport.eye, bench.cameras.viewport.target)
+
+
+def run_range_test(command: RangeTest, bench: Workbench, progress: Progress) -> RangeTestResult:
+    """Handle `sim_range_test`."""
     with as_trial(bench):
         return range_test(bench.rig, command, progress)
 
 
-def step_response(command: StepResponse, bench: Workbench, progress: Progress) -> Responses:
+def step_response(command: StepResponse, bench: Workbench, progress: Progress) -> ResponseResult:
+    """Handle `sim_step_response`."""
     with as_trial(bench):
-        return with_plot(*survey(bench.rig, command, progress), command, bench)
+        result, chart = measure_responses(bench.rig, command, progress)
+    return with_plot(result, chart, command, bench)
 
 
-def run_autotune(command: Autotune, bench: Workbench, progress: Progress) -> Tuning:
-    last = tune(command, bench, progress)
-    result = with_plot(last.tuning, last.chart, command, bench)
+def run_autotune(command: Autotune, bench: Workbench, progress: Progress) -> TuningResult:
+    """Handle `sim_autotune`."""
+    tuning = tune_and_remember(command, bench, progress)
+    result = with_plot(tuning.result, tuning.chart, command, bench)
     if command.apply:
-        bench.rig.set_gains(last.after)
+        bench.rig.set_gains(tuning.after)
     return result
 
 
-def tune(command: Autotune, bench: Workbench, progress: Progress) -> LastTuning:
+def tune_and_remember(command: Autotune, bench: Workbench, progress: Progress) -> LastTuning:
+    """Find gains without applying them, and keep the result for the report."""
     with as_trial(bench):
-        tuning, chart = autotune(bench.rig, command, progress)
-    stiffness, damping = ({row.joint: getattr(row, gain) for row in tuning.joints} for gain in ("stiffness", "damping"))
-    gains = bench.rig.gains
-    last = LastTuning(tuning, chart, gains, gains.with_values(stiffness=stiffness, damping=damping))
-    bench.state_of(LastResults).tuning = last
-    return last
+        result, chart = autotune(bench.rig, command, progress)
+    new_gains = bench.rig.gains.with_values(
+        stiffness={row.joint: row.stiffness for row in result.joints},
+        damping={row.joint: row.damping for row in result.joints},
+    )
+    tuning = LastTuning(result, chart, before=bench.rig.gains, after=new_gains)
+    bench.state_of(LastResults).tuning = tuning
+    return tuning
 
 
-def stress_test(command: StressTest, bench: Workbench, progress: Progress) -> Stressed:
+def stress_test(command: StressTest, bench: Workbench, progress: Progress) -> StressResult:
+    """Handle `sim_stress_test`."""
     with as_trial(bench):
-        return stress(bench.rig, command, progress)
+        return run_stress_rounds(bench.rig, command, progress)
 
 
-def run_grasp_test(command: GraspTest, bench: Workbench, progress: Progress) -> Grasp:
-    pictures = []
+def run_grasp_test(command: GraspTest, bench: Workbench, progress: Progress) -> GraspResult:
+    """Handle `sim_grasp_test`, and keep the result for the report."""
+    picture: bytes | None = None
 
-    def look(rig: Rig, points: Array) -> None:
+    def take_picture(rig: Rig, points: Array) -> None:
+        nonlocal picture
         if command.plot:
-            toward = np.subtract(bench.cameras.viewport.eye, bench.cameras.viewport.target)
-            camera = frame_points(points, toward, 4 / 3, 1.1)
-            pictures.append(as_png(rig.engine.render(camera, _GRASP_PICTURE, None)[0]))
+            camera = frame_points(points, viewport_direction(bench), aspect=4 / 3, margin=1.1)
+            picture = as_png(rig.engine.render(camera, _GRASP_PICTURE_SIZE, None)[0])
 
     with as_trial(bench):
-        grasp = grasp_test(bench.rig, command, bench.robot.poses, look, progress)
-    result = with_plot(grasp, next(iter(pictures), None), command, bench)
-    bench.state_of(LastResults).grasp = result, bench.rig.gains
+        result = grasp_test(bench.rig, command, bench.robot.poses, take_picture, progress)
+    result = with_plot(result, picture, command, bench)
+    bench.state_of(LastResults).grasp = LastGrasp(result, bench.rig.gains)
     return result
 
 
-def run_identify(command: Identify, bench: Workbench, progress: Progress) -> Identified:
+def run_identify(command: Identify, bench: Workbench, progress: Progress) -> IdentifyResult:
+    """Handle `sim_identify`."""
     from dex_isaac_mcp.measure.fitting.identify import identify  # SciPy is slow to import.
 
     with as_trial(bench):
         path = find_file(command.path, search_folders(bench.settings))
-        return with_plot(*identify(bench.rig, command, path, progress), command, bench)
+        result, chart = identify(bench.rig, command, path, progress)
+    return with_plot(result, chart, command, bench)
 
 
-def run_sweep(command: Sweep, bench: Workbench, progress: Progress) -> SweepReport:
-    return with_plot(*sweep(bench.rig, command, progress), command, bench)
+def run_sweep(command: Sweep, bench: Workbench, progress: Progress) -> SweepResult:
+    """Handle `sim_sweep`. A divergence fails only its own row."""
+    result, chart = sweep(bench.rig, command, progress)
+    return with_plot(result, chart, command, bench)

@@ -1,113 +1,346 @@
-"""Why a joint fell short: the first change with which it gets further."""
+"""Finds why a joint fell short, by repeating its move with one thing changed until it gets further."""
 
 import math
 from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from dex_isaac_mcp.engines.base import GRAVITY
+from dex_isaac_mcp.config.gains import Gains
+from dex_isaac_mcp.engines.base import FLOOR, GRAVITY, Contact, Setup
 from dex_isaac_mcp.errors import DivergedError, join_names
-from dex_isaac_mcp.measure.range.attempts import Attempts, Finding
-from dex_isaac_mcp.measure.range.obstacles import contact_cause
+from dex_isaac_mcp.measure.range.move import ARRIVAL_TOLERANCE, Move, run_move
+from dex_isaac_mcp.measure.tools.range_test import Cause
 from dex_isaac_mcp.models.kinematics import joint_loads
-from dex_isaac_mcp.scene.moves import by_name, drive_efforts, move_to, ramp_schedule
+from dex_isaac_mcp.scene.linkage import coupled_joints
+from dex_isaac_mcp.scene.moves import by_name, drive_efforts, firm_gains, move_to, ramp_schedule
+from dex_isaac_mcp.scene.progress import Progress
+from dex_isaac_mcp.scene.rig import Rig
 from dex_isaac_mcp.scene.stats import round_estimate
+from dex_isaac_mcp.sim.contacts import against, described
 
-_AT_LIMIT = 0.01  # of the range
-_SLOW_SECONDS = 3.0
+_LEAST_IMPROVEMENT = 0.03  # How much further a change must get the joint, as a fraction of the move.
+_WIDEST_SWING = 0.005  # The widest oscillation whose middle counts as a resting place, as a fraction of the move.
+_AT_LIMIT = 0.01  # How near to a limit a joint counts as being at it, as a fraction of its range.
+_SLOW_MOVE_SECONDS = 3.0
+_CONTACT_ROUNDS = 4  # Behind one contact there may be another.
+_CONTACT_STEPS = 4  # A contact that rattles is not there in every step.
 
 
-def find_cause(move: Attempts) -> Finding:
-    contact = contact_cause(move)
+class BlockCause(NamedTuple):
+    """What stops a joint. The fields are those of `BlockedJoint`."""
+
+    cause: Cause
+    why: str
+    confirmed: bool = True
+    links: tuple[str, ...] = ()
+    at: list[float | None] | None = None
+    effort_needed: float | None = None
+
+
+class FailedMove:
+    """A move on which one joint fell short, and the ways to repeat it.
+
+    A repeat leaves the rig as it was, and gives None if the simulation diverges.
+
+    Attributes:
+        distance: The length of the whole move that was asked of the joint, in rad or m.
+        coupled: The joint and all the joints that move with it.
+    """
+
+    def __init__(self, rig: Rig, name: str, move: Move, distance: float, progress: Progress) -> None:
+        self.rig = rig
+        self.name = name
+        self.move = move
+        self.distance = distance
+        self.progress = progress
+        self.index = rig.index[name]
+        self.joint = rig.setup.model.movable[self.index]
+        self.coupled = coupled_joints(rig, name)
+        self.gains = move.start.gains
+        self.direction = math.copysign(1, move.goals[name] - move.final_position(rig, name))
+
+    @cached_property
+    def stall_position(self) -> float:
+        """Where the joint stops.
+
+        A joint that comes to rest outside the span of its last swings has worked loose from a contact, later than any
+        repeat would end. Its final position is used instead.
+        """
+        path = self.move.tail[:, self.index]
+        rest = self._resting_position()
+        margin = _LEAST_IMPROVEMENT * self.distance
+        if path.min() - margin <= rest <= path.max() + margin:
+            return rest
+        return self.move.final_position(self.rig, self.name)
+
+    def _resting_position(self) -> float:
+        """A saturated drive has no damping, so a joint that it cannot lift swings about where it would rest.
+
+        The swing is narrowed by stopping the joint at its middle and sending it to the goal again.
+        """
+        rig, move, name = self.rig, self.move, self.name
+        if move.is_still_moving(rig, name):
+            return move.final_position(rig, name)
+        with rig.trial(move.end):
+            for _ in range(3):
+                path = move.tail[len(move.tail) // 4 :, self.index]
+                reversals = np.count_nonzero(np.diff(np.sign(np.diff(path))))
+                if move.came_to_rest or reversals < 2:
+                    return move.final_position(rig, name)
+                middle = float(path.max() + path.min()) / 2
+                if np.ptp(path) < _WIDEST_SWING * self.distance:
+                    break
+                run_move(rig, {name: middle}, 0, rig.steps_in(2), self.progress)
+                move = run_move(rig, move.goals, 0, rig.steps_in(3), self.progress)
+        return middle
+
+    @cached_property
+    def stiff_gains(self) -> Gains:
+        """Gains that make the coupled joints follow closely, and at least ten times as stiff as they were."""
+        names = [name for name in self.rig.roles.powered if name in self.coupled]
+        firm = firm_gains(self.rig, names)
+        factors = {name: max(10 * self.gains.stiffness[name] / firm.stiffness[name], 1) for name in names}
+        return self.gains.with_values(
+            stiffness={name: firm.stiffness[name] * factors[name] for name in names},
+            damping={name: firm.damping[name] * factors[name] for name in names},
+        )
+
+    def without_limits(self, gains: Gains, *limits: str) -> Gains:
+        """These gains with no "effort" or "velocity" limit on the coupled joints."""
+        return gains.with_values(**{limit: dict.fromkeys(self.coupled, math.inf) for limit in limits})
+
+    def repeat_with_gains(self, gains: Gains) -> Move | None:
+        """Repeat the move with other gains."""
+        with self.rig.trial(self.move.start._replace(gains=gains)):
+            return self.repeat_on(self.rig)
+
+    def twin_at_start(self, setup: Setup) -> Rig | None:
+        """The robot built another way, in the state that the move began in. None if the engine cannot build one."""
+        if twin := self.rig.twin(setup):
+            twin.restore(self.move.start)
+        return twin
+
+    def repeat_on(self, rig: Rig) -> Move | None:
+        """Repeat the move on a rig that is in the state that the move began in."""
+        try:
+            return run_move(rig, self.move.goals, self.move.ramp_steps, self.move.max_steps, self.progress)
+        except DivergedError:
+            return None
+
+    def gets_further(self, repeat: Move | None, than: Move | None = None) -> bool:
+        """Whether a repeat got clearly further than the failed move, or than another repeat that did not arrive."""
+        if than:
+            shortfall = than.shortfall(self.rig, self.name)
+            if shortfall < ARRIVAL_TOLERANCE / 2 * self.distance:
+                return False
+        else:
+            shortfall = abs(self.move.goals[self.name] - self.stall_position)
+        if repeat is None:
+            return False
+        return repeat.shortfall(self.rig, self.name) < shortfall - _LEAST_IMPROVEMENT * self.distance
+
+
+def find_cause(failed: FailedMove) -> BlockCause:
+    """Try each possible cause in turn, and return the first whose removal lets the joint get further."""
+    contact = _contact_cause(failed)
     if contact and contact.confirmed:
         return contact
-    # Unlimited effort can push through a contact, so one that could not be tested comes before that.
-    return _follower(move) or _speed(move) or _gains(move) or contact or _effort(move) or _unexplained(move)
+    return (
+        _coupled_limit_cause(failed)
+        or _velocity_cause(failed)
+        or _stiffness_cause(failed)
+        or contact  # Unlimited effort can push through a contact, so an unconfirmed one comes before the effort limit.
+        or _effort_cause(failed)
+        or _unknown_cause(failed)
+    )
 
 
-def _follower(move: Attempts) -> Finding | None:
-    """A joint that is tied to it has come to its own limit."""
-    model, ends = move.rig.setup.model, by_name(move.rig, move.leg.tail[-1])
-    stopped = [
-        joint
-        for joint in model.movable
-        if joint.name in move.tied - {move.name}
-        and joint.limited
-        and min(ends[joint.name] - joint.lower, joint.upper - ends[joint.name])
-        <= _AT_LIMIT * (joint.upper - joint.lower)
-    ]
-    if not stopped:
+def _contact_cause(failed: FailedMove) -> BlockCause | None:
+    """A contact that stops the joint. It is confirmed if the joint gets further in a twin without that contact."""
+    rig = failed.rig
+    contacts = _opposing_contacts(failed, rig, failed.move)
+    if not contacts:
         return None
-    joints = (replace(j, lower=j.lower - math.pi, upper=j.upper + math.pi) if j in stopped else j for j in model.joints)
-    twin = move.twin(replace(move.rig.setup, model=replace(model, joints=tuple(joints))))
-    if twin and not move.is_further(move.on(twin)):
+    strongest = described(rig, contacts[0])
+    other_body = contacts[0].second
+    is_own_link = other_body is not None and 0 <= other_body < len(rig.setup.model.links)
+    other_name = strongest.links[1] if len(strongest.links) > 1 else "a prop or the floor"
+    why = f"{strongest.links[0]} touches {other_name}."
+    unconfirmed = BlockCause(
+        "self_collision" if is_own_link else "obstacle",
+        why,
+        confirmed=False,
+        links=tuple(strongest.links),
+        at=strongest.pos,
+    )
+    pairs = [described(rig, contact).links for contact in contacts]
+    for _ in range(_CONTACT_ROUNDS):
+        twin = _twin_without_contacts(failed, pairs)
+        repeat = failed.repeat_on(twin) if twin else None
+        if twin is None or repeat is None:
+            break
+        if failed.gets_further(repeat):
+            if failed.gets_further(failed.repeat_with_gains(failed.stiff_gains)):
+                why += " Stiffer gains would push the joint further against this contact."
+            else:
+                why += " More stiffness will not help."
+            return unconfirmed._replace(why=why, confirmed=True)
+        further_contacts = _opposing_contacts(failed, twin, repeat)
+        if not further_contacts:
+            return None
+        pairs += [described(twin, contact).links for contact in further_contacts]
+    return unconfirmed
+
+
+def _opposing_contacts(failed: FailedMove, rig: Rig, move: Move) -> list[Contact]:
+    """The contacts that the joint feels at the end of a move. The one that opposes it most comes first."""
+    joint = failed.joint
+    contacts = {}
+    with rig.trial(move.end):
+        for _ in range(_CONTACT_STEPS):
+            rig.run(1, failed.progress)
+            for contact in against(rig, failed.name):
+                contacts[contact.first, contact.second] = contact
+        frame = rig.engine.body_poses()[rig.body_names().index(joint.child)] @ joint.in_child
+    axis = frame[:3, :3] @ joint.axis * failed.direction
+
+    def effort_towards_goal(contact: Contact) -> float:
+        if contact.position is None or len(failed.coupled) > 1:
+            return -float(np.linalg.norm(contact.force))
+        torque = np.cross(contact.position - frame[:3, 3], contact.force)
+        return float(axis @ (torque if joint.kind == "revolute" else contact.force))
+
+    return sorted(contacts.values(), key=effort_towards_goal)
+
+
+def _twin_without_contacts(failed: FailedMove, pairs: list[list[str]]) -> Rig | None:
+    """A twin in which these pairs of links pass through each other, and the props or the floor in them are gone."""
+    setup = failed.rig.setup
+    links = {link.name for link in setup.model.links}
+    link_pairs = tuple((pair[0], pair[1]) for pair in pairs if len(pair) == 2 and pair[1] in links)
+    obstacles = {pair[-1] for pair in pairs} - links
+    setup = replace(
+        setup,
+        model=replace(setup.model, filtered=setup.model.filtered + link_pairs),
+        solver=replace(setup.solver, filtered_pairs=setup.solver.filtered_pairs + link_pairs),
+        ground=setup.ground and FLOOR not in obstacles,
+    )
+    if twin := failed.twin_at_start(setup):
+        twin.set_props({name: prop for name, prop in failed.rig.props.items() if name not in obstacles})
+    return twin
+
+
+def _coupled_limit_cause(failed: FailedMove) -> BlockCause | None:
+    """A joint that moves with this one has reached its own limit."""
+    model = failed.rig.setup.model
+    final = by_name(failed.rig, failed.move.tail[-1])
+    at_limit = []
+    for joint in model.movable:
+        if joint.name != failed.name and joint.name in failed.coupled and joint.limited:
+            to_nearest_limit = min(final[joint.name] - joint.lower, joint.upper - final[joint.name])
+            if to_nearest_limit <= _AT_LIMIT * (joint.upper - joint.lower):
+                at_limit.append(joint)
+    if not at_limit:
         return None
-    why = f"{join_names((j.name for j in stopped), 4)} is tied to it, and is at its own limit. Make the limits agree."
-    return Finding("constraint", why, bool(twin), tuple(joint.child for joint in stopped))
-
-
-def _speed(move: Attempts) -> Finding | None:
-    rig, leg, limits = move.rig, move.leg, move.gains.velocity
-    speeds = by_name(rig, np.abs(leg.tail[-1] - leg.tail[-2]) / rig.setup.dt)
-    slow = [name for name in sorted(move.tied) if speeds[name] > 0.9 * limits[name]]
-    if not (slow and speeds[move.name] and move.is_further(move.with_gains(move.lifted(move.gains, "velocity")))):
+    widened = tuple(
+        replace(joint, lower=joint.lower - math.pi, upper=joint.upper + math.pi) if joint in at_limit else joint
+        for joint in model.joints
+    )
+    twin = failed.twin_at_start(replace(failed.rig.setup, model=replace(model, joints=widened)))
+    if twin and not failed.gets_further(failed.repeat_on(twin)):
         return None
-    needed = max(math.ceil(move.distance / speeds[move.name] / rig.setup.dt), leg.steps + 1)
-    whose = "its" if slow[0] == move.name else f"{slow[0]}'s"
-    limit = f"{limits[slow[0]]:g} {rig.joint(slow[0]).unit}/s"
-    return Finding("velocity", f"it is still moving, at {whose} limit of {limit}. It needs {needed:,} steps or more.")
+    names = join_names((joint.name for joint in at_limit), 4)
+    why = f"a joint that is coupled to it has reached its own limit ({names}). Make the joints' limits agree."
+    return BlockCause("constraint", why, confirmed=bool(twin), links=tuple(joint.child for joint in at_limit))
 
 
-def _gains(move: Attempts) -> Finding | None:
-    """Firm gains within the effort limit tell soft gains from a weak motor."""
-    firm = move.lifted(move.firm, "velocity")
-    stiffer = move.with_gains(firm)
-    if not move.is_further(stiffer) or move.is_further(move.with_gains(move.lifted(firm, "effort")), than=stiffer):
+def _velocity_cause(failed: FailedMove) -> BlockCause | None:
+    """The joint, or one that moves with it, ran out of time at its velocity limit."""
+    rig, move = failed.rig, failed.move
+    limits = failed.gains.velocity
+    speeds = by_name(rig, np.abs(move.tail[-1] - move.tail[-2]) / rig.setup.dt)
+    at_limit = [name for name in sorted(failed.coupled) if speeds[name] > 0.9 * limits[name]]
+    if not at_limit or not speeds[failed.name]:
         return None
-    how = "sluggish" if move.leg.is_moving(move.rig, move.name) else "soft"
-    told = f"stiffness {move.gains.stiffness[move.name]:g}, damping {move.gains.damping[move.name]:g}"
-    return Finding("stiffness", f"its gains are too {how} ({told}); the effort limit is enough. Use sim_autotune.")
-
-
-def _effort(move: Attempts) -> Finding | None:
-    joint, limit = move.joint, move.gains.effort[move.name]
-    if not move.is_further(move.with_gains(move.lifted(move.firm, "effort", "velocity"))):
+    if not failed.gets_further(failed.repeat_with_gains(failed.without_limits(failed.gains, "velocity"))):
         return None
-    needed, told = _effort_needed(move), f"its effort limit is {limit:g} {joint.effort_unit}"
+    steps_needed = max(math.ceil(failed.distance / speeds[failed.name] / rig.setup.dt), move.max_steps + 1)
+    limited = at_limit[0]
+    whose = "its" if limited == failed.name else f"{limited}'s"
+    why = (
+        f"it was still moving when the time ran out, at {whose} velocity limit of {limits[limited]:g} "
+        f"{rig.joint(limited).unit}/s. The move needs {steps_needed:,} steps or more, so raise `steps`."
+    )
+    return BlockCause("velocity", why)
+
+
+def _stiffness_cause(failed: FailedMove) -> BlockCause | None:
+    """The gains are at fault if stiff ones get the joint further, and lifting the effort limit too adds nothing."""
+    stiff = failed.without_limits(failed.stiff_gains, "velocity")
+    with_stiff_gains = failed.repeat_with_gains(stiff)
+    if not failed.gets_further(with_stiff_gains):
+        return None
+    if failed.gets_further(failed.repeat_with_gains(failed.without_limits(stiff, "effort")), than=with_stiff_gains):
+        return None
+    fault = "make it too slow" if failed.move.is_still_moving(failed.rig, failed.name) else "are too soft"
+    gains = f"stiffness {failed.gains.stiffness[failed.name]:g}, damping {failed.gains.damping[failed.name]:g}"
+    why = f"its gains {fault} ({gains}). Its effort limit is high enough. Find better gains with sim_autotune."
+    return BlockCause("stiffness", why)
+
+
+def _effort_cause(failed: FailedMove) -> BlockCause | None:
+    """The joint gets further only without its effort limit."""
+    unlimited = failed.without_limits(failed.stiff_gains, "effort", "velocity")
+    if not failed.gets_further(failed.repeat_with_gains(unlimited)):
+        return None
+    joint = failed.joint
+    limit = failed.gains.effort[failed.name]
+    needed = _effort_needed(failed, unlimited)
+    why = f"its effort limit of {limit:g} {joint.effort_unit}"
     if limit and needed is not None and needed <= limit:
-        seconds = move.leg.steps * move.rig.setup.dt
-        why = (
-            f"{told}, which is enough for a slow move, but not for one in {seconds:.3g} s. Raise steps, or that limit."
-        )
-        return Finding("effort", why, effort_needed=needed)
-    told += f", and the move needs {needed:g}" if needed else ""
-    told += f", of which its friction is {joint.friction:g}" if needed and joint.friction else ""
-    return Finding("effort", f"{told}. More stiffness will not help; raise that limit.", effort_needed=needed)
+        seconds = failed.move.max_steps * failed.rig.setup.dt
+        why += f" is enough for a slow move, but not for a move in {seconds:.3g} s. Raise `steps` or the effort limit."
+        return BlockCause("effort", why, effort_needed=needed)
+    why += " is too low."
+    if needed:
+        friction = f", of which {joint.friction:g} is for the joint's friction" if joint.friction else ""
+        why += f" The move needs {needed:g} {joint.effort_unit}{friction}."
+    return BlockCause("effort", f"{why} More stiffness will not help, so raise the effort limit.", effort_needed=needed)
 
 
-def _effort_needed(move: Attempts) -> float | None:
-    """At rest at the hardest place of a slow move. PhysX reads low there, so the weight is a floor."""
-    rig, leg, joint, progress, steps = move.rig, move.leg, move.joint, move.progress, move.rig.steps_in(_SLOW_SECONDS)
+def _effort_needed(failed: FailedMove, unlimited: Gains) -> float | None:
+    """The effort that holds the joint still at the hardest point of a slow move. None if that move diverges."""
+    rig, move, joint, progress = failed.rig, failed.move, failed.joint, failed.progress
+    steps = rig.steps_in(_SLOW_MOVE_SECONDS)
     try:
-        with rig.trial(leg.start._replace(gains=move.lifted(move.firm, "effort", "velocity"))):
-            move_to(rig, {joint.name: joint.clamp(float(leg.origins[move.index]))}, 0.5, progress)
+        with rig.trial(move.start._replace(gains=unlimited)):
+            move_to(rig, {joint.name: joint.clamp(float(move.start_positions[failed.index]))}, 0.5, progress)
             with rig.trial():
-                motion = rig.record(steps, progress, ramp_schedule(rig, leg.goals, steps))
-            efforts = drive_efforts(rig, motion)[:, move.index] * move.direction
-            hardest = steps // 12 + int(np.argmax(efforts[steps // 12 : -steps // 30]))
+                motion = rig.record(steps, progress, ramp_schedule(rig, move.goals, steps))
+            efforts = drive_efforts(rig, motion)[:, failed.index] * failed.direction
+            first, last = steps // 12, -steps // 30  # The two ends of the move are left out.
+            hardest = first + int(np.argmax(efforts[first:last]))
             move_to(rig, dict(zip(rig.roles.driven, motion.targets[hardest, rig.driven], strict=True)), 1, progress)
-            needed = float(drive_efforts(rig, rig.record(rig.steps_in(0.8), progress))[-1, move.index]) * move.direction
+            holding = rig.record(rig.steps_in(0.8), progress)
+            needed = float(drive_efforts(rig, holding)[-1, failed.index]) * failed.direction
     except DivergedError:
         return None
-    if len(move.tied) == 1 and not joint.spring and rig.setup.fix_root_link:
-        poses = (by_name(rig, row) for row in motion.positions[:: max(1, steps // 60)])
-        lift = max(joint_loads(rig.setup.model, pose)[joint.name].lift * move.direction for pose in poses)
+    # PhysX reads too low at rest. Where the load is the joint's alone, its weight and friction are a lower bound.
+    if len(failed.coupled) == 1 and not joint.spring and rig.setup.fix_root_link:
+        poses = (by_name(rig, positions) for positions in motion.positions[:: max(1, steps // 60)])
+        lift = max(joint_loads(rig.setup.model, pose)[joint.name].lift * failed.direction for pose in poses)
         needed = max(needed, GRAVITY * lift + joint.friction)
     return round_estimate(max(needed, 0.0))
 
 
-def _unexplained(move: Attempts) -> Finding:
-    if others := sorted(move.tied - {move.name}):
-        why = f"no gain or limit gets it further, so its linkage with {join_names(others, 4)} may allow no more."
-        return Finding("constraint", why, False, (move.joint.child,))
-    return Finding("constraint", "no contact, gain or limit explains it. Look at it there with sim_screenshot.", False)
+def _unknown_cause(failed: FailedMove) -> BlockCause:
+    if others := sorted(failed.coupled - {failed.name}):
+        why = (
+            "neither stiffer gains nor higher limits get it further, so its linkage with "
+            f"{join_names(others, 4)} may not allow more travel."
+        )
+        return BlockCause("constraint", why, confirmed=False, links=(failed.joint.child,))
+    why = "no contact, gain or limit explains this. Move the joint to that position, and look with sim_screenshot."
+    return BlockCause("constraint", why, confirmed=False)

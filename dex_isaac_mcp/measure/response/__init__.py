@@ -1,1 +1,1 @@
-"""How one joint answers a step or a sine, while the others hold."""
+"""How one joint responds to a step or a sine, while the others hold their targets."""

@@ -1,11 +1,11 @@
-"""A sine of rising frequency on one joint, and the gain at each frequency."""
+"""Drives one joint with a sine of rising frequency, and measures its gain at each frequency."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from dex_isaac_mcp.measure.response.step import Strain
+from dex_isaac_mcp.measure.response.step import DriveUsage
 from dex_isaac_mcp.measure.tools.response import SineRow
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.scene.moves import concatenate_motions, move_to, settle
@@ -13,61 +13,98 @@ from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
 from dex_isaac_mcp.scene.stats import round_estimate
 
-_SWEEP_SECONDS, _AT_REST = 6.0, 5e-3
-_LOWEST_HERTZ, _FADE_HERTZ = 0.2, 2.0
-_POINTS = 160
-HALF_POWER = math.sqrt(0.5)
+HALF_POWER = math.sqrt(0.5)  # The gain at -3 dB.
+LOWEST_HERTZ = 0.2
+
+_SWEEP_SECONDS = 6.0
+_REST_TOLERANCE = 5e-3  # How far a joint at rest may move in a second, as a fraction of the amplitude.
+_FADE_HERTZ = 2.0  # Above this frequency the amplitude falls.
+_FREQUENCY_COUNT = 160
 
 
-class Spectrum(NamedTuple):
+class FrequencyResponse(NamedTuple):
+    """A joint's gain at each frequency. The gains cannot be trusted unless the joint `came_to_rest` afterwards."""
+
     hertz: Array
     gains: Array
     row: SineRow
-    rests: bool
+    came_to_rest: bool
 
 
 def highest_hertz(rig: Rig) -> float:
+    """The highest frequency at which the gain is measured."""
     return min(0.25 / rig.setup.dt, 200.0)
 
 
 def chirp(times: Array, seconds: float, lowest: float, highest: float) -> Array:
-    """It starts and ends at 0. Its amplitude falls from 1 as the frequency rises, to spare the speed limit."""
+    """A sine whose frequency rises exponentially from `lowest` to `highest` Hz over `seconds`.
+
+    It starts and ends at 0. Its amplitude falls from 1 as the frequency rises, to stay within the velocity limit.
+    """
     rate = math.log(highest / lowest) / seconds
     hertz = lowest * np.exp(rate * np.minimum(times, seconds))
-    fade = np.clip((seconds - times) / (0.02 * seconds), 0, 1) / np.hypot(1, hertz / _FADE_HERTZ)
-    return np.asarray(np.sin(math.tau * (hertz - lowest) / rate) * fade)
+    envelope = np.clip((seconds - times) / (0.02 * seconds), 0, 1) / np.hypot(1, hertz / _FADE_HERTZ)
+    return np.asarray(np.sin(math.tau * (hertz - lowest) / rate) * envelope)
 
 
-def sweep_sine(rig: Rig, name: str, amplitude: float, seconds: float, progress: Progress) -> Spectrum:
-    """The ratio of the two Fourier transforms, which is exact for a linear joint that has come back to rest."""
-    joint, index, dt, top = rig.joint(name), rig.index[name], rig.setup.dt, highest_hertz(rig)
+def measure_frequency_response(
+    rig: Rig, name: str, amplitude: float, seconds: float, progress: Progress
+) -> FrequencyResponse:
+    """Measure the gain as the ratio of the Fourier transforms of the position and of the target.
+
+    That is exact for a linear joint that has come back to rest.
+
+    Args:
+        amplitude: In rad or m. It is lowered to a tenth of the joint's range if it is more than that.
+        seconds: The longest wait for the joint to come to rest.
+    """
+    joint = rig.joint(name)
+    index = rig.index[name]
+    dt = rig.setup.dt
     amplitude = min(abs(amplitude), (joint.upper - joint.lower) / 10)
     centre = float(np.clip(rig.targets[index], joint.lower + 4 * amplitude, joint.upper - 4 * amplitude))
-    alone = np.array(rig.driven == index, float)
+    only_this_joint = np.array(rig.driven == index, float)
+    steps = rig.steps_in(_SWEEP_SECONDS)
+    wave = amplitude * chirp(np.arange(1, steps + 1) * dt, steps * dt, LOWEST_HERTZ, 1.3 * highest_hertz(rig))
     with rig.trial():
         if centre != rig.targets[index]:
             move_to(rig, {name: centre}, 0.2, progress)
             settle(rig, seconds, progress)
-        held, steps = rig.targets[rig.driven], rig.steps_in(_SWEEP_SECONDS)
-        wave = amplitude * chirp(np.arange(1, steps + 1) * dt, steps * dt, _LOWEST_HERTZ, 1.3 * top)
-        parts = [rig.record(steps, progress, lambda at: held + np.outer(wave[at - 1], alone))]
+        held_targets = rig.targets[rig.driven]
+        chunks = [rig.record(steps, progress, lambda at: held_targets + np.outer(wave[at - 1], only_this_joint))]
         for _ in range(math.ceil(seconds)):
-            parts.append(rig.record(rig.steps_in(1), progress))
-            if rests := bool(np.ptp(parts[-1].positions[:, index]) < _AT_REST * amplitude):
+            chunks.append(rig.record(rig.steps_in(1), progress))
+            came_to_rest = bool(np.ptp(chunks[-1].positions[:, index]) < _REST_TOLERANCE * amplitude)
+            if came_to_rest:
                 break
-    hertz, motion = np.geomspace(_LOWEST_HERTZ, top, _POINTS), concatenate_motions(parts)
-    # Changes, not positions: friction leaves an offset at the end, which would leak into every frequency.
-    gains = _transform(np.diff(motion.positions[:, index]), hertz * dt) / _transform(
-        np.diff(wave, prepend=0), hertz * dt
+    motion = concatenate_motions(chunks)
+    hertz = np.geomspace(LOWEST_HERTZ, highest_hertz(rig), _FREQUENCY_COUNT)
+    # These use changes, not positions: friction leaves an offset at the end, which would leak into every frequency.
+    position_spectrum = _fourier_magnitudes(np.diff(motion.positions[:, index]), hertz * dt)
+    target_spectrum = _fourier_magnitudes(np.diff(wave, prepend=0), hertz * dt)
+    gains = position_spectrum / target_spectrum
+    usage = DriveUsage.of(rig, name, motion)
+    peak = int(np.argmax(gains))
+    row = SineRow(
+        joint=name,
+        bandwidth_hz=_bandwidth(hertz, gains) if came_to_rest else None,
+        peak_gain=round_estimate(gains[peak]),
+        peak_hz=round_estimate(hertz[peak]),
+        amplitude=round_estimate(amplitude),
+        saturated=round_estimate(max(usage.seconds_at_effort_limit, usage.seconds_at_velocity_limit)),
     )
-    below, bandwidth = int(np.argmax(gains < HALF_POWER)), None
-    if below and rests:
-        bandwidth = round_estimate(float(np.interp(HALF_POWER, gains[[below, below - 1]], hertz[[below, below - 1]])))
-    strain, peak = Strain.of(rig, name, motion), int(np.argmax(gains))
-    figures = gains[peak], hertz[peak], amplitude, max(strain.saturated, strain.speed_limited)
-    return Spectrum(hertz, gains, SineRow(name, bandwidth, *map(round_estimate, figures)), rests)
+    return FrequencyResponse(hertz, gains, row, came_to_rest)
 
 
-def _transform(values: Array, turns_a_step: Array) -> Array:
+def _bandwidth(hertz: Array, gains: Array) -> float | None:
+    """Where the gain first falls to -3 dB. None if it never does, or is below that from the start."""
+    first_below = int(np.argmax(gains < HALF_POWER))
+    if first_below == 0:
+        return None
+    around = [first_below, first_below - 1]
+    return round_estimate(float(np.interp(HALF_POWER, gains[around], hertz[around])))
+
+
+def _fourier_magnitudes(values: Array, cycles_per_step: Array) -> Array:
     steps = np.arange(len(values))
-    return np.abs([np.exp(-1j * math.tau * turns * steps) @ values for turns in turns_a_step])
+    return np.abs([np.exp(-1j * math.tau * cycles * steps) @ values for cycles in cycles_per_step])

@@ -1,4 +1,4 @@
-"""How a joint answers a step or a sine, and the gains that make it answer well."""
+"""`sim_step_response` and `sim_autotune`: how a joint follows its target, and the gains that make it do so well."""
 
 from typing import Literal
 
@@ -11,108 +11,198 @@ from dex_isaac_mcp.sim.tools.motion import Joints, joints_argument
 from dex_isaac_mcp.sim.tools.plotted import PlottedResult, PlottingCommand
 
 Limit = Literal["effort", "velocity", "effort_and_velocity", "time_step", "contact"]
-Lengths = float | dict[str, float] | None
+JointDistances = float | dict[str, float] | None
+
+_HOW_TO_GIVE_DISTANCES = (
+    "Give one number, or a map from joint names or regular expressions to numbers. If the joints are of both kinds, "
+    "one number is in rad, and sliding joints get a tenth of it in m."
+)
 
 
 @frozen
-class Figures:
-    rise_time: float | None = out("Seconds from 10% to 90% of the way. Null if it hardly moves, or still creeps.")
-    overshoot: float = out("Past the final value, as a fraction of the step.")
-    settling_time: float | None = out("Seconds until it stays within 2% of the step of its final value; or null.")
-    steady_error: float = out("|target - final value|, in rad or m; for a joint that still creeps, so far.")
+class StepMetrics:
+    """The standard figures of a step response."""
+
+    rise_time: float | None = out(
+        "The seconds from 10% to 90% of the way to the final position. Null if the joint moves less than a tenth of "
+        "the step, or is still creeping at the end."
+    )
+    overshoot: float = out("How far the joint goes past its final position, as a fraction of the step.")
+    settling_time: float | None = out(
+        "The seconds until the joint stays within 2% of the step around its final position. Null if it does not "
+        "settle, or moves less than a tenth of the step."
+    )
+    steady_error: float = out(
+        "The distance from the final position to the target, in rad or m. If the joint is still creeping, this is the "
+        "distance when the test ended."
+    )
 
 
 @frozen
 class StepRow:
-    joint: str
-    figures: Figures = out(inline=True)
-    step: float
-    peak_effort: float
-    saturated: float = out("Seconds at the effort limit.")
-    speed_limited: float | None = out("Seconds at the velocity limit.", optional=True)
-    chatter: float | None = out("Peak to peak, of a fast motion that does not die away.", optional=True)
-    chatter_hz: float | None = out(optional=True)
-    touches: list[str] | None = out("A contact at the end, which these figures include.", optional=True)
+    """One joint's response to a step."""
+
+    joint: str = out("The joint's name.")
+    metrics: StepMetrics = out(inline=True)
+    step: float = out("The step that was taken, in rad or m. Near a limit it is reversed or shortened.")
+    peak_effort: float = out("The drive's largest effort, in N·m or N.")
+    saturated: float = out("The seconds spent at the effort limit.")
+    speed_limited: float | None = out("The seconds spent at the velocity limit.", optional=True)
+    chatter: float | None = out(
+        "The peak-to-peak size of a vibration of 8 Hz or more that does not die away, in rad or m.", optional=True
+    )
+    chatter_hz: float | None = out("The frequency of that vibration, in Hz.", optional=True)
+    touches: list[str] | None = out(
+        "The bodies that are in contact at the end of the step. The figures include the contact's effect.",
+        optional=True,
+    )
 
 
 @frozen
 class SineRow:
-    joint: str
+    """One joint's response to a sine of rising frequency."""
+
+    joint: str = out("The joint's name.")
     bandwidth_hz: float | None = out(
-        "Where the gain first falls to -3 dB. Null outside the sweep, or if it never rests."
+        "The frequency at which the gain first falls to -3 dB. Null if that is outside the sweep, or if the joint "
+        "does not come to rest afterwards."
     )
-    peak_gain: float
-    peak_hz: float
-    amplitude: float
-    saturated: float = out("Seconds at the effort or the velocity limit.")
+    peak_gain: float = out("The highest ratio of the position's amplitude to the target's.")
+    peak_hz: float = out("The frequency of `peak_gain`, in Hz.")
+    amplitude: float = out("The target's amplitude at low frequencies, in rad or m.")
+    saturated: float = out("The seconds spent at the effort limit or at the velocity limit, whichever is longer.")
 
 
 @frozen
-class Responses(PlottedResult):
-    verdict: str
-    joints: list[StepRow | SineRow]
+class ResponseResult(PlottedResult):
+    """The result of `sim_step_response`."""
+
+    verdict: str = out("The slowest joint, and each joint that behaves badly.")
+    joints: list[StepRow | SineRow] = out("One row for each tested joint. Its keys depend on `signal`.")
 
 
 @frozen
-class StepResponse(PlottingCommand, tool="sim_step_response", result=Responses, effect="read"):
-    """Test each joint alone: rise, overshoot, settling, error, saturation, chatter; or with a sine, bandwidth."""
+class StepResponse(PlottingCommand, tool="sim_step_response", result=ResponseResult, effect="read"):
+    """Measure how each joint follows a step in its target, one joint at a time, with the present gains.
+
+    Use it to judge gains. It answers with each joint's rise time, overshoot, settling time, steady-state error, time
+    at its limits and chatter. With signal=sine it measures the bandwidth instead. The simulator's state is restored
+    afterwards.
+    """
 
     joints: Joints = joints_argument()
-    signal: Literal["step", "sine"] = arg("The input.", "step")
-    step: Lengths = arg("Size (0.1 rad, 0.01 m).", None, low=-100, high=100)
-    seconds: float = arg("Longest wait for rest.", 10, low=0.1, high=600)
+    signal: Literal["step", "sine"] = arg(
+        "`step` moves the target at once. `sine` moves it in a sine of rising frequency, with a fifth of the step as "
+        "its amplitude.",
+        "step",
+    )
+    step: JointDistances = arg(
+        f"The size of the step, in rad or m. By default it is 0.1 rad or 0.01 m. {_HOW_TO_GIVE_DISTANCES}",
+        None,
+        low=-100,
+        high=100,
+    )
+    seconds: float = arg("The longest simulated time to wait for a joint to come to rest.", 10, low=0.1, high=600)
 
 
 @frozen
-class Before:
-    stiffness: float
-    damping: float
-    figures: Figures = out(inline=True)
+class MeasuredGains:
+    """A joint's gains, with the step response that they give."""
+
+    stiffness: float = out("In N·m/rad or N/m.")
+    damping: float = out("In N·m·s/rad or N·s/m.")
+    metrics: StepMetrics = out(inline=True)
 
 
 @frozen
 class TunedJoint:
-    joint: str
-    stiffness: float
-    damping: float
-    met: bool
-    reason: str | None = out("Why the goal is not met. The joint then keeps the gains that it had.")
-    before: Before | None = out("The worst of each figure over the poses. Null where it diverged or has no room.")
-    after: Figures | None
-    limit: Limit | None = out("What forbids the goal.", optional=True)
-    best: Before | None = out("For a joint that fails, the best gains found. They are never applied.", optional=True)
+    """What tuning did for one joint."""
+
+    joint: str = out("The joint's name.")
+    stiffness: float = out("The new stiffness, in N·m/rad or N/m. If the goal is not met, this is the old one.")
+    damping: float = out("The new damping, in N·m·s/rad or N·s/m. If the goal is not met, this is the old one.")
+    met: bool = out("True if the joint meets the goal in every pose in which it was tested.")
+    reason: str | None = out("Why the goal is not met, and what to change. Null if it is met.")
+    before: MeasuredGains | None = out(
+        "The old gains, with the worst value of each figure over the poses. Null if the simulation diverged with the "
+        "old gains, or if the joint could not be stepped."
+    )
+    after: StepMetrics | None = out("The worst value of each figure over the poses, with the gains of this row.")
+    limit: Limit | None = out("What keeps the joint from meeting the goal.", optional=True)
+    best: MeasuredGains | None = out(
+        "For a joint that misses the goal, the best gains that were found. They are never applied.", optional=True
+    )
 
 
 @frozen
-class Goal:
-    settling_time: GainReport
-    max_overshoot: float
-    max_error: GainReport
-    step: GainReport
+class TuningGoal:
+    """The goal that was used, with the defaults filled in."""
+
+    settling_time: GainReport = out("The longest settling time, in seconds.")
+    max_overshoot: float = out("The largest overshoot, as a fraction of the step.")
+    max_error: GainReport = out("The largest steady-state error, in rad or m.")
+    step: GainReport = out("The size of the test step, in rad or m.")
 
 
 @frozen
-class Tuning(PlottedResult):
-    met: bool = out("By every joint.")
-    applied: bool
-    verdict: str
-    goal: Goal = out("Each is a number where all joints agree, else a map by joint.")
-    poses: int = out("How many were used.")
-    joints: list[TunedJoint]
+class TuningResult(PlottedResult):
+    """The result of `sim_autotune`."""
+
+    met: bool = out("True if every joint meets the goal.")
+    applied: bool = out("True if new gains were set in the simulator.")
+    verdict: str = out("Which joints meet the goal, why the first of the others does not, and what to do next.")
+    goal: TuningGoal = out("The goal. A value is one number if all joints share it, and otherwise a map by joint.")
+    poses: int = out("How many poses were used.")
+    joints: list[TunedJoint] = out("One row for each joint.")
 
 
 @frozen
-class Aims(Command):
-    settling_time: float | None = arg("Seconds (0.3, if limits allow).", None, low=0.001, high=60)
-    max_overshoot: float = arg("Fraction of the step.", 0.05, low=0, high=1)
-    max_error: Lengths = arg("At rest (0.01 rad, 0.001 m).", None, low=1e-7, high=limits.METRES)
+class TuningGoalArguments(Command):
+    """The arguments that state a tuning goal, which `sim_autotune` and `sim_report` share."""
+
+    settling_time: float | None = arg(
+        "The longest time that a step may take to settle, in seconds. By default it is 0.3, or longer for a joint "
+        "whose effort or velocity limit makes it slow.",
+        None,
+        low=0.001,
+        high=60,
+    )
+    max_overshoot: float = arg("The largest overshoot allowed, as a fraction of the step.", 0.05, low=0, high=1)
+    max_error: JointDistances = arg(
+        "The largest distance from the target at rest, in rad or m. By default it is 0.01 rad or 0.001 m. "
+        + _HOW_TO_GIVE_DISTANCES,
+        None,
+        low=1e-7,
+        high=limits.METRES,
+    )
 
 
 @frozen
-class Autotune(Aims, PlottingCommand, tool="sim_autotune", result=Tuning, effect="write"):
-    """Find the softest gains that meet a step-response goal over several poses, or the limit that forbids it."""
+class Autotune(TuningGoalArguments, PlottingCommand, tool="sim_autotune", result=TuningResult, effect="write"):
+    """Find each joint's lowest stiffness, and a damping to match, that meet a step-response goal in several poses.
 
-    joints: Joints = joints_argument()
-    apply: bool = arg("Set the gains live.", False)
-    step: Lengths = arg("Size (0.1 rad, 0.01 m).", None, low=1e-5, high=100)
-    poses: int = arg("How many.", 3, low=1, high=12)
+    Use it instead of guessing gains. For a joint that cannot meet the goal, it names the limit that is in the way.
+    The gains carry only the robot's own weight, with no payload or grip force. Nothing changes unless `apply` is true.
+    """
+
+    joints: Joints = arg(
+        "The joints to tune, as names or regular expressions. By default all driven joints and the followers of "
+        "couplings are tuned.",
+        None,
+    )
+    apply: bool = arg(
+        "If true, set the new gains in the simulator for the joints that meet the goal. robot_export then saves them.",
+        False,
+    )
+    step: JointDistances = arg(
+        f"The size of the test step, in rad or m. By default it is 0.1 rad or 0.01 m. {_HOW_TO_GIVE_DISTANCES}",
+        None,
+        low=1e-5,
+        high=100,
+    )
+    poses: int = arg(
+        "How many poses to test in. The first is the present pose, and the others are chosen to load the joints most.",
+        3,
+        low=1,
+        high=12,
+    )

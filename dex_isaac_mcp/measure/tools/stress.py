@@ -1,4 +1,4 @@
-"""Tests that try to make the robot, or its grip, fail."""
+"""`sim_stress_test`, which tries to make the robot fail with rough commands."""
 
 from typing import Literal
 
@@ -13,26 +13,35 @@ Fault = Literal["diverged", "past_limit", "too_fast", "linkage_open", "restless"
 
 @frozen
 class StressFailure:
-    seed: int = out("With rounds=1, it repeats this.")
-    fault: Fault
-    joint: str | None
-    message: str
+    """One thing that went wrong in a round."""
+
+    seed: int = out("The round's seed. Call again with this seed and rounds=1 to repeat the round.")
+    fault: Fault = out("The kind of failure.")
+    joint: str | None = out("The joint that failed. Null for a divergence, or for a closed chain that opened.")
+    message: str = out("What happened, and what to try.")
 
 
 @frozen
-class Stressed:
-    passed: bool
-    rounds: int
-    failed_rounds: int
-    verdict: str
-    failures: list[StressFailure] = out("The first of each fault and joint.")
+class StressResult:
+    """The result of `sim_stress_test`."""
+
+    passed: bool = out("True if no round failed.")
+    rounds: int = out("How many rounds were run.")
+    failed_rounds: int = out("How many rounds had at least one failure.")
+    verdict: str = out("How many rounds failed, and the first failure.")
+    failures: list[StressFailure] = out("The first failure of each kind on each joint, up to 12 in all.")
 
 
 @frozen
-class StressTest(Command, tool="sim_stress_test", result=Stressed, effect="read"):
-    """Test with random and limit-to-limit commands. A failure comes with its seed."""
+class StressTest(Command, tool="sim_stress_test", result=StressResult, effect="read"):
+    """Send the joints random and limit-to-limit targets, as an untrained policy would, and report what goes wrong.
 
-    seed: int = arg("Of round 1.", 0, low=0, high=limits.SEED)
-    rounds: int = arg("How many.", 8, low=1, high=10_000)
-    seconds: float = arg("Per round.", 4, low=0.1, high=600)
+    Use it before training. It looks for divergence, joints that pass their position or velocity limits, linkages that
+    come apart, and joints that do not come back to rest. Each failure has a seed that repeats it. A floating base is
+    held in the air, and the simulator's state is restored afterwards.
+    """
+
+    seed: int = arg("The random seed of the first round. Each later round adds 1.", 0, low=0, high=limits.SEED)
+    rounds: int = arg("How many rounds to run. Each starts from the same state.", 8, low=1, high=10_000)
+    seconds: float = arg("The simulated seconds of rough commands in each round.", 4, low=0.1, high=600)
     joints: Joints = joints_argument()

@@ -1,17 +1,24 @@
-"""From a goal to gains."""
+"""`sim_autotune` from end to end: from a goal to gains, with the verdict and the chart."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import replace
 
 from dex_isaac_mcp.errors import DivergedError, join_names
-from dex_isaac_mcp.measure.response.step import worst
-from dex_isaac_mcp.measure.response.survey import panel_title, step_panel
-from dex_isaac_mcp.measure.tools.response import Autotune, Before, Goal, TunedJoint, Tuning
-from dex_isaac_mcp.measure.tuning.drives import Aim, Drive
-from dex_isaac_mcp.measure.tuning.poses import Pose, find_poses
-from dex_isaac_mcp.measure.tuning.reasons import FEWEST_STEPS, binding_limits, overruled, reason_for, untestable
-from dex_isaac_mcp.measure.tuning.search import Search
+from dex_isaac_mcp.measure.response.step import worst_metrics
+from dex_isaac_mcp.measure.response.verdict import panel_title, step_panel
+from dex_isaac_mcp.measure.tools.response import Autotune, MeasuredGains, TunedJoint, TuningGoal, TuningResult
+from dex_isaac_mcp.measure.tuning.drives import CandidateDrive, JointGoal
+from dex_isaac_mcp.measure.tuning.poses import TuningPose, find_poses
+from dex_isaac_mcp.measure.tuning.reasons import (
+    FEWEST_SETTLING_STEPS,
+    explain_failure,
+    fail_if_impossible,
+    find_binding_limits,
+    untestable_row,
+)
+from dex_isaac_mcp.measure.tuning.search import GainSearch, Responses
+from dex_isaac_mcp.measure.wording import count_of, sentence_listing
 from dex_isaac_mcp.media.charts import Curves
 from dex_isaac_mcp.scene.moves import distances_by_joint, select_joints, with_fixed_base
 from dex_isaac_mcp.scene.progress import Progress
@@ -19,118 +26,190 @@ from dex_isaac_mcp.scene.reports import GainReport
 from dex_isaac_mcp.scene.rig import Rig
 from dex_isaac_mcp.scene.stats import round_estimate, round_measurement
 
-_USUAL_SECONDS = 0.3
-_USUAL_ERROR = 0.1  # of the usual step
-_BEFORE_SECONDS = 5.0
+_DEFAULT_SETTLING_SECONDS = 0.3
+_LONGEST_DEFAULT_SECONDS = 10
+_DEFAULT_ERROR = 0.1  # As a fraction of the usual step.
+_OLD_GAINS_SECONDS = 5.0  # The old gains may be slow, so their steps get at least this long.
 
 
-def autotune(loaded: Rig, command: Autotune, progress: Progress) -> tuple[Tuning, Curves | None]:
-    """It applies nothing."""
+def autotune(loaded: Rig, command: Autotune, progress: Progress) -> tuple[TuningResult, Curves | None]:
+    """Find the gains, and chart the responses before and after. The caller applies them if the command says so."""
     names = select_joints(loaded, command.joints, loaded.roles.for_gains())
-    names += [each.follower for each in loaded.couplings if not command.joints]
+    if not command.joints:
+        names += [coupling.follower for coupling in loaded.couplings]
     sizes = distances_by_joint(loaded, names, command.step, 1.0, "step")
-    errors = distances_by_joint(loaded, names, command.max_error, _USUAL_ERROR, "max_error")
+    max_errors = distances_by_joint(loaded, names, command.max_error, _DEFAULT_ERROR, "max_error")
     progress.expect(10 * command.poses * len(names), "tuning: choosing poses")
     rig = with_fixed_base(loaded)
     poses, overloads = find_poses(rig, sizes, command.poses, progress.aside())
-    times = {name: command.settling_time or _sensible_time(rig, name, sizes[name], poses) for name in names}
-    drives = {
-        name: Drive(
-            rig.setup.model.movable[rig.index[name]],
-            Aim(max(times[name], FEWEST_STEPS * rig.setup.dt), command.max_overshoot, errors[name]),
-            max(pose.loads[name].inertia for pose in poses),
-            max(pose.weight(name) for pose in poses),
-            rig.setup.dt,
-            name in overloads and poses[0].weight(name) > rig.gains.effort[name],
-        )
-        for name in names
-        if any(name in pose.steps for pose in poses)
-    }
-    rows, chart = _tuned(rig, poses, drives, times, overloads, progress) if drives else ({}, None)
-    joints = [rows.get(name) or untestable(rig, name, poses[0]) for name in names]
+
+    settling_times = {}
+    drives = {}
+    for name in names:
+        settling_times[name] = command.settling_time or _default_settling_time(rig, name, sizes[name], poses)
+        if any(name in pose.steps for pose in poses):
+            reachable_time = max(settling_times[name], FEWEST_SETTLING_STEPS * rig.setup.dt)
+            drives[name] = CandidateDrive(
+                joint=rig.setup.model.movable[rig.index[name]],
+                goal=JointGoal(reachable_time, command.max_overshoot, max_errors[name]),
+                inertia=max(pose.loads[name].inertia for pose in poses),
+                weight=max(pose.weight(name) for pose in poses),
+                dt=rig.setup.dt,
+                is_overloaded=name in overloads and poses[0].weight(name) > rig.gains.effort[name],
+            )
+
+    rows: dict[str, TunedJoint] = {}
+    chart = None
+    if drives:
+        search = GainSearch(rig, poses, drives, progress)
+        before = search.measure_if_stable(rig.gains, "measuring the present gains", seconds=_OLD_GAINS_SECONDS)
+        rows, after = _search_until_all_pass(rig, search, before, settling_times, overloads)
+        rows = {name: row if row.met else _with_old_gains(rig, row, after) for name, row in rows.items()}
+        chart = _chart(rig, drives, before, after) if after else None
+    joints = [rows.get(name) or untestable_row(rig, name, poses[0]) for name in names]
+
     warnings = []
     if rig is not loaded:
-        warnings.append("The base was held in the air, so the gains do not allow for carrying it.")
+        warnings.append("The floating base was held in the air, so the gains do not allow for carrying the body.")
     if len(poses) < command.poses:
         warnings.append(
-            f"Only {len(poses)} of {command.poses} poses were used: the others tried collide, or cannot be held."
+            f"Only {len(poses)} of {command.poses} poses were used. In the others that were tried, the robot collides "
+            "or cannot hold its weight."
         )
-    if partly := [name for name in drives if not all(name in pose.steps for pose in poses)]:
-        warnings.append(f"A contact kept these from being stepped in some of the poses: {join_names(partly)}.")
-    goal = Goal(_summary(times), command.max_overshoot, _summary(errors), _summary(sizes))
-    verdict = _verdict(joints, len(poses), command.apply)
-    met = [row.met for row in joints]
-    return Tuning(all(met), command.apply and any(met), verdict, goal, len(poses), joints, warnings=warnings), chart
+    warnings += sentence_listing(
+        "These joints were not tested in every pose, because a contact blocked their step",
+        (name for name in drives if not all(name in pose.steps for pose in poses)),
+    )
+    result = TuningResult(
+        met=all(row.met for row in joints),
+        applied=command.apply and any(row.met for row in joints),
+        verdict=_verdict(joints, len(poses), command.apply),
+        goal=TuningGoal(
+            _one_or_by_joint(settling_times),
+            command.max_overshoot,
+            _one_or_by_joint(max_errors),
+            _one_or_by_joint(sizes),
+        ),
+        poses=len(poses),
+        joints=joints,
+        warnings=warnings,
+    )
+    return result, chart
 
 
-def _tuned(
-    rig: Rig,
-    poses: list[Pose],
-    drives: dict[str, Drive],
-    times: Mapping[str, float],
-    overloads: Mapping[str, float],
-    progress: Progress,
-) -> tuple[dict[str, TunedJoint], Curves | None]:
-    """A joint that fails keeps its gains. That changes what the others feel, so those are tuned again."""
-    search = Search(rig, poses, drives, progress)
-    before = search.measure_if_stable(rig.gains, "the gains as they are", seconds=_BEFORE_SECONDS)
-    after, rows = search.run(), dict[str, TunedJoint]()
+def _search_until_all_pass(
+    rig: Rig, search: GainSearch, before: Responses, settling_times: Mapping[str, float], overloads: Mapping[str, float]
+) -> tuple[dict[str, TunedJoint], Responses]:
+    """Search, give up on the joints that fail, and search again, until every remaining joint meets its goal.
+
+    A joint that fails keeps its old gains. That changes what the other joints feel, so they are tuned again.
+
+    Returns:
+        Each joint's row with the best gains found for it, and the responses with the gains that the joints end with.
+    """
+    rows: dict[str, TunedJoint] = {}
+    after = search.run()
     while True:
-        failing = search.failing(after)
-        limits, judged = binding_limits(rig, search, failing), {}
-        for name, drive in search.tuned.items():
-            was = Before(rig.gains.stiffness[name], rig.gains.damping[name], worst(before[name])) if before else None
-            reason = reason_for(rig, drive, after[name], limits.get(name)) if name in failing else None
-            row = TunedJoint(name, *drive.gains, not reason, reason, was, worst(after[name]), limit=limits.get(name))
-            judged[name] = overruled(rig, row, times[name], overloads.get(name))
-        rows |= judged
-        if not (failed := [name for name, row in judged.items() if not row.met]):
-            break
+        failed = []
+        for row in _judge_active_joints(rig, search, before, after):
+            name = row.joint
+            rows[name] = fail_if_impossible(rig, row, settling_times[name], overloads.get(name))
+            if not rows[name].met:
+                failed.append(name)
+        if not failed:
+            return rows, after
         search.give_up(failed)
         try:
             after = search.run()
-        except DivergedError:  # The old gains of those do not go with the new ones of the rest.
-            why = f"With the present gains of {join_names(failed)}, which fail, the simulation diverges. Mend those first."
-            rows |= {name: replace(rows[name], met=False, reason=why) for name in search.tuned}
-            after = before
-            break
+        except DivergedError:
+            reason = (
+                f"The simulation diverges when this joint has new gains while {join_names(failed)}, which cannot meet "
+                "the goal, keep their old ones. Fix those joints first."
+            )
+            for name in search.active_drives:
+                rows[name] = replace(rows[name], met=False, reason=reason)
+            return rows, before
+
+
+def _judge_active_joints(rig: Rig, search: GainSearch, before: Responses, after: Responses) -> list[TunedJoint]:
+    failing = search.failing_joints(after)
+    limits = find_binding_limits(rig, search, failing)
+    rows = []
+    for name, drive in search.active_drives.items():
+        old = None
+        if before:
+            old = MeasuredGains(rig.gains.stiffness[name], rig.gains.damping[name], worst_metrics(before[name]))
+        row = TunedJoint(
+            joint=name,
+            stiffness=drive.gains.stiffness,
+            damping=drive.gains.damping,
+            met=name not in failing,
+            reason=explain_failure(rig, name, after[name], limits.get(name)) if name in failing else None,
+            before=old,
+            after=worst_metrics(after[name]),
+            limit=limits.get(name),
+        )
+        rows.append(row)
+    return rows
+
+
+def _with_old_gains(rig: Rig, row: TunedJoint, after: Responses) -> TunedJoint:
+    """The row of a joint that fails: it has its old gains, and what the search found becomes `best`."""
+    return replace(
+        row,
+        stiffness=rig.gains.stiffness[row.joint],
+        damping=rig.gains.damping[row.joint],
+        after=worst_metrics(after[row.joint]) if after else None,
+        best=MeasuredGains(row.stiffness, row.damping, row.after) if row.after else None,
+    )
+
+
+def _chart(rig: Rig, drives: Mapping[str, CandidateDrive], before: Responses, after: Responses) -> Curves:
     panels = []
-    for name, row in rows.items():
-        if not row.met:
-            best = Before(row.stiffness, row.damping, row.after) if row.after else None
-            row = replace(row, stiffness=rig.gains.stiffness[name], damping=rig.gains.damping[name], best=best)
-            rows[name] = replace(row, after=worst(after[name]) if after else None)
-        if after:
-            hardest = max(range(len(after[name])), key=lambda i: drives[name].aim.miss(after[name][i].figures))
-            panel = step_panel(rig, name, after[name][hardest], before[name][hardest] if before else None)
-            panels.append(replace(panel, title=panel_title(name, worst(after[name]))))
-    title = "Before and after tuning: each joint's hardest pose, and its worst figures"
-    return rows, Curves(title, "seconds", panels) if panels else None
+    for name, drive in drives.items():
+        ratios = [drive.goal.worst_ratio(response.metrics) for response in after[name]]
+        hardest = ratios.index(max(ratios))
+        panel = step_panel(rig, name, after[name][hardest], before[name][hardest] if before else None)
+        panels.append(replace(panel, title=panel_title(name, worst_metrics(after[name]))))
+    return Curves("Before and after tuning: each joint's hardest pose, and its worst figures", "seconds", panels)
 
 
-def _sensible_time(rig: Rig, name: str, size: float, poses: list[Pose]) -> float:
-    """The usual time; or twice the least that the limits allow, where that is more."""
-    joint, effort, speed = rig.joint(name), rig.gains.effort[name], rig.gains.velocity[name]
-    spare = [(effort - joint.friction - pose.weight(name)) / pose.loads[name].inertia for pose in poses]
-    least = size / speed + size * joint.damping / max(effort, 1e-12) * (min(spare) > 0)
-    least += 2 * math.sqrt(size / min(spare)) if min(spare) > 0 else 0
-    return round_estimate(min(max(_USUAL_SECONDS, 2 * least, 3 * FEWEST_STEPS * rig.setup.dt), 10), 2)
+def _default_settling_time(rig: Rig, name: str, size: float, poses: list[TuningPose]) -> float:
+    """The usual settling time, or twice the shortest time that the joint's limits allow if that is longer."""
+    joint = rig.joint(name)
+    effort_limit = rig.gains.effort[name]
+    acceleration = min((effort_limit - joint.friction - pose.weight(name)) / pose.loads[name].inertia for pose in poses)
+    shortest = size / rig.gains.velocity[name]
+    if acceleration > 0:
+        shortest += size * joint.damping / max(effort_limit, 1e-12)
+        shortest += 2 * math.sqrt(size / acceleration)
+    seconds = max(_DEFAULT_SETTLING_SECONDS, 2 * shortest, 3 * FEWEST_SETTLING_STEPS * rig.setup.dt)
+    return round_estimate(min(seconds, _LONGEST_DEFAULT_SECONDS), 2)
 
 
-def _summary(values: Mapping[str, float]) -> GainReport:
-    tidied: dict[str, float | None] = {name: round_measurement(value) for name, value in values.items()}
-    return tidied if len(set(tidied.values())) > 1 else next(iter(tidied.values()))
+def _one_or_by_joint(values: Mapping[str, float]) -> GainReport:
+    """One number if all joints have the same, and otherwise a map by joint."""
+    rounded: dict[str, float | None] = {name: round_measurement(value) for name, value in values.items()}
+    return rounded if len(set(rounded.values())) > 1 else next(iter(rounded.values()))
 
 
-def _verdict(joints: list[TunedJoint], poses: int, applied: bool) -> str:
-    told = [
-        f"{sum(row.met for row in joints)} of {len(joints)} joints meet the goal in {poses} pose{'s' * (poses > 1)}."
+def _verdict(joints: list[TunedJoint], pose_count: int, is_applied: bool) -> str:
+    failing = [row for row in joints if not row.met]
+    sentences = [
+        f"The goal is met by {len(joints) - len(failing)} of {count_of(len(joints), 'joint')}, tested in "
+        f"{count_of(pose_count, 'pose')}."
     ]
-    if failing := [row for row in joints if not row.met]:
-        told.append(f"These do not, and keep their gains: {join_names(row.joint for row in failing)}.")
-        told.append(f"{failing[0].joint}: {failing[0].reason}")
+    if failing:
+        sentences += sentence_listing("These joints miss it, and keep their gains", (row.joint for row in failing))
+        sentences.append(f"The reason for {failing[0].joint}: {failing[0].reason}")
     if len(failing) == len(joints):
-        return " ".join([*told, "Nothing is changed."])
-    told.append("The new gains allow for no payload or grip: a smaller max_error makes them stiffer.")
-    told.append("They are applied; robot_export saves them." if applied else "Nothing is changed: set apply=true.")
-    return " ".join(told)
+        return " ".join([*sentences, "No gains were changed."])
+    sentences.append(
+        "The new gains carry only the robot's own weight. For a payload or a firm grip, lower `max_error` to get "
+        "stiffer ones."
+    )
+    if is_applied:
+        sentences.append("The new gains are now set in the simulator. Save them with robot_export.")
+    else:
+        sentences.append("No gains were changed. To use the new gains, call again with apply=true.")
+    return " ".join(sentences)

@@ -1,122 +1,171 @@
-"""One joint's goal, and its gains as the search moves them.
+"""One joint's goal, and the gains that the search is trying for it.
 
-The search works on the stiffness and the lag, which is all the damping over the stiffness. At a given lag a stiffer
-joint rings less and sags less, and tends to settle in 3.9 lags. So the lag is set by the time allowed, and the
-stiffness is the least at which the ringing and the sag will do.
+The search varies the stiffness and the lag, which is the total damping divided by the stiffness. At a given lag, a
+stiffer joint overshoots less and sags less, and its settling time tends to 3.9 lags. So the lag follows from the time
+allowed, and the stiffness is the lowest at which the overshoot and the sag are acceptable.
 """
 
 import math
 from copy import copy
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from dex_isaac_mcp.measure.response.step import Response, worst
-from dex_isaac_mcp.measure.tools.response import Figures
+from dex_isaac_mcp.measure.response.step import StepRecording, worst_metrics
+from dex_isaac_mcp.measure.tools.response import StepMetrics
 from dex_isaac_mcp.models.model import Joint
 from dex_isaac_mcp.scene.stats import round_estimate
 
-# An overshoot that passes the 2% band makes the settling time jump, and other solvers damp less than this one may.
-_RING_AIM, _RING_MOST = 0.004, 0.008
-_TIME_AIM, _ERROR_AIM = 0.93, 0.88
-_NO_RING = 1e-4
-_CLOSE = 0.06  # A step of the search that is not worth taking, as a logarithm.
-_STIFFEST = 60.0  # The natural frequency, times the settling time, past which more stiffness cures no ringing.
+# The search leaves a margin. The settling time jumps once the overshoot leaves the 2% band, and other solvers may damp
+# less than this one does.
+_AIMED_OVERSHOOT = 0.004
+_ACCEPTED_OVERSHOOT = 0.008
+_AIMED_TIME = 0.93  # As a fraction of the goal's settling time.
+_AIMED_ERROR = 0.88  # As a fraction of the goal's steady-state error.
+
+_LAGS_TO_SETTLE = 3.9
+_NO_OVERSHOOT = 1e-4
+_NEGLIGIBLE_LOG_CHANGE = 0.06  # A change of the gains that is not worth another round.
+_STIFFEST = 60.0  # The natural frequency times the settling time, beyond which more stiffness cures no overshoot.
 
 
 @dataclass(frozen=True)
-class Aim:
+class JointGoal:
+    """The most that one joint's step response may have of each figure."""
+
     settling_time: float
     overshoot: float
-    error: float
+    steady_error: float
 
-    def miss(self, figures: Figures) -> float:
-        """The worst figure over what is allowed: at most 1 where the goal is met."""
-        time = (figures.settling_time or 20 * self.settling_time) / self.settling_time
-        return max(time, (figures.overshoot + 1e-3) / (self.overshoot + 1e-3), figures.steady_error / self.error)
+    def worst_ratio(self, metrics: StepMetrics) -> float:
+        """The largest ratio of a figure to what is allowed. The goal is met if this is at most 1."""
+        return max(
+            (metrics.settling_time or 20 * self.settling_time) / self.settling_time,
+            (metrics.overshoot + 1e-3) / (self.overshoot + 1e-3),
+            metrics.steady_error / self.steady_error,
+        )
+
+
+class DriveGains(NamedTuple):
+    """The gains of one drive."""
+
+    stiffness: float
+    damping: float
 
 
 @dataclass
-class Drive:
-    """`inertia` is the most that the joint has in any of the poses, and `weight` the most that it holds.
+class CandidateDrive:
+    """The gains that are being tried for one joint.
 
-    One that `is_hopeless` cannot hold the present pose, and keeps its first guess.
+    Attributes:
+        inertia: The largest inertia that the joint moves in any of the poses.
+        weight: The largest effort that it needs against gravity in any of the poses.
+        is_overloaded: The joint cannot hold the present pose within its effort limit, so it keeps the first guess.
+        lag: The total damping divided by the stiffness, in seconds.
     """
 
     joint: Joint
-    aim: Aim
+    goal: JointGoal
     inertia: float
     weight: float
     dt: float
-    is_hopeless: bool
+    is_overloaded: bool
     stiffness: float = field(init=False)
     lag: float = field(init=False)
-    _pace: float = 1.0
-    _last_change: float = 0.0
+    _softening_rate: float = 1.0
+    _last_log_change: float = 0.0
 
     def __post_init__(self) -> None:
-        """As if it were a mass on a spring."""
-        ratio, seconds = _damping_ratio(self._ring_aim), _TIME_AIM * self.aim.settling_time
+        """Make the first guess, as if the joint were a mass on a spring."""
+        ratio = _damping_ratio(self._aimed_overshoot)
+        seconds = _AIMED_TIME * self.goal.settling_time
         omega = (7.5 * ratio - 2.2 if ratio < 1 else 5.8) / seconds  # A fit to the closed form, near these ratios.
-        against_sag = (self.weight + self.joint.friction) / (_ERROR_AIM * self.aim.error)
-        self.stiffness = max(self.inertia * omega**2, against_sag)
-        self.lag = seconds / 3.9 + self.inertia / self.stiffness * (2 * ratio * omega - omega**2 * seconds / 3.9)
-        self._overcome_damping()
+        stiffness_against_sag = (self.weight + self.joint.friction) / (_AIMED_ERROR * self.goal.steady_error)
+        self.stiffness = max(self.inertia * omega**2, stiffness_against_sag)
+        inertia_term = 2 * ratio * omega - omega**2 * seconds / _LAGS_TO_SETTLE
+        self.lag = seconds / _LAGS_TO_SETTLE + self.inertia / self.stiffness * inertia_term
+        self._overcome_joint_damping()
 
     @property
-    def gains(self) -> tuple[float, float]:
-        """Stiffness and damping, rounded, so that what is reported is what was tried."""
+    def gains(self) -> DriveGains:
+        """The gains, rounded so that what is reported is exactly what was tried.
+
+        The time step and the joint's own damping supply part of the lag, and the drive's damping supplies the rest.
+        """
         damping = self.stiffness * (self.lag - self.dt) - self.joint.damping
-        return round_estimate(self.stiffness), round_estimate(max(damping, 0.0))
+        return DriveGains(round_estimate(self.stiffness), round_estimate(max(damping, 0.0)))
 
-    @property
-    def stiffest(self) -> float:
-        return self.inertia * (_STIFFEST / self.aim.settling_time) ** 2
+    def stiffest_with_lag(self, lag: float) -> "CandidateDrive":
+        """A copy with this lag, and with as much stiffness as can be of use."""
+        candidate = copy(self)
+        candidate.lag = max(lag, self.dt)
+        candidate.stiffness = max(self._highest_useful_stiffness, self.stiffness)
+        candidate._overcome_joint_damping()
+        return candidate
 
-    def stiffened(self, lag: float) -> "Drive":
-        made = copy(self)
-        made.lag, made.stiffness = max(lag, self.dt), max(self.stiffest, self.stiffness)
-        made._overcome_damping()
-        return made
+    def worst_ratio(self, responses: list[StepRecording]) -> float:
+        """The goal's `worst_ratio` over the steps in all poses."""
+        return self.goal.worst_ratio(worst_metrics(responses))
 
-    def will_do(self, responses: list[Response]) -> bool:
-        figures = worst(responses)
-        return self.is_hopeless or (
-            self.aim.miss(figures) <= 1 and (figures.overshoot <= _RING_MOST or self.stiffness >= self.stiffest)
-        )
+    def is_finished(self, responses: list[StepRecording]) -> bool:
+        """Whether the goal is met, with the margin on overshoot where stiffness can give one; or cannot be met."""
+        if self.is_overloaded:
+            return True
+        metrics = worst_metrics(responses)
+        has_margin = metrics.overshoot <= _ACCEPTED_OVERSHOOT or self.stiffness >= self._highest_useful_stiffness
+        return self.goal.worst_ratio(metrics) <= 1 and has_margin
 
-    def adjust(self, responses: list[Response], may_soften: bool) -> bool:
-        """Returns whether the gains changed by much."""
-        if self.is_hopeless:
+    def adjust(self, responses: list[StepRecording], may_soften: bool) -> bool:
+        """Move the gains towards the goal, given the responses that they gave. Return whether they changed much."""
+        if self.is_overloaded:
             return False
-        figures = worst(responses)
-        ringing = (_damping_ratio(self._ring_aim) / _damping_ratio(figures.overshoot)) ** 2.5
-        ringing = min(ringing, 3, max(self.stiffest / self.stiffness, 1))
-        sag = max((each.figures.steady_error for each in responses if not each.strain.ends_saturated), default=0.0)
-        change = math.log(min(max(ringing, sag / (_ERROR_AIM * self.aim.error), 0.6 if may_soften else 1), 10))
+        stiffness_change = self._adjust_stiffness(responses, may_soften)
+        lag_change = self._adjust_lag(responses)
+        self._overcome_joint_damping()
+        return abs(stiffness_change) > _NEGLIGIBLE_LOG_CHANGE or abs(lag_change) > _NEGLIGIBLE_LOG_CHANGE
+
+    def _adjust_stiffness(self, responses: list[StepRecording], may_soften: bool) -> float:
+        """Scale the stiffness by what the overshoot or the sag calls for. Return the change, as a logarithm."""
+        overshoot = worst_metrics(responses).overshoot
+        for_overshoot = (_damping_ratio(self._aimed_overshoot) / _damping_ratio(overshoot)) ** 2.5
+        for_overshoot = min(for_overshoot, 3, max(self._highest_useful_stiffness / self.stiffness, 1))
+        # More stiffness does not cure the error of a drive that is at its effort limit.
+        errors = [response.metrics.steady_error for response in responses if not response.usage.ends_saturated]
+        for_sag = max(errors, default=0.0) / (_AIMED_ERROR * self.goal.steady_error)
+        least_factor = 0.6 if may_soften else 1
+        log_change = math.log(min(max(for_overshoot, for_sag, least_factor), 10))
         if not may_soften:
-            self._pace = 1.0
-        elif change * self._last_change < 0:
-            self._pace /= 2
-        self._last_change = change
-        self.stiffness *= math.exp(change * (self._pace if change < 0 else 1))
-        arrival = max(each.arrival for each in responses)
-        haste = (
-            math.log(min(max(_TIME_AIM * self.aim.settling_time / arrival, 0.5), 1.5)) if arrival < math.inf else 0.0
-        )
-        self.lag = min(max(self.lag * math.exp(0.6 * haste), self.dt), self.aim.settling_time)
-        self._overcome_damping()
-        return abs(change * self._pace) > _CLOSE or abs(haste) > _CLOSE
+            self._softening_rate = 1.0
+        elif log_change * self._last_log_change < 0:  # The search has turned round, so it takes smaller steps.
+            self._softening_rate /= 2
+        self._last_log_change = log_change
+        self.stiffness *= math.exp(log_change * self._softening_rate if log_change < 0 else log_change)
+        return log_change * self._softening_rate
+
+    def _adjust_lag(self, responses: list[StepRecording]) -> float:
+        """Scale the lag towards the aimed time. Return the logarithm of the aimed time over the time taken."""
+        arrival_time = max(response.arrival_time for response in responses)
+        log_ratio = 0.0
+        if arrival_time < math.inf:
+            log_ratio = math.log(min(max(_AIMED_TIME * self.goal.settling_time / arrival_time, 0.5), 1.5))
+        self.lag = min(max(self.lag * math.exp(0.6 * log_ratio), self.dt), self.goal.settling_time)
+        return log_ratio
 
     @property
-    def _ring_aim(self) -> float:
-        return min(_RING_AIM, self.aim.overshoot / 2)
+    def _highest_useful_stiffness(self) -> float:
+        return self.inertia * (_STIFFEST / self.goal.settling_time) ** 2
 
-    def _overcome_damping(self) -> None:
+    @property
+    def _aimed_overshoot(self) -> float:
+        return min(_AIMED_OVERSHOOT, self.goal.overshoot / 2)
+
+    def _overcome_joint_damping(self) -> None:
+        """Raise the stiffness until the joint's own damping no longer makes the lag too long by itself."""
         self.stiffness = max(self.stiffness, self.joint.damping / max(self.lag - self.dt, self.dt))
 
 
 def _damping_ratio(overshoot: float) -> float:
-    """Of a second-order system. With no overshoot it cannot be told, and is taken to be well over 1."""
-    if overshoot < _NO_RING:
+    """The damping ratio of a second-order system with this overshoot. With no overshoot it is taken to be over 1."""
+    if overshoot < _NO_OVERSHOOT:
         return 1.05
     decay = -math.log(min(overshoot, 0.9))
     return decay / math.hypot(math.pi, decay)
