@@ -100,9 +100,3 @@ def _as_text(value: Any) -> str:
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
         value = int(value)
     return value if isinstance(value, str) else json.dumps(value, default=str)
-
-
-if __name__ == "__main__":  # For callers that have not moved to `Runs.saved_parameters`.
-    from dex_isaac_mcp.runners.worker_process import serve
-
-    serve(lambda request: _read_files(request["files"], []))

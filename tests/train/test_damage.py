@@ -95,7 +95,7 @@ def test_a_run_that_hangs_after_a_traceback_and_is_killed_failed_of_the_tracebac
     trainer.until_it_says("a", "begun")
     kill(started, number, with_supervisor)
     status = trainer.wait("a")
-    assert (status["state"], status["reason"].startswith("It ended in a traceback")) == ("failed", True)
+    assert (status["state"], status["reason"].startswith("The job ended in a traceback")) == ("failed", True)
     assert "ZeroDivisionError" in status["reason"]
 
 

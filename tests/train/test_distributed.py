@@ -15,6 +15,7 @@ from train_support import FOREVER, OWN_SCRIPT, require_trainer
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.train.host.trainers import distributed
 from dex_isaac_mcp.train.host.trainers.job_environment import JobEnvironment
+from dex_isaac_mcp.train.host.trainers.registry import OWN_SCRIPT as OWN_SCRIPT_TRAINER
 from dex_isaac_mcp.train.tools.runs import Start
 
 SUM = """
@@ -96,6 +97,8 @@ def test_what_cannot_be_spread_is_refused(trainer, args, words):
     ],
 )
 def test_gpus_and_nodes_that_would_lie_idle_are_named(trainer, flags, args, words):
-    site = JobEnvironment(Settings.from_env(trainer.env), "slurm", None, tuple(flags.split()))
-    warnings = distributed.check(Start.from_json({"task": "T", **args}), "script", site, is_steered=False)
+    environment = JobEnvironment(Settings.from_env(trainer.env), "slurm", None, tuple(flags.split()))
+    warnings = distributed.check(
+        Start.from_json({"task": "T", **args}), OWN_SCRIPT_TRAINER, environment, is_steered=False
+    )
     assert [words in each for each in warnings] == ([True] if words else [])

@@ -4,7 +4,6 @@ import json
 import math
 import random
 import shutil
-import sys
 
 import numpy as np
 import pytest
@@ -126,11 +125,7 @@ def test_what_was_read_is_not_read_again_unless_the_file_was_replaced(tmp_path):
     assert ours(path, tmp_path) == {"b": LINE * 8}
 
 
-@pytest.mark.parametrize("compiled", [True, False])
-def test_a_flipped_bit_anywhere_costs_one_point_and_is_reported(tmp_path, monkeypatch, compiled):
-    if not compiled:
-        monkeypatch.setitem(sys.modules, "google_crc32c", None)
-    monkeypatch.setattr(records, "_crc32c", records._crc32c.__wrapped__)
+def test_a_flipped_bit_anywhere_costs_one_point_and_is_reported(tmp_path, monkeypatch):
     monkeypatch.setattr(records, "_CHUNK", 50)
     whole = write_events(tmp_path, {"a": LINE[:4]}).read_bytes()
     for at in range(len(whole)):

@@ -128,7 +128,7 @@ def test_episodes_as_people_write_them(tmp_path, raw):
 
 @pytest.mark.parametrize(
     ("text", "words"),
-    [("", "no episode"), (LINES[:-9], "episode 2"), ('{"a": "b"}', "a is not"), ("3", "no JSON object")],
+    [("", "no episode"), (LINES[:-9], "episode 2"), ('{"a": "b"}', "a is not"), ("3", "not a JSON object")],
 )
 def test_bad_episodes(tmp_path, text, words):
     (tmp_path / "out").write_text(text)

@@ -14,7 +14,7 @@ from train_support import FOREVER, OWN_SCRIPT, require_trainer
 
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.settings import LAUNCH, Settings
-from dex_isaac_mcp.train.host.runs.carried import carried_steering
+from dex_isaac_mcp.train.host.runs.resuming import carried_steering
 from dex_isaac_mcp.train.host.runs.store import Store
 
 SAVES = "open(os.environ['ISAAC_MCP_RUN_DIR'] + '/model_3.pt', 'w').write('weights')\n"
@@ -78,7 +78,7 @@ def test_a_start_from_a_checkpoint_alone_names_the_num_envs_and_seed_that_it_dro
         ({"task": "CartPole-v1"}, "is Pendulum-v1, not CartPole-v1"),
         ({"profile": "skrl"}, "is builtin, not skrl"),
         ({"fine_tune": True, "robot": "arm"}, "`fine_tune`, `robot` cannot be given"),
-        ({"checkpoint": str(OWN_SCRIPT)}, "no checkpoint of the run"),
+        ({"checkpoint": str(OWN_SCRIPT)}, "not a checkpoint of the run"),
         ({"run_name": "steered"}, "is taken"),
     ],
 )
@@ -130,6 +130,20 @@ def test_the_first_release_kept_a_curriculum_only_if_it_was_given_at_the_start(s
     )
     opening, warnings = carried(stored, guard={"outcome": "watching"}, **status)
     assert (list(opening), "no promotion" in warnings[0], "not yet judged" in warnings[1]) == (["replay"], True, True)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "verdict", "warns"),
+    [
+        ("inconclusive", "The metric is too noisy.", True),
+        ("cancelled", "The run ended first, so the change is in its last checkpoint, unjudged.", True),
+        ("cancelled", "The run was rolled back to good.", False),
+        ("kept", "The metric did not fall.", False),
+    ],
+)
+def test_a_change_that_its_guard_did_not_judge_is_warned_of(stored, outcome, verdict, warns):
+    _, warnings = carried(stored, guard={"outcome": outcome, "verdict": verdict})
+    assert any("not yet judged" in warning for warning in warnings) == warns
 
 
 @pytest.mark.slow

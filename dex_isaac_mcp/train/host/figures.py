@@ -1,8 +1,7 @@
-"""train_plot and train_compare."""
+"""The handlers of train_plot and train_compare."""
 
 import hashlib
 import re
-from fnmatch import fnmatchcase
 from typing import Any
 
 from dex_isaac_mcp import limits
@@ -11,19 +10,22 @@ from dex_isaac_mcp.core.stats import mean, trend
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, join_names
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
-from dex_isaac_mcp.train.host.metrics.history import History, restarts
-from dex_isaac_mcp.train.host.metrics.series import attempts
+from dex_isaac_mcp.train.host.metrics.history import History, no_scalars_error
 from dex_isaac_mcp.train.host.plotting import draw_panels
 from dex_isaac_mcp.train.host.plotting import line_of as line_of
-from dex_isaac_mcp.train.host.read_metrics import history_of
 from dex_isaac_mcp.train.host.runs import rollbacks
-from dex_isaac_mcp.train.host.runs.store import Run, Store
+from dex_isaac_mcp.train.host.runs.store import GIT_DIFF, Run
+from dex_isaac_mcp.train.host.service import Runs
 from dex_isaac_mcp.train.host.worker_requests import CompareParameters, Line, Panel, RunParameters
-from dex_isaac_mcp.train.tools.metrics import Compare, Comparison, Curve, Difference, Plot, Plotted
+from dex_isaac_mcp.train.tools.metrics import Compare, CurveSummary, Difference, Plot, RunComparison, RunPlot
 
+_DIGITS = 6
 _MOST_DIFFERENCES = 40
 _MOST_ATTEMPTS_DRAWN = 8
-_MAIN = (
+_MOST_NON_FINITE_TAGS = 3
+_TAGS_OF_AN_UNKNOWN_LOG = 6
+# Beside the reward: success, episode length, value loss, policy loss and exploration, as each library spells them.
+_MAIN_TAGS = (
     r"success_rate$",
     r"episode.*(length|timesteps \(mean\))$|ep_len_mean|episode_lengths/iter",
     r"value.?(loss|function)|loss/value|c_loss",
@@ -33,133 +35,161 @@ _MAIN = (
 _LAUNCH_KEYS = ("task", "profile", "num_envs", "max_iterations", "checkpoint", "fine_tune", "extra_args", "device")
 
 
-def plot(command: Plot, call: Call) -> Plotted:
-    context, run = Context(call), Store(call.settings).find(command.run_name)
-    history = history_of(run, context)
-    tags = list(dict.fromkeys(tag for each in command.tags for tag in _matching(each, history))) or _main(history)
-    warnings = _caveats(history, tags[0]) + [f"Only {limits.PANELS} of {len(tags)} tags fit."] * (
-        len(tags) > limits.PANELS
-    )
+def plot(command: Plot, call: Call) -> RunPlot:
+    """Draw one panel for each of a run's chosen tags, and sum up each curve."""
+    runs = Runs(call)
+    run = runs.find(command.run_name)
+    history = runs.history(run)
+    tags = list(dict.fromkeys(tag for pattern in command.tags for tag in history.matching(pattern)))
+    tags = tags or _main_tags(history)
+    warnings = _log_warnings(history, tags[0])
+    if len(tags) > limits.PANELS:
+        warnings.append(f"Only the first {limits.PANELS} of the {len(tags)} matching tags are plotted.")
+        tags = tags[: limits.PANELS]
     if changed := run.steering().get("changed"):
         warnings.append(f"{join_names(changed, 3)} changed while it ran. The plot of live_metrics marks when.")
-    tags = tags[: limits.PANELS]
-    panels = [
-        Panel(tag, [line_of(run.name, history.series(tag), history.rolled_back(tag))], replaced=_replaced(history, tag))
-        for tag in tags
-    ]
-    path, png = draw_panels(context, run.name, panels)
-    return Plotted(path, [_curve(run.name, tag, history) for tag in tags], warnings=warnings, png_base64=png)
+    panels = []
+    for tag in tags:
+        replaced = [line_of("", attempt) for attempt in history.attempts(tag)[-_MOST_ATTEMPTS_DRAWN:-1]]
+        panels.append(Panel(tag, [_line(run, history, tag)], replaced=replaced))
+    image = draw_panels(Context(call), run.name, panels)
+    curves = [_summarise_curve(run, history, tag) for tag in tags]
+    return RunPlot(image.path, curves, warnings=warnings, png_base64=image.png_base64)
 
 
-def compare(command: Compare, call: Call) -> Comparison:
-    context, store = Context(call), Store(call.settings)
-    runs = [store.find(name) for name in command.run_names]
-    if len({run.name for run in runs}) < len(runs):
-        raise BadArgumentError("a run is named twice", "Give different runs.")
-    curves, lines, warnings = [], [], []
-    for run in runs:
-        history = history_of(run, context)
+def compare(command: Compare, call: Call) -> RunComparison:
+    """Draw one metric of several runs together, rank them where that is fair, and list what differs between them."""
+    runs = Runs(call)
+    context = Context(call)
+    compared = [runs.find(name) for name in command.run_names]
+    if len({run.name for run in compared}) < len(compared):
+        raise BadArgumentError("`run_names` has the same run twice", "Give each run once.")
+    curves = []
+    lines = []
+    warnings = []
+    for run in compared:
+        history = runs.history(run)
         try:
             tag = history.tag(command.tag)
         except NotFoundError as error:
             warnings.append(f"{run.name} has no curve: {error}")
             continue
-        curves.append(_curve(run.name, tag, history))
-        lines.append(line_of(run.name, history.series(tag), history.rolled_back(tag)))
-        warnings += [f"{run.name}: {caveat}" for caveat in _caveats(history, tag)]
+        curves.append(_summarise_curve(run, history, tag))
+        lines.append(_line(run, history, tag))
+        warnings += [f"{run.name}: {warning}" for warning in _log_warnings(history, tag)]
     if not curves:
-        raise NotFoundError("none of the runs has that metric", warnings[0])
-    tags = list(dict.fromkeys(curve.tag for curve in curves))
-    unlike = ["are of different tasks"] * (len({run.record["task"] for run in runs if run.record}) > 1)
-    unlike += ["are of different libraries, whose steps are in different units"] * (len(tags) > 1)
-    differences = _differences(runs, context, warnings)
-    if any(re.search(r"reward.*(weight|scale)", each.key) for each in differences) and "reward" in tags[0].lower():
-        unlike.append("weigh their rewards differently, so their reward curves are on different scales")
+        raise NotFoundError("none of the runs has logged the metric to compare", warnings[0])
+
+    all_have_records = all(run.record for run in compared)
+    parameters = context.run_worker(CompareParameters([_parameters_of(run, all_have_records) for run in compared]))
+    differences = parameters.differences
+    warnings += parameters.warnings
     if len(differences) > _MOST_DIFFERENCES:
         warnings.append(f"{_MOST_DIFFERENCES} of {len(differences)} differences are shown.")
-    path, png = draw_panels(context, "", [Panel(" | ".join(tags), lines)])
-    return Comparison(
-        path,
+    tags = list(dict.fromkeys(curve.tag for curve in curves))
+    image = draw_panels(context, "", [Panel(" | ".join(tags), lines)])
+    return RunComparison(
+        image.path,
         curves,
-        verdict=_verdict(curves, unlike),
+        verdict=_verdict(curves, _reasons_not_to_rank(compared, tags, differences)),
         differences=differences[:_MOST_DIFFERENCES],
         warnings=warnings,
-        png_base64=png,
+        png_base64=image.png_base64,
     )
 
 
-def _matching(pattern: str, history: History) -> list[str]:
-    matches = [tag for tag in sorted(history.pieces) if fnmatchcase(tag.casefold(), pattern.casefold())]
-    return matches if matches and pattern not in history.pieces else [history.tag(pattern)]
-
-
-def _main(history: History) -> list[str]:
+def _main_tags(history: History) -> list[str]:
+    """Choose the reward, the usual signs of how training goes, and tags that became NaN or infinite."""
     tags = sorted(history.pieces, key=len)
     if not tags:
-        history.tag(None)
-    firsts = (next((tag for tag in tags if re.search(each, tag, re.IGNORECASE)), None) for each in _MAIN)
-    odd = [tag for tag in tags if history.series(tag).odd][:3]
-    chosen = list(dict.fromkeys(filter(None, [history.reward_tag(), *firsts, *odd])))
-    return chosen if len(chosen) > 1 else list(dict.fromkeys([*chosen, *sorted(tags)]))[:6]
+        raise no_scalars_error()
+    wanted = [history.reward_tag()]
+    for pattern in _MAIN_TAGS:
+        wanted.append(next((tag for tag in tags if re.search(pattern, tag, re.IGNORECASE)), None))
+    wanted += [tag for tag in tags if history.series(tag).odd][:_MOST_NON_FINITE_TAGS]
+    chosen = list(dict.fromkeys(tag for tag in wanted if tag))
+    if len(chosen) > 1:
+        return chosen
+    return list(dict.fromkeys([*chosen, *sorted(tags)]))[:_TAGS_OF_AN_UNKNOWN_LOG]
 
 
-def _caveats(history: History, tag: str) -> list[str]:
-    tries = list(attempts(history.pieces[tag]))
-    faults = filter(None, [history.non_finite(), restarts(tries) if tries[1:] else None])
-    return [*history.problems, *faults, *rollbacks.in_words(history.undone)]
+def _log_warnings(history: History, tag: str) -> list[str]:
+    faults = [fault for fault in (history.non_finite(), history.restart_warning(tag)) if fault]
+    return [*history.problems, *faults, *rollbacks.explain(history.undone)]
 
 
-def _curve(name: str, tag: str, history: History) -> Curve:
-    """A curve that ends in NaN has no final value."""
-    if not (series := history.series(tag)):
-        return Curve(name, tag, 0, history.logged(tag).steps[-1], None, None, None, "too_short", "too_short")
-    values, tenth = series.finite().values, max(1, len(series) // 10)
-    final = None if series.odd and series.odd[-1] >= len(series) - tenth else mean(values[-tenth:])
-    numbers = (final, min(values, default=None), max(values, default=None))
-    final, low, high = (significant_or_none(each, 6) for each in numbers)
-    recent = values[len(values) * 2 // 3 :]
-    return Curve(name, tag, len(series), series.steps[-1], final, low, high, trend(values), trend(recent))
+def _line(run: Run, history: History, tag: str) -> Line:
+    return line_of(run.name, history.series(tag), history.rolled_back(tag))
 
 
-def _verdict(curves: list[Curve], unlike: list[str]) -> str:
-    broken = "".join(
-        f"{curve.run_name} {'ends in NaN or infinity' if curve.points else 'has only points that were rolled back'}. "
-        for curve in curves
-        if curve.final is None
+def _summarise_curve(run: Run, history: History, tag: str) -> CurveSummary:
+    """A curve that has NaN or infinity in its last tenth has no final value."""
+    series = history.series(tag)
+    values = series.finite().values
+    last_tenth = max(1, len(series) // 10)
+    ends_non_finite = bool(series.odd) and series.odd[-1] >= len(series) - last_tenth
+    final = mean(values[-last_tenth:]) if series and not ends_non_finite else None
+    return CurveSummary(
+        run_name=run.name,
+        tag=tag,
+        points=len(series),
+        last_step=(series or history.logged(tag)).steps[-1],
+        final=significant_or_none(final, _DIGITS),
+        min=significant_or_none(min(values, default=None), _DIGITS),
+        max=significant_or_none(max(values, default=None), _DIGITS),
+        trend=trend(values),
+        recent_trend=trend(values[len(values) * 2 // 3 :]),
     )
-    if unlike:
-        return (
-            f"{broken}The curves are not ranked: the runs {'; and '.join(unlike)}. Compare a measure such as success."
-        )
+
+
+def _reasons_not_to_rank(runs: list[Run], tags: list[str], differences: list[Difference]) -> list[str]:
+    """Each reason completes a sentence that begins "the runs"."""
+    reasons = []
+    if len({run.record["task"] for run in runs if run.record}) > 1:
+        reasons.append("are of different tasks")
+    if len(tags) > 1:
+        reasons.append("are of different libraries, whose steps are in different units")
+    weights_differ = any(re.search(r"reward.*(weight|scale)", difference.key) for difference in differences)
+    if weights_differ and "reward" in tags[0].lower():
+        reasons.append("weigh their rewards differently, so their reward curves are on different scales")
+    return reasons
+
+
+def _verdict(curves: list[CurveSummary], reasons_not_to_rank: list[str]) -> str:
+    sentences = []
+    for curve in curves:
+        if curve.final is None:
+            fault = "ends in NaN or infinity" if curve.points else "has only points that were rolled back"
+            sentences.append(f"{curve.run_name} {fault}.")
+    if reasons_not_to_rank:
+        sentences.append(f"The curves are not ranked, because the runs {'; and '.join(reasons_not_to_rank)}.")
+        sentences.append("Compare a measure that means the same in all of them, such as tag='success'.")
+        return " ".join(sentences)
     ranked = sorted((curve for curve in curves if curve.final is not None), key=lambda curve: -(curve.final or 0))
-    ends = ", ".join(f"{each.run_name} {each.final:.4g} (lately {each.recent_trend})" for each in ranked)
-    lengths = " They ran for different numbers of steps." * (len({curve.last_step for curve in curves}) > 1)
-    return (
-        f"{broken}Final values, highest first: {ends.replace('lately too_short', 'few points') or 'none'}.{lengths} "
-        "One run of each cannot tell a change from the luck of its seed: repeat with other seeds, and use train_eval."
+    finals = []
+    for curve in ranked:
+        recently = "few points" if curve.recent_trend == "too_short" else f"lately {curve.recent_trend}"
+        finals.append(f"{curve.run_name} {curve.final:.4g} ({recently})")
+    sentences.append(f"Final values, highest first: {', '.join(finals) or 'none'}.")
+    if len({curve.last_step for curve in curves}) > 1:
+        sentences.append("The runs lasted different numbers of steps.")
+    sentences.append(
+        "With one run of each setting, a difference may be only the luck of the seed. Repeat the runs with other "
+        "seeds, and score them with train_eval."
     )
+    return " ".join(sentences)
 
 
-def _differences(runs: list[Run], context: Context, warnings: list[str]) -> list[Difference]:
-    requests = []
-    for run in runs:
-        launch = {key: run.record.get(key) for key in _LAUNCH_KEYS} if all(each.record for each in runs) else {}
-        launch |= {"seed": run.seed(), "git_commit": (run.record.get("git") or {}).get("commit")}
-        launch |= {f"live.{name}": value for name, value in run.steering().get("changed", {}).items()}
-        diff = run.folder and run.folder / "git.diff"
-        launch["git_diff"] = (
-            hashlib.sha256(diff.read_bytes()).hexdigest()[:8]
-            if diff and diff.exists() and diff.stat().st_size
-            else None
-        )
-        requests.append(RunParameters(run.name, launch, run.parameter_files()))
-    reply = context.run_worker(CompareParameters(requests))
-    warnings += reply.warnings
-    return reply.differences
-
-
-def _replaced(history: History, tag: str) -> list[Line]:
-    return [line_of("", each) for each in list(attempts(history.pieces[tag]))[-_MOST_ATTEMPTS_DRAWN:-1]]
+def _parameters_of(run: Run, with_arguments: bool) -> RunParameters:
+    """`with_arguments` includes those of train_start, which runs from elsewhere do not have."""
+    launch: dict[str, object] = {key: run.record.get(key) for key in _LAUNCH_KEYS} if with_arguments else {}
+    launch["seed"] = run.seed()
+    launch["git_commit"] = (run.record.get("git") or {}).get("commit")
+    for name, value in run.steering().get("changed", {}).items():
+        launch[f"live.{name}"] = value
+    diff = (run.folder / GIT_DIFF).read_bytes() if run.folder and (run.folder / GIT_DIFF).exists() else b""
+    launch["git_diff"] = hashlib.sha256(diff).hexdigest()[:8] if diff else None
+    return RunParameters(run.name, launch, run.parameter_files())
 
 
 def draw(context: Context, title: str, panels: list[dict[str, Any]]) -> tuple[str, str]:

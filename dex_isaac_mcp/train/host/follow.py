@@ -1,14 +1,13 @@
 """The handlers of the tools that follow one run: train_status, _logs, _checkpoints, _wait and _stop."""
 
 from dex_isaac_mcp.runners.call import Call
-from dex_isaac_mcp.train.host.monitoring import take_snapshot as look  # For callers that have not moved to `Runs`.
 from dex_isaac_mcp.train.host.service import Runs
 from dex_isaac_mcp.train.tools.runs import (
-    Checkpoints,
+    CheckpointList,
     GetCheckpoints,
     GetLogs,
     GetStatus,
-    Logs,
+    RunOutput,
     RunStatus,
     Stop,
     Stopped,
@@ -16,26 +15,24 @@ from dex_isaac_mcp.train.tools.runs import (
     Waited,
 )
 
-__all__ = ["checkpoints", "logs", "look", "status", "stop", "wait"]
-
 
 def status(command: GetStatus, call: Call) -> RunStatus:
     """Handle train_status."""
     return Runs(call).status(command.run_name)
 
 
-def logs(command: GetLogs, call: Call) -> Logs:
+def logs(command: GetLogs, call: Call) -> RunOutput:
     """Handle train_logs."""
     runs = Runs(call)
     run = runs.find(command.run_name)
-    return Logs(run.name, runs.output(run, command.tail))
+    return RunOutput(run.name, runs.output(run, command.tail))
 
 
-def checkpoints(command: GetCheckpoints, call: Call) -> Checkpoints:
+def checkpoints(command: GetCheckpoints, call: Call) -> CheckpointList:
     """Handle train_checkpoints."""
     runs = Runs(call)
     run = runs.find(command.run_name)
-    return Checkpoints(run.name, runs.checkpoints(run))
+    return CheckpointList(run.name, runs.checkpoints(run))
 
 
 def wait(command: Wait, call: Call) -> Waited:

@@ -1,6 +1,6 @@
-"""Following, waiting for and stopping runs."""
+"""Sums up a run from its job, its metrics and its checkpoints, and waits for it to change."""
 
-import os
+import math
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -10,18 +10,12 @@ from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.base import read_exit, read_record
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
-from dex_isaac_mcp.train.host.metrics.history import NO_SCALARS, History, point, read_history, restarts
-from dex_isaac_mcp.train.host.metrics.series import attempts
-from dex_isaac_mcp.train.host.runs import output, rollbacks, state
+from dex_isaac_mcp.train.host.metrics.history import NO_SCALARS, History, point_at, read_history
+from dex_isaac_mcp.train.host.runs import output, progress, rollbacks, state
 from dex_isaac_mcp.train.host.runs.lineage import undone_checkpoints
+from dex_isaac_mcp.train.host.runs.state import JobStatus
 from dex_isaac_mcp.train.host.runs.store import Run, Store
-from dex_isaac_mcp.train.tools.runs import (
-    CheckpointRow,
-    Point,
-    RunStatus,
-    Wait,
-    Waited,
-)
+from dex_isaac_mcp.train.tools.runs import CheckpointRow, Point, RunStatus, Wait, Waited
 
 _CHECKPOINTS_IN_STATUS = 3
 _TAGS_IN_STATUS = 64
@@ -32,99 +26,137 @@ class RunSnapshot(NamedTuple):
 
     status: RunStatus
     run: Run
-    job: state.JobStatus | None
+    job: JobStatus | None
     history: History
 
 
-def history_of(run: Run, context: Context) -> History:
-    return read_history(run, context.settings.cache, context.ask)
+def take_snapshot(name: str, context: Context) -> RunSnapshot:
+    """Read a run. The job's state is read first, so that all that an ended run wrote is there to be read after it."""
+    settings = context.settings
+    run = Store(settings).find(name)
+    job = state.run_status(run, settings)
+    if run.folder and not run.log_dir:  # The trainer may have made its log folder in the meantime.
+        run = Store(settings).find(name)
+    history = read_history(run, settings.cache, context.run_worker)
+    reward_tag = history.reward_tag()
+    tags = sorted(history.pieces, key=lambda tag: (tag != reward_tag, tag))[:_TAGS_IN_STATUS]
+    reasons = _reasons(run, job, history)
+    if len(history.pieces) > len(tags):
+        reasons.append(f"{len(tags)} of the run's {len(history.pieces)} tags are shown. train_metrics lists them all.")
+    status = RunStatus(
+        **vars(progress.run_row(run, job)),
+        exit_code=job.exit_code if job else None,
+        reason=" ".join(reasons) or None,
+        checkpoints=_checkpoint_rows(run, history)[-_CHECKPOINTS_IN_STATUS:],
+        latest_metrics=_latest_points(history, tags),
+        task=run.record.get("task"),
+        seed=run.seed(),
+        seconds=_seconds_run(run.folder, job.is_alive) if run.folder and job else None,
+        run_dir=str(run.folder) if run.folder else None,
+    )
+    return RunSnapshot(status, run, job, history)
 
 
 def list_checkpoints(run: Run, context: Context) -> list[CheckpointRow]:
-    return _checkpoint_rows(run, history_of(run, context) if rollbacks.session_of(run) else History())
+    """List a run's checkpoints. Its metrics are read only if it may have had a rollback."""
+    history = read_history(run, context.settings.cache, context.run_worker) if run.session_folder() else History()
+    return _checkpoint_rows(run, history)
 
 
-def wait_for_run(command: Wait, call: Call) -> Waited:
-    context, has_goal = Context(call, command.timeout), (command.above, command.below) != (None, None)
-    patience = call.settings.train.stall_seconds
-    if command.tag and not has_goal:
-        raise BadArgumentError("there is a tag, but no value for it to cross", "Give `above` or `below`.")
+def wait_for_run(request: Wait, call: Call) -> Waited:
+    """Poll a run until it ends or hangs, its metric crosses the request's value, or the timeout is over."""
+    context = Context(call, request.timeout)
+    stall_seconds = call.settings.train.stall_seconds
+    has_threshold = request.above is not None or request.below is not None
+    if request.tag and not has_threshold:
+        raise BadArgumentError("`tag` is given, but no value for it to cross", "Give `above` or `below` too.")
     while True:
-        report, run, now, history = take_snapshot(command.run_name, context)
-        if not (now or has_goal):
-            run.require_folder("has no end that can be seen from here")
-        crossed, note = None, None
-        try:
-            crossed = _crossing(command, history) if has_goal else None
-        except NotFoundError as error:  # A tag may appear late.
-            if history.has_misspelt(command.tag):
-                raise
-            note = str(error)
-        if crossed:
-            return Waited("crossed", report, tag=history.tag(command.tag), crossed=crossed)
-        if now and (now.hung or not now.is_alive):
-            return Waited("hung" if now.hung else "ended", report, note=note)
-        if not now and max(map(os.path.getmtime, run.metric_files()), default=time.time()) < time.time() - patience:
-            return Waited(
-                "timeout", report, note=f"It has logged nothing for over {patience:g} s, so it was not waited for."
-            )
-        doing = note or report.reason or (output.tail(run.folder / supervisor.LOG, 1) if run.folder else "")
-        if not context.pause(doing, run.record.get("runner", "slurm")):
-            return Waited("timeout", report, note=note)
+        status, run, job, history = take_snapshot(request.run_name, context)
+        if not (job or has_threshold):
+            run.require_folder("cannot be waited for until it ends")
+        note = None
+        if has_threshold:
+            try:
+                tag = history.tag(request.tag)
+            except NotFoundError as error:  # A tag may be logged for the first time late in a run.
+                if history.has_misspelt(request.tag):
+                    raise
+                note = str(error)
+            else:
+                if crossing := _first_crossing(request, history, tag):
+                    return Waited("crossed", status, tag=tag, crossed=crossing)
+        if job and (job.hung or not job.is_alive):
+            return Waited("hung" if job.hung else "ended", status, note=note)
+        if not job and _seconds_since_metrics(run) > stall_seconds:
+            note = f"The run has logged nothing for over {stall_seconds:g} s, so it was not waited for."
+            return Waited("timeout", status, note=note)
+        activity = note or status.reason or (output.tail(run.folder / supervisor.LOG, 1) if run.folder else "")
+        if not context.pause(activity, run.record.get("runner", "slurm")):  # Poll a run from elsewhere as seldom.
+            return Waited("timeout", status, note=note)
 
 
-def _crossing(command: Wait, history: History) -> Point | None:
-    series, above, below = history.series(history.tag(command.tag)), command.above, command.below
+def _first_crossing(request: Wait, history: History, tag: str) -> Point | None:
+    series = history.series(tag)
+    above = math.inf if request.above is None else request.above
+    below = -math.inf if request.below is None else request.below
     for index, value in enumerate(series.values):
-        if value - value == 0 and ((above is not None and value >= above) or (below is not None and value <= below)):
-            return point(series, index)
+        if (value >= above or value <= below) and math.isfinite(value):
+            return point_at(series, index)
     return None
 
 
-def take_snapshot(name: str, context: Context) -> RunSnapshot:
-    """The state comes first: all that an ended run wrote is then there to be read."""
-    run = Store(context.settings).find(name)
-    now = state.run_status(run, context.settings)
-    if run.folder and not run.log_dir:
-        run = Store(context.settings).find(name)
-    history, is_alive = history_of(run, context), bool(now and now.is_alive)
-    reasons = [now.reason if now else "It was not started here, so its state is not known.", history.non_finite()]
+def _reasons(run: Run, job: JobStatus | None, history: History) -> list[str]:
+    """Say, in sentences, what is wrong with a run or not yet there."""
+    has_ended = job is not None and not job.is_alive
+    reasons = [job.reason if job else "This run was not started by train_start, so its state is not known."]
+    if job and job.state == "failed" and "unrecognized arguments: hydra." in (job.reason or ""):
+        reasons.append("To leave those arguments out, set ISAAC_MCP_TRAIN_ARGS and ISAAC_MCP_RUN_NAME_ARG to empty.")
+    reasons.append(history.non_finite())
     if not history.pieces:
-        reasons.append(NO_SCALARS if is_alive or not now else "It wrote no scalars.")
-    if (reward := history.reward_tag()) and len(tries := list(attempts(history.pieces[reward]))) > 1:
-        reasons.append(restarts(tries))
-    if now and now.state == "failed" and "unrecognized arguments: hydra." in (now.reason or ""):
-        reasons.insert(1, "Set ISAAC_MCP_TRAIN_ARGS and ISAAC_MCP_RUN_NAME_ARG empty to leave those out.")
+        reasons.append("The run wrote no scalars." if has_ended else NO_SCALARS)
+    if reward_tag := history.reward_tag():
+        reasons.append(history.restart_warning(reward_tag))
     if rescues := run.steering().get("rescues"):
-        reasons.append(f"The watchdog rolled it back {rescues} time(s) after a NaN: see live_events.")
-    reasons += rollbacks.in_words(history.undone)
-    reasons += history.problems + [f"{file} was cut in mid-record." for file in history.cut if now and not is_alive]
-    tags = sorted(history.pieces, key=lambda tag: (tag != reward, tag))[:_TAGS_IN_STATUS]
-    if len(history.pieces) > len(tags):
-        reasons.append(f"{len(tags)} of its {len(history.pieces)} tags are shown: train_metrics has all.")
-    report = RunStatus(
-        **vars(state.row_of(run, now)),
-        exit_code=now.exit_code if now else None,
-        reason=" ".join(filter(None, reasons)) or None,
-        checkpoints=_checkpoint_rows(run, history)[-_CHECKPOINTS_IN_STATUS:],
-        latest_metrics={tag: point(series, -1) for tag in tags if (series := history.series(tag))},
-        task=run.record.get("task"),
-        seed=run.seed(),
-        seconds=_seconds(run.folder, is_alive) if run.folder else None,
-        run_dir=str(run.folder) if run.folder else None,
-    )
-    return RunSnapshot(report, run, now, history)
+        reasons.append(f"The watchdog rolled the run back {rescues} time(s) after a NaN. live_events has the details.")
+    reasons += rollbacks.explain(history.undone)
+    reasons += history.problems
+    if has_ended:
+        reasons += [f"{file} was cut off in mid-record." for file in history.cut]
+    return [reason for reason in reasons if reason]
 
 
-def _seconds(folder: Path, is_alive: bool) -> float | None:
+def _latest_points(history: History, tags: list[str]) -> dict[str, Point]:
+    points = {}
+    for tag in tags:
+        if series := history.series(tag):
+            points[tag] = point_at(series, -1)
+    return points
+
+
+def _seconds_run(folder: Path, is_alive: bool) -> float | None:
     began = read_record(folder, supervisor.BEGUN).get("time")
     ended = time.time() if is_alive else read_exit(folder).get("time")
     return round(ended - began, 1) if began and ended else None
 
 
+def _seconds_since_metrics(run: Run) -> float:
+    """0 for a run that has no metric files."""
+    return min((time.time() - path.stat().st_mtime for path in run.metric_files()), default=0.0)
+
+
 def _checkpoint_rows(run: Run, history: History) -> list[CheckpointRow]:
     undone = undone_checkpoints(run, history)
-    return [
-        CheckpointRow(str(each.path), each.path.name, each.step, each.size, rolled_back=each.path in undone or None)
-        for each in run.checkpoints()
-    ]
+    checkpoints = run.checkpoints()
+    rows = []
+    for checkpoint, reached in zip(checkpoints, progress.at_checkpoints(run, checkpoints), strict=True):
+        row = CheckpointRow(
+            file=str(checkpoint.path),
+            name=checkpoint.path.name,
+            step=checkpoint.step,
+            bytes=checkpoint.size,
+            iteration=reached.iteration,
+            env_steps=reached.env_steps,
+            rolled_back=True if checkpoint.path in undone else None,
+        )
+        rows.append(row)
+    return rows

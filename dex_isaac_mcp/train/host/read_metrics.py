@@ -1,55 +1,57 @@
-"""train_metrics."""
+"""The handler of train_metrics."""
 
 from dex_isaac_mcp.errors import BadArgumentError
 from dex_isaac_mcp.runners.call import Call
-from dex_isaac_mcp.runners.context import Context
-from dex_isaac_mcp.train.host.metrics.history import NO_SCALARS, History, point, read_history, restarts
-from dex_isaac_mcp.train.host.metrics.series import Series, attempts
+from dex_isaac_mcp.train.host.metrics.history import NO_SCALARS, point_at
+from dex_isaac_mcp.train.host.metrics.series import Series
 from dex_isaac_mcp.train.host.runs import rollbacks
-from dex_isaac_mcp.train.host.runs.store import Run, Store
-from dex_isaac_mcp.train.tools.metrics import Attempt, GetMetrics, Points, Tags
+from dex_isaac_mcp.train.host.service import Runs
+from dex_isaac_mcp.train.tools.metrics import GetMetrics, MetricPoints, MetricTags, StepRange
 
-_MOST_ATTEMPTS_LISTED = 20
+_MOST_RANGES_LISTED = 20
 
 
-def metrics(command: GetMetrics, call: Call) -> Tags | Points:
-    run = Store(call.settings).find(command.run_name)
-    history = history_of(run, Context(call))
-    warnings = history.problems + [
-        f"{name} ends in mid-record: it is being written, or was cut." for name in history.cut
-    ]
+def metrics(command: GetMetrics, call: Call) -> MetricTags | MetricPoints:
+    """List a run's tags, or give the points of one."""
+    runs = Runs(call)
+    run = runs.find(command.run_name)
+    history = runs.history(run)
+    warnings = list(history.problems)
+    warnings += [f"{file} ends in mid-record: it is still being written, or was cut off." for file in history.cut]
     if not history.pieces:
         warnings.append(NO_SCALARS)
         if command.tag:
-            return Points(run.name, command.tag, [], 0, warnings=warnings)
+            return MetricPoints(run.name, command.tag, [], 0, warnings=warnings)
     if not command.tag:
-        return Tags(run.name, sorted(history.pieces), warnings=warnings)
+        return MetricTags(run.name, sorted(history.pieces), warnings=warnings)
+
     tag = history.tag(command.tag)
-    tries = list(attempts(history.pieces[tag]))
-    if (command.attempt or 1) > len(tries):
-        raise BadArgumentError(
-            f"{tag!r} has {len(tries)} attempt(s)", "Give `attempt` from 1 to that, or leave it out."
-        )
-    series = tries[command.attempt - 1] if command.attempt else history.series(tag)
-    undone = [] if command.attempt else history.rolled_back(tag)
-    if not command.attempt:
-        warnings += rollbacks.in_words(history.undone)
-    if len(tries) > 1 and not command.attempt:
-        warnings.append(restarts(tries))
+    attempts = history.attempts(tag)
+    if command.attempt:
+        if command.attempt > len(attempts):
+            hint = f"Give `attempt` from 1 to {len(attempts)}, or leave it out."
+            raise BadArgumentError(f"{tag!r} has only {len(attempts)} attempt(s)", hint)
+        series = attempts[command.attempt - 1]
+        rolled_back = []
+    else:
+        series = history.series(tag)
+        rolled_back = history.rolled_back(tag)
+        warnings += rollbacks.explain(history.undone)
+        if restart := history.restart_warning(tag):
+            warnings.append(restart)
     if series.odd:
-        warnings.append(
-            f"{len(series.odd)} value(s) are NaN or infinite, the first at step {series.steps[series.odd[0]]}."
-        )
-    points = [point(series, index) for index in series.thinned(command.max_points)]
-    restarted = _extents(tries) if tries[1:] else None
-    return Points(
-        run.name, tag, points, len(series), attempts=restarted, rolled_back=_extents(undone), warnings=warnings
+        first_step = series.steps[series.odd[0]]
+        warnings.append(f"{len(series.odd)} value(s) are NaN or infinite, the first at step {first_step}.")
+    return MetricPoints(
+        run.name,
+        tag,
+        points=[point_at(series, index) for index in series.thinned(command.max_points)],
+        total_points=len(series),
+        attempts=_step_ranges(attempts) if len(attempts) > 1 else None,
+        rolled_back=_step_ranges(rolled_back),
+        warnings=warnings,
     )
 
 
-def _extents(parts: list[Series]) -> list[Attempt]:
-    return [Attempt(each.steps[0], each.steps[-1], len(each)) for each in parts[:_MOST_ATTEMPTS_LISTED]]
-
-
-def history_of(run: Run, context: Context) -> History:
-    return read_history(run, context.settings.cache, context.ask)
+def _step_ranges(parts: list[Series]) -> list[StepRange]:
+    return [StepRange(part.steps[0], part.steps[-1], len(part)) for part in parts[:_MOST_RANGES_LISTED]]

@@ -1,8 +1,7 @@
-"""train_eval and train_play: each is a job in a folder of its own, which a later call can wait on."""
+"""Scores or records a checkpoint, in a job with a folder of its own, which a later call can wait on."""
 
 import base64
 import hashlib
-import json
 import os
 import subprocess
 import sys
@@ -11,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.errors import JobFailedError, UnsupportedError, join_names
@@ -19,178 +18,251 @@ from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.base import read_record
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
-from dex_isaac_mcp.train.host.monitoring import history_of
+from dex_isaac_mcp.train.host.metrics.history import read_history
+from dex_isaac_mcp.train.host.overrides import knob_text
 from dex_isaac_mcp.train.host.runs import lineage, output, state
-from dex_isaac_mcp.train.host.runs.checkpoints import checkpoint_of, find_checkpoint
+from dex_isaac_mcp.train.host.runs.checkpoints import MEANS_LAST, checkpoint_of, find_checkpoint
 from dex_isaac_mcp.train.host.runs.creation import NameTakenError, new_folder
 from dex_isaac_mcp.train.host.runs.episodes import EPISODES, read_episodes, summarise
-from dex_isaac_mcp.train.host.runs.rollbacks import session_of
 from dex_isaac_mcp.train.host.runs.store import RECORD, Store
-from dex_isaac_mcp.train.host.trainers import replay
-from dex_isaac_mcp.train.host.trainers.profiles import Launch
-from dex_isaac_mcp.train.tools.policies import Clip, Evaluate, Evaluation, OfCheckpoint, Play, Unfinished
+from dex_isaac_mcp.train.host.trainers.base import JobCommand, ReplayJob
+from dex_isaac_mcp.train.host.trainers.job_environment import recorded_environment
+from dex_isaac_mcp.train.host.trainers.registry import player_of
+from dex_isaac_mcp.train.tools.policies import (
+    CheckpointCommand,
+    Clip,
+    Evaluate,
+    Evaluation,
+    Finished,
+    Play,
+    Unfinished,
+)
 
-_RESULT, _CLIP, _CONDITIONS = "result.json", "clip.gif", "conditions.json"
+Result = TypeVar("Result", bound=Finished)
+MakeCommand = Callable[[Path, Path], JobCommand]
+"""Writes a job's command from the job's folder and the path of its copy of the checkpoint."""
+
+_RESULT = "result.json"
+_CLIP = "clip.gif"
+_CONDITIONS = "conditions.json"
 
 
-def evaluate_checkpoint(request: Evaluate, call: Call, without: Sequence[str] = ()) -> Evaluation | Unfinished:
-    """`without` are the keys of those of the run's overrides that the env is to be made without."""
-    job = _Replay(request, call, without)
-    own = request.script or (None if job.is_built_in else call.settings.train.eval_script)
+def evaluate_checkpoint(request: Evaluate, call: Call, without: Sequence[str]) -> Evaluation | Unfinished:
+    """Score a checkpoint, as `Runs.evaluate` describes."""
+    replay = _Replay(request, call, without)
+    script = request.script
+    if not script and replay.run.trainer.uses_eval_script_setting:
+        script = call.settings.train.eval_script
 
-    def launch(folder: Path, checkpoint: Path) -> Launch:
+    def make_command(folder: Path, checkpoint: Path) -> JobCommand:
         outputs = ["--episodes", str(request.episodes), "--out", str(folder / EPISODES)]
-        if own:  # It gets the file itself, and may look for what lies beside it.
-            return replay.own_script(request, job.site, own, job.checkpoint, outputs)
-        return job.stock_launch(checkpoint, outputs, request.episodes)
+        if script:
+            return replay.script_command(script, outputs)
+        return replay.trainer_command(checkpoint, outputs, request.episodes)
 
-    def result(folder: Path, common: dict[str, Any]) -> Evaluation:
-        episodes = read_episodes(folder / EPISODES)
-        metrics, warnings = summarise(episodes, request.episodes)
-        if request.seed == job.run.seed():
-            warnings.append("The seed is the one that the run was trained with, so the episodes may not be fresh.")
-        means = {key: metrics[key].mean if key in metrics else None for key in ("return", "length", "success")}
-        return Evaluation(
-            **common,
-            episodes=len(episodes),
-            mean_return=means["return"],
-            mean_length=means["length"],
-            success_rate=means["success"],
-            metrics=metrics,
-            warnings=warnings,
-        )
-
-    return job.outcome("eval", EPISODES, launch, result)  # type: ignore[no-any-return]
-
-
-def record_clip(request: Play, call: Call, without: Sequence[str] = ()) -> Clip | Unfinished:
-    job = _Replay(request, call, without)
-
-    def launch(folder: Path, checkpoint: Path) -> Launch:
-        return job.stock_launch(checkpoint, ["--clip", str(folder / _CLIP), "--seconds", str(request.seconds)], 1)
-
-    def result(folder: Path, common: dict[str, Any]) -> Clip:
-        return Clip(**common, path=str(folder / _CLIP), seconds=read_record(folder, "clip.json")["seconds"])
-
-    clip: Clip | Unfinished = job.outcome("clip", _CLIP, launch, result)
-    if isinstance(clip, Unfinished):
-        return clip
-    return replace(clip, png_base64=base64.b64encode(Path(clip.path).with_suffix(".png").read_bytes()).decode())
+    folder = replay.run_job("eval", EPISODES, make_command)
+    if isinstance(folder, Unfinished):
+        return folder
+    episodes = read_episodes(folder / EPISODES)
+    metrics, warnings = summarise(episodes, request.episodes)
+    if request.seed == replay.run.seed():
+        warnings.append("The run was trained with this seed, so the policy may have met these episodes in training.")
+    means = {name: estimate.mean for name, estimate in metrics.items()}
+    evaluation = Evaluation(
+        **replay.finished_fields(folder),
+        episodes=len(episodes),
+        mean_return=means.get("return"),
+        mean_length=means.get("length"),
+        success_rate=means.get("success"),
+        metrics=metrics,
+        warnings=warnings,
+    )
+    return replay.hand_over(evaluation)
 
 
-def play_live(request: Play, call: Call) -> int:
-    """In the foreground, until Ctrl-C. Returns the exit status."""
-    job = _Replay(replace(request, runner=request.runner or "local"), call)
-    if job.site.runner_name != "local":
-        raise UnsupportedError("the live view runs only on this machine", "Leave out --runner, or --live.")
-    started = job.site.job(call.settings.cache, job.stock_launch(job.checkpoint, ["--live"], 1).command)
-    command = [sys.executable if word == supervisor.PYTHON else word for word in started.command]
+def record_clip(request: Play, call: Call, without: Sequence[str]) -> Clip | Unfinished:
+    """Record a checkpoint to a GIF, as `Runs.play` describes."""
+    replay = _Replay(request, call, without)
+
+    def make_command(folder: Path, checkpoint: Path) -> JobCommand:
+        outputs = ["--clip", str(folder / _CLIP), "--seconds", str(request.seconds)]
+        return replay.trainer_command(checkpoint, outputs, episodes=1)
+
+    folder = replay.run_job("clip", _CLIP, make_command)
+    if isinstance(folder, Unfinished):
+        return folder
+    gif = folder / _CLIP
+    seconds = read_record(folder, "clip.json")["seconds"]
+    clip = replay.hand_over(Clip(**replay.finished_fields(folder), path=str(gif), seconds=seconds))
+    return replace(clip, png_base64=base64.b64encode(gif.with_suffix(".png").read_bytes()).decode())
+
+
+def serve_live_view(request: Play, call: Call) -> int:
+    """Show a checkpoint in a browser, as `Runs.play_live` describes."""
+    replay = _Replay(replace(request, runner=request.runner or "local"), call)
+    if replay.environment.runner_name != "local":
+        raise UnsupportedError("the live view runs only on this machine", "Leave out --runner, or leave out --live.")
+    command = replay.trainer_command(replay.checkpoint, ["--live"], episodes=1)
+    job = replay.environment.job(call.settings.cache, command.words)
+    words = [sys.executable if word == supervisor.PYTHON else word for word in job.command]
     with suppress(KeyboardInterrupt):
-        return subprocess.call(command, cwd=started.cwd, env={**os.environ, **started.env})
+        return subprocess.call(words, cwd=job.cwd, env={**os.environ, **job.env})
     return 0
 
 
 class _Replay:
-    def __init__(self, request: OfCheckpoint, call: Call, without: Sequence[str] = ()) -> None:
-        self.request, self.context, store = request, Context(call, request.timeout), Store(call.settings)
+    """One request to run a checkpoint, with the run, the file and the environment that it resolves to."""
+
+    def __init__(self, request: CheckpointCommand, call: Call, without: Sequence[str] = ()) -> None:
+        store = Store(call.settings)
+        self._request = request
+        self._without = without
+        self._context = Context(call, request.timeout)
         self.run = store.find(request.run_name)
         self.checkpoint = checkpoint_of(self.run, request.checkpoint, store)
-        is_own = any(place in self.checkpoint.parents for place in (self.run.folder, self.run.log_dir))
-        self._source = self.run if is_own else find_checkpoint(str(self.checkpoint), store)[1]
-        self.site = replay.site_of(self.run, request.runner, call.settings)
-        self.is_built_in = self.run.record.get("profile") == "builtin"
-        self._top, self._without = store.evals_of(self.run), without
+        is_of_this_run = any(folder in self.checkpoint.parents for folder in (self.run.folder, self.run.log_dir))
+        self._source = self.run if is_of_this_run else find_checkpoint(str(self.checkpoint), store)[1]
+        self.environment = recorded_environment(self.run.record, request.runner, call.settings)
+        self._jobs_folder = store.evals_of(self.run)
 
-    def stock_launch(self, checkpoint: Path, outputs: list[str], episodes: int) -> Launch:
-        if self.is_built_in:
-            self.site = replace(self.site, device="cpu")
-            if self._source:
-                outputs = [*outputs, f"--launched={len(self._source.record.get('extra_args', ()))}"]
-            return replay.built_in(self.request, self.site, self.run, checkpoint, outputs, self._without)
-        return replay.isaac_lab(
-            self.request, self.site, self.run, checkpoint, outputs, self._without, episodes, self.context.tick
+    def trainer_command(self, checkpoint: Path, outputs: list[str], episodes: int) -> JobCommand:
+        job = ReplayJob(
+            request=self._request,
+            environment=self.environment,
+            run=self.run,
+            source=self._source,
+            checkpoint=checkpoint,
+            outputs=outputs,
+            without=self._without,
+            episodes=episodes,
+            tick=self._context.tick,
         )
+        return player_of(self.run.trainer, checkpoint).replay_command(job)
 
-    def outcome(
-        self, kind: str, product: str, launch: Callable[[Path, Path], Launch], result: Callable[[Path, Any], Any]
-    ) -> Any:
-        asked = dump(replace(self.request, timeout=0, run_name=self.run.name))
-        asked |= {"without": list(self._without)} if self._without else {}
-        folder = self._submitted(f"{kind}-{hashlib.sha256(ascii(asked).encode()).hexdigest()[:8]}", asked, launch)
-        common = {"run_name": self.run.name, "checkpoint": read_record(folder, RECORD)["file"], "job_dir": str(folder)}
-        while (now := state.standing(folder, self.site.settings)).is_alive:
-            if now.hung and now.quiet > self.site.settings.train.stall_seconds:
-                state.stop(folder, self.site.settings, now)
-            elif not self.context.pause(now.reason or output.tail(folder / supervisor.LOG, 1), self.site.runner_name):
-                note = f"{now.reason or 'It goes on.'} Call again with the same arguments to wait for it."
-                return Unfinished("pending" if now.state == "pending" else "running", **common, note=note)
-        supervisor.write_json(folder / _RESULT, state=now.state, reason=now.reason)
-        if now.state != "succeeded" or not (folder / product).exists():
-            message = (
-                f"the job {now.state}. {now.reason or ''}"
-                if now.state != "succeeded"
-                else f"the job wrote no {product}"
-            )
-            log = folder / supervisor.LOG
-            raise (state.MachineFailedError if now.blames_machine else JobFailedError)(
-                message.strip(), f"Its whole output is in {log}.", output.tail(log, 15)
-            )
-        finished = result(
-            folder,
-            {**common, "state": "succeeded", "seed": self.request.seed, "extra_args": list(self.request.extra_args)},
-        )
-        caveats = [*self._of_rollbacks(Path(finished.checkpoint)), *self._of_conditions(folder)]
-        finished = replace(finished, warnings=[*(finished.warnings or ()), *caveats])
-        if finished.checkpoint != str(self.checkpoint):
-            newer = f"This is the job that an earlier call began. Call again for the newer {self.checkpoint.name}."
-            finished = replace(finished, warnings=[newer, *(finished.warnings or ())])
-        supervisor.write_json(folder / _RESULT, **dump(finished))
-        return finished
+    def script_command(self, path: str, outputs: list[str]) -> JobCommand:
+        """A user's script gets the checkpoint itself and not a copy, because it may look for the files beside it."""
+        script, files = self.environment.script(path)
+        words = [self.environment.python, script, "--checkpoint", str(self.checkpoint)]
+        words += ["--seed", str(self._request.seed), *outputs, *self._request.extra_args]
+        return JobCommand(words, self.environment.device_variables(), files)
 
-    def _of_conditions(self, folder: Path) -> list[str]:
-        """How the env differs from the one that the checkpoint was trained in. A robot task's job tells its part."""
-        conditions = read_record(folder, _CONDITIONS)
-        changes = lineage.live_changes(self._source or self.run, Path(read_record(folder, RECORD)["file"]))
-        settled = {
-            *conditions.get("settings", ()),
-            *(word.partition("=")[0].strip() for word in self.request.extra_args),
+    def run_job(self, kind: str, product: str, make_command: MakeCommand) -> Path | Unfinished:
+        """Wait for this request's job, submitting it if need be. Give its folder once the file `product` is in it."""
+        folder = self._find_or_submit(kind, make_command)
+        settings = self.environment.settings
+        log = folder / supervisor.LOG
+        while (status := state.standing(folder, settings)).is_alive:
+            if status.hung and status.quiet > settings.train.stall_seconds:
+                state.stop(folder, settings, status)
+            elif not self._context.pause(status.reason or output.tail(log, 1), self.environment.runner_name):
+                reason = status.reason or "The job is still running."
+                return Unfinished(
+                    state="pending" if status.state == "pending" else "running",
+                    run_name=self.run.name,
+                    checkpoint=str(_checkpoint_used(folder)),
+                    job_dir=str(folder),
+                    note=f"{reason} Call again with the same arguments to wait for it.",
+                )
+        supervisor.write_json(folder / _RESULT, state=status.state, reason=status.reason)
+        if status.state == "succeeded" and (folder / product).exists():
+            return folder
+        if status.state == "succeeded":
+            message = f"the job wrote no {product}"
+        else:
+            ending = "failed" if status.state == "failed" else f"was {status.state}"
+            message = f"the job {ending}. {status.reason or ''}".strip()
+        error = state.MachineFailedError if status.blames_machine else JobFailedError
+        raise error(message, f"Its whole output is in {log}.", output.tail(log, 15))
+
+    def finished_fields(self, folder: Path) -> dict[str, Any]:
+        """Give the fields that every `Finished` result has."""
+        return {
+            "state": "succeeded",
+            "run_name": self.run.name,
+            "checkpoint": str(_checkpoint_used(folder)),
+            "job_dir": str(folder),
+            "seed": self._request.seed,
+            "extra_args": list(self._request.extra_args),
         }
-        left = [
-            f"{name}={json.dumps(value, separators=(',', ':'))}"
-            for name, value in changes.values.items()
-            if not name.startswith("agent.") and name not in settled
-        ]
-        told = list(conditions.get("warnings", ()))
-        if left:
-            whose = "the checkpoint was trained with" if changes.is_exact else "the run had at its end"
-            told.append(f"The env is as at the launch, without the live changes that {whose}: {join_names(left)}.")
-        return told
 
-    def _of_rollbacks(self, used: Path) -> list[str]:
+    def hand_over(self, result: Result) -> Result:
+        """Add the warnings that any replay may have, and keep the result in the job's folder."""
+        folder = Path(result.job_dir)
+        used = Path(result.checkpoint)
+        warnings = []
+        if used != self.checkpoint:
+            warnings.append(
+                f"This result is of {used.name}, whose job an earlier call began. "
+                f"Call again for the newer {self.checkpoint.name}."
+            )
+        warnings += [*(result.warnings or ()), *self._rollback_warnings(used), *self._env_warnings(folder, used)]
+        result = replace(result, warnings=warnings)
+        supervisor.write_json(folder / _RESULT, **dump(result))
+        return result
+
+    def _env_warnings(self, folder: Path, used: Path) -> list[str]:
+        """Say how the env differs from the one that the checkpoint was trained in.
+
+        The job of a built-in robot task reports on the settings that it knows itself.
+        """
+        conditions = read_record(folder, _CONDITIONS)
+        accounted_for = set(conditions.get("settings", ()))
+        accounted_for |= {word.partition("=")[0].strip() for word in self._request.extra_args}
+        changes = lineage.live_changes(self._source or self.run, used)
+        missing = [
+            knob_text(name, value)
+            for name, value in changes.values.items()
+            if not name.startswith("agent.") and name not in accounted_for
+        ]
+        warnings = list(conditions.get("warnings", ()))
+        if missing:
+            whose = "the checkpoint was trained with" if changes.is_exact else "the run had at its end"
+            warnings.append(
+                f"The env is as it was at the launch, without the live changes that {whose}: {join_names(missing)}."
+            )
+        return warnings
+
+    def _rollback_warnings(self, used: Path) -> list[str]:
         run = self._source or self.run
-        undone = lineage.undone_checkpoints(run, history_of(run, self.context)) if session_of(run) else set()
+        if not run.session_folder():
+            return []
+        history = read_history(run, self._context.settings.cache, self._context.run_worker)
+        undone = lineage.undone_checkpoints(run, history)
         if used in undone:
-            return [f"{used.name} is from a stretch that a rollback undid, so the run did not go on from it."]
-        if self.request.checkpoint in (None, "last", "latest") and (last := run.checkpoints()[-1].path) in undone:
-            return [f"The later {last.name} is passed over: it is from a stretch that a rollback undid."]
+            return [f"{used.name} was saved in iterations that a rollback undid, so the run did not continue from it."]
+        if self._request.checkpoint in MEANS_LAST:
+            last = run.checkpoints()[-1].path
+            if last in undone:
+                return [
+                    f"The later {last.name} was not used, because it was saved in iterations that a rollback undid."
+                ]
         return []
 
-    def _submitted(self, stem: str, asked: dict[str, Any], launch: Callable[[Path, Path], Launch]) -> Path:
-        """The job of the same request whose result nobody has fetched, or else a new one.
-
-        The job reads a copy of the checkpoint: the run may overwrite its own, and `play` writes beside it.
-        """
+    def _find_or_submit(self, kind: str, make_command: MakeCommand) -> Path:
+        """Give the folder of the same request's job whose result nobody has fetched, or else submit a new job."""
+        arguments = dump(replace(self._request, timeout=0, run_name=self.run.name))
+        if self._without:
+            arguments["without"] = list(self._without)
+        fingerprint = hashlib.sha256(ascii(arguments).encode()).hexdigest()[:8]
         for number in count(1):
-            folder = self._top / f"{stem}-{number}"
+            folder = self._jobs_folder / f"{kind}-{fingerprint}-{number}"
             if not folder.exists():
-                copy = folder / "checkpoints" / self.checkpoint.name
-                made = launch(folder, copy)
-                job = self.site.job(folder, made.command, made.env, [*made.files, self.checkpoint])
-                with suppress(NameTakenError), new_folder(folder, {**asked, "file": str(self.checkpoint)}, {}):
-                    if str(copy) in made.command:
-                        copy.parent.mkdir()
-                        copy.write_bytes(self.checkpoint.read_bytes())
-                    self.site.submit(job, self.context.tick)
+                self._submit(folder, arguments, make_command)
             if not ((folder / _RESULT).exists() or (folder / state.STOP).exists()):
-                return folder
-        raise AssertionError
+                break
+        return folder
+
+    def _submit(self, folder: Path, arguments: dict[str, Any], make_command: MakeCommand) -> None:
+        """The job reads a copy of the checkpoint: the run may overwrite its own, and `play` writes files beside it."""
+        copy = folder / "checkpoints" / self.checkpoint.name
+        command = make_command(folder, copy)
+        job = command.to_job(self.environment, folder, [self.checkpoint])
+        with suppress(NameTakenError), new_folder(folder, {**arguments, "file": str(self.checkpoint)}, {}):
+            if str(copy) in command.words:
+                copy.parent.mkdir()
+                copy.write_bytes(self.checkpoint.read_bytes())
+            self.environment.submit(job, self._context.tick)
+
+
+def _checkpoint_used(folder: Path) -> Path:
+    return Path(read_record(folder, RECORD)["file"])

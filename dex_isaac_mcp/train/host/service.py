@@ -10,7 +10,7 @@ from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
 from dex_isaac_mcp.runners.registry import runner_of
-from dex_isaac_mcp.train.host.runs import output, state
+from dex_isaac_mcp.train.host.runs import output, progress, state
 from dex_isaac_mcp.train.host.runs.state import JobStatus, MachineFailedError
 from dex_isaac_mcp.train.host.runs.store import RECORD, Run, Store
 from dex_isaac_mcp.train.tools.runs import (
@@ -69,7 +69,7 @@ class Runs:
                     status = self.job_status(run)
                 except (DockerError, SlurmError) as error:
                     unreachable[runner] = f"{error.message}, so the state of its unfinished runs is not known."
-            rows.append(state.row_of(run, status))
+            rows.append(progress.run_row(run, status))
         return RunList(rows, warnings=list(unreachable.values()))
 
     def find(self, name: str) -> Run:
@@ -142,7 +142,7 @@ class Runs:
 
     def output(self, run: Run, lines: int) -> str:
         """Read the last lines that a run's job printed."""
-        return output.readable_tail(run.require_folder("has no output here") / supervisor.LOG, lines)
+        return output.readable_tail(run.require_folder("has no output to read here") / supervisor.LOG, lines)
 
     def checkpoints(self, run: Run) -> list[CheckpointRow]:
         """List a run's checkpoints in the order of their steps."""
@@ -164,7 +164,7 @@ class Runs:
         """Read all the scalars that a run has logged."""
         from dex_isaac_mcp.train.host.metrics.history import read_history
 
-        return read_history(run, self._settings.cache, Context(self._call).ask)
+        return read_history(run, self._settings.cache, Context(self._call).run_worker)
 
     def saved_parameters(self, run: Run) -> dict[str, str]:
         """Read the configuration that a run's trainer saved, as dotted keys with their values as text."""
@@ -196,6 +196,12 @@ class Runs:
         from dex_isaac_mcp.train.host.replay_jobs import record_clip
 
         return record_clip(request, self._call, without)
+
+    def play_live(self, request: "Play") -> int:
+        """Show a checkpoint in a browser, in the foreground until Ctrl-C. Give the exit status of the process."""
+        from dex_isaac_mcp.train.host.replay_jobs import serve_live_view
+
+        return serve_live_view(request, self._call)
 
     def fail_if_stalled(self, job: "Unfinished") -> None:
         """Stop an unfinished evaluation or clip that has stalled, and raise `MachineFailedError` for it."""

@@ -1,4 +1,4 @@
-"""train_start: everything is checked before the run's folder is made."""
+"""Checks a request to start a run, and submits its job. Everything is checked before the run's folder is made."""
 
 import json
 import re
@@ -7,294 +7,347 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from dex_isaac_mcp import __version__
 from dex_isaac_mcp.config.curriculum import TERRAIN, read_plan
+from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.errors import BadArgumentError, short_repr
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.runners import supervisor
+from dex_isaac_mcp.runners.base import Job
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
-from dex_isaac_mcp.settings import LAUNCH
-from dex_isaac_mcp.train.host.built_in import BuiltIn
+from dex_isaac_mcp.settings import Settings
+from dex_isaac_mcp.train.host.overrides import knob_text
 from dex_isaac_mcp.train.host.runs import layouts, sessions
-from dex_isaac_mcp.train.host.runs.carried import knobs_of
 from dex_isaac_mcp.train.host.runs.checkpoints import find_checkpoint
 from dex_isaac_mcp.train.host.runs.creation import NameTakenError, new_folder
 from dex_isaac_mcp.train.host.runs.provenance import git_state
-from dex_isaac_mcp.train.host.runs.resuming import Resumption, resumption
-from dex_isaac_mcp.train.host.runs.saved_config import saved_config
-from dex_isaac_mcp.train.host.runs.store import NAME, Run, Store
-from dex_isaac_mcp.train.host.trainers import distributed, profiles
-from dex_isaac_mcp.train.host.trainers.choice import (
-    Choice,
+from dex_isaac_mcp.train.host.runs.resuming import Resumption, prepare_resume
+from dex_isaac_mcp.train.host.runs.saved_config import read_saved_config
+from dex_isaac_mcp.train.host.runs.store import GIT_DIFF, NAME, ROBOT, Run, Store
+from dex_isaac_mcp.train.host.trainers import distributed
+from dex_isaac_mcp.train.host.trainers.base import JobCommand, Trainer, TrainingJob
+from dex_isaac_mcp.train.host.trainers.choice import choose_trainer
+from dex_isaac_mcp.train.host.trainers.job_environment import (
+    Inventory,
+    JobEnvironment,
     choose_environment,
-    choose_trainer,
-    on_what_there_is,
-    trainer_python,
+    with_task_module,
 )
-from dex_isaac_mcp.train.host.trainers.job_environment import JobEnvironment
-from dex_isaac_mcp.train.host.trainers.modules import with_module_of
-from dex_isaac_mcp.train.tools.runs import Resumed, Start, Started
+from dex_isaac_mcp.train.host.trainers.libraries import Library
+from dex_isaac_mcp.train.host.trainers.registry import OWN_SCRIPT, trainer_named
+from dex_isaac_mcp.train.host.trainers.task_setup import TaskSetup, set_up_built_in_task
+from dex_isaac_mcp.train.tools.runs import Start, Started
 
 
-class CheckedStart(NamedTuple):
+@frozen
+class CheckedStart:
     """A request to start a run that has passed every check, with its defaults filled in.
 
-    Other features use `request`, `warnings` and the properties. The other fields are for submitting the job.
+    Attributes:
+        environment: Where its job would run.
+        setup: What is known of its task beforehand.
+        opening: The curriculum or the live changes that the run's live session is to begin with.
     """
 
     request: Start
-    site: JobEnvironment
-    choice: Choice
-    built_in: BuiltIn
-    opening: dict[str, bytes]
     warnings: list[str]
-    resumed: Resumption | None
+    trainer: Trainer
+    environment: JobEnvironment
+    inventory: Inventory
+    setup: TaskSetup
+    opening: mailbox.Record
+    resumption: Resumption | None
 
     @property
     def profile(self) -> str:
         """The name of the trainer that would run it."""
-        return self.choice.profile
+        return self.trainer.name
 
     @property
     def robot_config(self) -> dict[str, Any] | None:
         """The robot JSON that a built-in robot task would train on, with its model's absolute path as `usd`."""
-        return self.built_in.robot.config if self.built_in.robot else None
+        return self.setup.robot.config if self.setup.robot else None
 
     @property
     def episode_metrics(self) -> list[str]:
         """All the metrics that an episode of the task gives. Empty where they are not known beforehand."""
-        return self.built_in.metrics
+        return list(self.setup.metrics)
 
     @property
     def has_user_code(self) -> bool:
         """Whether the task may be defined by code that the user edits."""
-        return self.profile != "builtin" or ":" in self.request.task
+        return self.trainer.has_user_code(self.request.task)
 
     @property
     def can_audit(self) -> bool:
         """Whether `Runs.start_audit` can play this trainer's env."""
-        return self.profile not in ("script", "mjlab")
+        return self.trainer.can_audit
 
+    @property
+    def site(self) -> JobEnvironment:
+        """The former name of `environment`, which the experiment loop still uses."""
+        return self.environment
 
-def start_run(request: Start, call: Call) -> Started:
-    checked, store = check_start(request, call), Store(call.settings)
-    for name in _names(checked.request, store):
-        with suppress(NameTakenError):
-            return _submit(checked._replace(request=replace(checked.request, run_name=name)), store, Context(call))
-    raise _taken(str(request.run_name))
+    @property
+    def built_in(self) -> TaskSetup:
+        """The former name of `setup`, which the experiment loop still uses."""
+        return self.setup
 
 
 def check_start(request: Start, call: Call) -> CheckedStart:
-    settings, store, context = call.settings, Store(call.settings), Context(call)
-    if resumed := (resumption(request, store) if request.resume else None):
-        request, settings = resumed.request, resumed.settings
-    settings = with_module_of(request.task, settings)
+    """Refuse a request that cannot run. Otherwise choose its trainer and fill in its defaults."""
+    settings = call.settings
+    store = Store(settings)
+    context = Context(call)
+    resumption = prepare_resume(request, store) if request.resume else None
+    if resumption:
+        request = resumption.request
+        settings = resumption.settings
+    settings = with_task_module(request.task, settings)
     _check_names(request, store)
-    parent, opening = None, _opening_file(resumed.opening if resumed else _opening(request, call))
-    if resumed:
-        parent = resumed.run
+    opening = resumption.opening if resumption else _requested_opening(request, call.settings)
+
+    parent = None  # The run whose checkpoint this one begins from.
+    if resumption:
+        parent = resumption.run
     elif request.checkpoint:
         path, parent = find_checkpoint(request.checkpoint, store)
         request = replace(request, checkpoint=str(path))
     elif request.fine_tune:
-        raise BadArgumentError("there is nothing to fine-tune", "Give a `checkpoint`.")
+        raise BadArgumentError("there is nothing to fine-tune", "Give a `checkpoint` to begin from.")
     library = layouts.library_of(Path(request.checkpoint)) if request.checkpoint else None
-    profile = request.profile or settings.train.profile or ("script" if settings.train.script else None)
-    engine = request.engine or ("isaac" if settings.engine == "isaac" and not profile else None)
-    wants_isaac = engine == "isaac" or profile in ("skrl", "rsl_rl")
-    site = choose_environment(settings, request.runner, wants_isaac, request.device, request.sbatch_args)
-    built_in = BuiltIn(request, site, parent, context)
-    choice = choose_trainer(request.task, profile, engine, library, site, context.tick, built_in.check)
-    sizes = _sizes(request, parent) if request.checkpoint else []  # Before the defaults are filled in.
-    if choice.profile == "builtin":
-        request, site = built_in.request, replace(site, device=site.device or "cpu")
-    elif choice.profile != "script":
-        site = on_what_there_is(site)
-    _check_fit(request, choice, library)
-    if choice.found.isaaclab == 2 and choice.profile != "builtin":
+
+    requested = _requested_trainer(request, settings)
+    engine = request.engine
+    if not engine and not requested and settings.engine == "isaac":
+        engine = "isaac"
+    wants_isaac = engine == "isaac" or (requested is not None and requested.engine == "isaac")
+    environment = choose_environment(settings, request.runner, wants_isaac, request.device, request.sbatch_args)
+    check_built_in = partial(set_up_built_in_task, request, environment, parent, context)
+    choice = choose_trainer(request.task, requested, engine, library, environment, context.tick, check_built_in)
+    trainer = choice.trainer
+    setup = choice.setup or TaskSetup(request)
+    environment = trainer.with_default_device(environment)
+    _check_trainer_fits(request, trainer, library)
+    if trainer.package and choice.inventory.isaaclab == 2:
         settings.require_licence()
-    warnings = [*built_in.warnings, *(resumed.warnings if resumed else _forgotten(request, parent, sizes))]
-    warnings += distributed.check(request, choice.profile, site, bool(opening))
-    if opening and choice.profile == "script":
+
+    warnings = list(setup.warnings)
+    if resumption:
+        warnings += resumption.warnings
+    elif request.checkpoint:
+        warnings += _left_behind_warnings(request, setup.request, parent)
+    warnings += distributed.check(setup.request, trainer, environment, is_steered=bool(opening))
+    if opening and not trainer.is_always_steerable:
         warnings.append(
             "Your script follows a curriculum or another run's live changes only if it calls dex_isaac_mcp.wrap."
         )
-    return CheckedStart(request, site, choice, built_in, opening, warnings, resumed)
+    return CheckedStart(setup.request, warnings, trainer, environment, choice.inventory, setup, opening, resumption)
+
+
+def start_run(request: Start, call: Call) -> Started:
+    """Check a request and submit its job. If another process takes a generated name first, try the next."""
+    checked = check_start(request, call)
+    store = Store(call.settings)
+    for name in _candidate_names(checked.request, store):
+        with suppress(NameTakenError):
+            return _submit(replace(checked, request=replace(checked.request, run_name=name)), store, Context(call))
+    raise _name_taken(str(request.run_name))
 
 
 def submit_audit(checked: CheckedStart, result: Path, metric: str, lower_is_better: bool, context: Context) -> None:
-    request, site, (profile, found), built_in, *_ = checked
-    folder, robot = result.parent, checked.robot_config
+    """Submit the job that `Runs.start_audit` describes."""
+    folder = result.parent
     if folder.exists():
         return
-    flags = ["--audit", str(result), f"--metric={metric}", *["--lower"] * lower_is_better]
-    files = {"robot.json": json.dumps(robot).encode()} if robot else {}
-    with suppress(NameTakenError), new_folder(folder, {"task": request.task}, files):
-        if profile == "builtin":
-            flags += ["--task", request.task, *["--robot", str(folder / "robot.json")] * bool(robot)]
-            command = [trainer_python(site, found), str(LAUNCH), "train.ppo.audit", *flags, "--", *request.extra_args]
-            job = replace(site, device="cpu").job(folder, command, files=built_in.files)
-        else:
-            command = profiles.stock_command(site, found, profile, "train", request.task, flags)
-            command += ["--num_envs", "64", "--seed", "0", *request.extra_args, *profiles.hydra_args(site).split()]
-            if found.isaaclab == 3:  # It makes a run's folder in ./logs before it makes the env.
-                train = site.settings.train._replace(workdir=folder)
-                site = replace(site, settings=replace(site.settings, train=train))
-            job = site.job(folder, command)
-        checked.site.submit(job, context.tick)
+    flags = ["--audit", str(result), f"--metric={metric}"]
+    if lower_is_better:
+        flags.append("--lower")
+    with suppress(NameTakenError), new_folder(folder, {"task": checked.request.task}, _robot_file(checked)):
+        command = checked.trainer.audit_command(_training_job(checked, folder), flags)
+        checked.environment.submit(command.to_job(checked.environment, folder), context.tick)
 
 
 def _check_names(request: Start, store: Store) -> None:
     if not request.task:
-        raise BadArgumentError("`task` is missing", "Give one that train_tasks lists, or a run's name as `resume`.")
+        raise BadArgumentError("`task` is missing", "Give a task that train_tasks lists, or a run's name as `resume`.")
     if request.task.startswith("-") or not request.task.strip():
-        raise BadArgumentError(f"{short_repr(request.task)} is no task", "train_tasks lists them.")
+        raise BadArgumentError(f"{short_repr(request.task)} cannot be a task's name", "train_tasks lists the tasks.")
     if request.run_name is None:
         return
     if not NAME.fullmatch(request.run_name):
         hint = "Use up to 100 of the ASCII letters, digits, _ . and -, and begin with a letter or a digit."
         raise BadArgumentError(f"{short_repr(request.run_name)} cannot be a run's name", hint)
     if store.is_taken(request.run_name):
-        raise _taken(request.run_name)
+        raise _name_taken(request.run_name)
 
 
-def _opening(request: Start, call: Call) -> mailbox.Record:
-    """What `wrap` begins by. It has their content, since the job may not see the files that it is from."""
-    if not (request.curriculum or request.replay):
-        return {}
-    if request.curriculum and request.replay:
-        raise BadArgumentError("a replay has the changes of its run's curriculum in it", "Give one of the two.")
-    if request.replay:
-        return {"replay": mailbox.interventions(sessions.find(request.replay, call.settings).folder)}
-    return {"curriculum": dump(read_plan(str(request.curriculum)) or TERRAIN)}
-
-
-def _opening_file(opening: mailbox.Record) -> dict[str, bytes]:
-    if not opening:
-        return {}
-    return {mailbox.OPENING: json.dumps({"version": mailbox.FORMAT_VERSION, **opening}, indent=1).encode()}
-
-
-def _taken(name: str) -> BadArgumentError:
-    hint = f"Choose another, or leave run_name out. To go on with that run, give resume={name!r}."
+def _name_taken(name: str) -> BadArgumentError:
+    hint = f"Choose another name, or leave run_name out. To continue that run, give resume={name!r}."
     return BadArgumentError(f"the run name {name!r} is taken", hint)
 
 
-def _check_fit(request: Start, choice: Choice, library: str | None) -> None:
-    profile = choice.profile
-    if request.robot and profile != "builtin":
-        raise BadArgumentError(f"the {profile} profile brings its own robot", "Leave `robot` out.")
-    if library and library != {"builtin": "skrl", "mjlab": "rsl_rl", "script": library}.get(profile, profile):
-        hint = "Give a checkpoint of the same library, or change `profile`."
-        raise BadArgumentError(f"the checkpoint is {library}'s, and the profile is {profile}", hint)
+def _requested_trainer(request: Start, settings: Settings) -> Trainer | None:
+    if profile := request.profile or settings.train.profile:
+        return trainer_named(profile)
+    return OWN_SCRIPT if settings.train.script else None
 
 
-def _forgotten(request: Start, parent: Run | None, sizes: list[str]) -> list[str]:
-    """What the checkpoint's run had, and a start from the checkpoint alone does not."""
-    earlier = [*sizes, *(parent.record.get("extra_args", []) if parent else [])]
-    changed = parent.steering().get("changed", {}) if parent else {}
-    earlier = [*earlier, *(f"{name}={json.dumps(value, separators=(',', ':'))}" for name, value in changed.items())]
-    keys = {word.partition("=")[0] for word in request.extra_args}
-    if dropped := [word for word in earlier if "=" in word and word.partition("=")[0] not in keys]:
-        advice = f" To go on with all as it was, give resume={parent.name!r}." if parent else ""
-        return [f"The checkpoint was trained with {' '.join(dropped)}, which this run does not repeat.{advice}"]
-    return []
+def _requested_opening(request: Start, settings: Settings) -> mailbox.Record:
+    """Read the curriculum or the changes to replay now, because the job may not see the files that they are in."""
+    if request.curriculum and request.replay:
+        hint = "A replay already repeats the changes that its run's curriculum made. Give only one of the two."
+        raise BadArgumentError("`curriculum` and `replay` cannot be given together", hint)
+    if request.replay:
+        return {"replay": mailbox.interventions(sessions.find(request.replay, settings).folder)}
+    if request.curriculum:
+        return {"curriculum": dump(read_plan(request.curriculum) or TERRAIN)}
+    return {}
 
 
-def _sizes(request: Start, parent: Run | None) -> list[str]:
-    """The earlier run's num_envs and seed, where this one leaves them to a default that may be another."""
-    names = [name for name in ("num_envs", "seed") if getattr(request, name) is None]
+def _check_trainer_fits(request: Start, trainer: Trainer, library: Library | None) -> None:
+    """`library` is the one that wrote the checkpoint to be loaded."""
+    if request.robot and not trainer.takes_robot:
+        raise BadArgumentError(f"each task of the {trainer.name} profile brings its own robot", "Leave `robot` out.")
+    if library and trainer.library not in (None, library):
+        message = f"the checkpoint is {library.name}'s, so the {trainer.name} profile cannot load it"
+        raise BadArgumentError(message, "Give a checkpoint of the profile's own library, or change `profile`.")
+
+
+def _left_behind_warnings(given: Start, filled: Start, parent: Run | None) -> list[str]:
+    """Name what the checkpoint's run had and a start from the checkpoint alone does not.
+
+    Args:
+        given: The request before its defaults were filled in.
+        filled: The request after that.
+    """
+    earlier = _earlier_num_envs_and_seed(given, parent)
+    if parent:
+        earlier += parent.record.get("extra_args", [])
+        earlier += [knob_text(name, value) for name, value in parent.steering().get("changed", {}).items()]
+    overridden = {word.partition("=")[0] for word in filled.extra_args}
+    dropped = [word for word in earlier if "=" in word and word.partition("=")[0] not in overridden]
+    if not dropped:
+        return []
+    warning = f"The checkpoint was trained with {' '.join(dropped)}, which this run does not repeat."
+    if parent:
+        warning += f" To continue that run with all its settings, give resume={parent.name!r}."
+    return [warning]
+
+
+def _earlier_num_envs_and_seed(request: Start, parent: Run | None) -> list[str]:
+    """Write the checkpoint's num_envs and seed as KEY=VALUE, where the request leaves them to a default."""
     if parent and parent.record.get("task", "").casefold() == request.task.casefold():
         earlier = dict(parent.record)
-        if earlier.get("profile") == "builtin" and earlier.get("seed") == profiles.BUILT_IN_SEED:
-            del earlier["seed"]
+        if earlier.get("seed") == parent.trainer.default_seed:
+            earlier["seed"] = None
     else:
         folder = Path(str(request.checkpoint)).parent
-        log_dir = (parent and parent.log_dir) or (folder.parent if folder.name == "checkpoints" else folder)
-        earlier = saved_config(log_dir)._asdict()
-    return [f"{name}={earlier[name]}" for name in names if earlier.get(name) is not None]
+        log_dir = folder.parent if folder.name == "checkpoints" else folder
+        earlier = read_saved_config(parent.log_dir if parent and parent.log_dir else log_dir)._asdict()
+    left_out = [name for name in ("num_envs", "seed") if getattr(request, name) is None]
+    return [f"{name}={earlier[name]}" for name in left_out if earlier.get(name) is not None]
 
 
-def _names(request: Start, store: Store) -> Iterator[str]:
+def _candidate_names(request: Start, store: Store) -> Iterator[str]:
+    """Give the name that was asked for; or else names made from the task and the time, without end."""
     if request.run_name:
         yield request.run_name
         return
     task = re.sub(r"[^A-Za-z0-9]+", "-", request.task.rpartition(":")[2]).strip("-").lower()[:60] or "run"
     stem = f"{task}-{time.strftime('%m%d-%H%M%S')}"
-    yield from (name for n in count(1) if not store.is_taken(name := f"{stem}-{n}" if n > 1 else stem))
+    for number in count(1):
+        name = stem if number == 1 else f"{stem}-{number}"
+        if not store.is_taken(name):
+            yield name
+
+
+def _training_job(checked: CheckedStart, folder: Path) -> TrainingJob:
+    return TrainingJob(
+        checked.request,
+        checked.environment,
+        checked.inventory,
+        folder,
+        robot_file=folder / ROBOT if checked.setup.robot else None,
+        robot_model_files=checked.setup.robot_model_files,
+        steps_before=checked.resumption.steps_before if checked.resumption else 0,
+    )
+
+
+def _robot_file(checked: CheckedStart) -> dict[str, bytes]:
+    config = checked.robot_config
+    return {ROBOT: json.dumps(config, indent=1).encode()} if config else {}
 
 
 def _submit(checked: CheckedStart, store: Store, context: Context) -> Started:
-    request, site, choice, built_in, opening, warnings, resumed = checked
-    env_steps = resumed.env_steps if resumed else 0
-    folder, robot = store.runs_dir / str(request.run_name), built_in.robot
-    files = dict(opening)
-    if choice.profile == "builtin":
-        files |= {"robot.json": json.dumps(robot.config, indent=1).encode()} if robot else {}
-        own = replace(request, robot=robot and str(folder / "robot.json"))
-        launch = replace(profiles.built_in(own, site, trainer_python(site, choice.found), folder), files=built_in.files)
-    elif choice.profile == "script":
-        launch = profiles.own_script(request, site)
-    elif choice.profile == "mjlab":
-        launch = profiles.mjlab(request, site)
-    else:
-        launch = profiles.isaac_lab(request, site, choice.found, choice.profile, env_steps)
-    reads = [*launch.files, *([Path(request.checkpoint)] if request.checkpoint else [])]
-    site, words = distributed.spread(request, site, launch.command)
-    job = distributed.on_each_node(request, site.job(folder, words, {"WANDB_DIR": str(folder), **launch.env}, reads))
-    folders = [path.parent for path in launch.files if choice.profile == "script"]
-    folders += [robot.folder] if robot and robot.folder else []
-    git, diff = git_state([*folders, *[site.workdir] * bool(site.settings.train.workdir), Path.cwd()])
-    python = "python" if site.in_container else sys.executable
-    command = [python if word == supervisor.PYTHON else word for word in job.command]
-    record: dict[str, Any] = {
-        **vars(request),
-        "profile": choice.profile,
-        "runner": site.runner_name,
-        "device": site.device,
-        "robot": robot and robot.origin,
-        "command": command,
-        "workdir": str(site.workdir),
-        "named": launch.named,
-        "announces_end": launch.announces_end,
-        "files": list(map(str, launch.files)),
-        "env_steps": env_steps,
+    request = checked.request
+    folder = store.runs_dir / str(request.run_name)
+    command = checked.trainer.train_command(_training_job(checked, folder))
+    environment = distributed.with_nodes(request, checked.environment)
+    words = distributed.node_command(request, command.words)
+    command = replace(command, words=words, env={"WANDB_DIR": str(folder), **command.env})
+    job = command.to_job(environment, folder, [Path(request.checkpoint)] if request.checkpoint else [])
+    job = distributed.on_each_node(request, job)
+
+    git, diff = git_state(_code_folders(checked, command))
+    record = _launch_record(checked, command, job, git)
+    files = _robot_file(checked)
+    if checked.opening:
+        files[mailbox.OPENING] = json.dumps({"version": mailbox.FORMAT_VERSION, **checked.opening}, indent=1).encode()
+    if git:
+        files[GIT_DIFF] = diff
+    with new_folder(folder, record, files):
+        environment.submit(job, context.tick)
+    return Started(
+        run_name=folder.name,
+        container=environment.runner.handle(folder),
+        task=request.task,
+        command=record["command"],
+        logs_dir=str(store.logs),
+        run_dir=str(folder),
+        runner=environment.runner_name,
+        profile=checked.profile,
+        robot=record["robot"],
+        resumed=checked.resumption.summary() if checked.resumption else None,
+        warnings=checked.warnings,
+    )
+
+
+def _code_folders(checked: CheckedStart, command: JobCommand) -> list[Path]:
+    """List where to look for the git repository that the run's code is in, the likeliest first."""
+    folders = list(command.code_folders)
+    robot = checked.setup.robot
+    if robot and robot.folder:
+        folders.append(robot.folder)
+    if checked.environment.settings.train.workdir:
+        folders.append(checked.environment.workdir)
+    return [*folders, Path.cwd()]
+
+
+def _launch_record(checked: CheckedStart, command: JobCommand, job: Job, git: dict[str, Any] | None) -> dict[str, Any]:
+    """Make the content of launch.json. Its `env_steps` are those that each env had taken before this run."""
+    environment = checked.environment
+    python = "python" if environment.in_container else sys.executable
+    return {
+        **vars(checked.request),
+        "profile": checked.profile,
+        "runner": environment.runner_name,
+        "device": environment.device,
+        "robot": checked.setup.robot.origin if checked.setup.robot else None,
+        "command": [python if word == supervisor.PYTHON else word for word in job.command],
+        "workdir": str(environment.workdir),
+        "named": command.has_run_name,
+        "announces_end": command.announces_end,
+        "files": [str(file) for file in command.files],
+        "env_steps": checked.resumption.steps_before if checked.resumption else 0,
         "git": git,
         "release": __version__,
-        "settings": site.settings.recorded(),
+        "settings": environment.settings.recorded(),
     }
-    with new_folder(folder, record, files | ({"git.diff": diff} if git else {})):
-        site.submit(job, context.tick)
-    handle, logs = site.runner.handle(folder), str(store.logs)
-    return Started(
-        folder.name,
-        handle,
-        request.task,
-        command,
-        logs,
-        str(folder),
-        site.runner_name,
-        choice.profile,
-        robot=record["robot"],
-        resumed=_told(resumed) if resumed else None,
-        warnings=warnings,
-    )
-
-
-def _told(resumed: Resumption) -> Resumed:
-    request, opening = resumed.request, resumed.opening
-    return Resumed(
-        resumed.run.name,
-        str(request.checkpoint),
-        request.num_envs,
-        request.seed,
-        request.max_iterations,
-        knobs_of(opening.get("replay", ())),
-        stage=opening.get("stage", {}).get("name"),
-    )

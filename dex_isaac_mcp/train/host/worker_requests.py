@@ -1,6 +1,7 @@
 """What the host asks of the training feature's workers, and what they answer."""
 
 from collections.abc import Sequence
+from dataclasses import field
 
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.runners.worker_request import WorkerRequest
@@ -86,3 +87,81 @@ class DrawPlot(WorkerRequest[None]):
     title: str
     panels: Sequence[Panel]
     path: str
+
+
+@frozen
+class ReadWandbRun(WorkerRequest[None]):
+    """Read a W&B run's scalars into the metrics digest at `digest_path`.
+
+    Attributes:
+        source: The path of an offline run's .wandb file; or, with `is_online`, ENTITY/PROJECT/RUN_ID.
+    """
+
+    handler = "train.wandb_history:read_wandb_run"
+    activity = "reading the W&B run"
+
+    source: str
+    is_online: bool
+    digest_path: str
+
+
+@frozen
+class BuiltInTasks:
+    """The built-in trainer's tasks. `overrides` maps KEY=DEFAULT to its meaning, for a task that was named in full."""
+
+    names: list[str]
+    overrides: dict[str, str]
+    notes: list[str]
+
+
+@frozen
+class ListBuiltInTasks(WorkerRequest[BuiltInTasks]):
+    """List every task that the built-in trainer can make, and describe those whose names contain `match`."""
+
+    handler = "train.ppo.list_tasks:list_tasks"
+    activity = "listing the built-in trainer's tasks"
+
+    match: str
+
+
+@frozen
+class CheckedTask:
+    """What making one env of a task found. For a Gymnasium task, all but `task` are empty.
+
+    Attributes:
+        task: The task's name, in its proper letter case.
+        files: Those that the robot's model consists of.
+        gains: The robot's gains, by name, in the form that the daemon's status gives them.
+        metrics: All that an episode gives.
+    """
+
+    task: str
+    files: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    gains: dict[str, object] = field(default_factory=dict)
+    metrics: Sequence[str] = ()
+
+
+@frozen
+class CheckTask(WorkerRequest[CheckedTask]):
+    """Make one env of a built-in task as its job would, and raise what the job would raise.
+
+    Attributes:
+        robot: The robot JSON, for a robot task.
+        robot_origin: Where a robot that the user did not name came from, to be said in an error.
+        device: The device to look for, where the job will run on this machine.
+        is_job_python: Whether the job will run under the worker's own Python. Only then are torch, the device and the
+            checkpoint checked.
+    """
+
+    handler = "train.ppo.check_task:check_task"
+    activity = "checking the task"
+
+    task: str
+    overrides: Sequence[str]
+    robot: dict[str, object] | None
+    robot_origin: str | None
+    num_envs: int | None
+    checkpoint: str | None
+    device: str | None
+    is_job_python: bool

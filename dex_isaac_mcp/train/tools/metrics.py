@@ -1,92 +1,140 @@
-"""Reading, plotting and comparing what runs have logged."""
+"""The tools that read, plot and compare what runs have logged."""
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.core.command import Command
 from dex_isaac_mcp.core.estimates import TREND_HELP, Trend
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import arg, out
-from dex_isaac_mcp.train.tools.runs import Point, RunCommand
+from dex_isaac_mcp.train.tools.runs import STEP_UNIT, Point, RunCommand
 
 
 @frozen
-class Tags:
+class MetricTags:
+    """The names of the metrics that a run has logged."""
+
     run_name: str
-    tags: list[str]
+    tags: list[str] = out("The name of every metric that the run has logged.")
     warnings: list[str] | None = out(optional=True)
 
 
 @frozen
-class Attempt:
+class StepRange:
+    """A part of a metric's log."""
+
     first_step: int
     last_step: int
-    points: int
+    points: int = out("How many points it has.")
 
 
 @frozen
-class Points:
+class MetricPoints:
+    """The curve of one metric."""
+
     run_name: str
-    tag: str
+    tag: str = out("The metric's full name.")
     points: list[Point]
-    total_points: int
-    attempts: list[Attempt] | None = out("Where steps went back, as after a restart.", optional=True)
-    rolled_back: list[Attempt] | None = out("Stretches that a rollback undid, which are left out.", optional=True)
+    total_points: int = out("How many points the curve has before it is thinned to `max_points`.")
+    attempts: list[StepRange] | None = out(
+        "Where the logged steps go back, as after a restart: the steps that each attempt covers.", optional=True
+    )
+    rolled_back: list[StepRange] | None = out("The steps that a rollback undid, which are left out.", optional=True)
     warnings: list[str] | None = out(optional=True)
 
 
 @frozen
-class GetMetrics(RunCommand, tool="train_metrics", host=True, result=Tags | Points, effect="read"):
-    """A run's tags, or one tag's points with spikes kept. Also reads wandb:ENTITY/PROJECT/ID."""
+class GetMetrics(RunCommand, tool="train_metrics", host=True, result=MetricTags | MetricPoints, effect="read"):
+    """List the metrics that a training run has logged, or give the points of one of them.
 
-    tag: str | None = arg('Or "reward".', None)
-    max_points: int = arg("At most.", 200, low=1, high=limits.POINTS)
+    It reads TensorBoard events and offline W&B runs. A `run_name` of the form wandb:ENTITY/PROJECT/ID reads a run from
+    W&B's servers. For a picture and trends, use train_plot.
+    """
+
+    tag: str | None = arg(
+        "The metric to read: a tag, or a short name such as `reward` or `success`. Leave it out to list the tags.", None
+    )
+    max_points: int = arg(
+        "The most points to give. A longer curve is thinned to its ends and to the highest and lowest point of each "
+        "part, so spikes are kept, and the points should not be averaged.",
+        200,
+        low=1,
+        high=limits.POINTS,
+    )
     attempt: int | None = arg(
-        "One restart alone, from 1, as logged: with what was rolled back.", None, low=1, high=10**6
+        "Read one attempt exactly as it was logged, including what a rollback undid. The first start is 1, and each "
+        "restart adds one. By default, later attempts replace the steps that they repeat.",
+        None,
+        low=1,
+        high=10**6,
     )
 
 
 @frozen
-class Curve:
+class CurveSummary:
+    """The figures of one plotted curve. Points that a rollback undid count in none of them."""
+
     run_name: str
     tag: str
-    points: int
-    last_step: int
-    final: float | None = out("The mean of the last tenth of the points. Those that were rolled back do not count.")
-    min: float | None
-    max: float | None
+    points: int = out("How many points the curve has, without those that a rollback undid.")
+    last_step: int = out(f"The step of its last point, {STEP_UNIT}.")
+    final: float | None = out("The mean of the last tenth of the points. Null if one of those is NaN or infinite.")
+    min: float | None = out("The lowest finite value.")
+    max: float | None = out("The highest finite value.")
     trend: Trend = out(TREND_HELP)
-    recent_trend: Trend = out("Of the last third.")
+    recent_trend: Trend = out("The trend of the last third of the points.")
 
 
 @frozen
-class Plotted:
-    path: str
-    curves: list[Curve]
+class RunPlot:
+    """A plot of training curves."""
+
+    path: str = out("The PNG file.")
+    curves: list[CurveSummary]
     warnings: list[str] | None = out(optional=True)
-    png_base64: str | None = out("An MCP client gets an image instead.", optional=True)
+    png_base64: str | None = out("The PNG itself. An MCP client gets an image instead.", optional=True)
 
 
 @frozen
-class Plot(RunCommand, tool="train_plot", host=True, result=Plotted, effect="read"):
-    """Plot a run's metrics, with their trends."""
+class Plot(RunCommand, tool="train_plot", host=True, result=RunPlot, effect="read"):
+    """Plot a training run's metrics, with each curve's final value and trend, to see whether it is still learning."""
 
-    tags: tuple[str, ...] = arg("Tags or patterns such as Loss*. Default: the main ones.", (), most=limits.PANELS)
+    tags: tuple[str, ...] = arg(
+        "The metrics to plot, one panel each: tags, short names such as `reward`, or patterns such as `Loss*`. By "
+        "default, the reward, success rate, episode length, losses and exploration noise, as far as they are logged.",
+        (),
+        most=limits.PANELS,
+    )
 
 
 @frozen
 class Difference:
+    """A parameter that is not the same in all the compared runs."""
+
     key: str
-    values: list[str | None] = out("By run; null where a run lacks the key.")
+    values: list[str | None] = out(
+        "Its value in each run, in the order of `run_names`. Null where a run lacks the key."
+    )
 
 
 @frozen
-class Comparison(Plotted):
-    verdict: str
-    differences: list[Difference] = out("In the launch and in the saved parameters.")
+class RunComparison(RunPlot):
+    """One metric of several runs, and what differs between them."""
+
+    verdict: str = out("The runs ranked by their final values, or why they cannot fairly be ranked.")
+    differences: list[Difference] = out(
+        "What differs in the launch arguments, live changes, git state and saved parameters. Up to 40 are listed."
+    )
 
 
 @frozen
-class Compare(Command, tool="train_compare", host=True, result=Comparison, effect="read"):
-    """Compare runs: curves, trends, and the parameters that differ."""
+class Compare(Command, tool="train_compare", host=True, result=RunComparison, effect="read"):
+    """Compare training runs: plot one metric of each together, rank them, and list the parameters that differ.
 
-    run_names: tuple[str, ...] = arg("From train_list.", fewest=2, most=limits.COMPARED_RUNS)
-    tag: str | None = arg("Default: the reward.", None)
+    Runs of different tasks or libraries are not ranked, and nor are reward curves whose weights differ.
+    """
+
+    run_names: tuple[str, ...] = arg(
+        "The names of the runs to compare, as train_list gives them.", fewest=2, most=limits.COMPARED_RUNS
+    )
+    tag: str | None = arg(
+        "The metric to compare: a tag, or a short name such as `success`. By default, the episode reward.", None
+    )

@@ -1,4 +1,4 @@
-"""Scoring and watching a checkpoint."""
+"""The tools that score a checkpoint and record it."""
 
 from typing import Literal
 
@@ -9,32 +9,65 @@ from dex_isaac_mcp.core.schema import arg, out
 from dex_isaac_mcp.settings import RunnerName
 from dex_isaac_mcp.train.tools.runs import RunCommand
 
+_CHECKPOINT = "The checkpoint file that the job runs."
+_JOB_DIR = "The job's own folder, with its output and the files that it makes."
+
 
 @frozen
-class OfCheckpoint(RunCommand):
-    checkpoint: str | None = arg("Name, step or file. Default: the last.", None, fewest=1, is_path=True)
-    seed: int = arg("Of the episodes.", limits.EVALUATION_SEED, low=0, high=limits.SEED)
-    extra_args: tuple[str, ...] = arg("More overrides.", ())
-    task: str | None = arg("For a run from elsewhere.", None, fewest=1)
-    runner: RunnerName | None = arg("Default: the run's.", None)
-    timeout: float = arg("Seconds; then call again to wait on.", 600, low=0, high=limits.WAIT_SECONDS)
+class CheckpointCommand(RunCommand):
+    """The base of a command that runs a checkpoint in a job."""
+
+    checkpoint: str | None = arg(
+        "Which checkpoint to run: a `name` or `step` from train_checkpoints, a name given to live_checkpoint, `best`, "
+        "or a file. By default, the last one that no rollback undid.",
+        None,
+        fewest=1,
+        is_path=True,
+    )
+    seed: int = arg(
+        "The random seed of the episodes. Keep it the same to test several policies on the same episodes.",
+        limits.EVALUATION_SEED,
+        low=0,
+        high=limits.SEED,
+    )
+    extra_args: tuple[str, ...] = arg(
+        "Overrides to apply after those that the run was launched with, such as env.tolerance=0.02. Your own "
+        "evaluation script gets them as its last arguments.",
+        (),
+    )
+    task: str | None = arg(
+        "The Isaac Lab task to run the checkpoint on. Only a run that train_start did not begin may need it.",
+        None,
+        fewest=1,
+    )
+    runner: RunnerName | None = arg("Where the job runs. By default, where the run was trained.", None)
+    timeout: float = arg(
+        "How long to wait for the job, in seconds. The job goes on after that, and the same call again waits for it.",
+        600,
+        low=0,
+        high=limits.WAIT_SECONDS,
+    )
 
 
 @frozen
 class Unfinished:
+    """A job that was still queued or running when the call's timeout was over."""
+
     state: Literal["pending", "running"]
     run_name: str
-    checkpoint: str
-    job_dir: str
-    note: str
+    checkpoint: str = out(_CHECKPOINT)
+    job_dir: str = out(_JOB_DIR)
+    note: str = out("What the job is doing, and how to wait for it.")
 
 
 @frozen
 class Finished:
+    """What the results of all finished jobs share."""
+
     state: Literal["succeeded"]
     run_name: str
-    checkpoint: str
-    job_dir: str
+    checkpoint: str = out(_CHECKPOINT)
+    job_dir: str = out(_JOB_DIR)
     seed: int
     extra_args: list[str] | None = out(optional=True)
     warnings: list[str] | None = out(optional=True)
@@ -42,30 +75,52 @@ class Finished:
 
 @frozen
 class Evaluation(Finished):
-    episodes: int
-    mean_return: float | None
-    mean_length: float | None = out("In steps.")
-    metrics: dict[str, Estimate]
-    success_rate: float | None = out(optional=True)
+    """A checkpoint's scores."""
+
+    episodes: int = out("How many episodes were scored.")
+    mean_return: float | None = out("The mean of an episode's total reward. Null where it is missing or not finite.")
+    mean_length: float | None = out("The mean length of an episode, in steps of the policy.")
+    metrics: dict[str, Estimate] = out("The mean of each number that the episodes report, with its 95% interval.")
+    success_rate: float | None = out(
+        "The share of episodes that succeeded, if the task defines success.", optional=True
+    )
 
 
 @frozen
-class Evaluate(OfCheckpoint, tool="train_eval", host=True, result=Evaluation | Unfinished, effect="write"):
-    """Score a checkpoint on fresh episodes, with 95% intervals."""
+class Evaluate(CheckpointCommand, tool="train_eval", host=True, result=Evaluation | Unfinished, effect="write"):
+    """Score a trained policy on fresh episodes: its return, episode length, success rate and other metrics.
 
-    episodes: int = arg("How many.", 100, low=1, high=limits.EPISODES)
-    script: str | None = arg("Your own evaluation script.", None, fewest=1, is_path=True)
+    Judge a policy by this, and not by its training curves, which include exploration noise. Each metric has a 95%
+    interval, which covers the luck of the episodes but not of the training seed. The env is as it was at the run's
+    launch, and `warnings` names the live changes that this leaves out.
+    """
+
+    episodes: int = arg("How many episodes to score. More give narrower intervals.", 100, low=1, high=limits.EPISODES)
+    script: str | None = arg(
+        "Your own evaluation script. It is called with --checkpoint, --seed, --episodes and --out, and must write one "
+        "JSON object of numbers per episode to the --out file. Only runs of the built-in trainer, and Isaac Lab's skrl "
+        "and rsl_rl checkpoints, can do without one. Except for runs of the built-in trainer, the default is "
+        "ISAAC_MCP_EVAL_SCRIPT.",
+        None,
+        fewest=1,
+        is_path=True,
+    )
 
 
 @frozen
 class Clip(Finished):
-    path: str = out("The GIF.")
-    seconds: float
-    png_base64: str | None = out("Six of its frames. An MCP client gets an image instead.", optional=True)
+    """A recording of a checkpoint."""
+
+    path: str = out("The GIF file.")
+    seconds: float = out("The length of the clip.")
+    png_base64: str | None = out("A PNG of six of its frames. An MCP client gets an image instead.", optional=True)
 
 
 @frozen
-class Play(OfCheckpoint, tool="train_play", host=True, result=Clip | Unfinished, effect="write"):
-    """Film a checkpoint to a GIF, and show six frames."""
+class Play(CheckpointCommand, tool="train_play", host=True, result=Clip | Unfinished, effect="write"):
+    """Record a trained policy to a GIF, and show six of its frames, to see how it behaves.
 
-    seconds: float = arg("Of the clip.", 6, low=0.1, high=120)
+    It works for runs of the built-in trainer, and for Isaac Lab's skrl and rsl_rl checkpoints.
+    """
+
+    seconds: float = arg("The length of the clip, in seconds.", 6, low=0.1, high=120)

@@ -1,4 +1,4 @@
-"""What has been read of one file so far, kept on disk so that the next process reads only what is new.
+"""Keeps on disk what has been read of one metrics file, so that the next process reads only what is new.
 
 The format is a line of JSON, then for each piece in its order the steps and the values as native 8-byte arrays.
 """
@@ -15,7 +15,7 @@ from typing import BinaryIO
 
 from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.train.host.metrics.events import Scalars
-from dex_isaac_mcp.train.host.metrics.records import Records
+from dex_isaac_mcp.train.host.metrics.records import RecordReader
 from dex_isaac_mcp.train.host.metrics.series import Series
 
 FORMAT_VERSION = 1
@@ -24,7 +24,15 @@ _SAMPLE_BYTES = 4096
 
 @dataclass
 class Digest:
-    """`seen` is the file's size and time when it was read. `mark` tells a file that grew from one that was replaced."""
+    """What has been read of one file. The names of its fields are keys of the stored JSON.
+
+    Attributes:
+        offset: How many bytes have been read.
+        seen: The file's size and time when it was read, as `size_and_time` gives them.
+        mark: A checksum of the first and last bytes that were read. It tells a file that grew from a replaced one.
+        damaged: The offset of each damaged part that was skipped.
+        ends_damaged: Whether there is damage at `offset` that no sound record follows.
+    """
 
     scalars: Scalars = field(default_factory=Scalars)
     offset: int = 0
@@ -34,69 +42,90 @@ class Digest:
     ends_damaged: bool = False
 
     def problems(self) -> list[str]:
-        places = [*self.damaged, *[self.offset] * self.ends_damaged]
-        found = [f"is corrupt at byte {places[0]:,}; {len(places)} damaged stretch(es) skipped"] if places else []
-        return found + [f"has {self.scalars.unreadable} record(s) that are no events"] * bool(self.scalars.unreadable)
+        """Say what is wrong with the file. Each text continues a sentence that begins with the file's name."""
+        offsets = [*self.damaged, self.offset] if self.ends_damaged else self.damaged
+        problems = []
+        if offsets:
+            problems.append(f"is corrupt at byte {offsets[0]:,}, so {len(offsets)} damaged part(s) were skipped")
+        if self.scalars.unreadable:
+            problems.append(f"has {self.scalars.unreadable} record(s) that are not TensorBoard events")
+        return problems
 
     def is_cut(self) -> bool:
+        """Whether the file ends in the middle of a record."""
         return self.offset < self.seen[0] and not self.ends_damaged
 
     def save(self, path: Path) -> None:
-        """A cache that cannot be written only costs time."""
-        pieces = self.scalars.pieces
-        head = {
+        """Write the digest. A failure is ignored, because a cache that cannot be written only costs time."""
+        by_tag = self.scalars.pieces
+        header = {
             **vars(self),
             "version": [FORMAT_VERSION, sys.byteorder],
-            "scalars": {tag: [(len(piece), piece.odd) for piece in each] for tag, each in pieces.items()},
+            "scalars": {tag: [(len(piece), piece.odd) for piece in pieces] for tag, pieces in by_tag.items()},
             "foreign": sorted(self.scalars.foreign),
             "unreadable": self.scalars.unreadable,
         }
         with suppress(OSError), atomic_write(path) as partial, partial.open("wb") as file:
-            file.write(json.dumps(head).encode() + b"\n")
-            file.writelines(part for each in pieces.values() for p in each for part in (p.steps, p.values))
+            file.write(json.dumps(header).encode() + b"\n")
+            for pieces in by_tag.values():
+                for piece in pieces:
+                    file.write(piece.steps)
+                    file.write(piece.values)
 
     @classmethod
     def load(cls, path: Path) -> "Digest":
-        """An empty one, where there is none that is whole."""
+        """Read a digest. Give an empty one where the file is missing, damaged or of another format."""
         with suppress(OSError, ValueError, EOFError, KeyError, TypeError, AttributeError), path.open("rb") as file:
-            head = json.loads(file.readline())
-            if head.pop("version") == [FORMAT_VERSION, sys.byteorder]:
-                pieces = {tag: [_piece(file, *each) for each in shapes] for tag, shapes in head.pop("scalars").items()}
-                return cls(Scalars(pieces, set(head.pop("foreign")), head.pop("unreadable")), **head)
+            header = json.loads(file.readline())
+            if header.pop("version") == [FORMAT_VERSION, sys.byteorder]:
+                by_tag = {}
+                for tag, shapes in header.pop("scalars").items():
+                    by_tag[tag] = [_read_piece(file, length, non_finite) for length, non_finite in shapes]
+                scalars = Scalars(by_tag, set(header.pop("foreign")), header.pop("unreadable"))
+                return cls(scalars, **header)
         return cls()
 
 
 def cache_path(source: Path | str, cache: Path) -> Path:
+    """Give the path of the digest of a file, or of a run on W&B."""
     return cache / "metrics" / hashlib.sha256(os.fsencode(source)).hexdigest()[:24]
 
 
 def size_and_time(path: Path) -> list[int]:
-    status = path.stat()
-    return [status.st_size, status.st_mtime_ns]
+    """Give a file's size in bytes, and the time at which it was written in nanoseconds."""
+    stat = path.stat()
+    return [stat.st_size, stat.st_mtime_ns]
 
 
 def read_events(path: Path, cache: Path) -> Digest:
-    digest, now = Digest.load(kept := cache_path(path, cache)), size_and_time(path)
-    if digest.seen == now:
+    """Bring the digest of a TensorBoard event file up to date, and give it."""
+    digest_path = cache_path(path, cache)
+    digest = Digest.load(digest_path)
+    current = size_and_time(path)
+    if digest.seen == current:
         return digest
     with path.open("rb") as file:
-        if not digest.seen or now[0] <= digest.seen[0] or _mark(file, digest.offset) != digest.mark:
+        has_grown = bool(digest.seen) and current[0] > digest.seen[0]
+        if not has_grown or _sample_checksum(file, digest.offset) != digest.mark:
             digest = Digest()
-        digest.scalars.add(records := Records(file, digest.offset))
-        digest.offset, digest.ends_damaged, digest.seen = records.offset, records.ends_damaged, now
-        digest.damaged += records.damaged
-        digest.mark = _mark(file, digest.offset)
-    digest.save(kept)
+        reader = RecordReader(file, digest.offset)
+        digest.scalars.add(reader)
+        digest.seen = current
+        digest.offset = reader.offset
+        digest.damaged += reader.damaged
+        digest.ends_damaged = reader.ends_damaged
+        digest.mark = _sample_checksum(file, digest.offset)
+    digest.save(digest_path)
     return digest
 
 
-def _mark(file: BinaryIO, offset: int) -> int:
+def _sample_checksum(file: BinaryIO, offset: int) -> int:
     length = min(offset, _SAMPLE_BYTES)
     return zlib.crc32(os.pread(file.fileno(), length, 0) + os.pread(file.fileno(), length, offset - length))
 
 
-def _piece(file: BinaryIO, length: int, odd: list[int]) -> Series:
-    piece = Series(odd=odd)
+def _read_piece(file: BinaryIO, length: int, non_finite: list[int]) -> Series:
+    piece = Series(odd=non_finite)
     piece.steps.fromfile(file, length)
     piece.values.fromfile(file, length)
     return piece

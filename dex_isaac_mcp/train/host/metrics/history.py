@@ -5,162 +5,186 @@ import re
 from bisect import bisect_left
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dex_isaac_mcp.core.metric_names import find_metric
 from dex_isaac_mcp.errors import NotFoundError, did_you_mean, join_names, short_repr
-from dex_isaac_mcp.runners.worker import Ask
 from dex_isaac_mcp.train.host.metrics.digest import Digest, cache_path, read_events, size_and_time
-from dex_isaac_mcp.train.host.metrics.series import Series, attempts, latest, spelled
-from dex_isaac_mcp.train.host.runs.rollbacks import Stretch, session_of, undone_in
+from dex_isaac_mcp.train.host.metrics.names import find_reward_tag, is_misspelling, match_metrics
+from dex_isaac_mcp.train.host.metrics.series import Series, merge_pieces, non_finite_text, split_attempts
+from dex_isaac_mcp.train.host.runs.rollbacks import UndoneSpan, undone_in
 from dex_isaac_mcp.train.host.runs.store import ONLINE, Run
 from dex_isaac_mcp.train.tools.runs import Point
 
-NO_SCALARS = "It has written no scalars yet."
+if TYPE_CHECKING:
+    from dex_isaac_mcp.runners.worker import RunWorker
 
-# Of skrl, rsl_rl, rl_games and SB3.
-REWARD_TAGS = ("Reward / Total reward (mean)", "Train/mean_reward", "rewards/iter", "rollout/ep_rew_mean")
-_SLIP = 0.8  # How alike two words are, by difflib.
-_WORD = re.compile(r"\d+|[^\W\d_]+")
-_NO_EPISODE_REWARD = re.compile(r"(?i)instantaneous|episode_reward/|^episode/|^info /|rnd|shaped")
-_NOT_OF_EPISODES = re.compile(r"(?i)^(loss|policy|learning|perf|stats)\b|instantaneous")
+NO_SCALARS = "The run has written no scalars yet."
+
+_NOT_A_MEAN_OVER_EPISODES = re.compile(r"(?i)^(loss|policy|learning|perf|stats)\b|instantaneous")
 
 
 @dataclass
 class History:
-    """`cut` names the files that end in mid-record, which is no fault while they are being written."""
+    """A run's scalars by tag, with what is known of damage, restarts and rollbacks.
+
+    Attributes:
+        pieces: For each tag, its points as they were logged. A new piece begins with each file, and wherever the step
+            goes back.
+        problems: Sentences about files that are damaged or cannot be read.
+        cut: The names of files that end in mid-record, which is no fault while they are being written.
+        undone: The parts of the run that rollbacks undid.
+    """
 
     pieces: dict[str, list[Series]] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     cut: list[str] = field(default_factory=list)
-    undone: list[Stretch] = field(default_factory=list)
+    undone: list[UndoneSpan] = field(default_factory=list)
 
-    def add(self, name: str, digest: Digest) -> None:
+    def add(self, file_name: str, digest: Digest) -> None:
+        """Append what one file holds."""
         for tag, pieces in digest.scalars.pieces.items():
             self.pieces.setdefault(tag, []).extend(pieces)
-        self.problems += [f"{name} {problem}." for problem in digest.problems()]
-        self.cut += [name] * digest.is_cut()
+        self.problems += [f"{file_name} {problem}." for problem in digest.problems()]
+        if digest.is_cut():
+            self.cut.append(file_name)
 
     def reward_tag(self) -> str | None:
-        """Or else a tag named like it. A library logs other reward tags before its first episode ends."""
-        plain = sorted((tag for tag in self.pieces if not _NO_EPISODE_REWARD.search(tag)), key=len)
-        by_name = (tag for word in ("return", "reward") for tag in plain if word in tag.lower())
-        return next((tag for tag in REWARD_TAGS if tag in self.pieces), next(by_name, None))
+        """Find the tag of the mean reward of an episode."""
+        return find_reward_tag(self.pieces)
 
     def tag(self, wanted: str | None) -> str:
-        """The tag itself, in any spelling. No tag, or `reward`, means the library's episode reward."""
-        is_alias = (wanted or "").lower() == "reward" and "reward" not in map(str.lower, self.pieces)
-        if wanted and not is_alias and (found := find_metric(wanted, self.pieces)):
+        """Find a tag by any spelling of it, or raise. None, and `reward`, mean the library's episode reward."""
+        if wanted and not self._is_reward_alias(wanted) and (found := find_metric(wanted, self.pieces)):
             return found
         if (wanted or "reward").lower() in ("reward", "return", "mean_return") and (reward := self.reward_tag()):
             return reward
         if not self.pieces:
-            raise NotFoundError("the run has no scalars yet", "train_status says whether more may come.")
-        near = [tag for tag in self.pieces if wanted and wanted.casefold() in tag.casefold()]
-        hint = (
-            f"{did_you_mean(wanted or '', [*self.pieces, 'reward'])}Give one of: {join_names(near or self.pieces, 12)}."
-        )
-        raise NotFoundError(f"the run has no tag {short_repr(wanted)}" if wanted else "the run has no reward tag", hint)
+            raise no_scalars_error()
+        containing = [tag for tag in self.pieces if wanted and wanted.casefold() in tag.casefold()]
+        guess = did_you_mean(wanted or "", [*self.pieces, "reward"])
+        message = f"the run has no tag {short_repr(wanted)}" if wanted else "the run has no reward tag"
+        raise NotFoundError(message, f"{guess}Give one of: {join_names(containing or self.pieces, 12)}.")
+
+    def matching(self, pattern: str) -> list[str]:
+        """Find the tags that a name or a pattern stands for, by the rule of `match_metrics`, or raise."""
+        tags = [] if self._is_reward_alias(pattern) else match_metrics(pattern, self.pieces)
+        return tags or [self.tag(pattern)]
 
     def has_misspelt(self, wanted: str | None) -> bool:
-        """For a tag that is not there: whether it is a slip for one that is, and so not worth waiting for."""
-        return any(_is_slip(wanted or "", tag) for tag in self.pieces)
+        """Whether a missing tag is a misspelling of one that is logged, and so is not worth waiting for."""
+        return any(is_misspelling(wanted or "", tag) for tag in self.pieces)
 
     def series(self, tag: str) -> Series:
-        """The run as it counts: without what a restart has replaced, or a rollback has undone. It may be empty."""
-        return self.logged(tag).without(self._undone_spans(tag))
+        """Give the points that count: without what a restart replaced or a rollback undid. There may be none."""
+        return self.logged(tag).without(self._undone_steps(tag))
 
     def logged(self, tag: str) -> Series:
-        """With what a rollback has undone."""
-        return latest(self.pieces[tag])
+        """Give the points without what a restart replaced, but with what a rollback undid."""
+        return merge_pieces(self.pieces[tag])
 
     def rolled_back(self, tag: str) -> list[Series]:
-        """What `series` leaves out of `logged`."""
-        return [part for span in self._undone_spans(tag) if (part := self.logged(tag).between(*span))]
+        """Give the parts of `logged` that `series` leaves out."""
+        parts = [self.logged(tag).between(after, until) for after, until in self._undone_steps(tag)]
+        return [part for part in parts if part]
 
-    def _undone_spans(self, tag: str) -> list[tuple[float, float]]:
-        """A point of a mean over episodes covers all the steps since the point before it."""
-        if not self.undone or tag.endswith("/time"):  # rsl_rl logs those by the second.
-            return []
-        steps, spans = self.logged(tag).steps, list[tuple[float, float]]()
-        for stretch in self.undone:
-            if not stretch.steps:
-                continue
-            if stretch.mixed_until is None or _NOT_OF_EPISODES.search(tag):
-                spans.append(stretch.steps)
-            else:
-                spans.append((stretch.steps[0], steps[min(bisect_left(steps, stretch.mixed_until), len(steps) - 1)]))
-        return spans
+    def attempts(self, tag: str) -> list[Series]:
+        """Give the points as they were logged: one series for the first start, and one for each restart."""
+        return list(split_attempts(self.pieces[tag]))
+
+    def restart_warning(self, tag: str) -> str | None:
+        """Say what restarts did to a tag's points. None where there was no restart."""
+        attempts = self.attempts(tag)
+        if len(attempts) < 2:
+            return None
+        replaced = sum(map(len, attempts)) - len(merge_pieces(attempts))
+        return (
+            f"The logged steps go back {len(attempts) - 1} time(s), as after a restart, and {replaced} earlier points "
+            "are replaced by later ones. To read one attempt alone, give `attempt` to train_metrics."
+        )
 
     def non_finite(self) -> str | None:
-        """In words. What a restart has replaced, or a rollback has undone, does not count."""
-        suspects = {tag: self.series(tag) for tag, pieces in self.pieces.items() if any(p.odd for p in pieces)}
-        found = sorted(((s.steps[s.odd[0]], tag, s) for tag, s in suspects.items() if s.odd), key=lambda f: f[:2])
-        if not found:
+        """Say which tag became NaN or infinite first. What a restart replaced or a rollback undid does not count."""
+        faults = []
+        for tag, pieces in self.pieces.items():
+            if any(piece.odd for piece in pieces):
+                series = self.series(tag)
+                if series.odd:
+                    faults.append((series.steps[series.odd[0]], tag))
+        if not faults:
             return None
-        step, tag, series = found[0]
-        since = "" if series.odd[-1] == len(series) - 1 else ", and is finite again"
-        kind = spelled(series.values[series.odd[0]])
-        others = f" So did: {join_names((tag for _, tag, _ in found[1:]), 3)}." if found[1:] else ""
-        return f"{tag!r} became {kind if kind == 'NaN' else f'infinite ({kind})'} at step {step}{since}.{others}"
+        (step, tag), *later = sorted(faults)
+        series = self.series(tag)
+        value = series.values[series.odd[0]]
+        kind = "NaN" if math.isnan(value) else f"infinite ({non_finite_text(value)})"
+        text = f"{tag!r} became {kind} at step {step}"
+        text += "." if series.odd[-1] == len(series) - 1 else ", and is finite again."
+        if later:
+            text += f" These tags became NaN or infinite too: {join_names((other for _, other in later), 3)}."
+        return text
+
+    def _is_reward_alias(self, wanted: str) -> bool:
+        return wanted.lower() == "reward" and "reward" not in map(str.lower, self.pieces)
+
+    def _undone_steps(self, tag: str) -> list[tuple[float, float]]:
+        """Give the ranges of steps to leave out. A mean over episodes covers all steps since the point before it."""
+        if not self.undone or tag.endswith("/time"):  # rsl_rl logs those against seconds, not steps.
+            return []
+        steps = self.logged(tag).steps
+        ranges: list[tuple[float, float]] = []
+        for span in self.undone:
+            if not span.steps:
+                continue
+            if span.mixed_until is None or _NOT_A_MEAN_OVER_EPISODES.search(tag):
+                ranges.append(span.steps)
+            else:
+                last_mixed = min(bisect_left(steps, span.mixed_until), len(steps) - 1)
+                ranges.append((span.steps[0], steps[last_mixed]))
+        return ranges
 
 
-def point(series: Series, index: int) -> Point:
-    value = series.values[index]
-    return Point(series.steps[index], value, non_finite=None if math.isfinite(value) else spelled(value))
-
-
-def restarts(tries: list[Series]) -> str:
-    replaced = sum(map(len, tries)) - len(latest(tries))
-    return (
-        f"The steps go back {len(tries) - 1} time(s), as at a restart, and {replaced} earlier points are replaced by "
-        "later ones. `attempt` of train_metrics reads each alone."
-    )
-
-
-def read_history(run: Run, cache: Path, ask: Ask | None = None) -> History:
-    """Without `ask`, which reaches the workers, what is on W&B or in its files is not read."""
-    if ask and run.name.startswith(ONLINE):
-        return _read_online(run.name.removeprefix(ONLINE), cache, ask)
+def read_history(run: Run, cache: Path, run_worker: "RunWorker | None" = None) -> History:
+    """Read all a run's scalars. W&B's files and its API need a worker, so are skipped without `run_worker`."""
     history = History()
+    if run_worker and run.name.startswith(ONLINE):
+        address = run.name.removeprefix(ONLINE)
+        history.add(address, _read_wandb(address, cache, run_worker, is_online=True))
+        return history
     for path in run.metric_files():
         try:
             if path.suffix != ".wandb":
                 history.add(path.name, read_events(path, cache))
-            elif ask:
-                history.add(path.name, _read_wandb(path, cache, ask))
+            elif run_worker:
+                digest = Digest.load(cache_path(path, cache))
+                if digest.seen != size_and_time(path):
+                    digest = _read_wandb(str(path), cache, run_worker, is_online=False)
+                history.add(path.name, digest)
         except OSError as error:
             history.problems.append(f"{path.name} cannot be read: {error.strerror}.")
-    if session_of(run):
+    if run.session_folder():
         history.undone = undone_in(run, _first_step(history))
     return history
 
 
+def point_at(series: Series, index: int) -> Point:
+    """Give one point of a series as a tool reports it."""
+    value = series.values[index]
+    return Point(series.steps[index], value, non_finite=None if math.isfinite(value) else non_finite_text(value))
+
+
+def no_scalars_error() -> NotFoundError:
+    """Make the error for a metric that is asked of a run which has logged none."""
+    return NotFoundError("the run has no scalars yet", "train_status says whether the run is still going.")
+
+
 def _first_step(history: History) -> int:
-    """Of the latest attempt. Losses are logged from the first iteration on."""
-    losses = [pieces for tag, pieces in history.pieces.items() if tag.startswith("Loss")]
-    return min((list(attempts(pieces))[-1].steps[0] for pieces in losses), default=0)
+    """Give the first step of the latest attempt. Losses tell it: they are logged from the first iteration on."""
+    return min((history.attempts(tag)[-1].steps[0] for tag in history.pieces if tag.startswith("Loss")), default=0)
 
 
-def _read_online(address: str, cache: Path, ask: Ask) -> History:
-    history, kept = History(), cache_path(address, cache)
-    ask("train.wandb_history", {"online": address, "out": str(kept)})
-    history.add(address, Digest.load(kept))
-    return history
+def _read_wandb(source: str, cache: Path, run_worker: "RunWorker", is_online: bool) -> Digest:
+    from dex_isaac_mcp.train.host.worker_requests import ReadWandbRun  # Few runs need what it imports.
 
-
-def _read_wandb(path: Path, cache: Path, ask: Ask) -> Digest:
-    if (digest := Digest.load(kept := cache_path(path, cache))).seen == size_and_time(path):
-        return digest
-    ask("train.wandb_history", {"offline": str(path), "out": str(kept)})
-    return Digest.load(kept)
-
-
-def _is_slip(wanted: str, tag: str) -> bool:
-    """One word is nearly right, and the rest the same. Another number or axis makes another tag."""
-    from difflib import SequenceMatcher
-
-    ours, theirs = (_WORD.findall(each.casefold()) for each in (wanted, tag))
-    if len(ours) != len(theirs):
-        return False
-    unlike = [pair for pair in zip(ours, theirs, strict=True) if pair[0] != pair[1]]
-    return len(unlike) == 1 and unlike[0][0].isalpha() and SequenceMatcher(None, *unlike[0]).ratio() > _SLIP
+    digest_path = cache_path(source, cache)
+    run_worker(ReadWandbRun(source, is_online, str(digest_path)))
+    return Digest.load(digest_path)

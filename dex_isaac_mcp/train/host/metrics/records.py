@@ -1,85 +1,87 @@
-"""TFRecord framing: a length, its checksum, the data, and its checksum."""
+"""Reads TFRecord framing: each record is a length, its checksum, the data, and the data's checksum."""
 
 import re
 import struct
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Iterator
 from typing import BinaryIO
 
-_HEADER, _CHECKSUM = struct.Struct("<QI"), struct.Struct("<I")
+_HEADER = struct.Struct("<QI")
+_CHECKSUM = struct.Struct("<I")
 _CHUNK = 1 << 20
 _LONGEST = 1 << 31
-_MAY_BE_HEADER = re.compile(rb"(?s)(?=[^\0].{3}\0{4}|\0(?!\0{3}).{3}\0{4})")
+_MAY_BE_HEADER = re.compile(rb"(?s)(?=[^\0].{3}\0{4}|\0(?!\0{3}).{3}\0{4})")  # A length from 1 to 2**32 - 1.
 
 
-@cache
-def _crc32c() -> Callable[[bytes], int]:
-    try:
-        import google_crc32c
-    except ImportError:  # Installed with --no-deps.
-        table = list(range(256))
-        for _ in range(8):
-            table = [entry >> 1 ^ 0x82F63B78 * (entry & 1) for entry in table]
+class RecordReader:
+    """Yields the data of each sound record from `offset` on, and then moves `offset` past the last one.
 
-        def slowly(data: bytes) -> int:
-            crc = 0xFFFFFFFF
-            for byte in data:
-                crc = table[(crc ^ byte) & 255] ^ crc >> 8
-            return crc ^ 0xFFFFFFFF
+    Damaged bytes are skipped. A last record that is cut short is left for the next read.
 
-        return slowly
-    return google_crc32c.value  # type: ignore[no-any-return]
-
-
-class Records:
-    """Yields the data of each sound record from `offset` on, and moves `offset` past it.
-
-    A damaged stretch is skipped, and its offset noted. A last record that is cut short is left for the next read.
+    Attributes:
+        damaged: The offset at which each skipped part begins.
+        ends_damaged: Whether the file ends in damage that no sound record follows. `offset` is then where that begins.
     """
 
     def __init__(self, file: BinaryIO, offset: int) -> None:
-        self._file, self.offset = file, offset
+        self._file = file
+        self.offset = offset
         self.damaged: list[int] = []
         self.ends_damaged = False
 
     def __iter__(self) -> Iterator[bytes]:
-        crc32c, checksum_at = _crc32c(), _CHECKSUM.unpack_from
-        lengths: dict[bytes, int] = {}
-        buffer, at, base, needed = b"", 0, self.offset, 12
-        lost = None  # Where sense was lost, until a sound record follows.
-        self._file.seek(base)
+        """This is the hot loop of reading metrics, so it keeps to local names and literal sizes.
+
+        A header is 12 bytes, and the checksum after the data is 4.
+        """
+        from google_crc32c import value as crc32c  # Only a call that reads new events pays for the import.
+
+        checksum_at = _CHECKSUM.unpack_from
+        length_of_header: dict[bytes, int] = {}
+        buffer = b""
+        buffer_offset = self.offset
+        at = 0
+        needed = 12
+        damage_offset = None  # Where the damage began, until a sound record follows.
+        self._file.seek(buffer_offset)
         while more := self._file.read(max(_CHUNK, min(needed, 64 * _CHUNK))):
-            buffer, base, at = buffer[at:] + more, base + at, 0
-            size, needed = len(buffer), 12
+            buffer = buffer[at:] + more
+            buffer_offset += at
+            at = 0
+            size = len(buffer)
+            needed = 12
             while at + 12 <= size:
                 header = buffer[at : at + 12]
-                length = lengths.get(header)
+                length = length_of_header.get(header)
                 if length is None:
                     length, checksum = _HEADER.unpack(header)
                     if length > _LONGEST or _masked(crc32c(header[:8])) != checksum:
-                        lost = base + at if lost is None else lost
-                        found = _MAY_BE_HEADER.search(buffer, at + 1)
-                        at = found.start() if found else max(at + 1, size - 7)
+                        if damage_offset is None:
+                            damage_offset = buffer_offset + at
+                        candidate = _MAY_BE_HEADER.search(buffer, at + 1)
+                        at = candidate.start() if candidate else max(at + 1, size - 7)
                         continue
-                    lengths[header] = length
+                    length_of_header[header] = length
                 end = at + 12 + length
                 if end + 4 > size:
                     needed = length
                     break
                 data = buffer[at + 12 : end]
                 crc = crc32c(data)
-                if ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF != checksum_at(buffer, end)[0]:
+                if ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF != checksum_at(buffer, end)[0]:  # `_masked`.
                     # A record that was cut, with more written after it, hides the next header inside itself.
-                    lost, at = base + at if lost is None else lost, at + 12
+                    if damage_offset is None:
+                        damage_offset = buffer_offset + at
+                    at += 12
                     continue
-                if lost is not None:
-                    self.damaged.append(lost)
-                    lost = None
+                if damage_offset is not None:
+                    self.damaged.append(damage_offset)
+                    damage_offset = None
                 at = end + 4
                 yield data
-        self.offset = base + at if lost is None else lost
-        self.ends_damaged = lost is not None
+        self.offset = buffer_offset + at if damage_offset is None else damage_offset
+        self.ends_damaged = damage_offset is not None
 
 
 def _masked(crc: int) -> int:
+    """Turn a CRC-32C into the form that TFRecord stores."""
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF

@@ -1,4 +1,4 @@
-"""The points of one tag."""
+"""The points of one metric, and how the pieces that restarts leave are joined."""
 
 import math
 from array import array
@@ -10,7 +10,7 @@ from itertools import pairwise
 
 @dataclass
 class Series:
-    """Steps never fall. `odd` lists the indices of the values that are NaN or infinite."""
+    """Points whose steps never fall. `odd` lists the indices of the values that are NaN or infinite."""
 
     steps: "array[int]" = field(default_factory=lambda: array("q"))
     values: "array[float]" = field(default_factory=lambda: array("d"))
@@ -20,6 +20,7 @@ class Series:
         return len(self.steps)
 
     def finite(self) -> "Series":
+        """Give the points whose values are finite."""
         if not self.odd:
             return self
         kept = Series()
@@ -29,46 +30,63 @@ class Series:
         return kept
 
     def between(self, after: float, until: float) -> "Series":
-        """The points after one step, up to and with another."""
-        start, end = bisect_right(self.steps, after), bisect_right(self.steps, until)
-        odd = [index - start for index in self.odd if start <= index < end]
-        return Series(self.steps[start:end], self.values[start:end], odd)
+        """Give the points after one step, up to and including another."""
+        start = bisect_right(self.steps, after)
+        end = bisect_right(self.steps, until)
+        non_finite = [index - start for index in self.odd if start <= index < end]
+        return Series(self.steps[start:end], self.values[start:end], non_finite)
 
     def without(self, spans: Iterable[tuple[float, float]]) -> "Series":
-        """All but the points that `between` gives for each span."""
-        parts, since = [], -math.inf
+        """Give all but the points that `between` gives for each span."""
+        parts = []
+        kept_from = -math.inf
         for after, until in sorted(spans):
-            parts.append(self.between(since, after))
-            since = max(since, until)
-        return latest([part for part in (*parts, self.between(since, math.inf)) if part]) if parts else self
+            parts.append(self.between(kept_from, after))
+            kept_from = max(kept_from, until)
+        if not parts:
+            return self
+        parts.append(self.between(kept_from, math.inf))
+        return merge_pieces([part for part in parts if part])
 
     def thinned(self, most: int) -> list[int]:
-        """The indices of at most `most` points: the ends, the first non-finite one, and each stretch's extremes."""
+        """Choose the indices of at most `most` points that keep the curve's shape.
+
+        They are the two ends, the first non-finite point, and the lowest and highest point of each of equal buckets.
+        """
         if len(self) <= most:
             return list(range(len(self)))
         chosen = list(dict.fromkeys([len(self) - 1, *self.odd[:1], 0]))[:most]
-        values = self.values
-        if self.odd:  # NaN would upset min and max.
-            values, filler = values[:], next((value for value in values if math.isfinite(value)), 0.0)
-            for index in self.odd:
-                values[index] = values[index - 1] if index else filler
-        stretches = (most - len(chosen)) // 2
-        for start, end in pairwise(len(self) * n // stretches for n in range(stretches + 1) if stretches):
-            stretch = values[start:end].tolist()
-            chosen += (self._finite_near(start + stretch.index(pick(stretch))) for pick in (min, max))
-        if not stretches and len(chosen) < most:
+        values = self._comparable_values()
+        buckets = (most - len(chosen)) // 2
+        for number in range(buckets):
+            start = len(self) * number // buckets
+            bucket = values[start : len(self) * (number + 1) // buckets].tolist()
+            for extreme in (min(bucket), max(bucket)):
+                chosen.append(self._skip_leading_non_finite(start + bucket.index(extreme)))
+        if not buckets and len(chosen) < most:  # There is room for one more: the point furthest from the ends' mean.
             middle = (values[0] + values[-1]) / 2
-            chosen.append(values.index(max(min(values), max(values), key=lambda value: abs(value - middle))))
+            furthest = max(min(values), max(values), key=lambda value: abs(value - middle))
+            chosen.append(values.index(furthest))
         return sorted(set(chosen))
 
-    def _finite_near(self, index: int) -> int:
-        """The first finite point for one that comes before it. Elsewhere a filler never wins over what it copies."""
-        leading = next((count for count, odd in enumerate(self.odd) if count != odd), len(self.odd))
+    def _comparable_values(self) -> "array[float]":
+        """NaN would upset min and max, so a non-finite value gets the one before it, or else the first finite one."""
+        if not self.odd:
+            return self.values
+        values = self.values[:]
+        first_finite = next((value for value in values if math.isfinite(value)), 0.0)
+        for index in self.odd:
+            values[index] = values[index - 1] if index else first_finite
+        return values
+
+    def _skip_leading_non_finite(self, index: int) -> int:
+        """Move an index that lies before the first finite point onto it. Later, a value comes before its copies."""
+        leading = next((count for count, position in enumerate(self.odd) if count != position), len(self.odd))
         return max(index, leading) if leading < len(self) else index
 
 
 def add_point(pieces: list[Series], step: int, value: float) -> None:
-    """A step that goes back begins a new piece."""
+    """Append a point to the last piece. A step that goes back begins a new piece."""
     if not pieces or step < pieces[-1].steps[-1]:
         pieces.append(Series())
     piece = pieces[-1]
@@ -78,32 +96,36 @@ def add_point(pieces: list[Series], step: int, value: float) -> None:
     piece.values.append(value)
 
 
-def attempts(pieces: Iterable[Series]) -> Iterator[Series]:
-    """Joins pieces that follow on. A new attempt begins where a piece goes back, or repeats the last step."""
+def split_attempts(pieces: Iterable[Series]) -> Iterator[Series]:
+    """Join the pieces that follow on from each other. A new attempt begins where one goes back or repeats a step."""
     group: list[Series] = []
     for piece in pieces:
         if group and piece.steps[0] <= group[-1].steps[-1]:
-            yield latest(group)
+            yield merge_pieces(group)
             group = []
         group.append(piece)
     if group:
-        yield latest(group)
+        yield merge_pieces(group)
 
 
-def latest(pieces: list[Series]) -> Series:
-    """As TensorBoard shows restarts: each piece replaces what the earlier ones had from its first step on."""
+def merge_pieces(pieces: list[Series]) -> Series:
+    """Join pieces as TensorBoard shows restarts: each replaces what the earlier ones had from its first step on."""
     if len(pieces) == 1:
         return pieces[0]
     whole = Series()
     for piece in pieces:
         kept = bisect_left(whole.steps, piece.steps[0])
-        del whole.steps[kept:], whole.values[kept:], whole.odd[bisect_left(whole.odd, kept) :]
+        del whole.steps[kept:]
+        del whole.values[kept:]
+        del whole.odd[bisect_left(whole.odd, kept) :]
         whole.steps += piece.steps
         whole.values += piece.values
         whole.odd += [kept + index for index in piece.odd]
     return whole
 
 
-def spelled(value: float) -> str:
-    """A value that JSON cannot carry, in words."""
-    return "NaN" if math.isnan(value) else "inf" if value > 0 else "-inf"
+def non_finite_text(value: float) -> str:
+    """Write a value that JSON cannot carry: "NaN", "inf" or "-inf"."""
+    if math.isnan(value):
+        return "NaN"
+    return "inf" if value > 0 else "-inf"

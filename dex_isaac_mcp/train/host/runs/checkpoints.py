@@ -1,72 +1,102 @@
-"""From what a user calls a checkpoint to its file."""
+"""Finds a checkpoint's file from what a user calls it."""
 
 import os
 from pathlib import Path
 
-from dex_isaac_mcp.errors import NotFoundError, WorkbenchError, did_you_mean, join_names, short_repr
+from dex_isaac_mcp.errors import NotFoundError, WorkbenchError, choices_hint, short_repr
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.train.host.metrics.history import History, read_history
 from dex_isaac_mcp.train.host.runs import lineage
 from dex_isaac_mcp.train.host.runs.integrity import require_intact
-from dex_isaac_mcp.train.host.runs.rollbacks import session_of
+from dex_isaac_mcp.train.host.runs.layouts import Checkpoint
 from dex_isaac_mcp.train.host.runs.store import Run, Store
+from dex_isaac_mcp.train.host.trainers.libraries import SKRL
 
-_FINAL = ("model", "final", "last", "latest")
-_WHERE = "They are looked for as .pt, .pth, .ckpt and .safetensors files in its log_dir and in checkpoints/ there."
+MEANS_LAST = (None, "last", "latest")
+
+_FINAL_STEMS = ("model", "final", "last", "latest")
+_SAME_TIME_SECONDS = 2
 
 
 def checkpoint_of(run: Run, wanted: str | None, store: Store) -> Path:
-    """By its name, its step, `best`, its name in live_checkpoint, or its path. By default the last.
+    """Find a checkpoint of a run, and refuse it if the file is damaged.
 
-    `last` and `best` pass over those that a rollback undid, unless there is no other.
+    Args:
+        wanted: Its file name, its step, its name in live_checkpoint, its path, `best`, or `last`, which None means too.
+            `last` and `best` skip the checkpoints that a rollback undid, unless there is no other.
     """
-    rows = run.checkpoints()
-    history = read_history(run, store.settings.cache) if session_of(run) else History()
-    has_best = any(row.path.stem == lineage.SKRL_BEST for row in rows)
-    if wanted == "best" and has_best and history.undone and (best := lineage.best_logged(rows, history, True)):
-        return _usable(best)
-    if wanted in (None, "last", "latest") and rows:
-        undone = lineage.undone_checkpoints(run, history)
-        rows = [row for row in rows if row.path not in undone] or rows
-        if len({path.parent for path in run.metric_files()}) < len(run.metric_files()):
-            # A restart in the same folder may count from 0 again, so that the highest step is an old one.
-            newest = max(row.time for row in rows if row.step is not None or rows[-1].step is None)
-            rows = [row for row in rows if row.time > newest - 2]
-        return _usable(next((row.path for row in rows if row.path.stem in _FINAL), rows[-1].path))
-    for row in rows:
-        is_best = row.step is None and ("best" in row.path.stem or row.library == "rl_games")
-        if wanted in (row.path.name, row.path.stem, str(row.step)) or (wanted == "best" and is_best):
-            return _usable(row.path)
-    for folder in run.session_folders():
-        if saved := mailbox.checkpoints(folder).get(wanted or ""):
-            return _usable(folder / mailbox.CHECKPOINTS / str(wanted) / saved["file"])
-    if wanted and os.path.isfile(path := store.on_host(wanted)):  # noqa: PTH113 (Path's raises on a long name)
-        return _usable(path)
-    names = [row.path.name for row in reversed(rows)]
-    if not names:
-        raise NotFoundError(f"the run {run.name} has no checkpoint", _WHERE)
-    hint = f"{did_you_mean(str(wanted), names)}It has: {join_names(names)}."
-    if str(wanted).isdecimal() and rows[-1].library == "skrl":
-        hint += " Those numbers count steps, and an iteration is agent.rollouts of them."
-    raise NotFoundError(f"the run {run.name} has no checkpoint {short_repr(wanted)}", hint)
+    path = _locate(run, wanted, store)
+    require_intact(path)
+    return path
 
 
 def find_checkpoint(wanted: str, store: Store) -> tuple[Path, Run | None]:
-    """A file, a run's name, or RUN/NAME; and the run that it is from, where that is one of ours."""
-    if os.path.isfile(path := store.on_host(wanted)):  # noqa: PTH113
-        return _usable(path), next((run for run in store.all() if run.folder and run.log_dir in path.parents), None)
-    run_name, _, name = wanted.rpartition("/")
-    for address, inside in ((wanted, None), (run_name, name)):
+    """Find a checkpoint given as a file, a run's name or RUN/NAME; and its run, if train_start began that."""
+    path = store.on_host(wanted)
+    if os.path.isfile(path):  # noqa: PTH113 (Path's raises on a long name)
+        require_intact(path)
+        return path, next((run for run in store.all() if run.folder and run.log_dir in path.parents), None)
+    parent, _, last_part = wanted.rpartition("/")
+    for run_name, checkpoint_name in ((wanted, None), (parent, last_part)):
         try:
-            run = store.find(address)
+            run = store.find(run_name)
         except WorkbenchError:
             continue
-        if address and run.log_dir != store.logs:
-            return checkpoint_of(run, inside, store), run if run.folder else None
+        if run_name and run.log_dir != store.logs:
+            return checkpoint_of(run, checkpoint_name, store), run if run.folder else None
     hint = "Give a file that train_checkpoints lists, or the name of a run."
     raise NotFoundError(f"the checkpoint {short_repr(wanted, 200)} does not exist", hint)
 
 
-def _usable(path: Path) -> Path:
-    require_intact(path)
-    return path
+def _locate(run: Run, wanted: str | None, store: Store) -> Path:
+    checkpoints = run.checkpoints()
+    history = read_history(run, store.settings.cache) if run.session_folder() else History()
+    if wanted in MEANS_LAST and checkpoints:
+        return _last(run, checkpoints, history)
+    # skrl's own best checkpoint may be from iterations that were undone, so its rule is applied again without them.
+    has_skrl_best = any(checkpoint.path.stem == SKRL.best_stem for checkpoint in checkpoints)
+    if wanted == "best" and has_skrl_best and history.undone:
+        best = lineage.best_by_reward(checkpoints, history, skip_undone=True)
+        if best:
+            return best
+    for checkpoint in checkpoints:
+        names = (checkpoint.path.name, checkpoint.path.stem, str(checkpoint.step))
+        if wanted in names or (wanted == "best" and _is_best(checkpoint)):
+            return checkpoint.path
+    if wanted:
+        for session in run.session_folders():
+            if saved := mailbox.checkpoints(session).get(wanted):
+                return session / mailbox.CHECKPOINTS / wanted / str(saved["file"])
+        if os.path.isfile(store.on_host(wanted)):  # noqa: PTH113 (Path's raises on a long name)
+            return store.on_host(wanted)
+    raise _no_such_checkpoint(run, str(wanted), checkpoints)
+
+
+def _last(run: Run, checkpoints: list[Checkpoint], history: History) -> Path:
+    undone = lineage.undone_checkpoints(run, history)
+    candidates = [checkpoint for checkpoint in checkpoints if checkpoint.path not in undone] or checkpoints
+    metric_files = run.metric_files()
+    if len({path.parent for path in metric_files}) < len(metric_files):
+        # A restart in the same folder may count from 0 again, so that the highest step is an old one.
+        has_steps = candidates[-1].step is not None
+        newest = max(checkpoint.time for checkpoint in candidates if checkpoint.step is not None or not has_steps)
+        candidates = [checkpoint for checkpoint in candidates if checkpoint.time > newest - _SAME_TIME_SECONDS]
+    finals = [checkpoint for checkpoint in candidates if checkpoint.path.stem in _FINAL_STEMS]
+    return finals[0].path if finals else candidates[-1].path
+
+
+def _is_best(checkpoint: Checkpoint) -> bool:
+    if checkpoint.step is not None:
+        return False
+    return checkpoint.library.is_best(checkpoint.path) if checkpoint.library else "best" in checkpoint.path.stem
+
+
+def _no_such_checkpoint(run: Run, wanted: str, checkpoints: list[Checkpoint]) -> NotFoundError:
+    if not checkpoints:
+        hint = "Checkpoints are looked for as .pt, .pth, .ckpt and .safetensors files, in its log_dir and in "
+        return NotFoundError(f"the run {run.name} has no checkpoint", hint + "log_dir/checkpoints.")
+    hint = choices_hint(wanted, [checkpoint.path.name for checkpoint in reversed(checkpoints)], "run's checkpoints")
+    library = checkpoints[-1].library
+    if wanted.isdecimal() and library and library.step_advice:
+        hint += f" {library.step_advice}"
+    return NotFoundError(f"the run {run.name} has no checkpoint {short_repr(wanted)}", hint)

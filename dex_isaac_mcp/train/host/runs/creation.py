@@ -1,4 +1,4 @@
-"""Makes a job's folder and submits the job, all or nothing."""
+"""Makes a job's folder so that either the job is submitted or nothing is left."""
 
 import os
 import shutil
@@ -14,13 +14,14 @@ from dex_isaac_mcp.train.host.runs.store import RECORD
 
 
 class NameTakenError(Exception):
-    pass
+    """Another process made a folder of that name first."""
 
 
 @contextmanager
 def new_folder(folder: Path, record: Mapping[str, Any], files: Mapping[str, bytes]) -> Iterator[None]:
-    """The folder appears with its record in it, so of two that want one name, one loses.
+    """Make a job's folder, for a block that submits the job.
 
+    The folder appears at once with its record and files in it, so of two callers that want one name, only one gets it.
     Inside the block its job counts as pending. If the block fails, the folder is removed.
     """
     staged = folder.with_name(f".{os.urandom(6).hex()}")

@@ -19,12 +19,12 @@ def require_intact(path: Path) -> None:
         raise BadFileError(f"the checkpoint {path} is empty", "train_checkpoints lists the others, with their sizes.")
     is_zip = _ZIP_MAGIC.startswith(head)
     if (is_zip and not _is_whole_zip(path)) or (path.suffix == ".safetensors" and not _is_whole_safetensors(path)):
-        hint = "If it is still being written or copied, try again. If not, choose another that train_checkpoints lists."
+        hint = "If it is still being written or copied, try again. Otherwise choose another from train_checkpoints."
         raise BadFileError(f"the checkpoint {path} is cut short or damaged", hint)
 
 
 def _is_whole_zip(path: Path) -> bool:
-    """torch does not compare the checksums as it loads, and can be told to write them as 0."""
+    """Read every member against its checksum. torch does not compare them, and can be told to write them as 0."""
     try:
         with zipfile.ZipFile(path) as archive:
             for member in archive.infolist():

@@ -1,4 +1,4 @@
-"""A job's output: its last lines, and what they say of how it ended."""
+"""Reads a job's output: its last lines, and what they say about how the job ended."""
 
 import os
 import re
@@ -6,21 +6,25 @@ from pathlib import Path
 from typing import NamedTuple
 
 _MOST_BYTES = 16 << 20
-_USUAL_LINE, _LONGEST_LINE = 200, 2000
+_USUAL_LINE = 200
+_LONGEST_LINE = 2000
+_LONGEST_QUOTE = 300
 _JUDGED_BYTES = 1 << 18
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
 _TRACEBACK = re.compile(r"Traceback \(most recent call last\):|Fatal Python error: ")
-_FRAME = re.compile(r"(?:^|\]:?|\|)(?:\s{2,}|\s*File \")")  # Also behind a prefix such as [rank0]:.
-_CLOSING = re.compile(r"\[the (?:process|container) (?:exited with status (\d+)|was killed by signal (\d+))")
+_STACK_FRAME = re.compile(r"(?:^|\]:?|\|)(?:\s{2,}|\s*File \")")  # Also behind a prefix such as [rank0]:.
+_EXIT_LINE = re.compile(r"\[the (?:process|container) (?:exited with status (\d+)|was killed by signal (\d+))")
 _RANK = re.compile(r"\[rank\d+\]:")
-_BAR = re.compile(r"\d+%\|.*\| *\d+/\d+ ")
-_ITERATES = re.compile(r"^\W*(?:\w+\W+){0,2}(?:iter\w*|epoch)\W+\d|^\W*(?:all )?(?:done|finished|complete)\W*$", re.I)
-_COUNTS = re.compile(
+_PROGRESS_BAR = re.compile(r"\d+%\|.*\| *\d+/\d+ ")
+_ITERATION_OR_DONE = re.compile(
+    r"^\W*(?:\w+\W+){0,2}(?:iter\w*|epoch)\W+\d|^\W*(?:all )?(?:done|finished|complete)\W*$", re.I
+)
+_COUNTER = re.compile(
     r"^\W*(?:\w+\W+){0,2}(?:(?:time)?steps?|episodes?|updates?)\W+(\d+)|(?<![\d/])(\d+)/\d+(?![\d/])", re.I
 )
 _WINDING_DOWN = re.compile(r"shut|clos(e|ing)|clean|exit|destroy|unload|warn|error|fail|^wandb:|^\[[\d.]+s\]", re.I)
 _FINISHED = re.compile(r"^Training time: |^\W*training (?:is |has )?(?:finished|completed?|done)\b", re.I)
-_ITERATION = re.compile(r"Learning iteration (\d+)/(\d+)")
+_RSL_RL_ITERATION = re.compile(r"Learning iteration (\d+)/(\d+)")
 _OUT_OF_MEMORY = re.compile(
     r"out[ -]of[ -]memory|OutOfMemory|MemoryError|oom[-_ ]kill|bad_alloc|can(?:no|')t allocate memory"
     r"|failed to allocate|exceeded (?:job )?memory limit",
@@ -29,120 +33,153 @@ _OUT_OF_MEMORY = re.compile(
 
 
 def tail(path: Path, lines: int) -> str:
-    """As a terminal would show it: no colour codes, and only the last state of a progress bar."""
+    """Read the last lines as a terminal would show them: no colour codes, and only the last state of a progress bar."""
     size = 1 << 16
-    while (text := _last(path, size)).count("\n") <= lines and size < min(_MOST_BYTES, _size(path)):
+    text = _read_end(path, size)
+    while text.count("\n") <= lines and size < min(_MOST_BYTES, _file_size(path)):
         size *= 4
+        text = _read_end(path, size)
     shown = [line.rstrip("\r").rpartition("\r")[2] for line in text.removesuffix("\n").split("\n")[-lines:]]
     return "\n".join(line if len(line) <= _LONGEST_LINE else line[:_LONGEST_LINE] + " [cut]" for line in shown)
 
 
 def readable_tail(path: Path, lines: int) -> str:
-    """Fewer lines where they are long, so that the size follows from what was asked."""
-    text, most = tail(path, lines), max(lines * _USUAL_LINE, 2 * _LONGEST_LINE)
-    if len(text) <= most:
+    """Read the last lines, but fewer where they are long, so that the size of the text follows from `lines`."""
+    text = tail(path, lines)
+    most_characters = max(lines * _USUAL_LINE, 2 * _LONGEST_LINE)
+    if len(text) <= most_characters:
         return text
-    kept = text[-most:].partition("\n")[2]
+    kept = text[-most_characters:].partition("\n")[2]
     return f"[The lines are long, so earlier ones are left out. All are in {path}]\n{kept}"
 
 
 def head(path: Path) -> str:
+    """Read the first MiB of a text file, or nothing where there is no such file."""
     try:
         with path.open("rb") as file:
-            return file.read(4 * _JUDGED_BYTES).decode(errors="replace")
+            return file.read(1 << 20).decode(errors="replace")
     except FileNotFoundError:
         return ""
 
 
 class Traceback(NamedTuple):
-    """`is_final` is whether the output shows no work after it. `lines` are from it to the end."""
+    """A Python traceback in a job's output.
+
+    Attributes:
+        error: The line with its exception, quoted to end a sentence.
+        is_final: Whether the output shows no work after it.
+        lines: The output from its first line to the end.
+    """
 
     error: str
     is_final: bool
     lines: list[str]
 
 
-class Ending:
-    """The end of the output, for judging."""
+class OutputEnd:
+    """The last part of a job's output, read once, to judge how the job ended."""
 
     def __init__(self, path: Path) -> None:
-        lines = [line.rstrip()[:_LONGEST_LINE] for line in _last(path, _JUDGED_BYTES).splitlines()]
+        lines = [line.rstrip()[:_LONGEST_LINE] for line in _read_end(path, _JUDGED_BYTES).splitlines()]
         self._last_line = lines[-1] if lines else ""
-        lines = [line for line in lines if line and not line.startswith(("[the process ", "[the container "))]
-        self.lines = _of_first_failure(lines)
+        own_lines = [line for line in lines if line and not line.startswith(("[the process ", "[the container "))]
+        self._lines = _lines_of_first_failure(own_lines)
 
     def exit_code(self) -> int | None:
-        """The one in the line with which the supervisor closes the output."""
-        if not (match := _CLOSING.match(self._last_line)):
+        """Read the exit status from the line with which the supervisor closes the output. A signal is negative."""
+        match = _EXIT_LINE.match(self._last_line)
+        if not match:
             return None
         return int(match[1]) if match[1] else -int(match[2])
 
     def traceback(self) -> Traceback | None:
-        """The last one. Python's own complaints in cleaning up do not count."""
-        lines = self.lines
+        """Find the last traceback. Those that Python ignores while it cleans up do not count."""
+        lines = self._lines
         starts = [index for index, line in enumerate(lines) if _TRACEBACK.search(line)]
-        starts = [index for index in starts if not (index and lines[index - 1].startswith("Exception ignored"))]
+        starts = [index for index in starts if index == 0 or not lines[index - 1].startswith("Exception ignored")]
         if not starts:
             return None
         rest = lines[starts[-1] :]
         if "Fatal Python error" in rest[0]:
-            return Traceback(quoted(rest[0]), True, rest)
-        at = next((index for index, line in enumerate(rest) if index and not _FRAME.search(line)), len(rest) - 1)
-        return Traceback(quoted(rest[at]), not _shows_work(rest[at + 1 :]), rest)
+            return Traceback(_quote(rest[0]), True, rest)
+        after_frames = (index for index in range(1, len(rest)) if not _STACK_FRAME.search(rest[index]))
+        error_index = next(after_frames, len(rest) - 1)
+        return Traceback(_quote(rest[error_index]), not _shows_work(rest[error_index + 1 :]), rest)
 
     def exception(self) -> str | None:
-        """That of a traceback after which no more work was done."""
+        """Quote the exception of a traceback after which no more work was done."""
         last = self.traceback()
         return last.error if last and last.is_final else None
 
     def says_finished(self) -> bool:
-        """And no more work follows, as it would after one stage of several."""
-        for index in reversed(range(len(self.lines))):
-            count = _ITERATION.search(line := self.lines[index])
-            if _FINISHED.search(line) or (count and int(count[1]) + 1 >= int(count[2])):
-                return not any(_ITERATES.search(later) and re.search(r"\d", later) for later in self.lines[index + 1 :])
+        """Whether a line says that training is over, and no iteration follows, as one would after a first stage."""
+        for index in reversed(range(len(self._lines))):
+            line = self._lines[index]
+            iteration = _RSL_RL_ITERATION.search(line)
+            is_last_iteration = iteration and int(iteration[1]) + 1 >= int(iteration[2])
+            if is_last_iteration or _FINISHED.search(line):
+                following = self._lines[index + 1 :]
+                return not any(_ITERATION_OR_DONE.search(later) and re.search(r"\d", later) for later in following)
         return False
 
     def out_of_memory(self) -> str | None:
-        """One that was got over, before a final traceback of another kind, does not count."""
+        """Quote a line that reports a lack of memory. One before a final traceback of another kind does not count."""
         last = self.traceback()
-        lines = last.lines if last and last.is_final else self.lines[-40:]
-        return next((quoted(line) for line in reversed(lines) if _OUT_OF_MEMORY.search(line)), None)
+        lines = last.lines if last and last.is_final else self._lines[-40:]
+        return next((_quote(line) for line in reversed(lines) if _OUT_OF_MEMORY.search(line)), None)
 
-    def last_words(self) -> str:
-        return "".join(f" Its last output: {quoted(line)}" for line in self.lines[-1:])
+    def last_line_note(self) -> str:
+        """Quote the job's last line in a sentence that begins with a space. It is empty if the job printed nothing."""
+        return f" Its last output: {_quote(self._lines[-1])}" if self._lines else ""
 
-    def last_with(self, pattern: re.Pattern[str]) -> str | None:
-        return next((line.strip()[:300] for line in reversed(self.lines[-200:]) if pattern.search(line)), None)
-
-
-def quoted(line: str) -> str:
-    """To end one of our sentences with."""
-    return f"`{line.strip()[:300]}`."
+    def last_line_with(self, pattern: re.Pattern[str]) -> str | None:
+        """Find the last line that matches a pattern, among the last 200."""
+        matching = (line for line in reversed(self._lines[-200:]) if pattern.search(line))
+        return next((line.strip()[:_LONGEST_QUOTE] for line in matching), None)
 
 
-def _of_first_failure(lines: list[str]) -> list[str]:
-    """torch.distributed.run ends in a traceback of its own, and the other ranks fail for want of the first that did."""
+def _quote(line: str) -> str:
+    """Quote a line so that it ends a sentence."""
+    return f"`{line.strip()[:_LONGEST_QUOTE]}`."
+
+
+def _lines_of_first_failure(lines: list[str]) -> list[str]:
+    """Of a distributed run that failed, keep only the lines of the rank that failed first.
+
+    The other ranks fail because that one is gone, and torch.distributed.run then ends in a traceback of its own.
+    """
     report = next((index for index, line in enumerate(lines) if "errors.ChildFailedError" in line), None)
     if report is None:
         return lines
-    lines = lines[: max((index for index in range(report) if _TRACEBACK.search(lines[index])), default=report)]
-    first = next((match[0] for line in lines if _TRACEBACK.search(line) and (match := _RANK.match(line))), None)
-    return [line for line in lines if line.startswith(first)] if first else lines
+    launcher_traceback = max((index for index in range(report) if _TRACEBACK.search(lines[index])), default=report)
+    lines = lines[:launcher_traceback]
+    for line in lines:
+        if _TRACEBACK.search(line) and (rank := _RANK.match(line)):
+            return [other for other in lines if other.startswith(rank[0])]
+    return lines
 
 
 def _shows_work(lines: list[str]) -> bool:
-    """One count is no sign: a message may hold one, and a progress bar draws itself once more as it is closed."""
-    lines = [line for line in lines if not _WINDING_DOWN.search(line)]
-    counts = {match[1] or match[2] for line in lines if (match := _COUNTS.search(line))}
-    return len(counts) > 1 or any((_ITERATES.search(x) or _FINISHED.search(x)) and not _BAR.search(x) for x in lines)
+    """Whether these lines count an iteration, say that training is done, or have a counter that moves.
+
+    A single count proves nothing: a message may hold one, and a progress bar draws itself once more as it is closed.
+    """
+    counts = set()
+    for line in lines:
+        if _WINDING_DOWN.search(line):
+            continue
+        if (_ITERATION_OR_DONE.search(line) or _FINISHED.search(line)) and not _PROGRESS_BAR.search(line):
+            return True
+        if counter := _COUNTER.search(line):
+            counts.add(counter[1] or counter[2])
+    return len(counts) > 1
 
 
-def _size(path: Path) -> int:
+def _file_size(path: Path) -> int:
     return path.stat().st_size if path.exists() else 0
 
 
-def _last(path: Path, size: int) -> str:
+def _read_end(path: Path, size: int) -> str:
     try:
         with path.open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - size))

@@ -1,4 +1,4 @@
-"""Which code a run was started from."""
+"""Records which code a run was started from."""
 
 import subprocess
 from collections.abc import Iterable
@@ -10,9 +10,10 @@ _MOST_UNTRACKED = 200
 
 
 def git_state(folders: Iterable[Path]) -> tuple[dict[str, Any] | None, bytes]:
-    """The commit and the uncommitted changes of the first folder that is in a repository."""
+    """Describe the repository of the first folder that is in one, and give its uncommitted changes as a diff."""
     for folder in folders:
-        if top := git(folder, "rev-parse", "--show-toplevel").decode(errors="replace").strip():
+        top = git(folder, "rev-parse", "--show-toplevel").decode(errors="replace").strip()
+        if top:
             root = Path(top)
             commit = git(root, "rev-parse", "--verify", "--quiet", "HEAD").decode().strip()
             diff = git(root, "diff", "--no-ext-diff", "--no-textconv", "--no-color", "HEAD" if commit else "--cached")
@@ -28,7 +29,7 @@ def git_state(folders: Iterable[Path]) -> tuple[dict[str, Any] | None, bytes]:
 
 
 def git(folder: Path, *args: str) -> bytes:
-    """Its output, or nothing where it fails."""
+    """Run git in a folder and give its output, or nothing where it fails."""
     command = ["git", "--no-optional-locks", "-C", str(folder), *args]
     try:
         return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=20, check=True).stdout

@@ -1,4 +1,4 @@
-"""Finds live sessions, and tells how each stands."""
+"""Finds live sessions, and tells the state of each."""
 
 import os
 import re
@@ -18,13 +18,20 @@ from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.train.host.runs import state
 from dex_isaac_mcp.train.host.runs.store import NAME, RECORD, Run, Store
 
-_DEEPEST, _MOST_FOLDERS = 7, 100_000
-_SILENT_SECONDS = 60
-_STALL_SECONDS, _STALL_ITERATIONS = 30, 10
+_DEEPEST = 7
+_MOST_FOLDERS = 100_000
+_SECONDS_WITHOUT_HEARTBEAT = 60
+_STALL_SECONDS = 30
+_STALL_ITERATIONS = 10
 
 
 class SessionStatus(NamedTuple):
-    """`facts` is session.json, which is empty until the run has attached, and `status` is status.json."""
+    """The state of a live session, with the files that it was judged from.
+
+    Attributes:
+        facts: Its session.json, which is empty until the run has wrapped its env.
+        status: Its status.json.
+    """
 
     state: State
     reason: str | None
@@ -38,7 +45,11 @@ class SessionStatus(NamedTuple):
 
 @frozen
 class Session:
-    """`job` is the folder of a run that train_start began."""
+    """A live session, as the host sees it from its folder.
+
+    Attributes:
+        job: The run's own folder, if train_start began it.
+    """
 
     name: str
     folder: Path
@@ -46,119 +57,150 @@ class Session:
     job: Path | None = None
 
     def pulse(self) -> SessionStatus:
-        """The lock comes first: a run writes its last status before it lets go."""
+        """Read the session's state. The lock is tested first: a run writes its last status before it lets go."""
         facts = self.read(mailbox.SESSION)
-        is_there = bool(facts) and self._is_there(facts)
+        has_process = bool(facts) and self._has_process(facts)
         status = self.read(mailbox.STATUS)
-        if (said := status.get("state", "starting")) not in ALIVE:
-            return SessionStatus(said, status.get("reason"), facts, status)
-        if is_there:
-            stalled = self._stall(status) if said == "running" else None
-            return SessionStatus("stalled" if stalled else said, stalled, facts, status)
+        reported = status.get("state", "starting")
+        if reported not in ALIVE:
+            return SessionStatus(reported, status.get("reason"), facts, status)
+        if has_process:
+            stall = self._stall_reason(status) if reported == "running" else None
+            return SessionStatus("stalled" if stall else reported, stall, facts, status)
+
         job = state.standing(self.job, self.settings) if self.job else None
-        if job and job.is_alive and not facts:
-            return SessionStatus("starting", job.reason or "Its env has not been wrapped yet.", facts, status)
-        if not facts:
-            if (self.folder / mailbox.SESSION).exists():
-                return (
-                    self.pulse()
-                    if self.read(mailbox.SESSION)
-                    else SessionStatus("dead", "Its files are damaged.", {}, {})
-                )
-            hint = f"{(job and job.reason) or ''} A script of your own must call dex_isaac_mcp.wrap. See train_logs."
+        job_reason = job.reason if job and job.reason else ""
+        if facts and job and job.state == "stopped":
+            return SessionStatus("stopped", job_reason or "train_stop ended the run.", facts, status)
+        if facts:
+            process = f"{facts.get('pid')} on {facts.get('host')}"
+            reason = f"The run's process, {process}, is gone, and did not close the session. {job_reason}"
+            return SessionStatus("dead", reason.strip(), facts, status)
+        if job and job.is_alive:
+            return SessionStatus("starting", job_reason or "The run's env has not been wrapped yet.", facts, status)
+        if not (self.folder / mailbox.SESSION).exists():
+            hint = f"{job_reason} A script of your own must call dex_isaac_mcp.wrap. train_logs has the run's output."
             raise NotFoundError(f"the run {self.name} has ended, and never had a live session", hint.strip())
-        if job and job.state == "stopped":
-            return SessionStatus("stopped", job.reason or "train_stop ended it.", facts, status)
-        reason = f"Its process, {facts.get('pid')} on {facts.get('host')}, is gone, and did not close the session."
-        return SessionStatus("dead", f"{reason} {(job and job.reason) or ''}".strip(), facts, status)
+        if self.read(mailbox.SESSION):  # It was written since the first look.
+            return self.pulse()
+        return SessionStatus("dead", "The session's files are damaged.", {}, {})
 
     def read(self, name: str) -> Record:
-        mailbox.require_known(record := mailbox.read(self.folder / name), self.folder / name)
+        """Read one of the session's JSON files, and refuse one from a later release."""
+        path = self.folder / name
+        record = mailbox.read(path)
+        mailbox.require_known(record, path)
         return record
 
-    def _is_there(self, facts: Record) -> bool:
-        """On this machine the lock says it at once. From another, only the lack of a pulse does."""
+    def _has_process(self, facts: Record) -> bool:
+        """On this machine the lock tells at once. For a run on another, only a heartbeat that has stopped does."""
         with suppress(OSError):
             if is_locked(self.folder / mailbox.LOCK):
                 return True
             if facts.get("boot") and facts["boot"] == mailbox.boot_id():
                 return False
         has_ended = self.job and (self.job / supervisor.EXIT).exists()
-        return not has_ended and time.time() - self._changed(mailbox.LOCK) < _SILENT_SECONDS
+        return not has_ended and self._seconds_since_written(mailbox.LOCK) < _SECONDS_WITHOUT_HEARTBEAT
 
-    def _stall(self, status: Record) -> str | None:
-        usual, patience = status.get("seconds_per_iteration"), self.settings.train.stall_seconds
-        quiet = time.time() - self._changed(mailbox.STATUS)
-        if quiet < (max(min(_STALL_SECONDS, patience), _STALL_ITERATIONS * usual) if usual else patience):
+    def _stall_reason(self, status: Record) -> str | None:
+        seconds_per_iteration = status.get("seconds_per_iteration")
+        allowed = self.settings.train.stall_seconds
+        if seconds_per_iteration:
+            allowed = max(min(_STALL_SECONDS, allowed), _STALL_ITERATIONS * seconds_per_iteration)
+        quiet = self._seconds_since_written(mailbox.STATUS)
+        if quiet < allowed:
             return None
-        pace = f", where one takes {usual:.2g} s" if usual else ""
-        return f"It has reported no iteration for {quiet:.0f} s{pace}. It hangs, or its disk is full."
+        pace = f", though one usually takes {seconds_per_iteration:.2g} s" if seconds_per_iteration else ""
+        return f"The run has reported no iteration for {quiet:.0f} s{pace}. It hangs, or its disk is full."
 
-    def _changed(self, name: str) -> float:
-        with suppress(OSError):
-            return (self.folder / name).stat().st_mtime
-        return 0.0
+    def _seconds_since_written(self, name: str) -> float:
+        try:
+            written = (self.folder / name).stat().st_mtime
+        except OSError:
+            written = 0.0
+        return time.time() - written
 
 
 def of_run(run: Run, settings: Settings) -> Session:
-    places = run.session_folders() or [settings.logs / mailbox.FOLDER]
-    return Session(run.name, next(filter(mailbox.is_session, places), places[0]), settings, run.folder)
+    """Give a run's session. For a run that has none yet, give the one that it would have."""
+    expected = run.session_folders() or [settings.logs / mailbox.FOLDER]
+    return Session(run.name, run.session_folder() or expected[0], settings, run.folder)
 
 
 def under(root: Path, settings: Settings) -> list[Session]:
-    """Newest first, with the runs that have been started and have not attached yet."""
-    store, found = Store(settings), {folder: _at(folder, settings) for folder in _session_folders(root)}
+    """List the sessions under a folder, newest first, including those of runs that have not wrapped their env yet."""
+    store = Store(settings)
+    found = {folder: _session_at(folder, settings) for folder in _session_folders(root)}
     for record in store.runs_dir.glob(f"*/{RECORD}"):
         job = record.parent
         if job.is_relative_to(root) and NAME.fullmatch(job.name) and job / mailbox.FOLDER not in found:
             session = of_run(store.find(job.name), settings)
             if session.folder in found or not (job / supervisor.EXIT).exists():
                 found[session.folder] = session
-    return sorted(
-        found.values(), key=lambda each: -mailbox.read(each.folder / mailbox.SESSION).get("time", time.time())
-    )
+    return sorted(found.values(), key=_start_time, reverse=True)
 
 
 def find(name: str | None, settings: Settings) -> Session:
-    """By a run's name; by a path, under the logs folder or anywhere; or with no name, the only one."""
+    """Find a session by its run's name, or by a path under the logs folder or anywhere else.
+
+    With no name, take the only session that is alive, or else the only one there is.
+    """
+    if not name:
+        return _only_session(settings)
     store = Store(settings)
-    if name and NAME.fullmatch(name) and (store.runs_dir / name / RECORD).exists():
+    if NAME.fullmatch(name) and (store.runs_dir / name / RECORD).exists():
         return of_run(store.find(name), settings)
-    for place in (store.on_host(name), Path(os.path.expanduser(name)).absolute()) if name else ():  # noqa: PTH111
-        if folder := next(filter(mailbox.is_session, (place / mailbox.FOLDER, place)), None):
-            return _at(folder, settings)
+    for path in (store.on_host(name), Path(os.path.expanduser(name)).absolute()):  # noqa: PTH111
+        for folder in (path / mailbox.FOLDER, path):
+            if mailbox.is_session(folder):
+                return _session_at(folder, settings)
+    guess = did_you_mean(name, [session.name for session in under(settings.logs, settings)])
+    hint = f"{guess}live_status lists the sessions in the logs folder. For a session elsewhere, give its path."
+    raise NotFoundError(f"there is no live session {short_repr(name)}", hint)
+
+
+def _only_session(settings: Settings) -> Session:
     sessions = under(settings.logs, settings)
-    if name:
-        hint = f"{did_you_mean(name, [each.name for each in sessions])}live_status lists them; elsewhere, give a path."
-        raise NotFoundError(f"there is no live session {short_repr(name)}", hint)
     if not sessions:
-        raise NotFoundError(f"there is no live session in {settings.logs}", "Use train_start, or give `run_name`.")
-    if len(chosen := [each for each in sessions if _is_alive(each)] or sessions) > 1:
-        hint = f"Give `run_name`: {join_names(each.name for each in chosen)}."
-        raise BadArgumentError(f"there are {len(chosen)} sessions to choose from", hint)
-    return chosen[0]
+        hint = "Start a run with train_start, or give the path of a session elsewhere as `run_name`."
+        raise NotFoundError(f"there is no live session in {settings.logs}", hint)
+    candidates = [session for session in sessions if _is_alive(session)] or sessions
+    if len(candidates) > 1:
+        hint = f"Give one as `run_name`: {join_names(session.name for session in candidates)}."
+        raise BadArgumentError(f"there are {len(candidates)} sessions to choose from", hint)
+    return candidates[0]
 
 
 def _is_alive(session: Session) -> bool:
-    with suppress(NotFoundError):
+    try:
         return session.pulse().is_alive
-    return False
+    except NotFoundError:
+        return False
 
 
-def _at(folder: Path, settings: Settings) -> Session:
-    place = folder.parent if folder.name == mailbox.FOLDER else folder
-    if place.parent == settings.logs / "runs" and (place / RECORD).exists():
-        return Session(place.name, folder, settings, place)
-    is_inside = settings.logs in place.parents and not (settings.logs / "runs" / place.name / RECORD).exists()
-    return Session(str(place.relative_to(settings.logs) if is_inside else place), folder, settings)
+def _start_time(session: Session) -> float:
+    """A session that has not begun counts as the newest."""
+    return float(mailbox.read(session.folder / mailbox.SESSION).get("time", time.time()))
+
+
+def _session_at(folder: Path, settings: Settings) -> Session:
+    """Name a session after its run; or by its path, which is relative to the logs folder where that is unambiguous."""
+    owner = folder.parent if folder.name == mailbox.FOLDER else folder
+    if owner.parent == settings.logs / "runs" and (owner / RECORD).exists():
+        return Session(owner.name, folder, settings, job=owner)
+    can_be_relative = settings.logs in owner.parents and not (settings.logs / "runs" / owner.name / RECORD).exists()
+    return Session(str(owner.relative_to(settings.logs) if can_be_relative else owner), folder, settings)
 
 
 def _session_folders(root: Path) -> Iterator[Path]:
-    for count, (top, names, _) in enumerate(os.walk(root)):
+    for count, (top, subfolders, _) in enumerate(os.walk(root)):
         if count > _MOST_FOLDERS:
             raise LimitError(f"{root} has over {_MOST_FOLDERS:,} folders to search", "Give a narrower `root`.")
-        if re.fullmatch(rf"{mailbox.FOLDER}(-\d+)?", Path(top).name) and mailbox.is_session(Path(top)):
-            yield Path(top)
-            names.clear()
-        is_deep = len(Path(top).parts) - len(root.parts) >= _DEEPEST
-        names[:] = [name for name in names if not (is_deep or name.startswith("."))]
+        folder = Path(top)
+        if re.fullmatch(rf"{mailbox.FOLDER}(-\d+)?", folder.name) and mailbox.is_session(folder):
+            yield folder
+            subfolders.clear()
+        elif len(folder.parts) - len(root.parts) >= _DEEPEST:
+            subfolders.clear()
+        else:
+            subfolders[:] = [name for name in subfolders if not name.startswith(".")]

@@ -1,1 +1,1 @@
-"""Which trainer runs a task, where, and with which command line."""
+"""The trainers that `profile` names: one class each, how one is chosen, and where its job runs."""

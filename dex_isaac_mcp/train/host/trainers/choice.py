@@ -1,12 +1,10 @@
-"""Chooses the runner and the trainer for a task, and refuses a task that is not there."""
+"""Chooses the trainer for a task, and refuses a task that no trainer has."""
 
-import re
 import sys
-from collections.abc import Callable
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from dex_isaac_mcp.config.task_names import find_robot_task
 from dex_isaac_mcp.errors import (
     BadArgumentError,
     DependencyMissingError,
@@ -17,105 +15,105 @@ from dex_isaac_mcp.errors import (
     short_repr,
 )
 from dex_isaac_mcp.runners.base import Tick
-from dex_isaac_mcp.settings import Settings
+from dex_isaac_mcp.train.host.trainers.base import Trainer
 from dex_isaac_mcp.train.host.trainers.job_environment import Inventory, JobEnvironment
-
-STOCK = ("skrl", "rsl_rl", "mjlab")
-DEFAULT_ROBOTS = {"reach": "franka", "cubehold": "allegro_hand", "cubereorient": "allegro_hand"}
-
-
-class Choice(NamedTuple):
-    profile: str
-    found: Inventory
+from dex_isaac_mcp.train.host.trainers.libraries import Library
+from dex_isaac_mcp.train.host.trainers.registry import BUILT_IN, INSTALLABLE, OWN_SCRIPT
+from dex_isaac_mcp.train.host.trainers.task_setup import TaskSetup
 
 
-def choose_environment(
-    settings: Settings,
-    runner: str | None,
-    wants_isaac: bool,
-    device: int | str | None,
-    sbatch_args: tuple[str, ...] = (),
-) -> JobEnvironment:
-    """Isaac with no PYTHON means the container. Locally, no GPU means the CPU."""
-    if not runner:
-        runner = "compose" if wants_isaac and settings.runner == "local" and not settings.python else settings.runner
-    if sbatch_args and runner != "slurm":
-        raise BadArgumentError(f"sbatch_args mean nothing to the {runner} runner", 'Give runner="slurm".')
-    match = re.fullmatch(r"cpu|(?:cuda:)?(\d\d?)|", "" if device is None else str(device).strip().lower())
-    if not match:
-        raise BadArgumentError(f"device is {short_repr(device)}", 'Give the index of a GPU, or "cpu".')
-    return JobEnvironment(settings, runner, f"cuda:{int(match[1])}" if match[1] else match[0] or None, sbatch_args)
+class TrainerChoice(NamedTuple):
+    """A trainer, what is installed in its Python, and for the built-in trainer what checking the task found."""
 
-
-def on_what_there_is(site: JobEnvironment) -> JobEnvironment:
-    """A stock script takes the first GPU unless told otherwise, and dies where there is none."""
-    has_gpu = any(Path("/dev", name).exists() for name in ("nvidiactl", "dxg"))
-    return replace(site, device="cpu") if site.runner_name == "local" and not (site.device or has_gpu) else site
-
-
-def trainer_python(site: JobEnvironment, found: Inventory) -> str:
-    """For the built-in trainer. The Python of Isaac Lab or mjlab has a MuJoCo that is too old for it."""
-    return sys.executable if (found.isaaclab or found.mjlab) and not site.in_container else site.python
+    trainer: Trainer
+    inventory: Inventory
+    setup: TaskSetup | None = None
 
 
 def choose_trainer(
     task: str,
-    profile: str | None,
+    requested: Trainer | None,
     engine: str | None,
-    preferred: str | None,
-    site: JobEnvironment,
+    library: Library | None,
+    environment: JobEnvironment,
     tick: Tick,
-    check_built_in: Callable[[Inventory], None],
-) -> Choice:
-    """`preferred` is the library of the checkpoint to be loaded."""
+    check_built_in: Callable[[Inventory], TaskSetup],
+) -> TrainerChoice:
+    """Take the requested trainer; or else Isaac Lab or mjlab, if it has the task; or else the built-in one.
+
+    Args:
+        library: That of the checkpoint to be loaded. A trainer that uses it is preferred.
+        check_built_in: Tries the task on the built-in trainer, and raises if it cannot be trained there.
+    """
+    _check_engine(requested, engine)
+    environment.require_image()
+    if requested is OWN_SCRIPT:
+        return TrainerChoice(OWN_SCRIPT, Inventory())
+    inventory = environment.inventory(tick)
+    candidates = [requested] if requested else [trainer for trainer in INSTALLABLE if engine in (None, trainer.engine)]
+    candidates.sort(key=lambda trainer: trainer.library is not library)
+    if inventory and (trainer := _first_with_task(_listed_name(task, inventory), candidates, inventory)):
+        return TrainerChoice(trainer, inventory)
+
+    built_in_refusal = None
+    is_robot_task = find_robot_task(task) is not None
+    may_be_built_in = engine != "isaac" and (engine == "mujoco" or is_robot_task or not environment.in_container)
+    if requested is BUILT_IN or (not requested and may_be_built_in):
+        try:
+            return TrainerChoice(BUILT_IN, inventory or Inventory(), check_built_in(inventory or Inventory()))
+        except WorkbenchError as error:
+            is_unknown_task = error.code in ("dependency_missing", "not_found") and not is_robot_task
+            if requested or not (is_unknown_task and inventory and inventory.tasks):
+                raise
+            built_in_refusal = error
+
+    if not inventory or (environment.in_container and not inventory.tasks and not inventory.mjlab):
+        # The image's tasks cannot be listed, so only its own script can refuse this one.
+        return TrainerChoice(candidates[0], inventory or Inventory())
+    installed = [trainer for trainer in candidates if trainer.name in inventory.tasks]
+    if not installed:
+        raise built_in_refusal or _not_installed(candidates[0], environment)
+    if ":" in task:  # It names the module that registers it, which only the job imports.
+        return TrainerChoice(installed[0], inventory)
+    inventory = environment.inventory(tick, thorough=True) or inventory
+    if trainer := _first_with_task(task, candidates, inventory):
+        return TrainerChoice(trainer, inventory)
+    raise _unknown_task(task, candidates[0], inventory, built_in_refusal)
+
+
+def _check_engine(requested: Trainer | None, engine: str | None) -> None:
     if engine == "physx":
         raise UnsupportedError("there is no trainer on the 'physx' engine", "Use 'mujoco' or 'isaac'.")
-    if engine == "isaac" and profile in ("builtin", "mjlab"):
-        raise BadArgumentError(f"the profile {profile!r} does not run on Isaac", "Leave out `engine` or `profile`.")
-    site.require_image()
-    if profile == "script":
-        return Choice(profile, Inventory())
-    found = site.inventory(tick)
-    candidates = [profile] if profile else [name for name in STOCK if engine in (None, _engine_of(name))]
-    candidates.sort(key=lambda name: name != preferred)
-    module, _, name = task.rpartition(":")
-    is_listed = bool(found and found.modules.get(name) == module.partition(".")[0])
-    if found and (offering := _offering(name if is_listed else task, candidates, found)):
-        return Choice(offering, found)
-    refusal = None
-    is_ours = engine == "mujoco" or task.casefold() in DEFAULT_ROBOTS or not site.in_container
-    if profile == "builtin" or (not profile and engine != "isaac" and is_ours):
-        try:
-            check_built_in(found or Inventory())
-            return Choice("builtin", found or Inventory())
-        except WorkbenchError as error:
-            is_unknown = error.code in ("dependency_missing", "not_found") and task.casefold() not in DEFAULT_ROBOTS
-            if profile or not (is_unknown and found and found.tasks):
-                raise
-            refusal = error
-    if not found or (site.in_container and not found.tasks and not found.mjlab):
-        return Choice(candidates[0], found or Inventory())  # The image's own script will be the judge.
-    if not any(name in found.tasks for name in candidates):
-        wanted = "mjlab" if candidates == ["mjlab"] else "Isaac Lab"
-        hint = f"Set ISAAC_MCP_PYTHON to a Python that has it{', or unset it for the container' * (wanted != 'mjlab')}."
-        raise refusal or DependencyMissingError(f"{site.settings.python or sys.executable} has no {wanted}", hint)
-    if ":" in task:  # It names the module that registers it.
-        return Choice(next(name for name in candidates if name in found.tasks), found)
-    found = site.inventory(tick, thorough=True) or found
-    if offering := _offering(task, candidates, found):
-        return Choice(offering, found)
-    if other := _offering(task, list(STOCK), found):
-        raise BadArgumentError(f"{task} has no configuration for {candidates[0]}", f"Give profile={other!r}.")
-    guess = did_you_mean(task, {name for names in found.tasks.values() for name in names})
-    if refusal and not guess:
-        raise refusal
-    hint = f"{guess}train_tasks lists them. Give a task that a module of yours registers as MODULE:TASK."
-    raise NotFoundError(f"unknown task {short_repr(task)}", hint)
+    if engine == "isaac" and requested and requested.engine not in (None, engine):
+        message = f"the profile {requested.name!r} does not run on Isaac"
+        raise BadArgumentError(message, "Leave out `engine` or `profile`.")
 
 
-def _engine_of(profile: str) -> str:
-    return "mujoco" if profile == "mjlab" else "isaac"
+def _listed_name(task: str, inventory: Inventory) -> str:
+    """Drop the MODULE of MODULE:ID where the inventory lists that ID as registered by that module."""
+    module, _, task_id = task.rpartition(":")
+    return task_id if inventory.modules.get(task_id) == module.partition(".")[0] else task
 
 
-def _offering(task: str, profiles: list[str], found: Inventory) -> str | None:
-    return next((name for name in profiles if task in found.tasks.get(name, ())), None)
+def _first_with_task(task: str, trainers: Sequence[Trainer], inventory: Inventory) -> Trainer | None:
+    return next((trainer for trainer in trainers if task in inventory.tasks.get(trainer.name, ())), None)
+
+
+def _not_installed(trainer: Trainer, environment: JobEnvironment) -> DependencyMissingError:
+    hint = f"Set ISAAC_MCP_PYTHON to a Python that has {trainer.package}"
+    if trainer.engine == "isaac":
+        hint += ", or unset it to train in the container"
+    python = environment.settings.python or sys.executable
+    return DependencyMissingError(f"{python} has no {trainer.package}", f"{hint}.")
+
+
+def _unknown_task(
+    task: str, preferred: Trainer, inventory: Inventory, built_in_refusal: WorkbenchError | None
+) -> WorkbenchError:
+    if other := _first_with_task(task, INSTALLABLE, inventory):
+        return BadArgumentError(f"{task} has no configuration for {preferred.name}", f"Give profile={other.name!r}.")
+    guess = did_you_mean(task, {name for names in inventory.tasks.values() for name in names})
+    if built_in_refusal and not guess:
+        return built_in_refusal
+    hint = f"{guess}train_tasks lists the tasks. Give a task that a module of yours registers as MODULE:TASK."
+    return NotFoundError(f"unknown task {short_repr(task)}", hint)

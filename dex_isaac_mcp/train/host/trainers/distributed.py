@@ -1,4 +1,4 @@
-"""One run on several GPUs or nodes, through torch.distributed.run."""
+"""Spreads one run over several GPUs or nodes, through torch.distributed.run."""
 
 import argparse
 import re
@@ -8,96 +8,114 @@ from dex_isaac_mcp.errors import BadArgumentError, UnsupportedError
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.base import Job
 from dex_isaac_mcp.settings import words_of
+from dex_isaac_mcp.train.host.runs.state import TORCH_LAUNCHER
+from dex_isaac_mcp.train.host.trainers.base import Trainer
 from dex_isaac_mcp.train.host.trainers.job_environment import JobEnvironment
 from dex_isaac_mcp.train.tools.runs import Start
 
-LAUNCHER = "torch.distributed.run"
 
-
-def world_size(request: Start) -> int:
-    """How many processes train, on all nodes together."""
-    return (request.processes or 1) * (request.nodes or 1)
-
-
-def check(request: Start, profile: str, site: JobEnvironment, is_steered: bool) -> list[str]:
+def check(request: Start, trainer: Trainer, environment: JobEnvironment, is_steered: bool) -> list[str]:
     """Refuse a run that cannot be spread as asked, and warn of GPUs and nodes that would go unused.
 
     Args:
-        is_steered: Whether it begins with a curriculum or with live changes.
+        is_steered: Whether the run begins with a curriculum or with live changes.
     """
-    if world_size(request) > 1:
-        _require_spreadable(request, profile, site, is_steered)
-    warnings = _unmatched_allocation(request, site) if site.runner_name == "slurm" else []
-    if world_size(request) == 1 and "--distributed" in request.extra_args:
+    if request.world_size > 1:
+        _require_distributable(request, trainer, environment, is_steered)
+    warnings = _allocation_warnings(request, environment) if environment.runner_name == "slurm" else []
+    if request.world_size == 1 and "--distributed" in request.extra_args:
         warnings.append("--distributed alone starts one process on one GPU. Give `processes`, one for each GPU.")
     return warnings
 
 
-def spread(request: Start, site: JobEnvironment, command: list[str]) -> tuple[JobEnvironment, list[str]]:
-    """The site with the nodes that are needed, and a Python command as each node runs it."""
-    if world_size(request) == 1:
-        return site, command
+def node_command(request: Start, command: list[str]) -> list[str]:
+    """Turn a Python command into the one that each node runs. A run of one process keeps its command."""
+    if request.world_size == 1:
+        return command
     python, *script = command
     flags = [f"--nnodes={request.nodes or 1}", f"--nproc_per_node={request.processes or 1}"]
-    if (request.nodes or 1) == 1:
-        flags += ["--standalone", "--local_addr=127.0.0.1"]
-    else:
+    if _has_several_nodes(request):
         flags += ["--rdzv_backend=c10d", f"--rdzv_id={request.run_name}", "--rdzv_endpoint", supervisor.ENDPOINT]
-        site = replace(site, sbatch_args=(*site.sbatch_args, *_one_task_per_node(request)))
-    return site, [python, "-m", LAUNCHER, *flags, "--", *script]
+    else:
+        flags += ["--standalone", "--local_addr=127.0.0.1"]
+    return [python, "-m", TORCH_LAUNCHER, *flags, "--", *script]
+
+
+def with_nodes(request: Start, environment: JobEnvironment) -> JobEnvironment:
+    """Make the environment ask Slurm for the nodes that the run needs."""
+    if not _has_several_nodes(request):
+        return environment
+    return replace(environment, sbatch_args=(*environment.sbatch_args, *_one_task_per_node(request)))
 
 
 def on_each_node(request: Start, job: Job) -> Job:
-    """The supervisor stays on the first node, and so gets the output of all."""
-    if (request.nodes or 1) == 1:
+    """Run a job's command on every node. The supervisor stays on the first, and so gets the output of all."""
+    if not _has_several_nodes(request):
         return job
     srun = ["srun", *_one_task_per_node(request), "--kill-on-bad-exit=1", "--export=ALL"]
     return replace(job, command=(*srun, *job.command))
+
+
+def _has_several_nodes(request: Start) -> bool:
+    return (request.nodes or 1) > 1
 
 
 def _one_task_per_node(request: Start) -> list[str]:
     return [f"--nodes={request.nodes}", f"--ntasks={request.nodes}", "--ntasks-per-node=1"]
 
 
-def _require_spreadable(request: Start, profile: str, site: JobEnvironment, is_steered: bool) -> None:
-    if profile in ("builtin", "mjlab"):
+def _require_distributable(request: Start, trainer: Trainer, environment: JobEnvironment, is_steered: bool) -> None:
+    device = environment.device
+    if not trainer.can_distribute:
         hint = "Leave out `processes` and `nodes`. They are for Isaac Lab's profiles and for your own script."
-        raise UnsupportedError(f"the {profile} profile is not started through {LAUNCHER}", hint)
-    if (request.nodes or 1) > 1 and site.runner_name != "slurm":
-        raise BadArgumentError(f"the {site.runner_name} runner has one node", 'Give runner="slurm".')
-    if site.device == "cpu" and profile != "script":
+        raise UnsupportedError(f"the {trainer.name} profile cannot be started through {TORCH_LAUNCHER}", hint)
+    if _has_several_nodes(request) and environment.runner_name != "slurm":
+        message = f"the {environment.runner_name} runner has one node"
+        raise BadArgumentError(message, 'Give runner="slurm", or leave out `nodes`.')
+    if device == "cpu" and not trainer.can_distribute_on_cpu:
+        message = f"{trainer.package} trains in several processes only on GPUs, and this run would use the CPU"
         hint = "Leave out `processes` and `nodes`, or run it where there are GPUs and leave out `device`."
-        raise UnsupportedError("Isaac Lab trains in several processes only on GPUs, and this run has the CPU", hint)
-    if site.device not in (None, "cpu"):
+        raise UnsupportedError(message, hint)
+    if device not in (None, "cpu"):
         hint = "Leave out `device`: each process takes the GPU of its own rank."
-        raise BadArgumentError(f"{world_size(request)} processes cannot share the one device {site.device}", hint)
+        raise BadArgumentError(f"{request.world_size} processes cannot share the one device {device}", hint)
     if is_steered:
-        hint = "Only its first process could be changed. Leave out `processes` and `nodes`."
+        hint = "A change would reach only its first process. Leave out `processes` and `nodes`."
         raise UnsupportedError("a run of several processes takes no curriculum and no live changes", hint)
 
 
-def _unmatched_allocation(request: Start, site: JobEnvironment) -> list[str]:
+def _allocation_warnings(request: Start, environment: JobEnvironment) -> list[str]:
+    """Compare the nodes and GPUs that sbatch is asked for with those that the run would use."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     for names in (("--nodes", "-N"), ("--gpus", "-G"), ("--gpus-per-node",), ("--gres",)):
         parser.add_argument(*names, nargs="?")
-    slurm = site.settings.slurm
-    words = [f"--gpus={slurm.gpus}"] if site.device != "cpu" else []
-    asked, _ = parser.parse_known_args([*words, *words_of("SLURM_ARGS", slurm.args), *site.sbatch_args])
-    used_nodes, warnings = request.nodes or 1, []
-    nodes = used_nodes if used_nodes > 1 else _count((asked.nodes or "").partition("-")[0]) or 1
-    if nodes > used_nodes:
-        warnings.append(f"Slurm is asked for {nodes} nodes, but the run starts on one. Give `nodes` to use them all.")
-    generic = [entry for entry in (asked.gres or "").split(",") if entry.partition(":")[0] == "gpu"]
-    gpus = _count(asked.gpus) or nodes * (_count(asked.gpus_per_node) or _count(",".join(generic)))
-    if site.device != "cpu" and max(gpus, 1) != world_size(request):
+    slurm = environment.settings.slurm
+    uses_gpus = environment.device != "cpu"
+    words = [f"--gpus={slurm.gpus}"] if uses_gpus else []
+    asked, _ = parser.parse_known_args([*words, *words_of("SLURM_ARGS", slurm.args), *environment.sbatch_args])
+
+    warnings = []
+    nodes = request.nodes or 1
+    if nodes == 1:
+        fewest_nodes = (asked.nodes or "").partition("-")[0]
+        nodes = _total(fewest_nodes) or 1
+        if nodes > 1:
+            warnings.append(f"Slurm is asked for {nodes} nodes, but the run uses one. Give `nodes` to use them all.")
+    gpu_resources = [entry for entry in (asked.gres or "").split(",") if entry.partition(":")[0] == "gpu"]
+    gpus_per_node = _total(asked.gpus_per_node) or _total(",".join(gpu_resources))
+    gpus = _total(asked.gpus) or nodes * gpus_per_node
+    if uses_gpus and max(gpus, 1) != request.world_size:
         warnings.append(
-            f"Slurm is asked for {gpus} GPUs, but the run has {world_size(request)} process(es), and each takes one. "
-            "Give `processes` and sbatch's --gpus-per-node the same number."
+            f"Slurm is asked for {gpus} GPUs, but the run has {request.world_size} process(es), and each takes one "
+            "GPU. Give `processes` and sbatch's --gpus-per-node the same number."
         )
     return warnings
 
 
-def _count(text: str | None) -> int:
-    """Of a list such as `2`, `a100:2,v100:1` or `gpu`, in which an entry with no number counts once."""
-    entries = filter(None, (text or "").split(","))
-    return sum(int(match[1]) if (match := re.search(r"(?:^|:)([0-9]{1,6})$", entry)) else 1 for entry in entries)
+def _total(text: str | None) -> int:
+    """Add up a Slurm list such as `2`, `a100:2,v100:1` or `gpu`. An entry with no number counts once."""
+    total = 0
+    for entry in filter(None, (text or "").split(",")):
+        match = re.search(r"(?:^|:)([0-9]{1,6})$", entry)
+        total += int(match[1]) if match else 1
+    return total

@@ -12,9 +12,13 @@ from dex_isaac_mcp.settings import DEFAULT_DT
 
 
 class TrainedRobot(NamedTuple):
-    """`config` names its model by an absolute path. `overrides` carry what a robot JSON has no key for.
+    """The robot that a built-in task trains on.
 
-    `folder` is where the user keeps the robot: the run records the state of its git repository.
+    Attributes:
+        config: Its robot JSON, which the run keeps. It names the model by an absolute path.
+        origin: Where it came from, in words for the user.
+        overrides: The task's overrides for what the simulator has and a robot JSON has no key for.
+        folder: Where the user keeps it. The run records the state of that git repository.
     """
 
     config: dict[str, Any]
@@ -24,6 +28,7 @@ class TrainedRobot(NamedTuple):
 
 
 def from_file(name: str, home: Path) -> TrainedRobot:
+    """Read a robot JSON, a model file, a URL or the name of a known robot."""
     if is_remote(name):
         return TrainedRobot(dump(RobotConfig(usd=name)), name)
     path = find_robot(name, [Path.cwd(), home])
@@ -34,10 +39,12 @@ def from_file(name: str, home: Path) -> TrainedRobot:
 
 
 def as_loaded(tuned: Mapping[str, Any], has_floor: bool) -> TrainedRobot:
-    """From the daemon's reply to `tuned`."""
-    config, path = tuned["config"], tuned["robot_config"]
-    overrides = [f"env.dt={tuned['dt']!r}"] * (tuned["dt"] != DEFAULT_DT)
-    overrides += ["env.ground=false"] * (has_floor and not tuned["ground"])
-    return TrainedRobot(
-        config, f"{config['name']}, as loaded and tuned in the daemon", tuple(overrides), path and Path(path).parent
-    )
+    """Read the daemon's reply to `tuned`. `has_floor` is whether the task has a floor that can be taken away."""
+    overrides = []
+    if tuned["dt"] != DEFAULT_DT:
+        overrides.append(f"env.dt={tuned['dt']!r}")
+    if has_floor and not tuned["ground"]:
+        overrides.append("env.ground=false")
+    folder = Path(tuned["robot_config"]).parent if tuned["robot_config"] else None
+    origin = f"{tuned['config']['name']}, as loaded and tuned in the daemon"
+    return TrainedRobot(tuned["config"], origin, tuple(overrides), folder)
