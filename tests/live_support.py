@@ -29,6 +29,7 @@ class Steered:
         return self
 
     def dial(self, **keywords):
+        """Start tests/data/steered_gym.py with these keywords for `wrap`, and wait for its first iteration."""
         self.launch(sys.executable, DATA / "steered_gym.py", self.folder, json.dumps(keywords))
         return self.begun()
 
@@ -50,7 +51,7 @@ class Steered:
         return self.set(knobs=knobs, why="a test", **args)
 
     def after(self, iterations, seconds=300):
-        """Waits for that many more."""
+        """Wait until the run has finished that many more iterations, and return its status."""
         goal = self.status()["iteration"] + iterations
 
         def is_there():
@@ -61,13 +62,16 @@ class Steered:
         return eventually(is_there, seconds)
 
     def series(self, metric):
+        """A metric's values by iteration, straight from the session's file."""
         rows = map(json.loads, (self.live / "metrics.jsonl").read_text().splitlines())
         return {row["iteration"]: row["metrics"][metric] for row in rows if metric in row["metrics"]}
 
     def story(self, *kinds):
-        return [each for each in self.events(last=1000)["events"] if each["kind"] in kinds]
+        """The run's events of these kinds."""
+        return [event for event in self.events(last=1000)["events"] if event["kind"] in kinds]
 
     def refusal(self, tool, **args):
+        """Call a tool that must fail, and return its error."""
         with pytest.raises(WorkbenchError) as caught:
             getattr(self, tool)(**args)
         assert caught.value.hint

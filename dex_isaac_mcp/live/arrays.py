@@ -1,4 +1,4 @@
-"""From whatever an env holds to numpy. Each of these waits for a GPU, so none belongs in the step path."""
+"""Converts whatever an env holds to numpy. A conversion waits for the GPU, so none belongs in the step path."""
 
 from contextlib import suppress
 from typing import Any
@@ -7,51 +7,51 @@ import numpy as np
 
 from dex_isaac_mcp.media.drawable import Array
 
-_NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_}
-
-
-def tensor_of(values: Any) -> Any:
-    """Isaac Lab 3 keeps its tensors behind a proxy."""
-    return getattr(values, "torch", values)
+_NUMBER_TYPES = {float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_}
 
 
 def is_tensor(value: object) -> bool:
+    """Whether this is a torch tensor, without importing torch."""
     return hasattr(value, "detach")
 
 
 def to_numpy(values: Any, index: int | None = None) -> Array:
-    """A copy, of one env's row where there is an index."""
-    values = tensor_of(values) if index is None else tensor_of(values)[index]
+    """Copy a tensor or an array, or only one env's row of it, into an array of floats."""
+    values = getattr(values, "torch", values)  # Isaac Lab 3 keeps its tensors behind a proxy.
+    if index is not None:
+        values = values[index]
     return np.array(values.detach().cpu().double().numpy() if is_tensor(values) else values, float)
 
 
-def stacked(rows: list[Any]) -> Array:
-    """With one transfer from the device."""
+def stack_to_numpy(rows: list[Any]) -> Array:
+    """Stack tensors or arrays into one array, with a single transfer from the GPU."""
     if is_tensor(rows[0]):
         import torch
 
-        whole = torch.stack(rows).detach()
-        return np.asarray((whole.float() if whole.dtype is torch.bfloat16 else whole).cpu().numpy())
+        table = torch.stack(rows).detach()
+        if table.dtype is torch.bfloat16:  # numpy has no such type.
+            table = table.float()
+        return np.asarray(table.cpu().numpy())
     return np.array(rows)
 
 
-def numbers_of(values: list[Any]) -> Array | None:
-    """None unless each is a single number. Those on a GPU cross together."""
-    kinds = set(map(type, values))
-    if kinds <= _NUMBERS:
+def scalars_to_numpy(values: list[Any]) -> Array | None:
+    """Convert numbers and scalar tensors to one array, with a single transfer. None if any is something else."""
+    types = set(map(type, values))
+    if types <= _NUMBER_TYPES:
         return np.array(values, float)
-    if not any(hasattr(kind, "detach") for kind in kinds):
+    if not any(hasattr(kind, "detach") for kind in types):
         return None
     with suppress(TypeError, ValueError, RuntimeError):
-        if len(kinds) == 1:
-            numbers = np.array([*map(type(values[0]).tolist, values)]) if values[0].is_cpu else stacked(values)
+        if len(types) == 1:
+            is_on_cpu = values[0].is_cpu
+            numbers = np.array(list(map(type(values[0]).tolist, values))) if is_on_cpu else stack_to_numpy(values)
             return numbers.astype(float) if numbers.ndim == 1 else None
-        places = [place for place, each in enumerate(values) if type(each) not in _NUMBERS]
-        if (
-            len({type(values[place]) for place in places}) == 1
-            and (read := numbers_of([values[i] for i in places])) is not None
-        ):
-            numbers = np.array([each if type(each) in _NUMBERS else 0 for each in values], float)
-            numbers[places] = read
-            return numbers
+        if len(types - _NUMBER_TYPES) == 1:  # Tensors, mixed with plain numbers.
+            tensor_indices = [index for index, value in enumerate(values) if type(value) not in _NUMBER_TYPES]
+            from_tensors = scalars_to_numpy([values[index] for index in tensor_indices])
+            if from_tensors is not None:
+                numbers = np.array([value if type(value) in _NUMBER_TYPES else 0 for value in values], float)
+                numbers[tensor_indices] = from_tensors
+                return numbers
     return None

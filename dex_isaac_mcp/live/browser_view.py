@@ -1,4 +1,8 @@
-"""Serves the browser view of a training run. Usage: FILE REQUEST. It asks for reels only while it is watched."""
+"""The program that serves the browser view of a training run. It asks the run for frames only while someone watches.
+
+Its arguments are the file in which to publish the view's address, and a JSON object with the session's `folder` and
+`name`, the `env` to show, and as `reel` the name of the first recording.
+"""
 
 import json
 import os
@@ -23,63 +27,71 @@ from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.train.host.runs.sessions import Session
 
-_REEL_SECONDS = 3
-_LONELY_SECONDS = 600
+_CLIP_SECONDS = 3
+_MOST_UNWATCHED_SECONDS = 600
 
 
-def fetch(session: Session, env: int | str, browser: BrowserPlayer, reels: "Queue[ClipBuffer]") -> None:
+def main(file: Path, request: dict[str, Any]) -> None:
+    """Serve the view until `file` is deleted, the run ends, or nobody has watched for ten minutes."""
+    session = Session(request["name"], Path(request["folder"]), Settings.from_env())
+    browser = BrowserPlayer(session.name, 0)
+    clips = Queue[ClipBuffer]()
+    clips.put(_load_and_delete(session, request["reel"]))
+    threading.Thread(target=_play_clips, args=(browser, clips), daemon=True).start()
+    threading.Thread(target=_fetch_clips, args=(session, request["env"], browser, clips), daemon=True).start()
+    mailbox.write(file, {"url": browser.url, "pid": os.getpid()})
+    with file.open() as locked, suppress(OSError, WorkbenchError):
+        try_lock(locked.fileno())
+        last_watched = time.monotonic()
+        while os.path.samestat(os.fstat(locked.fileno()), file.stat()) and session.pulse().is_alive:
+            if browser.is_watched:
+                last_watched = time.monotonic()
+            if time.monotonic() - last_watched > _MOST_UNWATCHED_SECONDS:
+                break
+            time.sleep(0.3)
+
+
+def _fetch_clips(session: Session, env: int | str, browser: BrowserPlayer, clips: "Queue[ClipBuffer]") -> None:
+    """Keep one clip ready to play. Of a paused run, fetch a still picture about once a second."""
     while True:
         time.sleep(0.2)
-        if browser.is_watched and reels.empty():
+        if browser.is_watched and clips.empty():
             with suppress(WorkbenchError, OSError):
-                seconds = 0 if session.pulse().state == "paused" else _REEL_SECONDS
-                time.sleep(not seconds)
-                taken = send(session, Look(env=env, seconds=seconds, browser=True), lambda _: None)
-                reels.put(_claimed(session, taken["file"]))
+                is_paused = session.pulse().state == "paused"
+                if is_paused:
+                    time.sleep(1)
+                command = Look(env=env, seconds=0 if is_paused else _CLIP_SECONDS, browser=True)
+                reply = send(session, command, lambda _: None)
+                clips.put(_load_and_delete(session, reply["file"]))
 
 
-def play(browser: BrowserPlayer, reels: "Queue[ClipBuffer]") -> None:
-    """A scene that is as the last one is not sent to the browser again."""
+def _play_clips(browser: BrowserPlayer, clips: "Queue[ClipBuffer]") -> None:
+    """Play each clip as it comes. A scene that is the same as the last is not sent to the browser again."""
     scene = None
     while True:
         with suppress(Empty):
-            reel = reels.get(timeout=1)
-            scene = scene if _is_same(scene, reel.scene) else reel.scene
-            browser.step_seconds = reel.frame_seconds
-            for frame, caption in zip(reel.frames, reel.captions, strict=True):
+            clip = clips.get(timeout=1)
+            if not _is_same_scene(scene, clip.scene):
+                scene = clip.scene
+            browser.step_seconds = clip.frame_seconds
+            for frame, caption in zip(clip.frames, clip.captions, strict=True):
                 browser.show(lambda: (scene, frame) if scene else frame, caption)  # noqa: B023 (it is called at once)
 
 
-def _claimed(session: Session, name: str) -> ClipBuffer:
-    reel = ClipBuffer.load(path := session.folder / mailbox.MEDIA / name)
+def _load_and_delete(session: Session, name: str) -> ClipBuffer:
+    path = session.folder / mailbox.MEDIA / name
+    clip = ClipBuffer.load(path)
     path.unlink()
-    return reel
+    return clip
 
 
-def _is_same(first: RenderScene | None, second: RenderScene | None) -> bool:
+def _is_same_scene(first: RenderScene | None, second: RenderScene | None) -> bool:
     if not (first and second and len(first.parts) == len(second.parts)):
         return False
     return all(np.array_equal(a.vertices, b.vertices) for a, b in zip(first.parts, second.parts, strict=True))
 
 
-def main(file: Path, request: dict[str, Any]) -> None:
-    session, reels = Session(request["name"], Path(request["folder"]), Settings.from_env()), Queue[ClipBuffer]()
-    browser = BrowserPlayer(session.name, 0)
-    reels.put(_claimed(session, request["reel"]))
-    threading.Thread(target=play, args=(browser, reels), daemon=True).start()
-    threading.Thread(target=fetch, args=(session, request["env"], browser, reels), daemon=True).start()
-    mailbox.write(file, {"url": browser.url, "pid": os.getpid()})
-    with file.open() as held, suppress(OSError, WorkbenchError):
-        try_lock(held.fileno())
-        seen = time.monotonic()
-        while os.path.samestat(os.fstat(held.fileno()), file.stat()) and session.pulse().is_alive:
-            seen = time.monotonic() if browser.is_watched else seen
-            if time.monotonic() - seen > _LONELY_SECONDS:
-                break
-            time.sleep(0.3)
-
-
 if __name__ == "__main__":
-    if not os.fork():  # So that it is nobody's child.
+    if not os.fork():  # The parent exits at once, so that the host has no child process to wait for.
         main(Path(sys.argv[1]), json.loads(sys.argv[2]))
     os._exit(0)

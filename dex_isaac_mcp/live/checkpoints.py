@@ -1,9 +1,8 @@
-"""Moments on disk. Each is a folder that appears whole or not at all."""
+"""Saves a run's snapshots to disk, and loads them. Each checkpoint is a folder that appears whole or not at all."""
 
 import os
 import shutil
 import time
-from itertools import count
 from pathlib import Path
 
 from dex_isaac_mcp.core.schema import dump
@@ -15,83 +14,134 @@ from dex_isaac_mcp.errors import (
     SystemFaultError,
     UnsupportedError,
     WorkbenchError,
-    did_you_mean,
-    join_names,
+    not_found,
     short_repr,
 )
-from dex_isaac_mcp.live.changes import ChangeLog, TrainingSnapshot
-from dex_isaac_mcp.live.learners.base import Learner, digest
-from dex_isaac_mcp.live.tools.steering import Saved
+from dex_isaac_mcp.live.learners.base import Learner, LearnerState, digest
+from dex_isaac_mcp.live.steered_run import SteeredRun, TrainingSnapshot
+from dex_isaac_mcp.live.tools.steering import LiveCheckpoint
 from dex_isaac_mcp.protocol import mailbox
+from dex_isaac_mcp.protocol.mailbox import Record
 from dex_isaac_mcp.tasks.added_rewards import described
 
-_STATE = "learner.state"
+_STATE_FILE = "learner.state"
+_DAMAGED_HINT = "Nothing was changed. Give the name of another checkpoint."
 
 
-def learner_of(course: ChangeLog) -> Learner:
-    if not course.learner:
-        raise UnsupportedError("this run has no checkpoints", "Its script must call env.attach_runner(runner).")
-    return course.learner
+def require_learner(run: SteeredRun) -> Learner:
+    """Return the run's learner, without which there are no checkpoints."""
+    if not run.learner:
+        hint = "Its training script must call env.attach_runner(runner)."
+        raise UnsupportedError("this run has no checkpoints, because no runner is attached", hint)
+    return run.learner
 
 
-def save(course: ChangeLog, name: str | None) -> Saved:
-    """The library's own file leaves out schedulers and the like, so there is one of ours beside it."""
+def save(run: SteeredRun, name: str | None) -> LiveCheckpoint:
+    """Save the run as it is now. Its `file` is relative to the session's checkpoint folder.
+
+    The library's own file leaves out schedulers and the like, so the full state is saved in a second file beside it.
+    """
     import torch
 
-    learner, top = learner_of(course), course.scribe.folder / mailbox.CHECKPOINTS
-    if name and (top / name).exists():
-        raise BadArgumentError(f"there is a checkpoint named {short_repr(name)} already", "Choose another name.")
-    names = (f"iteration_{course.iteration}" + f"-{n}" * (n > 1) for n in count(1))
-    name = name or next(each for each in names if not (top / each).exists())
-    moment, staged = course.moment(), top / f".{os.urandom(4).hex()}.tmp"
+    learner = require_learner(run)
+    parent = run.writer.folder / mailbox.CHECKPOINTS
+    if name and (parent / name).exists():
+        raise BadArgumentError(f"there is already a checkpoint named {short_repr(name)}", "Choose another name.")
+    name = name or _unused_name(parent, f"iteration_{run.iteration}")
+    snapshot = run.take_snapshot()
+    staging = parent / f".{os.urandom(4).hex()}.tmp"
     try:
-        staged.mkdir(parents=True)
-        torch.save(moment.learner, staged / _STATE)
-        file, weights = (learner.save(staged) or staged / _STATE).name, digest(moment.learner or {})
-        rest = {key: getattr(moment, key) for key in ("iteration", "age", "changed", "kept", "stage", "step")}
-        mailbox.write(
-            staged / mailbox.CHECKPOINT, {"time": time.time(), "file": file, "weights": weights, **dump(rest)}
-        )
-        staged.rename(top / name)
+        staging.mkdir(parents=True)
+        torch.save(snapshot.learner_state, staging / _STATE_FILE)
+        record = {
+            "file": (learner.save(staging) or staging / _STATE_FILE).name,
+            "weights": digest(snapshot.learner_state or {}),
+            **run.progress(),
+            "age": snapshot.surviving_iterations,
+            "changed": snapshot.changed,
+            "kept": snapshot.interventions,
+            "stage": snapshot.stage,
+            "step": snapshot.logged_step,
+        }
+        mailbox.write(staging / mailbox.CHECKPOINT, {"time": time.time(), **dump(record)})
+        staging.rename(parent / name)
     except Exception as error:
-        shutil.rmtree(staged, ignore_errors=True)
-        raise unsaved(error) from None
-    return Saved(name, course.iteration, weights, str(Path(name, file)), stage=course.stage)
+        shutil.rmtree(staging, ignore_errors=True)
+        raise _not_saved_error(error) from None
+    return _describe(name, record)
 
 
-def load(course: ChangeLog, name: str | None) -> tuple[TrainingSnapshot, Saved]:
+def save_final(run: SteeredRun) -> Path:
+    """Save among the trainer's own checkpoints; or in the session's folder, if the trainer keeps none."""
+    learner = require_learner(run)
+    try:
+        path = learner.save(None)
+    except Exception as error:
+        raise _not_saved_error(error) from None
+    return path or run.writer.folder / mailbox.CHECKPOINTS / save(run, None).file
+
+
+def load(run: SteeredRun, name: str | None) -> tuple[TrainingSnapshot, LiveCheckpoint]:
+    """Read the checkpoint of that name, or else the latest, without restoring it."""
+    require_learner(run)
+    records = mailbox.checkpoints(run.writer.folder)
+    for folder in run.writer.folder.glob(f"{mailbox.CHECKPOINTS}/[!.]*/"):
+        if folder.name not in records and name in (None, folder.name):  # With no name, this one may be the latest.
+            raise BadFileError(f"{folder / mailbox.CHECKPOINT} is damaged", _DAMAGED_HINT)
+    if not records:
+        raise NotFoundError("the run has no live checkpoint", "Save one first, with the action `save`.")
+    name = name or list(records)[-1]
+    if name not in records:
+        raise not_found("checkpoint", name, records)
+    record = records[name]
+    state = _read_state(run.writer.folder / mailbox.CHECKPOINTS / name / _STATE_FILE, record)
+    snapshot = TrainingSnapshot(
+        iteration=record["iteration"],
+        surviving_iterations=record["age"],
+        changed={knob: tuple(value) if isinstance(value, list) else value for knob, value in record["changed"].items()},
+        interventions=record["kept"],
+        stage=record["stage"],
+        learner_state=state,
+        logged_step=record["step"],
+    )
+    return snapshot, _describe(name, record)
+
+
+def _read_state(path: Path, record: Record) -> LearnerState:
     import torch
 
-    learner_of(course)
-    known = mailbox.checkpoints(course.scribe.folder)
-    for folder in course.scribe.folder.glob(f"{mailbox.CHECKPOINTS}/[!.]*/"):
-        if folder.name not in known and name in (None, folder.name):  # With no name, it may be the one that is meant.
-            raise BadFileError(
-                f"{folder / mailbox.CHECKPOINT} is damaged", "Nothing was changed. Name another checkpoint."
-            )
-    if not known:
-        raise NotFoundError("the run has no live checkpoint", "Save one first.")
-    if (name := name or list(known)[-1]) not in known:
-        raise NotFoundError(
-            f"there is no checkpoint {short_repr(name)}", f"{did_you_mean(name, known)}It has: {join_names(known)}."
-        )
-    record, path = known[name], course.scribe.folder / mailbox.CHECKPOINTS / name / _STATE
     try:
-        state = torch.load(path, weights_only=False)  # A scheduler's state is more than tensors.
-        is_whole = digest(state) == record["weights"]
+        state: LearnerState = torch.load(path, weights_only=False)  # A scheduler's state is more than tensors.
+        is_intact = digest(state) == record["weights"]
     except Exception:
-        is_whole = False
-    if not is_whole:
-        raise BadFileError(f"{path} is damaged", "Nothing was changed. Choose another checkpoint.")
-    changed = {key: tuple(value) if isinstance(value, list) else value for key, value in record["changed"].items()}
-    moment = TrainingSnapshot(
-        record["iteration"], record["age"], changed, record["kept"], record["stage"], state, record["step"]
+        is_intact = False
+    if not is_intact:
+        raise BadFileError(f"{path} is damaged", _DAMAGED_HINT)
+    return state
+
+
+def _describe(name: str, record: Record) -> LiveCheckpoint:
+    return LiveCheckpoint(
+        name=name,
+        iteration=record["iteration"],
+        env_steps=record.get("env_steps"),
+        weights=record["weights"],
+        file=str(Path(name, record["file"])),
+        stage=record["stage"],
     )
-    return moment, Saved(name, moment.iteration, record["weights"], str(Path(name, record["file"])), stage=moment.stage)
 
 
-def unsaved(error: Exception) -> WorkbenchError:
+def _unused_name(parent: Path, stem: str) -> str:
+    name, number = stem, 1
+    while (parent / name).exists():
+        number += 1
+        name = f"{stem}-{number}"
+    return name
+
+
+def _not_saved_error(error: Exception) -> WorkbenchError:
     message = f"the checkpoint was not saved: {described(error)}"
-    if isinstance(error, OSError | RuntimeError):  # The second is torch's own word for a full disk.
-        return SystemFaultError(message, "Check the free space. Training goes on.")
-    return JobFailedError(message, "The learner's `save` raised that. Training goes on; a signal ends it unsaved.")
+    if isinstance(error, OSError | RuntimeError):  # torch reports a full disk as a RuntimeError.
+        return SystemFaultError(message, "Check the free space on the run's disk. Training continues.")
+    hint = "The learner's `save` method raised this error. Training continues; a signal ends it without saving."
+    return JobFailedError(message, hint)

@@ -1,36 +1,59 @@
-"""Draws a reel that a training run recorded, and deletes it."""
+"""Draws the frames that a training run recorded, as a picture or a clip.
 
+The host calls `draw_recording` in a worker. A training process launches this module as a program, to draw a progress
+clip without waiting for it. That process may have begun before an upgrade, so the program's JSON must stay as it is.
+"""
+
+import json
 import os
+import sys
 from pathlib import Path
-from typing import Any
 
+from dex_isaac_mcp.errors import WorkbenchError, to_workbench_error
+from dex_isaac_mcp.live.host.worker_requests import DrawRecording
 from dex_isaac_mcp.media.clip import ClipBuffer
-from dex_isaac_mcp.runners.worker_process import serve
 
 
-def film(request: dict[str, Any]) -> float | None:
-    """Returns the seconds of a clip. One with `budget_mb` is a progress clip, made beside the training."""
-    source, path, budget = Path(request["reel"]), Path(request["path"]), request.get("budget_mb")
-    reel = ClipBuffer.load(source)
-    source.unlink()
-    if path.suffix == ".png":
-        reel.write_picture(path)
+def draw_recording(request: DrawRecording) -> float | None:
+    """Draw a recording and delete it. Returns the length of a clip in seconds, or None for a picture."""
+    buffer = ClipBuffer.load(request.recording)
+    request.recording.unlink()
+    if request.path.suffix == ".png":
+        buffer.write_picture(request.path)
         return None
-    if budget:
-        os.nice(10)
-    seconds = reel.write_clip(path, sheet=not budget)
-    if budget:
-        thin_out(path.parent, budget * 1e6)
+    if not request.budget_mb:
+        return buffer.write_clip(request.path, sheet=True)
+    os.nice(10)  # A progress clip is drawn on the machine that trains.
+    seconds = buffer.write_clip(request.path, sheet=False)
+    thin_out(request.path.parent, request.budget_mb * 1e6)
     return seconds
 
 
-def thin_out(folder: Path, budget: float) -> None:
-    """Those that are closest together go first, so that what stays spans the run. The newest goes last."""
+def thin_out(folder: Path, budget_bytes: float) -> None:
+    """Delete progress clips until the rest fit the budget.
+
+    Those that are closest together go first, so that the rest still span the run. The newest goes last.
+    """
     clips = sorted((int(path.stem.rpartition("_")[2]), path) for path in folder.glob("iteration_*.gif"))
-    while clips and sum(path.stat().st_size for _, path in clips) > budget:
-        place = min(range(1, len(clips) - 1), key=lambda i: clips[i + 1][0] - clips[i - 1][0], default=0)
-        clips.pop(place)[1].unlink()
+    iterations = [iteration for iteration, _ in clips]
+    paths = [path for _, path in clips]
+    while paths and sum(path.stat().st_size for path in paths) > budget_bytes:
+        index = min(range(1, len(paths) - 1), key=lambda i: iterations[i + 1] - iterations[i - 1], default=0)
+        del iterations[index]
+        paths.pop(index).unlink()
+
+
+def main() -> None:
+    """Read `{"reel", "path", "budget_mb"}` from standard input, and write `{"result"}` or an error as JSON."""
+    with os.fdopen(os.dup(1), "w") as reply:
+        os.dup2(2, 1)  # Whatever a library prints must not spoil the reply.
+        try:
+            given = json.load(sys.stdin)
+            request = DrawRecording(Path(given["reel"]), Path(given["path"]), given.get("budget_mb"))
+            json.dump({"result": draw_recording(request)}, reply)
+        except (WorkbenchError, OSError, MemoryError) as error:
+            json.dump(to_workbench_error(error).to_json(), reply)
 
 
 if __name__ == "__main__":
-    serve(film)
+    main()

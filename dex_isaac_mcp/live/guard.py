@@ -1,140 +1,169 @@
-"""A guarded change: did a metric get worse by more than its noise, and would that have been seen?"""
+"""Judges a guarded change: did a metric get worse by more than its noise, and could such harm have been seen?"""
 
 import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from dex_isaac_mcp.core.rounding import significant
-from dex_isaac_mcp.live.changes import Cause, ChangeLog
 from dex_isaac_mcp.live.meter import LENGTH, REWARD
-from dex_isaac_mcp.live.tools.record import Guard
+from dex_isaac_mcp.live.steered_run import Cause, SteeredRun
+from dex_isaac_mcp.live.tools.record import GuardOutcome, GuardReport
 from dex_isaac_mcp.media.drawable import Array
 
-BASELINE = 10
 LOWER_IS_BETTER = "min:"
-FEWEST_VALUES = 5  # In the later half of the iterations, for a change to be `kept`.
+BASELINE_VALUES = 10  # A guard needs this many values from before the change.
+FEWEST_VALUES = 5  # A change is `kept` only with this many values in the second half of the iterations.
 FEWEST_ITERATIONS = 2 * FEWEST_VALUES - 1
 
-_LONGEST_BASELINE = 30
-_SIGMAS = 3.5  # Of the difference of the two means.
-_LEAST_SIGMAS = 2.0  # Of one value: neighbours are alike, so a mean is less sure than its count suggests.
-_LEAST_SHARE = 0.01  # Of the level, for a metric that has sat at a bound.
-_BENT = 1.8
-_BLIND = 0.3  # Of the level.
-_PATIENCE = 3
-_SLIDING_SIGMAS = 3.0
-_OF_REWARD = re.compile(r"(?i)rew|return|cost|bonus|penalty")
-_OF_STEPS = re.compile(rf"{REWARD}$|Loss|learning_rate|Step_Reward/")
+_MOST_BASELINE_VALUES = 30
+_STANDARD_ERRORS = 3.5  # The noise, in standard errors of the difference between the two means.
+_LEAST_SIGMAS = 2.0  # Its floor, in deviations of one value: correlated values give a less certain mean.
+_LEAST_NOISE_FRACTION = 0.01  # Its floor as a fraction of the level, for a metric that has sat at a bound.
+_BEND_RATIO = 1.8  # A curve bends if a line leaves this many times the scatter that a cubic leaves.
+_MOST_HIDDEN_HARM = 0.3  # The fraction of the level that a kept change might, at worst, have cost.
+_PATIENCE = 3  # A metric that is no longer logged is awaited for this many times the guarded iterations.
+_SLOPE_STANDARD_ERRORS = 3.0
+_DIGITS = 6
+_REWARD_NAME = re.compile(r"(?i)rew|return|cost|bonus|penalty")
+_PER_STEP_METRIC = re.compile(rf"{REWARD}$|Loss|learning_rate|Step_Reward/")
+_BY = "the guard"
 
 
-def level_and_noise(before: Sequence[float], count_after: int) -> tuple[float, float]:
-    """The level is the mean of the latest values; the scatter is taken about a line, since a run is learning.
+class Guard:
+    """Watches one metric after a change, and rolls the run back if the metric gets worse.
 
-    Where the curve bends, only its later part is used: the bend is no noise.
+    Make it just before the change, because it takes the snapshot to go back to. Only the second half of its iterations
+    is judged, since metrics lag behind a change.
+
+    Args:
+        metric: As it is logged, with `min:` before it if lower is better.
+        knobs: The names of the knobs that are about to change.
     """
-    values = np.array(before[-_LONGEST_BASELINE:])
-    while len(values) > BASELINE and _left(values, 1).std() > _BENT * _left(values, 3).std():
-        values = values[-max(BASELINE, 2 * len(values) // 3) :]
-    left = _left(values, 1)
-    scatter, count = math.sqrt(left @ left / (len(values) - 2)), BASELINE // 2
-    alike = float(np.clip(left[1:] @ left[:-1] / (left @ left) + 2 / len(values), 0, 0.8)) if scatter else 0.0
-    sigmas = max(_LEAST_SIGMAS, _SIGMAS * math.sqrt(1 / count + 1 / count_after)) / math.sqrt(1 - alike)
-    level = float(values[-count:].mean())
-    return level, max(sigmas * scatter, _LEAST_SHARE * abs(level))
 
-
-def is_sliding(values: Sequence[float], level: float, noise: float) -> bool:
-    """Whether they fall steadily, at a pace that would take them beyond the noise in as long again."""
-    if len(values) < FEWEST_VALUES:
-        return False
-    places, left = np.linspace(-1, 1, len(values)), _left(np.array(values), 1)
-    slope, middle = np.polyfit(places, values, 1)
-    error = math.sqrt(left @ left / (len(values) - 2) / (places @ places))
-    return bool(slope < -_SLIDING_SIGMAS * error and middle + 3 * slope < level - noise)
-
-
-class Watch:
-    """It is made just before the change. Only the later half of its iterations counts: metrics lag."""
-
-    def __init__(self, course: ChangeLog, guard: str, iterations: int, knobs: Sequence[str]) -> None:
-        self._course, self._iterations, self._first_step = course, iterations, course.meter.steps
-        self._sign, metric = -1 if guard.startswith(LOWER_IS_BETTER) else 1, guard.removeprefix(LOWER_IS_BETTER)
-        self._before, self.moment = baseline(course, metric), course.moment()
-        self.is_moved_by_definition = bool(_OF_REWARD.search(metric)) and any(map(_OF_REWARD.search, knobs))
-        self.report = Guard("watching", metric, course.iteration + iterations, *self._level_and_noise(iterations // 2))
+    def __init__(self, run: SteeredRun, metric: str, iterations: int, knobs: Sequence[str]) -> None:
+        self._run = run
+        self._iterations = iterations
+        self._first_step = run.meter.steps_read
+        self._sign = -1 if metric.startswith(LOWER_IS_BETTER) else 1
+        metric = metric.removeprefix(LOWER_IS_BETTER)
+        self._baseline = baseline_values(run, metric)
+        self.snapshot = run.take_snapshot()
+        self.is_reward_guarding_reward = bool(_REWARD_NAME.search(metric)) and any(map(_REWARD_NAME.search, knobs))
+        level, noise = self._level_and_noise(iterations // 2)
+        self.report = GuardReport("watching", metric, until=run.iteration + iterations, before=level, noise=noise)
 
     @property
-    def is_on(self) -> bool:
+    def is_watching(self) -> bool:
         return self.report.outcome == "watching"
 
     def judge(self) -> bool:
-        """Returns whether it has rolled the run back."""
-        course, metric, began = self._course, self.report.metric, self.moment.iteration
-        if course.iteration < self.report.until:
+        """Give the verdict if it is due. Call this after each iteration. Returns whether it rolled the run back."""
+        run, metric, began = self._run, self.report.metric, self.snapshot.iteration
+        if run.iteration < self.report.until:
             return False
-        if not (values := course.meter.since(metric, began + self._iterations // 2)):
-            if course.iteration >= began + _PATIENCE * self._iterations:
-                self.end("cancelled", f"{metric} was no longer logged, so the change stays, and was not judged.")
+        values = run.meter.values_since(metric, began + self._iterations // 2)
+        if not values:
+            if run.iteration >= began + _PATIENCE * self._iterations:
+                self.end("cancelled", f"{metric} was no longer logged, so the change was not judged. It stays.")
             return False
-        (before, noise), after = self._level_and_noise(len(values)), _rounded(sum(values) / len(values))
+        before, noise = self._level_and_noise(len(values))
+        after = significant(sum(values) / len(values), _DIGITS)
         self.report = replace(self.report, noise=noise, after=after)
-        went = f"{metric} went from {before:.4g} to {after:.4g}"
+        movement = f"{metric} went from {before:.4g} to {after:.4g}"
         if self._sign * (before - after) <= noise:
-            if doubts := list(self._doubts(values, before, after, noise)):
-                unjudged = "The change stays, unjudged: follow it in live_metrics, or undo it with `reset`."
-                self.end("inconclusive", f"{went}, with a noise of {noise:.3g}. {' '.join(doubts)} {unjudged}")
-            else:
-                self.end(
-                    "kept",
-                    f"{went}: not worse by more than its noise of {noise:.3g}. The change stays. Harm that takes over "
-                    f"{self._iterations} iterations to show, or shows only in another metric, was not looked for.",
-                )
+            self._end_without_harm(movement, noise, list(self._doubts(values, before, after, noise)))
             return False
-        verdict = f"{went}: worse by more than its noise of {noise:.3g}."
-        course.go_back(self.moment, Cause("the guard", verdict))
-        self.end("rolled_back", f"{verdict} The run is back where it was at iteration {began}.")
+        verdict = f"{movement}, which is worse by more than its noise of {noise:.3g}."
+        run.roll_back(self.snapshot, Cause(_BY, verdict))
+        self.end("rolled_back", f"{verdict} The run was rolled back to iteration {began}.")
         return True
 
-    def end(self, outcome: Any, verdict: str) -> None:
+    def end(self, outcome: GuardOutcome, verdict: str) -> None:
+        """Stop watching, and log the verdict."""
         self.report = replace(self.report, outcome=outcome, verdict=verdict)
-        self._course.record("guard", verdict, Cause("the guard"))
+        self._run.log_event("guard", verdict, Cause(_BY))
+
+    def _end_without_harm(self, movement: str, noise: float, doubts: list[str]) -> None:
+        no_harm = f"{movement}, which is not worse by more than its noise of {noise:.3g}."
+        if doubts:
+            advice = "The change stays, but is not confirmed. Follow it in live_metrics, or undo it with `reset`."
+            self.end("inconclusive", f"{no_harm} {' '.join(doubts)} {advice}")
+        else:
+            limits = (
+                f"The guard did not check for harm that takes over {self._iterations} iterations to show, or that "
+                "shows only in another metric."
+            )
+            self.end("kept", f"{no_harm} The change stays. {limits}")
 
     def _doubts(self, values: Sequence[float], before: float, after: float, noise: float) -> Iterator[str]:
-        """Why it would mean little that no harm was seen. `values` are those that count."""
-        meter, metric, sign = self._course.meter, self.report.metric, self._sign
+        """The reasons why harm might have gone unseen. `values` are those of the second half."""
+        meter, metric, sign = self._run.meter, self.report.metric, self._sign
         if len(values) < FEWEST_VALUES:
-            yield f"That rests on {len(values)} value(s), and a verdict needs {FEWEST_VALUES}: guard more iterations."
-        since_change = meter.since(metric, self.moment.iteration)
-        if any(is_sliding([sign * each for each in part], sign * before, noise) for part in (since_change, values)):
-            yield f"It is still getting worse, and was last {values[-1]:.4g}."
-        lengths, steps = meter.since(LENGTH, self.moment.iteration), meter.steps - self._first_step
-        if lengths and lengths[-1] > steps and not _OF_STEPS.match(metric):
-            yield f"Episodes last {lengths[-1]:.0f} steps, and only {steps} have been taken since the change."
-        if self.is_moved_by_definition:
-            yield "The change moves this reward by definition: guard a success rate or mean_length."
+            yield (
+                f"The comparison rests on {len(values)} value(s), and needs {FEWEST_VALUES}, so guard for more "
+                "iterations next time."
+            )
+        since_change = meter.values_since(metric, self.snapshot.iteration)
+        if any(_is_falling([sign * value for value in part], sign * before, noise) for part in (since_change, values)):
+            yield f"The metric is still getting worse, and its last value was {values[-1]:.4g}."
+        lengths = meter.values_since(LENGTH, self.snapshot.iteration)
+        steps = meter.steps_read - self._first_step
+        if lengths and lengths[-1] > steps and not _PER_STEP_METRIC.match(metric):
+            yield f"Episodes last {lengths[-1]:.0f} steps, but each env has taken only {steps} since the change."
+        if self.is_reward_guarding_reward:
+            yield "Changing a reward moves this metric whatever the robot does, so guard a success rate or mean_length."
         if sign > 0 and before == after == 0:
-            yield "At 0 it may have no way to fall: guard one that has risen."
-        elif sign * (before - after) + noise > _BLIND * abs(before):
-            yield "A metric this noisy would hide real harm: guard a steadier one, or train more envs."
+            yield "The metric stayed at 0, where it may have no way to fall, so guard one that has already risen."
+        elif sign * (before - after) + noise > _MOST_HIDDEN_HARM * abs(before):
+            yield "A metric this noisy would hide real harm, so guard a steadier one, or train with more envs."
 
     def _level_and_noise(self, count_after: int) -> tuple[float, float]:
-        level, noise = level_and_noise(self._before, count_after)
-        return _rounded(level), _rounded(noise)
+        level, noise = level_and_noise(self._baseline, count_after)
+        return significant(level, _DIGITS), significant(noise, _DIGITS)
 
 
-def baseline(course: ChangeLog, metric: str) -> list[float]:
-    """What was logged under the present settings."""
-    return [value for value in course.meter.since(metric, course.changed_at) if math.isfinite(value)]
+def baseline_values(run: SteeredRun, metric: str) -> list[float]:
+    """The finite values that a metric has had since the latest change."""
+    return [value for value in run.meter.values_since(metric, run.changed_at) if math.isfinite(value)]
 
 
-def _left(values: Array, degree: int) -> Array:
-    places = np.linspace(-1, 1, len(values))
-    return np.asarray(values - np.polyval(np.polyfit(places, values, degree), places))
+def level_and_noise(before: Sequence[float], count_after: int) -> tuple[float, float]:
+    """Estimate a metric's level, and how far the mean of `count_after` later values may stray from it by chance.
+
+    The level is the mean of the latest values. The scatter is measured around a line, because the run is learning.
+    If the curve bends, only its later part is used, so that the bend is not taken for noise.
+    """
+    values = np.array(before[-_MOST_BASELINE_VALUES:])
+    while len(values) > BASELINE_VALUES and _residuals(values, 1).std() > _BEND_RATIO * _residuals(values, 3).std():
+        values = values[-max(BASELINE_VALUES, 2 * len(values) // 3) :]
+    residuals = _residuals(values, 1)
+    scatter = math.sqrt(residuals @ residuals / (len(values) - 2))
+    correlation = 0.0
+    if scatter:
+        lag_one = residuals[1:] @ residuals[:-1] / (residuals @ residuals)
+        correlation = float(np.clip(lag_one + 2 / len(values), 0, 0.8))  # A short series underestimates it.
+    count_before = BASELINE_VALUES // 2
+    sigmas = max(_LEAST_SIGMAS, _STANDARD_ERRORS * math.sqrt(1 / count_before + 1 / count_after))
+    sigmas /= math.sqrt(1 - correlation)
+    level = float(values[-count_before:].mean())
+    return level, max(sigmas * scatter, _LEAST_NOISE_FRACTION * abs(level))
 
 
-def _rounded(value: float) -> float:
-    return significant(value, 6)
+def _is_falling(values: Sequence[float], level: float, noise: float) -> bool:
+    """Whether the values fall steadily, fast enough to be beyond the noise after the same time again."""
+    if len(values) < FEWEST_VALUES:
+        return False
+    times = np.linspace(-1, 1, len(values))
+    residuals = _residuals(np.array(values), 1)
+    slope, middle = np.polyfit(times, values, 1)
+    slope_error = math.sqrt(residuals @ residuals / (len(values) - 2) / (times @ times))
+    return bool(slope < -_SLOPE_STANDARD_ERRORS * slope_error and middle + 3 * slope < level - noise)
+
+
+def _residuals(values: Array, degree: int) -> Array:
+    """What is left of the values after subtracting the polynomial of that degree that fits them best."""
+    times = np.linspace(-1, 1, len(values))
+    return np.asarray(values - np.polyval(np.polyfit(times, values, degree), times))

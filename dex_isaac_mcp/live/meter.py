@@ -1,4 +1,7 @@
-"""Each iteration's metrics. Nothing is read from the device before the end of the rollout."""
+"""Works out each iteration's metrics from the steps' rewards, episode ends and logs.
+
+Nothing is read from the GPU before the end of a rollout.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Mapping
@@ -11,150 +14,195 @@ import numpy as np
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.core.metric_names import find_metric
-from dex_isaac_mcp.live.arrays import is_tensor, numbers_of, to_numpy
+from dex_isaac_mcp.live.arrays import is_tensor, scalars_to_numpy, to_numpy
 from dex_isaac_mcp.live.step_accumulator import StepAccumulator
 from dex_isaac_mcp.media.drawable import Array
 
-REWARD, RETURN, LENGTH = "mean_reward", "mean_return", "mean_length"
+REWARD = "mean_reward"
+RETURN = "mean_return"
+LENGTH = "mean_length"
 
 _HEADLINE_VALUES = 10
 _MOST_METRICS = 1000
 
 
 class Meter:
-    """`idle_steps` is how many steps an env spends on its reset. `last_returns` is NaN before an episode has ended.
+    """Collects the steps of an iteration, and keeps the recent values of each metric.
 
-    `steps` counts those that have been read.
+    Args:
+        idle_steps: How many steps an env spends on its reset. They belong to no episode.
+
+    Attributes:
+        accumulator: The steps that have not been read yet.
+        steps_read: How many steps have been read, each of all envs at once.
+        last_returns: The return of each env's last episode, or NaN before one has ended.
+        recent: By metric, pairs of an iteration and its value, oldest first.
     """
 
     def __init__(self, num_envs: int, idle_steps: int) -> None:
-        self.tally, self._has_stepped, self.steps = StepAccumulator(), False, 0
-        self._logs: list[Mapping[str, Any]] = []
+        self.accumulator = StepAccumulator()
+        self.steps_read = 0
         self.last_returns = np.full(num_envs, np.nan)
         self.recent: dict[str, deque[tuple[int, float]]] = {}
-        self._returns, self._lengths, self._idle_steps = np.zeros(num_envs), np.zeros(num_envs, int), idle_steps
-        self._idle_next = 0
-        self._began_before_rollback, self._episodes_to_recover = np.zeros(num_envs, bool), 0
-        self._headline: list[str] = []
-        self._totals: dict[str, list[float]] = defaultdict(lambda: [0.0, 0])
+        self._has_stepped = False
+        self._unread_logs: list[Mapping[str, Any]] = []
+        self._running_returns = np.zeros(num_envs)
+        self._running_lengths = np.zeros(num_envs, int)
+        self._idle_steps = idle_steps
+        self._idle_steps_to_come = 0
+        self._began_before_rollback = np.zeros(num_envs, bool)
+        self._episodes_to_recover = 0
+        self._headline_names: list[str] = []
+        self._totals: dict[str, list[float]] = defaultdict(lambda: [0.0, 0])  # A sum and a count.
 
     def add(self, rewards: Any, terminated: Any, truncated: Any, log: Mapping[str, Any] | None) -> None:
+        """Take note of one step, without reading any of its values."""
         if not self._has_stepped:
-            self.tally, self._has_stepped = StepAccumulator.for_step(rewards, terminated, truncated), True
-        self.tally.add(rewards, terminated, truncated)
+            self.accumulator = StepAccumulator.for_step(rewards, terminated, truncated)
+            self._has_stepped = True
+        self.accumulator.add(rewards, terminated, truncated)
         if log:
-            self._logs.append(dict(log))
+            self._unread_logs.append(dict(log))
 
-    def fold(self) -> None:
-        """Takes in the steps that wait."""
-        if self.tally.steps:
-            logs, self._logs = self._logs, []
+    def read_steps(self) -> None:
+        """Add the unread steps to the iteration's totals. This waits for the GPU."""
+        if self.accumulator.steps:
+            logs, self._unread_logs = self._unread_logs, []
             with np.errstate(all="ignore"):
-                self._fold_episodes(*self.tally.read())
-                self._fold_logs(logs)
+                self._read_episodes(*self.accumulator.read())
+                self._read_logs(logs)
 
-    def restart(self) -> None:
-        """The episodes that were under way do not count."""
-        self.fold()
-        self._returns[:], self._lengths[:], self._idle_next = 0, 0, 0
+    def restart_episodes(self) -> None:
+        """Forget the episodes that are under way."""
+        self.read_steps()
+        self._running_returns[:] = 0
+        self._running_lengths[:] = 0
+        self._idle_steps_to_come = 0
         self._began_before_rollback[:] = False
 
+    def discard_iteration(self) -> None:
+        """Forget the episodes that are under way, and everything else of this iteration."""
+        self.restart_episodes()
+        self._totals.clear()
+
     def forget_after(self, iteration: int, episodes_averaged: int) -> None:
-        """After a rollback: what was logged since that iteration no longer counts, nor do the episodes under way."""
-        self.fold()
+        """Follow a rollback: forget the values since that iteration, and do not count the episodes under way.
+
+        Args:
+            episodes_averaged: How many finished episodes the learner's own means include.
+        """
+        self.read_steps()
         for values in self.recent.values():
             while values and values[-1][0] > iteration:
                 values.pop()
-        self._began_before_rollback, self._episodes_to_recover = self._lengths > 0, episodes_averaged
+        self._began_before_rollback = self._running_lengths > 0
+        self._episodes_to_recover = episodes_averaged
 
     @property
     def is_mixed(self) -> bool:
-        """Whether the learner's own means over episodes still have some from before the latest rollback."""
+        """Whether the learner's own means over episodes still include some from before the latest rollback."""
         return bool(self._episodes_to_recover > 0 or self._began_before_rollback.any())
 
-    def discard(self) -> None:
-        """Nor does anything of this iteration."""
-        self.restart()
-        self._totals.clear()
-
-    def close(self, iteration: int, more: Mapping[str, float]) -> dict[str, float]:
-        self.fold()
-        means = {str(name): total / count for name, (total, count) in self._totals.items() if count} | dict(more)
+    def end_iteration(self, iteration: int, learner_metrics: Mapping[str, float]) -> dict[str, float]:
+        """Return the iteration's means together with the learner's metrics, and remember them in `recent`."""
+        self.read_steps()
+        means = {str(name): total / count for name, (total, count) in self._totals.items() if count}
+        means.update(learner_metrics)
         self._totals.clear()
         for name, value in means.items():
             if name in self.recent:
                 self.recent[name].append((iteration, value))
             elif len(self.recent) < _MOST_METRICS:
                 self.recent[name] = deque([(iteration, value)], limits.GUARDED_ITERATIONS)
-                self._headline += [name] * (name in (REWARD, RETURN, LENGTH) or name.endswith("Metrics/success_rate"))
+                if name in (REWARD, RETURN, LENGTH) or name.endswith("Metrics/success_rate"):
+                    self._headline_names.append(name)
         return means
 
-    def named(self, wanted: str) -> str:
-        """As it is logged; or as it was given, while it is not."""
+    def resolve_name(self, wanted: str) -> str:
+        """The name under which a metric is logged; or `wanted` itself, while there is no such metric."""
         return find_metric(wanted, self.recent) or wanted
 
-    def since(self, name: str, iteration: int) -> list[float]:
-        """The values of the iterations after that one."""
-        return [value for at, value in self.recent.get(name, ()) if at > iteration]
+    def values_since(self, name: str, iteration: int) -> list[float]:
+        """A metric's values in the iterations after that one."""
+        return [value for logged_at, value in self.recent.get(name, ()) if logged_at > iteration]
 
     def headline(self) -> dict[str, float]:
-        last = {name: [*islice(reversed(self.recent[name]), _HEADLINE_VALUES)] for name in self._headline}
-        return {name: sum([value for _, value in pairs]) / len(pairs) for name, pairs in last.items() if pairs}
+        """The main metrics, each as the mean of its last ten values."""
+        means = {}
+        for name in self._headline_names:
+            if values := [value for _, value in islice(reversed(self.recent[name]), _HEADLINE_VALUES)]:
+                means[name] = sum(values) / len(values)
+        return means
 
-    def _add(self, name: str, total: float, count: int) -> None:
-        both = self._totals[name]
-        both[0] += float(total)
-        both[1] += count
+    def _add_to_total(self, name: str, total: float, count: int) -> None:
+        sum_and_count = self._totals[name]
+        sum_and_count[0] += float(total)
+        sum_and_count[1] += count
 
-    def _fold_episodes(self, running: Array, dones: Array) -> None:
-        """Both are step by env."""
-        steps, sums = len(running), running[-1]
-        step, env = np.divmod(np.flatnonzero(dones), len(sums))
-        idle, self._idle_next = self._idle_next, self._idle_steps * int(np.count_nonzero(dones[-1]))
-        self._add(REWARD, sums.sum(dtype=float), running.size - idle - self._idle_steps * len(env) + self._idle_next)
-        if len(env):
-            order = env.argsort(kind="stable")
-            step, env = step[order], env[order]
-            is_again = env[1:] == env[:-1]
-            so_far = running[step, env]
-            returns, lengths = self._returns[env] + so_far, self._lengths[env] + step + 1
-            self._returns[env], self._lengths[env] = -so_far, -step - 1 - self._idle_steps  # An env's last one wins.
-            returns[1:][is_again] = np.diff(so_far)[is_again]
-            lengths[1:][is_again] = np.diff(step)[is_again] - self._idle_steps
-            self.last_returns[env] = returns
-            if self._began_before_rollback.any():
-                counts = np.append(False, is_again) | ~self._began_before_rollback[env]
-                returns, lengths, self._began_before_rollback[env] = returns[counts], lengths[counts], False
-            else:
-                self._episodes_to_recover -= len(env)
-            self._add(RETURN, returns.sum(), len(returns))
-            self._add(LENGTH, lengths.sum(), len(lengths))
-        self._returns += sums
-        self._lengths += steps
-        self.steps += steps
+    def _read_episodes(self, cumulative_rewards: Array, dones: Array) -> None:
+        """Total the rewards, and the episodes that ended. Both arrays have the shape (steps, envs)."""
+        steps, reward_sums = len(cumulative_rewards), cumulative_rewards[-1]
+        end_steps, end_envs = np.divmod(np.flatnonzero(dones), len(reward_sums))
+        # An episode that ends in the last of these steps has its idle steps in the next batch.
+        idle_to_come = self._idle_steps * int(np.count_nonzero(dones[-1]))
+        idle = self._idle_steps_to_come + self._idle_steps * len(end_envs) - idle_to_come
+        self._idle_steps_to_come = idle_to_come
+        self._add_to_total(REWARD, reward_sums.sum(dtype=float), cumulative_rewards.size - idle)
+        if len(end_envs):
+            by_env = end_envs.argsort(kind="stable")
+            self._count_ended_episodes(cumulative_rewards, end_steps[by_env], end_envs[by_env])
+        self._running_returns += reward_sums
+        self._running_lengths += steps
+        self.steps_read += steps
 
-    def _fold_logs(self, logs: list[Mapping[str, Any]]) -> None:
-        """Steps that logged the same keys are read as one table, where each value is one number."""
-        alike: dict[tuple[str, ...], list[Mapping[str, Any]]] = defaultdict(list)
+    def _count_ended_episodes(self, cumulative_rewards: Array, end_steps: Array, envs: Array) -> None:
+        """Total the episodes that ended at these steps in these envs, which are sorted by env and then by step."""
+        rewards_at_end = cumulative_rewards[end_steps, envs]
+        returns = self._running_returns[envs] + rewards_at_end
+        lengths = self._running_lengths[envs] + end_steps + 1
+        # An env's second or later episode in this batch began where its previous one ended.
+        is_later = envs[1:] == envs[:-1]
+        returns[1:][is_later] = np.diff(rewards_at_end)[is_later]
+        lengths[1:][is_later] = np.diff(end_steps)[is_later] - self._idle_steps
+        # The caller adds the whole batch, so subtract what came before the end. For each env, the last end wins.
+        self._running_returns[envs] = -rewards_at_end
+        self._running_lengths[envs] = -end_steps - 1 - self._idle_steps
+        self.last_returns[envs] = returns
+        if self._began_before_rollback.any():
+            is_counted = np.append(False, is_later) | ~self._began_before_rollback[envs]
+            returns, lengths = returns[is_counted], lengths[is_counted]
+            self._began_before_rollback[envs] = False
+        else:
+            self._episodes_to_recover -= len(envs)
+        self._add_to_total(RETURN, returns.sum(), len(returns))
+        self._add_to_total(LENGTH, lengths.sum(), len(lengths))
+
+    def _read_logs(self, logs: list[Mapping[str, Any]]) -> None:
+        """Total the logged values. Steps with the same keys are read as one table, if every value is one number."""
+        logs_by_keys: dict[tuple[str, ...], list[Mapping[str, Any]]] = defaultdict(list)
         for log in logs:
-            alike[tuple(log)].append(log)
-        for names, some in alike.items():
-            values = [*chain.from_iterable([log.values() for log in some])]
-            if (table := numbers_of(values)) is not None:
-                for name, total in zip(names, table.reshape(len(some), -1).sum(axis=0).tolist(), strict=True):
-                    self._add(name, total, len(some))
+            logs_by_keys[tuple(log)].append(log)
+        for names, group in logs_by_keys.items():
+            values = list(chain.from_iterable([log.values() for log in group]))
+            table = scalars_to_numpy(values)
+            if table is not None:
+                for name, total in zip(names, table.reshape(len(group), -1).sum(axis=0).tolist(), strict=True):
+                    self._add_to_total(name, total, len(group))
                 continue
-            columns = {name: values[place :: len(names)] for place, name in enumerate(names)}
+            columns = {name: values[index :: len(names)] for index, name in enumerate(names)}
             for name, column in columns.items():
                 if not str(name).startswith("_"):
-                    self._add_each(name, column, columns.get(f"_{name}"))
+                    self._read_column(name, column, columns.get(f"_{name}"))
 
-    def _add_each(self, name: str, values: list[Any], masks: list[Any] | None) -> None:
-        """A vector env of Gymnasium says in `_NAME` which of its envs gave NAME."""
+    def _read_column(self, name: str, values: list[Any], masks: list[Any] | None) -> None:
+        """Total one key's values, if they are numeric. Gymnasium's vector envs say in `_NAME` which envs gave NAME."""
         if not (is_tensor(values[0]) or isinstance(values[0], Real | np.bool_ | np.ndarray | list)):
             return
         with suppress(TypeError, ValueError, IndexError):
-            if (numbers := numbers_of(values)) is None:
-                rows = [to_numpy(each)[masks[step]] if masks else to_numpy(each) for step, each in enumerate(values)]
+            numbers = scalars_to_numpy(values)
+            if numbers is None:
+                rows = [to_numpy(value) for value in values]
+                if masks:
+                    rows = [row[mask] for row, mask in zip(rows, masks, strict=True)]
                 numbers = np.concatenate([row.ravel() for row in rows])
-            self._add(name, numbers.sum(), numbers.size)
+            self._add_to_total(name, numbers.sum(), numbers.size)

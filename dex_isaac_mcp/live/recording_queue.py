@@ -1,4 +1,4 @@
-"""The recordings that are under way. The run only collects poses; another process draws them."""
+"""The recordings that are under way in a run. The run only collects poses, and another process draws them."""
 
 import json
 import subprocess
@@ -10,108 +10,136 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dex_isaac_mcp.errors import InternalError, LimitError, WorkbenchError, to_workbench_error
-from dex_isaac_mcp.live.changes import ChangeLog
-from dex_isaac_mcp.live.recordings import Filming, Tracing, pick_env
+from dex_isaac_mcp.live.recordings import FrameRecorder, TraceRecorder, pick_env
+from dex_isaac_mcp.live.steered_run import SteeredRun
 from dex_isaac_mcp.live.tools.watching import Look
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.settings import LAUNCH
 from dex_isaac_mcp.tasks.added_rewards import described
 
-_AT_ONCE = 8
-_PROGRESS_SECONDS = 4
+_MOST_AT_ONCE = 8
+_PROGRESS_CLIP_SECONDS = 4
 _ABANDONED_SECONDS = 1200
 
 
 class PendingRecording(NamedTuple):
-    """Once it is written, `done` is called on the scribe's thread, with None or with what went wrong."""
+    """A recording that has begun, and has not been written yet.
 
-    recording: Filming | Tracing
-    name: str
+    Attributes:
+        deadline: When to give up, on the monotonic clock.
+        on_done: Called with None once the file is written, or with the error. It may run on the writer's thread.
+    """
+
+    recorder: FrameRecorder | TraceRecorder
+    file_name: str
     deadline: float
-    done: Callable[[WorkbenchError | None], None]
+    on_done: Callable[[WorkbenchError | None], None]
 
 
 class RecordingQueue:
-    def __init__(self, course: ChangeLog) -> None:
-        self._course, self._folder = course, course.scribe.folder / mailbox.MEDIA
-        self.takes: list[PendingRecording] = []
+    """Feeds each step to the recordings that are under way, and starts the progress clips.
+
+    Attributes:
+        schedule: The live_look command that asked for progress clips, while they are on.
+    """
+
+    def __init__(self, run: SteeredRun) -> None:
+        self.pending: list[PendingRecording] = []
         self.schedule: Look | None = None
-        self._is_busy = False
-        self._clip: Path | None = None
-        self._painter: subprocess.Popen[bytes] | None = None
+        self._run = run
+        self._folder = run.writer.folder / mailbox.MEDIA
+        self._is_recording_progress_clip = False
+        self._last_progress_clip: Path | None = None
+        self._drawing_process: subprocess.Popen[bytes] | None = None
 
-    def start(self, take: PendingRecording) -> None:
-        if len(self.takes) >= _AT_ONCE:
-            raise LimitError(f"{_AT_ONCE} recordings are under way, which is the limit", "Wait for one to end.")
-        self.takes.append(take)
+    def start(self, recording: PendingRecording) -> None:
+        """Record from the next step on."""
+        if len(self.pending) >= _MOST_AT_ONCE:
+            message = f"{_MOST_AT_ONCE} recordings are under way, which is the limit"
+            raise LimitError(message, "Try again when one of them has ended.")
+        self.pending.append(recording)
 
-    def stepped(self, action: Any, dones: Any, terminated: Any) -> None:
-        for take in list(self.takes):
+    def record_step(self, action: Any, dones: Any, terminated: Any) -> None:
+        """Give a step to each recording, and finish those that are complete."""
+        for recording in list(self.pending):
             try:
-                if time.monotonic() > take.deadline:
-                    self.drop(take, LimitError("the recording outlasted its timeout", "Give a longer one."))
-                elif not take.recording.stepped(action, dones, terminated):
-                    self.takes.remove(take)
-                    self.finish(take)
+                if time.monotonic() > recording.deadline:
+                    hint = "Give a longer `timeout`, or fewer `seconds`."
+                    self.abort(recording, LimitError("the recording took longer than its timeout", hint))
+                elif not recording.recorder.record_step(action, dones, terminated):
+                    self.pending.remove(recording)
+                    self.finish(recording)
             except WorkbenchError as error:
-                self.drop(take, error)
+                self.abort(recording, error)
             except Exception as error:
-                self.drop(take, InternalError(f"the recording failed: {described(error)}", "Training goes on."))
+                self.abort(recording, InternalError(f"the recording failed: {described(error)}", "Training continues."))
 
-    def drop(self, take: PendingRecording, error: WorkbenchError) -> None:
-        self.takes.remove(take)
-        take.done(error)
+    def abort(self, recording: PendingRecording, error: WorkbenchError) -> None:
+        """End a recording with an error."""
+        self.pending.remove(recording)
+        recording.on_done(error)
 
-    def finish(self, take: PendingRecording) -> None:
+    def finish(self, recording: PendingRecording) -> None:
+        """Write a complete recording's file, in the background."""
+
         def write() -> None:
             try:
-                self._sweep()
-                take.recording.write(self._folder / take.name)
+                self._delete_abandoned_files()
+                recording.recorder.write(self._folder / recording.file_name)
             except Exception as error:
-                take.done(to_workbench_error(error))
+                recording.on_done(to_workbench_error(error))
             else:
-                take.done(None)
+                recording.on_done(None)
 
-        self._course.scribe.later(write)
+        self._run.writer.run_in_background(write)
 
-    def keep_schedule(self) -> None:
-        """A clip whose turn comes while the last is still being made is left out."""
-        course, look = self._course, self.schedule
-        if not (look and look.every) or course.iteration % look.every or self._is_busy:
+    def start_progress_clip_if_due(self) -> None:
+        """Call this after each iteration. A clip that is due while the last is still being made is skipped."""
+        run, schedule = self._run, self.schedule
+        if not (schedule and schedule.every) or run.iteration % schedule.every != 0:
             return
-        if self._painter and self._painter.poll() is None:
+        is_drawing = self._drawing_process and self._drawing_process.poll() is None
+        if self._is_recording_progress_clip or is_drawing:
             return
-        if self._clip and not self._clip.exists():
-            course.report_once("A progress clip was not kept: it is over budget_mb, or could not be drawn or written.")
-        name, clip = reel_name(), self._folder / mailbox.PROGRESS / f"iteration_{course.iteration:07}.gif"
+        if self._last_progress_clip and not self._last_progress_clip.exists():
+            run.log_problem_once(
+                "A progress clip is missing: it was larger than `budget_mb`, or could not be drawn or written."
+            )
+        file_name = new_frames_file_name()
+        clip = self._folder / mailbox.PROGRESS / f"iteration_{run.iteration:07}.gif"
 
-        def done(error: WorkbenchError | None) -> None:
-            self._is_busy = False
+        def on_done(error: WorkbenchError | None) -> None:
+            self._is_recording_progress_clip = False
             if error:
-                course.report_once(f"A progress clip was not made: {error}")
+                run.log_problem_once(f"A progress clip was not made: {error}")
             else:
-                self._paint(self._folder / name, clip, look.budget_mb)
+                self._start_drawing(self._folder / file_name, clip, schedule.budget_mb)
 
         try:
-            filming = Filming(course, pick_env(course, look.env)[0], look.seconds or _PROGRESS_SECONDS)
-            self.start(PendingRecording(filming, name, float("inf"), done))
-            self._is_busy = True
+            index, _ = pick_env(run, schedule.env)
+            recorder = FrameRecorder(run, index, schedule.seconds or _PROGRESS_CLIP_SECONDS)
+            self.start(PendingRecording(recorder, file_name, float("inf"), on_done))
+            self._is_recording_progress_clip = True
         except WorkbenchError as error:
-            done(error)
+            on_done(error)
 
-    def _paint(self, reel: Path, clip: Path, budget_mb: float) -> None:
-        command, quiet = [sys.executable, str(LAUNCH), "live.film"], subprocess.DEVNULL
-        self._painter, self._clip = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet), clip
-        with self._painter.stdin as pipe:  # type: ignore[union-attr]
-            pipe.write(json.dumps({"reel": str(reel), "path": str(clip), "budget_mb": budget_mb}).encode())
+    def _start_drawing(self, frames_file: Path, clip: Path, budget_mb: float) -> None:
+        argv = [sys.executable, str(LAUNCH), "live.film"]
+        process = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        self._drawing_process = process
+        self._last_progress_clip = clip
+        assert process.stdin
+        with process.stdin as pipe:
+            pipe.write(json.dumps({"reel": str(frames_file), "path": str(clip), "budget_mb": budget_mb}).encode())
 
-    def _sweep(self) -> None:
-        """Whoever asked for a reel deletes it, unless they were killed."""
+    def _delete_abandoned_files(self) -> None:
+        """Whoever asks for frames deletes their file after drawing them, unless that process is killed first."""
         for path in self._folder.glob("reel-*.npz"):
             with suppress(OSError):
                 if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
                     path.unlink()
 
 
-def reel_name() -> str:
+def new_frames_file_name() -> str:
+    """A name for the file in which recorded frames wait to be drawn."""
     return f"reel-{mailbox.new_id()}.npz"

@@ -1,4 +1,4 @@
-"""One steered run: what happens at each step, between rollouts, and at the end."""
+"""A live session inside the training process: what happens at each step, between rollouts, and at the end."""
 
 import math
 import os
@@ -14,312 +14,388 @@ from typing import Any
 from dex_isaac_mcp import __version__
 from dex_isaac_mcp.config.curriculum import CurriculumPlan
 from dex_isaac_mcp.errors import WorkbenchError, WrongStateError
-from dex_isaac_mcp.live.changes import Cause, ChangeLog
-from dex_isaac_mcp.live.curriculum import Climb, Standing, terrain_ladder
+from dex_isaac_mcp.live.curriculum import ActiveCurriculum, StagePosition, terrain_plan
 from dex_isaac_mcp.live.envs.base import EnvAdapter
-from dex_isaac_mcp.live.guard import Watch
+from dex_isaac_mcp.live.guard import Guard
 from dex_isaac_mcp.live.learners.base import Learner
 from dex_isaac_mcp.live.meter import REWARD
 from dex_isaac_mcp.live.recording_queue import RecordingQueue
+from dex_isaac_mcp.live.steered_run import BY_THE_RUN, Cause, SteeredRun
+from dex_isaac_mcp.live.tools.record import GuardOutcome
 from dex_isaac_mcp.live.watchdog import Watchdog
-from dex_isaac_mcp.live.writer import SessionWriter, say
+from dex_isaac_mcp.live.writer import SessionWriter, print_notice
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.protocol.mailbox import Record
 from dex_isaac_mcp.tasks.added_rewards import described
 
-USUAL_STEPS = 100
-
+_DEFAULT_ITERATION_STEPS = 100
+_NEVER_STEPS = 2**62
 _MOST_UNREAD_STEPS = 1000
-_KNOBS_SECONDS = 1
+_PUBLISH_KNOBS_SECONDS = 1
 _LONGEST_PAUSE_SECONDS = 3600
-_THE_RUN, _GIVEN = Cause("the run"), Cause("the curriculum", "It was given at the start.")
+_THE_RUN = Cause(BY_THE_RUN)
+_INITIAL_CURRICULUM = Cause("the curriculum", "The run was started with this curriculum.")
 
 
 class TrainingStopped(SystemExit):
-    """Raised in the training loop by `stop`, once the final checkpoint is saved. Uncaught, it exits with status 0."""
+    """Raised in the training loop when the run is stopped, once the final checkpoint is saved.
+
+    If nothing catches it, the process exits with status 0.
+    """
 
 
 @dataclass
-class Opening:
-    """How a session begins. `plan` is None for the terrain ladder. `stage` is where a resumed run goes on in it."""
+class SessionOptions:
+    """What a session is started with.
+
+    Attributes:
+        plan: The curriculum's stages. None with `has_curriculum` means that they are made from the terrain levels.
+        replay: Another run's interventions, to be repeated.
+        stage: Where in the curriculum a resumed run continues.
+    """
 
     task: str | None = None
-    every_steps: int | None = None
-    has_plan: bool = False
+    service_every_steps: int | None = None
+    has_curriculum: bool = False
     plan: CurriculumPlan | None = None
     replay: list[Record] = field(default_factory=list)
     watchdog: bool = True
-    stage: Standing | None = None
+    stage: StagePosition | None = None
 
 
-class Session:
-    """`serve(session, looks_only)` answers the requests that wait."""
+class LiveSession:
+    """Drives the steering of one run. The env calls `step`, and the learner calls the methods of `Hooks`.
+
+    A fault in steering never ends the training: it is logged as a problem, and the run continues.
+
+    Args:
+        serve_requests: Carries out the waiting requests; with True as its second argument, only the recordings.
+    """
 
     def __init__(
-        self, env: EnvAdapter, folder: Path, opening: Opening, serve: Callable[["Session", bool], None]
+        self,
+        env: EnvAdapter,
+        folder: Path,
+        options: SessionOptions,
+        serve_requests: Callable[["LiveSession", bool], None],
     ) -> None:
-        self.course = course = ChangeLog(env, SessionWriter(folder))
-        self.is_shared = int(os.environ.get("WORLD_SIZE") or 1) > 1
-        self.studio, self.watchdog = RecordingQueue(course), Watchdog(course, opening.watchdog and not self.is_shared)
-        self.climb: Climb | None = None
-        self.watch: Watch | None = None
-        self.state, self.paused_at = "starting", 0.0
-        self.is_stopping = self._has_stepped = self._is_timed_by_learner = False
-        self._opening, self._serve, self._steps = opening, serve, 0
-        self._every = opening.every_steps or USUAL_STEPS
-        self._replay = deque(opening.replay)
-        self._durations: deque[float] = deque(maxlen=9)
-        self._began = self._published = time.monotonic()
-        self._started = time.time()
-        if opening.has_plan and not (opening.stage or (opening.plan and opening.plan.needs_more_than_env())):
+        self.run = SteeredRun(env, SessionWriter(folder))
+        self.recordings = RecordingQueue(self.run)
+        self.watchdog = Watchdog(self.run, options.watchdog and not self.run.is_distributed)
+        self.curriculum: ActiveCurriculum | None = None
+        self.guard: Guard | None = None
+        self.state = "starting"
+        self.is_stopping = False
+        self._options = options
+        self._serve_requests = serve_requests
+        self._service_every_steps = options.service_every_steps or _DEFAULT_ITERATION_STEPS
+        self._has_stepped = False
+        self._learner_ends_iterations = False
+        self._to_replay = deque(options.replay)
+        self._iteration_seconds: deque[float] = deque(maxlen=9)
+        self._iteration_began = self._knobs_published = time.monotonic()
+        self._paused_at = 0.0
+        self._start_time = time.time()
+        # A curriculum that needs the learner, a command or the replay is loaded later, in `begin`.
+        must_wait = options.stage or (options.plan and options.plan.needs_more_than_env())
+        if options.has_curriculum and not must_wait:
             try:
-                self.load_plan(opening.plan, _GIVEN)
+                self.load_curriculum(options.plan, _INITIAL_CURRICULUM)
             except WorkbenchError:
-                course.scribe.close()
+                self.run.writer.close()
                 raise
-        self.describe()
-        course.publish()
-        self.publish()
+        self.publish_description()
+        self.run.publish_knobs()
+        self.publish_status()
+
+    @property
+    def active_guard(self) -> Guard | None:
+        """The guard that is watching a change now, if there is one."""
+        return self.guard if self.guard and self.guard.is_watching else None
 
     def attach(self, learner: Learner) -> None:
-        if attached := self.course.learner:
+        """Connect the RL library, which brings checkpoints and the `agent.*` knobs."""
+        if attached := self.run.learner:
             if learner is attached or (learner.trainer and learner.trainer is attached.trainer):
-                return  # The launcher of train_start was first.
-            raise WrongStateError("a runner is attached already", "Wrap a new env for a new runner.")
-        self.course.learner, self.course.fallbacks = learner, []
-        self.course.panel.add(learner.knobs())
+                return  # The launcher of train_start has attached it already.
+            raise WrongStateError("a runner is already attached to this env", "Wrap a new env for a new runner.")
+        self.run.learner = learner
+        self.run.fallbacks = []
+        self.run.knob_set.add(learner.knobs())
         learner.hook(self)
         if learner.counts_iterations:
-            self._is_timed_by_learner, self._every = True, self._opening.every_steps or 2**62
-        self.describe()
-        self.course.publish()
+            self._learner_ends_iterations = True
+            self._service_every_steps = self._options.service_every_steps or _NEVER_STEPS
+        self.publish_description()
+        self.run.publish_knobs()
 
-    def describe(self) -> None:
-        course, env = self.course, self.course.env
-        absent = dict(env.absent)
-        if not course.learner:
-            absent["checkpoints"] = (
-                "No runner is attached, so there are no agent knobs, and a rollback is of knobs alone."
-            )
-        if self.is_shared:
-            absent["changes"] = "The run is distributed, and only its first process could be changed."
-        facts = {
-            "time": self._started,
-            "release": __version__,
-            "task": self._opening.task,
-            "host": socket.gethostname(),
-            "pid": os.getpid(),
-            "boot": mailbox.boot_id(),
-            "adapters": [env.name, *([course.learner.name] if course.learner else [])],
-            "num_envs": env.num_envs,
-            "terrains": [] if "terrains" in absent else list(dict.fromkeys(env.ground().names or ())),
-            "commands": {
-                name: (each.__doc__ or "").strip().partition("\n")[0] for name, each in course.commands.items()
-            },
-            "absent": absent,
-        }
-        course.scribe.replace(mailbox.SESSION, facts)
-
-    def load_plan(self, plan: CurriculumPlan | None, cause: Cause, stage: Standing | None = None) -> None:
-        plan = plan or terrain_ladder(self.course)
-        self.climb = climb = Climb(self.course, plan)
-        self.course.scribe.replace(mailbox.PLAN, {"plan": plan})
+    def load_curriculum(self, plan: CurriculumPlan | None, cause: Cause, stage: StagePosition | None = None) -> None:
+        """Start a curriculum at its first stage, or continue it at `stage`. With no plan, it climbs the terrain."""
+        plan = plan or terrain_plan(self.run)
+        self.curriculum = ActiveCurriculum(self.run, plan)
+        self.run.writer.replace(mailbox.PLAN, {"plan": plan})
         if stage:
-            climb.rejoin(stage)
+            self.curriculum.continue_from(stage)
         else:
-            climb.enter(0, cause)
+            self.curriculum.enter(0, cause)
 
     def begin(self) -> None:
-        """A curriculum or a replay that does not fit the env raises here, before anything is trained without it."""
+        """Start training. A curriculum or a replay that does not fit the env raises here, before any update."""
         if self.state != "starting":
             return
-        course, self.state = self.course, "running"
-        course.panel.note_start()
-        course.check_replay(list(self._replay))
-        course.record("start", self._opening.task or course.env.name, _THE_RUN)
-        if self._opening.has_plan and not self.climb:
-            self.load_plan(self._opening.plan, _GIVEN, self._opening.stage)
-        self._repeat_due()
-        if course.kept and course.learner and not self._has_stepped:  # The first episodes began without those.
-            course.env.restart()
-        course.fallbacks = []  # Nothing goes back behind what the run was started with.
-        self._shielded(course.keep_fallback)
-        self._began = time.monotonic()
-        course.publish()
-        self.publish()
+        self.state = "running"
+        run = self.run
+        run.knob_set.reread_start_values()
+        run.check_replay(list(self._to_replay))
+        run.log_event("start", self._options.task or run.env.name, _THE_RUN)
+        if self._options.has_curriculum and not self.curriculum:
+            self.load_curriculum(self._options.plan, _INITIAL_CURRICULUM, self._options.stage)
+        self._replay_due_changes()
+        if run.interventions and run.learner and not self._has_stepped:
+            run.env.restart()  # The first episodes began before these changes were made.
+        run.fallbacks = []  # No rollback may undo what the run was started with.
+        self._call_safely(run.save_fallback)
+        self._iteration_began = time.monotonic()
+        run.publish_knobs()
+        self.publish_status()
 
-    def step(self, step: Callable[..., Any], action: Any) -> Any:
-        """The hot path. Nothing in it reads a value off the device, unless a recording is under way."""
-        course = self.course
+    def step(self, env_step: Callable[..., Any], action: Any) -> Any:
+        """Step the env, and count the outcome.
+
+        This is the hot path. Nothing in it reads a value from the GPU, unless a recording is under way.
+        """
+        run = self.run
         if not self._has_stepped:
             self._has_stepped = True
-            course.env.begin()
+            run.env.begin()
             self.begin()
-        result = self.tried(step, action)
+        result = self.call_env(env_step, action)
         try:
-            if course.terms:
-                result = course.env.with_added_rewards(result)
-            course.meter.add(*(outcome := course.env.outcome(result)))
-            if self.studio.takes:
-                self.studio.stepped(action, course.meter.tally.latest_dones(), outcome[1])
+            if run.added_terms:
+                result = run.env.with_added_rewards(result)
+            rewards, terminated, truncated, log = run.env.outcome(result)
+            run.meter.add(rewards, terminated, truncated, log)
+            if self.recordings.pending:
+                self.recordings.record_step(action, run.meter.accumulator.latest_dones(), terminated)
         except Exception as error:
-            self._complain(error)
-        self._steps += 1
-        if self._steps >= self._every:
-            self._steps = 0
-            if self._is_timed_by_learner:
-                self._shielded(self._serve, self, True)
+            self._report_failure(error)
+        run.steps += 1
+        if run.steps % self._service_every_steps == 0:
+            if self._learner_ends_iterations:
+                self._call_safely(self._serve_requests, self, True)
             else:
                 self.iterated({})
-        elif course.meter.tally.steps >= _MOST_UNREAD_STEPS:
-            self._shielded(course.meter.fold)
+        elif run.meter.accumulator.steps >= _MOST_UNREAD_STEPS:
+            self._call_safely(run.meter.read_steps)
         return result
 
     def restart_episodes(self) -> None:
-        self._shielded(self.course.meter.restart)
+        """Stop counting the episodes that are under way, because the env is being reset."""
+        self._call_safely(self.run.meter.restart_episodes)
 
-    def tried(self, work: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def call_env(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Call the env's `step` or `reset`. If it raises, the watchdog tries it again without the recent changes."""
         try:
-            return work(*args, **kwargs)
+            return method(*args, **kwargs)
         except Exception as error:
-            result = self.watchdog.retried(lambda: work(*args, **kwargs), error)
-        self._shielded(self.rewound, "rolled_back", "The change made the env raise, and was undone.", False)
+            result = self.watchdog.retry_without_changes(lambda: method(*args, **kwargs), error)
+        verdict = "The change made the env raise an exception, so it was undone."
+        self._call_safely(self.after_rollback, "rolled_back", verdict, by_watchdog=True)
         return result
 
     def iterated(self, metrics: Mapping[str, float]) -> bool:
+        """End an iteration, and carry out the waiting requests. Returns whether the envs were restarted."""
         if self.state not in ("running", "paused"):
             return False
-        self._durations.append(time.monotonic() - self._began)
-        rescued = bool(self._shielded(self._take_stock, metrics))
-        self._shielded(self._attend)
+        self._iteration_seconds.append(time.monotonic() - self._iteration_began)
+        was_rescued = bool(self._call_safely(self._finish_iteration, metrics))
+        self._call_safely(self._publish_and_serve)
         if self.is_stopping:
             self.close("stopped")
             raise TrainingStopped(0)
-        self._began = time.monotonic()
-        return rescued
+        self._iteration_began = time.monotonic()
+        return was_rescued
 
     def rescue(self, error: Exception) -> bool:
-        learner = self.course.learner
-        return bool(learner and self._shielded(lambda: learner.is_numeric(error) and self._rescue(described(error))))
+        """Roll back if a NaN caused this exception of the trainer's. Returns whether it did."""
+        learner = self.run.learner
+        if not learner:
+            return False
+        return bool(self._call_safely(lambda: learner.is_caused_by_nan(error) and self._rescue(described(error))))
 
-    def rewound(self, outcome: str = "", verdict: str = "", may_promote: bool = True) -> None:
-        """After the course has gone back. A stage that the watchdog had to leave is not entered again unasked."""
-        if self.watch and self.watch.is_on:
-            self.watch.end(outcome, verdict)
-        if self.climb and not self.climb.holds(self.course.stage):
-            self.climb = None
-            self.course.record("problem", "The run went back to before its curriculum, and now has none.", _THE_RUN)
-        if self.climb and self.climb.follow() and not may_promote:
-            self.climb.automatic = False
+    def after_rollback(self, outcome: GuardOutcome, verdict: str, by_watchdog: bool = False) -> None:
+        """End a guard that was watching with this outcome, and bring the curriculum in line with the restored run."""
+        if guard := self.active_guard:
+            guard.end(outcome, verdict)
+        self._restore_stage(by_watchdog)
+
+    def pause(self, cause: Cause) -> None:
+        """Hold the training between two rollouts."""
+        self.state = "paused"
+        self._paused_at = time.monotonic()
+        self.run.log_event("pause", "", cause)
+        self.run.publish_knobs()  # A scheduler may have moved one since they were written, and no later write comes.
 
     def resume(self, cause: Cause) -> None:
+        """End a pause, if there is one."""
         if self.state == "paused":
             self.state = "running"
-            self.course.record("resume", "", cause)
+            self.run.log_event("resume", "", cause)
 
-    def publish(self, reason: str | None = None) -> None:
-        course, schedule = self.course, self.studio.schedule
+    def publish_description(self) -> None:
+        """Write session.json, which says what the run is and what it can do."""
+        run, env = self.run, self.run.env
+        absent = dict(env.absent)
+        adapters = [env.name]
+        if run.learner:
+            adapters.append(run.learner.name)
+        else:
+            absent["checkpoints"] = (
+                "No runner is attached, so there are no agent knobs either, and a rollback restores only the knobs."
+            )
+        if run.is_distributed:
+            absent["changes"] = "The run is distributed, and a change would reach only its first process."
+        description = {
+            "time": self._start_time,
+            "release": __version__,
+            "task": self._options.task,
+            "host": socket.gethostname(),
+            "pid": os.getpid(),
+            "boot": mailbox.boot_id(),
+            "adapters": adapters,
+            "num_envs": env.num_envs,
+            "terrains": [] if "terrains" in absent else list(dict.fromkeys(env.ground().names or ())),
+            "commands": {name: _first_doc_line(function) for name, function in run.commands.items()},
+            "absent": absent,
+        }
+        run.writer.replace(mailbox.SESSION, description)
+
+    def publish_status(self, reason: str | None = None) -> None:
+        """Write status.json."""
+        run, schedule = self.run, self.recordings.schedule
         status = {
             "state": self.state,
             "reason": reason,
             "by_request": self.is_stopping or None,
-            "iteration": course.iteration,
-            "seconds_per_iteration": median(self._durations) if self._durations else None,
-            "headline": course.meter.headline(),
-            "stage": course.stage,
-            "curriculum": self.climb and self.climb.report(),
-            "changed": dict(course.panel.changed),
-            "guard": self.watch and self.watch.report,
+            **run.progress(),
+            "seconds_per_iteration": median(self._iteration_seconds) if self._iteration_seconds else None,
+            "headline": run.meter.headline(),
+            "stage": run.stage,
+            "curriculum": self.curriculum.report() if self.curriculum else None,
+            "changed": dict(run.knob_set.changed),
+            "guard": self.guard.report if self.guard else None,
             "rescues": self.watchdog.rescues,
-            "to_replay": len(self._replay),
-            "clips_every": schedule and schedule.every,
+            "to_replay": len(self._to_replay),
+            "clips_every": schedule.every if schedule else None,
         }
-        course.scribe.replace(mailbox.STATUS, {key: value for key, value in status.items() if value is not None})
+        run.writer.replace(mailbox.STATUS, {key: value for key, value in status.items() if value is not None})
 
     def close(self, state: str = "finished", reason: str | None = None) -> None:
+        """End the session in this state. Only the first call has an effect."""
         if self.state in ("starting", "running", "paused"):
-            if state == "finished" and self.course.learner and self.course.learner.is_cut_short:
-                state, reason = "stopped", "It ended before its last iteration."
+            if state == "finished" and self.run.learner and self.run.learner.is_cut_short:
+                state = "stopped"
+                reason = "The run ended before its last iteration."
             self.state = state
-            self._shielded(self._say_goodbye, reason)
-            self.course.scribe.close()
+            self._call_safely(self._write_final_state, reason)
+            self.run.writer.close()
 
-    def _say_goodbye(self, reason: str | None) -> None:
-        for take in list(self.studio.takes):
-            self.studio.drop(take, WrongStateError("the run ended before the recording did", "Use train_play."))
-        if self.watch and self.watch.is_on:
-            self.watch.end("cancelled", "The run ended first, so the change is in its last checkpoint, unjudged.")
-        self.course.record("end", f"{self.state}. {reason}" if reason else self.state, _THE_RUN)
-        self.publish(reason)
-        self.course.publish()
+    def _write_final_state(self, reason: str | None) -> None:
+        hint = "To watch one of its checkpoints, use train_play."
+        for pending in list(self.recordings.pending):
+            self.recordings.abort(pending, WrongStateError("the run ended before the recording was finished", hint))
+        if guard := self.active_guard:
+            verdict = "The run ended before the guard could judge the change, so its last checkpoint has the change."
+            guard.end("cancelled", verdict)
+        self.run.log_event("end", f"{self.state}. {reason}" if reason else self.state, _THE_RUN)
+        self.publish_status(reason)
+        self.run.publish_knobs()
 
-    def _take_stock(self, metrics: Mapping[str, float]) -> bool:
-        """Returns whether the run had to be rescued."""
-        course = self.course
-        course.iteration += 1
-        course.age += 1
-        means = course.meter.close(course.iteration, metrics)
-        logged = {name: value if value - value == 0 else None for name, value in means.items()}
-        course.scribe.append(mailbox.METRICS, {"iteration": course.iteration, "metrics": logged})
-        course.check_recovery()
-        broken = [name for name in (REWARD, *metrics) if not math.isfinite(means.get(name, 0))]
-        if broken or (course.learner and not course.learner.is_finite()):
-            return self._rescue(f"NaN or infinity in {', '.join(broken) or 'the weights'}")
-        self.watchdog.healthy()
-        course.check_changes()
-        if self.watch and self.watch.is_on:
-            if self.watch.judge():
-                self.rewound()
+    def _finish_iteration(self, learner_metrics: Mapping[str, float]) -> bool:
+        """Log the metrics, and let the watchdog, the guard and the curriculum act. Returns whether it rescued."""
+        run = self.run
+        run.iteration += 1
+        run.surviving_iterations += 1
+        means = run.meter.end_iteration(run.iteration, learner_metrics)
+        logged = {name: value if math.isfinite(value) else None for name, value in means.items()}
+        run.writer.append(mailbox.METRICS, {**run.progress(), "metrics": logged})
+        run.check_recovery()
+        not_finite = [name for name in (REWARD, *learner_metrics) if not math.isfinite(means.get(name, 0))]
+        if not_finite or (run.learner and not run.learner.is_finite()):
+            return self._rescue(f"There is NaN or infinity in {', '.join(not_finite) or 'the weights'}")
+        self.watchdog.note_healthy_iteration()
+        run.check_changes_hold()
+        if guard := self.active_guard:
+            if guard.judge():
+                self._restore_stage(by_watchdog=False)
         else:
-            self._move_on()
-        if self.studio.schedule:
-            self.studio.keep_schedule()
+            self._make_scheduled_changes()
+        if self.recordings.schedule:
+            self.recordings.start_progress_clip_if_due()
         return False
 
-    def _move_on(self) -> None:
+    def _make_scheduled_changes(self) -> None:
         try:
-            self._repeat_due()
-            if self.climb:
-                self.climb.promote()
+            self._replay_due_changes()
+            if self.curriculum:
+                self.curriculum.promote_if_ready()
         except WorkbenchError as error:
-            self.course.record("problem", str(error), _THE_RUN)
+            self.run.log_event("problem", str(error), _THE_RUN)
 
-    def _repeat_due(self) -> None:
-        while self._replay and self._replay[0]["iteration"] <= self.course.age:
-            step = self._replay.popleft()
-            self.course.repeat(step, Cause("the replay", step.get("why")))
+    def _replay_due_changes(self) -> None:
+        while self._to_replay and self._to_replay[0]["iteration"] <= self.run.surviving_iterations:
+            intervention = self._to_replay.popleft()
+            self.run.replay(intervention, Cause("the replay", intervention.get("why")))
 
     def _rescue(self, problem: str) -> bool:
-        watched = self.watch.moment if self.watch and self.watch.is_on else None
-        if rescued := self.watchdog.rescue(f"{problem.rstrip('.')}.", watched):
-            self.rewound(
-                "rolled_back", f"{problem.rstrip('.')}. The run is back where it was before the change.", False
-            )
-            self.publish()
-        return rescued
+        problem = f"{problem.rstrip('.')}."
+        guard = self.active_guard
+        if not self.watchdog.rescue(problem, guard.snapshot if guard else None):
+            return False
+        self.after_rollback("rolled_back", f"{problem} The run was rolled back to before the change.", by_watchdog=True)
+        self.publish_status()
+        return True
 
-    def _attend(self) -> None:
-        course = self.course
-        if time.monotonic() - self._published > _KNOBS_SECONDS:
-            self._published = time.monotonic()
-            course.publish()
-        self.publish()
-        self._serve(self, False)
+    def _restore_stage(self, by_watchdog: bool) -> None:
+        """Follow a rollback in the curriculum. A stage that the watchdog had to leave is not entered again unasked."""
+        if not self.curriculum:
+            return
+        if not self.curriculum.has_stage(self.run.stage):
+            self.curriculum = None
+            problem = "The run was rolled back to before its curriculum was loaded, and now has none."
+            self.run.log_event("problem", problem, _THE_RUN)
+            return
+        stage_changed = self.curriculum.follow_rollback()
+        if stage_changed and by_watchdog:
+            self.curriculum.automatic = False
+
+    def _publish_and_serve(self) -> None:
+        """Write the status and carry out the requests. While the run is paused, this does not return."""
+        if time.monotonic() - self._knobs_published > _PUBLISH_KNOBS_SECONDS:
+            self._knobs_published = time.monotonic()
+            self.run.publish_knobs()
+        self.publish_status()
+        self._serve_requests(self, False)
         if self.state == "paused":
             while self.state == "paused" and not self.is_stopping:
                 time.sleep(0.02)
-                self._serve(self, False)
-                if time.monotonic() - self.paused_at > _LONGEST_PAUSE_SECONDS:
-                    self.resume(Cause("the run", "Nobody resumed it within an hour."))
-            self.publish()
+                self._serve_requests(self, False)
+                if time.monotonic() - self._paused_at > _LONGEST_PAUSE_SECONDS:
+                    self.resume(Cause(BY_THE_RUN, "Nobody resumed the run within an hour."))
+            self.publish_status()
 
-    def _shielded(self, work: Callable[..., Any], *args: Any) -> Any:
+    def _call_safely(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Call steering code. If it raises, report that and return None, so that the training continues."""
         try:
-            return work(*args)
+            return function(*args, **kwargs)
         except Exception as error:
-            self._complain(error)
+            self._report_failure(error)
         return None
 
-    def _complain(self, error: Exception) -> None:
-        if self.course.report_once(f"Steering failed: {described(error)}"):
-            say(f"Steering failed ({described(error)}). Training goes on.")
+    def _report_failure(self, error: Exception) -> None:
+        if self.run.log_problem_once(f"Steering failed: {described(error)}"):
+            print_notice(f"Steering failed ({described(error)}). Training continues.")
+
+
+def _first_doc_line(function: Callable[..., Any]) -> str:
+    return (function.__doc__ or "").strip().partition("\n")[0]

@@ -1,15 +1,18 @@
-"""The rewards and the episode ends of the steps since they were last read. This is the whole of a step's arithmetic."""
+"""Holds the rewards and episode ends of the steps that have not been read yet. This is all the arithmetic in a step."""
 
 from typing import Any
 
-from dex_isaac_mcp.live.arrays import is_tensor, stacked
+from dex_isaac_mcp.live.arrays import is_tensor, stack_to_numpy
 from dex_isaac_mcp.media.drawable import Array
 
 _FIRST_ROWS = 32
 
 
 class StepAccumulator:
-    """A row of rewards is the running sum, which costs what a copy would, and saves summing later."""
+    """Keeps a row for each step, without reading it.
+
+    A row of rewards holds the sums so far. That costs no more than a copy would, and saves summing them later.
+    """
 
     def __init__(self) -> None:
         self.steps = 0
@@ -18,7 +21,8 @@ class StepAccumulator:
 
     @staticmethod
     def for_step(*outcome: Any) -> "StepAccumulator":
-        return _TensorTally() if all(map(is_tensor, outcome)) else StepAccumulator()
+        """Make the accumulator that suits the types of a step's rewards and flags."""
+        return _TensorAccumulator() if all(map(is_tensor, outcome)) else StepAccumulator()
 
     def add(self, rewards: Any, terminated: Any, truncated: Any) -> None:
         self._sums.append(self._sums[-1] + rewards if self.steps else rewards + 0.0)
@@ -26,26 +30,30 @@ class StepAccumulator:
         self.steps += 1
 
     def latest_dones(self) -> Any:
+        """Which envs ended an episode in the latest unread step."""
         return self._dones[self.steps - 1] if self.steps else False
 
     def read(self) -> tuple[Array, Array]:
-        """Both as step by env. They hold until the next step."""
-        rows, steps = (self._sums, self._dones), self.steps
-        self._sums, self._dones, self.steps = [], [], 0
-        return stacked(rows[0]).reshape(steps, -1), stacked(rows[1]).reshape(steps, -1)
+        """Return the sums and the episode ends as (steps, envs), and start again. They hold until the next step."""
+        sums, self._sums = self._sums, []
+        dones, self._dones = self._dones, []
+        steps, self.steps = self.steps, 0
+        return stack_to_numpy(sums).reshape(steps, -1), stack_to_numpy(dones).reshape(steps, -1)
 
 
-class _TensorTally(StepAccumulator):
-    """The rows are made once: making and freeing a tensor takes longer than filling it."""
+class _TensorAccumulator(StepAccumulator):
+    """For torch tensors. It reuses its rows, because making and freeing a tensor takes longer than filling it."""
 
     def __init__(self) -> None:
         import torch
 
         super().__init__()
-        self._torch, self._tables = torch, tuple[Any, ...]()
+        self._torch = torch
+        self._tables: tuple[Any, ...] = ()
 
     def add(self, rewards: Any, terminated: Any, truncated: Any) -> None:
-        if (step := self.steps) == len(self._sums):
+        step = self.steps
+        if step == len(self._sums):
             self._grow(rewards, terminated)
         if rewards.requires_grad:
             rewards = rewards.detach()
@@ -62,15 +70,16 @@ class _TensorTally(StepAccumulator):
         return sums, dones
 
     def _grow(self, rewards: Any, terminated: Any) -> None:
-        """Outside inference mode, so that the rows can be written in either mode."""
-        torch, rows = self._torch, max(2 * self.steps, _FIRST_ROWS)
+        """Double the tables. They are made outside inference mode, so that they can be written in either mode."""
+        torch = self._torch
+        rows = max(2 * self.steps, _FIRST_ROWS)
+        sum_type = torch.promote_types(rewards.dtype, torch.float32)
         with torch.inference_mode(False):
             tables = (
-                torch.zeros(
-                    rows, *rewards.shape, dtype=torch.promote_types(rewards.dtype, torch.float32), device=rewards.device
-                ),
+                torch.zeros(rows, *rewards.shape, dtype=sum_type, device=rewards.device),
                 torch.zeros(rows, *terminated.shape, dtype=torch.bool, device=terminated.device),
             )
             for new, old in zip(tables, self._tables, strict=False):
                 new[: self.steps] = old
-            self._tables, self._sums, self._dones = tables, list(tables[0]), list(tables[1])
+            self._tables = tables
+            self._sums, self._dones = list(tables[0]), list(tables[1])

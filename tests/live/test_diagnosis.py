@@ -239,5 +239,5 @@ def test_the_tool_reads_what_sim_trace_wrote(sim, trainer):
     sim.load("arm_m_zup.usda", actuator={"effort": 0.01})
     path = sim.trace(motion="wave", seconds=2, name="weak.npz", plot=False)["path"]
     assert "saturated" in {each["code"] for each in trainer.call("live_diagnose", trace=path)["findings"]}
-    with pytest.raises(WorkbenchError, match=r"no \.npz"):
+    with pytest.raises(WorkbenchError, match=r"not an \.npz"):
         trainer.call("live_diagnose", trace=__file__)

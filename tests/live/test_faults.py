@@ -73,8 +73,8 @@ def test_a_request_can_be_written_by_hand_and_rubbish_is_refused(steered):
 
 def test_killing_the_agent_at_any_moment_leaves_the_run_unharmed(steered):
     run, draw = steered().dial(), random.Random(0)
-    errands = (["set", "--knobs", "env.decoy=3", "--why", "a"], ["look", "--seconds", "1"], ["diagnose"])
-    for words in errands * 4:
+    commands = (["set", "--knobs", "env.decoy=3", "--why", "a"], ["look", "--seconds", "1"], ["diagnose"])
+    for words in commands * 4:
         sender, deadline = asking(run, *words), time.monotonic() + draw.choice([0.1, 10])
         while time.monotonic() < deadline and sender.poll() is None and not list(run.live.glob("requests/*")):
             time.sleep(0.001)

@@ -1,37 +1,37 @@
-"""What a guard concludes from a metric whose course is given."""
+"""What a guard concludes from a metric whose values are given."""
 
 import numpy as np
 import pytest
 
-from dex_isaac_mcp.live.changes import ChangeLog
 from dex_isaac_mcp.live.envs.base import EnvAdapter
-from dex_isaac_mcp.live.guard import Watch
+from dex_isaac_mcp.live.guard import Guard
+from dex_isaac_mcp.live.steered_run import SteeredRun
 from dex_isaac_mcp.live.writer import SessionWriter
 
 
 @pytest.fixture
 def judged(tmp_path):
-    scribe = SessionWriter(tmp_path / "live")
+    writer = SessionWriter(tmp_path / "live")
 
     def judge(before, after, guard="success", knob="env.gain", **constant):
         """An iteration has one step, and a metric that is None is not logged in it."""
-        course = ChangeLog(EnvAdapter(None, 1, 0.02), scribe)
+        run = SteeredRun(EnvAdapter(None, 1, 0.02), writer)
 
         def iterate(value):
-            course.iteration += 1
-            course.meter.add(np.zeros(1), np.zeros(1, bool), False, None)
-            course.meter.close(course.iteration, constant | ({} if value is None else {guard.split(":")[-1]: value}))
+            run.iteration += 1
+            run.meter.add(np.zeros(1), np.zeros(1, bool), False, None)
+            run.meter.end_iteration(run.iteration, constant | ({} if value is None else {guard.split(":")[-1]: value}))
 
         for value in before:
             iterate(value)
-        watch = Watch(course, guard, len(after), [knob])
+        watcher = Guard(run, guard, len(after), [knob])
         for value in after:
             iterate(value)
-            watch.judge()
-        return watch.report
+            watcher.judge()
+        return watcher.report
 
     yield judge
-    scribe.close()
+    writer.close()
 
 
 def noisy(count, level=0.8, scatter=0.02, seed=0):

@@ -32,7 +32,7 @@ def test_episodes_are_counted_as_a_plain_loop_counts_them(seed, envs, rollouts):
                 if dones[index]:
                     ended.append(running[index])
                     running[index] = []
-        means = meter.close(1, {})
+        means = meter.end_iteration(1, {})
         assert means.get("mean_return") == (pytest.approx(np.mean([*map(sum, ended)])) if ended else None)
         assert means.get("mean_length") == (pytest.approx(np.mean([*map(len, ended)])) if ended else None)
 

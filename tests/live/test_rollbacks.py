@@ -62,12 +62,12 @@ def test_a_restart_in_the_same_folder_keeps_the_rollbacks_before_its_first_step(
 def test_an_episode_that_spans_a_rollback_is_not_counted():
     meter = Meter(2, 0)
     meter.add(np.array([100.0, 100.0]), np.array([False, True]), False, None)
-    meter.close(1, {})
+    meter.end_iteration(1, {})
     meter.forget_after(0, episodes_averaged=2)
     assert meter.headline() == {}
     for iteration, is_mixed in ((2, True), (3, False)):
         meter.add(np.ones(2), np.ones(2, bool), False, None)
-        assert (meter.close(iteration, {})["mean_return"], meter.is_mixed) == (1, is_mixed)
+        assert (meter.end_iteration(iteration, {})["mean_return"], meter.is_mixed) == (1, is_mixed)
 
 
 @pytest.fixture

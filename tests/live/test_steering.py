@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -11,7 +12,9 @@ from support import BIN, call, eventually, mcp_session, pixels
 
 from dex_isaac_mcp.live.film import thin_out
 from dex_isaac_mcp.live.writer import SessionWriter
+from dex_isaac_mcp.media.clip import ClipBuffer
 from dex_isaac_mcp.protocol import mailbox
+from dex_isaac_mcp.settings import LAUNCH
 
 STAGES = [
     {"name": "low", "knobs": {"env.gain": 0.2}, "promote": [{"metric": "Mean_Reward", "op": ">", "value": 0.1}]},
@@ -144,16 +147,16 @@ def test_a_curriculum_promotes_by_its_rules_and_by_hand(steered, tmp_path):
 
 
 def test_a_reply_is_written_after_the_status_that_goes_with_it(tmp_path, monkeypatch):
-    scribe, written = SessionWriter(tmp_path), []
+    writer, written = SessionWriter(tmp_path), []
     monkeypatch.setattr(mailbox, "write", lambda path, values: written.append(path.name))
 
-    def resume():  # On the scribe's own thread, so that all three are in one batch.
-        scribe.replace(mailbox.STATUS, {"state": "running"})
-        scribe.reply("a.json", {})
-        scribe.replace(mailbox.STATUS, {"state": "running"})
+    def resume():  # On the writer's own thread, so that all three are in one batch.
+        writer.replace(mailbox.STATUS, {"state": "running"})
+        writer.reply("a.json", {})
+        writer.replace(mailbox.STATUS, {"state": "running"})
 
-    scribe.later(resume)
-    scribe.close()
+    writer.run_in_background(resume)
+    writer.close()
     assert written == [mailbox.STATUS, "a.json"]
 
 
@@ -204,6 +207,22 @@ def test_pause_pictures_clips_and_a_diagnosis(steered):
     run.look(every=5, seconds=0.1)
     eventually(lambda: len(list(run.live.glob("media/progress/*.gif"))) > 1, 60)
     assert all(int(path[-11:-4]) % 5 == 0 for path in run.look(every=0)["progress_clips"])
+
+
+def test_a_trainer_from_before_an_upgrade_can_still_have_its_progress_clips_drawn(tmp_path):
+    buffer = ClipBuffer.lasting(0.2, 0.02)
+    while buffer.show(lambda: np.zeros((30, 40, 3), np.uint8), "a caption"):
+        pass
+    buffer.save(tmp_path / "reel.npz")
+    clip = tmp_path / "iteration_0000010.gif"
+    request = json.dumps({"reel": str(tmp_path / "reel.npz"), "path": str(clip), "budget_mb": 1}).encode()
+
+    def reply():
+        return json.loads(subprocess.check_output([sys.executable, LAUNCH, "workers.film"], input=request))
+
+    assert reply() == {"result": pytest.approx(0.2, abs=0.05)}
+    assert list(tmp_path.iterdir()) == [clip]
+    assert reply().keys() == {"error", "code", "hint"}  # The recording is gone.
 
 
 def test_progress_clips_are_thinned_to_their_budget_and_keep_both_ends(tmp_path):

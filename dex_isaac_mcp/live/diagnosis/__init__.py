@@ -1,1 +1,1 @@
-"""What is wrong with a recorded motion. docs/guides/steering.md has the methods and the thresholds."""
+"""Finds what is wrong with a recorded motion. docs/guides/steering.md gives the methods and the thresholds."""

@@ -1,4 +1,4 @@
-"""Puts a trace through every check that its signals allow."""
+"""Puts a trace through every check that its signals allow, and writes the verdict."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,24 +6,16 @@ from pathlib import Path
 import numpy as np
 
 from dex_isaac_mcp.errors import join_names
-from dex_isaac_mcp.live.diagnosis.behaviour import feet_of, gait, lost, rewards_of, stuck, tilted, tracking_of
-from dex_isaac_mcp.live.diagnosis.failing import falls, idle, no_nearer, unexplained_resets
-from dex_isaac_mcp.live.diagnosis.faults import (
-    before_divergence,
-    diverged,
-    frozen,
-    saturated,
-    shares_at_limit,
-    without_broken_columns,
-)
-from dex_isaac_mcp.live.diagnosis.shaking import shaking
+from dex_isaac_mcp.live.diagnosis import behaviour, faults
 from dex_isaac_mcp.live.diagnosis.spectrum import FEWEST_STEPS
-from dex_isaac_mcp.live.diagnosis.trace import Trace, read_trace, rms, short
-from dex_isaac_mcp.live.tools.watching import Diagnosis, Finding, JointFigures
+from dex_isaac_mcp.live.diagnosis.trace import FEWEST_TRACE_STEPS, Trace, read_trace, rms, round_figure
+from dex_isaac_mcp.live.diagnosis.vibration import find_vibration
+from dex_isaac_mcp.live.host.worker_requests import DiagnoseTrace
+from dex_isaac_mcp.live.tools.watching import Diagnosis, JointFigures, MotionFinding
 from dex_isaac_mcp.media.drawable import Array
 
 _MOST_JOINTS = 8
-_NEEDS = {
+_SIGNALS_NEEDED = {
     "joint motion": ("joint_pos",),
     "saturation": ("torque", "effort_limit"),
     "tracking": ("command_error",),
@@ -33,108 +25,124 @@ _NEEDS = {
 }
 
 
+def diagnose_trace(request: DiagnoseTrace) -> Diagnosis:
+    """The worker's entry point."""
+    return diagnose(request.path)
+
+
 def diagnose(path: Path) -> Diagnosis:
+    """Read a trace file, and report its faults and figures. If it diverges, the figures are of the time before."""
     whole = read_trace(path)
-    findings, notes = list(diverged(whole)), list(whole.notes)
-    whole = _unwrapped(whole)
-    trace = before_divergence(whole)
-    absent = [name for name, keys in _NEEDS.items() if not all(key in trace.arrays for key in keys)]
-    if not {"terminated", "tilt", "height"}.intersection(trace.arrays):
-        absent.append("falls")
-    shaken = trace if 2 * trace.steps > whole.steps else without_broken_columns(whole)
-    unchecked, noise = [], whole.get("action_noise")
-    if max(map(len, shaken.episodes(np.zeros(shaken.steps))), default=0) >= FEWEST_STEPS:
-        findings += shaking(shaken)
+    seconds = round_figure(whole.seconds) or 0
+    findings = list(faults.find_divergence(whole))
+    notes = list(whole.notes)
+    whole = _unwrap_angles(whole)
+    trace = faults.before_divergence(whole)
+    skipped = _checks_without_signals(trace)
+
+    # A spectrum needs many steps, so after an early divergence it is of the other columns, over the whole time.
+    for_spectrum = trace if 2 * trace.steps > whole.steps else faults.without_diverged_columns(whole)
+    longest_episode = max(map(len, for_spectrum.episodes(np.zeros(for_spectrum.steps))), default=0)
+    if longest_episode >= FEWEST_STEPS:
+        findings += find_vibration(for_spectrum)
     else:
-        unchecked = ["chatter and oscillation"]
-        notes.append(f"No episode in it lasts {FEWEST_STEPS} steps, which a spectrum needs.")
-    if trace.steps < 4:
-        return Diagnosis(
-            _verdict(findings, trace, []), findings, short(whole.steps * whole.dt) or 0, str(path), notes=notes
-        )
-    notes += [f"The figures are of the first {trace.steps} steps."] * (trace.steps < whole.steps)
-    if noise is not None:
+        skipped.insert(0, "chatter and oscillation")
+        notes.append(f"Looking for vibration needs an episode of {FEWEST_STEPS} steps, and the trace has none so long.")
+    if trace.steps < FEWEST_TRACE_STEPS:
+        return Diagnosis(_verdict(findings, trace, []), findings, seconds, str(path), notes=notes)
+
+    if trace.steps < whole.steps:
+        notes.append(f"The figures cover only the first {trace.steps} steps, before the divergence.")
+    if (noise := whole.get("action_noise")) is not None:
         notes.append(
-            f"The policy explores, with noise of {noise.mean():.2g} on its actions, which adds to the jerk and the "
-            "effort. The action that is judged is the one without it."
+            f"The policy explores by adding noise of {noise.mean():.2g} to its actions, which raises the jerk and the "
+            "effort. The actions are judged without that noise."
         )
-    shares, tracking, feet = shares_at_limit(trace), tracking_of(trace), feet_of(trace)
-    findings += [
-        *falls(trace),
-        *(list(frozen(trace)) or idle(trace)),
-        *saturated(trace, shares),
-        *lost(tracking),
-        *no_nearer(trace),
-        *stuck(trace),
-        *tilted(trace),
-        *gait(feet),
-    ]
-    paid, per_step = rewards_of(trace)
-    posture = {key: short(values.mean()) for key in ("tilt", "height") if (values := trace.get(key)) is not None}
+    saturation = faults.measure_saturation(trace)
+    tracking = behaviour.measure_tracking(trace)
+    feet = behaviour.measure_feet(trace)
+    findings += behaviour.find_falls(trace)
+    findings += list(faults.find_freezing(trace)) or behaviour.find_idling(trace)
+    findings += faults.find_saturation(trace, saturation)
+    findings += behaviour.find_missed_commands(tracking)
+    findings += behaviour.find_no_approach(trace)
+    findings += behaviour.find_stuck_joints(trace)
+    findings += behaviour.find_leaning(trace)
+    findings += behaviour.find_gait_faults(feet)
+    reward_shares, reward_per_step = behaviour.measure_rewards(trace)
     return Diagnosis(
-        _verdict(findings, trace, [*unchecked, *absent]),
-        findings,
-        short(whole.steps * whole.dt) or 0,
-        str(path),
-        joints=_joints(trace, shares),
+        verdict=_verdict(findings, trace, skipped),
+        findings=findings,
+        seconds=seconds,
+        trace=str(path),
+        joints=_joint_figures(trace, saturation),
         tracking=tracking,
-        posture=posture,
+        posture={key: round_figure(trace.arrays[key].mean()) for key in ("tilt", "height") if key in trace.arrays},
         feet=feet,
-        reward_shares=paid,
-        reward_per_step=per_step,
-        absent=[*unchecked, *absent],
+        reward_shares=reward_shares,
+        reward_per_step=reward_per_step,
+        absent=skipped,
         notes=notes,
     )
 
 
-def _unwrapped(trace: Trace) -> Trace:
-    """The angle of a wheel may start again at each turn."""
-    if (positions := trace.get("joint_pos")) is None:
+def _checks_without_signals(trace: Trace) -> list[str]:
+    checks = [check for check, keys in _SIGNALS_NEEDED.items() if not all(key in trace.arrays for key in keys)]
+    if not any(key in trace.arrays for key in ("terminated", "tilt", "height")):
+        checks.append("falls")
+    return checks
+
+
+def _unwrap_angles(trace: Trace) -> Trace:
+    """Remove the jumps of 2π from joints, such as wheels, whose angle starts again at each turn."""
+    positions = trace.get("joint_pos")
+    if positions is None:
         return trace
     with np.errstate(invalid="ignore"):
-        steps = np.diff(positions, axis=0, prepend=positions[:1])
-        wraps = (np.abs(np.abs(steps) - 2 * np.pi) < 1.5) & (np.abs(positions) < 2.001 * np.pi)
-    wraps[np.flatnonzero(trace.arrays.get("reset", ()))] = False
-    turns = np.where(wraps, np.sign(steps), 0).cumsum(axis=0)
+        jumps = np.diff(positions, axis=0, prepend=positions[:1])
+        is_wrap = (np.abs(np.abs(jumps) - 2 * np.pi) < 1.5) & (np.abs(positions) < 2.001 * np.pi)
+    is_wrap[trace.reset_steps()] = False
+    turns = np.where(is_wrap, np.sign(jumps), 0).cumsum(axis=0)
     return replace(trace, arrays=trace.arrays | {"joint_pos": positions - 2 * np.pi * turns})
 
 
-def _verdict(findings: list[Finding], trace: Trace, unchecked: list[str]) -> str:
-    seconds = trace.steps * trace.dt
+def _verdict(findings: list[MotionFinding], trace: Trace, skipped: list[str]) -> str:
     if findings:
-        told = [f"Found: {'; '.join(f'{each.code} ({join_names(each.subjects, 3)})' for each in findings)}."]
-    elif resets := unexplained_resets(trace):
-        told = [
-            f"{resets} episode(s) ended in {seconds:.3g} s, and without `terminated` the trace does not say whether by "
-            "a fall or by the time limit. The other checks found nothing."
+        found = "; ".join(f"{finding.code} ({join_names(finding.subjects, 3)})" for finding in findings)
+        sentences = [f"Found: {found}."]
+    elif resets := behaviour.count_unexplained_resets(trace):
+        sentences = [
+            f"{resets} episode(s) ended in {trace.seconds:.3g} s, and without `terminated` the trace does not say "
+            "whether a fall or the time limit ended them. The other checks found nothing."
         ]
     else:
-        told = [f"Nothing was found in {seconds:.3g} s of one robot."]
-    if unchecked:
-        told.append(f"For lack of signals, these could not be checked: {', '.join(unchecked)}.")
-    told.append(f"Nothing above {1 / (2 * trace.dt):.3g} Hz can be seen at this step.")
+        sentences = [f"Nothing was found in {trace.seconds:.3g} s of one robot's motion."]
+    if skipped:
+        sentences.append(f"These could not be checked, because the trace lacks the data: {', '.join(skipped)}.")
+    sentences.append(f"At this sampling rate, vibration above {1 / (2 * trace.dt):.3g} Hz cannot be seen.")
     if not findings:
-        told.append("Whether the robot does its task is not checked: train_eval measures that.")
-    return " ".join(told)
+        sentences.append("Whether the robot does its task is not checked: train_eval measures that.")
+    return " ".join(sentences)
 
 
-def _joints(trace: Trace, shares: Array | None) -> list[JointFigures]:
-    if (positions := trace.get("joint_pos")) is None:
+def _joint_figures(trace: Trace, saturation: Array | None) -> list[JointFigures]:
+    """The figures of the joints with the most jerk."""
+    positions, targets, torque = trace.get("joint_pos"), trace.get("joint_target"), trace.get("torque")
+    if positions is None:
         return []
-    pieces = [np.diff(each, 3, axis=0) for each in trace.episodes(positions) if len(each) > 3]
-    jerk = rms(np.concatenate(pieces)) / trace.dt**3 if pieces else np.full(positions.shape[1], np.nan)
-    torque, targets = trace.get("torque"), trace.get("joint_target")
-    errors = None
-    if targets is not None and (gaps := trace.episodes(targets - positions)):
-        errors = np.where(trace.arrays.get("has_target", True), rms(np.concatenate(gaps)), np.nan)
+    jerk = np.full(positions.shape[1], np.nan)
+    if differences := [np.diff(episode, 3, axis=0) for episode in trace.episodes(positions) if len(episode) > 3]:
+        jerk = rms(np.concatenate(differences)) / trace.dt**3
+    gaps = [] if targets is None else trace.episodes(targets - positions)
+    target_errors = np.where(trace.arrays.get("has_target", True), rms(np.concatenate(gaps)), np.nan) if gaps else None
     return [
         JointFigures(
-            trace.columns("joint_pos")[i],
-            short(np.ptp(positions[:, i])),
-            short(jerk[i]),
-            peak_effort=None if torque is None else short(np.abs(torque[:, i]).max()),
-            saturated=None if shares is None else round(float(shares[i]), 2) or None,
-            target_error=None if errors is None else short(errors[i]),
+            joint=trace.columns("joint_pos")[i],
+            range=round_figure(np.ptp(positions[:, i])),
+            jerk=round_figure(jerk[i]),
+            peak_effort=None if torque is None else round_figure(np.abs(torque[:, i]).max()),
+            saturated=None if saturation is None else round(float(saturation[i]), 2) or None,
+            target_error=None if target_errors is None else round_figure(target_errors[i]),
         )
         for i in np.argsort(-jerk, kind="stable")[:_MOST_JOINTS]
     ]

@@ -1,4 +1,4 @@
-"""A trace, as read from an .npz file."""
+"""Reads and checks a trace, which is an .npz file of one env's signals. docs/reference/formats.md lists its keys."""
 
 import zipfile
 from dataclasses import dataclass
@@ -14,7 +14,9 @@ from dex_isaac_mcp.errors import BadFileError, LimitError, NotFoundError, did_yo
 from dex_isaac_mcp.media.drawable import Array
 
 FORMAT_VERSION = 1
+FEWEST_TRACE_STEPS = 4
 
+# The signals with the shape (steps, columns), each with the key that names its columns.
 _NAMED_BY = {
     **dict.fromkeys(("joint_pos", "joint_vel", "joint_target", "torque", "clipped"), "joint_names"),
     **dict.fromkeys(("action", "action_noise"), "action_names"),
@@ -22,17 +24,25 @@ _NAMED_BY = {
     "foot_contact": "foot_names",
     "reward_terms": "reward_names",
 }
-_SINGLE = ("reset", "terminated", "tilt", "height")
-_CONSTANT = {"effort_limit": "joint_names", "has_target": "joint_names", "action_limit": "action_names"}
-_NUMBERS = ("version", "dt", "base_xy", *_NAMED_BY, *_SINGLE, *_CONSTANT)
-_KEYS = (*_NUMBERS, "notes", *dict.fromkeys(_NAMED_BY.values()))
+_ONE_PER_STEP = ("reset", "terminated", "tilt", "height")
+_ONE_PER_COLUMN = {"effort_limit": "joint_names", "has_target": "joint_names", "action_limit": "action_names"}
+_NUMERIC_KEYS = ("version", "dt", "base_xy", *_NAMED_BY, *_ONE_PER_STEP, *_ONE_PER_COLUMN)
+_KNOWN_KEYS = (*_NUMERIC_KEYS, "notes", *dict.fromkeys(_NAMED_BY.values()))
 _MOST_BYTES = 100 * limits.TRACE_VALUES
-_LAYOUT = "It needs dt, joint_names, and joint_pos as time by joint: see docs/guides/steering.md."
+_LAYOUT_HINT = (
+    "A trace needs dt, joint_names, and joint_pos with the shape (steps, joints). See docs/reference/formats.md."
+)
 
 
 @dataclass(frozen=True)
 class Trace:
-    """A signal is time by column. `episodes` are the stretches between resets, which leave out the reset's step."""
+    """The signals of one env over time.
+
+    Attributes:
+        dt: The seconds between two steps.
+        arrays: The signals by key, as floats. Time is the first axis.
+        names: The names of the columns, by keys such as `joint_names`.
+    """
 
     dt: float
     steps: int
@@ -40,102 +50,138 @@ class Trace:
     names: dict[str, list[str]]
     notes: list[str]
 
+    @property
+    def seconds(self) -> float:
+        return self.steps * self.dt
+
     def get(self, key: str) -> Array | None:
+        """A signal, or None if the trace lacks it."""
         return self.arrays.get(key)
 
     def columns(self, key: str) -> list[str]:
+        """The names of a signal's columns."""
         return self.names[_NAMED_BY[key]]
 
+    def names_where(self, key: str, mask: Array) -> list[str]:
+        """The names of those columns of a signal for which the mask is true."""
+        return [name for name, is_chosen in zip(self.columns(key), mask, strict=True) if is_chosen]
+
+    def joint_or_action_names(self) -> list[str]:
+        """The subjects of a finding about the whole robot."""
+        return self.names.get("joint_names") or self.columns("action")
+
+    def reset_steps(self) -> list[int]:
+        """The steps at which an episode ended."""
+        return [int(step) for step in np.flatnonzero(self.arrays.get("reset", ()))]
+
     def episodes(self, values: Array) -> list[Array]:
-        edges = [-1, *np.flatnonzero(self.arrays.get("reset", ())).tolist(), self.steps]
+        """Split values into the stretches between resets, leaving out the step of each reset."""
+        edges = [-1, *self.reset_steps(), self.steps]
         return [values[before + 1 : after] for before, after in pairwise(edges) if after > before + 1]
 
 
 def read_trace(path: Path) -> Trace:
+    """Read a trace file, and raise if its keys or shapes are wrong."""
     raw = _load(path)
-    notes = [
-        *_texts(raw.get("notes", [])),
-        *(f"{key} is not read. {did_you_mean(key, _KEYS)}".strip() for key in raw if key not in _KEYS),
-    ]
-    if missing := [key for key in ("dt", "joint_pos") if key not in raw and (key == "dt" or "action" not in raw)]:
-        raise BadFileError(f"{path} has no {missing[0]}, only {join_names(raw) or 'nothing'}", _LAYOUT)
-    numbers = {key: _numbers(raw[key], key, path) for key in raw if key in _NUMBERS}
-    if (numbers.pop("version", np.ones(1)) > FORMAT_VERSION).any():
+    notes = _to_texts(raw.get("notes", []))
+    for key in raw:
+        if key not in _KNOWN_KEYS:
+            notes.append(f"The unknown key {key} was ignored. {did_you_mean(key, _KNOWN_KEYS)}".strip())
+    main_signal = "action" if "action" in raw and "joint_pos" not in raw else "joint_pos"
+    for key in ("dt", main_signal):
+        if key not in raw:
+            raise BadFileError(f"{path} has no {key}; its keys are: {join_names(raw)}", _LAYOUT_HINT)
+    arrays = {key: _to_floats(raw[key], key, path) for key in raw if key in _NUMERIC_KEYS}
+    if (arrays.pop("version", np.ones(1)) > FORMAT_VERSION).any():
         raise BadFileError(f"{path} is from a later release", "Upgrade dex-isaac-mcp.")
-    if (dt := numbers.pop("dt")).size != 1 or not 1e-6 <= dt.item() <= 10:
-        raise BadFileError(f"dt in {path} is {dt}", "Give one number of seconds, from 1e-06 to 10.")
-    steps, names = len(np.atleast_1d(numbers.get("joint_pos", numbers.get("action")))), dict[str, list[str]]()  # type: ignore[arg-type]
-    for key, label in _NAMED_BY.items():
-        if key in numbers:
-            values = numbers[key] = numbers[key][:, None] if numbers[key].ndim == 1 else numbers[key]
-            if label not in names:
-                names[label] = _names(raw, label, values, names, path)
-            _require_shape(values, (steps, len(names[label])), key, path)
-    for key in set(_SINGLE).intersection(numbers):
-        _require_shape(numbers[key], (steps,), key, path)
-    if "base_xy" in numbers:
-        _require_shape(numbers["base_xy"], (steps, 2), "base_xy", path)
-    if "terminated" in numbers:
-        numbers["reset"] = np.logical_or(numbers["terminated"], numbers.get("reset", False)).astype(float)
-    for key in set(_CONSTANT).intersection(numbers):
-        count = len(names.get(_CONSTANT[key], ()))
-        if count and numbers[key].size != 1 and numbers[key].shape != (steps, count):
-            _require_shape(numbers[key], (count,), key, path)
-    if steps < 4 or not all(names.values()):
-        raise BadFileError(f"{path} has {steps} steps of {min(map(len, names.values()))} columns", "Record more.")
-    return Trace(dt.item(), steps, numbers, names, notes)
+    dt = arrays.pop("dt")
+    if dt.size != 1 or not 1e-6 <= dt.item() <= 10:
+        raise BadFileError(f"dt in {path} is {dt}", "It must be one number of seconds, from 1e-06 to 10.")
+
+    steps = len(np.atleast_1d(arrays[main_signal]))
+    names: dict[str, list[str]] = {}
+    for key, names_key in _NAMED_BY.items():
+        if key in arrays:
+            if arrays[key].ndim == 1:
+                arrays[key] = arrays[key][:, None]
+            if names_key not in names:
+                names[names_key] = _column_names(raw, names_key, arrays[key], names.get("joint_names", []), path)
+            _require_shape(arrays[key], (steps, len(names[names_key])), key, path)
+    _check_other_shapes(arrays, steps, names, path)
+    if "terminated" in arrays:
+        arrays["reset"] = np.logical_or(arrays["terminated"], arrays.get("reset", False)).astype(float)
+    if steps < FEWEST_TRACE_STEPS or not all(names.values()):
+        message = f"{path} has only {steps} steps of {min(map(len, names.values()))} columns"
+        raise BadFileError(message, f"Record at least {FEWEST_TRACE_STEPS} steps, and one column for each signal.")
+    return Trace(dt.item(), steps, arrays, names, notes)
+
+
+def rms(values: Array) -> Array:
+    """The root mean square of each column."""
+    return np.asarray(np.sqrt((values**2).mean(axis=0)))
+
+
+def round_figure(value: float) -> float | None:
+    """Round a figure for the report. NaN and infinity become None."""
+    return significant_or_none(value, 3)
 
 
 def _load(path: Path) -> dict[str, Any]:
     try:
         with zipfile.ZipFile(path) as archive:
-            if sum(each.file_size for each in archive.infolist()) > _MOST_BYTES:
-                raise LimitError(f"{path} holds over {_MOST_BYTES // 10**6} MB, which is the limit", "Cut it shorter.")
+            if sum(member.file_size for member in archive.infolist()) > _MOST_BYTES:
+                message = f"{path} holds over {_MOST_BYTES // 10**6} MB, which is the limit"
+                raise LimitError(message, "Save a shorter part of the trace.")
         with np.load(path) as saved:
             return {key.strip().lower(): saved[key] for key in saved}
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
-        raise NotFoundError(f"there is no trace file {path}", "Give an .npz file.") from None
+        raise NotFoundError(f"there is no trace file {path}", "Give the path of an .npz file.") from None
+    except (LimitError, PermissionError):
+        raise
     except Exception as error:
-        if isinstance(error, LimitError | PermissionError):
-            raise
         if "allow_pickle" in str(error):
             hint = "Loading those could run code. Save names as np.array(names, dtype=str)."
             raise BadFileError(f"{path} holds Python objects", hint) from None
-        raise BadFileError(f"{path} is no .npz file, or is damaged", "Write it with numpy.savez.") from None
+        raise BadFileError(f"{path} is not an .npz file, or is damaged", "Write it with numpy.savez.") from None
 
 
-def _numbers(values: Any, key: str, path: Path) -> Array:
+def _to_floats(values: Any, key: str, path: Path) -> Array:
     if not isinstance(values, np.ndarray) or values.dtype.kind not in "fiub":
-        raise BadFileError(f"{key} in {path} is not made of real numbers", _LAYOUT)
+        raise BadFileError(f"{key} in {path} is not made of real numbers", _LAYOUT_HINT)
     return values.astype(float)
 
 
-def _texts(values: Any) -> list[str]:
-    return [
-        each.decode(errors="replace") if isinstance(each, bytes) else str(each) for each in np.ravel(values).tolist()
-    ]
+def _to_texts(values: Any) -> list[str]:
+    items = np.ravel(values).tolist()
+    return [item.decode(errors="replace") if isinstance(item, bytes) else str(item) for item in items]
 
 
-def _names(raw: dict[str, Any], label: str, values: Array, names: dict[str, list[str]], path: Path) -> list[str]:
-    """Actions with no names of their own are the joints', where there are as many."""
-    count = values.shape[-1] if values.ndim else 0
-    if label in raw:
-        return _texts(raw[label])
-    if label != "action_names":
-        raise BadFileError(f"{path} has no {label}", _LAYOUT)
-    joints = names.get("joint_names", [])
-    return joints if len(joints) == count and "action_noise" not in raw else [f"action_{i}" for i in range(count)]
+def _column_names(raw: dict[str, Any], names_key: str, signal: Array, joints: list[str], path: Path) -> list[str]:
+    """Read a signal's column names. Unnamed actions take the joints' names if there are as many, or else numbers."""
+    if names_key in raw:
+        return _to_texts(raw[names_key])
+    if names_key != "action_names":
+        raise BadFileError(f"{path} has no {names_key}", _LAYOUT_HINT)
+    count = signal.shape[-1] if signal.ndim else 0
+    if len(joints) == count and "action_noise" not in raw:
+        return joints
+    return [f"action_{column}" for column in range(count)]
+
+
+def _check_other_shapes(arrays: dict[str, Array], steps: int, names: dict[str, list[str]], path: Path) -> None:
+    """Check the arrays whose columns have no names of their own."""
+    for key in _ONE_PER_STEP:
+        if key in arrays:
+            _require_shape(arrays[key], (steps,), key, path)
+    if "base_xy" in arrays:
+        _require_shape(arrays["base_xy"], (steps, 2), "base_xy", path)
+    for key, names_key in _ONE_PER_COLUMN.items():  # These may also be one number, or vary with time.
+        count = len(names.get(names_key, ()))
+        if key in arrays and count and arrays[key].size != 1 and arrays[key].shape != (steps, count):
+            _require_shape(arrays[key], (count,), key, path)
 
 
 def _require_shape(values: Array, shape: tuple[int, ...], key: str, path: Path) -> None:
     if values.shape != shape:
-        hint = "Time comes first, and there is a column for each name; a trace is of one env."
-        raise BadFileError(f"{key} in {path} has the shape {values.shape}, where {shape} is needed", hint)
-
-
-def rms(values: Array) -> Array:
-    return np.asarray(np.sqrt((values**2).mean(axis=0)))
-
-
-def short(value: float) -> float | None:
-    return significant_or_none(value, 3)
+        hint = "Time must be the first axis, with one column for each name. A trace holds a single env."
+        raise BadFileError(f"{key} in {path} has the shape {values.shape}, but {shape} is needed", hint)

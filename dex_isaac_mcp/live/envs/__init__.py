@@ -7,7 +7,7 @@ from dex_isaac_mcp.live.envs.base import EnvAdapter
 
 
 def adapter_for(env: Any) -> EnvAdapter:
-    """By the packages that its classes come from, so that none has to be imported to find out."""
+    """Choose an env's adapter by the packages that its classes come from, so that none has to be imported to tell."""
     if isinstance(env, EnvAdapter):
         return env
     while "skrl" in packages_of(env):
@@ -32,5 +32,6 @@ def adapter_for(env: Any) -> EnvAdapter:
     raise UnsupportedError(f"wrap has no adapter for {type(env).__name__}", hint)
 
 
-def packages_of(thing: object) -> set[str]:
-    return {cls.__module__.partition(".")[0] for cls in type(thing).__mro__}
+def packages_of(instance: object) -> set[str]:
+    """The top-level packages that define an object's class and its base classes."""
+    return {cls.__module__.partition(".")[0] for cls in type(instance).__mro__}

@@ -1,4 +1,4 @@
-"""What a session asks of an env. What an adapter leaves out is reported as absent."""
+"""The interface between a live session and an env."""
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -9,6 +9,7 @@ from dex_isaac_mcp.live.knobs import Knob
 from dex_isaac_mcp.media.clip import Frame
 from dex_isaac_mcp.tasks.added_rewards import AddedTerm
 
+# Each capability, with the method that an adapter overrides to have it.
 _CAPABILITIES = {
     "env knobs": "knobs",
     "joints": "probe",
@@ -19,70 +20,91 @@ _CAPABILITIES = {
 
 
 class Probe(NamedTuple):
-    """Entries of a trace: `labels` hold for all of it, and each of `signals` is read after every step."""
+    """How to record a trace of one env: `labels` are constants, and each of `signals` is called after every step."""
 
     labels: dict[str, Any]
     signals: dict[str, Callable[[], Any]]
 
 
 class Ground(NamedTuple):
-    """For each env, the level of its terrain and, where they are known, its name."""
+    """The terrain under each env: its level and, if the names are known, its name."""
 
     levels: list[int]
     names: list[str] | None
 
 
 class EnvAdapter:
-    """`env` is the object whose `step` is tapped. `absent` says, by capability, why it cannot be had."""
+    """The adapter for one kind of env. Every method is optional, and live_status reports what is left out.
+
+    Attributes:
+        env: The object whose `step`, `reset` and `close` are hooked.
+        step_seconds: The simulated time of one step, if it is known.
+        idle_steps: How many steps an env spends on its reset, as in Gymnasium's next-step autoreset.
+        resets_itself: True for a batch of envs that resets each by itself, and False for a single plain env.
+        absent: For each capability that this env lacks, the reason.
+    """
 
     name = "custom"
     idle_steps = 0
     resets_itself = True
 
     def __init__(self, env: Any, num_envs: int, step_seconds: float | None) -> None:
-        self.env, self.num_envs, self.step_seconds = env, num_envs, step_seconds
+        self.env = env
+        self.num_envs = num_envs
+        self.step_seconds = step_seconds
         self.absent: dict[str, str] = {}
         for capability, method in _CAPABILITIES.items():
             if getattr(type(self), method) is getattr(EnvAdapter, method):
-                self.absent[capability] = f"The {self.name} adapter has none."
+                self.absent[capability] = f"The {self.name} adapter does not support {capability}."
 
     def outcome(self, result: Any) -> tuple[Any, Any, Any, Mapping[str, Any] | None]:
-        """From what `step` returned: by env the reward, terminated and truncated; and the log. Never wait for a GPU."""
+        """Pick the rewards, the terminated and truncated flags, and the values to log out of what `step` returned.
+
+        This runs at every step, so it must never wait for a GPU.
+        """
         return result[1], result[2], result[3], result[4].get("log")
 
     def knobs(self) -> Iterable[Knob]:
+        """The env's settings that may be changed during training."""
         return ()
 
     def probe(self, index: int) -> Probe:
+        """The signals of one env, for a diagnosis."""
         return Probe({}, {})
 
     def camera(self, index: int) -> Callable[[], Frame]:
-        raise self.lacks("pictures")
+        """A function that gives one env's present picture, or its scene and poses."""
+        raise self.unsupported("pictures")
 
     def ground(self) -> Ground:
-        raise self.lacks("terrains")
+        """The terrain that each env is on now."""
+        raise self.unsupported("terrains")
 
     def add_reward(self, term: AddedTerm) -> Knob:
-        """Tries the term once, adds it with no weight, and returns the knob of its weight."""
-        raise self.lacks("added rewards")
+        """Call the term once as a test, add it with a weight of 0, and return the knob of its weight."""
+        raise self.unsupported("added rewards")
 
     def with_added_rewards(self, result: Any) -> Any:
-        """For an env that cannot take a term among its own. It is called only once there is one."""
+        """Add the added terms to a step's result, if the env cannot do so itself. Called only once there are some."""
         return result
 
     def longest_episode(self) -> int | None:
+        """The time limit of an episode, in steps."""
         return None
 
     def begin(self) -> None:
-        """Called within the first step."""
+        """Called just before the first step, in the same context."""
 
     def editing(self) -> AbstractContextManager[Any]:
-        """Entered for anything that changes the env between steps."""
+        """The context in which the env may be changed between steps."""
         return nullcontext()
 
     def restart(self) -> None:
-        """Begins new episodes in all envs, after a NaN."""
+        """Begin new episodes in all envs, as is needed after a NaN."""
         self.env.reset()
 
-    def lacks(self, capability: str) -> UnsupportedError:
-        return UnsupportedError(f"this run has no {capability}", self.absent.get(capability, "See live_status."))
+    def unsupported(self, capability: str) -> UnsupportedError:
+        """The error to raise when a capability that is absent is asked for."""
+        return UnsupportedError(
+            f"this run has no {capability}", self.absent.get(capability, "live_status lists what it lacks.")
+        )

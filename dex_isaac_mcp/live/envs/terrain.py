@@ -11,10 +11,15 @@ from dex_isaac_mcp.live.knobs import NEXT_RESET, Knob, attribute_knob
 
 
 class Terrain:
-    """With `max_level` from 0 up, each reset draws a level up to it. At -1 the env chooses, as it did."""
+    """Hooks the env's resets, to control which terrain level each env starts on.
+
+    Attributes:
+        max_level: From 0 up, each reset draws a level from 0 to this. At -1, the env makes its own choice.
+    """
 
     def __init__(self, env: Any, terrain: Any) -> None:
-        self._env, self._terrain, self.max_level = env, terrain, -1
+        self.max_level = -1
+        self._terrain = terrain
         self._rows, self._columns = terrain.terrain_origins.shape[:2]
         if manager := getattr(env, "curriculum_manager", None):  # It comes first in a reset, and may move envs too.
             self._compute, manager.compute = manager.compute, self._compute_then_place
@@ -23,6 +28,7 @@ class Terrain:
 
     @classmethod
     def of(cls, env: Any) -> "Terrain | None":
+        """Hook the env's terrain. None if it has no generated one."""
         terrain = getattr(env.scene, "terrain", None) or getattr(env, "_terrain", None)
         return cls(env, terrain) if getattr(terrain, "terrain_origins", None) is not None else None
 
@@ -35,16 +41,16 @@ class Terrain:
         return Ground(self._terrain.terrain_levels.tolist(), names)
 
     def _kinds(self) -> list[str] | None:
-        """Without the generator's `curriculum`, tiles are drawn at random and their kinds are not kept."""
+        """The kind of terrain in each column. Without the generator's `curriculum`, kinds are random and not kept."""
         generator = self._terrain.cfg.terrain_generator
         if not getattr(generator, "curriculum", False):
             return None
         names = list(generator.sub_terrains)
         if type(self._terrain).__module__.startswith("mjlab") and len(names) == self._columns:
             return names
-        shares = np.cumsum([each.proportion for each in generator.sub_terrains.values()])
-        places = np.arange(self._columns) / self._columns + 0.001
-        return [names[kind] for kind in np.searchsorted(shares / shares[-1], places, side="right")]
+        shares = np.cumsum([kind.proportion for kind in generator.sub_terrains.values()])
+        column_positions = np.arange(self._columns) / self._columns + 0.001
+        return [names[kind] for kind in np.searchsorted(shares / shares[-1], column_positions, side="right")]
 
     def _compute_then_place(self, env_ids: Any = None) -> None:
         self._compute(env_ids=env_ids)
@@ -56,6 +62,7 @@ class Terrain:
 
     def _place(self, env_ids: Any) -> None:
         if self.max_level >= 0:
-            terrain, ids = self._terrain, slice(None) if env_ids is None else env_ids
+            terrain = self._terrain
+            ids = slice(None) if env_ids is None else env_ids
             terrain.terrain_levels[ids] = levels = torch.randint_like(terrain.terrain_levels[ids], self.max_level + 1)
             terrain.env_origins[ids] = terrain.terrain_origins[levels, terrain.terrain_types[ids]]

@@ -1,4 +1,4 @@
-"""live_metrics."""
+"""The handler of live_metrics: summaries, curves and plots from a session's metrics.jsonl."""
 
 import math
 from bisect import bisect_right
@@ -10,88 +10,136 @@ from dex_isaac_mcp import limits
 from dex_isaac_mcp.core.metric_names import find_metric
 from dex_isaac_mcp.core.rounding import significant_or_none
 from dex_isaac_mcp.core.stats import mean, trend
-from dex_isaac_mcp.errors import NotFoundError, did_you_mean, join_names, short_repr
-from dex_isaac_mcp.live.host.record import DIGITS, all_events, attached
-from dex_isaac_mcp.live.tools.record import GetMetrics, Metrics, Summary
+from dex_isaac_mcp.errors import NotFoundError, choices_hint, short_repr
+from dex_isaac_mcp.live.host.record import DIGITS, all_events, find_started_session
+from dex_isaac_mcp.live.tools.record import GetMetrics, LiveMetrics, MetricPoint, MetricSummary
 from dex_isaac_mcp.protocol import mailbox
+from dex_isaac_mcp.protocol.mailbox import Record
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
 from dex_isaac_mcp.train.host.figures import draw, line_of
 from dex_isaac_mcp.train.host.metrics.series import Series, add_point
 from dex_isaac_mcp.train.host.runs import rollbacks
-from dex_isaac_mcp.train.tools.runs import Point
+from dex_isaac_mcp.train.host.runs.sessions import Session
 
-_POINTS, _RECENT, _MOST_SUMMARIES = 40, 10, 64
+_CURVE_POINTS = 40
+_VALUES_IN_MEAN = 10
+_MOST_SUMMARIES = 64
+_MOST_NAN_WARNINGS = 3
 
 
-def metrics(command: GetMetrics, call: Call) -> Metrics:
-    session, pieces = attached(command.run_name, call), defaultdict[str, list[Series]](list)
-    rows = [
-        *islice(
-            (row for row in mailbox.rows_backwards(session.folder / mailbox.METRICS) if "metrics" in row), command.last
-        )
-    ]
+def metrics(command: GetMetrics, call: Call) -> LiveMetrics:
+    """Summarise the chosen metrics over the latest iterations, without those that a rollback undid."""
+    session = find_started_session(command.run_name, call)
+    rows = _latest_rows(session, command.last)
     if not rows:
-        return Metrics(session.name, [], [], warnings=["It has not finished an iteration yet."])
-    for row in reversed(rows):
-        for name, value in row["metrics"].items():
-            add_point(pieces[name], row["iteration"], math.nan if value is None else value)
-    known, span = {name: each[-1] for name, each in pieces.items()}, [rows[-1]["iteration"], rows[0]["iteration"]]
-    names = list(dict.fromkeys(name for each in command.names for name in _matching(each, known)))
-    names = names or sorted(
-        known, key=lambda name: (not name.startswith("mean_"), not name.endswith("Metrics/success_rate"), name)
-    )
-    marks = [(row["iteration"], row["kind"]) for row in all_events(session) if row["kind"] in mailbox.CHANGES]
-    marks = [mark for mark in marks if span[0] <= mark[0] < span[1]]
-    warnings = [
-        f"{name} was NaN or infinite at iteration {known[name].steps[known[name].odd[-1]]}."
-        for name in names
-        if known[name].odd
-    ][:3]
-    if marks:
-        warnings.append(
-            f"`trend` begins at the latest change, at iteration {marks[-1][0]}. `mean` is of the last ten values since."
-        )
-    stretches = [
-        each for each in rollbacks.undone(rollbacks.events_of(session.folder)) if each.iterations[1] >= span[0]
+        return LiveMetrics(session.name, [], [], warnings=["The run has not finished an iteration yet."])
+    first, last = rows[0]["iteration"], rows[-1]["iteration"]
+    logged = _series_by_name(rows)
+    names = _select_names(command.names, logged)
+    warnings = _nan_warnings(names, logged)
+
+    changes = [
+        (event["iteration"], event["kind"])
+        for event in all_events(session)
+        if event["kind"] in mailbox.CHANGES and first <= event["iteration"] < last
     ]
-    undone = [each.iterations for each in stretches]
+    changed_at = changes[-1][0] if changes else 0
+    if changes:
+        warnings.append(
+            f"The run was last changed at iteration {changed_at}. `trend` and `mean` use only later values."
+        )
+
+    stretches = rollbacks.undone(rollbacks.events_of(session.folder))
+    stretches = [stretch for stretch in stretches if stretch.iterations[1] >= first]
+    undone = [stretch.iterations for stretch in stretches]
     if stretches:
         warnings.append(f"A rollback undid {rollbacks.spans(stretches)}, so what was logged in them is left out.")
+
     most = limits.PANELS if command.plot else _MOST_SUMMARIES
-    warnings += [f"{most} of {len(names)} metrics are shown; `names` picks others."] * (len(names) > most)
-    chosen, path, png = {name: known[name].without(undone) for name in names[:most]}, None, None
+    if len(names) > most:
+        warnings.append(f"Only {most} of {len(names)} metrics are shown. Use `names` to choose others.")
+    shown = {name: logged[name].without(undone) for name in names[:most]}
+
+    path, png = None, None
     if command.plot:
-        lines = {
-            name: line_of(session.name, each, [known[name].between(*part) for part in undone])
-            for name, each in chosen.items()
-        }
-        panels = [{"title": name, "lines": [line], "x": "iteration", "marks": marks} for name, line in lines.items()]
+        panels = []
+        for name, series in shown.items():
+            line = line_of(session.name, series, [logged[name].between(*span) for span in undone])
+            panels.append({"title": name, "lines": [line], "x": "iteration", "marks": changes})
         path, png = draw(Context(call), session.name, panels)
-    only = chosen[names[0]] if len(names) == 1 else Series()
-    points = [
-        Point(only.steps[index], significant_or_none(only.values[index], DIGITS)) for index in only.thinned(_POINTS)
-    ]
-    summaries = [_summary(name, each, marks[-1][0] if marks else 0) for name, each in chosen.items()]
-    return Metrics(session.name, span, summaries, points=points, path=path, warnings=warnings, png_base64=png)
+    return LiveMetrics(
+        session.name,
+        [first, last],
+        [_summarise(name, series, changed_at) for name, series in shown.items()],
+        iteration=last,
+        env_steps=rows[-1].get("env_steps"),
+        points=_curve(shown[names[0]], rows) if len(names) == 1 else None,
+        path=path,
+        warnings=warnings,
+        png_base64=png,
+    )
 
 
-def _matching(pattern: str, known: dict[str, Series]) -> list[str]:
-    if name := find_metric(pattern, known):
+def _latest_rows(session: Session, count: int) -> list[Record]:
+    """The rows of the last `count` iterations, oldest first."""
+    newest_first = (row for row in mailbox.rows_backwards(session.folder / mailbox.METRICS) if "metrics" in row)
+    return list(islice(newest_first, count))[::-1]
+
+
+def _series_by_name(rows: list[Record]) -> dict[str, Series]:
+    pieces = defaultdict[str, list[Series]](list)
+    for row in rows:
+        for name, value in row["metrics"].items():
+            add_point(pieces[name], row["iteration"], math.nan if value is None else value)
+    return {name: series[-1] for name, series in pieces.items()}
+
+
+def _select_names(patterns: tuple[str, ...], logged: dict[str, Series]) -> list[str]:
+    """The metrics that match the patterns; or without any, all of them, with the main ones first."""
+    if patterns:
+        return list(dict.fromkeys(name for pattern in patterns for name in _matching_names(pattern, logged)))
+    return sorted(
+        logged, key=lambda name: (not name.startswith("mean_"), not name.endswith("Metrics/success_rate"), name)
+    )
+
+
+def _matching_names(pattern: str, logged: dict[str, Series]) -> list[str]:
+    if name := find_metric(pattern, logged):
         return [name]
-    if not (found := [name for name in sorted(known) if fnmatchcase(name.casefold(), pattern.casefold())]):
-        hint = f"{did_you_mean(pattern, known)}It has: {join_names(known, 30)}."
-        raise NotFoundError(f"no metric matches {short_repr(pattern)} in these iterations", hint)
-    return found
+    matches = [name for name in sorted(logged) if fnmatchcase(name.casefold(), pattern.casefold())]
+    if not matches:
+        message = f"no metric matches {short_repr(pattern)} in the iterations that were read"
+        raise NotFoundError(message, choices_hint(pattern, logged, "metrics", 30))
+    return matches
 
 
-def _summary(name: str, series: Series, changed_at: int) -> Summary:
-    values = series.values[bisect_right(series.steps, changed_at) :]
-    level = mean(values[-_RECENT:]) if values else None
+def _nan_warnings(names: list[str], logged: dict[str, Series]) -> list[str]:
+    warnings = []
+    for name in names:
+        series = logged[name]
+        if series.odd:
+            warnings.append(f"{name} was NaN or infinite at iteration {series.steps[series.odd[-1]]}.")
+    return warnings[:_MOST_NAN_WARNINGS]
+
+
+def _curve(series: Series, rows: list[Record]) -> list[MetricPoint]:
+    env_steps = {row["iteration"]: row.get("env_steps") for row in rows}
+    points = []
+    for index in series.thinned(_CURVE_POINTS):
+        iteration = series.steps[index]
+        value = significant_or_none(series.values[index], DIGITS)
+        points.append(MetricPoint(step=iteration, iteration=iteration, env_steps=env_steps[iteration], value=value))
+    return points
+
+
+def _summarise(name: str, series: Series, changed_at: int) -> MetricSummary:
+    since_change = series.values[bisect_right(series.steps, changed_at) :]
+    recent_mean = mean(since_change[-_VALUES_IN_MEAN:]) if since_change else None
     latest = series.values[-1] if series else None
-    return Summary(
+    return MetricSummary(
         name,
         significant_or_none(latest, DIGITS),
-        significant_or_none(level, DIGITS),
-        trend([*filter(math.isfinite, values)]),
+        significant_or_none(recent_mean, DIGITS),
+        trend(list(filter(math.isfinite, since_change))),
     )

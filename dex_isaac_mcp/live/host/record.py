@@ -1,4 +1,4 @@
-"""The tools that only read a session's files."""
+"""The handlers of live_status, live_knobs and live_events, which answer from a session's files."""
 
 import time
 from fnmatch import fnmatchcase
@@ -15,16 +15,16 @@ from dex_isaac_mcp.errors import (
 )
 from dex_isaac_mcp.live.host.client import add_note
 from dex_isaac_mcp.live.tools.record import (
-    Event,
-    Events,
+    EventList,
     GetEvents,
     GetKnobs,
     GetStatus,
+    KnobList,
     KnobRow,
-    Knobs,
+    LiveStatus,
+    SessionEvent,
+    SessionList,
     SessionRow,
-    Sessions,
-    Status,
 )
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.protocol.mailbox import Record
@@ -34,119 +34,159 @@ from dex_isaac_mcp.train.host.runs import sessions
 from dex_isaac_mcp.train.host.runs.sessions import Session, SessionStatus
 from dex_isaac_mcp.train.host.runs.store import RECORD
 
-DIGITS = 5
-_PROBLEMS_SHOWN, _SLOW_TO_LOG = 3, 10
+DIGITS = 5  # The significant digits of a metric's value.
+
+_PROBLEMS_SHOWN = 3
+_ITERATIONS_TO_LOG = 10  # After this many in a stage, a promotion metric that is still missing gets a warning.
+_SESSION_KEYS = ("commands", "terrains", "absent", "adapters", "num_envs")
+_EVENT_KEYS = {"iteration", "time", "by", "kind", "what"}
 
 
-def status(command: GetStatus, call: Call) -> Status | Sessions:
+def status(command: GetStatus, call: Call) -> LiveStatus | SessionList:
+    """Report on the session that is named or is the only one, and otherwise list the sessions."""
     if command.run_name and command.root:
-        raise BadArgumentError("both `run_name` and `root` are given", "A session elsewhere is named by its path.")
+        hint = "For one session outside the logs folder, give its path as `run_name`. To list several, give `root`."
+        raise BadArgumentError("`run_name` and `root` cannot be given together", hint)
     if command.run_name:
-        return _status(sessions.find(command.run_name, call.settings))
+        return _full_status(sessions.find(command.run_name, call.settings))
     root = Path(command.root).expanduser().absolute() if command.root else call.settings.logs
     if command.root and not root.is_dir():
-        raise NotFoundError(f"{root} is no folder", "Give one that has session folders under it.")
+        raise NotFoundError(f"{root} is not a folder", "Give `root` a folder that has live sessions under it.")
     found = sessions.under(root, call.settings)
-    return _status(found[0]) if len(found) == 1 and not command.root else _listing(found, root)
+    if len(found) == 1 and not command.root:
+        return _full_status(found[0])
+    return _list_sessions(found, root)
 
 
-def _listing(found: list[Session], root: Path) -> Sessions:
+def knobs(command: GetKnobs, call: Call) -> KnobList:
+    """List the knobs that match; or without a `match`, all that can be changed."""
+    session = find_started_session(command.run_name, call)
+    rows = read_knobs(session)
+    if wanted := command.match.casefold():
+        found = [row for row in rows if wanted in row.name.casefold() or fnmatchcase(row.name.casefold(), wanted)]
+        if not found:
+            hint = f"{did_you_mean(command.match, [row.name for row in rows])}Leave `match` out to list the knobs."
+            raise NotFoundError(f"no knob matches {short_repr(command.match)}", hint)
+        return KnobList(session.name, found)
+    changeable = list(filter(is_changeable, rows))
+    warnings = []
+    if hidden := len(rows) - len(changeable):
+        warnings.append(
+            f"{hidden} more setting(s) are read only at the start, so they cannot be changed. Use `match` to see them."
+        )
+    return KnobList(session.name, changeable, warnings=warnings)
+
+
+def events(command: GetEvents, call: Call) -> EventList:
+    """Add the note, if there is one, and list the latest events."""
+    session = find_started_session(command.run_name, call)
+    if command.note:
+        add_note(session, "note", command.note)
+    rows = all_events(session)
+    latest = [
+        SessionEvent(
+            iteration=row["iteration"],
+            env_steps=row.get("env_steps"),
+            time=time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(row["time"])),
+            by=row["by"],
+            kind=row["kind"],
+            what=row["what"],
+            why=row.get("why"),
+        )
+        for row in rows[-command.last :]
+    ]
+    return EventList(session.name, latest, len(rows))
+
+
+def find_started_session(name: str | None, call: Call) -> Session:
+    """Find a session, and raise if its run has not yet written any files to read."""
+    session = sessions.find(name, call.settings)
+    current = session.pulse()
+    if not current.facts:
+        message = f"{session.name} is {current.state}. {current.reason}"
+        raise WrongStateError(message, "Try again once live_status says that it is running.")
+    return session
+
+
+def read_knobs(session: Session) -> list[KnobRow]:
+    """The session's knobs, as the run last wrote them."""
+    return [KnobRow(**row) for row in session.read(mailbox.KNOBS).get("knobs", ())]
+
+
+def is_changeable(knob: KnobRow) -> bool:
+    """False for a setting that the env reads only at its start."""
+    return not knob.takes_effect.startswith("never")
+
+
+def all_events(session: Session) -> list[Record]:
+    """The run's own events and the notes from outside, oldest first.
+
+    They are ordered by iteration and only then by time, because the clocks of two machines may differ.
+    """
+    rows = list(mailbox.rows_backwards(session.folder / mailbox.EVENTS))[::-1]
+    rows += map(mailbox.read, (session.folder / mailbox.NOTES).glob("*.json"))
+    complete = [row for row in rows if _EVENT_KEYS.issubset(row)]
+    return sorted(complete, key=lambda row: (row["iteration"], row["time"]))
+
+
+def _list_sessions(found: list[Session], root: Path) -> SessionList:
     rows, warnings = [], []
     for session in found:
         try:
-            rows.append(_row(session, session.pulse()))
+            rows.append(_session_row(session, session.pulse()))
         except NotFoundError:
             continue
         except WorkbenchError as error:
             warnings.append(f"{session.name}: {error}")
-    return Sessions(rows, str(root), warnings=warnings)
+    return SessionList(rows, str(root), warnings=warnings)
 
 
-def _status(session: Session) -> Status:
-    pulse = session.pulse()
-    facts, now = pulse.facts, pulse.status
-    troubles = [row for row in all_events(session) if row["kind"] == "problem" or row["by"] == "the watchdog"]
-    warnings = [_trouble(row) for row in troubles[-_PROBLEMS_SHOWN:]]
-    ladder = now.get("curriculum", {})
-    if "not been logged" in ladder.get("waiting_for", "") and now["iteration"] - ladder["since"] > _SLOW_TO_LOG:
-        warnings.append(f"The curriculum waits for {ladder['waiting_for']}")
-    if left := now.get("to_replay"):
-        warnings.append(
-            f"{left} intervention(s) of the replay {'are still to come' if pulse.is_alive else 'never came'}."
-        )
-    if (guard := now.get("guard")) and guard["outcome"] == "watching" and not pulse.is_alive:
-        guard |= {"outcome": "cancelled", "verdict": "The run ended first."}
-    return Status(
-        **vars(_row(session, pulse)),
-        reason=pulse.reason,
-        headline={name: significant_or_none(value, DIGITS) for name, value in now.get("headline", {}).items()},
-        seconds_per_iteration=significant_or_none(now.get("seconds_per_iteration"), 3),
-        changed=now.get("changed"),
-        guard=guard,
-        **{key: facts[key] for key in ("commands", "terrains", "absent", "adapters", "num_envs") if facts},
-        folder=str(session.folder),
-        warnings=warnings,
-    )
-
-
-def knobs(command: GetKnobs, call: Call) -> Knobs:
-    session, wanted = attached(command.run_name, call), command.match.casefold()
-    rows = [KnobRow(**row) for row in session.read(mailbox.KNOBS).get("knobs", ())]
-    if wanted:
-        found = [row for row in rows if wanted in row.name.casefold() or fnmatchcase(row.name.casefold(), wanted)]
-        if not found:
-            hint = f"{did_you_mean(command.match, [row.name for row in rows])}Leave `match` out to see all."
-            raise NotFoundError(f"no knob matches {short_repr(command.match)}", hint)
-        return Knobs(session.name, found)
-    live = [row for row in rows if not row.takes_effect.startswith("never")]
-    fixed = f"{len(rows) - len(live)} more are read only at the start; a `match` shows them."
-    return Knobs(session.name, live, warnings=[fixed] * (len(live) < len(rows)))
-
-
-def events(command: GetEvents, call: Call) -> Events:
-    session = attached(command.run_name, call)
-    if command.note:
-        add_note(session, "note", command.note)
-    rows = all_events(session)
-    shown_rows = [
-        Event(row["iteration"], _utc(row["time"]), row["by"], row["kind"], row["what"], why=row.get("why"))
-        for row in rows[-command.last :]
-    ]
-    return Events(session.name, shown_rows, len(rows))
-
-
-def attached(name: str | None, call: Call) -> Session:
-    session = sessions.find(name, call.settings)
-    if not (pulse := session.pulse()).facts:
-        raise WrongStateError(
-            f"{session.name} is {pulse.state}. {pulse.reason}", "Ask again when live_status says running."
-        )
-    return session
-
-
-def all_events(session: Session) -> list[Record]:
-    """Oldest first. The iteration orders them before the time does, since the machines' clocks may differ."""
-    rows = [*reversed([*mailbox.rows_backwards(session.folder / mailbox.EVENTS)])]
-    rows += map(mailbox.read, (session.folder / mailbox.NOTES).glob("*.json"))
-    whole = [row for row in rows if {"iteration", "time", "by", "kind", "what"} <= set(row)]
-    return sorted(whole, key=lambda row: (row["iteration"], row["time"]))
-
-
-def _row(session: Session, pulse: SessionStatus) -> SessionRow:
-    task = (read_record(session.job, RECORD).get("task") if session.job else None) or pulse.facts.get("task")
+def _session_row(session: Session, current: SessionStatus) -> SessionRow:
+    launched_task = read_record(session.job, RECORD).get("task") if session.job else None
     return SessionRow(
-        session.name, pulse.state, task, pulse.status.get("iteration", 0), stage=pulse.status.get("stage")
+        run_name=session.name,
+        state=current.state,
+        task=launched_task or current.facts.get("task"),
+        iteration=current.status.get("iteration", 0),
+        env_steps=current.status.get("env_steps"),
+        stage=current.status.get("stage"),
     )
 
 
-def _trouble(event: Record) -> str:
-    what = (
-        event["what"]
-        if event["kind"] == "problem"
-        else f"{event['why']} The watchdog's {event['kind']}: {event['what']}"
+def _full_status(session: Session) -> LiveStatus:
+    current = session.pulse()
+    facts, published = current.facts, current.status
+    guard = published.get("guard")
+    if guard and guard["outcome"] == "watching" and not current.is_alive:
+        guard |= {"outcome": "cancelled", "verdict": "The run ended before the guard could judge the change."}
+    return LiveStatus(
+        **vars(_session_row(session, current)),
+        reason=current.reason,
+        headline={name: significant_or_none(value, DIGITS) for name, value in published.get("headline", {}).items()},
+        seconds_per_iteration=significant_or_none(published.get("seconds_per_iteration"), 3),
+        changed=published.get("changed"),
+        guard=guard,
+        **({key: facts[key] for key in _SESSION_KEYS} if facts else {}),
+        folder=str(session.folder),
+        warnings=_status_warnings(session, current),
     )
-    return f"At iteration {event['iteration']}: {what}"
 
 
-def _utc(seconds: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(seconds))
+def _status_warnings(session: Session, current: SessionStatus) -> list[str]:
+    problems = [event for event in all_events(session) if event["kind"] == "problem" or event["by"] == "the watchdog"]
+    warnings = [_describe_problem(event) for event in problems[-_PROBLEMS_SHOWN:]]
+    curriculum = current.status.get("curriculum", {})
+    lacks_metric = "not been logged" in curriculum.get("waiting_for", "")
+    if lacks_metric and current.status["iteration"] - curriculum["since"] > _ITERATIONS_TO_LOG:
+        warnings.append(f"The curriculum is waiting for {curriculum['waiting_for']}")
+    if remaining := current.status.get("to_replay"):
+        outcome = "are still to be made" if current.is_alive else "were never made, because this run ended first"
+        warnings.append(f"{remaining} change(s) from the replayed run {outcome}.")
+    return warnings
+
+
+def _describe_problem(event: Record) -> str:
+    if event["kind"] == "problem":
+        return f"At iteration {event['iteration']}: {event['what']}"
+    action = {"rollback": "rolled the run back", "undo": "undid"}.get(event["kind"], event["kind"])
+    return f"At iteration {event['iteration']}: {event['why']} The watchdog {action} {event['what']}."

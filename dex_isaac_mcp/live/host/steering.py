@@ -1,4 +1,8 @@
-"""The tools that change a run. Files are read here, and go to the run inside the request."""
+"""The handlers of the tools that change a run.
+
+A file that the user names is read here, and its content goes to the run inside the request, because the run may be in
+a container or on another machine.
+"""
 
 import tokenize
 from contextlib import suppress
@@ -11,107 +15,142 @@ from dex_isaac_mcp.config.curriculum import read_plan
 from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.errors import BadFileError, LimitError, NotFoundError, WrongStateError
 from dex_isaac_mcp.live.host.client import send
-from dex_isaac_mcp.live.host.record import attached
-from dex_isaac_mcp.live.tools.steering import AddReward, Checkpoint, Checkpoints, Control, Curriculum, Saved, Set
+from dex_isaac_mcp.live.host.record import find_started_session
+from dex_isaac_mcp.live.tools.steering import (
+    NO_CURRICULUM_HINT,
+    AddReward,
+    Checkpoint,
+    CheckpointResult,
+    Control,
+    Curriculum,
+    LiveCheckpoint,
+    Set,
+)
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
 from dex_isaac_mcp.train.host.runs import sessions, state
 from dex_isaac_mcp.train.host.runs.lineage import undone_saves
+from dex_isaac_mcp.train.host.runs.sessions import Session
 from dex_isaac_mcp.train.host.runs.store import Store
 
-Result = dict[str, Any]
+# A run's result is passed on as JSON, unparsed, because the run may be of an earlier or a later release.
+Reply = dict[str, Any]
 
 _SECONDS_TO_EXIT = 30
 
 
-def set_knobs(command: Set, call: Call) -> Result:
-    """A guard works inside the run. This only waits for its verdict, as long as the timeout allows."""
-    session, context = sessions.find(command.run_name, call.settings), Context(call, command.timeout)
+def set_knobs(command: Set, call: Call) -> Reply:
+    """Change knobs, and wait for a guard's verdict for as long as the timeout allows."""
+    session = sessions.find(command.run_name, call.settings)
+    context = Context(call, command.timeout)
     result = send(session, command, context.tick)
-    while (guard := result.get("guard")) and guard["outcome"] == "watching":
-        pulse = session.pulse()
-        if (now := pulse.status.get("guard", {})).get("until") == guard["until"] and now["outcome"] != "watching":
-            return {**result, "guard": now}
-        if not pulse.is_alive:
-            return {**result, "guard": {**guard, "outcome": "cancelled", "verdict": f"The run is {pulse.state}."}}
-        doing = f"guarding: iteration {pulse.status.get('iteration')} of {guard['until']}"
-        if pulse.state == "paused" or now.get("until", 0) > guard["until"] or not context.pause(doing, "local"):
-            guard["verdict"] = "The change is made, and the run goes on guarding it. live_status will have the verdict."
-            break
+    if "guard" in result and result["guard"]["outcome"] == "watching":
+        result["guard"] = _wait_for_verdict(session, result["guard"], context)
     return result
 
 
-def add_reward(command: AddReward, call: Call) -> Result:
-    file, _, name = command.function.rpartition(":")
+def add_reward(command: AddReward, call: Call) -> Reply:
+    """Send the source of a reward function to the run."""
+    file, _, function_name = command.function.rpartition(":")
     path = Path(file).expanduser().absolute()
-    if not path.is_file():
-        raise NotFoundError(f"there is no file {path}", "Give its full path.")
-    if path.stat().st_size > limits.REWARD_FILE_BYTES:
-        raise LimitError(
-            f"{path} is over the limit of {limits.REWARD_FILE_BYTES:,} bytes", "Move the term to a file of its own."
-        )
-    try:
-        with tokenize.open(path) as text:
-            source = text.read()
-    except (SyntaxError, UnicodeError) as error:
-        raise BadFileError(f"{path} is not text that Python reads: {error}", "Save it as UTF-8.") from None
+    source = _read_source(path)
     session = sessions.find(command.run_name, call.settings)
-    return send(
-        session, replace(command, function=f"{path}:{name}"), Context(call, command.timeout).tick, source=source
-    )
+    command = replace(command, function=f"{path}:{function_name}")
+    return send(session, command, Context(call, command.timeout).tick, source=source)
 
 
-def curriculum(command: Curriculum, call: Call) -> Result:
+def curriculum(command: Curriculum, call: Call) -> Reply:
+    """Read the curriculum's status from the session's files, or send any other action to the run."""
     if command.action == "status":
-        session = attached(command.run_name, call)
-        if not (ladder := session.read(mailbox.STATUS).get("curriculum")):
-            raise WrongStateError(f"{session.name} has no curriculum", "Give it one with the action load.")
-        return dict(ladder)
+        session = find_started_session(command.run_name, call)
+        published = session.read(mailbox.STATUS).get("curriculum")
+        if not published:
+            raise WrongStateError(f"{session.name} has no curriculum", NO_CURRICULUM_HINT)
+        return dict(published)
     plan = read_plan(str(command.stage)) if command.action == "load" else None
-    enclosed = {"plan": dump(plan)} if plan else {}
-    return send(
-        sessions.find(command.run_name, call.settings), command, Context(call, command.timeout).tick, **enclosed
-    )
+    attachments = {"plan": dump(plan)} if plan else {}
+    session = sessions.find(command.run_name, call.settings)
+    return send(session, command, Context(call, command.timeout).tick, **attachments)
 
 
-def checkpoint(command: Checkpoint, call: Call) -> Result:
-    """The run may know its folder by another path."""
+def checkpoint(command: Checkpoint, call: Call) -> Reply:
+    """List the checkpoints from the session's files, or have the run save or restore one."""
     if command.action == "list":
-        session = attached(command.run_name, call)
-        undone = dict.fromkeys(undone_saves(session.folder), True)
-        rows = [
-            Saved(
-                name,
-                each["iteration"],
-                each["weights"],
-                f"{name}/{each['file']}",
-                stage=each["stage"],
-                rolled_back=undone.get(name),
-            )
-            for name, each in mailbox.checkpoints(session.folder).items()
-        ]
-        result = dump(Checkpoints(rows))
+        session = find_started_session(command.run_name, call)
+        result: Reply = dump(_list_checkpoints(session))
     else:
         session = sessions.find(command.run_name, call.settings)
         result = send(session, command, Context(call, command.timeout).tick)
-    for row in result["checkpoints"]:
+    for row in result["checkpoints"]:  # The run gives relative paths, as it may know its folder by another name.
         row["file"] = str(session.folder / mailbox.CHECKPOINTS / row["file"])
-    return dict(result)
+    return result
 
 
-def control(command: Control, call: Call) -> Result:
-    """A job that does not exit once it has stopped, as Kit may not, is ended."""
+def control(command: Control, call: Call) -> Reply:
+    """Pause, resume or stop the run, or call one of its commands."""
     session = sessions.find(command.run_name, call.settings)
     result = send(session, command, Context(call, command.timeout).tick)
-    if command.action != "stop":
-        return result
-    if "checkpoint" in result:
-        result["checkpoint"] = str(Store(call.settings).on_host(result["checkpoint"]))
-    context = Context(call, _SECONDS_TO_EXIT)
-    while session.job and (now := state.standing(session.job, call.settings)).is_alive:
-        if not context.pause("waiting for it to exit", "local"):
-            with suppress(OSError):
-                state.stop(session.job, call.settings, now)
-            break
+    if command.action == "stop":
+        if "checkpoint" in result:
+            result["checkpoint"] = str(Store(call.settings).on_host(result["checkpoint"]))
+        if session.job:
+            _wait_for_exit(session.job, call)
     return result
+
+
+def _wait_for_verdict(session: Session, guard: Reply, context: Context) -> Reply:
+    """Return the guard's report once it has judged, or once waiting is useless. The guard works on inside the run."""
+    while True:
+        current = session.pulse()
+        latest = current.status.get("guard", {})
+        if latest.get("until") == guard["until"] and latest["outcome"] != "watching":
+            return dict(latest)
+        if not current.is_alive:
+            verdict = f"The run ended before the guard could judge the change, and is {current.state}."
+            return {**guard, "outcome": "cancelled", "verdict": verdict}
+        is_superseded = latest.get("until", 0) > guard["until"]
+        activity = f"guarding: iteration {current.status.get('iteration')} of {guard['until']}"
+        if current.state == "paused" or is_superseded or not context.pause(activity, "local"):
+            verdict = "The change has been made, and the run is still guarding it. live_status will have the verdict."
+            return {**guard, "verdict": verdict}
+
+
+def _read_source(path: Path) -> str:
+    if not path.is_file():
+        raise NotFoundError(f"there is no file {path}", "Give the full path of the file with the reward function.")
+    if path.stat().st_size > limits.REWARD_FILE_BYTES:
+        message = f"{path} is over the limit of {limits.REWARD_FILE_BYTES:,} bytes"
+        raise LimitError(message, "Move the reward function to a file of its own.")
+    try:
+        with tokenize.open(path) as file:
+            return file.read()
+    except (SyntaxError, UnicodeError) as error:
+        raise BadFileError(f"{path} cannot be read as Python source: {error}", "Save it as UTF-8.") from None
+
+
+def _list_checkpoints(session: Session) -> CheckpointResult:
+    undone = set(undone_saves(session.folder))
+    rows = [
+        LiveCheckpoint(
+            name=name,
+            iteration=record["iteration"],
+            env_steps=record.get("env_steps"),
+            weights=record["weights"],
+            file=f"{name}/{record['file']}",
+            stage=record["stage"],
+            rolled_back=True if name in undone else None,
+        )
+        for name, record in mailbox.checkpoints(session.folder).items()
+    ]
+    return CheckpointResult(rows)
+
+
+def _wait_for_exit(job: Path, call: Call) -> None:
+    """Wait for a job whose training has stopped, and end it if it does not exit, as Isaac Sim's Kit may not."""
+    context = Context(call, _SECONDS_TO_EXIT)
+    while (job_status := state.standing(job, call.settings)).is_alive:
+        if not context.pause("waiting for the job to exit", "local"):
+            with suppress(OSError):
+                state.stop(job, call.settings, job_status)
+            return

@@ -1,4 +1,4 @@
-"""live_look and live_diagnose. The run records; a worker here draws and diagnoses."""
+"""The handlers of live_look and live_diagnose. The run only records; a worker on this machine draws or diagnoses."""
 
 import base64
 import hashlib
@@ -9,12 +9,14 @@ import sys
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from dex_isaac_mcp.core.files import is_locked
 from dex_isaac_mcp.errors import BadArgumentError, DependencyMissingError, StartError
 from dex_isaac_mcp.live.host.client import send
-from dex_isaac_mcp.live.tools.watching import Diagnose, Look, Seen
+from dex_isaac_mcp.live.host.record import is_changeable, read_knobs
+from dex_isaac_mcp.live.host.worker_requests import DiagnoseTrace, DrawRecording
+from dex_isaac_mcp.live.tools.record import KnobRow
+from dex_isaac_mcp.live.tools.watching import Diagnose, Diagnosis, Look, LookResult, MotionFinding
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
@@ -23,9 +25,10 @@ from dex_isaac_mcp.train.host.runs import output, sessions
 from dex_isaac_mcp.train.host.runs.sessions import Session
 
 _CLIPS_LISTED = 5
-_SECONDS_TO_SERVE = 60
-_KNOBS_NAMED = 4
-_BEARS_ON = {
+_SECONDS_TO_START_VIEW = 60
+_KNOBS_PER_FINDING = 4
+# For each kind of fault, a pattern for the names of the knobs that may help.
+_RELATED_KNOBS = {
     "chatter": r"action_(rate|acc)|smooth|ema_alpha",
     "jerk": r"action_(rate|acc)|(joint|dof)_acc",
     "oscillation": r"(joint|dof)_(vel|speed).*weight|action_rate",
@@ -38,71 +41,98 @@ _BEARS_ON = {
 }
 
 
-def look(command: Look, call: Call) -> Seen:
-    session, context = sessions.find(command.run_name, call.settings), Context(call, command.timeout)
+def look(command: Look, call: Call) -> LookResult:
+    """Take a picture or a clip, schedule progress clips, or open or close the browser view."""
+    session = sessions.find(command.run_name, call.settings)
+    context = Context(call, command.timeout)
     if command.browser is not None:
-        return _view(session, command, context)
-    taken, media = send(session, command, context.tick), session.folder / mailbox.MEDIA
+        return _open_view(session, command, context) if command.browser else _close_view(session, context)
+    reply = send(session, command, context.tick)
+    media = session.folder / mailbox.MEDIA
     clips = sorted(map(str, (media / mailbox.PROGRESS).glob("iteration_*.gif")))[-_CLIPS_LISTED:]
     if command.every is not None:
-        where = f"A clip every {command.every} iterations goes to {media / mailbox.PROGRESS}."
-        return Seen(
-            taken["iteration"], progress_clips=clips, notes=[where if command.every else "Progress clips are off."]
-        )
-    reel = media / taken.pop("file")
-    path = (
-        media
-        / f"iteration_{taken['iteration']}-env_{taken['env']}-{reel.stem[-6:]}.{'gif' if command.seconds else 'png'}"
+        note = f"A clip will be saved in {media / mailbox.PROGRESS} every {command.every} iterations."
+        notes = [note if command.every else "Progress clips are off."]
+        return LookResult(reply["iteration"], progress_clips=clips, notes=notes)
+
+    recording = media / reply["file"]
+    suffix = "gif" if command.seconds else "png"
+    path = media / f"iteration_{reply['iteration']}-env_{reply['env']}-{recording.stem[-6:]}.{suffix}"
+    seconds = context.run_worker(DrawRecording(recording, path))
+    return LookResult(
+        reply["iteration"],
+        env=reply["env"],
+        picked=reply["picked"],
+        path=str(path),
+        seconds=seconds,
+        progress_clips=clips,
+        png_base64=base64.b64encode(path.with_suffix(".png").read_bytes()).decode(),
     )
-    seconds = context.ask("live.film", {"reel": str(reel), "path": str(path)})
-    png = base64.b64encode(path.with_suffix(".png").read_bytes()).decode()
-    return Seen(**taken, path=str(path), seconds=seconds, progress_clips=clips, png_base64=png)
 
 
-def diagnose(command: Diagnose, call: Call) -> dict[str, Any]:
+def diagnose(command: Diagnose, call: Call) -> Diagnosis:
+    """Diagnose a saved trace, or one that the run records now."""
     context = Context(call, command.timeout)
     if command.trace:
         if command.run_name:
-            raise BadArgumentError("both a run and a trace file are given", "Give one of them.")
-        return dict(context.ask("live.diagnosis.worker", {"path": str(Path(command.trace).expanduser().absolute())}))
+            hint = "Give `run_name` to record a run now, or `trace` to read a saved file."
+            raise BadArgumentError("`run_name` and `trace` cannot be given together", hint)
+        return context.run_worker(DiagnoseTrace(Path(command.trace).expanduser().absolute()))
     session = sessions.find(command.run_name, call.settings)
-    taken = send(session, command, context.tick)
-    report = context.ask("live.diagnosis.worker", {"path": str(session.folder / mailbox.MEDIA / taken["file"])})
-    knobs = [row for row in session.read(mailbox.KNOBS).get("knobs", ()) if not row["takes_effect"].startswith("never")]
-    for finding in report["findings"]:
-        if found := [row for row in knobs if re.search(_BEARS_ON.get(finding["code"], "$^"), row["name"])]:
-            finding["knobs"] = {row["name"]: row["value"] for row in found[:_KNOBS_NAMED]}
-    notes = [*filter(None, [taken["picked"]]), *report.get("notes", ())]
-    return {**report, "env": taken["env"], "iteration": taken["iteration"], **({"notes": notes} if notes else {})}
+    reply = send(session, command, context.tick)
+    diagnosis = context.run_worker(DiagnoseTrace(session.folder / mailbox.MEDIA / reply["file"]))
+    knobs = list(filter(is_changeable, read_knobs(session)))
+    notes = [reply["picked"]] if reply["picked"] else []
+    return replace(
+        diagnosis,
+        findings=[_with_related_knobs(finding, knobs) for finding in diagnosis.findings],
+        env=reply["env"],
+        iteration=reply["iteration"],
+        notes=notes + (diagnosis.notes or []),
+    )
 
 
-def _view(session: Session, command: Look, context: Context) -> Seen:
-    """The view is served from here, so it also works for a run in a container or on another node.
+def _with_related_knobs(finding: MotionFinding, knobs: list[KnobRow]) -> MotionFinding:
+    if finding.code not in _RELATED_KNOBS:
+        return finding
+    related = [knob for knob in knobs if re.search(_RELATED_KNOBS[finding.code], knob.name)]
+    return replace(finding, knobs={knob.name: knob.value for knob in related[:_KNOBS_PER_FINDING]})
 
-    Its process holds the lock of its file, and ends when that file is gone.
-    """
+
+def _view_file(session: Session, context: Context) -> Path:
+    """The file in which a view's server publishes its address. The server locks it, and ends once it is deleted."""
     key = hashlib.sha256(bytes(session.folder.resolve())).hexdigest()[:12]
-    file = context.settings.cache / "live-views" / f"{key}.json"
-    if not command.browser:
-        was_on = is_locked(file)
-        file.unlink(missing_ok=True)
-        iteration = session.pulse().status.get("iteration", 0)
-        return Seen(iteration, notes=["The view is closed." if was_on else "No view was open."])
+    return context.settings.cache / "live-views" / f"{key}.json"
+
+
+def _close_view(session: Session, context: Context) -> LookResult:
+    file = _view_file(session, context)
+    was_open = is_locked(file)
+    file.unlink(missing_ok=True)
+    iteration = session.pulse().status.get("iteration", 0)
+    return LookResult(iteration, notes=["The view is closed." if was_open else "No view was open."])
+
+
+def _open_view(session: Session, command: Look, context: Context) -> LookResult:
+    """Start the view's server on this machine, so that it also works for a run in a container or on another node."""
     if not find_spec("viser"):
         raise DependencyMissingError.of("the live view", "view")
-    first = send(session, replace(command, browser=None, seconds=0), context.tick)
+    reply = send(session, replace(command, browser=None, seconds=0), context.tick)
+    file = _view_file(session, context)
     file.parent.mkdir(parents=True, exist_ok=True)
     file.unlink(missing_ok=True)
-    request = {"folder": str(session.folder), "name": session.name, "env": command.env, "reel": first.pop("file")}
-    with (log := file.with_suffix(".log")).open("w") as out:
-        words = [sys.executable, str(LAUNCH), "live.browser_view", str(file), json.dumps(request)]
-        server = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=out, stderr=out, start_new_session=True)
-    waiting = Context(context.call, _SECONDS_TO_SERVE)
+    request = {"folder": str(session.folder), "name": session.name, "env": command.env, "reel": reply["file"]}
+    argv = [sys.executable, str(LAUNCH), "live.browser_view", str(file), json.dumps(request)]
+    log_path = file.with_suffix(".log")
+    with log_path.open("w") as log:
+        server = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+    startup = Context(context.call, _SECONDS_TO_START_VIEW)
     while not (url := mailbox.read(file).get("url")):
-        if server.poll() or not waiting.pause("starting the view", "local"):
+        if server.poll() or not startup.pause("starting the view", "local"):
             server.kill()
-            raise StartError("the view did not start", "Its output is below.", output.tail(log, 15))
+            raise StartError("the browser view did not start", "Its output is below.", output.tail(log_path, 15))
     note = (
-        "It plays the latest seconds in real time, and ends with the run, or ten minutes after the last browser left."
+        "The view plays the run's latest few seconds in real time. It closes when the run ends, or after ten minutes "
+        "with no browser connected."
     )
-    return Seen(**first, view_url=url, notes=[note])
+    return LookResult(reply["iteration"], env=reply["env"], picked=reply["picked"], view_url=url, notes=[note])

@@ -8,14 +8,17 @@ from dex_isaac_mcp.live.learners.base import Learner
 
 
 def learner_for(runner: Any) -> Learner:
+    """Choose the adapter for an RL library's runner, trainer or agent."""
     if isinstance(runner, Learner):
         return runner
-    if "rsl_rl" in (packages := packages_of(runner)) and hasattr(runner, "alg"):
+    packages = packages_of(runner)
+    if "rsl_rl" in packages and hasattr(runner, "alg"):
         from dex_isaac_mcp.live.learners.rsl_rl import RslRl
 
         return RslRl(runner)
     agent = getattr(runner, "agent", None) or getattr(runner, "agents", runner)  # A Runner, a trainer or the agent.
-    if "skrl" in packages and ".torch." in "".join(f"{cls.__module__}." for cls in type(agent).__mro__):
+    uses_torch = any(".torch." in f".{cls.__module__}." for cls in type(agent).__mro__)
+    if "skrl" in packages and uses_torch:
         from dex_isaac_mcp.live.learners.skrl import Skrl
 
         if hasattr(agent, "policy"):

@@ -1,4 +1,4 @@
-"""rsl_rl's runners, from 3.0 to 5.5."""
+"""The adapter for the runners of rsl_rl, from 3.0 to 5.5."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,9 +7,10 @@ from typing import Any
 import torch
 
 from dex_isaac_mcp.live.knobs import NEXT_UPDATE, Knob, attribute_knob
-from dex_isaac_mcp.live.learners.base import Hooks, Learner, State
+from dex_isaac_mcp.live.learners.base import Hooks, Learner, LearnerState
 
-_HIGHEST = {
+# The hyperparameters that are knobs, each with its upper bound.
+_UPPER_BOUNDS = {
     "entropy_coef": 100,
     "clip_param": 10,
     "desired_kl": 100,
@@ -18,14 +19,16 @@ _HIGHEST = {
     "gamma": 1,
     "lam": 1,
 }
-_ADAPTS = "; while agent.adaptive_learning_rate is true, rsl_rl moves it from there"
+_ADAPTIVE_RATE_NOTE = "; while agent.adaptive_learning_rate is true, rsl_rl keeps adapting it from the new value"
 
 
 class _StaleRolloutError(Exception):
-    pass
+    """Leaves rsl_rl's training loop after the envs were restarted, so that it can be entered again."""
 
 
 class RslRl(Learner):
+    """Hooks a runner's `learn`, and its algorithm's `update`."""
+
     name = "rsl_rl"
     episodes_averaged = 100
 
@@ -33,21 +36,26 @@ class RslRl(Learner):
         self._runner = self.trainer = runner
         self._alg = runner.alg
         self._logger = getattr(runner, "logger", runner)
-        self._next = 0
+        self._next_iteration = 0
 
     def parts(self) -> dict[str, Any]:
         kinds = (torch.nn.Module, torch.optim.Optimizer)
-        parts = {name: each for name, each in vars(self._alg).items() if isinstance(each, kinds) and name[0] != "_"}
-        inner = getattr(parts.get("rnd"), "optimizer", None)
-        return parts | ({"rnd.optimizer": inner} if inner else {})
+        parts = {name: part for name, part in vars(self._alg).items() if isinstance(part, kinds) and name[0] != "_"}
+        if rnd_optimizer := getattr(parts.get("rnd"), "optimizer", None):
+            parts["rnd.optimizer"] = rnd_optimizer
+        return parts
 
     def hook(self, session: Hooks) -> None:
         self._session = session
-        self._learn, self._runner.learn = self._runner.learn, self._learn_through_nan
+        self._learn, self._runner.learn = self._runner.learn, self._learn_with_rescue
         self._update, self._alg.update = self._alg.update, self._update_then_serve
 
     def knobs(self) -> Iterator[Knob]:
-        alg, adapts = self._alg, hasattr(self._alg, "schedule")
+        alg = self._alg
+        has_schedule = hasattr(alg, "schedule")
+
+        def get_rate() -> Any:
+            return alg.optimizer.param_groups[0]["lr"]
 
         def put_rate(rate: float) -> None:
             alg.learning_rate = rate
@@ -57,27 +65,29 @@ class RslRl(Learner):
         def put_schedule(is_adaptive: bool) -> None:
             alg.schedule = "adaptive" if is_adaptive else "fixed"
 
-        when = NEXT_UPDATE + _ADAPTS * adapts
-        yield Knob("agent.learning_rate", lambda: alg.optimizer.param_groups[0]["lr"], put_rate, when, 0, 1e6, True)
-        if adapts:
+        when = NEXT_UPDATE + _ADAPTIVE_RATE_NOTE if has_schedule else NEXT_UPDATE
+        yield Knob("agent.learning_rate", get_rate, put_rate, when, low=0, high=1e6, is_real=True)
+        if has_schedule:
             yield Knob("agent.adaptive_learning_rate", lambda: alg.schedule == "adaptive", put_schedule, NEXT_UPDATE)
-        for name, high in _HIGHEST.items():
+        for name, high in _UPPER_BOUNDS.items():
             if getattr(alg, name, None) is not None:
                 yield attribute_knob(alg, name, f"agent.{name}", NEXT_UPDATE, low=0, high=high, is_real=True)
 
     def save(self, folder: Path | None) -> Path | None:
-        if not (place := folder or self._logger.log_dir):
+        folder = folder or self._logger.log_dir
+        if not folder:
             return None
-        self._runner.save(str(path := Path(place, f"model_{self._runner.current_learning_iteration}.pt")))
-        self._flush()
+        path = Path(folder, f"model_{self._runner.current_learning_iteration}.pt")
+        self._runner.save(str(path))
+        self._flush_log()
         return path
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: LearnerState) -> None:
         super().restore(state)
         self._alg.learning_rate = self._alg.optimizer.param_groups[0]["lr"]
 
     def logged_step(self) -> int:
-        return self._next - 1
+        return self._next_iteration - 1
 
     def intent(self) -> tuple[Any, Any] | None:
         if policy := getattr(self._alg, "policy", None):
@@ -85,14 +95,18 @@ class RslRl(Learner):
         policy = self._alg.get_policy()
         return policy.output_mean, policy.output_std
 
-    def _learn_through_nan(self, num_learning_iterations: int, *args: Any, **kwargs: Any) -> None:
-        """The loop keeps its observations in a local, so the only way to give it new ones is to enter it again."""
-        self._next, self.is_cut_short = self._runner.current_learning_iteration, True
-        end = self._next + num_learning_iterations
+    def _learn_with_rescue(self, num_learning_iterations: int, *args: Any, **kwargs: Any) -> None:
+        """Run `learn`, and enter it again after each rescue.
+
+        Its loop keeps the observations in a local variable, so that is the only way to give it new ones.
+        """
+        self._next_iteration = self._runner.current_learning_iteration
+        self.is_cut_short = True
+        end = self._next_iteration + num_learning_iterations
         self._session.begin()
         while True:
             try:
-                self._learn(end - self._next, *args, **kwargs)
+                self._learn(end - self._next_iteration, *args, **kwargs)
                 break
             except _StaleRolloutError:
                 pass
@@ -104,17 +118,18 @@ class RslRl(Learner):
 
     def _update_then_serve(self) -> Any:
         losses = self._update()
-        self._runner.current_learning_iteration, self._next = self._next, self._next + 1
+        self._runner.current_learning_iteration = self._next_iteration
+        self._next_iteration += 1
         metrics = {f"Loss/{name}": float(value) for name, value in losses.items()}
         if self._session.iterated({**metrics, "learning_rate": self._alg.learning_rate}):
             raise _StaleRolloutError
         return losses
 
     def _forget_rollout(self) -> None:
-        self._runner.current_learning_iteration = self._next
+        self._runner.current_learning_iteration = self._next_iteration
         self._alg.storage.clear()
         self._alg.transition.clear()
-        self._flush()
+        self._flush_log()
         with torch.inference_mode():
             for part in self.parts().values():
                 if getattr(part, "is_recurrent", False):
@@ -122,6 +137,7 @@ class RslRl(Learner):
             for name in {"cur_reward_sum", "cur_episode_length"}.intersection(vars(self._logger)):
                 getattr(self._logger, name).zero_()
 
-    def _flush(self) -> None:
-        if writer := getattr(self._logger, "writer", None):
-            getattr(writer, "flush", bool)()
+    def _flush_log(self) -> None:
+        writer = getattr(self._logger, "writer", None)
+        if writer and hasattr(writer, "flush"):
+            writer.flush()

@@ -1,1 +1,4 @@
-"""The `live_*` tools. The host reads a session's files, or passes the command to the run through its mailbox."""
+"""The declarations of the `live_*` tools: their arguments and their results.
+
+The host answers each by reading a session's files, or by passing the command to the run through its mailbox.
+"""
