@@ -161,14 +161,14 @@ def _set_knobs(context: RequestContext, command: Set) -> ChangeResult:
     values = run.knob_set.validate({**resets, **command.knobs})
     if not values:
         warning = "No knob had been changed, so there was nothing to reset."
-        return ChangeResult(run.iteration, [], env_steps=run.env_steps, warnings=[warning])
+        return ChangeResult(run.iteration, env_steps=run.env_steps, changes=[], warnings=[warning])
     guard = _make_guard(run, command, list(values)) if command.guard else None
     changes = run.set_knobs(values, context.cause)
     if not guard:
-        return ChangeResult(run.iteration, changes, env_steps=run.env_steps)
+        return ChangeResult(run.iteration, env_steps=run.env_steps, changes=changes)
     context.session.guard = guard
     warnings = _guard_warnings(run, command, guard)
-    return ChangeResult(run.iteration, changes, env_steps=run.env_steps, guard=guard.report, warnings=warnings)
+    return ChangeResult(run.iteration, env_steps=run.env_steps, changes=changes, guard=guard.report, warnings=warnings)
 
 
 def _make_guard(run: SteeredRun, command: Set, knobs: list[str]) -> Guard:
@@ -205,7 +205,7 @@ def _add_reward(context: RequestContext, command: AddReward) -> ChangeResult:
     _require_no_guard(context.session)
     run = context.run
     changes = run.add_reward(command.function, str(context.attachment("source")), command.weight, context.cause)
-    return ChangeResult(run.iteration, changes, env_steps=run.env_steps)
+    return ChangeResult(run.iteration, env_steps=run.env_steps, changes=changes)
 
 
 def _curriculum(context: RequestContext, command: Curriculum) -> CurriculumStatus:
@@ -284,10 +284,10 @@ def _stop(context: RequestContext) -> ControlResult:
         run.log_event("stop", "", context.cause)
         print_notice(f"Stopped by {context.cause.by}")
         warning = "No runner is attached, so no checkpoint was saved."
-        return ControlResult(run.iteration, "stopped", env_steps=run.env_steps, warnings=[warning])
+        return ControlResult(run.iteration, env_steps=run.env_steps, state="stopped", warnings=[warning])
     run.log_event("stop", f"with the checkpoint {path.name}", context.cause)
     print_notice(f"Stopped by {context.cause.by}, after saving {path}")
-    return ControlResult(run.iteration, "stopped", env_steps=run.env_steps, checkpoint=str(path.absolute()))
+    return ControlResult(run.iteration, env_steps=run.env_steps, state="stopped", checkpoint=str(path.absolute()))
 
 
 def _look(context: RequestContext, command: Look) -> Record | None:

@@ -33,7 +33,7 @@ def metrics(command: GetMetrics, call: Call) -> LiveMetrics:
     session = find_started_session(command.run_name, call)
     rows = _latest_rows(session, command.last)
     if not rows:
-        return LiveMetrics(session.name, [], [], warnings=["The run has not finished an iteration yet."])
+        return LiveMetrics(session.name, [], summaries=[], warnings=["The run has not finished an iteration yet."])
     first, last = rows[0]["iteration"], rows[-1]["iteration"]
     logged = _series_by_name(rows)
     names = _select_names(command.names, logged)
@@ -69,11 +69,11 @@ def metrics(command: GetMetrics, call: Call) -> LiveMetrics:
             panels.append({"title": name, "lines": [line], "x": "iteration", "marks": changes})
         path, png = draw(Context(call), session.name, panels)
     return LiveMetrics(
-        session.name,
-        [first, last],
-        [_summarise(name, series, changed_at) for name, series in shown.items()],
+        run_name=session.name,
+        iterations=[first, last],
         iteration=last,
         env_steps=rows[-1].get("env_steps"),
+        summaries=[_summarise(name, series, changed_at) for name, series in shown.items()],
         points=_curve(shown[names[0]], rows) if len(names) == 1 else None,
         path=path,
         warnings=warnings,

@@ -85,7 +85,7 @@ class AddReward(MailboxCommand, tool="live_add_reward", host=True, result=Change
 
     function: str = arg(
         "The function, as FILE.py:NAME. It takes the env. On Isaac Lab and mjlab it returns a tensor with one value "
-        "per env. In a built-in task or a Gymnasium env it is called for each env, and returns one number.",
+        "per env. In a built-in task or an ordinary Gymnasium env it is called for each env, and returns one number.",
         fewest=1,
     )
     weight: float = arg(
