@@ -42,7 +42,7 @@ def test_a_real_run_and_its_resumption_each_count_from_their_own_start(new_train
     (row,) = trainer.wait("b")["checkpoints"]
     assert (row["step"], *progress(row)) == (56, 2, 32)
     assert [progress(run) for run in trainer.list()["runs"]] == [(2, 32), (5, 120)]
-    assert trainer.call("live_status", run_name="b")["iteration"] == 2
+    assert progress(trainer.call("live_status", run_name="b")) == (2, 32)
 
 
 def test_a_run_of_the_first_release_has_both(new_trainer):

@@ -69,7 +69,7 @@ def age(folder, seconds):
     ("first", "seconds", "reason", "outcome", "end"),
     [
         ("", 100, "The run has written no scalars yet.", "timeout", "stopped"),
-        ("", 700, "The job has stalled", "timeout", "stopped"),
+        ("", 700, "It has stalled", "timeout", "stopped"),
         ("print('Training time: 5 seconds')\n", 100, "finished but did not exit", "hung", "stopped"),
         ("print('Training complete for stage 1\\niteration 1')\n", 100, "no scalars yet", "timeout", "stopped"),
         (CAUGHT, 100, "traceback but did not exit: `ZeroDivisionError", "hung", "failed"),

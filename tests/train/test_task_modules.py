@@ -21,7 +21,7 @@ def test_a_module_in_the_current_folder_is_trained_and_then_evaluated_from_anywh
     trainer = new_trainer()
     (folder := tmp_path / "project").mkdir()
     (folder / "my_tasks.py").write_text(MODULE)
-    assert "from its folder" in trainer.refusal("start", "my_tasks:Short-v0").hint
+    assert "from the module's folder" in trainer.refusal("start", "my_tasks:Short-v0").hint
     monkeypatch.chdir(folder)
     (folder / "broken.py").write_text("1 / 0")
     assert "'broken' raised ZeroDivisionError" in trainer.refusal("start", "broken:Short-v0").message

@@ -42,7 +42,7 @@ def take_snapshot(name: str, context: Context) -> RunSnapshot:
     tags = sorted(history.pieces, key=lambda tag: (tag != reward_tag, tag))[:_TAGS_IN_STATUS]
     reasons = _reasons(run, job, history)
     if len(history.pieces) > len(tags):
-        reasons.append(f"{len(tags)} of the run's {len(history.pieces)} tags are shown. train_metrics lists them all.")
+        reasons.append(f"The run's status shows {len(tags)} of its {len(history.pieces)} tags. train_metrics has all.")
     status = RunStatus(
         **vars(progress.run_row(run, job)),
         exit_code=job.exit_code if job else None,

@@ -131,7 +131,7 @@ def _judge_running(folder: Path, output: OutputEnd, products_time: float, stall_
             reason = "The job finished but did not exit. train_stop ends it."
             return JobStatus("running", reason, hung=True, quiet=quiet, has_finished=True)
     if quiet > stall_seconds:
-        reason = f"The job has stalled: it has written no output, scalar or checkpoint for {quiet:.0f} s."
+        reason = f"The job has written no output, scalar or checkpoint for {quiet:.0f} s. It has stalled."
         return JobStatus("running", reason, has_stalled=True)
     return JobStatus("running")
 
