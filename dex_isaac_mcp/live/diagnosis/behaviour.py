@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from dex_isaac_mcp.errors import join_names
-from dex_isaac_mcp.live.diagnosis.trace import Trace, rms, round_figure
+from dex_isaac_mcp.live.diagnosis.trace import MotionTrace, rms, round_figure
 from dex_isaac_mcp.live.tools.watching import CommandTracking, FootContact, MotionFinding
 
 # The base's tilt, in rad.
@@ -35,7 +35,7 @@ _STEPPING_FOOT = 0.85
 _PLANTED_FOOT = 0.98
 
 
-def find_falls(trace: Trace) -> Iterator[MotionFinding]:
+def find_falls(trace: MotionTrace) -> Iterator[MotionFinding]:
     """Report falls of the base; or, if none is seen, episodes that ended before their time limit."""
     if count := _count_falls(trace):
         message = (
@@ -51,12 +51,12 @@ def find_falls(trace: Trace) -> Iterator[MotionFinding]:
         yield MotionFinding("terminated", ["episode"], message)
 
 
-def count_unexplained_resets(trace: Trace) -> int:
+def count_unexplained_resets(trace: MotionTrace) -> int:
     """How many episodes ended, if the trace does not say whether they reached their time limit."""
     return 0 if "terminated" in trace.arrays else len(trace.reset_steps())
 
 
-def find_idling(trace: Trace) -> Iterator[MotionFinding]:
+def find_idling(trace: MotionTrace) -> Iterator[MotionFinding]:
     """Report a robot that does almost nothing, judged by its joints, then its actions, and then its base."""
     advice = "Unless the robot is meant to hold still, check that the reward does not pay for doing nothing."
     actions, noise = trace.get("action"), trace.get("action_noise")
@@ -74,7 +74,7 @@ def find_idling(trace: Trace) -> Iterator[MotionFinding]:
         yield MotionFinding("idle", ["base"], f"The base stays in place: it covers only {speed:.1g} m/s. {advice}")
 
 
-def measure_tracking(trace: Trace) -> list[CommandTracking]:
+def measure_tracking(trace: MotionTrace) -> list[CommandTracking]:
     """Give the size of each command and of its error. A name that ends in _error is a distance, and has no command."""
     errors, commands = trace.get("command_error"), trace.get("command")
     if errors is None:
@@ -105,7 +105,7 @@ def find_missed_commands(rows: list[CommandTracking]) -> Iterator[MotionFinding]
         yield MotionFinding("tracking", [row.command for row in missed], message)
 
 
-def find_no_approach(trace: Trace) -> Iterator[MotionFinding]:
+def find_no_approach(trace: MotionTrace) -> Iterator[MotionFinding]:
     """Report a distance to a goal that does not shrink. Only episodes seen from their start for a second count."""
     errors = trace.get("command_error")
     if errors is None or "reset" not in trace.arrays:
@@ -125,7 +125,7 @@ def find_no_approach(trace: Trace) -> Iterator[MotionFinding]:
             yield MotionFinding("tracking", [name], message)
 
 
-def find_stuck_joints(trace: Trace) -> Iterator[MotionFinding]:
+def find_stuck_joints(trace: MotionTrace) -> Iterator[MotionFinding]:
     """Report the joints that hardly move although their targets do."""
     targets, positions = trace.get("joint_target"), trace.get("joint_pos")
     if targets is None or positions is None:
@@ -140,7 +140,7 @@ def find_stuck_joints(trace: Trace) -> Iterator[MotionFinding]:
         yield MotionFinding("tracking", names, message)
 
 
-def find_leaning(trace: Trace) -> Iterator[MotionFinding]:
+def find_leaning(trace: MotionTrace) -> Iterator[MotionFinding]:
     """Report a base that is far from upright in over a quarter of the steps."""
     tilt = trace.get("tilt")
     if tilt is None:
@@ -154,7 +154,7 @@ def find_leaning(trace: Trace) -> Iterator[MotionFinding]:
         yield MotionFinding("posture", ["base"], message)
 
 
-def measure_feet(trace: Trace) -> list[FootContact]:
+def measure_feet(trace: MotionTrace) -> list[FootContact]:
     """Give each foot's time on the ground, and how often it lands."""
     contact = trace.get("foot_contact")
     if contact is None:
@@ -188,7 +188,7 @@ def find_gait_faults(feet: list[FootContact]) -> Iterator[MotionFinding]:
         yield MotionFinding("contact", planted, message)
 
 
-def measure_rewards(trace: Trace) -> tuple[dict[str, float], dict[str, float | None]]:
+def measure_rewards(trace: MotionTrace) -> tuple[dict[str, float], dict[str, float | None]]:
     """Give each reward term's share, and its mean per step. The largest term comes first."""
     terms = trace.get("reward_terms")
     if terms is None:
@@ -200,7 +200,7 @@ def measure_rewards(trace: Trace) -> tuple[dict[str, float], dict[str, float | N
     return shares, {names[i]: round_figure(means[i]) for i in order}
 
 
-def _count_falls(trace: Trace) -> int:
+def _count_falls(trace: MotionTrace) -> int:
     """Count the times that the base goes from up to down."""
     zeros = np.zeros(trace.steps)
     tilts, heights = trace.arrays.get("tilt", zeros), trace.arrays.get("height", zeros)
@@ -220,7 +220,7 @@ def _count_falls(trace: Trace) -> int:
     return count
 
 
-def _count_terminations(trace: Trace) -> int:
+def _count_terminations(trace: MotionTrace) -> int:
     """Count the episodes that ended before their time limit."""
     terminated = trace.get("terminated")
     if terminated is not None:
@@ -230,7 +230,7 @@ def _count_terminations(trace: Trace) -> int:
     return int(np.count_nonzero(lengths[1:-1] < lengths.max() - 1))
 
 
-def _settled_joint_travel(trace: Trace) -> float | None:
+def _settled_joint_travel(trace: MotionTrace) -> float | None:
     """How far any joint moves after settling. None if one moves far earlier, as when a robot goes to its goal."""
     positions = trace.get("joint_pos")
     episodes = [] if positions is None else trace.episodes(positions)
@@ -240,7 +240,7 @@ def _settled_joint_travel(trace: Trace) -> float | None:
     return max(float(np.ptp(np.quantile(part, (0.02, 0.98), axis=0), axis=0).max()) for part in settled)
 
 
-def _base_speed(trace: Trace) -> float | None:
+def _base_speed(trace: MotionTrace) -> float | None:
     """How fast the base gets away from where each episode began, in m/s. None if under 2 s were recorded."""
     positions = trace.get("base_xy")
     if positions is None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dex_isaac_mcp.errors import join_names
-from dex_isaac_mcp.live.diagnosis.trace import Trace
+from dex_isaac_mcp.live.diagnosis.trace import MotionTrace
 from dex_isaac_mcp.live.tools.watching import MotionFinding
 from dex_isaac_mcp.media.drawable import Array
 
@@ -20,7 +20,7 @@ _MOST_STEPS_AT_EFFORT_LIMIT = 0.2
 _MOST_STEPS_AT_ACTION_BOUND = 0.3
 
 
-def find_divergence(trace: Trace) -> Iterator[MotionFinding]:
+def find_divergence(trace: MotionTrace) -> Iterator[MotionFinding]:
     """Report NaN, infinite and huge values, and where the first one appeared."""
     onsets = [
         (int(is_diverged[:, column].argmax()), key, trace.columns(key)[column])
@@ -39,7 +39,7 @@ def find_divergence(trace: Trace) -> Iterator[MotionFinding]:
     yield MotionFinding("diverged", names, message)
 
 
-def before_divergence(trace: Trace) -> Trace:
+def before_divergence(trace: MotionTrace) -> MotionTrace:
     """Cut a trace off at its first diverged value."""
     diverged_steps = [is_diverged.any(axis=1) for is_diverged in _diverged_values(trace).values()]
     steps = min((int(is_diverged.argmax()) for is_diverged in diverged_steps if is_diverged.any()), default=trace.steps)
@@ -50,7 +50,7 @@ def before_divergence(trace: Trace) -> Trace:
     return replace(trace, steps=steps, arrays=arrays)
 
 
-def without_diverged_columns(trace: Trace) -> Trace:
+def without_diverged_columns(trace: MotionTrace) -> MotionTrace:
     """Set every column that ever diverges to 0, so that the others can be checked over the whole trace."""
     cleared = {
         key: np.where(is_diverged.any(axis=0), 0, trace.arrays[key])
@@ -59,7 +59,7 @@ def without_diverged_columns(trace: Trace) -> Trace:
     return replace(trace, arrays=trace.arrays | cleared)
 
 
-def find_freezing(trace: Trace) -> Iterator[MotionFinding]:
+def find_freezing(trace: MotionTrace) -> Iterator[MotionFinding]:
     """Report an action that does not change, or joints that do not move at all.
 
     A robot that stands still may be meant to. Only its actions can show that the policy is at fault.
@@ -87,7 +87,7 @@ def find_freezing(trace: Trace) -> Iterator[MotionFinding]:
     yield MotionFinding("frozen", trace.joint_or_action_names(), message)
 
 
-def measure_saturation(trace: Trace) -> Array | None:
+def measure_saturation(trace: MotionTrace) -> Array | None:
     """For each joint, the fraction of the steps in which its effort was at its limit."""
     torque, limit = trace.get("torque"), trace.get("effort_limit")
     if torque is None or limit is None:
@@ -96,7 +96,7 @@ def measure_saturation(trace: Trace) -> Array | None:
     return np.asarray(np.logical_or(is_at_limit, trace.arrays.get("clipped", False)).mean(axis=0))
 
 
-def find_saturation(trace: Trace, saturation: Array | None) -> Iterator[MotionFinding]:
+def find_saturation(trace: MotionTrace, saturation: Array | None) -> Iterator[MotionFinding]:
     """Report efforts and actions that are often at their limits. `saturation` is from `measure_saturation`."""
     joints = [] if saturation is None else trace.names_where("torque", saturation >= _MOST_STEPS_AT_EFFORT_LIMIT)
     if saturation is not None and joints:
@@ -119,6 +119,6 @@ def find_saturation(trace: Trace, saturation: Array | None) -> Iterator[MotionFi
         yield MotionFinding("saturated", names, f"{message} {advice}")
 
 
-def _diverged_values(trace: Trace) -> dict[str, Array]:
+def _diverged_values(trace: MotionTrace) -> dict[str, Array]:
     """For each signal, a mask of its diverged values. The comparison is negated so that NaN counts."""
     return {key: ~(np.abs(trace.arrays[key]) < size) for key, size in _DIVERGED_FROM.items() if key in trace.arrays}

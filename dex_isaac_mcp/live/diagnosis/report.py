@@ -8,7 +8,7 @@ import numpy as np
 from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.live.diagnosis import behaviour, faults
 from dex_isaac_mcp.live.diagnosis.spectrum import FEWEST_STEPS
-from dex_isaac_mcp.live.diagnosis.trace import FEWEST_TRACE_STEPS, Trace, read_trace, rms, round_figure
+from dex_isaac_mcp.live.diagnosis.trace import FEWEST_TRACE_STEPS, MotionTrace, read_trace, rms, round_figure
 from dex_isaac_mcp.live.diagnosis.vibration import find_vibration
 from dex_isaac_mcp.live.host.worker_requests import DiagnoseTrace
 from dex_isaac_mcp.live.tools.watching import Diagnosis, JointFigures, MotionFinding
@@ -86,14 +86,14 @@ def diagnose(path: Path) -> Diagnosis:
     )
 
 
-def _checks_without_signals(trace: Trace) -> list[str]:
+def _checks_without_signals(trace: MotionTrace) -> list[str]:
     checks = [check for check, keys in _SIGNALS_NEEDED.items() if not all(key in trace.arrays for key in keys)]
     if not any(key in trace.arrays for key in ("terminated", "tilt", "height")):
         checks.append("falls")
     return checks
 
 
-def _unwrap_angles(trace: Trace) -> Trace:
+def _unwrap_angles(trace: MotionTrace) -> MotionTrace:
     """Remove the jumps of 2π from joints, such as wheels, whose angle starts again at each turn."""
     positions = trace.get("joint_pos")
     if positions is None:
@@ -106,7 +106,7 @@ def _unwrap_angles(trace: Trace) -> Trace:
     return replace(trace, arrays=trace.arrays | {"joint_pos": positions - 2 * np.pi * turns})
 
 
-def _verdict(findings: list[MotionFinding], trace: Trace, skipped: list[str]) -> str:
+def _verdict(findings: list[MotionFinding], trace: MotionTrace, skipped: list[str]) -> str:
     if findings:
         found = "; ".join(f"{finding.code} ({join_names(finding.subjects, 3)})" for finding in findings)
         sentences = [f"Found: {found}."]
@@ -125,7 +125,7 @@ def _verdict(findings: list[MotionFinding], trace: Trace, skipped: list[str]) ->
     return " ".join(sentences)
 
 
-def _joint_figures(trace: Trace, saturation: Array | None) -> list[JointFigures]:
+def _joint_figures(trace: MotionTrace, saturation: Array | None) -> list[JointFigures]:
     """The figures of the joints with the most jerk."""
     positions, targets, torque = trace.get("joint_pos"), trace.get("joint_target"), trace.get("torque")
     if positions is None:

@@ -35,7 +35,7 @@ _LAYOUT_HINT = (
 
 
 @dataclass(frozen=True)
-class Trace:
+class MotionTrace:
     """The signals of one env over time.
 
     Attributes:
@@ -80,7 +80,7 @@ class Trace:
         return [values[before + 1 : after] for before, after in pairwise(edges) if after > before + 1]
 
 
-def read_trace(path: Path) -> Trace:
+def read_trace(path: Path) -> MotionTrace:
     """Read a trace file, and raise if its keys or shapes are wrong."""
     raw = _load(path)
     notes = _to_texts(raw.get("notes", []))
@@ -113,7 +113,7 @@ def read_trace(path: Path) -> Trace:
     if steps < FEWEST_TRACE_STEPS or not all(names.values()):
         message = f"{path} has only {steps} steps of {min(map(len, names.values()))} columns"
         raise BadFileError(message, f"Record at least {FEWEST_TRACE_STEPS} steps, and one column for each signal.")
-    return Trace(dt.item(), steps, arrays, names, notes)
+    return MotionTrace(dt.item(), steps, arrays, names, notes)
 
 
 def rms(values: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.live.diagnosis.spectrum import Spectrum, Tone, strongest_burst
-from dex_isaac_mcp.live.diagnosis.trace import Trace
+from dex_isaac_mcp.live.diagnosis.trace import MotionTrace
 from dex_isaac_mcp.live.tools.watching import FaultCode, MotionFinding
 
 _CHATTER_HERTZ = 10.0
@@ -36,7 +36,7 @@ class _Vibration(NamedTuple):
     is_burst: bool = False
 
 
-def find_vibration(trace: Trace) -> Iterator[MotionFinding]:
+def find_vibration(trace: MotionTrace) -> Iterator[MotionFinding]:
     """Give one finding for each frequency. An action is reported only if its joint is not."""
     chatter_hertz = min(_CHATTER_HERTZ, _NEAR_NYQUIST / (2 * trace.dt))
     spectra = {
@@ -55,7 +55,7 @@ def find_vibration(trace: Trace) -> Iterator[MotionFinding]:
         yield from _find_jitter(trace, spectra["joint_pos"], chatter_hertz, {name for _, name in vibrations})
 
 
-def _vibrations_in(trace: Trace, key: str, spectrum: Spectrum, chatter_hertz: float) -> Iterator[_Vibration]:
+def _vibrations_in(trace: MotionTrace, key: str, spectrum: Spectrum, chatter_hertz: float) -> Iterator[_Vibration]:
     least = _LEAST_AMPLITUDE[key]
     for column, name in enumerate(trace.columns(key)):
         burst = strongest_burst(trace.episodes(trace.arrays[key][:, column]), trace.dt)
@@ -94,7 +94,7 @@ def _describe(group: list[_Vibration], dt: float) -> MotionFinding:
 
 
 def _find_jitter(
-    trace: Trace, spectrum: Spectrum, chatter_hertz: float, already_reported: set[str]
+    trace: MotionTrace, spectrum: Spectrum, chatter_hertz: float, already_reported: set[str]
 ) -> Iterator[MotionFinding]:
     size, speed_share = spectrum.above(chatter_hertz)
     episodes = trace.episodes(trace.arrays["joint_pos"])

@@ -74,9 +74,10 @@ class UsdScene:
             owner = next((path for path in reversed(prim.GetPath().GetPrefixes()) if path in bodies), None)
             shapes.setdefault(owner, []).append(prim)
         for owner, prims in shapes.items():
-            frame = (
-                inverse(split_scale(self._world_pose(self._stage.GetPrimAtPath(owner)))[0]) if owner else to_this_env
-            )
+            frame = to_this_env
+            if owner:
+                body_pose, _ = split_scale(self._world_pose(self._stage.GetPrimAtPath(owner)))
+                frame = inverse(body_pose)
             for prim in list(filter(is_drawn, prims)) or (prims if owner else []):
                 yield geom_part(bodies.get(owner, -1), self._read_geom(prim, frame))
 

@@ -3,11 +3,9 @@
 import math
 from bisect import bisect_right
 from collections import defaultdict
-from fnmatch import fnmatchcase
 from itertools import islice
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.core.metric_names import find_metric
 from dex_isaac_mcp.core.rounding import significant_or_none
 from dex_isaac_mcp.core.stats import mean, trend
 from dex_isaac_mcp.errors import NotFoundError, choices_hint, short_repr
@@ -18,6 +16,7 @@ from dex_isaac_mcp.protocol.mailbox import Record
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
 from dex_isaac_mcp.train.host.figures import draw, line_of
+from dex_isaac_mcp.train.host.metrics.names import match_metrics
 from dex_isaac_mcp.train.host.metrics.series import Series, add_point
 from dex_isaac_mcp.train.host.runs import rollbacks
 from dex_isaac_mcp.train.host.runs.sessions import Session
@@ -105,9 +104,7 @@ def _select_names(patterns: tuple[str, ...], logged: dict[str, Series]) -> list[
 
 
 def _matching_names(pattern: str, logged: dict[str, Series]) -> list[str]:
-    if name := find_metric(pattern, logged):
-        return [name]
-    matches = [name for name in sorted(logged) if fnmatchcase(name.casefold(), pattern.casefold())]
+    matches = match_metrics(pattern, logged)
     if not matches:
         message = f"no metric matches {short_repr(pattern)} in the iterations that were read"
         raise NotFoundError(message, choices_hint(pattern, logged, "metrics", 30))

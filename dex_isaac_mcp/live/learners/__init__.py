@@ -13,9 +13,9 @@ def learner_for(runner: Any) -> Learner:
         return runner
     packages = packages_of(runner)
     if "rsl_rl" in packages and hasattr(runner, "alg"):
-        from dex_isaac_mcp.live.learners.rsl_rl import RslRl
+        from dex_isaac_mcp.live.learners.rsl_rl import RslRlLearner
 
-        return RslRl(runner)
+        return RslRlLearner(runner)
     agent = getattr(runner, "agent", None) or getattr(runner, "agents", runner)  # A Runner, a trainer or the agent.
     uses_torch = any(".torch." in f".{cls.__module__}." for cls in type(agent).__mro__)
     if "skrl" in packages and uses_torch:

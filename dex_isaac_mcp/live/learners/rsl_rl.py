@@ -26,7 +26,7 @@ class _StaleRolloutError(Exception):
     """Leaves rsl_rl's training loop after the envs were restarted, so that it can be entered again."""
 
 
-class RslRl(Learner):
+class RslRlLearner(Learner):
     """Hooks a runner's `learn`, and its algorithm's `update`."""
 
     name = "rsl_rl"
