@@ -64,6 +64,13 @@ def test_a_motor_that_cannot_hold_its_load(sim):
     assert "cannot hold" in row["reason"]
 
 
+def test_a_strong_joint_is_not_blamed_for_a_weak_neighbour(sim):
+    sim.example("arm")
+    sim.set_params(effort={"shoulder": 0.5, "yaw": 1e6})
+    rows = {row["joint"]: row for row in sim.autotune(poses=1, plot=False)["joints"]}
+    assert (rows["shoulder"]["limit"], rows["yaw"].get("limit")) == ("effort", None)
+
+
 def test_a_joint_that_fails_keeps_its_gains_and_the_others_are_tuned_beside_it(sim):
     sim.example("arm")
     was = sim.set_params(effort={"shoulder": 0.5})["params"]

@@ -133,21 +133,22 @@ def _search_until_all_pass(
 
 def _judge_active_joints(rig: Rig, search: GainSearch, before: Responses, after: Responses) -> list[TunedJoint]:
     failing = search.failing_joints(after)
-    limits = find_binding_limits(rig, search, failing)
+    causes = find_binding_limits(rig, search, failing)
     rows = []
     for name, drive in search.active_drives.items():
         old = None
         if before:
             old = MeasuredGains(rig.gains.stiffness[name], rig.gains.damping[name], worst_metrics(before[name]))
+        cause = causes.get(name)
         row = TunedJoint(
             joint=name,
             stiffness=drive.gains.stiffness,
             damping=drive.gains.damping,
             met=name not in failing,
-            reason=explain_failure(rig, name, after[name], limits.get(name)) if name in failing else None,
+            reason=explain_failure(rig, name, after[name], cause) if name in failing else None,
             before=old,
             after=worst_metrics(after[name]),
-            limit=limits.get(name),
+            limit=None if cause == "other_joints" else cause,
         )
         rows.append(row)
     return rows

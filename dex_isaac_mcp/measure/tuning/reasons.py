@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Literal
 
 from dex_isaac_mcp.measure.response.step import StepRecording, worst_metrics
 from dex_isaac_mcp.measure.tools.response import Limit, TunedJoint
@@ -12,6 +13,8 @@ from dex_isaac_mcp.scene.rig import Rig
 
 FEWEST_SETTLING_STEPS = 6  # No gains settle, with any margin, in fewer physics steps than this.
 
+Cause = Limit | Literal["other_joints"]
+
 _LIMITS_TO_LIFT: dict[Limit, tuple[str, ...]] = {
     "effort": ("effort",),
     "velocity": ("velocity",),
@@ -19,20 +22,27 @@ _LIMITS_TO_LIFT: dict[Limit, tuple[str, ...]] = {
 }
 
 
-def find_binding_limits(rig: Rig, search: GainSearch, failing: list[str]) -> dict[str, Limit]:
-    """For each failing joint, the limit without which it would meet its goal, if there is one."""
-    binding: dict[str, Limit] = {}
+def find_binding_limits(rig: Rig, search: GainSearch, failing: list[str]) -> dict[str, Cause]:
+    """For each failing joint, the limit without which it would meet its goal, if there is one.
+
+    A joint may fail only because another failing joint disturbs it. So before its own limit is blamed, it is tried
+    with that limit in place and the others' lifted.
+    """
+    binding: dict[str, Cause] = {}
     for limit, lifted in _LIMITS_TO_LIFT.items():
         unexplained = [name for name in failing if name not in binding]
         if not unexplained:
             break
         unlimited = {joint: math.inf for name in unexplained for joint in coupled_joints(rig, name)}
         for name in search.joints_that_would_pass(unexplained, dict.fromkeys(lifted, unlimited)):
-            binding[name] = limit
+            own = coupled_joints(rig, name)
+            others = {joint: math.inf for joint in unlimited if joint not in own}
+            is_disturbed = others and search.joints_that_would_pass([name], dict.fromkeys(lifted, others))
+            binding[name] = "other_joints" if is_disturbed else limit
     return binding
 
 
-def explain_failure(rig: Rig, name: str, responses: list[StepRecording], limit: Limit | None) -> str:
+def explain_failure(rig: Rig, name: str, responses: list[StepRecording], limit: Cause | None) -> str:
     """Say why the joint misses its goal, what to change, and how near the search came."""
     joint = rig.joint(name)
     effort_limit = f"effort limit of {rig.gains.effort[name]:g} {joint.effort_unit}"
@@ -47,6 +57,9 @@ def explain_failure(rig: Rig, name: str, responses: list[StepRecording], limit: 
         why += "Raise both limits, or raise `settling_time`."
     elif limit == "velocity":
         why = f"The {velocity_limit} makes the joint too slow. Raise the limit or `settling_time`."
+    elif limit == "other_joints":
+        why = "This joint's own limits are not the cause: it meets the goal once those of the other failing joints are "
+        why += "lifted. Fix those joints, and tune again."
     else:
         why = "No gains that meet the goal were found, even without the joint's effort and velocity limits. "
         why += "Tune the joints that carry it too, or check it with sim_range_test."
