@@ -38,6 +38,7 @@ PYTHON = {
         EnvAdapter.camera EnvAdapter.ground EnvAdapter.add_reward Probe Ground""",
     "dex_isaac_mcp.live.knobs": "NEXT_STEP walk Knob",
     "dex_isaac_mcp.live.learners.base": """Learner Learner.parts Learner.hook Learner.save Learner.knobs Learner.intent
+        Learner.logged_step
         Hooks.begin Hooks.iterated Hooks.rescue""",
     "dex_isaac_mcp.media.scene": "Scene Part",
     "dex_isaac_mcp.tasks.robot_env": "RobotEnv.targets RobotEnv.efforts RobotEnv.errors",
@@ -48,7 +49,8 @@ def commands() -> Iterator[str]:
     for command in {*tool_index.tools(), *tool_index.wire_commands().values()}:
         spec = command.spec
         yield from arguments(name := spec.tool or f"wire {spec.wire}", input_schema(command))
-        yield from [f"{name} is {spec.wire} on the wire {dict(spec.wire_defaults)}"] * bool(spec.tool and spec.wire)
+        if spec.tool and spec.wire:
+            yield f"{name} is {spec.wire} on the wire {dict(spec.wire_defaults)}"
         yield from (f"{name} gives {key}" for key in result_keys(output_schema(spec.result)))
     yield from arguments("env serve", input_schema(Serve))
 
@@ -79,7 +81,7 @@ def python() -> Iterator[str]:
                 continue
             is_bare = not callable(value) or (inspect.isclass(value) and not inspect.isfunction(value.__init__))
             for place, each in enumerate(() if is_bare else inspect.signature(value).parameters.values()):
-                where = f" at {place}" * (each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD))
+                where = f" at {place}" if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD) else ""
                 yield f"python {module}.{name} takes {each.replace(annotation=each.empty)}{where}"
 
 

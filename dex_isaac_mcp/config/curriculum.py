@@ -25,7 +25,7 @@ class Promotion:
 
 
 @frozen
-class Stage:
+class CurriculumStage:
     """One stage of a curriculum: what it changes, and when the run moves on."""
 
     name: str = arg("The stage's name, which no other stage may have.", fewest=1, most=60)
@@ -48,7 +48,7 @@ class Stage:
 class CurriculumPlan:
     """A whole curriculum, as its JSON file holds it."""
 
-    stages: tuple[Stage, ...] = arg("The stages, in order.", fewest=1, most=limits.STAGES)
+    stages: tuple[CurriculumStage, ...] = arg("The stages, in order.", fewest=1, most=limits.STAGES)
     automatic: bool = arg("Whether the run moves to the next stage by itself once the conditions hold.", True)
     version: int = arg("The version of this format.", FORMAT_VERSION, low=1, high=FORMAT_VERSION)
 
@@ -65,10 +65,10 @@ class CurriculumPlan:
         return any(stage.commands or any(name.startswith("agent.") for name in stage.knobs) for stage in self.stages)
 
 
-Source = str | Path | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+CurriculumSource = str | Path | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 
-def read_plan(source: Source) -> CurriculumPlan | None:
+def read_curriculum(source: CurriculumSource) -> CurriculumPlan | None:
     """Read a curriculum from a JSON file, a mapping or a list of stages.
 
     Returns None for the name "terrain". That built-in curriculum can be made only from the running environment.

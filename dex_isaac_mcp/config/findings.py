@@ -10,7 +10,7 @@ Severity = Literal["error", "warning", "info"]
 
 
 @frozen
-class Finding:
+class RobotFinding:
     """One fault of a robot, or one fact about how it was read. `robot_check` answers with these."""
 
     code: str = out("A stable name for this kind of finding, such as `zero_mass`.")
@@ -26,22 +26,22 @@ class Finding:
         return f"{self.message} {self.fix}"
 
 
-def error(code: str, subjects: Iterable[str], message: str, fix: str) -> Finding:
+def error(code: str, subjects: Iterable[str], message: str, fix: str) -> RobotFinding:
     """Make a finding for a fault that makes results meaningless, or that Isaac Lab refuses."""
-    return Finding(code, "error", tuple(dict.fromkeys(subjects)), message, fix)
+    return RobotFinding(code, "error", tuple(dict.fromkeys(subjects)), message, fix)
 
 
-def warning(code: str, subjects: Iterable[str], message: str, fix: str) -> Finding:
+def warning(code: str, subjects: Iterable[str], message: str, fix: str) -> RobotFinding:
     """Make a finding for something that is legal, but is probably not what the author meant."""
-    return Finding(code, "warning", tuple(dict.fromkeys(subjects)), message, fix)
+    return RobotFinding(code, "warning", tuple(dict.fromkeys(subjects)), message, fix)
 
 
-def info(code: str, subjects: Iterable[str], message: str, fix: str) -> Finding:
+def info(code: str, subjects: Iterable[str], message: str, fix: str) -> RobotFinding:
     """Make a finding that only says how the file was interpreted."""
-    return Finding(code, "info", tuple(dict.fromkeys(subjects)), message, fix)
+    return RobotFinding(code, "info", tuple(dict.fromkeys(subjects)), message, fix)
 
 
-def not_read(settings: Iterable[str], subjects: Iterable[str] = ()) -> Finding:
+def not_read(settings: Iterable[str], subjects: Iterable[str] = ()) -> RobotFinding:
     """Make the finding for settings that are meant for another simulator, or that the robot JSON decides."""
     message = f"These settings in the file are ignored: {', '.join(settings)}."
     return info("not_read", subjects, message, "A simulator that uses them may move the robot a little differently.")
@@ -49,11 +49,11 @@ def not_read(settings: Iterable[str], subjects: Iterable[str] = ()) -> Finding:
 
 def not_simulated(
     feature: str, subjects: Iterable[str], fix: str = "Expect the robot to move differently wherever this matters."
-) -> Finding:
+) -> RobotFinding:
     """Make the warning for a feature of the file that would change the motion, but is not simulated."""
     return warning("not_simulated", subjects, f"This is in the file, but is not simulated: {feature}.", fix)
 
 
-def subjects_of(findings: Iterable[Finding], code: str) -> set[str]:
+def subjects_of(findings: Iterable[RobotFinding], code: str) -> set[str]:
     """Return the joints or links that the findings with this code are about."""
     return {name for finding in findings if finding.code == code for name in finding.subjects}

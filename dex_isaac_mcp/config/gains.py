@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dex_isaac_mcp.config.findings import Finding, info, warning
+from dex_isaac_mcp.config.findings import RobotFinding, info, warning
 from dex_isaac_mcp.config.joints import JointSpec
 from dex_isaac_mcp.config.patterns import Selector
 from dex_isaac_mcp.config.robot import Actuator, GainValue
@@ -44,7 +44,9 @@ class Gains:
     def changed(self, change: Actuator, roles: Roles) -> "Gains":
         """Return these gains with the numbers or patterns of `change` applied."""
         selector = roles.for_gains()
-        return Gains(*(getattr(self, gain) | by_joint(getattr(change, gain), selector, gain) for gain in GAIN_NAMES))
+        return Gains(
+            *(getattr(self, gain) | values_by_joint(getattr(change, gain), selector, gain) for gain in GAIN_NAMES)
+        )
 
     def with_values(self, **values: Mapping[str, float]) -> "Gains":
         """Return these gains with some replaced by exact joint name, as in `with_values(stiffness={"elbow": 50})`."""
@@ -81,7 +83,7 @@ def spawn_gains(
     layers: list[Actuator],
     roles: Roles,
     inertia: Mapping[str, float],
-    findings: list[Finding],
+    findings: list[RobotFinding],
     weights: Mapping[str, float] = {},
 ) -> Gains:
     """Return the gains with which a robot starts.
@@ -154,7 +156,7 @@ def _estimate_drive(joint: JointSpec, inertia: float, weight: float) -> _DriveEs
     return _DriveEstimate(stiffness, for_motion * full_error, stiffness > for_inertia)
 
 
-def _check_resistance(gains: Gains, roles: Roles) -> Iterator[Finding]:
+def _check_resistance(gains: Gains, roles: Roles) -> Iterator[RobotFinding]:
     """Find joints whose own damping or friction is too much for their drive."""
     sluggish = [
         joint.name for joint in roles.joints if joint.damping > _SLUGGISH_SECONDS * gains.stiffness[joint.name] > 0
@@ -177,7 +179,7 @@ def _check_resistance(gains: Gains, roles: Roles) -> Iterator[Finding]:
         yield warning("friction_high", stuck, message, fix)
 
 
-def _report_estimates(estimated: dict[str, list[str]], stiffened: set[str], roles: Roles) -> Iterator[Finding]:
+def _report_estimates(estimated: dict[str, list[str]], stiffened: set[str], roles: Roles) -> Iterator[RobotFinding]:
     """Say which gains were estimated. That is no fault, as URDF has none, unless an effort limit is written as 0."""
     fix = "To use your own values, set `actuator` in the robot JSON."
     zero_in_file = {joint.name for joint in roles.joints if joint.drive.effort == 0}
@@ -205,7 +207,7 @@ def _report_estimates(estimated: dict[str, list[str]], stiffened: set[str], role
         yield info("gains_sized", joints, message, fix)
 
 
-def by_joint(value: GainValue, joints: Selector, where: str) -> dict[str, float]:
+def values_by_joint(value: GainValue, joints: Selector, where: str) -> dict[str, float]:
     """Return the value that a number, or a {pattern: number}, gives each joint. A null gives nothing.
 
     Args:

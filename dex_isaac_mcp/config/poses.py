@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 
-from dex_isaac_mcp.config.findings import Finding, warning
+from dex_isaac_mcp.config.findings import RobotFinding, warning
 from dex_isaac_mcp.config.joints import JointSpec
 from dex_isaac_mcp.config.patterns import Selector
 from dex_isaac_mcp.config.roles import Roles
 from dex_isaac_mcp.errors import BadArgumentError, join_names, not_found
 
 
-def checked_position(joint: JointSpec, position: float, where: str) -> float:
+def check_position(joint: JointSpec, position: float, where: str) -> float:
     """Return a position, in rad or m, or raise if it is outside the joint's limits.
 
     Args:
@@ -24,7 +24,7 @@ def checked_position(joint: JointSpec, position: float, where: str) -> float:
     return joint.clamp(position)
 
 
-def start_positions(written: Mapping[str, float], roles: Roles, findings: list[Finding]) -> dict[str, float]:
+def start_positions(written: Mapping[str, float], roles: Roles, findings: list[RobotFinding]) -> dict[str, float]:
     """Return each joint's position at spawn, in rad or m.
 
     A joint that follows another starts where its leader puts it, so that the first step gives it no kick.
@@ -35,7 +35,7 @@ def start_positions(written: Mapping[str, float], roles: Roles, findings: list[F
     """
     given = Selector(roles.names).assign(written, "init_joint_pos", first_wins=True)
     joints = {joint.name: joint for joint in roles.joints}
-    start = {name: checked_position(joints[name], value, "init_joint_pos") for name, value in given.items()}
+    start = {name: check_position(joints[name], value, "init_joint_pos") for name, value in given.items()}
     start = {name: start.get(name, joint.clamp(joint.reference)) for name, joint in joints.items()}
     for coupling in roles.couplings:
         if coupling.follower not in written:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
-from dex_isaac_mcp.config.findings import Finding, warning
+from dex_isaac_mcp.config.findings import RobotFinding, warning
 from dex_isaac_mcp.config.joints import JointSpec
 from dex_isaac_mcp.config.patterns import Selector
 from dex_isaac_mcp.config.robot import Coupling, RobotConfig
@@ -62,7 +62,7 @@ class Roles:
 
 
 def assign_roles(
-    config: RobotConfig, joints: Sequence[JointSpec], loops: Sequence[Sequence[str]], findings: list[Finding]
+    config: RobotConfig, joints: Sequence[JointSpec], loops: Sequence[Sequence[str]], findings: list[RobotFinding]
 ) -> Roles:
     """Give each movable joint its role, from the robot JSON or else from the model.
 
@@ -108,7 +108,7 @@ def _select_all(patterns: Sequence[str] | None, names: list[str], where: str) ->
 
 
 def _default_passive(
-    joints: Sequence[JointSpec], loops: Sequence[Sequence[str]], chosen: set[str] | None, findings: list[Finding]
+    joints: Sequence[JointSpec], loops: Sequence[Sequence[str]], chosen: set[str] | None, findings: list[RobotFinding]
 ) -> set[str]:
     """Return the mimic joints, and the joints of loops that neither the robot JSON nor the model drives."""
     mimics = {joint.name for joint in joints if joint.mimic}

@@ -127,7 +127,7 @@ class Request:
 
     def report_progress(self, done: float, total: float | None, message: str) -> None:
         if self.wants_progress and not self.connection.has_unsent:
-            self.connection.send({"id": self.id, "progress": frames.Progress(done, total, message)._asdict()})
+            self.connection.send({"id": self.id, "progress": frames.ProgressReport(done, total, message)._asdict()})
 
     def succeed(self, result: Any) -> None:
         self.connection.send({"id": self.id, "ok": True, "result": result})

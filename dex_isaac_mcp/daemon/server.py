@@ -18,7 +18,7 @@ from dex_isaac_mcp import limits, tool_index
 from dex_isaac_mcp.daemon.connection import Connection, Request
 from dex_isaac_mcp.errors import CancelledError, LimitError, WorkbenchError, to_workbench_error
 from dex_isaac_mcp.protocol import frames
-from dex_isaac_mcp.sim.tools.session import GetStatus
+from dex_isaac_mcp.sim.tools.session import GetSimStatus
 from dex_isaac_mcp.sim.tools.wire import Cancel, Ping, Shutdown
 
 log = logging.getLogger(__name__)
@@ -177,7 +177,7 @@ class SocketServer:
     def _route(self, request: Request, args: dict[str, Any]) -> None:
         """Answer `status` and `cancel` at once, and queue everything else."""
         command, connection = request.command, request.connection
-        if isinstance(command, GetStatus):
+        if isinstance(command, GetSimStatus):
             request.succeed(self._status())
         elif isinstance(command, Cancel):
             # The id is compared as it was sent: a float cannot hold every whole number.

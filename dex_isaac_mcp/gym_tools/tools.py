@@ -65,7 +65,7 @@ class OpenEnvCommand(Command):
 
 
 @frozen
-class Step(OpenEnvCommand, tool="env_step", host=True, result=EnvResult, effect="write"):
+class StepEnv(OpenEnvCommand, tool="env_step", host=True, result=EnvResult, effect="write"):
     """Step an open Gymnasium environment with your action, or with random ones.
 
     Returns the observation, the reward, and whether the episode has ended. Once it has, reset the env with env_control

@@ -39,7 +39,7 @@ class ContractError(AssertionError):
     """An engine gave a wrong answer."""
 
 
-class Bench:
+class ContractRunner:
     """Drives the daemon for the checks. Calling it with "step" runs sim_step, and so on."""
 
     def __init__(self, host: Host, folder: Path, engine: str, runner: str | None = None) -> None:
@@ -85,12 +85,12 @@ def expect(what: str, measured: float, expected: float, within: float) -> None:
         raise ContractError(f"{what} is {measured:.6g}, but should be {expected:.6g}, give or take {within:.2g}")
 
 
-def a_load_sags_by_weight_over_stiffness(sim: Bench) -> None:
+def a_load_sags_by_weight_over_stiffness(sim: ContractRunner) -> None:
     sim.load_carts()
     expect("the position of the sagging cart", sim.positions_after(60)["lift.0"], -2 * GRAVITY / 2000, 2e-4)
 
 
-def gains_can_be_changed_live_for_one_joint(sim: Bench) -> None:
+def gains_can_be_changed_live_for_one_joint(sim: ContractRunner) -> None:
     sim.load_carts()
     sim("set_params", stiffness={"lift.0": 500}, damping={"lift.0": 63})
     sim("set_targets", positions={"push": 0.1})
@@ -99,13 +99,13 @@ def gains_can_be_changed_live_for_one_joint(sim: Bench) -> None:
     expect("the position of the cart whose gains were not changed", positions["push"], 0.1, 1e-3)
 
 
-def the_effort_limit_caps_the_drive_and_the_position_limit_holds(sim: Bench) -> None:
+def the_effort_limit_caps_the_drive_and_the_position_limit_holds(sim: ContractRunner) -> None:
     sim.load_carts()
     sim("set_params", effort={"lift.0": 0.9 * 2 * GRAVITY})
     expect("the position of a cart that is too heavy for its drive", sim.positions_after(150)["lift.0"], -0.2, 1e-3)
 
 
-def a_velocity_limit_slows_a_move(sim: Bench) -> None:
+def a_velocity_limit_slows_a_move(sim: ContractRunner) -> None:
     sim.load_carts()
     sim("set_params", velocity={"push": 0.2})
     sim("set_targets", positions={"push": 0.2})
@@ -113,13 +113,13 @@ def a_velocity_limit_slows_a_move(sim: Bench) -> None:
     expect("the cart's speed", (sim.positions_after(30)["push"] - halfway) / (30 * DEFAULT_DT), 0.2, 0.01)
 
 
-def a_mimic_joint_follows_its_leader(sim: Bench) -> None:
+def a_mimic_joint_follows_its_leader(sim: ContractRunner) -> None:
     sim.load_carts()
     sim("set_targets", positions={"push": 0.1})
     expect("the position of the mimic joint", sim.positions_after(70)["echo"], -0.5 * 0.1 + 0.02, 1e-3)
 
 
-def props_rest_on_the_floor_and_on_each_other(sim: Bench) -> None:
+def props_rest_on_the_floor_and_on_each_other(sim: ContractRunner) -> None:
     sim.load_carts()
     sim("spawn_object", name="table", size=[0.4, 0.4, 0.2], pos=[2, 0, 0.1], static=True)
     sim("spawn_object", name="ball", shape="sphere", radius=0.03, pos=[2, 0, 0.25])
@@ -132,7 +132,7 @@ def props_rest_on_the_floor_and_on_each_other(sim: Bench) -> None:
     expect("the ball's height with no table", sim.prop_position("ball")[2], 0.03, 1e-3)
 
 
-def an_obstacle_stops_a_joint_and_is_reported(sim: Bench) -> None:
+def an_obstacle_stops_a_joint_and_is_reported(sim: ContractRunner) -> None:
     sim.load_carts()
     sim("spawn_object", name="wall", size=[0.2, 0.1, 0.2], pos=[0.25, 0.4, 1], static=True)
     sim("set_params", effort={"push": 10})
@@ -146,7 +146,7 @@ def an_obstacle_stops_a_joint_and_is_reported(sim: Bench) -> None:
         expect("the contact's distance from where they touch", math.dist(contacts[0]["pos"], (0.15, 0.4, 1)), 0, 3e-3)
 
 
-def a_trial_is_repeatable_and_restores_the_state(sim: Bench) -> None:
+def a_trial_is_repeatable_and_restores_the_state(sim: ContractRunner) -> None:
     sim.load_carts()
     before = sim.positions_after(5)
     first, second = sim("sweep", param="stiffness", values=[800, 800], steps=30)["results"]
@@ -159,7 +159,7 @@ def a_trial_is_repeatable_and_restores_the_state(sim: Bench) -> None:
     )
 
 
-def reset_gives_a_fresh_start(sim: Bench) -> None:
+def reset_gives_a_fresh_start(sim: ContractRunner) -> None:
     sim.load_carts()
     fresh = sim.positions_after(10)
     sim("set_params", stiffness=100)
@@ -170,7 +170,7 @@ def reset_gives_a_fresh_start(sim: Bench) -> None:
         expect(f"the position of {name} after a reset", position, fresh[name], 1e-5)
 
 
-def pictures_and_recordings_show_the_motion(sim: Bench) -> None:
+def pictures_and_recordings_show_the_motion(sim: ContractRunner) -> None:
     sim.load_carts()
     sim("set_backdrop", color=[0.2, 0.4, 0.8])
     sim("frame_robot", direction=[1, 0, 0.2], margin=1.6, width=160, height=120)
@@ -186,7 +186,7 @@ def pictures_and_recordings_show_the_motion(sim: Bench) -> None:
         raise ContractError("the picture is the same after the robot has moved")
 
 
-def joint_armature_friction_and_damping_take_effect(sim: Bench) -> None:
+def joint_armature_friction_and_damping_take_effect(sim: ContractRunner) -> None:
     sim.load_carts("geared", joint_armature={"lift.0": 6}, joint_friction={"lift.0": 4}, joint_damping={"push": 100})
     # Newton counts a saturated drive's damping, times the step, as inertia.
     sim("set_params", effort={"push": 10, "lift.0": 2 * GRAVITY + 10}, damping={"lift.0": 1})
@@ -198,7 +198,7 @@ def joint_armature_friction_and_damping_take_effect(sim: Bench) -> None:
     expect("the speed against damping", (third["push"] - second["push"]) / seconds, 10 / 100, 0.005)
 
 
-def a_floating_base_falls_freely(sim: Bench) -> None:
+def a_floating_base_falls_freely(sim: ContractRunner) -> None:
     sim.load_carts("floating", fix_root_link=False)
     for _ in range(2):
         sim("step", n=30)
@@ -211,7 +211,7 @@ def a_floating_base_falls_freely(sim: Bench) -> None:
         sim("reset", settle=0)
 
 
-def a_linkage_stays_closed_and_a_coupled_joint_follows(sim: Bench) -> None:
+def a_linkage_stays_closed_and_a_coupled_joint_follows(sim: ContractRunner) -> None:
     sim.load("gripper")
     sim("set_targets", positions={"left_drive": math.radians(20)})
     positions = sim.positions_after(90)
@@ -219,7 +219,7 @@ def a_linkage_stays_closed_and_a_coupled_joint_follows(sim: Bench) -> None:
         expect(f"the position of {joint}", positions[joint], sign * math.radians(20), 0.01)
 
 
-def a_failed_reload_keeps_the_robot(sim: Bench) -> None:
+def a_failed_reload_keeps_the_robot(sim: ContractRunner) -> None:
     sim.load("gripper")
     try:
         sim("reload", usd=__file__)
@@ -229,7 +229,7 @@ def a_failed_reload_keeps_the_robot(sim: Bench) -> None:
         raise ContractError("a file that is not a robot was loaded without an error")
 
 
-CHECKS: tuple[Callable[[Bench], None], ...] = (
+CHECKS: tuple[Callable[[ContractRunner], None], ...] = (
     a_load_sags_by_weight_over_stiffness,
     gains_can_be_changed_live_for_one_joint,
     the_effort_limit_caps_the_drive_and_the_position_limit_holds,

@@ -54,7 +54,7 @@ class Host:
 def _to_json_value(value: object) -> Any:
     """Convert a path or a numpy value to JSON. Anything else becomes a value that its argument's check will refuse."""
     try:
-        return frames.plain(value)
+        return frames.to_json_value(value)
     except TypeError:
         return {"not JSON": repr(value)}
 

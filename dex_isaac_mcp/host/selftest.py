@@ -10,7 +10,7 @@ from typing import Any
 from dex_isaac_mcp import __version__
 from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.errors import WorkbenchError
-from dex_isaac_mcp.host.contract import CHECKS, Bench, ContractError
+from dex_isaac_mcp.host.contract import CHECKS, ContractError, ContractRunner
 from dex_isaac_mcp.host.doctor import check_machine
 from dex_isaac_mcp.host.router import Host
 from dex_isaac_mcp.protocol import address
@@ -31,7 +31,7 @@ def run_selftest(
     daemon_status = None
     with temporary_daemon(settings, "selftest") as daemon_settings:
         host = Host(daemon_settings)
-        bench = Bench(host, daemon_settings.socket.parent, engine, runner)
+        bench = ContractRunner(host, daemon_settings.socket.parent, engine, runner)
         for check in CHECKS:
             row = _run_check(check, bench, daemon_settings.socket)
             rows.append(row)
@@ -58,7 +58,7 @@ def run_selftest(
     return {**summary, "report": str(path), "warnings": failures}
 
 
-def _run_check(check: Callable[[Bench], None], bench: Bench, socket: Path) -> dict[str, Any]:
+def _run_check(check: Callable[[ContractRunner], None], bench: ContractRunner, socket: Path) -> dict[str, Any]:
     began = time.monotonic()
     outcome = {"status": "ok"}
     try:

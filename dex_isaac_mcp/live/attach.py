@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from dex_isaac_mcp.config.curriculum import Source, read_plan
+from dex_isaac_mcp.config.curriculum import CurriculumSource, read_curriculum
 from dex_isaac_mcp.errors import BadArgumentError, UnsupportedError, WrongStateError, short_repr
 from dex_isaac_mcp.live.curriculum import StagePosition
 from dex_isaac_mcp.live.envs import adapter_for
@@ -21,7 +21,7 @@ from dex_isaac_mcp.live.session import LiveSession, SessionOptions
 from dex_isaac_mcp.live.steered_run import is_distributed
 from dex_isaac_mcp.live.writer import print_notice
 from dex_isaac_mcp.protocol import mailbox
-from dex_isaac_mcp.tasks.added_rewards import described
+from dex_isaac_mcp.tasks.added_rewards import describe_error
 
 E = TypeVar("E")
 
@@ -31,7 +31,7 @@ _RUN_DIR = "ISAAC_MCP_RUN_DIR"
 def wrap(
     env: E,
     session_dir: str | os.PathLike[str] | None = None,
-    curriculum: Source | None = None,
+    curriculum: CurriculumSource | None = None,
     task_id: str | None = None,
     service_every_steps: int | None = None,
     *,
@@ -60,12 +60,12 @@ def wrap(
         raise BadArgumentError(message, "Give a whole number of at least 1.")
 
     # What train_start was given takes precedence over the script's own arguments.
-    from_launch = mailbox.read(Path(run_dir, mailbox.OPENING)) if run_dir else {}
+    from_launch = mailbox.read(Path(run_dir, mailbox.STEERING)) if run_dir else {}
     curriculum = from_launch.get("curriculum", curriculum)
     interventions = from_launch.get("replay") or []
     if replay and not interventions:
         interventions = mailbox.interventions(Path(replay).expanduser())
-    plan = None if curriculum is None else read_plan(curriculum)
+    plan = None if curriculum is None else read_curriculum(curriculum)
 
     adapter = adapter_for(env)
     tap = getattr(adapter.env.step, "__self__", None)
@@ -98,9 +98,9 @@ def wrap_for_launcher(env: Any, runner: Any, session_dir: Path | None = None) ->
         tap.attach_runner(runner)
         return tap.session
     except Exception as error:
-        if Path(os.environ.get(_RUN_DIR, ""), mailbox.OPENING).exists():
+        if Path(os.environ.get(_RUN_DIR, ""), mailbox.STEERING).exists():
             raise
-        print_notice(f"This run cannot be steered: {described(error)}")
+        print_notice(f"This run cannot be steered: {describe_error(error)}")
     return None
 
 
@@ -172,7 +172,7 @@ class Tap:
 
     def _close_session(self, error: BaseException | None) -> None:
         if isinstance(error, Exception):
-            self._require_session().close("failed", f"The training script raised {described(error)}")
+            self._require_session().close("failed", f"The training script raised {describe_error(error)}")
         else:
             self._require_session().close("stopped" if isinstance(error, KeyboardInterrupt) else "finished")
 

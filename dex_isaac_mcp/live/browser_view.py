@@ -43,7 +43,7 @@ def main(file: Path, request: dict[str, Any]) -> None:
     with file.open() as locked, suppress(OSError, WorkbenchError):
         try_lock(locked.fileno())
         last_watched = time.monotonic()
-        while os.path.samestat(os.fstat(locked.fileno()), file.stat()) and session.pulse().is_alive:
+        while os.path.samestat(os.fstat(locked.fileno()), file.stat()) and session.read_status().is_alive:
             if browser.is_watched:
                 last_watched = time.monotonic()
             if time.monotonic() - last_watched > _MOST_UNWATCHED_SECONDS:
@@ -57,7 +57,7 @@ def _fetch_clips(session: Session, env: int | str, browser: BrowserPlayer, clips
         time.sleep(0.2)
         if browser.is_watched and clips.empty():
             with suppress(WorkbenchError, OSError):
-                is_paused = session.pulse().state == "paused"
+                is_paused = session.read_status().state == "paused"
                 if is_paused:
                     time.sleep(1)
                 command = Look(env=env, seconds=0 if is_paused else _CLIP_SECONDS, browser=True)

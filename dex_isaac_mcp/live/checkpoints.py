@@ -22,7 +22,7 @@ from dex_isaac_mcp.live.steered_run import SteeredRun, TrainingSnapshot
 from dex_isaac_mcp.live.tools.steering import LiveCheckpoint
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.protocol.mailbox import Record
-from dex_isaac_mcp.tasks.added_rewards import described
+from dex_isaac_mcp.tasks.added_rewards import describe_error
 
 _STATE_FILE = "learner.state"
 _DAMAGED_HINT = "Nothing was changed. Give the name of another checkpoint."
@@ -140,7 +140,7 @@ def _unused_name(parent: Path, stem: str) -> str:
 
 
 def _not_saved_error(error: Exception) -> WorkbenchError:
-    message = f"the checkpoint was not saved: {described(error)}"
+    message = f"the checkpoint was not saved: {describe_error(error)}"
     if isinstance(error, OSError | RuntimeError):  # torch reports a full disk as a RuntimeError.
         return SystemFaultError(message, "Check the free space on the run's disk. Training continues.")
     hint = "The learner's `save` method raised this error. Training continues; a signal ends it without saving."

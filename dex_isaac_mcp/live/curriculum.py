@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dex_isaac_mcp.config.curriculum import CurriculumPlan, Promotion, Stage
+from dex_isaac_mcp.config.curriculum import CurriculumPlan, CurriculumStage, Promotion
 from dex_isaac_mcp.config.knob_values import Value
 from dex_isaac_mcp.core.estimates import COMPARISONS
 from dex_isaac_mcp.errors import WorkbenchError, WrongStateError, did_you_mean, not_found, short_repr
@@ -37,7 +37,7 @@ def terrain_plan(run: SteeredRun) -> CurriculumPlan:
     levels = np.unique(np.linspace(0, knob.high, _TERRAIN_STAGES).round().astype(int)).tolist()
     rule = Promotion(metric=LENGTH, op=">=", value=_TERRAIN_SURVIVAL * (run.env.longest_episode() or 0))
     stages = [
-        Stage(
+        CurriculumStage(
             name=f"level_{level}",
             knobs={LEVEL_KNOB: level},
             promote=(rule,),

@@ -11,7 +11,7 @@ from dex_isaac_mcp.core.rounding import significant
 from dex_isaac_mcp.live.meter import LENGTH, REWARD
 from dex_isaac_mcp.live.steered_run import Cause, SteeredRun
 from dex_isaac_mcp.live.tools.record import GuardOutcome, GuardReport
-from dex_isaac_mcp.media.drawable import Array
+from dex_isaac_mcp.models.transforms import Array
 
 LOWER_IS_BETTER = "min:"
 BASELINE_VALUES = 10  # A guard needs this many values from before the change.

@@ -48,17 +48,17 @@ class Knob:
 
     def read(self) -> Any:
         """The present value, in Python's own types."""
-        return plain(self.get())
+        return to_knob_value(self.get())
 
 
-def plain(value: Any) -> Any:
+def to_knob_value(value: Any) -> Any:
     """Convert a value to a bool, an int, a float or a tuple of numbers. None if a knob cannot hold it."""
     if isinstance(value, bool | np.bool_):
         return bool(value)
     if isinstance(value, Real):
         return int(value) if isinstance(value, Integral) else float(value)
     if isinstance(value, tuple | list) and 0 < len(value) <= _LONGEST_LIST:
-        items = tuple(map(plain, value))
+        items = tuple(map(to_knob_value, value))
         return items if all(type(item) in (int, float) for item in items) else None
     return None
 
@@ -89,7 +89,7 @@ def walk(owner: Any, key: str, name: str, takes_effect: str, depth: int = 0) -> 
     value = owner[key] if isinstance(owner, Mapping) else getattr(owner, key)
     if key.endswith(("_ids", "_id", "_idx")) or type(value).__name__ == "SceneEntityCfg":
         return
-    if plain(value) is not None:
+    if to_knob_value(value) is not None:
         yield attribute_knob(owner, key, name, takes_effect)
     elif depth < _MOST_DEPTH:
         for inner_key in config_keys(value):
@@ -166,7 +166,7 @@ class KnobSet:
                 if not is_same_value(read_back, wanted):
                     message = f"{name} reads {read_back} after it was set to {wanted}"
                     raise UnsupportedError(message, "The env did not take that value, so no knob was changed.")
-                changes.append(KnobChange(name, plain(before[name]), read_back, knob.takes_effect))
+                changes.append(KnobChange(name, to_knob_value(before[name]), read_back, knob.takes_effect))
         except Exception:
             for name in list(values)[: len(changes) + 1]:
                 self.knobs[name].put(before[name])
@@ -188,7 +188,7 @@ class KnobSet:
             current = knob.read()
             if isinstance(current, tuple) and len(current) == len(value):  # A None keeps that entry as it is.
                 value = tuple(old if new is None else new for old, new in zip(current, value, strict=True))
-        value = plain(value)
+        value = to_knob_value(value)
         if _describe_type(value) != _describe_type(start):
             message = f"{name} takes {_describe_type(start)}, not {short_repr(value)}"
             raise BadArgumentError(message, f"Its value at the start was {short_repr(start)}.")

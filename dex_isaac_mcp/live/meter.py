@@ -16,7 +16,7 @@ from dex_isaac_mcp import limits
 from dex_isaac_mcp.core.metric_names import find_metric
 from dex_isaac_mcp.live.arrays import is_tensor, scalars_to_numpy, to_numpy
 from dex_isaac_mcp.live.step_accumulator import StepAccumulator
-from dex_isaac_mcp.media.drawable import Array
+from dex_isaac_mcp.models.transforms import Array
 
 REWARD = "mean_reward"
 RETURN = "mean_return"

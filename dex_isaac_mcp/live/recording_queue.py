@@ -15,7 +15,7 @@ from dex_isaac_mcp.live.steered_run import SteeredRun
 from dex_isaac_mcp.live.tools.watching import Look
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.settings import LAUNCH
-from dex_isaac_mcp.tasks.added_rewards import described
+from dex_isaac_mcp.tasks.added_rewards import describe_error
 
 _MOST_AT_ONCE = 8
 _PROGRESS_CLIP_SECONDS = 4
@@ -72,7 +72,9 @@ class RecordingQueue:
             except WorkbenchError as error:
                 self.abort(recording, error)
             except Exception as error:
-                self.abort(recording, InternalError(f"the recording failed: {described(error)}", "Training continues."))
+                self.abort(
+                    recording, InternalError(f"the recording failed: {describe_error(error)}", "Training continues.")
+                )
 
     def abort(self, recording: PendingRecording, error: WorkbenchError) -> None:
         """End a recording with an error."""

@@ -26,7 +26,7 @@ from dex_isaac_mcp.live.arrays import to_numpy
 from dex_isaac_mcp.live.diagnosis.trace import FORMAT_VERSION
 from dex_isaac_mcp.live.steered_run import SteeredRun
 from dex_isaac_mcp.media.clip import ClipBuffer
-from dex_isaac_mcp.tasks.added_rewards import described
+from dex_isaac_mcp.tasks.added_rewards import describe_error
 
 _DEFAULT_STEP_SECONDS = 1 / 30
 
@@ -128,7 +128,7 @@ class TraceRecorder:
                 self._rows[name].append(np.array(read(), float))
             except Exception as error:
                 del self._signals[name], self._rows[name]
-                self._labels["notes"].append(f"The signal {name} could not be read: {described(error)}")
+                self._labels["notes"].append(f"The signal {name} could not be read: {describe_error(error)}")
         self._rows["reset"].append(bool(self._own_row(dones)[0]))
         self._rows["terminated"].append(bool(self._own_row(terminated)[0]))
         if self._has_action:

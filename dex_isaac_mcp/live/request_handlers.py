@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dex_isaac_mcp.config.curriculum import TERRAIN, read_plan
+from dex_isaac_mcp.config.curriculum import TERRAIN, read_curriculum
 from dex_isaac_mcp.config.knob_values import Value
 from dex_isaac_mcp.core.metric_names import find_metric
 from dex_isaac_mcp.core.schema import dump
@@ -36,13 +36,13 @@ from dex_isaac_mcp.live.tools.steering import (
     NO_CURRICULUM_HINT,
     AddReward,
     ChangeResult,
-    Checkpoint,
     CheckpointResult,
-    Control,
     ControlResult,
+    ControlRun,
     Curriculum,
     CurriculumStatus,
-    Set,
+    ManageCheckpoints,
+    SetKnobs,
 )
 from dex_isaac_mcp.live.tools.watching import Diagnose, Look, RecordingCommand
 from dex_isaac_mcp.live.writer import PendingRequest, print_notice
@@ -134,7 +134,7 @@ def _must_wait(session: LiveSession, command: MailboxCommand, recordings_only: b
     """Whether to leave a request for later. A guard must first see how its metric varies under the present settings."""
     if recordings_only:
         return not isinstance(command, RecordingCommand)
-    if not (isinstance(command, Set) and command.guard) or session.state == "paused":
+    if not (isinstance(command, SetKnobs) and command.guard) or session.state == "paused":
         return False
     run = session.run
     metric = run.meter.resolve_name(command.guard.removeprefix(LOWER_IS_BETTER))
@@ -150,7 +150,7 @@ def _require_no_guard(session: LiveSession) -> None:
         raise WrongStateError(message, "Wait for its verdict, because the guard could not tell two changes apart.")
 
 
-def _set_knobs(context: RequestContext, command: Set) -> ChangeResult:
+def _set_knobs(context: RequestContext, command: SetKnobs) -> ChangeResult:
     run = context.run
     _require_no_guard(context.session)
     if both := set(command.reset).intersection(command.knobs):
@@ -171,7 +171,7 @@ def _set_knobs(context: RequestContext, command: Set) -> ChangeResult:
     return ChangeResult(run.iteration, env_steps=run.env_steps, changes=changes, guard=guard.report, warnings=warnings)
 
 
-def _make_guard(run: SteeredRun, command: Set, knobs: list[str]) -> Guard:
+def _make_guard(run: SteeredRun, command: SetKnobs, knobs: list[str]) -> Guard:
     wanted = str(command.guard).removeprefix(LOWER_IS_BETTER)
     metric = find_metric(wanted, run.meter.recent)
     if not metric:
@@ -185,7 +185,7 @@ def _make_guard(run: SteeredRun, command: Set, knobs: list[str]) -> Guard:
     return Guard(run, direction + metric, command.iterations, knobs)
 
 
-def _guard_warnings(run: SteeredRun, command: Set, guard: Guard) -> list[str]:
+def _guard_warnings(run: SteeredRun, command: SetKnobs, guard: Guard) -> list[str]:
     warnings = []
     if command.iterations < FEWEST_ITERATIONS:
         warnings.append(
@@ -214,7 +214,9 @@ def _curriculum(context: RequestContext, command: Curriculum) -> CurriculumStatu
         _require_no_guard(session)
     if command.action == "load":
         is_terrain = str(command.stage).casefold() == TERRAIN
-        session.load_curriculum(None if is_terrain else read_plan(dict(context.attachment("plan"))), context.cause)
+        session.load_curriculum(
+            None if is_terrain else read_curriculum(dict(context.attachment("plan"))), context.cause
+        )
     curriculum = session.curriculum
     if not curriculum:
         raise WrongStateError("the run has no curriculum", NO_CURRICULUM_HINT)
@@ -230,7 +232,7 @@ def _curriculum(context: RequestContext, command: Curriculum) -> CurriculumStatu
     return curriculum.report(changes)
 
 
-def _checkpoint(context: RequestContext, command: Checkpoint) -> CheckpointResult:
+def _checkpoint(context: RequestContext, command: ManageCheckpoints) -> CheckpointResult:
     run = context.run
     if command.action == "list":
         hint = f"Call live_checkpoint, or read the session's folder `{mailbox.CHECKPOINTS}`."
@@ -255,7 +257,7 @@ def _checkpoint(context: RequestContext, command: Checkpoint) -> CheckpointResul
     return CheckpointResult([replace(saved, weights=restored_weights)], changes=changes, warnings=warnings)
 
 
-def _control(context: RequestContext, command: Control) -> ControlResult:
+def _control(context: RequestContext, command: ControlRun) -> ControlResult:
     session, run = context.session, context.run
     returned = None
     if command.action == "stop":
@@ -344,11 +346,11 @@ def _start_recording(
 
 
 _HANDLERS: dict[type[MailboxCommand], Callable[[RequestContext, Any], Any]] = {
-    Set: _set_knobs,
+    SetKnobs: _set_knobs,
     AddReward: _add_reward,
     Curriculum: _curriculum,
-    Checkpoint: _checkpoint,
-    Control: _control,
+    ManageCheckpoints: _checkpoint,
+    ControlRun: _control,
     Look: _look,
     Diagnose: _diagnose,
 }

@@ -26,7 +26,7 @@ from dex_isaac_mcp.live.watchdog import Watchdog
 from dex_isaac_mcp.live.writer import SessionWriter, print_notice
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.protocol.mailbox import Record
-from dex_isaac_mcp.tasks.added_rewards import described
+from dex_isaac_mcp.tasks.added_rewards import describe_error
 
 _DEFAULT_ITERATION_STEPS = 100
 _NEVER_STEPS = 2**62
@@ -133,7 +133,7 @@ class LiveSession:
         """Start a curriculum at its first stage, or continue it at `stage`. With no plan, it climbs the terrain."""
         plan = plan or terrain_plan(self.run)
         self.curriculum = ActiveCurriculum(self.run, plan)
-        self.run.writer.replace(mailbox.PLAN, {"plan": plan})
+        self.run.writer.replace(mailbox.CURRICULUM, {"plan": plan})
         if stage:
             self.curriculum.continue_from(stage)
         else:
@@ -221,7 +221,7 @@ class LiveSession:
         learner = self.run.learner
         if not learner:
             return False
-        return bool(self._call_safely(lambda: learner.is_caused_by_nan(error) and self._rescue(described(error))))
+        return bool(self._call_safely(lambda: learner.is_caused_by_nan(error) and self._rescue(describe_error(error))))
 
     def after_rollback(self, outcome: GuardOutcome, verdict: str, by_watchdog: bool = False) -> None:
         """End a guard that was watching with this outcome, and bring the curriculum in line with the restored run."""
@@ -393,8 +393,8 @@ class LiveSession:
         return None
 
     def _report_failure(self, error: Exception) -> None:
-        if self.run.log_problem_once(f"Steering failed: {described(error)}"):
-            print_notice(f"Steering failed ({described(error)}). Training continues.")
+        if self.run.log_problem_once(f"Steering failed: {describe_error(error)}"):
+            print_notice(f"Steering failed ({describe_error(error)}). Training continues.")
 
 
 def _first_doc_line(function: Callable[..., Any]) -> str:

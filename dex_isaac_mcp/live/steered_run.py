@@ -19,7 +19,7 @@ from dex_isaac_mcp.live.tools.steering import KnobChange
 from dex_isaac_mcp.live.writer import SessionWriter
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.protocol.mailbox import Record
-from dex_isaac_mcp.tasks.added_rewards import AddedTerm, described
+from dex_isaac_mcp.tasks.added_rewards import AddedTerm, describe_error
 
 BY_THE_RUN = "the run"
 
@@ -178,7 +178,7 @@ class SteeredRun:
                 returned = json.dumps(function(**args), default=_to_json)[:_MOST_RETURNED_CHARACTERS]
         except (Exception, SystemExit) as error:
             hint = "Whatever the command did before the error has not been undone. Training continues."
-            raise JobFailedError(f"the command {name} raised {described(error)}", hint) from None
+            raise JobFailedError(f"the command {name} raised {describe_error(error)}", hint) from None
         arguments = ", ".join(f"{key}={value!r}" for key, value in args.items())
         self.log_event("call", f"{name}({arguments})", cause)
         self._add_intervention({"command": name, "args": dump(args)}, cause)
@@ -279,7 +279,7 @@ class SteeredRun:
     def mark_changed(self) -> None:
         """Note that the run was changed in this iteration, and write its interventions and knobs."""
         self.changed_at = self.iteration
-        self.writer.replace(mailbox.KEPT, {"interventions": list(self.interventions)})
+        self.writer.replace(mailbox.INTERVENTIONS, {"interventions": list(self.interventions)})
         self.publish_knobs()
 
     def check_changes_hold(self) -> None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from dex_isaac_mcp.live.arrays import is_tensor, stack_to_numpy
-from dex_isaac_mcp.media.drawable import Array
+from dex_isaac_mcp.models.transforms import Array
 
 _FIRST_ROWS = 32
 

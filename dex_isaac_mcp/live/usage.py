@@ -12,7 +12,7 @@ from functools import cache
 from types import CodeType
 from typing import Any
 
-from dex_isaac_mcp.live.knobs import NEVER, NEXT_RESET, NEXT_STEP, PERHAPS_NEVER, Knob, config_keys, plain, walk
+from dex_isaac_mcp.live.knobs import NEVER, NEXT_RESET, NEXT_STEP, PERHAPS_NEVER, Knob, config_keys, to_knob_value, walk
 
 # The names of the methods that run once, at the start.
 _AT_START = ("__init__", "__post_init__", "_setup_scene", "_configure_gym_env_spaces", "_init_sim")
@@ -103,7 +103,7 @@ def knobs_in_config(
             yield from knobs_in_config(value, key, f"{prefix}.{key}", usage, takes_effect)
         elif when != NEVER:
             yield from walk(config, key, f"{prefix}.{key}", takes_effect or when)
-        elif plain(value) is not None:
+        elif to_knob_value(value) is not None:
             yield from walk(config, key, f"{prefix}.{key}", NEVER if usage.is_read(owner, key) else PERHAPS_NEVER)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.live.steered_run import Cause, SteeredRun, TrainingSnapshot
 from dex_isaac_mcp.live.writer import print_notice
-from dex_isaac_mcp.tasks.added_rewards import described
+from dex_isaac_mcp.tasks.added_rewards import describe_error
 
 # All of these count iterations.
 _SNAPSHOT_EVERY = 10
@@ -83,7 +83,7 @@ class Watchdog:
             run.interventions = list(snapshot.interventions)
             run.stage = snapshot.stage
             run.fallbacks = [*_older_than(snapshot, run.fallbacks), replace(snapshot, precedes_change=False)]
-            cause = Cause(_BY, f"The env raised {described(error)}.")
+            cause = Cause(_BY, f"The env raised {describe_error(error)}.")
             run.log_event("undo", f"the change of {join_names(undone)}", cause)
             run.mark_changed()
             return result

@@ -40,7 +40,7 @@ def parallel_map(
     def run_here(share: Sequence[Job]) -> list[Result]:
         results = []
         for job in share:
-            results.append(work(job, progress.aside()))
+            results.append(work(job, progress.uncounted()))
             progress.add()
         return results
 

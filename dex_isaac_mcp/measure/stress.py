@@ -17,7 +17,7 @@ from dex_isaac_mcp.scene.moves import USUAL_STEP, by_name, joint_speeds, move_to
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Motion, Rig
 from dex_isaac_mcp.scene.wave import working_ranges
-from dex_isaac_mcp.sim.contacts import against, described
+from dex_isaac_mcp.sim.contacts import contacts_loading_joint, describe_contact
 
 _POSITION_TOLERANCE = 0.5  # How far a joint may pass a limit or leave its mimic's position, in usual steps.
 _SPEED_TOLERANCE = 1.5  # In multiples of the velocity limit.
@@ -47,7 +47,7 @@ def run_stress_rounds(loaded: Rig, command: StressTest, progress: Progress) -> S
     seeds = [(command.seed + i) % (limits.SEED + 1) for i in range(command.rounds)]
     progress.expect(len(seeds), "stress test")
     with rig.trial():
-        settle(rig, _REST_SECONDS, progress.aside(), _REST_TOLERANCE)
+        settle(rig, _REST_SECONDS, progress.uncounted(), _REST_TOLERANCE)
         rounds = parallel_map(rig, lambda seed, aside: _run_round(rig, names, seed, steps, aside), seeds, progress)
 
     first_failures: dict[tuple[Fault, str | None], StressFailure] = {}
@@ -150,8 +150,8 @@ def _faults_at_rest(rig: Rig, start_positions: Array, ranges: Array, progress: P
         index = int(np.argmax(offsets / (ranges + 1e-9)))
         joint = rig.joint(rig.roles.driven[index])
         message = f"{joint.name} did not return, and stopped {offsets[index]:.3g} {joint.unit} from where it began"
-        if contacts := against(rig, joint.name):
-            message += f": {' is caught on '.join(described(rig, contacts[0]).links)}."
+        if contacts := contacts_loading_joint(rig, joint.name):
+            message += f": {' is caught on '.join(describe_contact(rig, contacts[0]).links)}."
         else:
             message += ". Run sim_range_test to find what stops it."
         yield _FaultFound("stuck", joint.name, message)

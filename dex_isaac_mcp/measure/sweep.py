@@ -68,7 +68,7 @@ class _Trial(NamedTuple):
 
 def sweep(rig: Rig, command: Sweep, progress: Progress) -> tuple[SweepResult, HeatMap | None]:
     """Run the sweep, and return its result, with a heat map if it is a grid."""
-    rig.require_sane()
+    rig.raise_if_diverged()
     names = select_joints(rig, command.joints)
     axes = _axes(rig, command, names if command.joints else rig.roles.powered)
     _check_size(command, math.prod(len(axis.values) for axis in axes))

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from dex_isaac_mcp.media.camera import Camera
-from dex_isaac_mcp.models.transforms import Array as Array  # Other modules import it from here too.
+from dex_isaac_mcp.models.transforms import Array
 
 Color = tuple[float, float, float]
 

@@ -31,7 +31,7 @@ _LINE_STYLES = {
 }
 
 
-def png(chart: Chart) -> bytes:
+def chart_to_png(chart: Chart) -> bytes:
     """Draw a chart, and return the bytes of its PNG file."""
     file = io.BytesIO()
     with rc_context(STYLE):

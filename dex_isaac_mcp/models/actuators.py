@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dex_isaac_mcp.config.findings import Finding, info, not_simulated, warning
+from dex_isaac_mcp.config.findings import RobotFinding, info, not_simulated, warning
 from dex_isaac_mcp.config.joints import Drive, Mimic
 from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.models.model import Joint
@@ -67,7 +67,9 @@ class MujocoActuator(NamedTuple):
         return low, high
 
 
-def with_drives(joints: Iterable[Joint], actuators: Sequence[MujocoActuator], findings: list[Finding]) -> list[Joint]:
+def with_drives(
+    joints: Iterable[Joint], actuators: Sequence[MujocoActuator], findings: list[RobotFinding]
+) -> list[Joint]:
     """Return the joints with the actuators turned into their drives, and add findings on what that changes.
 
     A joint that has gains of its own keeps them. An actuator on several joints gives each the share that it takes when
@@ -129,7 +131,7 @@ def _let_actuated_joints_lead(joints: dict[str, Joint], actuated: Collection[str
             joints[leader.name] = replace(leader, mimic=reversed_mimic)
 
 
-def _report_drives(joints: Iterable[Joint], asymmetric: list[str], on_tendons: list[str]) -> Iterator[Finding]:
+def _report_drives(joints: Iterable[Joint], asymmetric: list[str], on_tendons: list[str]) -> Iterator[RobotFinding]:
     if asymmetric:
         feature = f"the weaker direction of the actuators on {join_names(asymmetric, 4)}"
         yield not_simulated(feature, asymmetric, "These joints get the larger effort limit in both directions.")
@@ -150,7 +152,7 @@ def _report_drives(joints: Iterable[Joint], asymmetric: list[str], on_tendons: l
         yield info("actuator_bias", (joint.name for joint in biased), message, fix)
 
 
-def _check_control_ranges(joints: Mapping[str, Joint], actuators: Iterable[MujocoActuator]) -> Iterator[Finding]:
+def _check_control_ranges(joints: Mapping[str, Joint], actuators: Iterable[MujocoActuator]) -> Iterator[RobotFinding]:
     narrow = {}
     for actuator in actuators:
         if targets := actuator.targets:

@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.config.findings import Finding, info, subjects_of, warning
+from dex_isaac_mcp.config.findings import RobotFinding, info, subjects_of, warning
 from dex_isaac_mcp.errors import BadFileError, LimitError, join_names
 from dex_isaac_mcp.models import repairs
 from dex_isaac_mcp.models.checks import check_limit_units
@@ -56,13 +56,13 @@ def with_floating_base(model: RobotModel) -> RobotModel:
     return replace(model, links=links, findings=tuple(findings))
 
 
-def floating_base_finding(base: str) -> Finding:
+def floating_base_finding(base: str) -> RobotFinding:
     """Make the finding for a file whose base link is not fixed to the world."""
     message = f"The file lets the base link {base} float, but it is held fixed here."
     return info("floating_base", [base], message, "To free it, set fix_root_link to false in the robot JSON.")
 
 
-def left_out_finding(parts: Sequence[str]) -> Finding:
+def left_out_finding(parts: Sequence[str]) -> RobotFinding:
     """Make the finding for the parts of a file that do not belong to the robot."""
     message = f"These parts are not joined to the robot, so they are left out: {join_names(parts, 4)}."
     fix = "If they belong to the robot, attach them with joints. If they are scenery, add them with sim_spawn_object."

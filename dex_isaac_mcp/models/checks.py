@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from dex_isaac_mcp.config.findings import Finding, info, subjects_of, warning
+from dex_isaac_mcp.config.findings import RobotFinding, info, subjects_of, warning
 from dex_isaac_mcp.config.gains import Gains
 from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.models.kinematics import carried_weights, link_poses
@@ -25,7 +25,7 @@ _JUST_OVER_ONE_TURN = 6.4  # radians
 _SUSPECT_RADIANS = (15, 720)  # A larger limit than that is how people write "no limit".
 
 
-def check_limit_units(joints: Sequence[Joint], in_degrees: bool) -> Iterator[Finding]:
+def check_limit_units(joints: Sequence[Joint], in_degrees: bool) -> Iterator[RobotFinding]:
     """Find joint limits that look like radians written in a field of degrees, or the reverse.
 
     People choose round numbers of degrees. So a tiny range is suspect if it is not round, or if every range is tiny.
@@ -67,7 +67,7 @@ def _has_round_limits(joint: Joint, scale: float) -> bool:
     return all(abs(math.remainder(limit * scale, 0.5)) < 1e-3 for limit in (joint.lower, joint.upper))
 
 
-def check_mass_ratios(model: RobotModel) -> Iterator[Finding]:
+def check_mass_ratios(model: RobotModel) -> Iterator[RobotFinding]:
     """Find moving links whose mass differs extremely from that of the link that carries them.
 
     Iterative solvers fail when a light link carries a heavy one. The reverse has to be far more extreme to matter.
@@ -118,7 +118,7 @@ def holding_efforts(model: RobotModel, start: Mapping[str, float], gravity: floa
     return efforts
 
 
-def check_inertia_sizes(model: RobotModel) -> Iterator[Finding]:
+def check_inertia_sizes(model: RobotModel) -> Iterator[RobotFinding]:
     """Find links whose inertia or centre of mass does not fit their shapes.
 
     A link's reach is how far its shapes extend from its centre of mass. The radius of gyration of a real body is less
@@ -184,7 +184,7 @@ def _has_movable_joint(model: RobotModel, link: str) -> bool:
 
 def check_efforts(
     model: RobotModel, needed: Mapping[str, float], gains: Gains, powered: list[str]
-) -> Iterator[Finding]:
+) -> Iterator[RobotFinding]:
     """Find the joints of `powered` whose effort limit is less than they need to hold the weight.
 
     In a loop the load is shared, and a spring or a tendon may carry it, so such joints are not checked.
@@ -223,7 +223,7 @@ def too_fast_drives(model: RobotModel, gains: Gains, inertia: Mapping[str, float
     return frequencies
 
 
-def check_stiffness(model: RobotModel, gains: Gains, inertia: Mapping[str, float], dt: float) -> Iterator[Finding]:
+def check_stiffness(model: RobotModel, gains: Gains, inertia: Mapping[str, float], dt: float) -> Iterator[RobotFinding]:
     """Find drives that are too stiff for a physics step of `dt` seconds."""
     if frequencies := too_fast_drives(model, gains, inertia, dt):
         listed = join_names((f"{name} {hertz:,.0f} Hz" for name, hertz in frequencies.items()), 4)
@@ -240,7 +240,7 @@ def check_stiffness(model: RobotModel, gains: Gains, inertia: Mapping[str, float
         yield warning("gains_too_stiff", frequencies, message, fix)
 
 
-def check_acceleration_drives(model: RobotModel) -> Iterator[Finding]:
+def check_acceleration_drives(model: RobotModel) -> Iterator[RobotFinding]:
     """Say how the gains of acceleration drives are interpreted, if there are any."""
     if names := [joint.name for joint in model.movable if joint.drive.acceleration]:
         message = (

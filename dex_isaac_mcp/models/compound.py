@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dex_isaac_mcp.config.findings import Finding, info
+from dex_isaac_mcp.config.findings import RobotFinding, info
 from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.models.model import Joint, Link
 from dex_isaac_mcp.models.transforms import Array, inverse
@@ -37,7 +37,7 @@ def chain_axes(axes: Sequence[Joint], rest: Array | None = None) -> tuple[list[J
     return joints, links
 
 
-def split_findings(names: Sequence[str], axis_names: Sequence[str]) -> list[Finding]:
+def split_findings(names: Sequence[str], axis_names: Sequence[str]) -> list[RobotFinding]:
     """Say that the joints `names` became the joints `axis_names`, if there are any."""
     if not names:
         return []

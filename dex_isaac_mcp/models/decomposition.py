@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dex_isaac_mcp.config.findings import Finding, warning
+from dex_isaac_mcp.config.findings import RobotFinding, warning
 from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.models.model import Link
@@ -37,7 +37,7 @@ _COACD_SETTINGS = {
 _TIMEOUT_SECONDS = 120
 
 
-def decomposed(links: Sequence[Link], cache: Path, findings: list[Finding]) -> tuple[Link, ...]:
+def decompose_colliders(links: Sequence[Link], cache: Path, findings: list[RobotFinding]) -> tuple[Link, ...]:
     """Return the links with each concave collider split into hulls. One that cannot be split adds a warning."""
 
     def split(geom: Geom) -> Geom:

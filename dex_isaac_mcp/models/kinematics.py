@@ -23,7 +23,7 @@ def joint_inertias(model: RobotModel, positions: Mapping[str, float]) -> dict[st
     return {name: load.inertia for name, load in joint_loads(model, positions).items()}
 
 
-class Load(NamedTuple):
+class JointLoad(NamedTuple):
     """What one joint has to move.
 
     Attributes:
@@ -35,7 +35,7 @@ class Load(NamedTuple):
     lift: float
 
 
-def joint_loads(model: RobotModel, positions: Mapping[str, float]) -> dict[str, Load]:
+def joint_loads(model: RobotModel, positions: Mapping[str, float]) -> dict[str, JointLoad]:
     """Return the load of each movable joint, at these joint positions."""
     poses = link_poses(model, positions)
     carried = {link.name: link.inertial.moved(poses[link.name]) for link in model.links}
@@ -48,11 +48,11 @@ def joint_loads(model: RobotModel, positions: Mapping[str, float]) -> dict[str, 
         frame = poses[joint.child] @ joint.in_child
         axis = frame[:3, :3] @ joint.axis
         if joint.kind == "prismatic":
-            loads[joint.name] = Load(load.mass + joint.armature, mass * float(axis[2]))
+            loads[joint.name] = JointLoad(load.mass + joint.armature, mass * float(axis[2]))
         elif joint.kind == "revolute":
             arm = moment - mass * frame[:3, 3]
-            inertia = float(axis @ load.about(frame[:3, 3]) @ axis)
-            loads[joint.name] = Load(inertia + joint.armature, float(axis[0] * arm[1] - axis[1] * arm[0]))
+            inertia = float(axis @ load.inertia_about(frame[:3, 3]) @ axis)
+            loads[joint.name] = JointLoad(inertia + joint.armature, float(axis[0] * arm[1] - axis[1] * arm[0]))
     return loads
 
 

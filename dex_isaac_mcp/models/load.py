@@ -12,8 +12,6 @@ from dex_isaac_mcp.errors import BadFileError, UnsupportedError, short_repr
 from dex_isaac_mcp.models.model import Link, RobotModel
 from dex_isaac_mcp.models.model_files import XML_SUFFIXES, is_usd
 
-__all__ = ["is_usd", "load_model", "load_object", "locate_model"]
-
 _XML_READERS = ("lxml", "mujoco", "xacro")
 
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.config.findings import Finding, info
+from dex_isaac_mcp.config.findings import RobotFinding, info
 from dex_isaac_mcp.config.paths import find_file, find_moved_file
 from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.errors import BadFileError, LimitError, NotFoundError, join_names
@@ -56,7 +56,7 @@ class MeshFinder:
         self._moved[reference] = found
         return found
 
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[RobotFinding]:
         """Return a finding for the meshes that were found somewhere else, if any were."""
         if not self._moved:
             return []

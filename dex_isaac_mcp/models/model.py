@@ -11,9 +11,9 @@ from typing import Literal
 
 import numpy as np
 
-from dex_isaac_mcp.config.findings import Finding
+from dex_isaac_mcp.config.findings import RobotFinding
 from dex_isaac_mcp.config.joints import JointSpec
-from dex_isaac_mcp.models.shapes import Geom, Inertial, solid
+from dex_isaac_mcp.models.shapes import Geom, Inertial, solid_inertial
 from dex_isaac_mcp.models.transforms import Array, axis_angle_matrix, inverse, transform
 
 
@@ -47,7 +47,7 @@ class Link:
 def cube(name: str, edge: float, mass: float, friction: float) -> Link:
     """Return a solid orange cube, with an edge in metres and a mass in kg."""
     box = Geom("box", (edge / 2,) * 3, color=(0.93, 0.5, 0.16), friction=friction)
-    return Link(name, solid((box,), 1.0).with_mass(mass), colliders=(box,))
+    return Link(name, solid_inertial((box,), 1.0).with_mass(mass), colliders=(box,))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -216,7 +216,7 @@ class RobotModel:
     filtered: tuple[tuple[str, str], ...] = ()
     roots: tuple[str, ...] = ()
     tendons: tuple[Tendon, ...] = ()
-    findings: tuple[Finding, ...] = ()
+    findings: tuple[RobotFinding, ...] = ()
     files: tuple[Path, ...] = ()
     variants: dict[str, str] = field(default_factory=dict)
     stated_mass: float = 0.0

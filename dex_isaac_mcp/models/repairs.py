@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from dex_isaac_mcp.config.findings import Finding, error, info, warning
+from dex_isaac_mcp.config.findings import RobotFinding, error, info, warning
 from dex_isaac_mcp.errors import did_you_mean, join_names
 from dex_isaac_mcp.models.model import Joint, Link, RobotModel
-from dex_isaac_mcp.models.shapes import DEFAULT_DENSITY, Inertial, solid
+from dex_isaac_mcp.models.shapes import DEFAULT_DENSITY, Inertial, solid_inertial
 
 _NEVER_NEGATIVE = ("damping", "friction", "armature", "spring")
 _HUGE_LIMIT = 9_999  # Radians or metres. A limit this large is how people write "no limit".
@@ -24,7 +24,7 @@ _VIRTUAL_MASS_SHARE = 1e-5  # Of the mass that a virtual link carries.
 _MIN_MASS = 1e-9  # kg. MuJoCo refuses the inertia of a much lighter ball.
 
 
-def repair_values(draft: RobotModel, findings: list[Finding]) -> RobotModel:
+def repair_values(draft: RobotModel, findings: list[RobotFinding]) -> RobotModel:
     """Return the model with its limits in order, no negative mass or damping, and a movable leader for every mimic."""
     joints = _order_limits(draft.joints, findings)
     joints = _zero_negative_values(joints, findings)
@@ -32,7 +32,7 @@ def repair_values(draft: RobotModel, findings: list[Finding]) -> RobotModel:
     return replace(draft, links=_drop_negative_masses(draft.links, findings), joints=joints)
 
 
-def _order_limits(joints: tuple[Joint, ...], findings: list[Finding]) -> tuple[Joint, ...]:
+def _order_limits(joints: tuple[Joint, ...], findings: list[RobotFinding]) -> tuple[Joint, ...]:
     if names := [joint.name for joint in joints if joint.lower > joint.upper]:
         message = (
             f"These joints have a lower limit above their upper limit, so the two were swapped: {join_names(names, 4)}."
@@ -44,7 +44,7 @@ def _order_limits(joints: tuple[Joint, ...], findings: list[Finding]) -> tuple[J
     )
 
 
-def _zero_negative_values(joints: tuple[Joint, ...], findings: list[Finding]) -> tuple[Joint, ...]:
+def _zero_negative_values(joints: tuple[Joint, ...], findings: list[RobotFinding]) -> tuple[Joint, ...]:
     repaired = []
     negative = {}
     for joint in joints:
@@ -58,14 +58,14 @@ def _zero_negative_values(joints: tuple[Joint, ...], findings: list[Finding]) ->
     return tuple(repaired)
 
 
-def _drop_negative_masses(links: tuple[Link, ...], findings: list[Finding]) -> tuple[Link, ...]:
+def _drop_negative_masses(links: tuple[Link, ...], findings: list[RobotFinding]) -> tuple[Link, ...]:
     if names := [link.name for link in links if link.inertial.mass < 0]:
         message = f"These links have a negative mass, which is read as no mass: {join_names(names, 4)}."
         findings.append(error("negative_value", names, message, "Put the real masses in the file."))
     return tuple(replace(link, inertial=Inertial()) if link.inertial.mass < 0 else link for link in links)
 
 
-def _repair_mimics(joints: tuple[Joint, ...], findings: list[Finding]) -> tuple[Joint, ...]:
+def _repair_mimics(joints: tuple[Joint, ...], findings: list[RobotFinding]) -> tuple[Joint, ...]:
     kinds = {joint.name: joint.kind for joint in joints}
     repaired = []
     held = []
@@ -89,7 +89,7 @@ def _repair_mimics(joints: tuple[Joint, ...], findings: list[Finding]) -> tuple[
     return tuple(repaired)
 
 
-def remove_huge_limits(joints: Sequence[Joint], findings: list[Finding]) -> tuple[Joint, ...]:
+def remove_huge_limits(joints: Sequence[Joint], findings: list[RobotFinding]) -> tuple[Joint, ...]:
     """Return the joints, with no limits on those whose limits are huge in both directions."""
     huge = [joint.name for joint in joints if joint.limited and min(-joint.lower, joint.upper) >= _HUGE_LIMIT]
     if huge:
@@ -102,7 +102,7 @@ def remove_huge_limits(joints: Sequence[Joint], findings: list[Finding]) -> tupl
     return tuple(replace(joint, lower=-np.inf, upper=np.inf) if joint.name in huge else joint for joint in joints)
 
 
-def remove_flat_colliders(links: Sequence[Link], findings: list[Finding]) -> tuple[Link, ...]:
+def remove_flat_colliders(links: Sequence[Link], findings: list[RobotFinding]) -> tuple[Link, ...]:
     """Return the links without the colliders that have no volume."""
     kept = tuple(replace(link, colliders=tuple(geom for geom in link.colliders if geom.is_solid)) for link in links)
     flat = [old.name for old, new in zip(links, kept, strict=True) if len(old.colliders) != len(new.colliders)]
@@ -112,7 +112,7 @@ def remove_flat_colliders(links: Sequence[Link], findings: list[Finding]) -> tup
     return kept
 
 
-def repair_inertias(links: Sequence[Link], findings: list[Finding]) -> tuple[Link, ...]:
+def repair_inertias(links: Sequence[Link], findings: list[RobotFinding]) -> tuple[Link, ...]:
     """Return the links with every impossible inertia made possible.
 
     Each principal moment of a real body is positive, and is at most the sum of the other two.
@@ -124,7 +124,7 @@ def repair_inertias(links: Sequence[Link], findings: list[Finding]) -> tuple[Lin
             continue
         moments, axes = np.linalg.eigh(link.inertial.inertia)
         if moments[2] <= max(mass * _MIN_GYRATION_RADIUS**2, 1e-13):
-            filled = solid(link.colliders, DEFAULT_DENSITY)
+            filled = solid_inertial(link.colliders, DEFAULT_DENSITY)
             repaired[link.name] = (filled.with_mass(mass) if filled.mass else _ball(mass)).inertia
         elif moments[0] <= 1e-9 * moments[2] or moments[0] + moments[1] < moments[2] * (1 - 1e-5):
             moments = moments.clip(max(1e-6 * moments[2], 1e-14))
@@ -144,7 +144,7 @@ def repair_inertias(links: Sequence[Link], findings: list[Finding]) -> tuple[Lin
 
 
 def add_missing_masses(
-    model: RobotModel, links: Sequence[Link], findings: list[Finding], base_moves: bool
+    model: RobotModel, links: Sequence[Link], findings: list[RobotFinding], base_moves: bool
 ) -> tuple[Link, ...]:
     """Return the links, with a mass given to each rigid group that moves and has none.
 
@@ -164,7 +164,7 @@ def add_missing_masses(
         if link.is_virtual:
             added[link.name] = _ball(max(_VIRTUAL_MASS_SHARE * (carried[link.name] or _FALLBACK_MASS), _MIN_MASS))
         else:
-            filled = solid(link.colliders, DEFAULT_DENSITY)
+            filled = solid_inertial(link.colliders, DEFAULT_DENSITY)
             added[link.name] = filled if filled.mass else _ball(_FALLBACK_MASS)
             massless.append(link.name)
     if massless:

@@ -74,7 +74,7 @@ class Inertial(NamedTuple):
         """Return these properties in another frame. `pose` is the pose of the present frame in that one."""
         return Inertial(self.mass, apply(pose, self.centre), pose[:3, :3] @ self.inertia @ pose[:3, :3].T)
 
-    def about(self, point: Array) -> Array:
+    def inertia_about(self, point: Array) -> Array:
         """Return the inertia tensor about another point, by the parallel axis theorem."""
         arm = self.centre - point
         return np.asarray(self.inertia + self.mass * (arm @ arm * np.eye(3) - np.outer(arm, arm)))
@@ -83,14 +83,14 @@ class Inertial(NamedTuple):
         """Return the properties of this body and another, welded together. Both must be in the same frame."""
         mass = self.mass + other.mass
         centre = (self.mass * self.centre + other.mass * other.centre) / mass if mass else self.centre
-        return Inertial(mass, centre, self.about(centre) + other.about(centre))
+        return Inertial(mass, centre, self.inertia_about(centre) + other.inertia_about(centre))
 
     def with_mass(self, mass: float) -> "Inertial":
         """Return the same distribution, scaled to another total mass."""
         return Inertial(mass, self.centre, self.inertia * mass / self.mass)
 
 
-def solid(geoms: tuple[Geom, ...], density: float) -> Inertial:
+def solid_inertial(geoms: tuple[Geom, ...], density: float) -> Inertial:
     """Return the mass properties of these shapes, each filled evenly at `density`, in kg/m³."""
     total = Inertial()
     for geom in geoms:

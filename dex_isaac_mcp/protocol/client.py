@@ -15,7 +15,7 @@ from dex_isaac_mcp.errors import BadArgumentError, ProtocolError, short_repr
 from dex_isaac_mcp.protocol import address, frames
 from dex_isaac_mcp.settings import Settings
 
-OnProgress = Callable[[frames.Progress], None]
+OnProgress = Callable[[frames.ProgressReport], None]
 
 _POLL_SECONDS = 0.01
 
@@ -141,7 +141,7 @@ class Client:
                     return message
                 heard = time.monotonic()
                 if "progress" in message and on_progress:
-                    on_progress(frames.Progress(**message["progress"]))
+                    on_progress(frames.ProgressReport(**message["progress"]))
             if cancel is not None and cancel.is_set():
                 self.cancel()
                 cancel = None

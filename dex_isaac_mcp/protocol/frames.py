@@ -14,7 +14,7 @@ _FORM = 'Send one JSON object a line, as {"id": 1, "cmd": "step", "args": {"n": 
 _KEYS = frozenset(("id", "cmd", "args", "progress"))
 
 
-class Progress(NamedTuple):
+class ProgressReport(NamedTuple):
     """How far a long call has come. `total` is None where it is not known."""
 
     done: float
@@ -22,7 +22,7 @@ class Progress(NamedTuple):
     message: str
 
 
-def plain(value: Any) -> Any:
+def to_json_value(value: Any) -> Any:
     """Turn a path or a numpy value into one that JSON can hold. It is a `default` for `json.dumps`."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
@@ -31,7 +31,7 @@ def plain(value: Any) -> Any:
     raise TypeError(f"{short_repr(value)} is not a JSON value")
 
 
-_to_text = json.JSONEncoder(allow_nan=False, separators=(",", ":"), default=plain).encode
+_to_text = json.JSONEncoder(allow_nan=False, separators=(",", ":"), default=to_json_value).encode
 
 
 def encode(message: dict[str, Any]) -> bytes:

@@ -21,13 +21,13 @@ FORMAT_VERSION = 1
 
 # In a run's folder.
 FOLDER = "live"
-OPENING = "steering.json"
+STEERING = "steering.json"
 # In a session's folder: its files, and then its folders.
 SESSION = "session.json"
 STATUS = "status.json"
 KNOBS = "knobs.json"
-KEPT = "interventions.json"
-PLAN = "curriculum.json"
+INTERVENTIONS = "interventions.json"
+CURRICULUM = "curriculum.json"
 METRICS = "metrics.jsonl"
 EVENTS = "events.jsonl"
 LOCK = "run.lock"
@@ -132,10 +132,10 @@ def interventions(session_dir: Path) -> list[Record]:
     folder = session_dir if is_session(session_dir) else session_dir / FOLDER
     if not is_session(folder):
         raise NotFoundError(f"{session_dir} has no live session", "Give the session_dir of the run to replay.")
-    kept = read(folder / KEPT)
+    kept = read(folder / INTERVENTIONS)
     if not kept.get("interventions"):
         raise NotFoundError(f"{folder} has no intervention to replay", "Leave `replay` out.")
-    require_known(kept, folder / KEPT)
+    require_known(kept, folder / INTERVENTIONS)
     return list(kept["interventions"])
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from dex_isaac_mcp.config.findings import Finding, error, info, warning
+from dex_isaac_mcp.config.findings import RobotFinding, error, info, warning
 from dex_isaac_mcp.config.gains import Gains
 from dex_isaac_mcp.config.robot import RobotConfig
 from dex_isaac_mcp.core.rounding import significant_or_none
@@ -11,8 +11,8 @@ from dex_isaac_mcp.engines.base import FLOOR, GRAVITY
 from dex_isaac_mcp.engines.mujoco.overlaps import Depths, Overlaps
 from dex_isaac_mcp.errors import BadFileError, join_names
 from dex_isaac_mcp.models import checks
-from dex_isaac_mcp.models.load import is_usd
 from dex_isaac_mcp.models.model import Joint, RobotModel
+from dex_isaac_mcp.models.model_files import is_usd
 from dex_isaac_mcp.robot.files import read_robot
 from dex_isaac_mcp.robot.host import CheckRequest
 from dex_isaac_mcp.robot.tools import Checked, JointRow
@@ -44,7 +44,7 @@ def check(request: CheckRequest) -> Checked:
     )
 
 
-def all_findings(robot: LoadedRobot) -> list[Finding]:
+def all_findings(robot: LoadedRobot) -> list[RobotFinding]:
     """Return the findings from loading a robot and from every further check, errors first."""
     model = robot.setup.model
     needed_efforts = checks.holding_efforts(model, robot.start, GRAVITY)
@@ -75,7 +75,7 @@ def _prepare_leniently(source: RobotSource, settings: Settings) -> LoadedRobot:
         return prepare_robot(replace(source, config=RobotConfig(usd=source.config.usd), findings=[finding]), settings)
 
 
-def _check_for_kit(model: RobotModel) -> list[Finding]:
+def _check_for_kit(model: RobotModel) -> list[RobotFinding]:
     if not is_usd(model.source):
         return []
     from dex_isaac_mcp.engines.isaac.staging import kit_findings  # Importing USD is slow.
@@ -83,7 +83,7 @@ def _check_for_kit(model: RobotModel) -> list[Finding]:
     return kit_findings(model)
 
 
-def _check_overlaps(robot: LoadedRobot) -> Iterator[Finding]:
+def _check_overlaps(robot: LoadedRobot) -> Iterator[RobotFinding]:
     try:
         overlaps = Overlaps(robot.setup)
     except BadFileError as fault:

@@ -10,7 +10,7 @@ from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.engines.isaac.export import write_articulation_config
 from dex_isaac_mcp.engines.isaac.staging import kit_findings
 from dex_isaac_mcp.errors import BadArgumentError, join_names
-from dex_isaac_mcp.models.load import is_usd
+from dex_isaac_mcp.models.model_files import is_usd
 from dex_isaac_mcp.models.usd.layer import write_layer
 from dex_isaac_mcp.models.usd.writer import identifiers, write_robot
 from dex_isaac_mcp.robot.files import (

@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from dex_isaac_mcp.config.paths import has_robot_data, named_robots
 from dex_isaac_mcp.core.frozen import frozen
-from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.errors import BadArgumentError, ProtocolError, install_hint
 from dex_isaac_mcp.robot.tools import (
     Check,
@@ -24,6 +23,8 @@ from dex_isaac_mcp.robot.tools import (
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
 from dex_isaac_mcp.runners.worker_request import WorkerRequest
+
+Writing = TypeVar("Writing", bound=WritingCommand)
 
 
 @frozen
@@ -76,22 +77,29 @@ class ExportRequest(WorkerRequest[Exported]):
     daemon_robot: DaemonRobot | None = None
 
 
-def ask(command: Check | Init | Export, call: Call) -> Any:
-    """Run `robot_check`, `robot_init` or `robot_export` in a worker, and return its result as JSON."""
-    if isinstance(command, WritingCommand) and command.path:
-        command = replace(command, path=str(Path(command.path).expanduser().absolute()))
-    daemon_robot = None if command.robot or command.usd else _daemon_robot(command, call)
-    request: WorkerRequest[Checked | Initialised | Exported]
-    if isinstance(command, Check):
-        request = CheckRequest(command, daemon_robot)
-    elif isinstance(command, Init):
-        request = InitRequest(command, daemon_robot)
-    else:
-        request = ExportRequest(command, daemon_robot)
-    return dump(Context(call).run_worker(request))
+def check_robot(command: Check, call: Call) -> Checked:
+    """Handle `robot_check`."""
+    return Context(call).run_worker(CheckRequest(command, _daemon_robot(command, call)))
 
 
-def _daemon_robot(command: RobotCommand, call: Call) -> DaemonRobot:
+def init_robot(command: Init, call: Call) -> Initialised:
+    """Handle `robot_init`."""
+    return Context(call).run_worker(InitRequest(_with_absolute_path(command), _daemon_robot(command, call)))
+
+
+def export_robot(command: Export, call: Call) -> Exported:
+    """Handle `robot_export`."""
+    return Context(call).run_worker(ExportRequest(_with_absolute_path(command), _daemon_robot(command, call)))
+
+
+def _with_absolute_path(command: Writing) -> Writing:
+    return replace(command, path=str(Path(command.path).expanduser().absolute())) if command.path else command
+
+
+def _daemon_robot(command: RobotCommand, call: Call) -> DaemonRobot | None:
+    """The daemon's robot, if the command names none."""
+    if command.robot or command.usd:
+        return None
     try:
         reply = call.send("tuned", {})  # Its result type belongs to `sim`, which this folder may not import.
     except ProtocolError as error:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from dex_isaac_mcp.config.findings import Finding
+from dex_isaac_mcp.config.findings import RobotFinding
 from dex_isaac_mcp.core.command import Command
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import arg, out
@@ -91,7 +91,7 @@ class Checked:
     articulation_roots: list[str] = out("The prim paths of a USD's articulation roots, or else the base link's name.")
     loop_joints: list[str] = out("The joints that close kinematic loops.")
     joints: list[JointRow] = out("The movable joints, depth first from the base.")
-    findings: list[Finding] = out("Errors first, then warnings, then information. Each lists at most 64 subjects.")
+    findings: list[RobotFinding] = out("Errors first, then warnings, then information. Each lists at most 64 subjects.")
 
 
 @frozen

@@ -1,11 +1,10 @@
 """What a handler that runs in the host needs of its call: progress, cancelling, and workers."""
 
 import time
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from dex_isaac_mcp.errors import CancelledError
-from dex_isaac_mcp.protocol.frames import Progress
+from dex_isaac_mcp.protocol.frames import ProgressReport
 from dex_isaac_mcp.runners.base import poll_delay
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.worker_request import WorkerRequest
@@ -37,9 +36,11 @@ class Context:
             raise CancelledError("the call was cancelled", self.after_cancel)
         if self.call.on_progress and time.monotonic() - self._reported > _REPORT_SECONDS:
             self._reported = time.monotonic()
-            self.call.on_progress(Progress(round(self.elapsed, 2), self._timeout, self.told(doing)[:120]))
+            self.call.on_progress(
+                ProgressReport(round(self.elapsed, 2), self._timeout, self.progress_message(doing)[:120])
+            )
 
-    def told(self, doing: str) -> str:
+    def progress_message(self, doing: str) -> str:
         """The progress message for what the call is doing."""
         return doing or "waiting"
 
@@ -58,8 +59,3 @@ class Context:
         from dex_isaac_mcp.runners.worker import run_worker  # Few calls need what it imports.
 
         return run_worker(self.settings, self.tick, request)
-
-    def ask(self, worker: str, request: Mapping[str, Any]) -> Any:
-        from dex_isaac_mcp.runners.worker import ask_worker  # Few calls need what it imports.
-
-        return ask_worker(self.settings, self.tick, worker, request)

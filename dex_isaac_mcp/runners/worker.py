@@ -4,17 +4,15 @@ The request and the reply are pickled, so each side has the other's typed value.
 bytes pass only through an unnamed file and a pipe: no pickle that someone else wrote is ever read.
 """
 
-import json
 import os
 import pickle
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from dex_isaac_mcp.errors import InternalError, ProtocolError
 from dex_isaac_mcp.runners.base import Tick
@@ -83,19 +81,3 @@ def _communicate(
                     raise InternalError(message, "Try again when the machine is less busy.")
         finally:
             process.kill()
-
-
-Ask = Callable[[str, Mapping[str, Any]], Any]
-
-
-def ask_worker(
-    settings: Settings, tick: Tick, name: str, request: Mapping[str, Any], python: str = sys.executable
-) -> Any:
-    output, log = _communicate([python, str(LAUNCH), name], settings, tick, json.dumps(request).encode(), name)
-    try:
-        reply = json.loads(output)
-    except ValueError:
-        raise InternalError(f"the {name} worker failed", "Its output is below.", log[-3000:]) from None
-    if "error" in reply:
-        raise ProtocolError.from_json(reply)
-    return reply["result"]

@@ -1,11 +1,9 @@
 """The worker's end of `runners.worker`."""
 
-import json
 import logging
 import os
 import pickle
 import sys
-from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Any
 
@@ -38,20 +36,6 @@ def main() -> None:
         except (WorkbenchError, OSError, MemoryError) as error:
             reply = None, to_workbench_error(error).to_json()
         _PlainPickler(replies, protocol=4).dump(reply)
-
-
-def serve(handle: Callable[[dict[str, Any]], Any]) -> None:
-    """Whatever a library prints goes to standard error, and cannot spoil the reply. What we log is our progress."""
-    handler, log = logging.StreamHandler(), logging.getLogger("dex_isaac_mcp")
-    handler.setFormatter(logging.Formatter(f"{PROGRESS}%(message)s"))
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
-    with os.fdopen(os.dup(1), "w") as replies:
-        os.dup2(2, 1)
-        try:
-            json.dump({"result": handle(json.load(sys.stdin))}, replies)
-        except (WorkbenchError, OSError, MemoryError) as error:
-            json.dump(to_workbench_error(error).to_json(), replies)
 
 
 if __name__ == "__main__":

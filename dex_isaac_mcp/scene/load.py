@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from dex_isaac_mcp.config.findings import Finding, info, warning
-from dex_isaac_mcp.config.gains import Gains, by_joint, spawn_gains
+from dex_isaac_mcp.config.findings import RobotFinding, info, warning
+from dex_isaac_mcp.config.gains import Gains, spawn_gains, values_by_joint
 from dex_isaac_mcp.config.paths import find_robot, has_robot_data, is_remote
 from dex_isaac_mcp.config.patterns import Selector
 from dex_isaac_mcp.config.poses import resolve_poses, start_positions
@@ -20,7 +20,7 @@ from dex_isaac_mcp.core.schema import Vec3
 from dex_isaac_mcp.engines.base import GRAVITY, Setup
 from dex_isaac_mcp.errors import BadArgumentError, BadFileError, NotFoundError, choices_hint, install_hint, short_repr
 from dex_isaac_mcp.models.assemble import with_floating_base
-from dex_isaac_mcp.models.decomposition import decomposed
+from dex_isaac_mcp.models.decomposition import decompose_colliders
 from dex_isaac_mcp.models.kinematics import close_loops, joint_loads, link_poses
 from dex_isaac_mcp.models.load import load_model, locate_model
 from dex_isaac_mcp.models.model import RobotModel
@@ -68,7 +68,7 @@ class LoadedRobot:
     gains: Gains
     poses: dict[str, dict[str, float]]
     inertias: dict[str, float]
-    findings: list[Finding]
+    findings: list[RobotFinding]
 
     @property
     def start(self) -> dict[str, float]:
@@ -81,7 +81,7 @@ def search_folders(settings: Settings) -> list[Path]:
     return [Path.cwd(), settings.home]
 
 
-def locate_robot(options: LoadOptions, settings: Settings, findings: list[Finding]) -> Path | str | None:
+def locate_robot(options: LoadOptions, settings: Settings, findings: list[RobotFinding]) -> Path | str | None:
     """Find the robot JSON or the model that `options.robot` names, or else the default robot.
 
     The result is a `str` for a remote model, and None if only `usd` is given.
@@ -100,12 +100,12 @@ class RobotSource:
     config: RobotConfig
     config_path: Path | None
     model: RobotModel
-    findings: list[Finding]
+    findings: list[RobotFinding]
 
 
 def read_source(options: LoadOptions, settings: Settings, locate: Locate | None = None) -> RobotSource:
     """Read the robot JSON and the model file. By default a remote model is downloaded into the cache."""
-    findings: list[Finding] = []
+    findings: list[RobotFinding] = []
     locate = locate or partial(locate_model, cache=settings.cache)
     robot = locate_robot(options, settings, findings)
     folders = search_folders(settings)
@@ -155,7 +155,7 @@ def prepare_robot(source: RobotSource, settings: Settings) -> LoadedRobot:
         loop_joints = (name for loop in model.loops for name in model.joints_around(loop))
         findings.append(warning("loop_open", loop_joints, message, "Check init_joint_pos in the robot JSON."))
     if options.engine != "isaac":
-        model = replace(model, links=decomposed(model.links, settings.cache / "meshes", findings))
+        model = replace(model, links=decompose_colliders(model.links, settings.cache / "meshes", findings))
     position = config.spawn_pos
     if not position:
         height = _height_above_floor(model, start, config, findings) if options.ground else 0.0
@@ -203,7 +203,7 @@ def _reference_for_reload(reference: str, found: Path | str) -> str:
     return reference if is_remote(reference) else str(found)
 
 
-def _default_robot(findings: list[Finding]) -> str:
+def _default_robot(findings: list[RobotFinding]) -> str:
     if has_robot_data():
         return "franka"
     message = "The default robot, the Franka, needs the 'robots' extra, so the bundled arm is loaded instead."
@@ -221,7 +221,7 @@ def _apply_config(model: RobotModel, config: RobotConfig) -> RobotModel:
                 raise NotFoundError(f"unknown link {short_repr(name)} in solver.filtered_pairs", hint)
     movable = Selector([joint.name for joint in model.movable])
     overrides: dict[str, dict[str, Any]] = {
-        key: by_joint(getattr(config, f"joint_{key}"), movable, f"joint_{key}") for key in _JOINT_PROPERTIES
+        key: values_by_joint(getattr(config, f"joint_{key}"), movable, f"joint_{key}") for key in _JOINT_PROPERTIES
     }
     joints = []
     for joint in model.joints:
@@ -231,7 +231,7 @@ def _apply_config(model: RobotModel, config: RobotConfig) -> RobotModel:
 
 
 def _height_above_floor(
-    model: RobotModel, start: Mapping[str, float], config: RobotConfig, findings: list[Finding]
+    model: RobotModel, start: Mapping[str, float], config: RobotConfig, findings: list[RobotFinding]
 ) -> float:
     """How far to raise a robot that has no spawn_pos, in metres. It is 0 unless the robot would start in the floor.
 

@@ -32,7 +32,7 @@ class Progress:
         self.done += amount
         self._checkpoint(self)
 
-    def aside(self) -> "Progress":
+    def uncounted(self) -> "Progress":
         """Make a `Progress` for work that was not foreseen. That work can be cancelled, but does not count here."""
         return Progress(lambda _: self._checkpoint(self))
 

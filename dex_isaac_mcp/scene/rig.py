@@ -53,7 +53,7 @@ class Motion(NamedTuple):
     positions: Array
 
 
-class State(NamedTuple):
+class RigState(NamedTuple):
     """What `Rig.save` keeps: the engine's snapshot, and the rig's attributes of these names. It has no step count."""
 
     engine: object
@@ -61,7 +61,7 @@ class State(NamedTuple):
     gains: Gains
     couplings: tuple[Coupling, ...]
     targets: Array
-    tally: JointStatsAccumulator
+    stats: JointStatsAccumulator
     diverged: DivergedError | None
 
 
@@ -72,8 +72,8 @@ class Rig:
     revolute joint, and in m for a prismatic one. A "unit" value is a fraction of a joint's range, from 0 at the lower
     limit to 1 at the upper.
 
-    Read the attributes freely, but change targets, gains, couplings and props only through the methods. A saved `State`
-    shares those values with the rig, so they must be replaced and never changed in place.
+    Read the attributes freely, but change targets, gains, couplings and props only through the methods. A saved
+    state shares those values with the rig, so they must be replaced and never changed in place.
 
     Attributes:
         engine: The simulator. Read poses and contacts from it, but step only through the rig.
@@ -88,7 +88,7 @@ class Rig:
         couplings: The couplings, with their present ratios. A leader comes before its followers.
         props: The props by name, in the order of the engine's bodies.
         steps: The physics steps since the last `reset`. Those of trials do not count.
-        tally: Each joint's travel and tracking error since the last `reset_stats`.
+        stats: Each joint's travel and tracking error since the last `reset_stats`.
         diverged: The error with which physics blew up, if it has. Stepping raises it until a respawn or a restore.
         in_trial: Whether the present steps will be undone. It is always true for a `twin`.
         observer: Follows all steps, if set.
@@ -130,13 +130,13 @@ class Rig:
     def respawn(self) -> None:
         """Return to the start pose, at rest and with the targets there. Gains, couplings and `steps` do not change."""
         self.engine.respawn()
-        self.targets: Array = self.coupled(self.setup.start.copy())
+        self.targets: Array = self.apply_couplings(self.setup.start.copy())
         self.diverged: DivergedError | None = None
         self.reset_stats()
 
     def reset_stats(self) -> None:
-        """Start `tally` afresh from the present positions."""
-        self.tally = JointStatsAccumulator.starting_at(self.positions())
+        """Start `stats` afresh from the present positions."""
+        self.stats = JointStatsAccumulator.starting_at(self.positions())
 
     def set_props(self, props: Mapping[str, Prop]) -> None:
         """Make these the only props. One that was already there keeps its pose and velocity."""
@@ -177,7 +177,7 @@ class Rig:
         """Set the named joints' targets, in rad or m, and those of their followers. Limits are not checked."""
         targets = self.targets.copy()
         targets[[self.index[name] for name in positions]] = list(positions.values())
-        self.targets = self.coupled(targets)
+        self.targets = self.apply_couplings(targets)
 
     def set_gains(self, gains: Gains) -> None:
         """Replace the gains of all joints."""
@@ -203,7 +203,7 @@ class Rig:
         self.couplings = tuple(
             replace(coupling, ratio=ratios.get(coupling.follower, coupling.ratio)) for coupling in self.couplings
         )
-        self.targets = self.coupled(self.targets.copy())
+        self.targets = self.apply_couplings(self.targets.copy())
 
     def params(self) -> Params:
         """Report the present gains and the solver settings, as tools return them."""
@@ -222,7 +222,7 @@ class Rig:
         """The names by the engine's body index: the links, the props, and last the floor, whose index is -1."""
         return [*(link.name for link in self.setup.model.links), *self.props, FLOOR]
 
-    def overlapping(self, last_prop: bool = False) -> str:
+    def describe_overlaps(self, last_prop: bool = False) -> str:
         """Describe up to four pairs of bodies that overlap more than a resting contact does, or give "" for none.
 
         Args:
@@ -237,7 +237,7 @@ class Rig:
         ]
         return ", ".join(pairs[:_MOST_OVERLAPS_LISTED])
 
-    def require_sane(self) -> None:
+    def raise_if_diverged(self) -> None:
         """Raise `DivergedError` if physics has blown up, because the state then means nothing."""
         if self.diverged:
             raise self.diverged.with_traceback(None)
@@ -260,7 +260,7 @@ class Rig:
 
     def _run_batches(self, steps: int, progress: Progress, schedule: Schedule | None) -> Iterator[tuple[Array, Array]]:
         """Step in batches, and yield the targets and the resulting positions of each: both (batch steps, joints)."""
-        self.require_sane()
+        self.raise_if_diverged()
         on_motion = None if self.in_trial else self.on_motion
         done = 0
         while done < steps:
@@ -271,13 +271,13 @@ class Rig:
             targets = np.tile(self.targets, (count, 1))
             if schedule:
                 targets[:, self.driven] = schedule(np.arange(done + 1, done + count + 1))
-                self.coupled(targets.T)
+                self.apply_couplings(targets.T)
             try:
                 positions = self.engine.advance(targets)
             except DivergedError as error:
                 self.diverged = error
                 raise
-            self.tally = self.tally.after(targets, positions)
+            self.stats = self.stats.after(targets, positions)
             affordable = int(count * _BATCH_SECONDS / (time.perf_counter() - began))
             self._batch_steps = max(1, min(_MOST_BATCH_GROWTH * self._batch_steps, _MOST_BATCH_STEPS, affordable))
             done += count
@@ -290,12 +290,12 @@ class Rig:
             progress.add(count)
             yield targets, positions
 
-    def save(self) -> State:
+    def save(self) -> RigState:
         """Capture the state, for `restore` or `trial`."""
         snapshot = self.engine.snapshot()
-        return State(snapshot, self.props, self.gains, self.couplings, self.targets, self.tally, self.diverged)
+        return RigState(snapshot, self.props, self.gains, self.couplings, self.targets, self.stats, self.diverged)
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: RigState) -> None:
         """Return to a saved state, with its props, gains, couplings and targets. `steps` does not change."""
         if list(state.props.items()) != list(self.props.items()):  # As lists, because the order counts.
             self.set_props(state.props)
@@ -304,11 +304,11 @@ class Rig:
             self.set_gains(state.gains)
         self.couplings = state.couplings
         self.targets = state.targets
-        self.tally = state.tally
+        self.stats = state.stats
         self.diverged = state.diverged
 
     @contextmanager
-    def trial(self, start: State | None = None) -> Iterator[None]:
+    def trial(self, start: RigState | None = None) -> Iterator[None]:
         """Run an experiment, and restore the present state afterwards, even after an error. Trials can be nested.
 
         Args:
@@ -336,7 +336,7 @@ class Rig:
         twin.in_trial = True
         return twin
 
-    def coupled(self, targets: Array) -> Array:
+    def apply_couplings(self, targets: Array) -> Array:
         """Set each follower's target from its leader's, in place, and return `targets`. Its first axis is by joint."""
         for coupling in self.couplings:
             targets[self.index[coupling.follower]] = coupling.ratio * targets[self.index[coupling.leader]]

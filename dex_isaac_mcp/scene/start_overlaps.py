@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from dex_isaac_mcp.config.findings import Finding, warning
+from dex_isaac_mcp.config.findings import RobotFinding, warning
 from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.engines.base import FLOOR, Setup
 from dex_isaac_mcp.errors import BadFileError, join_names
-from dex_isaac_mcp.models.decomposition import decomposed
+from dex_isaac_mcp.models.decomposition import decompose_colliders
 from dex_isaac_mcp.models.kinematics import link_poses
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ Overlap = tuple[str, str, float]  # Two links, and the depth of their overlap in
 _CACHE_VERSION = 1
 
 
-def without_start_overlaps(setup: Setup, cache: Path, findings: list[Finding]) -> Setup:
+def without_start_overlaps(setup: Setup, cache: Path, findings: list[RobotFinding]) -> Setup:
     """Give a setup in which those links do not collide with each other on any engine, and report them in `findings`."""
     model = setup.model
     if not setup.solver.self_collisions or sum(bool(link.colliders) for link in model.links) < 2:
@@ -56,7 +56,7 @@ def _find_overlaps(setup: Setup, cache: Path) -> list[Overlap]:
     from dex_isaac_mcp.engines.mujoco.overlaps import Overlaps
 
     log.info("looking for links that overlap, for the first time in this pose")
-    model = replace(setup.model, links=decomposed(setup.model.links, cache, []))
+    model = replace(setup.model, links=decompose_colliders(setup.model.links, cache, []))
     try:
         depths = Overlaps(replace(setup, model=model)).colliding(setup.start)
     except BadFileError:  # If MuJoCo is the engine, it will say so itself.

@@ -25,10 +25,10 @@ def working_range(joint: JointSpec, around: float) -> tuple[float, float]:
 
 def wave(rig: Rig, steps: int, progress: Progress) -> Stats:
     """Run one cycle in this many steps, and report the joints' statistics, which start afresh for it."""
-    rig.require_sane()
+    rig.raise_if_diverged()
     rig.reset_stats()
     rig.run(steps, progress, wave_schedule(rig, steps))
-    return replace(rig.tally.report(rig.roles), note=speed_limit_note(rig, steps))
+    return replace(rig.stats.report(rig.roles), note=speed_limit_note(rig, steps))
 
 
 def wave_schedule(rig: Rig, steps: int) -> Schedule:

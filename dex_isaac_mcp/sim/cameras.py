@@ -4,7 +4,8 @@ import numpy as np
 
 from dex_isaac_mcp.config.robot import CameraConfig
 from dex_isaac_mcp.media.camera import THREE_QUARTER, Camera, bounding_sphere, frame_points
-from dex_isaac_mcp.media.drawable import Array, Backdrop, Color
+from dex_isaac_mcp.media.drawable import Backdrop, Color
+from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.scene.rig import Rig
 
 VIEWPORT_SIZE = (960, 720)
@@ -30,7 +31,7 @@ class Cameras:
 
     def robot_points(self) -> Array:
         """The points of the robot's visible shapes as it is posed now: (points, 3), in the world frame, in metres."""
-        self._rig.require_sane()
+        self._rig.raise_if_diverged()
         engine = self._rig.engine
         return engine.scene().points(engine.body_poses(), len(self._rig.setup.model.links))
 
@@ -44,7 +45,7 @@ class Cameras:
 
         Much of a recording shows a robot at rest, so a picture that would be the same as the last is not drawn again.
         """
-        self._rig.require_sane()
+        self._rig.raise_if_diverged()
         engine = self._rig.engine
         poses = engine.body_poses().round(5) + 0.0  # Adding 0.0 turns -0.0 into 0.0, whose bytes differ.
         inputs = camera, size, self.backdrop, engine.scene(), poses.tobytes()

@@ -11,19 +11,19 @@ from dex_isaac_mcp.scene.linkage import coupled_joints, downstream_bodies
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
 from dex_isaac_mcp.scene.stats import round_measurements
-from dex_isaac_mcp.sim.tools.props import Touching
+from dex_isaac_mcp.sim.tools.props import ContactReport
 
 _NEGLIGIBLE_NEWTONS = 1e-6
 
 
-def summed_contacts(rig: Rig, progress: Progress) -> list[Touching]:
+def summed_contacts(rig: Rig, progress: Progress) -> list[ContactReport]:
     """Report the contacts of the present state. Forces exist only within a step, so one is taken as a trial."""
     with rig.trial():
         rig.run(1, progress)
-        return [described(rig, contact) for contact in pressing(rig)]
+        return [describe_contact(rig, contact) for contact in contact_totals(rig)]
 
 
-def pressing(rig: Rig, bodies: Collection[int] | None = None) -> list[Contact]:
+def contact_totals(rig: Rig, bodies: Collection[int] | None = None) -> list[Contact]:
     """Sum the contacts of the step that was just taken into one for each pair of bodies, the strongest first.
 
     Args:
@@ -39,12 +39,12 @@ def pressing(rig: Rig, bodies: Collection[int] | None = None) -> list[Contact]:
     return totals if bodies is None else _contacts_on(bodies, totals)
 
 
-def against(rig: Rig, name: str) -> list[Contact]:
+def contacts_loading_joint(rig: Rig, name: str) -> list[Contact]:
     """Find the contacts of the last step that load the joint `name`, each with the link that it moves as `first`.
 
     A contact between two links that the joint carries along together puts no load on it, and is left out.
     """
-    contacts = pressing(rig)
+    contacts = contact_totals(rig)
     if not contacts:
         return []
     joints = coupled_joints(rig, name)
@@ -53,12 +53,12 @@ def against(rig: Rig, name: str) -> list[Contact]:
     return [contact for contact in _contacts_on(moved_bodies, contacts) if contact.second not in carried_together]
 
 
-def described(rig: Rig, contact: Contact) -> Touching:
+def describe_contact(rig: Rig, contact: Contact) -> ContactReport:
     """Turn a contact into a tool's result, with the bodies' names and rounded numbers."""
     names = rig.body_names()
     links = [names[body] for body in (contact.first, contact.second) if body is not None]
     position = None if contact.position is None else round_measurements(contact.position.round(5))
-    return Touching(links, round_measurements(contact.force.round(5)), position)
+    return ContactReport(links, round_measurements(contact.force.round(5)), position)
 
 
 def _contacts_on(bodies: Collection[int], contacts: list[Contact]) -> list[Contact]:

@@ -32,6 +32,6 @@ def with_plot(result: Result, chart: Chart | bytes | None, command: Command, ben
 
 
 def _render_chart(chart: Chart) -> bytes:
-    from dex_isaac_mcp.media.plots import png
+    from dex_isaac_mcp.media.plots import chart_to_png
 
-    return png(chart)
+    return chart_to_png(chart)

@@ -16,7 +16,8 @@ from dex_isaac_mcp.config.paths import find_file
 from dex_isaac_mcp.engines.isaac.kit import kit_step
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, RemoteAssetError
 from dex_isaac_mcp.models.converted import write_converted
-from dex_isaac_mcp.models.load import is_usd, locate_model
+from dex_isaac_mcp.models.load import locate_model
+from dex_isaac_mcp.models.model_files import is_usd
 from dex_isaac_mcp.scene.load import locate_robot, prepare_robot, read_source
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.sim.daemon_flags import flag_parser, options_from

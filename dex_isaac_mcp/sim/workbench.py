@@ -18,14 +18,14 @@ from dex_isaac_mcp.protocol import address
 from dex_isaac_mcp.scene.load import load_robot, search_folders
 from dex_isaac_mcp.scene.options import LoadOptions
 from dex_isaac_mcp.scene.progress import Progress
-from dex_isaac_mcp.scene.rig import Rig, State
+from dex_isaac_mcp.scene.rig import Rig, RigState
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.sim.cameras import Cameras
 from dex_isaac_mcp.sim.daemon_flags import flags_from
 from dex_isaac_mcp.sim.host.daemon_state import DaemonState
 from dex_isaac_mcp.sim.live_view import LiveView
 from dex_isaac_mcp.sim.tools.props import SpawnObject
-from dex_isaac_mcp.sim.tools.session import Status
+from dex_isaac_mcp.sim.tools.session import SimStatus
 from dex_isaac_mcp.sim.tools.wire import PROTOCOL_VERSION
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 class SavedState(NamedTuple):
     """What sim_snapshot keeps: the rig's state, and its step count, which is not part of that."""
 
-    state: State
+    state: RigState
     steps: int
 
 
@@ -80,7 +80,7 @@ class Workbench:
         create = self.backend.create if self.backend.reloads else None
         rig = Rig(self.backend.create(robot.setup), robot.setup, robot.roles, robot.gains, create)
         warnings = [*map(str, robot.findings), *rig.engine.warnings]
-        if pairs := rig.overlapping():
+        if pairs := rig.describe_overlaps():
             warnings.append(
                 f"Colliders overlap at the start, which kicks or jams joints: {pairs}. In the robot JSON, change "
                 "init_joint_pos or spawn_pos, or list the pair in solver.filtered_pairs."
@@ -177,10 +177,10 @@ class Workbench:
         if self._view:
             self._view.show(self.rig)
 
-    def describe(self) -> Status:
+    def describe(self) -> SimStatus:
         """Build the status of the loaded robot."""
         robot, rig = self.robot, self.rig
-        return Status(
+        return SimStatus(
             up=True,
             robot=robot.name,
             robot_config=str(robot.config_path) if robot.config_path else None,

@@ -35,7 +35,7 @@ class AddedTerm:
             exec(compile(source, path, "exec", dont_inherit=True), vars(module))
         except (Exception, SystemExit) as error:
             hint = "Correct the file. It can import whatever the training process can."
-            raise BadFileError(f"{path} cannot be loaded: {described(error, path)}", hint) from None
+            raise BadFileError(f"{path} cannot be loaded: {describe_error(error, path)}", hint) from None
         functions = {name: value for name, value in vars(module).items() if isinstance(value, types.FunctionType)}
         if self.name not in functions:
             hint = f"{did_you_mean(self.name, functions)}Define it with `def {self.name}(env):`."
@@ -51,7 +51,7 @@ class AddedTerm:
             try:
                 return zero + self.function(env)
             except (Exception, SystemExit) as error:
-                self.failure = described(error, self._path)
+                self.failure = describe_error(error, self._path)
         return zero
 
     def refusal(self, problem: str) -> BadFileError:
@@ -60,7 +60,7 @@ class AddedTerm:
         return BadFileError(f"{self.name}(env) {problem}", hint)
 
 
-def described(error: BaseException, path: str = "") -> str:
+def describe_error(error: BaseException, path: str = "") -> str:
     """Describe an exception in one line, with the number of the last line of the file `path` in its traceback."""
     line = ""
     trace = error.__traceback__

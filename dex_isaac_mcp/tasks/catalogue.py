@@ -26,7 +26,7 @@ class RobotTask(NamedTuple):
 
     config: TaskConfig
     make: Callable[[TaskConfig, LoadedRobot], RobotEnv]
-    about: str
+    description: str
 
 
 ROBOT_TASKS = {

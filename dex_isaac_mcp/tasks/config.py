@@ -74,7 +74,7 @@ class TaskConfig:
     action: ActionConfig = ActionConfig()
     reward: Mapping[str, RewardTerm] = field(default_factory=dict)
 
-    def described(self) -> dict[str, tuple[Any, str]]:
+    def describe_settings(self) -> dict[str, tuple[Any, str]]:
         """Give each key that can be overridden, with its value and its meaning."""
         keys = {f"reward.{name}.weight": (term.weight, term.doc) for name, term in self.reward.items()}
         for group in ("action", "env", "agent"):
@@ -86,7 +86,7 @@ class TaskConfig:
                 keys |= {f"{group}.{name}": (value, "") for name, value in section.items()}
         return keys
 
-    def overridden(self, overrides: Sequence[str]) -> "TaskConfig":
+    def with_overrides(self, overrides: Sequence[str]) -> "TaskConfig":
         """Give a copy with `key=value` overrides applied, in order."""
         config = self
         for override in overrides:
@@ -101,7 +101,7 @@ class TaskConfig:
         group, _, name = key.partition(".")
         if group == "env" and name.isidentifier() and isinstance(self.env, dict):
             return replace(self, env={**self.env, name: value})
-        known = self.described()
+        known = self.describe_settings()
         if key not in known:
             in_group = [known_key for known_key in known if known_key.startswith(f"{group}.")]
             listing = f"Its {group} settings are" if in_group else "Its settings are"

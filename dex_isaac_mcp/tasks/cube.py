@@ -8,9 +8,9 @@ import numpy as np
 from dex_isaac_mcp.config import task_names
 from dex_isaac_mcp.core.schema import Vec3, arg
 from dex_isaac_mcp.engines.base import GRAVITY
-from dex_isaac_mcp.media.drawable import Array, RenderScene
+from dex_isaac_mcp.media.drawable import RenderScene
 from dex_isaac_mcp.models.shapes import Geom
-from dex_isaac_mcp.models.transforms import axis_angle_matrix, transform
+from dex_isaac_mcp.models.transforms import Array, axis_angle_matrix, transform
 from dex_isaac_mcp.scene.load import LoadedRobot
 from dex_isaac_mcp.tasks.config import AgentConfig, RewardTerm, TaskConfig
 from dex_isaac_mcp.tasks.hand import palm_up, rest_cube

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from itertools import count
 
-from dex_isaac_mcp.media.drawable import Array
+from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.tasks.catalogue import Env
 from dex_isaac_mcp.tasks.episode_totals import EpisodeTotals
 from dex_isaac_mcp.tasks.gait import FootTracker

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from dex_isaac_mcp.errors import BadArgumentError, DependencyMissingError, UnsupportedError
-from dex_isaac_mcp.media.drawable import Array
+from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.tasks.config import TaskConfig
 
 _LONGEST_EPISODE = 10_000  # For an env that has no time limit of its own.

@@ -78,7 +78,7 @@ def rest_cube(rig: Rig, hand: PalmUpHand, edge: float, mass: float | None, frict
             place = hand.knuckles + along * (hand.tips - hand.knuckles) * (1, 1, 0) + (0, 0, height)
             engine.respawn()
             rig.set_props({"cube": Prop(link, transform(place), dynamic=True)})
-            if not rig.overlapping(last_prop=True):
+            if not rig.describe_overlaps(last_prop=True):
                 break
         engine.advance(held_targets)
         rested = engine.body_poses()[-1]

@@ -11,10 +11,10 @@ from dex_isaac_mcp import limits
 from dex_isaac_mcp.config import task_names
 from dex_isaac_mcp.core.schema import Vec3, arg
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, choices_hint, short_repr
-from dex_isaac_mcp.media.drawable import Array, RenderScene
+from dex_isaac_mcp.media.drawable import RenderScene
 from dex_isaac_mcp.models.chains import Tip, chain_to, solve_position_ik, tool_point
 from dex_isaac_mcp.models.shapes import Geom
-from dex_isaac_mcp.models.transforms import apply, transform
+from dex_isaac_mcp.models.transforms import Array, apply, transform
 from dex_isaac_mcp.scene.load import LoadedRobot
 from dex_isaac_mcp.tasks.config import AgentConfig, RewardTerm, TaskConfig
 from dex_isaac_mcp.tasks.robot_env import MOTION_TERMS, Assessment, RobotEnv, RobotOptions

@@ -15,8 +15,9 @@ from dex_isaac_mcp.core.schema import arg
 from dex_isaac_mcp.engines.base import Setup
 from dex_isaac_mcp.engines.mujoco.engine import MujocoEngine
 from dex_isaac_mcp.errors import DivergedError
-from dex_isaac_mcp.media.drawable import Array, Color, Part, RenderScene
+from dex_isaac_mcp.media.drawable import Color, Part, RenderScene
 from dex_isaac_mcp.models.shapes import Geom
+from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.scene.load import LoadedRobot
 from dex_isaac_mcp.scene.moves import drive_efforts
 from dex_isaac_mcp.scene.rig import Motion, Rig
@@ -163,7 +164,7 @@ class RobotEnv(gymnasium.Env[Array, Array]):
 
     def targets(self) -> Array:
         """The position targets of the joints, with each coupled joint following its leader."""
-        return self.rig.coupled(self._targets)
+        return self.rig.apply_couplings(self._targets)
 
     def efforts(self) -> Array:
         """The torques or forces of the drives in the last physics step."""

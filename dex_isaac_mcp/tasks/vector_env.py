@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dex_isaac_mcp.media.drawable import Array
+from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.tasks.catalogue import Env
 from dex_isaac_mcp.tasks.gym_env import numeric_info
 

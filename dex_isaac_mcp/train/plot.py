@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.media.plots import STYLE
-from dex_isaac_mcp.train.host.worker_requests import DrawPlot, Line, Panel
+from dex_isaac_mcp.train.host.worker_requests import DrawPlot, PlotLine, PlotPanel
 
 _LARGEST_VALUE = 1e300  # Beyond it, matplotlib overflows in laying out an axis.
 _MOST_POINTS_WITH_MARKERS = 29
@@ -32,7 +32,7 @@ def draw_plot(request: DrawPlot) -> None:
             figure.savefig(partial, format="png", dpi=100)
 
 
-def _draw_panel(axes: Any, panel: Panel, has_legend: bool) -> None:
+def _draw_panel(axes: Any, panel: PlotPanel, has_legend: bool) -> None:
     axes.set_title(panel.title, fontsize=9)
     axes.set_xlabel(panel.x_label)
     for x, kind in panel.marks:
@@ -46,7 +46,7 @@ def _draw_panel(axes: Any, panel: Panel, has_legend: bool) -> None:
         axes.legend(handles, [line.label for line in panel.lines], frameon=False)
 
 
-def _draw_line(axes: Any, panel: Panel, line: Line) -> Any:
+def _draw_line(axes: Any, panel: PlotPanel, line: PlotLine) -> Any:
     steps, values = list(line.x), _clamped(line.y)
     for part in line.rolled_back:
         if part.x:  # A NaN leaves a gap in the line where the rolled-back part was.

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 import dex_isaac_mcp
-from dex_isaac_mcp.live.envs.managed import Managed
+from dex_isaac_mcp.live.envs.managed import ManagerBasedAdapter
 
 KEYS = 20
 
@@ -38,5 +38,5 @@ class BatchEnv:
 
 def wrapped(env: BatchEnv, folder: Path, every: int) -> BatchEnv:
     """Through the adapter that Isaac Lab and mjlab share."""
-    dex_isaac_mcp.wrap(Managed(env, {}), folder, service_every_steps=every)
+    dex_isaac_mcp.wrap(ManagerBasedAdapter(env, {}), folder, service_every_steps=every)
     return env

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from support import BIN
 
-from dex_isaac_mcp.host.contract import CHECKS, Bench
+from dex_isaac_mcp.host.contract import CHECKS, ContractRunner
 
 
 @pytest.fixture(
@@ -20,7 +20,7 @@ from dex_isaac_mcp.host.contract import CHECKS, Bench
 def bench(request):
     sim = request.getfixturevalue("sim" if request.param == "mujoco" else request.param)
     sim.reload(robot="arm", self_collisions=True)
-    return Bench(sim.host, sim.folder, request.param)
+    return ContractRunner(sim.host, sim.folder, request.param)
 
 
 @pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__)

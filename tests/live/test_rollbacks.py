@@ -37,7 +37,7 @@ def event(iteration, kind, what="", **more):
 )
 def test_only_what_did_not_lead_to_the_present_is_undone(story, expected):
     events = [event(at, "rollback" if what.startswith("to ") else "checkpoint", what) for at, what in story]
-    assert [each.iterations for each in rollbacks.undone(events)] == expected
+    assert [each.iterations for each in rollbacks.undone_spans(events)] == expected
 
 
 def test_a_restart_in_the_same_folder_keeps_the_rollbacks_before_its_first_step(tmp_path):
@@ -181,7 +181,7 @@ def test_the_steps_are_those_of_the_librarys_own_log(steered, library, stride, o
     run.launch(python, DATA / "steered_ppo.py", library, run.folder, 10**6, env={**run.trainer.env, "PYTHONPATH": ROOT})
     saved, last = rolled_back(run.begun(), {"agent.learning_rate": 0.002}, 3)
     final = run.control(action="stop")["checkpoint"]
-    (stretch,) = rollbacks.undone(rollbacks.events_of(run.live))
+    (stretch,) = rollbacks.undone_spans(rollbacks.events_of(run.live))
     assert stretch.steps == (stride * saved + offset, stride * last + offset)
     good = run.checkpoint(action="list")["checkpoints"][0]["file"]
     assert good.endswith(f"_{stretch.steps[0]}.pt")

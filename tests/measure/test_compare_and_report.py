@@ -10,7 +10,7 @@ from mcp import MCPError
 from support import EXPECTED, close_to, eventually, gains_of, mcp_session, slider_urdf
 
 from dex_isaac_mcp.runners.worker import run_worker
-from dex_isaac_mcp.train.host.worker_requests import DrawPlot, Line, Panel
+from dex_isaac_mcp.train.host.worker_requests import DrawPlot, PlotLine, PlotPanel
 
 HOSTILE = "<img src=x onerror=document.title=1>"
 
@@ -76,7 +76,7 @@ def test_a_daemon_that_is_left_alone_can_end_by_itself(new_sim):
 
 @pytest.mark.slow
 def test_a_worker_gets_a_request_that_no_pipe_would_hold(sim, tmp_path):
-    request = DrawPlot("t", [Panel("p", [Line("x" * 500_000, [0], [0])])], str(tmp_path / "p.png"))
+    request = DrawPlot("t", [PlotPanel("p", [PlotLine("x" * 500_000, [0], [0])])], str(tmp_path / "p.png"))
     run_worker(sim.host.settings, lambda _: None, request)
     assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
 

@@ -11,7 +11,7 @@ from dex_isaac_mcp.config.patterns import Selector
 from dex_isaac_mcp.config.robot import read_config
 from dex_isaac_mcp.models.kinematics import joint_inertias, link_poses
 from dex_isaac_mcp.models.load import load_model
-from dex_isaac_mcp.models.shapes import Geom, cone, solid
+from dex_isaac_mcp.models.shapes import Geom, cone, solid_inertial
 from dex_isaac_mcp.models.transforms import from_quaternion, to_quaternion
 
 
@@ -181,7 +181,7 @@ def test_a_corrupt_mesh_is_disclosed(tmp_path):
     ids=lambda geom: geom.kind,
 )
 def test_mass_properties_agree_with_trimesh(geom):
-    reference, ours = trimesh.Trimesh(*geom.triangles()), solid((geom,), 1)
+    reference, ours = trimesh.Trimesh(*geom.triangles()), solid_inertial((geom,), 1)
     assert reference.is_volume
     assert ours.mass == pytest.approx(reference.volume, rel=0.01)
     assert ours.centre == pytest.approx(reference.center_mass, abs=1e-6)

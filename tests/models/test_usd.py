@@ -132,5 +132,5 @@ def test_a_ball_falls_into_a_cup_only_where_it_is_decomposed(sim, tmp_path, home
     sim.step(n=60)
     assert [sim.prop(name)["pos"][2] for name in ("ball", "other")] == pytest.approx([height] * 2, abs=0.01)
     monkeypatch.setattr(decomposition, "LAUNCH", "it must come from the cache")
-    decomposition.decomposed(load_model(path).links, home / ".cache" / "meshes", findings := [])
+    decomposition.decompose_colliders(load_model(path).links, home / ".cache" / "meshes", findings := [])
     assert findings == []

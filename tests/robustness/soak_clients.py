@@ -31,7 +31,7 @@ class Judge:
     """A fault's file grows by a byte when the fault begins, and by another once it is mended."""
 
     def __init__(self, folder, number):
-        self.folder, self.tally = folder, (folder / f"{number}.tally").open("ab", buffering=0)
+        self.folder, self.stats = folder, (folder / f"{number}.stats").open("ab", buffering=0)
 
     def epochs(self):
         return {fault: (self.folder / fault).stat().st_size for fault in EXCUSED}
@@ -42,12 +42,12 @@ class Judge:
         before = self.epochs()
         try:
             yield
-            self.tally.write(b"." * count)
+            self.stats.write(b"." * count)
         except WorkbenchError as error:
             faults = [fault for fault, now in self.epochs().items() if now % 2 or now != before[fault]]
             if not any(error.code in EXCUSED[fault] for fault in faults):
                 raise
-            self.tally.write(b"x")
+            self.stats.write(b"x")
             time.sleep(0.2)
 
 

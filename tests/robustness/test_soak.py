@@ -48,7 +48,7 @@ class Soak:
 
     def counts(self):
         assert not [KINDS[number] for number, client in self.clients.items() if client.poll() is not None]
-        return Counter(b"".join(path.read_bytes() for path in self.folder.glob("*.tally")).decode())
+        return Counter(b"".join(path.read_bytes() for path in self.folder.glob("*.stats")).decode())
 
     def until(self, count):
         while self.counts()["."] < count:

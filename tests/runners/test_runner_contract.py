@@ -58,7 +58,7 @@ import runpy, time
 runpy.run_path({str(ROOT / "dex_isaac_mcp" / "launch.py")!r}, {{"sys": sys.argv.insert(1, "limits")}}, "__main__")
 import dex_isaac_mcp
 from dex_isaac_mcp.live.envs.base import EnvAdapter
-from dex_isaac_mcp.live.knobs import held_by
+from dex_isaac_mcp.live.knobs import attribute_knob
 
 class Env:
     gain, reset, close = 1.0, None, None
@@ -67,7 +67,7 @@ class Env:
 
 class Mine(EnvAdapter):
     def knobs(self):
-        yield held_by(self.env, "gain", "gain", "at once")
+        yield attribute_knob(self.env, "gain", "gain", "at once")
 
 env = dex_isaac_mcp.wrap(Mine(Env(), 1, 0.1), service_every_steps=10).env
 while True:

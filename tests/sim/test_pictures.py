@@ -173,7 +173,7 @@ def test_chinese_and_japanese_captions_are_drawn_with_their_own_glyphs(pair):
 
 
 def test_a_character_that_no_font_has_is_reported(monkeypatch):
-    monkeypatch.setattr(captions, "_FONT_FOLDERS", ())
+    monkeypatch.setattr(captions, "_installed_fonts", list)
     assert "龘" in captions.caption_warnings("ok 龘")[0]
 
 

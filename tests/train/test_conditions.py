@@ -13,7 +13,7 @@ from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, load_task_r
 
 def observations(config, robot, home, steered_to=()):
     env = env_maker(config, load_task_robot(config, robot, Settings(home, home / "none")))()
-    env.config = config.overridden(steered_to)
+    env.config = config.with_overrides(steered_to)
     return np.array([env.reset(seed=0)[0], env.step(np.ones(env.action_space.shape))[0]])
 
 
@@ -29,7 +29,9 @@ def conditions(task, launched=(), live=(), asked=(), without=()):
 @pytest.mark.slow
 def test_no_policy_sees_the_success_rule_or_the_weights(home, task, robot):
     config = default_config(task)
-    words = [f"{key}=0.011" for key in config.described() if key.startswith("reward.") or key == "env.tolerance"]
+    words = [
+        f"{key}=0.011" for key in config.describe_settings() if key.startswith("reward.") or key == "env.tolerance"
+    ]
     seen = observations(config, robot, home)
     assert np.array_equal(observations(config, robot, home, words), seen)
     assert np.array_equal(observations(conditions(task, asked=words).config(), robot, home), seen)

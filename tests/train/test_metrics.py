@@ -192,7 +192,7 @@ def test_thinning_keeps_the_ends_the_extremes_and_the_first_fault(values, most):
     assert len(kept) <= most
     assert kept[-1] == len(values) - 1
     if most >= 5:
-        assert {0, *pieces[0].odd[:1]} <= set(kept)
+        assert {0, *pieces[0].non_finite[:1]} <= set(kept)
         assert not finite or {min(finite), max(finite)} <= {values[index] for index in kept}
 
 

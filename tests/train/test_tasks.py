@@ -24,7 +24,7 @@ def make(home):
     def made(task, robot=None, *overrides):
         if robot in ("franka", "allegro_hand"):
             require(has_robot_data(), "the 'robots' extra")
-        config = default_config(task).overridden(overrides)
+        config = default_config(task).with_overrides(overrides)
         return env_maker(config, load_task_robot(config, robot and str(robot), Settings(home, home / "none")))()
 
     return made
@@ -97,7 +97,7 @@ def test_the_task_gets_the_gains_that_were_just_tuned(make, sim, tmp_path):
     sim.load_urdf(slider_urdf(mass=2, axis="0 0 1"), actuator={"stiffness": 1e4, "damping": 100})
     sim.set_params(stiffness=400)
     with Client(sim.socket) as client:
-        robot = tuned_robot.as_loaded(client.call("tuned"), has_floor=True)
+        robot = tuned_robot.from_daemon(client.call("tuned"), has_floor=True)
     (tmp_path / "tuned.json").write_text(json.dumps(robot.config))
     idle(env := make("Reach", tmp_path / "tuned.json", *robot.overrides))
     assert env.engine.joint_state()[0] == pytest.approx([-2 * GRAVITY / 400], rel=1e-3)

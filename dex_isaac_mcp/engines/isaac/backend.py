@@ -15,7 +15,8 @@ from dex_isaac_mcp.engines.isaac.kit_panel import KitPanel
 from dex_isaac_mcp.engines.isaac.newton import NewtonLab
 from dex_isaac_mcp.errors import DependencyMissingError
 from dex_isaac_mcp.media.viewer import View, Viewer
-from dex_isaac_mcp.models.load import is_usd, locate_model
+from dex_isaac_mcp.models.load import locate_model
+from dex_isaac_mcp.models.model_files import is_usd
 from dex_isaac_mcp.settings import Settings
 
 

@@ -33,7 +33,7 @@ from dex_isaac_mcp.media.camera import Camera
 from dex_isaac_mcp.media.drawable import Backdrop, RenderScene
 from dex_isaac_mcp.media.raster import Rasteriser
 from dex_isaac_mcp.models.kinematics import joint_inertias, link_poses
-from dex_isaac_mcp.models.load import is_usd
+from dex_isaac_mcp.models.model_files import is_usd
 from dex_isaac_mcp.models.transforms import Array, from_quaternion, inverse, to_quaternion, transform
 from dex_isaac_mcp.models.usd.writer import write_object
 

@@ -5,8 +5,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dex_isaac_mcp.media.camera import Camera
-from dex_isaac_mcp.media.drawable import Array, RenderScene
+from dex_isaac_mcp.media.drawable import RenderScene
 from dex_isaac_mcp.media.viewer import Slider
+from dex_isaac_mcp.models.transforms import Array
 
 if TYPE_CHECKING:
     from isaaclab.sim import SimulationContext

@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 from pxr import UsdGeom, UsdPhysics, UsdUtils
 
-from dex_isaac_mcp.config.findings import Finding, info, warning
+from dex_isaac_mcp.config.findings import RobotFinding, info, warning
 from dex_isaac_mcp.engines.base import Setup
 from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.media.drawable import FLOOR
-from dex_isaac_mcp.models.load import is_usd
 from dex_isaac_mcp.models.model import Joint, Link, RobotModel
+from dex_isaac_mcp.models.model_files import is_usd
 from dex_isaac_mcp.models.shapes import Geom
 from dex_isaac_mcp.models.transforms import inverse, split_scale, transform
 from dex_isaac_mcp.models.usd import writer
 from dex_isaac_mcp.models.usd.bodies import collision_source, is_body, owner
 from dex_isaac_mcp.models.usd.geometry import SHAPES
-from dex_isaac_mcp.models.usd.stage import Stage, lineage, opened, schemas
+from dex_isaac_mcp.models.usd.stage import UsdStage, lineage, open_stage, schemas
 
 NO_LIMIT = 1e9  # What Isaac Lab is given for an effort or a speed that has none.
 _MANY_TURNS = 2e4  # The limit that Kit is given for a joint that has none, in rad.
@@ -111,9 +111,9 @@ def stage_floor(folder: Path) -> Path:
     return folder / "floor.usda"
 
 
-def kit_findings(model: RobotModel) -> list[Finding]:
+def kit_findings(model: RobotModel) -> list[RobotFinding]:
     """Find what Kit would get wrong if it were given this USD robot's own file, as in a user's Isaac Lab project."""
-    with opened(model.source, model.variants) as stage:
+    with open_stage(model.source, model.variants) as stage:
         dropped = [body.GetName() for body in _nested_bodies(stage.prims()) if not _resets_transform(body)]
         followers = [
             joint.name
@@ -219,7 +219,7 @@ def _is_anchor(stage: Any, joint: Any) -> bool:
 
 def _why_copy(model: RobotModel, is_kit: bool) -> str:
     """Say why Isaac Lab would refuse or misread this USD, or give "" if it would not."""
-    with opened(model.source, model.variants) as stage:
+    with open_stage(model.source, model.variants) as stage:
         prims = stage.prims()
         bodies = sorted(prim.GetName() for prim in prims if is_body(prim) and not prim.IsInstanceProxy())
         joints = [prim.GetName() for prim in prims if prim.IsA(UsdPhysics.Joint) and not prim.IsInstanceProxy()]
@@ -238,7 +238,7 @@ def _why_copy(model: RobotModel, is_kit: bool) -> str:
         return "its bodies are nested in each other, which Kit does not support" if _nested_bodies(prims) else ""
 
 
-def _why_newton_misreads(stage: Stage, model: RobotModel) -> str:
+def _why_newton_misreads(stage: UsdStage, model: RobotModel) -> str:
     shapes = [prim for prim in stage.prims() if prim.GetTypeName() in SHAPES]
     if any(collision_source(shape) and "PhysicsCollisionAPI" not in schemas(shape) for shape in shapes):
         return "Newton does not see colliders that are declared on an Xform"

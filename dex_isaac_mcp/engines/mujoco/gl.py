@@ -16,11 +16,11 @@ from dex_isaac_mcp.media.drawable import (
     GRID_METRES,
     SKY,
     TO_SUN,
-    Array,
     Backdrop,
     Part,
     RenderScene,
 )
+from dex_isaac_mcp.models.transforms import Array
 
 _FLOOR_HALF_METRES = 200
 _SHADOW_TEXELS = 2048

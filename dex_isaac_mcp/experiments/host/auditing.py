@@ -21,7 +21,7 @@ from dex_isaac_mcp.experiments.host.record.records import Revision, StoredAudit
 from dex_isaac_mcp.experiments.host.record.run_settings import RunSettings
 from dex_isaac_mcp.experiments.host.workspace import Workspace, storable_settings
 from dex_isaac_mcp.experiments.tools.conditions import Criterion
-from dex_isaac_mcp.experiments.tools.loop import Audit
+from dex_isaac_mcp.experiments.tools.loop import AuditReward
 from dex_isaac_mcp.experiments.tools.results import AuditFinding, AuditResult, BaselineName, BaselineResult, FindingCode
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.base import read_record
@@ -50,7 +50,7 @@ _LAZY_POLICIES: dict[BaselineName, _LazyBehaviour] = {
 }
 
 
-def audit(command: Audit, call: Call) -> AuditResult:
+def audit(command: AuditReward, call: Call) -> AuditResult:
     """Audit the settings that a new proposal would have, with the code as it is now."""
     ledger = Ledger.find(call.settings, command.goal)
     state = GoalState(ledger)
@@ -93,7 +93,7 @@ def run_audit(
     while (job := runs.side_job_status(folder)).is_alive:
         if job.hung or job.has_stalled:
             runs.stop_side_job(folder, job)
-        elif not context.pause(job.reason or output.tail(log, 1), checked.site.runner_name):
+        elif not context.pause(job.reason or output.tail(log, 1), checked.environment.runner_name):
             return AuditResult("running", (), ())
     supervisor.write_json(folder / _FETCHED_FILE)
 

@@ -122,25 +122,25 @@ def _requested_revision(command: SetGoal, previous: Revision | None, ledger: Led
 def _check_revision(goal: Revision, ledger: Ledger, call: Call) -> tuple[Revision, list[str]]:
     """Check a revision. Give it back with the task's proper spelling and the script's fingerprint, and any warnings."""
     checked, warnings = Workspace(ledger, goal, call).dry_run(goal.settings)
-    profile = checked.profile if checked else None
+    trainer = checked.trainer if checked else None
     script = goal.eval_script and ledger.resolved_path(goal.eval_script)
-    if not script and profile != "builtin":
+    if not script and (not trainer or trainer.uses_eval_script_setting):
         script = call.settings.train.eval_script
     script_file = find_script(call, script) if script else None
-    if script and not script_file and not (checked and checked.site.in_container):
+    if script and not script_file and not (checked and checked.environment.in_container):
         raise NotFoundError(f"the evaluation script {script} does not exist", "Give its full path as `eval_script`.")
-    if not script and profile == "mjlab":
-        message = "there is no built-in way to evaluate an mjlab checkpoint"
+    if not script and trainer and not trainer.can_evaluate:
+        message = f"there is no built-in way to evaluate the checkpoints of {trainer.name}"
         raise BadArgumentError(message, "Give your own evaluation script as `eval_script`.")
-    if not script and profile == "script":
+    if not script and trainer and trainer.is_users_script:
         warnings.append(
             "The goal has no `eval_script`, so your script's checkpoints can be evaluated only if Isaac Lab's `play` "
             "can load them."
         )
-    if checked and checked.built_in.robot and "robot" not in goal.settings:
+    if checked and checked.setup.robot and "robot" not in goal.settings:
         warnings.append(
             "The goal's settings name no `robot`, so each run takes whichever robot is loaded when it starts. Now that "
-            f"would be: {checked.built_in.robot.origin}."
+            f"would be: {checked.setup.robot.origin}."
         )
     if checked and not goal.code and checked.has_user_code:
         warnings.append("If you will edit the task's code, give its folder as `code`. Otherwise no edit is recorded.")

@@ -42,7 +42,7 @@ def propose(command: Propose, call: Call) -> ProposalResult:
     if CODE not in changes:  # An edit that is still to be made may bring new keys and metrics.
         checked, warnings = workspace.dry_run(settings)
         check_metrics([expect] if expect else [], state.goal, checked, state.reported_metrics())
-    uses_own_script = checked.profile == "script" if checked else call.settings.train.script
+    uses_own_script = checked.trainer.is_users_script if checked else call.settings.train.script
     if command.start == "fine_tune" and uses_own_script:
         raise BadArgumentError(
             "start=fine_tune cannot be used with your own script, which decides what it loads from a checkpoint",

@@ -10,7 +10,7 @@ from dex_isaac_mcp.errors import WorkbenchError
 from dex_isaac_mcp.experiments.host.record import journal
 from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
 from dex_isaac_mcp.experiments.host.record.ledger import Ledger, timestamp
-from dex_isaac_mcp.experiments.tools.loop import Report
+from dex_isaac_mcp.experiments.tools.loop import WriteReport
 from dex_isaac_mcp.experiments.tools.results import ReportResult
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
@@ -19,7 +19,7 @@ from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.train.host.plotting import draw_panels, line_of
 from dex_isaac_mcp.train.host.runs.store import Run
 from dex_isaac_mcp.train.host.service import Runs
-from dex_isaac_mcp.train.host.worker_requests import Panel
+from dex_isaac_mcp.train.host.worker_requests import PlotPanel
 
 _SECONDS_TO_WAIT_FOR_CLIPS = 30
 
@@ -44,7 +44,7 @@ class WriteGoalPage(WorkerRequest[ReportResult]):
     missing_curves: list[str]
 
 
-def report(command: Report, call: Call) -> ReportResult:
+def report(command: WriteReport, call: Call) -> ReportResult:
     """Write a goal's page, after a short wait for any clips that are still being made."""
     ledger = Ledger.find(call.settings, command.goal)
     state = journal.refresh(ledger)
@@ -80,7 +80,7 @@ def _runs_to_plot(state: GoalState, runs: Runs) -> list[Run]:
     return found[::-1]
 
 
-def _curve_panels(metric: str, plotted: list[Run], runs: Runs, context: Context) -> tuple[list[Panel], list[str]]:
+def _curve_panels(metric: str, plotted: list[Run], runs: Runs, context: Context) -> tuple[list[PlotPanel], list[str]]:
     """Panels of the goal's first metric, where training logs it, and of the reward; and why any run has no curve."""
     lines = defaultdict(list)
     missing_curves = []
@@ -94,4 +94,4 @@ def _curve_panels(metric: str, plotted: list[Run], runs: Runs, context: Context)
         for tag in dict.fromkeys((find_metric(metric, history.pieces), history.reward_tag())):
             if tag:
                 lines[tag].append(line_of(run.name, history.series(tag)))
-    return [Panel(tag, tag_lines) for tag, tag_lines in lines.items()], missing_curves
+    return [PlotPanel(tag, tag_lines) for tag, tag_lines in lines.items()], missing_curves

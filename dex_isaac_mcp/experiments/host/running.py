@@ -25,7 +25,7 @@ from dex_isaac_mcp.experiments.host.record.run_settings import training_settings
 from dex_isaac_mcp.experiments.host.record.verdicts import OVERRULABLE_CAUSES
 from dex_isaac_mcp.experiments.host.training_runs import stop_runs
 from dex_isaac_mcp.experiments.host.workspace import Workspace
-from dex_isaac_mcp.experiments.tools.loop import Run
+from dex_isaac_mcp.experiments.tools.loop import RunExperiment
 from dex_isaac_mcp.experiments.tools.results import ExperimentResult
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.base import Job
@@ -41,7 +41,7 @@ _SECONDS_TO_STOP_DRIVER = 5
 _MOST_SETBACKS = 100
 
 
-def run(command: Run, call: Call) -> ExperimentResult:
+def run(command: RunExperiment, call: Call) -> ExperimentResult:
     """Start or stop an experiment if that is asked for. Then wait for it, and for the ancestor it is compared with."""
     ledger, number = Ledger.find_experiment(call.settings, command.id)
     with ledger.experiment_locked(number):
@@ -85,7 +85,7 @@ def _wait_for(ledger: Ledger, experiment: Experiment, context: Context) -> bool:
             return False
 
 
-def _should_start(command: Run, state: GoalState, experiment: Experiment) -> bool:
+def _should_start(command: RunExperiment, state: GoalState, experiment: Experiment) -> bool:
     """Whether this call starts the experiment, or only looks at it. Raises if it asks for a start that is not allowed.
 
     A caller who comes to wait is told how the experiment ended. If waiting set off a retry, they would never see the
@@ -136,7 +136,7 @@ def _blank_progress(state: GoalState, experiment: Experiment) -> ExperimentProgr
     return ExperimentProgress(**signature(), revision=len(state.revisions), settings=settings, seeds=())
 
 
-def _next_attempt(command: Run, state: GoalState, experiment: Experiment, call: Call) -> ExperimentProgress:
+def _next_attempt(command: RunExperiment, state: GoalState, experiment: Experiment, call: Call) -> ExperimentProgress:
     """What the next attempt starts with: a new snapshot, or what is left of the previous attempt."""
     blank = _blank_progress(state, experiment)
     previous = experiment.progress or blank
@@ -162,7 +162,7 @@ def _next_attempt(command: Run, state: GoalState, experiment: Experiment, call: 
 
 
 def _with_parents_runs(
-    command: Run, state: GoalState, experiment: Experiment, attempt: ExperimentProgress, call: Call
+    command: RunExperiment, state: GoalState, experiment: Experiment, attempt: ExperimentProgress, call: Call
 ) -> ExperimentProgress:
     """For start=evaluate: take over the parent's runs and code, to evaluate them on this experiment's own episodes."""
     ledger = state.ledger
@@ -210,7 +210,7 @@ def _can_continue(state: GoalState, experiment: Experiment, attempt: ExperimentP
 
 
 def _with_surviving_runs(
-    command: Run, state: GoalState, experiment: Experiment, attempt: ExperimentProgress, runs: Runs
+    command: RunExperiment, state: GoalState, experiment: Experiment, attempt: ExperimentProgress, runs: Runs
 ) -> ExperimentProgress:
     """Keep the previous attempt's runs that finished or are still training, and the evaluations that still count."""
     previous = experiment.progress

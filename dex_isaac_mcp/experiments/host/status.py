@@ -5,7 +5,7 @@ from dex_isaac_mcp.experiments.host.record import next_step, outcomes
 from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
 from dex_isaac_mcp.experiments.host.record.ledger import Ledger, goal_names
 from dex_isaac_mcp.experiments.host.record.records import Experiment
-from dex_isaac_mcp.experiments.tools.loop import GetStatus
+from dex_isaac_mcp.experiments.tools.loop import GetGoalStatus
 from dex_isaac_mcp.experiments.tools.results import GoalList, GoalStatus
 from dex_isaac_mcp.runners.call import Call
 
@@ -14,7 +14,7 @@ _LATEST_NOTES = 3
 _EARLIER_FEEDBACK = 10
 
 
-def status(command: GetStatus, call: Call) -> GoalStatus | GoalList:
+def status(command: GetGoalStatus, call: Call) -> GoalStatus | GoalList:
     """Read the record, and change nothing."""
     if not command.goal:
         steps = {name: _next_step_or_error(Ledger(call.settings, name)) for name in goal_names(call.settings)}

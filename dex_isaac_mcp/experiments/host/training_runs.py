@@ -20,7 +20,7 @@ from dex_isaac_mcp.train.host.overrides import defines_evaluation
 from dex_isaac_mcp.train.host.runs.state import JobStatus
 from dex_isaac_mcp.train.host.runs.store import Run
 from dex_isaac_mcp.train.host.service import MachineFailedError, Runs
-from dex_isaac_mcp.train.tools.policies import Evaluate, Evaluation, Play, Unfinished
+from dex_isaac_mcp.train.tools.policies import Evaluate, Evaluation, PlayPolicy, Unfinished
 
 T = TypeVar("T")
 
@@ -126,7 +126,7 @@ class Evaluator:
         """Record a run's last checkpoint, and give the path of the GIF."""
         changed_keys = self._changed_keys(run.name)
         overrides = self._goal_overrides(changed_keys)
-        request = Play(run_name=run.name, seed=run.evaluation_seed, extra_args=overrides, timeout=self._timeout)
+        request = PlayPolicy(run_name=run.name, seed=run.evaluation_seed, extra_args=overrides, timeout=self._timeout)
         return Path(self._wait_for(lambda: self._runs.play(request, without=changed_keys)).path)
 
     def _changed_keys(self, run_name: str) -> list[str]:

@@ -87,7 +87,7 @@ class GoalCommand(Command):
 
 
 @frozen
-class Audit(GoalCommand, tool="exp_audit", host=True, result=AuditResult, effect="write"):
+class AuditReward(GoalCommand, tool="exp_audit", host=True, result=AuditResult, effect="write"):
     """Check whether a goal's reward can be gamed, before you spend time on training.
 
     It compares the reward for doing nothing, acting at random and ending the episode early with the reward of a simple
@@ -159,7 +159,7 @@ class ExperimentCommand(Command):
 
 
 @frozen
-class Run(ExperimentCommand, tool="exp_run", host=True, result=ExperimentResult, effect="write"):
+class RunExperiment(ExperimentCommand, tool="exp_run", host=True, result=ExperimentResult, effect="write"):
     """Run a proposed experiment in the background, and get its computed verdict.
 
     A short smoke run comes first, with a Go or No-Go decision. On Go, the full training and its evaluation follow. The
@@ -218,7 +218,7 @@ class AddNote(GoalCommand, tool="exp_note", host=True, result=NextStep, effect="
 
 
 @frozen
-class GetStatus(Command, tool="exp_status", host=True, result=GoalStatus | GoalList, effect="read"):
+class GetGoalStatus(Command, tool="exp_status", host=True, result=GoalStatus | GoalList, effect="read"):
     """Show where a goal stands, and which step to take next. Call it first when you take up earlier work.
 
     It answers with whether the goal is met, how far the best experiment is from it, an analysis of the last
@@ -231,7 +231,7 @@ class GetStatus(Command, tool="exp_status", host=True, result=GoalStatus | GoalL
 
 
 @frozen
-class Report(GoalCommand, tool="exp_report", host=True, result=ReportResult, effect="write"):
+class WriteReport(GoalCommand, tool="exp_report", host=True, result=ReportResult, effect="write"):
     """Write one HTML page for the user, with each of a goal's experiments, its verdict, clip and learning curve.
 
     The page works offline and needs no other file. The result has its path.

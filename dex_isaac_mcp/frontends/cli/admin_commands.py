@@ -19,7 +19,7 @@ from dex_isaac_mcp.host.selftest import run_selftest
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.docker import compose_command, compose_env, make_mounted_folders
 from dex_isaac_mcp.settings import EngineName, RunnerName
-from dex_isaac_mcp.train.tools.policies import Play
+from dex_isaac_mcp.train.tools.policies import PlayPolicy
 
 
 def _parse_engine_flags(name: str, description: str, argv: list[str]) -> argparse.Namespace:
@@ -73,9 +73,9 @@ def skill(argv: list[str]) -> dict[str, Any]:
 
 def play_live(args: dict[str, Any]) -> None:
     """Run `dex-isaac train play --live`."""
-    from dex_isaac_mcp.train.host.evaluation import play_live
+    from dex_isaac_mcp.train.host.handlers import play_live
 
-    status = play_live(Play.from_json(args), Call(Host().settings))
+    status = play_live(PlayPolicy.from_json(args), Call(Host().settings))
     if status:
         raise JobFailedError(f"the live view ended with status {status}", "Its output is above.")
 

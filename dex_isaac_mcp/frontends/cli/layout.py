@@ -17,7 +17,7 @@ _WHEN_BLOCKED = {"always": "always", "together": "while the others move too", "s
 _SHORT_HEADERS = {"rise_time": "rise", "settling_time": "settling", "steady_error": "error", "peak_effort": "peak"}
 
 
-class Note(NamedTuple):
+class Remark(NamedTuple):
     """A line of text below the tables. The first word of its label, which may be empty, chooses the label's colour."""
 
     label: str
@@ -34,10 +34,10 @@ class Layout:
     def __init__(self, result: Mapping[str, Any]) -> None:
         self.values = deepcopy(dict(result))
         self.tables: list[list[Row]] = []
-        self.notes = [Note("", note) for note in self.values.pop("notes", [])]
+        self.notes = [Remark("", note) for note in self.values.pop("notes", [])]
         next_step = None
         if "next" in self.values:
-            next_step = Note(f"next {self.values.pop('next')}", self.values.pop("how"))
+            next_step = Remark(f"next {self.values.pop('next')}", self.values.pop("how"))
             self._take_experiments()
         self._take_parallel_lists()
         self._take_runs()
@@ -52,7 +52,7 @@ class Layout:
     def _take_experiments(self) -> None:
         """Lay out an `exp_*` result. The best experiment's scores are shown only if they differ from the last run's."""
         # These are imported here, so that no other call has to load them.
-        from dex_isaac_mcp.experiments.host.record.scores import in_words
+        from dex_isaac_mcp.experiments.host.record.scores import describe_score
         from dex_isaac_mcp.experiments.tools.results import Score
 
         values = self.values
@@ -65,16 +65,16 @@ class Layout:
             values.pop("meets_goal", None)
         values.pop("verdict", None)
         analysis = values.pop("analysis", {})
-        self.notes += [Note(f"trend {tag}", trend) for tag, trend in analysis.pop("trends", {}).items()]
-        self.notes += [Note("warning undeclared", difference) for difference in values.pop("undeclared", ())]
+        self.notes += [Remark(f"trend {tag}", trend) for tag, trend in analysis.pop("trends", {}).items()]
+        self.notes += [Remark("warning undeclared", difference) for difference in values.pop("undeclared", ())]
         analysis.pop("run_name", None)
         values.update(analysis)
         for key, title in (("distance", "best"), ("scores", "last run" if last else "score")):
             for score in values.pop(key, ()):
-                text = f"{_score_outcome(score)} {in_words(Score(**score))}"
-                self.notes.append(Note(f"{title}, {score['role']}", text))
+                text = f"{_score_outcome(score)} {describe_score(Score(**score))}"
+                self.notes.append(Remark(f"{title}, {score['role']}", text))
         for row in values.get("experiments", ()):
-            self.notes += [Note(row["id"], row.pop(key)) for key in ("hypothesis", "conclusion") if key in row]
+            self.notes += [Remark(row["id"], row.pop(key)) for key in ("hypothesis", "conclusion") if key in row]
 
     def _take_parallel_lists(self) -> None:
         for names_key, keys in _PARALLEL_LISTS.items():
@@ -105,7 +105,7 @@ class Layout:
         values.pop("robot_json", None)
         rows = values["joints"] if isinstance(values.get("joints"), list) else []
         for row in rows:
-            self.notes += [Note("", f"{row.get('joint') or row['name']} {remark}") for remark in _take_remarks(row)]
+            self.notes += [Remark("", f"{row.get('joint') or row['name']} {remark}") for remark in _take_remarks(row)]
             if "after" in row:
                 before = row.pop("before") or {}
                 after = row.pop("after") or {}
@@ -119,13 +119,13 @@ class Layout:
     def _take_problems(self) -> None:
         for finding in self.values.pop("findings", []):
             label = f"{finding.get('severity', 'warning')} {finding['code']}"
-            self.notes.append(Note(label, f"{finding['message']} {finding.get('fix', '')}".strip()))
+            self.notes.append(Remark(label, f"{finding['message']} {finding.get('fix', '')}".strip()))
         for blocked in self.values.pop("blocked", []):
             where = f"{blocked['joint']} stops at {blocked['stalls_at']:g}, {_WHEN_BLOCKED[blocked['when']]}"
-            self.notes.append(Note(f"blocked {blocked['cause']}", f"{where}: {blocked['why']}"))
+            self.notes.append(Remark(f"blocked {blocked['cause']}", f"{where}: {blocked['why']}"))
         for failure in self.values.pop("failures", []):
-            self.notes.append(Note(f"error {failure['fault']}", f"with seed {failure['seed']}, {failure['message']}"))
-        self.notes += [Note("warning", warning) for warning in self.values.pop("warnings", [])]
+            self.notes.append(Remark(f"error {failure['fault']}", f"with seed {failure['seed']}, {failure['message']}"))
+        self.notes += [Remark("warning", warning) for warning in self.values.pop("warnings", [])]
 
     def _take_lists_of_rows(self) -> None:
         for key, value in list(self.values.items()):

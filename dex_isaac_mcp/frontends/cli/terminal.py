@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from dex_isaac_mcp.frontends.cli.layout import Layout
-from dex_isaac_mcp.protocol.frames import Progress
+from dex_isaac_mcp.protocol.frames import ProgressReport
 
 _COLORS = {
     "ok": "green",
@@ -75,7 +75,7 @@ def progress_bar() -> Iterator[Any]:
     bar = progress.Progress(*columns, console=Console(stderr=True), transient=True)
     task = bar.add_task("", total=None)
 
-    def update(report: Progress) -> None:
+    def update(report: ProgressReport) -> None:
         bar.update(task, completed=report.done, total=report.total, description=report.message)
         bar.start()
 

@@ -16,7 +16,7 @@ from dex_isaac_mcp.core.command import Command
 from dex_isaac_mcp.errors import CancelledError, StillGoingError, WorkbenchError
 from dex_isaac_mcp.host import Host
 from dex_isaac_mcp.protocol.client import OnProgress
-from dex_isaac_mcp.protocol.frames import Progress
+from dex_isaac_mcp.protocol.frames import ProgressReport
 from dex_isaac_mcp.tool_index import group_of
 
 WAIT_ARGUMENTS = ("timeout", "wait")
@@ -55,7 +55,7 @@ class BackgroundCall:
             self.outcome.set_exception(error)
         self.ended_at = time.monotonic()
 
-    def _report(self, progress: Progress) -> None:
+    def _report(self, progress: ProgressReport) -> None:
         self.activity = progress.message
         on_progress = self._on_progress  # Read once, because the event loop may clear it.
         if on_progress:

@@ -42,7 +42,7 @@ def _read_log(host: Host, run_name: str) -> str:
 
 
 def _read_ledger(host: Host, goal: str) -> str:
-    return journal.text_of(GoalState(Ledger.find(host.settings, goal)))
+    return journal.to_markdown(GoalState(Ledger.find(host.settings, goal)))
 
 
 def _list_runs(host: Host) -> list[str]:

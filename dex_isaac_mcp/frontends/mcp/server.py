@@ -24,7 +24,7 @@ from dex_isaac_mcp.frontends.mcp.instructions import instructions
 from dex_isaac_mcp.frontends.mcp.long_calls import WAIT_ARGUMENTS, CallManager
 from dex_isaac_mcp.frontends.mcp.prompts import Prompt, offered_prompts, render_prompt
 from dex_isaac_mcp.host import Host
-from dex_isaac_mcp.protocol.frames import Progress
+from dex_isaac_mcp.protocol.frames import ProgressReport
 
 T = TypeVar("T")
 
@@ -98,7 +98,7 @@ def build_server(host: Host) -> Server[Any]:
         loop = asyncio.get_running_loop()
         last_done = -1.0
 
-        def on_progress(progress: Progress) -> None:
+        def on_progress(progress: ProgressReport) -> None:
             nonlocal last_done
             if progress.done > last_done:  # MCP requires progress to rise with every report.
                 last_done = progress.done

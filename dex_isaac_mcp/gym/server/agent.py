@@ -19,7 +19,7 @@ from dex_isaac_mcp.gym.actions import action_from_json
 from dex_isaac_mcp.gym.codec import as_array
 from dex_isaac_mcp.gym.errors import NotSupportedError, ResetNeededError, as_env_error
 from dex_isaac_mcp.gym.factory import make_renderable_env
-from dex_isaac_mcp.gym_tools.tools import Control, EnvResult, Make, Step
+from dex_isaac_mcp.gym_tools.tools import Control, EnvResult, Make, StepEnv
 
 _MAX_INLINE_VALUES = 128
 _HIDDEN_METADATA = ("render_modes", "render_fps", "exclusive")
@@ -37,7 +37,7 @@ class AgentDialect:
             command = Make.from_json(request["args"])
             result = self._make(command, request["name"], request["cwd"], Path(request["folder"]))
         elif verb == "step":
-            result = self._step(Step.from_json(request))
+            result = self._step(StepEnv.from_json(request))
         else:
             result = self._control(Control.from_json(request))
         return json.dumps(dump(result)).encode()
@@ -76,7 +76,7 @@ class AgentDialect:
         self._has_ended = False
         return self._result(observation, info, **fields)
 
-    def _step(self, command: Step) -> EnvResult:
+    def _step(self, command: StepEnv) -> EnvResult:
         if self._has_ended:
             raise ResetNeededError("the episode has ended", "Call env_control with action=reset to start another.")
         if command.look:

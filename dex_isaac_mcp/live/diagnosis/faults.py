@@ -8,7 +8,7 @@ import numpy as np
 from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.live.diagnosis.trace import MotionTrace
 from dex_isaac_mcp.live.tools.watching import MotionFinding
-from dex_isaac_mcp.media.drawable import Array
+from dex_isaac_mcp.models.transforms import Array
 
 _HUGE = 1e6
 # The size from which a signal counts as diverged.

@@ -12,7 +12,7 @@ from dex_isaac_mcp.live.diagnosis.trace import FEWEST_TRACE_STEPS, MotionTrace, 
 from dex_isaac_mcp.live.diagnosis.vibration import find_vibration
 from dex_isaac_mcp.live.host.worker_requests import DiagnoseTrace
 from dex_isaac_mcp.live.tools.watching import Diagnosis, JointFigures, MotionFinding
-from dex_isaac_mcp.media.drawable import Array
+from dex_isaac_mcp.models.transforms import Array
 
 _MOST_JOINTS = 8
 _SIGNALS_NEEDED = {

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dex_isaac_mcp.media.drawable import Array
+from dex_isaac_mcp.models.transforms import Array
 
 FEWEST_STEPS = 16
 

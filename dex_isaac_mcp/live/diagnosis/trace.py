@@ -11,7 +11,7 @@ import numpy as np
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.core.rounding import significant_or_none
 from dex_isaac_mcp.errors import BadFileError, LimitError, NotFoundError, did_you_mean, join_names
-from dex_isaac_mcp.media.drawable import Array
+from dex_isaac_mcp.models.transforms import Array
 
 FORMAT_VERSION = 1
 FEWEST_TRACE_STEPS = 4

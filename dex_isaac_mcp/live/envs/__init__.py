@@ -25,9 +25,9 @@ def adapter_for(env: Any) -> EnvAdapter:
 
         return IsaacLab(inner)
     if "gymnasium" in packages:
-        from dex_isaac_mcp.live.envs.gymnasium import Gymnasium
+        from dex_isaac_mcp.live.envs.gymnasium import GymnasiumAdapter
 
-        return Gymnasium(env)
+        return GymnasiumAdapter(env)
     hint = "It takes the envs of Isaac Lab, mjlab and Gymnasium, or an EnvAdapter: see docs/reference/python.md."
     raise UnsupportedError(f"wrap has no adapter for {type(env).__name__}", hint)
 

@@ -14,13 +14,13 @@ from dex_isaac_mcp.live.envs.base import EnvAdapter, Probe
 from dex_isaac_mcp.live.knobs import NEVER, NEXT_STEP, Knob, attribute_knob, config_keys, link_knobs, walk
 from dex_isaac_mcp.live.usage import knobs_in_config, usage_of
 from dex_isaac_mcp.media.clip import Frame
-from dex_isaac_mcp.tasks.added_rewards import AddedTerm, described
+from dex_isaac_mcp.tasks.added_rewards import AddedTerm, describe_error
 
 _NOT_SETTINGS = ("metadata", "spec", "num_envs", "frame_skip", "dt", "tau", "step_dt")
 _NOT_RECOMPUTED = ", but anything that the env computed from it at the start is not recomputed"
 
 
-class Gymnasium(EnvAdapter):
+class GymnasiumAdapter(EnvAdapter):
     """Finds knobs among the env's attributes, and joints and pictures in its MuJoCo model if it has one.
 
     Args:
@@ -160,7 +160,7 @@ def try_term(term: AddedTerm, env: Any, count: int = 1) -> None:
         value = term.function(env)
         numbers = np.asarray(value)
     except (Exception, SystemExit) as error:
-        raise term.refusal(f"raised {described(error, inspect.getfile(term.function))}") from None
+        raise term.refusal(f"raised {describe_error(error, inspect.getfile(term.function))}") from None
     shape = (count,) if count > 1 else ()
     if numbers.dtype.kind not in "fiub" or numbers.shape != shape or not math.isfinite(numbers.sum()):
         raise term.refusal(f"gave {str(value)[:80]}")

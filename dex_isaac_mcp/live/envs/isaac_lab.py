@@ -9,7 +9,7 @@ import numpy as np
 
 from dex_isaac_mcp.live.arrays import to_numpy
 from dex_isaac_mcp.live.envs.base import Probe
-from dex_isaac_mcp.live.envs.managed import Managed
+from dex_isaac_mcp.live.envs.managed import ManagerBasedAdapter
 from dex_isaac_mcp.live.envs.term_knobs import config_knobs
 from dex_isaac_mcp.live.knobs import Knob, config_keys
 from dex_isaac_mcp.media.clip import Frame
@@ -18,7 +18,7 @@ _FOOT = re.compile(r"(?i)foot|feet|toe|ankle_roll|ankle_link")
 _TOUCH_NEWTONS = 1.0
 
 
-class IsaacLab(Managed):
+class IsaacLab(ManagerBasedAdapter):
     """Adds Isaac Lab's efforts, contact sensors and USD pictures, and the settings of a direct env."""
 
     def __init__(self, env: Any) -> None:

@@ -14,12 +14,12 @@ from dex_isaac_mcp.live.envs.base import EnvAdapter, Ground, Probe
 from dex_isaac_mcp.live.envs.term_knobs import manager_terms, term_knobs
 from dex_isaac_mcp.live.envs.terrain import Terrain
 from dex_isaac_mcp.live.knobs import NEXT_STEP, Knob, attribute_knob
-from dex_isaac_mcp.tasks.added_rewards import AddedTerm, described
+from dex_isaac_mcp.tasks.added_rewards import AddedTerm, describe_error
 
 _VELOCITIES = ("lin_vel_x", "lin_vel_y", "ang_vel_z")
 
 
-class Managed(EnvAdapter):
+class ManagerBasedAdapter(EnvAdapter):
     """Reads knobs, signals and rewards from an env's managers. Isaac Lab's direct envs have at most an event manager.
 
     Args:
@@ -120,7 +120,7 @@ class Managed(EnvAdapter):
         try:
             values = term.function(self.env)
         except (Exception, SystemExit) as error:
-            raise term.refusal(f"raised {described(error, inspect.getfile(term.function))}") from None
+            raise term.refusal(f"raised {describe_error(error, inspect.getfile(term.function))}") from None
         if not torch.is_tensor(values) or values.shape != self._zeros.shape or values.device != self._zeros.device:
             found = (
                 f"the shape {tuple(values.shape)} on {values.device}"

@@ -7,12 +7,12 @@ from typing import Any
 
 from dex_isaac_mcp.live.arrays import to_numpy
 from dex_isaac_mcp.live.envs.base import Probe
-from dex_isaac_mcp.live.envs.managed import Managed
+from dex_isaac_mcp.live.envs.managed import ManagerBasedAdapter
 from dex_isaac_mcp.live.envs.mujoco_model import MujocoScene, effort_limits
 from dex_isaac_mcp.media.clip import Frame
 
 
-class Mjlab(Managed):
+class Mjlab(ManagerBasedAdapter):
     """Adds mjlab's efforts, contact sensors and pictures, from its MuJoCo model."""
 
     name = "mjlab"

@@ -7,10 +7,10 @@ import mujoco
 import numpy as np
 
 from dex_isaac_mcp.live.envs.scene_parts import NEAR_METRES, geom_part, nearby_parts, poses_from_origin
-from dex_isaac_mcp.media.drawable import Array, Part, RenderScene
+from dex_isaac_mcp.media.drawable import Part, RenderScene
 from dex_isaac_mcp.models.mjcf.geoms import is_drawn, read_geom
 from dex_isaac_mcp.models.shapes import Mesh
-from dex_isaac_mcp.models.transforms import apply, from_quaternion, transform
+from dex_isaac_mcp.models.transforms import Array, apply, from_quaternion, transform
 
 
 class MujocoScene:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from dex_isaac_mcp.media.drawable import FLOOR, Array, Color, Part
+from dex_isaac_mcp.media.drawable import FLOOR, Color, Part
 from dex_isaac_mcp.models.shapes import Geom, Mesh
-from dex_isaac_mcp.models.transforms import transform
+from dex_isaac_mcp.models.transforms import Array, transform
 
 NEAR_METRES = 5.0
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from dex_isaac_mcp.live.arrays import is_tensor
-from dex_isaac_mcp.live.knobs import NEVER, NEXT_RESET, NEXT_STEP, Knob, attribute_knob, link_knobs, plain, walk
+from dex_isaac_mcp.live.knobs import NEVER, NEXT_RESET, NEXT_STEP, Knob, attribute_knob, link_knobs, to_knob_value, walk
 from dex_isaac_mcp.live.usage import ignores_parameter, knobs_in_config, usage_of
 
 _WHEN_BY_EVENT_MODE = {
@@ -61,7 +61,11 @@ def config_knobs(
         copies = []
         for attribute in (key, f"_{key}"):
             when = usage.when("self", attribute)
-            if plain(vars(owner).get(attribute)) == knob.read() and when != NEVER and not usage.is_state(attribute):
+            if (
+                to_knob_value(vars(owner).get(attribute)) == knob.read()
+                and when != NEVER
+                and not usage.is_state(attribute)
+            ):
                 copies.append(attribute_knob(owner, attribute, knob.name, takes_effect or when))
         yield link_knobs([*copies, knob])
 

@@ -12,9 +12,9 @@ from pxr import Usd, UsdGeom, UsdPhysics
 from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.live.arrays import to_numpy
 from dex_isaac_mcp.live.envs.scene_parts import geom_part, nearby_parts, poses_from_origin
-from dex_isaac_mcp.media.drawable import Array, Part, RenderScene
+from dex_isaac_mcp.media.drawable import Part, RenderScene
 from dex_isaac_mcp.models.shapes import Geom
-from dex_isaac_mcp.models.transforms import from_quaternion, inverse, split_scale, transform
+from dex_isaac_mcp.models.transforms import Array, from_quaternion, inverse, split_scale, transform
 from dex_isaac_mcp.models.usd.geometry import SHAPES, is_drawn, read_shape
 
 

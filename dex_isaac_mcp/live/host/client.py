@@ -10,7 +10,7 @@ from dex_isaac_mcp.errors import ProtocolError, TimedOutError, WorkbenchError, W
 from dex_isaac_mcp.live.tools.base import MailboxCommand
 from dex_isaac_mcp.live.tools.watching import RecordingCommand
 from dex_isaac_mcp.protocol import mailbox
-from dex_isaac_mcp.runners.base import Tick
+from dex_isaac_mcp.runners.base import Tick, poll_delay
 from dex_isaac_mcp.train.host.runs.sessions import Session, SessionStatus
 
 _GRACE_SECONDS = 120  # How long past its timeout to wait for a change that the run has already taken.
@@ -54,13 +54,13 @@ def add_note(session: Session, kind: str, what: str, why: str | None = None) -> 
 
 def _wait_for_start(session: Session, command: MailboxCommand, deadline: float, tick: Tick) -> None:
     """Return once the run has opened its session, and raise if it has ended or is too late."""
-    current = session.pulse()
-    while not current.facts and current.is_alive and time.monotonic() < deadline:
+    current = session.read_status()
+    while not current.info and current.is_alive and time.monotonic() < deadline:
         tick("waiting for the run to start")
         is_local_job = session.job and not (session.job / "slurm.json").exists()
         time.sleep(0.1 if is_local_job else 1)
-        current = session.pulse()
-    if not (current.is_alive and current.facts):
+        current = session.read_status()
+    if not (current.is_alive and current.info):
         raise _not_taken_error(session, command, current)
 
 
@@ -69,7 +69,7 @@ def _wait_for_reply(
 ) -> mailbox.Record:
     """Poll for the reply. A change that the run has taken is being made, so it is waited for beyond the timeout."""
     began = last_checked = time.monotonic()
-    current = session.pulse()
+    current = session.read_status()
     while not (reply := mailbox.read(session.folder / mailbox.REPLIES / name)):
         now = time.monotonic()
         if now > deadline or not current.is_alive:
@@ -84,10 +84,10 @@ def _wait_for_reply(
             deadline = min(deadline, now)  # A run that has ended may still be writing its last reply.
         if now - last_checked > _STATUS_CHECK_SECONDS:
             last_checked = now
-            current = session.pulse()
+            current = session.read_status()
         is_queued = (session.folder / mailbox.REQUESTS / name).exists()
         tick("waiting for the end of a rollout" if is_queued else "the run is carrying out the request")
-        time.sleep(min(0.01 + (now - began) / 50, 0.25))
+        time.sleep(poll_delay(now - began, 0.01, 0.25))
     return reply
 
 

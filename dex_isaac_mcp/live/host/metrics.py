@@ -10,16 +10,17 @@ from dex_isaac_mcp.core.rounding import significant_or_none
 from dex_isaac_mcp.core.stats import mean, trend
 from dex_isaac_mcp.errors import NotFoundError, choices_hint, short_repr
 from dex_isaac_mcp.live.host.record import DIGITS, all_events, find_started_session
-from dex_isaac_mcp.live.tools.record import GetMetrics, LiveMetrics, MetricPoint, MetricSummary
+from dex_isaac_mcp.live.tools.record import GetLiveMetrics, LiveMetrics, MetricPoint, MetricSummary
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.protocol.mailbox import Record
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
-from dex_isaac_mcp.train.host.figures import draw, line_of
 from dex_isaac_mcp.train.host.metrics.names import match_metrics
 from dex_isaac_mcp.train.host.metrics.series import Series, add_point
+from dex_isaac_mcp.train.host.plotting import draw_panels, line_of
 from dex_isaac_mcp.train.host.runs import rollbacks
 from dex_isaac_mcp.train.host.runs.sessions import Session
+from dex_isaac_mcp.train.host.worker_requests import PlotPanel
 
 _CURVE_POINTS = 40
 _VALUES_IN_MEAN = 10
@@ -27,7 +28,7 @@ _MOST_SUMMARIES = 64
 _MOST_NAN_WARNINGS = 3
 
 
-def metrics(command: GetMetrics, call: Call) -> LiveMetrics:
+def metrics(command: GetLiveMetrics, call: Call) -> LiveMetrics:
     """Summarise the chosen metrics over the latest iterations, without those that a rollback undid."""
     session = find_started_session(command.run_name, call)
     rows = _latest_rows(session, command.last)
@@ -49,11 +50,13 @@ def metrics(command: GetMetrics, call: Call) -> LiveMetrics:
             f"The run was last changed at iteration {changed_at}. `trend` and `mean` use only later values."
         )
 
-    stretches = rollbacks.undone(rollbacks.events_of(session.folder))
+    stretches = rollbacks.undone_spans(rollbacks.events_of(session.folder))
     stretches = [stretch for stretch in stretches if stretch.iterations[1] >= first]
     undone = [stretch.iterations for stretch in stretches]
     if stretches:
-        warnings.append(f"A rollback undid {rollbacks.spans(stretches)}, so what was logged in them is left out.")
+        warnings.append(
+            f"A rollback undid {rollbacks.describe_spans(stretches)}, so what was logged in them is left out."
+        )
 
     most = limits.PANELS if command.plot else _MOST_SUMMARIES
     if len(names) > most:
@@ -65,8 +68,8 @@ def metrics(command: GetMetrics, call: Call) -> LiveMetrics:
         panels = []
         for name, series in shown.items():
             line = line_of(session.name, series, [logged[name].between(*span) for span in undone])
-            panels.append({"title": name, "lines": [line], "x": "iteration", "marks": changes})
-        path, png = draw(Context(call), session.name, panels)
+            panels.append(PlotPanel(name, [line], x_label="iteration", marks=changes))
+        path, png = draw_panels(Context(call), session.name, panels)
     return LiveMetrics(
         run_name=session.name,
         iterations=[first, last],
@@ -115,8 +118,8 @@ def _nan_warnings(names: list[str], logged: dict[str, Series]) -> list[str]:
     warnings = []
     for name in names:
         series = logged[name]
-        if series.odd:
-            warnings.append(f"{name} was NaN or infinite at iteration {series.steps[series.odd[-1]]}.")
+        if series.non_finite:
+            warnings.append(f"{name} was NaN or infinite at iteration {series.steps[series.non_finite[-1]]}.")
     return warnings[:_MOST_NAN_WARNINGS]
 
 

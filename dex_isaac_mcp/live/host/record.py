@@ -18,7 +18,7 @@ from dex_isaac_mcp.live.tools.record import (
     EventList,
     GetEvents,
     GetKnobs,
-    GetStatus,
+    GetLiveStatus,
     KnobList,
     KnobRow,
     LiveStatus,
@@ -42,7 +42,7 @@ _SESSION_KEYS = ("commands", "terrains", "absent", "adapters", "num_envs")
 _EVENT_KEYS = {"iteration", "time", "by", "kind", "what"}
 
 
-def status(command: GetStatus, call: Call) -> LiveStatus | SessionList:
+def status(command: GetLiveStatus, call: Call) -> LiveStatus | SessionList:
     """Report on the session that is named or is the only one, and otherwise list the sessions."""
     if command.run_name and command.root:
         hint = "For one session outside the logs folder, give its path as `run_name`. To list several, give `root`."
@@ -52,7 +52,7 @@ def status(command: GetStatus, call: Call) -> LiveStatus | SessionList:
     root = Path(command.root).expanduser().absolute() if command.root else call.settings.logs
     if command.root and not root.is_dir():
         raise NotFoundError(f"{root} is not a folder", "Give `root` a folder that has live sessions under it.")
-    found = sessions.under(root, call.settings)
+    found = sessions.list_under(root, call.settings)
     if len(found) == 1 and not command.root:
         return _full_status(found[0])
     return _list_sessions(found, root)
@@ -101,8 +101,8 @@ def events(command: GetEvents, call: Call) -> EventList:
 def find_started_session(name: str | None, call: Call) -> Session:
     """Find a session, and raise if its run has not yet written any files to read."""
     session = sessions.find(name, call.settings)
-    current = session.pulse()
-    if not current.facts:
+    current = session.read_status()
+    if not current.info:
         message = f"{session.name} is {current.state}. {current.reason}"
         raise WrongStateError(message, "Try again once live_status says that it is running.")
     return session
@@ -133,7 +133,7 @@ def _list_sessions(found: list[Session], root: Path) -> SessionList:
     rows, warnings = [], []
     for session in found:
         try:
-            rows.append(_session_row(session, session.pulse()))
+            rows.append(_session_row(session, session.read_status()))
         except NotFoundError:
             continue
         except WorkbenchError as error:
@@ -146,7 +146,7 @@ def _session_row(session: Session, current: SessionStatus) -> SessionRow:
     return SessionRow(
         run_name=session.name,
         state=current.state,
-        task=launched_task or current.facts.get("task"),
+        task=launched_task or current.info.get("task"),
         iteration=current.status.get("iteration", 0),
         env_steps=current.status.get("env_steps"),
         stage=current.status.get("stage"),
@@ -154,8 +154,8 @@ def _session_row(session: Session, current: SessionStatus) -> SessionRow:
 
 
 def _full_status(session: Session) -> LiveStatus:
-    current = session.pulse()
-    facts, published = current.facts, current.status
+    current = session.read_status()
+    facts, published = current.info, current.status
     guard = published.get("guard")
     if guard and guard["outcome"] == "watching" and not current.is_alive:
         guard |= {"outcome": "cancelled", "verdict": "The run ended before the guard could judge the change."}

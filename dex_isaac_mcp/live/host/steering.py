@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.config.curriculum import read_plan
+from dex_isaac_mcp.config.curriculum import read_curriculum
 from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.errors import BadFileError, LimitError, NotFoundError, WrongStateError
 from dex_isaac_mcp.live.host.client import send
@@ -19,12 +19,12 @@ from dex_isaac_mcp.live.host.record import find_started_session
 from dex_isaac_mcp.live.tools.steering import (
     NO_CURRICULUM_HINT,
     AddReward,
-    Checkpoint,
     CheckpointResult,
-    Control,
+    ControlRun,
     Curriculum,
     LiveCheckpoint,
-    Set,
+    ManageCheckpoints,
+    SetKnobs,
 )
 from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.runners.call import Call
@@ -40,7 +40,7 @@ Reply = dict[str, Any]
 _SECONDS_TO_EXIT = 30
 
 
-def set_knobs(command: Set, call: Call) -> Reply:
+def set_knobs(command: SetKnobs, call: Call) -> Reply:
     """Change knobs, and wait for a guard's verdict for as long as the timeout allows."""
     session = sessions.find(command.run_name, call.settings)
     context = Context(call, command.timeout)
@@ -68,13 +68,13 @@ def curriculum(command: Curriculum, call: Call) -> Reply:
         if not published:
             raise WrongStateError(f"{session.name} has no curriculum", NO_CURRICULUM_HINT)
         return dict(published)
-    plan = read_plan(str(command.stage)) if command.action == "load" else None
+    plan = read_curriculum(str(command.stage)) if command.action == "load" else None
     attachments = {"plan": dump(plan)} if plan else {}
     session = sessions.find(command.run_name, call.settings)
     return send(session, command, Context(call, command.timeout).tick, **attachments)
 
 
-def checkpoint(command: Checkpoint, call: Call) -> Reply:
+def checkpoint(command: ManageCheckpoints, call: Call) -> Reply:
     """List the checkpoints from the session's files, or have the run save or restore one."""
     if command.action == "list":
         session = find_started_session(command.run_name, call)
@@ -87,7 +87,7 @@ def checkpoint(command: Checkpoint, call: Call) -> Reply:
     return result
 
 
-def control(command: Control, call: Call) -> Reply:
+def control(command: ControlRun, call: Call) -> Reply:
     """Pause, resume or stop the run, or call one of its commands."""
     session = sessions.find(command.run_name, call.settings)
     result = send(session, command, Context(call, command.timeout).tick)
@@ -102,7 +102,7 @@ def control(command: Control, call: Call) -> Reply:
 def _wait_for_verdict(session: Session, guard: Reply, context: Context) -> Reply:
     """Return the guard's report once it has judged, or once waiting is useless. The guard works on inside the run."""
     while True:
-        current = session.pulse()
+        current = session.read_status()
         latest = current.status.get("guard", {})
         if latest.get("until") == guard["until"] and latest["outcome"] != "watching":
             return dict(latest)
@@ -149,7 +149,7 @@ def _list_checkpoints(session: Session) -> CheckpointResult:
 def _wait_for_exit(job: Path, call: Call) -> None:
     """Wait for a job whose training has stopped, and end it if it does not exit, as Isaac Sim's Kit may not."""
     context = Context(call, _SECONDS_TO_EXIT)
-    while (job_status := state.standing(job, call.settings)).is_alive:
+    while (job_status := state.job_status(job, call.settings)).is_alive:
         if not context.pause("waiting for the job to exit", "local"):
             with suppress(OSError):
                 state.stop(job, call.settings, job_status)

@@ -109,7 +109,7 @@ def _close_view(session: Session, context: Context) -> LookResult:
     file = _view_file(session, context)
     was_open = is_locked(file)
     file.unlink(missing_ok=True)
-    iteration = session.pulse().status.get("iteration", 0)
+    iteration = session.read_status().status.get("iteration", 0)
     return LookResult(iteration, notes=["The view is closed." if was_open else "No view was open."])
 
 

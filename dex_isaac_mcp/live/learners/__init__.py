@@ -19,10 +19,10 @@ def learner_for(runner: Any) -> Learner:
     agent = getattr(runner, "agent", None) or getattr(runner, "agents", runner)  # A Runner, a trainer or the agent.
     uses_torch = any(".torch." in f".{cls.__module__}." for cls in type(agent).__mro__)
     if "skrl" in packages and uses_torch:
-        from dex_isaac_mcp.live.learners.skrl import Skrl
+        from dex_isaac_mcp.live.learners.skrl import SkrlLearner
 
         if hasattr(agent, "policy"):
-            return Skrl(agent)
+            return SkrlLearner(agent)
     hint = (
         "It takes rsl_rl's runners, skrl's torch Runner, trainer or agent, or a Learner: see docs/reference/python.md."
     )

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp.live.arrays import is_tensor
-from dex_isaac_mcp.live.knobs import NEXT_UPDATE, Knob, attribute_knob, plain
+from dex_isaac_mcp.live.knobs import NEXT_UPDATE, Knob, attribute_knob, to_knob_value
 from dex_isaac_mcp.live.learners.base import Hooks, Learner
 
 # The hyperparameters that are knobs, each with its upper bound.
@@ -23,7 +23,7 @@ _ADAPTIVE_RATE_NOTE = (
 )
 
 
-class Skrl(Learner):
+class SkrlLearner(Learner):
     """Hooks an agent's `act`, `post_interaction` and update.
 
     An off-policy agent updates at every step, so for it a fixed number of steps makes an iteration.
@@ -76,7 +76,7 @@ class Skrl(Learner):
             yield Knob("agent.adaptive_learning_rate", lambda: self._is_adaptive, self._put_adaptive, NEXT_UPDATE)
         for name, high in _UPPER_BOUNDS.items():
             owner, key = (agent.cfg, name) if self._is_version_2 else (agent, f"_{name.removeprefix('gae_')}")
-            if isinstance(plain(getattr(owner, key, None)), int | float):
+            if isinstance(to_knob_value(getattr(owner, key, None)), int | float):
                 yield attribute_knob(owner, key, f"agent.{name}", NEXT_UPDATE, low=0, high=high, is_real=True)
 
     def save(self, folder: Path | None) -> Path:

@@ -78,7 +78,7 @@ class LiveStatus(SessionRow):
 
 
 @frozen
-class GetStatus(SessionCommand, tool="live_status", host=True, result=LiveStatus | SessionList, effect="read"):
+class GetLiveStatus(SessionCommand, tool="live_status", host=True, result=LiveStatus | SessionList, effect="read"):
     """Report how a steerable training run is doing, or list such runs.
 
     For one run it gives the state, the progress, the main metrics, the changed knobs, the curriculum stage and the
@@ -132,7 +132,7 @@ class LiveMetrics:
 
 
 @frozen
-class GetMetrics(SessionCommand, tool="live_metrics", host=True, result=LiveMetrics, effect="read"):
+class GetLiveMetrics(SessionCommand, tool="live_metrics", host=True, result=LiveMetrics, effect="read"):
     """Read the metrics that a steerable run logs in each iteration.
 
     Use it to see the effect of a change: it gives each metric's latest value, and its mean and trend since the

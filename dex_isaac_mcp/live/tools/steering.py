@@ -39,7 +39,7 @@ class ChangeResult:
 
 
 @frozen
-class Set(MailboxCommand, tool="live_set", host=True, result=ChangeResult, effect="write"):
+class SetKnobs(MailboxCommand, tool="live_set", host=True, result=ChangeResult, effect="write"):
     """Change settings of a run while it trains, such as reward weights or the learning rate.
 
     live_knobs lists the settings. Either all of the changes are made or none, and each value is read back. With
@@ -172,7 +172,7 @@ class CheckpointResult:
 
 
 @frozen
-class Checkpoint(MailboxCommand, tool="live_checkpoint", host=True, result=CheckpointResult, effect="destroy"):
+class ManageCheckpoints(MailboxCommand, tool="live_checkpoint", host=True, result=CheckpointResult, effect="destroy"):
     """Save a checkpoint of a run while it trains, roll the run back to one, or list them.
 
     A checkpoint holds the policy, the optimiser, the knobs and the curriculum stage together, so save one before a
@@ -210,7 +210,7 @@ class ControlResult:
 
 
 @frozen
-class Control(MailboxCommand, tool="live_control", host=True, result=ControlResult, effect="destroy"):
+class ControlRun(MailboxCommand, tool="live_control", host=True, result=ControlResult, effect="destroy"):
     """Pause, resume or stop a run, or call a command that its training script registered.
 
     A paused run still takes changes and gives pictures, and resumes by itself after an hour. Stopping saves a final

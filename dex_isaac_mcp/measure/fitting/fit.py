@@ -81,8 +81,8 @@ class Fitter:
 
     def correct_for_time_step(self, values: ParameterValues) -> None:
         """From now on, allow for the coarse time step's error near these values. Fine steps throughout are slow."""
-        continuous = self._replay.continuous_positions(values, self._seconds, self._progress.aside())
-        coarse = self._replay.positions(values, self._seconds, self._progress.aside())
+        continuous = self._replay.continuous_positions(values, self._seconds, self._progress.uncounted())
+        coarse = self._replay.positions(values, self._seconds, self._progress.uncounted())
         self._time_step_corrections = {name: continuous[name] - coarse[name] for name in self._measured}
 
     def residuals(self, values: ParameterValues, progress: Progress) -> list[Array]:
@@ -127,7 +127,7 @@ class Fitter:
         upper_bounds = np.where(is_logarithmic, _LARGEST_LOG_CHANGE, (highest - start_values) / scales + 1e-9)
         # SciPy's first trust region is as wide as the start is far from 0, so it is given the offsets plus 1.
         solution = least_squares(
-            lambda x: residuals_at(x - 1, progress.aside()),
+            lambda x: residuals_at(x - 1, progress.uncounted()),
             np.ones(len(free)),
             jac=lambda x: jacobian_at(x - 1),
             bounds=(lower_bounds + 1, upper_bounds + 1),

@@ -47,12 +47,14 @@ def identify(rig: Rig, command: Identify, path: Path, progress: Progress) -> tup
     fitter = Fitter(rig, replay, log, link_inertias, held_out_from, progress)
     free = [key for key in present if key.parameter in (command.fit or get_args(Parameter))]
     progress.expect(20 * len(free), "fitting")
-    start = _first_guess(fitter, names, present, free, inertias, progress.aside())
+    start = _first_guess(fitter, names, present, free, inertias, progress.uncounted())
     fit, all_free_fit = _run_fits(fitter, start, free)
 
-    before = replay.continuous_positions(present, log.seconds, progress.aside())
-    after = replay.continuous_positions(fit.values, log.seconds, progress.aside())
-    simulated = replay.positions(fit.values | {DELAY: 0.0}, log.seconds, progress.aside(), max(rig.setup.dt, FINE_DT))
+    before = replay.continuous_positions(present, log.seconds, progress.uncounted())
+    after = replay.continuous_positions(fit.values, log.seconds, progress.uncounted())
+    simulated = replay.positions(
+        fit.values | {DELAY: 0.0}, log.seconds, progress.uncounted(), max(rig.setup.dt, FINE_DT)
+    )
     rows = []
     for name in names:
         uncertainty = {

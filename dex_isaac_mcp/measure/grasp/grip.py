@@ -18,7 +18,7 @@ from dex_isaac_mcp.models.transforms import Array, apply, inverse
 from dex_isaac_mcp.scene.moves import move_to, settle
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
-from dex_isaac_mcp.sim.contacts import pressing
+from dex_isaac_mcp.sim.contacts import contact_totals
 
 SHAKE_HERTZ = 5.0
 
@@ -161,7 +161,7 @@ class Grip:
 
     def _contacts_with_links(self) -> list[Contact]:
         link_count = len(self._rig.setup.model.links)
-        contacts = pressing(self._rig, {self.body})
+        contacts = contact_totals(self._rig, {self.body})
         return [contact for contact in contacts if contact.second is not None and 0 <= contact.second < link_count]
 
     def _positions_in_gripping_links(self) -> Array:

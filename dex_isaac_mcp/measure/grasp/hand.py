@@ -169,7 +169,7 @@ class Hand:
 
     def _kinematic_spread(self, targets: Targets) -> float:
         rig = self._rig
-        positions = rig.coupled(np.array(list((by_name(rig, rig.targets) | targets).values())))
+        positions = rig.apply_couplings(np.array(list((by_name(rig, rig.targets) | targets).values())))
         poses = link_poses(rig.setup.model, by_name(rig, positions))
         return _spread(np.array([tip.at(poses) for tip in self._tips]))
 

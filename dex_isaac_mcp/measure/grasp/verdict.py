@@ -19,7 +19,7 @@ from dex_isaac_mcp.scene.moves import with_fixed_base
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
 from dex_isaac_mcp.scene.stats import round_estimate, round_measurements
-from dex_isaac_mcp.sim.contacts import described, pressing
+from dex_isaac_mcp.sim.contacts import contact_totals, describe_contact
 
 _DEFAULT_MASS = 0.1
 _DEFAULT_FRICTION = 0.8
@@ -45,7 +45,7 @@ def grasp_test(
     _check_arguments(loaded, command, poses)
     rig = loaded if command.prop else with_fixed_base(loaded)
     progress.expect(4, "grasp test")
-    aside = progress.aside()
+    aside = progress.uncounted()
     # The loads act on every movable prop, so the others are removed. The prop under test comes last.
     props = {name: prop for name, prop in rig.props.items() if not prop.dynamic}
     if command.prop:
@@ -62,7 +62,7 @@ def grasp_test(
         centre = _prop_position(rig) if grip.contacts else start_position  # A prop that slid out may be far away.
         on_closed(rig, np.vstack([hand.points(), centre + size * np.eye(3), centre - size * np.eye(3)]))
         depths = [depth for pair, depth in rig.engine.overlaps().items() if grip.body in pair]
-        contacts = [described(rig, contact) for contact in grip.contacts]
+        contacts = [describe_contact(rig, contact) for contact in grip.contacts]
         slips = [grip.slip(direction) for direction in grip.directions]
         progress.add()
         pull = grip.smallest_pull()
@@ -141,7 +141,7 @@ def _place_cube(rig: Rig, hand: Hand, command: GraspTest, progress: Progress) ->
         with rig.trial():
             put_cube(position, _DEFAULT_FRICTION)
             rig.run(1, progress)
-            if pressing(rig, {last_prop_body(rig)}):
+            if contact_totals(rig, {last_prop_body(rig)}):
                 continue
             grip = Grip(rig, hand, edge, progress)
             drops = sum(grip.slip(direction) is None for direction in grip.directions)

@@ -34,9 +34,9 @@ _MOVE_SECONDS = 0.9
 _SWING = 0.25  # How far the joints move if the robot has no named poses, as a fraction of each range.
 
 
-def dossier(command: GetReportData, bench: Workbench, progress: Progress) -> ReportData:
+def get_report_data(command: GetReportData, bench: Workbench, progress: Progress) -> ReportData:
     """Gather the report's data. A robot that is too broken for one test still gets the others."""
-    bench.rig.require_sane()
+    bench.rig.raise_if_diverged()
     failures = {}
 
     def try_section(name: str, work: Callable[[], Section]) -> Section | None:
@@ -69,7 +69,7 @@ def _record_clip(bench: Workbench, tuning: LastTuning | None, progress: Progress
     steps_per_frame = rig.steps_in(1 / _CLIP_FPS)
     frames_per_move = round(_MOVE_SECONDS * _CLIP_FPS)
     progress.expect(progress.done + len(gains_by_caption) * len(moves) * frames_per_move, "recording the clip")
-    points = _points_after_moves(rig, moves, progress.aside())
+    points = _points_after_moves(rig, moves, progress.uncounted())
     camera = frame_points(points, viewport_direction(bench), _CLIP_WIDTH / _CLIP_HEIGHT, margin=1.1, raise_frac=0.12)
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -82,7 +82,7 @@ def _record_clip(bench: Workbench, tuning: LastTuning | None, progress: Progress
                 for targets in moves:
                     rig.set_targets(targets)
                     for _ in range(frames_per_move):
-                        rig.run(steps_per_frame, progress.aside())
+                        rig.run(steps_per_frame, progress.uncounted())
                         recorder.stepped(steps_per_frame, lambda size: rig.engine.render(camera, size, None)[0])
                         progress.add()
         if not len(recorder):

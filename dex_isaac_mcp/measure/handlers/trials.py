@@ -35,7 +35,7 @@ _GRASP_PICTURE_SIZE = (480, 360)
 @contextmanager
 def as_trial(bench: Workbench) -> Iterator[None]:
     """Refuse to test a simulation that has diverged, and tell the user that a divergence in the test needs no reset."""
-    bench.rig.require_sane()
+    bench.rig.raise_if_diverged()
     try:
         yield
     except DivergedError as error:
@@ -57,7 +57,7 @@ def run_range_test(command: RangeTest, bench: Workbench, progress: Progress) -> 
         return range_test(bench.rig, command, progress)
 
 
-def step_response(command: StepResponse, bench: Workbench, progress: Progress) -> ResponseResult:
+def run_step_response(command: StepResponse, bench: Workbench, progress: Progress) -> ResponseResult:
     """Handle `sim_step_response`."""
     with as_trial(bench):
         result, chart = measure_responses(bench.rig, command, progress)
@@ -86,7 +86,7 @@ def tune_and_remember(command: Autotune, bench: Workbench, progress: Progress) -
     return tuning
 
 
-def stress_test(command: StressTest, bench: Workbench, progress: Progress) -> StressResult:
+def run_stress_test(command: StressTest, bench: Workbench, progress: Progress) -> StressResult:
     """Handle `sim_stress_test`."""
     with as_trial(bench):
         return run_stress_rounds(bench.rig, command, progress)

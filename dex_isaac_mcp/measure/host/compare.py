@@ -9,19 +9,19 @@ from typing import Any, NamedTuple
 
 from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.core.schema import dump
+from dex_isaac_mcp.core.schema.replies import parse_reply
 from dex_isaac_mcp.errors import BadArgumentError, DivergedError, ProtocolError, join_names
-from dex_isaac_mcp.measure.host.replies import parse_reply
-from dex_isaac_mcp.measure.tools.compare import Compare, Disagreement, EngineComparison
+from dex_isaac_mcp.measure.tools.compare import CompareEngines, Disagreement, EngineComparison
 from dex_isaac_mcp.measure.tools.grasp import GraspResult
 from dex_isaac_mcp.measure.tools.range_test import RangeTestResult
 from dex_isaac_mcp.measure.tools.response import ResponseResult, StepRow
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.settings import EngineName
 from dex_isaac_mcp.sim.host import lifecycle
-from dex_isaac_mcp.sim.host.forwarding import explaining_absence
+from dex_isaac_mcp.sim.host.forwarding import explain_daemon_errors
 from dex_isaac_mcp.sim.tools.motion import JointState
-from dex_isaac_mcp.sim.tools.session import Started, Status, Up
-from dex_isaac_mcp.sim.tools.wire import Tuned
+from dex_isaac_mcp.sim.tools.session import SimStatus, StartResult, Up
+from dex_isaac_mcp.sim.tools.wire import TunedRobot
 
 COMPARISON_VERSION = 1
 
@@ -43,14 +43,14 @@ _Figures = dict[tuple[str, str], _Figure]
 """By subject (a joint or the prop) and by the figure's name."""
 
 
-def compare(command: Compare, call: Call) -> EngineComparison:
+def compare(command: CompareEngines, call: Call) -> EngineComparison:
     """Run the test on both engines, save both results, and list where they disagree."""
-    with explaining_absence(call):
+    with explain_daemon_errors(call):
         return _compare(command, call)
 
 
-def _compare(command: Compare, call: Call) -> EngineComparison:
-    status = parse_reply(Status, call.ask("status"))
+def _compare(command: CompareEngines, call: Call) -> EngineComparison:
+    status = parse_reply(SimStatus, call.ask("status"))
     other_engine: EngineName = command.engine or ("mujoco" if status.engine == "physx" else "physx")
     if other_engine == status.engine:
         raise BadArgumentError(
@@ -88,7 +88,7 @@ def _compare(command: Compare, call: Call) -> EngineComparison:
     )
 
 
-def _test_arguments(command: Compare) -> dict[str, Any]:
+def _test_arguments(command: CompareEngines) -> dict[str, Any]:
     if command.test == "grasp":
         if command.joints:
             raise BadArgumentError("the grasp test cannot be limited to some joints", "Leave out `joints`.")
@@ -126,7 +126,7 @@ def _run_on_other_engine(
     Returns:
         The test's reply, and that daemon's warnings about the robot.
     """
-    loaded = parse_reply(Tuned, call.send("tuned", {}))
+    loaded = parse_reply(TunedRobot, call.send("tuned", {}))
     state = parse_reply(JointState, call.send("get_joint_state", {}))
     flags = f"--dt={loaded.dt!r}", f"--leave-after={_IDLE_EXIT_SECONDS}"
     with lifecycle.temporary_daemon(call.settings, "compare") as settings:
@@ -136,7 +136,7 @@ def _run_on_other_engine(
         up = Up(
             robot=str(robot), engine=engine, gui=False, ground=loaded.ground, timeout=_START_SECONDS, extra_args=flags
         )
-        started = parse_reply(Started, lifecycle.up(up, other))
+        started = parse_reply(StartResult, lifecycle.up(up, other))
         other.send("set_targets", {"positions": dict(zip(state.driven_names, state.driven_target, strict=True))})
         if loaded.props:  # The props fit around the robot as it is posed now, so it must reach that pose first.
             other.send("step", {"n": math.ceil(_POSE_SECONDS / loaded.dt)})
@@ -201,7 +201,7 @@ def _differ(first: _Figure, second: _Figure, tolerance: float) -> bool:
     return abs(a - b) > max(first.negligible, tolerance * min(abs(a), abs(b)))
 
 
-def _verdict(command: Compare, engines: list[str], compared: int, disagreements: list[Disagreement]) -> str:
+def _verdict(command: CompareEngines, engines: list[str], compared: int, disagreements: list[Disagreement]) -> str:
     both = f"In the {command.test} test, {' and '.join(engines)}"
     if not disagreements:
         allowed = f"{100 * command.tolerance:g}%, or a difference too small to matter"

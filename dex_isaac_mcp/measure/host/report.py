@@ -3,21 +3,21 @@
 import re
 
 from dex_isaac_mcp.core.schema import dump
-from dex_isaac_mcp.measure.host.replies import parse_reply
+from dex_isaac_mcp.core.schema.replies import parse_reply
 from dex_isaac_mcp.measure.tools.report import Report, ReportData, ReportFile, WriteReportPage
-from dex_isaac_mcp.robot.host import ask
-from dex_isaac_mcp.robot.tools import Check, Checked
+from dex_isaac_mcp.robot.host import check_robot
+from dex_isaac_mcp.robot.tools import Check
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
-from dex_isaac_mcp.sim.host.forwarding import explaining_absence
+from dex_isaac_mcp.sim.host.forwarding import explain_daemon_errors
 
 
 def report(command: Report, call: Call) -> ReportFile:
     """Write the report of the loaded robot."""
     tuning_goal = {key: value for key, value in dump(command).items() if key != "name"}
-    with explaining_absence(call):
+    with explain_daemon_errors(call):
         data = parse_reply(ReportData, call.send("dossier", tuning_goal))
-    check = parse_reply(Checked, ask(Check(), call))
+    check = check_robot(Check(), call)
     name = command.name or re.sub(r"[^\w-]+", "_", data.status.robot)[:60]
     path = call.settings.cache / "reports" / (name if name.lower().endswith(".html") else f"{name}.html")
     summary = Context(call).run_worker(WriteReportPage(str(path), data, check))

@@ -14,9 +14,9 @@ from dex_isaac_mcp.models.checks import holding_efforts
 from dex_isaac_mcp.scene.linkage import downstream_bodies
 from dex_isaac_mcp.scene.moves import by_name
 from dex_isaac_mcp.scene.progress import Progress
-from dex_isaac_mcp.scene.rig import Rig, State
+from dex_isaac_mcp.scene.rig import Rig, RigState
 from dex_isaac_mcp.scene.stats import round_estimate
-from dex_isaac_mcp.sim.contacts import against, described
+from dex_isaac_mcp.sim.contacts import contacts_loading_joint, describe_contact
 
 _OUT, _BACK = 0, 1  # The indices of the two moves of a round trip.
 
@@ -43,7 +43,7 @@ class RoundTrip(NamedTuple):
         together: The move out and the move back, as all the joints made them at once.
     """
 
-    home: State
+    home: RigState
     origins: Mapping[str, float]
     goals: Mapping[str, float]
     max_steps: int
@@ -156,12 +156,12 @@ class _SingleJointTest:
 
     def _note_contacts(self) -> None:
         rig = self._rig
-        for contact in against(rig, self._name):
+        for contact in contacts_loading_joint(rig, self._name):
             joint = rig.joint(self._name)
             margin = _END_MARGIN * (joint.upper - joint.lower)
             position = float(rig.positions()[rig.index[self._name]])
             if joint.lower + margin < position < joint.upper - margin:
-                samples = self._contact_samples.setdefault(tuple(described(rig, contact).links), [])
+                samples = self._contact_samples.setdefault(tuple(describe_contact(rig, contact).links), [])
                 samples.append((position, float(np.linalg.norm(contact.force))))
 
     def _failed_directions(self, moves: tuple[Move, Move]) -> set[int]:

@@ -18,7 +18,7 @@ from dex_isaac_mcp.scene.moves import by_name, drive_efforts, firm_gains, move_t
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
 from dex_isaac_mcp.scene.stats import round_estimate
-from dex_isaac_mcp.sim.contacts import against, described
+from dex_isaac_mcp.sim.contacts import contacts_loading_joint, describe_contact
 
 _LEAST_IMPROVEMENT = 0.03  # How much further a change must get the joint, as a fraction of the move.
 _WIDEST_SWING = 0.005  # The widest oscillation whose middle counts as a resting place, as a fraction of the move.
@@ -163,7 +163,7 @@ def _contact_cause(failed: FailedMove) -> BlockCause | None:
     contacts = _opposing_contacts(failed, rig, failed.move)
     if not contacts:
         return None
-    strongest = described(rig, contacts[0])
+    strongest = describe_contact(rig, contacts[0])
     other_body = contacts[0].second
     is_own_link = other_body is not None and 0 <= other_body < len(rig.setup.model.links)
     other_name = strongest.links[1] if len(strongest.links) > 1 else "a prop or the floor"
@@ -175,7 +175,7 @@ def _contact_cause(failed: FailedMove) -> BlockCause | None:
         links=tuple(strongest.links),
         at=strongest.pos,
     )
-    pairs = [described(rig, contact).links for contact in contacts]
+    pairs = [describe_contact(rig, contact).links for contact in contacts]
     for _ in range(_CONTACT_ROUNDS):
         twin = _twin_without_contacts(failed, pairs)
         repeat = failed.repeat_on(twin) if twin else None
@@ -190,7 +190,7 @@ def _contact_cause(failed: FailedMove) -> BlockCause | None:
         further_contacts = _opposing_contacts(failed, twin, repeat)
         if not further_contacts:
             return None
-        pairs += [described(twin, contact).links for contact in further_contacts]
+        pairs += [describe_contact(twin, contact).links for contact in further_contacts]
     return unconfirmed
 
 
@@ -201,7 +201,7 @@ def _opposing_contacts(failed: FailedMove, rig: Rig, move: Move) -> list[Contact
     with rig.trial(move.end):
         for _ in range(_CONTACT_STEPS):
             rig.run(1, failed.progress)
-            for contact in against(rig, failed.name):
+            for contact in contacts_loading_joint(rig, failed.name):
                 contacts[contact.first, contact.second] = contact
         frame = rig.engine.body_poses()[rig.body_names().index(joint.child)] @ joint.in_child
     axis = frame[:3, :3] @ joint.axis * failed.direction

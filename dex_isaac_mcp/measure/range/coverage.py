@@ -32,7 +32,7 @@ _STARTS_AT_TARGET = "it starts at the target"
 
 def range_test(rig: Rig, command: RangeTest, progress: Progress) -> RangeTestResult:
     """Run the whole range test: there and back, with a search for the cause of each block."""
-    test = _CoverageTest(rig, command, progress.aside())
+    test = _CoverageTest(rig, command, progress.uncounted())
     progress.expect(len(test.goals), "testing each joint alone")
     report, trip = test.run(move_back=True)
     if trip is None:

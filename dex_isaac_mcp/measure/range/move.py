@@ -9,7 +9,7 @@ import numpy as np
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.scene.moves import WATCH_SECONDS, concatenate_motions, ramp_schedule
 from dex_isaac_mcp.scene.progress import Progress
-from dex_isaac_mcp.scene.rig import Motion, Rig, State
+from dex_isaac_mcp.scene.rig import Motion, Rig, RigState
 
 APPROACH_SECONDS = 10.0  # The longest that the joints get to reach the position that a test starts from.
 ARRIVAL_TOLERANCE = 0.1  # A joint that ends within this fraction of the move from its goal has arrived.
@@ -29,12 +29,12 @@ class Move:
         tail: The positions at each step of the last few seconds.
     """
 
-    start: State
+    start: RigState
     start_positions: Array
     goals: Mapping[str, float]
     ramp_steps: int
     max_steps: int
-    end: State
+    end: RigState
     tail: Array
     came_to_rest: bool
 

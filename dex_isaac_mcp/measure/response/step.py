@@ -12,7 +12,7 @@ from dex_isaac_mcp.scene.moves import WATCH_SECONDS, concatenate_motions, drive_
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Motion, Rig
 from dex_isaac_mcp.scene.stats import round_estimate
-from dex_isaac_mcp.sim.contacts import against, described
+from dex_isaac_mcp.sim.contacts import contacts_loading_joint, describe_contact
 
 # These five are fractions of the step.
 SETTLING_BAND = 0.02
@@ -192,8 +192,8 @@ def measure_step(rig: Rig, name: str, size: float, seconds: float, progress: Pro
             recent = path[-max(watch_steps, len(path) // 3) :]
             if np.ptp(recent) <= _REST_TOLERANCE * abs(size) and len(chunks) > 2:
                 break
-        contacts = against(rig, name)
-        touches = described(rig, contacts[0]).links if contacts else None
+        contacts = contacts_loading_joint(rig, name)
+        touches = describe_contact(rig, contacts[0]).links if contacts else None
     usage = DriveUsage.of(rig, name, concatenate_motions(chunks))
     return StepRecording(initial_target, size, rig.setup.dt, path, usage, touches)
 

@@ -44,7 +44,7 @@ def measure_responses(rig: Rig, command: StepResponse, progress: Progress) -> tu
     )
     progress.expect(len(sizes), f"{command.signal} response")
     with rig.trial():
-        if not settle(rig, command.seconds, progress.aside()):
+        if not settle(rig, command.seconds, progress.uncounted()):
             warnings.append(
                 f"The robot was still moving after a wait of {command.seconds:g} s before the test, so the figures "
                 "include that motion."

@@ -4,7 +4,7 @@ from dex_isaac_mcp import limits
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import Vec3, arg, out
 from dex_isaac_mcp.sim.tools.plotted import PlottedResult, PlottingCommand
-from dex_isaac_mcp.sim.tools.props import Touching
+from dex_isaac_mcp.sim.tools.props import ContactReport
 
 
 @frozen
@@ -17,7 +17,7 @@ class GraspResult(PlottedResult):
     pos: list[float | None] = out("The object's position before the fingers closed, in the world frame, in m.")
     size: float = out("The cube's edge, or the shortest side of the prop's bounding box, in m.")
     weight: float = out("The object's weight, in N.")
-    contacts: list[Touching] = out("The links that press on the object once the fingers have closed.")
+    contacts: list[ContactReport] = out("The links that press on the object once the fingers have closed.")
     grip_force: float = out("The sum of the magnitudes of the forces in `contacts`, in N.")
     penetration: float | None = out("The deepest overlap with the object, in m. Null on the isaac engine.")
     slip: float | None = out(

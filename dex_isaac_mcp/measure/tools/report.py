@@ -8,7 +8,7 @@ from dex_isaac_mcp.measure.tools.range_test import RangeTestResult
 from dex_isaac_mcp.measure.tools.response import TuningGoalArguments, TuningResult
 from dex_isaac_mcp.robot.tools import Checked
 from dex_isaac_mcp.runners.worker_request import WorkerRequest
-from dex_isaac_mcp.sim.tools.session import Status
+from dex_isaac_mcp.sim.tools.session import SimStatus
 
 
 @frozen
@@ -38,7 +38,7 @@ class Report(TuningGoalArguments, tool="sim_report", host=True, result=ReportFil
 class ReportData:
     """What the daemon measures for the report."""
 
-    status: Status = out("The simulator's status.")
+    status: SimStatus = out("The simulator's status.")
     range: RangeTestResult | None = out("A range test with the present gains.")
     tuning: TuningResult | None = out("The last autotune, or one that was run for the report.")
     grasp: GraspResult | None = out("The last grasp test, if the gains have not changed since.")

@@ -41,7 +41,7 @@ def autotune(loaded: Rig, command: Autotune, progress: Progress) -> tuple[Tuning
     max_errors = distances_by_joint(loaded, names, command.max_error, _DEFAULT_ERROR, "max_error")
     progress.expect(10 * command.poses * len(names), "tuning: choosing poses")
     rig = with_fixed_base(loaded)
-    poses, overloads = find_poses(rig, sizes, command.poses, progress.aside())
+    poses, overloads = find_poses(rig, sizes, command.poses, progress.uncounted())
 
     settling_times = {}
     drives = {}

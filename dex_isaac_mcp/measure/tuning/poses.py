@@ -8,14 +8,14 @@ import numpy as np
 from dex_isaac_mcp.engines.base import GRAVITY
 from dex_isaac_mcp.errors import DivergedError
 from dex_isaac_mcp.measure.response.step import measure_step, step_within_limits
-from dex_isaac_mcp.models.kinematics import Load, joint_loads
+from dex_isaac_mcp.models.kinematics import JointLoad, joint_loads
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.scene.linkage import coupled_joints
 from dex_isaac_mcp.scene.moves import USUAL_STEP, by_name, firm_gains, move_to, settle
 from dex_isaac_mcp.scene.progress import Progress
-from dex_isaac_mcp.scene.rig import Rig, State
+from dex_isaac_mcp.scene.rig import Rig, RigState
 from dex_isaac_mcp.scene.wave import working_ranges
-from dex_isaac_mcp.sim.contacts import against
+from dex_isaac_mcp.sim.contacts import contacts_loading_joint
 
 _CANDIDATE_COUNT = 40
 _LOWEST_LEVEL, _HIGHEST_LEVEL = 0.15, 0.85  # The part of each range that candidates are drawn from.
@@ -35,9 +35,9 @@ class TuningPose(NamedTuple):
         touches: The bodies of the contact that stopped a joint's step.
     """
 
-    state: State
+    state: RigState
     steps: dict[str, float]
-    loads: dict[str, Load]
+    loads: dict[str, JointLoad]
     touches: dict[str, list[str]]
 
     def weight(self, name: str) -> float:
@@ -103,7 +103,7 @@ def _add_heaviest_poses(
             failures += 1
 
 
-def _overloads(rig: Rig, loads: Mapping[str, Load]) -> dict[str, float]:
+def _overloads(rig: Rig, loads: Mapping[str, JointLoad]) -> dict[str, float]:
     """The effort needed by each driven joint whose limit is too low for these loads.
 
     A joint in a linkage, or with a spring, shares its load, and so is not judged.
@@ -117,7 +117,7 @@ def _overloads(rig: Rig, loads: Mapping[str, Load]) -> dict[str, float]:
     return overloads
 
 
-def _load_vector(loads: Mapping[str, Load], names: Iterable[str]) -> Array:
+def _load_vector(loads: Mapping[str, JointLoad], names: Iterable[str]) -> Array:
     """The inertia and the gravity load of each of these joints, in one row."""
     return np.abs([(loads[name].inertia, loads[name].lift) for name in names]).ravel()
 
@@ -143,7 +143,9 @@ def _try_to_reach(
             move_to(rig, {name: targets[name] for name in rig.roles.driven}, _MOVE_SECONDS, progress)
             settle(rig, _REST_SECONDS, progress)
             errors = by_name(rig, np.abs(rig.positions() - rig.targets))
-            if any(against(rig, name) or errors[name] > USUAL_STEP[rig.joint(name).unit] for name in sizes):
+            if any(
+                contacts_loading_joint(rig, name) or errors[name] > USUAL_STEP[rig.joint(name).unit] for name in sizes
+            ):
                 return None
             return _present_pose(rig, sizes, step_sign, progress)
         except DivergedError:

@@ -12,7 +12,7 @@ from dex_isaac_mcp.measure.tuning.drives import CandidateDrive
 from dex_isaac_mcp.measure.tuning.poses import TuningPose
 from dex_isaac_mcp.scene.moves import settle
 from dex_isaac_mcp.scene.progress import Progress
-from dex_isaac_mcp.scene.rig import Rig, State
+from dex_isaac_mcp.scene.rig import Rig, RigState
 
 Responses = dict[str, list[StepRecording]]
 """Each joint's response in each pose that it can step in. The present pose comes first."""
@@ -32,7 +32,7 @@ class _ScoredDrive(NamedTuple):
 
 
 class _StepJob(NamedTuple):
-    state: State
+    state: RigState
     joint: str
     size: float
 
@@ -159,7 +159,7 @@ class GainSearch:
         jobs = []
         for pose in self._poses:
             with rig.trial(pose.state._replace(gains=gains)):
-                settle(rig, seconds, progress.aside())
+                settle(rig, seconds, progress.uncounted())
                 for name in names or self._drives:
                     if name in pose.steps:
                         jobs.append(_StepJob(rig.save(), name, pose.steps[name]))

@@ -10,7 +10,7 @@ import mujoco
 import numpy as np
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.config.findings import Finding, error, warning
+from dex_isaac_mcp.config.findings import RobotFinding, error, warning
 from dex_isaac_mcp.errors import BadFileError, NotFoundError, WorkbenchError
 from dex_isaac_mcp.models.meshes import MeshFinder
 from dex_isaac_mcp.models.mjcf.sources import SourceFiles
@@ -39,7 +39,7 @@ class CompiledMjcf(NamedTuple):
     model: Any
     inertias: dict[int, Array]
     files: list[Path]
-    findings: list[Finding]
+    findings: list[RobotFinding]
     roots: list[ElementTree.Element]
     in_degrees: bool
 
@@ -95,7 +95,7 @@ def _drop_textures(spec: Any) -> None:
         spec.delete(texture)
 
 
-def _drop_missing_meshes(spec: Any, files: list[Path]) -> Iterator[Finding]:
+def _drop_missing_meshes(spec: Any, files: list[Path]) -> Iterator[RobotFinding]:
     unreadable: dict[str, WorkbenchError] = {}
     finder = MeshFinder(files[0])
     for mesh in [mesh for mesh in spec.meshes if mesh.file]:

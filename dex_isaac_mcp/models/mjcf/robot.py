@@ -9,7 +9,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from dex_isaac_mcp.config.findings import Finding
+from dex_isaac_mcp.config.findings import RobotFinding
 from dex_isaac_mcp.config.joints import Drive
 from dex_isaac_mcp.errors import BadFileError
 from dex_isaac_mcp.models import compound
@@ -95,7 +95,7 @@ def _is_free(model: Any, body: int) -> bool:
     return any(model.jnt_type[index] == _JOINT.mjJNT_FREE for index in _joints_of(model, body))
 
 
-def _robot_top_bodies(model: Any, findings: list[Finding]) -> list[int]:
+def _robot_top_bodies(model: Any, findings: list[RobotFinding]) -> list[int]:
     """Return the bodies, directly under the world, whose trees are the robot. The rest is scenery.
 
     The robot is the tree with the most joints. If its base is fixed, any other fixed-base tree with joints is part of

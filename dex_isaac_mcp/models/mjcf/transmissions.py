@@ -9,7 +9,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from dex_isaac_mcp.config.findings import Finding, not_simulated
+from dex_isaac_mcp.config.findings import RobotFinding, not_simulated
 from dex_isaac_mcp.config.joints import Mimic
 from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.models.actuators import MujocoActuator, with_drives
@@ -40,7 +40,7 @@ class Transmissions:
         self._joints = {joint.name: joint for joint in joints}
         self._skipped: dict[str, list[str]] = {}
         self.loops: list[Loop] = []
-        self.findings: list[Finding] = []
+        self.findings: list[RobotFinding] = []
         self._tendons: dict[int, Tendon] = {}
         for index in range(model.ntendon):
             if tendon := self._read_tendon(index):

@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element
 import mujoco
 import numpy as np
 
-from dex_isaac_mcp.config.findings import Finding, info, not_read, not_simulated
+from dex_isaac_mcp.config.findings import RobotFinding, info, not_read, not_simulated
 from dex_isaac_mcp.errors import join_names
 
 _POSE = "pos quat axisangle euler xyaxes zaxis"
@@ -86,7 +86,7 @@ _OFF = ("0", "false", "none")
 _NONLINEAR = ("stiffness", "damping")  # Since MuJoCo 3.7, further numbers are the terms of a polynomial.
 
 
-def unread_attributes(roots: Iterable[Element]) -> Iterator[Finding]:
+def unread_attributes(roots: Iterable[Element]) -> Iterator[RobotFinding]:
     """Yield one `not_read` finding for the solver's settings, and one warning for all other unread attributes."""
     settings: dict[str, dict[str, None]] = defaultdict(dict)
     others: dict[str, dict[str, None]] = defaultdict(dict)
@@ -107,7 +107,7 @@ def unread_attributes(roots: Iterable[Element]) -> Iterator[Finding]:
         yield not_read(_by_tag(settings))
 
 
-def unread_values(model: Any, names: Mapping[int, str]) -> Iterator[Finding]:
+def unread_values(model: Any, names: Mapping[int, str]) -> Iterator[RobotFinding]:
     """Yield findings for attributes that are in `READ`, but whose values ask for something that is not simulated.
 
     Args:

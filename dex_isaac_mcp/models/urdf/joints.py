@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from dex_isaac_mcp.config.findings import Finding, error, info, not_simulated, warning
+from dex_isaac_mcp.config.findings import RobotFinding, error, info, not_simulated, warning
 from dex_isaac_mcp.config.joints import Drive, Mimic
 from dex_isaac_mcp.errors import UnsupportedError, choices_hint, join_names, short_repr
 from dex_isaac_mcp.models import compound
@@ -29,7 +29,7 @@ _ROTOR_TAGS = ("motorInertia", "rotor_inertia")  # ROS's, and Drake's.
 _RATIO_TAGS = ("gear_ratio", "mechanicalReduction")
 
 
-def read_joint(path: Path, element: Element, links: Collection[str], findings: list[Finding]) -> list[Joint]:
+def read_joint(path: Path, element: Element, links: Collection[str], findings: list[RobotFinding]) -> list[Joint]:
     """Read a <joint>, as one joint for each of its axes. `links` are the names of the file's links."""
     reader = ElementReader(path, element)
     name = reader.name
@@ -74,7 +74,7 @@ def _drive_limit(reader: ElementReader, limit: Element | None, attribute: str) -
     return max(0, reader.number(limit, attribute))  # Exporters write -1 for a limit that they do not know.
 
 
-def with_rotors(joints: list[Joint], robot: Element, findings: list[Finding]) -> list[Joint]:
+def with_rotors(joints: list[Joint], robot: Element, findings: list[RobotFinding]) -> list[Joint]:
     """Give each joint the inertia of its motor's rotor, times the square of the gear ratio, as armature."""
     armatures = {}
     unread = []
@@ -128,7 +128,7 @@ def _split_axes(joint: Joint, kind: str, normal: Array) -> list[Joint]:
     ]
 
 
-def _axis(reader: ElementReader, joint: Element, findings: list[Finding]) -> Array:
+def _axis(reader: ElementReader, joint: Element, findings: list[RobotFinding]) -> Array:
     axis = np.array(reader.numbers(joint.find("axis"), "xyz", "1 0 0", 3))
     if length := np.linalg.norm(axis):
         return np.asarray(axis / length)

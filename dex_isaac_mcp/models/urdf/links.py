@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from dex_isaac_mcp.config.findings import Finding, error, info, warning
+from dex_isaac_mcp.config.findings import RobotFinding, error, info, warning
 from dex_isaac_mcp.errors import BadFileError, CancelledError, LimitError, WorkbenchError, join_names
 from dex_isaac_mcp.models.meshes import MeshFinder, MeshPart, check_triangles, read_collision_mesh, read_mesh
 from dex_isaac_mcp.models.model import Link
@@ -60,7 +60,7 @@ class LinkReader:
                     self._bad_shapes[tag].setdefault(reader.name, fault)
         return Link(reader.name, inertial, tuple(shapes["visual"]), tuple(shapes["collision"]))
 
-    def findings(self) -> Iterator[Finding]:
+    def findings(self) -> Iterator[RobotFinding]:
         """Yield the findings on the shapes of all the links that have been read."""
         yield from self._finder.findings()
         for tag, consequence in _CONSEQUENCES.items():

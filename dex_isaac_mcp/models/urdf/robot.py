@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from dex_isaac_mcp.config.findings import Finding, error
+from dex_isaac_mcp.config.findings import RobotFinding, error
 from dex_isaac_mcp.errors import BadFileError, join_names
 from dex_isaac_mcp.models import compound
 from dex_isaac_mcp.models.assemble import assemble, floating_base_finding, left_out_finding
@@ -70,7 +70,7 @@ def read_urdf(path: Path, robot: Element, files: list[Path], mesh_cache: Path | 
     return assemble(draft, in_degrees=False)
 
 
-def _drop_second_parents(chains: list[Axes], findings: list[Finding]) -> list[Axes]:
+def _drop_second_parents(chains: list[Axes], findings: list[RobotFinding]) -> list[Axes]:
     """Keep only the first joint to each link. urdfdom allows a second, which is how some files write a closed loop."""
     first: dict[str, Axes] = {}
     for axes in chains:

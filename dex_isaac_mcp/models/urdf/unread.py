@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
-from dex_isaac_mcp.config.findings import Finding, not_read, not_simulated
+from dex_isaac_mcp.config.findings import RobotFinding, not_read, not_simulated
 from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.models.xml_files import local_name
 
@@ -44,7 +44,7 @@ _IRRELEVANT = {
 }
 
 
-def unread_parts(robot: Element) -> Iterator[Finding]:
+def unread_parts(robot: Element) -> Iterator[RobotFinding]:
     """Yield warnings for whatever closes a loop or adds a spring, and one `not_read` finding for all the rest."""
     loop_joints = robot.findall("gazebo/joint") + [child for child in robot if local_name(child.tag) == "loop_joint"]
     if names := list(dict.fromkeys(joint.get("name", "unnamed") for joint in loop_joints)):

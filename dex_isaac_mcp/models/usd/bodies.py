@@ -9,10 +9,10 @@ import numpy as np
 
 from dex_isaac_mcp.errors import BadFileError
 from dex_isaac_mcp.models.model import Link
-from dex_isaac_mcp.models.shapes import DEFAULT_DENSITY, Geom, Inertial, solid
+from dex_isaac_mcp.models.shapes import DEFAULT_DENSITY, Geom, Inertial, solid_inertial
 from dex_isaac_mcp.models.transforms import Array, apply, from_quaternion, inverse, split_scale, transform
 from dex_isaac_mcp.models.usd.geometry import SHAPES, is_drawn, material_value, read_shape
-from dex_isaac_mcp.models.usd.stage import Prim, Stage, lineage, opened, quaternion, schemas, value
+from dex_isaac_mcp.models.usd.stage import Prim, UsdStage, lineage, open_stage, quaternion, schemas, value
 
 _CONCAVE = ("convexDecomposition", "sdf", "meshSimplification", "sphereFill")
 
@@ -44,7 +44,7 @@ def collision_source(shape: Prim) -> Prim | None:
     return None
 
 
-def read_link(stage: Stage, name: str, body: Prim, shapes: Iterable[Prim]) -> Link:
+def read_link(stage: UsdStage, name: str, body: Prim, shapes: Iterable[Prim]) -> Link:
     """Read a rigid body, with the shapes that it owns, as a link called `name`."""
     to_link = inverse(split_scale(stage.world(body))[0])
     visuals, colliders = [], []
@@ -62,7 +62,7 @@ def read_link(stage: Stage, name: str, body: Prim, shapes: Iterable[Prim]) -> Li
             by_source[source].append(geom)
     filled = Inertial()
     for source, geoms in by_source.items():
-        part = solid(tuple(geoms), _density(stage, source, body))
+        part = solid_inertial(tuple(geoms), _density(stage, source, body))
         filled = filled.joined(_inertial(stage, source, part, to_link @ stage.world(source)))
     inertial = _inertial(stage, body, filled, to_link @ stage.world(body))
     compensation = 1.0 if value(body, "physxRigidBody:disableGravity") else float(value(body, "mjc:gravcomp", 0.0))
@@ -86,7 +86,7 @@ def _as_collider(geom: Geom, shape: Prim, source: Prim) -> Geom:
 
 def read_object(path: Path | str, scale: tuple[float, float, float]) -> tuple[Link, list[str]]:
     """Read a whole file as one rigid body, scaled along x, y and z. Return the body and any warnings."""
-    with opened(path) as stage:
+    with open_stage(path) as stage:
         shapes = [prim for prim in stage.prims() if prim.GetTypeName() in SHAPES]
         geoms = [(shape, read_shape(stage.path, shape, np.diag([*scale, 1]) @ stage.world(shape))) for shape in shapes]
         visuals = tuple(geom for shape, geom in geoms if is_drawn(shape))
@@ -105,16 +105,16 @@ def read_object(path: Path | str, scale: tuple[float, float, float]) -> tuple[Li
                 "Each mesh collides as its convex hull, unless the file sets its physics:approximation to "
                 "convexDecomposition."
             )
-        return Link(Path(path).stem, solid(colliders, DEFAULT_DENSITY), visuals, colliders), warnings
+        return Link(Path(path).stem, solid_inertial(colliders, DEFAULT_DENSITY), visuals, colliders), warnings
 
 
-def _density(stage: Stage, source: Prim, body: Prim) -> float:
+def _density(stage: UsdStage, source: Prim, body: Prim) -> float:
     """Return a collider's density in kg/m³: its own, else its body's, else its material's."""
     density = value(source, "physics:density") or value(body, "physics:density") or material_value(source, "density")
     return float(density * stage.kilograms / stage.metres**3) if density else DEFAULT_DENSITY
 
 
-def _inertial(stage: Stage, prim: Prim, filled: Inertial, placement: Array) -> Inertial:
+def _inertial(stage: UsdStage, prim: Prim, filled: Inertial, placement: Array) -> Inertial:
     """Return the mass properties that a body or a collider states, with the rest taken from `filled`, its shapes'.
 
     In USD, a value of 0 means "compute it".

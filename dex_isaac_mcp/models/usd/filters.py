@@ -7,13 +7,13 @@ from itertools import product
 from pxr import Usd
 
 from dex_isaac_mcp.models.usd.bodies import is_body, owner
-from dex_isaac_mcp.models.usd.stage import Prim, Stage, value
+from dex_isaac_mcp.models.usd.stage import Prim, UsdStage, value
 
 Pair = tuple[str, str]
 
 
 def collision_filters(
-    stage: Stage, prims: list[Prim], links: Mapping[str, str], colliders: Mapping[str, list[Prim]]
+    stage: UsdStage, prims: list[Prim], links: Mapping[str, str], colliders: Mapping[str, list[Prim]]
 ) -> tuple[tuple[Pair, ...], tuple[Pair, ...]]:
     """Return the pairs of links that never collide, and for the other links the colliders that never do.
 
@@ -51,7 +51,7 @@ def collision_filters(
     )
 
 
-def _group_pairs(stage: Stage, shapes: list[str]) -> Iterator[Pair]:
+def _group_pairs(stage: UsdStage, shapes: list[str]) -> Iterator[Pair]:
     def group_key(group: Prim) -> str:
         return str(value(group, "physics:mergeGroup") or group.GetPath())
 

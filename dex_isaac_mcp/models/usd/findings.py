@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from dex_isaac_mcp.config.findings import Finding, error, info, warning
+from dex_isaac_mcp.config.findings import RobotFinding, error, info, warning
 from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.models.model import Joint
 from dex_isaac_mcp.models.transforms import Array, inverse
-from dex_isaac_mcp.models.usd.stage import Stage
+from dex_isaac_mcp.models.usd.stage import UsdStage
 
 
-def check_roots(stage: Stage, roots: list[str], anchors: list[str], parts: list[str]) -> Iterator[Finding]:
+def check_roots(stage: UsdStage, roots: list[str], anchors: list[str], parts: list[str]) -> Iterator[RobotFinding]:
     """Find what Isaac Lab would refuse about the file's default prim and articulation root.
 
     Args:
@@ -41,7 +41,7 @@ def check_roots(stage: Stage, roots: list[str], anchors: list[str], parts: list[
         yield error("misplaced_root", roots, message, f"Move PhysicsArticulationRootAPI to {where}.")
 
 
-def check_joint_frames(chains: Mapping[str, Sequence[Joint]], poses: Mapping[str, Array]) -> Iterator[Finding]:
+def check_joint_frames(chains: Mapping[str, Sequence[Joint]], poses: Mapping[str, Array]) -> Iterator[RobotFinding]:
     """Find the joints whose frame in the parent does not meet their frame in the child.
 
     Args:
@@ -73,7 +73,7 @@ def check_joint_frames(chains: Mapping[str, Sequence[Joint]], poses: Mapping[str
         yield warning("disjoint_frames", gaps, message, fix)
 
 
-def report_variants(stage: Stage, chosen: Mapping[str, str]) -> Iterator[Finding]:
+def report_variants(stage: UsdStage, chosen: Mapping[str, str]) -> Iterator[RobotFinding]:
     """List the variant sets for which the robot JSON has not `chosen` a variant."""
     selections = []
     for name, variant_set in stage.variant_sets().items():

@@ -13,7 +13,7 @@ from dex_isaac_mcp.models.compound import AXES
 from dex_isaac_mcp.models.model import Joint
 from dex_isaac_mcp.models.transforms import Array, apply, from_quaternion, inverse, split_scale, transform
 from dex_isaac_mcp.models.usd.bodies import owner
-from dex_isaac_mcp.models.usd.stage import Prim, Stage, quaternion, schemas, value
+from dex_isaac_mcp.models.usd.stage import Prim, UsdStage, quaternion, schemas, value
 
 WORLD = ""
 
@@ -37,7 +37,7 @@ class UsdJoint:
         type: The prim's type. A D6 joint with no free axis counts as a fixed joint.
     """
 
-    def __init__(self, stage: Stage, prim: Prim) -> None:
+    def __init__(self, stage: UsdStage, prim: Prim) -> None:
         self.stage = stage
         self.prim = prim
         self.path = str(prim.GetPath())
@@ -237,7 +237,7 @@ class UsdJoint:
         return None
 
 
-def units_of(stage: Stage, is_angular: bool) -> tuple[float, float]:
+def units_of(stage: UsdStage, is_angular: bool) -> tuple[float, float]:
     """Return the SI size of the file's unit for a joint's position, and of its unit for the joint's effort."""
     force = stage.kilograms * stage.metres
     return (math.pi / 180, force * stage.metres) if is_angular else (stage.metres, force)

@@ -8,7 +8,7 @@ from pxr import Sdf, Usd, UsdPhysics
 from dex_isaac_mcp.config.gains import Gains
 from dex_isaac_mcp.models.model import Joint, RobotModel
 from dex_isaac_mcp.models.usd.joints import units_of
-from dex_isaac_mcp.models.usd.stage import Prim, lineage, opened
+from dex_isaac_mcp.models.usd.stage import Prim, lineage, open_stage
 from dex_isaac_mcp.models.usd.writer import write_physx_axis
 
 
@@ -18,7 +18,7 @@ def write_layer(model: RobotModel, gains: Gains, path: Path, source_reference: s
     Args:
         source_reference: The path by which the layer refers to the model's file.
     """
-    with opened(model.source, model.variants) as source:
+    with open_stage(model.source, model.variants) as source:
         layer = Sdf.Layer.CreateAnonymous()
         source_layer = source.usd.GetRootLayer()
         layer.subLayerPaths.append(source_layer.identifier)

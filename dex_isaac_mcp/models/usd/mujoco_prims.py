@@ -7,10 +7,12 @@ from dex_isaac_mcp.config.findings import not_simulated
 from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.models.actuators import MujocoActuator, Range, with_drives
 from dex_isaac_mcp.models.model import Joint, Tendon
-from dex_isaac_mcp.models.usd.stage import Prim, Stage, value
+from dex_isaac_mcp.models.usd.stage import Prim, UsdStage, value
 
 
-def with_mujoco_prims(stage: Stage, prims: list[Prim], joints: list[Joint]) -> tuple[list[Joint], tuple[Tendon, ...]]:
+def with_mujoco_prims(
+    stage: UsdStage, prims: list[Prim], joints: list[Joint]
+) -> tuple[list[Joint], tuple[Tendon, ...]]:
     """Return the joints with the drives that the actuator prims give them, and the tendons."""
     names = {joint.prim[0]: joint.name for joint in joints if joint.prim and joint.prim[1] in ("angular", "linear")}
     arms_by_path = {path: {name: 1.0} for path, name in names.items()}
@@ -33,7 +35,7 @@ def with_mujoco_prims(stage: Stage, prims: list[Prim], joints: list[Joint]) -> t
     return with_drives(joints, actuators, stage.findings), tuple(tendons)
 
 
-def _read_actuator(stage: Stage, prim: Prim, arms_by_path: Mapping[str, dict[str, float]]) -> MujocoActuator | None:
+def _read_actuator(stage: UsdStage, prim: Prim, arms_by_path: Mapping[str, dict[str, float]]) -> MujocoActuator | None:
     """Return None unless it is a motor or a servo, on a joint or a tendon that has been read."""
     target = next(filter(None, stage.targets(prim, "mjc:target")), None)
     arms = arms_by_path.get(str(target.GetPath())) if target else None
@@ -58,7 +60,7 @@ def _read_range(prim: Prim, prefix: str, switch: str) -> Range:
     return (low, high) if low < high and value(prim, switch) != "false" else None
 
 
-def _read_tendon(stage: Stage, prim: Prim, names: Mapping[str, str]) -> Tendon | None:
+def _read_tendon(stage: UsdStage, prim: Prim, names: Mapping[str, str]) -> Tendon | None:
     """Return None unless it is a fixed tendon on joints that have been read. `names` are theirs, by prim path."""
     joints = [names.get(str(target.GetPath()), "") if target else "" for target in stage.targets(prim, "mjc:path")]
     order = list(value(prim, "mjc:path:indices", ())) or range(len(joints))

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from pxr import UsdPhysics
 
-from dex_isaac_mcp.config.findings import Finding, not_simulated, warning
+from dex_isaac_mcp.config.findings import RobotFinding, not_simulated, warning
 from dex_isaac_mcp.errors import BadFileError, join_names
 from dex_isaac_mcp.models import compound
 from dex_isaac_mcp.models.assemble import assemble, floating_base_finding, left_out_finding
@@ -20,17 +20,17 @@ from dex_isaac_mcp.models.usd.findings import check_joint_frames, check_roots, r
 from dex_isaac_mcp.models.usd.geometry import SHAPES
 from dex_isaac_mcp.models.usd.joints import WORLD, UsdJoint
 from dex_isaac_mcp.models.usd.mujoco_prims import with_mujoco_prims
-from dex_isaac_mcp.models.usd.stage import Prim, Stage, opened, schemas, value
+from dex_isaac_mcp.models.usd.stage import Prim, UsdStage, open_stage, schemas, value
 from dex_isaac_mcp.models.usd.unread import unread_parts
 
 
 def read_usd(path: Path | str, variants: Mapping[str, str] = {}) -> RobotModel:
     """Read a USD file into the neutral model. `variants` selects a variant for each set of the default prim."""
-    with opened(path, variants) as stage:
+    with open_stage(path, variants) as stage:
         return assemble(_draft(stage, variants))
 
 
-def _draft(stage: Stage, variants: Mapping[str, str]) -> RobotModel:
+def _draft(stage: UsdStage, variants: Mapping[str, str]) -> RobotModel:
     prims = stage.prims()
     findings = stage.findings
     findings += report_variants(stage, variants)
@@ -116,7 +116,7 @@ def _shapes_by_body(prims: list[Prim]) -> defaultdict[str, list[Prim]]:
 
 
 def _read_links(
-    stage: Stage, names: Mapping[str, str], bodies: Mapping[str, Prim], shapes: defaultdict[str, list[Prim]]
+    stage: UsdStage, names: Mapping[str, str], bodies: Mapping[str, Prim], shapes: defaultdict[str, list[Prim]]
 ) -> list[Link]:
     """Read the bodies whose paths are the keys of `names`."""
     for path in names:
@@ -136,7 +136,7 @@ def _read_chains(
     tree: Mapping[UsdJoint, int],
     stacks: Mapping[UsdJoint, list[UsdJoint]],
     names: dict[str, str],
-    findings: list[Finding],
+    findings: list[RobotFinding],
 ) -> dict[str, list[Joint]]:
     """Return all the axes between each two jointed bodies, by the path of the tree's joint between them."""
     chains = {}
@@ -248,7 +248,7 @@ def _short_names(paths: Iterable[str]) -> dict[str, str]:
     return {path: name if uses[name] == 1 else path for path, name in names.items()}
 
 
-def _read_loop(joint: UsdJoint, names: dict[str, str], findings: list[Finding]) -> Iterator[Loop]:
+def _read_loop(joint: UsdJoint, names: dict[str, str], findings: list[RobotFinding]) -> Iterator[Loop]:
     name = names[joint.path]
     prim = joint.prim
     kind = joint.loop_kind()

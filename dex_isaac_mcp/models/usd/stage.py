@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from pxr import Tf, Usd, UsdGeom, UsdPhysics
 
-from dex_isaac_mcp.config.findings import Finding, error, info
+from dex_isaac_mcp.config.findings import RobotFinding, error, info
 from dex_isaac_mcp.errors import BadFileError, NotFoundError, join_names
 from dex_isaac_mcp.models.model_files import refuse_lfs_pointer
 from dex_isaac_mcp.models.transforms import Array, axis_angle_matrix, transform
@@ -19,7 +19,7 @@ from dex_isaac_mcp.models.transforms import Array, axis_angle_matrix, transform
 Prim = Any
 
 
-class Stage:
+class UsdStage:
     """An open USD file, with some variants of its default prim selected.
 
     Attributes:
@@ -45,7 +45,7 @@ class Stage:
         tilt = np.pi / 2 if y_up else 0.0
         self._to_si = transform(rotation=axis_angle_matrix((1, 0, 0), tilt) * self.metres)
         self._transforms = UsdGeom.XformCache(Usd.TimeCode.EarliestTime())
-        self.findings: list[Finding] = []
+        self.findings: list[RobotFinding] = []
         self.is_converted = self.metres != 1 or self.kilograms != 1 or y_up
         if self.metres != 1 or y_up:
             up = "Y" if y_up else "Z"
@@ -91,7 +91,7 @@ class Stage:
         prims = (self.usd.GetPseudoRoot(), *self.usd.TraverseAll())  # Kit has USD 24.05, which lacks that call.
         return [failure for prim in prims for failure in prim.GetPrimIndex().localErrors]
 
-    def _missing_layer_finding(self, errors: list[Any]) -> Finding:
+    def _missing_layer_finding(self, errors: list[Any]) -> RobotFinding:
         bodies = []
         for path in (path for failure in errors for path in re.findall(r"<(/[\w/]+)>", str(failure))):
             ancestors = lineage(self.usd.GetPrimAtPath(path))
@@ -143,15 +143,15 @@ def _layers_named(errors: list[Any]) -> Iterator[Path]:
 
 
 @contextmanager
-def opened(path: Path | str, variants: Mapping[str, str] = {}) -> Iterator[Stage]:
+def open_stage(path: Path | str, variants: Mapping[str, str] = {}) -> Iterator[UsdStage]:
     """Open a USD file. Any error that USD raises inside the block becomes a `BadFileError`."""
     if isinstance(path, Path):
         refuse_lfs_pointer(path)
     try:
-        stage = Stage(path)
+        stage = UsdStage(path)
         if isinstance(path, Path):
             stage.usd.Reload()  # USD shares open layers across the process, and one may be stale.
-        yield Stage(path, variants)
+        yield UsdStage(path, variants)
     except Tf.ErrorException as fault:
         reasons = re.findall(r" : '(.*?)'\s*(?=Error in|$)", str(fault), re.DOTALL) or [str(fault)]
         reason = " ".join(reasons[0].split())[:400]

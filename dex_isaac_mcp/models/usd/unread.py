@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 from pxr import UsdGeom
 
-from dex_isaac_mcp.config.findings import Finding, not_read, not_simulated
+from dex_isaac_mcp.config.findings import RobotFinding, not_read, not_simulated
 from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.models.usd.bodies import is_body, owner
 from dex_isaac_mcp.models.usd.geometry import SHAPES
-from dex_isaac_mcp.models.usd.stage import Prim, Stage, schemas, value
+from dex_isaac_mcp.models.usd.stage import Prim, UsdStage, schemas, value
 
 _EARTH_GRAVITY = 9.81
 _SLIGHT_DAMPING = 0.1  # PhysX's default is 0.05.
@@ -70,7 +70,7 @@ _READ_BY_PREFIX = {
 READ = {prefix + name for prefix, names in _READ_BY_PREFIX.items() for name in names.split()}
 
 
-def unread_parts(stage: Stage, prims: list[Prim], names: Mapping[str, str]) -> Iterator[Finding]:
+def unread_parts(stage: UsdStage, prims: list[Prim], names: Mapping[str, str]) -> Iterator[RobotFinding]:
     """Yield warnings for whatever would change the motion, and one `not_read` finding for all the rest.
 
     Args:
@@ -126,7 +126,7 @@ def _is_unknown_collider(prim: Prim) -> bool:
     return bool(is_collider and prim.IsA(UsdGeom.Gprim) and prim.GetTypeName() not in SHAPES and owner(prim))
 
 
-def _has_other_gravity(stage: Stage, scene: Prim) -> bool:
+def _has_other_gravity(stage: UsdStage, scene: Prim) -> bool:
     """A negative magnitude means the Earth's, and a zero direction means down."""
     magnitude = value(scene, "physics:gravityMagnitude", -1.0) * stage.metres
     direction = stage.world_origin()[:3, :3] @ np.array(value(scene, "physics:gravityDirection", (0, 0, 0)), float)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.config.poses import checked_position, find_pose
+from dex_isaac_mcp.config.poses import check_position, find_pose
 from dex_isaac_mcp.errors import BadArgumentError, LimitError, join_names
 from dex_isaac_mcp.models.transforms import to_quaternion
 from dex_isaac_mcp.scene.progress import Progress
@@ -52,15 +52,15 @@ def get_joint_state(command: GetJointState, bench: Workbench, progress: Progress
 
 def get_stats(command: GetStats, bench: Workbench, progress: Progress) -> Stats:
     """Report each joint's travel and tracking error so far."""
-    bench.rig.require_sane()
-    return bench.rig.tally.report(bench.rig.roles)
+    bench.rig.raise_if_diverged()
+    return bench.rig.stats.report(bench.rig.roles)
 
 
 def reset_stats(command: ResetStats, bench: Workbench, progress: Progress) -> Stats:
     """Clear the joint statistics, and report the empty ones."""
-    bench.rig.require_sane()
+    bench.rig.raise_if_diverged()
     bench.rig.reset_stats()
-    return bench.rig.tally.report(bench.rig.roles)
+    return bench.rig.stats.report(bench.rig.roles)
 
 
 def set_targets(command: SetTargets, bench: Workbench, progress: Progress) -> Targets:
@@ -82,7 +82,7 @@ def set_targets(command: SetTargets, bench: Workbench, progress: Progress) -> Ta
     if repeated := [name for name in positions if name in named_units]:
         message = f"a target is given in both `joints` and `positions` for {join_names(repeated)}"
         raise BadArgumentError(message, "Give each joint's target in only one of them.")
-    positions = {name: checked_position(rig.joint(name), value, "positions") for name, value in positions.items()}
+    positions = {name: check_position(rig.joint(name), value, "positions") for name, value in positions.items()}
     units = {name: value for name, value in (units | named_units).items() if name not in positions}
     return _apply_targets(rig, units, positions)
 
@@ -140,7 +140,7 @@ def _check_recording_room(bench: Workbench, steps: int) -> None:
 def play(command: Play, bench: Workbench, progress: Progress) -> PlayState:
     """Set whether the daemon's loop steps in real time between requests."""
     if command.playing:
-        bench.rig.require_sane()
+        bench.rig.raise_if_diverged()
     bench.playing = command.playing
     return PlayState(bench.playing)
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.config.findings import Finding
+from dex_isaac_mcp.config.findings import RobotFinding
 from dex_isaac_mcp.engines.base import Prop
 from dex_isaac_mcp.errors import BadArgumentError, LimitError
-from dex_isaac_mcp.models.decomposition import decomposed
+from dex_isaac_mcp.models.decomposition import decompose_colliders
 from dex_isaac_mcp.models.load import load_object
 from dex_isaac_mcp.models.model import Link
-from dex_isaac_mcp.models.shapes import Geom, cone, solid
+from dex_isaac_mcp.models.shapes import Geom, cone, solid_inertial
 from dex_isaac_mcp.models.transforms import from_quaternion, to_quaternion, transform
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.stats import round_measurements
@@ -51,14 +51,14 @@ def spawn_object(command: SpawnObject, bench: Workbench, progress: Progress) -> 
         color = _MOVING_COLOR if dynamic else _FIXED_COLOR
     link = Link(
         command.name,
-        solid(link.colliders, 1.0).with_mass(command.mass),
+        solid_inertial(link.colliders, 1.0).with_mass(command.mass),
         tuple(replace(geom, color=color or geom.color) for geom in link.looks),
         tuple(replace(geom, friction=command.friction) for geom in link.colliders),
     )
     prop = Prop(link, transform(command.pos, from_quaternion(command.rot)), dynamic)
     bench.rig.set_props({**bench.rig.props, command.name: prop})
     bench.spawned[prop] = command
-    if pairs := bench.rig.overlapping(last_prop=True):
+    if pairs := bench.rig.describe_overlaps(last_prop=True):
         warnings.append(f"The new prop overlaps other bodies, and the next step will push them apart: {pairs}.")
     pose = vars(_prop_poses(bench)[-1])
     return SpawnedProp(
@@ -67,7 +67,7 @@ def spawn_object(command: SpawnObject, bench: Workbench, progress: Progress) -> 
 
 
 def _check_spawn(command: SpawnObject, bench: Workbench) -> None:
-    bench.rig.require_sane()
+    bench.rig.raise_if_diverged()
     if command.name in bench.rig.props:
         raise BadArgumentError(
             f"a prop is already named {command.name!r}",
@@ -98,9 +98,9 @@ def _make_link(command: SpawnObject, bench: Workbench) -> tuple[Link, list[str]]
         case "usd":
             x, y, z = np.broadcast_to(command.scale or 1.0, 3).tolist()
             link, warnings = load_object(bench.locate(command.usd or ""), (x, y, z))
-            findings: list[Finding] = []
+            findings: list[RobotFinding] = []
             if bench.rig.engine.name != "isaac":
-                (link,) = decomposed([link], bench.settings.cache / "meshes", findings)
+                (link,) = decompose_colliders([link], bench.settings.cache / "meshes", findings)
             return link, [*warnings, *map(str, findings)]
         case "cuboid":
             geom = Geom("box", tuple(edge / 2 for edge in command.size or (0.05,) * 3))
@@ -117,7 +117,7 @@ def _make_link(command: SpawnObject, bench: Workbench) -> tuple[Link, list[str]]
 
 def list_objects(command: ListObjects, bench: Workbench, progress: Progress) -> Objects:
     """Report where each prop is now."""
-    bench.rig.require_sane()
+    bench.rig.raise_if_diverged()
     return Objects(_prop_poses(bench))
 
 

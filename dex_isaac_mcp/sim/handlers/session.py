@@ -18,14 +18,14 @@ from dex_isaac_mcp.sim.tools.session import (
     LoopJoint,
     Reset,
     ResetReport,
-    Status,
+    SimStatus,
     StopResult,
 )
-from dex_isaac_mcp.sim.tools.wire import GetTuned, Load, Shutdown, Tuned
+from dex_isaac_mcp.sim.tools.wire import GetTuned, Load, Shutdown, TunedRobot
 from dex_isaac_mcp.sim.workbench import Workbench
 
 
-def load(command: Load, bench: Workbench, progress: Progress) -> Status:
+def load(command: Load, bench: Workbench, progress: Progress) -> SimStatus:
     """Load a robot in this process, with the options of the last load for whatever is not given."""
     if not bench.backend.reloads:
         raise UnsupportedError(
@@ -40,7 +40,7 @@ def load(command: Load, bench: Workbench, progress: Progress) -> Status:
     return bench.describe()
 
 
-def tuned(command: GetTuned, bench: Workbench, progress: Progress) -> Tuned:
+def tuned(command: GetTuned, bench: Workbench, progress: Progress) -> TunedRobot:
     """Describe the robot and the props as they are now, so that another daemon can load the same scene."""
     path = bench.robot.config_path
     setup = bench.rig.setup
@@ -49,7 +49,7 @@ def tuned(command: GetTuned, bench: Workbench, progress: Progress) -> Tuned:
         replace(bench.spawned[prop], pos=tuple(pose[:3, 3].tolist()), rot=tuple(to_quaternion(pose).tolist()))
         for prop, pose in zip(bench.rig.props.values(), poses, strict=True)
     ]
-    return Tuned(dump(bench.tuned_config()), str(path) if path else None, setup.dt, setup.ground, props)
+    return TunedRobot(dump(bench.tuned_config()), str(path) if path else None, setup.dt, setup.ground, props)
 
 
 def shutdown(command: Shutdown, bench: Workbench, progress: Progress) -> StopResult:

@@ -10,7 +10,7 @@ from dex_isaac_mcp.sim.workbench import SavedState, Workbench
 def snapshot(command: Snapshot, bench: Workbench, progress: Progress) -> SnapshotResult:
     """Save the rig's state and step count under a name."""
     rig = bench.rig
-    rig.require_sane()
+    rig.raise_if_diverged()
     if command.name not in bench.snapshots and len(bench.snapshots) >= limits.SNAPSHOTS:
         message = f"the limit of {limits.SNAPSHOTS} snapshots is reached"
         raise LimitError(message, "Give the name of an old snapshot, which is then replaced.")

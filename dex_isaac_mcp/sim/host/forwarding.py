@@ -12,14 +12,14 @@ from dex_isaac_mcp.runners.call import Call
 
 def forward(command: Command, call: Call) -> Any:
     """Run a command in the daemon, and give its reply."""
-    with explaining_absence(call):
+    with explain_daemon_errors(call):
         return call.send(str(command.spec.wire), dump(command))
 
 
 def status(command: Command, call: Call) -> Any:
     """Handle sim_status. A daemon that cannot be reached is a result here, and not an error."""
     try:
-        with explaining_absence(call):
+        with explain_daemon_errors(call):
             return call.ask("status")
     except ProtocolError as absence:
         from dex_isaac_mcp.sim.tools.session import DownStatus
@@ -28,7 +28,7 @@ def status(command: Command, call: Call) -> Any:
 
 
 @contextmanager
-def explaining_absence(call: Call) -> Iterator[None]:
+def explain_daemon_errors(call: Call) -> Iterator[None]:
     """Add to a `ProtocolError` what the host knows, such as that the daemon is still starting, or how it died."""
     try:
         yield

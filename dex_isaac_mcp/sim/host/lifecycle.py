@@ -23,7 +23,7 @@ from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.sim.host.daemon_state import DaemonState, to_flags
 from dex_isaac_mcp.sim.host.placement import Placement
 from dex_isaac_mcp.sim.host.waiting import StartWaiter, is_starting, stopping
-from dex_isaac_mcp.sim.tools.session import Reload, Stop, StopResult, Up
+from dex_isaac_mcp.sim.tools.session import Down, Reload, StopResult, Up
 from dex_isaac_mcp.sim.tools.wire import PROTOCOL_VERSION, Load
 
 _GRACE_SECONDS = 3  # How long a daemon gets to end, before the next and harder way is tried.
@@ -92,7 +92,7 @@ def _restart_if_needed(command: Reload, waiter: StartWaiter) -> Any:
     return _start_daemon(command, placement, job, waiter)
 
 
-def down(command: Stop, call: Call) -> StopResult:
+def down(command: Down, call: Call) -> StopResult:
     """Handle sim_down.
 
     A start that is under way is made to give up first. Otherwise it could outlive this call, or report the stop as a
@@ -124,7 +124,7 @@ def temporary_daemon(settings: Settings, purpose: str) -> Iterator[Settings]:
         try:
             yield temporary
         finally:
-            down(Stop(), Call(temporary))
+            down(Down(), Call(temporary))
 
 
 def is_gone(settings: Settings) -> bool:

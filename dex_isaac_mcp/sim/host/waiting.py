@@ -13,6 +13,7 @@ from typing import Any
 from dex_isaac_mcp.core.files import file_lock, is_locked, try_lock
 from dex_isaac_mcp.errors import CancelledError, StartError, StillGoingError
 from dex_isaac_mcp.protocol import address
+from dex_isaac_mcp.runners.base import poll_delay
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
 from dex_isaac_mcp.settings import Settings
@@ -72,7 +73,7 @@ class StartWaiter(Context):
                     raise StillGoingError(message, _HOW_TO_RESUME, tail)
                 hint = "Call again with a longer `timeout`. Isaac's first start takes minutes."
                 raise StartError(f"the daemon did not answer in {self._start_timeout:g} s", hint, tail)
-            time.sleep(min(0.01 + waited / 100, _LONGEST_PAUSE_SECONDS))
+            time.sleep(poll_delay(waited, 0.01, _LONGEST_PAUSE_SECONDS))
         return result
 
     def tick(self, doing: str) -> None:
@@ -80,7 +81,7 @@ class StartWaiter(Context):
         self.require_no_stop()
         super().tick(doing)
 
-    def told(self, doing: str) -> str:
+    def progress_message(self, doing: str) -> str:
         """The progress message, which ends with the last line of the daemon's log."""
         _heading, _, last_line = address.log_tail(self.settings.socket, 1).partition("\n")
         last_line = last_line.strip()

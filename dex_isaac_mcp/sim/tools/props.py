@@ -102,7 +102,7 @@ class RemoveObject(Command, tool="sim_remove_object", result=RemovedProp, effect
 
 
 @frozen
-class Touching:
+class ContactReport:
     """Two bodies that press on each other."""
 
     links: list[str] = out("The two bodies: links, props or 'the floor'. Isaac on Kit names only the first.")
@@ -114,7 +114,7 @@ class Touching:
 
 @frozen
 class Contacts:
-    contacts: list[Touching] = out("One entry for each pair of bodies, the strongest force first.")
+    contacts: list[ContactReport] = out("One entry for each pair of bodies, the strongest force first.")
 
 
 @frozen

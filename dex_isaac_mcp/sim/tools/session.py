@@ -8,7 +8,7 @@ from dex_isaac_mcp.settings import EngineName, RunnerName
 
 
 @frozen
-class Status:
+class SimStatus:
     """The status of a simulator that is running."""
 
     up: bool = out("Whether the simulator is running.")
@@ -45,7 +45,7 @@ class DownStatus:
 
 
 @frozen
-class GetStatus(Command, tool="sim_status", result=Status | DownStatus, effect="read"):
+class GetSimStatus(Command, tool="sim_status", result=SimStatus | DownStatus, effect="read"):
     """Report whether the simulator is running, and what it has loaded. Call it first: a simulator from an earlier
     session may still be up. Returns the robot, its driven joints, named poses and gains, and the warnings from loading
     it. It answers at once, even while another call is running.
@@ -53,11 +53,11 @@ class GetStatus(Command, tool="sim_status", result=Status | DownStatus, effect="
 
 
 @frozen
-class Started:
+class StartResult:
     """The result of sim_up and sim_reload."""
 
     already_up: bool = out("True if the simulator was already running, so that this call changed nothing.")
-    status: Status = out(inline=True)
+    status: SimStatus = out(inline=True)
     note: str | None = out("Present if the arguments were ignored because the simulator was running.", optional=True)
 
 
@@ -101,7 +101,7 @@ class StartArguments(RobotArguments):
 
 
 @frozen
-class Up(StartArguments, tool="sim_up", host=True, result=Started, effect="write"):
+class Up(StartArguments, tool="sim_up", host=True, result=StartResult, effect="write"):
     """Start the simulator with a robot loaded and physics paused. With neither `robot` nor `usd`, it loads the default
     robot. If the simulator is already running, this changes nothing: use sim_reload to load another robot. The
     simulator is a separate process that runs until sim_down, even after this session ends. Returns what sim_status
@@ -127,7 +127,7 @@ class StopResult:
 
 
 @frozen
-class Stop(Command, tool="sim_down", host=True, result=StopResult, effect="destroy"):
+class Down(Command, tool="sim_down", host=True, result=StopResult, effect="destroy"):
     """Stop the simulator, or cancel its start. Gains that you changed, props, snapshots and an unsaved recording are
     lost. It is safe to call when nothing is running.
     """
@@ -148,7 +148,7 @@ class ReloadArguments(RobotArguments):
 
 
 @frozen
-class Reload(ReloadArguments, StartArguments, tool="sim_reload", host=True, result=Started, effect="destroy"):
+class Reload(ReloadArguments, StartArguments, tool="sim_reload", host=True, result=StartResult, effect="destroy"):
     """Load the robot again from its files, or switch to another robot or engine. Use it after you edit the robot JSON
     or the model. Arguments that you omit stay as they were loaded, except that a new `robot` drops an earlier `usd`.
     Gains that you changed, props and snapshots are lost. It starts the simulator if none is running. Returns what

@@ -6,7 +6,7 @@ from dex_isaac_mcp.core.schema import arg, out
 from dex_isaac_mcp.scene.reports import Stats
 from dex_isaac_mcp.sim.tools.motion import PlayState
 from dex_isaac_mcp.sim.tools.props import SpawnObject
-from dex_isaac_mcp.sim.tools.session import ReloadArguments, Status, StopResult
+from dex_isaac_mcp.sim.tools.session import ReloadArguments, SimStatus, StopResult
 
 PROTOCOL_VERSION = 1
 
@@ -39,12 +39,12 @@ class ResetStats(Command, wire="reset_stats", result=Stats, effect="write"):
 
 
 @frozen
-class Load(ReloadArguments, wire="load", result=Status, effect="destroy"):
+class Load(ReloadArguments, wire="load", result=SimStatus, effect="destroy"):
     """Load a robot in the running daemon, as sim_reload does. If that fails, the old robot stays loaded."""
 
 
 @frozen
-class Tuned:
+class TunedRobot:
     """All that another daemon needs to load the same robot and props."""
 
     config: dict[str, object] = out("A robot JSON for the loaded robot, with its present gains and couplings.")
@@ -55,7 +55,7 @@ class Tuned:
 
 
 @frozen
-class GetTuned(Command, wire="tuned", result=Tuned, effect="read"):
+class GetTuned(Command, wire="tuned", result=TunedRobot, effect="read"):
     """Describe the loaded robot with its present gains, couplings and props."""
 
 

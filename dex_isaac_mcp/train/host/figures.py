@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from typing import Any
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.core.rounding import significant_or_none
@@ -16,8 +15,8 @@ from dex_isaac_mcp.train.host.plotting import line_of as line_of
 from dex_isaac_mcp.train.host.runs import rollbacks
 from dex_isaac_mcp.train.host.runs.store import GIT_DIFF, Run
 from dex_isaac_mcp.train.host.service import Runs
-from dex_isaac_mcp.train.host.worker_requests import CompareParameters, Line, Panel, RunParameters
-from dex_isaac_mcp.train.tools.metrics import Compare, CurveSummary, Difference, Plot, RunComparison, RunPlot
+from dex_isaac_mcp.train.host.worker_requests import CompareParameters, PlotLine, PlotPanel, RunParameters
+from dex_isaac_mcp.train.tools.metrics import CompareRuns, CurveSummary, Difference, Plot, RunComparison, RunPlot
 
 _DIGITS = 6
 _MOST_DIFFERENCES = 40
@@ -51,13 +50,13 @@ def plot(command: Plot, call: Call) -> RunPlot:
     panels = []
     for tag in tags:
         replaced = [line_of("", attempt) for attempt in history.attempts(tag)[-_MOST_ATTEMPTS_DRAWN:-1]]
-        panels.append(Panel(tag, [_line(run, history, tag)], replaced=replaced))
+        panels.append(PlotPanel(tag, [_line(run, history, tag)], replaced=replaced))
     image = draw_panels(Context(call), run.name, panels)
     curves = [_summarise_curve(run, history, tag) for tag in tags]
     return RunPlot(image.path, curves, warnings=warnings, png_base64=image.png_base64)
 
 
-def compare(command: Compare, call: Call) -> RunComparison:
+def compare(command: CompareRuns, call: Call) -> RunComparison:
     """Draw one metric of several runs together, rank them where that is fair, and list what differs between them."""
     runs = Runs(call)
     context = Context(call)
@@ -87,7 +86,7 @@ def compare(command: Compare, call: Call) -> RunComparison:
     if len(differences) > _MOST_DIFFERENCES:
         warnings.append(f"{_MOST_DIFFERENCES} of {len(differences)} differences are shown.")
     tags = list(dict.fromkeys(curve.tag for curve in curves))
-    image = draw_panels(context, "", [Panel(" | ".join(tags), lines)])
+    image = draw_panels(context, "", [PlotPanel(" | ".join(tags), lines)])
     return RunComparison(
         image.path,
         curves,
@@ -106,7 +105,7 @@ def _main_tags(history: History) -> list[str]:
     wanted = [history.reward_tag()]
     for pattern in _MAIN_TAGS:
         wanted.append(next((tag for tag in tags if re.search(pattern, tag, re.IGNORECASE)), None))
-    wanted += [tag for tag in tags if history.series(tag).odd][:_MOST_NON_FINITE_TAGS]
+    wanted += [tag for tag in tags if history.series(tag).non_finite][:_MOST_NON_FINITE_TAGS]
     chosen = list(dict.fromkeys(tag for tag in wanted if tag))
     if len(chosen) > 1:
         return chosen
@@ -118,7 +117,7 @@ def _log_warnings(history: History, tag: str) -> list[str]:
     return [*history.problems, *faults, *rollbacks.explain(history.undone)]
 
 
-def _line(run: Run, history: History, tag: str) -> Line:
+def _line(run: Run, history: History, tag: str) -> PlotLine:
     return line_of(run.name, history.series(tag), history.rolled_back(tag))
 
 
@@ -127,7 +126,7 @@ def _summarise_curve(run: Run, history: History, tag: str) -> CurveSummary:
     series = history.series(tag)
     values = series.finite().values
     last_tenth = max(1, len(series) // 10)
-    ends_non_finite = bool(series.odd) and series.odd[-1] >= len(series) - last_tenth
+    ends_non_finite = bool(series.non_finite) and series.non_finite[-1] >= len(series) - last_tenth
     final = mean(values[-last_tenth:]) if series and not ends_non_finite else None
     return CurveSummary(
         run_name=run.name,
@@ -190,9 +189,3 @@ def _parameters_of(run: Run, with_arguments: bool) -> RunParameters:
     diff = (run.folder / GIT_DIFF).read_bytes() if run.folder and (run.folder / GIT_DIFF).exists() else b""
     launch["git_diff"] = hashlib.sha256(diff).hexdigest()[:8] if diff else None
     return RunParameters(run.name, launch, run.parameter_files())
-
-
-def draw(context: Context, title: str, panels: list[dict[str, Any]]) -> tuple[str, str]:
-    """`plotting.draw_panels`, for callers that still give their panels as dicts."""
-    typed = [Panel(panel["title"], panel["lines"], panel.get("x", "step"), panel.get("marks", ())) for panel in panels]
-    return draw_panels(context, title, typed)

@@ -39,9 +39,9 @@ def metrics(command: GetMetrics, call: Call) -> MetricTags | MetricPoints:
         warnings += rollbacks.explain(history.undone)
         if restart := history.restart_warning(tag):
             warnings.append(restart)
-    if series.odd:
-        first_step = series.steps[series.odd[0]]
-        warnings.append(f"{len(series.odd)} value(s) are NaN or infinite, the first at step {first_step}.")
+    if series.non_finite:
+        first_step = series.steps[series.non_finite[0]]
+        warnings.append(f"{len(series.non_finite)} value(s) are NaN or infinite, the first at step {first_step}.")
     return MetricPoints(
         run.name,
         tag,

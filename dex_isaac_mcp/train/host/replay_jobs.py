@@ -34,7 +34,7 @@ from dex_isaac_mcp.train.tools.policies import (
     Evaluate,
     Evaluation,
     Finished,
-    Play,
+    PlayPolicy,
     Unfinished,
 )
 
@@ -80,7 +80,7 @@ def evaluate_checkpoint(request: Evaluate, call: Call, without: Sequence[str]) -
     return replay.hand_over(evaluation)
 
 
-def record_clip(request: Play, call: Call, without: Sequence[str]) -> Clip | Unfinished:
+def record_clip(request: PlayPolicy, call: Call, without: Sequence[str]) -> Clip | Unfinished:
     """Record a checkpoint to a GIF, as `Runs.play` describes."""
     replay = _Replay(request, call, without)
 
@@ -97,7 +97,7 @@ def record_clip(request: Play, call: Call, without: Sequence[str]) -> Clip | Unf
     return replace(clip, png_base64=base64.b64encode(gif.with_suffix(".png").read_bytes()).decode())
 
 
-def serve_live_view(request: Play, call: Call) -> int:
+def serve_live_view(request: PlayPolicy, call: Call) -> int:
     """Show a checkpoint in a browser, as `Runs.play_live` describes."""
     replay = _Replay(replace(request, runner=request.runner or "local"), call)
     if replay.environment.runner_name != "local":
@@ -151,7 +151,7 @@ class _Replay:
         folder = self._find_or_submit(kind, make_command)
         settings = self.environment.settings
         log = folder / supervisor.LOG
-        while (status := state.standing(folder, settings)).is_alive:
+        while (status := state.job_status(folder, settings)).is_alive:
             if status.hung and status.quiet > settings.train.stall_seconds:
                 state.stop(folder, settings, status)
             elif not self._context.pause(status.reason or output.tail(log, 1), self.environment.runner_name):

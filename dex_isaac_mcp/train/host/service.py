@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from dex_isaac_mcp.train.host.monitoring import RunSnapshot
     from dex_isaac_mcp.train.host.runs.episodes import Episode
     from dex_isaac_mcp.train.host.submission import CheckedStart
-    from dex_isaac_mcp.train.tools.policies import Clip, Evaluate, Evaluation, Play, Unfinished
+    from dex_isaac_mcp.train.tools.policies import Clip, Evaluate, Evaluation, PlayPolicy, Unfinished
 
 __all__ = ["DEFAULT_SEED", "MachineFailedError", "Runs"]
 
@@ -191,13 +191,13 @@ class Runs:
 
         return read_episodes(Path(evaluation.job_dir) / EPISODES)
 
-    def play(self, request: "Play", without: Sequence[str] = ()) -> "Clip | Unfinished":
+    def play(self, request: "PlayPolicy", without: Sequence[str] = ()) -> "Clip | Unfinished":
         """Record a checkpoint to a GIF in a job. It waits and fails as `evaluate` does, and `without` is the same."""
         from dex_isaac_mcp.train.host.replay_jobs import record_clip
 
         return record_clip(request, self._call, without)
 
-    def play_live(self, request: "Play") -> int:
+    def play_live(self, request: "PlayPolicy") -> int:
         """Show a checkpoint in a browser, in the foreground until Ctrl-C. Give the exit status of the process."""
         from dex_isaac_mcp.train.host.replay_jobs import serve_live_view
 
@@ -208,7 +208,7 @@ class Runs:
         from dex_isaac_mcp.train.host.runs.episodes import EPISODES
 
         folder = Path(job.job_dir)
-        status = state.standing(folder, self._settings, [folder / EPISODES])
+        status = state.job_status(folder, self._settings, [folder / EPISODES])
         if status.has_stalled:
             state.stop(folder, self._settings, status)
             raise MachineFailedError(str(status.reason), "If the job is only slow, raise ISAAC_MCP_STALL_SECONDS.")
@@ -228,7 +228,7 @@ class Runs:
 
     def side_job_status(self, folder: Path) -> JobStatus:
         """Tell the state of the evaluation, clip or audit job in a folder."""
-        return state.standing(folder, self._settings)
+        return state.job_status(folder, self._settings)
 
     def stop_side_job(self, folder: Path, status: JobStatus) -> None:
         """Stop the evaluation, clip or audit job in a folder. `status` is the last that was read of it."""

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp import __version__
-from dex_isaac_mcp.config.curriculum import TERRAIN, read_plan
+from dex_isaac_mcp.config.curriculum import TERRAIN, read_curriculum
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.errors import BadArgumentError, short_repr
@@ -89,16 +89,6 @@ class CheckedStart:
     def can_audit(self) -> bool:
         """Whether `Runs.start_audit` can play this trainer's env."""
         return self.trainer.can_audit
-
-    @property
-    def site(self) -> JobEnvironment:
-        """The former name of `environment`, which the experiment loop still uses."""
-        return self.environment
-
-    @property
-    def built_in(self) -> TaskSetup:
-        """The former name of `setup`, which the experiment loop still uses."""
-        return self.setup
 
 
 def check_start(request: Start, call: Call) -> CheckedStart:
@@ -208,7 +198,7 @@ def _requested_opening(request: Start, settings: Settings) -> mailbox.Record:
     if request.replay:
         return {"replay": mailbox.interventions(sessions.find(request.replay, settings).folder)}
     if request.curriculum:
-        return {"curriculum": dump(read_plan(request.curriculum) or TERRAIN)}
+        return {"curriculum": dump(read_curriculum(request.curriculum) or TERRAIN)}
     return {}
 
 
@@ -300,7 +290,7 @@ def _submit(checked: CheckedStart, store: Store, context: Context) -> Started:
     record = _launch_record(checked, command, job, git)
     files = _robot_file(checked)
     if checked.opening:
-        files[mailbox.OPENING] = json.dumps({"version": mailbox.FORMAT_VERSION, **checked.opening}, indent=1).encode()
+        files[mailbox.STEERING] = json.dumps({"version": mailbox.FORMAT_VERSION, **checked.opening}, indent=1).encode()
     if git:
         files[GIT_DIFF] = diff
     with new_folder(folder, record, files):

@@ -46,7 +46,7 @@ class CompareParameters(WorkerRequest[ParameterDifferences]):
 
 
 @frozen
-class Line:
+class PlotLine:
     """One curve of a plot.
 
     Attributes:
@@ -58,11 +58,11 @@ class Line:
     x: Sequence[float]
     y: Sequence[float]
     non_finite: Sequence[float] = ()
-    rolled_back: Sequence["Line"] = ()
+    rolled_back: Sequence["PlotLine"] = ()
 
 
 @frozen
-class Panel:
+class PlotPanel:
     """One pair of axes of a plot.
 
     Attributes:
@@ -71,10 +71,10 @@ class Panel:
     """
 
     title: str
-    lines: Sequence[Line]
+    lines: Sequence[PlotLine]
     x_label: str = "step"
     marks: Sequence[tuple[float, str]] = ()
-    replaced: Sequence[Line] = ()
+    replaced: Sequence[PlotLine] = ()
 
 
 @frozen
@@ -85,7 +85,7 @@ class DrawPlot(WorkerRequest[None]):
     activity = "drawing the plot"
 
     title: str
-    panels: Sequence[Panel]
+    panels: Sequence[PlotPanel]
     path: str
 
 

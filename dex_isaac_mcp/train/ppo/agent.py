@@ -15,7 +15,7 @@ from skrl.models.torch import DeterministicMixin, GaussianMixin, Model, MultiCat
 from skrl.resources.preprocessors.torch import RunningStandardScaler
 
 from dex_isaac_mcp.errors import BadFileError
-from dex_isaac_mcp.media.drawable import Array
+from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.tasks.catalogue import Env
 from dex_isaac_mcp.tasks.config import AgentConfig
 from dex_isaac_mcp.train.host.runs.integrity import require_intact

@@ -18,7 +18,7 @@ def check_task(request: CheckTask) -> CheckedTask:
     from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, load_task_robot
     from dex_isaac_mcp.tasks.robot_env import RobotEnv
 
-    config = default_config(request.task).overridden(request.overrides)
+    config = default_config(request.task).with_overrides(request.overrides)
     samples = config.agent.rollouts * (request.num_envs or config.num_envs)
     if samples < 2 * config.agent.mini_batches:
         message = f"an iteration's {samples} samples are too few for {config.agent.mini_batches} mini-batches"

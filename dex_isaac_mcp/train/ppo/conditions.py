@@ -39,8 +39,8 @@ def observation_settings(config: TaskConfig) -> list[str]:
 
 def trained_config(recipe: Recipe) -> TaskConfig:
     """The config that a checkpoint was trained under, with the live changes that had been made when it was saved."""
-    config = default_config(recipe.task).overridden(recipe.overrides)
-    return config.overridden(observation_settings(config))
+    config = default_config(recipe.task).with_overrides(recipe.overrides)
+    return config.with_overrides(observation_settings(config))
 
 
 @dataclass(frozen=True)
@@ -65,13 +65,13 @@ class ReplayConditions:
         kept_live = [override for override in live if not defines_evaluation(_key_of(override))]
         overrides = [override for override in (*at_launch, *kept_live) if _key_of(override) not in self.without]
         overrides += observation_settings(trained_config(self.recipe))
-        return default_config(self.recipe.task).overridden([*overrides, *self.asked])
+        return default_config(self.recipe.task).with_overrides([*overrides, *self.asked])
 
     def warnings(self) -> Iterator[str]:
         """Say how `config` differs from the training, and from the task's defaults. This is only for a robot task."""
         task = self.recipe.task
         default = _values_as_text(default_config(task))
-        launched = _values_as_text(default_config(task).overridden(self.recipe.overrides[: self.launched]))
+        launched = _values_as_text(default_config(task).with_overrides(self.recipe.overrides[: self.launched]))
         trained = _values_as_text(trained_config(self.recipe))
         here = _values_as_text(self.config())
         chosen = {*self.without, *map(_key_of, self.asked)}
@@ -110,5 +110,5 @@ def _key_of(override: str) -> str:
 
 def _values_as_text(config: TaskConfig) -> dict[str, str]:
     """Each value as an override spells it. Whole numbers become floats, so that 1 and 1.0 compare as equal."""
-    described = json.loads(json.dumps(config.described()), parse_int=float)
+    described = json.loads(json.dumps(config.describe_settings()), parse_int=float)
     return {key: json.dumps(value, separators=(",", ":")) for key, (value, _) in described.items()}

@@ -28,11 +28,13 @@ def list_tasks(request: ListBuiltInTasks) -> BuiltInTasks:
     newest = {(spec.namespace, spec.name): spec for spec in oldest_first}
     names = [*ROBOT_TASKS, *sorted(spec.id for spec in newest.values() if _can_import(spec.entry_point))]
     match = request.match.casefold()
-    notes = [f"{name}: {task.about}" for name, task in ROBOT_TASKS.items() if match in name.casefold()]
+    notes = [f"{name}: {task.description}" for name, task in ROBOT_TASKS.items() if match in name.casefold()]
     overrides = {}
     if match in map(str.casefold, names):
         config = default_config(match)
-        overrides = {f"{key}={override_text(value)}": meaning for key, (value, meaning) in config.described().items()}
+        overrides = {
+            f"{key}={override_text(value)}": meaning for key, (value, meaning) in config.describe_settings().items()
+        }
         notes.append(f"{config.task} defaults to {config.num_envs} envs and {config.max_iterations} iterations.")
     return BuiltInTasks(names, overrides, notes)
 

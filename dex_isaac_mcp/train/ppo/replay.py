@@ -46,7 +46,7 @@ def replay(flags: argparse.Namespace) -> None:
         robot = load_task_robot(config, recipe.robot and str(robot_file), Settings.from_env())
     if robot and not flags.live:
         conditions_file = (flags.out or flags.clip).with_name("conditions.json")
-        write_json(conditions_file, settings=list(config.described()), warnings=list(conditions.warnings()))
+        write_json(conditions_file, settings=list(config.describe_settings()), warnings=list(conditions.warnings()))
     if not flags.out:  # Gymnasium's renderers would look for a display.
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")

@@ -11,9 +11,9 @@ import numpy as np
 
 from dex_isaac_mcp.core.schema import rule_of
 from dex_isaac_mcp.live.envs.base import EnvAdapter, Probe
-from dex_isaac_mcp.live.envs.gymnasium import Gymnasium, try_term
-from dex_isaac_mcp.live.knobs import NEXT_STEP, Knob, attribute_knob, plain
-from dex_isaac_mcp.live.learners.skrl import Skrl
+from dex_isaac_mcp.live.envs.gymnasium import GymnasiumAdapter, try_term
+from dex_isaac_mcp.live.knobs import NEXT_STEP, Knob, attribute_knob, to_knob_value
+from dex_isaac_mcp.live.learners.skrl import SkrlLearner
 from dex_isaac_mcp.live.usage import usage_of
 from dex_isaac_mcp.media.clip import Frame
 from dex_isaac_mcp.tasks.added_rewards import AddedTerm
@@ -31,7 +31,7 @@ def adapter_of(vector_env: TaskVectorEnv) -> EnvAdapter:
     return (
         RobotTaskAdapter(vector_env)
         if isinstance(vector_env.envs[0], RobotEnv)
-        else Gymnasium(vector_env, vector_env.envs)
+        else GymnasiumAdapter(vector_env, vector_env.envs)
     )
 
 
@@ -53,7 +53,7 @@ class RobotTaskAdapter(EnvAdapter):
         for group in ("action", "env"):
             section = getattr(config, group)
             for declared in fields(section):
-                if plain(getattr(section, declared.name)) is not None:
+                if to_knob_value(getattr(section, declared.name)) is not None:
                     rule = rule_of(declared)
                     takes_effect = usage.when(group, declared.name)
                     yield self._knob(f"{group}.{declared.name}", takes_effect, rule.low or 0, rule.high or 0)
@@ -97,7 +97,7 @@ class RobotTaskAdapter(EnvAdapter):
     def _knob(self, key: str, takes_effect: str, low: float, high: float) -> Knob:
         return Knob(
             key,
-            lambda: self._envs[0].config.described()[key][0],
+            lambda: self._envs[0].config.describe_settings()[key][0],
             partial(self._set_value, key),
             takes_effect,
             low,
@@ -105,12 +105,12 @@ class RobotTaskAdapter(EnvAdapter):
         )
 
     def _set_value(self, key: str, value: Any) -> None:
-        config = self._envs[0].config.overridden([f"{key}={json.dumps(value)}"])
+        config = self._envs[0].config.with_overrides([f"{key}={json.dumps(value)}"])
         for env in self._envs:
             env.config = config
 
 
-class BuiltInLearner(Skrl):
+class BuiltInLearner(SkrlLearner):
     """The built-in trainer's agent. Its checkpoints list the task's live changes after the launch's overrides."""
 
     def __init__(self, agent: Any, recipe: Recipe, config: TaskConfig, vector_env: TaskVectorEnv) -> None:
@@ -122,8 +122,8 @@ class BuiltInLearner(Skrl):
         self.episodes_averaged = max(vector_env.num_envs, RECENT_EPISODES)
 
     def write(self, path: Path) -> None:
-        at_launch = self._launch_config.described()
-        now = getattr(self._vector_env.envs[0], "config", self._launch_config).described()
+        at_launch = self._launch_config.describe_settings()
+        now = getattr(self._vector_env.envs[0], "config", self._launch_config).describe_settings()
         live = [f"{key}={json.dumps(value)}" for key, (value, doc) in now.items() if (value, doc) != at_launch[key]]
         recipe = replace(self._recipe, step=self.steps, overrides=self._recipe.overrides + live)
         observed_with = observation_settings(self._launch_config)  # No live change alters what the policy observes.

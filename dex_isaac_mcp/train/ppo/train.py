@@ -96,10 +96,10 @@ class Rollouts:
 
 def train(flags: argparse.Namespace) -> int:
     """Train, and give the exit status."""
-    config = default_config(flags.task).overridden(flags.overrides)
+    config = default_config(flags.task).with_overrides(flags.overrides)
     earlier_recipe, saved = read_checkpoint(flags.checkpoint) if flags.checkpoint else (None, {})
     if earlier_recipe and earlier_recipe.task == config.task:
-        config = config.overridden([*observation_settings(trained_config(earlier_recipe)), *flags.overrides])
+        config = config.with_overrides([*observation_settings(trained_config(earlier_recipe)), *flags.overrides])
     num_envs = flags.num_envs or config.num_envs
     iterations = flags.max_iterations or config.max_iterations
     make_env = env_maker(config, load_task_robot(config, flags.robot, Settings.from_env()))
@@ -150,7 +150,7 @@ def train(flags: argparse.Namespace) -> int:
 
 
 def _save_parameters(config: TaskConfig, log_dir: Path, **launch_values: int) -> None:
-    values = {key: value for key, (value, _) in config.described().items()}
+    values = {key: value for key, (value, _) in config.describe_settings().items()}
     (log_dir / "params").mkdir(exist_ok=True)
     parameters = {"version": 1, **values, "task": config.task, **launch_values}
     (log_dir / "params" / "config.json").write_text(json.dumps(parameters, indent=1))

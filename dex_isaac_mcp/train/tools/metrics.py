@@ -126,7 +126,7 @@ class RunComparison(RunPlot):
 
 
 @frozen
-class Compare(Command, tool="train_compare", host=True, result=RunComparison, effect="read"):
+class CompareRuns(Command, tool="train_compare", host=True, result=RunComparison, effect="read"):
     """Compare training runs: plot one metric of each together, rank them, and list the parameters that differ.
 
     Runs of different tasks or libraries are not ranked, and nor are reward curves whose weights differ.

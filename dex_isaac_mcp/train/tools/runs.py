@@ -266,7 +266,7 @@ class RunStatus(RunRow):
 
 
 @frozen
-class GetStatus(RunCommand, tool="train_status", host=True, result=RunStatus, effect="read"):
+class GetRunStatus(RunCommand, tool="train_status", host=True, result=RunStatus, effect="read"):
     """Tell how a training run is going: its state and progress, what is wrong, and its latest metrics and checkpoints.
 
     It returns at once. To wait for the run, use train_wait instead of calling this again and again.

@@ -10,7 +10,7 @@ from dex_isaac_mcp.experiments.host.record import verdicts
 from dex_isaac_mcp.experiments.host.record.ledger import GOAL, Ledger, digest_of
 from dex_isaac_mcp.experiments.host.record.records import Experiment, Revision
 from dex_isaac_mcp.experiments.host.record.run_settings import CODE, RunSettings, training_settings
-from dex_isaac_mcp.experiments.host.record.scores import Evaluations, in_words
+from dex_isaac_mcp.experiments.host.record.scores import Evaluations, describe_score
 from dex_isaac_mcp.experiments.tools.results import Score, SettingValue, Verdict
 from dex_isaac_mcp.train.host.overrides import is_env_override
 from dex_isaac_mcp.train.host.runs.episodes import Episode
@@ -194,7 +194,7 @@ class GoalState:
             if others := [repeat.id for repeat in self.repeats(experiment) if repeat is not experiment]:
                 name += f", counted together with its repeats ({join_names(others)}),"
             failures = [
-                f"the {'guard' if score.role == 'guard' else 'criterion'} {in_words(score)}" for score in failing
+                f"the {'guard' if score.role == 'guard' else 'criterion'} {describe_score(score)}" for score in failing
             ]
             return f"{name} fails {'; '.join(failures)}."
         fewest = min(map(len, pooled))

@@ -20,11 +20,11 @@ def refresh(ledger: Ledger) -> GoalState:
     """Rewrite the journal after a change to the record, and give the new state. The caller must not hold the lock."""
     with ledger.locked():
         state = GoalState(ledger)
-        write_text(ledger.folder / _FILE, text_of(state))
+        write_text(ledger.folder / _FILE, to_markdown(state))
     return state
 
 
-def text_of(state: GoalState) -> str:
+def to_markdown(state: GoalState) -> str:
     """The journal, in Markdown."""
     lines = [
         f"# {_escape(state.name)}",
@@ -66,7 +66,7 @@ def _facts(state: GoalState, experiment: Experiment) -> Iterator[tuple[str, str 
         yield "Audit", finding.message
     yield "Smoke run", outcome.smoke
     for score in outcome.scores or ():
-        yield score.role.capitalize(), scores.in_words(score)
+        yield score.role.capitalize(), scores.describe_score(score)
     yield "Verdict", outcome.why
     yield "Learnt", experiment.conclusion_text
 

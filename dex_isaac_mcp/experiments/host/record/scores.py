@@ -63,7 +63,7 @@ def improvement(criterion: Criterion, scored: Score) -> Improvement:
     return Improvement(*sorted(criterion.sign * end for end in ends))
 
 
-def in_words(scored: Score) -> str:
+def describe_score(scored: Score) -> str:
     """A score as text, such as `success >= 0.8: 0.6 (0.5 to 0.69), a change of +0.4 (0.27 to 0.51)`."""
     if scored.value is None:
         return f"{scored.criterion}: not measured"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from dex_isaac_mcp.core.metric_names import find_metric
 from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.experiments.host.record.records import Cause, Revision
-from dex_isaac_mcp.experiments.host.record.scores import Evaluations, Improvement, improvement, in_words, score
+from dex_isaac_mcp.experiments.host.record.scores import Evaluations, Improvement, describe_score, improvement, score
 from dex_isaac_mcp.experiments.tools.conditions import Criterion
 from dex_isaac_mcp.experiments.tools.results import Role, Score, Verdict
 
@@ -195,4 +195,4 @@ def _verdict_against_parent(checks: list[CriterionCheck]) -> tuple[Verdict, str]
 
 
 def _scores_text(checks: list[CriterionCheck]) -> str:
-    return "; ".join(dict.fromkeys(in_words(check.score) for check in checks)) + "."
+    return "; ".join(dict.fromkeys(describe_score(check.score) for check in checks)) + "."

@@ -61,7 +61,7 @@ class Digest:
         header = {
             **vars(self),
             "version": [FORMAT_VERSION, sys.byteorder],
-            "scalars": {tag: [(len(piece), piece.odd) for piece in pieces] for tag, pieces in by_tag.items()},
+            "scalars": {tag: [(len(piece), piece.non_finite) for piece in pieces] for tag, pieces in by_tag.items()},
             "foreign": sorted(self.scalars.foreign),
             "unreadable": self.scalars.unreadable,
         }
@@ -125,7 +125,7 @@ def _sample_checksum(file: BinaryIO, offset: int) -> int:
 
 
 def _read_piece(file: BinaryIO, length: int, non_finite: list[int]) -> Series:
-    piece = Series(odd=non_finite)
+    piece = Series(non_finite=non_finite)
     piece.steps.fromfile(file, length)
     piece.values.fromfile(file, length)
     return piece

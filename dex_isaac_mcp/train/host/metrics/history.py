@@ -107,18 +107,18 @@ class History:
         """Say which tag became NaN or infinite first. What a restart replaced or a rollback undid does not count."""
         faults = []
         for tag, pieces in self.pieces.items():
-            if any(piece.odd for piece in pieces):
+            if any(piece.non_finite for piece in pieces):
                 series = self.series(tag)
-                if series.odd:
-                    faults.append((series.steps[series.odd[0]], tag))
+                if series.non_finite:
+                    faults.append((series.steps[series.non_finite[0]], tag))
         if not faults:
             return None
         (step, tag), *later = sorted(faults)
         series = self.series(tag)
-        value = series.values[series.odd[0]]
+        value = series.values[series.non_finite[0]]
         kind = "NaN" if math.isnan(value) else f"infinite ({non_finite_text(value)})"
         text = f"{tag!r} became {kind} at step {step}"
-        text += "." if series.odd[-1] == len(series) - 1 else ", and is finite again."
+        text += "." if series.non_finite[-1] == len(series) - 1 else ", and is finite again."
         if later:
             text += f" These tags became NaN or infinite too: {join_names((other for _, other in later), 3)}."
         return text

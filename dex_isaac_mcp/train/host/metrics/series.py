@@ -10,21 +10,21 @@ from itertools import pairwise
 
 @dataclass
 class Series:
-    """Points whose steps never fall. `odd` lists the indices of the values that are NaN or infinite."""
+    """Points whose steps never fall. `non_finite` lists the indices of the values that are NaN or infinite."""
 
     steps: "array[int]" = field(default_factory=lambda: array("q"))
     values: "array[float]" = field(default_factory=lambda: array("d"))
-    odd: list[int] = field(default_factory=list)
+    non_finite: list[int] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.steps)
 
     def finite(self) -> "Series":
         """Give the points whose values are finite."""
-        if not self.odd:
+        if not self.non_finite:
             return self
         kept = Series()
-        for before, after in pairwise([-1, *self.odd, len(self)]):
+        for before, after in pairwise([-1, *self.non_finite, len(self)]):
             kept.steps += self.steps[before + 1 : after]
             kept.values += self.values[before + 1 : after]
         return kept
@@ -33,7 +33,7 @@ class Series:
         """Give the points after one step, up to and including another."""
         start = bisect_right(self.steps, after)
         end = bisect_right(self.steps, until)
-        non_finite = [index - start for index in self.odd if start <= index < end]
+        non_finite = [index - start for index in self.non_finite if start <= index < end]
         return Series(self.steps[start:end], self.values[start:end], non_finite)
 
     def without(self, spans: Iterable[tuple[float, float]]) -> "Series":
@@ -55,7 +55,7 @@ class Series:
         """
         if len(self) <= most:
             return list(range(len(self)))
-        chosen = list(dict.fromkeys([len(self) - 1, *self.odd[:1], 0]))[:most]
+        chosen = list(dict.fromkeys([len(self) - 1, *self.non_finite[:1], 0]))[:most]
         values = self._comparable_values()
         buckets = (most - len(chosen)) // 2
         for number in range(buckets):
@@ -71,17 +71,19 @@ class Series:
 
     def _comparable_values(self) -> "array[float]":
         """NaN would upset min and max, so a non-finite value gets the one before it, or else the first finite one."""
-        if not self.odd:
+        if not self.non_finite:
             return self.values
         values = self.values[:]
         first_finite = next((value for value in values if math.isfinite(value)), 0.0)
-        for index in self.odd:
+        for index in self.non_finite:
             values[index] = values[index - 1] if index else first_finite
         return values
 
     def _skip_leading_non_finite(self, index: int) -> int:
         """Move an index that lies before the first finite point onto it. Later, a value comes before its copies."""
-        leading = next((count for count, position in enumerate(self.odd) if count != position), len(self.odd))
+        leading = next(
+            (count for count, position in enumerate(self.non_finite) if count != position), len(self.non_finite)
+        )
         return max(index, leading) if leading < len(self) else index
 
 
@@ -91,7 +93,7 @@ def add_point(pieces: list[Series], step: int, value: float) -> None:
         pieces.append(Series())
     piece = pieces[-1]
     if not math.isfinite(value):
-        piece.odd.append(len(piece))
+        piece.non_finite.append(len(piece))
     piece.steps.append(step)
     piece.values.append(value)
 
@@ -117,10 +119,10 @@ def merge_pieces(pieces: list[Series]) -> Series:
         kept = bisect_left(whole.steps, piece.steps[0])
         del whole.steps[kept:]
         del whole.values[kept:]
-        del whole.odd[bisect_left(whole.odd, kept) :]
+        del whole.non_finite[bisect_left(whole.non_finite, kept) :]
         whole.steps += piece.steps
         whole.values += piece.values
-        whole.odd += [kept + index for index in piece.odd]
+        whole.non_finite += [kept + index for index in piece.non_finite]
     return whole
 
 

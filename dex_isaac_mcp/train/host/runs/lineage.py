@@ -40,7 +40,7 @@ def undone_checkpoints(run: Run, history: History) -> set[Path]:
 
 def undone_saves(session: Path) -> list[str]:
     """Name the checkpoints of live_checkpoint that a rollback threw away."""
-    spans = rollbacks.undone(rollbacks.events_of(session))
+    spans = rollbacks.undone_spans(rollbacks.events_of(session))
     names = []
     for name, saved in mailbox.checkpoints(session).items():
         for span in spans:

@@ -112,7 +112,7 @@ def carried_steering(run: Run, checkpoint: Path, extra_args: Sequence[str]) -> t
     `extra_args` replaces the changes to the knob of its name.
     """
     assert run.folder
-    opening = _read_intact(run.folder / mailbox.OPENING)
+    opening = _read_intact(run.folder / mailbox.STEERING)
     session = run.session_folder()
     if not session:
         return {key: value for key, value in opening.items() if key != "version"}, []
@@ -138,7 +138,7 @@ def _find_ended_run(name: str, store: Store) -> Run:
         raise WrongStateError(f"{run.name} was not started by train_start, so how it was started is not known", hint)
     if not all(key in run.record for key in ("task", "profile", "runner", "extra_args", "settings")):
         raise BadFileError(f"{run.folder / RECORD} is damaged, so how the run was started is not known", hint)
-    if state.standing(run.folder, store.settings).is_alive:
+    if state.job_status(run.folder, store.settings).is_alive:
         hint = f"Stop it first. For a second run from its present weights, give a task and checkpoint={run.name!r}."
         raise WrongStateError(f"the run {run.name} has not ended", hint)
     return run
@@ -212,9 +212,9 @@ def _changes_in_force(end: _SessionEnd) -> list[Record]:
     """List the changes that no rollback undid, to be made again before the first iteration."""
     if end.save:
         return [{**change, "iteration": 0} for change in end.save["kept"]]
-    kept = _read_intact(end.folder / mailbox.KEPT).get("interventions", [])
+    kept = _read_intact(end.folder / mailbox.INTERVENTIONS).get("interventions", [])
     if end.status.get("changed") and not kept:
-        raise _unknown_changes(end.folder / mailbox.KEPT, "missing")
+        raise _unknown_changes(end.folder / mailbox.INTERVENTIONS, "missing")
     changes = [{**change, "iteration": 0} for change in kept]
     knobs = {row["name"]: row["value"] for row in mailbox.read(end.folder / mailbox.KNOBS).get("knobs", ())}
     if _LEARNING_RATE in end.status.get("changed", ()) and _HAS_ADAPTIVE_RATE in knobs:
@@ -233,7 +233,7 @@ def _changes_still_to_replay(end: _SessionEnd) -> list[Record]:
         age = end.save["age"]
         waiting = [change for change in replay if change["iteration"] > age]
     else:
-        spans = rollbacks.undone(rollbacks.events_of(end.folder))
+        spans = rollbacks.undone_spans(rollbacks.events_of(end.folder))
         age = end.status.get("iteration", 0) - sum(span.iterations[1] - span.iterations[0] for span in spans)
         waiting = replay[len(replay) - end.status.get("to_replay", 0) :]
     return [{**change, "iteration": max(0, change["iteration"] - age)} for change in waiting]
@@ -268,7 +268,7 @@ def _carried_curriculum(end: _SessionEnd) -> tuple[Record, list[str]]:
     stage = (end.save or end.status).get("stage")
     if not (progress and stage):
         return {}, []
-    curriculum: Any = _read_intact(end.folder / mailbox.PLAN).get("plan") or end.opening.get("curriculum")
+    curriculum: Any = _read_intact(end.folder / mailbox.CURRICULUM).get("plan") or end.opening.get("curriculum")
     names = progress["stages"]
     if curriculum == TERRAIN:
         was_in_use = all(name.startswith("level_") for name in names)

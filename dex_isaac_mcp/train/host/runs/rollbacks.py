@@ -43,7 +43,7 @@ def events_of(session: Path) -> list[Record]:
     return rows[::-1]
 
 
-def undone(events: Sequence[Record]) -> list[UndoneSpan]:
+def undone_spans(events: Sequence[Record]) -> list[UndoneSpan]:
     """Find the spans that did not lead to the run as it is. Going back to a checkpoint in one makes it count again."""
     current: list[UndoneSpan] = []
     at_checkpoint: dict[str, list[UndoneSpan]] = {}
@@ -78,7 +78,7 @@ def undone_in(run: Run, first_step: int) -> list[UndoneSpan]:
         events = events_of(session)
         start = events[0].get("step", -1) if events else -1
         found = [_cut_at(start, span) for span in found if span.steps and span.steps[0] < start]
-        found += undone(events)
+        found += undone_spans(events)
     return [span if span.steps else _with_steps(span, run, latest, first_step) for span in found]
 
 
@@ -86,7 +86,7 @@ def explain(undone_spans: Sequence[UndoneSpan]) -> list[str]:
     """Tell a reader of the run's log what the rollbacks mean for it: one warning, or none."""
     sentences = []
     if located := [span for span in undone_spans if span.steps]:
-        sentences.append(f"A rollback undid {spans(located)}, so what was logged in them is left out.")
+        sentences.append(f"A rollback undid {describe_spans(located)}, so what was logged in them is left out.")
         if located[-1].mixed_until == math.inf:
             sentences.append(
                 "All means over episodes since then are left out too, because they still include episodes from before "
@@ -101,13 +101,13 @@ def explain(undone_spans: Sequence[UndoneSpan]) -> list[str]:
             )
     if unlocated := [span for span in undone_spans if not span.steps]:
         sentences.append(
-            f"A rollback undid {spans(unlocated)}, but the log's steps for those iterations are not known, so its "
-            "figures include them. live_metrics leaves them out."
+            f"A rollback undid {describe_spans(unlocated)}, but the log's steps for those iterations are not known, "
+            "so its figures include them. live_metrics leaves them out."
         )
     return [" ".join(sentences)] if sentences else []
 
 
-def spans(undone_spans: Sequence[UndoneSpan]) -> str:
+def describe_spans(undone_spans: Sequence[UndoneSpan]) -> str:
     """Name the iterations for a message, as in `iterations 11 to 30`."""
     ranges = [f"{span.iterations[0] + 1} to {span.iterations[1]}" for span in undone_spans]
     return f"iterations {join_names(ranges, 4)}"

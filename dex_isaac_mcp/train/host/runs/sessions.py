@@ -29,13 +29,13 @@ class SessionStatus(NamedTuple):
     """The state of a live session, with the files that it was judged from.
 
     Attributes:
-        facts: Its session.json, which is empty until the run has wrapped its env.
+        info: Its session.json, which is empty until the run has wrapped its env.
         status: Its status.json.
     """
 
     state: State
     reason: str | None
-    facts: Record
+    info: Record
     status: Record
 
     @property
@@ -56,33 +56,33 @@ class Session:
     settings: Settings
     job: Path | None = None
 
-    def pulse(self) -> SessionStatus:
+    def read_status(self) -> SessionStatus:
         """Read the session's state. The lock is tested first: a run writes its last status before it lets go."""
-        facts = self.read(mailbox.SESSION)
-        has_process = bool(facts) and self._has_process(facts)
+        info = self.read(mailbox.SESSION)
+        has_process = bool(info) and self._has_process(info)
         status = self.read(mailbox.STATUS)
         reported = status.get("state", "starting")
         if reported not in ALIVE:
-            return SessionStatus(reported, status.get("reason"), facts, status)
+            return SessionStatus(reported, status.get("reason"), info, status)
         if has_process:
             stall = self._stall_reason(status) if reported == "running" else None
-            return SessionStatus("stalled" if stall else reported, stall, facts, status)
+            return SessionStatus("stalled" if stall else reported, stall, info, status)
 
-        job = state.standing(self.job, self.settings) if self.job else None
+        job = state.job_status(self.job, self.settings) if self.job else None
         job_reason = job.reason if job and job.reason else ""
-        if facts and job and job.state == "stopped":
-            return SessionStatus("stopped", job_reason or "train_stop ended the run.", facts, status)
-        if facts:
-            process = f"{facts.get('pid')} on {facts.get('host')}"
+        if info and job and job.state == "stopped":
+            return SessionStatus("stopped", job_reason or "train_stop ended the run.", info, status)
+        if info:
+            process = f"{info.get('pid')} on {info.get('host')}"
             reason = f"The run's process, {process}, is gone, and did not close the session. {job_reason}"
-            return SessionStatus("dead", reason.strip(), facts, status)
+            return SessionStatus("dead", reason.strip(), info, status)
         if job and job.is_alive:
-            return SessionStatus("starting", job_reason or "The run's env has not been wrapped yet.", facts, status)
+            return SessionStatus("starting", job_reason or "The run's env has not been wrapped yet.", info, status)
         if not (self.folder / mailbox.SESSION).exists():
             hint = f"{job_reason} A script of your own must call dex_isaac_mcp.wrap. train_logs has the run's output."
             raise NotFoundError(f"the run {self.name} has ended, and never had a live session", hint.strip())
         if self.read(mailbox.SESSION):  # It was written since the first look.
-            return self.pulse()
+            return self.read_status()
         return SessionStatus("dead", "The session's files are damaged.", {}, {})
 
     def read(self, name: str) -> Record:
@@ -92,12 +92,12 @@ class Session:
         mailbox.require_known(record, path)
         return record
 
-    def _has_process(self, facts: Record) -> bool:
+    def _has_process(self, info: Record) -> bool:
         """On this machine the lock tells at once. For a run on another, only a heartbeat that has stopped does."""
         with suppress(OSError):
             if is_locked(self.folder / mailbox.LOCK):
                 return True
-            if facts.get("boot") and facts["boot"] == mailbox.boot_id():
+            if info.get("boot") and info["boot"] == mailbox.boot_id():
                 return False
         has_ended = self.job and (self.job / supervisor.EXIT).exists()
         return not has_ended and self._seconds_since_written(mailbox.LOCK) < _SECONDS_WITHOUT_HEARTBEAT
@@ -127,7 +127,7 @@ def of_run(run: Run, settings: Settings) -> Session:
     return Session(run.name, run.session_folder() or expected[0], settings, run.folder)
 
 
-def under(root: Path, settings: Settings) -> list[Session]:
+def list_under(root: Path, settings: Settings) -> list[Session]:
     """List the sessions under a folder, newest first, including those of runs that have not wrapped their env yet."""
     store = Store(settings)
     found = {folder: _session_at(folder, settings) for folder in _session_folders(root)}
@@ -154,13 +154,13 @@ def find(name: str | None, settings: Settings) -> Session:
         for folder in (path / mailbox.FOLDER, path):
             if mailbox.is_session(folder):
                 return _session_at(folder, settings)
-    guess = did_you_mean(name, [session.name for session in under(settings.logs, settings)])
+    guess = did_you_mean(name, [session.name for session in list_under(settings.logs, settings)])
     hint = f"{guess}live_status lists the sessions in the logs folder. For a session elsewhere, give its path."
     raise NotFoundError(f"there is no live session {short_repr(name)}", hint)
 
 
 def _only_session(settings: Settings) -> Session:
-    sessions = under(settings.logs, settings)
+    sessions = list_under(settings.logs, settings)
     if not sessions:
         hint = "Start a run with train_start, or give the path of a session elsewhere as `run_name`."
         raise NotFoundError(f"there is no live session in {settings.logs}", hint)
@@ -173,7 +173,7 @@ def _only_session(settings: Settings) -> Session:
 
 def _is_alive(session: Session) -> bool:
     try:
-        return session.pulse().is_alive
+        return session.read_status().is_alive
     except NotFoundError:
         return False
 

@@ -71,10 +71,12 @@ def run_status(run: Run, settings: Settings) -> JobStatus | None:
     """Judge the state of a run's training job. None for a run that was started elsewhere."""
     if not run.folder:
         return None
-    return standing(run.folder, settings, run.products(), run.record.get("announces_end", False))
+    return job_status(run.folder, settings, run.products(), run.record.get("announces_end", False))
 
 
-def standing(folder: Path, settings: Settings, products: Sequence[Path] = (), announces_end: bool = False) -> JobStatus:
+def job_status(
+    folder: Path, settings: Settings, products: Sequence[Path] = (), announces_end: bool = False
+) -> JobStatus:
     """Judge the state of the job in a folder. Raise where its runner cannot be asked.
 
     Args:

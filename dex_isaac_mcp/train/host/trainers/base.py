@@ -108,6 +108,8 @@ class Trainer:
         uses_library_loop: Whether the library's own loop does the training, and so decides when to save.
         uses_eval_script_setting: Whether ISAAC_MCP_EVAL_SCRIPT applies to its runs.
         is_played_by_isaac_lab: Whether its checkpoints are run by Isaac Lab's `play` script for their library.
+        is_users_script: Whether it is the user's own script, of which nothing is known but its flags.
+        can_evaluate: Whether its checkpoints may be evaluated with no evaluation script of the user's.
         can_audit: Whether `audit_command` is implemented.
         can_distribute: Whether it can be started in several processes through torch.distributed.run.
         can_distribute_on_cpu: Whether those processes can do without GPUs.
@@ -125,6 +127,8 @@ class Trainer:
     uses_library_loop = True
     uses_eval_script_setting = True
     is_played_by_isaac_lab = True
+    is_users_script = False
+    can_evaluate = True
     can_audit = False
     can_distribute = False
     can_distribute_on_cpu = False

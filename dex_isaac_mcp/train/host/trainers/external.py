@@ -177,6 +177,7 @@ class MjlabTrainer(Trainer):
     """mjlab's own `train` script, run unchanged under `train.external.launcher`."""
 
     name = "mjlab"
+    can_evaluate = False
     library = RSL_RL
     engine = "mujoco"
     package = "mjlab"
@@ -215,6 +216,7 @@ class ScriptTrainer(Trainer):
     """The user's own script. It is taken to be a copy of one of Isaac Lab's, unless the settings say otherwise."""
 
     name = "script"
+    is_users_script = True
     can_distribute = True
     can_distribute_on_cpu = True
 

@@ -105,5 +105,5 @@ def _choose_robot(
         robot = tuned_robot.from_file(str(parent.folder / ROBOT), settings.home)
         return robot._replace(origin=f"that of the run {parent.name}", folder=Path(repository) if repository else None)
     if has_daemon:
-        return tuned_robot.as_loaded(call.send("tuned", {}), has_floor=task == REACH)
+        return tuned_robot.from_daemon(call.send("tuned", {}), has_floor=task == REACH)
     return tuned_robot.from_file(settings.robot or DEFAULT_ROBOTS[task], settings.home)

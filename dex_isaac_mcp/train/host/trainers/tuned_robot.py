@@ -38,7 +38,7 @@ def from_file(name: str, home: Path) -> TrainedRobot:
     return TrainedRobot(dump(config), str(path), folder=path.parent)
 
 
-def as_loaded(tuned: Mapping[str, Any], has_floor: bool) -> TrainedRobot:
+def from_daemon(tuned: Mapping[str, Any], has_floor: bool) -> TrainedRobot:
     """Read the daemon's reply to `tuned`. `has_floor` is whether the task has a floor that can be taken away."""
     overrides = []
     if tuned["dt"] != DEFAULT_DT:

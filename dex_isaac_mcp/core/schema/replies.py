@@ -8,8 +8,7 @@ from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any, TypeVar, get_args, get_origin
 
-from dex_isaac_mcp.core.schema import rule_of
-from dex_isaac_mcp.core.schema.fields import given_members
+from dex_isaac_mcp.core.schema.fields import given_members, rule_of
 
 Result = TypeVar("Result")
 
