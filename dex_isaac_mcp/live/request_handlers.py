@@ -197,7 +197,10 @@ def _guard_warnings(run: SteeredRun, command: SetKnobs, guard: Guard) -> list[st
             "To judge the behaviour, guard a success rate or mean_length."
         )
     if not run.learner:
-        warnings.append("No runner is attached, so a rollback would restore only the knobs, and not the policy.")
+        warnings.append(
+            "The training script has not given its trainer to env.attach_runner, so a rollback would restore only the "
+            "knobs, and not the policy."
+        )
     return warnings
 
 
@@ -252,7 +255,10 @@ def _checkpoint(context: RequestContext, command: ManageCheckpoints) -> Checkpoi
     warnings = []
     if later_commands:
         names = join_names(dict.fromkeys(later_commands))
-        warnings.append(f"A rollback cannot undo these commands, which were called after the checkpoint: {names}.")
+        warnings.append(
+            "A rollback cannot undo the effects of the functions that your script registered with register_command. "
+            f"These were called after the checkpoint: {names}."
+        )
     restored_weights = digest(checkpoints.require_learner(run).snapshot())
     return CheckpointResult([replace(saved, weights=restored_weights)], changes=changes, warnings=warnings)
 
@@ -285,7 +291,7 @@ def _stop(context: RequestContext) -> ControlResult:
     if not path:
         run.log_event("stop", "", context.cause)
         print_notice(f"Stopped by {context.cause.by}")
-        warning = "No runner is attached, so no checkpoint was saved."
+        warning = "No checkpoint was saved, because the training script has not called env.attach_runner."
         return ControlResult(run.iteration, env_steps=run.env_steps, state="stopped", warnings=[warning])
     run.log_event("stop", f"with the checkpoint {path.name}", context.cause)
     print_notice(f"Stopped by {context.cause.by}, after saving {path}")

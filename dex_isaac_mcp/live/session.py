@@ -251,7 +251,8 @@ class LiveSession:
             adapters.append(run.learner.name)
         else:
             absent["checkpoints"] = (
-                "No runner is attached, so there are no agent knobs either, and a rollback restores only the knobs."
+                "The training script has not called env.attach_runner, so there are no agent knobs either, and a "
+                "rollback restores only the knobs."
             )
         if run.is_distributed:
             absent["changes"] = "The run is distributed, and a change would reach only its first process."

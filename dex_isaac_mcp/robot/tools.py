@@ -22,7 +22,7 @@ class RobotRow:
 class Robots:
     """The robots that can be named."""
 
-    robots: list[RobotRow] = out("The robots that have a robot JSON: the examples, and those in HOME/robots.")
+    robots: list[RobotRow] = out("The robots that have a robot JSON: the examples, and those in ISAAC_MCP_HOME/robots.")
     models: list[str] = out("The names of the URDF models in the example-robot-data package. They have no robot JSON.")
     note: str | None = out("How to install more robots, if example-robot-data is missing.", optional=True)
 
@@ -107,7 +107,8 @@ class WritingCommand(RobotCommand):
     """The arguments that say where a tool writes its file."""
 
     path: str | None = arg(
-        "The file to write. By default it is named after the robot, in HOME/robots for robot_init and HOME/exports "
+        "The file to write. By default it is named after the robot, in the workbench's own folder, "
+        "ISAAC_MCP_HOME: under robots/ for robot_init and under exports/ "
         "for robot_export, with a number added if that name is taken.",
         None,
         fewest=1,

@@ -30,7 +30,7 @@ class Report(TuningGoalArguments, tool="sim_report", host=True, result=ReportFil
     """
 
     name: str | None = arg(
-        "The name of the file, in HOME/.cache/reports. By default it is the robot's name.", None, **FILE_NAME
+        "The name of the file, in ISAAC_MCP_HOME/.cache/reports. By default it is the robot's name.", None, **FILE_NAME
     )
 
 

@@ -62,8 +62,9 @@ _VALUE_BOUNDS = {"most": limits.SWEEP_VALUES, "low": -1000, "high": limits.GAIN}
 
 @frozen
 class Sweep(Command, tool="sim_sweep", result=SweepResult, effect="read"):
-    """Run a test once for each value of a parameter, or for each pair of values of two, and name the best.
+    """Run a test once for each value of a parameter, or for each pair of values of two, and name the best value.
 
+    By default the test is a sine wave through the joints' range, and the lowest tracking error is best.
     Use it to see how a gain or a coupling's ratio affects the motion. To find gains that meet a goal, use
     sim_autotune instead. Every run starts from the present state, and the state and gains are restored afterwards.
     """

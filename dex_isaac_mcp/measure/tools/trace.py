@@ -49,7 +49,7 @@ class Trace(PlottingCommand, tool="sim_trace", result=TraceResult, effect="write
     )
     seed: int = arg("The seed of the `random` motion.", 0, low=0, high=limits.SEED)
     name: str = arg(
-        "The name of the file, in HOME/.cache/traces. Its ending, .csv or .npz, chooses the format.",
+        "The name of the file, in ISAAC_MCP_HOME/.cache/traces. Its ending, .csv or .npz, chooses the format.",
         "trace.csv",
         **FILE_NAME,
     )

@@ -66,8 +66,9 @@ class Targets:
 @frozen
 class SetTargets(Command, tool="sim_set_targets", result=Targets, effect="write"):
     """Set the position targets of driven joints. The robot moves only when physics advances, so call sim_step or
-    sim_play next. Give at least one of `unit`, `joints` and `positions`. Joints that you do not mention keep their
-    targets. Returns the targets of all driven joints.
+    sim_play next. Give `positions` in rad or m by joint name. Or give fractions of each joint's range, from 0 to 1:
+    as `joints` by name, or as `unit`, a list for all driven joints. Joints that you do not mention keep their targets.
+    Returns the targets of all driven joints.
     """
 
     unit: tuple[float | None, ...] | None = arg(

@@ -38,7 +38,10 @@ def list_tasks(command: ListTasks, call: Call) -> TaskList:
         overrides = built_in.overrides
         notes += built_in.notes
     if settings.train.script:
-        notes.append(f"By default train_start runs {settings.train.script}, whose tasks cannot be listed.")
+        notes.append(
+            f"By default train_start runs your own script, {settings.train.script}. Its tasks cannot be listed here, "
+            "so give train_start any task name that the script accepts."
+        )
 
     listed = {}
     for profile, names in tasks.items():
