@@ -16,8 +16,10 @@ def main() -> None:
         host.call("sim_set_pose", name="ready")
         host.call("sim_set_targets", positions={"yaw": -0.8})  # Out of the way, before the table appears.
         host.call("sim_step", n=120)
-        host.call("sim_spawn_object", name="table", size=[0.4, 0.6, 0.2], pos=[0.35, 0.1, 0.1], static=True)
-        host.call("sim_spawn_object", name="box", size=[0.08, 0.08, 0.12], pos=[0.3, 0, 0.26], mass=0.1)
+        host.call("sim_spawn_object", name="table", size=[0.4, 0.7, 0.2], pos=[0.35, 0.1, 0.1], static=True)
+        host.call(
+            "sim_spawn_object", name="box", size=[0.12] * 3, pos=[0.3, 0, 0.26], friction=0.2, color=[0.2, 0.6, 0.3]
+        )
         before = box_position(host)
 
         host.call("sim_record_start", every=4, width=400, height=300)

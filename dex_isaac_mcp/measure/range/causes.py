@@ -301,8 +301,16 @@ def _effort_cause(failed: FailedMove) -> BlockCause | None:
     why = f"its effort limit of {limit:g} {joint.effort_unit}"
     if limit and needed is not None and needed <= limit:
         seconds = failed.move.max_steps * failed.rig.setup.dt
-        why += f" is enough for a slow move, but not for a move in {seconds:.3g} s. Raise `steps` or the effort limit."
-        return BlockCause("effort", why, effort_needed=needed)
+        why += f" is enough for a slow move, but not for a move in {seconds:.3g} s."
+        drag = joint.friction + joint.damping * failed.distance / seconds
+        advice = "Raise `steps` or the effort limit."
+        if drag > limit / 2:
+            advice = (
+                f"At that speed the joint's own friction and damping take {drag:.3g} {joint.effort_unit}. If the model "
+                "overstates them, set joint_friction and joint_damping in the robot JSON. If not, raise `steps` or "
+                "the effort limit."
+            )
+        return BlockCause("effort", f"{why} {advice}", effort_needed=needed)
     why += " is too low."
     if needed:
         friction = f", of which {joint.friction:g} is for the joint's friction" if joint.friction else ""
