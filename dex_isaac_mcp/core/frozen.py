@@ -42,7 +42,8 @@ def _initialiser(cls: type, declared: "tuple[Field[Any], ...]") -> Callable[...,
         state = vars(self)
         state.update(defaults, **given)
         if len(given) < len(values) + len(named) or len(state) > len(defaults):
-            raise TypeError(f"{cls.__name__} takes each of these once: {', '.join(defaults)}")
+            names = ", ".join(defaults)
+            raise TypeError(f"{cls.__name__} got an unknown, repeated or extra argument. Its arguments are: {names}")
         for member in without_default:
             if member.name not in given:
                 if member.default_factory is MISSING:

@@ -10,9 +10,9 @@ def drive_warning(joints_with_armature: list[str]) -> str:
     """Tell the user about both workarounds, and which joints get armature with the present gains."""
     return (
         "Newton has no joint velocity limit, so the velocity limit only caps how fast a drive's target moves. "
-        "Its drive is also explicit once it saturates. To keep that stable, a joint with less inertia than "
-        "dt * (damping + dt * stiffness) gets armature up to that value, which slows hard moves. "
-        f"The joints that get it now are: {join_names(joints_with_armature, 4)}. A smaller --dt reduces it."
+        "At its effort limit, a drive can also make a light joint oscillate. To prevent that, a joint with less "
+        "inertia than dt * (damping + dt * stiffness) gets armature up to that value, which slows hard moves. "
+        f"The joints that get armature now are: {join_names(joints_with_armature, 4)}. A smaller --dt needs less."
     )
 
 

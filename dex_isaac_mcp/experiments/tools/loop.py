@@ -210,9 +210,9 @@ class AddNote(GoalCommand, tool="exp_note", host=True, result=NextStep, effect="
 
     kind: NoteKind = arg(
         "`feedback` records the user's words, and `answer` your reply to the oldest unanswered feedback. "
-        "`retrospective` says what three No-Gos in a row had in common. `blocked` says what the user must decide "
-        "before you can go on. `summary` says how the goal was met. `stop` ends all of the goal's runs and audits, and "
-        "`resume` allows them again: use these two only when the user asks."
+        "`retrospective` says why three experiments in a row failed their short trial run. `blocked` says what the "
+        "user must decide before you can go on. `summary` says how the goal was met. `stop` ends all of the goal's "
+        "jobs, and `resume` allows them again: use these two only when the user asks."
     )
     text: str = arg("The text of the note.", fewest=1)
 

@@ -52,7 +52,9 @@ class GuardReport:
     before: float = out("The mean of the metric's last five values before the change.")
     noise: float = out("How much worse than `before` the metric may get without a rollback, in the metric's units.")
     after: float | None = out("The metric's mean over the second half of the guarded iterations.", optional=True)
-    verdict: str | None = out("The outcome in words, with its reasons and its limits.", optional=True)
+    verdict: str | None = out(
+        "Why the change was kept or rolled back, and what the guard could not judge.", optional=True
+    )
 
 
 @frozen

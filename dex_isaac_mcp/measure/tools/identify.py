@@ -38,9 +38,11 @@ class FittedJoint:
 class FittedKeys:
     """The fit as keys of the robot JSON."""
 
-    actuator: dict[str, dict[str, float]] = out("`stiffness` and `damping`, each by joint.")
-    joint_friction: dict[str, float] = out("The friction of each joint.")
-    joint_armature: dict[str, float] = out("The armature of each joint.")
+    actuator: dict[str, dict[str, float]] = out(
+        "The fitted drive gains by joint: `stiffness` in N·m/rad or N/m, and `damping` in N·m·s/rad or N·s/m."
+    )
+    joint_friction: dict[str, float] = out("The fitted friction of each joint, in N·m or N.")
+    joint_armature: dict[str, float] = out("The fitted armature of each joint, in kg·m² or kg.")
 
 
 @frozen

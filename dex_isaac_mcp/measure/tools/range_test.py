@@ -37,9 +37,9 @@ class RangeOutcome:
 
     arrived: int = out("How many joints have the status `ok`.")
     n: int = out("How many joints were tested.")
-    mean_frac: float | None = out("The mean of `frac`. Null if no joint was tested.")
-    worst_joint: str | None = out("The joint with the lowest `frac`.")
-    worst_frac: float | None = out("The lowest `frac`.")
+    mean_frac: float | None = out("The mean fraction of the move that the joints covered. Null if none was tested.")
+    worst_joint: str | None = out("The joint that covered the smallest fraction of its move.")
+    worst_frac: float | None = out("The fraction of its move that `worst_joint` covered.")
     verdict: str = out("How many joints arrive, what stops the others, and what the test could not check.")
     joints: list[RangeRow] = out("One row for each tested joint. It covers the move to the target, not the move back.")
     skipped: dict[str, str] | None = out("The driven joints that were not tested, each with the reason.", optional=True)

@@ -19,7 +19,7 @@ class WaveOutcome:
 
     mean_driven_err: float = out("The mean of `mean_err` over the chosen joints. It mixes rad and m if some slide.")
     max_passive_travel: float = out("The largest travel of a joint that is not driven, in rad or m.")
-    joints: list[JointStats] = out("Each joint's travel and mean tracking error.")
+    joints: list[JointStats] = out("Each joint's highest minus lowest position, and its mean error, in rad or m.")
 
 
 @frozen

@@ -67,8 +67,9 @@ def _one_task_per_node(request: Start) -> list[str]:
 def _require_distributable(request: Start, trainer: Trainer, environment: JobEnvironment, is_steered: bool) -> None:
     device = environment.device
     if not trainer.can_distribute:
-        hint = "Leave out `processes` and `nodes`. They are for Isaac Lab's profiles and for your own script."
-        raise UnsupportedError(f"the {trainer.name} profile cannot be started through {TORCH_LAUNCHER}", hint)
+        message = f"the {trainer.name} trainer runs in one process, and cannot be started through {TORCH_LAUNCHER}"
+        hint = "Leave out `processes` and `nodes`. They are for Isaac Lab's trainers and for your own script."
+        raise UnsupportedError(message, hint)
     if _has_several_nodes(request) and environment.runner_name != "slurm":
         message = f"the {environment.runner_name} runner has one node"
         raise BadArgumentError(message, 'Give runner="slurm", or leave out `nodes`.')
