@@ -8,7 +8,7 @@ import struct
 
 import psutil
 import pytest
-from support import ROOT
+from support import ROOT, eventually
 from train_support import FOREVER, write_events
 
 from dex_isaac_mcp.errors import BadFileError
@@ -72,6 +72,7 @@ def test_a_damaged_exit_record_is_named_and_the_log_stands_in(trainer, statement
     record = trainer.logs / "runs/a/exit.json"
     for content in DAMAGE:
         record.write_bytes(content)
+        eventually(lambda: trainer.status("a")["state"] != "running")  # The supervisor outlives its record a little.
         status = trainer.status("a")
         assert (status["state"], status["exit_code"], trainer.list()["runs"][0]["state"]) == (state, code, state)
         assert f"{record} is damaged" in status["reason"]
