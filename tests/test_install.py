@@ -22,7 +22,7 @@ def check_demo(command, env, cwd, robot):
     text = subprocess.check_output([command, "demo"], env=env, cwd=cwd, text=True)
     assert f"Loaded {robot} " in text
     assert "Range test:" in text
-    assert re.search(r"(\d+) of \1 joints meet the goal", text)
+    assert re.search(r"The goal is met by (\d+) of \1 joints", text)
     assert "<h2>Tuning</h2>" in Path(re.search(r"The report is (.*)", text)[1]).read_text()
     with Image.open(re.search(r"MB: (.*\.gif)", text)[1]) as clip:
         assert clip.n_frames == 160

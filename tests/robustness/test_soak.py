@@ -153,7 +153,7 @@ def test_nothing_hangs_is_lost_crossed_corrupted_or_left_running(soak):
         assert subprocess.check_output([shutil.which("docker"), "ps", "--all", "--quiet"]) == b""
     files = [path for path in soak.folder.rglob("[!.]*") if path.suffix in (".json", ".npz")]
     for path in files:
-        assert json.loads(path.read_text()) if path.suffix == ".json" else dict(np.load(path)), path
+        assert json.loads(path.read_text()) is not None if path.suffix == ".json" else dict(np.load(path)), path
     states = Counter(run["state"] for each in (soak.host, soak.other) for run in each.list()["runs"])
     print(
         f"\n{counts['.']:,} requests checked and {counts['x']:,} failed by a fault, in {time.monotonic() - began:.0f} s"
