@@ -197,9 +197,11 @@ def choices_hint(name: str, known: Iterable[str], plural: str, most: int = 8) ->
     return f"{did_you_mean(name, names)}The {plural} are: {join_names(names, most)}."
 
 
-def not_found(kind: str, name: str, known: Iterable[str], advice: str = "", most: int = 8) -> NotFoundError:
+def not_found(
+    kind: str, name: str, known: Iterable[str], advice: str = "", most: int = 8, plural: str = ""
+) -> NotFoundError:
     """The error for a pose, prop, link or other `kind` of thing that has no such name. `advice` ends its hint."""
-    hint = f"{choices_hint(name, known, f'{kind}s', most)} {advice}".rstrip()
+    hint = f"{choices_hint(name, known, plural or f'{kind}s', most)} {advice}".rstrip()
     return NotFoundError(f"unknown {kind} {short_repr(name)}", hint)
 
 

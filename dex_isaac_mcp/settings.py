@@ -91,6 +91,11 @@ class Settings:
         """The folder of converted models, pictures, reports and the daemon's files."""
         return self.home / ".cache"
 
+    @property
+    def outputs(self) -> Path:
+        """The folder for a daemon's traces, plots, recordings and reports."""
+        return self.cache
+
     @classmethod
     def from_env(cls, env: Mapping[str, str] = os.environ) -> "Settings":
         """Read the settings from environment variables. Raises `BadArgumentError` for a value that is not allowed."""

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.core.schema import Vec3, arg, dump, parse
+from dex_isaac_mcp.config.sensors import Payload, Sensor
+from dex_isaac_mcp.core.schema import Quat, Vec3, arg, dump, parse
 from dex_isaac_mcp.core.schema.json_file import read_json_file
 from dex_isaac_mcp.errors import BadArgumentError, BadFileError
 
@@ -69,6 +70,7 @@ class RobotConfig:
     xacro_args: dict[str, str] = arg("The arguments of a xacro file, as {name: text}.", {})
     fix_root_link: bool = arg("Whether the base is fixed to the world. False lets it float.", True)
     spawn_pos: Vec3 | None = arg("Where the model's origin goes, in metres.", None, **_POINT)
+    spawn_rot: Quat | None = arg("How the model is turned about its origin, as a quaternion w, x, y, z.", None)
     init_joint_pos: dict[str, float] = arg("The joints' start positions, as {pattern: rad or m}.", {}, **_POINT)
     driven_joints: tuple[str, ...] | None = arg("Patterns for the joints that you command.", None)
     passive_joints: tuple[str, ...] | None = arg("Patterns for the joints that only a constraint moves.", None)
@@ -82,6 +84,10 @@ class RobotConfig:
     solver: Solver = arg(
         "The solver's settings, as {pos_iters, vel_iters, self_collisions, filtered_pairs, filter_start_overlaps}.",
         Solver(),
+    )
+    payloads: tuple[Payload, ...] = arg("The point masses that links carry, as [{link, mass, com}].", ())
+    sensors: tuple[Sensor, ...] = arg(
+        "Sensors beyond those of the model file, as [{name, kind, link, pos, rot, fov}].", (), most=limits.SENSORS
     )
     camera: CameraConfig = arg("The cameras' starting view, as {eye, target}.", CameraConfig())
     poses: dict[str, dict[str, float]] = arg(

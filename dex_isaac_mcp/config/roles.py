@@ -1,7 +1,7 @@
 """Decides which joints are commanded, which follow another, and which are left to a constraint."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 
 from dex_isaac_mcp.config.findings import RobotFinding, warning
@@ -38,6 +38,23 @@ class Roles:
     def powered(self) -> list[str]:
         """The joints that have a drive."""
         return [name for name in self.names if name not in self.passive]
+
+    def with_prefix(self, prefix: str) -> "Roles":
+        """Return these roles with `prefix` before the name of every joint."""
+        joints = [
+            replace(
+                joint,
+                name=prefix + joint.name,
+                mimic=joint.mimic and replace(joint.mimic, leader=prefix + joint.mimic.leader),
+            )
+            for joint in self.joints
+        ]
+        couplings = [
+            replace(coupling, leader=prefix + coupling.leader, follower=prefix + coupling.follower)
+            for coupling in self.couplings
+        ]
+        driven = tuple(prefix + name for name in self.driven)
+        return Roles(tuple(joints), driven, tuple(prefix + name for name in self.passive), tuple(couplings))
 
     def for_gains(self) -> Selector:
         """Return the selector of the joints whose gains can be set."""

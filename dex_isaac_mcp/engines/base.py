@@ -3,9 +3,10 @@
 All quantities are SI. The world frame has z up, and the floor is at z = 0. A pose is a 4x4 homogeneous transform.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from functools import cached_property
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from dex_isaac_mcp.config.robot import Solver
 from dex_isaac_mcp.errors import DivergedError
 from dex_isaac_mcp.media.camera import Camera
 from dex_isaac_mcp.media.drawable import Backdrop, Part, RenderScene
-from dex_isaac_mcp.models.model import Link, RobotModel
+from dex_isaac_mcp.models.model import Link, Mount, RobotModel
 from dex_isaac_mcp.models.skeleton import skeleton
 from dex_isaac_mcp.models.transforms import Array
 
@@ -23,17 +24,52 @@ FLOOR = "the floor"  # The floor's name, where links and props are named.
 HARMLESS_OVERLAP = 5e-4  # Metres. A resting contact overlaps by no more than this.
 ABSURD_SPEED = 1e3  # No joint of a real robot comes near this, in rad/s or m/s.
 
+Capability = Literal[
+    "applied_efforts", "contact_pairs", "contact_friction", "joint_wrenches", "overlaps", "prop_forces"
+]
+"""What only some engines can do.
+
+- `applied_efforts`: `Engine.drive_efforts` comes from the solver. Without it, they are computed from the drive's law.
+- `contact_pairs`: a `Contact` has its second body and its position.
+- `contact_friction`: a contact's force includes friction. Without it, it is the normal force alone.
+- `joint_wrenches`: the engine is also a `ReportsJointWrenches`.
+- `overlaps`: `Engine.overlaps` finds them.
+- `prop_forces`: `push_props` and `set_wrenches` work on props.
+"""
+
+
+class RobotSpan(NamedTuple):
+    """One robot's share of a scene's model.
+
+    Attributes:
+        name: The name that it was added under. It is empty for the first robot.
+        base: The name of its base link.
+        links: The indices of its links in `model.links`. The first is the base.
+        joints: The indices of its joints in `model.movable`.
+        pose: Where its base starts, in the world frame.
+        floats: Whether its base is free.
+        self_collisions: Whether its links collide with each other.
+    """
+
+    name: str
+    base: str
+    links: range
+    joints: range
+    pose: Array
+    floats: bool
+    self_collisions: bool
+
 
 @dataclass(frozen=True, eq=False)
 class Setup:
     """All that is fixed when an engine is made. To change any of it, make a new engine.
 
     Attributes:
-        model: The robot. Its `root_pose` is where the root link starts, in the world frame.
+        model: The robots. Its `root_pose` is where the root link starts, in the world frame.
         start: Each movable joint's start position, in rad or m, in the order of `model.movable`.
         dt: The length of one physics step, in seconds.
         ground: Whether there is a floor.
-        fix_root_link: Whether the root link is fixed to the world. If not, the base floats.
+        fix_root_link: Whether the first robot's base is fixed to the world. If not, it floats.
         solver: The solver's iterations, and which links collide with each other.
         device: Where physics runs: "cpu" or "cuda:N". None leaves the choice to the engine.
         renderer: What draws pictures on the embedded engines: "gl", "raster", or "auto" to choose between them.
@@ -47,6 +83,27 @@ class Setup:
     solver: Solver
     device: str | None = None
     renderer: str = "auto"
+
+    @cached_property
+    def robots(self) -> tuple[RobotSpan, ...]:
+        """The robots in the model, in its order."""
+        model = self.model
+        placements = [("", model.root_pose, Mount(not self.fix_root_link, self.solver.self_collisions))]
+        for joint in model.joints:
+            if joint.mount:
+                placements.append((joint.name.removesuffix("/"), model.root_pose @ joint.in_parent, joint.mount))
+        robots = []
+        links = joints = range(0)
+        for base, (name, pose, mount) in zip(model.bases, placements, strict=True):
+            own = model.subtree(base)
+            links = range(links.stop, links.stop + len(own))
+            joints = range(joints.stop, joints.stop + sum(joint.child in own for joint in model.movable))
+            robots.append(RobotSpan(name, base, links, joints, pose, mount.floats, mount.self_collisions))
+        return tuple(robots)
+
+    def robot_named(self, name: str) -> RobotSpan:
+        """Look up a robot of `robots`."""
+        return next(robot for robot in self.robots if robot.name == name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,8 +138,38 @@ class Contact:
     position: Array | None
 
 
+class FreeBody(NamedTuple):
+    """The state of a floating base or a dynamic prop, in the world frame.
+
+    Attributes:
+        linear: The velocity of the origin of `pose`, which need not be the centre of mass, in m/s.
+        angular: In rad/s.
+    """
+
+    pose: Array
+    linear: Array = np.zeros(3)
+    angular: Array = np.zeros(3)
+
+
+@dataclass(frozen=True, eq=False)
+class EngineState:
+    """Where everything is, and how fast it moves. Unlike a snapshot, it means the same to every engine.
+
+    Attributes:
+        positions: By joint, in rad or m.
+        velocities: By joint, in rad/s or m/s.
+        bases: Each floating base, by the name of its link.
+        props: Each dynamic prop.
+    """
+
+    positions: Array
+    velocities: Array
+    bases: Mapping[str, FreeBody]
+    props: Mapping[Prop, FreeBody]
+
+
 class Engine(Protocol):
-    """A physics simulator with one robot and its props. `Rig` is the way to drive one.
+    """A physics simulator with the robots of one model, and props. `Rig` is the way to drive one.
 
     An array "by joint" is in the order of `model.movable`, in rad for a revolute joint and in m for a prismatic one.
     Bodies are numbered: first the model's links, and then the props. The floor is body -1.
@@ -94,6 +181,7 @@ class Engine(Protocol):
         forks: Whether it goes on working in a forked process, so that trials can run in parallel.
         spring_at: When in a step a drive's spring reads the position, from 0 (the start) to 1 (the end). It is needed
             to work out a drive's effort from positions.
+        capabilities: What it can do beyond what every engine must.
     """
 
     name: str
@@ -101,6 +189,7 @@ class Engine(Protocol):
     warnings: list[str]
     forks: bool
     spring_at: float
+    capabilities: frozenset[Capability]
 
     def advance(self, targets: Array) -> Array:
         """Take one step for each row of position targets, and return the positions after each. Both are (steps,
@@ -122,16 +211,45 @@ class Engine(Protocol):
         """Set every drive's stiffness, damping, effort limit and velocity limit. Call it before the first step."""
         ...
 
+    def set_commands(self, velocities: Array, efforts: Array) -> None:
+        """Set each drive's velocity target and feed-forward effort, by joint, until the next call. Both start at 0.
+
+        A drive's effort is stiffness * (target - position) + damping * (velocity target - velocity) + feed-forward,
+        within its effort limit. With no stiffness it is a velocity drive, and with no damping either, a motor.
+        """
+        ...
+
+    def set_wrenches(self, wrenches: Mapping[int, Array]) -> None:
+        """Push on these bodies, and on no others, in every step until the next call.
+
+        Args:
+            wrenches: By body index, a force (N) and a torque (N·m) as six numbers, in the world frame. The force acts
+                at that body's own centre of mass.
+        """
+        ...
+
+    def drive_efforts(self) -> Array:
+        """The effort that each drive applied in the step that was just taken, by joint, in N·m or N."""
+        ...
+
+    def read_state(self) -> EngineState:
+        """The state of every joint, floating base and dynamic prop."""
+        ...
+
+    def write_state(self, state: EngineState) -> None:
+        """Set the state, without a step. A base or a prop that `state` leaves out stays as it is."""
+        ...
+
     def push_props(self, acceleration: Array) -> None:
         """Give every dynamic prop this acceleration on top of gravity, until the next call: world frame, in m/s²."""
         ...
 
     def respawn(self) -> None:
-        """Put the robot back as it started, at rest. Props stay where they are, unless their state has diverged."""
+        """Put the robots back as they started, at rest. Props stay where they are, unless their state has diverged."""
         ...
 
     def snapshot(self) -> object:
-        """Capture all that decides the next step, except for the gains and `push_props`.
+        """Capture all that decides the next step, except for the gains, the commands and what pushes on bodies.
 
         A snapshot fits any engine of this kind that has the same joints, the same kind of base and the same dynamic
         props.
@@ -160,6 +278,17 @@ class Engine(Protocol):
 
     def render(self, camera: Camera, size: tuple[int, int], backdrop: Backdrop | None) -> tuple[Array, str]:
         """Draw the scene at (width, height). Gives the RGB bytes as (height, width, 3), and the renderer's name."""
+        ...
+
+
+class ReportsJointWrenches(Protocol):
+    """An engine whose contacts lack friction offers this, so that a wrench sensor still feels a gripped object."""
+
+    def joint_wrenches(self) -> Array:
+        """What each movable joint passed from its parent to its child in the step that was just taken.
+
+        It is (joints, 6): a force (N) and a torque (N·m) in the world frame, about the origin of the child link.
+        """
         ...
 
 

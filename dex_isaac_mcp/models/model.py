@@ -7,12 +7,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from dex_isaac_mcp.config.findings import RobotFinding
 from dex_isaac_mcp.config.joints import JointSpec
+from dex_isaac_mcp.config.sensors import Sensor
+from dex_isaac_mcp.errors import not_found
 from dex_isaac_mcp.models.shapes import Geom, Inertial, solid_inertial
 from dex_isaac_mcp.models.transforms import Array, axis_angle_matrix, inverse, transform
 
@@ -50,6 +52,25 @@ def cube(name: str, edge: float, mass: float, friction: float) -> Link:
     return Link(name, solid_inertial((box,), 1.0).with_mass(mass), colliders=(box,))
 
 
+class Frame(NamedTuple):
+    """A named place on a link that is no link itself, such as an MJCF site. `pose` is in the link's frame."""
+
+    link: str
+    pose: Array
+
+
+class Mount(NamedTuple):
+    """Marks the joint that places another robot of a scene. The robots' bases are not joined to each other.
+
+    Attributes:
+        floats: Whether that robot's base is free. If not, it is fixed to the world.
+        self_collisions: Whether its links collide with each other.
+    """
+
+    floats: bool
+    self_collisions: bool
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Joint(JointSpec):
     """A joint with one axis or none, and its place in the tree.
@@ -64,6 +85,7 @@ class Joint(JointSpec):
         spring: The stiffness of a spring that pulls the joint towards `spring_rest`.
         bias: A constant effort that its drive adds, in N·m or N.
         prim: For a USD file, the joint's prim path and the name of its drive there.
+        mount: Set on a fixed joint that only says where another robot starts. Its name is that robot's prefix.
     """
 
     parent: str
@@ -76,6 +98,7 @@ class Joint(JointSpec):
     spring_rest: float = 0.0
     bias: float = 0.0
     prim: tuple[str, str] | None = None
+    mount: Mount | None = None
 
     def stepped_damping(self, dt: float) -> float:
         """Return the damping that makes the joint's own damper and spring implicit over a step of `dt` seconds.
@@ -189,6 +212,8 @@ class Loop:
 class RobotModel:
     """A whole robot, whatever format it was read from. Z is up.
 
+    The model of a scene holds further robots after the first, each behind a joint that has a `mount`.
+
     Attributes:
         source: The model file, or text if it is a URL.
         links: In depth-first order, with the base first.
@@ -205,6 +230,9 @@ class RobotModel:
         home: The file's own start pose, also as a suggestion.
         filtered_colliders: The pairs of colliders, by name, that must not collide although their links do.
         overlapping: Those pairs of `filtered` that are in it only because they overlap at the start.
+        frames: The named frames that are not links.
+        sensors: Those that the file or the robot JSON declares.
+        edited_because: Why the file alone no longer describes this model, such as "it carries a payload".
     """
 
     name: str
@@ -225,6 +253,33 @@ class RobotModel:
     home: dict[str, float] = field(default_factory=dict)
     filtered_colliders: tuple[tuple[str, str], ...] = ()
     overlapping: tuple[tuple[str, str], ...] = ()
+    frames: dict[str, Frame] = field(default_factory=dict)
+    sensors: tuple[Sensor, ...] = ()
+    edited_because: str = ""
+
+    @cached_property
+    def frame_names(self) -> dict[str, None]:
+        """The names of the links and the other frames, as an ordered set."""
+        return dict.fromkeys([*(link.name for link in self.links if not link.is_virtual), *self.frames])
+
+    def find_frame(self, name: str) -> Frame:
+        """Look up a link or another named frame. Raises `NotFoundError`."""
+        if name not in self.frame_names:
+            raise not_found("link", name, self.frame_names, most=16)
+        return self.frames.get(name) or Frame(name, np.eye(4))
+
+    @cached_property
+    def bases(self) -> tuple[str, ...]:
+        """The base link of each robot."""
+        return (self.links[0].name, *(joint.child for joint in self.joints if joint.mount))
+
+    def subtree(self, link: str) -> set[str]:
+        """Return a link and all the links that it carries."""
+        carried = {link}
+        for joint in self.joints:
+            if joint.parent in carried and not joint.mount:
+                carried.add(joint.child)
+        return carried
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -251,7 +306,7 @@ class RobotModel:
         """For each link, the first link of the rigid group that fixed joints make it part of."""
         heads = {self.links[0].name: self.links[0].name}
         for joint in self.joints:
-            heads[joint.child] = heads[joint.parent] if joint.kind == "fixed" else joint.child
+            heads[joint.child] = heads[joint.parent] if joint.kind == "fixed" and not joint.mount else joint.child
         return heads
 
     def merged_links(self) -> dict[str, Link]:
@@ -260,7 +315,7 @@ class RobotModel:
         merged = {base.name: base}
         in_head = {base.name: np.eye(4)}
         for joint, link in zip(self.joints, self.links[1:], strict=True):
-            if joint.kind != "fixed":
+            if joint.kind != "fixed" or joint.mount:
                 merged[link.name] = link
                 in_head[link.name] = np.eye(4)
                 continue
@@ -290,8 +345,7 @@ class RobotModel:
         for link in self.links:
             if link.colliders:
                 members[heads[link.name]].append(link.name)
-        base = self.links[0].name
-        jointed = [(base, joint.child) for joint in self.movable if heads[joint.parent] == base]
+        jointed = [(heads[joint.parent], joint.child) for joint in self.movable if heads[joint.parent] in self.bases]
         jointed += [loop.links for loop in self.loops]
         pairs = [pair for first, second in jointed for pair in product(members[heads[first]], members[heads[second]])]
         return sorted({(min(pair), max(pair)) for pair in (*pairs, *self.filtered) if pair[0] != pair[1]})

@@ -20,10 +20,13 @@ def shapeless_links(model: RobotModel) -> list[str]:
     If the robot has some shapes and none of its files is missing, a link with no shape is only a frame, and is not
     drawn.
     """
-    if not model.missing and any(link.looks for link in model.links):
-        return []
     groups_with_shapes = {model.welded_to[link.name] for link in model.links if link.looks}
-    return [link.name for link in model.links if model.welded_to[link.name] not in groups_with_shapes]
+    bare = set()
+    for base in model.bases:
+        robot = model.subtree(base)
+        if model.missing or not robot & groups_with_shapes:
+            bare |= {name for name in robot if model.welded_to[name] not in groups_with_shapes}
+    return [link.name for link in model.links if link.name in bare]
 
 
 def skeleton(model: RobotModel) -> dict[str, list[Geom]]:
@@ -33,7 +36,8 @@ def skeleton(model: RobotModel) -> dict[str, list[Geom]]:
         return {}
     ends: dict[str, list[Array]] = defaultdict(list)
     for joint in model.joints:
-        ends[joint.parent].append(joint.in_parent[:3, 3])
+        if not joint.mount:
+            ends[joint.parent].append(joint.in_parent[:3, 3])
     poses = link_poses(model, {})
     points = [apply(poses[link.name], factor * link.inertial.centre) for link in model.links for factor in (0, 2)]
     radius = _THICKNESS * max(float(np.linalg.norm(np.ptp(points, axis=0))), 0.1)

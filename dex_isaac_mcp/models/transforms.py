@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from dex_isaac_mcp.errors import BadArgumentError
+
 Array = NDArray[Any]
 
 
@@ -44,6 +46,16 @@ def from_quaternion(quaternion: ArrayLike) -> Array:
             [2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)],
         ]
     )
+
+
+def checked_rotation(quaternion: ArrayLike, where: str) -> Array:
+    """Return the 3x3 rotation of a user's quaternion. `where` names the argument or the key, for the error."""
+    values = np.asarray(quaternion, float)
+    largest = np.abs(values).max()
+    if largest < 1e-9:
+        message = f"{where} is zero, which is not a valid quaternion"
+        raise BadArgumentError(message, "For no rotation, give [1, 0, 0, 0].")
+    return from_quaternion(values / largest)
 
 
 def to_quaternion(matrix: Array) -> Array:

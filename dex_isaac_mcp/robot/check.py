@@ -16,7 +16,8 @@ from dex_isaac_mcp.models.model_files import is_usd
 from dex_isaac_mcp.robot.files import read_robot
 from dex_isaac_mcp.robot.host import CheckRequest
 from dex_isaac_mcp.robot.tools import Checked, JointRow
-from dex_isaac_mcp.scene.load import LoadedRobot, RobotSource, prepare_robot
+from dex_isaac_mcp.scene.load import LoadedRobot, prepare_robot
+from dex_isaac_mcp.scene.source import RobotSource
 from dex_isaac_mcp.settings import Settings
 
 _MAX_SUBJECTS = 64

@@ -22,7 +22,8 @@ from dex_isaac_mcp.robot.files import (
 )
 from dex_isaac_mcp.robot.host import ExportRequest
 from dex_isaac_mcp.robot.tools import Export, Exported, ExportFormat
-from dex_isaac_mcp.scene.load import LoadedRobot, RobotSource, prepare_robot
+from dex_isaac_mcp.scene.load import LoadedRobot, prepare_robot
+from dex_isaac_mcp.scene.source import RobotSource
 from dex_isaac_mcp.settings import DEFAULT_DT, Settings
 
 _SUFFIXES: dict[ExportFormat, tuple[str, ...]] = {

@@ -12,8 +12,8 @@ from dex_isaac_mcp.errors import BadArgumentError
 from dex_isaac_mcp.models.load import load_model, locate_model
 from dex_isaac_mcp.robot.host import DaemonRobot
 from dex_isaac_mcp.robot.tools import RobotCommand, WritingCommand
-from dex_isaac_mcp.scene.load import RobotSource, read_source, search_folders
 from dex_isaac_mcp.scene.options import LoadOptions
+from dex_isaac_mcp.scene.source import RobotSource, read_source, search_folders
 from dex_isaac_mcp.settings import Settings
 
 

@@ -26,7 +26,8 @@ from dex_isaac_mcp.robot.check import all_findings
 from dex_isaac_mcp.robot.files import choose_output_path, read_robot, relocate_config
 from dex_isaac_mcp.robot.host import InitRequest
 from dex_isaac_mcp.robot.tools import Initialised
-from dex_isaac_mcp.scene.load import LoadedRobot, RobotSource, prepare_robot
+from dex_isaac_mcp.scene.load import LoadedRobot, prepare_robot
+from dex_isaac_mcp.scene.source import RobotSource
 from dex_isaac_mcp.settings import Settings
 
 _CAMERA_MARGIN = 1.5  # Leaves room in the picture for the robot to move.

@@ -159,3 +159,18 @@ class Export(WritingCommand, tool="robot_export", host=True, result=Exported, ef
         "suffix of `path` decides, and with no `path` it is `json`. A .py path needs this argument.",
         None,
     )
+
+
+@frozen
+class Attached:
+    """The result of `robot_attach`."""
+
+    path: str = out("The robot JSON that was written. Give it as `robot` to any tool.")
+
+
+@frozen
+class Attach(WritingCommand, tool="robot_attach", host=True, result=Attached, effect="write"):
+    """Mount one robot on a link of another, such as a hand on an arm, and write a robot JSON for the two together."""
+
+    link: str = arg("The link, or other named frame, of `robot` to mount on.", fewest=1)
+    other: str = arg("What to mount: a robot JSON, a model file, or a name from robot_list.", fewest=1, is_path=True)

@@ -1,9 +1,8 @@
 """Loads a robot: from `LoadOptions` to all that an engine is given. It starts no engine, and writes only caches."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,31 +10,28 @@ import numpy as np
 
 from dex_isaac_mcp.config.findings import RobotFinding, info, warning
 from dex_isaac_mcp.config.gains import Gains, spawn_gains, values_by_joint
-from dex_isaac_mcp.config.paths import find_robot, has_robot_data, is_remote
 from dex_isaac_mcp.config.patterns import Selector
 from dex_isaac_mcp.config.poses import resolve_poses, start_positions
-from dex_isaac_mcp.config.robot import RobotConfig, read_config
+from dex_isaac_mcp.config.robot import Actuator, RobotConfig
 from dex_isaac_mcp.config.roles import Roles, assign_roles
-from dex_isaac_mcp.core.schema import Vec3
+from dex_isaac_mcp.core.schema import Quat, Vec3
 from dex_isaac_mcp.engines.base import GRAVITY, Setup
-from dex_isaac_mcp.errors import BadArgumentError, BadFileError, NotFoundError, choices_hint, install_hint, short_repr
+from dex_isaac_mcp.errors import BadArgumentError, BadFileError, NotFoundError, choices_hint, short_repr
 from dex_isaac_mcp.models.assemble import with_floating_base
+from dex_isaac_mcp.models.compose import with_payload
 from dex_isaac_mcp.models.decomposition import decompose_colliders
 from dex_isaac_mcp.models.kinematics import close_loops, joint_loads, link_poses
-from dex_isaac_mcp.models.load import load_model, locate_model
 from dex_isaac_mcp.models.model import RobotModel
 from dex_isaac_mcp.models.skeleton import skeleton
-from dex_isaac_mcp.models.transforms import apply, transform
+from dex_isaac_mcp.models.transforms import apply, checked_rotation, transform
 from dex_isaac_mcp.scene.options import LoadOptions
+from dex_isaac_mcp.scene.source import Locate, RobotSource, read_source
 from dex_isaac_mcp.scene.start_overlaps import without_start_overlaps
 from dex_isaac_mcp.settings import Settings
 
 _JOINT_PROPERTIES = ("damping", "friction", "armature")  # The robot JSON overrides each as `joint_NAME`.
 _TOUCHING_METRES = 5e-4  # A gap or an overlap of up to this counts as touching.
 _HIDDEN_METRES = 0.02  # How far into the floor a link with no collider may reach.
-
-Locate = Callable[[str, Sequence[Path]], Path | str]
-"""Takes a model's name and the folders to search, and gives its file, or a URL that the engine opens by itself."""
 
 
 @dataclass(frozen=True)
@@ -76,58 +72,24 @@ class LoadedRobot:
         return dict(zip(self.roles.names, self.setup.start.tolist(), strict=True))
 
 
-def search_folders(settings: Settings) -> list[Path]:
-    """The folders in which a relative path is looked for: the working folder, and then ISAAC_MCP_HOME."""
-    return [Path.cwd(), settings.home]
-
-
-def locate_robot(options: LoadOptions, settings: Settings, findings: list[RobotFinding]) -> Path | str | None:
-    """Find the robot JSON or the model that `options.robot` names, or else the default robot.
-
-    The result is a `str` for a remote model, and None if only `usd` is given.
-    """
-    if options.usd and not options.robot:
-        return None
-    robot = options.robot or settings.robot or _default_robot(findings)
-    return robot if is_remote(robot) else find_robot(robot, search_folders(settings))
-
-
-@dataclass(frozen=True)
-class RobotSource:
-    """A robot as its files have it, before the configuration is applied. The fields are as in `LoadedRobot`."""
-
-    options: LoadOptions
-    config: RobotConfig
-    config_path: Path | None
-    model: RobotModel
-    findings: list[RobotFinding]
-
-
-def read_source(options: LoadOptions, settings: Settings, locate: Locate | None = None) -> RobotSource:
-    """Read the robot JSON and the model file. By default a remote model is downloaded into the cache."""
-    findings: list[RobotFinding] = []
-    locate = locate or partial(locate_model, cache=settings.cache)
-    robot = locate_robot(options, settings, findings)
-    folders = search_folders(settings)
-    if isinstance(robot, Path) and robot.suffix.lower() == ".json":
-        config_path = robot
-        config = read_config(robot)
-        reference = options.usd or config.usd
-        model_path = locate(reference, folders if options.usd else [robot.parent])
-        options = replace(options, robot=str(robot), usd=options.usd and _reference_for_reload(reference, model_path))
-    else:
-        reference = options.usd or str(robot)
-        model_path = locate(reference, folders)
-        config_path = None
-        config = RobotConfig(usd=_reference_for_reload(reference, model_path))
-        options = replace(options, robot=None, usd=config.usd)
-    model = load_model(model_path, settings.cache / "meshes", config.variants, config.xacro_args)
-    return RobotSource(options, config, config_path, model, findings)
-
-
 def load_robot(options: LoadOptions, settings: Settings, locate: Locate | None = None) -> LoadedRobot:
     """Read a robot's files, and apply its configuration."""
     return prepare_robot(read_source(options, settings, locate), settings)
+
+
+def load_beside(
+    first: LoadedRobot, robot: str, pos: Vec3 | None, rot: Quat | None, settings: Settings, locate: Locate | None = None
+) -> LoadedRobot:
+    """Load a robot for the scene that `first` is in, with the same engine, time step and floor.
+
+    `pos` and `rot` replace its `spawn_pos` and `spawn_rot`.
+    """
+    if rot:
+        checked_rotation(rot, "rot")
+    options = replace(first.options, robot=robot, usd=None, self_collisions=None, actuator=Actuator())
+    source = read_source(options, settings, locate)
+    config = replace(source.config, spawn_pos=pos or source.config.spawn_pos, spawn_rot=rot or source.config.spawn_rot)
+    return prepare_robot(replace(source, config=config), settings)
 
 
 def prepare_robot(source: RobotSource, settings: Settings) -> LoadedRobot:
@@ -198,21 +160,15 @@ def prepare_robot(source: RobotSource, settings: Settings) -> LoadedRobot:
     )
 
 
-def _reference_for_reload(reference: str, found: Path | str) -> str:
-    """A remote model keeps its URL. A local one is named by the file that was found."""
-    return reference if is_remote(reference) else str(found)
-
-
-def _default_robot(findings: list[RobotFinding]) -> str:
-    if has_robot_data():
-        return "franka"
-    message = "The default robot, the Franka, needs the 'robots' extra, so the bundled arm is loaded instead."
-    findings.append(info("default_robot", (), message, install_hint("robots")))
-    return "arm"
-
-
 def _apply_config(model: RobotModel, config: RobotConfig) -> RobotModel:
-    """Give the model the joint properties and the filtered pairs of the robot JSON."""
+    """Give the model the orientation, joint properties, filtered pairs, payloads and sensors of the robot JSON."""
+    if config.spawn_rot:
+        turn = transform(rotation=checked_rotation(config.spawn_rot, "spawn_rot"))
+        model = replace(model, root_pose=turn @ model.root_pose)
+    for payload in config.payloads:
+        model = with_payload(model, payload)
+    sensors = {sensor.name: sensor for sensor in (*model.sensors, *config.sensors)}
+    model = replace(model, sensors=tuple(sensors.values()))
     names = [link.name for link in model.links]
     for pair in config.solver.filtered_pairs:
         for name in pair:

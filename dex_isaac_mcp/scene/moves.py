@@ -146,6 +146,8 @@ def drive_efforts(rig: Rig, motion: Motion) -> Array:
     speeds = joint_speeds(rig, motion)
     spring_positions = motion.positions[:-1] + speeds * rig.setup.dt * rig.engine.spring_at
     efforts = stiffness * (motion.targets - spring_positions) - damping * speeds
+    if rig.commands:
+        efforts += damping * rig.commands.velocities + rig.commands.efforts
     return np.asarray(efforts.clip(-limit, limit))
 
 

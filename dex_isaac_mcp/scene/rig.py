@@ -1,4 +1,4 @@
-"""A robot on an engine, with its targets, gains and couplings. All stepping goes through here."""
+"""The robots of a scene on an engine, with their targets, gains and couplings. All stepping goes through here."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -12,8 +12,9 @@ from dex_isaac_mcp.config.gains import GAIN_NAMES, Gains
 from dex_isaac_mcp.config.joints import JointSpec
 from dex_isaac_mcp.config.robot import Actuator, Coupling
 from dex_isaac_mcp.config.roles import Roles
-from dex_isaac_mcp.engines.base import FLOOR, HARMLESS_OVERLAP, Engine, Prop, Setup
-from dex_isaac_mcp.errors import DivergedError, NotFoundError, choices_hint, not_found, short_repr
+from dex_isaac_mcp.config.sensors import Sensor
+from dex_isaac_mcp.engines.base import FLOOR, HARMLESS_OVERLAP, Engine, EngineState, Prop, Setup
+from dex_isaac_mcp.errors import DivergedError, NotFoundError, UnsupportedError, choices_hint, not_found, short_repr
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.reports import CouplingReport, Params
@@ -27,6 +28,7 @@ _BATCH_SECONDS = 0.005
 _MOST_BATCH_STEPS = 256
 _MOST_BATCH_GROWTH = 8
 _MOST_OVERLAPS_LISTED = 4
+_NEGLIGIBLE_STEPS = 1e-6
 
 
 class Observer(Protocol):
@@ -39,6 +41,42 @@ class Observer(Protocol):
     def stepped(self, steps: int) -> None:
         """Called after each batch, with the number of steps in it."""
         ...
+
+
+class Controller(Protocol):
+    """Closes a loop around the physics: it reads the rig, and sets its targets and commands.
+
+    Attributes:
+        period: It is called before every step whose number, counted by `Rig.steps`, is a multiple of this.
+    """
+
+    period: int
+
+    def update(self, rig: "Rig") -> None:
+        """Set what the drives are to do until the next call."""
+        ...
+
+
+class Commands(NamedTuple):
+    """What the drives are told besides their position targets, by joint.
+
+    Attributes:
+        velocities: The velocity targets, in rad/s or m/s. The drives' damping acts on the difference from them.
+        efforts: The feed-forward efforts, in N·m or N.
+    """
+
+    velocities: Array
+    efforts: Array
+
+
+class Push(NamedTuple):
+    """A force and a torque on a body, as six numbers in the world frame, and the steps for which they still act.
+
+    `steps` may be a fraction. The last step then gets that share of the wrench, which keeps the impulse right.
+    """
+
+    wrench: Array
+    steps: float
 
 
 class Motion(NamedTuple):
@@ -63,10 +101,13 @@ class RigState(NamedTuple):
     targets: Array
     stats: JointStatsAccumulator
     diverged: DivergedError | None
+    commands: Commands | None
+    pushes: dict[str, Push]
+    sensors: dict[str, Sensor]
 
 
 class Rig:
-    """A robot on an engine: set its targets and gains, step it, and save or restore its state.
+    """One or more robots on an engine: set their targets and gains, step them, and save or restore their state.
 
     An array "by joint" has one entry for each movable joint, in the order of `roles.names`. Positions are in rad for a
     revolute joint, and in m for a prismatic one. A "unit" value is a fraction of a joint's range, from 0 at the lower
@@ -84,6 +125,10 @@ class Rig:
         lower: The lower position limits, by joint. Minus infinity where there is none.
         upper: The upper position limits, by joint. Infinity where there is none.
         targets: The position targets, by joint.
+        commands: The velocity targets and feed-forward efforts. None while all are 0.
+        pushes: The forces that will act in the next steps, by the name of their link or prop.
+        sensors: The sensors by name. At first they are those of the model.
+        controller: If set, it is called before its steps. A trial runs without it, and holds its last commands.
         gains: The drives' present stiffness, damping, effort limit and velocity limit.
         couplings: The couplings, with their present ratios. A leader comes before its followers.
         props: The props by name, in the order of the engine's bodies.
@@ -95,6 +140,11 @@ class Rig:
         on_motion: If set, it is called with each batch of steps that is not part of a trial.
     """
 
+    targets: Array
+    couplings: tuple[Coupling, ...]
+    pushes: dict[str, Push]
+    diverged: DivergedError | None
+
     def __init__(
         self, engine: Engine, setup: Setup, roles: Roles, gains: Gains, create: Callable[[Setup], Engine] | None = None
     ) -> None:
@@ -104,6 +154,18 @@ class Rig:
             gains: The gains to start with, to which `reset` returns.
             create: Makes another engine of the same kind, for `twin`. None where a process can have only one.
         """
+        self._use_engine(engine, setup, roles, gains)
+        self.props: dict[str, Prop] = {}
+        self.sensors = {sensor.name: sensor for sensor in setup.model.sensors}
+        self.controller: Controller | None = None
+        self.in_trial = False
+        self.observer: Observer | None = None
+        self.on_motion: Callable[[Motion], None] | None = None
+        self._create = create
+        self._batch_steps = 2
+        self.reset()
+
+    def _use_engine(self, engine: Engine, setup: Setup, roles: Roles, gains: Gains) -> None:
         self.engine = engine
         self.setup = setup
         self.roles = roles
@@ -111,14 +173,55 @@ class Rig:
         self.driven = np.array([self.index[name] for name in roles.driven], int)
         self.lower: Array = np.array([joint.lower for joint in roles.joints])
         self.upper: Array = np.array([joint.upper for joint in roles.joints])
-        self.props: dict[str, Prop] = {}
-        self.in_trial = False
-        self.observer: Observer | None = None
-        self.on_motion: Callable[[Motion], None] | None = None
-        self._create = create
+        self.commands: Commands | None = None
         self._spawn_gains = gains
-        self._batch_steps = 2
-        self.reset()
+        self._is_pushed = False
+
+    def rebuild(self, setup: Setup, roles: Roles, gains: Gains) -> None:
+        """Move to a new engine with another model. Whatever is in both models keeps its state, gains and targets.
+
+        `stats` starts afresh. If the engine cannot be made, nothing changes.
+
+        Args:
+            gains: The gains to which `reset` returns. New joints start with them.
+        """
+        if not self._create:
+            message = "this engine cannot change its robots or their payloads once it has started"
+            raise UnsupportedError(message, "Put the change into the robot JSON, and call sim_reload.")
+        engine = self._create(setup)
+        engine.set_props(list(self.props.values()))
+        names = roles.names
+        kept = [name for name in names if name in self.index]
+        old_places = [self.index[name] for name in kept]
+        new_places = [place for place, name in enumerate(names) if name in self.index]
+
+        def carried(old: Array, default: Array) -> Array:
+            new = default.copy()
+            new[new_places] = old[old_places]
+            return new
+
+        zeros = np.zeros(len(names))
+        if not self.diverged:
+            old = self.engine.read_state()
+            positions = carried(old.positions, setup.start)
+            engine.write_state(EngineState(positions, carried(old.velocities, zeros), old.bases, old.props))
+        commands = self.commands and Commands(*(carried(values, zeros) for values in self.commands))
+        ratios = {coupling.follower: coupling.ratio for coupling in self.couplings if coupling.follower in kept}
+        present_gains = {gain: {name: getattr(self.gains, gain)[name] for name in kept} for gain in GAIN_NAMES}
+        bodies = {*setup.model.frame_names, *self.props}
+        added_sensors = {
+            sensor.name: sensor for sensor in setup.model.sensors if sensor not in self.setup.model.sensors
+        }
+
+        self.targets = carried(self.targets, setup.start)
+        self._use_engine(engine, setup, roles, gains)
+        self.set_gains(gains.with_values(**present_gains))
+        self.couplings = roles.couplings
+        self.set_ratios(ratios)
+        self._use_commands(commands)
+        self.pushes = {name: push for name, push in self.pushes.items() if name in bodies}
+        self.sensors = {name: sensor for name, sensor in self.sensors.items() if sensor.link in bodies} | added_sensors
+        self.reset_stats()
 
     def reset(self) -> None:
         """Return to the start pose, the first gains and the first couplings, and count steps from 0. Props stay."""
@@ -128,10 +231,12 @@ class Rig:
         self.respawn()
 
     def respawn(self) -> None:
-        """Return to the start pose, at rest and with the targets there. Gains, couplings and `steps` do not change."""
+        """Return to the start pose, at rest, with the targets there and no push. Gains, couplings and `steps` stay."""
         self.engine.respawn()
-        self.targets: Array = self.apply_couplings(self.setup.start.copy())
-        self.diverged: DivergedError | None = None
+        self.targets = self.apply_couplings(self.setup.start.copy())
+        self.diverged = None
+        self.pushes = {}
+        self._use_commands(None)
         self.reset_stats()
 
     def reset_stats(self) -> None:
@@ -141,7 +246,11 @@ class Rig:
     def set_props(self, props: Mapping[str, Prop]) -> None:
         """Make these the only props. One that was already there keeps its pose and velocity."""
         self.engine.set_props(list(props.values()))
+        removed = self.props.keys() - props.keys() - self.setup.model.frame_names.keys()
         self.props = dict(props)
+        if removed:
+            self.pushes = {name: push for name, push in self.pushes.items() if name not in removed}
+            self.sensors = {name: sensor for name, sensor in self.sensors.items() if sensor.link not in removed}
 
     def prop(self, name: str) -> Prop:
         """Look up a prop, or raise `NotFoundError`. Its `pose` is where it was spawned, and not where it is now."""
@@ -178,6 +287,21 @@ class Rig:
         targets = self.targets.copy()
         targets[[self.index[name] for name in positions]] = list(positions.values())
         self.targets = self.apply_couplings(targets)
+
+    def set_commands(self, velocities: Mapping[str, float], efforts: Mapping[str, float]) -> None:
+        """Set the named joints' velocity targets (rad/s or m/s) and feed-forward efforts (N·m or N). The rest stay."""
+        zeros = np.zeros(len(self.index))
+        commands = Commands(*(values.copy() for values in self.commands or (zeros, zeros)))
+        commands.velocities[[self.index[name] for name in velocities]] = list(velocities.values())
+        commands.efforts[[self.index[name] for name in efforts]] = list(efforts.values())
+        self.apply_couplings(commands.velocities)
+        self._use_commands(commands if commands.velocities.any() or commands.efforts.any() else None)
+
+    def _use_commands(self, commands: Commands | None) -> None:
+        if commands is not self.commands:
+            zeros = np.zeros(len(self.index))
+            self.engine.set_commands(*(commands or (zeros, zeros)))
+            self.commands = commands
 
     def set_gains(self, gains: Gains) -> None:
         """Replace the gains of all joints."""
@@ -262,10 +386,18 @@ class Rig:
         """Step in batches, and yield the targets and the resulting positions of each: both (batch steps, joints)."""
         self.raise_if_diverged()
         on_motion = None if self.in_trial else self.on_motion
+        controller = None if self.in_trial else self.controller
         done = 0
         while done < steps:
             until_observed = self.observer.steps_to_next() if self.observer else None
             count = min(self._batch_steps, steps - done, until_observed or steps)
+            if controller:
+                since_update = self.steps % controller.period
+                if not since_update:
+                    controller.update(self)
+                count = min(count, controller.period - since_update)
+            if self.pushes or self._is_pushed:
+                count = self._start_pushes(count)
             began = time.perf_counter()
             before = self.positions() if on_motion else None
             targets = np.tile(self.targets, (count, 1))
@@ -278,6 +410,9 @@ class Rig:
                 self.diverged = error
                 raise
             self.stats = self.stats.after(targets, positions)
+            if self.pushes:
+                left = {name: Push(push.wrench, push.steps - count) for name, push in self.pushes.items()}
+                self.pushes = {name: push for name, push in left.items() if push.steps > _NEGLIGIBLE_STEPS}
             affordable = int(count * _BATCH_SECONDS / (time.perf_counter() - began))
             self._batch_steps = max(1, min(_MOST_BATCH_GROWTH * self._batch_steps, _MOST_BATCH_STEPS, affordable))
             done += count
@@ -290,13 +425,33 @@ class Rig:
             progress.add(count)
             yield targets, positions
 
+    def _start_pushes(self, most_steps: int) -> int:
+        """Give the engine the present pushes, and return for how many steps they stay the same."""
+        bodies = self.body_names()
+        pushes = self.pushes
+        self.engine.set_wrenches(
+            {bodies.index(name): push.wrench * min(push.steps, 1) for name, push in pushes.items()}
+        )
+        self._is_pushed = bool(pushes)
+        return min([most_steps, *(max(1, int(push.steps + _NEGLIGIBLE_STEPS)) for push in pushes.values())])
+
     def save(self) -> RigState:
         """Capture the state, for `restore` or `trial`."""
-        snapshot = self.engine.snapshot()
-        return RigState(snapshot, self.props, self.gains, self.couplings, self.targets, self.stats, self.diverged)
+        return RigState(
+            engine=self.engine.snapshot(),
+            props=self.props,
+            gains=self.gains,
+            couplings=self.couplings,
+            targets=self.targets,
+            stats=self.stats,
+            diverged=self.diverged,
+            commands=self.commands,
+            pushes=self.pushes,
+            sensors=self.sensors,
+        )
 
     def restore(self, state: RigState) -> None:
-        """Return to a saved state, with its props, gains, couplings and targets. `steps` does not change."""
+        """Return to a saved state, with its props, gains, targets and pushes. `steps` does not change."""
         if list(state.props.items()) != list(self.props.items()):  # As lists, because the order counts.
             self.set_props(state.props)
         self.engine.restore(state.engine)
@@ -306,6 +461,9 @@ class Rig:
         self.targets = state.targets
         self.stats = state.stats
         self.diverged = state.diverged
+        self.pushes = state.pushes
+        self.sensors = state.sensors
+        self._use_commands(state.commands)
 
     @contextmanager
     def trial(self, start: RigState | None = None) -> Iterator[None]:

@@ -21,7 +21,7 @@ def with_plot(result: Result, chart: Chart | bytes | None, command: Command, ben
     """
     if not chart or (isinstance(command, PlottingCommand) and not command.plot):
         return result
-    path = bench.settings.cache / "plots" / f"{command.spec.wire}.png"
+    path = bench.settings.outputs / "plots" / f"{command.spec.wire}.png"
     try:
         picture = chart if isinstance(chart, bytes) else _render_chart(chart)
         with atomic_write(path) as partial:

@@ -18,7 +18,8 @@ from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, RemoteAssetErr
 from dex_isaac_mcp.models.converted import write_converted
 from dex_isaac_mcp.models.load import locate_model
 from dex_isaac_mcp.models.model_files import is_usd
-from dex_isaac_mcp.scene.load import locate_robot, prepare_robot, read_source
+from dex_isaac_mcp.scene.load import prepare_robot
+from dex_isaac_mcp.scene.source import locate_robot, read_source
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.sim.daemon_flags import flag_parser, options_from
 from dex_isaac_mcp.sim.host.placement import PreflightRequest

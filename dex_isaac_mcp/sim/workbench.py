@@ -5,20 +5,22 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from dex_isaac_mcp.config.paths import ROBOT_DATA, is_remote
 from dex_isaac_mcp.config.robot import RobotConfig
 from dex_isaac_mcp.core.schema import dump
-from dex_isaac_mcp.engines.base import Prop
 from dex_isaac_mcp.engines.registry import start_backend
 from dex_isaac_mcp.media.recorder import Recorder
+from dex_isaac_mcp.models.model import Link
 from dex_isaac_mcp.protocol import address
-from dex_isaac_mcp.scene.load import load_robot, search_folders
+from dex_isaac_mcp.scene.load import LoadedRobot, load_robot
 from dex_isaac_mcp.scene.options import LoadOptions
 from dex_isaac_mcp.scene.progress import Progress
-from dex_isaac_mcp.scene.rig import Rig, RigState
+from dex_isaac_mcp.scene.rig import Rig
+from dex_isaac_mcp.scene.scene import Scene, SceneState
+from dex_isaac_mcp.scene.source import search_folders
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.sim.cameras import Cameras
 from dex_isaac_mcp.sim.daemon_flags import flags_from
@@ -33,13 +35,6 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
-class SavedState(NamedTuple):
-    """What sim_snapshot keeps: the rig's state, and its step count, which is not part of that."""
-
-    state: RigState
-    steps: int
-
-
 class Workbench:
     """The state of one daemon, which every handler in the daemon is given.
 
@@ -48,12 +43,11 @@ class Workbench:
     Attributes:
         settings: The daemon's settings.
         backend: Creates engines, finds model files and opens the live view. It lives as long as the process.
-        robot: The robot as it was loaded. Its gains are those at the start, and do not follow later changes.
-        rig: The robot on its engine, with the present targets, gains and props. Each load makes a new one.
+        scene: The robots, props and sensors. Each load makes a new one.
         cameras: The viewport camera, the capture camera and the backdrop. Each load resets them.
         recorder: The open recording, if there is one. It continues across a load.
         snapshots: The states that sim_snapshot has saved, by name. Each load drops them.
-        spawned: The command that made each prop, so that another daemon can make the same prop.
+        spawned: The command that made each prop, by the prop's link, so that another daemon can make the same prop.
         playing: Whether the main loop steps physics in real time between requests.
         busy: The name of the command that is running, if one is.
         stopping: Whether the main loop is to end.
@@ -77,8 +71,8 @@ class Workbench:
         """Load a robot in place of the present one, paused. If the load fails, nothing is replaced."""
         with progress.following_log():
             robot = load_robot(options, self.settings, self.backend.locate)
-        create = self.backend.create if self.backend.reloads else None
-        rig = Rig(self.backend.create(robot.setup), robot.setup, robot.roles, robot.gains, create)
+        scene = Scene(robot, self.backend.create, self.backend.reloads)
+        rig = scene.rig
         warnings = [*map(str, robot.findings), *rig.engine.warnings]
         if pairs := rig.describe_overlaps():
             warnings.append(
@@ -89,16 +83,15 @@ class Workbench:
         progress.add()
         self._open_or_close_view(options.gui)
 
-        self.robot = robot
-        self.rig = rig
+        self.scene = scene
         self.cameras = cameras
         self._warnings = warnings
         self.rig.observer = self
-        self.snapshots: dict[str, SavedState] = {}
-        self.spawned: WeakKeyDictionary[Prop, SpawnObject] = WeakKeyDictionary()
+        self.snapshots: dict[str, SceneState] = {}
+        self.spawned: WeakKeyDictionary[Link, SpawnObject] = WeakKeyDictionary()
         self._feature_states: dict[type, Any] = {}
         self.playing = False
-        self._published: tuple[object, ...] = ()  # The gains and couplings that the cached status shows.
+        self._published: tuple[object, ...] = ()  # The setup, gains and couplings that the cached status shows.
 
         log.info("loaded %s from %s", robot.name, self.rig.setup.model.source)
         for warning in warnings:
@@ -108,6 +101,16 @@ class Workbench:
         self.publish_status()
         state = DaemonState(options.engine, tuple(flags_from(robot.options)), self.backend.reloads, self._supervised)
         state.write(self.settings.socket)
+
+    @property
+    def rig(self) -> Rig:
+        """The scene's robots on their engine, with the present targets, gains and props."""
+        return self.scene.rig
+
+    @property
+    def robot(self) -> LoadedRobot:
+        """The first robot as it was loaded. Its gains are those at the start, and do not follow later changes."""
+        return self.scene.robot
 
     def _open_or_close_view(self, is_wanted: bool) -> None:
         if is_wanted and not self._view:
@@ -132,19 +135,25 @@ class Workbench:
         return self.backend.locate(reference, search_folders(self.settings))
 
     def tuned_config(self) -> RobotConfig:
-        """The robot JSON as it would be with the present gains, couplings and solver settings.
+        """The first robot's JSON as it would be with the present gains, couplings, payloads and sensors.
 
         Its model is given as an absolute path, a URL or a package path, so the JSON can be saved in any folder.
         """
         robot, rig = self.robot, self.rig
         reference = robot.options.usd or robot.config.usd
         is_portable = is_remote(reference) or reference.startswith(f"package://{ROBOT_DATA}/")
+        own = robot.setup.model
+        in_file = [sensor for sensor in own.sensors if sensor not in robot.config.sensors]
         return replace(
             robot.config,
             usd=reference if is_portable else str(rig.setup.model.source),
             name=robot.name,
-            actuator=rig.gains.as_actuator(rig.roles),
-            couplings=rig.couplings,
+            actuator=rig.gains.as_actuator(robot.roles),
+            couplings=tuple(coupling for coupling in rig.couplings if coupling.follower in robot.roles.names),
+            payloads=tuple(payload for payload in self.scene.payloads if payload.link in own.frame_names),
+            sensors=tuple(
+                sensor for sensor in rig.sensors.values() if sensor.link in own.frame_names and sensor not in in_file
+            ),
             solver=rig.setup.solver,
         )
 
@@ -195,7 +204,8 @@ class Workbench:
             driven=list(rig.roles.driven),
             passive=list(rig.roles.passive),
             couplings=rig.coupling_reports(),
-            poses=list(robot.poses),
+            poses=list(self.scene.poses),
+            robots=[name for name in self.scene.contents.robots if name],
             steps=rig.steps,
             params=rig.params(),
             warnings=self._warnings,
@@ -205,12 +215,14 @@ class Workbench:
         )
 
     def publish_status(self) -> None:
-        """Update the cached status, if the gains or the couplings have changed.
+        """Update the cached status, if the robots, the gains or the couplings have changed.
 
         Never call this inside a trial, or the cache would show gains that are only being tried.
         """
-        current = (self.rig.gains, self.rig.couplings)
+        current = (self.rig.setup, self.rig.gains, self.rig.couplings)
         if current != self._published:
+            if self._view and self._published and self._published[0] is not self.rig.setup:
+                self._view.present(self.robot.name, self.rig, self.cameras.viewport)
             self._status = dump(self.describe())
             self._published = current
 

@@ -16,7 +16,8 @@ from dex_isaac_mcp.models.model import Joint, Link, Pulley, RobotModel, Tendon, 
 from dex_isaac_mcp.models.shapes import DEFAULT_FRICTION, Geom
 from dex_isaac_mcp.models.transforms import Array, apply, inverse, to_quaternion
 
-_ROBOT, _OTHER = 1, 2  # The collision bits of the robot, and of the props and the floor.
+_OTHER = 1  # The collision bit of the props and the floor. Each robot has one of the bits above it.
+_EVERYTHING = 2**31 - 1
 _ALWAYS_ACTIVE_MARGIN = 1e12  # A joint limit with this margin always has its rows in the solver.
 _STIFF_IMPEDANCE = [0.9999, 0.9999, 0.001, 0.5, 2]
 _PUSH_OUT = 0.1  # The fraction of a penetration that is undone in each step.
@@ -26,15 +27,16 @@ _SMALLEST_ARENA, _LARGEST_ARENA = 1 << 22, 1 << 28  # bytes
 def compile_model(setup: Setup, props: Sequence[Prop]) -> Any:
     """Compile the robot and the props into an `MjModel`.
 
-    MuJoCo's body i + 1 is link i, and the props come after the links. The robot's joints are contiguous, in the model's
-    order.
+    MuJoCo's body i + 1 is link i, and the props come after the links. Joints keep their order.
     """
     try:
         builder = _Builder(setup)
-        builder.add_robot(setup.model)
+        builder.add_robots(setup.model)
         for prop in props:
             builder.add_prop(prop)
-        builder.spec.memory = _arena_bytes(builder.spec, len(setup.model.movable) + 6 * (1 + len(props)))
+        builder.spec.memory = _arena_bytes(
+            builder.spec, len(setup.model.movable) + 6 * (len(setup.robots) + len(props))
+        )
         model = builder.spec.compile()
         model.tendon_length0[:] = 0  # Or a tendon equality would count from the tendon's length in the zero pose.
         return model
@@ -87,22 +89,28 @@ class _Builder:
                 size=[0, 0, 1],
                 friction=[DEFAULT_FRICTION, 0, 0],
                 contype=_OTHER,
-                conaffinity=_ROBOT | _OTHER,
+                conaffinity=_EVERYTHING,
                 **self.contact,
             )
 
-    def add_robot(self, model: RobotModel) -> None:
-        collides_with = _OTHER | _ROBOT if self.setup.solver.self_collisions else _OTHER
-        bits = {"contype": _ROBOT, "conaffinity": collides_with}
-        root = model.links[0]
-        bodies = {root.name: self._add_body(self.spec.worldbody, "link", root, model.root_pose, **bits)}
-        if not self.setup.fix_root_link:
-            bodies[root.name].add_freejoint()
-        for joint, link in zip(model.joints, model.links[1:], strict=True):
-            pose = joint.in_parent @ inverse(joint.in_child)
-            bodies[link.name] = self._add_body(bodies[joint.parent], "link", link, pose, **bits)
-            if joint.kind != "fixed":
-                self._add_joint(bodies[link.name], joint)
+    def add_robots(self, model: RobotModel) -> None:
+        bodies = {}
+        self_colliding = set()
+        for number, robot in enumerate(self.setup.robots):
+            own_bit = _OTHER << (number + 1)
+            bits = {"contype": own_bit, "conaffinity": _EVERYTHING if robot.self_collisions else _EVERYTHING - own_bit}
+            base, *links = (model.links[index] for index in robot.links)
+            bodies[base.name] = self._add_body(self.spec.worldbody, "link", base, robot.pose, **bits)
+            if robot.floats:
+                bodies[base.name].add_freejoint()
+            if robot.self_collisions:
+                self_colliding |= model.subtree(base.name)
+            for link in links:
+                joint = model.carrier[link.name]
+                pose = joint.in_parent @ inverse(joint.in_child)
+                bodies[link.name] = self._add_body(bodies[joint.parent], "link", link, pose, **bits)
+                if joint.kind != "fixed":
+                    self._add_joint(bodies[link.name], joint)
         for number, loop in enumerate(model.loops):
             for pin, points in enumerate(zip(*loop.pins(), strict=True)):
                 names = [f"loop {number} {pin} {side}" for side in range(2)]
@@ -115,7 +123,7 @@ class _Builder:
         for number, tendon in enumerate(model.tendons):
             self._add_tendon(f"tendon {number}", tendon, bodies)
         # Where only some colliders of two links are filtered, the links are excluded and the other colliders paired.
-        partly_filtered = model.partly_filtered() if self.setup.solver.self_collisions else {}
+        partly_filtered = {pair: kept for pair, kept in model.partly_filtered().items() if pair[0] in self_colliding}
         for first, second in (*model.exempt_pairs(), *partly_filtered):
             self.spec.add_exclude(bodyname1=bodies[first].name, bodyname2=bodies[second].name)
         for collider_pairs in partly_filtered.values():
@@ -124,7 +132,7 @@ class _Builder:
 
     def add_prop(self, prop: Prop) -> None:
         # A contact takes the friction of the body with the higher priority. Without one, it would take the greater.
-        bits = {"contype": _OTHER, "conaffinity": _ROBOT | _OTHER, "priority": 2 if prop.dynamic else 1}
+        bits = {"contype": _OTHER, "conaffinity": _EVERYTHING, "priority": 2 if prop.dynamic else 1}
         body = self._add_body(self.spec.worldbody, "prop", prop.link, prop.pose, **bits)
         if prop.dynamic:
             body.add_freejoint()

@@ -4,7 +4,9 @@ MuJoCo's position actuator turns explicit when it saturates, and then rings or d
 the spring and the damper at the end of the step, and caps their sum inside the solve. With step h, acceleration a,
 and c = damping + h * stiffness, that force is
 
-    clip(stiffness * (target - q) + bias - c * v - h * c * a, -effort, effort).
+    clip(stiffness * (target - q) + bias - c * v - h * c * a, -effort, effort),
+
+where the bias includes the feed-forward effort, and the damping times the velocity target.
 
 A friction-loss row gives clip(D * (aref - a), -loss, loss), which is the same with D = h * c, loss = effort, and
 aref = (stiffness * (target - q) + bias) / D - v / h.
@@ -40,28 +42,28 @@ class Drives:
     + offset, floor).
 
     Attributes:
-        positions: The robot's joint positions. It is a view into MuJoCo's data, so writing to it moves the joints.
-        speeds: The joint velocities, as a view of the same kind.
+        coordinates: Each joint's place in MuJoCo's `qpos`.
+        dofs: Each joint's place in its `qvel`.
+        efforts: What each drive applied in the last step.
     """
 
-    def __init__(self, model: Any, data: Any, joints: Sequence[Joint], floating: bool) -> None:
+    def __init__(self, model: Any, data: Any, joints: Sequence[Joint]) -> None:
         self._model = model
         self._data = data
         count = len(joints)
-        first_position = 7 if floating else 0  # A floating base has 7 coordinates and 6 degrees of freedom.
-        first_dof = 6 if floating else 0
-        self._dofs = slice(first_dof, first_dof + count)
-        self.positions: Array = data.qpos[first_position : first_position + count]
-        self.speeds: Array = data.qvel[self._dofs]
+        is_driven = model.jnt_type != mujoco.mjtJoint.mjJNT_FREE
+        self.coordinates: Array = model.jnt_qposadr[is_driven].astype(np.intp)
+        self.dofs: Array = model.jnt_dofadr[is_driven].astype(np.intp)
+        self.efforts: Array = np.zeros(count)
         self._bias = np.array([joint.bias for joint in joints])
         self._joints_with_friction = np.flatnonzero([joint.friction for joint in joints])
         self._joint_of_row = np.concatenate(
             [np.arange(count), self._joints_with_friction, np.repeat(np.arange(count), 2)]
         )
+        self._coordinate_of_row = self.coordinates[self._joint_of_row]
         h = model.opt.timestep
-        friction_rows = np.zeros(
-            len(self._joints_with_friction)
-        )  # A friction row only stops its joint, so it adds nothing.
+        # A friction row only stops its joint, so it adds nothing.
+        friction_rows = np.zeros(len(self._joints_with_friction))
         self._limit_slopes = np.append(friction_rows, np.tile([-1, 1], count) / h**2)
         self._limit_offsets = np.append(
             friction_rows, np.array([(joint.lower, -joint.upper) for joint in joints]) / h**2
@@ -76,34 +78,35 @@ class Drives:
         mujoco.mj_fwdPosition(model, data)
         self._equality_weights = _EQUALITY_BOOST * data.efc_D[: data.ne]
 
-    def set_gains(self, gains: Gains) -> None:
-        """Work out each row's weight, slope and floor for these gains."""
+    def configure(self, gains: Gains, velocities: Array, efforts: Array) -> None:
+        """Work out each row's weight, slope and floor for these gains, velocity targets and feed-forward efforts."""
         h = self._model.opt.timestep
         stiffness, damping, effort, speed = gain_arrays(gains)
-        inertia = 1 / self._model.dof_invweight0[self._dofs]
-        weight = np.maximum(h * (damping + h * stiffness), np.where(self._bias, 1e-6 * inertia, 1e-14))
+        bias = self._bias + efforts + damping * velocities
+        inertia = 1 / self._model.dof_invweight0[self.dofs]
+        weight = np.maximum(h * (damping + h * stiffness), np.where(bias, 1e-6 * inertia, 1e-14))
         rigid = _LIMIT_RIGIDITY * inertia[self._joint_of_row[len(weight) :]]
         self._weights = np.concatenate([self._equality_weights, weight, rigid])
         self._inverse_weights = 1 / self._weights
         self._error_gain = stiffness / weight
-        self._bias_offsets = self._bias / weight
+        self._bias_offsets = bias / weight
         self._slopes = np.concatenate([-self._error_gain, self._limit_slopes])
         self._floors = np.append(
             np.full(len(weight) + len(self._joints_with_friction), -np.inf),
             np.repeat(np.minimum(speed, _UNLIMITED) / -h, 2),
         )
-        self._model.dof_frictionloss[self._dofs] = effort.clip(1e-14, _UNLIMITED**2)
+        self._model.dof_frictionloss[self.dofs] = effort.clip(1e-14, _UNLIMITED**2)
 
     def advance(self, targets: Array) -> Array:
         """Take one step for each row of targets, and return the positions after each. Both are (steps, joints)."""
         # The loop is the hot path, where one numpy call costs a twentieth of a step. So it makes few, and uses locals.
         model, data = self._model, self._data
-        q = self.positions
-        count = len(q)
-        joint_of_row, slopes, floors = self._joint_of_row, self._slopes, self._floors
+        q = data.qpos
+        count = len(self.dofs)
+        coordinate_of_row, slopes, floors = self._coordinate_of_row, self._slopes, self._floors
         weights, inverse_weights = self._weights, self._inverse_weights
         first_half, second_half, maximum = mujoco.mj_step1, mujoco.mj_step2, np.maximum
-        offsets = np.empty((len(targets), len(joint_of_row)))
+        offsets = np.empty((len(targets), len(coordinate_of_row)))
         offsets[:, :count] = targets * self._error_gain + self._bias_offsets
         offsets[:, count:] = self._limit_offsets
         rows = slice(len(weights))
@@ -111,11 +114,12 @@ class Drives:
         positions_before = []
         for offset in offsets:
             first_half(model, data)
-            row_positions = q[joint_of_row]
+            row_positions = q[coordinate_of_row]
             positions_before.append(row_positions)
             reference = data.efc_aref[joint_rows]
             reference += maximum(row_positions * slopes + offset, floors)
             data.efc_D[rows] = weights
             data.efc_R[rows] = inverse_weights
             second_half(model, data)
-        return np.array([*positions_before[1:], q[joint_of_row]])[:, :count]
+        self.efforts = data.efc_force[joint_rows][:count].copy()
+        return np.array([*positions_before[1:], q[coordinate_of_row]])[:, :count]

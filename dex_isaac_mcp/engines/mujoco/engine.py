@@ -1,7 +1,7 @@
 """The engine protocol, on MuJoCo."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import mujoco
@@ -12,7 +12,10 @@ from dex_isaac_mcp.config.robot import Solver
 from dex_isaac_mcp.engines.base import (
     ABSURD_SPEED,
     GRAVITY,
+    Capability,
     Contact,
+    EngineState,
+    FreeBody,
     Prop,
     Setup,
     check_joint_speeds,
@@ -25,7 +28,7 @@ from dex_isaac_mcp.engines.mujoco.renderers import choose_renderer
 from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.media.camera import Camera
 from dex_isaac_mcp.media.drawable import Backdrop, RenderScene
-from dex_isaac_mcp.models.transforms import Array
+from dex_isaac_mcp.models.transforms import Array, from_quaternion, to_quaternion, transform
 
 _STATE = mujoco.mjtState.mjSTATE_INTEGRATION
 
@@ -40,6 +43,9 @@ class MujocoEngine:
     device = "cpu"
     forks = True
     spring_at = 1.0
+    capabilities: frozenset[Capability] = frozenset(
+        ("applied_efforts", "contact_pairs", "contact_friction", "overlaps", "prop_forces")
+    )
 
     def __init__(self, setup: Setup) -> None:
         if setup.device not in (None, "cpu"):
@@ -53,15 +59,14 @@ class MujocoEngine:
         self._gains: Gains | None = None
         self._props: tuple[Prop, ...] = ()
         self._push = np.zeros(3)
+        self._wrenches: Mapping[int, Array] = {}
+        self._commands: tuple[Array, Array] = np.zeros(len(setup.start)), np.zeros(len(setup.start))
         self._use_model(compile_model(setup, ()), ())
-        self._robot_size = self._model.nq, self._model.nv
         self.respawn()
 
     def advance(self, targets: Array) -> Array:
-        before = self._drives.positions.copy()
-        if self._props:
-            props = slice(-len(self._props), None)
-            self._data.xfrc_applied[props, :3] = np.outer(self._model.body_mass[props], self._push)
+        before = self._data.qpos[self._drives.coordinates]
+        self._apply_wrenches()
         try:
             with np.errstate(all="ignore"):
                 positions = self._drives.advance(targets)
@@ -72,7 +77,27 @@ class MujocoEngine:
         return positions
 
     def joint_state(self) -> tuple[Array, Array]:
-        return self._drives.positions.copy(), self._drives.speeds.copy()
+        return self._data.qpos[self._drives.coordinates], self._data.qvel[self._drives.dofs]
+
+    def drive_efforts(self) -> Array:
+        return self._drives.efforts
+
+    def read_state(self) -> EngineState:
+        bodies = {}
+        for body, pose, speed in self._free_joints():
+            rotation = from_quaternion(pose[3:])  # MuJoCo keeps the angular velocity in the body's frame.
+            bodies[body] = FreeBody(transform(pose[:3], rotation), speed[:3].copy(), rotation @ speed[3:])
+        bases = {body: state for body, state in bodies.items() if isinstance(body, str)}
+        props = {body: state for body, state in bodies.items() if isinstance(body, Prop)}
+        return EngineState(*self.joint_state(), bases, props)
+
+    def write_state(self, state: EngineState) -> None:
+        self._write_joints(state.positions, state.velocities)
+        for body, pose, speed in self._free_joints():
+            new = state.props.get(body) if isinstance(body, Prop) else state.bases.get(body)
+            if new:
+                pose[:] = *new.pose[:3, 3], *to_quaternion(new.pose)
+                speed[:] = *new.linear, *new.angular @ new.pose[:3, :3]
 
     def body_poses(self) -> Array:
         mujoco.mj_kinematics(self._model, self._data)
@@ -83,20 +108,28 @@ class MujocoEngine:
 
     def set_gains(self, gains: Gains) -> None:
         self._gains = gains
-        self._drives.set_gains(gains)
+        self._configure_drives()
+
+    def set_commands(self, velocities: Array, efforts: Array) -> None:
+        self._commands = velocities, efforts
+        self._configure_drives()
+
+    def set_wrenches(self, wrenches: Mapping[int, Array]) -> None:
+        self._wrenches = wrenches
 
     def push_props(self, acceleration: Array) -> None:
         self._push = acceleration
 
     def respawn(self) -> None:
-        prop_states = self._prop_states()
+        prop_states = {body: state for body, state in self._free_states().items() if isinstance(body, Prop)}
         elapsed = self._data.time
         fastest = ABSURD_SPEED + GRAVITY * elapsed
         mujoco.mj_resetData(self._model, self._data)
         self._data.time = elapsed if prop_states else 0.0  # It says how long the props may have been falling.
-        self._drives.positions[:] = self._setup.start
-        sane = {prop: (pose, speed) for prop, (pose, speed) in prop_states.items() if (np.abs(speed) < fastest).all()}
-        self._restore_props(sane)
+        self._data.qpos[self._drives.coordinates] = self._setup.start
+        self._restore_free_states(
+            {prop: (pose, speed) for prop, (pose, speed) in prop_states.items() if (np.abs(speed) < fastest).all()}
+        )
 
     def snapshot(self) -> Array:
         state = np.empty(mujoco.mj_stateSize(self._model, _STATE))
@@ -111,14 +144,13 @@ class MujocoEngine:
         if tuple(props) == self._props:
             return
         model = compile_model(self._setup, props)
-        old_data = self._data
-        prop_states = self._prop_states()
+        elapsed = self._data.time
+        joints = self.joint_state()
+        free_states = self._free_states()
         self._use_model(model, tuple(props))
-        nq, nv = self._robot_size
-        self._data.qpos[:nq] = old_data.qpos[:nq]
-        self._data.qvel[:nv] = old_data.qvel[:nv]
-        self._data.time = old_data.time
-        self._restore_props(prop_states)
+        self._data.time = elapsed
+        self._write_joints(*joints)
+        self._restore_free_states(free_states)
 
     def set_gravity(self, gravity: Array) -> None:
         """Set gravity, in the world frame, in m/s². This is not part of the `Engine` protocol, or of a snapshot."""
@@ -136,10 +168,13 @@ class MujocoEngine:
         self._data = mujoco.MjData(model)
         self._model = model
         self._props = props
-        self._drives = Drives(model, self._data, setup.model.movable, floating=not setup.fix_root_link)
-        if self._gains:
-            self._drives.set_gains(self._gains)
+        self._drives = Drives(model, self._data, setup.model.movable)
+        self._configure_drives()
         self._scene = render_scene_of(setup, props)
+
+    def _write_joints(self, positions: Array, velocities: Array) -> None:
+        self._data.qpos[self._drives.coordinates] = positions
+        self._data.qvel[self._drives.dofs] = velocities
 
     def contacts(self) -> list[Contact]:
         found = []
@@ -160,19 +195,35 @@ class MujocoEngine:
             depths[first, second] = max(depths.get((first, second), 0), -distance)
         return depths
 
-    def _prop_views(self) -> dict[Prop, tuple[Array, Array]]:
-        """Each dynamic prop's pose (7 numbers) and velocity (6), as views into MuJoCo's data."""
-        nq, nv = self._robot_size
-        views = zip(self._data.qpos[nq:].reshape(-1, 7), self._data.qvel[nv:].reshape(-1, 6), strict=True)
-        return dict(zip((prop for prop in self._props if prop.dynamic), views, strict=True))
+    def _free_joints(self) -> Iterator[tuple[str | Prop, Array, Array]]:
+        """Each floating base and dynamic prop, with views of its pose (7 numbers) and velocity (6) in MuJoCo's data."""
+        model, data = self._model, self._data
+        bodies: list[str | Prop] = [robot.base for robot in self._setup.robots if robot.floats]
+        bodies += [prop for prop in self._props if prop.dynamic]
+        is_free = model.jnt_type == mujoco.mjtJoint.mjJNT_FREE
+        for body, coordinate, dof in zip(bodies, model.jnt_qposadr[is_free], model.jnt_dofadr[is_free], strict=True):
+            yield body, data.qpos[coordinate : coordinate + 7], data.qvel[dof : dof + 6]
 
-    def _prop_states(self) -> dict[Prop, tuple[Array, Array]]:
-        return {prop: (pose.copy(), speed.copy()) for prop, (pose, speed) in self._prop_views().items()}
+    def _free_states(self) -> dict[str | Prop, tuple[Array, Array]]:
+        return {body: (pose.copy(), speed.copy()) for body, pose, speed in self._free_joints()}
 
-    def _restore_props(self, states: dict[Prop, tuple[Array, Array]]) -> None:
-        for prop, (pose, speed) in self._prop_views().items():
-            if prop in states:
-                pose[:], speed[:] = states[prop]
+    def _restore_free_states(self, states: Mapping[str | Prop, tuple[Array, Array]]) -> None:
+        for body, pose, speed in self._free_joints():
+            if body in states:
+                pose[:], speed[:] = states[body]
+
+    def _configure_drives(self) -> None:
+        if self._gains:
+            self._drives.configure(self._gains, *self._commands)
+
+    def _apply_wrenches(self) -> None:
+        applied = self._data.xfrc_applied
+        applied[:] = 0
+        if self._props:
+            props = slice(-len(self._props), None)
+            applied[props, :3] = np.outer(self._model.body_mass[props], self._push)
+        for body, wrench in self._wrenches.items():
+            applied[body + 1] += wrench
 
     def _check_for_divergence(self) -> None:
         data = self._data

@@ -21,7 +21,7 @@ class Overlaps:
         self._robot = setup.model
         self._model = compile_model(setup, ())
         self._data = mujoco.MjData(self._model)
-        self._first_joint = 0 if setup.fix_root_link else 7  # A floating base has 7 coordinates before the joints'.
+        self._joints = [self._model.joint(joint.name).qposadr[0] for joint in setup.model.movable]
         self._names = [FLOOR, *(link.name for link in setup.model.links)]
 
     def colliding(self, positions: Array) -> Depths:
@@ -43,7 +43,7 @@ class Overlaps:
         )
 
     def _place(self, positions: Array) -> None:
-        self._data.qpos[self._first_joint :] = positions
+        self._data.qpos[self._joints] = positions
         mujoco.mj_kinematics(self._model, self._data)
 
     def _deepest(self, distances: Iterator[tuple[tuple[int, int], float]]) -> Depths:

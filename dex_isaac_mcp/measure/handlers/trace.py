@@ -25,7 +25,7 @@ def trace(command: Trace, bench: Workbench, progress: Progress) -> TraceResult:
     """Start a trace of the user's calls, or save one: that trace, or the trace of a test motion."""
     rig = bench.rig
     names = select_joints(rig, command.joints)
-    path = bench.settings.cache / "traces" / (command.name if "." in command.name else f"{command.name}.csv")
+    path = bench.settings.outputs / "traces" / (command.name if "." in command.name else f"{command.name}.csv")
     if path.suffix.lower() not in (".csv", ".npz"):
         raise BadArgumentError(
             f"a trace cannot be written as {short_repr(command.name)}", "End the name in .csv or .npz."

@@ -23,9 +23,9 @@ from dex_isaac_mcp.measure.tuning.autotune import autotune
 from dex_isaac_mcp.media.camera import frame_points
 from dex_isaac_mcp.media.png import as_png
 from dex_isaac_mcp.models.transforms import Array
-from dex_isaac_mcp.scene.load import search_folders
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
+from dex_isaac_mcp.scene.source import search_folders
 from dex_isaac_mcp.sim.plotting import with_plot
 from dex_isaac_mcp.sim.workbench import Workbench
 

@@ -65,7 +65,7 @@ def _compare(command: CompareEngines, call: Call) -> EngineComparison:
     with _naming_diverged_engine(other_engine, command.test, passed_on=status.engine):
         other_reply, other_warnings = _run_on_other_engine(call, other_engine, _WIRE_COMMANDS[command.test], arguments)
 
-    path = call.settings.cache / "comparisons" / f"{command.test}.json"
+    path = call.settings.outputs / "comparisons" / f"{command.test}.json"
     with atomic_write(path) as partial:
         both = {"version": COMPARISON_VERSION, status.engine: own_reply, other_engine: other_reply}
         partial.write_text(json.dumps(both, indent=1))

@@ -19,6 +19,6 @@ def report(command: Report, call: Call) -> ReportFile:
         data = parse_reply(ReportData, call.send("dossier", tuning_goal))
     check = check_robot(Check(), call)
     name = command.name or re.sub(r"[^\w-]+", "_", data.status.robot)[:60]
-    path = call.settings.cache / "reports" / (name if name.lower().endswith(".html") else f"{name}.html")
+    path = call.settings.outputs / "reports" / (name if name.lower().endswith(".html") else f"{name}.html")
     summary = Context(call).run_worker(WriteReportPage(str(path), data, check))
     return ReportFile(str(path), path.stat().st_size, summary)

@@ -9,6 +9,7 @@ from dex_isaac_mcp.models.transforms import to_quaternion
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.reports import Stats
 from dex_isaac_mcp.scene.rig import Rig
+from dex_isaac_mcp.scene.scene import prefix_of
 from dex_isaac_mcp.scene.stats import round_measurement, round_measurements
 from dex_isaac_mcp.scene.wave import wave
 from dex_isaac_mcp.sim.tools.motion import (
@@ -67,8 +68,11 @@ def set_targets(command: SetTargets, bench: Workbench, progress: Progress) -> Ta
     """Set the given targets. `joints` and `positions` each override `unit`, but may not name the same joint."""
     rig = bench.rig
     roles = rig.roles
-    if command.unit is None and not command.joints and not command.positions:
-        raise BadArgumentError("no target is given", "Give at least one of `unit`, `joints` and `positions`.")
+    if command.unit is None and not (command.joints or command.positions or command.velocities or command.efforts):
+        hint = "Give at least one of `unit`, `joints`, `positions`, `velocities` and `efforts`."
+        raise BadArgumentError("no target is given", hint)
+    velocities = roles.for_positions().assign(command.velocities or {}, "velocities")
+    efforts = roles.for_positions().assign(command.efforts or {}, "efforts")
     units: dict[str, float] = {}
     if command.unit is not None:
         if len(command.unit) != len(roles.driven):
@@ -84,18 +88,25 @@ def set_targets(command: SetTargets, bench: Workbench, progress: Progress) -> Ta
         raise BadArgumentError(message, "Give each joint's target in only one of them.")
     positions = {name: check_position(rig.joint(name), value, "positions") for name, value in positions.items()}
     units = {name: value for name, value in (units | named_units).items() if name not in positions}
+    if velocities or efforts:
+        rig.set_commands(velocities, efforts)
     return _apply_targets(rig, units, positions)
 
 
 def list_poses(command: ListPoses, bench: Workbench, progress: Progress) -> Poses:
     """Give the poses as the robot JSON has them, with their patterns unexpanded."""
-    return Poses(bench.robot.config.poses)
+    poses = {}
+    for name, robot in bench.scene.contents.robots.items():
+        prefix = prefix_of(name)
+        for pose, values in robot.config.poses.items():
+            poses[prefix + pose] = {prefix + pattern: value for pattern, value in values.items()}
+    return Poses(poses)
 
 
 def set_pose(command: SetPose, bench: Workbench, progress: Progress) -> Targets:
     """Set the targets to a named pose, or part of the way to it."""
     rig = bench.rig
-    pose = find_pose(bench.robot.poses, command.name)
+    pose = find_pose(bench.scene.poses, command.name)
     if command.from_current:
         start = dict(zip(rig.roles.driven, rig.units(rig.targets).clip(0, 1), strict=True))
     else:

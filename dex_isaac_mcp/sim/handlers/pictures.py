@@ -87,7 +87,7 @@ def record_start(command: RecordStart, bench: Workbench, progress: Progress) -> 
         raise WrongStateError(message, "Save it with sim_record_stop first.")
     size = (command.width, command.height)
     warnings = caption_warnings(command.caption)
-    recorder = Recorder(bench.settings.cache / "recordings", size, command.every, command.caption)
+    recorder = Recorder(bench.settings.outputs / "recordings", size, command.every, command.caption)
     if bench.recorder is not None:
         bench.recorder.close()
     bench.recorder = recorder

@@ -57,7 +57,7 @@ def spawn_object(command: SpawnObject, bench: Workbench, progress: Progress) -> 
     )
     prop = Prop(link, transform(command.pos, from_quaternion(command.rot)), dynamic)
     bench.rig.set_props({**bench.rig.props, command.name: prop})
-    bench.spawned[prop] = command
+    bench.spawned[prop.link] = command
     if pairs := bench.rig.describe_overlaps(last_prop=True):
         warnings.append(f"The new prop overlaps other bodies, and the next step will push them apart: {pairs}.")
     pose = vars(_prop_poses(bench)[-1])
@@ -122,7 +122,10 @@ def list_objects(command: ListObjects, bench: Workbench, progress: Progress) -> 
 
 
 def remove_object(command: RemoveObject, bench: Workbench, progress: Progress) -> RemovedProp:
-    """Remove one prop."""
+    """Remove one prop, or one robot that was added."""
+    if command.name not in bench.rig.props and command.name in (*bench.scene.contents.robots, bench.robot.name):
+        bench.scene.remove_robot(command.name)
+        return RemovedProp(command.name)
     bench.rig.prop(command.name)  # Raises if there is no such prop.
     bench.rig.set_props({name: prop for name, prop in bench.rig.props.items() if name != command.name})
     return RemovedProp(command.name)

@@ -46,7 +46,7 @@ def tuned(command: GetTuned, bench: Workbench, progress: Progress) -> TunedRobot
     setup = bench.rig.setup
     poses = bench.rig.engine.body_poses()[len(setup.model.links) :]
     props = [
-        replace(bench.spawned[prop], pos=tuple(pose[:3, 3].tolist()), rot=tuple(to_quaternion(pose).tolist()))
+        replace(bench.spawned[prop.link], pos=tuple(pose[:3, 3].tolist()), rot=tuple(to_quaternion(pose).tolist()))
         for prop, pose in zip(bench.rig.props.values(), poses, strict=True)
     ]
     return TunedRobot(dump(bench.tuned_config()), str(path) if path else None, setup.dt, setup.ground, props)
@@ -65,9 +65,7 @@ def reset(command: Reset, bench: Workbench, progress: Progress) -> ResetReport:
     """
     rig = bench.rig
     removed = [] if command.keep_objects else list(rig.props)
-    if removed:
-        rig.set_props({})
-    rig.reset()
+    bench.scene.reset(keep_props=command.keep_objects)
     bench.playing = False
     progress.expect(command.settle, "settling")
     residual = reason = None

@@ -4,17 +4,17 @@ from dex_isaac_mcp import limits
 from dex_isaac_mcp.errors import LimitError, not_found
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.sim.tools.snapshots import Restore, Snapshot, SnapshotResult
-from dex_isaac_mcp.sim.workbench import SavedState, Workbench
+from dex_isaac_mcp.sim.workbench import Workbench
 
 
 def snapshot(command: Snapshot, bench: Workbench, progress: Progress) -> SnapshotResult:
-    """Save the rig's state and step count under a name."""
+    """Save the scene's state under a name."""
     rig = bench.rig
     rig.raise_if_diverged()
     if command.name not in bench.snapshots and len(bench.snapshots) >= limits.SNAPSHOTS:
         message = f"the limit of {limits.SNAPSHOTS} snapshots is reached"
         raise LimitError(message, "Give the name of an old snapshot, which is then replaced.")
-    bench.snapshots[command.name] = SavedState(rig.save(), rig.steps)
+    bench.snapshots[command.name] = bench.scene.save()
     return SnapshotResult(command.name, rig.steps, list(bench.snapshots))
 
 
@@ -23,7 +23,6 @@ def restore(command: Restore, bench: Workbench, progress: Progress) -> SnapshotR
     if command.name not in bench.snapshots:
         raise not_found("snapshot", command.name, bench.snapshots, "sim_reload drops all snapshots.")
     saved = bench.snapshots[command.name]
-    bench.rig.restore(saved.state)
-    bench.rig.steps = saved.steps
+    bench.scene.restore(saved)
     bench.playing = False
     return SnapshotResult(command.name, saved.steps, list(bench.snapshots))

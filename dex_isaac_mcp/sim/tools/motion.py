@@ -88,6 +88,20 @@ class SetTargets(Command, tool="sim_set_targets", result=Targets, effect="write"
         low=-limits.METRES,
         high=limits.METRES,
     )
+    velocities: dict[str, float] | None = arg(
+        "A map from a joint name or regular expression to a velocity target in rad/s or m/s, which the drive's damping "
+        "pulls towards. For pure velocity control, as of a wheel, set that joint's stiffness to 0. Targets start at 0.",
+        None,
+        low=-limits.SPEED,
+        high=limits.SPEED,
+    )
+    efforts: dict[str, float] | None = arg(
+        "A map from a joint name or regular expression to a torque (N·m) or force (N) that its drive adds, within its "
+        "effort limit. For pure torque control, set that joint's stiffness and damping to 0. Efforts start at 0.",
+        None,
+        low=-limits.FORCE,
+        high=limits.FORCE,
+    )
 
 
 @frozen

@@ -31,6 +31,7 @@ class SimStatus:
     warnings: list[str] = out("What was repaired, guessed or left out when the robot was loaded.")
     pid: int = out("The id of the simulator's process.")
     protocol: int = out("The version of the protocol on its socket.")
+    robots: list[str] | None = out("The names of the robots that sim_add_robot has added.", optional=True)
     view_url: str | None = out("The address of the live view, to open in a browser.", optional=True)
     busy: str | None = out("The command that the simulator is running now.", optional=True)
     diverged: str | None = out("Why the simulation blew up. It cannot step until it is reset.", optional=True)

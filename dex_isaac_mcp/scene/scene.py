@@ -1,0 +1,201 @@
+"""A scene: robots, props and sensors, each by its name. It needs no daemon."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from dex_isaac_mcp import limits
+from dex_isaac_mcp.config.gains import GAIN_NAMES, Gains
+from dex_isaac_mcp.config.roles import Roles
+from dex_isaac_mcp.config.sensors import Payload
+from dex_isaac_mcp.engines.base import Engine, Setup
+from dex_isaac_mcp.errors import BadArgumentError, LimitError, not_found
+from dex_isaac_mcp.models.compose import add_robot, with_payload
+from dex_isaac_mcp.models.model import Mount
+from dex_isaac_mcp.models.transforms import Array
+from dex_isaac_mcp.scene.load import LoadedRobot
+from dex_isaac_mcp.scene.rig import Rig, RigState
+
+FIRST = ""
+"""The key of the first robot, whose joints and links have no prefix."""
+
+
+class Contents(NamedTuple):
+    """What decides the scene's model. A change to any of it takes a new engine.
+
+    Attributes:
+        robots: Each robot as it was loaded, by its name. `FIRST` comes first.
+        payloads: Those that were set since then, by the name of their link. Each replaces the robot JSON's.
+        moved_bases: The poses in the world to which fixed bases were moved, by the robot's name.
+    """
+
+    robots: dict[str, LoadedRobot]
+    payloads: dict[str, Payload]
+    moved_bases: dict[str, Array]
+
+
+class SceneState(NamedTuple):
+    """All that `Scene.save` keeps."""
+
+    contents: Contents
+    rig: RigState
+    steps: int
+
+
+class Scene:
+    """One or more robots on one engine, where they collide with each other and with the props.
+
+    The joints, links, sensors and poses of a robot that was added as NAME are called `NAME/...`. The first robot's
+    keep their names. A method that raises an error leaves the scene as it was.
+
+    Attributes:
+        rig: Drives the joints of all the robots, and holds the props and the sensors. It is always the same object.
+        contents: The robots and their payloads.
+    """
+
+    def __init__(self, robot: LoadedRobot, create: Callable[[Setup], Engine], can_recreate: bool = True) -> None:
+        """Start an engine with one robot.
+
+        Args:
+            create: Makes an engine, as `Backend.create` does.
+            can_recreate: Whether it may be called again. If not, the scene cannot gain a robot or a payload.
+        """
+        self.contents = Contents({FIRST: robot}, {}, {})
+        self.rig = Rig(create(robot.setup), robot.setup, robot.roles, robot.gains, create if can_recreate else None)
+
+    @property
+    def robot(self) -> LoadedRobot:
+        """The first robot, as it was loaded."""
+        return self.contents.robots[FIRST]
+
+    @property
+    def poses(self) -> dict[str, dict[str, float]]:
+        """The named poses of all the robots. Each gives joints a value from 0, the lower limit, to 1, the upper."""
+        poses = {}
+        for name, robot in self.contents.robots.items():
+            for pose, values in robot.poses.items():
+                poses[prefix_of(name) + pose] = _with_prefix(values, name)
+        return poses
+
+    @property
+    def payloads(self) -> list[Payload]:
+        """All the payloads that the robots carry now."""
+        payloads = {
+            prefix_of(name) + payload.link: replace(payload, link=prefix_of(name) + payload.link)
+            for name, robot in self.contents.robots.items()
+            for payload in robot.config.payloads
+        }
+        return [payload for payload in (payloads | self.contents.payloads).values() if payload.mass]
+
+    def find_robot(self, name: str | None) -> str:
+        """Give the key in `contents.robots` of the robot that a user names. No name means the first robot."""
+        if not name or name in self.contents.robots:
+            return name or FIRST
+        if name == self.robot.name:
+            return FIRST
+        raise not_found("robot", name, [key or self.robot.name for key in self.contents.robots])
+
+    def check_new_name(self, name: str) -> None:
+        """Refuse a name for a new robot if a robot, a prop or a sensor has it."""
+        owners = {"robot": [self.robot.name, *self.contents.robots], "prop": self.rig.props, "sensor": self.rig.sensors}
+        for kind, names in owners.items():
+            if name in names:
+                raise BadArgumentError(f"a {kind} is already named {name!r}", "Choose another name.")
+
+    def insert_robot(self, name: str, robot: LoadedRobot) -> None:
+        """Add a loaded robot at its start pose. All that is in the scene keeps its state."""
+        self.check_new_name(name)
+        if len(self.contents.robots) >= limits.ROBOTS:
+            raise LimitError(f"the limit of {limits.ROBOTS} robots is reached", "Remove one with sim_remove_object.")
+        self.rig.raise_if_diverged()
+        self._use(self.contents._replace(robots={**self.contents.robots, name: robot}))
+
+    def remove_robot(self, name: str) -> None:
+        """Remove a robot that was added, with its payloads and sensors."""
+        if self.find_robot(name) == FIRST:
+            raise BadArgumentError("the first robot cannot be removed", "To replace it, call sim_reload.")
+        robots, payloads, moved_bases = self.contents
+        self._use(
+            Contents(
+                {key: robot for key, robot in robots.items() if key != name},
+                {link: payload for link, payload in payloads.items() if not link.startswith(prefix_of(name))},
+                {key: pose for key, pose in moved_bases.items() if key != name},
+            )
+        )
+
+    def put_payload(self, payload: Payload) -> None:
+        """Make a link carry this payload, in place of any that it had. A mass of 0 removes the payload."""
+        self.rig.raise_if_diverged()
+        self._use(self.contents._replace(payloads={**self.contents.payloads, payload.link: payload}))
+
+    def move_fixed_base(self, robot: str, pose: Array) -> None:
+        """Fix a robot's base at another pose in the world, until a reset."""
+        self._use(self.contents._replace(moved_bases={**self.contents.moved_bases, robot: pose}))
+
+    def reset(self, keep_props: bool = False) -> None:
+        """Put every robot back as it was loaded, with no payload or force that was added since. Sensors stay."""
+        if not keep_props:
+            self.rig.set_props({})
+        self.rig.reset()
+        if self.contents.payloads or self.contents.moved_bases:
+            self._use(Contents(self.contents.robots, {}, {}))
+            self.rig.reset()
+
+    def save(self) -> SceneState:
+        """Capture the whole scene, for `restore`."""
+        return SceneState(self.contents, self.rig.save(), self.rig.steps)
+
+    def restore(self, state: SceneState) -> None:
+        """Return to a saved state, with the robots, props, payloads, sensors and forces that it had."""
+        if state.contents is not self.contents:
+            self._use(state.contents)
+        self.rig.restore(state.rig)
+        self.rig.steps = state.steps
+
+    def _use(self, contents: Contents) -> None:
+        self.rig.rebuild(_combined_setup(contents), _combined_roles(contents.robots), _combined_gains(contents.robots))
+        self.contents = contents
+
+
+def prefix_of(robot: str) -> str:
+    """What the names of a robot's joints and links begin with."""
+    return f"{robot}/" if robot else ""
+
+
+def _with_prefix(values: Mapping[str, float], robot: str) -> dict[str, float]:
+    return {prefix_of(robot) + name: value for name, value in values.items()}
+
+
+def _combined_setup(contents: Contents) -> Setup:
+    """One setup with every robot and payload. The time step, the floor and the solver are the first robot's."""
+    setups = {name: robot.setup for name, robot in contents.robots.items()}
+    models = {
+        name: replace(setup.model, root_pose=contents.moved_bases.get(name, setup.model.root_pose))
+        for name, setup in setups.items()
+    }
+    model = models.pop(FIRST)
+    for name, other in models.items():
+        mount = Mount(floats=not setups[name].fix_root_link, self_collisions=setups[name].solver.self_collisions)
+        model = add_robot(model, other, name, mount)
+    for payload in contents.payloads.values():
+        model = with_payload(model, payload)
+    return replace(setups[FIRST], model=model, start=np.concatenate([setup.start for setup in setups.values()]))
+
+
+def _combined_roles(robots: Mapping[str, LoadedRobot]) -> Roles:
+    parts = [robot.roles.with_prefix(prefix_of(name)) for name, robot in robots.items()]
+    return Roles(
+        joints=tuple(joint for roles in parts for joint in roles.joints),
+        driven=tuple(name for roles in parts for name in roles.driven),
+        passive=tuple(name for roles in parts for name in roles.passive),
+        couplings=tuple(coupling for roles in parts for coupling in roles.couplings),
+    )
+
+
+def _combined_gains(robots: Mapping[str, LoadedRobot]) -> Gains:
+    gains = Gains({}, {}, {}, {})
+    for name, robot in robots.items():
+        gains = gains.with_values(**{gain: _with_prefix(getattr(robot.gains, gain), name) for gain in GAIN_NAMES})
+    return gains
