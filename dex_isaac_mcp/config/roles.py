@@ -1,6 +1,6 @@
 """Decides which joints are commanded, which follow another, and which are left to a constraint."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 
@@ -9,6 +9,8 @@ from dex_isaac_mcp.config.joints import JointSpec
 from dex_isaac_mcp.config.patterns import Selector
 from dex_isaac_mcp.config.robot import Coupling, RobotConfig
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, choices_hint, join_names, short_repr
+
+_OF_ANOTHER_ROBOT = "it belongs to another robot, and a test is aimed at one robot at a time"
 
 
 @dataclass(frozen=True)
@@ -22,12 +24,16 @@ class Roles:
         driven: The joints that take commands.
         passive: The joints with no stiffness, which a constraint moves.
         couplings: In order, so that a leader comes before its followers.
+        robot: The name of the robot that a measurement is aimed at. It is empty for the first robot.
+        others: While a measurement is aimed at one robot of several, the joints of the others.
     """
 
     joints: tuple[JointSpec, ...]
     driven: tuple[str, ...]
     passive: tuple[str, ...]
     couplings: tuple[Coupling, ...]
+    robot: str = ""
+    others: frozenset[str] = frozenset()
 
     @property
     def names(self) -> list[str]:
@@ -37,7 +43,12 @@ class Roles:
     @property
     def powered(self) -> list[str]:
         """The joints that have a drive."""
-        return [name for name in self.names if name not in self.passive]
+        return [name for name in self.names if name not in self.passive and name not in self.others]
+
+    def limited_to(self, robot: str, joints: Collection[str]) -> "Roles":
+        """Return these roles with only one robot's joints open to commands and to changes of their gains."""
+        driven = tuple(name for name in self.driven if name in joints)
+        return replace(self, driven=driven, robot=robot, others=frozenset(self.names).difference(joints))
 
     def with_prefix(self, prefix: str) -> "Roles":
         """Return these roles with `prefix` before the name of every joint."""
@@ -58,7 +69,8 @@ class Roles:
 
     def for_gains(self) -> Selector:
         """Return the selector of the joints whose gains can be set."""
-        return Selector(self.powered, dict.fromkeys(self.passive, "it is passive, so it has no drive"))
+        reasons = dict.fromkeys(self.passive, "it is passive, so it has no drive")
+        return Selector(self.powered, reasons | dict.fromkeys(self.others, _OF_ANOTHER_ROBOT))
 
     def for_positions(self) -> Selector:
         """Return the selector of the joints that take a target in rad or m."""
@@ -75,7 +87,7 @@ class Roles:
         reasons.update(dict.fromkeys(self.passive, "it is passive, so a constraint sets its position"))
         for coupling in self.couplings:
             reasons[coupling.follower] = f"it follows {coupling.leader!r} by a coupling"
-        return reasons
+        return reasons | dict.fromkeys(self.others, _OF_ANOTHER_ROBOT)
 
 
 def assign_roles(

@@ -4,7 +4,7 @@ All quantities are SI. The world frame has z up, and the floor is at z = 0. A po
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple, Protocol
 
@@ -100,6 +100,14 @@ class Setup:
             joints = range(joints.stop, joints.stop + sum(joint.child in own for joint in model.movable))
             robots.append(RobotSpan(name, base, links, joints, pose, mount.floats, mount.self_collisions))
         return tuple(robots)
+
+    def held_in_the_air(self) -> "Setup":
+        """This setup with every base fixed where it starts, and no floor."""
+        joints = [
+            replace(joint, mount=joint.mount._replace(floats=False)) if joint.mount else joint
+            for joint in self.model.joints
+        ]
+        return replace(self, model=replace(self.model, joints=tuple(joints)), fix_root_link=True, ground=False)
 
     def robot_named(self, name: str) -> RobotSpan:
         """Look up a robot of `robots`."""

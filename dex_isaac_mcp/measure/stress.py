@@ -107,7 +107,8 @@ def _faults_in_motion(rig: Rig, motion: Motion) -> Iterator[_FaultFound]:
     positions = motion.positions
     top_speeds = np.abs(joint_speeds(rig, motion)).max(axis=0)
     past_limits = np.maximum(rig.lower - positions, positions - rig.upper).max(axis=0)
-    for index, joint in enumerate(model.movable):
+    for index in rig.robot.joints:
+        joint = model.movable[index]
         name, unit = joint.name, joint.unit
         tolerance = _POSITION_TOLERANCE * USUAL_STEP[unit]
         if past_limits[index] > tolerance:
@@ -137,7 +138,7 @@ def _faults_at_rest(rig: Rig, start_positions: Array, ranges: Array, progress: P
     """Name the joint that moves most if the robot does not come to rest, or else the one furthest from its start."""
     if not settle(rig, _REST_SECONDS, progress, _REST_TOLERANCE):
         swings = np.ptp(rig.record(rig.steps_in(0.5), progress).positions, axis=0)
-        index = int(np.argmax(swings / [USUAL_STEP[joint.unit] for joint in rig.roles.joints]))
+        index = max(rig.robot.joints, key=lambda index: swings[index] / USUAL_STEP[rig.roles.joints[index].unit])
         joint = rig.roles.joints[index]
         message = (
             f"{joint.name} was still moving by {swings[index]:.3g} {joint.unit}, {_REST_SECONDS:g} s after the "

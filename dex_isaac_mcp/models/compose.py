@@ -92,6 +92,13 @@ def add_robot(scene: RobotModel, robot: RobotModel, name: str, mount: Mount) -> 
     return _joined(scene, replace(robot, findings=findings), placement)
 
 
+def one_robot(scene: RobotModel, base: str) -> RobotModel:
+    """Give the tree of the robot that has this base link, to study its structure. It is not placed in the world."""
+    own = scene.subtree(base)
+    links = tuple(link for link in scene.links if link.name in own)
+    return RobotModel(scene.name, scene.source, links, tuple(scene.carrier[link.name] for link in links[1:]))
+
+
 def with_payload(model: RobotModel, payload: Payload) -> RobotModel:
     """Give the model with this payload in place of any that the same frame carried. A mass of 0 only removes that one.
 

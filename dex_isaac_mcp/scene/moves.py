@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -63,9 +62,9 @@ def distances_by_joint(
 
 def with_fixed_base(rig: Rig) -> Rig:
     """Give the rig itself if its base is fixed, and otherwise a twin with a fixed base, no floor and no props."""
-    if rig.setup.fix_root_link:
+    if not rig.robot.floats:
         return rig
-    twin = rig.twin(replace(rig.setup, fix_root_link=True, ground=False))
+    twin = rig.twin(rig.setup.held_in_the_air())
     if not twin:
         hint = "Set fix_root_link to true in the robot JSON, then call sim_reload."
         raise UnsupportedError("this test needs a fixed base", hint)
@@ -104,8 +103,9 @@ def settle(rig: Rig, seconds: float, progress: Progress, scale: float = 1.0) -> 
     """
     stride = max(2, rig.steps_in(WATCH_SECONDS))
     allowed_travel = _AT_REST * scale * np.array([USUAL_STEP[joint.unit] for joint in rig.roles.joints])
+    own_joints = slice(rig.robot.joints.start, rig.robot.joints.stop)
     for _ in range(math.ceil(rig.steps_in(seconds) / stride)):
-        if (np.ptp(rig.record(stride, progress).positions, axis=0) <= allowed_travel).all():
+        if (np.ptp(rig.record(stride, progress).positions, axis=0) <= allowed_travel)[own_joints].all():
             return True
     return False
 

@@ -13,7 +13,7 @@ from dex_isaac_mcp.config.joints import JointSpec
 from dex_isaac_mcp.config.robot import Actuator, Coupling
 from dex_isaac_mcp.config.roles import Roles
 from dex_isaac_mcp.config.sensors import Sensor
-from dex_isaac_mcp.engines.base import FLOOR, HARMLESS_OVERLAP, Engine, EngineState, Prop, Setup
+from dex_isaac_mcp.engines.base import FLOOR, HARMLESS_OVERLAP, Engine, EngineState, Prop, RobotSpan, Setup
 from dex_isaac_mcp.errors import DivergedError, NotFoundError, UnsupportedError, choices_hint, not_found, short_repr
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.scene.progress import Progress
@@ -168,14 +168,23 @@ class Rig:
     def _use_engine(self, engine: Engine, setup: Setup, roles: Roles, gains: Gains) -> None:
         self.engine = engine
         self.setup = setup
-        self.roles = roles
         self.index = {name: i for i, name in enumerate(roles.names)}
-        self.driven = np.array([self.index[name] for name in roles.driven], int)
+        self.use_roles(roles)
         self.lower: Array = np.array([joint.lower for joint in roles.joints])
         self.upper: Array = np.array([joint.upper for joint in roles.joints])
         self.commands: Commands | None = None
         self._spawn_gains = gains
         self._is_pushed = False
+
+    def use_roles(self, roles: Roles) -> None:
+        """Give the same joints other roles."""
+        self.roles = roles
+        self.driven = np.array([self.index[name] for name in roles.driven], int)
+
+    @property
+    def robot(self) -> RobotSpan:
+        """The robot that a measurement is aimed at, and otherwise the first robot."""
+        return self.setup.robot_named(self.roles.robot)
 
     def rebuild(self, setup: Setup, roles: Roles, gains: Gains) -> None:
         """Move to a new engine with another model. Whatever is in both models keeps its state, gains and targets.

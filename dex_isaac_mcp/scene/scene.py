@@ -79,6 +79,11 @@ class Scene:
                 poses[prefix_of(name) + pose] = _with_prefix(values, name)
         return poses
 
+    def poses_of(self, robot: str) -> dict[str, dict[str, float]]:
+        """One robot's named poses. Each is there under its own name, and under that name with the robot's prefix."""
+        own = {pose: _with_prefix(values, robot) for pose, values in self.contents.robots[robot].poses.items()}
+        return own | {prefix_of(robot) + pose: values for pose, values in own.items()}
+
     @property
     def payloads(self) -> list[Payload]:
         """All the payloads that the robots carry now."""

@@ -49,9 +49,7 @@ class LogReplay:
                 start[joint.name] = joint.mimic.multiplier * start[joint.mimic.leader] + joint.mimic.offset
         start = close_loops(model, start, rig.roles.passive)[0]
         without_shapes = replace(model, links=tuple(Link(link.name, link.inertial) for link in model.links))
-        self._setup = replace(
-            rig.setup, model=without_shapes, start=np.array(list(start.values())), ground=False, fix_root_link=True
-        )
+        self._setup = replace(rig.setup, model=without_shapes, start=np.array(list(start.values()))).held_in_the_air()
         self._twin: Rig | None = None
         self._twin_built_with: object = None
 

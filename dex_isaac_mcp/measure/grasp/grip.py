@@ -160,9 +160,8 @@ class Grip:
         return True
 
     def _contacts_with_links(self) -> list[Contact]:
-        link_count = len(self._rig.setup.model.links)
-        contacts = contact_totals(self._rig, {self.body})
-        return [contact for contact in contacts if contact.second is not None and 0 <= contact.second < link_count]
+        links = self._rig.robot.links
+        return [contact for contact in contact_totals(self._rig, {self.body}) if contact.second in links]
 
     def _positions_in_gripping_links(self) -> Array:
         """The prop's position in the frame of each link that grips it."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from dex_isaac_mcp.errors import WrongStateError
 from dex_isaac_mcp.models.chains import branches, pad_after
+from dex_isaac_mcp.models.compose import one_robot
 from dex_isaac_mcp.models.kinematics import link_poses
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.scene.linkage import coupled_joints, downstream_bodies
@@ -46,7 +47,7 @@ class Hand:
         self._rig = rig
         self._progress = progress
         model = rig.setup.model
-        _, fingers = branches(model)
+        _, fingers = branches(one_robot(model, rig.robot.base))
         self._finger_joints = {joint.name for finger in fingers for joint in finger}
         self._closing_joints = [
             name

@@ -79,7 +79,7 @@ def grasp_test(
         weight=round_estimate(weight),
         contacts=contacts,
         grip_force=round_estimate(sum(float(np.linalg.norm(contact.force)) for contact in grip.contacts)),
-        penetration=None if rig.engine.name == "isaac" else round(max([0.0, *depths]), 5),
+        penetration=round(max([0.0, *depths]), 5) if "overlaps" in rig.engine.capabilities else None,
         slip=round(max(slip or 0.0 for slip in slips), 5) if held else None,
         pull=round_estimate(pull.size * weight) if pull else None,
         pull_direction=round_measurements(pull.direction.round(2)) if pull and pull.direction is not None else None,

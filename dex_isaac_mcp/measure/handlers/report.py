@@ -19,6 +19,7 @@ from dex_isaac_mcp.measure.tools.response import Autotune
 from dex_isaac_mcp.media.camera import frame_points
 from dex_isaac_mcp.media.recorder import Recorder
 from dex_isaac_mcp.models.transforms import Array
+from dex_isaac_mcp.scene.aiming import aimed_at
 from dex_isaac_mcp.scene.moves import with_fixed_base
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
@@ -57,7 +58,8 @@ def get_report_data(command: GetReportData, bench: Workbench, progress: Progress
         tuning = with_plot(replace(last.result, applied=gains == last.after), last.chart, Autotune(), bench)
     range_result = try_section("range", lambda: run_range_test(RangeTest(), bench, progress))
     grasp = remembered.grasp.result if remembered.grasp and remembered.grasp.gains == gains else None
-    clip = try_section("clip", lambda: _record_clip(bench, last, progress))
+    with aimed_at(bench.scene, None):
+        clip = try_section("clip", lambda: _record_clip(bench, last, progress))
     return ReportData(bench.describe(), range_result, tuning, grasp, clip, failures)
 
 

@@ -23,6 +23,7 @@ from dex_isaac_mcp.measure.tuning.autotune import autotune
 from dex_isaac_mcp.media.camera import frame_points
 from dex_isaac_mcp.media.png import as_png
 from dex_isaac_mcp.models.transforms import Array
+from dex_isaac_mcp.scene.aiming import aimed_at
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
 from dex_isaac_mcp.scene.source import search_folders
@@ -53,13 +54,13 @@ def viewport_direction(bench: Workbench) -> Array:
 
 def run_range_test(command: RangeTest, bench: Workbench, progress: Progress) -> RangeTestResult:
     """Handle `sim_range_test`."""
-    with as_trial(bench):
+    with as_trial(bench), aimed_at(bench.scene, command.robot, command.joints):
         return range_test(bench.rig, command, progress)
 
 
 def run_step_response(command: StepResponse, bench: Workbench, progress: Progress) -> ResponseResult:
     """Handle `sim_step_response`."""
-    with as_trial(bench):
+    with as_trial(bench), aimed_at(bench.scene, command.robot, command.joints):
         result, chart = measure_responses(bench.rig, command, progress)
     return with_plot(result, chart, command, bench)
 
@@ -75,7 +76,7 @@ def run_autotune(command: Autotune, bench: Workbench, progress: Progress) -> Tun
 
 def tune_and_remember(command: Autotune, bench: Workbench, progress: Progress) -> LastTuning:
     """Find gains without applying them, and keep the result for the report."""
-    with as_trial(bench):
+    with as_trial(bench), aimed_at(bench.scene, command.robot, command.joints):
         result, chart = autotune(bench.rig, command, progress)
     new_gains = bench.rig.gains.with_values(
         stiffness={row.joint: row.stiffness for row in result.joints},
@@ -88,7 +89,7 @@ def tune_and_remember(command: Autotune, bench: Workbench, progress: Progress) -
 
 def run_stress_test(command: StressTest, bench: Workbench, progress: Progress) -> StressResult:
     """Handle `sim_stress_test`."""
-    with as_trial(bench):
+    with as_trial(bench), aimed_at(bench.scene, command.robot, command.joints):
         return run_stress_rounds(bench.rig, command, progress)
 
 
@@ -102,8 +103,8 @@ def run_grasp_test(command: GraspTest, bench: Workbench, progress: Progress) -> 
             camera = frame_points(points, viewport_direction(bench), aspect=4 / 3, margin=1.1)
             picture = as_png(rig.engine.render(camera, _GRASP_PICTURE_SIZE, None)[0])
 
-    with as_trial(bench):
-        result = grasp_test(bench.rig, command, bench.robot.poses, take_picture, progress)
+    with as_trial(bench), aimed_at(bench.scene, command.robot) as robot:
+        result = grasp_test(bench.rig, command, bench.scene.poses_of(robot), take_picture, progress)
     result = with_plot(result, picture, command, bench)
     bench.state_of(LastResults).grasp = LastGrasp(result, bench.rig.gains)
     return result
@@ -113,7 +114,7 @@ def run_identify(command: Identify, bench: Workbench, progress: Progress) -> Ide
     """Handle `sim_identify`."""
     from dex_isaac_mcp.measure.fitting.identify import identify  # SciPy is slow to import.
 
-    with as_trial(bench):
+    with as_trial(bench), aimed_at(bench.scene, command.robot, command.joints):
         path = find_file(command.path, search_folders(bench.settings))
         result, chart = identify(bench.rig, command, path, progress)
     return with_plot(result, chart, command, bench)
@@ -121,5 +122,6 @@ def run_identify(command: Identify, bench: Workbench, progress: Progress) -> Ide
 
 def run_sweep(command: Sweep, bench: Workbench, progress: Progress) -> SweepResult:
     """Handle `sim_sweep`. A divergence fails only its own row."""
-    result, chart = sweep(bench.rig, command, progress)
+    with aimed_at(bench.scene, command.robot, command.joints):
+        result, chart = sweep(bench.rig, command, progress)
     return with_plot(result, chart, command, bench)

@@ -165,7 +165,7 @@ def _contact_cause(failed: FailedMove) -> BlockCause | None:
         return None
     strongest = describe_contact(rig, contacts[0])
     other_body = contacts[0].second
-    is_own_link = other_body is not None and 0 <= other_body < len(rig.setup.model.links)
+    is_own_link = other_body in rig.robot.links
     other_name = strongest.links[1] if len(strongest.links) > 1 else "a prop or the floor"
     why = f"{strongest.links[0]} touches {other_name}."
     unconfirmed = BlockCause(
@@ -336,7 +336,7 @@ def _effort_needed(failed: FailedMove, unlimited: Gains) -> float | None:
     except DivergedError:
         return None
     # PhysX reads too low at rest. Where the load is the joint's alone, its weight and friction are a lower bound.
-    if len(failed.coupled) == 1 and not joint.spring and rig.setup.fix_root_link:
+    if len(failed.coupled) == 1 and not joint.spring and not rig.robot.floats:
         poses = (by_name(rig, positions) for positions in motion.positions[:: max(1, steps // 60)])
         lift = max(joint_loads(rig.setup.model, pose)[joint.name].lift * failed.direction for pose in poses)
         needed = max(needed, GRAVITY * lift + joint.friction)

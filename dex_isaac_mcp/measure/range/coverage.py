@@ -176,7 +176,7 @@ class _CoverageTest:
         """It names the direction, because the rows cover only the move out, while `blocked` covers both moves."""
         if not rows:
             return "No joint has a range to test. To move a joint without limits, use sim_wave or sim_step_response."
-        setup = self._rig.setup
+        model = self._rig.setup.model
         arrived = sum(row.status == "ok" for row in rows)
         destination = {0.0: "the lower limit", 1.0: "the upper limit"}.get(self._command.target, "the target")
         tested = count_of(len(rows), "joint")
@@ -190,10 +190,10 @@ class _CoverageTest:
             "These joints were still moving when the time ran out, so raise `steps`",
             (row.joint for row in rows if row.moving),
         )
-        if setup.solver.self_collisions:
+        if self._rig.robot.self_collisions:
             sentences += sentence_listing(
                 "These links overlap in the start pose and pass through each other, so they could not block each other",
-                (" and ".join(pair) for pair in setup.model.overlapping),
+                (" and ".join(pair) for pair in model.overlapping if pair[0] in model.subtree(self._rig.robot.base)),
                 most=_MOST_NAMED_IN_VERDICT,
             )
         else:

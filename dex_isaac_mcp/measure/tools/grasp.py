@@ -3,6 +3,7 @@
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import Vec3, arg, out
+from dex_isaac_mcp.sim.tools.motion import robot_argument
 from dex_isaac_mcp.sim.tools.plotted import PlottedResult, PlottingCommand
 from dex_isaac_mcp.sim.tools.props import ContactReport
 
@@ -65,3 +66,4 @@ class GraspTest(PlottingCommand, tool="sim_grasp_test", result=GraspResult, effe
         low=-limits.METRES,
         high=limits.METRES,
     )
+    robot: str | None = robot_argument()

@@ -4,7 +4,7 @@ from typing import Literal
 
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import arg, out
-from dex_isaac_mcp.sim.tools.motion import Joints
+from dex_isaac_mcp.sim.tools.motion import Joints, robot_argument
 from dex_isaac_mcp.sim.tools.plotted import PlottedResult, PlottingCommand
 
 Parameter = Literal["stiffness", "damping", "friction", "armature", "delay"]
@@ -86,3 +86,4 @@ class Identify(PlottingCommand, tool="sim_identify", result=IdentifyResult, effe
         low=0.05,
         high=0.9,
     )
+    robot: str | None = robot_argument()

@@ -7,7 +7,7 @@ from dex_isaac_mcp.core.command import Command
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import arg, out
 from dex_isaac_mcp.scene.reports import Params
-from dex_isaac_mcp.sim.tools.motion import Joints, joints_argument
+from dex_isaac_mcp.sim.tools.motion import Joints, joints_argument, robot_argument
 
 Cause = Literal["self_collision", "obstacle", "effort", "stiffness", "velocity", "constraint"]
 When = Literal["always", "together", "some_poses"]
@@ -119,3 +119,4 @@ class RangeTest(Command, tool="sim_range_test", result=RangeTestResult, effect="
         True,
     )
     joints: Joints = joints_argument()
+    robot: str | None = robot_argument()

@@ -7,7 +7,7 @@ from dex_isaac_mcp.core.command import Command
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import arg, out
 from dex_isaac_mcp.scene.reports import GainReport
-from dex_isaac_mcp.sim.tools.motion import Joints, joints_argument
+from dex_isaac_mcp.sim.tools.motion import Joints, joints_argument, robot_argument
 from dex_isaac_mcp.sim.tools.plotted import PlottedResult, PlottingCommand
 
 Limit = Literal["effort", "velocity", "effort_and_velocity", "time_step", "contact"]
@@ -103,6 +103,7 @@ class StepResponse(PlottingCommand, tool="sim_step_response", result=ResponseRes
         high=100,
     )
     seconds: float = arg("The longest simulated time to wait for a joint to come to rest.", 10, low=0.1, high=600)
+    robot: str | None = robot_argument()
 
 
 @frozen
@@ -206,3 +207,4 @@ class Autotune(TuningGoalArguments, PlottingCommand, tool="sim_autotune", result
         low=1,
         high=12,
     )
+    robot: str | None = robot_argument()

@@ -6,7 +6,7 @@ from dex_isaac_mcp import limits
 from dex_isaac_mcp.core.command import Command
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import arg, out
-from dex_isaac_mcp.sim.tools.motion import Joints, joints_argument
+from dex_isaac_mcp.sim.tools.motion import Joints, joints_argument, robot_argument
 
 Fault = Literal["diverged", "past_limit", "too_fast", "linkage_open", "restless", "stuck"]
 
@@ -45,3 +45,4 @@ class StressTest(Command, tool="sim_stress_test", result=StressResult, effect="r
     rounds: int = arg("How many rounds to run. Each starts from the same state.", 8, low=1, high=10_000)
     seconds: float = arg("The simulated seconds of rough commands in each round.", 4, low=0.1, high=600)
     joints: Joints = joints_argument()
+    robot: str | None = robot_argument()

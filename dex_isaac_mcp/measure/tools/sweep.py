@@ -9,7 +9,7 @@ from dex_isaac_mcp.core.schema import arg, out
 from dex_isaac_mcp.measure.tools.range_test import RangeReport
 from dex_isaac_mcp.measure.tools.response import StepMetrics
 from dex_isaac_mcp.scene.reports import GainReport, JointStats
-from dex_isaac_mcp.sim.tools.motion import Joints
+from dex_isaac_mcp.sim.tools.motion import Joints, robot_argument
 from dex_isaac_mcp.sim.tools.plotted import PlottedResult
 
 
@@ -95,3 +95,4 @@ class Sweep(Command, tool="sim_sweep", result=SweepResult, effect="read"):
         "A second parameter, which makes a grid and a heat map. It needs `values2`.", None, most=300
     )
     values2: tuple[float, ...] = arg("The values of `param2` to try.", (), **_VALUE_BOUNDS)
+    robot: str | None = robot_argument()

@@ -36,7 +36,7 @@ def autotune(loaded: Rig, command: Autotune, progress: Progress) -> tuple[Tuning
     """Find the gains, and chart the responses before and after. The caller applies them if the command says so."""
     names = select_joints(loaded, command.joints, loaded.roles.for_gains())
     if not command.joints:
-        names += [coupling.follower for coupling in loaded.couplings]
+        names += [coupling.follower for coupling in loaded.couplings if coupling.follower in loaded.roles.powered]
     sizes = distances_by_joint(loaded, names, command.step, 1.0, "step")
     max_errors = distances_by_joint(loaded, names, command.max_error, _DEFAULT_ERROR, "max_error")
     progress.expect(10 * command.poses * len(names), "tuning: choosing poses")

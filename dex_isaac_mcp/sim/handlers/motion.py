@@ -6,6 +6,7 @@ from dex_isaac_mcp import limits
 from dex_isaac_mcp.config.poses import check_position, find_pose
 from dex_isaac_mcp.errors import BadArgumentError, LimitError, join_names
 from dex_isaac_mcp.models.transforms import to_quaternion
+from dex_isaac_mcp.scene.aiming import aimed_at
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.reports import Stats
 from dex_isaac_mcp.scene.rig import Rig
@@ -135,7 +136,8 @@ def run_wave(command: Wave, bench: Workbench, progress: Progress) -> Stats:
     """Move every driven joint through its range, and report how each followed."""
     _check_recording_room(bench, command.n)
     progress.expect(command.n, "waving")
-    return wave(bench.rig, command.n, progress)
+    with aimed_at(bench.scene, command.robot):
+        return wave(bench.rig, command.n, progress)
 
 
 def _check_recording_room(bench: Workbench, steps: int) -> None:

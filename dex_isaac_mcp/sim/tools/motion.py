@@ -11,6 +11,16 @@ from dex_isaac_mcp.scene.reports import Stats
 Joints = tuple[str, ...] | str | None
 
 
+def robot_argument() -> Any:
+    """Declare the `robot` argument of a tool that tests one robot."""
+    return arg(
+        "In a scene of several robots, the one to test, by the name that sim_add_robot gave it. The others hold their "
+        "targets. If omitted, it is the robot that has the joints you name, or else the first robot.",
+        None,
+        fewest=1,
+    )
+
+
 def joints_argument() -> Any:
     """Declare the `joints` argument of a tool that tests some of the robot's joints."""
     return arg(
@@ -180,3 +190,4 @@ class Wave(Command, tool="sim_wave", result=Stats, effect="write"):
     n: int = arg(
         "The number of physics steps that the cycle takes. More steps make it slower.", 240, low=1, high=limits.STEPS
     )
+    robot: str | None = robot_argument()
