@@ -1,4 +1,4 @@
-"""A pinhole camera with Z up, and how to aim it so that a subject fills the frame."""
+"""A pinhole camera, and how to aim it so that a subject fills the frame."""
 
 import math
 from dataclasses import dataclass
@@ -7,21 +7,32 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dex_isaac_mcp.errors import BadArgumentError
-from dex_isaac_mcp.models.transforms import Array
+from dex_isaac_mcp.models.transforms import Array, transform
 
 Point = tuple[float, float, float]
 
-FOV_DEGREES = 35.0  # The vertical field of view.
+FOV_DEGREES = 35.0  # The default vertical field of view.
 HALF_HEIGHT = math.tan(math.radians(FOV_DEGREES) / 2)  # Half the height of the picture at a distance of 1.
 THREE_QUARTER = (1.0, -0.9, 0.55)  # The direction from the subject to the camera in the default view.
 
 
 @dataclass(frozen=True)
 class Camera:
-    """A camera at `eye` that looks at `target`. Both are in the world frame, in metres."""
+    """A camera at `eye` that looks at `target`. Both are in the world frame, in metres.
+
+    Attributes:
+        up: The direction in the world that is up in the picture. None keeps the horizon level.
+        fov: The vertical field of view, in rad.
+        fixed_near: The distance of the near plane, in metres. None suits it to the distance of the target.
+        hidden_parts: The indices of the scene's parts that it does not see, such as its own housing.
+    """
 
     eye: Point
     target: Point
+    up: Point | None = None
+    fov: float = math.radians(FOV_DEGREES)
+    fixed_near: float | None = None
+    hidden_parts: frozenset[int] = frozenset()
 
     def __post_init__(self) -> None:
         if self.distance < 1e-6:
@@ -37,11 +48,31 @@ class Camera:
     @property
     def near(self) -> float:
         """The distance of the near plane. Nothing closer than this is drawn."""
-        return min(0.02 * self.distance, 0.05)
+        return self.fixed_near or min(0.02 * self.distance, 0.05)
+
+    @property
+    def half_height(self) -> float:
+        """Half the height of the picture at a distance of 1."""
+        return math.tan(self.fov / 2)
 
     def axes(self) -> Array:
         """The camera's right, up and forward directions in the world frame, as the rows of a matrix."""
-        return _axes(np.subtract(self.target, self.eye))
+        return _axes(np.subtract(self.target, self.eye), self.up)
+
+    def pose(self) -> Array:
+        """The optical frame in the world, as a 4x4 matrix: +x is right in the picture, +y down and +z forward."""
+        return transform(self.eye, self.axes().T * (1, -1, 1))
+
+    def intrinsics(self, size: tuple[int, int]) -> Array:
+        """The 3x3 camera matrix for a picture of (width, height). The top left pixel's centre is at (0, 0)."""
+        width, height = size
+        focal = height / 2 / self.half_height
+        return np.array([[focal, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]])
+
+    def ray_slopes(self, size: tuple[int, int]) -> tuple[Array, Array]:
+        """How far the rays through the pixels' centres go right, by column, and up, by row, for each metre forward."""
+        (focal, _, centre_x), (_, _, centre_y), _ = self.intrinsics(size)
+        return (np.arange(size[0]) - centre_x) / focal, (centre_y - np.arange(size[1])) / focal
 
 
 def as_point(values: ArrayLike) -> Point:
@@ -85,8 +116,10 @@ def frame_points(points: Array, direction: ArrayLike, aspect: float, margin: flo
     return Camera(as_point(target - distance * axes[2]), as_point(target))
 
 
-def _axes(toward: Array) -> Array:
+def _axes(toward: Array, up: Point | None = None) -> Array:
     forward = toward / np.linalg.norm(toward)
-    right = np.cross(forward, (0, 0, 1) if abs(forward[2]) < 1 - 1e-9 else (0, 1, 0))
+    if up is None:
+        up = (0, 0, 1) if abs(forward[2]) < 1 - 1e-9 else (0, 1, 0)
+    right = np.cross(forward, up)
     right /= np.linalg.norm(right)
     return np.array([right, np.cross(right, forward), forward])

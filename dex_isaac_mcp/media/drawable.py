@@ -1,7 +1,7 @@
 """What a renderer draws, and the look that all renderers share."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,6 +14,8 @@ SKY = (0.93, 0.945, 0.965)
 FLOOR = (0.62, 0.66, 0.72)
 FLOOR_LINE = (0.54, 0.58, 0.65)
 GRID_METRES = 0.25
+FAR_METRES = 1000.0  # A depth picture has nothing beyond this.
+NO_PART = -1
 BLACK_LIFT = 0.14  # Colours are brightened by this much, so that the shape of a black part still shows.
 TO_SUN = np.array([0.35, -0.25, 1.0]) / np.linalg.norm([0.35, -0.25, 1.0])
 
@@ -35,11 +37,11 @@ class RenderScene:
     parts: tuple[Part, ...]
     ground: bool
 
-    def points(self, poses: Array, bodies: int) -> Array:
-        """The vertices of the first `bodies` bodies in the world frame, or their origins if they have no parts."""
-        parts = [part for part in self.parts if part.body < bodies]
+    def points(self, poses: Array, bodies: int, first: int = 0) -> Array:
+        """The vertices of `bodies` bodies from `first` on, in the world frame. With no parts, it is their origins."""
+        parts = [part for part in self.parts if first <= part.body < first + bodies]
         moved = [part.vertices @ poses[part.body, :3, :3].T + poses[part.body, :3, 3] for part in parts]
-        return np.concatenate(moved) if moved else np.asarray(poses[:bodies, :3, 3])
+        return np.concatenate(moved) if moved else np.asarray(poses[first : first + bodies, :3, 3])
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,18 @@ class Backdrop:
         return np.asarray(self.centre + self.distance * camera.axes()[2])
 
 
+class PartHits(NamedTuple):
+    """What the ray through each pixel's centre meets first, as arrays of shape (height, width).
+
+    Attributes:
+        depth: Along the camera's forward axis, in metres, as float32. It is infinite where the ray meets no part.
+        parts: The index of the part, or `NO_PART`.
+    """
+
+    depth: Array
+    parts: Array
+
+
 class Renderer(Protocol):
     """Draws a scene. Results report its `name`."""
 
@@ -65,4 +79,8 @@ class Renderer(Protocol):
         self, scene: RenderScene, poses: Array, camera: Camera, size: tuple[int, int], backdrop: Backdrop | None
     ) -> Array:
         """Draw an RGB picture, as bytes of shape (height, width, 3). `size` is (width, height)."""
+        ...
+
+    def render_hits(self, scene: RenderScene, poses: Array, camera: Camera, size: tuple[int, int]) -> PartHits:
+        """Find the nearest part at each pixel, with no smoothing. The floor is left out."""
         ...

@@ -4,8 +4,8 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 from dex_isaac_mcp.media import spans
-from dex_isaac_mcp.media.camera import HALF_HEIGHT, Camera
-from dex_isaac_mcp.media.drawable import BLACK_LIFT, TO_SUN, Backdrop, RenderScene
+from dex_isaac_mcp.media.camera import Camera
+from dex_isaac_mcp.media.drawable import BLACK_LIFT, NO_PART, TO_SUN, Backdrop, PartHits, RenderScene
 from dex_isaac_mcp.media.surroundings import Surroundings, draw_surroundings
 from dex_isaac_mcp.models.transforms import Array
 
@@ -20,7 +20,7 @@ class Rasteriser:
     name = "raster"
 
     def __init__(self) -> None:
-        self._scene: RenderScene | None = None
+        self._merged: tuple[RenderScene, frozenset[int]] | None = None
 
     def render(
         self, scene: RenderScene, poses: Array, camera: Camera, size: tuple[int, int], backdrop: Backdrop | None
@@ -30,24 +30,56 @@ class Rasteriser:
         picture = surroundings.picture.copy()
         if not scene.parts:
             return picture
-        if scene is not self._scene:
-            self._merge_parts(scene)
-        world = np.concatenate(
-            [poses[part.body, :3, :3] @ part.vertices.T + poses[part.body, :3, 3:] for part in scene.parts], axis=1
-        )
+        self._merge_parts(scene, camera.hidden_parts)
+        world = _world_vertices(scene, poses)
         if scene.ground:
             self._cast_shadow(picture, world, camera, surroundings)
         self._draw_triangles(picture, _to_camera_frame(world, camera)[:, self._faces], camera, surroundings)
         return picture
 
-    def _merge_parts(self, scene: RenderScene) -> None:
-        """Join the parts into one mesh, which is kept until the scene changes."""
+    def render_hits(self, scene: RenderScene, poses: Array, camera: Camera, size: tuple[int, int]) -> PartHits:
+        """Find the nearest part at each pixel, with no smoothing. The floor is left out."""
+        width, height = size
+        hits = PartHits(np.full((height, width), np.inf, np.float32), np.full((height, width), NO_PART, np.int32))
+        if not scene.parts:
+            return hits
+        self._merge_parts(scene, camera.hidden_parts)
+        corners = _to_camera_frame(_world_vertices(scene, poses), camera, np.float64)[:, self._faces]
+        clipped, source = spans.clip_near(corners, camera.near)
+        triangles = _to_screen(clipped, size, width / height, camera)
+        slope_x, slope_y = camera.ray_slopes(size)
+        a, b, c = corners.transpose(1, 0, 2)
+        normals = np.cross(b - a, c - a, axis=0)
+        offsets = (normals * a).sum(axis=0)
+        band_rows = max(_BAND_SAMPLES // width, 1)
+        for top in range(0, height, band_rows):
+            pixels, pieces, _ = spans.nearest(triangles, width, top, min(top + band_rows, height))
+            rows, columns = np.divmod(pixels + top * width, width)
+            faces = source[pieces]
+            # The depth buffer is too coarse for a face that passes the camera, so rays are met with its plane.
+            approach = normals[0, faces] * slope_x[columns] + normals[1, faces] * slope_y[rows] + normals[2, faces]
+            with np.errstate(all="ignore"):
+                depth = offsets[faces] / approach
+            # A face that is seen edge on has no such point, but its corners bound the depth.
+            nearest, farthest = triangles[2].max(axis=0)[pieces], triangles[2].min(axis=0)[pieces]
+            hits.depth[rows, columns] = np.fmin(np.fmax(depth, 1 / nearest), 1 / farthest)
+            hits.parts[rows, columns] = np.searchsorted(self._face_ends, faces, side="right")
+        return hits
+
+    def _merge_parts(self, scene: RenderScene, hidden_parts: frozenset[int]) -> None:
+        """Join the parts that show into one mesh, which is kept until they change."""
+        if (scene, hidden_parts) == self._merged:
+            return
         first_vertices = np.cumsum([0] + [len(part.vertices) for part in scene.parts[:-1]])
         faces = [part.faces + first for part, first in zip(scene.parts, first_vertices, strict=True)]
+        for index in hidden_parts:
+            faces[index] = faces[index][:0]
+        counts = [len(part_faces) for part_faces in faces]
+        self._face_ends = np.cumsum(counts)
         self._faces = np.ascontiguousarray(np.concatenate(faces).T)
         colors = np.array([part.color for part in scene.parts], np.float32)
-        self._colors = np.repeat(colors, [len(part.faces) for part in scene.parts], axis=0)
-        self._scene = scene
+        self._colors = np.repeat(colors, counts, axis=0)
+        self._merged = scene, hidden_parts
 
     def _cast_shadow(self, picture: Array, world: Array, camera: Camera, surroundings: Surroundings) -> None:
         """Darken the floor under the triangles, projected along the sun's direction."""
@@ -56,7 +88,7 @@ class Rasteriser:
         flattened = world - np.outer(TO_SUN / TO_SUN[2], world[2])
         faces = self._faces if world[2].min() >= 0 else self._faces[:, (world[2] > 0)[self._faces].any(axis=0)]
         corners, _ = spans.clip_near(_to_camera_frame(flattened, camera)[:, faces], camera.near)
-        covered = spans.coverage(_to_screen(corners, shadow_size, width / height), *shadow_size)
+        covered = spans.coverage(_to_screen(corners, shadow_size, width / height, camera), *shadow_size)
         soft = Image.fromarray(covered * np.uint8(255)).filter(ImageFilter.GaussianBlur(0.8))
         shadow = np.asarray(soft.resize((width, height), Image.Resampling.BILINEAR)) * surroundings.on_floor
         where = np.nonzero(shadow)
@@ -66,7 +98,7 @@ class Rasteriser:
         """Draw camera-space triangles with four samples per pixel, and blend them over the picture."""
         height, width = picture.shape[:2]
         clipped, source = spans.clip_near(corners, camera.near)
-        triangles = _to_screen(clipped, (2 * width, 2 * height), width / height)
+        triangles = _to_screen(clipped, (2 * width, 2 * height), width / height, camera)
         band_rows = max(_BAND_SAMPLES // (4 * width), 1)
         for top in range(0, height, band_rows):
             bottom = min(top + band_rows, height)
@@ -86,17 +118,24 @@ class Rasteriser:
                 band[touched, channel] = (total + (4 - hits[touched]) * band[touched, channel]) / 4 + 0.5
 
 
-def _to_camera_frame(world: Array, camera: Camera) -> Array:
+def _world_vertices(scene: RenderScene, poses: Array) -> Array:
+    """The vertices of all the parts as columns, in the world frame."""
+    return np.concatenate(
+        [poses[part.body, :3, :3] @ part.vertices.T + poses[part.body, :3, 3:] for part in scene.parts], axis=1
+    )
+
+
+def _to_camera_frame(world: Array, camera: Camera, dtype: type = np.float32) -> Array:
     """Points as columns, from the world frame into the camera's: right, up and depth."""
-    return np.asarray(camera.axes() @ (world - np.array(camera.eye)[:, None]), np.float32)
+    return np.asarray(camera.axes() @ (world - np.array(camera.eye)[:, None]), dtype)
 
 
-def _to_screen(corners: Array, size: tuple[int, int], aspect: float) -> Array:
+def _to_screen(corners: Array, size: tuple[int, int], aspect: float, camera: Camera) -> Array:
     """Camera-space corners as x and y in pixels, and the inverse depth."""
     width, height = size
     inverse_depth = 1 / corners[2]
-    x = width / 2 * (1 + corners[0] * inverse_depth / (HALF_HEIGHT * aspect))
-    y = height / 2 * (1 - corners[1] * inverse_depth / HALF_HEIGHT)
+    x = width / 2 * (1 + corners[0] * inverse_depth / (camera.half_height * aspect))
+    y = height / 2 * (1 - corners[1] * inverse_depth / camera.half_height)
     return np.stack([x, y, inverse_depth])
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dex_isaac_mcp.media.camera import HALF_HEIGHT, Camera
+from dex_isaac_mcp.media.camera import Camera
 from dex_isaac_mcp.media.drawable import FLOOR, FLOOR_LINE, GRID_METRES, SKY, Backdrop
 from dex_isaac_mcp.models.transforms import Array
 
@@ -29,7 +29,7 @@ class Surroundings(NamedTuple):
 def draw_surroundings(camera: Camera, size: tuple[int, int], ground: bool, backdrop: Backdrop | None) -> Surroundings:
     """Draw the surroundings. The result is cached, so copy its picture before you draw on it."""
     width, height = size
-    pixel_size = 2 * HALF_HEIGHT / height
+    pixel_size = 2 * camera.half_height / height
     slope_x = ((np.arange(width) + 0.5 - width / 2) * pixel_size)[None, :]
     whole = Surroundings(
         np.empty((height, width, 3), np.uint8), np.empty((height, width), np.float32), np.empty((height, width), bool)

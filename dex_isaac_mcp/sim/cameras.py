@@ -1,11 +1,18 @@
 """The viewport camera, the capture camera and the backdrop."""
 
+from collections.abc import Callable
+from pathlib import Path
+
 import numpy as np
 
 from dex_isaac_mcp.config.robot import CameraConfig
+from dex_isaac_mcp.engines.base import RobotSpan
+from dex_isaac_mcp.errors import WorkbenchError
 from dex_isaac_mcp.media.camera import THREE_QUARTER, Camera, bounding_sphere, frame_points
 from dex_isaac_mcp.media.drawable import Backdrop, Color
+from dex_isaac_mcp.media.recorder import Recorder
 from dex_isaac_mcp.models.transforms import Array
+from dex_isaac_mcp.scene.pictures import color_picture, sensor_camera
 from dex_isaac_mcp.scene.rig import Rig
 
 VIEWPORT_SIZE = (960, 720)
@@ -29,11 +36,12 @@ class Cameras:
         self.backdrop: Backdrop | None = None
         self._drawn_inputs: object = None  # All that decided the last picture.
 
-    def robot_points(self) -> Array:
-        """The points of the robot's visible shapes as it is posed now: (points, 3), in the world frame, in metres."""
+    def robot_points(self, robot: RobotSpan | None = None) -> Array:
+        """The points of one robot's visible shapes, or of all robots': (points, 3), in the world frame, in metres."""
         self._rig.raise_if_diverged()
         engine = self._rig.engine
-        return engine.scene().points(engine.body_poses(), len(self._rig.setup.model.links))
+        links = robot.links if robot else range(len(self._rig.setup.model.links))
+        return engine.scene().points(engine.body_poses(), len(links), links.start)
 
     def set_backdrop(self, color: Color, size: float) -> None:
         """Put a panel `size` metres wide behind the robot, far enough back that the robot can stretch out."""
@@ -54,3 +62,26 @@ class Cameras:
                 self._picture = engine.render(camera, size, self.backdrop)
             self._drawn_inputs = inputs
         return self._picture
+
+
+class SensorRecorder(Recorder):
+    """A recording through a camera sensor, and not through the capture camera. It ends if that sensor goes."""
+
+    def __init__(
+        self, folder: Path, size: tuple[int, int], every: int, caption: str, sensor: str, rig: Callable[[], Rig]
+    ) -> None:
+        """Open the recording. `rig` gives the present rig, since a recording continues across a load."""
+        super().__init__(folder, size, every, caption)
+        self._sensor = sensor
+        self._rig = rig
+
+    def stepped(self, steps: int, take_picture: Callable[[tuple[int, int]], Array]) -> None:
+        """Count steps that have passed, and take a frame from the sensor if one is due."""
+        try:
+            super().stepped(steps, self._take_picture)
+        except WorkbenchError as error:
+            self.cut_short = f"its camera {self._sensor!r} could no longer be used ({error.message})"
+
+    def _take_picture(self, size: tuple[int, int]) -> Array:
+        rig = self._rig()
+        return color_picture(rig, sensor_camera(rig, self._sensor), size).pixels

@@ -2,28 +2,33 @@
 
 import atexit
 import ctypes
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
 import mujoco
 import numpy as np
 
-from dex_isaac_mcp.media.camera import HALF_HEIGHT, Camera
+from dex_isaac_mcp.media.camera import Camera
 from dex_isaac_mcp.media.drawable import (
     BLACK_LIFT,
+    FAR_METRES,
     FLOOR,
     FLOOR_LINE,
     GRID_METRES,
+    NO_PART,
     SKY,
     TO_SUN,
     Backdrop,
     Part,
+    PartHits,
     RenderScene,
 )
 from dex_isaac_mcp.models.transforms import Array
 
 _FLOOR_HALF_METRES = 200
 _SHADOW_TEXELS = 2048
+_HIDDEN_GROUP = 5  # By default, MuJoCo draws only the geoms of groups 0 to 2.
 _AMBIENT, _HEADLIGHT, _SUN = 0.42, 0.42, 0.24
 
 
@@ -43,6 +48,30 @@ class GlRenderer:
         self, scene: RenderScene, poses: Array, camera: Camera, size: tuple[int, int], backdrop: Backdrop | None
     ) -> Array:
         """Draw the scene with its bodies at `poses`, and give the RGB bytes as (height, width, 3)."""
+        self._arrange(scene, poses, camera, size, for_hits=False)
+        if backdrop:
+            self._add_panel(backdrop, camera)
+        return self._draw(size, None)[::-1].copy()
+
+    def render_hits(self, scene: RenderScene, poses: Array, camera: Camera, size: tuple[int, int]) -> PartHits:
+        """Find the nearest part at each pixel, with no smoothing. The floor is left out."""
+        # OpenGL has single precision, so the eye is made the origin.
+        moved = poses.copy()
+        moved[:, :3, 3] -= camera.eye
+        centred = replace(camera, eye=(0, 0, 0), target=tuple(np.subtract(camera.target, camera.eye)))
+        self._arrange(scene, moved, centred, size, for_hits=True)
+        for geom in self._view.geoms[: self._view.ngeom]:
+            geom.segid = geom.objid
+        buffer = np.empty(size[::-1], np.float32)
+        colors = self._draw(size, buffer)
+        parts = colors[::-1] @ np.array([1, 1 << 8, 1 << 16], np.int32) - 1  # MuJoCo colours a geom as segid + 1.
+        # The buffer is linear in the inverse depth, from 0 at the far plane to 1 at the near one.
+        near, far = self._view.camera[0].frustum_near, self._view.camera[0].frustum_far
+        depth = 1 / (1 / far + buffer[::-1] * (1 / near - 1 / far))
+        return PartHits(np.where(parts == NO_PART, np.inf, depth), parts)
+
+    def _arrange(self, scene: RenderScene, poses: Array, camera: Camera, size: tuple[int, int], for_hits: bool) -> None:
+        """Fill the view with what the camera is to see. Segmentation mode also turns multisampling off."""
         self._window.make_current()
         if scene is not self._scene:
             self._build(scene, size)
@@ -51,6 +80,11 @@ class GlRenderer:
         if size != (self._context.offWidth, self._context.offHeight):
             mujoco.mjr_resizeOffscreen(*size, self._context)
         self._place(scene, poses)
+        groups = self._model.geom_group  # The parts come first, and then the floor.
+        groups[:] = 0
+        groups[list(camera.hidden_parts)] = _HIDDEN_GROUP
+        if for_hits:
+            groups[len(scene.parts) :] = _HIDDEN_GROUP
         mujoco.mjv_updateScene(
             self._model,
             self._data,
@@ -60,15 +94,18 @@ class GlRenderer:
             mujoco.mjtCatBit.mjCAT_ALL,
             self._view,
         )
-        self._aim(camera)
-        if backdrop:
-            self._add_panel(backdrop, camera)
+        for flag in (mujoco.mjtRndFlag.mjRND_SEGMENT, mujoco.mjtRndFlag.mjRND_IDCOLOR):
+            self._view.flags[flag] = for_hits
+        self._aim(camera, FAR_METRES if for_hits else 4 * _FLOOR_HALF_METRES + 20 * camera.distance)
+
+    def _draw(self, size: tuple[int, int], depth: Array | None) -> Array:
+        """Give the RGB bytes, and fill `depth` with the depth buffer if it is given. The bottom row comes first."""
         width, height = size
         pixels = np.empty((height, width, 3), np.uint8)
         frame = mujoco.MjrRect(0, 0, width, height)
         mujoco.mjr_render(frame, self._view, self._context)
-        mujoco.mjr_readPixels(pixels, None, frame, self._context)
-        return pixels[::-1].copy()
+        mujoco.mjr_readPixels(pixels, depth, frame, self._context)
+        return pixels
 
     def _close(self) -> None:
         if self._context:
@@ -101,6 +138,7 @@ class GlRenderer:
         self._view = mujoco.MjvScene(model, count + 2)
         self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
+        self._context.readDepthMap = mujoco.mjtDepthMap.mjDEPTH_ZEROFAR
         self._view.flags[mujoco.mjtRndFlag.mjRND_CULL_FACE] = False
         self._scene = scene
 
@@ -111,12 +149,12 @@ class GlRenderer:
         self._data.geom_xpos[:count] = np.einsum("nij,nj->ni", bodies[:, :3, :3], translations) + bodies[:, :3, 3]
         self._data.geom_xmat[:count] = (bodies[:, :3, :3] @ rotations).reshape(-1, 9)
 
-    def _aim(self, camera: Camera) -> None:
+    def _aim(self, camera: Camera, far: float) -> None:
         _, up, forward = camera.axes()
         for eye in self._view.camera:
             eye.pos, eye.forward, eye.up = camera.eye, forward, up
-            eye.frustum_near, eye.frustum_far = camera.near, 4 * _FLOOR_HALF_METRES + 20 * camera.distance
-            eye.frustum_top, eye.frustum_bottom = camera.near * HALF_HEIGHT, -camera.near * HALF_HEIGHT
+            eye.frustum_near, eye.frustum_far = camera.near, far
+            eye.frustum_top, eye.frustum_bottom = camera.near * camera.half_height, -camera.near * camera.half_height
             eye.frustum_center = eye.frustum_width = 0
         headlight, sun = self._view.lights[0], self._view.lights[1]
         headlight.pos, headlight.dir = camera.eye, forward

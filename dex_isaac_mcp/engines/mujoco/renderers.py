@@ -48,6 +48,14 @@ def choose_renderer(setting: str, scene: RenderScene) -> Renderer:
     return _renderer(backend)
 
 
+def choose_renderer_beside_engine(setting: str, scene: RenderScene) -> Renderer:
+    """Give the renderer for pictures that are drawn outside the engine, whichever engine this process runs.
+
+    Beside Isaac it is the rasteriser: MuJoCo may be missing there, and the graphics driver is Kit's.
+    """
+    return choose_renderer("raster" if "isaaclab" in sys.modules else setting, scene)
+
+
 @cache
 def _renderer(backend: str | None) -> Renderer:
     """The process's one renderer for this OpenGL back end, or its rasteriser for None."""

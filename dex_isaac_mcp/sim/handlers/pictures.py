@@ -1,22 +1,37 @@
 """The handlers of the tools that aim the cameras, take pictures and record GIFs."""
 
 import base64
+import hashlib
+from dataclasses import replace
 
 import numpy as np
 
+from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.errors import WrongStateError
+from dex_isaac_mcp.media import false_color
 from dex_isaac_mcp.media.camera import Camera, bounding_sphere, frame_points
 from dex_isaac_mcp.media.captions import caption_warnings
 from dex_isaac_mcp.media.png import as_png
 from dex_isaac_mcp.media.recorder import Recorder
+from dex_isaac_mcp.models.transforms import Array, to_quaternion
+from dex_isaac_mcp.scene.pictures import (
+    FLOOR_LABEL,
+    DepthPicture,
+    color_picture,
+    depth_picture,
+    hidden_bodies,
+    picture_warnings,
+    sensor_camera,
+)
 from dex_isaac_mcp.scene.progress import Progress
-from dex_isaac_mcp.sim.cameras import VIEWPORT_SIZE
+from dex_isaac_mcp.sim.cameras import VIEWPORT_SIZE, SensorRecorder
 from dex_isaac_mcp.sim.tools.pictures import (
     BackdropPanel,
     BackdropResult,
     CameraPose,
     Caption,
     Capture,
+    CapturedPicture,
     FrameRobot,
     Framing,
     Picture,
@@ -46,9 +61,10 @@ def set_capture_camera(command: SetCaptureCamera, bench: Workbench, progress: Pr
 
 
 def frame_robot(command: FrameRobot, bench: Workbench, progress: Progress) -> Framing:
-    """Aim the capture camera so that the robot fills the picture."""
+    """Aim the capture camera so that one robot, or all of them, fill the picture."""
     cameras = bench.cameras
-    points = cameras.robot_points()
+    robot = bench.rig.setup.robot_named(bench.scene.find_robot(command.robot)) if command.robot else None
+    points = cameras.robot_points(robot)
     direction = command.direction or np.subtract(cameras.capture.eye, cameras.capture.target)
     aspect = command.width / command.height
     cameras.capture = frame_points(points, direction, aspect, command.margin, command.raise_frac)
@@ -67,17 +83,72 @@ def set_backdrop(command: SetBackdrop, bench: Workbench, progress: Progress) -> 
 
 def screenshot(command: Screenshot, bench: Workbench, progress: Progress) -> Picture:
     """Take a picture from the viewport camera."""
-    return _take_picture(bench, bench.cameras.viewport, VIEWPORT_SIZE)
+    pixels, renderer = bench.cameras.picture(bench.cameras.viewport, VIEWPORT_SIZE)
+    return Picture(*VIEWPORT_SIZE, renderer, png_base64=_as_base64(pixels))
 
 
-def capture(command: Capture, bench: Workbench, progress: Progress) -> Picture:
-    """Take a picture from the capture camera."""
-    return _take_picture(bench, bench.cameras.capture, (command.width, command.height))
+def capture(command: Capture, bench: Workbench, progress: Progress) -> CapturedPicture:
+    """Take a colour, depth or segmentation picture, from the capture camera or a camera sensor."""
+    rig = bench.rig
+    size = (command.width, command.height)
+    if command.camera is None and command.kind == "color":
+        pixels, renderer = bench.cameras.picture(bench.cameras.capture, size)
+        return CapturedPicture(*size, renderer, png_base64=_as_base64(pixels))
+    camera = bench.cameras.capture if command.camera is None else sensor_camera(rig, command.camera)
+    if command.kind == "color":
+        picture = color_picture(rig, camera, size)
+        result = CapturedPicture(*size, picture.renderer, png_base64=_as_base64(picture.pixels))
+    elif command.kind == "depth":
+        result = _depth_result(bench, depth_picture(rig, camera, size), size)
+    else:
+        result = _segmentation_result(bench, depth_picture(rig, camera, size), size)
+    pose = camera.pose()
+    return replace(
+        result,
+        intrinsics=camera.intrinsics(size).round(6).tolist(),
+        pos=tuple((pose[:3, 3].round(7) + 0.0).tolist()),
+        rot=tuple((to_quaternion(pose).round(9) + 0.0).tolist()),
+        hidden=hidden_bodies(rig, camera),
+        warnings=picture_warnings(rig, camera),
+    )
 
 
-def _take_picture(bench: Workbench, camera: Camera, size: tuple[int, int]) -> Picture:
-    pixels, renderer = bench.cameras.picture(camera, size)
-    return Picture(*size, renderer, png_base64=base64.b64encode(as_png(pixels)).decode())
+def _depth_result(bench: Workbench, picture: DepthPicture, size: tuple[int, int]) -> CapturedPicture:
+    seen = picture.depth[np.isfinite(picture.depth)]
+    color_range = false_color.depth_scale(picture.depth, is_subject=picture.labels > FLOOR_LABEL)
+    return CapturedPicture(
+        *size,
+        picture.renderer,
+        png_base64=_as_base64(false_color.color_depth(picture.depth, color_range)),
+        path=_save_array(bench, "depth", picture.depth),
+        depth_range=(round(float(seen.min()), 5), round(float(seen.max()), 5)) if seen.size else None,
+        color_range=color_range,
+    )
+
+
+def _segmentation_result(bench: Workbench, picture: DepthPicture, size: tuple[int, int]) -> CapturedPicture:
+    palette = false_color.label_palette(int(picture.labels.max()) + 1)
+    return CapturedPicture(
+        *size,
+        picture.renderer,
+        png_base64=_as_base64(palette[picture.labels]),
+        path=_save_array(bench, "segmentation", picture.labels),
+        labels={str(label): name for label, name in picture.names.items()},
+        colors={str(label): f"#{palette[label].tobytes().hex()}" for label in picture.names},
+    )
+
+
+def _save_array(bench: Workbench, kind: str, array: Array) -> str:
+    """Write an .npy file, and give its path. It is named by its contents, so that no later picture replaces it."""
+    digest = hashlib.sha256(str(array.shape).encode() + array.tobytes()).hexdigest()
+    path = bench.settings.outputs / "pictures" / f"{kind}-{digest[:12]}.npy"
+    with atomic_write(path) as partial:
+        np.save(partial, array)
+    return str(path)
+
+
+def _as_base64(pixels: Array) -> str:
+    return base64.b64encode(as_png(pixels)).decode()
 
 
 def record_start(command: RecordStart, bench: Workbench, progress: Progress) -> Recording:
@@ -87,7 +158,12 @@ def record_start(command: RecordStart, bench: Workbench, progress: Progress) -> 
         raise WrongStateError(message, "Save it with sim_record_stop first.")
     size = (command.width, command.height)
     warnings = caption_warnings(command.caption)
-    recorder = Recorder(bench.settings.outputs / "recordings", size, command.every, command.caption)
+    folder = bench.settings.outputs / "recordings"
+    if command.camera is None:
+        recorder = Recorder(folder, size, command.every, command.caption)
+    else:
+        sensor_camera(bench.rig, command.camera)  # Refuses a name that is no camera's.
+        recorder = SensorRecorder(folder, size, command.every, command.caption, command.camera, lambda: bench.rig)
     if bench.recorder is not None:
         bench.recorder.close()
     bench.recorder = recorder

@@ -1,9 +1,11 @@
 """The tools that aim the cameras, take pictures and record GIFs."""
 
+from typing import Literal
+
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.core.command import FILE_NAME, Command
 from dex_isaac_mcp.core.frozen import frozen
-from dex_isaac_mcp.core.schema import Color, Vec3, arg, out
+from dex_isaac_mcp.core.schema import Color, Quat, Vec3, arg, out
 
 _POINT = {"low": -limits.METRES, "high": limits.METRES}
 _PIXELS = {"low": 16, "high": limits.PICTURE_PIXELS}
@@ -47,7 +49,7 @@ class Screenshot(Command, tool="sim_screenshot", result=Picture, effect="read"):
 
 @frozen
 class Framing(CameraPose):
-    radius: float = out("The radius of a sphere around the robot, in m.")
+    radius: float = out("The radius of a sphere around what was framed, in m.")
 
 
 @frozen
@@ -62,9 +64,10 @@ class PictureSizeArguments(Command):
 class FrameRobot(PictureSizeArguments, tool="sim_frame_robot", result=Framing, effect="write"):
     """Aim the capture camera so that the robot, in its present pose, fills the picture. Call it before sim_capture or
     sim_record_start, with the same `width` and `height`. It takes no picture, and the camera does not follow the robot
-    afterwards. Returns the camera's new pose.
+    afterwards. With several robots, it frames them all. Returns the camera's new pose.
     """
 
+    robot: str | None = arg("The name of one robot to frame. If omitted, all the robots are framed.", None)
     direction: Vec3 | None = arg(
         "A vector from the robot towards the camera, in the world frame, such as [1, -1, 0.5]. If omitted, the camera "
         "keeps its present direction.",
@@ -113,10 +116,56 @@ class SetBackdrop(Command, tool="sim_set_backdrop", result=BackdropResult, effec
 
 
 @frozen
-class Capture(PictureSizeArguments, tool="sim_capture", result=Picture, effect="read"):
-    """Take a picture of the scene from the capture camera, at a size that you choose. It shows what a recording would
-    show. Aim the camera with sim_frame_robot or sim_set_capture_camera.
+class CapturedPicture(Picture):
+    """A picture, and what is needed to measure with it. A colour picture from the capture camera adds nothing."""
+
+    path: str | None = out(
+        "An .npy file of shape (height, width). For depth, it holds float32 metres along the camera's z, and infinity "
+        "where nothing is seen. For segmentation, it holds int32 labels, and 0 where nothing is seen.",
+        optional=True,
+    )
+    intrinsics: list[list[float]] | None = out(
+        "The camera matrix [[fx, 0, cx], [0, fy, cy], [0, 0, 1]], in pixels. The centre of the pixel in column u and "
+        "row v is at (u, v), as in OpenCV, so it shows the point depth * ((u - cx) / fx, (v - cy) / fy, 1).",
+        optional=True,
+    )
+    pos: Vec3 | None = out("The camera's position in the world frame, in m.", optional=True)
+    rot: Quat | None = out(
+        "The camera's orientation in the world frame, as a quaternion w, x, y, z. It looks along its +z, with +x to "
+        "the right and +y down the picture.",
+        optional=True,
+    )
+    depth_range: tuple[float, float] | None = out("The least and the greatest depth that is seen, in m.", optional=True)
+    color_range: tuple[float, float] | None = out(
+        "The depths that the picture shows as yellow and as dark violet, in m. The scale between them is logarithmic. "
+        "What is farther is dark violet too, and black is nothing.",
+        optional=True,
+    )
+    labels: dict[str, str] | None = out("The link, prop or floor that each label in the file means.", optional=True)
+    colors: dict[str, str] | None = out("The colour of each label in the picture, as #rrggbb.", optional=True)
+    hidden: list[str] | None = out(
+        "The links or props of which some shapes were left out, because they enclose the camera that they carry.",
+        optional=True,
+    )
+    warnings: list[str] | None = out("Says where the picture is not what a real camera would give.", optional=True)
+
+
+@frozen
+class Capture(PictureSizeArguments, tool="sim_capture", result=CapturedPicture, effect="read"):
+    """Take a colour, depth or segmentation picture, at a size that you choose, from the capture camera or from a camera
+    sensor on a link. Aim the capture camera with sim_frame_robot or sim_set_capture_camera. Depth and segmentation also
+    give an .npy file, with the camera's intrinsics and pose. Pictures show the visual shapes, which can differ from
+    those that collide, and have no noise or lens distortion.
     """
+
+    camera: str | None = arg(
+        "The name of a sensor of kind camera, from sim_add_sensor, the robot JSON or the model file. If omitted, the "
+        "capture camera is used.",
+        None,
+    )
+    kind: Literal["color", "depth", "segmentation"] = arg(
+        "What each pixel holds: its colour, its depth along the camera's z, or the link or prop that it shows.", "color"
+    )
 
 
 @frozen
@@ -128,10 +177,14 @@ class Recording:
 
 @frozen
 class RecordStart(PictureSizeArguments, tool="sim_record_start", result=Recording, effect="write"):
-    """Start recording a GIF through the capture camera. Frames are taken only while physics advances, as in sim_step,
-    sim_play or sim_wave. Call sim_record_stop to save the GIF. A recording holds at most 3,000 frames.
+    """Start recording a GIF through the capture camera or a camera sensor. Frames are taken only while physics
+    advances, as in sim_step, sim_play or sim_wave. Call sim_record_stop to save the GIF. A recording holds at most
+    3,000 frames.
     """
 
+    camera: str | None = arg(
+        "The name of a sensor of kind camera to record through. If omitted, the capture camera is used.", None
+    )
     every: int = arg(
         "The number of physics steps between frames. With the usual dt of 1/120 s and a GIF of 30 fps, 4 plays in real "
         "time and 2 at half speed.",
