@@ -4,6 +4,7 @@ The JSON is decided in steps. After each change the robot is prepared again, so 
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +26,9 @@ from dex_isaac_mcp.models.kinematics import link_poses
 from dex_isaac_mcp.robot.check import all_findings
 from dex_isaac_mcp.robot.files import choose_output_path, read_robot, relocate_config
 from dex_isaac_mcp.robot.host import InitRequest
+from dex_isaac_mcp.robot.legs import Leg, find_legs
+from dex_isaac_mcp.robot.stance import find_stance, lowest_point
+from dex_isaac_mcp.robot.standing import NUDGE, STANDING_SECONDS, bearing_gains, standing_fault
 from dex_isaac_mcp.robot.tools import Initialised
 from dex_isaac_mcp.scene.load import LoadedRobot, prepare_robot
 from dex_isaac_mcp.scene.source import RobotSource
@@ -32,6 +36,7 @@ from dex_isaac_mcp.settings import Settings
 
 _CAMERA_MARGIN = 1.5  # Leaves room in the picture for the robot to move.
 _MAX_FILTERED_PAIRS = 200  # With more overlapping pairs than this, self-collisions are turned off instead.
+_STIFFNESS_MARGINS = (10, 30)  # The legs' stiffness is tried at these multiples of the least that resists toppling.
 
 
 def init(request: InitRequest) -> Initialised:
@@ -46,13 +51,16 @@ def init(request: InitRequest) -> Initialised:
     builder = _ConfigBuilder(source, name, settings)
     builder.choose_roles()
     builder.remove_excess_friction()
-    builder.choose_start_pose()
-    builder.choose_gains()
+    if legs := builder.find_legs_to_stand_on():
+        builder.choose_stance(legs)
+    else:
+        builder.choose_start_pose()
+        builder.choose_gains()
     builder.choose_camera_and_poses()
     robot = builder.robot
     with atomic_write(path) as partial:
         partial.write_text(config_text(relocate_config(source, robot.config, path.parent)), encoding="utf-8")
-    warnings = [str(finding) for finding in all_findings(robot) if finding.severity != "info"]
+    warnings = [*builder.warnings, *(str(finding) for finding in all_findings(robot) if finding.severity != "info")]
     return Initialised(str(path), name, list(robot.roles.driven), list(robot.roles.passive), builder.notes, warnings)
 
 
@@ -65,12 +73,20 @@ class _StartPose(NamedTuple):
 
 
 class _ConfigBuilder:
-    """Builds up a robot JSON. `robot` is the model with the JSON so far, and `notes` explain the decisions."""
+    """Builds up a robot JSON.
+
+    Attributes:
+        robot: The model with the JSON so far.
+        notes: Explain the decisions.
+        warnings: What was tried and did not work.
+    """
 
     def __init__(self, source: RobotSource, name: str, settings: Settings) -> None:
-        self._source = source
+        self._source = replace(source, config_path=None)  # Nothing in an earlier JSON is to count.
         self._settings = settings
         self.notes: list[str] = []
+        self.warnings: list[str] = []
+        self._has_stance = False
         model = source.model
         if model.floats:
             self.notes.append("The base floats, because it does in the model file.")
@@ -133,9 +149,82 @@ class _ConfigBuilder:
         self.notes.append(note)
         self._change(joint_friction=dict.fromkeys(stuck, 0.0))
 
+    def find_legs_to_stand_on(self) -> list[Leg]:
+        """Give the robot's legs, or none if it has none or if its feet would pass through the floor."""
+        model = self.robot.setup.model
+        legs = find_legs(model, self.robot.start) or (find_legs(model, model.home) if model.home else [])
+        colliding = {model.welded_to[link.name] for link in model.links if link.colliders}
+        if bare := [leg.foot for leg in legs if leg.foot not in colliding]:
+            self.warnings.append(
+                f"The robot has {len(legs)} legs, but cannot stand, because these feet have no colliders: "
+                f"{join_names(bare, 4)}. Add colliders or supply the missing meshes, and run robot_init again."
+            )
+            return []
+        return legs
+
+    def choose_stance(self, legs: Sequence[Leg]) -> None:
+        """Free the base, and take the first start pose and gains with which the robot stands in a simulation."""
+        self._change(fix_root_link=False)
+        before, notes_before = self.robot, self.notes
+        model = before.setup.model
+        has_home = any(joint.name in model.home for leg in legs for joint in leg.joints)
+        for uses_home in (True, False) if has_home else (False,):
+            self.robot, self.notes = before, list(notes_before)
+            self._start_in(
+                self._least_overlapping_pose((0,)) if uses_home else self._least_overlapping_pose((0, 0.1, 0.3), legs)
+            )
+            placed = self.robot
+            height = placed.position[2] - lowest_point(placed.setup.model, legs, placed.start)
+            self._change(spawn_pos=(0.0, 0.0, math.ceil(height * 1e4) / 1e4))
+            self.choose_gains()
+            fault = self._choose_bearing_gains(legs)
+            if not fault:
+                break
+        self._has_stance = True
+        pose = "the file's own start pose" if uses_home else "a stance with its feet under its centre of mass"
+        self.notes.append(
+            f"The robot has {len(legs)} legs, which end in {join_names((leg.foot for leg in legs), 8)}. Its base is "
+            f"free, and it starts on the floor in {pose}, which is also the pose `stand`. To hold it in the air by its "
+            "base instead, set fix_root_link to true in the robot JSON, and remove spawn_pos."
+        )
+        if fault:
+            self.warnings.append(
+                f"The robot did not stand in a simulation on MuJoCo: {fault}. It may need a controller that keeps its "
+                "balance, as a biped with point feet does, or higher effort limits. To work on it without one, set "
+                "fix_root_link to true in the robot JSON, and remove spawn_pos."
+            )
+        else:
+            self.notes.append(
+                f"It stood for {STANDING_SECONDS:g} s in a simulation on MuJoCo, after a nudge of {NUDGE:g} m/s. Its "
+                "drives only hold the stance, and nothing keeps its balance against a harder push."
+            )
+
+    def _choose_bearing_gains(self, legs: Sequence[Leg]) -> str | None:
+        """Take the softest gains with which the robot stands. If none do, say what went wrong with the first sized."""
+        unchanged = self.robot
+        has_own_gains = all(leg.joints[0].drive.stiffness for leg in legs)
+        if has_own_gains and not standing_fault(unchanged, legs):
+            return None
+        self.notes.append("The gains of the legs are raised where that is needed to carry the robot's weight.")
+        failures = []
+        for margin in _STIFFNESS_MARGINS:
+            gains = bearing_gains(unchanged, legs, margin)
+            self._change(actuator=replace(gains.as_actuator(unchanged.roles), velocity=None))
+            fault = standing_fault(self.robot, legs)
+            if not fault:
+                return None
+            failures.append((self.robot, fault))
+        self.robot, fault = failures[0]
+        return fault
+
     def choose_start_pose(self) -> None:
-        """Choose the start pose, and keep the links that still overlap there from colliding."""
-        best = self._least_overlapping_pose()
+        """Choose the start pose of a robot that does not stand on legs."""
+        if not self.robot.setup.model.home:
+            self.notes += [finding.message for finding in self.robot.findings if finding.code == "start_pose_moved"]
+        self._start_in(self._least_overlapping_pose((0, 0.1, 0.3, 1)))
+
+    def _start_in(self, best: _StartPose) -> None:
+        """Take this start pose, and keep the links that still overlap there from colliding."""
         self.robot = best.robot
         if best.fraction:
             self.notes.append(
@@ -153,17 +242,31 @@ class _ConfigBuilder:
             solver = replace(solver, filtered_pairs=tuple(pairs))
         self._change(solver=solver, spawn_pos=self.robot.position if any(self.robot.position) else None)
 
-    def _least_overlapping_pose(self) -> _StartPose:
-        """Try the file's own pose, or the one nearest to 0, and then poses ever nearer to the middle of the ranges."""
-        home = self.robot.setup.model.home
+    def _least_overlapping_pose(self, fractions: Sequence[float], legs: Sequence[Leg] = ()) -> _StartPose:
+        """Try the file's own pose, or the one nearest to 0, and then poses ever nearer to the middle of the ranges.
+
+        Args:
+            fractions: How far towards the middle each pose is.
+            legs: In each pose, these are put into a stance.
+        """
+        model = self.robot.setup.model
+        home = model.home or self.robot.config.init_joint_pos  # Loading sets that for an arm that lay in the floor.
         roles = self.robot.roles
         joints = [joint for joint in roles.joints if joint.name in roles.powered and not joint.mimic]
         nearest = {joint.name: joint.clamp(home.get(joint.name, 0.0)) for joint in joints}
-        middles = {joint.name: (joint.lower + joint.upper) / 2 for joint in joints if joint.limited}
+        bearing = {joint.name for leg in legs for joint in leg.path}
+        middles = {
+            joint.name: (joint.lower + joint.upper) / 2
+            for joint in joints
+            if joint.limited and joint.name not in bearing
+        }
         overlaps = Overlaps(self.robot.setup)
         tried = []
-        for fraction in (0, 0.1, 0.3, 1):
+        for fraction in fractions:
             pose = {name: start + fraction * (middles.get(name, start) - start) for name, start in nearest.items()}
+            if legs:
+                stance = find_stance(model, legs, pose, nearest)
+                pose = {joint.name: joint.clamp(round(stance[joint.name], 4)) for joint in joints}
             self._change(init_joint_pos={name: significant(value, 7) for name, value in pose.items() if value})
             pairs = [pair for pair in overlaps.colliding(self.robot.setup.start) if FLOOR not in pair]
             tried.append(_StartPose(fraction, pairs, self.robot))
@@ -193,7 +296,7 @@ class _ConfigBuilder:
         self._change(actuator=replace(gains.as_actuator(robot.roles), velocity=None))
 
     def choose_camera_and_poses(self) -> None:
-        """Aim the camera at the whole robot, and add four named poses if any driven joint has limits."""
+        """Aim the camera at the whole robot, and add named poses if any driven joint has limits."""
         robot = self.robot
         placements = np.array(list(link_poses(robot.setup.model, robot.start).values()))
         points = render_scene_of(robot.setup, ()).points(placements, len(placements))
@@ -201,15 +304,18 @@ class _ConfigBuilder:
         joints = [joint for joint in robot.roles.joints if joint.name in robot.roles.driven and joint.limited]
         poses = {}
         if joints:
+            digits = 6 if self._has_stance else 4
             home = {
-                joint.name: round((robot.start[joint.name] - joint.lower) / (joint.upper - joint.lower or 1), 4)
+                joint.name: round((robot.start[joint.name] - joint.lower) / (joint.upper - joint.lower or 1), digits)
                 for joint in joints
             }
             poses = {"home": home, "middle": {".*": 0.5}, "low": {".*": 0.2}, "high": {".*": 0.8}}
-            self.notes.append(
-                "In `poses`, 0 is a joint's lower limit and 1 is its upper limit. For a hand, add poses named `open` "
-                "and `grasp`."
-            )
+            note = "In `poses`, 0 is a joint's lower limit and 1 is its upper limit."
+            if self._has_stance:
+                poses["stand"] = home
+            else:
+                note += " For a hand, add poses named `open` and `grasp`."
+            self.notes.append(note)
         camera_config = CameraConfig(eye=_round_point(camera.eye), target=_round_point(camera.target))
         self._change(camera=camera_config, poses=poses)
 
