@@ -1,12 +1,12 @@
 """Reads and writes the robot JSON. docs/reference/configuration.md describes each key."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.config.sensors import Payload, Sensor
+from dex_isaac_mcp.config.sensors import NO_ROTATION, Payload, Sensor
 from dex_isaac_mcp.core.schema import Quat, Vec3, arg, dump, parse
 from dex_isaac_mcp.core.schema.json_file import read_json_file
 from dex_isaac_mcp.errors import BadArgumentError, BadFileError
@@ -17,6 +17,21 @@ GainValue = float | dict[str, float | None] | None
 
 _GAIN = {"low": 0, "high": limits.GAIN}
 _POINT = {"low": -limits.METRES, "high": limits.METRES}
+# The bounds of the text that goes before the names of an attached model.
+PREFIX: dict[str, Any] = {"most": 200, "pattern": r"[\w./-]*"}
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """A further model file, whose base is welded to a link of the robot."""
+
+    usd: str = arg("The model, as a path relative to this JSON file or as a URI.", fewest=1)
+    link: str = arg("The link, or other named frame, that carries it. It may be an earlier attachment's.", fewest=1)
+    prefix: str = arg("The text that goes before the names of its links, joints, frames and sensors.", "", **PREFIX)
+    pos: Vec3 = arg("Where its origin goes in that frame, in metres.", (0.0, 0.0, 0.0), **_POINT)
+    rot: Quat = arg("How it is turned about its origin in that frame, as a quaternion w, x, y, z.", NO_ROTATION)
+    variants: dict[str, str] = arg("The variants of a USD's default prim, as {variant set: selection}.", {})
+    xacro_args: dict[str, str] = arg("The arguments of a xacro file, as {name: text}.", {})
 
 
 @dataclass(frozen=True)
@@ -68,6 +83,11 @@ class RobotConfig:
     name: str | None = arg("The robot's name.", None, most=200)
     variants: dict[str, str] = arg("The variants of a USD's default prim, as {variant set: selection}.", {})
     xacro_args: dict[str, str] = arg("The arguments of a xacro file, as {name: text}.", {})
+    attachments: tuple[Attachment, ...] = arg(
+        "Further models that are welded on, as [{usd, link, prefix, pos, rot, variants, xacro_args}].",
+        (),
+        most=limits.ROBOTS,
+    )
     fix_root_link: bool = arg("Whether the base is fixed to the world. False lets it float.", True)
     spawn_pos: Vec3 | None = arg("Where the model's origin goes, in metres.", None, **_POINT)
     spawn_rot: Quat | None = arg("How the model is turned about its origin, as a quaternion w, x, y, z.", None)
@@ -116,14 +136,22 @@ def read_config(path: Path) -> RobotConfig:
 
 def config_text(config: RobotConfig) -> str:
     """Return a robot JSON as a person would write it: without default values, and with short lists on one line."""
-    values = _without_defaults(dump(config), dump(RobotConfig(usd="")))
-    return _format_json({"version": FORMAT_VERSION, **values}, "") + "\n"
+    return _format_json({"version": FORMAT_VERSION, **_without_defaults(config)}, "") + "\n"
 
 
-def _without_defaults(value: Any, default: Any) -> Any:
-    if not (isinstance(value, dict) and isinstance(default, dict)):
-        return value
-    return {key: _without_defaults(item, default.get(key)) for key, item in value.items() if item != default.get(key)}
+def _without_defaults(value: Any) -> Any:
+    """Dump a value, and leave out each field that has its default, at any depth."""
+    if isinstance(value, list | tuple):
+        return [_without_defaults(item) for item in value]
+    if not is_dataclass(value):
+        return dump(value)
+    written = {}
+    for field in fields(value):
+        default = field.default if field.default_factory is MISSING else field.default_factory()
+        item = getattr(value, field.name)
+        if dump(item) != dump(default):
+            written[field.name] = _without_defaults(item)
+    return written
 
 
 def _format_json(value: Any, indent: str) -> str:

@@ -91,19 +91,20 @@ def _check_overlaps(robot: LoadedRobot) -> Iterator[RobotFinding]:
         yield error("engine_refuses", (), f"{fault.message}.", fault.hint)
         return
     if depths := overlaps.colliding(robot.setup.start):
-        message = f"Colliders overlap in the start pose, which can kick or jam the joints: {_describe_depths(depths)}."
+        message = f"Colliders overlap in the start pose, which can kick or jam the joints: {describe_depths(depths)}."
         fix = (
             "Move them apart with init_joint_pos or spawn_pos in the robot JSON. If two links overlap by design, "
             "list the pair in solver.filtered_pairs."
         )
         yield warning("overlap", (name for pair in depths for name in pair if name != FLOOR), message, fix)
     if depths := overlaps.jointed(robot.setup.start):
-        message = f"Links that share a joint overlap: {_describe_depths(depths)}."
+        message = f"Links that share a joint overlap: {describe_depths(depths)}."
         fix = "Nothing needs to change, because links that share a joint do not collide with each other."
         yield info("jointed_overlap", (name for pair in depths for name in pair), message, fix)
 
 
-def _describe_depths(depths: Depths) -> str:
+def describe_depths(depths: Depths) -> str:
+    """List the deepest overlaps, for a message."""
     pairs = (f"{first} and {second} by {depth * 1000:.1f} mm" for (first, second), depth in depths.items())
     return join_names(pairs, 4)
 

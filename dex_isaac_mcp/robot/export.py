@@ -42,7 +42,7 @@ def export(request: ExportRequest) -> Exported:
     source = read_robot(command, request.daemon_robot, settings)
     # Preparing it for Isaac skips the convex decomposition of its colliders, which no export needs.
     robot = prepare_robot(replace(source, options=replace(source.options, engine="isaac")), settings)
-    is_converted = file_format == "usd" and not is_usd(source.model.source)
+    is_converted = file_format == "usd" and not _fits_in_layer(robot)
     suffix = ".usdc" if is_converted else _SUFFIXES[file_format][0]
     path = choose_output_path(command, source, settings.home / "exports", robot.name, suffix)
     if file_format == "json":
@@ -74,6 +74,12 @@ def _choose_format(command: Export) -> ExportFormat:
     raise BadArgumentError(message, hint)
 
 
+def _fits_in_layer(robot: LoadedRobot) -> bool:
+    """Whether a layer over the model file can hold the robot. A layer adds no attachment and no payload."""
+    model = robot.setup.model
+    return is_usd(model.source) and not model.edited_because
+
+
 def _export_json(source: RobotSource, robot: LoadedRobot, path: Path) -> Exported:
     config = replace(robot.config, name=robot.name, actuator=robot.gains.as_actuator(robot.roles))
     with atomic_write(path) as partial:
@@ -96,7 +102,7 @@ def _export_usd_layer(robot: LoadedRobot, path: Path) -> Exported:
 
 
 def _export_converted_usd(source: RobotSource, robot: LoadedRobot, path: Path) -> Exported:
-    """Write the whole of a URDF or MJCF model as USD."""
+    """Write the whole robot as USD, with its attachments and payloads."""
     gains = robot.gains
     drives = {
         name: Drive(gains.stiffness[name], gains.damping[name], gains.effort[name], gains.velocity[name])
@@ -111,6 +117,11 @@ def _export_converted_usd(source: RobotSource, robot: LoadedRobot, path: Path) -
     with atomic_write(path) as partial:
         write_robot(model, partial, robot.setup.fix_root_link)
     warnings = _warn_of_losses(robot, "USD", is_copy=True)
+    if is_usd(model.source):
+        warnings.append(
+            f"This is a copy of the robot and not a layer over its USD, because {model.edited_because}. The copy has "
+            "plain colours in place of materials."
+        )
     for finding in model.findings:
         if finding.severity != "info":
             warnings.append(f"This also applies to the exported file: {finding.message}")
@@ -157,14 +168,19 @@ def _warn_of_losses(robot: LoadedRobot, target: str, is_copy: bool) -> list[str]
             lost.append("solver.filtered_pairs")
         if model.overlapping:
             lost.append("the collision filter for links that overlap at the start")
-    return [f"These are not carried over into {target}: {join_names(lost)}."] if lost else []
+    if robot.config.sensors:
+        lost.append("the robot JSON's sensors")
+    warnings = [f"These are not carried over into {target}: {join_names(lost)}."] if lost else []
+    if carriers := [payload.link for payload in robot.config.payloads if payload.mass]:
+        warnings.append(f"The payload on {join_names(carriers)} is now part of the robot's own mass and inertia.")
+    return warnings
 
 
 def _warn_of_json_keys(robot: LoadedRobot) -> list[str]:
     """Warn of the robot JSON's keys that an exported USD still needs.
 
-    Loaded by itself, a USD has a fixed base, starts nearest to 0, has every joint driven that no other joint moves,
-    and has any gain of 0 replaced by an estimate.
+    Loaded by itself, a USD has a fixed base that is not turned, starts nearest to 0, has every joint driven that no
+    other joint moves, and has any gain of 0 replaced by an estimate.
     """
     model = robot.setup.model
     independent = [joint for joint in model.movable if not joint.mimic and joint.name not in model.in_loops]
@@ -172,6 +188,7 @@ def _warn_of_json_keys(robot: LoadedRobot) -> list[str]:
         "passive_joints": any(joint.name in robot.roles.passive for joint in independent),
         "init_joint_pos": any(robot.start[joint.name] != joint.clamp(0.0) for joint in independent),
         "fix_root_link": not robot.setup.fix_root_link,
+        "spawn_rot": robot.config.spawn_rot is not None and any(robot.config.spawn_rot[1:]),
         "actuator": any(not getattr(robot.gains, gain)[name] for gain in GAIN_NAMES for name in robot.roles.powered),
     }
     keys = [key for key in is_needed if is_needed[key]]

@@ -9,11 +9,11 @@ from dex_isaac_mcp.config.paths import ROBOT_DATA, is_remote
 from dex_isaac_mcp.config.robot import RobotConfig
 from dex_isaac_mcp.core.schema import parse
 from dex_isaac_mcp.errors import BadArgumentError
-from dex_isaac_mcp.models.load import load_model, locate_model
+from dex_isaac_mcp.models.load import locate_model
 from dex_isaac_mcp.robot.host import DaemonRobot
 from dex_isaac_mcp.robot.tools import RobotCommand, WritingCommand
 from dex_isaac_mcp.scene.options import LoadOptions
-from dex_isaac_mcp.scene.source import RobotSource, read_source, search_folders
+from dex_isaac_mcp.scene.source import RobotSource, portable_reference, read_model, read_source, search_folders
 from dex_isaac_mcp.settings import Settings
 
 
@@ -23,7 +23,7 @@ def read_robot(command: RobotCommand, daemon_robot: DaemonRobot | None, settings
         return read_source(LoadOptions(robot=command.robot, usd=command.usd), settings)
     config = parse(RobotConfig, daemon_robot.config)
     path = locate_model(config.usd, search_folders(settings), settings.cache)
-    model = load_model(path, settings.cache / "meshes", config.variants, config.xacro_args)
+    model = read_model(path, config, settings)
     config_path = Path(daemon_robot.config_path) if daemon_robot.config_path else None
     return RobotSource(LoadOptions(dt=daemon_robot.dt, ground=daemon_robot.ground), config, config_path, model, [])
 
@@ -57,14 +57,24 @@ def check_writable(path: Path, source: RobotSource, overwrite: bool) -> None:
 
 
 def relocate_config(source: RobotSource, config: RobotConfig, folder: Path) -> RobotConfig:
-    """Return `config` with its `usd` rewritten, so that a robot JSON in `folder` finds the model."""
-    reference = source.options.usd or config.usd
-    if is_remote(reference):
-        return replace(config, usd=reference)
-    model = Path(source.model.source)
+    """Return `config` with the models of `source`, named so that a robot JSON in `folder` finds them."""
+    usd = _model_reference(model_of(source), folder)
+    attachments = [replace(entry, usd=_model_reference(entry.usd, folder)) for entry in source.config.attachments]
+    return replace(config, usd=usd, attachments=tuple(attachments))
+
+
+def model_of(source: RobotSource) -> str:
+    """Name a robot's first model file in a way that holds in any folder."""
+    return portable_reference(source.options.usd or source.config.usd, source.model.source)
+
+
+def _model_reference(portable: str, folder: Path) -> str:
+    if is_remote(portable) or portable.startswith("package://"):
+        return portable
+    model = Path(portable)
     if ROBOT_DATA in model.parts and "share" in model.parts:
-        return replace(config, usd="package://" + "/".join(model.parts[model.parts.index(ROBOT_DATA) :]))
-    return replace(config, usd=reference_to(model, folder))
+        return "package://" + "/".join(model.parts[model.parts.index(ROBOT_DATA) :])
+    return reference_to(model, folder)
 
 
 def reference_to(file: Path, folder: Path) -> str:

@@ -8,6 +8,8 @@ from dex_isaac_mcp.config.paths import has_robot_data, named_robots
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.errors import BadArgumentError, ProtocolError, install_hint
 from dex_isaac_mcp.robot.tools import (
+    Attach,
+    Attached,
     Check,
     Checked,
     Export,
@@ -77,6 +79,17 @@ class ExportRequest(WorkerRequest[Exported]):
     daemon_robot: DaemonRobot | None = None
 
 
+@frozen
+class AttachRequest(WorkerRequest[Attached]):
+    """Asks a worker to run `robot_attach`. `daemon_robot` is given if the command names no robot to mount on."""
+
+    handler = "robot.attach:attach"
+    activity = "attaching the robot"
+
+    command: Attach
+    daemon_robot: DaemonRobot | None = None
+
+
 def check_robot(command: Check, call: Call) -> Checked:
     """Handle `robot_check`."""
     return Context(call).run_worker(CheckRequest(command, _daemon_robot(command, call)))
@@ -90,6 +103,11 @@ def init_robot(command: Init, call: Call) -> Initialised:
 def export_robot(command: Export, call: Call) -> Exported:
     """Handle `robot_export`."""
     return Context(call).run_worker(ExportRequest(_with_absolute_path(command), _daemon_robot(command, call)))
+
+
+def attach_robot(command: Attach, call: Call) -> Attached:
+    """Handle `robot_attach`."""
+    return Context(call).run_worker(AttachRequest(_with_absolute_path(command), _daemon_robot(command, call)))
 
 
 def _with_absolute_path(command: Writing) -> Writing:

@@ -3,9 +3,11 @@
 from typing import Literal
 
 from dex_isaac_mcp.config.findings import RobotFinding
+from dex_isaac_mcp.config.robot import PREFIX
+from dex_isaac_mcp.config.sensors import NO_ROTATION, POINT
 from dex_isaac_mcp.core.command import Command
 from dex_isaac_mcp.core.frozen import frozen
-from dex_isaac_mcp.core.schema import arg, out
+from dex_isaac_mcp.core.schema import Quat, Vec3, arg, out
 
 ExportFormat = Literal["json", "usd", "isaaclab_2.3", "isaaclab_3.0"]
 
@@ -29,9 +31,9 @@ class Robots:
 
 @frozen
 class ListRobots(Command, tool="robot_list", host=True, result=Robots, effect="read"):
-    """List the robots that are available by name: the bundled examples, the robot JSONs that robot_init has written
-    to its default folder, and the models of example-robot-data if it is installed. Any tool's `robot` argument takes
-    these names."""
+    """List the robots that are available by name: the bundled examples, the robot JSONs that robot_init and
+    robot_attach have written to their default folder, and the models of example-robot-data if it is installed. Any
+    tool's `robot` argument takes these names."""
 
 
 @frozen
@@ -84,7 +86,7 @@ class JointRow:
 class Checked:
     """What a robot's file says, and what is wrong with it."""
 
-    usd: str = out("The model file that was read, whatever its format.")
+    usd: str = out("The model file that was read, whatever its format. Attached models were read too.")
     movable_joints: int = out("The number of movable joints. A joint with several axes counts once for each.")
     total_mass_kg: float = out("The mass of all links, including the base, before any massless link is given a mass.")
     colliders: int = out("The number of collision shapes.")
@@ -108,7 +110,7 @@ class WritingCommand(RobotCommand):
 
     path: str | None = arg(
         "The file to write. By default it is named after the robot, in the workbench's own folder, "
-        "ISAAC_MCP_HOME: under robots/ for robot_init and under exports/ "
+        "ISAAC_MCP_HOME: under robots/ for robot_init and robot_attach, and under exports/ "
         "for robot_export, with a number added if that name is taken.",
         None,
         fewest=1,
@@ -155,22 +157,42 @@ class Export(WritingCommand, tool="robot_export", host=True, result=Exported, ef
 
     format: ExportFormat | None = arg(
         "What to write. `json` is a robot JSON. `usd` is an override layer for a USD model, and a full conversion of "
-        "a URDF or MJCF model. The `isaaclab` formats are a .py module for that release of Isaac Lab. By default the "
-        "suffix of `path` decides, and with no `path` it is `json`. A .py path needs this argument.",
+        "a URDF or MJCF model, or of a robot with attachments or payloads. The `isaaclab` formats are a .py module for "
+        "that release of Isaac Lab. By default the suffix of `path` decides, and with no `path` it is `json`. A .py "
+        "path needs this argument.",
         None,
     )
 
 
 @frozen
 class Attached:
-    """The result of `robot_attach`."""
+    """The robot JSON that `robot_attach` wrote."""
 
     path: str = out("The robot JSON that was written. Give it as `robot` to any tool.")
+    name: str = out("The robot's name in that file.")
+    prefix: str = out("What the names of the links, joints, sensors and poses of `other` now begin with.")
+    base: str = out("The base link of `other`, by its new name.")
+    added_mass_kg: float = out("The mass of `other`, with its payloads.")
+    driven: list[str] = out("The joints that you can command, of both robots.")
+    poses: list[str] = out("The named poses of both robots. Each moves only the joints that it moved before.")
+    notes: list[str] = out("The decisions that were made for you. Review them.")
+    warnings: list[str] = out("What looks wrong with the mounting, and the errors and warnings of robot_check.")
 
 
 @frozen
 class Attach(WritingCommand, tool="robot_attach", host=True, result=Attached, effect="write"):
-    """Mount one robot on a link of another, such as a hand on an arm, and write a robot JSON for the two together."""
+    """Mount one robot on a link of another, such as a hand on an arm, and write a robot JSON for the two together.
+    The two may be in different formats. Both keep their gains, poses, couplings, payloads and sensors. The result is
+    an ordinary robot: load, test, tune and export it like any other, or attach more to it. It answers with the file's
+    path, and warns if the part is sunk into the robot or hangs clear of it."""
 
-    link: str = arg("The link, or other named frame, of `robot` to mount on.", fewest=1)
+    link: str = arg("The link, or other named frame, of `robot` to mount on, such as `tool0`.", fewest=1)
     other: str = arg("What to mount: a robot JSON, a model file, or a name from robot_list.", fewest=1, is_path=True)
+    prefix: str | None = arg(
+        "The text to put before the names of the links, joints, sensors and poses of `other`, such as `left_`. By "
+        "default there is none, unless names would clash: then it is the name of `other` and an underscore.",
+        None,
+        **PREFIX,
+    )
+    pos: Vec3 = arg("Where the origin of the model `other` goes in the frame of `link`, in m.", (0.0, 0.0, 0.0), **POINT)
+    rot: Quat = arg("How `other` is turned about its origin in that frame, as a quaternion w, x, y, z.", NO_ROTATION)

@@ -1,4 +1,4 @@
-"""Finds and reads a robot's files: its JSON and its model."""
+"""Finds and reads a robot's files: its JSON, its model, and the models that are attached to that."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -6,11 +6,13 @@ from functools import partial
 from pathlib import Path
 
 from dex_isaac_mcp.config.findings import RobotFinding, info
-from dex_isaac_mcp.config.paths import find_robot, has_robot_data, is_remote
-from dex_isaac_mcp.config.robot import RobotConfig, read_config
-from dex_isaac_mcp.errors import install_hint
+from dex_isaac_mcp.config.paths import ROBOT_DATA, find_robot, has_robot_data, is_remote
+from dex_isaac_mcp.config.robot import Attachment, RobotConfig, read_config
+from dex_isaac_mcp.errors import BadArgumentError, BadFileError, NotFoundError, install_hint, join_names
+from dex_isaac_mcp.models.compose import attach, with_prefix
 from dex_isaac_mcp.models.load import load_model, locate_model
 from dex_isaac_mcp.models.model import RobotModel
+from dex_isaac_mcp.models.transforms import checked_rotation, transform
 from dex_isaac_mcp.scene.options import LoadOptions
 from dex_isaac_mcp.settings import Settings
 
@@ -36,7 +38,10 @@ def locate_robot(options: LoadOptions, settings: Settings, findings: list[RobotF
 
 @dataclass(frozen=True)
 class RobotSource:
-    """A robot as its files have it, before the configuration is applied. The fields are as in `LoadedRobot`."""
+    """A robot as its files have it, before the configuration is applied. The fields are as in `LoadedRobot`.
+
+    `model` includes the attachments. `config` names each of those in a way that holds in any folder.
+    """
 
     options: LoadOptions
     config: RobotConfig
@@ -46,7 +51,7 @@ class RobotSource:
 
 
 def read_source(options: LoadOptions, settings: Settings, locate: Locate | None = None) -> RobotSource:
-    """Read the robot JSON and the model file. By default a remote model is downloaded into the cache."""
+    """Read the robot JSON and its model files. By default a remote model is downloaded into the cache."""
     findings: list[RobotFinding] = []
     locate = locate or partial(locate_model, cache=settings.cache)
     robot = locate_robot(options, settings, findings)
@@ -63,8 +68,56 @@ def read_source(options: LoadOptions, settings: Settings, locate: Locate | None 
         config_path = None
         config = RobotConfig(usd=_reference_for_reload(reference, model_path))
         options = replace(options, robot=None, usd=config.usd)
-    model = load_model(model_path, settings.cache / "meshes", config.variants, config.xacro_args)
-    return RobotSource(options, config, config_path, model, findings)
+    if config_path:
+        attachments = [
+            replace(entry, usd=portable_reference(entry.usd, locate(entry.usd, [config_path.parent])))
+            for entry in config.attachments
+        ]
+        config = replace(config, attachments=tuple(attachments))
+    return RobotSource(options, config, config_path, read_model(model_path, config, settings, locate), findings)
+
+
+def read_model(path: Path | str, config: RobotConfig, settings: Settings, locate: Locate | None = None) -> RobotModel:
+    """Read the model file at `path`, and weld on the attachments of a `RobotSource`'s config."""
+    locate = locate or partial(locate_model, cache=settings.cache)
+    meshes = settings.cache / "meshes"
+    model = load_model(path, meshes, config.variants, config.xacro_args)
+    for index, entry in enumerate(config.attachments):
+        part = load_model(locate(entry.usd, search_folders(settings)), meshes, entry.variants, entry.xacro_args)
+        try:
+            model = with_attachment(model, part, entry)
+        except (BadArgumentError, NotFoundError) as error:
+            raise BadFileError(f"attachments[{index}] of the robot JSON: {error.message}", error.hint) from None
+    return model
+
+
+def with_attachment(model: RobotModel, part: RobotModel, entry: Attachment) -> RobotModel:
+    """Weld `part` on as `entry` says. Like `spawn_pos`, the entry places the file's origin, and not its base link."""
+    pose = transform(entry.pos, checked_rotation(entry.rot, "rot")) @ part.root_pose
+    file_name = Path(part.source).name
+    findings = [
+        replace(finding, message=f"In {file_name}: {finding.message}")
+        for finding in part.findings
+        if finding.code != "floating_base"
+    ]
+    loops = [replace(loop, path=loop.path.rpartition("/")[2]) for loop in part.loops]
+    part = with_prefix(replace(part, findings=tuple(findings), loops=tuple(loops)), entry.prefix)
+    joined = attach(model, part, entry.link, pose)
+    if clashes := sorted(_inner_names(model) & _inner_names(part)):
+        message = f"two tendons or colliders would have the same name: {join_names(clashes, 4)}"
+        raise BadArgumentError(message, "Choose another prefix.")
+    return joined
+
+
+def portable_reference(reference: str, found: Path | str) -> str:
+    """Name a model in a way that holds in any folder: by its URL, its place in the robots' package, or its file."""
+    return reference if reference.startswith(f"package://{ROBOT_DATA}/") else _reference_for_reload(reference, found)
+
+
+def _inner_names(model: RobotModel) -> set[str]:
+    """The names of the tendons and the colliders. Collision filters and engines refer to them by these."""
+    colliders = {geom.name for link in model.links for geom in link.colliders if geom.name}
+    return colliders | {tendon.name for tendon in model.tendons}
 
 
 def _reference_for_reload(reference: str, found: Path | str) -> str:

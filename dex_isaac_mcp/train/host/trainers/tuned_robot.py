@@ -15,7 +15,7 @@ class TrainedRobot(NamedTuple):
     """The robot that a built-in task trains on.
 
     Attributes:
-        config: Its robot JSON, which the run keeps. It names the model by an absolute path.
+        config: Its robot JSON, which the run keeps. It names each model by an absolute path.
         origin: Where it came from, in words for the user.
         overrides: The task's overrides for what the simulator has and a robot JSON has no key for.
         folder: Where the user keeps it. The run records the state of that git repository.
@@ -33,8 +33,12 @@ def from_file(name: str, home: Path) -> TrainedRobot:
         return TrainedRobot(dump(RobotConfig(usd=name)), name)
     path = find_robot(name, [Path.cwd(), home])
     config = read_config(path) if path.suffix.lower() == ".json" else RobotConfig(usd=str(path))
-    usd = config.usd if is_remote(config.usd) else str(find_file(config.usd, [path.parent]))
-    config = replace(config, usd=usd, name=config.name or path.stem)
+
+    def absolute(reference: str) -> str:
+        return reference if is_remote(reference) else str(find_file(reference, [path.parent]))
+
+    attachments = tuple(replace(entry, usd=absolute(entry.usd)) for entry in config.attachments)
+    config = replace(config, usd=absolute(config.usd), attachments=attachments, name=config.name or path.stem)
     return TrainedRobot(dump(config), str(path), folder=path.parent)
 
 
