@@ -22,10 +22,10 @@ class Tip(NamedTuple):
 
 
 def chain_to(model: RobotModel, link: str) -> list[Joint]:
-    """Return the movable joints between the base and a link, from the base outwards."""
+    """Return the movable joints between a link and its robot's base, from the base outwards."""
     carrier = model.carrier
     chain = []
-    while link in carrier:
+    while link in carrier and not carrier[link].mount:
         chain.append(carrier[link])
         link = carrier[link].parent
     return [joint for joint in reversed(chain) if joint.kind != "fixed"]

@@ -75,7 +75,7 @@ def check_mass_ratios(model: RobotModel) -> Iterator[RobotFinding]:
     masses: dict[str, float] = defaultdict(float)
     for link in model.links:
         masses[model.welded_to[link.name]] += link.inertial.mass
-    exempt = subjects_of(model.findings, "zero_mass") | model.virtual | {model.links[0].name}
+    exempt = subjects_of(model.findings, "zero_mass") | model.virtual | set(model.bases)
     extreme = []
     for joint in model.movable:
         parent, child = model.welded_to[model.real_parent(joint)], joint.child
@@ -174,6 +174,8 @@ def _extents(model: RobotModel) -> dict[str, float]:
     extents = dict.fromkeys((link.name for link in model.links), 0.0)
     centres = {link.name: link.inertial.centre for link in model.links}
     for joint in model.joints:
+        if joint.mount:
+            continue
         extents[joint.parent] = max(extents[joint.parent], math.dist(joint.in_parent[:3, 3], centres[joint.parent]))
     return extents
 

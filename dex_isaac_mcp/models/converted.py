@@ -15,15 +15,15 @@ from typing import Any
 
 import numpy as np
 
-from dex_isaac_mcp.config import findings, joints
+from dex_isaac_mcp.config import findings, joints, sensors
 from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.models import model, shapes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Raise it when the readers fill a new field, which an older entry would seem to leave empty.
 
 _RECORD_TYPES = {
     name: kind
-    for module in (model, shapes, joints, findings)
+    for module in (model, shapes, joints, findings, sensors)
     for name, kind in vars(module).items()
     if isinstance(kind, type) and (is_dataclass(kind) or issubclass(kind, tuple))
 }

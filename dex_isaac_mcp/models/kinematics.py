@@ -42,6 +42,8 @@ def joint_loads(model: RobotModel, positions: Mapping[str, float]) -> dict[str, 
     weights = carried_weights(model, poses)
     loads = {}
     for joint in reversed(model.joints):
+        if joint.mount:
+            continue
         load = carried[joint.child]
         mass, moment = weights[joint.child]
         carried[joint.parent] = carried[joint.parent].joined(load)
@@ -64,6 +66,8 @@ def carried_weights(model: RobotModel, poses: Mapping[str, Array]) -> dict[str, 
     masses = {link.name: link.weighed_mass for link in model.links}
     moments = {link.name: link.weighed_mass * apply(poses[link.name], link.inertial.centre) for link in model.links}
     for joint in reversed(model.joints):
+        if joint.mount:
+            continue
         masses[joint.parent] += masses[joint.child]
         moments[joint.parent] = moments[joint.parent] + moments[joint.child]
     return {name: (masses[name], moments[name]) for name in masses}

@@ -158,8 +158,9 @@ def add_missing_masses(
         carried[model.welded_to[joint.parent]] += carried[joint.child]
     added = {}
     massless = []
+    fixed_bases = {joint.child for joint in model.joints if joint.mount and not joint.mount.floats}
     for link in links if base_moves else links[1:]:
-        if group_masses.get(link.name) != 0:
+        if group_masses.get(link.name) != 0 or link.name in fixed_bases:
             continue
         if link.is_virtual:
             added[link.name] = _ball(max(_VIRTUAL_MASS_SHARE * (carried[link.name] or _FALLBACK_MASS), _MIN_MASS))

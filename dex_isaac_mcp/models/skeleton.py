@@ -39,13 +39,17 @@ def skeleton(model: RobotModel) -> dict[str, list[Geom]]:
         if not joint.mount:
             ends[joint.parent].append(joint.in_parent[:3, 3])
     poses = link_poses(model, {})
-    points = [apply(poses[link.name], factor * link.inertial.centre) for link in model.links for factor in (0, 2)]
-    radius = _THICKNESS * max(float(np.linalg.norm(np.ptp(points, axis=0))), 0.1)
+    radii: dict[str, float] = {}
+    for robot in map(model.subtree, model.bases):
+        links = [link for link in model.links if link.name in robot]
+        points = [apply(poses[link.name], factor * link.inertial.centre) for link in links for factor in (0, 2)]
+        radii |= dict.fromkeys(robot, _THICKNESS * max(float(np.linalg.norm(np.ptp(points, axis=0))), 0.1))
     shapes = {}
     for link in model.links:
         if link.name not in shapeless:
             continue
-        carrier = model.carrier.get(link.name)
+        radius = radii[link.name]
+        carrier = None if link.name in model.bases else model.carrier[link.name]
         start = carrier.in_child[:3, 3] if carrier else np.zeros(3)
         tips = ends[link.name] or [2 * link.inertial.centre - start]
         shapes[link.name] = [_rod(start, tip, radius) for tip in tips if np.linalg.norm(tip - start) > radius]

@@ -17,6 +17,7 @@ from dex_isaac_mcp.models.transforms import split_scale
 from dex_isaac_mcp.models.usd.bodies import collision_source, is_body, owner, read_link
 from dex_isaac_mcp.models.usd.filters import collision_filters
 from dex_isaac_mcp.models.usd.findings import check_joint_frames, check_roots, report_variants
+from dex_isaac_mcp.models.usd.frames import read_frames, read_sensors
 from dex_isaac_mcp.models.usd.geometry import SHAPES
 from dex_isaac_mcp.models.usd.joints import WORLD, UsdJoint
 from dex_isaac_mcp.models.usd.mujoco_prims import with_mujoco_prims
@@ -86,6 +87,9 @@ def _draft(stage: UsdStage, variants: Mapping[str, str]) -> RobotModel:
         findings.append(floating_base_finding(names[base]))
     colliders = {path: list(filter(collision_source, shapes[path])) for path in members}
     filtered, filtered_colliders = collision_filters(stage, prims, link_names, colliders)
+    frames = read_frames(stage, prims, link_names, findings)
+    declared = read_sensors(stage, prims, link_names)
+    findings += declared.findings()
     switches = ("physxArticulation:enabledSelfCollisions", "newton:selfCollisionEnabled")
     return RobotModel(
         name=Path(stage.path).stem,
@@ -102,6 +106,8 @@ def _draft(stage: UsdStage, variants: Mapping[str, str]) -> RobotModel:
         files=tuple(Path(layer.realPath) for layer in stage.usd.GetUsedLayers() if Path(layer.realPath).is_file()),
         variants=dict(variants),
         self_collisions=all(value(prim, switch, True) for prim in root_prims for switch in switches),
+        frames=frames,
+        sensors=declared.sensors,
     )
 
 

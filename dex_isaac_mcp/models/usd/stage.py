@@ -114,7 +114,14 @@ class UsdStage:
 
     def world(self, prim: Prim) -> Array:
         """Return the matrix from a prim's own coordinates to the world's, including any scale."""
-        matrix = self._to_si @ np.array(self._transforms.GetLocalToWorldTransform(prim)).T
+        return self._finite(prim, self._to_si @ np.array(self._transforms.GetLocalToWorldTransform(prim)).T)
+
+    def world_of_unknown_type(self, prim: Prim) -> Array:
+        """Return `world` for a type that only Isaac Sim knows. USD itself ignores the transform of such a prim."""
+        local = UsdGeom.Xformable(prim).GetLocalTransformation(Usd.TimeCode.EarliestTime())
+        return self._finite(prim, self.world(prim.GetParent()) @ np.array(local).T)
+
+    def _finite(self, prim: Prim, matrix: Array) -> Array:
         if not np.isfinite(matrix).all():
             raise BadFileError(
                 f"{self.path}: the transform of {prim.GetPath()} is not finite",

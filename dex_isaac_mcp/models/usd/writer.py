@@ -1,34 +1,39 @@
-"""Writes the neutral model as a USD file, in metres with Z up.
-
-Links that fixed joints weld together become one body, because PhysX would give a massless frame a mass of 1 kg.
-"""
+"""Writes the neutral model as a USD file, in metres with Z up."""
 
 import math
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import combinations, product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from pxr import Gf, Sdf, Usd, UsdGeom, UsdPhysics, UsdShade, Vt
 
-from dex_isaac_mcp.models.kinematics import link_poses
-from dex_isaac_mcp.models.model import Joint, Link, RobotModel
+from dex_isaac_mcp.models.model import Frame, Joint, Link, RobotModel
+from dex_isaac_mcp.models.sensors import IN_OPENGL_CAMERA, unused_name
 from dex_isaac_mcp.models.shapes import Geom
-from dex_isaac_mcp.models.transforms import Array, inverse, to_quaternion, transform, with_x_along
+from dex_isaac_mcp.models.transforms import Array, from_quaternion, inverse, to_quaternion, transform, with_x_along
+from dex_isaac_mcp.models.usd.frame_bodies import frame_poses, links_for_frames
+from dex_isaac_mcp.models.usd.frames import SENSOR_TYPES
 from dex_isaac_mcp.models.usd.stage import schemas
 
 TOP = "/Robot"
 
 _LOOP_TYPES = {"revolute": "RevoluteJoint", "spherical": "SphericalJoint", "fixed": "FixedJoint"}
+_SENSOR_PRIMS = {kind: prim_type for prim_type, kind in SENSOR_TYPES.items()}
+_DEFAULT_FOV = math.radians(45)
 
 
-def identifiers(names: Iterable[str]) -> dict[str, str]:
-    """Return a distinct, legal prim name for each name. A name that is already legal stays as it is."""
+def identifiers(names: Iterable[str], reserved: Iterable[str] = ()) -> dict[str, str]:
+    """Return a distinct, legal prim name for each name. One that is already legal stays, unless it is `reserved`."""
     legal = {name: re.sub(r"^(?=\d)|\W", "_", name, flags=re.ASCII) for name in names}
-    taken = {name for name, identifier in legal.items() if name == identifier}
+    taken = set(reserved)
+    unchanged = {name for name, identifier in legal.items() if name == identifier} - taken
+    taken |= unchanged
     for name, identifier in legal.items():
-        if name != identifier:
+        if name not in unchanged:
             while identifier in taken:
                 identifier += "_"
             taken.add(identifier)
@@ -71,23 +76,42 @@ def connect(joint: Any, side: int, body: Any, frame: Array) -> None:
     prim.GetAttribute(f"physics:localRot{side}").Set(Gf.Quatf(*to_quaternion(frame).tolist()))
 
 
-def write_robot(model: RobotModel, path: Path, anchored: bool = False) -> None:
-    """Write a whole robot. Its bodies and joints are named by `identifiers`.
+def body_names(model: RobotModel, keep_frames: bool = False) -> dict[str, str]:
+    """Return, for each link and each other frame, the name of the prim of the rigid body that it is or is part of."""
+    if keep_frames:
+        return identifiers([*(link.name for link in model.links), *model.frames])
+    legal = identifiers(dict.fromkeys(model.welded_to.values()))
+    names = {name: legal[head] for name, head in model.welded_to.items()}
+    return names | {name: names[frame.link] for name, frame in model.frames.items()}
+
+
+def unwritten_sensors(model: RobotModel) -> list[str]:
+    """Return the names of the sensors for which USD has no prim."""
+    return [sensor.name for sensor in model.sensors if sensor.kind not in _SENSOR_PRIMS]
+
+
+def write_robot(model: RobotModel, path: Path, anchored: bool = False, keep_frames: bool = False) -> None:
+    """Write a whole robot. Its bodies are named by `body_names`, and its movable joints by `identifiers`.
 
     Args:
         anchored: Whether a fixed joint holds the base to the world.
+        keep_frames: Whether each link and each other named frame is a rigid body, and the sensors are written, as an
+            export needs. Otherwise links that are welded together become one body, which is faster to simulate.
     """
     stage = new_stage(TOP)
-    poses = link_poses(model, {})
-    heads = model.welded_to
-    body_paths = {name: f"{TOP}/links/{legal}" for name, legal in identifiers(dict.fromkeys(heads.values())).items()}
-    in_head = {name: inverse(poses[head]) @ poses[name] for name, head in heads.items()}
+    poses = frame_poses(model)
+    links = links_for_frames(model) if keep_frames else model.merged_links()
+    paths = {name: f"{TOP}/links/{legal}" for name, legal in body_names(model, keep_frames).items()}
+    body_poses = {paths[name]: poses[name] for name in links}
+
+    def connect_link(joint: Any, side: int, link: str, frame: Array) -> None:
+        connect(joint, side, paths[link], inverse(body_poses[paths[link]]) @ poses[link] @ frame)
+
     for scope in ("links", "joints", "loops"):
         UsdGeom.Scope.Define(stage, f"{TOP}/{scope}")
-    merged = model.merged_links()
-    for head, link in merged.items():
-        place(_write_body(stage, body_paths[head], link, rigid=True), poses[head])
-    base = body_paths[model.links[0].name]
+    for name, link in links.items():
+        place(_write_body(stage, paths[name], link, rigid=True), poses[name])
+    base = paths[model.links[0].name]
     root = stage.GetPrimAtPath(TOP if anchored else base)
     UsdPhysics.ArticulationRootAPI.Apply(root)
     author(root, "PhysxArticulationAPI", {"physxArticulation:enabledSelfCollisions": model.self_collisions})
@@ -96,33 +120,42 @@ def write_robot(model: RobotModel, path: Path, anchored: bool = False) -> None:
         connect(anchor, 0, None, model.root_pose)
         connect(anchor, 1, base, np.eye(4))
 
-    joints = {joint.name: joint for joint in model.movable}
-    joint_paths = {name: f"{TOP}/joints/{legal}" for name, legal in identifiers(joints).items()}
-    for joint in model.movable:
-        written = _write_joint(stage, joint_paths[joint.name], joint)
-        along_x = transform(rotation=with_x_along(joint.axis))
-        connect(written, 0, body_paths[heads[joint.parent]], in_head[joint.parent] @ joint.in_parent @ along_x)
-        connect(written, 1, body_paths[joint.child], joint.in_child @ along_x)
-        if joint.mimic:
-            write_mimic(written.GetPrim(), joint, joints[joint.mimic.leader], joint_paths[joint.mimic.leader])
+    movable = {joint.name: joint for joint in model.movable}
+    joint_names = identifiers(movable)
+    joints = _with_welds(model) if keep_frames else model.movable
+    joint_names |= identifiers((joint.name for joint in joints if joint.kind == "fixed"), joint_names.values())
+    joint_paths = {name: f"{TOP}/joints/{legal}" for name, legal in joint_names.items()}
+    for joint in joints:
+        if joint.kind == "fixed":
+            written = UsdPhysics.FixedJoint.Define(stage, joint_paths[joint.name])
+            along_x = np.eye(4)
+        else:
+            written = _write_joint(stage, joint_paths[joint.name], joint)
+            along_x = transform(rotation=with_x_along(joint.axis))
+        connect_link(written, 0, joint.parent, joint.in_parent @ along_x)
+        connect(written, 1, paths[joint.child], joint.in_child @ along_x)
+        if joint.mimic and joint.name in movable:
+            write_mimic(written.GetPrim(), joint, movable[joint.mimic.leader], joint_paths[joint.mimic.leader])
     for number, loop in enumerate(model.loops):
         written = getattr(UsdPhysics, _LOOP_TYPES[loop.kind]).Define(stage, f"{TOP}/loops/loop_{number}")
         written.CreateExcludeFromArticulationAttr(True)
         if loop.kind != "fixed":
             written.CreateAxisAttr(loop.axis)
         for side, (link_name, frame) in enumerate(zip(loop.links, loop.frames, strict=True)):
-            connect(written, side, body_paths[heads[link_name]], in_head[link_name] @ frame)
-    for first, second in model.filtered:
-        if heads[first] != heads[second]:
-            filter_pair(stage.GetPrimAtPath(body_paths[heads[first]]), body_paths[heads[second]])
+            connect_link(written, side, link_name, frame)
+    for first, second in (*model.filtered, *(_neighbouring_links(model) if keep_frames else ())):
+        if paths[first] != paths[second]:
+            filter_pair(stage.GetPrimAtPath(paths[first]), paths[second])
     colliders = {
-        geom.name: f"{body_paths[head]}/collider_{number}"
-        for head, link in merged.items()
+        geom.name: f"{paths[name]}/collider_{number}"
+        for name, link in links.items()
         for number, geom in enumerate(link.colliders)
     }
     for first, second in model.filtered_colliders:
         if first in colliders and second in colliders:
             filter_pair(stage.GetPrimAtPath(colliders[first]), colliders[second])
+    if keep_frames:
+        _write_sensors(stage, model, paths)
     stage.GetRootLayer().Export(str(path))
 
 
@@ -146,6 +179,64 @@ def stored_unit(joint: Joint) -> float:
 def drive_name(joint: Joint) -> str:
     """Return USD's name for the one axis of a revolute or a prismatic joint."""
     return "angular" if joint.kind == "revolute" else "linear"
+
+
+def _with_welds(model: RobotModel) -> tuple[Joint, ...]:
+    """Return the joints of the tree, and a fixed joint for each frame that is not a link."""
+    joints = {joint.name: joint for joint in model.joints if not joint.mount}
+    for name, frame in model.frames.items():
+        weld = unused_name(joints, f"{name}_fixed")
+        joints[weld] = Joint(name=weld, kind="fixed", parent=frame.link, child=name, in_parent=frame.pose)
+    return tuple(joints.values())
+
+
+def _neighbouring_links(model: RobotModel) -> Iterator[tuple[str, str]]:
+    """Yield the pairs of links in the same rigid group, or in two groups that a joint connects. They never collide.
+
+    USD leaves out only the two bodies of one joint by itself.
+    """
+    heads = model.welded_to
+    members = defaultdict(list)
+    for link in model.links:
+        if link.colliders:
+            members[heads[link.name]].append(link.name)
+    pairs = [pair for group in members.values() for pair in combinations(group, 2)]
+    connected = [(joint.parent, joint.child) for joint in model.movable] + [loop.links for loop in model.loops]
+    for first, second in connected:
+        pairs += product(members[heads[first]], members[heads[second]])
+    jointed = {frozenset((joint.parent, joint.child)) for joint in model.joints}
+    return (pair for pair in pairs if frozenset(pair) not in jointed)
+
+
+def _write_sensors(stage: Any, model: RobotModel, paths: Mapping[str, str]) -> None:
+    """Write the sensors that USD or Isaac Sim has a prim for. `paths` has the body of each link and frame."""
+    sensors = {sensor.name: sensor for sensor in model.sensors if sensor.kind in _SENSOR_PRIMS}
+    # A contact sensor must be on the body that has the colliders.
+    places = {
+        name: model.find_frame(sensor.link) if sensor.kind == "contact" else Frame(sensor.link, np.eye(4))
+        for name, sensor in sensors.items()
+    }
+    bodies = {name: stage.GetPrimAtPath(paths[frame.link]) for name, frame in places.items()}
+    taken = [child.GetName() for body in bodies.values() for child in body.GetChildren()]
+    for name, legal in identifiers(sensors, taken).items():
+        sensor = sensors[name]
+        pose = places[name].pose @ transform(sensor.pos, from_quaternion(sensor.rot))
+        prim = stage.DefinePrim(bodies[name].GetPath().AppendChild(legal), "Xform")
+        place(prim, pose @ inverse(IN_OPENGL_CAMERA) if sensor.kind == "camera" else pose)
+        prim.SetTypeName(_SENSOR_PRIMS[sensor.kind])  # Last, because plain USD cannot place Isaac Sim's types.
+        if sensor.kind == "camera":
+            _write_lens(UsdGeom.Camera(prim), sensor.fov or _DEFAULT_FOV)
+        elif sensor.kind == "contact":
+            bodies[name].AddAppliedSchema("PhysxContactReportAPI")
+            prim.CreateAttribute("radius", Sdf.ValueTypeNames.Float, custom=False).Set(-1.0)  # The whole body.
+
+
+def _write_lens(camera: Any, fov: float) -> None:
+    """Give a camera a vertical field of view, in rad, and a picture of 4 by 3."""
+    height = 0.75 * camera.GetHorizontalApertureAttr().Get()
+    camera.CreateVerticalApertureAttr(height)
+    camera.CreateFocalLengthAttr(height / 2 / math.tan(fov / 2))
+    camera.CreateClippingRangeAttr(Gf.Vec2f(0.01, 1e4))  # USD's default would hide all that is nearer than 1 m.
 
 
 def _write_body(stage: Any, path: str, link: Link, rigid: bool) -> Any:
