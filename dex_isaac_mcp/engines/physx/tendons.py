@@ -103,10 +103,10 @@ class TendonDesigner:
         return linear, angular
 
     def _path_to(self, link: str) -> list[str]:
-        """The first link of each rigid group, from the base to this one."""
+        """The first link of each rigid group, from its robot's base to this one."""
         model = self._model
         path = [link]
-        while path[0] in model.carrier:
+        while path[0] not in model.bases:
             path.insert(0, model.welded_to[model.carrier[path[0]].parent])
         return path
 
