@@ -10,7 +10,7 @@ import math
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,6 +25,8 @@ from dex_isaac_mcp.engines.isaac.lab import (
     StagedScene,
     articulation_config,
     from_row,
+    to_row,
+    wrench_rows,
 )
 from dex_isaac_mcp.errors import BadArgumentError, UnsupportedError, WrongStateError
 from dex_isaac_mcp.media.camera import Camera
@@ -53,6 +55,11 @@ def kit_step(dt: float) -> float:
         message = f"Kit takes a whole number of steps a second, and a dt of {dt:g} s makes {1 / dt:g}"
         raise BadArgumentError(message, f"Give --dt 1/{rate}.")
     return (1 - 1e-12) / rate
+
+
+def cannot_push_props() -> UnsupportedError:
+    """Make the error for a force on a prop. Isaac Lab would need a tensor view for it, which cannot be made mid-run."""
+    return UnsupportedError("Kit cannot push a prop", "Use the mujoco or the physx engine for this.")
 
 
 class KitLab:
@@ -106,14 +113,16 @@ class KitLab:
 
         # Isaac Lab's log files go to one folder for all users of a machine, which only the first of them can write.
         self.sim = SimulationContext(SimulationCfg(dt=kit_step(world.dt), device=self.device, save_logs_to_file=False))
+        self.sim.set_setting("/physics/fabricUpdateVelocities", True)  # Isaac Lab's experience files turn it off.
         self._lighting = Lighting(get_current_stage())
         if world.floor:
             spawn_from_usd("/World/floor", UsdFileCfg(usd_path=str(world.floor)))
-        self._robot = Articulation(articulation_config(world, "/World/Robot", report_contacts=True))
-        if world.links_under:
-            self._sensor = ContactSensor(ContactSensorCfg(prim_path=f"/World/Robot/{world.links_under}/.*"))
+        (robot,) = world.robots
+        self._robot = Articulation(articulation_config(robot, f"/World/{robot.name}", report_contacts=True))
+        if robot.links_under:
+            self._sensor = ContactSensor(ContactSensorCfg(prim_path=f"/World/{robot.name}/{robot.links_under}/.*"))
         self.sim.reset()
-        self._order = JointOrder(world, self._robot.joint_names, self.device)
+        self._order = JointOrder(world, 0, self._robot.joint_names, self.device)
         self._world = world
         self._dt = world.dt
 
@@ -135,25 +144,29 @@ class KitLab:
     def write_joints(self, positions: Array, speeds: Array) -> None:
         self._robot.write_joint_state_to_sim(position=self._order.write(positions), velocity=self._order.write(speeds))
 
-    def write_root(self, root: BodyState) -> None:
-        self._robot.write_root_link_pose_to_sim(root_pose=self._order.row(root.pose))
-        self._robot.write_root_com_velocity_to_sim(root_velocity=self._order.row(root.speed))
+    def write_root(self, robot: int, root: BodyState) -> None:
+        self._robot.write_root_link_pose_to_sim(root_pose=to_row(root.pose, self.device))
+        self._robot.write_root_com_velocity_to_sim(root_velocity=to_row(root.speed, self.device))
 
     def write_prop(self, prop: StagedProp, body: BodyState) -> None:
-        """Move a prop by spawning it again, at rest. A tensor view could move it, but one made mid-run crashes CUDA."""
+        """Move a prop by spawning it again. A tensor view could move it, but one made mid-run crashes CUDA."""
         from isaaclab.sim import UsdFileCfg, spawn_from_usd
+
+        from dex_isaac_mcp.engines.isaac.staging import set_start_velocity
 
         if prop in self._spawned:
             _, last_state = self._spawned[prop]
-            if np.array_equal(last_state.pose, body.pose):
+            if np.array_equal(last_state.pose, body.pose) and np.array_equal(last_state.speed, body.speed):
                 return
             self._delete(prop)
         self._spawns += 1
         path = f"/World/Props/{prop.name}_{self._spawns}"
         pose = body.pose.tolist()
-        spawn_from_usd(
+        prim = spawn_from_usd(
             path, UsdFileCfg(usd_path=str(prop.file)), translation=tuple(pose[:3]), orientation=tuple(pose[3:])
         )
+        if prop.dynamic:
+            set_start_velocity(prim, body.speed)
         self._spawned[prop] = path, body
         self._flush_changes()
 
@@ -170,6 +183,17 @@ class KitLab:
         get_physx_simulation_interface().flush_changes()
         self.sim.render()
 
+    def write_commands(self, velocities: Array, efforts: Array) -> None:
+        self._robot.set_joint_velocity_target(target=self._order.write(velocities))
+        self._robot.set_joint_effort_target(target=self._order.write(efforts))
+
+    def push_links(self, robot: int, wrenches: Mapping[str, Array]) -> None:
+        forces, torques = wrench_rows(wrenches, self._robot.body_names, self.device)
+        self._robot.instantaneous_wrench_composer.set_forces_and_torques(forces=forces, torques=torques)
+
+    def push_prop(self, prop: StagedProp, wrench: Array) -> None:
+        raise cannot_push_props()
+
     def step(self, targets: Array) -> None:
         if not self.sim.is_playing():  # After Kit's own Pause button, a step would wait for ever.
             self.sim.play()
@@ -181,39 +205,52 @@ class KitLab:
     def read_joints(self) -> tuple[Array, Array]:
         return self._order.read(self._robot.data.joint_pos), self._order.read(self._robot.data.joint_vel)
 
-    def read_root(self) -> BodyState:
+    def read_root(self, robot: int) -> BodyState:
         return BodyState(from_row(self._robot.data.root_link_pose_w), from_row(self._robot.data.root_com_vel_w))
 
-    def read_prop(self, prop: StagedProp) -> BodyState:
-        """Read a prop's pose from Fabric, because its USD transform stays where it was spawned.
+    def read_root_centre(self, robot: int) -> Array:
+        return np.asarray(from_row(self._robot.data.body_com_pos_b)[0])
 
-        On the CPU Fabric has its velocity too. That is not read, because `write_prop` spawns a prop at rest.
+    def read_joint_wrenches(self) -> dict[str, Array]:
+        """Read the force and the torque in the joint that carries each rigid body, by the body's prim name.
+
+        Each acts on the joint's body1, and is given in the joint's frame on that body, about its origin. Isaac Lab's
+        docstring says the parent's frame, but PhysX's `getLinkIncomingJointForce` does as is said here.
         """
+        wrenches = from_row(self._robot.data.body_incoming_joint_wrench_b)
+        return dict(zip(self._robot.body_names, wrenches, strict=True))
+
+    def read_prop(self, prop: StagedProp) -> BodyState:
+        """Read a prop from Fabric, because its USD transform stays where it was spawned. Fabric has rad/s."""
         from isaaclab.sim import get_current_stage
         from usdrt import Rt
 
         self.sim.forward()
         path = self._spawned[prop][0]
-        matrix = (
-            Rt.Xformable(get_current_stage(fabric=True).GetPrimAtPath(path)).GetFabricHierarchyWorldMatrixAttr().Get()
-        )
+        prim = get_current_stage(fabric=True).GetPrimAtPath(path)
+        matrix = Rt.Xformable(prim).GetFabricHierarchyWorldMatrixAttr().Get()
         rotation = matrix.ExtractRotationQuat()
         body = BodyState(
-            np.array([*matrix.ExtractTranslation(), rotation.GetReal(), *rotation.GetImaginary()]), AT_REST
+            np.array([*matrix.ExtractTranslation(), rotation.GetReal(), *rotation.GetImaginary()]),
+            np.array(
+                [*prim.GetAttribute("physics:velocity").Get(), *prim.GetAttribute("physics:angularVelocity").Get()]
+            ),
         )
         self._spawned[prop] = path, body
         return body
 
     def read_contacts(self) -> list[PrimContact]:
         """Read each link's total normal force. Forces by pair would need a tensor view for each prop."""
-        if not (self._world and self._world.links_under):
+        assert self._world
+        (robot,) = self._world.robots
+        if not robot.links_under:
             raise UnsupportedError(
                 "Kit reports contacts only for a robot whose links all have the same parent prim",
                 "Use the mujoco engine to read this robot's contacts.",
             )
         self._sensor.update(dt=self._dt, force_recompute=True)
         forces = zip(self._sensor.body_names, from_row(self._sensor.data.net_forces_w), strict=True)
-        return [PrimContact(f"/World/Robot/{name}", None, force, None) for name, force in forces]
+        return [PrimContact(f"/World/{robot.name}/{name}", None, force, None) for name, force in forces]
 
     def render(self, camera: Camera, size: tuple[int, int], backdrop: Backdrop | None) -> Array:
         import omni.replicator.core as rep

@@ -1,6 +1,6 @@
 """Isaac Lab 3.0 with Newton. It needs no Kit, and runs on a CPU. Its quaternions are x, y, z, w."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -15,6 +15,8 @@ from dex_isaac_mcp.engines.isaac.lab import (
     StagedScene,
     articulation_config,
     from_row,
+    to_row,
+    wrench_rows,
 )
 from dex_isaac_mcp.media.camera import Camera
 from dex_isaac_mcp.media.drawable import Backdrop
@@ -24,6 +26,8 @@ from dex_isaac_mcp.settings import DEFAULT_DT
 # These reorder a pose, which is a position and a quaternion, between our w, x, y, z and Isaac Lab's x, y, z, w.
 _TO_XYZW = [0, 1, 2, 4, 5, 6, 3]
 _FROM_XYZW = [0, 1, 2, 6, 3, 4, 5]
+_CONTACTS_PER_ROBOT = 250
+_CONSTRAINTS_PER_ROBOT = 1000
 
 
 class NewtonLab:
@@ -38,13 +42,17 @@ class NewtonLab:
 
         self.device = device or ("cuda:0" if torch.cuda.is_available() else "cpu")
         self._open_contexts = ExitStack()  # Never closed: the simulation lasts as long as the process.
-        self._open_contexts.enter_context(launch_simulation(self._physics(DEFAULT_DT), {"device": self.device}))
+        self._open_contexts.enter_context(launch_simulation(self._physics(DEFAULT_DT, 1), {"device": self.device}))
 
-    def _physics(self, dt: float) -> Any:
+    def _physics(self, dt: float, robots: int) -> Any:
         from isaaclab_newton.physics import MJWarpSolverCfg, NewtonCfg, NewtonShapeCfg
 
         solver = MJWarpSolverCfg(
-            integrator="implicitfast", cone="elliptic", enable_multiccd=True, njmax=1000, nconmax=250
+            integrator="implicitfast",
+            cone="elliptic",
+            enable_multiccd=True,
+            njmax=_CONSTRAINTS_PER_ROBOT * robots,
+            nconmax=_CONTACTS_PER_ROBOT * robots,
         )
         contacts = NewtonShapeCfg(ke=0.1 / dt**2, kd=1 / dt)  # Any stiffer, and a blocked finger keeps bouncing.
         return NewtonCfg(solver_cfg=solver, default_shape_cfg=contacts, use_cuda_graph=False)
@@ -58,10 +66,11 @@ class NewtonLab:
         sim.SimulationContext.clear_instance()
         sim.create_new_stage()
         self._sim = sim.SimulationContext(
-            sim.SimulationCfg(dt=world.dt, device=self.device, physics=self._physics(world.dt))
+            sim.SimulationCfg(dt=world.dt, device=self.device, physics=self._physics(world.dt, len(world.robots)))
         )
         config = InteractiveSceneCfg(num_envs=1, env_spacing=1.0)
-        config.robot = articulation_config(world, "{ENV_REGEX_NS}/Robot")
+        for robot in world.robots:
+            setattr(config, robot.name, articulation_config(robot, "{ENV_REGEX_NS}/" + robot.name))
         if world.floor:
             config.floor = AssetBaseCfg(prim_path="/World/floor", spawn=sim.UsdFileCfg(usd_path=str(world.floor)))
         for prop in props:
@@ -73,41 +82,62 @@ class NewtonLab:
         self._scene = InteractiveScene(config)  # Newton finds no articulation outside one of these.
         self._sim.reset()
         self._sim.physics_manager.add_contact_sensor(body_names_expr=".*")  # Only then are contact forces worked out.
-        self._robot = self._scene["robot"]
         self._dt = world.dt
-        self._order = JointOrder(world, self._robot.joint_names, self.device)
+        self._robots = [self._scene[robot.name] for robot in world.robots]
+        self._orders = [
+            JointOrder(world, index, robot.joint_names, self.device) for index, robot in enumerate(self._robots)
+        ]
 
     def write_properties(self, joints: JointProperties) -> None:
         """Write the gains and the armature. Newton has no velocity limit, and has read the friction from the USD."""
-        robot, write = self._robot, self._order.write
-        robot.write_joint_stiffness_to_sim_index(stiffness=write(joints.stiffness))
-        robot.write_joint_damping_to_sim_index(damping=write(joints.damping))
-        robot.write_joint_effort_limit_to_sim_index(limits=write(joints.effort))
-        robot.write_joint_armature_to_sim_index(armature=write(joints.armature))
+        for robot, order in zip(self._robots, self._orders, strict=True):
+            robot.write_joint_stiffness_to_sim_index(stiffness=order.write(joints.stiffness))
+            robot.write_joint_damping_to_sim_index(damping=order.write(joints.damping))
+            robot.write_joint_effort_limit_to_sim_index(limits=order.write(joints.effort))
+            robot.write_joint_armature_to_sim_index(armature=order.write(joints.armature))
 
     def write_joints(self, positions: Array, speeds: Array) -> None:
-        self._robot.write_joint_state_to_sim_index(
-            position=self._order.write(positions), velocity=self._order.write(speeds)
-        )
+        for robot, order in zip(self._robots, self._orders, strict=True):
+            robot.write_joint_state_to_sim_index(position=order.write(positions), velocity=order.write(speeds))
 
-    def write_root(self, root: BodyState) -> None:
-        self._write_body(self._robot, root)
+    def write_root(self, robot: int, root: BodyState) -> None:
+        self._write_body(self._robots[robot], root)
 
     def write_prop(self, prop: StagedProp, body: BodyState) -> None:
         self._write_body(self._scene[prop.name], body)
 
+    def write_commands(self, velocities: Array, efforts: Array) -> None:
+        for robot, order in zip(self._robots, self._orders, strict=True):
+            robot.actuators.target_command.set_velocity_index(value=order.write(velocities))
+            robot.actuators.target_command.set_effort_index(value=order.write(efforts))
+
+    def push_links(self, robot: int, wrenches: Mapping[str, Array]) -> None:
+        self._push(self._robots[robot], wrenches)
+
+    def push_prop(self, prop: StagedProp, wrench: Array) -> None:
+        asset = self._scene[prop.name]
+        self._push(asset, {asset.body_names[0]: wrench})
+        asset.write_data_to_sim()
+
     def step(self, targets: Array) -> None:
-        self._robot.actuators.target_command.set_position_index(value=self._order.write(targets))
-        self._robot.write_data_to_sim()
+        for robot, order in zip(self._robots, self._orders, strict=True):
+            robot.actuators.target_command.set_position_index(value=order.write(targets))
+            robot.write_data_to_sim()
         self._sim.step(render=False)
         self._scene.update(self._dt)
 
     def read_joints(self) -> tuple[Array, Array]:
-        data = self._robot.data
-        return self._order.read(data.joint_pos.torch), self._order.read(data.joint_vel.torch)
+        positions, speeds = [], []
+        for robot, order in zip(self._robots, self._orders, strict=True):
+            positions.append(order.read(robot.data.joint_pos.torch))
+            speeds.append(order.read(robot.data.joint_vel.torch))
+        return np.concatenate(positions), np.concatenate(speeds)
 
-    def read_root(self) -> BodyState:
-        return _read_body(self._robot)
+    def read_root(self, robot: int) -> BodyState:
+        return _read_body(self._robots[robot])
+
+    def read_root_centre(self, robot: int) -> Array:
+        return np.asarray(from_row(self._robots[robot].data.body_com_pos_b.torch)[0])
 
     def read_prop(self, prop: StagedProp) -> BodyState:
         return _read_body(self._scene[prop.name])
@@ -123,7 +153,7 @@ class NewtonLab:
         pairs = np.column_stack([contacts.rigid_contact_shape0.numpy(), contacts.rigid_contact_shape1.numpy()])
         found = []
         for index, shapes in enumerate(pairs[: contacts.rigid_contact_count.numpy()[0]]):
-            first, second = (model.shape_label[s] if owners[s] < 0 else model.body_label[owners[s]] for s in shapes)
+            first, second = (_prim_path(model, shape, owners[shape]) for shape in shapes)
             point = points[index].astype(float)
             body = owners[shapes[0]]
             if body >= 0:
@@ -135,8 +165,18 @@ class NewtonLab:
         """Leave drawing to the rasteriser. Newton's own camera would need a new scene for each picture size."""
 
     def _write_body(self, asset: Any, body: BodyState) -> None:
-        asset.write_root_link_pose_to_sim_index(root_pose=self._order.row(body.pose[_TO_XYZW]))
-        asset.write_root_com_velocity_to_sim_index(root_velocity=self._order.row(body.speed))
+        asset.write_root_link_pose_to_sim_index(root_pose=to_row(body.pose[_TO_XYZW], self.device))
+        asset.write_root_com_velocity_to_sim_index(root_velocity=to_row(body.speed, self.device))
+
+    def _push(self, asset: Any, wrenches: Mapping[str, Array]) -> None:
+        forces, torques = wrench_rows(wrenches, asset.body_names, self.device)
+        asset.instantaneous_wrench_composer.set_forces_and_torques_index(forces=forces, torques=torques)
+
+
+def _prim_path(model: Any, shape: int, body: int) -> str:
+    """The path of a shape's body, followed by the shape's own name. A static shape has only its own path."""
+    path: str = model.shape_label[shape]
+    return path if body < 0 else f"{model.body_label[body]}/{path.rpartition('/')[2]}"
 
 
 def _read_body(asset: Any) -> BodyState:

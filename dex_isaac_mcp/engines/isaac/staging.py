@@ -7,10 +7,10 @@ is written from the neutral model.
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from pxr import UsdGeom, UsdPhysics, UsdUtils
+from pxr import Gf, UsdGeom, UsdPhysics, UsdUtils
 
 from dex_isaac_mcp.config.findings import RobotFinding, info, warning
 from dex_isaac_mcp.engines.base import Setup
@@ -19,7 +19,7 @@ from dex_isaac_mcp.media.drawable import FLOOR
 from dex_isaac_mcp.models.model import Joint, Link, RobotModel
 from dex_isaac_mcp.models.model_files import is_usd
 from dex_isaac_mcp.models.shapes import Geom
-from dex_isaac_mcp.models.transforms import inverse, split_scale, transform
+from dex_isaac_mcp.models.transforms import Array, inverse, split_scale, transform, with_x_along
 from dex_isaac_mcp.models.usd import writer
 from dex_isaac_mcp.models.usd.bodies import collision_source, is_body, owner
 from dex_isaac_mcp.models.usd.geometry import SHAPES
@@ -30,6 +30,18 @@ _MANY_TURNS = 2e4  # The limit that Kit is given for a joint that has none, in r
 _STIFF_IMPEDANCE = [0.999, 0.999, 0.001, 0.5, 2.0]
 
 
+class JointFrame(NamedTuple):
+    """A joint's frame on its body1, in which PhysX reports the joint's wrench.
+
+    Attributes:
+        is_on_child: Whether body1 is the joint's child. A USD may have it the other way round.
+        pose: In the frame of that link.
+    """
+
+    is_on_child: bool
+    pose: Array
+
+
 @dataclass(frozen=True)
 class StagedRobot:
     """A robot that has been written to a USD file for Isaac Lab.
@@ -37,14 +49,18 @@ class StagedRobot:
     Attributes:
         file: The layer to spawn.
         joints: The prim name of each movable joint, in the model's order.
-        bodies: The index of the model's link for each rigid body, by prim name.
+        joint_frames: The frame of each movable joint, in the same order.
+        bodies: The prim name of the rigid body that each link is part of, in the model's order.
+        colliders: The index of the link that a collider came from, by "BODY/COLLIDER", where links were merged.
         links_under: The path, within the robot, of the prim that has all its bodies as children, if there is one.
         copied_because: Why the layer refers to a copy of the model. Empty if it refers to the user's own USD.
     """
 
     file: Path
     joints: list[str]
-    bodies: dict[str, int]
+    joint_frames: list[JointFrame]
+    bodies: list[str]
+    colliders: dict[str, int]
     links_under: str | None
     copied_because: str
 
@@ -56,7 +72,7 @@ def stage_robot(setup: Setup, folder: Path, is_kit: bool) -> StagedRobot:
     """
     model = setup.model
     source = str(model.source)
-    reason = _why_copy(model, is_kit) if is_usd(source) else "it is not USD"
+    reason = (model.edited_because or _why_copy(model, is_kit)) if is_usd(source) else "it is not USD"
     # These map the model's names to prim names.
     links = {link.name: link.name for link in model.links}
     joints = {joint.name: joint.name for joint in model.movable}
@@ -97,11 +113,17 @@ def stage_robot(setup: Setup, folder: Path, is_kit: bool) -> StagedRobot:
             if prim.IsValid() and prim.HasAPI(UsdPhysics.CollisionAPI):
                 writer.author(prim, "MjcCollisionAPI", {"mjc:solimp": _STIFF_IMPEDANCE})
     stage.GetRootLayer().Export(str(folder / "robot.usda"))
-    # In reverse, so that a body into which links were merged stands for the first of them.
-    indices = {links[link.name]: index for index, link in reversed(list(enumerate(model.links)))}
     parents = {str(prim.GetParent().GetPath().MakeRelativePath(writer.TOP)) for prim in body_prims.values()}
     under = parents.pop() if len(parents) == 1 else None
-    return StagedRobot(folder / "robot.usda", list(joints.values()), indices, under, reason)
+    return StagedRobot(
+        file=folder / "robot.usda",
+        joints=list(joints.values()),
+        joint_frames=[_joint_frame(joint, is_copy=bool(reason)) for joint in model.movable],
+        bodies=[links[link.name] for link in model.links],
+        colliders=_collider_owners(model, links) if reason else {},
+        links_under=under,
+        copied_because=reason,
+    )
 
 
 def stage_floor(folder: Path) -> Path:
@@ -109,6 +131,13 @@ def stage_floor(folder: Path) -> Path:
     slab = Geom("box", (50.0, 50.0, 0.5), transform((0, 0, -0.5)), color=FLOOR)
     writer.write_object(Link("floor", colliders=(slab,)), False, folder / "floor.usda")
     return folder / "floor.usda"
+
+
+def set_start_velocity(body: Any, speed: Array) -> None:
+    """Give a rigid body's prim the velocity of its centre of mass (m/s), followed by its angular velocity (rad/s)."""
+    api = UsdPhysics.RigidBodyAPI(body)
+    api.CreateVelocityAttr(Gf.Vec3f(*speed[:3].tolist()))
+    api.CreateAngularVelocityAttr(Gf.Vec3f(*np.degrees(speed[3:]).tolist()))
 
 
 def kit_findings(model: RobotModel) -> list[RobotFinding]:
@@ -137,6 +166,25 @@ def kit_findings(model: RobotModel) -> list[RobotFinding]:
         )
         findings.append(info("foreign_mimic", followers, message, fix))
     return findings
+
+
+def _joint_frame(joint: Joint, is_copy: bool) -> JointFrame:
+    if is_copy:
+        return JointFrame(True, joint.in_child @ transform(rotation=with_x_along(joint.axis)))
+    return JointFrame(False, joint.in_parent) if _is_reversed(joint) else JointFrame(True, joint.in_child)
+
+
+def _is_reversed(joint: Joint) -> bool:
+    """Whether a USD has the joint's child as its body0. The reader then negates the axis."""
+    return bool(joint.axis.sum() < 0)
+
+
+def _collider_owners(model: RobotModel, bodies: dict[str, str]) -> dict[str, int]:
+    """Find the link of each collider in a copy. The writer numbers a body's colliders in the order of its links."""
+    owners: dict[str, list[int]] = {body: [] for body in bodies.values()}
+    for index, link in enumerate(model.links):
+        owners[bodies[link.name]] += [index] * len(link.colliders)
+    return {f"{body}/collider_{number}": link for body, links in owners.items() for number, link in enumerate(links)}
 
 
 def _nested_bodies(prims: list[Any]) -> list[Any]:
@@ -244,7 +292,7 @@ def _why_newton_misreads(stage: UsdStage, model: RobotModel) -> str:
         return "Newton does not see colliders that are declared on an Xform"
     if any(prim.GetTypeName() == "MjcActuator" for prim in stage.prims()):
         return "its MjcActuator prims would fight the drives"
-    if any(joint.axis.sum() < 0 for joint in model.movable):
+    if any(_is_reversed(joint) for joint in model.movable):
         return "Newton refuses a joint whose body0 is the child"
     if UsdUtils.ComputeAllDependencies(str(model.source))[2]:
         return "it refers to files that do not exist, which Isaac Lab would look for on a server"
