@@ -58,6 +58,12 @@ class WrongStateError(WorkbenchError):
     code = "wrong_state"
 
 
+class ReloadedError(WorkbenchError):
+    """Another client has loaded a robot since this client's last command, which was therefore not run."""
+
+    code = "reloaded"
+
+
 class UnsupportedError(WorkbenchError):
     """The engine, the runner or the reader cannot do this."""
 

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -75,6 +76,7 @@ class Settings:
     slurm: SlurmSettings = SlurmSettings()
     experiments_dir: Path | None = None
     answer_seconds: float = 50.0
+    sim: str | None = None
 
     @property
     def logs(self) -> Path:
@@ -93,8 +95,21 @@ class Settings:
 
     @property
     def outputs(self) -> Path:
-        """The folder for a daemon's traces, plots, recordings and reports."""
-        return self.cache
+        """The folder for the daemon's traces, plots, recordings and reports."""
+        return self.cache / "sims" / self.sim if self.sim else self.cache
+
+    @property
+    def named_sockets(self) -> Path:
+        """The folder of the named daemons' sockets. It is beside the default daemon's socket."""
+        return self.socket.parent if self.sim else self.socket.with_name(f"{self.socket.name}.named")
+
+    def for_sim(self, name: str | None) -> "Settings":
+        """These settings, for the daemon of this name. With None, they are for the default daemon."""
+        if name == self.sim:
+            return self
+        folder = self.named_sockets
+        socket = folder / f"{name}.sock" if name else folder.with_name(folder.name.removesuffix(".named"))
+        return replace(self, socket=socket, sim=name)
 
     @classmethod
     def from_env(cls, env: Mapping[str, str] = os.environ) -> "Settings":
@@ -175,7 +190,8 @@ class Settings:
         """The settings as plain JSON values, as a run's folder stores them."""
         import json
 
-        nested = {**vars(self), "train": self.train._asdict(), "slurm": self.slurm._asdict()}
+        nested = {**vars(self.for_sim(None)), "train": self.train._asdict(), "slurm": self.slurm._asdict()}
+        del nested["sim"]
         return dict(json.loads(json.dumps(nested, default=str)))
 
     @classmethod

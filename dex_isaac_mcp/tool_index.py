@@ -69,6 +69,8 @@ TOOLS = {
     "sim_compare": in_host("measure.tools.compare:CompareEngines", "measure.host.compare:compare"),
     "sim_report": in_host("measure.tools.report:Report", "measure.host.report:report"),
     "sim_add_robot": in_daemon("sim.tools.scene:AddRobot", "sim.handlers.scene:add_robot"),
+    "sim_observe": in_daemon("sim.tools.observe:Observe", "sim.handlers.observe:observe"),
+    "sim_add_sensor": in_daemon("sim.tools.observe:AddSensor", "sim.handlers.observe:add_sensor"),
     "sim_set_state": in_daemon("sim.tools.scene:SetState", "sim.handlers.scene:set_state"),
     "sim_apply_force": in_daemon("sim.tools.scene:ApplyForce", "sim.handlers.scene:apply_force"),
     "sim_set_payload": in_daemon("sim.tools.scene:SetPayload", "sim.handlers.scene:set_payload"),
@@ -132,6 +134,7 @@ TOOLS = {
 # Commands on the daemon's socket that are no tool. Its socket thread answers those with no handler.
 WIRE_ONLY = {
     "ping": Entry("sim.tools.wire:Ping", None, is_in_daemon=True),
+    "load_id": Entry("sim.tools.wire:GetLoadId", None, is_in_daemon=True),
     "cancel": Entry("sim.tools.wire:Cancel", None, is_in_daemon=True),
     "pause": in_daemon("sim.tools.wire:Pause", "sim.handlers.motion:pause"),
     "reset_stats": in_daemon("sim.tools.wire:ResetStats", "sim.handlers.motion:reset_stats"),

@@ -4,7 +4,7 @@
 import json
 import sys
 from collections.abc import Iterator
-from dataclasses import MISSING, fields
+from dataclasses import MISSING
 from pathlib import Path
 from typing import Any
 
@@ -35,9 +35,9 @@ def section(command: type[Command]) -> Iterator[str]:
     sets = [f"`{name}`" for name in toolsets.SETS if spec.tool in toolsets.enabled_tools([name])]
     if sets:
         yield f"\nToolsets: {', '.join(sets)}."
-    if fields(command):
+    if command.arguments():
         yield "\n| Argument | Type | Default | Meaning |\n|---|---|---|---|"
-    for argument in fields(command):
+    for argument in command.arguments():
         rule = rule_of(argument)
         bounds = "" if rule.low is None or rule.high is None else f", {exact(rule.low)} to {exact(rule.high)}"
         default = "required" if is_required(argument) else ""

@@ -23,9 +23,11 @@ class Selector:
     Args:
         eligible: The joints that may be selected.
         excluded: For each other joint of the robot, the reason why it may not be.
+        noun: What messages call them, if they are not joints.
     """
 
-    def __init__(self, eligible: Sequence[str], excluded: Mapping[str, str] | None = None) -> None:
+    def __init__(self, eligible: Sequence[str], excluded: Mapping[str, str] | None = None, noun: str = "joint") -> None:
+        self._noun = noun
         self.eligible = dict.fromkeys(eligible)
         self.excluded = excluded or {}
 
@@ -43,8 +45,8 @@ class Selector:
             matches = re.compile(pattern).fullmatch
         except (re.error, RecursionError, OverflowError) as error:
             message = (
-                f"{short_repr(pattern)} in {where} is not a joint's name, and no regular expression can be compiled "
-                f"from it ({error})"
+                f"{short_repr(pattern)} in {where} is not a {self._noun}'s name, and no regular expression can be "
+                f"compiled from it ({error})"
             )
             raise BadArgumentError(
                 message, "Patterns are regular expressions, so write '.*' for any text, as in 'finger_.*'."
@@ -57,8 +59,9 @@ class Selector:
         if excluded:
             raise self._refusal(excluded, where)
         hint = did_you_mean(pattern, [*self.eligible, *self.excluded])
-        hint += f"A pattern must match a whole name. The joints to choose from are: {join_names(self.eligible, 24)}."
-        raise NotFoundError(f"unknown joint {short_repr(pattern)} in {where}", hint)
+        hint += "A pattern must match a whole name. "
+        hint += f"The {self._noun}s to choose from are: {join_names(self.eligible, 24)}."
+        raise NotFoundError(f"unknown {self._noun} {short_repr(pattern)} in {where}", hint)
 
     def assign(self, values: Mapping[str, T], where: str, first_wins: bool = False) -> dict[str, T]:
         """Turn {pattern: value} into {joint: value}.

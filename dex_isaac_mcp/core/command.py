@@ -1,16 +1,29 @@
 """How a command is declared. A declaration has no behaviour, so the host can list tools that only the daemon runs."""
 
 from collections.abc import Mapping
+from dataclasses import Field, fields
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from dex_isaac_mcp.core.frozen import frozen
-from dex_isaac_mcp.core.schema import parse
+from dex_isaac_mcp.core.schema import arg, parse
 from dex_isaac_mcp.errors import BadArgumentError
 
 # The bounds of an argument that becomes a file's name: no folder, no leading dot and no control character.
 FILE_NAME: dict[str, Any] = {"most": 60, "pattern": r"[^./\\\x00-\x1f][^/\\\x00-\x1f]*"}
 
 C = TypeVar("C", bound="Command")
+
+
+@frozen
+class SimChoice:
+    """The argument that every tool which uses a daemon takes. The host takes it off, and the daemon never sees it."""
+
+    sim: str | None = arg(
+        "The name of the simulator to use, to run several side by side. Omit it for the default one.",
+        None,
+        most=32,
+        pattern=r"\w[\w-]*",
+    )
 
 
 class Spec(NamedTuple):
@@ -23,6 +36,7 @@ class Spec(NamedTuple):
         effect: `destroy` if it loses something that no later call can bring back.
         wire_defaults: Defaults that replace the declared ones on the socket.
         refused: Arguments that users may expect it to have, each with the reason why it has not.
+        uses_daemon: Whether the tool takes `sim`. All the sim_* tools do.
     """
 
     tool: str | None
@@ -31,6 +45,7 @@ class Spec(NamedTuple):
     effect: Literal["read", "write", "destroy"]
     wire_defaults: Mapping[str, Any] = {}
     refused: Mapping[str, str] = {}
+    uses_daemon: bool = False
 
 
 @frozen
@@ -42,7 +57,14 @@ class Command:
     def __init_subclass__(cls, tool: str | None = None, host: bool = False, **spec: Any) -> None:
         if spec:
             spec.setdefault("wire", None if host or not tool else tool.removeprefix("sim_"))
+            spec.setdefault("uses_daemon", bool(tool and tool.startswith("sim_")))
             cls.spec = Spec(tool, **spec)
+
+    @classmethod
+    def arguments(cls) -> "tuple[Field[Any], ...]":
+        """What a caller may give: the command's own fields, and then `sim` if it uses a daemon."""
+        spec = getattr(cls, "spec", None)
+        return fields(cls) + (fields(SimChoice) if spec and spec.uses_daemon else ())
 
     @classmethod
     def description(cls) -> str:

@@ -32,6 +32,7 @@ class Connection:
         self.waiting: deque[Request] = deque()
         self.running: Request | None = None
         self.input_ended = False
+        self.seen_load: str | None = None  # The `load_id` that this client knows of, once it has sent a command.
         self._unread = bytearray()
         self._unsent = bytearray()
         self._skipping = False  # True until the end of a line that is too long.
@@ -116,6 +117,7 @@ class Request:
         self.command = command
         self.wants_progress = wants_progress
         self.cancelled = False
+        self.load_id: str | None = None  # The load that the client meant it for, if the client said so.
         self._received = time.monotonic()
 
     def is_abandoned(self) -> bool:

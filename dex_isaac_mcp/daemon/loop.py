@@ -8,8 +8,9 @@ from dex_isaac_mcp import tool_index
 from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.daemon.connection import Request
 from dex_isaac_mcp.daemon.server import SocketServer
-from dex_isaac_mcp.errors import CancelledError, InternalError, to_workbench_error
+from dex_isaac_mcp.errors import CancelledError, InternalError, ReloadedError, to_workbench_error
 from dex_isaac_mcp.scene.progress import Progress
+from dex_isaac_mcp.sim.tools.wire import Load, Shutdown
 from dex_isaac_mcp.sim.workbench import Workbench
 
 log = logging.getLogger(__name__)
@@ -26,7 +27,7 @@ class MainLoop:
     def __init__(self, bench: Workbench, listener: socket.socket) -> None:
         self._bench = bench
         self._handlers = tool_index.daemon_handlers()
-        self._server = SocketServer(listener, bench.status)
+        self._server = SocketServer(listener, bench.status, lambda: bench.load_id)
         self._played_until = 0.0  # The wall-clock time that real-time physics has caught up to.
         bench.wake = self._server.wake
 
@@ -78,6 +79,16 @@ class MainLoop:
             )
             bench.playing = False
 
+    def _refuse_if_reloaded(self, request: Request) -> None:
+        """Refuse a command that was meant for an earlier load. A new load, or a stop, is meant for any."""
+        meant_for = request.load_id or request.connection.seen_load
+        if meant_for != self._bench.load_id and not isinstance(request.command, Load | Shutdown):
+            message = (
+                f"another client has reloaded the simulator since your last call. It now has {self._bench.robot.name}, "
+                "without the gains, props and snapshots that you made"
+            )
+            raise ReloadedError(message, "Nothing was run. Look at sim_status, and call again if this is still right.")
+
     def _execute(self, request: Request) -> None:
         bench = self._bench
         name = request.command.spec.wire
@@ -101,10 +112,12 @@ class MainLoop:
         bench.busy = name
         try:
             try:
+                self._refuse_if_reloaded(request)
                 handler = self._handlers[type(request.command)]
                 result = dump(handler(request.command, bench, Progress(on_progress)))
             finally:
                 bench.busy = None
+                request.connection.seen_load = bench.load_id
                 bench.publish_status()  # Before the reply, so that the client's next `status` shows the change.
             request.succeed(result)
         except Exception as error:

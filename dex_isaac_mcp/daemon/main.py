@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from dex_isaac_mcp.core.command import SimChoice
+from dex_isaac_mcp.core.schema import parse
 from dex_isaac_mcp.errors import InternalError, WorkbenchError, to_workbench_error
 from dex_isaac_mcp.protocol import address
 from dex_isaac_mcp.settings import Settings
@@ -76,7 +78,9 @@ def _serve(claim: address.Claim, flags: argparse.Namespace, settings: Settings) 
     from dex_isaac_mcp.daemon.loop import MainLoop
     from dex_isaac_mcp.sim.workbench import Workbench
 
-    bench = Workbench(replace(settings, socket=claim.path), options, flags.supervised)
+    bench = Workbench(
+        replace(settings, socket=claim.path, sim=parse(SimChoice, {"sim": flags.sim}).sim), options, flags.supervised
+    )
     loop = MainLoop(bench, claim.listen())
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores SIGHUP.

@@ -19,7 +19,7 @@ from dex_isaac_mcp.daemon.connection import Connection, Request
 from dex_isaac_mcp.errors import CancelledError, LimitError, WorkbenchError, to_workbench_error
 from dex_isaac_mcp.protocol import frames
 from dex_isaac_mcp.sim.tools.session import GetSimStatus
-from dex_isaac_mcp.sim.tools.wire import Cancel, Ping, Shutdown
+from dex_isaac_mcp.sim.tools.wire import Cancel, GetLoadId, Ping, Shutdown
 
 log = logging.getLogger(__name__)
 
@@ -29,11 +29,13 @@ class SocketServer:
 
     Args:
         status: Returns the daemon's status. It is called on the socket thread, so it must not touch the simulator.
+        load_id: Returns the token of the present load, in the same way.
     """
 
-    def __init__(self, listener: socket.socket, status: Callable[[], Any]) -> None:
+    def __init__(self, listener: socket.socket, status: Callable[[], Any], load_id: Callable[[], str]) -> None:
         self._listener = listener
         self._status = status
+        self._load_id = load_id
         self._connections: dict[Connection, int] = {}  # In the order of their turns, with their selector masks.
         self._lock = threading.Lock()
         self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()  # The main thread waits on this.
@@ -168,17 +170,24 @@ class SocketServer:
                 return
             defaults = {key: value for key, value in command_class.spec.wire_defaults.items() if args.get(key) is None}
             command = command_class.from_json({**args, **defaults})
-            self._route(Request(connection, request_id, command, wants_progress), args)
+            request = Request(connection, request_id, command, wants_progress)
+            request.load_id = message.get("load_id")
+            self._route(request, args)
         except Exception as error:
             if not isinstance(error, WorkbenchError):
                 log.exception("cannot read a request")
             connection.send_error(request_id, to_workbench_error(error))
 
     def _route(self, request: Request, args: dict[str, Any]) -> None:
-        """Answer `status` and `cancel` at once, and queue everything else."""
+        """Answer `status`, `load_id` and `cancel` at once, and queue everything else."""
         command, connection = request.command, request.connection
+        connection.seen_load = connection.seen_load or self._load_id()
         if isinstance(command, GetSimStatus):
+            if not (connection.running or connection.waiting):  # Those were sent before the client saw this status.
+                connection.seen_load = self._load_id()
             request.succeed(self._status())
+        elif isinstance(command, GetLoadId):
+            request.succeed(connection.seen_load)
         elif isinstance(command, Cancel):
             # The id is compared as it was sent: a float cannot hold every whole number.
             found = self._cancel_matching(lambda other: other.connection is connection and other.id == args["id"])

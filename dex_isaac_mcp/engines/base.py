@@ -276,8 +276,12 @@ class Engine(Protocol):
         """The contacts of the step that was just taken. A pair of bodies can have several."""
         ...
 
-    def overlaps(self) -> dict[tuple[int, int], float]:
-        """How deep pairs of bodies overlap now, in metres, the lower index first. Empty if the engine cannot tell."""
+    def overlaps(self, body: int | None = None) -> dict[tuple[int, int], float]:
+        """How deep pairs of bodies overlap now, in metres, the lower index first. Empty if the engine cannot tell.
+
+        Args:
+            body: If given, only the pairs that it is in.
+        """
         ...
 
     def scene(self) -> RenderScene:

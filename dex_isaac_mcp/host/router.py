@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp import tool_index, toolsets
-from dex_isaac_mcp.core.command import Command
-from dex_isaac_mcp.core.schema import dump, rule_of
+from dex_isaac_mcp.core.command import Command, SimChoice
+from dex_isaac_mcp.core.schema import dump, parse, rule_of
 from dex_isaac_mcp.errors import to_workbench_error
 from dex_isaac_mcp.protocol import frames
 from dex_isaac_mcp.protocol.client import OnProgress
@@ -25,6 +25,7 @@ class Host:
     def __init__(self, settings: Settings | None = None) -> None:
         settings = settings or Settings.from_env()
         self.settings = replace(settings, robot=settings.robot and _absolute_if_file(settings.robot))
+        self._seen_loads: dict[Path, str] = {}
 
     def call(self, tool: str, /, **args: Any) -> dict[str, Any]:
         """Run a tool, and return its result."""
@@ -40,8 +41,11 @@ class Host:
     ) -> dict[str, Any]:
         """Run a tool as `call` does, with progress reports and a way to cancel. Any thread may use this."""
         command_class = toolsets.find_enabled(tool, self.settings.tools)
-        command = command_class.from_json(json.loads(json.dumps(dict(args), default=_to_json_value)))
-        call = Call(self.settings, on_progress, cancel or threading.Event())
+        given = json.loads(json.dumps(dict(args), default=_to_json_value))
+        sim = parse(SimChoice, {"sim": given.pop("sim", None)}).sim if command_class.spec.uses_daemon else None
+        command = command_class.from_json(given)
+        settings = self.settings.for_sim(sim or self.settings.sim)
+        call = Call(settings, on_progress, cancel or threading.Event(), self._seen_loads)
         entry = tool_index.TOOLS[tool]
         handler = forward if entry.is_in_daemon else entry.load_handler()
         try:

@@ -9,8 +9,8 @@ from typing import Any
 
 from dex_isaac_mcp import __version__
 from dex_isaac_mcp.core.schema import dump
-from dex_isaac_mcp.errors import WorkbenchError
-from dex_isaac_mcp.host.contract import CHECKS, ContractError, ContractRunner
+from dex_isaac_mcp.errors import UnsupportedError, WorkbenchError
+from dex_isaac_mcp.host.contract import CHECKS, SCENE_CHECKS, ContractError, ContractRunner
 from dex_isaac_mcp.host.doctor import check_machine
 from dex_isaac_mcp.host.router import Host
 from dex_isaac_mcp.protocol import address
@@ -25,7 +25,8 @@ def run_selftest(
 ) -> dict[str, Any]:
     """Run the checks on a temporary daemon, write the report, and return a summary.
 
-    If the daemon does not start, the first check fails and the others are not run.
+    If the daemon does not start, the first check fails and the others are not run. An engine may refuse a check of
+    scenes as `unsupported`, which is neither a pass nor a failure.
     """
     rows = []
     daemon_status = None
@@ -35,13 +36,14 @@ def run_selftest(
         for check in CHECKS:
             row = _run_check(check, bench, daemon_settings.socket)
             rows.append(row)
-            print_line(f"{row['status']:7}{row['check']}")
+            print_line(f"{row['status']:12}{row['check']}")
             daemon_status = daemon_status or _daemon_status(host)
             if daemon_status is None:
                 print_line("The simulator did not start, so the other checks were not run.")
                 break
     passed = sum(row["status"] == "ok" for row in rows)
-    summary = {"ok": passed == len(CHECKS), "engine": engine, "passed": passed, "of": len(CHECKS)}
+    unsupported = [row for row in rows if row["status"] == "unsupported"]
+    summary = {"ok": passed + len(unsupported) == len(CHECKS), "engine": engine, "passed": passed, "of": len(CHECKS)}
     report = {
         "version": REPORT_VERSION,
         **summary,
@@ -55,7 +57,8 @@ def run_selftest(
     path = settings.cache / f"selftest-{engine}.json"
     path.write_text(json.dumps(report, indent=2) + "\n")
     failures = [f"The check '{row['check']}' failed: {row['error']}" for row in rows if "error" in row]
-    return {**summary, "report": str(path), "warnings": failures}
+    gaps = [f"The check '{row['check']}' needs what this engine lacks: {row['reason']}" for row in unsupported]
+    return {**summary, "report": str(path), "warnings": failures + gaps}
 
 
 def _run_check(check: Callable[[ContractRunner], None], bench: ContractRunner, socket: Path) -> dict[str, Any]:
@@ -64,7 +67,10 @@ def _run_check(check: Callable[[ContractRunner], None], bench: ContractRunner, s
     try:
         check(bench)
     except (ContractError, WorkbenchError) as error:
-        outcome = {"status": "failed", "error": str(error), "log": address.log_tail(socket, 60)}
+        if check in SCENE_CHECKS and isinstance(error, WorkbenchError) and error.code == UnsupportedError.code:
+            outcome = {"status": "unsupported", "reason": str(error)}
+        else:
+            outcome = {"status": "failed", "error": str(error), "log": address.log_tail(socket, 60)}
     return {"check": check.__name__.replace("_", " "), "seconds": round(time.monotonic() - began, 1), **outcome}
 
 

@@ -2,12 +2,14 @@
 
 import csv
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.errors import LimitError
+from dex_isaac_mcp.measure.channels import Channels
 from dex_isaac_mcp.measure.response.sine import chirp, highest_hertz
 from dex_isaac_mcp.measure.tools.trace import Trace
 from dex_isaac_mcp.media.charts import Curves, Line, Panel
@@ -31,33 +33,49 @@ class TraceBuffer:
     """Keeps a motion. A row has the positions at its time, and the targets, speeds and efforts of the next step.
 
     Attributes:
-        capacity: The most steps that it keeps.
-        is_truncated: Whether steps were dropped because it was full.
+        channels: The links and sensors that are recorded beside the joints.
+        ended_because: Why it takes no more steps, as a clause. Empty while it does.
         jump_times: The times, in seconds, at which the state was replaced by a reset or a restore.
     """
 
-    def __init__(self, rig: Rig) -> None:
+    def __init__(self, rig: Rig, command: Trace) -> None:
         self.steps = 0
-        self.capacity = limits.TRACE_VALUES // max(len(rig.index), 1)
-        self.is_truncated = False
+        self.channels = Channels(rig, command.links or (), command.sensors or (), command.base)
+        self.ended_because = ""
         self.jump_times: list[float] = []
         self._rig = rig
+        self._roles = rig.roles
+        self._effort_limits = rig.gains.effort
         self._chunks: list[Array] = []  # Each is (4, steps, joints): targets, positions, speeds and efforts.
         self._last_positions: Array | None = None
 
+    @property
+    def capacity(self) -> int:
+        """The most steps that it keeps."""
+        return limits.TRACE_VALUES // max(len(self._roles.joints) + self.channels.width, 1)
+
     def add(self, motion: Motion) -> None:
-        """Append a motion. A full buffer drops it without raising, so that the simulation goes on."""
+        """Append a motion. One that does not fit is dropped without an error, so that the simulation goes on."""
         rig = self._rig
+        if rig.roles.names != self._roles.names or not self.channels.is_complete():
+            self._end("a robot was added or removed, or something that it recorded was removed")
+        if self.ended_because:
+            return
+        self._effort_limits = rig.gains.effort
         chunk = np.stack([motion.targets, motion.positions[:-1], joint_speeds(rig, motion), drive_efforts(rig, motion)])
         if self._last_positions is not None and not np.allclose(self._last_positions, motion.positions[0], atol=1e-6):
             self.jump_times.append(self.steps * rig.setup.dt)
         self._last_positions = motion.positions[-1]
         free_steps = self.capacity - self.steps
         if len(motion.targets) > free_steps:
-            self.is_truncated = True
+            self._end(f"it reached the limit of {limits.TRACE_VALUES:,} positions")
         if free_steps:
             self._chunks.append(chunk[:, :free_steps])
             self.steps += min(len(motion.targets), free_steps)
+
+    def _end(self, reason: str) -> None:
+        self.ended_because = self.ended_because or reason
+        self._rig.probe = None
 
     def write(self, path: Path) -> None:
         """Save the trace as NPZ if the path ends in .npz, and otherwise as CSV."""
@@ -68,44 +86,48 @@ class TraceBuffer:
                 self._write_csv(partial)
 
     def chart(self, names: list[str]) -> Curves:
-        """The targets and positions of these joints over time."""
+        """The channels, and then the targets and positions of these joints, over time."""
         rig = self._rig
         times = self._times()
         targets, positions = np.concatenate([chunk[:2] for chunk in self._chunks], axis=1)
-        panels = []
-        for name in names:
-            index = rig.index[name]
+        panels = self.channels.panels(times)
+        for index, joint in enumerate(self._roles.joints):
+            if joint.name not in names:
+                continue
             lines = [
                 Line("target", times, targets[:, index], "reference"),
                 Line("position", times, positions[:, index]),
             ]
-            panels.append(Panel(name, lines, rig.joint(name).unit))
+            panels.append(Panel(joint.name, lines, joint.unit))
         return Curves(f"Trace on {rig.engine.name}", "seconds", panels, wide_panels=True)
 
     def _write_npz(self, path: Path) -> None:
         rig = self._rig
         targets, positions, speeds, efforts = np.concatenate(self._chunks, axis=1)
+        channels: dict[str, Any] = self.channels.arrays(self.steps)
         np.savez(
             path,
             version=NPZ_VERSION,
             dt=rig.setup.dt,
-            joint_names=rig.roles.names,
+            joint_names=self._roles.names,
             joint_pos=positions,
             joint_vel=speeds,
             joint_target=targets,
             torque=efforts,
-            effort_limit=list(rig.gains.effort.values()),
+            effort_limit=list(self._effort_limits.values()),
+            **channels,
         )
 
     def _write_csv(self, path: Path) -> None:
         targets, positions, speeds, efforts = np.concatenate(self._chunks, axis=1)
         columns = {"time": self._times()}
-        for name, index in self._rig.index.items():
+        for index, name in enumerate(self._roles.names):
             columns[f"pos_{name}"] = positions[:, index]
             columns[f"vel_{name}"] = speeds[:, index]
-            if name not in self._rig.roles.passive:
+            if name not in self._roles.passive:
                 columns[f"target_{name}"] = targets[:, index]
                 columns[f"effort_{name}"] = efforts[:, index]
+        columns |= self.channels.columns(self.steps)
         columns[CSV_VERSION_COLUMN] = np.full(self.steps, CSV_VERSION)
         with path.open("w", encoding="utf-8", newline="") as file:
             csv.writer(file, lineterminator="\n").writerow(columns)
@@ -117,7 +139,7 @@ class TraceBuffer:
 
 def trace_motion(rig: Rig, command: Trace, names: list[str], progress: Progress) -> TraceBuffer:
     """Run the command's test motion on these joints as a trial, while the other joints hold their targets."""
-    buffer = TraceBuffer(rig)
+    buffer = TraceBuffer(rig, command)
     steps = rig.steps_in(command.seconds)
     if steps > buffer.capacity:
         message = f"a trace of {steps:,} steps of {len(rig.index)} joints is over the limit of "
@@ -128,6 +150,7 @@ def trace_motion(rig: Rig, command: Trace, names: list[str], progress: Progress)
     held_targets = rig.targets[rig.driven]
     is_moved = np.isin(rig.roles.driven, names)
     with rig.trial():
+        rig.probe = buffer.channels or None
         buffer.add(rig.record(steps, progress, lambda at: np.where(is_moved, schedule(at), held_targets)))
     return buffer
 

@@ -6,11 +6,13 @@ from typing import Literal, NamedTuple
 
 from numpy.typing import ArrayLike
 
-LineRole = Literal["reference", "before", "result"]
+LineRole = Literal["reference", "before", "result", "x", "y", "z"]
 
 
 class Line(NamedTuple):
-    """A curve. Its role decides its style: a reference such as a target, an earlier result, or the result itself."""
+    """A curve. Its role decides its style: a reference such as a target, an earlier result, the result itself,
+    or one component of a vector.
+    """
 
     label: str
     x: ArrayLike

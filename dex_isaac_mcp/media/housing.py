@@ -8,19 +8,19 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from dex_isaac_mcp.models.rays import ray_distances
 from dex_isaac_mcp.models.shapes import Mesh
 from dex_isaac_mcp.models.transforms import Array
 
 _RAYS = 96
 _ENCLOSED_SHARE = 0.9  # Of the rays, which must be blocked. A camera in an inside corner has 7/8 of them blocked.
 _FITTING_METRES = 0.005  # A lens or a bezel stands out from its housing by no more than this.
-_BATCH_FACES = 10_000
 
 
 def housing_of(meshes: Mapping[int, Mesh]) -> frozenset[int]:
     """Give the keys of the meshes that enclose the origin, and of the fittings within their bounding box."""
     directions = _spread_directions(_RAYS)
-    distances = {key: _ray_distances(mesh, directions) for key, mesh in meshes.items()}
+    distances = {key: ray_distances(mesh, directions) for key, mesh in meshes.items()}
     shells: set[int] = set()
     while distances:  # Each pass takes off the innermost layer.
         keys, table = np.array(list(distances)), np.array(list(distances.values()))
@@ -42,16 +42,3 @@ def _spread_directions(count: int) -> Array:
     z = 1 - 2 * steps / count
     angles = np.pi * (1 + np.sqrt(5)) * steps
     return np.column_stack([np.sqrt(1 - z**2) * np.cos(angles), np.sqrt(1 - z**2) * np.sin(angles), z])
-
-
-def _ray_distances(mesh: Mesh, directions: Array) -> Array:
-    """How far each ray from the origin goes before it meets the mesh. It is infinite for a ray that does not."""
-    nearest = np.full(len(directions), np.inf)
-    for start in range(0, len(mesh.faces), _BATCH_FACES):
-        a, b, c = mesh.vertices[mesh.faces[start : start + _BATCH_FACES].T]
-        volumes = (a * np.cross(b, c)).sum(axis=1, keepdims=True)
-        # A ray meets a face if it is on the inner side of the three planes through the origin and the face's edges.
-        sides = np.array([np.cross(*edge) * np.sign(volumes) @ directions.T for edge in ((a, b), (b, c), (c, a))])
-        faces, rays = np.nonzero((sides > 0).all(axis=0))
-        np.minimum.at(nearest, rays, np.abs(volumes[faces, 0]) / sides[:, faces, rays].sum(axis=0))
-    return nearest

@@ -28,6 +28,9 @@ _LINE_STYLES = {
     "reference": {"color": "0.25", "linestyle": "--", "linewidth": 0.8},
     "before": {"color": "tab:orange", "linewidth": 1.1},
     "result": {"color": "tab:blue", "linewidth": 1.4},
+    "x": {"color": "tab:red", "linewidth": 1.1},
+    "y": {"color": "tab:green", "linewidth": 1.1},
+    "z": {"color": "navy", "linewidth": 1.1},
 }
 
 

@@ -262,6 +262,11 @@ class RobotModel:
         """The names of the links and the other frames, as an ordered set."""
         return dict.fromkeys([*(link.name for link in self.links if not link.is_virtual), *self.frames])
 
+    @cached_property
+    def link_index(self) -> dict[str, int]:
+        """Each link's place in `links`, which is also its index in an engine."""
+        return {link.name: index for index, link in enumerate(self.links)}
+
     def find_frame(self, name: str) -> Frame:
         """Look up a link or another named frame. Raises `NotFoundError`."""
         if name not in self.frame_names:

@@ -56,10 +56,12 @@ class DeclaredSensors:
             return
         place = {"link": link, "pos": pose[:3, 3].tolist(), "rot": to_quaternion(pose).tolist()}
         try:
-            self._sensors[name] = parse(Sensor, {"name": name, "kind": kind, **place, **settings}, "value")
+            sensor = parse(Sensor, {"name": name, "kind": kind, **place, **settings}, "value")
+            sensor.check()
         except BadArgumentError as fault:
             self.reject(name, fault.message)
             return
+        self._sensors[name] = sensor
         for difference in differences:
             self._differences[difference].append(name)
 

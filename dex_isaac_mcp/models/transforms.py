@@ -48,6 +48,14 @@ def from_quaternion(quaternion: ArrayLike) -> Array:
     )
 
 
+def from_roll_pitch_yaw(roll: float, pitch: float, yaw: float) -> Array:
+    """Return the 3x3 rotation by these angles in radians, about the fixed x, y and z axes in turn, as in URDF."""
+    about_z = axis_angle_matrix((0, 0, 1), yaw)
+    about_y = axis_angle_matrix((0, 1, 0), pitch)
+    about_x = axis_angle_matrix((1, 0, 0), roll)
+    return np.asarray(about_z @ about_y @ about_x)
+
+
 def checked_rotation(quaternion: ArrayLike, where: str) -> Array:
     """Return the 3x3 rotation of a user's quaternion. `where` names the argument or the key, for the error."""
     values = np.asarray(quaternion, float)

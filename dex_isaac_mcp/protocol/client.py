@@ -62,6 +62,7 @@ class Client:
         on_progress: OnProgress | None = None,
         cancel: threading.Event | None = None,
         patient: bool = False,
+        load_id: str | None = None,
     ) -> Any:
         """Run a command as `call` does, with progress and a way to cancel.
 
@@ -69,10 +70,12 @@ class Client:
             on_progress: Called each time that the daemon reports progress.
             cancel: Set this event, from any thread, to cancel the call.
             patient: Keep waiting beyond `timeout`, for as long as the daemon answers pings.
+            load_id: From the command of that name. If a robot has been loaded since, the call fails with the code
+                `reloaded`. Without it, the daemon judges that by what this connection has seen.
         """
         with self._calling:
             self._last_id += 1
-            line = _request_line(self._last_id, cmd, args, on_progress is not None)
+            line = _request_line(self._last_id, cmd, args, on_progress is not None, load_id)
             self._connection()
             try:
                 self._send(line)
@@ -159,8 +162,10 @@ class Client:
         return line
 
 
-def _request_line(request_id: int, cmd: str, args: Mapping[str, Any], progress: bool) -> bytes:
+def _request_line(request_id: int, cmd: str, args: Mapping[str, Any], progress: bool, load_id: str | None) -> bytes:
     message = {"id": request_id, "cmd": cmd, "args": args}
+    if load_id:
+        message["load_id"] = load_id
     try:
         line = frames.encode({**message, "progress": True} if progress else message)
     except (TypeError, ValueError, RecursionError) as error:

@@ -11,7 +11,7 @@ from dex_isaac_mcp.errors import BadRequestError, LimitError, did_you_mean, shor
 RequestId = int | float | str | None
 
 _FORM = 'Send one JSON object a line, as {"id": 1, "cmd": "step", "args": {"n": 60}}.'
-_KEYS = frozenset(("id", "cmd", "args", "progress"))
+_KEYS = frozenset(("id", "cmd", "args", "progress", "load_id"))
 
 
 class ProgressReport(NamedTuple):
@@ -74,6 +74,8 @@ def unpack(message: dict[str, Any]) -> tuple[str, dict[str, Any], bool]:
         raise BadRequestError("'args' must be an object", _FORM)
     if not isinstance(progress, bool):
         raise BadRequestError("'progress' must be true or false", _FORM)
+    if not isinstance(message.get("load_id", ""), str):
+        raise BadRequestError("'load_id' must be text, as the command of that name gives it", _FORM)
     if args:
         _check_depth(args)
     return name, args or {}, progress

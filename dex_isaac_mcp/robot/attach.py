@@ -40,7 +40,7 @@ def attach(request: AttachRequest) -> Attached:
     checked_rotation(command.rot, "rot")
     robot_source = read_robot(command, request.daemon_robot, settings)
     robot_source.model.find_frame(command.link)
-    part_source = read_source(LoadOptions(robot=command.other), settings)
+    part_source = read_source(LoadOptions(robot=command.other, ground=False), settings)
     robot, part = prepare_robot(robot_source, settings), prepare_robot(part_source, settings)
     source, prefix = _join(command, robot_source, robot, part_source, part)
     name = f"{robot.name}_with_{part.name}"[:200]

@@ -12,7 +12,7 @@ from dex_isaac_mcp.engines.isaac.staging import kit_findings
 from dex_isaac_mcp.errors import BadArgumentError, join_names
 from dex_isaac_mcp.models.model_files import is_usd
 from dex_isaac_mcp.models.usd.layer import write_layer
-from dex_isaac_mcp.models.usd.writer import identifiers, write_robot
+from dex_isaac_mcp.models.usd.writer import body_names, identifiers, unwritten_sensors, write_robot
 from dex_isaac_mcp.robot.files import (
     check_writable,
     choose_output_path,
@@ -115,7 +115,7 @@ def _export_converted_usd(source: RobotSource, robot: LoadedRobot, path: Path) -
         self_collisions=robot.setup.solver.self_collisions,
     )
     with atomic_write(path) as partial:
-        write_robot(model, partial, robot.setup.fix_root_link)
+        write_robot(model, partial, robot.setup.fix_root_link, keep_frames=True)
     warnings = _warn_of_losses(robot, "USD", is_copy=True)
     if is_usd(model.source):
         warnings.append(
@@ -126,7 +126,7 @@ def _export_converted_usd(source: RobotSource, robot: LoadedRobot, path: Path) -
         if finding.severity != "info":
             warnings.append(f"This also applies to the exported file: {finding.message}")
     warnings += _warn_of_json_keys(robot)
-    renamed = _changed_names(identifiers(robot.roles.names))
+    renamed = _changed_names(body_names(model, keep_frames=True) | identifiers(robot.roles.names))
     return Exported(str(path), "usd", str(model.source), renamed=renamed, warnings=warnings)
 
 
@@ -168,8 +168,8 @@ def _warn_of_losses(robot: LoadedRobot, target: str, is_copy: bool) -> list[str]
             lost.append("solver.filtered_pairs")
         if model.overlapping:
             lost.append("the collision filter for links that overlap at the start")
-    if robot.config.sensors:
-        lost.append("the robot JSON's sensors")
+    if sensors := unwritten_sensors(model) if is_copy else [sensor.name for sensor in robot.config.sensors]:
+        lost.append(f"the sensors {join_names(sensors, 4)}")
     warnings = [f"These are not carried over into {target}: {join_names(lost)}."] if lost else []
     if carriers := [payload.link for payload in robot.config.payloads if payload.mass]:
         warnings.append(f"The payload on {join_names(carriers)} is now part of the robot's own mass and inertia.")

@@ -14,6 +14,7 @@ import numpy as np
 from dex_isaac_mcp.config.gains import SIZED_HERTZ
 from dex_isaac_mcp.config.paths import example_robots
 from dex_isaac_mcp.config.robot import CameraConfig, RobotConfig, Solver, config_text
+from dex_isaac_mcp.config.sensors import Sensor
 from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.core.rounding import significant
 from dex_isaac_mcp.core.schema import Vec3
@@ -23,6 +24,9 @@ from dex_isaac_mcp.errors import BadArgumentError, join_names
 from dex_isaac_mcp.media.camera import THREE_QUARTER, frame_points
 from dex_isaac_mcp.models import checks
 from dex_isaac_mcp.models.kinematics import link_poses
+from dex_isaac_mcp.models.model import Link
+from dex_isaac_mcp.models.sensors import unused_name
+from dex_isaac_mcp.models.transforms import apply
 from dex_isaac_mcp.robot.check import all_findings
 from dex_isaac_mcp.robot.files import choose_output_path, read_robot, relocate_config
 from dex_isaac_mcp.robot.host import InitRequest
@@ -53,6 +57,7 @@ def init(request: InitRequest) -> Initialised:
     builder.remove_excess_friction()
     if legs := builder.find_legs_to_stand_on():
         builder.choose_stance(legs)
+        builder.add_walking_sensors(legs)
     else:
         builder.choose_start_pose()
         builder.choose_gains()
@@ -94,6 +99,7 @@ class _ConfigBuilder:
             usd=source.config.usd,
             variants=source.config.variants,
             xacro_args=source.config.xacro_args,
+            attachments=source.config.attachments,
             name=name,
             fix_root_link=not model.floats,
             # Overlaps must stay visible until a start pose is chosen.
@@ -220,7 +226,9 @@ class _ConfigBuilder:
     def choose_start_pose(self) -> None:
         """Choose the start pose of a robot that does not stand on legs."""
         if not self.robot.setup.model.home:
-            self.notes += [finding.message for finding in self.robot.findings if finding.code == "start_pose_moved"]
+            self.notes += [
+                finding.message for finding in self.robot.findings if finding.code in ("start_pose_moved", "arm_lifted")
+            ]
         self._start_in(self._least_overlapping_pose((0, 0.1, 0.3, 1)))
 
     def _start_in(self, best: _StartPose) -> None:
@@ -295,6 +303,22 @@ class _ConfigBuilder:
         self.notes += [finding.message for finding in robot.findings if finding.code in ("gains_sized", "effort_zero")]
         self._change(actuator=replace(gains.as_actuator(robot.roles), velocity=None))
 
+    def add_walking_sensors(self, legs: Sequence[Leg]) -> None:
+        """Put an imu on the base and a contact sensor on each foot, except where the model file has one."""
+        model = self.robot.setup.model
+        present = {(each.kind, model.welded_to[model.find_frame(each.link).link]) for each in model.sensors}
+        taken = {sensor.name for sensor in model.sensors}
+        sensors = []
+        if ("imu", model.links[0].name) not in present:
+            sensors.append(Sensor(name=unused_name(taken, "imu"), kind="imu", link=model.links[0].name))
+        for leg in legs:
+            if ("contact", leg.foot) not in present:
+                foot = _sole_link(self.robot, leg)
+                sensors.append(Sensor(name=unused_name(taken, f"{foot}_contact"), kind="contact", link=foot))
+        if sensors:
+            self.notes.append(f"It has been given these sensors: {join_names(sensor.name for sensor in sensors)}.")
+            self._change(sensors=tuple(sensors))
+
     def choose_camera_and_poses(self) -> None:
         """Aim the camera at the whole robot, and add named poses if any driven joint has limits."""
         robot = self.robot
@@ -318,6 +342,18 @@ class _ConfigBuilder:
             self.notes.append(note)
         camera_config = CameraConfig(eye=_round_point(camera.eye), target=_round_point(camera.target))
         self._change(camera=camera_config, poses=poses)
+
+
+def _sole_link(robot: LoadedRobot, leg: Leg) -> str:
+    """Of the links that are welded into a leg's last body, the one whose colliders reach lowest."""
+    model = robot.setup.model
+    poses = link_poses(model, robot.start)
+    solid = [link for link in model.links if link.colliders and model.welded_to[link.name] == leg.foot]
+
+    def bottom(link: Link) -> float:
+        return min(float(apply(poses[link.name], geom.triangles().vertices)[:, 2].min()) for geom in link.colliders)
+
+    return min(solid, key=bottom).name
 
 
 def _round_point(point: Vec3) -> Vec3:

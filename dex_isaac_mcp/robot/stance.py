@@ -87,7 +87,7 @@ def _first_bend(leg: Leg, straight: Mapping[str, Array], swing: Array) -> dict[s
     if abs(room_up - room_down) > _FIRST_BEND:
         side = room_up - room_down
     else:
-        side = np.cross(axis, leg.sole(straight[leg.foot]) - point) @ swing
+        side = float(np.cross(axis, leg.sole(straight[leg.foot]) - point) @ swing)
     bend = float(np.copysign(_FIRST_BEND, side))
     hip_bend = -bend / 2 * float(joint_line(hip, straight)[1] @ axis)
     return {joint.name: joint.clamp(0.0) for joint in leg.joints} | {

@@ -49,7 +49,7 @@ def bearing_gains(robot: LoadedRobot, legs: Sequence[Leg], margin: float) -> Gai
 
 
 def standing_fault(robot: LoadedRobot, legs: Sequence[Leg]) -> str | None:
-    """Hold the start pose on a floor in MuJoCo, after a nudge. Give what went wrong as a clause, or None if it stood."""
+    """Hold the start pose on a floor in MuJoCo, after a nudge. Give what went wrong as a clause, if anything."""
     setup = replace(robot.setup, ground=True)
     height = _mass_and_height(robot, legs)[1]
     rig = Rig(MujocoEngine(setup), setup, robot.roles, robot.gains)

@@ -97,7 +97,7 @@ class Checked:
 
 
 @frozen
-class Check(RobotCommand, tool="robot_check", host=True, result=Checked, effect="read"):
+class Check(RobotCommand, tool="robot_check", host=True, uses_daemon=True, result=Checked, effect="read"):
     """Check a robot's files for mistakes, without simulating it. Use it on a new model, or when a robot fails to load
     or behaves oddly. It answers with `findings` (such as wrong units, impossible inertias, missing meshes and weak
     motors), each with a fix, and with every joint's limits and gains in SI units. With no arguments, it checks the
@@ -131,7 +131,7 @@ class Initialised:
 
 
 @frozen
-class Init(WritingCommand, tool="robot_init", host=True, result=Initialised, effect="write"):
+class Init(WritingCommand, tool="robot_init", host=True, uses_daemon=True, result=Initialised, effect="write"):
     """Write a working robot JSON for a model file, as a starting point to edit. It chooses the driven joints, gains, a
     start pose, a camera and some named poses, and answers with the file's path and the decisions that it made. It
     starts afresh from the model: to save the gains that you have tuned, use robot_export."""
@@ -150,7 +150,7 @@ class Exported:
 
 
 @frozen
-class Export(WritingCommand, tool="robot_export", host=True, result=Exported, effect="write"):
+class Export(WritingCommand, tool="robot_export", host=True, uses_daemon=True, result=Exported, effect="write"):
     """Save a robot with its gains as a robot JSON, a USD file, or a Python module with an Isaac Lab ArticulationCfg.
     With no `robot` or `usd`, it saves the robot in the simulator with the gains that it has now, so use it to keep the
     result of tuning. It answers with the files that it wrote, and warns of what the format cannot hold."""
@@ -180,7 +180,7 @@ class Attached:
 
 
 @frozen
-class Attach(WritingCommand, tool="robot_attach", host=True, result=Attached, effect="write"):
+class Attach(WritingCommand, tool="robot_attach", host=True, uses_daemon=True, result=Attached, effect="write"):
     """Mount one robot on a link of another, such as a hand on an arm, and write a robot JSON for the two together.
     The two may be in different formats. Both keep their gains, poses, couplings, payloads and sensors. The result is
     an ordinary robot: load, test, tune and export it like any other, or attach more to it. It answers with the file's
@@ -194,5 +194,7 @@ class Attach(WritingCommand, tool="robot_attach", host=True, result=Attached, ef
         None,
         **PREFIX,
     )
-    pos: Vec3 = arg("Where the origin of the model `other` goes in the frame of `link`, in m.", (0.0, 0.0, 0.0), **POINT)
+    pos: Vec3 = arg(
+        "Where the origin of the model `other` goes in the frame of `link`, in m.", (0.0, 0.0, 0.0), **POINT
+    )
     rot: Quat = arg("How `other` is turned about its origin in that frame, as a quaternion w, x, y, z.", NO_ROTATION)

@@ -1,7 +1,5 @@
 """Loads a robot: from `LoadOptions` to all that an engine is given. It starts no engine, and writes only caches."""
 
-import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,22 +14,20 @@ from dex_isaac_mcp.config.robot import Actuator, RobotConfig
 from dex_isaac_mcp.config.roles import Roles, assign_roles
 from dex_isaac_mcp.core.schema import Quat, Vec3
 from dex_isaac_mcp.engines.base import GRAVITY, Setup
-from dex_isaac_mcp.errors import BadArgumentError, BadFileError, NotFoundError, choices_hint, short_repr
+from dex_isaac_mcp.errors import BadArgumentError, BadFileError, NotFoundError, choices_hint, join_names, short_repr
 from dex_isaac_mcp.models.assemble import with_floating_base
 from dex_isaac_mcp.models.compose import with_payload
 from dex_isaac_mcp.models.decomposition import decompose_colliders
-from dex_isaac_mcp.models.kinematics import close_loops, joint_loads, link_poses
+from dex_isaac_mcp.models.kinematics import close_loops, joint_loads
 from dex_isaac_mcp.models.model import RobotModel
-from dex_isaac_mcp.models.skeleton import skeleton
-from dex_isaac_mcp.models.transforms import apply, checked_rotation, transform
+from dex_isaac_mcp.models.transforms import checked_rotation, transform
+from dex_isaac_mcp.scene.clearance import TOUCHING_METRES, height_above_floor, pose_clear_of_floor
 from dex_isaac_mcp.scene.options import LoadOptions
 from dex_isaac_mcp.scene.source import Locate, RobotSource, read_source
 from dex_isaac_mcp.scene.start_overlaps import without_start_overlaps
 from dex_isaac_mcp.settings import Settings
 
 _JOINT_PROPERTIES = ("damping", "friction", "armature")  # The robot JSON overrides each as `joint_NAME`.
-_TOUCHING_METRES = 5e-4  # A gap or an overlap of up to this counts as touching.
-_HIDDEN_METRES = 0.02  # How far into the floor a link with no collider may reach.
 
 
 @dataclass(frozen=True)
@@ -102,6 +98,8 @@ def prepare_robot(source: RobotSource, settings: Settings) -> LoadedRobot:
         model = _apply_config(model, config)
         roles = assign_roles(config, model.movable, [model.joints_around(loop) for loop in model.loops], findings)
         poses = resolve_poses(config.poses, roles)
+        if options.ground and not source.config_path:
+            config = _with_arm_lifted(config, model, roles, findings)
         start, gap = close_loops(model, start_positions(config.init_joint_pos, roles, findings), roles.passive)
         loads = joint_loads(model, start)
         inertias = {name: load.inertia for name, load in loads.items()}
@@ -112,7 +110,7 @@ def prepare_robot(source: RobotSource, settings: Settings) -> LoadedRobot:
         if options.usd:
             hint += " To load the model without this JSON, pass it as `robot`."
         raise BadFileError(f"{source.config_path}: {error.message}", hint) from None
-    if gap > _TOUCHING_METRES:
+    if gap > TOUCHING_METRES:
         message = f"A closed loop of joints is {gap * 1000:.1f} mm open in the start pose, and will snap shut."
         loop_joints = (name for loop in model.loops for name in model.joints_around(loop))
         findings.append(warning("loop_open", loop_joints, message, "Check init_joint_pos in the robot JSON."))
@@ -120,7 +118,7 @@ def prepare_robot(source: RobotSource, settings: Settings) -> LoadedRobot:
         model = replace(model, links=decompose_colliders(model.links, settings.cache / "meshes", findings))
     position = config.spawn_pos
     if not position:
-        height = _height_above_floor(model, start, config, findings) if options.ground else 0.0
+        height = height_above_floor(model, start, config.fix_root_link, findings) if options.ground else 0.0
         position = (0.0, 0.0, height)
     model = replace(model, root_pose=transform(position) @ model.root_pose)
     solver = config.solver
@@ -160,6 +158,18 @@ def prepare_robot(source: RobotSource, settings: Settings) -> LoadedRobot:
     )
 
 
+def _with_arm_lifted(config: RobotConfig, model: RobotModel, roles: Roles, findings: list[RobotFinding]) -> RobotConfig:
+    """Give a start pose to a fixed arm that would lie in the floor, unless it has been given a pose or a place."""
+    if config.init_joint_pos or config.spawn_pos or not config.fix_root_link:
+        return config
+    pose = pose_clear_of_floor(model, start_positions({}, roles, []))
+    if pose:
+        turned = join_names(f"{name} at {position:g} rad" for name, position in pose.items())
+        message = f"The arm would start in the floor, so it starts with {turned}."
+        findings.append(info("arm_lifted", pose, message, "To choose the pose, set init_joint_pos in the robot JSON."))
+    return replace(config, init_joint_pos=pose)
+
+
 def _apply_config(model: RobotModel, config: RobotConfig) -> RobotModel:
     """Give the model the orientation, joint properties, filtered pairs, payloads and sensors of the robot JSON."""
     if config.spawn_rot:
@@ -167,6 +177,12 @@ def _apply_config(model: RobotModel, config: RobotConfig) -> RobotModel:
         model = replace(model, root_pose=turn @ model.root_pose)
     for payload in config.payloads:
         model = with_payload(model, payload)
+    for sensor in config.sensors:
+        sensor.check()
+        model.find_frame(sensor.link)
+        checked_rotation(sensor.rot, f"the rot of the sensor {sensor.name!r}")
+        if [other.name for other in config.sensors].count(sensor.name) > 1:
+            raise BadArgumentError(f"two sensors are named {sensor.name!r}", "Give each sensor its own name.")
     sensors = {sensor.name: sensor for sensor in (*model.sensors, *config.sensors)}
     model = replace(model, sensors=tuple(sensors.values()))
     names = [link.name for link in model.links]
@@ -184,34 +200,3 @@ def _apply_config(model: RobotModel, config: RobotConfig) -> RobotModel:
         changes = {key: values[joint.name] for key, values in overrides.items() if joint.name in values}
         joints.append(replace(joint, **changes))
     return replace(model, joints=tuple(joints), filtered=model.filtered + config.solver.filtered_pairs)
-
-
-def _height_above_floor(
-    model: RobotModel, start: Mapping[str, float], config: RobotConfig, findings: list[RobotFinding]
-) -> float:
-    """How far to raise a robot that has no spawn_pos, in metres. It is 0 unless the robot would start in the floor.
-
-    A floating robot is stood on the floor. A fixed one is raised by its reach, or the floor would prop up its links.
-    """
-    poses = link_poses(model, start)
-    base = model.links[0].name
-    moving = [link for link in model.links if not config.fix_root_link or model.welded_to[link.name] != base]
-    bones = skeleton(model)
-    clouds = []
-    is_in_floor = False
-    for link in moving:
-        # A link that is only drawn counts too, once the floor would hide enough of it.
-        allowed_depth = _TOUCHING_METRES if link.colliders else _HIDDEN_METRES
-        for geom in link.colliders or link.visuals or bones.get(link.name, ()):
-            cloud = apply(poses[link.name], geom.triangles().vertices)
-            clouds.append(cloud)
-            is_in_floor |= cloud[:, 2].min(initial=0) < -allowed_depth
-    if not is_in_floor:
-        return 0.0
-    points = np.concatenate(clouds)
-    root = model.root_pose[:3, 3]
-    needed = np.linalg.norm(points - root, axis=1).max() - root[2] if config.fix_root_link else -points[:, 2].min()
-    lift = math.ceil(float(needed) * 100) / 100
-    message = f"The robot would start in the floor, so it is raised by {lift:g} m."
-    findings.append(info("raised", (), message, "To place it yourself, set spawn_pos in the robot JSON."))
-    return lift

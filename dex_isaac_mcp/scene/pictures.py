@@ -17,8 +17,9 @@ from dex_isaac_mcp.media.drawable import FAR_METRES, RenderScene
 from dex_isaac_mcp.media.housing import housing_of
 from dex_isaac_mcp.models.shapes import Mesh
 from dex_isaac_mcp.models.skeleton import shapeless_links
-from dex_isaac_mcp.models.transforms import Array, apply, checked_rotation, inverse, transform
+from dex_isaac_mcp.models.transforms import Array, apply, inverse, transform
 from dex_isaac_mcp.scene.rig import Rig
+from dex_isaac_mcp.scene.sensors import rigid_group, sensor_place
 
 DEFAULT_FOV = 1.0  # The vertical field of view of a sensor that gives none, in rad.
 SENSOR_NEAR = 0.005  # A sensor sees nothing that is nearer than this along its z, in metres.
@@ -69,14 +70,14 @@ def sensor_camera(rig: Rig, name: str) -> Camera:
     """Give the camera of a sensor, where it is now. It does not follow the sensor's link afterwards."""
     sensor = _find_camera_sensor(rig, name)
     rig.raise_if_diverged()
-    body, in_body = _mounting(rig, sensor)
+    body, in_body = sensor_place(rig, sensor)
     poses = rig.engine.body_poses()
     pose = poses[body] @ in_body
     _, down, forward, eye = pose[:3].T
     scene = rig.engine.scene()
     housings = _housings.setdefault(scene, {})
     if sensor not in housings:
-        housings[sensor] = _find_housing(scene, poses, _rigid_group(rig, body), pose)
+        housings[sensor] = _find_housing(scene, poses, rigid_group(rig, body), pose)
     return Camera(
         eye=tuple(eye.tolist()),
         target=tuple((eye + _FOCUS_METRES * forward).tolist()),
@@ -146,25 +147,6 @@ def _find_camera_sensor(rig: Rig, name: str) -> Sensor:
     if not cameras:
         raise NotFoundError(f"no camera is named {short_repr(name)}, as the scene has no camera sensor", hint)
     raise not_found("camera", name, cameras)
-
-
-def _mounting(rig: Rig, sensor: Sensor) -> tuple[int, Array]:
-    """The index of the body that carries a sensor, and the sensor's pose in that body's frame."""
-    model = rig.setup.model
-    offset = transform(sensor.pos, checked_rotation(sensor.rot, f"the rot of the sensor {sensor.name!r}"))
-    if sensor.link in rig.props and sensor.link not in model.frame_names:
-        return len(model.links) + list(rig.props).index(sensor.link), offset
-    frame = model.find_frame(sensor.link)
-    return rig.body_names().index(frame.link), frame.pose @ offset
-
-
-def _rigid_group(rig: Rig, body: int) -> set[int]:
-    """A body, and the links that fixed joints join to it."""
-    model = rig.setup.model
-    if body >= len(model.links):
-        return {body}
-    heads = [model.welded_to[link.name] for link in model.links]
-    return {index for index, head in enumerate(heads) if head == heads[body]}
 
 
 def _find_housing(scene: RenderScene, poses: Array, bodies: set[int], camera_pose: Array) -> frozenset[int]:

@@ -43,6 +43,14 @@ class Observer(Protocol):
         ...
 
 
+class Probe(Protocol):
+    """Reads the rig around every single step, as a trace of sensors does. Stepping is slower while there is one."""
+
+    def before_step(self) -> None: ...
+
+    def after_step(self) -> None: ...
+
+
 class Controller(Protocol):
     """Closes a loop around the physics: it reads the rig, and sets its targets and commands.
 
@@ -77,6 +85,11 @@ class Push(NamedTuple):
 
     wrench: Array
     steps: float
+
+    @property
+    def present_wrench(self) -> Array:
+        """The wrench in the next step."""
+        return self.wrench * min(self.steps, 1)
 
 
 class Motion(NamedTuple):
@@ -137,6 +150,7 @@ class Rig:
         diverged: The error with which physics blew up, if it has. Stepping raises it until a respawn or a restore.
         in_trial: Whether the present steps will be undone. It is always true for a `twin`.
         observer: Follows all steps, if set.
+        probe: Reads every step, if set. A trial begins without it.
         on_motion: If set, it is called with each batch of steps that is not part of a trial.
     """
 
@@ -160,6 +174,7 @@ class Rig:
         self.controller: Controller | None = None
         self.in_trial = False
         self.observer: Observer | None = None
+        self.probe: Probe | None = None
         self.on_motion: Callable[[Motion], None] | None = None
         self._create = create
         self._batch_steps = 2
@@ -362,11 +377,11 @@ class Rig:
             last_prop: Whether to list only the pairs that include the prop that was added last.
         """
         names = self.body_names()
-        last_prop_index = len(names) - 2  # The last name is the floor's.
+        body = len(names) - 2 if last_prop else None  # The last name is the floor's.
         pairs = [
             f"{names[first]} and {names[second]} by {depth * 1000:.1f} mm"
-            for (first, second), depth in self.engine.overlaps().items()
-            if depth > HARMLESS_OVERLAP and (not last_prop or second == last_prop_index)
+            for (first, second), depth in self.engine.overlaps(body).items()
+            if depth > HARMLESS_OVERLAP
         ]
         return ", ".join(pairs[:_MOST_OVERLAPS_LISTED])
 
@@ -407,6 +422,9 @@ class Rig:
                 count = min(count, controller.period - since_update)
             if self.pushes or self._is_pushed:
                 count = self._start_pushes(count)
+            if probe := self.probe:
+                count = 1
+                probe.before_step()
             began = time.perf_counter()
             before = self.positions() if on_motion else None
             targets = np.tile(self.targets, (count, 1))
@@ -418,6 +436,8 @@ class Rig:
             except DivergedError as error:
                 self.diverged = error
                 raise
+            if probe:
+                probe.after_step()
             self.stats = self.stats.after(targets, positions)
             if self.pushes:
                 left = {name: Push(push.wrench, push.steps - count) for name, push in self.pushes.items()}
@@ -438,9 +458,7 @@ class Rig:
         """Give the engine the present pushes, and return for how many steps they stay the same."""
         bodies = self.body_names()
         pushes = self.pushes
-        self.engine.set_wrenches(
-            {bodies.index(name): push.wrench * min(push.steps, 1) for name, push in pushes.items()}
-        )
+        self.engine.set_wrenches({bodies.index(name): push.present_wrench for name, push in pushes.items()})
         self._is_pushed = bool(pushes)
         return min([most_steps, *(max(1, int(push.steps + _NEGLIGIBLE_STEPS)) for push in pushes.values())])
 
@@ -475,20 +493,24 @@ class Rig:
         self._use_commands(state.commands)
 
     @contextmanager
-    def trial(self, start: RigState | None = None) -> Iterator[None]:
+    def trial(self, start: RigState | None = None, is_observed: bool = True) -> Iterator[None]:
         """Run an experiment, and restore the present state afterwards, even after an error. Trials can be nested.
 
         Args:
             start: The state to begin the experiment from, if not the present one.
+            is_observed: Whether `observer` follows its steps.
         """
         saved = self.save()
-        was_in_trial = self.in_trial
+        was_in_trial, probe, observer = self.in_trial, self.probe, self.observer
         self.in_trial = True
+        self.probe = None
+        self.observer = observer if is_observed else None
         try:
             if start:
                 self.restore(start)
             yield
         finally:
+            self.probe, self.observer = probe, observer
             self.restore(saved)
             self.in_trial = was_in_trial
 

@@ -1,5 +1,6 @@
 """A scene: robots, props and sensors, each by its name. It needs no daemon."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,14 +10,15 @@ import numpy as np
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.config.gains import GAIN_NAMES, Gains
 from dex_isaac_mcp.config.roles import Roles
-from dex_isaac_mcp.config.sensors import Payload
+from dex_isaac_mcp.config.sensors import PLAIN_NAME, Payload, Sensor
 from dex_isaac_mcp.engines.base import Engine, Setup
-from dex_isaac_mcp.errors import BadArgumentError, LimitError, not_found
+from dex_isaac_mcp.errors import BadArgumentError, LimitError, not_found, short_repr
 from dex_isaac_mcp.models.compose import add_robot, with_payload
 from dex_isaac_mcp.models.model import Mount
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.scene.load import LoadedRobot
 from dex_isaac_mcp.scene.rig import Rig, RigState
+from dex_isaac_mcp.scene.sensors import check_sensor
 
 FIRST = ""
 """The key of the first robot, whose joints and links have no prefix."""
@@ -103,7 +105,9 @@ class Scene:
         raise not_found("robot", name, [key or self.robot.name for key in self.contents.robots])
 
     def check_new_name(self, name: str) -> None:
-        """Refuse a name for a new robot if a robot, a prop or a sensor has it."""
+        """Refuse a name for a new robot or sensor if a robot, a prop or a sensor has it."""
+        if not re.fullmatch(PLAIN_NAME["pattern"], name):
+            raise BadArgumentError(f"{short_repr(name)} is not a plain name", "Use only letters, digits, _ and -.")
         owners = {"robot": [self.robot.name, *self.contents.robots], "prop": self.rig.props, "sensor": self.rig.sensors}
         for kind, names in owners.items():
             if name in names:
@@ -117,8 +121,7 @@ class Scene:
         self.rig.raise_if_diverged()
         self._use(self.contents._replace(robots={**self.contents.robots, name: robot}))
 
-    def remove_robot(self, name: str) -> None:
-        """Remove a robot that was added, with its payloads and sensors."""
+    def _remove_robot(self, name: str) -> None:
         if self.find_robot(name) == FIRST:
             raise BadArgumentError("the first robot cannot be removed", "To replace it, call sim_reload.")
         robots, payloads, moved_bases = self.contents
@@ -134,6 +137,30 @@ class Scene:
         """Make a link carry this payload, in place of any that it had. A mass of 0 removes the payload."""
         self.rig.raise_if_diverged()
         self._use(self.contents._replace(payloads={**self.contents.payloads, payload.link: payload}))
+
+    def put_sensor(self, sensor: Sensor) -> None:
+        """Add a sensor to a link or a prop."""
+        self.check_new_name(sensor.name)
+        if len(self.rig.sensors) >= limits.SENSORS:
+            raise LimitError(f"the limit of {limits.SENSORS} sensors is reached", "Remove one with sim_remove_object.")
+        sensor.check()
+        check_sensor(self.rig, sensor)
+        self.rig.sensors = {**self.rig.sensors, sensor.name: sensor}
+
+    def remove(self, name: str) -> None:
+        """Remove a prop, a robot that was added, or a sensor. The sensors and payloads on it go with it."""
+        rig = self.rig
+        if name in rig.props:
+            rig.set_props({other: prop for other, prop in rig.props.items() if other != name})
+        elif name in (*self.contents.robots, self.robot.name):
+            self._remove_robot(name)
+        elif name in rig.sensors:
+            rig.sensors = {other: sensor for other, sensor in rig.sensors.items() if other != name}
+        elif len(self.contents.robots) == 1 and not rig.sensors:
+            raise not_found("prop", name, rig.props)
+        else:
+            names = [*rig.props, *filter(None, self.contents.robots), *rig.sensors]
+            raise not_found("prop, robot or sensor", name, names, plural="names")
 
     def move_fixed_base(self, robot: str, pose: Array) -> None:
         """Fix a robot's base at another pose in the world, until a reset."""

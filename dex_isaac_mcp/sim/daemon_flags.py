@@ -56,6 +56,7 @@ def flag_parser(settings: Settings) -> argparse.ArgumentParser:
     add("--sliders", action="store_true", help="Show the live view with its sliders, even after --headless.")
     add("--engine", choices=get_args(EngineName), default=settings.engine, help="Default: ISAAC_MCP_ENGINE.")
     add("--socket", type=Path, default=settings.socket, help="Where to listen. Default: ISAAC_MCP_SOCKET.")
+    add("--sim", help=argparse.SUPPRESS)  # The name that the host started it under, which chooses its folder of files.
     add("--leave-after", type=_positive_seconds, metavar="SECONDS", help="Exit when no request has come for this long.")
     add("--supervised", action="store_true", help=argparse.SUPPRESS)  # A runner started the daemon, and keeps its log.
     return parser

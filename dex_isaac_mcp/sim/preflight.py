@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from dex_isaac_mcp.config.paths import find_file
-from dex_isaac_mcp.config.robot import read_config
+from dex_isaac_mcp.config.robot import Attachment, RobotConfig, read_config
 from dex_isaac_mcp.engines.isaac.kit import kit_step
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, RemoteAssetError
 from dex_isaac_mcp.models.converted import write_converted
@@ -70,7 +70,8 @@ def _read_parts(path: Path, options: LoadOptions, settings: Settings, locate: Lo
         return []
     meshes = settings.cache / "meshes"
     files: list[Path] = []
-    for part in (config, *config.attachments):
+    parts: list[RobotConfig | Attachment] = [config, *config.attachments]
+    for part in parts:
         with suppress(RemoteAssetError, NotFoundError):
             if part is config and options.usd:
                 found = locate(options.usd, search_folders(settings))

@@ -44,6 +44,7 @@ class Workbench:
         settings: The daemon's settings.
         backend: Creates engines, finds model files and opens the live view. It lives as long as the process.
         scene: The robots, props and sensors. Each load makes a new one.
+        load_id: Differs for each load, so that a client can be told of one that it did not ask for.
         cameras: The viewport camera, the capture camera and the backdrop. Each load resets them.
         recorder: The open recording, if there is one. It continues across a load.
         snapshots: The states that sim_snapshot has saved, by name. Each load drops them.
@@ -84,6 +85,7 @@ class Workbench:
         self._open_or_close_view(options.gui)
 
         self.scene = scene
+        self.load_id = os.urandom(4).hex()
         self.cameras = cameras
         self._warnings = warnings
         self.rig.observer = self
@@ -91,7 +93,7 @@ class Workbench:
         self.spawned: WeakKeyDictionary[Link, SpawnObject] = WeakKeyDictionary()
         self._feature_states: dict[type, Any] = {}
         self.playing = False
-        self._published: tuple[object, ...] = ()  # The setup, gains and couplings that the cached status shows.
+        self._published: tuple[object, ...] = ()  # What the cached status shows.
 
         log.info("loaded %s from %s", robot.name, self.rig.setup.model.source)
         for warning in warnings:
@@ -211,15 +213,17 @@ class Workbench:
             warnings=self._warnings,
             pid=os.getpid(),
             protocol=PROTOCOL_VERSION,
+            sim=self.settings.sim,
+            sensors={name: sensor.kind for name, sensor in rig.sensors.items()},
             view_url=self._view.url if self._view else None,
         )
 
     def publish_status(self) -> None:
-        """Update the cached status, if the robots, the gains or the couplings have changed.
+        """Update the cached status, if the robots, the gains, the couplings or the sensors have changed.
 
         Never call this inside a trial, or the cache would show gains that are only being tried.
         """
-        current = (self.rig.setup, self.rig.gains, self.rig.couplings)
+        current = (self.rig.setup, self.rig.gains, self.rig.couplings, self.rig.sensors)
         if current != self._published:
             if self._view and self._published and self._published[0] is not self.rig.setup:
                 self._view.present(self.robot.name, self.rig, self.cameras.viewport)

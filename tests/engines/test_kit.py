@@ -114,11 +114,11 @@ def test_kit_is_told_each_joints_own_properties_with_no_added_armature(tmp_path,
             return lambda **values: written_values.update(values)
 
     def build(lab, world, _):
-        lab._robot, lab._order = Articulation(), JointOrder(world, list(world.joints)[::-1], "cpu")
+        lab._robot, lab._order = Articulation(), JointOrder(world, 0, list(world.robots[0].joints)[::-1], "cpu")
 
     monkeypatch.setattr(KitLab, "__init__", lambda lab: setattr(lab, "device", "cpu"))
     monkeypatch.setattr(KitLab, "build", build)
-    monkeypatch.setattr(JointOrder, "row", lambda _, values: np.asarray(values).tolist())
+    monkeypatch.setattr("dex_isaac_mcp.engines.isaac.lab.to_row", lambda values, _: np.asarray(values).tolist())
     config = {"usd": str(DATA / "arm_m_zup.usda"), "actuator": {"damping": 1e4}, **OWN}
     robot = written(tmp_path / "r.json", json.dumps(config))
     loaded = load_robot(LoadOptions(robot=str(robot)), Settings(tmp_path, tmp_path), find_file)

@@ -23,6 +23,8 @@ def physics_of(value):
     """All of a model that is not only drawn, with its findings, as plain values."""
     if dataclasses.is_dataclass(value):
         return {key: physics_of(each) for key, each in vars(value).items() if key not in NOT_PHYSICS}
+    if isinstance(value, dict):
+        return {key: physics_of(each) for key, each in value.items()}
     if isinstance(value, np.ndarray):
         return value.round(9).tolist()
     return [physics_of(each) for each in value] if isinstance(value, tuple | list) else value

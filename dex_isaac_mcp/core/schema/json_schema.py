@@ -14,7 +14,7 @@ _NAMES = {bool: "boolean", int: "integer", float: "number", str: "string", NoneT
 def input_schema(cls: Any) -> Schema:
     """The schema of a command's arguments."""
     properties: Schema = {}
-    for declared in fields(cls):
+    for declared in cls.arguments() if hasattr(cls, "arguments") else fields(cls):
         rule = rule_of(declared)
         # An argument that is not given is simply left out. Only gains are documented to take null.
         kinds = given_members(declared.type)

@@ -287,7 +287,7 @@ class IsaacEngine:
             found.append(Contact(first, second, contact.force, contact.position))
         return found
 
-    def overlaps(self) -> dict[tuple[int, int], float]:
+    def overlaps(self, body: int | None = None) -> dict[tuple[int, int], float]:
         return {}
 
     def scene(self) -> RenderScene:

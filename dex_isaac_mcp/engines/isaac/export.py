@@ -13,7 +13,7 @@ from dex_isaac_mcp.core.rounding import significant
 from dex_isaac_mcp.engines.base import Setup
 from dex_isaac_mcp.engines.isaac.staging import NO_LIMIT, stage_robot
 from dex_isaac_mcp.models.transforms import to_quaternion
-from dex_isaac_mcp.models.usd.writer import identifiers
+from dex_isaac_mcp.models.usd.writer import body_names, identifiers
 
 _MODULE = '''\
 """A robot for Isaac Lab {version}, written by dex-isaac-mcp. Gains are SI: N·m/rad and N·m·s/rad, or N/m and N·s/m."""
@@ -63,11 +63,12 @@ def write_articulation_config(
         is_3: Whether to write for Isaac Lab 3.0. If not, it is for 2.3.
 
     Returns:
-        Each joint's name in Isaac Lab, by its name in the model; and the files that were written into `folder`.
+        The names of the joints and the bodies in Isaac Lab, by their names in the model; and the files that were
+        written into `folder`.
     """
     model = setup.model
     folder.mkdir(parents=True, exist_ok=True)
-    staged = stage_robot(replace(setup, model=replace(model, root_pose=np.eye(4))), folder, is_kit=not is_3)
+    staged = stage_robot(replace(setup, model=replace(model, root_pose=np.eye(4))), folder, not is_3, keep_frames=True)
     files = [staged.file]
     if staged.copied_because:  # Refer to the copy by a relative path, so that the folder can be moved.
         copy = folder / "model.usdc"
@@ -76,6 +77,7 @@ def write_articulation_config(
         layer.UpdateCompositionAssetDependency(str(copy), "./model.usdc")
         layer.Save()
     names = dict(zip((joint.name for joint in model.movable), staged.joints, strict=True))
+    bodies = body_names(model, keep_frames=True) if staged.copied_because else {}
 
     def table(values: Mapping[str, float], indent: int = 12) -> str:
         rows = (
@@ -110,7 +112,7 @@ def write_articulation_config(
         friction="" if is_3 else friction,
     )
     path.write_text(text, encoding="utf-8")
-    return names, files
+    return bodies | names, files
 
 
 def _inside_limits(position: float, lower: float, upper: float) -> float:

@@ -92,6 +92,7 @@ class KitLab:
         self._world: StagedScene | None = None
         self._spawned: dict[StagedProp, tuple[str, BodyState]] = {}  # Each prop's prim path and last known state.
         self._spawns = 0
+        self._is_pushed = False
         self._output_size: tuple[int, int] | None = None
         self._last_shot: object = None
 
@@ -189,7 +190,8 @@ class KitLab:
 
     def push_links(self, robot: int, wrenches: Mapping[str, Array]) -> None:
         forces, torques = wrench_rows(wrenches, self._robot.body_names, self.device)
-        self._robot.instantaneous_wrench_composer.set_forces_and_torques(forces=forces, torques=torques)
+        self._robot.set_external_force_and_torque(forces=forces, torques=torques)
+        self._is_pushed = bool(wrenches)
 
     def push_prop(self, prop: StagedProp, wrench: Array) -> None:
         raise cannot_push_props()
@@ -201,6 +203,8 @@ class KitLab:
         self._robot.write_data_to_sim()
         self.sim.step(render=False)
         self._robot.update(dt=self._dt)
+        if self._is_pushed:  # Isaac Lab would apply it in every step from now on.
+            self.push_links(0, {})
 
     def read_joints(self) -> tuple[Array, Array]:
         return self._order.read(self._robot.data.joint_pos), self._order.read(self._robot.data.joint_vel)

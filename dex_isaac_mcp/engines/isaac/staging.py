@@ -65,10 +65,11 @@ class StagedRobot:
     copied_because: str
 
 
-def stage_robot(setup: Setup, folder: Path, is_kit: bool) -> StagedRobot:
+def stage_robot(setup: Setup, folder: Path, is_kit: bool, keep_frames: bool = False) -> StagedRobot:
     """Write `robot.usda` into `folder`: a layer over the model that places it, and sets its base, solver and joints.
 
-    If the model is not a USD that Isaac Lab reads correctly, a copy of it is written too, as `model.usdc`.
+    If the model is not a USD that Isaac Lab reads correctly, a copy of it is written too, as `model.usdc`. With
+    `keep_frames`, every named frame is a rigid body of that copy.
     """
     model = setup.model
     source = str(model.source)
@@ -78,9 +79,8 @@ def stage_robot(setup: Setup, folder: Path, is_kit: bool) -> StagedRobot:
     joints = {joint.name: joint.name for joint in model.movable}
     if reason:
         source = str(folder / "model.usdc")
-        writer.write_robot(model, Path(source))
-        bodies = writer.identifiers(dict.fromkeys(model.welded_to.values()))
-        links = {name: bodies[head] for name, head in model.welded_to.items()}
+        writer.write_robot(model, Path(source), keep_frames=keep_frames)
+        links = writer.body_names(model, keep_frames)
         joints = writer.identifiers(joints)
 
     stage = writer.new_stage(writer.TOP)

@@ -1,15 +1,18 @@
-"""Compiles the neutral robot model into a MuJoCo model. Visual meshes are left out, so that adding a prop is quick.
+"""Turns the neutral model into an ordinary MuJoCo model, with true limits, that `mj_step` can step.
 
-The result has no actuators and only dummy joint limits: it must be stepped by `drive.Drives`.
+MuJoCo's body i + 1 is link i, and the props come after the links. Joints keep their names and their order. Visual
+meshes are left out, so that compiling is quick. The engine's own drive is a pass over this, in `drive_model`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import count, product
 from typing import Any
 
 import mujoco
 import numpy as np
 
+from dex_isaac_mcp.config.gains import Gains
 from dex_isaac_mcp.engines.base import GRAVITY, Prop, Setup
 from dex_isaac_mcp.errors import BadFileError
 from dex_isaac_mcp.models.model import Joint, Link, Pulley, RobotModel, Tendon, Waypoint, Wrap
@@ -18,28 +21,75 @@ from dex_isaac_mcp.models.transforms import Array, apply, inverse, to_quaternion
 
 _OTHER = 1  # The collision bit of the props and the floor. Each robot has one of the bits above it.
 _EVERYTHING = 2**31 - 1
-_ALWAYS_ACTIVE_MARGIN = 1e12  # A joint limit with this margin always has its rows in the solver.
+_NO_LIMIT = 1e9
+_LEAST_RANGE = 1e-6  # MuJoCo refuses a joint whose limits are equal.
 _STIFF_IMPEDANCE = [0.9999, 0.9999, 0.001, 0.5, 2]
 _PUSH_OUT = 0.1  # The fraction of a penetration that is undone in each step.
 _SMALLEST_ARENA, _LARGEST_ARENA = 1 << 22, 1 << 28  # bytes
 
 
-def compile_model(setup: Setup, props: Sequence[Prop]) -> Any:
-    """Compile the robot and the props into an `MjModel`.
+def ordinary_model(setup: Setup, gains: Gains, props: Sequence[Prop] = ()) -> Any:
+    """Compile an `MjModel` that has a site for each named frame, and a position actuator for each joint with a gain.
 
-    MuJoCo's body i + 1 is link i, and the props come after the links. Joints keep their order.
+    Each has the name of its frame or its joint. The actuators have the effort limits, but MuJoCo has no velocity limit.
     """
+    with mujoco_errors():
+        spec = scene_spec(setup, props)
+        by_name = {body.name: body for body in spec.bodies}
+        for name in setup.model.frame_names:
+            link, pose = setup.model.find_frame(name)
+            by_name[f"link {link}"].add_site(name=name, pos=pose[:3, 3], quat=to_quaternion(pose))
+        for joint in setup.model.movable:
+            stiffness, damping, effort = (
+                gains.stiffness[joint.name],
+                gains.damping[joint.name],
+                gains.effort[joint.name],
+            )
+            if effort and (stiffness or damping):
+                actuator = spec.add_actuator(name=joint.name, target=joint.name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
+                actuator.set_to_position(kp=stiffness, kv=damping)
+                actuator.biasprm[0] = joint.bias
+                actuator.forcelimited = bool(np.isfinite(effort))
+                actuator.forcerange = np.clip([-effort, effort], -_NO_LIMIT, _NO_LIMIT)
+        return compile_spec(spec)
+
+
+def scene_spec(setup: Setup, props: Sequence[Prop]) -> Any:
+    """Make the `MjSpec` of the floor, the robots and the props. It has no actuators."""
+    builder = _Builder(setup)
+    builder.add_robots(setup.model)
+    for prop in props:
+        builder.add_prop(prop)
+    return builder.spec
+
+
+def props_spec(setup: Setup, props: Sequence[Prop]) -> Any:
+    """Make the `MjSpec` of the floor and these props alone."""
+    builder = _Builder(setup)
+    for prop in props:
+        builder.add_prop(prop)
+    return builder.spec
+
+
+def compile_spec(spec: Any) -> Any:
+    """Compile a spec of this module into an `MjModel`."""
+    dofs = sum(6 if joint.type == mujoco.mjtJoint.mjJNT_FREE else 1 for joint in spec.joints)
+    spec.memory = _arena_bytes(spec, dofs + 6)
+    model = spec.compile()
+    model.tendon_length0[:] = 0  # Or a tendon equality would count from the tendon's length in the zero pose.
+    return model
+
+
+def tendon_name(number: int) -> str:
+    """MuJoCo's name for one of `model.tendons`, whose own names need not be distinct."""
+    return f"tendon {number}"
+
+
+@contextmanager
+def mujoco_errors() -> Iterator[None]:
+    """Turn MuJoCo's refusal of a model into an error for the user."""
     try:
-        builder = _Builder(setup)
-        builder.add_robots(setup.model)
-        for prop in props:
-            builder.add_prop(prop)
-        builder.spec.memory = _arena_bytes(
-            builder.spec, len(setup.model.movable) + 6 * (len(setup.robots) + len(props))
-        )
-        model = builder.spec.compile()
-        model.tendon_length0[:] = 0  # Or a tendon equality would count from the tendon's length in the zero pose.
-        return model
+        yield
     except ValueError as error:
         if "allocate memory" in str(error):
             raise MemoryError from None
@@ -68,14 +118,8 @@ class _Builder:
         option = self.spec.option
         option.timestep = setup.dt
         option.gravity = [0, 0, -GRAVITY]
-        # Euler integrates the solver's own accelerations. implicitfast works them out again from the forces, and on
-        # rows this stiff that turns a solve that stopped short into a blow-up.
-        option.integrator = mujoco.mjtIntegrator.mjINT_EULER
+        option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
         option.cone = mujoco.mjtCone.mjCONE_ELLIPTIC
-        option.tolerance = 1e-10
-        # Islands copy the solver rows that the drive rewrites. Auto-reset would hide a divergence.
-        for flag in ("ISLAND", "AUTORESET", "EULERDAMP", "ACTUATION", "SENSOR"):
-            option.disableflags |= int(getattr(mujoco.mjtDisableBit, f"mjDSBL_{flag}"))
         # Without this, which MuJoCo 3 lacks, a small fast prop sinks into what it hits, or passes through it.
         option.enableflags |= int(getattr(mujoco.mjtEnableBit, "mjENBL_SPECULATIVE", 0))
         # MuJoCo's default constraints are soft enough to hide a blocked joint.
@@ -117,11 +161,8 @@ class _Builder:
                 for name, link_name, point in zip(names, loop.links, points, strict=True):
                     bodies[link_name].add_site(name=name, pos=point)
                 self._add_equality(mujoco.mjtEq.mjEQ_CONNECT, mujoco.mjtObj.mjOBJ_SITE, *names)
-        for joint in model.movable:
-            if joint.friction:  # The drive uses the joint's friction row, so its real friction goes on a tendon.
-                self.spec.add_tendon(frictionloss=joint.friction).wrap_joint(joint.name, 1.0)
         for number, tendon in enumerate(model.tendons):
-            self._add_tendon(f"tendon {number}", tendon, bodies)
+            self._add_tendon(tendon_name(number), tendon, bodies)
         # Where only some colliders of two links are filtered, the links are excluded and the other colliders paired.
         partly_filtered = {pair: kept for pair, kept in model.partly_filtered().items() if pair[0] in self_colliding}
         for first, second in (*model.exempt_pairs(), *partly_filtered):
@@ -174,41 +215,34 @@ class _Builder:
             self.spec.add_pair(geomname1=one, geomname2=other, **options)
 
     def _add_joint(self, body: Any, joint: Joint) -> None:
-        """Add a joint. Its dummy friction loss and limit margin give it the three rows that `Drives` rewrites."""
+        lower, upper = np.clip([joint.lower, joint.upper], -_NO_LIMIT, _NO_LIMIT)
         body.add_joint(
             name=joint.name,
             type=mujoco.mjtJoint.mjJNT_HINGE if joint.kind == "revolute" else mujoco.mjtJoint.mjJNT_SLIDE,
             pos=joint.in_child[:3, 3],
             axis=joint.in_child[:3, :3] @ joint.axis,
-            armature=joint.stepped_armature(self.setup.dt),
-            damping=joint.stepped_damping(self.setup.dt),
+            armature=joint.armature,
+            damping=joint.damping,
             stiffness=joint.spring,
             springref=joint.spring_rest,
-            frictionloss=1.0,
-            limited=mujoco.mjtLimited.mjLIMITED_TRUE,
-            range=[-1, 1],
-            margin=_ALWAYS_ACTIVE_MARGIN,
+            frictionloss=joint.friction,
+            limited=bool(np.isfinite([joint.lower, joint.upper]).any()),
+            range=[lower, max(upper, lower + _LEAST_RANGE)],
+            solref_limit=self.stiff["solref"],
+            solimp_limit=self.stiff["solimp"],
         )
         if mimic := joint.mimic:
             equality = self._add_equality(mujoco.mjtEq.mjEQ_JOINT, mujoco.mjtObj.mjOBJ_JOINT, joint.name, mimic.leader)
             equality.data[:5] = [mimic.offset, mimic.multiplier, 0, 0, 0]
 
     def _add_tendon(self, name: str, tendon: Tendon, bodies: Mapping[str, Any]) -> None:
-        """Add a tendon with an implicit spring and damper, which amounts to more damping and some armature."""
-        h = self.setup.dt
-        damping = tendon.damping + h * tendon.stiffness
-        added = carrier = self.spec.add_tendon(name=name, stiffness=tendon.stiffness, damping=damping)
+        added = self.spec.add_tendon(name=name, stiffness=tendon.stiffness, damping=tendon.damping)
         added.springlength = tendon.rest
         for step in tendon.path:
             self._add_to_path(added, step, bodies)
-        if any(isinstance(step, Wrap) for step in tendon.path):
-            # MuJoCo allows such a tendon no armature, so that goes on a fixed tendon with the same moment arms.
-            carrier = self.spec.add_tendon() if tendon.coefficients else None
-        if carrier is not None:
-            carrier.armature = h * damping
-            if carrier is not added or not tendon.path:
-                for joint, coefficient in tendon.coefficients.items():
-                    carrier.wrap_joint(joint, coefficient)
+        if not tendon.path:
+            for joint, coefficient in tendon.coefficients.items():
+                added.wrap_joint(joint, coefficient)
         if tendon.lower == tendon.upper:
             equality = self._add_equality(mujoco.mjtEq.mjEQ_TENDON, mujoco.mjtObj.mjOBJ_TENDON, name, "")
             equality.data[:5] = [tendon.lower, 0, 0, 0, 0]

@@ -36,7 +36,7 @@ _UNLIMITED = 1e9  # Stands for no speed limit, and its square for no effort limi
 
 
 class Drives:
-    """Steps a model from `compile_model`, with its joint drives and limits.
+    """Steps a model from `driven_model`, with its joint drives and limits.
 
     MuJoCo itself puts the -v / h term in each row's aref. This class adds the rest, which for each row is max(slope * q
     + offset, floor).

@@ -22,8 +22,9 @@ from dex_isaac_mcp.engines.base import (
     divergence_error,
     render_scene_of,
 )
-from dex_isaac_mcp.engines.mujoco.build import compile_model
 from dex_isaac_mcp.engines.mujoco.drive import Drives
+from dex_isaac_mcp.engines.mujoco.drive_model import driven_model
+from dex_isaac_mcp.engines.mujoco.overlaps import deepest_by_pair, overlaps_of_prop
 from dex_isaac_mcp.engines.mujoco.renderers import choose_renderer
 from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.media.camera import Camera
@@ -37,7 +38,11 @@ mujoco.set_mju_user_warning(logging.getLogger(__name__).warning)
 
 
 class MujocoEngine:
-    """An `Engine` on MuJoCo. That protocol documents the methods. A change of props compiles a new model."""
+    """An `Engine` on MuJoCo. That protocol documents the methods.
+
+    A change of props takes a new model. Props that are added wait outside it until their state is needed, so that
+    adding many costs one compilation.
+    """
 
     name = "mujoco"
     device = "cpu"
@@ -57,14 +62,17 @@ class MujocoEngine:
             self.warnings.append("pos_iters and vel_iters have no effect on this engine, which solves to convergence.")
         self._setup = setup
         self._gains: Gains | None = None
-        self._props: tuple[Prop, ...] = ()
+        self._props: tuple[Prop, ...] = ()  # Those in the model.
+        self._waiting: tuple[Prop, ...] = ()
+        self._scene: RenderScene | None = None
         self._push = np.zeros(3)
         self._wrenches: Mapping[int, Array] = {}
         self._commands: tuple[Array, Array] = np.zeros(len(setup.start)), np.zeros(len(setup.start))
-        self._use_model(compile_model(setup, ()), ())
+        self._use_model(driven_model(setup, ()), ())
         self.respawn()
 
     def advance(self, targets: Array) -> Array:
+        self._compile_waiting()
         before = self._data.qpos[self._drives.coordinates]
         self._apply_wrenches()
         try:
@@ -83,6 +91,7 @@ class MujocoEngine:
         return self._drives.efforts
 
     def read_state(self) -> EngineState:
+        self._compile_waiting()
         bodies = {}
         for body, pose, speed in self._free_joints():
             rotation = from_quaternion(pose[3:])  # MuJoCo keeps the angular velocity in the body's frame.
@@ -92,6 +101,7 @@ class MujocoEngine:
         return EngineState(*self.joint_state(), bases, props)
 
     def write_state(self, state: EngineState) -> None:
+        self._compile_waiting()
         self._write_joints(state.positions, state.velocities)
         for body, pose, speed in self._free_joints():
             new = state.props.get(body) if isinstance(body, Prop) else state.bases.get(body)
@@ -104,7 +114,7 @@ class MujocoEngine:
         poses = np.tile(np.eye(4), (self._model.nbody - 1, 1, 1))
         poses[:, :3, :3] = self._data.xmat[1:].reshape(-1, 3, 3)
         poses[:, :3, 3] = self._data.xpos[1:]
-        return poses
+        return np.concatenate([poses, [prop.pose for prop in self._waiting]]) if self._waiting else poses
 
     def set_gains(self, gains: Gains) -> None:
         self._gains = gains
@@ -132,36 +142,53 @@ class MujocoEngine:
         )
 
     def snapshot(self) -> Array:
+        self._compile_waiting()
         state = np.empty(mujoco.mj_stateSize(self._model, _STATE))
         mujoco.mj_getState(self._model, self._data, state, _STATE)
         return state
 
     def restore(self, snapshot: object) -> None:
+        self._compile_waiting()
         mujoco.mj_resetData(self._model, self._data)
         mujoco.mj_setState(self._model, self._data, snapshot, _STATE)
 
     def set_props(self, props: Sequence[Prop]) -> None:
-        if tuple(props) == self._props:
+        wanted = tuple(props)
+        if wanted == self._props + self._waiting:
             return
-        model = compile_model(self._setup, props)
+        if wanted[: len(self._props)] == self._props:
+            self._waiting = wanted[len(self._props) :]
+        else:
+            self._compile(wanted)
+        self._scene = None
+
+    def _compile_waiting(self) -> None:
+        if self._waiting:
+            self._compile(self._props + self._waiting)
+
+    def _compile(self, props: tuple[Prop, ...]) -> None:
+        model = driven_model(self._setup, props)
         elapsed = self._data.time
         joints = self.joint_state()
         free_states = self._free_states()
-        self._use_model(model, tuple(props))
+        self._use_model(model, props)
+        self._waiting = ()
         self._data.time = elapsed
         self._write_joints(*joints)
         self._restore_free_states(free_states)
 
     def set_gravity(self, gravity: Array) -> None:
         """Set gravity, in the world frame, in m/s². This is not part of the `Engine` protocol, or of a snapshot."""
+        self._compile_waiting()
         self._model.opt.gravity[:] = gravity
 
     def scene(self) -> RenderScene:
+        self._scene = self._scene or render_scene_of(self._setup, self._props + self._waiting)
         return self._scene
 
     def render(self, camera: Camera, size: tuple[int, int], backdrop: Backdrop | None) -> tuple[Array, str]:
-        renderer = choose_renderer(self._setup.renderer, self._scene)
-        return renderer.render(self._scene, self.body_poses(), camera, size, backdrop), renderer.name
+        renderer = choose_renderer(self._setup.renderer, self.scene())
+        return renderer.render(self.scene(), self.body_poses(), camera, size, backdrop), renderer.name
 
     def _use_model(self, model: Any, props: tuple[Prop, ...]) -> None:
         setup = self._setup
@@ -170,7 +197,6 @@ class MujocoEngine:
         self._props = props
         self._drives = Drives(model, self._data, setup.model.movable)
         self._configure_drives()
-        self._scene = render_scene_of(setup, props)
 
     def _write_joints(self, positions: Array, velocities: Array) -> None:
         self._data.qpos[self._drives.coordinates] = positions
@@ -185,15 +211,14 @@ class MujocoEngine:
             found.append(Contact(pushed, pushing, wrench[:3] @ contact.frame.reshape(3, 3), contact.pos.copy()))
         return found
 
-    def overlaps(self) -> dict[tuple[int, int], float]:
-        model, data = self._model, self._data
-        mujoco.mj_kinematics(model, data)
-        mujoco.mj_collision(model, data)
-        depths: dict[tuple[int, int], float] = {}
-        for geoms, distance in zip(data.contact.geom, data.contact.dist, strict=True):
-            first, second = sorted((model.geom_bodyid[geoms] - 1).tolist())
-            depths[first, second] = max(depths.get((first, second), 0), -distance)
-        return depths
+    def overlaps(self, body: int | None = None) -> dict[tuple[int, int], float]:
+        if body is not None and body >= len(self._setup.model.links) + len(self._props):
+            return overlaps_of_prop(self._setup, self._props + self._waiting, self.body_poses(), body)
+        self._compile_waiting()
+        mujoco.mj_kinematics(self._model, self._data)
+        mujoco.mj_collision(self._model, self._data)
+        depths = deepest_by_pair(self._data, self._model.geom_bodyid - 1)
+        return {pair: depth for pair, depth in depths.items() if body is None or body in pair}
 
     def _free_joints(self) -> Iterator[tuple[str | Prop, Array, Array]]:
         """Each floating base and dynamic prop, with views of its pose (7 numbers) and velocity (6) in MuJoCo's data."""

@@ -93,7 +93,7 @@ class Drives:
         by_damper = ~by_spring & (self._damping >= _LEAST_GAIN)
         self._target_offsets = np.divide(push, self._stiffness, out=np.zeros_like(push), where=by_spring)
         velocities = np.divide(push, self._damping, out=np.zeros_like(push), where=by_damper)
-        for index in np.flatnonzero(velocities != self._sent_velocities):
+        for index in np.flatnonzero(velocities != self._sent_velocities).tolist():
             self._joints[index].set_drive_velocity_target(float(velocities[index]))
         self._sent_velocities = velocities
         motor_efforts = np.where(by_spring | by_damper, 0.0, push.clip(-self._effort_limit, self._effort_limit))

@@ -222,7 +222,7 @@ class PhysxEngine:
             for pair, point in self._contact_points()
         ]
 
-    def overlaps(self) -> dict[tuple[int, int], float]:
+    def overlaps(self, body: int | None = None) -> dict[tuple[int, int], float]:
         """PhysX finds contacts only in a step, for the poses before that step. So this takes one, and undoes it."""
         state = self.snapshot()
         self._physx.system.step()
@@ -231,7 +231,7 @@ class PhysxEngine:
             first, second = sorted(pair)
             depths[first, second] = max(depths.get((first, second), 0), -point.separation)
         self.restore(state)
-        return depths
+        return {pair: depth for pair, depth in depths.items() if body is None or body in pair}
 
     def scene(self) -> RenderScene:
         return self._scene
@@ -242,7 +242,8 @@ class PhysxEngine:
 
     def _positions(self) -> Array:
         """The joints' positions, by joint."""
-        return np.concatenate([articulation.qpos for articulation, _ in self._jointed], dtype=float)[self._physx.order]
+        positions: Array = np.concatenate([articulation.qpos for articulation, _ in self._jointed], dtype=float)
+        return np.asarray(positions[self._physx.order])
 
     def _set_direct_efforts(self, efforts: Array) -> None:
         """Apply efforts to the joints, past their drives. PhysX keeps them until they are set again."""

@@ -192,7 +192,9 @@ def _execute(command: type[Command], args: dict[str, Any], out: Path | None, as_
     elif "path" in result or "plot" in result:  # The tool has saved a file itself.
         del result["png_base64"]
     elif not as_json:
-        _save_picture(result, host.settings.cache / "pictures" / f"{command.spec.wire or tool}.png")
+        _save_picture(
+            result, host.settings.for_sim(args.get("sim")).outputs / "pictures" / f"{command.spec.wire or tool}.png"
+        )
     _print(result, as_json)
     if tool.startswith("live_") and not (as_json or out):
         from dex_isaac_mcp.frontends.cli.terminal import open_on_desktop

@@ -48,7 +48,7 @@ class Parser(argparse.ArgumentParser):
 
 def add_flags(parser: Parser, command: type[Command]) -> None:
     """Add a flag for each argument of a command. Both --max-points and --max_points are accepted."""
-    for declared in fields(command):
+    for declared in command.arguments():
         member_types = given_members(declared.type)
         spellings = dict.fromkeys((f"--{declared.name.replace('_', '-')}", f"--{declared.name}"))
         flag, *aliases = spellings
@@ -70,7 +70,7 @@ def add_flags(parser: Parser, command: type[Command]) -> None:
 def read_flags(command: type[Command], flags: argparse.Namespace) -> dict[str, Any]:
     """Convert the parsed flags to the command's arguments, as JSON values."""
     args = {}
-    for declared in fields(command):
+    for declared in command.arguments():
         words = getattr(flags, declared.name)
         if declared is _positional_field(command) and flags._first not in (None, []):
             if words is not None:

@@ -14,6 +14,8 @@ _SENTENCES = (
     "Start the simulator with sim_up, and read its warnings.",
     "The simulator starts paused: set targets with sim_set_targets, then advance time with sim_step.",
     "sim_screenshot shows you the robot.",
+    "sim_observe says where any link is, and reads the sensors.",
+    "robot_attach mounts a hand or a gripper on an arm.",
     "sim_range_test says what keeps a joint from its limits, and restores the state afterwards.",
     "sim_autotune finds the softest gains that meet a goal.",
     "sim_compare checks whether a result also holds on another physics engine.",

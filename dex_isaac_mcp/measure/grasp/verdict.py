@@ -61,7 +61,7 @@ def grasp_test(
         progress.add()
         centre = _prop_position(rig) if grip.contacts else start_position  # A prop that slid out may be far away.
         on_closed(rig, np.vstack([hand.points(), centre + size * np.eye(3), centre - size * np.eye(3)]))
-        depths = [depth for pair, depth in rig.engine.overlaps().items() if grip.body in pair]
+        depths = list(rig.engine.overlaps(grip.body).values())
         contacts = [describe_contact(rig, contact) for contact in grip.contacts]
         slips = [grip.slip(direction) for direction in grip.directions]
         progress.add()

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from dex_isaac_mcp import limits
 from dex_isaac_mcp.errors import BadArgumentError, WrongStateError, join_names, short_repr
 from dex_isaac_mcp.measure.handlers.trials import as_trial
 from dex_isaac_mcp.measure.tools.trace import Trace, TraceResult
@@ -32,12 +31,15 @@ def trace(command: Trace, bench: Workbench, progress: Progress) -> TraceResult:
         )
     open_trace = bench.state_of(OpenTrace)
     if command.motion == "start":
-        return _start(bench, open_trace)
+        return _start(command, bench, open_trace)
     if command.motion == "stop":
         buffer = _recorded_so_far(open_trace)
+        if (command.links or command.sensors or command.base) and not buffer.channels:
+            message = "`links`, `sensors` and `base` must be given when a trace starts, and this one began without them"
+            raise BadArgumentError(message, "Leave them out to save its joints, and give them with the next start.")
         buffer.write(path)  # If this fails, the trace stays open.
         open_trace.buffer = None
-        rig.on_motion = None
+        rig.on_motion = rig.probe = None
     else:
         with as_trial(bench):
             buffer = trace_motion(rig, command, names, progress)
@@ -52,11 +54,12 @@ def trace(command: Trace, bench: Workbench, progress: Progress) -> TraceResult:
     return with_plot(result, buffer.chart(names), command, bench)
 
 
-def _start(bench: Workbench, open_trace: OpenTrace) -> TraceResult:
+def _start(command: Trace, bench: Workbench, open_trace: OpenTrace) -> TraceResult:
     if open_trace.buffer and open_trace.buffer.steps:
         message = f"a trace is already open, with {open_trace.buffer.steps:,} steps"
         raise WrongStateError(message, "Save it first, by calling sim_trace with motion=stop.")
-    open_trace.buffer = TraceBuffer(bench.rig)
+    open_trace.buffer = TraceBuffer(bench.rig, command)
+    bench.rig.probe = open_trace.buffer.channels or None
     bench.rig.on_motion = open_trace.buffer.add
     return TraceResult(tracing=True, steps=0, seconds=0.0)
 
@@ -71,10 +74,12 @@ def _recorded_so_far(open_trace: OpenTrace) -> TraceBuffer:
 
 
 def _warnings(buffer: TraceBuffer) -> list[str]:
-    warnings = []
-    if buffer.is_truncated:
-        warnings.append(f"The trace ends early, because it reached the limit of {limits.TRACE_VALUES:,} positions.")
+    warnings = list(buffer.channels.warnings)
+    if buffer.ended_because:
+        warnings.append(f"The trace ends early, because {buffer.ended_because}.")
     if buffer.jump_times:
         times = join_names(f"{time:.3f}" for time in buffer.jump_times)
-        warnings.append(f"The positions jump at {times} s, because the simulator was reset or restored there.")
+        warnings.append(
+            f"The positions jump at {times} s, because the simulator was reset, restored or given a state there."
+        )
     return warnings

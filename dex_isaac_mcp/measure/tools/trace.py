@@ -22,7 +22,8 @@ class TraceResult(PlottedResult):
 
 @frozen
 class Trace(PlottingCommand, tool="sim_trace", result=TraceResult, effect="write"):
-    """Save every joint's target, position, velocity and effort at each physics step to a CSV or NPZ file.
+    """Save every joint's target, position, velocity and effort at each physics step to a CSV or NPZ file. It can
+    also hold links, the base, the centre of mass and sensors.
 
     Use it to study a motion in detail. It either runs a test motion and then restores the simulator's state, or
     records your own calls between motion=start and motion=stop.
@@ -40,6 +41,15 @@ class Trace(PlottingCommand, tool="sim_trace", result=TraceResult, effect="write
         "are all driven joints. The file always has every joint.",
         None,
     )
+    links: tuple[str, ...] | None = arg(
+        "Links, other named frames or props whose pose and velocity to record too, as names or regular expressions. "
+        "Their columns are named as in tool0.pos.x. Give `links`, `sensors` and `base` when the trace starts.",
+        None,
+    )
+    sensors: tuple[str, ...] | None = arg(
+        'Sensors to record too, as names or regular expressions. [".*"] is all of them.', None
+    )
+    base: bool = arg("Whether to record each robot's base link and centre of mass too.", False)
     amplitude: float | None = arg(
         "How far `chirp` and `random` go from the present targets, in rad or m. By default it is 0.3 rad or 0.03 m. "
         "If the joints are of both kinds, the number is in rad, and sliding joints get a tenth of it in m.",
@@ -49,7 +59,7 @@ class Trace(PlottingCommand, tool="sim_trace", result=TraceResult, effect="write
     )
     seed: int = arg("The seed of the `random` motion.", 0, low=0, high=limits.SEED)
     name: str = arg(
-        "The name of the file, in ISAAC_MCP_HOME/.cache/traces. Its ending, .csv or .npz, chooses the format.",
+        "The name of the file, in the simulator's folder of traces. Its ending, .csv or .npz, chooses the format.",
         "trace.csv",
         **FILE_NAME,
     )

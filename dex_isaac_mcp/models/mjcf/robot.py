@@ -16,6 +16,7 @@ from dex_isaac_mcp.models import compound
 from dex_isaac_mcp.models.assemble import assemble, floating_base_finding, left_out_finding
 from dex_isaac_mcp.models.mjcf.bodies import collision_filters, geoms_of, pose_of, read_link
 from dex_isaac_mcp.models.mjcf.compiling import compile_file
+from dex_isaac_mcp.models.mjcf.frames import read_frames, read_sensors
 from dex_isaac_mcp.models.mjcf.transmissions import Transmissions
 from dex_isaac_mcp.models.mjcf.unread import unread_attributes, unread_values
 from dex_isaac_mcp.models.model import Joint, Link, RobotModel
@@ -57,6 +58,8 @@ def read_mjcf(path: Path) -> RobotModel:
     findings += compound.split_findings(ball_names, [joint.name for index in balls for joint in axes[index]])
     transmissions = Transmissions(model, axes, names, joints)
     findings += [*transmissions.findings, *unread_values(model, names), *unread_attributes(compiled.roots)]
+    declared = read_sensors(model, names)
+    findings += declared.findings()
     if floats:
         findings.append(floating_base_finding(names[base]))
     filtered, filtered_colliders = collision_filters(model, {body: name for body, name in names.items() if body})
@@ -78,6 +81,8 @@ def read_mjcf(path: Path) -> RobotModel:
             floats=floats,
             self_collisions=not no_contacts,
             home=_home_pose(model, axes),
+            frames=read_frames(model, names),
+            sensors=declared.sensors,
         ),
         compiled.in_degrees,
     )

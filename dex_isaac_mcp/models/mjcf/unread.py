@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element
 import mujoco
 import numpy as np
 
-from dex_isaac_mcp.config.findings import RobotFinding, info, not_read, not_simulated
+from dex_isaac_mcp.config.findings import RobotFinding, not_read, not_simulated
 from dex_isaac_mcp.errors import join_names
 
 _POSE = "pos quat axisangle euler xyaxes zaxis"
@@ -135,9 +135,6 @@ def unread_values(model: Any, names: Mapping[int, str]) -> Iterator[RobotFinding
     if asymmetric := _asymmetric_joints(model, names):
         feature = f"the weaker direction of the actuatorfrcrange of {join_names(asymmetric, 4)}"
         yield not_simulated(feature, asymmetric, "These joints get the larger effort limit in both directions.")
-    if model.nsensor:
-        message = f"The file has {model.nsensor} sensor(s), which are not simulated."
-        yield info("not_simulated", (), message, "Nothing needs to change, because sensors do not affect the motion.")
 
 
 def _attributes(element: Element, parent: str) -> Iterator[tuple[str, str, str]]:

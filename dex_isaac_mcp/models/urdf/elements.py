@@ -5,7 +5,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from dex_isaac_mcp.errors import BadFileError, short_repr
-from dex_isaac_mcp.models.transforms import Array, axis_angle_matrix, from_quaternion, transform
+from dex_isaac_mcp.models.transforms import Array, from_quaternion, from_roll_pitch_yaw, transform
 
 
 class ElementReader:
@@ -49,10 +49,7 @@ class ElementReader:
         position = self.numbers(origin, "xyz", "0 0 0", 3)
         roll, pitch, yaw = self.numbers(origin, "rpy", "0 0 0", 3)
         if origin is None or "quat_xyzw" not in origin.attrib:
-            about_z = axis_angle_matrix((0, 0, 1), yaw)
-            about_y = axis_angle_matrix((0, 1, 0), pitch)
-            about_x = axis_angle_matrix((1, 0, 0), roll)
-            return transform(position, about_z @ about_y @ about_x)
+            return transform(position, from_roll_pitch_yaw(roll, pitch, yaw))
         x, y, z, w = self.numbers(origin, "quat_xyzw", None, 4)
         if roll or pitch or yaw:
             raise self.bad_file("has an origin with both rpy and quat_xyzw", "Keep one of them.")

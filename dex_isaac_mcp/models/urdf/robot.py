@@ -13,6 +13,7 @@ from dex_isaac_mcp.models.assemble import assemble, floating_base_finding, left_
 from dex_isaac_mcp.models.model import Joint, RobotModel
 from dex_isaac_mcp.models.urdf.joints import read_joint, with_rotors
 from dex_isaac_mcp.models.urdf.links import LinkReader
+from dex_isaac_mcp.models.urdf.sensors import read_sensors
 from dex_isaac_mcp.models.urdf.unread import unread_parts
 
 Axes = list[Joint]  # The single-axis joints that one <joint> becomes.
@@ -56,6 +57,8 @@ def read_urdf(path: Path, robot: Element, files: list[Path], mesh_cache: Path | 
     findings += compound.split_findings(
         [axes[0].name.rpartition("_")[0] for axes in split], [joint.name for axes in split for joint in axes]
     )
+    declared = read_sensors(robot, members, joints)
+    findings += declared.findings()
     draft = RobotModel(
         name=robot.get("name") or path.stem,
         source=path,
@@ -66,6 +69,7 @@ def read_urdf(path: Path, robot: Element, files: list[Path], mesh_cache: Path | 
         findings=tuple(findings),
         files=tuple(dict.fromkeys([*files, *reader.files])),
         floats=bool(floating_joint),
+        sensors=declared.sensors,
     )
     return assemble(draft, in_degrees=False)
 

@@ -46,7 +46,13 @@ def tuned(command: GetTuned, bench: Workbench, progress: Progress) -> TunedRobot
     setup = bench.rig.setup
     poses = bench.rig.engine.body_poses()[len(setup.model.links) :]
     props = [
-        replace(bench.spawned[prop.link], pos=tuple(pose[:3, 3].tolist()), rot=tuple(to_quaternion(pose).tolist()))
+        replace(
+            bench.spawned[prop.link],
+            pos=tuple(pose[:3, 3].tolist()),
+            rot=tuple(to_quaternion(pose).tolist()),
+            lin_vel=None,
+            ang_vel=None,
+        )
         for prop, pose in zip(bench.rig.props.values(), poses, strict=True)
     ]
     return TunedRobot(dump(bench.tuned_config()), str(path) if path else None, setup.dt, setup.ground, props)

@@ -15,7 +15,7 @@ from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.errors import CancelledError, ProtocolError, StartError, StillGoingError, WrongStateError
 from dex_isaac_mcp.protocol import address
 from dex_isaac_mcp.runners.base import Job, read_record, wait_until
-from dex_isaac_mcp.runners.call import Call
+from dex_isaac_mcp.runners.call import RELOAD_NOTE, Call
 from dex_isaac_mcp.runners.compose import is_mounted
 from dex_isaac_mcp.runners.registry import get_runner, runner_of
 from dex_isaac_mcp.runners.supervisor import write_json
@@ -43,6 +43,8 @@ def up(command: Up, call: Call) -> Any:
                     f"The arguments were ignored, because the simulator is already running with {status['robot']}. "
                     "Use sim_reload to change what is loaded."
                 )
+            if call.catch_up():
+                status["note"] = f"{RELOAD_NOTE} {status.get('note', '')}".rstrip()
             return {"already_up": True, **status}
         placement = Placement.choose(settings, command.engine, command.runner)
         gui = placement.has_window_by_default() if command.gui is None else command.gui
@@ -99,6 +101,7 @@ def down(command: Down, call: Call) -> StopResult:
     crash.
     """
     settings = call.settings
+    call.seen_loads.pop(settings.socket, None)
     was_starting = is_starting(settings)
     with stopping(settings):
         has_given_up = wait_until(lambda: not is_starting(settings), _GIVE_UP_SECONDS)
@@ -120,7 +123,7 @@ def temporary_daemon(settings: Settings, purpose: str) -> Iterator[Settings]:
     """
     settings.cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f"{purpose}-", dir=settings.cache) as folder:
-        temporary = replace(settings, socket=Path(folder, "simd.sock"), tools=None)
+        temporary = replace(settings, socket=Path(folder, "simd.sock"), tools=None, sim=None)
         try:
             yield temporary
         finally:
@@ -149,6 +152,9 @@ def explain_absence(error: ProtocolError, settings: Settings) -> ProtocolError:
         message = "the daemon's last start failed in the background"
         hint = "The end of its log is below. Fix the cause, and call sim_up again."
         return ProtocolError(message, hint, address.log_tail(settings.socket), error.code)
+    elif error.code == "daemon_down" and settings.sim:
+        hint = f'sim_status lists those that are. To start this one, call sim_up with sim="{settings.sim}".'
+        return ProtocolError(f"no simulator named {settings.sim!r} is running", hint, code=error.code)
     elif (
         error.message.startswith("no file")
         and runner_of(address.run_folder(settings.socket), settings).name == "compose"
@@ -216,7 +222,9 @@ def _await_daemon(waiter: StartWaiter, outlives_wait: bool) -> Any:
     if outlives_wait:
         waiter.let_start_outlive_wait()
     try:
-        return {"already_up": False, **waiter.wait_for(lambda: _status_while_starting(waiter.call))}
+        status = waiter.wait_for(lambda: _status_while_starting(waiter.call))
+        waiter.call.catch_up()
+        return {"already_up": False, **status}
     except BaseException as error:
         if outlives_wait and isinstance(error, KeyboardInterrupt):
             raise KeyboardInterrupt(waiter.after_cancel) from None

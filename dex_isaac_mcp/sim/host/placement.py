@@ -93,6 +93,8 @@ class Placement:
             hint = "Set it to the full path of the Python that has Isaac Lab."
             raise BadArgumentError(f"ISAAC_MCP_PYTHON is {python}, which is not a program", hint)
         flags = [*flags, f"--engine={self.engine}", f"--socket={settings.socket}", "--supervised"]
+        if settings.sim:
+            flags.append(f"--sim={settings.sim}")
         files = self.files_of(flags, run_worker)
         return Job(
             folder=address.run_folder(settings.socket),

@@ -31,6 +31,8 @@ class SimStatus:
     warnings: list[str] = out("What was repaired, guessed or left out when the robot was loaded.")
     pid: int = out("The id of the simulator's process.")
     protocol: int = out("The version of the protocol on its socket.")
+    sim: str | None = out("The simulator's name, unless it is the default one.", optional=True)
+    sensors: dict[str, str] | None = out("The kind of each sensor, by its name.", optional=True)
     robots: list[str] | None = out("The names of the robots that sim_add_robot has added.", optional=True)
     view_url: str | None = out("The address of the live view, to open in a browser.", optional=True)
     busy: str | None = out("The command that the simulator is running now.", optional=True)
@@ -46,10 +48,29 @@ class DownStatus:
 
 
 @frozen
-class GetSimStatus(Command, tool="sim_status", result=SimStatus | DownStatus, effect="read"):
+class DaemonRow:
+    """A simulator that is running."""
+
+    sim: str | None = out("Its name, which tools take as `sim`. Null for the default one.")
+    robot: str = out("The robot that it has loaded.")
+    engine: str = out("Its physics engine.")
+    pid: int = out("The id of its process.")
+
+
+@frozen
+class StatusResult:
+    """The result of sim_status."""
+
+    status: SimStatus | DownStatus = out(inline=True)
+    daemons: list[DaemonRow] = out("All the simulators that are running: the default one, and the named ones.")
+    note: str | None = out("Present if another client has reloaded the simulator since your last call.", optional=True)
+
+
+@frozen
+class GetSimStatus(Command, tool="sim_status", result=StatusResult, effect="read"):
     """Report whether the simulator is running, and what it has loaded. Call it first: a simulator from an earlier
     session may still be up. Returns the robot, its driven joints, named poses and gains, and the warnings from loading
-    it. It answers at once, even while another call is running.
+    it. It also lists all the simulators that are running. It answers at once, even while another call is running.
     """
 
 
@@ -106,7 +127,8 @@ class Up(StartArguments, tool="sim_up", host=True, result=StartResult, effect="w
     """Start the simulator with a robot loaded and physics paused. With neither `robot` nor `usd`, it loads the default
     robot. If the simulator is already running, this changes nothing: use sim_reload to load another robot. The
     simulator is a separate process that runs until sim_down, even after this session ends. Returns what sim_status
-    does. Read its `warnings` for what was repaired or guessed in the robot.
+    does. Read its `warnings` for what was repaired or guessed in the robot. With `sim`, it starts a simulator of that
+    name beside the others, with its own files.
     """
 
     ground: bool = arg("Whether to add a floor at z = 0.", True)
@@ -180,7 +202,8 @@ class ResetReport:
 @frozen
 class Reset(Command, tool="sim_reset", result=ResetReport, effect="destroy"):
     """Put the robot back as it was when it was loaded, and pause. This resets its pose, targets, gains, couplings and
-    the step count, and removes the props. It reads no files. Use it between experiments, and to recover after physics
+    the step count. It removes the props, and the forces and payloads that tools added. Added robots and sensors stay.
+    It reads no files. Use it between experiments, and to recover after physics
     has diverged. Returns whether the start pose is stable.
     """
 

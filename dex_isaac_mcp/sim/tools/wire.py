@@ -17,6 +17,14 @@ class Ping(Command, wire="ping", result=str, effect="read"):
 
 
 @frozen
+class GetLoadId(Command, wire="load_id", result=str, effect="read"):
+    """Give a token for the load that this connection last saw, at once. A new connection sees the present one.
+
+    A later request on any connection may carry it as `load_id`, and is then refused if a robot has been loaded since.
+    """
+
+
+@frozen
 class CancelResult:
     cancelled: bool
 

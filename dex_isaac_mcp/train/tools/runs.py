@@ -51,7 +51,7 @@ class Started:
 
 
 @frozen
-class Start(Command, tool="train_start", host=True, result=Started, effect="write"):
+class Start(Command, tool="train_start", host=True, uses_daemon=True, result=Started, effect="write"):
     """Start training a policy, in a background job that goes on after this server has ended.
 
     It returns as soon as the job has begun or is queued, with the run's name. Follow the run with train_wait, and score

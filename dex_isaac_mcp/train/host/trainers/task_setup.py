@@ -104,6 +104,6 @@ def _choose_robot(
         repository = (parent.record.get("git") or {}).get("repository")
         robot = tuned_robot.from_file(str(parent.folder / ROBOT), settings.home)
         return robot._replace(origin=f"that of the run {parent.name}", folder=Path(repository) if repository else None)
-    if has_daemon:
+    if has_daemon or settings.sim:  # A simulator that was named is never passed over.
         return tuned_robot.from_daemon(call.send("tuned", {}), has_floor=task == REACH)
     return tuned_robot.from_file(settings.robot or DEFAULT_ROBOTS[task], settings.home)

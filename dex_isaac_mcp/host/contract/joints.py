@@ -1,88 +1,13 @@
-"""The engine contract: the checks that every engine must pass, against answers that are known in closed form.
-
-`dex-isaac selftest` runs it on a user's machine, and the test suite runs it on each engine. A check's name is what
-the selftest prints. The checks take few steps, because Isaac Lab on a CPU manages only tens of steps a second.
-"""
+"""The part of the engine contract that is about one robot: its drives, limits, contacts, trials and pictures."""
 
 import base64
-import json
 import math
 import struct
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
 
 from dex_isaac_mcp.errors import WorkbenchError
-from dex_isaac_mcp.host.router import Host
+from dex_isaac_mcp.host.contract.runner import GRAVITY, ContractError, ContractRunner, expect
 from dex_isaac_mcp.settings import DEFAULT_DT
-
-GRAVITY = 9.81
-
-_LINK = """<link name="{0}"><inertial><mass value="2"/><inertia ixx="0.01" iyy="0.01" izz="0.01"/></inertial>
-  <collision><geometry><sphere radius="0.05"/></geometry></collision></link>"""
-_SLIDER = """<joint name="{0}" type="prismatic"><parent link="base"/><child link="{0}"/><origin xyz="0 {1} 0"/>
-  <axis xyz="{2}"/><limit lower="-0.2" upper="0.2" effort="500" velocity="10"/>{3}</joint>"""
-# Three carts of 2 kg on rails of their own. `lift.0` is vertical, and its name is not a valid USD identifier.
-_CARTS = "".join(
-    [
-        '<robot name="carts">',
-        *(_LINK.format(name) for name in ("base", "lift.0", "push", "echo")),
-        _SLIDER.format("lift.0", 0.2, "0 0 1", ""),
-        _SLIDER.format("push", 0.4, "1 0 0", ""),
-        _SLIDER.format("echo", 0.6, "1 0 0", '<mimic joint="push" multiplier="-0.5" offset="0.02"/>'),
-        "</robot>",
-    ]
-)
-
-
-class ContractError(AssertionError):
-    """An engine gave a wrong answer."""
-
-
-class ContractRunner:
-    """Drives the daemon for the checks. Calling it with "step" runs sim_step, and so on."""
-
-    def __init__(self, host: Host, folder: Path, engine: str, runner: str | None = None) -> None:
-        self._host = host
-        self._folder = folder
-        self._placement = {"engine": engine, "runner": runner}
-        self._loaded: str | None = None
-
-    def __call__(self, tool: str, /, **args: Any) -> dict[str, Any]:
-        return self._host.call(f"sim_{tool}", **args)
-
-    def load(self, robot: str) -> None:
-        """Load a robot, or only reset it if it is already loaded: on Kit, each load takes a new process."""
-        if robot == self._loaded:
-            self("reset", settle=0)
-        else:
-            self._loaded = None
-            self("reload", robot=robot, ground=True, gui=False, **self._placement)
-            self._loaded = robot
-
-    def load_carts(self, name: str = "carts", **keys: Any) -> None:
-        """Load the three carts, from a robot JSON with this name and these extra keys."""
-        (self._folder / "carts.urdf").write_text(_CARTS)
-        gains = {"stiffness": 2000, "damping": 130}
-        config = {"usd": "carts.urdf", "spawn_pos": [0, 0, 1], "actuator": gains, **keys}
-        path = self._folder / f"{name}.json"
-        path.write_text(json.dumps(config))
-        self.load(str(path))
-
-    def positions_after(self, steps: int) -> dict[str, float]:
-        """Take some steps, and return each joint's position."""
-        self("step", n=steps)
-        state = self("get_joint_state")
-        return dict(zip(state["names"], state["pos"], strict=True))
-
-    def prop_position(self, name: str) -> list[float]:
-        return next(list(prop["pos"]) for prop in self("list_objects")["objects"] if prop["name"] == name)
-
-
-def expect(what: str, measured: float, expected: float, within: float) -> None:
-    """Raise `ContractError` unless the measured value is close to the expected one. A NaN is never close."""
-    if not abs(measured - expected) <= within:
-        raise ContractError(f"{what} is {measured:.6g}, but should be {expected:.6g}, give or take {within:.2g}")
 
 
 def a_load_sags_by_weight_over_stiffness(sim: ContractRunner) -> None:
@@ -229,7 +154,7 @@ def a_failed_reload_keeps_the_robot(sim: ContractRunner) -> None:
         raise ContractError("a file that is not a robot was loaded without an error")
 
 
-CHECKS: tuple[Callable[[ContractRunner], None], ...] = (
+JOINT_CHECKS: tuple[Callable[[ContractRunner], None], ...] = (
     a_load_sags_by_weight_over_stiffness,
     gains_can_be_changed_live_for_one_joint,
     the_effort_limit_caps_the_drive_and_the_position_limit_holds,
