@@ -12,7 +12,7 @@ from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
-PARTS = ("sim", "cli", "isaac", "models", "tuning", "metrics", "training", "live", "envs")
+PARTS = ("sim", "scenes", "cli", "isaac", "models", "tuning", "metrics", "training", "live", "envs")
 
 
 def main() -> None:

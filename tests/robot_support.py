@@ -5,11 +5,12 @@ from conftest import VALIDATORS
 from support import DATA
 
 from dex_isaac_mcp.core.schema import dump
-from dex_isaac_mcp.robot import check, export, init
-from dex_isaac_mcp.robot.host import CheckRequest, ExportRequest, InitRequest
-from dex_isaac_mcp.robot.tools import Check, Export, Init
+from dex_isaac_mcp.robot import attach, check, export, init
+from dex_isaac_mcp.robot.host import AttachRequest, CheckRequest, ExportRequest, InitRequest
+from dex_isaac_mcp.robot.tools import Attach, Check, Export, Init
 
 WORKERS = {
+    "attach": (Attach, AttachRequest, attach.attach),
     "check": (Check, CheckRequest, check.check),
     "init": (Init, InitRequest, init.init),
     "export": (Export, ExportRequest, export.export),

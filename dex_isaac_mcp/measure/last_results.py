@@ -10,12 +10,13 @@ from dex_isaac_mcp.media.charts import Curves
 
 
 class LastTuning(NamedTuple):
-    """An autotune, with the gains that it started from and the gains that it found."""
+    """An autotune, with the gains that it started from and the gains that it found. `robot` is a scene's key."""
 
     result: TuningResult
     chart: Curves | None
     before: Gains
     after: Gains
+    robot: str
 
 
 class LastGrasp(NamedTuple):
@@ -23,6 +24,7 @@ class LastGrasp(NamedTuple):
 
     result: GraspResult
     gains: Gains
+    robot: str
 
 
 @dataclass

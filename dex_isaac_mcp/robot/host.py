@@ -117,9 +117,13 @@ def _with_absolute_path(command: Writing) -> Writing:
 def _daemon_robot(command: RobotCommand, call: Call) -> DaemonRobot | None:
     """The daemon's robot, if the command names none."""
     if command.robot or command.usd:
+        if command.added:
+            raise BadArgumentError("`added` is given together with `robot` or `usd`", "Give only one of them.")
         return None
     try:
-        reply = call.send("tuned", {})  # Its result type belongs to `sim`, which this folder may not import.
+        reply = call.send(
+            "tuned", {"robot": command.added}
+        )  # Its result type belongs to `sim`, which this folder may not import.
     except ProtocolError as error:
         if error.code != "daemon_down":
             raise

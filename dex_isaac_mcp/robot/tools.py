@@ -54,6 +54,11 @@ class RobotCommand(Command):
         fewest=1,
         is_path=True,
     )
+    added: str | None = arg(
+        "To work on a robot that sim_add_robot put into the simulator, and not on the first one: its name there.",
+        None,
+        fewest=1,
+    )
 
 
 @frozen

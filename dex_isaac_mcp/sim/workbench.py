@@ -3,13 +3,10 @@
 import logging
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from dex_isaac_mcp.config.paths import ROBOT_DATA, is_remote
-from dex_isaac_mcp.config.robot import RobotConfig
 from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.engines.registry import start_backend
 from dex_isaac_mcp.media.recorder import Recorder
@@ -135,29 +132,6 @@ class Workbench:
     def locate(self, reference: str) -> Path | str:
         """Find a model file that a user named. The result is a URL where the engine opens that by itself."""
         return self.backend.locate(reference, search_folders(self.settings))
-
-    def tuned_config(self) -> RobotConfig:
-        """The first robot's JSON as it would be with the present gains, couplings, payloads and sensors.
-
-        Its model is given as an absolute path, a URL or a package path, so the JSON can be saved in any folder.
-        """
-        robot, rig = self.robot, self.rig
-        reference = robot.options.usd or robot.config.usd
-        is_portable = is_remote(reference) or reference.startswith(f"package://{ROBOT_DATA}/")
-        own = robot.setup.model
-        in_file = [sensor for sensor in own.sensors if sensor not in robot.config.sensors]
-        return replace(
-            robot.config,
-            usd=reference if is_portable else str(rig.setup.model.source),
-            name=robot.name,
-            actuator=rig.gains.as_actuator(robot.roles),
-            couplings=tuple(coupling for coupling in rig.couplings if coupling.follower in robot.roles.names),
-            payloads=tuple(payload for payload in self.scene.payloads if payload.link in own.frame_names),
-            sensors=tuple(
-                sensor for sensor in rig.sensors.values() if sensor.link in own.frame_names and sensor not in in_file
-            ),
-            solver=rig.setup.solver,
-        )
 
     @property
     def idle_seconds(self) -> float | None:

@@ -66,7 +66,7 @@ def step_rate(client: Client) -> Row:
     steps = 3000
     ours, bare, ratio = in_turns(lambda: client.call("step", n=steps), lambda: mujoco.mj_step(model, data, steps), 1)
     figures = f"{steps / ours:,.0f} a second; bare mj_step {steps / bare:,.0f}"
-    return "step through the daemon, Panda", figures, f"{1 / ratio:.2f} x", "at least 0.25 x"
+    return "step through the daemon, Panda", figures, f"{1 / ratio:.2f} x", "at least 0.4 x"
 
 
 def responsiveness(host: Host, client: Client) -> list[Row]:

@@ -1,6 +1,7 @@
 """In a scene of several robots, a measurement is aimed at one, and the others are its obstacles."""
 
 import json
+from pathlib import Path
 
 import pytest
 from support import DATA
@@ -68,3 +69,20 @@ def test_a_floating_robot_is_held_for_tuning_and_a_gripper_grasps_beside_an_arm(
 def test_a_wrong_aim_is_refused(two_arms, args, text):
     assert text in str(two_arms.refusal("step_response", **args))
     assert len(two_arms.status()["driven"]) == 8
+
+
+@pytest.mark.slow
+def test_a_report_is_about_the_robot_that_it_is_aimed_at(sim):
+    sim.example("arm")
+    sim.add_robot(name="g", robot="gripper", pos=[2, 0, 0])
+    sim.autotune(plot=False)
+    page = Path(sim.report(robot="g")["path"]).read_text()
+    assert ("<h1>g</h1>" in page, "g/left_drive" in page, ">yaw<" in page) == (True, True, False)
+
+
+@pytest.mark.usefixtures("physx")
+def test_the_other_engine_gets_every_robot(two_arms):
+    two_arms.autotune(robot="right", apply=True, plot=False)
+    result = two_arms.compare(robot="right")
+    rows = json.loads(Path(result["path"]).read_text())["physx"]["joints"]
+    assert (result["agree"], {row["joint"].partition("/")[0] for row in rows}) == (True, {"right"})

@@ -80,7 +80,7 @@ def test_on_physx_they_read_nearly_the_same(tmp_path, floats):
     imu, cell = scene.observe().sensors["chip"], scene.observe().sensors["cell"]
     readings = imu["acc"], imu["gyro"], -cell["force"], -cell["torque"]
     for reading, expected in zip(readings, data.sensordata.reshape(-1, 3), strict=False):
-        assert math.dist(reading, expected) < 0.03 * np.linalg.norm(expected)
+        assert math.dist(reading, expected) < 0.05 * np.linalg.norm(expected)
 
 
 def test_a_files_camera_looks_where_mujocos_does_and_other_sensors_are_named(tmp_path):

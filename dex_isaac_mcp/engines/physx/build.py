@@ -165,7 +165,7 @@ class PhysxScene:
     def compensate_gravity(self) -> None:
         """Apply the model's gravity compensation to its links, for the next step only."""
         for link, force, centre in self._lifts:
-            link.add_force_at_point([0, 0, force], apply(link.pose.to_transformation_matrix(), centre))
+            link.add_force_at_point([0, 0, force], apply(link.entity.pose.to_transformation_matrix(), centre))
 
     def link_of(self, name: str) -> Any:
         """The PhysX link that a link of the model is part of."""

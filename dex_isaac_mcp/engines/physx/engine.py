@@ -88,7 +88,7 @@ class PhysxEngine:
             for body in pushed:
                 body.add_force_torque(self._push * body.mass, [0, 0, 0])
             for body, centre, wrench in wrenches:
-                body.add_force_at_point(wrench[:3], apply(body.pose.to_transformation_matrix(), centre))
+                body.add_force_at_point(wrench[:3], apply(body.entity.pose.to_transformation_matrix(), centre))
                 body.add_force_torque([0, 0, 0], wrench[3:])
             if drives.has_direct_efforts:
                 self._set_direct_efforts(drives.direct_efforts(history[-1], self._speeds))
@@ -123,7 +123,7 @@ class PhysxEngine:
             frame = physx.joint_frames(joint)[1]
             force, torque = incoming[child].reshape(2, 3) @ frame[:3, :3].T
             in_child = np.array([force, torque + np.cross(frame[:3, 3], force)])
-            wrenches.append((in_child @ child.pose.to_transformation_matrix()[:3, :3].T).ravel())
+            wrenches.append((in_child @ child.entity.pose.to_transformation_matrix()[:3, :3].T).ravel())
         return np.array(wrenches)
 
     def read_state(self) -> EngineState:
@@ -146,7 +146,7 @@ class PhysxEngine:
 
     def body_poses(self) -> Array:
         physx, model = self._physx, self._setup.model
-        heads = {name: link.pose.to_transformation_matrix() for name, link in physx.links.items()}
+        heads = {name: link.entity.pose.to_transformation_matrix() for name, link in physx.links.items()}
         links = [heads[model.welded_to[link.name]] @ physx.in_head[link.name] for link in model.links]
         props = [body.entity.pose.to_transformation_matrix() for body in self._props.values()]
         return np.array([*links, *props], float)

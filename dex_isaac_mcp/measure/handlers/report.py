@@ -23,6 +23,7 @@ from dex_isaac_mcp.scene.aiming import aimed_at
 from dex_isaac_mcp.scene.moves import with_fixed_base
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
+from dex_isaac_mcp.scene.scene import prefix_of
 from dex_isaac_mcp.scene.wave import working_ranges
 from dex_isaac_mcp.sim.plotting import with_plot
 from dex_isaac_mcp.sim.workbench import Workbench
@@ -50,17 +51,25 @@ def get_report_data(command: GetReportData, bench: Workbench, progress: Progress
     gains = bench.rig.gains
     remembered = bench.state_of(LastResults)
     last = remembered.tuning
-    has_own_goal = command != GetReportData()
-    if last is None or has_own_goal or gains not in (last.before, last.after):
+    robot = bench.scene.find_robot(command.robot)
+    has_own_goal = command != GetReportData(robot=command.robot)
+    if last is None or last.robot != robot or has_own_goal or gains not in (last.before, last.after):
         last = try_section("tuning", lambda: tune_and_remember(Autotune(**vars(command)), bench, progress))
     tuning = None
     if last:
         tuning = with_plot(replace(last.result, applied=gains == last.after), last.chart, Autotune(), bench)
-    range_result = try_section("range", lambda: run_range_test(RangeTest(), bench, progress))
-    grasp = remembered.grasp.result if remembered.grasp and remembered.grasp.gains == gains else None
-    with aimed_at(bench.scene, None):
+    range_result = try_section("range", lambda: run_range_test(RangeTest(robot=command.robot), bench, progress))
+    grasp = remembered.grasp
+    is_grasp_current = grasp and (grasp.gains, grasp.robot) == (gains, robot)
+    with aimed_at(bench.scene, command.robot):
         clip = try_section("clip", lambda: _record_clip(bench, last, progress))
-    return ReportData(bench.describe(), range_result, tuning, grasp, clip, failures)
+    status = bench.describe()
+    if status.robots:  # The page is headed by the one robot that it is about.
+        driven = [prefix_of(robot) + name for name in bench.scene.contents.robots[robot].roles.driven]
+        status = replace(status, robot=robot or status.robot, driven=driven)
+    return ReportData(
+        status, range_result, tuning, grasp.result if grasp and is_grasp_current else None, clip, failures
+    )
 
 
 def _record_clip(bench: Workbench, tuning: LastTuning | None, progress: Progress) -> str:
@@ -105,7 +114,8 @@ def _clip_moves(rig: Rig, bench: Workbench) -> list[dict[str, float]]:
         return float(np.abs((np.array(list(pose.values())) - present) / (high - low + 1e-9)).sum())
 
     home = by_driven_joint(present)
-    named = [home | rig.from_units(pose) for pose in bench.robot.poses.values()]
+    poses = {str(pose): pose for pose in bench.scene.poses_of(rig.roles.robot).values()}  # Each is there twice.
+    named = [home | rig.from_units(pose) for pose in poses.values()]
     if named:
         return [*sorted(named, key=distance, reverse=True)[:2], home]
     swings = [(present + sign * _SWING * (high - low)).clip(low, high) for sign in (1, -1)]

@@ -76,13 +76,13 @@ def run_autotune(command: Autotune, bench: Workbench, progress: Progress) -> Tun
 
 def tune_and_remember(command: Autotune, bench: Workbench, progress: Progress) -> LastTuning:
     """Find gains without applying them, and keep the result for the report."""
-    with as_trial(bench), aimed_at(bench.scene, command.robot, command.joints):
+    with as_trial(bench), aimed_at(bench.scene, command.robot, command.joints) as robot:
         result, chart = autotune(bench.rig, command, progress)
     new_gains = bench.rig.gains.with_values(
         stiffness={row.joint: row.stiffness for row in result.joints},
         damping={row.joint: row.damping for row in result.joints},
     )
-    tuning = LastTuning(result, chart, before=bench.rig.gains, after=new_gains)
+    tuning = LastTuning(result, chart, before=bench.rig.gains, after=new_gains, robot=robot)
     bench.state_of(LastResults).tuning = tuning
     return tuning
 
@@ -106,7 +106,7 @@ def run_grasp_test(command: GraspTest, bench: Workbench, progress: Progress) -> 
     with as_trial(bench), aimed_at(bench.scene, command.robot) as robot:
         result = grasp_test(bench.rig, command, bench.scene.poses_of(robot), take_picture, progress)
     result = with_plot(result, picture, command, bench)
-    bench.state_of(LastResults).grasp = LastGrasp(result, bench.rig.gains)
+    bench.state_of(LastResults).grasp = LastGrasp(result, bench.rig.gains, robot)
     return result
 
 

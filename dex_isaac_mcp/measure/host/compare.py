@@ -56,7 +56,7 @@ def _compare(command: CompareEngines, call: Call) -> EngineComparison:
         raise BadArgumentError(
             f"the simulator is already running {status.engine}", "Give a different `engine` to compare it with."
         )
-    arguments = _test_arguments(command)
+    arguments = {**_test_arguments(command), "robot": command.robot}
     with _naming_diverged_engine(status.engine, command.test):
         own_reply = call.send(_WIRE_COMMANDS[command.test], arguments)
     if command.test == "grasp":  # The other engine gets the same cube in the same place.
@@ -121,7 +121,7 @@ def _naming_diverged_engine(engine: str, test: str, passed_on: str | None = None
 def _run_on_other_engine(
     call: Call, engine: EngineName, wire_command: str, arguments: dict[str, Any]
 ) -> tuple[Any, list[str]]:
-    """Run a test on a temporary daemon with the same robot, gains, props and targets.
+    """Run a test on a temporary daemon with the same robots, gains, props and targets.
 
     Returns:
         The test's reply, and that daemon's warnings about the robot.
@@ -137,6 +137,12 @@ def _run_on_other_engine(
             robot=str(robot), engine=engine, gui=False, ground=loaded.ground, timeout=_START_SECONDS, extra_args=flags
         )
         started = parse_reply(StartResult, lifecycle.up(up, other))
+        for name, config in (loaded.added or {}).items():
+            robot = settings.socket.with_name(f"added-{name}.json")
+            robot.write_text(json.dumps(config))
+            other.send("add_robot", {"name": name, "robot": str(robot)})
+        for name, pose in (loaded.moved_bases or {}).items():
+            other.send("set_state", {"name": name, "base_pos": pose[:3], "base_rot": pose[3:]})
         other.send("set_targets", {"positions": dict(zip(state.driven_names, state.driven_target, strict=True))})
         if loaded.props:  # The props fit around the robot as it is posed now, so it must reach that pose first.
             other.send("step", {"n": math.ceil(_POSE_SECONDS / loaded.dt)})

@@ -17,7 +17,7 @@ def report(command: Report, call: Call) -> ReportFile:
     tuning_goal = {key: value for key, value in dump(command).items() if key != "name"}
     with explain_daemon_errors(call):
         data = parse_reply(ReportData, call.send("dossier", tuning_goal))
-    check = check_robot(Check(), call)
+    check = check_robot(Check(added=command.robot), call)
     name = command.name or re.sub(r"[^\w-]+", "_", data.status.robot)[:60]
     path = call.settings.outputs / "reports" / (name if name.lower().endswith(".html") else f"{name}.html")
     summary = Context(call).run_worker(WriteReportPage(str(path), data, check))

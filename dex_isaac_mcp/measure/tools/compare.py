@@ -6,7 +6,7 @@ from dex_isaac_mcp.core.command import Command
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import arg, out
 from dex_isaac_mcp.settings import EngineName
-from dex_isaac_mcp.sim.tools.motion import Joints
+from dex_isaac_mcp.sim.tools.motion import Joints, robot_argument
 
 
 @frozen
@@ -39,7 +39,7 @@ class CompareEngines(Command, tool="sim_compare", host=True, result=EngineCompar
     """Run one test on the running simulator and again on another physics engine, and list the figures that disagree.
 
     Use it after tuning, to check that a result does not depend on one engine. The other engine runs in a temporary
-    simulator with the same robot, gains, targets, props and time step. The running simulator is left unchanged.
+    simulator with the same robots, gains, targets, payloads, props and time step. The running one is left unchanged.
     """
 
     engine: EngineName | None = arg(
@@ -55,6 +55,7 @@ class CompareEngines(Command, tool="sim_compare", host=True, result=EngineCompar
         "Leave this out for the grasp test.",
         None,
     )
+    robot: str | None = robot_argument()
     tolerance: float = arg(
         "How far two values may differ, as a fraction of the smaller one. Very small differences, such as two time "
         "steps in a settling time, always count as agreement. The range test ignores this and allows 0.05 in `frac`.",

@@ -8,6 +8,7 @@ from dex_isaac_mcp.measure.tools.range_test import RangeTestResult
 from dex_isaac_mcp.measure.tools.response import TuningGoalArguments, TuningResult
 from dex_isaac_mcp.robot.tools import Checked
 from dex_isaac_mcp.runners.worker_request import WorkerRequest
+from dex_isaac_mcp.sim.tools.motion import robot_argument
 from dex_isaac_mcp.sim.tools.session import SimStatus
 
 
@@ -30,8 +31,11 @@ class Report(TuningGoalArguments, tool="sim_report", host=True, result=ReportFil
     """
 
     name: str | None = arg(
-        "The name of the file, in ISAAC_MCP_HOME/.cache/reports. By default it is the robot's name.", None, **FILE_NAME
+        "The name of the file, in the simulator's folder of reports. By default it is the robot's name.",
+        None,
+        **FILE_NAME,
     )
+    robot: str | None = robot_argument()
 
 
 @frozen
@@ -49,6 +53,8 @@ class ReportData:
 @frozen
 class GetReportData(TuningGoalArguments, wire="dossier", result=ReportData, effect="read"):
     """Run the tests that `sim_report` shows, and return their results."""
+
+    robot: str | None = robot_argument()
 
 
 @frozen

@@ -83,7 +83,7 @@ def autotune(loaded: Rig, command: Autotune, progress: Progress) -> tuple[Tuning
     result = TuningResult(
         met=all(row.met for row in joints),
         applied=command.apply and any(row.met for row in joints),
-        verdict=_verdict(joints, len(poses), command.apply),
+        verdict=_verdict(joints, len(poses), command.apply, rig.roles.robot),
         goal=TuningGoal(
             _one_or_by_joint(settling_times),
             command.max_overshoot,
@@ -194,7 +194,7 @@ def _one_or_by_joint(values: Mapping[str, float]) -> GainReport:
     return rounded if len(set(rounded.values())) > 1 else next(iter(rounded.values()))
 
 
-def _verdict(joints: list[TunedJoint], pose_count: int, is_applied: bool) -> str:
+def _verdict(joints: list[TunedJoint], pose_count: int, is_applied: bool, robot: str) -> str:
     failing = [row for row in joints if not row.met]
     sentences = [
         f"The goal is met by {len(joints) - len(failing)} of {count_of(len(joints), 'joint')}, tested in "
@@ -206,11 +206,12 @@ def _verdict(joints: list[TunedJoint], pose_count: int, is_applied: bool) -> str
     if len(failing) == len(joints):
         return " ".join([*sentences, "No gains were changed."])
     sentences.append(
-        "The new gains carry only the robot's own weight. For a payload or a firm grip, lower `max_error` to get "
-        "stiffer ones."
+        "The new gains carry only the robot's own weight and its present payloads. For a load, call sim_set_payload "
+        "first. For a firm grip, lower `max_error` to get stiffer ones."
     )
     if is_applied:
-        sentences.append("The new gains are now set in the simulator. Save them with robot_export.")
+        which = f' and added="{robot}"' if robot else ""
+        sentences.append(f"The new gains are now set in the simulator. Save them with robot_export{which}.")
     else:
         sentences.append("No gains were changed. To use the new gains, call again with apply=true.")
     return " ".join(sentences)

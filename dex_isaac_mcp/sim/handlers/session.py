@@ -11,6 +11,7 @@ from dex_isaac_mcp.models.load import load_model
 from dex_isaac_mcp.models.transforms import to_quaternion
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.stats import round_measurement
+from dex_isaac_mcp.scene.tuned import tuned_config
 from dex_isaac_mcp.sim.tools.session import (
     Dof,
     Inspection,
@@ -42,7 +43,9 @@ def load(command: Load, bench: Workbench, progress: Progress) -> SimStatus:
 
 def tuned(command: GetTuned, bench: Workbench, progress: Progress) -> TunedRobot:
     """Describe the robot and the props as they are now, so that another daemon can load the same scene."""
-    path = bench.robot.config_path
+    scene = bench.scene
+    name = scene.find_robot(command.robot)
+    path = scene.contents.robots[name].config_path
     setup = bench.rig.setup
     poses = bench.rig.engine.body_poses()[len(setup.model.links) :]
     props = [
@@ -55,7 +58,18 @@ def tuned(command: GetTuned, bench: Workbench, progress: Progress) -> TunedRobot
         )
         for prop, pose in zip(bench.rig.props.values(), poses, strict=True)
     ]
-    return TunedRobot(dump(bench.tuned_config()), str(path) if path else None, setup.dt, setup.ground, props)
+    return TunedRobot(
+        dump(tuned_config(scene, name)),
+        str(path) if path else None,
+        setup.dt,
+        setup.ground,
+        props,
+        added={key: dump(tuned_config(scene, key)) for key in scene.contents.robots if key},
+        moved_bases={
+            key or scene.robot.name: [*pose[:3, 3].tolist(), *to_quaternion(pose).tolist()]
+            for key, pose in scene.contents.moved_bases.items()
+        },
+    )
 
 
 def shutdown(command: Shutdown, bench: Workbench, progress: Progress) -> StopResult:
