@@ -23,7 +23,12 @@ from dex_isaac_mcp.sim.daemon_flags import flag_parser
 
 GOLDEN = Path(__file__).resolve().parent.parent / "tests" / "golden" / "surface.txt"
 PYTHON = {
-    "dex_isaac_mcp": "wrap TrainingStopped",
+    "dex_isaac_mcp": "wrap TrainingStopped load_scene",
+    "dex_isaac_mcp.scene.standalone": " ".join(  # `load_scene` gives one.
+        f"StandaloneScene.{member}"
+        for member in """step observe positions velocities time set_targets set_gains set_state apply_force set_payload
+        add_robot add_prop add_sensor remove capture capture_depth save restore reset""".split()  # noqa: SIM905
+    ),
     "dex_isaac_mcp.errors": "WorkbenchError",
     "dex_isaac_mcp.host": "Host Host.call Host.request",
     "dex_isaac_mcp.protocol": "Client Client.call Client.request Client.cancel Client.close ProtocolError",

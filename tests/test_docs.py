@@ -9,7 +9,7 @@ import subprocess
 import sys
 
 import pytest
-from support import GRAVITY, ROOT, slider_urdf
+from support import BIN, GRAVITY, ROOT, slider_urdf
 from train_support import require_trainer
 
 PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")])
@@ -108,3 +108,15 @@ def test_the_example_pushes_the_box(tmp_path):
 def test_a_program_for_the_first_release_still_runs(tmp_path):
     require_trainer()
     assert run_python(ROOT / "tests" / "golden" / "program_1.py", home=tmp_path).splitlines()[-1] == "ok"
+
+
+@pytest.mark.slow
+def test_the_guide_to_scenes_runs(tmp_path):
+    page = (ROOT / "docs" / "guides" / "scenes.md").read_text()
+    commands = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
+    env = {**os.environ, "ISAAC_MCP_HOME": str(tmp_path), "PATH": f"{BIN}:{os.environ['PATH']}"}
+    script = f"trap 'dex-isaac sim down; dex-isaac sim down --sim hand' EXIT\n{commands}"
+    done = subprocess.run(["bash", "-ec", script], env=env, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr
+    (program,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    run_python("-c", program, home=tmp_path)

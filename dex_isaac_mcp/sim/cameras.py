@@ -33,8 +33,18 @@ class Cameras:
         self._rig = rig
         fitted = frame_points(self.robot_points(), THREE_QUARTER, 4 / 3, _ROOM_TO_MOVE)
         self.viewport = self.capture = Camera(config.eye or fitted.eye, config.target or fitted.target)
+        self._unaimed = self.viewport
         self.backdrop: Backdrop | None = None
         self._drawn_inputs: object = None  # All that decided the last picture.
+
+    def widen_to_all_robots(self) -> None:
+        """Fit each camera to all the robots, unless it has been aimed since the load."""
+        fitted = frame_points(self.robot_points(), np.subtract(self._unaimed.eye, self._unaimed.target), 4 / 3, 1.2)
+        if self.viewport is self._unaimed:
+            self.viewport = fitted
+        if self.capture is self._unaimed:
+            self.capture = fitted
+        self._unaimed = fitted
 
     def robot_points(self, robot: RobotSpan | None = None) -> Array:
         """The points of one robot's visible shapes, or of all robots': (points, 3), in the world frame, in metres."""

@@ -181,6 +181,7 @@ with launch_simulation(physics, {"device": "cpu"}):
             scene.update(1 / 120)
         keys = "joint_pos", "joint_stiffness", "joint_damping", "joint_effort_limits"
         found = [dict(zip(robot.joint_names, getattr(robot.data, key).torch[1].tolist())) for key in keys]
+        print("BODIES", *robot.body_names)
         print("RESULT", json.dumps([*found, (robot.data.root_link_pos_w.torch - scene.env_origins)[1].tolist()]))
 """
 
@@ -189,14 +190,17 @@ with launch_simulation(physics, {"device": "cpu"}):
 @pytest.mark.timeout(900)
 def test_the_exported_config_runs_in_isaac_lab_3_with_the_same_gains(sim, tmp_path):
     python, files = isaac_lab("python"), ("arm.urdf", "arm_m_zup.usda", "arm_cm_yup.usda", "arm_degrees.xml")
+    frame = '<link name="tool0"/><joint name="f" type="fixed"><parent link="tip"/><child link="tool0"/></joint></robot>'
+    with_frame = changed(tmp_path, "arm.urdf", ("</robot>", frame))
     for number, file in enumerate(files):
-        sim.load(file, name="arm", spawn_pos=[0.5, 0, 2])
+        sim.load(with_frame if file == "arm.urdf" else file, name="arm", spawn_pos=[0.5, 0, 2])
         params = sim.set_params(**TUNED)["params"]
         sim.host.call("robot_export", path=tmp_path / "out" / f"arm{number}.py", format="isaaclab_3.0")
     sag, modules = settled(sim), sorted((tmp_path / "out").rename(tmp_path / "moved").glob("*.py"))
     done = subprocess.run([python, "-c", SCENE, *modules], capture_output=True, text=True, cwd=tmp_path)
     results = [json.loads(line[7:]) for line in done.stdout.splitlines() if line.startswith("RESULT")]
     assert len(results) == len(files), done.stderr[-3000:]
+    assert "tool0" in next(line for line in done.stdout.splitlines() if line.startswith("BODIES")).split()
     for (*found, base), file in zip(results, files, strict=True):
         assert found == [close_to(each) for each in (sag, params["stiffness"], params["damping"], params["effort"])]
         assert base == close_to([0.5, 0, 2] if file == "arm.urdf" else [0.5, -0.1, 3])

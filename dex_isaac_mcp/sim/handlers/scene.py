@@ -31,6 +31,7 @@ def add_robot(command: AddRobot, bench: Workbench, progress: Progress) -> AddedR
     with progress.following_log():
         robot = load_beside(scene.robot, command.robot, command.pos, command.rot, bench.settings, bench.backend.locate)
     scene.insert_robot(command.name, robot)
+    bench.cameras.widen_to_all_robots()
     prefix = prefix_of(command.name)
     return AddedRobot(
         name=command.name,

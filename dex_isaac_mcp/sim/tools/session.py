@@ -174,8 +174,8 @@ class ReloadArguments(RobotArguments):
 class Reload(ReloadArguments, StartArguments, tool="sim_reload", host=True, result=StartResult, effect="destroy"):
     """Load the robot again from its files, or switch to another robot or engine. Use it after you edit the robot JSON
     or the model. Arguments that you omit stay as they were loaded, except that a new `robot` drops an earlier `usd`.
-    Gains that you changed, props and snapshots are lost. It starts the simulator if none is running. Returns what
-    sim_status does.
+    Gains that you changed, snapshots and all that you added to the scene are lost. It starts the simulator if none is
+    running. Returns what sim_status does.
     """
 
     timeout: float = arg(
