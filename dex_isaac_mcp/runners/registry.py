@@ -4,17 +4,24 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dex_isaac_mcp.runners.base import Runner, read_record
-from dex_isaac_mcp.runners.compose import ComposeRunner
 from dex_isaac_mcp.runners.local import LocalRunner
-from dex_isaac_mcp.runners.slurm import SlurmRunner
 from dex_isaac_mcp.settings import Settings
 
 
 def get_runner(name: str, settings: Settings, service: str | None = None, sbatch_args: Sequence[str] = ()) -> Runner:
-    """Make the runner of this name. `service` is the compose service, by default the daemon's."""
+    """Make the runner of this name. `service` is the compose service, by default the daemon's.
+
+    Only that runner is imported, which keeps a call of the CLI quick.
+    """
     if name == "compose":
+        from dex_isaac_mcp.runners.compose import ComposeRunner
+
         return ComposeRunner(settings, service or settings.simd_service)
-    return SlurmRunner(settings.slurm, sbatch_args) if name == "slurm" else LocalRunner()
+    if name == "slurm":
+        from dex_isaac_mcp.runners.slurm import SlurmRunner
+
+        return SlurmRunner(settings.slurm, sbatch_args)
+    return LocalRunner()
 
 
 def runner_of(folder: Path, settings: Settings) -> Runner:

@@ -10,7 +10,6 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -46,6 +45,8 @@ def own_temporary_folder() -> str:
 
     Isaac Lab logs in TMPDIR/isaaclab, which only the first user to run it on a machine can write.
     """
+    import tempfile  # It is slow to import, and most calls of the CLI never come here.
+
     usual = Path(tempfile.gettempdir())
     name = f"dex-isaac-{os.getuid()}"
     folder = usual if usual.name == name else usual / name

@@ -24,8 +24,8 @@ Schedule = Callable[[Array], Array]
 """Takes step numbers, counted from 1, and gives the driven joints' targets at each: (steps, driven), in rad or m."""
 
 # Steps go to the engine in batches of about this long: long enough to cost little, and short enough to cancel.
-_BATCH_SECONDS = 0.005
-_MOST_BATCH_STEPS = 256
+_BATCH_SECONDS = 0.015
+_MOST_BATCH_STEPS = 1024
 _MOST_BATCH_GROWTH = 8
 _MOST_OVERLAPS_LISTED = 4
 _NEGLIGIBLE_STEPS = 1e-6

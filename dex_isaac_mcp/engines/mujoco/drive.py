@@ -105,21 +105,28 @@ class Drives:
         count = len(self.dofs)
         coordinate_of_row, slopes, floors = self._coordinate_of_row, self._slopes, self._floors
         weights, inverse_weights = self._weights, self._inverse_weights
-        first_half, second_half, maximum = mujoco.mj_step1, mujoco.mj_step2, np.maximum
+        first_half, second_half = mujoco.mj_step1, mujoco.mj_step2
+        add, multiply, maximum = np.add, np.multiply, np.maximum  # A third argument is where the result goes.
         offsets = np.empty((len(targets), len(coordinate_of_row)))
         offsets[:, :count] = targets * self._error_gain + self._bias_offsets
         offsets[:, count:] = self._limit_offsets
         rows = slice(len(weights))
         joint_rows = slice(len(self._equality_weights), len(weights))
-        positions_before = []
-        for offset in offsets:
+        positions = np.empty((len(targets) + 1, len(coordinate_of_row)))  # By row, before each step and after the last.
+        scratch = np.empty(len(coordinate_of_row))
+        viewed_sizes = None
+        for offset, row_positions in zip(offsets, positions, strict=False):
             first_half(model, data)
-            row_positions = q[coordinate_of_row]
-            positions_before.append(row_positions)
-            reference = data.efc_aref[joint_rows]
-            reference += maximum(row_positions * slopes + offset, floors)
-            data.efc_D[rows] = weights
-            data.efc_R[rows] = inverse_weights
+            # The solver's arrays move in MuJoCo's arena only when these sizes change, and a new view of them is slow.
+            if (sizes := (data.ncon, data.nefc, data.nJ)) != viewed_sizes:
+                reference, row_weights, row_inverses = data.efc_aref[joint_rows], data.efc_D[rows], data.efc_R[rows]
+                viewed_sizes = sizes
+            row_positions[...] = q[coordinate_of_row]
+            add(offset, multiply(row_positions, slopes, scratch), scratch)
+            add(reference, maximum(scratch, floors), reference)
+            row_weights[...] = weights
+            row_inverses[...] = inverse_weights
             second_half(model, data)
         self.efforts = data.efc_force[joint_rows][:count].copy()
-        return np.array([*positions_before[1:], q[coordinate_of_row]])[:, :count]
+        positions[-1] = q[coordinate_of_row]
+        return positions[1:, :count]
