@@ -50,14 +50,15 @@ class CsvTable(NamedTuple):
     warnings: list[str]
 
     def numbers(self, column: int) -> Array:
-        """A column's numbers. An empty cell is NaN, a date or a time of day is in seconds, and text is an error."""
+        """A column's numbers. An empty or infinite cell is NaN, a date or a time is in seconds, and text is an error."""
         if column in self.first_non_numbers:
             line, text = self.first_non_numbers[column]
             message = (
                 f"{self.path}, line {line}: {short_repr(text)} in {short_repr(self.header[column])} is not a number"
             )
             raise BadFileError(message, "Correct it, or leave the cell empty.")
-        return self.values[:, column]
+        values = self.values[:, column]
+        return np.where(np.isfinite(values), values, np.nan)
 
 
 def read_table(path: Path, is_header: Callable[[Sequence[str]], bool], hint: str) -> CsvTable:
