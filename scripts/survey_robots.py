@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Takes robots from robot_init through sim_up and sim_wave to a picture, and prints a table of how each fared.
+"""Takes robots from robot_init through sim_up and a picture to sim_wave, and prints a table of how each fared.
 
 Usage: survey_robots.py PICTURE_FOLDER [MODEL...]. With no model, every URDF of example-robot-data.
 """
@@ -18,13 +18,18 @@ from dex_isaac_mcp.settings import Settings
 
 def survey(host: Host, model: Path, config: Path, picture: Path) -> list[str]:
     checked = host.call("robot_check", robot=model)
-    host.call("robot_init", robot=model, path=config, overwrite=True)
-    host.call("sim_reload", robot=config)
-    host.call("sim_wave")
+    written = host.call("robot_init", robot=model, path=config, overwrite=True)
+    result = "ran"
+    if "stand" in host.call("sim_reload", robot=config)["poses"]:
+        result += (
+            ", but falls" if any("did not stand" in warning for warning in written["warnings"]) else ", and stands"
+        )
+    host.call("sim_step", n=120)
     host.call("sim_frame_robot", width=320, height=240)
     picture.write_bytes(base64.b64decode(host.call("sim_capture", width=320, height=240)["png_base64"]))
+    host.call("sim_wave")
     codes = dict.fromkeys(each["code"] for each in checked["findings"] if each["severity"] != "info")
-    return [str(checked["movable_joints"]), f"{checked['total_mass_kg']:.4g}", "ran", ", ".join(codes)]
+    return [str(checked["movable_joints"]), f"{checked['total_mass_kg']:.4g}", result, ", ".join(codes)]
 
 
 def main() -> None:

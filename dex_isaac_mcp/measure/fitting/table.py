@@ -50,7 +50,7 @@ class CsvTable(NamedTuple):
     warnings: list[str]
 
     def numbers(self, column: int) -> Array:
-        """A column's numbers. An empty or infinite cell is NaN, a date or a time is in seconds, and text is an error."""
+        """A column's numbers. An empty or infinite cell is NaN, a date or time is in seconds, and text is an error."""
         if column in self.first_non_numbers:
             line, text = self.first_non_numbers[column]
             message = (
