@@ -80,9 +80,12 @@ class MainLoop:
             bench.playing = False
 
     def _refuse_if_reloaded(self, request: Request) -> None:
-        """Refuse a command that was meant for an earlier load. A new load, or a stop, is meant for any."""
+        """Refuse a command that was meant for an earlier load. A stop, or the load of a named robot, suits any."""
         meant_for = request.load_id or request.connection.seen_load
-        if meant_for != self._bench.load_id and not isinstance(request.command, Load | Shutdown):
+        command = request.command
+        is_for_any = isinstance(command, Shutdown) or (isinstance(command, Load) and (command.robot or command.usd))
+        if meant_for != self._bench.load_id and not is_for_any:
+            request.connection.seen_load = self._bench.load_id
             message = (
                 f"another client has reloaded the simulator since your last call. It now has {self._bench.robot.name}, "
                 "without the gains, props and snapshots that you made"
@@ -115,9 +118,9 @@ class MainLoop:
                 self._refuse_if_reloaded(request)
                 handler = self._handlers[type(request.command)]
                 result = dump(handler(request.command, bench, Progress(on_progress)))
+                request.connection.seen_load = bench.load_id
             finally:
                 bench.busy = None
-                request.connection.seen_load = bench.load_id
                 bench.publish_status()  # Before the reply, so that the client's next `status` shows the change.
             request.succeed(result)
         except Exception as error:

@@ -18,6 +18,7 @@ from dex_isaac_mcp import limits, tool_index
 from dex_isaac_mcp.daemon.connection import Connection, Request
 from dex_isaac_mcp.errors import CancelledError, LimitError, WorkbenchError, to_workbench_error
 from dex_isaac_mcp.protocol import frames
+from dex_isaac_mcp.runners.call import RELOAD_NOTE
 from dex_isaac_mcp.sim.tools.session import GetSimStatus
 from dex_isaac_mcp.sim.tools.wire import Cancel, GetLoadId, Ping, Shutdown
 
@@ -183,9 +184,10 @@ class SocketServer:
         command, connection = request.command, request.connection
         connection.seen_load = connection.seen_load or self._load_id()
         if isinstance(command, GetSimStatus):
-            if not (connection.running or connection.waiting):  # Those were sent before the client saw this status.
+            note = {"note": RELOAD_NOTE} if connection.seen_load != self._load_id() else {}
+            if note and not (connection.running or connection.waiting):  # Those were sent before it could read this.
                 connection.seen_load = self._load_id()
-            request.succeed(self._status())
+            request.succeed(self._status() | note)
         elif isinstance(command, GetLoadId):
             request.succeed(connection.seen_load)
         elif isinstance(command, Cancel):

@@ -30,6 +30,7 @@ Capability = Literal[
 """What only some engines can do.
 
 - `applied_efforts`: `Engine.drive_efforts` comes from the solver. Without it, they are computed from the drive's law.
+  `scene.efforts` improves on that where there are `joint_wrenches`.
 - `contact_pairs`: a `Contact` has its second body and its position.
 - `contact_friction`: a contact's force includes friction. Without it, it is the normal force alone.
 - `joint_wrenches`: the engine is also a `ReportsJointWrenches`.

@@ -122,6 +122,7 @@ class RobotEnv(gymnasium.Env[Any, Any]):
         if options:
             message = f"the robot's env takes no reset options, such as {join_names(map(str, options))}"
             raise BadSettingError(message, "Leave them out.")
+        self._daemon.call("status")  # After a reload, any other command would be refused.
         if self._steps is None:
             self._daemon.call("pause")
             self._steps = self._daemon.call("snapshot", name=_SNAPSHOT)["steps"]
@@ -136,8 +137,9 @@ class RobotEnv(gymnasium.Env[Any, Any]):
         fraction = (np.clip(np.asarray(action, float), -1, 1) + 1) / 2
         if np.isnan(fraction).any():
             raise BadActionError("the action contains a NaN", "Give a number from -1 to 1 for each driven joint.")
+        status = self._daemon.call("status")  # It goes first, because it is the one command that a reload lets through.
         self._observe()  # This raises if the robot or the props have changed.
-        if self._daemon.call("status")["steps"] != self._steps:
+        if status["steps"] != self._steps or "note" in status:
             raise ResetNeededError("something else has stepped, reset or reloaded the simulator", "Call reset.")
         targets = np.clip(self._lower + fraction * (self._upper - self._lower), self._lower, self._upper)
         self._daemon.call("set_targets", positions=dict(zip(self._layout.driven, targets, strict=True)))

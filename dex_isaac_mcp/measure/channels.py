@@ -9,6 +9,7 @@ from dex_isaac_mcp.errors import BadArgumentError
 from dex_isaac_mcp.media.charts import Line, Panel
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.scene.bodies import find_place
+from dex_isaac_mcp.scene.efforts import applied_efforts, estimate_warning, needs_a_step
 from dex_isaac_mcp.scene.observation import centre_of_mass, link_state, select_links, select_sensors
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
@@ -24,6 +25,7 @@ class Channels:
     Attributes:
         warnings: Where a reading was not the whole truth, as an ordered set.
         width: How many numbers are recorded in a step.
+        efforts: The drives' efforts in each step. Empty on an engine where the drive's law gives them.
     """
 
     def __init__(self, rig: Rig, links: Sequence[str], sensors: Sequence[str], bases: bool) -> None:
@@ -38,14 +40,23 @@ class Channels:
         self._rows: dict[tuple[str, str], list[Array]] = defaultdict(list)
         self.warnings: dict[str, None] = {}
         self.width = 0
-        if self:
+        self._reads_efforts = needs_a_step(rig)
+        self.efforts: list[Array] = []
+        if self.has_subjects:
             with rig.trial(is_observed=False):
                 step = Step(rig)
                 rig.run(1, Progress())
                 self.width = sum(len(values) for _, _, values in self._read(step))
 
-    def __bool__(self) -> bool:
+    @property
+    def has_subjects(self) -> bool:
+        """Whether any link or sensor is recorded."""
         return bool(self._links or self._sensors)
+
+    @property
+    def probe(self) -> "Channels | None":
+        """What to set as the rig's `probe`. With nothing to read, it is None, and the rig steps at full speed."""
+        return self if self.has_subjects or self._reads_efforts else None
 
     def is_complete(self) -> bool:
         """Whether all that is recorded is still in the scene."""
@@ -60,6 +71,11 @@ class Channels:
     def after_step(self) -> None:
         """Part of `Probe`."""
         if self._step:
+            if self._reads_efforts:
+                applied = applied_efforts(self._step)
+                self.efforts.append(applied.values)
+                if applied.is_estimate.any():
+                    self.warnings[estimate_warning(self._rig, "some joints")] = None
             for subject, quantity, values in self._read(self._step):
                 self._rows[subject, quantity].append(values.copy())
 

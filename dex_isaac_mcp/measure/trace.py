@@ -63,6 +63,8 @@ class TraceBuffer:
             return
         self._effort_limits = rig.gains.effort
         chunk = np.stack([motion.targets, motion.positions[:-1], joint_speeds(rig, motion), drive_efforts(rig, motion)])
+        if self.channels.efforts:
+            chunk[3] = self.channels.efforts[self.steps : self.steps + len(motion.targets)]
         if self._last_positions is not None and not np.allclose(self._last_positions, motion.positions[0], atol=1e-6):
             self.jump_times.append(self.steps * rig.setup.dt)
         self._last_positions = motion.positions[-1]
@@ -150,7 +152,7 @@ def trace_motion(rig: Rig, command: Trace, names: list[str], progress: Progress)
     held_targets = rig.targets[rig.driven]
     is_moved = np.isin(rig.roles.driven, names)
     with rig.trial():
-        rig.probe = buffer.channels or None
+        rig.probe = buffer.channels.probe
         buffer.add(rig.record(steps, progress, lambda at: np.where(is_moved, schedule(at), held_targets)))
     return buffer
 

@@ -12,6 +12,7 @@ from dex_isaac_mcp import limits
 from dex_isaac_mcp.config.sensors import Payload
 from dex_isaac_mcp.errors import BadArgumentError, LimitError, join_names
 from dex_isaac_mcp.models.model import Frame, Joint, Link, Mount, RobotModel, Tendon, Waypoint, Wrap
+from dex_isaac_mcp.models.sensors import unused_name
 from dex_isaac_mcp.models.shapes import Inertial
 from dex_isaac_mcp.models.transforms import Array, inverse, transform
 
@@ -27,7 +28,8 @@ def with_prefix(model: RobotModel, prefix: str) -> RobotModel:
     links = []
     for link in model.links:
         colliders = tuple(replace(geom, name=geom.name and prefix + geom.name) for geom in link.colliders)
-        links.append(replace(link, name=prefix + link.name, colliders=colliders))
+        payload_on = link.payload_on and prefix + link.payload_on
+        links.append(replace(link, name=prefix + link.name, colliders=colliders, payload_on=payload_on))
     joints = [
         replace(
             joint,
@@ -104,24 +106,22 @@ def with_payload(model: RobotModel, payload: Payload) -> RobotModel:
 
     A payload is a link of its own, so the carrying link's gravity compensation does not cover it.
     """
-    name = payload_name(payload.link)
     place = model.find_frame(payload.link)
+    old = [link.name for link in model.links if link.payload_on == payload.link]
     model = replace(
         model,
-        links=tuple(link for link in model.links if link.name != name),
-        joints=tuple(joint for joint in model.joints if joint.child != name),
+        links=tuple(link for link in model.links if link.name not in old),
+        joints=tuple(joint for joint in model.joints if joint.child not in old),
     )
     if not payload.mass:
         return model
     inertia = 0.4 * payload.mass * _PAYLOAD_RADIUS**2 * np.eye(3)
-    load = RobotModel(name, model.source, (Link(name, Inertial(payload.mass, np.zeros(3), inertia)),), ())
+    taken = {*model.link_index, *model.frames, *(joint.name for joint in model.joints)}
+    name = unused_name(taken, f"{payload.link}_payload")
+    link = Link(name, Inertial(payload.mass, np.zeros(3), inertia), payload_on=payload.link)
+    load = RobotModel(name, model.source, (link,), ())
     weld = Joint(name=name, kind="fixed", parent=place.link, child=name, in_parent=place.pose @ transform(payload.com))
     return replace(_joined(model, load, weld), edited_because=model.edited_because or "it carries a payload")
-
-
-def payload_name(frame: str) -> str:
-    """The name of the link that stands for the payload on a frame."""
-    return f"{frame}_payload"
 
 
 def _joined(parent: RobotModel, child: RobotModel, joint: Joint) -> RobotModel:

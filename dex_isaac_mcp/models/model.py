@@ -26,6 +26,7 @@ class Link:
     Attributes:
         is_virtual: Whether it is in no file, and only stands between the axes of a joint that has several.
         gravity_compensation: The share of its weight that a force at its centre of mass cancels.
+        payload_on: If it stands for a payload, the name of the frame that carries it. Users cannot name such a link.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Link:
     colliders: tuple[Geom, ...] = ()
     is_virtual: bool = False
     gravity_compensation: float = 0.0
+    payload_on: str = ""
 
     @property
     def weighed_mass(self) -> float:
@@ -260,7 +262,8 @@ class RobotModel:
     @cached_property
     def frame_names(self) -> dict[str, None]:
         """The names of the links and the other frames, as an ordered set."""
-        return dict.fromkeys([*(link.name for link in self.links if not link.is_virtual), *self.frames])
+        links = [link.name for link in self.links if not (link.is_virtual or link.payload_on)]
+        return dict.fromkeys([*links, *self.frames])
 
     @cached_property
     def link_index(self) -> dict[str, int]:

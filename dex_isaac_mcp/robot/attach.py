@@ -56,13 +56,13 @@ def attach(request: AttachRequest) -> Attached:
     jamming = {pair: depth for pair, depth in overlaps.items() if can_collide(source.model, *pair)}
     solver = replace(source.config.solver, filtered_pairs=source.config.solver.filtered_pairs + tuple(jamming))
     config = replace(source.config, name=name, solver=solver)
-    joined = prepare_robot(replace(source, config=config), settings)
+    joined = prepare_robot(replace(source, config=config, config_path=None), settings)  # It may get a start pose.
     findings = all_findings(joined)
     notes = [*_describe_choices(command, robot, part, prefix), *_describe_overlaps(overlaps, jamming)]
-    notes += [str(finding) for finding in findings if finding.code == "raised"]
+    notes += [str(finding) for finding in findings if finding.code in ("raised", "arm_lifted")]
     warnings = [*_check_fit(command, robot, part, overlaps)]
     warnings += [str(finding) for finding in findings if finding.severity != "info"]
-    _write(relocate_config(source, config, path.parent), path)
+    _write(relocate_config(source, joined.config, path.parent), path)
     return Attached(
         path=str(path),
         name=name,
@@ -137,7 +137,9 @@ def _check_fit(command: Attach, robot: LoadedRobot, part: LoadedRobot, overlaps:
     frame = link_poses(model, robot.start)[mount.link] @ mount.pose
     flange = [name for name, head in model.welded_to.items() if head == model.welded_to[mount.link]]
     top = _heights(robot, flange, frame)
-    bottom = _heights(part, part.setup.model.welded_to, frame)
+    heads = part.setup.model.welded_to
+    base = [name for name, head in heads.items() if head == part.setup.model.links[0].name]
+    bottom = _heights(part, base, frame)
     if not (len(top) and len(bottom)):
         return
     gap = float(bottom.min() - top.max())

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from dex_isaac_mcp.config.gains import GAIN_NAMES
 from dex_isaac_mcp.config.joints import Drive
 from dex_isaac_mcp.config.robot import config_text
@@ -11,6 +13,7 @@ from dex_isaac_mcp.engines.isaac.export import write_articulation_config
 from dex_isaac_mcp.engines.isaac.staging import kit_findings
 from dex_isaac_mcp.errors import BadArgumentError, join_names
 from dex_isaac_mcp.models.model_files import is_usd
+from dex_isaac_mcp.models.transforms import transform
 from dex_isaac_mcp.models.usd.layer import write_layer
 from dex_isaac_mcp.models.usd.writer import body_names, identifiers, unwritten_sensors, write_robot
 from dex_isaac_mcp.robot.files import (
@@ -22,6 +25,7 @@ from dex_isaac_mcp.robot.files import (
 )
 from dex_isaac_mcp.robot.host import ExportRequest
 from dex_isaac_mcp.robot.tools import Export, Exported, ExportFormat
+from dex_isaac_mcp.scene.clearance import pose_clear_of_floor
 from dex_isaac_mcp.scene.load import LoadedRobot, prepare_robot
 from dex_isaac_mcp.scene.source import RobotSource
 from dex_isaac_mcp.settings import DEFAULT_DT, Settings
@@ -179,15 +183,17 @@ def _warn_of_losses(robot: LoadedRobot, target: str, is_copy: bool) -> list[str]
 def _warn_of_json_keys(robot: LoadedRobot) -> list[str]:
     """Warn of the robot JSON's keys that an exported USD still needs.
 
-    Loaded by itself, a USD has a fixed base that is not turned, starts nearest to 0, has every joint driven that no
-    other joint moves, and has any gain of 0 replaced by an estimate.
+    Loaded by itself, a USD has a fixed base that is not turned, starts nearest to 0 unless it is an arm in the floor,
+    has every joint driven that no other joint moves, and has any gain of 0 replaced by an estimate.
     """
     model = robot.setup.model
     independent = [joint for joint in model.movable if not joint.mimic and joint.name not in model.in_loops]
+    unplaced = replace(model, root_pose=transform(np.negative(robot.position)) @ model.root_pose)
     is_needed = {
         "passive_joints": any(joint.name in robot.roles.passive for joint in independent),
         "init_joint_pos": any(robot.start[joint.name] != joint.clamp(0.0) for joint in independent),
         "fix_root_link": not robot.setup.fix_root_link,
+        "spawn_pos": not robot.config.spawn_pos and bool(pose_clear_of_floor(unplaced, robot.start)),
         "spawn_rot": robot.config.spawn_rot is not None and any(robot.config.spawn_rot[1:]),
         "actuator": any(not getattr(robot.gains, gain)[name] for gain in GAIN_NAMES for name in robot.roles.powered),
     }

@@ -127,7 +127,8 @@ def _daemon_robot(command: RobotCommand, call: Call) -> DaemonRobot | None:
     except ProtocolError as error:
         if error.code != "daemon_down":
             raise
-        message = f"{command.spec.tool} was given no robot, and no simulator is running to take one from"
+        named = f" named {call.settings.sim!r}" if call.settings.sim else ""
+        message = f"{command.spec.tool} was given no robot, and no simulator{named} is running to take one from"
         raise BadArgumentError(message, "Give `robot`, or call sim_up first.") from None
     return DaemonRobot(reply["config"], reply["robot_config"], reply["dt"], reply["ground"])
 

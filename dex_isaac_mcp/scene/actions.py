@@ -14,7 +14,7 @@ from dex_isaac_mcp.models.kinematics import close_loops
 from dex_isaac_mcp.models.transforms import Array, checked_rotation, transform
 from dex_isaac_mcp.scene.moves import by_name
 from dex_isaac_mcp.scene.rig import Push, Rig
-from dex_isaac_mcp.scene.scene import Scene
+from dex_isaac_mcp.scene.scene import Scene, prefix_of
 
 _CLOSED_METRES = 5e-4  # A loop of joints with a smaller gap counts as closed.
 
@@ -37,7 +37,8 @@ def set_state(
     Args:
         positions: By joint name or pattern, in rad or m. Joints that follow these are moved with them.
         velocities: By joint name or pattern, in rad/s or m/s.
-        name: The robot or the prop that the remaining arguments are for. By default, the first robot.
+        name: The robot or the prop that the remaining arguments are for. By default, the first robot. With an
+            added robot, the joints are that robot's too.
         base_pos: The position of its base link, or of the prop, in the world frame, in m.
         base_rot: Its orientation, as a quaternion w, x, y, z.
         lin_vel: The velocity of that origin in the world frame, in m/s.
@@ -45,6 +46,8 @@ def set_state(
     """
     rig = scene.rig
     rig.raise_if_diverged()
+    if name and name in scene.contents.robots:
+        positions, velocities = (_of_robot(rig, name, values or {}) for values in (positions, velocities))
     state = rig.engine.read_state()
     new_positions = _joint_positions(rig, state, positions or {})
     moved = {joint for joint, value in new_positions.items() if value != state.positions[rig.index[joint]]}
@@ -136,6 +139,18 @@ def _set_base(scene: Scene, name: str, state: EngineState, change: _BodyChange) 
         raise BadArgumentError(message, "To free it, set fix_root_link to false in the robot JSON.")
     elif change.has_pose:
         scene.move_fixed_base(name, change.pose_from(robot.pose))
+
+
+def _of_robot(rig: Rig, robot: str, values: Mapping[str, float]) -> dict[str, float]:
+    """Make joint names and patterns that lack an added robot's prefix mean that robot's joints."""
+    prefix = prefix_of(robot)
+
+    def with_prefix(key: str) -> str:
+        if key.startswith(prefix):
+            return key
+        return prefix + key if prefix + key in rig.index else f"{prefix}(?:{key})"
+
+    return {with_prefix(key): value for key, value in values.items()}
 
 
 def _placeable_joints(rig: Rig) -> Selector:

@@ -65,6 +65,7 @@ class Bodies:
     Attributes:
         links: The mass and the shapes of each body: the model's links, and then the props.
         poses: (bodies, 4, 4), in the world frame.
+        joint_speeds: By joint, in rad/s or m/s.
     """
 
     def __init__(self, rig: Rig) -> None:
@@ -75,7 +76,7 @@ class Bodies:
         self.links: list[Link] = [*setup.model.links, *(prop.link for prop in rig.props.values())]
         self.poses = rig.engine.body_poses()
         state = rig.engine.read_state()
-        self._speeds = state.velocities
+        self.joint_speeds = state.velocities
         # Each free body, by the range of the bodies that it carries.
         self._free: dict[range, FreeBody] = {
             robot.links: state.bases[robot.base] for robot in setup.robots if robot.floats
@@ -104,7 +105,7 @@ class Bodies:
         """The rate of change of each body's twist now, from the joints' and free bodies' velocities a step later."""
         tree = self._tree
         carried = self._twists[tree.children]
-        own = self._unit_twists * self._speeds[:, None]
+        own = self.joint_twists * self.joint_speeds[:, None]
         # A joint's axis turns and moves with its links.
         drift = np.hstack(
             [
@@ -112,7 +113,7 @@ class Bodies:
                 np.cross(carried[:, 3:], own[:, 3:]),
             ]
         )
-        rates = self._summed(self._unit_twists * ((later._speeds - self._speeds) / seconds)[:, None] + drift)
+        rates = self._summed(self.joint_twists * ((later.joint_speeds - self.joint_speeds) / seconds)[:, None] + drift)
         for bodies, now in self._free.items():
             linear = (later._free[bodies].linear - now.linear) / seconds
             angular = (later._free[bodies].angular - now.angular) / seconds
@@ -120,8 +121,17 @@ class Bodies:
             rates[bodies] += [*linear, *angular]
         return rates
 
+    def joints_moving(self, body: int | None) -> Array:
+        """For each joint, whether it moves this body. None moves a prop, the floor or an unknown body."""
+        moves = self._tree.moves
+        return np.asarray(moves[body] > 0 if body in range(len(moves)) else np.zeros(moves.shape[1], bool))
+
+    def carried(self, by_link: Array) -> Array:
+        """For each joint, add up the rows of the links that it moves."""
+        return np.asarray(self._tree.moves.T @ by_link)
+
     @cached_property
-    def _unit_twists(self) -> Array:
+    def joint_twists(self) -> Array:
         """The twist that each joint adds at a velocity of 1: (joints, 6)."""
         tree = self._tree
         frames = self.poses[tree.children] @ tree.frames
@@ -131,7 +141,7 @@ class Bodies:
 
     @cached_property
     def _twists(self) -> Array:
-        twists = self._summed(self._unit_twists * self._speeds[:, None])
+        twists = self._summed(self.joint_twists * self.joint_speeds[:, None])
         for bodies, free in self._free.items():
             twists[bodies] += [*(free.linear - np.cross(free.angular, free.pose[:3, 3])), *free.angular]
         return twists

@@ -159,10 +159,11 @@ def prepare_robot(source: RobotSource, settings: Settings) -> LoadedRobot:
 
 
 def _with_arm_lifted(config: RobotConfig, model: RobotModel, roles: Roles, findings: list[RobotFinding]) -> RobotConfig:
-    """Give a start pose to a fixed arm that would lie in the floor, unless it has been given a pose or a place."""
-    if config.init_joint_pos or config.spawn_pos or not config.fix_root_link:
+    """Give a start pose to a fixed arm that would lie in the floor, unless it has been given one."""
+    if config.init_joint_pos or not config.fix_root_link:
         return config
-    pose = pose_clear_of_floor(model, start_positions({}, roles, []))
+    placed = replace(model, root_pose=transform(config.spawn_pos or (0, 0, 0)) @ model.root_pose)
+    pose = pose_clear_of_floor(placed, start_positions({}, roles, []))
     if pose:
         turned = join_names(f"{name} at {position:g} rad" for name, position in pose.items())
         message = f"The arm would start in the floor, so it starts with {turned}."

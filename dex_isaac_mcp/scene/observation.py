@@ -9,10 +9,10 @@ import numpy as np
 from dex_isaac_mcp.config.patterns import Selector
 from dex_isaac_mcp.config.sensors import Sensor
 from dex_isaac_mcp.engines.base import RobotSpan
-from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, UnsupportedError, short_repr
+from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, UnsupportedError, join_names, short_repr
 from dex_isaac_mcp.models.transforms import Array, to_quaternion
 from dex_isaac_mcp.scene.bodies import Bodies, Place, find_place
-from dex_isaac_mcp.scene.moves import by_name
+from dex_isaac_mcp.scene.efforts import applied_efforts, estimate_warning
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
 from dex_isaac_mcp.scene.sensors import FORCE_KINDS, Reading, check_sensor, read_sensor
@@ -60,9 +60,10 @@ class Observation:
 def observe(
     rig: Rig, links: Sequence[str], sensors: Sequence[str] | None, robot: RobotSpan, with_efforts: bool
 ) -> Observation:
-    """Observe the present state, which does not change.
+    """Observe the present state.
 
-    Forces exist only within a step. So for efforts, and for the sensors that feel forces, one is taken and undone.
+    Forces exist only within a step. So for efforts, and for the sensors that feel forces, one is taken and undone. On
+    an engine that keeps contacts from step to step, that can change the last digits of what follows.
 
     Args:
         links: Names or regular expressions.
@@ -77,16 +78,16 @@ def observe(
         with rig.trial(is_observed=False):
             rig.run(1, Progress())
             readings = {sensor.name: read_sensor(step, sensor) for sensor in chosen}
-            efforts = by_name(rig, rig.engine.drive_efforts())
+            if with_efforts:
+                efforts = _efforts_of(step, robot, warnings)
     else:
         readings = {sensor.name: read_sensor(step, sensor) for sensor in chosen}
-    powered = [name for index in robot.joints if (name := rig.roles.names[index]) not in rig.roles.passive]
     return Observation(
         links={name: link_state(step.start, place) for name, place in places.items()},
         sensors=readings,
         base=link_state(step.start, Place(robot.links[0], np.eye(4))),
         com=centre_of_mass(step.start, robot),
-        efforts={name: efforts[name] for name in powered} if with_efforts else {},
+        efforts=efforts,
         warnings=warnings + [reading.warning for reading in readings.values() if reading.warning],
     )
 
@@ -124,6 +125,16 @@ def centre_of_mass(bodies: Bodies, robot: RobotSpan) -> CentreOfMass:
     velocities = bodies.velocity(robot.links, centres)
     shares = masses / (masses.sum() or 1.0)
     return CentreOfMass(shares @ centres, shares @ velocities, float(masses.sum()))
+
+
+def _efforts_of(step: Step, robot: RobotSpan, warnings: list[str]) -> dict[str, float]:
+    """The effort of each of a robot's drives. It appends a warning if some are only estimates."""
+    roles = step.rig.roles
+    applied = applied_efforts(step)
+    powered = {roles.names[index]: index for index in robot.joints if roles.names[index] not in roles.passive}
+    if estimates := [name for name, index in powered.items() if applied.is_estimate[index]]:
+        warnings.append(estimate_warning(step.rig, join_names(estimates, 4)))
+    return {name: float(applied.values[index]) for name, index in powered.items()}
 
 
 def _readable_sensors(rig: Rig) -> tuple[list[Sensor], list[str]]:

@@ -50,6 +50,11 @@ def spawn_prop(scene: Scene, config: PropConfig, locate: Callable[[str], Path | 
         tuple(replace(geom, friction=config.friction) for geom in link.colliders),
     )
     prop = Prop(link, transform(config.pos, checked_rotation(config.rot, "rot")), dynamic)
+    if config.name in rig.setup.model.frame_names or config.name in rig.sensors:
+        warnings.append(
+            f"A link or a sensor is also named {config.name!r}. sim_observe and sim_apply_force take that name for the "
+            "link, and sim_set_state and sim_remove_object for the prop. Choose another name to avoid mistakes."
+        )
     before = rig.props
     rig.set_props({**before, config.name: prop})
     try:

@@ -230,7 +230,8 @@ class Rig:
             positions = carried(old.positions, setup.start)
             engine.write_state(EngineState(positions, carried(old.velocities, zeros), old.bases, old.props))
         commands = self.commands and Commands(*(carried(values, zeros) for values in self.commands))
-        ratios = {coupling.follower: coupling.ratio for coupling in self.couplings if coupling.follower in kept}
+        followers = {coupling.follower for coupling in roles.couplings}
+        ratios = {coupling.follower: coupling.ratio for coupling in self.couplings if coupling.follower in followers}
         present_gains = {gain: {name: getattr(self.gains, gain)[name] for name in kept} for gain in GAIN_NAMES}
         bodies = {*setup.model.frame_names, *self.props}
         added_sensors = {

@@ -92,11 +92,11 @@ def _read_wrench(step: Step, sensor: Sensor, place: Place) -> Reading:
     model = step.rig.setup.model
     pose = step.start.pose(place)
     beyond = {model.link_index[name] for name in model.subtree(model.links[place.body].name)}
-    if "contact_friction" in step.rig.engine.capabilities:
+    if "contact_friction" in step.rig.engine.capabilities or not step.contacts_on(beyond):
         load, warning = step.load_of(beyond, pose[:3, 3]), ""
     else:
         load, summed = _load_from_joints(step, place.body, beyond, pose[:3, 3])
-        warning = _no_friction_warning(step, sensor) if step.contacts_on(summed) else ""
+        warning = _no_friction_warning(step, sensor) if step.contacts_on(summed) else _transient_warning(step, sensor)
     force, torque = load.reshape(2, 3) @ pose[:3, :3]
     return Reading({"force": force, "torque": torque}, warning=warning)
 
@@ -166,6 +166,13 @@ _READERS: dict[SensorKind, Callable[[Step, Sensor, Place], Reading]] = {
 
 def _no_friction_warning(step: Step, sensor: Sensor) -> str:
     return f"The reading of {sensor.name} lacks friction: {step.rig.engine.name} reports only contacts' normal forces."
+
+
+def _transient_warning(step: Step, sensor: Sensor) -> str:
+    return (
+        f"Something touches the links beyond {sensor.name}, so its reading comes from the joint forces of "
+        f"{step.rig.engine.name}. Those are right at rest, but can be far off for some steps after a sudden change."
+    )
 
 
 def _bypasses(model: RobotModel, links: set[str]) -> str:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from functools import partial
+from numbers import Integral
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -26,7 +27,7 @@ from dex_isaac_mcp.scene.pictures import DepthPicture, color_picture, depth_pict
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.props import spawn_prop
 from dex_isaac_mcp.scene.rig import Controller
-from dex_isaac_mcp.scene.scene import Scene
+from dex_isaac_mcp.scene.scene import FIRST, Scene, SceneState
 from dex_isaac_mcp.scene.source import search_folders
 from dex_isaac_mcp.settings import DEFAULT_DT, Settings
 
@@ -89,8 +90,8 @@ class StandaloneScene(Scene):
 
     def step(self, steps: int = 1, controller: Controller | None = None) -> None:
         """Advance physics. A controller's `update` is called before every `period`-th step."""
-        if not 0 <= steps <= limits.STEPS or (controller and controller.period < 1):
-            hint = f"Take from 0 to {limits.STEPS:,} steps, and give a controller a period of 1 step or more."
+        if not isinstance(steps, Integral) or not 0 <= steps <= limits.STEPS or (controller and controller.period < 1):
+            hint = f"Give a whole number from 0 to {limits.STEPS:,}, and a controller with a period of 1 or more."
             raise BadArgumentError("the number of steps or the controller's period is out of range", hint)
         self.rig.controller = controller
         try:
@@ -113,6 +114,12 @@ class StandaloneScene(Scene):
         links = [links] if isinstance(links, str) else links
         sensors = [sensors] if isinstance(sensors, str) else sensors
         return observe(self.rig, links, sensors, self.rig.setup.robot_named(self.find_robot(robot)), efforts)
+
+    def restore(self, state: SceneState) -> None:
+        """Return to a state that this scene's `save` gave."""
+        if not isinstance(state, SceneState) or state.contents.robots[FIRST] is not self.robot:
+            raise BadArgumentError("that is not a state of this scene", "Give what this scene's `save` returned.")
+        super().restore(state)
 
     def set_targets(
         self,
@@ -205,8 +212,9 @@ def _vectors(**given: Vector | None) -> dict[str, Any]:
     """Check vectors, and turn them into tuples. One whose name ends in `rot` is a quaternion."""
     for name, vector in given.items():
         length = 4 if name.endswith("rot") else 3
-        if vector is not None and (np.shape(vector) != (length,) or not np.isfinite(vector).all()):
-            raise BadArgumentError(f"{name} is {short_repr(vector)}", f"Give {length} finite numbers.")
+        largest = limits.SPEED if name.endswith("vel") else limits.METRES if name.endswith("pos") else limits.FORCE
+        if vector is not None and (np.shape(vector) != (length,) or not (np.abs(vector) <= largest).all()):
+            raise BadArgumentError(f"{name} is {short_repr(vector)}", f"Give {length} numbers up to {largest:g}.")
     return {name: None if vector is None else tuple(map(float, vector)) for name, vector in given.items()}
 
 

@@ -40,49 +40,61 @@ class Step:
     def contacts_on(self, bodies: Collection[int]) -> list[Contact]:
         """The contacts between these bodies and any others, each with one of these as its `first`."""
         found = []
-        for contact in self._contacts:
+        for contact in self.contacts:
             if contact.first in bodies and contact.second not in bodies:
                 found.append(contact)
             elif contact.second is not None and contact.second in bodies and contact.first not in bodies:
                 found.append(Contact(contact.second, contact.first, -contact.force, contact.position))
         return found
 
+    def own_load(self, body: int, about: Array) -> Array:
+        """The wrench of one body's weight, its inertia and any push on it, without its contacts."""
+        start = self.start
+        mass, centre, inertia = start.links[body].inertial.moved(start.poses[body])
+        wrench = self._pushes.get(body, np.zeros(6))
+        if mass:
+            spin = start.spin(body)
+            force = mass * (self.acceleration(body, centre) + UP)
+            torque = inertia @ self._twist_rates[body, 3:] + np.cross(spin, inertia @ spin)
+            wrench = wrench - np.concatenate([force, torque])
+        return moved_wrench(wrench, centre, about)
+
     def load_of(self, bodies: Collection[int], about: Array) -> Array:
         """The wrench that these bodies put on whatever holds them: their weight, inertia, contacts and pushes."""
-        start = self.start
-        load = np.zeros(6)
-        for body in bodies:
-            mass, centre, inertia = start.links[body].inertial.moved(start.poses[body])
-            wrench = self._pushes.get(body, np.zeros(6))
-            if mass:
-                spin = start.spin(body)
-                force = mass * (self.acceleration(body, centre) + UP)
-                torque = inertia @ self._twist_rates[body, 3:] + np.cross(spin, inertia @ spin)
-                wrench = wrench - np.concatenate([force, torque])
-            load += moved_wrench(wrench, centre, about)
+        load = sum((self.own_load(body, about) for body in bodies), np.zeros(6))
         for contact in self.contacts_on(bodies):
-            point = start.centre(contact.first) if contact.position is None else contact.position
+            point = self.start.centre(contact.first) if contact.position is None else contact.position
             load += moved_wrench(np.array([*contact.force, 0, 0, 0]), point, about)
         return load
 
-    def joint_load(self, joint: int, about: Array) -> Array:
-        """The wrench that all beyond a joint puts on it, from an engine that has `joint_wrenches`."""
+    def compensated_weight(self, body: int, about: Array) -> Array:
+        """The share of a link's weight that the model's gravity compensation cancels."""
+        link = self.start.links[body]
+        if not link.gravity_compensation:
+            return np.zeros(6)
+        weight = (link.weighed_mass - link.inertial.mass) * UP
+        return moved_wrench(np.array([*weight, 0, 0, 0]), self.start.centre(body), about)
+
+    def joint_wrench(self, joint: int, about: Array) -> Array:
+        """What a joint passed from its parent to its child, from an engine that has `joint_wrenches`."""
         model = self.rig.setup.model
-        child = model.movable[joint].child
-        load = moved_wrench(-self._joint_wrenches[joint], self.start.poses[model.link_index[child], :3, 3], about)
+        child = model.link_index[model.movable[joint].child]
+        return moved_wrench(self._joint_wrenches[joint], self.start.poses[child, :3, 3], about)
+
+    def joint_load(self, joint: int, about: Array) -> Array:
+        """The wrench that all beyond a joint puts on it, from such an engine."""
+        model = self.rig.setup.model
+        beyond = [model.link_index[name] for name in model.subtree(model.movable[joint].child)]
         # An engine compensates gravity with forces on the links. A real robot does it with its motors, through joints.
-        for body in (model.link_index[name] for name in model.subtree(child)):
-            link = model.links[body]
-            if lifted_mass := link.inertial.mass - link.weighed_mass:
-                load += moved_wrench(np.array([*(-lifted_mass * UP), 0, 0, 0]), self.start.centre(body), about)
-        return load
+        return sum((self.compensated_weight(body, about) for body in beyond), -self.joint_wrench(joint, about))
 
     @cached_property
     def _twist_rates(self) -> Array:
         return self.start.twist_rates(Bodies(self.rig), self.rig.setup.dt)
 
     @cached_property
-    def _contacts(self) -> list[Contact]:
+    def contacts(self) -> list[Contact]:
+        """All the contacts that bore a force."""
         return [each for each in self.rig.engine.contacts() if np.abs(each.force).max() > _NEGLIGIBLE_NEWTONS]
 
     @cached_property

@@ -4,12 +4,14 @@ from dataclasses import replace
 
 from dex_isaac_mcp.config.gains import GAIN_NAMES, Gains
 from dex_isaac_mcp.config.robot import RobotConfig
+from dex_isaac_mcp.config.sensors import NO_ROTATION
+from dex_isaac_mcp.models.transforms import from_quaternion, inverse, to_quaternion, transform
 from dex_isaac_mcp.scene.scene import Scene, prefix_of
 from dex_isaac_mcp.scene.source import portable_reference
 
 
 def tuned_config(scene: Scene, name: str) -> RobotConfig:
-    """One robot's JSON, with the present gains, couplings, payloads and sensors. Its names have no prefix.
+    """One robot's JSON, with the present place, gains, couplings, payloads and sensors. Names have no prefix.
 
     Its model is given as an absolute path, a URL or a package path, so the JSON can be saved in any folder.
     """
@@ -26,8 +28,13 @@ def tuned_config(scene: Scene, name: str) -> RobotConfig:
         if sensor.link in own_frames
     ]
     in_file = [sensor for sensor in model.sensors if sensor not in robot.config.sensors]
+    config = robot.config
+    if name in scene.contents.moved_bases:
+        spawned = transform(robot.position, from_quaternion(config.spawn_rot or NO_ROTATION))
+        moved = scene.contents.moved_bases[name] @ inverse(model.root_pose) @ spawned
+        config = replace(config, spawn_pos=tuple(moved[:3, 3].tolist()), spawn_rot=tuple(to_quaternion(moved).tolist()))
     return replace(
-        robot.config,
+        config,
         usd=portable_reference(robot.options.usd or robot.config.usd, model.source),
         name=robot.name,
         actuator=Gains(**gains).as_actuator(robot.roles),

@@ -91,6 +91,14 @@ def test_an_export_keeps_frames_sensors_and_the_mass(tmp_path):
     assert pictures[1].intrinsics == pytest.approx(pictures[0].intrinsics, rel=1e-5)
 
 
+def test_an_arm_whose_new_tool_would_be_in_the_floor_is_lifted_and_not_raised(sim, tmp_path):
+    result = attach(tmp_path, "xarm7", "link_eef", "gripper", pos=(0, 0, 0.02), prefix="g_")
+    status = sim.reload(robot=result["path"], ground=True)
+    assert (status["spawn_pos"], sim.get_contacts()["contacts"]) == ([0, 0, 0], [])
+    assert any("would start in the floor" in note for note in result["notes"])
+    assert "g_left_drive" in [joint["name"] for joint in sim.inspect_joints()["dofs"]]
+
+
 def test_an_added_robot_is_exported_with_its_own_gains(sim, tmp_path):
     sim.example("arm")
     sim.add_robot(name="g", robot="gripper", pos=[2, 0, 0])

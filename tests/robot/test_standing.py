@@ -45,6 +45,8 @@ def test_an_arm_that_would_lie_in_the_floor_stands_on_it(tmp_path, home, robot):
         scene = load_scene(name)
         scene.step(60)
         assert (scene.robot.position, scene.rig.engine.contacts()) == ((0, 0, 0), [])
+    scene.add_robot("second", robot, pos=[3, 0, 0])
+    assert max(scene.rig.engine.overlaps().values(), default=0) == 0
     # A robot JSON that was written without a pose keeps the one that it has always had.
     stored = load_scene(written(tmp_path / "old.json", json.dumps({"usd": str(find_robot(robot, [home]))})))
     assert (any(stored.positions.values()), stored.robot.position[2] > 0.5) == (False, True)

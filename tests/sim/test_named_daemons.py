@@ -52,6 +52,9 @@ def test_a_client_is_told_once_that_another_has_reloaded(sim):
         other.call("sim_step", n=5)
     assert (caught.value.code, sim.status()["steps"]) == ("reloaded", 0)
     assert other.call("sim_step", n=5)["steps"] == 5
+    sim.example("gripper")
+    with pytest.raises(WorkbenchError, match="Nothing was reloaded"):
+        other.call("sim_reload")
 
     other.call("sim_reload", robot="arm")
     assert other.call("sim_step", n=1)["steps"] == 1
@@ -68,6 +71,13 @@ def test_a_connection_is_told_too(sim):
     for number in (2, 3):
         client.send(number, "step", n=4)
     assert (client.reply(2)["code"], client.reply(3)["result"]["steps"]) == ("reloaded", 4)
+    sim.example("arm")
+    client.send(4, "load", robot="no such robot")
+    client.send(5, "load")
+    assert (client.reply(4)["code"], client.reply(5)["code"]) == ("not_found", "reloaded")
+    sim.example("arm")
+    client.send(6, "status")
+    assert "Another client has reloaded" in client.reply(6)["result"]["note"]
     client.close()
 
 

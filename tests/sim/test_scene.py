@@ -144,6 +144,43 @@ def test_an_added_robot_has_its_own_names_and_the_first_keeps_its_state(sim):
     assert sim.everything() == both
 
 
+def test_a_payload_never_replaces_a_link_of_the_model(sim):
+    ballast = """<link name="cart_payload">
+      <inertial><mass value="5"/><inertia ixx="1" iyy="1" izz="1"/></inertial></link>
+      <joint name="bolt" type="fixed"><parent link="cart"/><child link="cart_payload"/></joint></robot>"""
+    sim.load_urdf(slider_urdf(mass=2).replace("</robot>", ballast))
+    for mass in (1, 0):
+        sim.set_payload(link="cart", mass=mass)
+        seen = sim.observe()
+        assert (seen["com"]["mass"], seen["link_names"]) == (7 + mass, ["base", "cart", "cart_payload"])
+
+
+def test_a_state_for_an_added_robot_is_for_its_joints_and_a_moved_base_is_exported(sim, tmp_path):
+    sim.example("arm")
+    sim.add_robot(name="right", robot="arm", pos=[0, -2, 0])
+    sim.set_state(name="right", positions={"yaw": 0.5, "wri.*": 0.2}, base_pos=[1, 2, 0.5], base_rot=[0, 0, 0, 1])
+    assert [sim.pos()[name] for name in ("yaw", "right/yaw", "right/wrist")] == [0, 0.5, 0.2]
+    sim.reload(robot=sim.host.call("robot_export", added="right", path=tmp_path / "moved.json")["path"])
+    base = sim.observe()["base"]
+    assert [*base["pos"], *base["rot"]] == pytest.approx([1, 2, 0.5, 0, 0, 0, 1])
+
+
+def test_a_snapshot_comes_back_after_its_robot_was_replaced_by_a_coupled_one(sim):
+    sim.example("arm")
+    sim.add_robot(name="b", robot="arm", pos=[0, -2, 0])
+    sim.snapshot()
+    before = sim.everything()
+    sim.remove_object(name="b")
+    coupled = {
+        "usd": sim.status()["params"]["usd"],
+        "couplings": [{"leader": "yaw", "follower": "wrist", "ratio": 0.5}],
+    }
+    (path := sim.folder / "coupled.json").write_text(json.dumps(coupled))
+    sim.add_robot(name="b", robot=path, pos=[0, -2, 0])
+    sim.restore()
+    assert sim.everything() == before
+
+
 def test_two_robots_collide_and_share_their_momentum(sim):
     box = '<collision><geometry><box size="0.2 0.2 0.2"/></geometry></collision></link>\n      <joint'
     sim.load_urdf(slider_urdf(mass=2, limit=10).replace("</link>\n      <joint", box), actuator=FREE)

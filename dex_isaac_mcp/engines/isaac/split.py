@@ -4,7 +4,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from dex_isaac_mcp.engines.base import RobotSpan, Setup
-from dex_isaac_mcp.models.compose import payload_name
 from dex_isaac_mcp.models.model import RobotModel, Tendon, Waypoint, Wrap
 
 
@@ -59,5 +58,5 @@ def _subject_of(message: str, setup: Setup) -> str:
 
 def _why_first_is_edited(scene: RobotModel, links: Collection[str]) -> str:
     """A payload marks the whole scene as edited, but the first robot's file still holds if another robot carries it."""
-    has_payload = any(payload_name(frame) in links for frame in scene.frame_names)
+    has_payload = any(link.payload_on for link in scene.links if link.name in links)
     return "" if "payload" in scene.edited_because and not has_payload else scene.edited_because

@@ -114,6 +114,8 @@ def _parse_flag(annotation: Any, words: Sequence[str], name: str) -> Any:
     item_type = get_args(list_type)[0] if list_type else None
     if is_dataclass(item_type):
         return _parse_records(words, name)
+    if get_origin(item_type) is tuple and get_args(item_type)[0] is float:
+        return _parse_vectors(words, len(get_args(item_type)), name)
     if len(words) == 1 and re.match(_JSON_CONTAINER, words[0]):
         return read_json(words[0], name)
     if map_type and (len(member_types) == 1 or any("=" in word for word in words)):
@@ -122,6 +124,12 @@ def _parse_flag(annotation: Any, words: Sequence[str], name: str) -> Any:
         return list(words)
     numbers = [_parse_number(part, name) for part in ",".join(words).split(",") if part.strip()]
     return numbers[0] if float in member_types and len(numbers) == 1 else numbers
+
+
+def _parse_vectors(words: Sequence[str], length: int, name: str) -> list[list[float | None]]:
+    """Parse a list of vectors, given as their numbers in a row, with or without brackets."""
+    numbers = [_parse_number(part, name) for part in re.findall(r"[^\s,\[\]]+", " ".join(words))]
+    return [numbers[start : start + length] for start in range(0, len(numbers), length)]
 
 
 def _parse_scalar(word: str, member_types: tuple[Any, ...], name: str) -> Any:

@@ -34,7 +34,7 @@ def trace(command: Trace, bench: Workbench, progress: Progress) -> TraceResult:
         return _start(command, bench, open_trace)
     if command.motion == "stop":
         buffer = _recorded_so_far(open_trace)
-        if (command.links or command.sensors or command.base) and not buffer.channels:
+        if (command.links or command.sensors or command.base) and not buffer.channels.has_subjects:
             message = "`links`, `sensors` and `base` must be given when a trace starts, and this one began without them"
             raise BadArgumentError(message, "Leave them out to save its joints, and give them with the next start.")
         buffer.write(path)  # If this fails, the trace stays open.
@@ -59,7 +59,7 @@ def _start(command: Trace, bench: Workbench, open_trace: OpenTrace) -> TraceResu
         message = f"a trace is already open, with {open_trace.buffer.steps:,} steps"
         raise WrongStateError(message, "Save it first, by calling sim_trace with motion=stop.")
     open_trace.buffer = TraceBuffer(bench.rig, command)
-    bench.rig.probe = open_trace.buffer.channels or None
+    bench.rig.probe = open_trace.buffer.channels.probe
     bench.rig.on_motion = open_trace.buffer.add
     return TraceResult(tracing=True, steps=0, seconds=0.0)
 

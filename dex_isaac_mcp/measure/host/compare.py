@@ -141,8 +141,6 @@ def _run_on_other_engine(
             robot = settings.socket.with_name(f"added-{name}.json")
             robot.write_text(json.dumps(config))
             other.send("add_robot", {"name": name, "robot": str(robot)})
-        for name, pose in (loaded.moved_bases or {}).items():
-            other.send("set_state", {"name": name, "base_pos": pose[:3], "base_rot": pose[3:]})
         other.send("set_targets", {"positions": dict(zip(state.driven_names, state.driven_target, strict=True))})
         if loaded.props:  # The props fit around the robot as it is posed now, so it must reach that pose first.
             other.send("step", {"n": math.ceil(_POSE_SECONDS / loaded.dt)})

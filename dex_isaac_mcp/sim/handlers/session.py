@@ -7,9 +7,9 @@ import numpy as np
 from dex_isaac_mcp.config.robot import RobotConfig
 from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.errors import CancelledError, DivergedError, UnsupportedError
-from dex_isaac_mcp.models.load import load_model
 from dex_isaac_mcp.models.transforms import to_quaternion
 from dex_isaac_mcp.scene.progress import Progress
+from dex_isaac_mcp.scene.source import read_model
 from dex_isaac_mcp.scene.stats import round_measurement
 from dex_isaac_mcp.scene.tuned import tuned_config
 from dex_isaac_mcp.sim.tools.session import (
@@ -65,10 +65,6 @@ def tuned(command: GetTuned, bench: Workbench, progress: Progress) -> TunedRobot
         setup.ground,
         props,
         added={key: dump(tuned_config(scene, key)) for key in scene.contents.robots if key},
-        moved_bases={
-            key or scene.robot.name: [*pose[:3, 3].tolist(), *to_quaternion(pose).tolist()]
-            for key, pose in scene.contents.moved_bases.items()
-        },
     )
 
 
@@ -114,7 +110,7 @@ def inspect_joints(command: InspectJoints, bench: Workbench, progress: Progress)
     """Read a model file from disk and list its joints. The loaded robot does not change."""
     path = bench.locate(command.usd or str(bench.rig.setup.model.source))
     config = RobotConfig(usd="") if command.usd else bench.robot.config
-    model = load_model(path, bench.settings.cache / "meshes", config.variants, config.xacro_args)
+    model = read_model(path, config, bench.settings, bench.backend.locate)
     dofs = [
         Dof(joint.name, joint.type, joint.lower, joint.upper, mimics=joint.mimic.leader if joint.mimic else None)
         for joint in model.movable

@@ -12,7 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp.core.schema import dump
-from dex_isaac_mcp.errors import CancelledError, ProtocolError, StartError, StillGoingError, WrongStateError
+from dex_isaac_mcp.errors import (
+    CancelledError,
+    ProtocolError,
+    ReloadedError,
+    StartError,
+    StillGoingError,
+    WrongStateError,
+)
 from dex_isaac_mcp.protocol import address
 from dex_isaac_mcp.runners.base import Job, read_record, wait_until
 from dex_isaac_mcp.runners.call import RELOAD_NOTE, Call
@@ -73,6 +80,8 @@ def _restart_if_needed(command: Reload, waiter: StartWaiter) -> Any:
     settings = waiter.settings
     folder = address.run_folder(settings.socket)
     is_running = bool(_settled_status(waiter))
+    if is_running and not (command.robot or command.usd) and waiter.call.catch_up():
+        raise ReloadedError(RELOAD_NOTE, "Nothing was reloaded. Look at sim_status, and call again or give `robot`.")
     # A daemon that died has left its socket, and what it had loaded is kept too.
     state = DaemonState.read(settings.socket) if is_running or settings.socket.is_socket() else None
     old_placement = Placement(settings, state.engine, runner_of(folder, settings).name) if state else None

@@ -73,7 +73,8 @@ class SetState(Command, tool="sim_set_state", result=StateReport, effect="write"
         "Joint velocities in rad/s or m/s, by joint name or regular expression.", None, **_SPEED
     )
     name: str | None = arg(
-        "The robot or the prop that base_pos, base_rot, lin_vel and ang_vel are for. By default, the first robot.",
+        "The robot or the prop that base_pos, base_rot, lin_vel and ang_vel are for. By default, the first robot. "
+        "With an added robot, `positions` and `velocities` are for its joints only, and need no prefix.",
         None,
         fewest=1,
     )

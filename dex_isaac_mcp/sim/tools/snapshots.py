@@ -15,8 +15,8 @@ class SnapshotResult:
 @frozen
 class Snapshot(Command, tool="sim_snapshot", result=SnapshotResult, effect="write"):
     """Save the simulation's state under a name, so that sim_restore can return to it. Use it to try several things from
-    one starting point. It holds the robot's state, targets, gains and couplings, and the props. Snapshots are kept in
-    memory until sim_reload or sim_down.
+    one starting point. It holds the robots with their state, targets, gains and couplings, and the props, payloads,
+    forces and sensors. Snapshots are kept in memory until sim_reload or sim_down.
     """
 
     name: str = arg(
@@ -26,8 +26,8 @@ class Snapshot(Command, tool="sim_snapshot", result=SnapshotResult, effect="writ
 
 @frozen
 class Restore(Command, tool="sim_restore", result=SnapshotResult, effect="destroy"):
-    """Return to a state that sim_snapshot saved, and pause. The robot's state, targets, gains, couplings, props and
-    step count all go back. The snapshot is kept, so you can restore it again.
+    """Return to a state that sim_snapshot saved, and pause. All that it holds goes back, and so does the
+    step count. The snapshot is kept, so you can restore it again.
     """
 
     name: str = arg("The name that was given to sim_snapshot.", "default", fewest=1, most=64)

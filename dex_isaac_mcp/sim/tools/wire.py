@@ -61,9 +61,6 @@ class TunedRobot:
     ground: bool = out("Whether there is a floor. A robot JSON has no key for it.")
     props: list[SpawnObject] = out("For each prop, the arguments that would spawn it where it is now.")
     added: dict[str, dict[str, object]] | None = out("The robot JSON of each added robot, by its name.", optional=True)
-    moved_bases: dict[str, list[float]] | None = out(
-        "The position and the quaternion of each fixed base that has been moved, by its robot's name.", optional=True
-    )
 
 
 @frozen
