@@ -3,7 +3,6 @@
 Each file is replaced whole, so a reader needs no lock, and a writer that is killed leaves the old file or the new one.
 """
 
-import hashlib
 import json
 import os
 import re
@@ -226,6 +225,8 @@ def signature() -> dict[str, Any]:
 
 def digest_of(values: object) -> str:
     """A short hash of JSON values. It is not of a file's bytes, because git may change those."""
+    import hashlib  # It is slow to import, and exp_status seldom needs it.
+
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
 
 

@@ -10,25 +10,21 @@ _USUAL_LINE = 200
 _LONGEST_LINE = 2000
 _LONGEST_QUOTE = 300
 _JUDGED_BYTES = 1 << 18
-_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
-_TRACEBACK = re.compile(r"Traceback \(most recent call last\):|Fatal Python error: ")
-_STACK_FRAME = re.compile(r"(?:^|\]:?|\|)(?:\s{2,}|\s*File \")")  # Also behind a prefix such as [rank0]:.
-_EXIT_LINE = re.compile(r"\[the (?:process|container) (?:exited with status (\d+)|was killed by signal (\d+))")
-_RANK = re.compile(r"\[rank\d+\]:")
-_PROGRESS_BAR = re.compile(r"\d+%\|.*\| *\d+/\d+ ")
-_ITERATION_OR_DONE = re.compile(
-    r"^\W*(?:\w+\W+){0,2}(?:iter\w*|epoch)\W+\d|^\W*(?:all )?(?:done|finished|complete)\W*$", re.I
-)
-_COUNTER = re.compile(
-    r"^\W*(?:\w+\W+){0,2}(?:(?:time)?steps?|episodes?|updates?)\W+(\d+)|(?<![\d/])(\d+)/\d+(?![\d/])", re.I
-)
-_WINDING_DOWN = re.compile(r"shut|clos(e|ing)|clean|exit|destroy|unload|warn|error|fail|^wandb:|^\[[\d.]+s\]", re.I)
-_FINISHED = re.compile(r"^Training time: |^\W*training (?:is |has )?(?:finished|completed?|done)\b", re.I)
-_RSL_RL_ITERATION = re.compile(r"Learning iteration (\d+)/(\d+)")
-_OUT_OF_MEMORY = re.compile(
-    r"out[ -]of[ -]memory|OutOfMemory|MemoryError|oom[-_ ]kill|bad_alloc|can(?:no|')t allocate memory"
-    r"|failed to allocate|exceeded (?:job )?memory limit",
-    re.IGNORECASE,
+# These are compiled only when they are used, because most calls of the CLI need few of them.
+_ESCAPE = r"\x1b\[[0-9;?]*[ -/]*[@-~]"
+_TRACEBACK = r"Traceback \(most recent call last\):|Fatal Python error: "
+_STACK_FRAME = r"(?:^|\]:?|\|)(?:\s{2,}|\s*File \")"  # Also behind a prefix such as [rank0]:.
+_EXIT_LINE = r"\[the (?:process|container) (?:exited with status (\d+)|was killed by signal (\d+))"
+_RANK = r"\[rank\d+\]:"
+_PROGRESS_BAR = r"\d+%\|.*\| *\d+/\d+ "
+_ITERATION_OR_DONE = r"(?i)^\W*(?:\w+\W+){0,2}(?:iter\w*|epoch)\W+\d|^\W*(?:all )?(?:done|finished|complete)\W*$"
+_COUNTER = r"(?i)^\W*(?:\w+\W+){0,2}(?:(?:time)?steps?|episodes?|updates?)\W+(\d+)|(?<![\d/])(\d+)/\d+(?![\d/])"
+_WINDING_DOWN = r"(?i)shut|clos(e|ing)|clean|exit|destroy|unload|warn|error|fail|^wandb:|^\[[\d.]+s\]"
+_FINISHED = r"(?i)^Training time: |^\W*training (?:is |has )?(?:finished|completed?|done)\b"
+_RSL_RL_ITERATION = r"Learning iteration (\d+)/(\d+)"
+_OUT_OF_MEMORY = (
+    r"(?i)out[ -]of[ -]memory|OutOfMemory|MemoryError|oom[-_ ]kill|bad_alloc|can(?:no|')t allocate memory"
+    r"|failed to allocate|exceeded (?:job )?memory limit"
 )
 
 
@@ -87,7 +83,7 @@ class OutputEnd:
 
     def exit_code(self) -> int | None:
         """Read the exit status from the line with which the supervisor closes the output. A signal is negative."""
-        match = _EXIT_LINE.match(self._last_line)
+        match = re.match(_EXIT_LINE, self._last_line)
         if not match:
             return None
         return int(match[1]) if match[1] else -int(match[2])
@@ -95,14 +91,14 @@ class OutputEnd:
     def traceback(self) -> Traceback | None:
         """Find the last traceback. Those that Python ignores while it cleans up do not count."""
         lines = self._lines
-        starts = [index for index, line in enumerate(lines) if _TRACEBACK.search(line)]
+        starts = [index for index, line in enumerate(lines) if re.search(_TRACEBACK, line)]
         starts = [index for index in starts if index == 0 or not lines[index - 1].startswith("Exception ignored")]
         if not starts:
             return None
         rest = lines[starts[-1] :]
         if "Fatal Python error" in rest[0]:
             return Traceback(_quote(rest[0]), True, rest)
-        after_frames = (index for index in range(1, len(rest)) if not _STACK_FRAME.search(rest[index]))
+        after_frames = (index for index in range(1, len(rest)) if not re.search(_STACK_FRAME, rest[index]))
         error_index = next(after_frames, len(rest) - 1)
         return Traceback(_quote(rest[error_index]), not _shows_work(rest[error_index + 1 :]), rest)
 
@@ -115,18 +111,18 @@ class OutputEnd:
         """Whether a line says that training is over, and no iteration follows, as one would after a first stage."""
         for index in reversed(range(len(self._lines))):
             line = self._lines[index]
-            iteration = _RSL_RL_ITERATION.search(line)
+            iteration = re.search(_RSL_RL_ITERATION, line)
             is_last_iteration = iteration and int(iteration[1]) + 1 >= int(iteration[2])
-            if is_last_iteration or _FINISHED.search(line):
+            if is_last_iteration or re.search(_FINISHED, line):
                 following = self._lines[index + 1 :]
-                return not any(_ITERATION_OR_DONE.search(later) and re.search(r"\d", later) for later in following)
+                return not any(re.search(_ITERATION_OR_DONE, later) and re.search(r"\d", later) for later in following)
         return False
 
     def out_of_memory(self) -> str | None:
         """Quote a line that reports a lack of memory. One before a final traceback of another kind does not count."""
         last = self.traceback()
         lines = last.lines if last and last.is_final else self._lines[-40:]
-        return next((_quote(line) for line in reversed(lines) if _OUT_OF_MEMORY.search(line)), None)
+        return next((_quote(line) for line in reversed(lines) if re.search(_OUT_OF_MEMORY, line)), None)
 
     def last_line_note(self) -> str:
         """Quote the job's last line in a sentence that begins with a space. It is empty if the job printed nothing."""
@@ -151,10 +147,10 @@ def _lines_of_first_failure(lines: list[str]) -> list[str]:
     report = next((index for index, line in enumerate(lines) if "errors.ChildFailedError" in line), None)
     if report is None:
         return lines
-    launcher_traceback = max((index for index in range(report) if _TRACEBACK.search(lines[index])), default=report)
+    launcher_traceback = max((index for index in range(report) if re.search(_TRACEBACK, lines[index])), default=report)
     lines = lines[:launcher_traceback]
     for line in lines:
-        if _TRACEBACK.search(line) and (rank := _RANK.match(line)):
+        if re.search(_TRACEBACK, line) and (rank := re.match(_RANK, line)):
             return [other for other in lines if other.startswith(rank[0])]
     return lines
 
@@ -166,11 +162,11 @@ def _shows_work(lines: list[str]) -> bool:
     """
     counts = set()
     for line in lines:
-        if _WINDING_DOWN.search(line):
+        if re.search(_WINDING_DOWN, line):
             continue
-        if (_ITERATION_OR_DONE.search(line) or _FINISHED.search(line)) and not _PROGRESS_BAR.search(line):
+        if (re.search(_ITERATION_OR_DONE, line) or re.search(_FINISHED, line)) and not re.search(_PROGRESS_BAR, line):
             return True
-        if counter := _COUNTER.search(line):
+        if counter := re.search(_COUNTER, line):
             counts.add(counter[1] or counter[2])
     return len(counts) > 1
 
@@ -183,6 +179,6 @@ def _read_end(path: Path, size: int) -> str:
     try:
         with path.open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - size))
-            return _ESCAPE.sub("", file.read(size).decode(errors="replace"))
+            return re.sub(_ESCAPE, "", file.read(size).decode(errors="replace"))
     except FileNotFoundError:
         return ""
