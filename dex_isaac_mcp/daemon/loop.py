@@ -30,6 +30,7 @@ class MainLoop:
         self._server = SocketServer(listener, bench.status, lambda: bench.load_id)
         self._played_until = 0.0  # The wall-clock time that real-time physics has caught up to.
         bench.wake = self._server.wake
+        self._server.wake_on_signals()
 
     def run(self, leave_after: float | None) -> None:
         """Serve until told to stop, or until no request has come for `leave_after` seconds."""

@@ -7,6 +7,7 @@ thread takes requests from the clients in turn, so one with a long queue delays 
 import logging
 import queue
 import selectors
+import signal
 import socket
 import threading
 import time
@@ -71,6 +72,14 @@ class SocketServer:
         """End a wait in `next_request`. Safe in a signal handler."""
         self._wakeups.put(None)
 
+    def wake_on_signals(self) -> None:
+        """End a wait in `next_request` at every signal. Call this from the main thread.
+
+        Python runs a handler only when the main thread is awake. A signal that comes just as it goes to sleep would
+        otherwise wait for the next request.
+        """
+        signal.set_wakeup_fd(self._notify_writer.fileno(), warn_on_full_buffer=False)
+
     def close(self) -> None:
         """Refuse what is still queued, and give the last replies a moment to leave."""
         self._closing = True
@@ -106,7 +115,8 @@ class SocketServer:
                 elif key.fileobj is self._listener:
                     self._accept()
                 else:
-                    self._notify_reader.recv(4096)
+                    if self._notify_reader.recv(4096).strip(b"."):  # Any other byte is the number of a signal.
+                        self.wake()
                     with self._lock:
                         connections = list(self._connections)
                     for connection in connections:

@@ -265,6 +265,18 @@ def test_the_foreground_daemon_takes_its_flags_and_replaces_only_a_stale_socket(
     assert not sim.socket.exists()
 
 
+def test_a_signal_that_does_not_interrupt_the_main_thread_still_stops_the_daemon(new_sim):
+    sim = new_sim()
+    with subprocess.Popen([*SIMD, "--usd", ARM], env=sim.env) as daemon:
+        try:
+            eventually(lambda: sim.status()["up"])
+            other = next(thread.id for thread in psutil.Process(daemon.pid).threads() if thread.id != daemon.pid)
+            os.kill(other, signal.SIGTERM)  # Linux tries the thread that is named first.
+            assert daemon.wait(30) == 0
+        finally:
+            daemon.kill()
+
+
 def test_a_file_at_the_socket_path_is_not_deleted(new_sim):
     sim = new_sim()
     sim.socket.write_text("precious")
