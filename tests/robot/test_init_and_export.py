@@ -54,8 +54,8 @@ def test_a_real_robot_goes_from_init_to_a_picture(sim, tmp_path, file):
     assert checked["movable_joints"] == expected["movable_joints"]
     assert expected["total_mass_kg"] in (None, pytest.approx(checked["total_mass_kg"], rel=1e-3))
     sim.reload(robot=tool("init", real_robot(file), path=tmp_path / "r.json")["path"], ground=False)
+    picture = pixels(sim.screenshot())  # With no floor, a legged robot then falls out of view.
     assert min(row["travel"] for row in sim.wave()["joints"] if row["driven"]) > 0.1
-    picture = pixels(sim.screenshot())
     assert 0.005 < (picture != picture[0, 0]).any(axis=2).mean() < 0.9
 
 

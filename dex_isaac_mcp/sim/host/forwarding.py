@@ -39,7 +39,7 @@ def _running_daemons(call: Call, own_status: dict[str, Any]) -> Iterator[dict[st
         with suppress(ProtocolError):
             found = own_status if name == settings.sim else Call(settings.for_sim(name)).ask("status", _LISTING_SECONDS)
             if found["up"]:
-                yield {"sim": name, "robot": found["robot"], "engine": found["engine"], "pid": found["pid"]}
+                yield {"sim": name, "robot": found["robot"], "engine": found["engine"]}
 
 
 @contextmanager

@@ -54,7 +54,6 @@ class DaemonRow:
     sim: str | None = out("Its name, which tools take as `sim`. Null for the default one.")
     robot: str = out("The robot that it has loaded.")
     engine: str = out("Its physics engine.")
-    pid: int = out("The id of its process.")
 
 
 @frozen
