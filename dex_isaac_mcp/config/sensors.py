@@ -15,6 +15,7 @@ NO_ROTATION = (1.0, 0.0, 0.0, 0.0)
 POINT: dict[str, Any] = {"low": -limits.METRES, "high": limits.METRES}
 PLAIN_NAME: dict[str, Any] = {"most": 64, "pattern": r"\w[\w-]*"}
 
+DEFAULT_FOV = 1.0  # The vertical field of view of a camera that gives none, in rad.
 _WIDEST_CAMERA = 3.1  # rad. A pinhole cannot see half a circle.
 
 

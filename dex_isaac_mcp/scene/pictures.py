@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from dex_isaac_mcp.config.sensors import Sensor
+from dex_isaac_mcp.config.sensors import DEFAULT_FOV, Sensor
 from dex_isaac_mcp.engines.base import FLOOR
 from dex_isaac_mcp.engines.mujoco.renderers import choose_renderer_beside_engine
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, join_names, not_found, short_repr
@@ -21,7 +21,6 @@ from dex_isaac_mcp.models.transforms import Array, apply, inverse, transform
 from dex_isaac_mcp.scene.rig import Rig
 from dex_isaac_mcp.scene.sensors import rigid_group, sensor_place
 
-DEFAULT_FOV = 1.0  # The vertical field of view of a sensor that gives none, in rad.
 SENSOR_NEAR = 0.005  # A sensor sees nothing that is nearer than this along its z, in metres.
 NO_LABEL, FLOOR_LABEL, FIRST_BODY_LABEL = 0, 1, 2
 

@@ -91,6 +91,12 @@ def test_an_export_keeps_frames_sensors_and_the_mass(tmp_path):
     assert pictures[1].intrinsics == pytest.approx(pictures[0].intrinsics, rel=1e-5)
 
 
+def test_a_camera_with_no_fov_is_exported_with_the_one_that_it_had(tmp_path):
+    config = {"usd": str(DATA / "arm.urdf"), "sensors": [{"name": "eye", "kind": "camera", "link": "tip"}]}
+    exported = tool("export", written(tmp_path / "r.json", json.dumps(config)), path=tmp_path / "r.usda")["path"]
+    assert load_scene(exported).capture_depth("eye", 8, 6).intrinsics[1, 1] == pytest.approx(3 / math.tan(1 / 2))
+
+
 def test_an_arm_whose_new_tool_would_be_in_the_floor_is_lifted_and_not_raised(sim, tmp_path):
     result = attach(tmp_path, "xarm7", "link_eef", "gripper", pos=(0, 0, 0.02), prefix="g_")
     status = sim.reload(robot=result["path"], ground=True)

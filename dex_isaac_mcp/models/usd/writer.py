@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from pxr import Gf, Sdf, Usd, UsdGeom, UsdPhysics, UsdShade, Vt
 
+from dex_isaac_mcp.config.sensors import DEFAULT_FOV
 from dex_isaac_mcp.models.model import Frame, Joint, Link, RobotModel
 from dex_isaac_mcp.models.sensors import IN_OPENGL_CAMERA, unused_name
 from dex_isaac_mcp.models.shapes import Geom
@@ -23,7 +24,6 @@ TOP = "/Robot"
 
 _LOOP_TYPES = {"revolute": "RevoluteJoint", "spherical": "SphericalJoint", "fixed": "FixedJoint"}
 _SENSOR_PRIMS = {kind: prim_type for prim_type, kind in SENSOR_TYPES.items()}
-_DEFAULT_FOV = math.radians(45)
 
 
 def identifiers(names: Iterable[str], reserved: Iterable[str] = ()) -> dict[str, str]:
@@ -225,7 +225,7 @@ def _write_sensors(stage: Any, model: RobotModel, paths: Mapping[str, str]) -> N
         place(prim, pose @ inverse(IN_OPENGL_CAMERA) if sensor.kind == "camera" else pose)
         prim.SetTypeName(_SENSOR_PRIMS[sensor.kind])  # Last, because plain USD cannot place Isaac Sim's types.
         if sensor.kind == "camera":
-            _write_lens(UsdGeom.Camera(prim), sensor.fov or _DEFAULT_FOV)
+            _write_lens(UsdGeom.Camera(prim), sensor.fov or DEFAULT_FOV)
         elif sensor.kind == "contact":
             bodies[name].AddAppliedSchema("PhysxContactReportAPI")
             prim.CreateAttribute("radius", Sdf.ValueTypeNames.Float, custom=False).Set(-1.0)  # The whole body.
