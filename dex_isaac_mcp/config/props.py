@@ -3,13 +3,13 @@
 from typing import Literal
 
 from dex_isaac_mcp import limits
+from dex_isaac_mcp.config.sensors import VELOCITY
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import Color, Quat, Vec3, arg
 
 Shape = Literal["cuboid", "sphere", "cylinder", "capsule", "cone", "usd"]
 
 _LENGTH = {"low": 1e-4, "high": 1000}
-_SPEED = {"low": -limits.SPEED, "high": limits.SPEED}
 
 
 @frozen
@@ -55,7 +55,7 @@ class PropConfig:
     scale: float | Vec3 | None = arg(
         "For the shape `usd`, a scale factor: one number, or [x, y, z]. If omitted, it is 1.", None, **_LENGTH
     )
-    lin_vel: Vec3 | None = arg("The velocity with which it starts, in the world frame, in m/s.", None, **_SPEED)
+    lin_vel: Vec3 | None = arg("The velocity with which it starts, in the world frame, in m/s.", None, **VELOCITY)
     ang_vel: Vec3 | None = arg(
-        "The angular velocity with which it starts, in the world frame, in rad/s.", None, **_SPEED
+        "The angular velocity with which it starts, in the world frame, in rad/s.", None, **VELOCITY
     )

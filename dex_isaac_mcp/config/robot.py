@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.config.sensors import NO_ROTATION, Payload, Sensor
+from dex_isaac_mcp.config.sensors import NO_ROTATION, POINT, Payload, Sensor
 from dex_isaac_mcp.core.schema import Quat, Vec3, arg, dump, parse
 from dex_isaac_mcp.core.schema.json_file import read_json_file
 from dex_isaac_mcp.errors import BadArgumentError, BadFileError
@@ -16,7 +16,6 @@ FORMAT_VERSION = 1
 GainValue = float | dict[str, float | None] | None
 
 _GAIN = {"low": 0, "high": limits.GAIN}
-_POINT = {"low": -limits.METRES, "high": limits.METRES}
 # The bounds of the text that goes before the names of an attached model.
 PREFIX: dict[str, Any] = {"most": 200, "pattern": r"[\w./-]*"}
 
@@ -28,7 +27,7 @@ class Attachment:
     usd: str = arg("The model, as a path relative to this JSON file or as a URI.", fewest=1)
     link: str = arg("The link, or other named frame, that carries it. It may be an earlier attachment's.", fewest=1)
     prefix: str = arg("The text that goes before the names of its links, joints, frames and sensors.", "", **PREFIX)
-    pos: Vec3 = arg("Where its origin goes in that frame, in metres.", (0.0, 0.0, 0.0), **_POINT)
+    pos: Vec3 = arg("Where its origin goes in that frame, in metres.", (0.0, 0.0, 0.0), **POINT)
     rot: Quat = arg("How it is turned about its origin in that frame, as a quaternion w, x, y, z.", NO_ROTATION)
     variants: dict[str, str] = arg("The variants of a USD's default prim, as {variant set: selection}.", {})
     xacro_args: dict[str, str] = arg("The arguments of a xacro file, as {name: text}.", {})
@@ -68,8 +67,8 @@ class Coupling:
 class CameraConfig:
     """The view with which the cameras start."""
 
-    eye: Vec3 | None = arg("The camera's position, in metres.", None, **_POINT)
-    target: Vec3 | None = arg("The point that it looks at, in metres.", None, **_POINT)
+    eye: Vec3 | None = arg("The camera's position, in metres.", None, **POINT)
+    target: Vec3 | None = arg("The point that it looks at, in metres.", None, **POINT)
 
 
 @dataclass(frozen=True)
@@ -89,9 +88,9 @@ class RobotConfig:
         most=limits.ROBOTS,
     )
     fix_root_link: bool = arg("Whether the base is fixed to the world. False lets it float.", True)
-    spawn_pos: Vec3 | None = arg("Where the model's origin goes, in metres.", None, **_POINT)
+    spawn_pos: Vec3 | None = arg("Where the model's origin goes, in metres.", None, **POINT)
     spawn_rot: Quat | None = arg("How the model is turned about its origin, as a quaternion w, x, y, z.", None)
-    init_joint_pos: dict[str, float] = arg("The joints' start positions, as {pattern: rad or m}.", {}, **_POINT)
+    init_joint_pos: dict[str, float] = arg("The joints' start positions, as {pattern: rad or m}.", {}, **POINT)
     driven_joints: tuple[str, ...] | None = arg("Patterns for the joints that you command.", None)
     passive_joints: tuple[str, ...] | None = arg("Patterns for the joints that only a constraint moves.", None)
     couplings: tuple[Coupling, ...] = arg("The joints whose targets follow others, as [{leader, follower, ratio}].", ())

@@ -11,8 +11,9 @@ from dex_isaac_mcp.errors import BadArgumentError
 SensorKind = Literal["imu", "wrench", "contact", "rays", "camera"]
 
 NO_ROTATION = (1.0, 0.0, 0.0, 0.0)
-# The bounds of a position, and of the name of a robot, a prop or a sensor.
+# The bounds of a position, of a velocity, and of the name of a robot, a prop or a sensor.
 POINT: dict[str, Any] = {"low": -limits.METRES, "high": limits.METRES}
+VELOCITY: dict[str, Any] = {"low": -limits.SPEED, "high": limits.SPEED}
 PLAIN_NAME: dict[str, Any] = {"most": 64, "pattern": r"\w[\w-]*"}
 
 DEFAULT_FOV = 1.0  # The vertical field of view of a camera that gives none, in rad.

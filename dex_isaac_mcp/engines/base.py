@@ -110,6 +110,10 @@ class Setup:
         ]
         return replace(self, model=replace(self.model, joints=tuple(joints)), fix_root_link=True, ground=False)
 
+    def is_fixed(self, link: str) -> bool:
+        """Whether a link is welded to the world."""
+        return any(robot.base == self.model.welded_to[link] and not robot.floats for robot in self.robots)
+
     def robot_named(self, name: str) -> RobotSpan:
         """Look up a robot of `robots`."""
         return next(robot for robot in self.robots if robot.name == name)

@@ -73,11 +73,7 @@ def _pairs_across_virtual_links(model: RobotModel) -> Iterator[tuple[str, str]]:
     """Yield the links on the two sides of each joint of several axes. Jointed links never collide."""
     for joint in model.joints:
         if joint.parent in model.virtual and joint.child not in model.virtual:
-            groups = [
-                [name for name, head in model.welded_to.items() if head == model.welded_to[end]]
-                for end in (model.real_parent(joint), joint.child)
-            ]
-            yield from product(*groups)
+            yield from product(model.rigid_group(model.real_parent(joint)), model.rigid_group(joint.child))
 
 
 def _validate(draft: RobotModel) -> None:

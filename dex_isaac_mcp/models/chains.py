@@ -55,7 +55,7 @@ def tip_after(model: RobotModel, joint: Joint) -> Tip:
     """Return the furthest frame that is fixed to the joint's child link, or else the far end of that link's shape."""
     poses = link_poses(model, {})
     origin = (poses[joint.child] @ joint.in_child)[:3, 3]
-    fixed = [name for name, head in model.welded_to.items() if head == joint.child and name != head]
+    fixed = [name for name in model.rigid_group(joint.child) if name != joint.child]
     distances = {name: np.linalg.norm(poses[name][:3, 3] - origin) for name in fixed}
     if distances and max(distances.values()) > 1e-6:
         return Tip(max(distances, key=lambda name: float(distances[name])), np.zeros(3))

@@ -317,6 +317,11 @@ class RobotModel:
             heads[joint.child] = heads[joint.parent] if joint.kind == "fixed" and not joint.mount else joint.child
         return heads
 
+    def rigid_group(self, link: str) -> list[str]:
+        """Return a link and all that fixed joints weld to it, in the model's order."""
+        heads = self.welded_to
+        return [name for name, head in heads.items() if head == heads[link]]
+
     def merged_links(self) -> dict[str, Link]:
         """Return each rigid group as one link, with the name and the frame of the group's first link."""
         base = self.links[0]

@@ -135,11 +135,8 @@ def _check_fit(command: Attach, robot: LoadedRobot, part: LoadedRobot, overlaps:
     model = robot.setup.model
     mount = model.find_frame(command.link)
     frame = link_poses(model, robot.start)[mount.link] @ mount.pose
-    flange = [name for name, head in model.welded_to.items() if head == model.welded_to[mount.link]]
-    top = _heights(robot, flange, frame)
-    heads = part.setup.model.welded_to
-    base = [name for name, head in heads.items() if head == part.setup.model.links[0].name]
-    bottom = _heights(part, base, frame)
+    top = _heights(robot, model.rigid_group(mount.link), frame)
+    bottom = _heights(part, part.setup.model.rigid_group(part.setup.model.links[0].name), frame)
     if not (len(top) and len(bottom)):
         return
     gap = float(bottom.min() - top.max())

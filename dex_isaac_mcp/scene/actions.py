@@ -12,11 +12,10 @@ from dex_isaac_mcp.engines.base import ABSURD_SPEED, EngineState, FreeBody
 from dex_isaac_mcp.errors import BadArgumentError, not_found
 from dex_isaac_mcp.models.kinematics import close_loops
 from dex_isaac_mcp.models.transforms import Array, checked_rotation, transform
+from dex_isaac_mcp.scene.clearance import TOUCHING_METRES
 from dex_isaac_mcp.scene.moves import by_name
 from dex_isaac_mcp.scene.rig import Push, Rig
 from dex_isaac_mcp.scene.scene import Scene, prefix_of
-
-_CLOSED_METRES = 5e-4  # A loop of joints with a smaller gap counts as closed.
 
 
 def set_state(
@@ -78,7 +77,7 @@ def apply_force(rig: Rig, body: str, force: Vec3, torque: Vec3, seconds: float) 
     setup = rig.setup
     if body in setup.model.frame_names:
         name = setup.model.find_frame(body).link
-        is_fixed = setup.model.welded_to[name] in [robot.base for robot in setup.robots if not robot.floats]
+        is_fixed = setup.is_fixed(name)
     elif body in rig.props:
         name = body
         is_fixed = not rig.props[body].dynamic
@@ -170,7 +169,7 @@ def _joint_positions(rig: Rig, state: EngineState, wanted: Mapping[str, float]) 
     model = rig.setup.model
     if model.in_loops & given.keys():
         positions, gap = close_loops(model, positions, set(rig.roles.passive) - given.keys())
-        if gap > _CLOSED_METRES:
+        if gap > TOUCHING_METRES:
             message = f"these positions would leave a closed loop of joints {gap * 1000:.1f} mm open"
             raise BadArgumentError(message, "Give only the loop's driven joints, within what its linkage can reach.")
     return positions

@@ -55,8 +55,7 @@ def rigid_group(rig: Rig, body: int) -> set[int]:
     model = rig.setup.model
     if body >= len(model.links):
         return {body}
-    heads = [model.welded_to[link.name] for link in model.links]
-    return {index for index, head in enumerate(heads) if head == heads[body]}
+    return {model.link_index[name] for name in model.rigid_group(model.links[body].name)}
 
 
 def check_sensor(rig: Rig, sensor: Sensor) -> None:

@@ -75,10 +75,7 @@ def overlaps_of_prop(setup: Setup, props: Sequence[Prop], poses: Array, body: in
     radii = np.array([_radius(link) for link in links])
     is_near = np.linalg.norm(poses[:, :3, 3] - poses[body, :3, 3], axis=1) <= radii + radii[body]
     if not prop.dynamic:  # Two fixed bodies never collide.
-        fixed_bases = {robot.base for robot in setup.robots if not robot.floats}
-        is_near &= [model.welded_to[link.name] not in fixed_bases for link in model.links] + [
-            other.dynamic for other in props
-        ]
+        is_near &= [*(not setup.is_fixed(link.name) for link in model.links), *(other.dynamic for other in props)]
     near = [index for index in np.flatnonzero(is_near).tolist() if index != body]
     obstacles = [Prop(Link(str(index), Inertial(), (), links[index].colliders), poses[index], False) for index in near]
     with mujoco_errors():

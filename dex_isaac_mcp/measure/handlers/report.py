@@ -114,8 +114,9 @@ def _clip_moves(rig: Rig, bench: Workbench) -> list[dict[str, float]]:
         return float(np.abs((np.array(list(pose.values())) - present) / (high - low + 1e-9)).sum())
 
     home = by_driven_joint(present)
-    poses = {str(pose): pose for pose in bench.scene.poses_of(rig.roles.robot).values()}  # Each is there twice.
-    named = [home | rig.from_units(pose) for pose in poses.values()]
+    robot = rig.roles.robot
+    poses = bench.scene.poses_of(robot)
+    named = [home | rig.from_units(poses[name]) for name in bench.scene.contents.robots[robot].poses]
     if named:
         return [*sorted(named, key=distance, reverse=True)[:2], home]
     swings = [(present + sign * _SWING * (high - low)).clip(low, high) for sign in (1, -1)]

@@ -191,9 +191,10 @@ class _CoverageTest:
             (row.joint for row in rows if row.moving),
         )
         if self._rig.robot.self_collisions:
+            own_links = model.subtree(self._rig.robot.base)
             sentences += sentence_listing(
                 "These links overlap in the start pose and pass through each other, so they could not block each other",
-                (" and ".join(pair) for pair in model.overlapping if pair[0] in model.subtree(self._rig.robot.base)),
+                (" and ".join(pair) for pair in model.overlapping if pair[0] in own_links),
                 most=_MOST_NAMED_IN_VERDICT,
             )
         else:

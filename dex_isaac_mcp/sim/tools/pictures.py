@@ -3,11 +3,11 @@
 from typing import Literal
 
 from dex_isaac_mcp import limits
+from dex_isaac_mcp.config.sensors import POINT
 from dex_isaac_mcp.core.command import FILE_NAME, Command
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import Color, Quat, Vec3, arg, out
 
-_POINT = {"low": -limits.METRES, "high": limits.METRES}
 _PIXELS = {"low": 16, "high": limits.PICTURE_PIXELS}
 
 
@@ -21,8 +21,8 @@ class CameraPose:
 class CameraArguments(Command):
     """The arguments of a tool that aims a camera."""
 
-    eye: Vec3 = arg("The camera's position [x, y, z] in the world frame, in m. Z is up.", **_POINT)
-    target: Vec3 = arg("The point [x, y, z] to look at, in the world frame, in m.", **_POINT)
+    eye: Vec3 = arg("The camera's position [x, y, z] in the world frame, in m. Z is up.", **POINT)
+    target: Vec3 = arg("The point [x, y, z] to look at, in the world frame, in m.", **POINT)
 
 
 @frozen
@@ -72,7 +72,7 @@ class FrameRobot(PictureSizeArguments, tool="sim_frame_robot", result=Framing, e
         "A vector from the robot towards the camera, in the world frame, such as [1, -1, 0.5]. If omitted, the camera "
         "keeps its present direction.",
         None,
-        **_POINT,
+        **POINT,
     )
     margin: float = arg(
         "The size of the picture relative to the robot. At 1 the robot touches the edges. More leaves room to move.",

@@ -3,12 +3,11 @@
 from typing import Any
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.config.sensors import PLAIN_NAME, POINT
+from dex_isaac_mcp.config.sensors import PLAIN_NAME, POINT, VELOCITY
 from dex_isaac_mcp.core.command import Command
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import Quat, Vec3, arg, out
 
-_SPEED: dict[str, Any] = {"low": -limits.SPEED, "high": limits.SPEED}
 _WRENCH: dict[str, Any] = {"low": -limits.FORCE, "high": limits.FORCE}
 
 
@@ -70,7 +69,7 @@ class SetState(Command, tool="sim_set_state", result=StateReport, effect="write"
         **POINT,
     )
     velocities: dict[str, float] | None = arg(
-        "Joint velocities in rad/s or m/s, by joint name or regular expression.", None, **_SPEED
+        "Joint velocities in rad/s or m/s, by joint name or regular expression.", None, **VELOCITY
     )
     name: str | None = arg(
         "The robot or the prop that base_pos, base_rot, lin_vel and ang_vel are for. By default, the first robot. "
@@ -85,9 +84,9 @@ class SetState(Command, tool="sim_set_state", result=StateReport, effect="write"
     )
     base_rot: Quat | None = arg("Its orientation in the world frame, as a quaternion w, x, y, z.", None)
     lin_vel: Vec3 | None = arg(
-        "The velocity of a floating base's origin, or of a prop's, in the world frame, in m/s.", None, **_SPEED
+        "The velocity of a floating base's origin, or of a prop's, in the world frame, in m/s.", None, **VELOCITY
     )
-    ang_vel: Vec3 | None = arg("Its angular velocity, in the world frame, in rad/s.", None, **_SPEED)
+    ang_vel: Vec3 | None = arg("Its angular velocity, in the world frame, in rad/s.", None, **VELOCITY)
 
 
 @frozen
