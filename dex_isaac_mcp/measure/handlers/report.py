@@ -126,11 +126,11 @@ def _clip_moves(rig: Rig, bench: Workbench) -> list[dict[str, float]]:
 def _points_after_moves(rig: Rig, moves: list[dict[str, float]], progress: Progress) -> Array:
     """The robot's vertices now and at the end of each move, all of which the camera must see."""
     engine = rig.engine
-    link_count = len(rig.setup.model.links)
-    points = [engine.scene().points(engine.body_poses(), link_count)]
+    links = rig.robot.links
+    points = [engine.scene().points(engine.body_poses(), len(links), links.start)]
     with rig.trial(), suppress(DivergedError):
         for targets in moves:
             rig.set_targets(targets)
             rig.run(rig.steps_in(_MOVE_SECONDS), progress)
-            points.append(engine.scene().points(engine.body_poses(), link_count))
+            points.append(engine.scene().points(engine.body_poses(), len(links), links.start))
     return np.concatenate(points)

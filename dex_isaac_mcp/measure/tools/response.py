@@ -183,7 +183,7 @@ class Autotune(TuningGoalArguments, PlottingCommand, tool="sim_autotune", result
     """Find each joint's lowest stiffness, and a damping to match, that meet a step-response goal in several poses.
 
     Use it instead of guessing gains. For a joint that cannot meet the goal, it names the limit that is in the way.
-    The gains carry only the robot's own weight, with no payload or grip force. Nothing changes unless `apply` is true.
+    The gains carry only the robot's weight and present payloads, no grip force. Nothing changes unless `apply` is true.
     """
 
     joints: Joints = arg(
