@@ -11,6 +11,7 @@ from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.errors import BadArgumentError, ConsentError, did_you_mean
 
 PREFIX = "ISAAC_MCP_"
+PLANNER_PYTHON = PREFIX + "PLANNER_PYTHON"  # In a daemon's environment, the Python in which its motions are planned.
 PACKAGE_DIR = Path(__file__).resolve().parent
 IN_CLONE = not (PACKAGE_DIR / "examples").is_dir()
 EXAMPLES_DIR, DOCKER_DIR = ((PACKAGE_DIR.parent if IN_CLONE else PACKAGE_DIR) / name for name in ("examples", "docker"))

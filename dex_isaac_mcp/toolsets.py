@@ -12,19 +12,19 @@ def _names(text: str) -> tuple[str, ...]:
 
 
 _SIMULATOR = _names("""
-    sim_status sim_up sim_down sim_reload sim_reset sim_inspect_joints sim_get_joint_state sim_set_targets
+    sim_status sim_up sim_down sim_reload sim_reset sim_get_joint_state sim_set_targets
     sim_list_poses sim_set_pose sim_step sim_snapshot sim_restore sim_spawn_object sim_remove_object sim_get_contacts
     sim_observe sim_set_camera sim_screenshot robot_list robot_check
 """)
 _TESTING = _names("""
-    sim_get_stats sim_wave sim_range_test sim_set_params sim_set_coupling sim_sweep sim_step_response sim_autotune
-    sim_trace sim_stress_test sim_grasp_test sim_identify sim_compare sim_report robot_init robot_export
-    robot_attach sim_set_payload sim_apply_force
+    sim_inspect_joints sim_get_stats sim_wave sim_range_test sim_set_params sim_set_coupling sim_sweep sim_step_response
+    sim_autotune sim_trace sim_stress_test sim_grasp_test sim_identify sim_compare sim_report robot_init
+    robot_export robot_attach sim_set_payload sim_apply_force
 """)
 _STAGING = _names("""
-    sim_play sim_list_objects sim_frame_robot sim_set_capture_camera sim_set_backdrop sim_capture sim_record_start
-    sim_record_caption sim_record_stop sim_add_robot sim_add_sensor sim_set_state sim_apply_force sim_set_payload
-    sim_trace robot_init robot_attach
+    sim_ik sim_move_to sim_pick sim_place sim_set_params sim_list_objects sim_frame_robot sim_set_capture_camera
+    sim_capture sim_record_start sim_record_caption sim_record_stop sim_add_robot sim_add_sensor sim_set_state
+    sim_apply_force sim_set_payload sim_trace robot_init robot_attach
 """)
 
 # Each set has the tools and groups that one whole job needs, and at most 40 tools.

@@ -7,7 +7,7 @@ from dex_isaac_mcp.config.sensors import VELOCITY
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import Color, Quat, Vec3, arg
 
-Shape = Literal["cuboid", "sphere", "cylinder", "capsule", "cone", "usd"]
+Shape = Literal["cuboid", "sphere", "cylinder", "capsule", "cone", "bin", "usd"]
 
 _LENGTH = {"low": 1e-4, "high": 1000}
 
@@ -17,14 +17,23 @@ class PropConfig:
     """A rigid object beside the robots, and the state in which it starts."""
 
     name: str = arg("A name that no other prop has, made of letters, digits, _ and -.", most=64, pattern=r"\w[\w-]*")
-    shape: Shape = arg("The prop's shape. `usd` reads it from the file that the `usd` argument names.", "cuboid")
+    shape: Shape = arg(
+        "The prop's shape. A `bin` is a box that is open at the top. `usd` reads the shape from the file that the "
+        "`usd` argument names.",
+        "cuboid",
+    )
     pos: Vec3 = arg(
         "The position of the shape's centre, or of a USD file's origin, in the world frame, in m.",
         (0.5, 0, 0.5),
         low=-limits.METRES,
         high=limits.METRES,
     )
-    size: Vec3 | None = arg("A cuboid's full edge lengths [x, y, z], in m. If omitted, each is 0.05.", None, **_LENGTH)
+    size: Vec3 | None = arg(
+        "The full outer edge lengths [x, y, z] of a cuboid or a bin, in m. If omitted, each is 0.05 for a cuboid, and "
+        "a bin is 0.3 by 0.3 by 0.1.",
+        None,
+        **_LENGTH,
+    )
     radius: float | None = arg(
         "The radius of a sphere, cylinder, capsule or cone, in m. If omitted, it is 0.025.", None, **_LENGTH
     )

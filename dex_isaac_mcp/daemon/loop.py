@@ -105,7 +105,7 @@ class MainLoop:
             if request.cancelled or bench.stopping or (due and request.connection.is_gone()):
                 hint = (
                     "A cancelled test or sweep restores the simulator's state. "
-                    "Steps that sim_step or sim_wave has already taken are not undone."
+                    "Steps that sim_step, sim_wave or a move has already taken are not undone, and a move stops there."
                 )
                 raise CancelledError(f"{name} was cancelled at {progress.done:,} of {progress.total:,}", hint)
             if due:

@@ -114,6 +114,10 @@ class Setup:
         """Whether a link is welded to the world."""
         return any(robot.base == self.model.welded_to[link] and not robot.floats for robot in self.robots)
 
+    def robot_of(self, link: str) -> RobotSpan:
+        """The robot that has this link."""
+        return next(robot for robot in self.robots if self.model.link_index[link] in robot.links)
+
     def robot_named(self, name: str) -> RobotSpan:
         """Look up a robot of `robots`."""
         return next(robot for robot in self.robots if robot.name == name)

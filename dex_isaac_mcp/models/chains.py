@@ -1,13 +1,32 @@
-"""Finds an arm's tool point and a hand's fingers from the model alone, and moves such a point to a position."""
+"""Finds an arm's tool point and a hand's fingers from the model alone."""
 
-from collections.abc import Mapping
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from functools import lru_cache
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
 from dex_isaac_mcp.models.kinematics import link_poses
 from dex_isaac_mcp.models.model import Joint, RobotModel
+from dex_isaac_mcp.models.shapes import collider_points
 from dex_isaac_mcp.models.transforms import Array, apply, inverse
+
+FEWEST_ARM_JOINTS = 3
+_MOST_FINGER_JOINTS = 5
+_JAW = re.compile("grip|jaw|claw", re.IGNORECASE)  # Only its name tells a gripper's one moving jaw from a wrist.
+
+
+class HandTree(NamedTuple):
+    """A hand or a gripper: the link that carries its fingers, and the joints from there to each fingertip.
+
+    A gripper that closes one jaw against a fixed one has a single finger.
+    """
+
+    palm: str
+    fingers: list[list[Joint]]
 
 
 class Tip(NamedTuple):
@@ -66,46 +85,61 @@ def tip_after(model: RobotModel, joint: Joint) -> Tip:
     return Tip(joint.child, points.min(axis=0) + points.max(axis=0) - pivot)
 
 
-def pad_after(model: RobotModel, joint: Joint) -> Tip:
-    """Return where a finger's last link would press: halfway from the middle of its colliders to their far end."""
+def pad_after(model: RobotModel, joint: Joint, at_the_end: bool = False) -> Tip:
+    """Return where a finger's last link would press: halfway from its colliders' middle to their far end, or there."""
     colliders = model.merged_links()[joint.child].colliders
     if not colliders:
         return tip_after(model, joint)
-    points = np.concatenate([geom.triangles().vertices for geom in colliders])
+    points = collider_points(colliders)
     distances = np.linalg.norm(points - joint.in_child[:3, 3], axis=1)
     far_end = points[distances >= 0.85 * distances.max()]
     middles = [(cloud.min(axis=0) + cloud.max(axis=0)) / 2 for cloud in (points, far_end)]
-    return Tip(joint.child, np.mean(middles, axis=0))
+    return Tip(joint.child, middles[1] if at_the_end else np.mean(middles, axis=0))
 
 
-def solve_position_ik(
-    model: RobotModel, tip: Tip, start: dict[str, float], goal: Array, tolerance: float
-) -> tuple[dict[str, float], bool]:
-    """Move a tip towards a position by damped least squares, within the joints' limits. Collisions are ignored.
+@lru_cache(maxsize=8)
+def hands_of(model: RobotModel) -> tuple[HandTree, ...]:
+    """Return every hand or gripper that an arm carries: the outermost forks that come after a chain of joints."""
+    children: dict[str, list[Joint]] = defaultdict(list)
+    for joint in model.movable:
+        children[model.welded_to[joint.parent]].append(joint)
 
-    Returns the joint positions, and whether the tip reached the goal.
+    def ends(joint: Joint) -> list[list[Joint]]:
+        return [[joint, *rest] for child in children[joint.child] for rest in ends(child)] or [[joint]]
 
-    Args:
-        start: The joint positions to start from.
-        goal: In the world frame, in metres.
-        tolerance: How near to the goal is near enough, in metres.
+    def search(first: Joint, is_only_limb: bool) -> list[HandTree]:
+        limb = [first]
+        while len(children[limb[-1].child]) == 1:
+            limb += children[limb[-1].child]
+        forks = children[limb[-1].child]
+        if not forks:
+            is_jaw = len(limb) > FEWEST_ARM_JOINTS and _JAW.search(limb[-1].name) and not _JAW.search(limb[-2].name)
+            return [HandTree(limb[-2].child, [limb[-1:]])] if is_jaw else []
+        further_out = [hand for joint in forks for hand in search(joint, False)]
+        fingers = [finger for joint in forks for finger in ends(joint)]
+        is_hand = (is_only_limb or len(limb) >= FEWEST_ARM_JOINTS) and max(map(len, fingers)) <= _MOST_FINGER_JOINTS
+        return further_out or ([HandTree(limb[-1].child, fingers)] if is_hand else [])
+
+    return tuple(
+        hand for base in model.bases for joint in children[base] for hand in search(joint, len(children[base]) == 1)
+    )
+
+
+def finger_joints(model: RobotModel) -> set[str]:
+    """Return the joints of the fingers of every hand that an arm carries."""
+    return {joint.name for hand in hands_of(model) for finger in hand.fingers for joint in finger}
+
+
+def rigid_parts(model: RobotModel, moved: Collection[str]) -> dict[str, int]:
+    """Number the links so that those which keep together while only these joints move share a number.
+
+    The links that stay where they are get 0. A hand counts as one part, because its fingers are meant to touch.
     """
-    positions = dict(start)
-    joints = chain_to(model, tip.link)
-    for _ in range(30):
-        poses = link_poses(model, positions)
-        point = tip.at(poses)
-        error = goal - point
-        if np.linalg.norm(error) < tolerance:
-            return positions, True
-        columns = []
-        for joint in joints:
-            frame = poses[joint.child] @ joint.in_child
-            axis = frame[:3, :3] @ joint.axis
-            columns.append(np.cross(axis, point - frame[:3, 3]) if joint.kind == "revolute" else axis)
-        jacobian = np.array(columns).T
-        damped = jacobian @ jacobian.T + 0.01 * (jacobian**2).max() * np.eye(3) + 1e-12 * np.eye(3)
-        steps = jacobian.T @ np.linalg.solve(damped, error)
-        for joint, step in zip(joints, steps.clip(-0.4, 0.4), strict=True):
-            positions[joint.name] = joint.clamp(positions[joint.name] + step)
-    return positions, False
+    fingers = finger_joints(model)
+    palms = {hand.palm for hand in hands_of(model) if any(j.name in moved for finger in hand.fingers for j in finger)}
+    parts = {model.links[0].name: 0}
+    numbers = count(1)
+    for joint in model.joints:
+        is_new = joint.child in palms or (joint.name in moved and joint.name not in fingers)
+        parts[joint.child] = next(numbers) if is_new else 0 if joint.mount else parts[joint.parent]
+    return parts

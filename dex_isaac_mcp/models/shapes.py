@@ -1,11 +1,12 @@
 """Primitive shapes and meshes, their triangles, and the mass that they enclose. Lengths are in metres."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from dex_isaac_mcp.models.transforms import Array, apply
+from dex_isaac_mcp.models.transforms import Array, apply, transform
 
 GREY = (0.72, 0.73, 0.76)
 DEFAULT_FRICTION = 0.5  # That of PhysX's default material.
@@ -100,9 +101,27 @@ def solid_inertial(geoms: tuple[Geom, ...], density: float) -> Inertial:
     return total
 
 
+def collider_points(geoms: Iterable[Geom]) -> Array:
+    """Return the vertices of the surfaces of these shapes, in their link's frame."""
+    return np.concatenate([geom.triangles().vertices for geom in geoms])
+
+
 def cone(radius: float, height: float) -> Mesh:
     """Return a cone along z, with its origin halfway up."""
     return _lathe([(0, -height / 2), (radius, -height / 2), (0, height / 2)])
+
+
+def open_box(size: tuple[float, float, float]) -> tuple[Geom, ...]:
+    """Return the bottom and the four walls of a bin with these outer edges, about the middle of its outline.
+
+    Each is 1 cm thick, or a tenth of the shortest edge if that is less.
+    """
+    x, y, z = (edge / 2 for edge in size)
+    half = min(0.01, min(size) / 10) / 2
+    bottom = Geom("box", (x, y, half), transform((0, 0, half - z)))
+    ends = (Geom("box", (half, y, z - half), transform((side * (x - half), 0, half))) for side in (-1, 1))
+    sides = (Geom("box", (x - 2 * half, half, z - half), transform((0, side * (y - half), half))) for side in (-1, 1))
+    return bottom, *ends, *sides
 
 
 def _filled_primitive(kind: str, size: tuple[float, ...]) -> Inertial:

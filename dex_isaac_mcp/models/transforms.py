@@ -82,6 +82,25 @@ def to_quaternion(matrix: Array) -> Array:
     return np.asarray(row / np.copysign(np.linalg.norm(row), row[0]))
 
 
+def rotation_vector(rotation: Array) -> Array:
+    """Return a rotation's axis times its angle in radians."""
+    quaternion = to_quaternion(rotation)
+    half_angle = np.arctan2(np.linalg.norm(quaternion[1:]), quaternion[0])
+    return np.asarray(2 * quaternion[1:] / np.sinc(half_angle / np.pi))
+
+
+def rotation_between(first: Array, second: Array) -> Array:
+    """Return the smallest 3x3 rotation that takes one unit vector to another."""
+    if first @ second < -1 + 1e-12:
+        return axis_angle_matrix(with_x_along(first)[:, 1], np.pi)
+    return from_quaternion([1 + first @ second, *np.cross(first, second)])
+
+
+def normalized(vector: Array) -> Array:
+    """Return the unit vector along a vector. A zero vector stays as it is."""
+    return np.asarray(vector / (np.linalg.norm(vector) or 1.0))
+
+
 def split_scale(matrix: Array) -> tuple[Array, Array]:
     """Split a matrix into a rigid transform and a scale along its axes. A mirror becomes a negative scale along x."""
     scale = np.linalg.norm(matrix[:3, :3], axis=0)

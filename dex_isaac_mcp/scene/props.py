@@ -14,7 +14,7 @@ from dex_isaac_mcp.errors import BadArgumentError, LimitError
 from dex_isaac_mcp.models.decomposition import decompose_colliders
 from dex_isaac_mcp.models.load import load_object
 from dex_isaac_mcp.models.model import Link
-from dex_isaac_mcp.models.shapes import Geom, cone, solid_inertial
+from dex_isaac_mcp.models.shapes import Geom, cone, open_box, solid_inertial
 from dex_isaac_mcp.models.transforms import checked_rotation, transform
 from dex_isaac_mcp.scene.actions import set_state
 from dex_isaac_mcp.scene.rig import Rig
@@ -26,6 +26,7 @@ _SHAPE_ARGUMENTS = {
     "cylinder": ("radius", "height"),
     "capsule": ("radius", "height"),
     "cone": ("radius", "height"),
+    "bin": ("size",),
     "usd": ("usd", "scale"),
 }
 _MOVING_COLOR = (0.93, 0.5, 0.16)
@@ -107,6 +108,8 @@ def _make_link(config: PropConfig, locate: Callable[[str], Path | str], cache: P
             if cache:
                 (link,) = decompose_colliders([link], cache / "meshes", findings)
             return link, [*warnings, *map(str, findings)]
+        case "bin":
+            return Link(config.name, colliders=open_box(config.size or (0.3, 0.3, 0.1))), []
         case "cuboid":
             geom = Geom("box", tuple(edge / 2 for edge in config.size or (0.05,) * 3))
         case "sphere":

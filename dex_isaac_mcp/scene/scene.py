@@ -65,6 +65,7 @@ class Scene:
             can_recreate: Whether it may be called again. If not, the scene cannot gain a robot or a payload.
         """
         self.contents = Contents({FIRST: robot}, {}, {})
+        self._saved_poses: dict[Setup, dict[str, dict[str, float]]] = {}  # A robot's name may go to another later.
         self.rig = Rig(create(robot.setup), robot.setup, robot.roles, robot.gains, create if can_recreate else None)
 
     @property
@@ -75,15 +76,25 @@ class Scene:
     @property
     def poses(self) -> dict[str, dict[str, float]]:
         """The named poses of all the robots. Each gives joints a value from 0, the lower limit, to 1, the upper."""
-        poses = {}
-        for name, robot in self.contents.robots.items():
-            for pose, values in robot.poses.items():
-                poses[prefix_of(name) + pose] = _with_prefix(values, name)
-        return poses
+        return {
+            prefix_of(name) + pose: _with_prefix(values, name)
+            for name, robot in self.contents.robots.items()
+            for pose, values in (robot.poses | self.saved_poses(name)).items()
+        }
+
+    def saved_poses(self, robot: str) -> dict[str, dict[str, float]]:
+        """The poses that one robot has been given since it was loaded. No name in them has the robot's prefix."""
+        return self._saved_poses.get(self.contents.robots[robot].setup, {})
+
+    def save_pose(self, robot: str, name: str, levels: Mapping[str, float]) -> None:
+        """Give a robot a named pose, with values from 0 to 1. It lasts through a reset and a restore."""
+        pose = {joint.removeprefix(prefix_of(robot)): level for joint, level in levels.items()}
+        self._saved_poses[self.contents.robots[robot].setup] = self.saved_poses(robot) | {name: pose}
 
     def poses_of(self, robot: str) -> dict[str, dict[str, float]]:
         """One robot's named poses. Each is there under its own name, and under that name with the robot's prefix."""
-        own = {pose: _with_prefix(values, robot) for pose, values in self.contents.robots[robot].poses.items()}
+        poses = self.contents.robots[robot].poses | self.saved_poses(robot)
+        own = {pose: _with_prefix(values, robot) for pose, values in poses.items()}
         return own | {prefix_of(robot) + pose: values for pose, values in own.items()}
 
     @property

@@ -11,7 +11,7 @@ from dex_isaac_mcp.scene.source import portable_reference
 
 
 def tuned_config(scene: Scene, name: str) -> RobotConfig:
-    """One robot's JSON, with the present place, gains, couplings, payloads and sensors. Names have no prefix.
+    """One robot's JSON, with the present place, gains, couplings, payloads, sensors and poses. Names have no prefix.
 
     Its model is given as an absolute path, a URL or a package path, so the JSON can be saved in any folder.
     """
@@ -45,5 +45,6 @@ def tuned_config(scene: Scene, name: str) -> RobotConfig:
             if payload.link in own_frames
         ),
         sensors=tuple(sensor for sensor in sensors if sensor not in in_file),
+        poses=config.poses | scene.saved_poses(name),
         solver=robot.setup.solver,
     )

@@ -1,5 +1,6 @@
 """Which bodies press on each other, summed for each pair of bodies."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
@@ -31,7 +32,9 @@ def contact_totals(rig: Rig, bodies: Collection[int] | None = None) -> list[Cont
     """
     by_pair: dict[tuple[int, int | None], list[Contact]] = defaultdict(list)
     for contact in rig.engine.contacts():
-        if np.linalg.norm(contact.force) > _NEGLIGIBLE_NEWTONS:
+        # A contact with no second body is kept, because it helps to guess that of another.
+        is_wanted = bodies is None or contact.second is None or contact.first in bodies or contact.second in bodies
+        if is_wanted and math.hypot(*contact.force) > _NEGLIGIBLE_NEWTONS:
             ordered = _order_bodies(contact)
             by_pair[ordered.first, ordered.second].append(ordered)
     totals = [_sum_contacts(contacts) for contacts in by_pair.values()]
@@ -93,6 +96,8 @@ def _swap_bodies(contact: Contact) -> Contact:
 
 
 def _sum_contacts(contacts: list[Contact]) -> Contact:
+    if len(contacts) == 1:
+        return contacts[0]
     forces = np.array([contact.force for contact in contacts])
     points = [contact.position for contact in contacts if contact.position is not None]
     centre = np.average(points, axis=0, weights=np.linalg.norm(forces, axis=1)) if points else None

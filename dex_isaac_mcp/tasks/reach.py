@@ -12,15 +12,22 @@ from dex_isaac_mcp.config import task_names
 from dex_isaac_mcp.core.schema import Vec3, arg
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, choices_hint, short_repr
 from dex_isaac_mcp.media.drawable import RenderScene
-from dex_isaac_mcp.models.chains import Tip, chain_to, solve_position_ik, tool_point
+from dex_isaac_mcp.models.chains import Tip, chain_to, tool_point
 from dex_isaac_mcp.models.shapes import Geom
 from dex_isaac_mcp.models.transforms import Array, apply, transform
+from dex_isaac_mcp.planning.goal import Goal
+from dex_isaac_mcp.planning.group import joint_group
+from dex_isaac_mcp.planning.ik import attempts
+from dex_isaac_mcp.planning.kinematics import Kinematics
 from dex_isaac_mcp.scene.load import LoadedRobot
+from dex_isaac_mcp.scene.moves import by_name
+from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.tasks.config import AgentConfig, RewardTerm, TaskConfig
 from dex_isaac_mcp.tasks.robot_env import MOTION_TERMS, Assessment, RobotEnv, RobotOptions
 
 _METRES = {"low": -limits.METRES, "high": limits.METRES}
 _GOALS_TRIED = 20
+_RESTARTS = 5
 _PACES = (1.0, 0.5, 0.25)
 
 
@@ -126,8 +133,15 @@ class ReachEnv(RobotEnv):
 
     def _solved(self, tolerance: float) -> tuple[dict[str, float], bool]:
         """The joint positions that inverse kinematics finds for the goal, and whether they reach it."""
-        start = dict(zip(self.rig.roles.names, self.rig.setup.start, strict=True))
-        return solve_position_ik(self.rig.setup.model, self._tip, start, self._goal, tolerance)
+        setup, link = self.rig.setup, self._tip.link
+        group = joint_group(self.rig.roles, self.joints)
+        kinematics = Kinematics(setup.model, group, [link], setup.start, np.eye(4))
+        goal = Goal(link, transform(self._tip.offset), self._goal)
+        for attempt in attempts(kinematics, goal, group.configuration(setup.start), _RESTARTS, Progress()):
+            if attempt.position_error < tolerance:
+                break
+        positions = group.placed(setup.start, attempt.configuration)
+        return by_name(self.rig, positions), attempt.position_error < tolerance
 
     def _towards_goal(self, pace: float) -> Array:
         if not self.steps:

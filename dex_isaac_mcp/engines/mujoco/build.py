@@ -54,12 +54,19 @@ def ordinary_model(setup: Setup, gains: Gains, props: Sequence[Prop] = ()) -> An
         return compile_spec(spec)
 
 
-def scene_spec(setup: Setup, props: Sequence[Prop]) -> Any:
-    """Make the `MjSpec` of the floor, the robots and the props. It has no actuators."""
+def scene_spec(setup: Setup, props: Sequence[Prop], carried: Sequence[tuple[Prop, str]] = ()) -> Any:
+    """Make the `MjSpec` of the floor, the robots and the props. It has no actuators.
+
+    Args:
+        carried: For planning, further props, each with the link that it is fixed to. These come between the links, so
+            the bodies must be looked up by name, and the caller sets their poses.
+    """
     builder = _Builder(setup)
     builder.add_robots(setup.model)
     for prop in props:
         builder.add_prop(prop)
+    for prop, link in carried:
+        builder.add_prop(prop, link)
     return builder.spec
 
 
@@ -111,6 +118,7 @@ class _Builder:
         self.setup = setup
         self.spec = mujoco.MjSpec()
         self._numbers = count()  # For the names of meshes, geoms and sites.
+        self._bodies: dict[str, Any] = {}  # By link.
         self._geoms_of: dict[Geom, list[str]] = {}
         self.spec.compiler.degree = False
         self.spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
@@ -138,7 +146,7 @@ class _Builder:
             )
 
     def add_robots(self, model: RobotModel) -> None:
-        bodies = {}
+        bodies = self._bodies
         self_colliding = set()
         for number, robot in enumerate(self.setup.robots):
             own_bit = _OTHER << (number + 1)
@@ -171,11 +179,12 @@ class _Builder:
             for colliders in collider_pairs:
                 self._add_pair(*colliders)
 
-    def add_prop(self, prop: Prop) -> None:
+    def add_prop(self, prop: Prop, carrier: str | None = None) -> None:
         # A contact takes the friction of the body with the higher priority. Without one, it would take the greater.
         bits = {"contype": _OTHER, "conaffinity": _EVERYTHING, "priority": 2 if prop.dynamic else 1}
-        body = self._add_body(self.spec.worldbody, "prop", prop.link, prop.pose, **bits)
-        if prop.dynamic:
+        parent = self.spec.worldbody if carrier is None else self._bodies[carrier]
+        body = self._add_body(parent, "prop", prop.link, prop.pose, **bits)
+        if prop.dynamic and carrier is None:
             body.add_freejoint()
 
     def _add_body(self, parent: Any, role: str, link: Link, pose: Array, **collision: int) -> Any:

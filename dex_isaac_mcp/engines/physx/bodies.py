@@ -6,7 +6,7 @@ import numpy as np
 
 from dex_isaac_mcp.engines.base import ABSURD_SPEED, GRAVITY, FreeBody
 from dex_isaac_mcp.engines.physx.build import as_pose
-from dex_isaac_mcp.models.transforms import Array, from_quaternion, to_quaternion, transform
+from dex_isaac_mcp.models.transforms import Array, from_quaternion, rotation_vector, transform
 
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)  # The relative error of a pose in PhysX.
 
@@ -45,7 +45,7 @@ class BodyState(NamedTuple):
             travel = pose[:3, 3] + to_centre - before[:3, 3] - _origin_to_centre(body, before)
             if np.abs(travel - linear * dt).max() > _ROUNDING * max(1.0, np.abs(pose[:3, 3]).max()):
                 linear = travel / dt
-            turn = _rotation_vector(pose[:3, :3] @ before[:3, :3].T)
+            turn = rotation_vector(pose[:3, :3] @ before[:3, :3].T)
             is_measurable = np.linalg.norm(angular) * dt < np.pi / 2  # Poses cannot show whole turns.
             if is_measurable and np.abs(turn - angular * dt).max() > _ROUNDING:
                 angular = turn / dt
@@ -61,13 +61,6 @@ class BodyState(NamedTuple):
 
 def _as_matrix(pose: Any) -> Array:
     return transform(pose.p, from_quaternion(pose.q.astype(float)))
-
-
-def _rotation_vector(rotation: Array) -> Array:
-    """A rotation's axis times its angle in radians."""
-    quaternion = to_quaternion(rotation)
-    half_angle = np.arctan2(np.linalg.norm(quaternion[1:]), quaternion[0])
-    return np.asarray(2 * quaternion[1:] / np.sinc(half_angle / np.pi))
 
 
 def _origin_to_centre(body: Any, pose: Array) -> Array:

@@ -15,6 +15,8 @@ _SENTENCES = (
     "The simulator starts paused: set targets with sim_set_targets, then advance time with sim_step.",
     "sim_screenshot shows you the robot.",
     "sim_observe says where any link is, and reads the sensors.",
+    "sim_move_to brings a link to a pose, around obstacles.",
+    "sim_pick picks up a prop, and sim_place sets it down.",
     "robot_attach mounts a hand or a gripper on an arm.",
     "sim_range_test says what keeps a joint from its limits, and restores the state afterwards.",
     "sim_autotune finds the softest gains that meet a goal.",

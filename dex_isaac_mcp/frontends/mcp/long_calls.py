@@ -22,6 +22,7 @@ from dex_isaac_mcp.tool_index import group_of
 WAIT_ARGUMENTS = ("timeout", "wait")
 
 _START_TOOLS = ("sim_up", "sim_reload")  # These keep going even if the client cancels them.
+_MOTION_TOOLS = ("sim_move_to", "sim_pick", "sim_place")  # These take long while they are filmed, or on Isaac.
 _WAITING_GROUPS = ("train", "live", "exp")
 # At their own `timeout`, these return the job's state. Its default is shortened, so that this comes first.
 _TOOLS_WITH_OWN_TIMEOUT = ("train_wait", "train_eval", "train_play")
@@ -91,7 +92,8 @@ class CallManager:
 
     def has_deadline(self, tool: str) -> bool:
         """Whether this tool is answered within `answer_seconds`, unless its caller asks to wait for longer."""
-        return self.answer_seconds > 0 and (tool in _START_TOOLS or group_of(tool) in _WAITING_GROUPS)
+        may_take_long = tool in (*_START_TOOLS, *_MOTION_TOOLS) or group_of(tool) in _WAITING_GROUPS
+        return self.answer_seconds > 0 and may_take_long
 
     def default_overrides(self, tool: str) -> dict[str, float]:
         """Return the defaults that differ over MCP from those that the tool declares."""

@@ -13,8 +13,8 @@ import numpy as np
 
 from dex_isaac_mcp.engines.base import GRAVITY, Contact
 from dex_isaac_mcp.errors import DivergedError
-from dex_isaac_mcp.measure.grasp.hand import CLOSE_SECONDS, Hand
 from dex_isaac_mcp.models.transforms import Array, apply, inverse
+from dex_isaac_mcp.scene.hand import CLOSE_SECONDS, Hand
 from dex_isaac_mcp.scene.moves import move_to, settle
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig

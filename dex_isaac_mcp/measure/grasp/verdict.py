@@ -10,11 +10,12 @@ from dex_isaac_mcp.config.poses import find_pose
 from dex_isaac_mcp.engines.base import GRAVITY, Prop
 from dex_isaac_mcp.errors import BadArgumentError, WrongStateError, join_names
 from dex_isaac_mcp.measure.grasp.grip import SHAKE_HERTZ, Grip, last_prop_body, weightless
-from dex_isaac_mcp.measure.grasp.hand import Hand, NamedPoses
 from dex_isaac_mcp.measure.tools.grasp import GraspResult, GraspTest
 from dex_isaac_mcp.measure.wording import count_of
 from dex_isaac_mcp.models.model import cube
+from dex_isaac_mcp.models.shapes import collider_points
 from dex_isaac_mcp.models.transforms import Array, transform
+from dex_isaac_mcp.scene.hand import Hand, NamedPoses
 from dex_isaac_mcp.scene.moves import with_fixed_base
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
@@ -83,6 +84,7 @@ def grasp_test(
         slip=round(max(slip or 0.0 for slip in slips), 5) if held else None,
         pull=round_estimate(pull.size * weight) if pull else None,
         pull_direction=round_measurements(pull.direction.round(2)) if pull and pull.direction is not None else None,
+        closing_pose=hand.closed_pose,
         shake=round_estimate(shake, 2) if shake else shake,
         warnings=_ENGINE_WARNINGS.get(rig.engine.name),
     )
@@ -114,8 +116,7 @@ def _prop_position(rig: Rig) -> Array:
 
 
 def _shortest_side(prop: Prop) -> float:
-    vertices = np.concatenate([geom.triangles().vertices for geom in prop.link.colliders])
-    return float(np.ptp(vertices, axis=0).min())
+    return float(np.ptp(collider_points(prop.link.colliders), axis=0).min())
 
 
 def _place_cube(rig: Rig, hand: Hand, command: GraspTest, progress: Progress) -> float:

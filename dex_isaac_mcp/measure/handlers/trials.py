@@ -106,6 +106,8 @@ def run_grasp_test(command: GraspTest, bench: Workbench, progress: Progress) -> 
     with as_trial(bench), aimed_at(bench.scene, command.robot) as robot:
         result = grasp_test(bench.rig, command, bench.scene.poses_of(robot), take_picture, progress)
     result = with_plot(result, picture, command, bench)
+    if command.save_as:
+        bench.scene.save_pose(robot, command.save_as, result.closing_pose)
     bench.state_of(LastResults).grasp = LastGrasp(result, bench.rig.gains, robot)
     return result
 

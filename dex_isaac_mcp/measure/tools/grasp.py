@@ -1,6 +1,7 @@
 """`sim_grasp_test`, which tests whether a hand or a gripper holds an object."""
 
 from dex_isaac_mcp import limits
+from dex_isaac_mcp.config.sensors import PLAIN_NAME
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import Vec3, arg, out
 from dex_isaac_mcp.sim.tools.motion import robot_argument
@@ -28,6 +29,9 @@ class GraspResult(PlottedResult):
         "The smallest steady force that pulls the object out, in N. Null if it withstood 4,096 times its weight."
     )
     pull_direction: list[float | None] | None = out("The direction of `pull`, as a unit vector in the world frame.")
+    closing_pose: dict[str, float] = out(
+        "The pose that closed the hand, as in a robot JSON: each finger joint from 0, its lower limit, to 1, its upper."
+    )
     shake: float | None = out(
         "The smallest 5 Hz shake that makes the hand drop the object, in g, on top of gravity. It is 0 if the object "
         "falls without a shake, and null if it withstood 4,096 g."
@@ -35,12 +39,12 @@ class GraspResult(PlottedResult):
 
 
 @frozen
-class GraspTest(PlottingCommand, tool="sim_grasp_test", result=GraspResult, effect="read"):
+class GraspTest(PlottingCommand, tool="sim_grasp_test", result=GraspResult, effect="write"):
     """Close a hand or a gripper on an object, and test whether it holds the object in every orientation.
 
     By default the test makes a cube and finds a place for it between the fingers. It answers with the contact forces,
-    the slip, the smallest pull and the smallest shake that dislodge the object, and a picture of the grip. The
-    simulator's state is restored afterwards.
+    the slip, the smallest pull and the smallest shake that dislodge the object, the closing pose, and a picture of
+    the grip. The simulator's state is restored afterwards.
     """
 
     prop: str | None = arg(
@@ -67,3 +71,9 @@ class GraspTest(PlottingCommand, tool="sim_grasp_test", result=GraspResult, effe
         high=limits.METRES,
     )
     robot: str | None = robot_argument()
+    save_as: str | None = arg(
+        "A name under which to keep `closing_pose`, for sim_set_pose and robot_export. It replaces a pose of that "
+        "name, until the robot is loaded again. sim_pick uses one that is named grasp.",
+        None,
+        **PLAIN_NAME,
+    )

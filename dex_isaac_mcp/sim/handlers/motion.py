@@ -99,7 +99,7 @@ def list_poses(command: ListPoses, bench: Workbench, progress: Progress) -> Pose
     poses = {}
     for name, robot in bench.scene.contents.robots.items():
         prefix = prefix_of(name)
-        for pose, values in robot.config.poses.items():
+        for pose, values in (robot.config.poses | bench.scene.saved_poses(name)).items():
             poses[prefix + pose] = {prefix + pattern: value for pattern, value in values.items()}
     return Poses(poses)
 

@@ -1,6 +1,7 @@
 """Where a daemon runs, under which Python, and which files it must be able to see."""
 
 import os
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.base import Job
 from dex_isaac_mcp.runners.worker import RunWorker
 from dex_isaac_mcp.runners.worker_request import WorkerRequest
-from dex_isaac_mcp.settings import LAUNCH, Settings
+from dex_isaac_mcp.settings import LAUNCH, PLANNER_PYTHON, Settings
 
 
 @frozen
@@ -100,7 +101,7 @@ class Placement:
             folder=address.run_folder(settings.socket),
             command=(python or supervisor.PYTHON, str(LAUNCH), "daemon", *flags),
             cwd=settings.home,
-            env=job_env(settings),
+            env=job_env(settings) | ({PLANNER_PYTHON: sys.executable} if python else {}),
             reads=job_reads(files),
             writes=(settings.socket.parent,),
             gpu=self.is_kit_container,

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from dex_isaac_mcp.errors import WrongStateError
-from dex_isaac_mcp.models.chains import branches, pad_after
+from dex_isaac_mcp.models.chains import HandTree, branches, hands_of, pad_after
 from dex_isaac_mcp.models.compose import one_robot
 from dex_isaac_mcp.models.kinematics import link_poses
 from dex_isaac_mcp.models.transforms import Array
@@ -41,14 +42,23 @@ class Hand:
         palm: The index of the body that carries the fingers.
         finger_length: The distance from knuckle to tip of the longest finger, in m.
         closing_is_guessed: No named pose says how the hand closes.
+        tips: Where each finger presses. The fixed jaw of a gripper with one moving jaw counts as a finger.
+        open_targets: The targets of the driven finger joints, in rad or m. So are `closed_targets`.
     """
 
-    def __init__(self, rig: Rig, poses: NamedPoses, closing_pose: str | None, progress: Progress) -> None:
+    def __init__(
+        self, rig: Rig, poses: NamedPoses, closing_pose: str | None, progress: Progress, tree: HandTree | None = None
+    ) -> None:
+        """Find how a hand opens and closes. With no `tree`, it is the robot's first hand, or else the whole robot."""
         self._rig = rig
         self._progress = progress
         model = rig.setup.model
-        _, fingers = branches(one_robot(model, rig.robot.base))
+        robot = one_robot(model, rig.robot.base)
+        tree = tree or next((hand for hand in hands_of(model) if hand.palm in robot.link_index), None)
+        fingers = tree.fingers if tree else branches(robot)[1]
         self._finger_joints = {joint.name for finger in fingers for joint in finger}
+        if tree and len(fingers) == 1:
+            fingers = [*fingers, [model.carrier[tree.palm]]]
         self._closing_joints = [
             name
             for name in rig.roles.driven
@@ -67,25 +77,66 @@ class Hand:
         tips = [pad_after(model, finger[-1]) for finger in fingers]
         lengths = np.linalg.norm([tip.at(zero_pose) for tip in tips] - self._knuckle_points(zero_pose), axis=1)
         self.finger_length = float(lengths.max())
-        long_tips = [
-            tip for tip, length in zip(tips, lengths, strict=True) if length >= _SHORTEST_FINGER * lengths.max()
-        ]
-        self._tips = long_tips if len(long_tips) > 1 else tips
+        is_long = lengths >= _SHORTEST_FINGER * lengths.max()
+        self._has_tip = is_long if is_long.sum() > 1 else np.ones_like(is_long)
+        self.tips = list(compress(tips, self._has_tip))
 
         present = {name: target for name, target in by_name(rig, rig.targets).items() if name in self._closing_joints}
         named_closed = self._first_named_pose(poses, (closing_pose,) if closing_pose else _CLOSED_POSES, present)
         self.closing_is_guessed = named_closed is None
         if named_closed is None:
             with self._strong_drives():
-                self._open_targets, self.closed_targets = self._guess_open_and_closed(present)
+                self.open_targets, self.closed_targets = self._guess_open_and_closed(present)
         else:
-            self._open_targets = self._first_named_pose(poses, _OPEN_POSES, present) or present
+            self.open_targets = self._first_named_pose(poses, _OPEN_POSES, present) or present
             self.closed_targets = named_closed
+
+    @property
+    def is_dexterous(self) -> bool:
+        """Whether it has too many driven joints to be a gripper."""
+        return len(self._closing_joints) > _MOST_GRIPPER_JOINTS
+
+    @property
+    def closed_pose(self) -> dict[str, float]:
+        """`closed_targets` as a named pose has them, from 0 at a joint's lower limit to 1 at its upper."""
+        rig = self._rig
+        units = rig.units(np.array(list((by_name(rig, rig.targets) | self.closed_targets).values())))
+        levels = dict(zip(rig.roles.driven, units.clip(0, 1).round(4).tolist(), strict=True))
+        return {name: levels[name] for name in self.closed_targets}
+
+    @property
+    def widest_targets(self) -> Targets:
+        """`open_targets`, but a gripper whose closing was guessed opens as far as its limits allow."""
+        if self.is_dexterous or not self.closing_is_guessed:
+            return self.open_targets
+        moving = [
+            self._rig.joint(name) for name, target in self.open_targets.items() if target != self.closed_targets[name]
+        ]
+        return self.open_targets | {
+            joint.name: joint.lower + joint.upper - self.closed_targets[joint.name] for joint in moving
+        }
+
+    def stages(self, opened: Targets, closed: Targets, count: int) -> Iterator[tuple[Targets, Array, Array]]:
+        """Go from some targets to others as a trial. For each stage, gives its targets, positions and body poses."""
+        rig = self._rig
+        found = []
+        with rig.trial(), self._strong_drives():
+            move_to(rig, opened, CLOSE_SECONDS / 2, self._progress)
+            for part in np.linspace(0, 1, count).tolist():
+                targets = {name: start + part * (closed[name] - start) for name, start in opened.items()}
+                move_to(rig, targets, CLOSE_SECONDS / 20, self._progress)
+                settle(rig, 1, self._progress, 100)
+                found.append((targets, rig.positions(), rig.engine.body_poses()))
+        return iter(found)
+
+    def tip_knuckles(self) -> Array:
+        """Where the finger of each of `tips` begins, in the world frame."""
+        return np.asarray(self._knuckle_points(self._link_poses())[self._has_tip])
 
     def open(self) -> None:
         """Open the hand, and wait for it to come to rest."""
         with self._strong_drives():
-            move_to(self._rig, self._open_targets, CLOSE_SECONDS / 2, self._progress)
+            move_to(self._rig, self.open_targets, CLOSE_SECONDS / 2, self._progress)
             settle(self._rig, 3, self._progress, 10)
 
     def cube_positions(self, edge: float) -> Iterator[Array]:
@@ -101,7 +152,7 @@ class Hand:
             for stage in np.linspace(0, 1, _CLOSING_STAGES + 1)[1:]:
                 targets = {
                     name: opened + stage * (self.closed_targets[name] - opened)
-                    for name, opened in self._open_targets.items()
+                    for name, opened in self.open_targets.items()
                 }
                 move_to(rig, targets, 2 * CLOSE_SECONDS / _CLOSING_STAGES, self._progress)
                 tips = self._tip_points()
@@ -140,8 +191,9 @@ class Hand:
             rig.set_gains(own_gains)
 
     def _first_named_pose(self, poses: NamedPoses, names: tuple[str, ...], present: Targets) -> Targets | None:
-        """The fingers' targets in the first of these poses that exists."""
-        for name in names:
+        """The fingers' targets in the first of these poses that exists. An attached hand's may have a prefix."""
+        prefixed = [pose for name in names for pose in poses if pose.endswith(name) and poses[pose].keys() & present]
+        for name in [*names, *prefixed]:
             if name in poses:
                 finger_levels = {joint: level for joint, level in poses[name].items() if joint in present}
                 return present | self._rig.from_units(finger_levels)
@@ -172,7 +224,7 @@ class Hand:
         rig = self._rig
         positions = rig.apply_couplings(np.array(list((by_name(rig, rig.targets) | targets).values())))
         poses = link_poses(rig.setup.model, by_name(rig, positions))
-        return _spread(np.array([tip.at(poses) for tip in self._tips]))
+        return _spread(np.array([tip.at(poses) for tip in self.tips]))
 
     def _simulated_spread(self, targets: Targets) -> float:
         with self._rig.trial():
@@ -184,7 +236,7 @@ class Hand:
 
     def _tip_points(self) -> Array:
         poses = self._link_poses()
-        return np.array([tip.at(poses) for tip in self._tips])
+        return np.array([tip.at(poses) for tip in self.tips])
 
     def _knuckle_points(self, poses: Mapping[str, Array]) -> Array:
         return np.array([(poses[joint.child] @ joint.in_child)[:3, 3] for joint in self._knuckles])

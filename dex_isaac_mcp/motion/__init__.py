@@ -1,0 +1,1 @@
+"""Reaching a pose, avoiding the scene, and picking and placing props."""

@@ -1,0 +1,212 @@
+"""Runs planned motions in physics, one step at a time, and watches for contacts."""
+
+import csv
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from dex_isaac_mcp.core.files import atomic_write
+from dex_isaac_mcp.engines.base import Contact
+from dex_isaac_mcp.models.chains import rigid_parts
+from dex_isaac_mcp.models.transforms import Array
+from dex_isaac_mcp.motion.holding import present_contacts
+from dex_isaac_mcp.planning.group import JointGroup
+from dex_isaac_mcp.planning.trajectory import Trajectory
+from dex_isaac_mcp.scene.moves import USUAL_STEP, WATCH_SECONDS
+from dex_isaac_mcp.scene.progress import Progress
+from dex_isaac_mcp.scene.rig import Rig
+from dex_isaac_mcp.sim.contacts import contact_totals
+
+TRAJECTORY_FORMAT_VERSION = 1
+
+_AT_REST = 1e-3  # How far a joint at rest may stray while it is watched, as a fraction of the usual step.
+_APART_SECONDS = 0.2  # Bodies that touched at the start may touch again until they have been apart for this long.
+_BACK_OFF_SECONDS = 0.05  # After a contact, the targets go back to where they were this much earlier.
+
+
+class Touch(NamedTuple):
+    """An unexpected contact: the moving body, what it ran into, the force in N, and the trajectory's step."""
+
+    moving: str
+    other: str
+    force: float
+    step: int
+
+    def __str__(self) -> str:
+        return f"{self.moving} ran into {self.other}"
+
+
+class ContactGuard:
+    """Tells the contacts that stop a move from those that do not.
+
+    Contacts within a hand and with what it holds are expected. So is one that was there at the start, until it ends.
+    """
+
+    def __init__(
+        self, rig: Rig, group: JointGroup, carried: Mapping[str, str], may_touch: Collection[str], progress: Progress
+    ) -> None:
+        """Note what touches now.
+
+        Args:
+            carried: The props that are held, each with the link that it moves with.
+            may_touch: The bodies that the hand, and what it holds, are meant to touch.
+        """
+        model = rig.setup.model
+        link_parts = rigid_parts(model, group.moved)
+        prop_parts = [link_parts[carried[name]] if name in carried else 0 for name in rig.props]
+        self._rig = rig
+        self._names = rig.body_names()
+        self._parts = [*link_parts.values(), *prop_parts, 0]
+        self._moving = {body for body, part in enumerate(self._parts) if part}
+        self._hand = max(self._parts)
+        self._may_touch = may_touch
+        self._is_grasping = bool(carried or may_touch)
+        self._last_seen = {_pair(contact): 0 for contact in present_contacts(rig, progress)}
+        self._apart_steps = rig.steps_in(_APART_SECONDS)
+
+    def check(self, step: int) -> Touch | None:
+        """The strongest unexpected contact of the physics step that was just taken, if there is one."""
+        for contact in contact_totals(self._rig, self._moving):
+            pair = _pair(contact)
+            if step - self._last_seen.get(pair, -np.inf) <= self._apart_steps:
+                self._last_seen[pair] = step
+            elif not self._is_expected(contact):
+                other = "something" if contact.second is None else self._names[contact.second]
+                return Touch(self._names[contact.first], other, float(np.linalg.norm(contact.force)), step)
+        return None
+
+    def _is_expected(self, contact: Contact) -> bool:
+        part = self._parts[contact.first]
+        if contact.second is None:  # Kit does not say what a link touches.
+            return part == self._hand and self._is_grasping
+        return part == self._parts[contact.second] or (
+            part == self._hand and self._names[contact.second] in self._may_touch
+        )
+
+
+def _pair(contact: Contact) -> frozenset[int | None]:
+    return frozenset((contact.first, contact.second))
+
+
+class Executor:
+    """Moves a rig through its drives alone, and keeps what it did.
+
+    Attributes:
+        touched: The bodies that a move has run into, in order.
+    """
+
+    def __init__(self, rig: Rig, progress: Progress) -> None:
+        self.rig = rig
+        self.progress = progress
+        self.touched: list[str] = []
+        self._rows: list[Array] = []  # Each is (4, joints): the targets, velocity targets, positions and velocities.
+        self._joints: set[str] = set()
+
+    @property
+    def seconds(self) -> float:
+        """The simulated time so far."""
+        return len(self._rows) * self.rig.setup.dt
+
+    def follow(
+        self, trajectory: Trajectory, carried: Mapping[str, str], may_touch: Collection[str] = (), settle: float = 1.0
+    ) -> Touch | None:
+        """Give the drives a trajectory's positions and velocities, and stop at an unexpected contact.
+
+        However it ends, the drives are left holding a point of the trajectory.
+
+        Args:
+            carried: As for `ContactGuard`, and so is `may_touch`.
+            settle: The most seconds to wait for the joints to rest afterwards.
+        """
+        rig, group = self.rig, trajectory.group
+        guard = ContactGuard(rig, group, carried, may_touch, self.progress)
+        names = [name for name in group.moved if name in rig.roles.driven]
+        columns = [group.moved.index(name) for name in names]
+        targets = group.expand((trajectory.configurations + trajectory.sag).clip(group.lower, group.upper))[:, columns]
+        speeds = (np.diff(trajectory.configurations, axis=0) @ group.matrix.T)[:, columns] / rig.setup.dt
+        self._joints.update(group.moved)
+        self.progress.expect(self.progress.done + trajectory.steps, self.progress.message)
+        touch = None
+        try:
+            for step in range(1, len(targets)):
+                rig.set_targets(dict(zip(names, targets[step], strict=True)))
+                rig.set_commands(dict(zip(names, speeds[step - 1], strict=True)), {})
+                self.step()
+                if touch := guard.check(step):
+                    earlier = max(step - rig.steps_in(_BACK_OFF_SECONDS), 0)
+                    rig.set_targets(dict(zip(names, targets[earlier], strict=True)))
+                    break
+        finally:
+            rig.set_commands(dict.fromkeys(names, 0.0), {})
+        late_touches = []
+        self.wait_for_joints(group.moved, settle, lambda: late_touches.append(guard.check(len(targets))))
+        touch = touch or next(filter(None, late_touches), None)
+        if touch and touch.other not in self.touched:
+            self.touched.append(touch.other)
+        return touch
+
+    def ramp(self, goals: Mapping[str, float], seconds: float, is_enough: Callable[[], bool] = lambda: False) -> None:
+        """Move some joints' targets evenly to these goals, or until `is_enough`. No contact stops this."""
+        rig = self.rig
+        self._joints.update(goals)
+        starts = rig.targets[[rig.index[name] for name in goals]]
+        for targets in np.linspace(starts, list(goals.values()), rig.steps_in(seconds) + 1)[1:]:
+            rig.set_targets(dict(zip(goals, targets, strict=True)))
+            self.step()
+            if is_enough():
+                break
+
+    def wait_for_joints(
+        self, joints: Collection[str], seconds: float, after_step: Callable[[], None] | None = None
+    ) -> bool:
+        """Hold the targets until these joints rest, or for at most this long. Returns whether they rest."""
+        rig = self.rig
+        indices = [rig.index[name] for name in joints]
+        allowed = _AT_REST * np.array([USUAL_STEP[rig.joint(name).unit] for name in joints])
+        return self.wait_for(lambda: rig.positions()[indices], allowed, seconds, after_step)
+
+    def wait_for(
+        self,
+        read: Callable[[], Array],
+        allowed: Array | float,
+        seconds: float,
+        after_step: Callable[[], None] | None = None,
+    ) -> bool:
+        """Step until what `read` gives has kept within `allowed` for a moment. Returns whether that came in time."""
+        watched = self.rig.steps_in(WATCH_SECONDS)
+        history = [read()]
+        for _ in range(self.rig.steps_in(seconds)):
+            self.step()
+            if after_step:
+                after_step()
+            history = [*history[-watched:], read()]
+            if len(history) > watched and (np.ptp(history, axis=0) <= allowed).all():
+                return True
+        return False
+
+    def step(self) -> None:
+        """Take one physics step."""
+        rig = self.rig
+        positions, velocities = rig.engine.joint_state()
+        self._rows.append(
+            np.array([rig.targets, rig.commands.velocities if rig.commands else 0 * positions, positions, velocities])
+        )
+        self.progress.total = max(self.progress.total, self.progress.done + 1)
+        rig.run(1, self.progress)
+
+    def write_csv(self, path: Path) -> Path | None:
+        """Save a row for each step, of the joints that were moved. With no step, nothing is saved."""
+        if not self._joints or not self._rows:
+            return None
+        names = [name for name in self.rig.roles.names if name in self._joints]
+        values = np.array(self._rows)[:, :, [self.rig.index[name] for name in names]].transpose(0, 2, 1)
+        header = [f"{quantity}_{name}" for name in names for quantity in ("target", "target_vel", "pos", "vel")]
+        with atomic_write(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file)
+            writer.writerow(["time", *header, "trajectory_format_version"])
+            for step, row in enumerate(values):
+                numbers = (f"{number:.9g}" for number in (step * self.rig.setup.dt, *row.flat))
+                writer.writerow([*numbers, TRAJECTORY_FORMAT_VERSION])
+        return path

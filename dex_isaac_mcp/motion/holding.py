@@ -1,0 +1,89 @@
+"""Works out from the contact forces what a robot holds. Nothing is remembered, so any way of grasping counts."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dex_isaac_mcp.engines.base import GRAVITY, Contact
+from dex_isaac_mcp.models.chains import hands_of
+from dex_isaac_mcp.planning.scene import PlanningScene
+from dex_isaac_mcp.scene.progress import Progress
+from dex_isaac_mcp.scene.rig import Rig
+from dex_isaac_mcp.sim.contacts import contact_totals
+
+
+class Support(NamedTuple):
+    """What presses on a prop.
+
+    Attributes:
+        links: The robots' links that do, the strongest first.
+        others: The props that do, and the floor.
+        force: The sum of the magnitudes of the links' forces, in N.
+        squeeze: The part of `force` that cancels out, because the links press against each other.
+        weight: The prop's weight, in N.
+    """
+
+    links: list[str]
+    others: list[str]
+    force: float
+    squeeze: float
+    weight: float
+
+    @property
+    def is_held(self) -> bool:
+        """Whether links carry the prop alone, or squeeze it about hard enough to."""
+        return bool(self.links) and (not self.others or self.squeeze > self.weight)
+
+
+def prop_body(rig: Rig, prop: str) -> int:
+    """A prop's index among the engine's bodies."""
+    return len(rig.setup.model.links) + list(rig.props).index(prop)
+
+
+def present_contacts(rig: Rig, progress: Progress) -> list[Contact]:
+    """The contacts of the present state. Forces exist only within a step, so one is taken and undone."""
+    with rig.trial(is_observed=False):
+        rig.run(1, progress.uncounted())
+        return contact_totals(rig)
+
+
+def support_of(rig: Rig, prop: str, contacts: list[Contact]) -> Support:
+    """Sum up what these contacts do to a prop."""
+    body, names, link_count = prop_body(rig, prop), rig.body_names(), len(rig.setup.model.links)
+    forces = {contact.first: -contact.force for contact in contacts if contact.second == body}
+    forces |= {
+        contact.second: contact.force for contact in contacts if contact.first == body and contact.second is not None
+    }
+    of_links = {other: force for other, force in forces.items() if 0 <= other < link_count}
+    total = sum(float(np.linalg.norm(force)) for force in of_links.values())
+    return Support(
+        links=[names[other] for other in of_links],
+        others=[names[other] for other in forces if other not in of_links],
+        force=total,
+        squeeze=total - float(np.linalg.norm(sum(of_links.values(), np.zeros(3)))),
+        weight=GRAVITY * rig.props[prop].link.inertial.mass,
+    )
+
+
+def held_props(rig: Rig, progress: Progress) -> dict[str, str]:
+    """Each prop that is held, with the link that it moves with: the palm, if it is in a hand."""
+    movable = [name for name, prop in rig.props.items() if prop.dynamic]
+    if not movable:
+        return {}
+    model = rig.setup.model
+    palms = {link: hand.palm for hand in hands_of(model) for link in model.subtree(hand.palm)}
+    link_count = len(model.links)
+    contacts = present_contacts(rig, progress)
+    touched = {contact.second for contact in contacts if contact.first < link_count}
+    supports = {name: support_of(rig, name, contacts) for name in movable if prop_body(rig, name) in touched}
+    return {name: palms.get(held.links[0], held.links[0]) for name, held in supports.items() if held.is_held}
+
+
+def planning_scene(rig: Rig, progress: Progress) -> PlanningScene:
+    """Capture the rig for the planner, with what it holds."""
+    rig.raise_if_diverged()
+    held = held_props(rig, progress)
+    scene = PlanningScene.of(rig)
+    for prop, link in held.items():
+        scene = scene.carrying(prop, link)
+    return scene

@@ -1,0 +1,164 @@
+"""Runs a planned move, measures where it ended, and says why if that is not the goal."""
+
+import numpy as np
+
+from dex_isaac_mcp.engines.base import gain_arrays
+from dex_isaac_mcp.errors import join_names
+from dex_isaac_mcp.models.transforms import Array
+from dex_isaac_mcp.motion.execution import Executor, Touch
+from dex_isaac_mcp.motion.goals import Aim
+from dex_isaac_mcp.motion.holding import held_props, present_contacts
+from dex_isaac_mcp.motion.requests import Failure
+from dex_isaac_mcp.motion.tools import MoveResult, MoveTo
+from dex_isaac_mcp.planning.group import JointGroup
+from dex_isaac_mcp.planning.scene import PlanningScene
+from dex_isaac_mcp.planning.trajectory import Trajectory
+from dex_isaac_mcp.planning.wording import length_text
+from dex_isaac_mcp.scene.linkage import downstream_bodies
+from dex_isaac_mcp.scene.moves import USUAL_STEP
+from dex_isaac_mcp.scene.rig import Rig
+from dex_isaac_mcp.scene.stats import round_estimate, round_measurement
+
+_SETTLE_SECONDS = 2.0
+_SATURATED = 0.98  # As a fraction of the effort limit.
+_AT_REST = 0.02  # A joint that moves less than this part of its usual step in a second is at rest.
+_NEGLIGIBLE_ERROR = 1e-5
+
+
+def run_move(
+    executor: Executor, scene: PlanningScene, aim: Aim, plan: Trajectory | Failure, command: MoveTo
+) -> MoveResult:
+    """Run a plan, if there is one, and report."""
+    rig, group = executor.rig, aim.group
+    carried = {name: held.link for name, held in scene.carried.items()}
+    failure, touch, joint_errors = None, None, None
+    if isinstance(plan, Failure):
+        failure = Failure(plan.kind, f"{plan.reason} The robot has not moved.")
+    else:
+        touch = executor.follow(plan, carried, settle=_SETTLE_SECONDS)
+        joint_errors = plan.configurations[-1] - rig.positions()[group.indices[: len(group.names)]]
+    link_pose = rig.engine.body_poses()[rig.setup.model.link_index[aim.goal.link]]
+    pos_error, rot_error = aim.goal.errors_at(link_pose)
+    miss = length_text(pos_error) + (f" and {rot_error:.2g} rad" if aim.goal.is_oriented else "")
+    notes = []
+    if isinstance(plan, Trajectory) and joint_errors is not None:
+        excess = max(pos_error / command.tolerance, rot_error / command.rot_tolerance)
+        if aim.configuration is not None:
+            excess = max(excess, float(np.abs(joint_errors / _joint_tolerances(rig, group, command)).max()))
+        if touch and (touch.step < plan.steps or excess > 1):
+            failure = Failure(
+                "contact", f"{describe_touch(touch, plan, rig, command.path)} {aim.frame} is {miss} from the goal."
+            )
+        elif excess > 1:
+            cause, why = _explain_miss(executor, scene, aim, plan, joint_errors, excess)
+            failure = Failure(cause, f"{aim.frame} ended {miss} from the goal. {why}")
+        elif touch:
+            notes.append(f"At the goal, {touch.moving} touches {touch.other}.")
+        duration = plan.steps * rig.setup.dt
+        if command.seconds and duration > 1.02 * command.seconds + rig.setup.dt:
+            notes.append(f"The joints' limits allow no less than {duration:.2f} s for this move.")
+    holding = held_props(rig, executor.progress)
+    if lost := [name for name in carried if name not in holding]:
+        notes.append(f"The robot no longer holds {join_names(lost)}. Grip harder, or move more slowly with `seconds`.")
+    success = f"{aim.frame} arrived, {miss} from the goal" + ("." if touch else ", and touched nothing on the way.")
+    return MoveResult(
+        arrived=failure is None,
+        verdict=" ".join([failure.reason if failure else success, *notes, *blind_spots(scene, group)]),
+        cause=failure.kind if failure else None,
+        reason=failure.reason if failure else None,
+        touched=executor.touched,
+        seconds=round_measurement(executor.seconds),
+        trajectory=None,
+        link=aim.frame,
+        pos_error=round_estimate(pos_error),
+        rot_error=round_estimate(rot_error) if aim.goal.is_oriented else None,
+        joint_error=None if joint_errors is None else round_estimate(float(np.abs(joint_errors).max())),
+        positions={name: round_measurement(rig.positions()[rig.index[name]]) for name in group.names},
+        holding=list(holding),
+    )
+
+
+def describe_touch(touch: Touch, trajectory: Trajectory, rig: Rig, path: str = "plan") -> str:
+    """Say what a move ran into, and why it did."""
+    stopped = f"The move stopped after {min(touch.step / trajectory.steps, 1):.0%} of its time, because {touch}."
+    if path != "plan":
+        return f"{stopped} With path=plan, it goes around obstacles."
+    return (
+        f"{stopped} The planned path was free, so either something has moved since, or the gains let the arm stray "
+        "from it. sim_autotune with a small max_error finds stiffer gains."
+    )
+
+
+def blind_spots(scene: PlanningScene, group: JointGroup) -> list[str]:
+    """Sentences on the collisions that could be neither avoided nor noticed."""
+    model = scene.setup.model
+    joints = [joint for joint in model.movable if joint.name in group.moved]
+    robot = scene.setup.robot_of(joints[0].child)
+    sentences = []
+    if not robot.self_collisions:
+        sentences.append("Self-collisions are off, so the robot was not kept from passing through itself.")
+    moving = model.subtree(joints[0].child)
+    if robot.self_collisions and (pairs := [pair for pair in model.overlapping if moving.intersection(pair)]):
+        listed = join_names((" and ".join(pair) for pair in pairs), 3)
+        sentences.append(f"Links that overlapped when they were loaded were not kept apart: {listed}.")
+    bare = {model.welded_to[link.name] for link in model.links if link.visuals}
+    bare -= {model.welded_to[link.name] for link in model.links if link.colliders}
+    if not any(model.links[index].colliders for index in robot.links):
+        sentences.append("The robot has no colliders, so it was not kept from hitting anything.")
+    elif unseen := [joint.child for joint in joints if joint.child in bare]:
+        sentences.append(f"These links have no colliders, and were not checked: {join_names(unseen, 4)}.")
+    return sentences
+
+
+def _joint_tolerances(rig: Rig, group: JointGroup, command: MoveTo) -> Array:
+    """A sliding joint may be off by a tenth as many metres as a turning one is in radians."""
+    return np.array(
+        [command.rot_tolerance * USUAL_STEP[rig.joint(name).unit] / USUAL_STEP["rad"] for name in group.names]
+    )
+
+
+def _explain_miss(
+    executor: Executor, scene: PlanningScene, aim: Aim, plan: Trajectory, errors: Array, excess: float
+) -> Failure:
+    """Say why a move that ran to its end is not at its goal. `excess` is its error, in multiples of the tolerance."""
+    rig, group = executor.rig, aim.group
+    link = aim.goal.link
+    base_shift = np.abs(PlanningScene.of(rig).base_motion(link) - scene.base_motion(link)).max()
+    on_the_old_base = aim.goal.errors_at(scene.at(rig.positions()).link_pose(link))[0]
+    measured = aim.goal.errors_at(rig.engine.body_poses()[rig.setup.model.link_index[link]])[0]
+    if base_shift > _NEGLIGIBLE_ERROR and on_the_old_base < measured / 2:
+        return Failure("base_moved", "The robot's free base has moved since the plan. Call sim_move_to again.")
+    moving, names = downstream_bodies(rig, set(group.moved)), rig.body_names()
+    for contact in present_contacts(rig, executor.progress):
+        inside, outside = contact.first in moving, contact.second in moving
+        if contact.second is not None and inside != outside and names[contact.second] not in scene.carried:
+            pair = f"{names[contact.first]} and {names[contact.second]}"
+            return Failure("contact", f"{pair} touched from the start, and still press on each other.")
+    return Failure("gains", blame_gains(rig, group, errors, excess))
+
+
+def blame_gains(rig: Rig, group: JointGroup, errors: Array, excess: float) -> str:
+    """Say which drive leaves the group short of its targets, and what to change."""
+    indices = group.indices[: len(group.names)]
+    stiffness, _, effort_limit, _ = (values[indices] for values in gain_arrays(rig.gains))
+    scales = np.array([USUAL_STEP[rig.joint(name).unit] for name in group.names])
+    speeds = np.abs(rig.engine.joint_state()[1][indices]) / scales
+    worst = int(np.argmax(np.abs(errors) / scales))
+    joint = rig.joint(group.names[worst])
+    short = f"{joint.name} is {abs(errors[worst]):.2g} {joint.unit} from its goal"
+    if stiffness[worst] * abs(errors[worst]) >= _SATURATED * effort_limit[worst]:
+        return (
+            f"The gains are the cause: {short}, with its drive at the effort limit of {effort_limit[worst]:g} "
+            f"{joint.effort_unit}. Raise that limit with sim_set_params, or lighten the load."
+        )
+    if speeds.max() > _AT_REST:
+        return (
+            f"The gains are the cause: {group.names[int(speeds.argmax())]} has not come to rest, and {short}. "
+            "sim_autotune finds a stiffness and a damping that settle."
+        )
+    unit = f"{joint.effort_unit}/{joint.unit}"
+    return (
+        f"The gains are the cause: the arm sags under its load, and {short}, with a stiffness of "
+        f"{stiffness[worst]:.4g} {unit}. The joints need about {1.2 * excess:.2g} times their stiffness. Set that with "
+        "sim_set_params, or call sim_autotune with a smaller max_error."
+    )

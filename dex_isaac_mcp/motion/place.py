@@ -1,0 +1,181 @@
+"""Sets a held prop down: carries it, lowers it, lets go, backs away, and measures where it came to rest."""
+
+import numpy as np
+
+from dex_isaac_mcp.engines.base import FLOOR, Contact
+from dex_isaac_mcp.errors import BadArgumentError, WrongStateError, join_names
+from dex_isaac_mcp.models.chains import hands_of
+from dex_isaac_mcp.models.shapes import collider_points
+from dex_isaac_mcp.models.transforms import apply, inverse
+from dex_isaac_mcp.motion.execution import Executor
+from dex_isaac_mcp.motion.fingers import centre_in_palm, open_fingers, prop_centre, prop_pose, wait_for_prop
+from dex_isaac_mcp.motion.holding import planning_scene, present_contacts, support_of
+from dex_isaac_mcp.motion.move import blind_spots, describe_touch
+from dex_isaac_mcp.motion.pick import PickMemory, stray_of
+from dex_isaac_mcp.motion.requests import Failure, PlacePlan, PlaceQuestion, ask
+from dex_isaac_mcp.motion.tools import Place, PlaceResult
+from dex_isaac_mcp.planning.group import arm_of
+from dex_isaac_mcp.planning.scene import PlanningScene
+from dex_isaac_mcp.planning.wording import length_text
+from dex_isaac_mcp.scene.rig import Rig
+from dex_isaac_mcp.scene.scene import Scene
+from dex_isaac_mcp.scene.stats import round_estimate, round_measurement, round_measurements
+from dex_isaac_mcp.settings import Settings
+
+_REST_SECONDS = 4.0
+_LOST = 0.05  # A prop that has moved this far against the palm, in m, has been dropped.
+_NOTABLE_DROP = 0.005
+
+
+def run_place(executor: Executor, scene: Scene, command: Place, memory: PickMemory, settings: Settings) -> PlaceResult:
+    """Plan where and how to set the prop down, do that and report."""
+    rig = executor.rig
+    now = planning_scene(rig, executor.progress)
+    prop = _held_prop(rig, now, command)
+    palm = now.carried[prop].link
+    group = arm_of(now.setup.model, now.roles, palm)
+    picked = memory.by_prop.get(prop)
+    picked = picked if picked and picked.palm == palm else None
+    question = PlaceQuestion(
+        now,
+        group,
+        prop,
+        None if command.pos is None else np.array(command.pos, float),
+        command.on,
+        picked.up if picked else now.prop_pose(prop)[2, :3],
+        picked.opened if picked else None,
+        scene.poses_of(now.setup.robot_of(palm).name),
+    )
+    plan = ask(question, settings, executor.progress)
+    notes = blind_spots(now, group)
+    drop = None
+    failure: Failure | None
+    if isinstance(plan, Failure):
+        failure = Failure(plan.kind, f"{plan.reason} The robot has not moved, and still holds {prop}.")
+    elif not (failure := _carry(executor, now, plan, prop)):
+        drop = plan.drop
+        failure = _let_go(executor, now, plan, command, prop, notes)
+    support = support_of(rig, prop, present_contacts(rig, executor.progress))
+    position = prop_pose(rig, prop)[:3, 3]
+    error = None if command.pos is None else float(np.linalg.norm(position[:2] - command.pos[:2]))
+    if failure:
+        verdict = f"The placing failed at the stage `{failure.kind}`. {failure.reason}"
+    else:
+        off = "" if error is None else f", {length_text(error)} from `pos` horizontally"
+        supports = [command.on] if command.on else support.others
+        word = "in" if any(name in rig.props and _is_inside(rig, prop, name) for name in supports) else "on"
+        where = f"{word} {join_names(supports)}" if supports else "down"
+        verdict = f"{prop} is {where}{off}, and free of the hand."
+    return PlaceResult(
+        placed=failure is None,
+        verdict=" ".join([verdict, *notes]),
+        stage=failure.kind if failure else None,
+        reason=failure.reason if failure else None,
+        touched=executor.touched,
+        seconds=round_measurement(executor.seconds),
+        trajectory=None,
+        object=prop,
+        pos=round_measurements(position.round(5)),
+        pos_error=None if error is None else round_estimate(error),
+        rests_on=[*support.others, *support.links],
+        dropped_from=None if drop is None else round(drop, 3),
+    )
+
+
+def _held_prop(rig: Rig, scene: PlanningScene, command: Place) -> str:
+    """Check the arguments, and give the prop that is to be set down."""
+    if command.pos is None and command.on is None:
+        raise BadArgumentError("no place is given", "Give `pos`, or a prop to put it `on` or in, or both.")
+    for name in filter(None, (command.on, command.object)):
+        rig.prop(name)
+    palms = {hand.palm for hand in hands_of(rig.setup.model)}
+    held = [name for name, carried in scene.carried.items() if carried.link in palms and command.object in (None, name)]
+    if not held:
+        raise WrongStateError(f"no hand holds {command.object or 'anything'}", "Pick a prop up first, with sim_pick.")
+    if len(held) > 1:
+        raise BadArgumentError(f"several props are held: {join_names(held)}", "Name the one to set down in `object`.")
+    if command.on == held[0]:
+        raise BadArgumentError(f"{command.on} cannot be put on itself", "Name another prop in `on`.")
+    return held[0]
+
+
+def _carry(executor: Executor, scene: PlanningScene, plan: PlacePlan, prop: str) -> Failure | None:
+    """Bring the prop to where it is let go."""
+    rig = executor.rig
+    carried = {name: held.link for name, held in scene.carried.items()}
+    gripped = centre_in_palm(rig, prop, carried[prop])
+    executor.progress.expect(0, f"carrying {prop}")
+    touch = executor.follow(plan.carry, carried, settle=0.5)
+    if np.linalg.norm(centre_in_palm(rig, prop, carried[prop]) - gripped) > _LOST:
+        advice = "Raise the fingers' stiffness and effort limit, and pick it up again."
+        return Failure("carry", f"{prop} slipped out of the fingers on the way. The arm holds still. {advice}")
+    if touch:
+        return Failure(
+            "carry", f"{describe_touch(touch, plan.carry, rig)} The arm holds still, with {prop} in its hand."
+        )
+    if stray := stray_of(rig, plan.carry):
+        return Failure("carry", f"The arm did not get there, and holds still with {prop} in its hand. {stray}")
+    touch = executor.follow(plan.lower, carried, settle=0.3)
+    if touch and touch.other != plan.support:
+        executor.follow(plan.lower.until(touch.step).backwards(), carried)
+        return Failure(
+            "lower", f"{describe_touch(touch, plan.lower, rig)} The arm went back up, with {prop} in its hand."
+        )
+    if touch:  # That is what it was lowered for.
+        executor.touched.remove(touch.other)
+    return None
+
+
+def _let_go(
+    executor: Executor, scene: PlanningScene, plan: PlacePlan, command: Place, prop: str, notes: list[str]
+) -> Failure | None:
+    """Open the hand, back away, and check where the prop is. `notes` gets what the verdict must add."""
+    rig = executor.rig
+    executor.progress.expect(executor.progress.done, f"letting go of {prop}")
+    open_fingers(executor, plan.opened)
+    others = {name: held.link for name, held in scene.carried.items() if name != prop}
+    if touch := executor.follow(plan.retreat, others, [prop], settle=0.3):
+        notes.append(f"The hand stopped on its way back, because {touch}.")
+    if plan.drop > _NOTABLE_DROP:
+        notes.append(
+            f"The hand could not go all the way down, so it let go {length_text(plan.drop)} above {plan.support}."
+        )
+    is_at_rest = wait_for_prop(executor, prop, _REST_SECONDS)
+    contacts = present_contacts(rig, executor.progress)
+    support = support_of(rig, prop, contacts)
+    if stuck := [link for link in support.links if link in rig.setup.model.subtree(scene.carried[prop].link)]:
+        return Failure("release", f"The hand has opened, but {prop} still touches {join_names(stuck)}.")
+    is_inside = command.on is not None and _is_inside(rig, prop, command.on)
+    if command.on and not is_inside and not _is_borne_by(rig, prop, command.on, contacts):
+        now_on = f"It touches {join_names(support.others)}." if support.others else "It is still falling."
+        return Failure("rest", f"{prop} did not stay on {command.on}. {now_on}")
+    if command.pos is not None:
+        error = float(np.linalg.norm(prop_pose(rig, prop)[:2, 3] - command.pos[:2]))
+        if error > command.tolerance:
+            return Failure("rest", f"{prop} slid, rolled or fell over, and is {length_text(error)} from `pos`.")
+    if is_at_rest:
+        return None
+    if command.pos is None and is_inside:
+        notes.append("It is still rolling about in there, because nothing resists rolling in the simulator.")
+        return None
+    advice = "Nothing resists rolling in the simulator, so put a round prop into a bin."
+    return Failure("rest", f"{prop} is still moving after {_REST_SECONDS:g} s. {advice}")
+
+
+def _is_inside(rig: Rig, prop: str, container: str) -> bool:
+    """Whether a prop's centre is within the outline of another prop, as it is in a bin."""
+    points = collider_points(rig.props[container].link.colliders)
+    centre = apply(inverse(prop_pose(rig, container)), prop_centre(rig, prop))
+    return bool((points.min(axis=0) < centre).all() and (centre < points.max(axis=0)).all())
+
+
+def _is_borne_by(rig: Rig, prop: str, base: str, contacts: list[Contact]) -> bool:
+    """Whether a prop lies on another, itself or through a pile of movable props, and not on the floor."""
+    if "contact_pairs" not in rig.engine.capabilities:  # All that Kit can tell is that it has not fallen off.
+        return bool(prop_centre(rig, prop)[2] > prop_centre(rig, base)[2])
+    pile, unvisited = {prop}, [prop]
+    while unvisited:
+        others = set(support_of(rig, unvisited.pop(), contacts).others) - pile
+        pile |= others
+        unvisited += [name for name in others - {base} if name in rig.props and rig.props[name].dynamic]
+    return base in pile and FLOOR not in pile

@@ -1,0 +1,126 @@
+"""The planner's side of `sim_place`: finds a spot for the prop, and a way to lower it there and to back away."""
+
+from collections import Counter
+
+import numpy as np
+
+from dex_isaac_mcp.models.transforms import Array, apply, normalized, rotation_between, transform
+from dex_isaac_mcp.motion.closings import HandModel
+from dex_isaac_mcp.motion.plan_pick import CAREFUL, CLOSE_CLEARANCE
+from dex_isaac_mcp.motion.requests import Failure, PlacePlan, PlaceQuestion
+from dex_isaac_mcp.motion.spots import Spot, find_spots
+from dex_isaac_mcp.planning.collisions import CollisionChecker
+from dex_isaac_mcp.planning.goal import Goal
+from dex_isaac_mcp.planning.ik import kinematics_of, solutions, solve_ik
+from dex_isaac_mcp.planning.paths import shift_straight
+from dex_isaac_mcp.planning.planner import plan_trajectory, time_trajectory
+from dex_isaac_mcp.planning.trajectory import Pace
+from dex_isaac_mcp.scene.progress import Progress
+
+_UP = np.array([0.0, 0, 1])
+_HEIGHTS = (0.08, 0.03, 0.16, 0.26)  # Above the spot, where the straight way down begins, in m.
+_RETREAT = 0.08
+_LET_GO_GAP = 0.001  # The prop is let go this far above its support, in m.
+_GENTLE_DROP = 0.006
+_MOST_DROP = 0.03  # Into a bin, it may also be dropped from this far above the rim.
+_ASKEW, _ASKEW_IN_A_BIN = 0.15, 1.6  # If the arm cannot keep the prop upright, it may lean by this many rad.
+_RESTARTS = 12
+_MOST_CONFIGURATIONS = 8
+_MOST_SPOTS = 9
+_MOST_FAILED_SEARCHES = 2
+_CARRYING = Pace(slowness=1.3)
+
+
+def plan_place(question: PlaceQuestion, progress: Progress) -> PlacePlan | Failure:
+    """Answer a `PlaceQuestion`."""
+    spots = find_spots(question)
+    if isinstance(spots, Failure):
+        return spots
+    return _PlaceSearch(question, progress).plan(spots[:_MOST_SPOTS])
+
+
+class _PlaceSearch:
+    """Tries ways down to the spots, and remembers what was in the way."""
+
+    def __init__(self, question: PlaceQuestion, progress: Progress) -> None:
+        self._question, self._progress = question, progress
+        scene, group = question.scene, question.group
+        self._palm, in_palm = scene.carried[question.prop]
+        self._tool = in_palm @ transform(rotation=rotation_between(_UP, question.up))
+        self._kinematics = kinematics_of(scene, group, self._palm)
+        self._present = group.configuration(scene.positions)
+        hand = HandModel(scene, self._palm, question.poses, None, progress)
+        self._opened = dict(question.opened or hand.opened)
+        positions = scene.positions.copy()
+        positions[hand.joints] = hand.positions_at(self._opened)
+        self._released = scene.at(positions).without(question.prop)
+        self._outwards = normalized(in_palm[:3, 3] - hand.knuckles().mean(axis=0))
+        self._holding_checker = CollisionChecker(scene, group, CLOSE_CLEARANCE)
+        self._hand_checkers = [
+            CollisionChecker(each, group, CLOSE_CLEARANCE) for each in (scene.without(question.prop), self._released)
+        ]
+        self._touch_checker = CollisionChecker(scene, group)
+        self._obstacles: Counter[str] = Counter()
+
+    def plan(self, spots: list[Spot]) -> PlacePlan | Failure:
+        question, scene, group = self._question, self._question.scene, self._question.group
+        ways = []
+        for spot in spots:
+            ways += self._ways_down(spot)
+            if any(drop <= _GENTLE_DROP for drop, _, _ in ways):
+                break
+        ways.sort(key=lambda way: max(way[0], _GENTLE_DROP) // 0.01)
+        for drop, spot, path in ways[:_MOST_FAILED_SEARCHES]:
+            if carry := plan_trajectory(scene, group, [path[0]], _CARRYING, self._progress).trajectory:
+                lower = time_trajectory(scene, group, path, CAREFUL)
+                retreat = time_trajectory(self._released, group, self._way_back(path), CAREFUL)
+                return PlacePlan(carry, lower, self._opened, retreat, spot.support, drop)
+        if ways:
+            return Failure("spot", f"There is room for {question.prop}, but no path there was found. Clear the way.")
+        if self._obstacles:
+            return Failure("spot", f"Every way down is blocked. Most often, {self._obstacles.most_common(1)[0][0]}.")
+        goal = Goal(self._palm, self._tool, spots[0].position, direction=_UP)
+        solution = solve_ik(self._kinematics, None, goal, self._present, self._progress)
+        reason = (
+            solution.reason if solution.cause in ("out_of_reach", "limit") else "It cannot keep the prop upright there."
+        )
+        return Failure("spot", f"The arm cannot bring {question.prop} there. {reason}")
+
+    def _ways_down(self, spot: Spot) -> list[tuple[float, Spot, Array]]:
+        """Straight paths down to a spot, each with how far above it the path ends. The search ends at a good one."""
+        goal = Goal(self._palm, self._tool, spot.position + _LET_GO_GAP * _UP, direction=_UP)
+        askew = _ASKEW_IN_A_BIN if spot.walls > _GENTLE_DROP else _ASKEW
+        ways = []
+        for height in _HEIGHTS:
+            start = goal.shifted(height * _UP)
+            for solution in solutions(self._kinematics, start, self._present, _RESTARTS, self._progress, askew)[
+                :_MOST_CONFIGURATIONS
+            ]:
+                if not self._holding_checker.is_free(solution):
+                    self._note_obstacle(self._holding_checker, solution)
+                    continue
+                line = shift_straight(self._kinematics, solution, goal, -height * _UP, self._touch_checker)
+                path = line.path
+                for checker in self._hand_checkers:
+                    if (end := checker.first_collision(path)) is not None:
+                        self._note_obstacle(checker, path[end])
+                        path = path[:end]
+                if not len(path):
+                    continue
+                drop = float(apply(self._kinematics.poses(path[-1])[0], self._tool[:3, 3])[2] - spot.position[2])
+                if drop <= _MOST_DROP + spot.walls:
+                    ways.append((drop, spot, path))
+                if drop <= _GENTLE_DROP:
+                    return ways
+        return ways
+
+    def _way_back(self, down: Array) -> Array:
+        """Pull the hand back the way that it points, or else go up the way that it came."""
+        kinematics, goal = self._kinematics, Goal(self._palm, self._tool, np.zeros(3), direction=_UP)
+        backwards = -kinematics.poses(down[-1])[0][:3, :3] @ self._outwards
+        line = shift_straight(kinematics, down[-1], goal, _RETREAT * backwards, self._hand_checkers[1])
+        return line.path if line.fraction > 0.7 else down[::-1]
+
+    def _note_obstacle(self, checker: CollisionChecker, configuration: Array) -> None:
+        first, second, _ = checker.worst_collision(configuration)
+        self._obstacles[f"{first} would hit {second}"] += 1
