@@ -12,7 +12,10 @@ from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
-PARTS = ("sim", "scenes", "cli", "isaac", "models", "tuning", "metrics", "training", "live", "envs")
+PARTS = (
+    *("sim", "scenes", "cli", "isaac", "models", "tuning"),
+    *("motion", "picking", "metrics", "training", "live", "envs"),
+)
 
 
 def main() -> None:

@@ -18,6 +18,7 @@ _CAUTION = 3.0  # A move that is going to touch something takes this many times 
 _GOAL_CLEARANCE = 0.01  # Where the arm has a choice, it ends this far from everything, in m.
 _MOST_DETOUR = 1.0  # But it goes no more than this many rad further for that.
 _RESTARTS_FOR_CHOICE = 16
+_FADE_SECONDS = 0.3
 _AT_LIMIT = 0.02
 
 
@@ -34,7 +35,11 @@ def find_ik(question: IkQuestion, progress: Progress) -> IkAnswer:
 def plan_move(question: MoveQuestion, progress: Progress) -> Trajectory | Failure:
     """Answer a `MoveQuestion`."""
     found = {"plan": _around_obstacles, "line": _straight, "joint": _in_joint_space}[question.path](question, progress)
-    return found if isinstance(found, Failure) else found.ending_on_the_goal()
+    return (
+        found
+        if isinstance(found, Failure)
+        else found.ending_on_the_goal(round(_FADE_SECONDS / question.scene.setup.dt) + 1)
+    )
 
 
 def _around_obstacles(question: MoveQuestion, progress: Progress) -> Trajectory | Failure:

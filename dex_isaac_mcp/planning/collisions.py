@@ -1,7 +1,9 @@
 """Checks configurations of a joint group for collisions, with MuJoCo, whatever engine runs the scene."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
+from statistics import median
 from typing import Any, NamedTuple
 
 import mujoco
@@ -15,10 +17,12 @@ from dex_isaac_mcp.planning.group import JointGroup
 from dex_isaac_mcp.planning.scene import PlanningScene
 from dex_isaac_mcp.planning.wording import length_text
 
-MOST_CLEARANCE = 0.01  # m
+Pair = tuple[int, int]
+"""Two of MuJoCo's bodies, the lower index first."""
 
 _TOUCHING = 2e-4  # Bodies that are nearer than this, in m, rest on each other.
 _ESCAPE_RATE = 0.02  # Near an end of a path, the gap that is asked for grows by this many metres for each rad.
+_NEAR = 0.02  # m
 _SAMPLED_POSES = 12
 _SURROUNDINGS_BIT, _OWN_FIXED_BIT, _LAST_BIT = 0, 1, 30
 
@@ -53,25 +57,24 @@ class CollisionChecker:
         self._group = group
         self._clearance = clearance
         self._qpos = shapes.qpos_of(scene)
-        self._carried = [
-            (shapes.model.body(f"prop {name}"), held.pose[:3, 3], to_quaternion(held.pose))
-            for name, held in scene.carried.items()
-        ]
+        self._carried = {f"prop {name}": held.pose for name, held in scene.carried.items()}
         self._coordinates = shapes.coordinates[group.indices]
         self._has_followers = len(group.moved) > len(group.names)
-        self._usual_gaps = self._find_usual_gaps() if clearance else {}
-        self._ends = [(end, dict(self._gaps(end, clearance + _TOUCHING))) for end in ends]
+        self._ends = [(end.tolist(), self._gaps(end, clearance + _TOUCHING)) for end in ends]
 
     def is_free(self, configuration: Array | Sequence[float]) -> bool:
         """Whether every pair of bodies has the gap that is asked of it."""
-        for pair, gap in self._gaps(configuration, self._clearance):
-            if gap < self._required_gap(pair, configuration):
-                return False
-        return True
+        gaps = self._gaps(configuration, self._clearance)
+        return not gaps or all(gap >= self._required_gap(pair, configuration) for pair, gap in gaps.items())
+
+    def has_room(self, configuration: Array, room: float) -> bool:
+        """Whether the bodies are `room` metres apart, or at least half as far as they usually are."""
+        gaps = self._gaps(configuration, room)
+        return all(gap >= _allowance(self._usual_gaps.get(pair, np.inf)) for pair, gap in gaps.items())
 
     def worst_collision(self, configuration: Array) -> Collision:
         """The pair that lacks the most of its gap, in a configuration that is not free. The moving body is first."""
-        gaps = dict(self._gaps(configuration, self._clearance))
+        gaps = self._gaps(configuration, self._clearance)
         pair = min(gaps, key=lambda pair: gaps[pair] - self._required_gap(pair, configuration))
         first, second = sorted(pair, key=lambda body: body not in self._shapes.moving)
         return Collision(self._shapes.names[first], self._shapes.names[second], gaps[pair])
@@ -92,31 +95,45 @@ class CollisionChecker:
             mujoco.mj_mulM(model, data, column, unit)
         return (data.qfrc_bias - data.qfrc_passive)[dofs], columns[:, dofs]
 
-    def _place(self, configuration: Array | Sequence[float]) -> None:
-        moved = self._group.expand(np.asarray(configuration)) if self._has_followers else configuration
-        self._qpos[self._coordinates] = moved
-        self._shapes.qpos[:] = self._qpos  # Other checkers share the model, so all is set each time.
-        for body, position, quaternion in self._carried:
-            body.pos, body.quat = position, quaternion
+    def hand_motion(self, configuration: Array) -> tuple[Array, Array]:
+        """For the outermost moving part, its (6, joints) Jacobian, and the vector from its shapes back to its joint."""
+        shapes = self._shapes
+        model, data = shapes.model, shapes.data
+        self._place(configuration)
+        mujoco.mj_kinematics(model, data)
+        mujoco.mj_comPos(model, data)
+        jacobian = np.zeros((6, model.nv))
+        mujoco.mj_jacBody(model, data, jacobian[:3], jacobian[3:], shapes.hand)
+        centre = data.geom_xpos[shapes.hand_geoms].mean(axis=0) if shapes.hand_geoms.any() else data.xipos[shapes.hand]
+        return jacobian[:, shapes.dofs[self._group.indices]] @ self._group.matrix, data.xpos[shapes.hand] - centre
 
-    def _gaps(self, configuration: Array | Sequence[float], within: float) -> list[tuple[tuple[int, int], float]]:
+    def _place(self, configuration: Array | Sequence[float]) -> None:
+        shapes = self._shapes
+        if shapes.arranged_for is not self._qpos:  # Other checkers share the model.
+            shapes.arrange(self._qpos, self._carried)
+        moved = self._group.expand(np.asarray(configuration)) if self._has_followers else configuration
+        shapes.qpos[self._coordinates] = moved
+
+    def _gaps(self, configuration: Array | Sequence[float], within: float) -> dict[Pair, float]:
         self._place(configuration)
         return self._shapes.gaps(within)
 
-    def _find_usual_gaps(self) -> dict[tuple[int, int], float]:
+    @cached_property
+    def _usual_gaps(self) -> dict[Pair, float]:
         """The median gap of each pair that is near in all of some random poses."""
         lower, upper = self._group.bounds_around(np.zeros(len(self._group.names)))
         poses = np.random.default_rng(0).uniform(lower, upper, (_SAMPLED_POSES, len(lower)))
-        samples = [dict(self._gaps(pose, 2 * self._clearance)) for pose in poses]
+        samples = [self._gaps(pose, _NEAR) for pose in poses]
         pairs = set(samples[0]).intersection(*samples)
-        return {pair: max(float(np.median([gaps[pair] for gaps in samples])), 0.0) for pair in pairs}
+        return {pair: max(median(gaps[pair] for gaps in samples), 0.0) for pair in pairs}
 
-    def _required_gap(self, pair: tuple[int, int], configuration: Array | Sequence[float]) -> float:
-        required = min(self._clearance, _allowance(self._usual_gaps.get(pair, np.inf)))
+    def _required_gap(self, pair: Pair, configuration: Array | Sequence[float]) -> float:
+        required = self._clearance
+        if required and pair in self._usual_gaps:
+            required = min(required, _allowance(self._usual_gaps[pair]))
         for end, gaps in self._ends:
             if pair in gaps:
-                distance = float(np.abs(end - configuration).max())
-                required = min(required, _allowance(gaps[pair]) + _ESCAPE_RATE * distance)
+                required = min(required, _allowance(gaps[pair]) + _ESCAPE_RATE * math.dist(end, configuration))
         return required
 
 
@@ -131,7 +148,9 @@ class _Shapes:
     Attributes:
         names: Each body's name, by MuJoCo's index.
         moving: The bodies that the group moves.
+        hand: The first body of the outermost moving part. `hand_geoms` marks the shapes of that part.
         coordinates: Each movable joint's place in `qpos`.
+        arranged_for: The positions that `arrange` was last given.
         dofs: Each movable joint's place in MuJoCo's velocities.
     """
 
@@ -152,6 +171,9 @@ class _Shapes:
         body_names = [model.body(body).name for body in range(model.nbody)]
         self.names = [FLOOR, *(name.partition(" ")[2] for name in body_names[1:])]
         self.moving = {body for body, name in enumerate(body_names) if parts_by_body.get(name)}
+        body_parts = np.array([parts_by_body.get(name, 0) for name in body_names])
+        self.hand = int(body_parts.argmax())
+        self.hand_geoms = body_parts[model.geom_bodyid] == body_parts.max()
         is_free = model.jnt_type == mujoco.mjtJoint.mjJNT_FREE
         self.coordinates, self.dofs = model.jnt_qposadr[~is_free], model.jnt_dofadr[~is_free]
         floating: list[str | Prop] = [
@@ -160,7 +182,8 @@ class _Shapes:
         ]
         self._free_coordinates = list(zip(floating, model.jnt_qposadr[is_free].tolist(), strict=True))
         self._bodies: list[int] = model.geom_bodyid.tolist()
-        self._option = model.opt
+        self._margin = float(model.opt.o_margin)
+        self.arranged_for: Array | None = None
 
     def qpos_of(self, scene: PlanningScene) -> Array:
         """MuJoCo's positions for a scene."""
@@ -171,18 +194,28 @@ class _Shapes:
             qpos[first : first + 7] = *pose[:3, 3], *to_quaternion(pose)
         return qpos
 
-    def gaps(self, within: float) -> list[tuple[tuple[int, int], float]]:
-        """Each contact nearer than `within` at the present `qpos`, as its two bodies and its gap, the widest first."""
+    def arrange(self, qpos: Array, carried: Mapping[str, Array]) -> None:
+        """Take on a scene's positions, and the pose of each carried body in its carrier."""
+        self.qpos[:] = self.arranged_for = qpos
+        for name, pose in carried.items():
+            body = self.model.body(name)
+            body.pos, body.quat = pose[:3, 3], to_quaternion(pose)
+
+    def gaps(self, within: float) -> dict[Pair, float]:
+        """The gap of each pair of bodies that are nearer than `within` at the present `qpos`."""
         model, data = self.model, self.data
-        self._option.o_margin = within
+        if within != self._margin:
+            model.opt.o_margin = self._margin = within
         mujoco.mj_kinematics(model, data)
         mujoco.mj_collision(model, data)
-        if not data.ncon:
-            return []
-        contacts, bodies = data.contact, self._bodies
-        pairs = [(bodies[first], bodies[second]) for first, second in contacts.geom.tolist()]
-        found = [(min(pair, pair[::-1]), gap) for pair, gap in zip(pairs, contacts.dist.tolist(), strict=True)]
-        return sorted(found, key=lambda contact: -contact[1])
+        gaps: dict[Pair, float] = {}
+        if data.ncon:
+            contacts, bodies = data.contact, self._bodies
+            for (one, other), gap in zip(contacts.geom.tolist(), contacts.dist.tolist(), strict=True):
+                first, second = bodies[one], bodies[other]
+                pair = (first, second) if first < second else (second, first)
+                gaps[pair] = min(gap, gaps.get(pair, gap))
+        return gaps
 
 
 _shapes = lru_cache(maxsize=4)(_Shapes)

@@ -36,12 +36,12 @@ class Goal(NamedTuple):
     def errors(self, position: Array, rotation: Array) -> tuple[float, float]:
         """How far the frame is from the goal when it has this position and rotation, in m and in rad."""
         if self.rotation is not None:
-            chord = math.dist(self.rotation.flat, rotation.flat) / math.sqrt(2)
+            chord = math.hypot(*(self.rotation - rotation).ravel().tolist()) / math.sqrt(2)
         elif self.direction is not None:
             chord = math.dist(self.direction, rotation[:, 2])
         else:
             chord = 0.0
-        return math.dist(self.position, position), 2 * math.asin(min(chord / 2, 1.0))
+        return math.dist(self.position.tolist(), position.tolist()), 2 * math.asin(min(chord / 2, 1.0))
 
     def errors_at(self, link_pose: Array) -> tuple[float, float]:
         """The same errors, from the link's pose in the world."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 
@@ -80,6 +81,7 @@ def joint_group(roles: Roles, joints: Collection[str]) -> JointGroup:
     return JointGroup(tuple(names), tuple(moved), own_rules, indices, matrix, offsets, lower, upper)
 
 
+@lru_cache(maxsize=8)
 def arm_of(model: RobotModel, roles: Roles, link: str) -> JointGroup:
     """Make the group that moves a link. The fingers of a hand on an arm are not in it, even for a link of theirs."""
     fingers = finger_joints(model)

@@ -18,6 +18,9 @@ from dex_isaac_mcp.scene.progress import Progress
 RESTARTS = 300
 
 _NEAR_ENOUGH = 5e-4, 5e-3  # In m and rad. A search that stalls as near as this, at a singularity or a limit, counts.
+_NEARBY = 1.0  # rad
+_ROOM = 0.006  # m
+_RESTARTS_FOR_ROOM = 16
 _SAME_SOLUTION = 0.05  # rad
 _RESTARTS_TO_EXPLAIN = 30
 _RESTARTS_TO_WIDEN = 8  # The random starts spread out from the present pose, and after this many cover the whole range.
@@ -39,15 +42,23 @@ def kinematics_of(scene: PlanningScene, group: JointGroup, *links: str) -> Kinem
 def solve_ik(
     kinematics: Kinematics, checker: CollisionChecker | None, goal: Goal, present: Array, progress: Progress
 ) -> IkSolution:
-    """Find a configuration that meets a goal, near the present one. With no `checker`, collisions are ignored."""
-    misses, colliding = [], []
-    for attempt in attempts(kinematics, goal, present, RESTARTS, progress):
+    """Find a configuration that meets a goal, near the present one. With no `checker`, collisions are ignored.
+
+    One that is far away, and only just free, is taken only if some more searches find none with room to spare.
+    """
+    misses, colliding, tight = [], [], []
+    for number, attempt in enumerate(attempts(kinematics, goal, present, RESTARTS, progress)):
+        found = attempt.configuration
         if not is_solution(attempt):
             misses.append(attempt)
-        elif checker is None or checker.is_free(attempt.configuration):
-            return IkSolution(attempt)
+        elif checker and not checker.is_free(found):
+            colliding.append((checker.worst_collision(found), attempt))
+        elif checker and np.linalg.norm(found - present) > _NEARBY and not checker.has_room(found, _ROOM):
+            tight.append(attempt)
         else:
-            colliding.append((checker.worst_collision(attempt.configuration), attempt))
+            return IkSolution(attempt)
+        if tight and number >= _RESTARTS_FOR_ROOM:
+            return IkSolution(tight[0])
     if colliding:
         collision, attempt = max(colliding, key=lambda pair: pair[0].gap)
         reason = f"The goal is within reach, but every solution that was found collides. In the best one, {collision}."
@@ -85,8 +96,7 @@ def attempts(
     group = kinematics.group
     start, random = present, None
     for number in range(restarts + 1):
-        attempt = kinematics.descend([goal], start, within_limits=within_limits)
-        yield attempt._replace(configuration=_unwound(kinematics, attempt.configuration, present, within_limits))
+        yield kinematics.descend([goal], start, near=present, within_limits=within_limits)
         progress.add(0)
         random = random or np.random.default_rng(0)
         spread = min((number + 4) / _RESTARTS_TO_WIDEN, 1)
@@ -96,18 +106,6 @@ def attempts(
 def is_solution(attempt: Attempt) -> bool:
     """Whether an attempt meets its goal."""
     return attempt.position_error <= _NEAR_ENOUGH[0] and attempt.rotation_error <= _NEAR_ENOUGH[1]
-
-
-def _unwound(kinematics: Kinematics, configuration: Array, present: Array, within_limits: bool) -> Array:
-    """Take whole turns off each joint, as far as that brings it nearer to its present position."""
-    group = kinematics.group
-    turns = np.round((present - configuration) / (2 * np.pi))
-    if within_limits:
-        configuration = configuration.clip(group.lower, group.upper)
-        fewest = np.ceil((group.lower - configuration) / (2 * np.pi))
-        most = np.floor((group.upper - configuration) / (2 * np.pi))
-        turns = turns.clip(fewest, most)
-    return np.asarray(configuration + 2 * np.pi * turns * kinematics.is_periodic)
 
 
 def _explain_miss(kinematics: Kinematics, goal: Goal, nearest: Attempt, progress: Progress) -> tuple[str, str]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import mink
 import mujoco
 import numpy as np
+import qpsolvers
 
 from dex_isaac_mcp.models.chains import chain_to
 from dex_isaac_mcp.models.kinematics import link_poses
@@ -23,6 +24,7 @@ _DAMPING = 0.04  # Levenberg-Marquardt's, as a multiple of the squared error.
 _MOST_STEPS = 60
 _PATIENCE = 3  # A search ends after this many steps that have not cut the error by `_PROGRESS`.
 _PROGRESS = 0.9
+_FAR = 1e6  # Stands for no limit.
 
 
 class Attempt(NamedTuple):
@@ -47,7 +49,6 @@ class Kinematics:
 
     Attributes:
         group: The joints that move.
-        is_periodic: For each of the group's joints, whether a whole turn of it changes nothing.
     """
 
     def __init__(
@@ -67,7 +68,6 @@ class Kinematics:
         pairs = zip(model.movable, positions.tolist(), strict=True)
         locked_at = tuple((joint.name, round(position, 6)) for joint, position in pairs if joint.name in locked)
         self._chains = _chains(model, group, tuple(links), locked_at)
-        self.is_periodic = self._chains.is_periodic
 
     def poses(self, configuration: Array) -> list[Array]:
         """The pose of each link in the world frame."""
@@ -81,13 +81,18 @@ class Kinematics:
             poses.append(self._base_motion @ pose @ chains.in_carrier[link])
         return poses
 
-    def descend(self, goals: Sequence[Goal], start: Array, *, within_limits: bool = True) -> Attempt:
-        """Go downhill from a configuration until the goals are met, or until that stops paying."""
+    def descend(
+        self, goals: Sequence[Goal], start: Array, *, near: Array | None = None, within_limits: bool = True
+    ) -> Attempt:
+        """Go downhill from a configuration until the goals are met, or until that stops paying.
+
+        Args:
+            near: Of the positions that are whole turns apart, each joint gets the nearest to this, or else to `start`.
+        """
         chains = self._chains
         to_spawned = inverse(self._base_motion)
         pulls = [_Pull(chains, site, goal, to_spawned) for site, goal in enumerate(goals)]
         tasks = [task for pull in pulls for task in pull.tasks]
-        limits = chains.limits if within_limits else []
         chains.move(start)
         best, steps_without_progress = Attempt(start, np.inf, np.inf), 0
         for _ in range(_MOST_STEPS):
@@ -95,16 +100,26 @@ class Kinematics:
             attempt = Attempt(chains.configuration(), max(position_errors), max(rotation_errors))
             steps_without_progress = 0 if attempt.cost < _PROGRESS * best.cost else steps_without_progress + 1
             best = min(best, attempt, key=lambda each: each.cost)
-            if attempt.has_converged:
-                return attempt
-            if steps_without_progress >= _PATIENCE:
+            if attempt.has_converged or steps_without_progress >= _PATIENCE:
                 break
-            try:
-                step = mink.solve_ik(chains.mink, tasks, 1.0, "daqp", 1e-9, limits=limits, constraints=chains.rules)
-            except mink.NoSolutionFound:
+            problem = mink.build_ik(chains.mink, tasks, 1.0, 1e-9, limits=[], constraints=chains.rules)
+            if within_limits:  # As bounds of the step, they cost a third less than mink's own rows for them.
+                problem.lb, problem.ub = chains.room_to_limits()
+            step = qpsolvers.solve_problem(problem, "daqp")
+            if not step.found or step.x is None:
                 break
-            chains.mink.integrate_inplace(step, 1.0)
-        return best
+            chains.mink.integrate_inplace(step.x, 1.0)
+        return best._replace(
+            configuration=self._unwound(best.configuration, start if near is None else near, within_limits)
+        )
+
+    def _unwound(self, configuration: Array, near: Array, within_limits: bool) -> Array:
+        """Take whole turns off each joint, to bring it within its limits and near to a position."""
+        lower, upper = (self.group.lower, self.group.upper) if within_limits else (-np.inf, np.inf)
+        fewest = np.ceil((lower - configuration) / (2 * np.pi) - 1e-9)
+        most = np.floor((upper - configuration) / (2 * np.pi) + 1e-9)
+        turns = np.round((near - configuration) / (2 * np.pi)).clip(fewest, most)
+        return np.asarray((configuration + 2 * np.pi * turns * self._chains.is_periodic).clip(lower, upper))
 
 
 class _Chains:
@@ -113,6 +128,7 @@ class _Chains:
     Attributes:
         carriers: For each link, the name of the body that carries it.
         in_carrier: The link's pose in that body.
+        is_periodic: For each of the group's joints, whether a whole turn of it changes nothing.
         rules: The constraint that keeps mimics and couplings, if the chains have any.
     """
 
@@ -143,11 +159,16 @@ class _Chains:
             )  # Set for each goal.
             self.carriers[link] = body.name
             self.in_carrier[link] = inverse(frame) @ poses[link]
-        for name, lower, upper in zip(group.names, group.lower, group.upper, strict=True):
+        is_revolute = {joint.name: joint.kind == "revolute" for joint in robot.movable}
+        leaders = {rule.leader for rule in group.rules[len(group.names) :]}
+        self.is_periodic = np.array([is_revolute[name] and name not in leaders for name in group.names])
+        # A joint whose range holds a whole turn is never stopped: what it goes too far is taken off afterwards.
+        wrapping = self.is_periodic & (group.upper - group.lower >= 2 * np.pi)
+        for name, lower, upper, wraps in zip(group.names, group.lower, group.upper, wrapping, strict=True):
             if name not in bodies:  # It is on another branch, and leads a joint of these chains.
                 spec.worldbody.add_body().add_joint(name=name)
-            spec.joint(name).limited = True
-            spec.joint(name).range = np.clip([lower, max(upper, lower + 1e-9)], -1e6, 1e6)
+            spec.joint(name).limited = not wraps
+            spec.joint(name).range = np.clip([lower, max(upper, lower + 1e-9)], -_FAR, _FAR)
         followers = [name for name in bodies if name not in group.names]
         for name in followers:
             rule = group.rules[group.moved.index(name)]
@@ -155,22 +176,23 @@ class _Chains:
             equality.data[:5] = [rule.offset, rule.multiplier, 0, 0, 0]
         model = spec.compile()
         self.mink = mink.Configuration(model)
-        self.limits = [mink.ConfigurationLimit(model, gain=1.0)]
+        self._positions = self.mink.data.qpos
+        self._lower, self._upper = np.where(model.jnt_limited, model.jnt_range.T, [[-_FAR], [_FAR]])
         self.rules = [mink.EqualityConstraintTask(model, cost=1.0)] if followers else None
         self.sites = [model.site(f"goal {number}").id for number in range(len(links))]
         rows = [group.moved.index(model.joint(index).name) for index in range(model.njnt)]
         self._matrix, self._offsets = group.matrix[rows], group.offsets[rows]
         self._commanded = np.array([model.joint(name).id for name in group.names])
-        self._group = group
-        is_revolute = {joint.name: joint.kind == "revolute" for joint in robot.movable}
-        leaders = {rule.leader for rule in group.rules[len(group.names) :]}
-        self.is_periodic = np.array([is_revolute[name] and name not in leaders for name in group.names])
 
     def move(self, configuration: Array) -> None:
         self.mink.update(self._matrix @ configuration + self._offsets)
 
     def configuration(self) -> Array:
-        return np.asarray(self.mink.data.qpos[self._commanded])
+        return np.asarray(self._positions[self._commanded])
+
+    def room_to_limits(self) -> tuple[Array, Array]:
+        """The least and the greatest step of each of the model's joints."""
+        return self._lower - self._positions, self._upper - self._positions
 
 
 @lru_cache(maxsize=32)

@@ -1,40 +1,30 @@
 """Finds paths for a joint group. A path is an array with a configuration in each row, joined by straight segments."""
 
+import math
 import time
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from dex_isaac_mcp.errors import DependencyMissingError
-from dex_isaac_mcp.models.transforms import Array, axis_angle_matrix, rotation_between, rotation_vector
+from dex_isaac_mcp.models.transforms import Array, axis_angle_matrix, normalized, rotation_between, rotation_vector
 from dex_isaac_mcp.planning.collisions import CollisionChecker
 from dex_isaac_mcp.planning.goal import Goal
 from dex_isaac_mcp.planning.group import JointGroup
 from dex_isaac_mcp.planning.ik import is_solution
 from dex_isaac_mcp.planning.kinematics import Kinematics
+from dex_isaac_mcp.planning.sampling import OmplSpace, Search
 from dex_isaac_mcp.scene.progress import Progress
 
-_TREE_STEP = 0.7  # rad. How far RRT-Connect grows a tree at once.
-_SHORTCUTS = 40
+FINE_STEP = 0.015  # rad. A shortcut grazes what it goes around, so it is checked more finely than a search.
+
+_WAY_OUT_STEPS, _WAY_OUT_METRES = 4, 0.06
+_WAY_OUT_CHECK = 0.05  # rad
 _CORNER_POINTS = 9
 _CORNER_SIZES = (0.5, 0.25, 0.1, 0.03)  # As fractions of the two segments that meet there.
 _LINE_METRES, _LINE_RADIANS = 0.004, 0.03  # The steps of a straight line.
 _JUMP = 0.35  # rad. A joint that moves further in one step of a line is passing a singularity.
-
-
-class Search(NamedTuple):
-    """The settings of one search.
-
-    Attributes:
-        step: The distance between the configurations that are checked along a segment, in rad.
-        checks: How many configurations to check before giving up. A time limit would make the result depend on luck.
-    """
-
-    step: float
-    checks: int
-    seed: int
 
 
 class Found(NamedTuple):
@@ -52,67 +42,48 @@ def search_path(
     search: Search,
     progress: Progress,
 ) -> Found:
-    """Find a free path to any of the goals: straight to the first if that is free, and otherwise with RRT-Connect."""
+    """Find a free path to any of the goals: straight to the first if that is free, and otherwise with RRT-Connect.
+
+    A hand in a shelf or a bin is what makes a search slow. So the trees also grow from where it has backed out.
+    """
     began = time.perf_counter()
-    if is_free_between(checker, start, goals[0], search.step):
+    if is_free_between(checker, start, goals[0], FINE_STEP):
         return Found(np.array([start, goals[0]]), time.perf_counter() - began)
-    try:
-        from ompl import base, geometric, util
-    except ImportError:
-        raise DependencyMissingError.of("planning around an obstacle", "motion") from None
-    util.setLogLevel(util.LOG_NONE)
-    util.RNG.setSeed(search.seed + 1)
-    count = len(start)
-    checks = 0
-
-    def is_free(state: Any) -> bool:
-        nonlocal checks
-        checks += 1
-        return checker.is_free(state[0:count])
-
-    def is_over() -> bool:
-        progress.add(0)
-        return checks > search.checks
-
-    def state_at(configuration: Array) -> Any:
-        state = information.allocState()
-        state[0:count] = configuration.tolist()
-        return state
-
-    space = base.RealVectorStateSpace()
-    for lower, upper in zip(*group.bounds_around(start, *goals), strict=True):
-        space.addDimension(lower, max(upper, lower + 1e-9))
-    information = base.SpaceInformation(space)
-    information.setStateValidityChecker(is_free)
-    information.setStateValidityCheckingResolution(min(search.step / space.getMaximumExtent(), 0.02))
-    information.setup()
-    goal_states = base.GoalStates(information)
-    for goal in goals:
-        goal_states.addState(state_at(goal))
-    problem = base.ProblemDefinition(information)
-    problem.addStartState(state_at(start))
-    problem.setGoal(goal_states)
-    planner = geometric.RRTConnect(information)
-    planner.setRange(_TREE_STEP)
-    planner.setProblemDefinition(problem)
-    planner.setup()
-    planner.solve(base.PlannerTerminationCondition(is_over))
+    from_start = [*_ways_out(checker, group, start), start[None]]
+    from_goals = [*_ways_out(checker, group, goals[0]), *(goal[None] for goal in goals)]
+    space = OmplSpace(checker, *group.bounds_around(start, *goals), search.seed)
+    middle = space.connect([way[-1] for way in from_start], [way[-1] for way in from_goals], search, progress)
     seconds = time.perf_counter() - began
-    if not problem.hasExactSolution():
+    if middle is None:
         return Found(None, seconds)
-    path = problem.getSolutionPath()
-    simplifier = geometric.PathSimplifier(information)
-    simplifier.reduceVertices(path, 0, 0, 1.0)
-    simplifier.partialShortcutPath(path, _SHORTCUTS, _SHORTCUTS, 1.0)
-    simplifier.reduceVertices(path, 0, 0, 1.0)
-    return Found(np.array([path.getState(index)[0:count] for index in range(path.getStateCount())]), seconds)
+    first = next(way for way in from_start if np.array_equal(way[-1], middle[0]))
+    last = next(way for way in from_goals if np.array_equal(way[-1], middle[-1]))
+    return Found(space.shorten(np.concatenate([first[:-1], middle, last[-2::-1]]), FINE_STEP), seconds)
+
+
+def _ways_out(checker: CollisionChecker, group: JointGroup, end: Array) -> list[Array]:
+    """Free paths on which the hand goes straight back, or straight up, without turning. The longer one is first."""
+    ways = []
+    for direction in (normalized(checker.hand_motion(end)[1]), np.array([0.0, 0, 1])):
+        way = [end]
+        for _ in range(_WAY_OUT_STEPS):
+            jacobian = checker.hand_motion(way[-1])[0]
+            damped = jacobian @ jacobian.T + 1e-3 * np.eye(6)
+            step = jacobian.T @ np.linalg.solve(damped, np.concatenate([_WAY_OUT_METRES * direction, np.zeros(3)]))
+            further = (way[-1] + step).clip(group.lower, group.upper)
+            if not is_free_between(checker, way[-1], further, _WAY_OUT_CHECK):
+                break
+            way.append(further)
+        ways.append(np.array(way))
+    return sorted((way for way in ways if len(way) > 1), key=len, reverse=True)
 
 
 def is_free_between(checker: CollisionChecker, first: Array, second: Array, step: float) -> bool:
     """Whether a segment is free. It is checked coarsely first, where a collision shows sooner."""
-    points = subdivide(np.array([first, second]), step)
-    order = sorted(range(1, len(points)), key=lambda index: -(index & -index))
-    return checker.first_collision(points[order]) is None
+    count = int(math.dist(first, second) / step) + 1
+    order = np.arange(1, count + 1)
+    order = order[np.argsort(-(order & -order))]
+    return all(checker.is_free(first + part * (second - first)) for part in (order / count).tolist())
 
 
 def subdivide(path: Array, step: float) -> Array:

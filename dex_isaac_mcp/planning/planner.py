@@ -1,30 +1,26 @@
 """Plans whole trajectories: a search with room to spare, rounded corners, timing, and a last fine check."""
 
 from collections.abc import Sequence
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
 from dex_isaac_mcp.engines.base import gain_arrays
 from dex_isaac_mcp.models.transforms import Array
-from dex_isaac_mcp.planning.collisions import MOST_CLEARANCE, CollisionChecker
+from dex_isaac_mcp.planning.collisions import CollisionChecker
 from dex_isaac_mcp.planning.group import JointGroup
-from dex_isaac_mcp.planning.paths import Search, round_corners, search_path, subdivide
+from dex_isaac_mcp.planning.paths import FINE_STEP, round_corners, search_path, subdivide
+from dex_isaac_mcp.planning.sampling import Search
 from dex_isaac_mcp.planning.scene import PlanningScene
 from dex_isaac_mcp.planning.timing import MotionLimits, resample, time_path
 from dex_isaac_mcp.planning.trajectory import Pace, Trajectory
 from dex_isaac_mcp.scene.progress import Progress
 
-# Each search has a clearance in m, a step in rad and a number of checks. If it fails, the next asks for less room.
-_SEARCHES = (
-    (MOST_CLEARANCE, 0.08, 8_000),
-    (MOST_CLEARANCE, 0.04, 12_000),
-    (0.005, 0.04, 20_000),
-    (0.005, 0.02, 20_000),
-    (0.002, 0.02, 40_000),
-    (0.0005, 0.01, 60_000),
-)
-_FINE_STEP = 0.004  # rad. The finished trajectory is checked at least this finely.
+# Each search has a clearance in m and a number of checks. If it finds nothing, the next asks for less room.
+_SEARCHES = ((0.005, 10_000), (0.005, 30_000), (0.003, 80_000), (0.002, 140_000), (0.0005, 160_000))
+_STEPS = (0.1, 0.04, FINE_STEP)  # rad. A search is repeated with the next if its path has jumped through something.
+_FINAL_STEP = 0.004  # rad. The finished trajectory is checked at least this finely.
 _KEPT_CLEARANCE = 0.3  # The part of the search's clearance that it must have kept.
 _SAMPLED_POSES = 16
 _USUAL_SPEED = {"rad": 2.0, "m": 0.5}
@@ -52,16 +48,18 @@ def plan_trajectory(
     """Plan from the scene's positions to any of these free configurations. The first is tried first."""
     start = group.configuration(scene.positions)
     seconds = 0.0
-    for seed, (clearance, step, checks) in enumerate(_SEARCHES):
+    seeds = count()
+    for clearance, checks in _SEARCHES:
         checker = CollisionChecker(scene, group, clearance, [start, *goals])
-        found = search_path(checker, group, start, goals, Search(step, checks, seed), progress)
-        seconds += found.seconds
-        if found.path is None:
-            continue
-        trajectory = time_trajectory(scene, group, round_corners(checker, found.path, step / 2), pace)
-        fine_checker = CollisionChecker(scene, group, _KEPT_CLEARANCE * clearance, [start, found.path[-1]])
-        if fine_checker.first_collision(_evenly_spaced(trajectory.configurations)) is None:
-            return Planned(trajectory, seconds)
+        for step in _STEPS:
+            found = search_path(checker, group, start, goals, Search(step, checks, next(seeds)), progress)
+            seconds += found.seconds
+            if found.path is None:
+                break
+            trajectory = time_trajectory(scene, group, round_corners(checker, found.path, FINE_STEP), pace)
+            final_checker = CollisionChecker(scene, group, _KEPT_CLEARANCE * clearance, [start, found.path[-1]])
+            if final_checker.first_collision(_evenly_spaced(trajectory.configurations)) is None:
+                return Planned(trajectory, seconds)
     return Planned(None, seconds)
 
 
@@ -113,11 +111,11 @@ def _limits(
     )
 
 
-def _spread_over(count: int) -> Array:
-    """Some indices below `count`, with the first and the last."""
-    return np.unique(np.linspace(0, count - 1, _SAMPLED_POSES).round().astype(int))
+def _spread_over(length: int) -> Array:
+    """Some indices below `length`, with the first and the last."""
+    return np.unique(np.linspace(0, length - 1, _SAMPLED_POSES).round().astype(int))
 
 
 def _evenly_spaced(path: Array) -> Array:
     lengths = np.concatenate([[0], np.linalg.norm(np.diff(path, axis=0), axis=1).cumsum()])
-    return resample(np.linspace(0, lengths[-1], int(lengths[-1] / _FINE_STEP) + 2), lengths, path)
+    return resample(np.linspace(0, lengths[-1], int(lengths[-1] / _FINAL_STEP) + 2), lengths, path)

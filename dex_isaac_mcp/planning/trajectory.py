@@ -48,9 +48,8 @@ class Trajectory:
         """The part of the motion up to a step, where it was stopped."""
         return replace(self, configurations=self.configurations[: step + 1], sag=self.sag[: step + 1])
 
-    def ending_on_the_goal(self) -> "Trajectory":
-        """The same motion, with targets that end on the goal itself. The arm then sags as its gains let it.
-
-        The targets still begin beyond the start, where the arm hangs already, so that it does not drop a second time.
-        """
-        return replace(self, sag=np.outer(np.linspace(1, 0, len(self.sag)) ** 2, self.sag[0]))
+    def ending_on_the_goal(self, fade_steps: int) -> "Trajectory":
+        """The same motion, with targets that end on the goal itself. The arm then sags as far as its gains let it."""
+        steps_left = np.arange(self.steps, -1, -1)
+        weights = np.sin(np.pi / 2 * np.minimum(steps_left / min(fade_steps, self.steps), 1)) ** 2
+        return replace(self, sag=self.sag * weights[:, None])

@@ -10,13 +10,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import median
-from xml.etree import ElementTree
 
 import mujoco
 import psutil
 
+from benchmarks.plain_mujoco import read_urdf
 from benchmarks.timing import Row, in_turns, seconds
-from dex_isaac_mcp.config.paths import find_file
 from dex_isaac_mcp.host import Host
 from dex_isaac_mcp.protocol import Client, ProtocolError
 from dex_isaac_mcp.settings import Settings
@@ -54,12 +53,7 @@ def ping(client: Client, folder: Path) -> Row:
 
 def step_rate(client: Client) -> Row:
     """The baseline is MuJoCo's own reading of the URDF at its fastest: no drive, no gravity, no contact, no Python."""
-    path = Path(client.call("status")["params"]["usd"])
-    urdf = ElementTree.parse(path).getroot()
-    for mesh in urdf.iter("mesh"):
-        mesh.set("filename", str(find_file(mesh.get("filename", ""), [path.parent])))
-    ElementTree.SubElement(ElementTree.SubElement(urdf, "mujoco"), "compiler", strippath="false")
-    model = mujoco.MjModel.from_xml_string(ElementTree.tostring(urdf, encoding="unicode"))
+    model = read_urdf(Path(client.call("status")["params"]["usd"])).compile()
     model.opt.timestep, model.opt.gravity[:] = 1 / 120, 0
     data = mujoco.MjData(model)
     data.qpos[:] = client.call("get_joint_state")["pos"]
