@@ -27,6 +27,8 @@ def check_demo(command, env, cwd, robot):
     with Image.open(re.search(r"MB: (.*\.gif)", text)[1]) as clip:
         assert clip.n_frames == 160
         assert os.fstat(clip.fp.fileno()).st_size < 1.2e6
+    assert "Place: cube is in bin" in text
+    assert Image.open(re.search(r"The film is (.*)", text)[1]).n_frames > 50
     demos = [p.info for p in psutil.process_iter(["cmdline", "environ"]) if "demo.sock" in str(p.info["cmdline"])]
     assert str(cwd.parent) not in str(demos)
 

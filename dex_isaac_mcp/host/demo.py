@@ -1,4 +1,7 @@
-"""`dex-isaac demo`: poses a hand, tests its range, sweeps a gain, films it, tunes it and writes its report."""
+"""`dex-isaac demo`: poses a hand, tests its range, sweeps a gain, films it, tunes it and writes its report.
+
+Then an arm puts a cube into a bin, on film.
+"""
 
 import signal
 import sys
@@ -18,6 +21,7 @@ PrintLine = Callable[[str], None]
 SimTool = Callable[..., dict[str, Any]]
 
 _STIFFNESSES = (0.1, 0.3, 1, 3, 10)
+_BLUE = (0.3, 0.5, 0.8)
 
 
 def run_demo(
@@ -36,6 +40,7 @@ def run_demo(
         caption = _measure(tool, print_line)
         _film(tool, print_line, caption)
         _tune(tool, print_line)
+        _pick_and_place(tool, print_line, *_arm_with_a_gripper(daemon_settings))
     print_line("\nThe demo's simulator has stopped.")
     print_line("Start your own with `dex-isaac sim up`, or connect an agent as the README describes.")
 
@@ -94,6 +99,41 @@ def _tune(tool: SimTool, print_line: PrintLine) -> None:
         error = max(response["steady_error"] for response in responses)
         print_line(f"  {when:>6}: overshoot up to {overshoot:.0%}, error up to {error:.3f} rad")
     print_line(f"\nThe report is {tool('report', name='demo')['path']}")
+
+
+def _arm_with_a_gripper(settings: Settings) -> tuple[str, float]:
+    """A robot that can pick things up, and its size beside the Franka's."""
+    if has_robot_data():
+        return "franka", 1.0
+    path = settings.cache / "demo" / "arm_with_gripper.json"
+    mount = {"robot": "arm", "link": "tool", "other": "gripper", "prefix": "gripper_", "path": path, "overwrite": True}
+    return Host(settings).call("robot_attach", **mount)["path"], 0.6
+
+
+def _pick_and_place(tool: SimTool, print_line: PrintLine, robot: str, scale: float) -> None:
+    def scaled(*lengths: float) -> list[float]:
+        return [scale * length for length in lengths]
+
+    print_line(f"\nLoaded {tool('reload', robot=robot)['robot']}, with a cube and a bin.")
+    tool("spawn_object", name="table", size=scaled(0.5, 0.9, 0.1), pos=scaled(0.55, 0, 0.05), static=True)
+    tool(
+        "spawn_object",
+        name="bin",
+        shape="bin",
+        size=scaled(0.25, 0.25, 0.08),
+        pos=scaled(0.5, 0.22, 0.14),
+        static=True,
+        color=_BLUE,
+    )
+    tool("spawn_object", name="cube", size=scaled(0.045, 0.045, 0.045), pos=scaled(0.5, -0.2, 0.1225))
+    tool("set_capture_camera", eye=scaled(1.75, -0.75, 0.95), target=scaled(0.3, 0, 0.3))
+    tool("record_start", every=8, width=480, height=360, caption="sim_pick cube")
+    picked = tool("pick", object="cube")
+    print_line(_paragraph(f"Pick: {picked['verdict']}"))
+    if picked["held"]:
+        tool("record_caption", text="sim_place on bin")
+        print_line(_paragraph(f"Place: {tool('place', on='bin')['verdict']}"))
+    print_line(f"\nThe film is {tool('record_stop', name='demo-pick', fps=15)['path']}")
 
 
 def _paragraph(text: str) -> str:

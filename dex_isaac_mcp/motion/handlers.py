@@ -37,7 +37,7 @@ def solve_ik(command: SolveIk, bench: Workbench, progress: Progress) -> IkResult
     return IkResult(
         solved=failure is None,
         link=frame,
-        positions=dict(zip(group.names, configuration.tolist(), strict=True)),
+        positions=dict(zip(group.names, configuration.round(9).clip(group.lower, group.upper).tolist(), strict=True)),
         pos_error=round_estimate(pos_error),
         rot_error=round_estimate(rot_error) if goal.is_oriented else None,
         cause=failure.kind if failure else None,

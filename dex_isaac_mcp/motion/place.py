@@ -36,13 +36,14 @@ def run_place(executor: Executor, scene: Scene, command: Place, memory: PickMemo
     group = arm_of(now.setup.model, now.roles, palm)
     picked = memory.by_prop.get(prop)
     picked = picked if picked and picked.palm == palm else None
+    is_ball = [geom.kind for geom in rig.props[prop].link.colliders] == ["sphere"]
     question = PlaceQuestion(
         now,
         group,
         prop,
         None if command.pos is None else np.array(command.pos, float),
         command.on,
-        picked.up if picked else now.prop_pose(prop)[2, :3],
+        picked.up if picked and not is_ball else now.prop_pose(prop)[2, :3],
         picked.opened if picked else None,
         scene.poses_of(now.setup.robot_of(palm).name),
     )

@@ -15,7 +15,7 @@ from dex_isaac_mcp.motion.rehearsal import Rehearsal
 from dex_isaac_mcp.motion.requests import Failure, PickPlan, PickQuestion
 from dex_isaac_mcp.planning.collisions import CollisionChecker
 from dex_isaac_mcp.planning.goal import Goal
-from dex_isaac_mcp.planning.ik import kinematics_of, solutions, solve_ik
+from dex_isaac_mcp.planning.ik import attempts, kinematics_of, solutions, solve_ik
 from dex_isaac_mcp.planning.paths import shift_straight
 from dex_isaac_mcp.planning.planner import plan_trajectory, time_trajectory
 from dex_isaac_mcp.planning.scene import PlanningScene
@@ -135,7 +135,13 @@ class _GraspSearch:
         for _, grasp, preshape in fitting:
             goal = Goal(question.palm, preshape.frame, grasp.pose[:3, 3], grasp.pose[:3, :3])
             opened = self.with_fingers(question.scene, preshape.open_positions)
-            self._first_goal = self._first_goal or goal
+            if self._first_goal is None:
+                self._first_goal = goal
+                tries = attempts(
+                    self._kinematics, goal._replace(rotation=None), self._present, _RESTARTS, self._progress
+                )
+                if all(each.position_error > hand.hand.finger_length for each in tries):
+                    return  # It is so far out of reach that no other grasp can be within it.
             askew = _MOST_ASKEW if len(self._present) < 6 else 0.0
             found = solutions(self._kinematics, goal, self._present, _RESTARTS, self._progress, askew)
             for configuration in found[:_MOST_CONFIGURATIONS]:

@@ -1,17 +1,20 @@
 """The planner's side of `sim_place`: finds a spot for the prop, and a way to lower it there and to back away."""
 
 from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from dex_isaac_mcp.models.transforms import Array, apply, normalized, rotation_between, transform
+from dex_isaac_mcp.models.transforms import Array, apply, axis_angle_matrix, normalized, rotation_between, transform
 from dex_isaac_mcp.motion.closings import HandModel
 from dex_isaac_mcp.motion.plan_pick import CAREFUL, CLOSE_CLEARANCE
 from dex_isaac_mcp.motion.requests import Failure, PlacePlan, PlaceQuestion
 from dex_isaac_mcp.motion.spots import Spot, find_spots
 from dex_isaac_mcp.planning.collisions import CollisionChecker
 from dex_isaac_mcp.planning.goal import Goal
-from dex_isaac_mcp.planning.ik import kinematics_of, solutions, solve_ik
+from dex_isaac_mcp.planning.ik import is_solution, kinematics_of, solutions, solve_ik
 from dex_isaac_mcp.planning.paths import shift_straight
 from dex_isaac_mcp.planning.planner import plan_trajectory, time_trajectory
 from dex_isaac_mcp.planning.trajectory import Pace
@@ -24,19 +27,47 @@ _LET_GO_GAP = 0.001  # The prop is let go this far above its support, in m.
 _GENTLE_DROP = 0.006
 _MOST_DROP = 0.03  # Into a bin, it may also be dropped from this far above the rim.
 _ASKEW, _ASKEW_IN_A_BIN = 0.15, 1.6  # If the arm cannot keep the prop upright, it may lean by this many rad.
-_RESTARTS = 12
-_MOST_CONFIGURATIONS = 8
+_MOST_SWAY = 0.5  # rad
+_SAME_WAY_UP = 0.99
+_YAWS = np.radians([30, -30, 60, -60, 90, -90, 135, -135])
+_RESTARTS = 8
+_MOST_CONFIGURATIONS = 4
 _MOST_SPOTS = 9
 _MOST_FAILED_SEARCHES = 2
 _CARRYING = Pace(slowness=1.3)
+_CARRYING_IN_FINGERTIPS = Pace(slowness=3.0)  # A simulated prop creeps the further, the faster the hand swings.
 
 
 def plan_place(question: PlaceQuestion, progress: Progress) -> PlacePlan | Failure:
     """Answer a `PlaceQuestion`."""
+    present_up = question.scene.prop_pose(question.prop)[2, :3]
+    answer = _plan_with(question, progress)
+    if isinstance(answer, Failure) and question.up @ present_up < _SAME_WAY_UP:  # It has turned in the fingers.
+        as_it_is = _plan_with(replace(question, up=present_up), progress)
+        return answer if isinstance(as_it_is, Failure) else as_it_is
+    return answer
+
+
+def _plan_with(question: PlaceQuestion, progress: Progress) -> PlacePlan | Failure:
     spots = find_spots(question)
-    if isinstance(spots, Failure):
-        return spots
-    return _PlaceSearch(question, progress).plan(spots[:_MOST_SPOTS])
+    return spots if isinstance(spots, Failure) else _PlaceSearch(question, progress).plan(spots[:_MOST_SPOTS])
+
+
+class _Way(NamedTuple):
+    """A straight path down to a spot, which ends `drop` metres above it.
+
+    Attributes:
+        is_near: Whether the arm gets there without turning itself over, which could throw the prop.
+    """
+
+    spot: Spot
+    path: Array
+    drop: float
+    is_near: bool
+
+    @property
+    def is_good(self) -> bool:
+        return self.is_near and self.drop <= _GENTLE_DROP
 
 
 class _PlaceSearch:
@@ -50,6 +81,7 @@ class _PlaceSearch:
         self._kinematics = kinematics_of(scene, group, self._palm)
         self._present = group.configuration(scene.positions)
         hand = HandModel(scene, self._palm, question.poses, None, progress)
+        self._pace = _CARRYING_IN_FINGERTIPS if hand.hand.is_dexterous else _CARRYING
         self._opened = dict(question.opened or hand.opened)
         positions = scene.positions.copy()
         positions[hand.joints] = hand.positions_at(self._opened)
@@ -64,14 +96,14 @@ class _PlaceSearch:
 
     def plan(self, spots: list[Spot]) -> PlacePlan | Failure:
         question, scene, group = self._question, self._question.scene, self._question.group
-        ways = []
+        ways: list[_Way] = []
         for spot in spots:
             ways += self._ways_down(spot)
-            if any(drop <= _GENTLE_DROP for drop, _, _ in ways):
+            if any(way.is_good for way in ways):
                 break
-        ways.sort(key=lambda way: max(way[0], _GENTLE_DROP) // 0.01)
-        for drop, spot, path in ways[:_MOST_FAILED_SEARCHES]:
-            if carry := plan_trajectory(scene, group, [path[0]], _CARRYING, self._progress).trajectory:
+        ways.sort(key=lambda way: (not way.is_near, not way.is_good, way.drop // 0.01))
+        for spot, path, drop, _ in ways[:_MOST_FAILED_SEARCHES]:
+            if carry := plan_trajectory(scene, group, [path[0]], self._pace, self._progress).trajectory:
                 lower = time_trajectory(scene, group, path, CAREFUL)
                 retreat = time_trajectory(self._released, group, self._way_back(path), CAREFUL)
                 return PlacePlan(carry, lower, self._opened, retreat, spot.support, drop)
@@ -86,21 +118,16 @@ class _PlaceSearch:
         )
         return Failure("spot", f"The arm cannot bring {question.prop} there. {reason}")
 
-    def _ways_down(self, spot: Spot) -> list[tuple[float, Spot, Array]]:
-        """Straight paths down to a spot, each with how far above it the path ends. The search ends at a good one."""
+    def _ways_down(self, spot: Spot) -> list[_Way]:
+        """The ways down to a spot. The search ends at a good one."""
         goal = Goal(self._palm, self._tool, spot.position + _LET_GO_GAP * _UP, direction=_UP)
-        askew = _ASKEW_IN_A_BIN if spot.walls > _GENTLE_DROP else _ASKEW
         ways = []
         for height in _HEIGHTS:
-            start = goal.shifted(height * _UP)
-            for solution in solutions(self._kinematics, start, self._present, _RESTARTS, self._progress, askew)[
-                :_MOST_CONFIGURATIONS
-            ]:
-                if not self._holding_checker.is_free(solution):
-                    self._note_obstacle(self._holding_checker, solution)
+            for start in self._configurations(goal.shifted(height * _UP), spot):
+                if not self._holding_checker.is_free(start):
+                    self._note_obstacle(self._holding_checker, start)
                     continue
-                line = shift_straight(self._kinematics, solution, goal, -height * _UP, self._touch_checker)
-                path = line.path
+                path = shift_straight(self._kinematics, start, goal, -height * _UP, self._touch_checker).path
                 for checker in self._hand_checkers:
                     if (end := checker.first_collision(path)) is not None:
                         self._note_obstacle(checker, path[end])
@@ -109,10 +136,30 @@ class _PlaceSearch:
                     continue
                 drop = float(apply(self._kinematics.poses(path[-1])[0], self._tool[:3, 3])[2] - spot.position[2])
                 if drop <= _MOST_DROP + spot.walls:
-                    ways.append((drop, spot, path))
-                if drop <= _GENTLE_DROP:
-                    return ways
+                    ways.append(_Way(spot, path, drop, self._stays_upright(start)))
+                    if ways[-1].is_good:
+                        return ways
         return ways
+
+    def _configurations(self, goal: Goal, spot: Spot) -> Iterator[Array]:
+        """Configurations that meet a goal: the nearest, that one turned about the vertical, and then others."""
+        kinematics = self._kinematics
+        askew = _ASKEW_IN_A_BIN if spot.walls > _GENTLE_DROP else _ASKEW
+        found = solutions(kinematics, goal, self._present, _RESTARTS, self._progress, askew)[:_MOST_CONFIGURATIONS]
+        yield from found[:1]
+        if found:
+            rotation = (kinematics.poses(found[0])[0] @ self._tool)[:3, :3]
+            for yaw in _YAWS:
+                turned = goal._replace(rotation=axis_angle_matrix(_UP, yaw) @ rotation, direction=None)
+                if is_solution(attempt := kinematics.descend([turned], found[0])):
+                    yield attempt.configuration
+        yield from found[1:]
+
+    def _stays_upright(self, end: Array) -> bool:
+        """Whether the prop tilts little more on the direct way to a configuration than it does at either end."""
+        poses = (self._kinematics.poses(each)[0] @ self._tool for each in np.linspace(self._present, end, 9))
+        tilts = np.arccos([np.clip(pose[2, 2], -1, 1) for pose in poses])
+        return bool(tilts.max() < max(tilts[0], tilts[-1]) + _MOST_SWAY)
 
     def _way_back(self, down: Array) -> Array:
         """Pull the hand back the way that it points, or else go up the way that it came."""

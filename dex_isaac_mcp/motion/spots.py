@@ -55,11 +55,13 @@ def find_spots(question: PlaceQuestion) -> list[Spot] | Failure:
     else:
         places = [pos[:2]]
     spots = [lowering.from_above(place, heights.max(), heights.min()) for place in places]
-    found = [
-        spot
-        for spot in spots
-        if isinstance(spot, Spot) and (spot.support == on or spot.position[2] - lowering.below < heights.max() - _STEP)
-    ]
+    movable = {prop.link.name for prop in scene.props if prop.dynamic}
+
+    def is_on_or_in(spot: Spot) -> bool:
+        is_below_the_rim = spot.position[2] - lowering.below < heights.max() - _STEP
+        return spot.support == on or (spot.support in movable and is_below_the_rim)
+
+    found = [spot for spot in spots if isinstance(spot, Spot) and is_on_or_in(spot)]
     if not found:
         if pos is None:
             return Failure("spot", f"There is no free spot on {on} for {question.prop}. Clear one, or give `pos`.")

@@ -52,7 +52,11 @@ def search_path(
     from_start = [*_ways_out(checker, group, start), start[None]]
     from_goals = [*_ways_out(checker, group, goals[0]), *(goal[None] for goal in goals)]
     space = OmplSpace(checker, *group.bounds_around(start, *goals), search.seed)
-    middle = space.connect([way[-1] for way in from_start], [way[-1] for way in from_goals], search, progress)
+    starts, ends = [way[-1] for way in from_start], [way[-1] for way in from_goals]
+    if is_free_between(checker, starts[0], ends[0], search.step):
+        middle: Array | None = np.array([starts[0], ends[0]])
+    else:
+        middle = space.connect(starts, ends, search, progress)
     seconds = time.perf_counter() - began
     if middle is None:
         return Found(None, seconds)

@@ -19,6 +19,7 @@ from dex_isaac_mcp.scene.progress import Progress
 
 # Each search has a clearance in m and a number of checks. If it finds nothing, the next asks for less room.
 _SEARCHES = ((0.005, 10_000), (0.005, 30_000), (0.003, 80_000), (0.002, 140_000), (0.0005, 160_000))
+_WITH_A_PROP = (0.02, 5_000)  # This comes first if a prop is carried, because it may shift in the hand.
 _STEPS = (0.1, 0.04, FINE_STEP)  # rad. A search is repeated with the next if its path has jumped through something.
 _FINAL_STEP = 0.004  # rad. The finished trajectory is checked at least this finely.
 _KEPT_CLEARANCE = 0.3  # The part of the search's clearance that it must have kept.
@@ -49,7 +50,7 @@ def plan_trajectory(
     start = group.configuration(scene.positions)
     seconds = 0.0
     seeds = count()
-    for clearance, checks in _SEARCHES:
+    for clearance, checks in (_WITH_A_PROP, *_SEARCHES) if scene.carried else _SEARCHES:
         checker = CollisionChecker(scene, group, clearance, [start, *goals])
         for step in _STEPS:
             found = search_path(checker, group, start, goals, Search(step, checks, next(seeds)), progress)

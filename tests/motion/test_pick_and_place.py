@@ -1,0 +1,137 @@
+"""Picking and placing with a gantry, where Coulomb's law says what can be held."""
+
+import json
+from pathlib import Path
+
+import pytest
+from motion_support import load_gantry
+from support import GRAVITY
+
+CUBE = {"name": "cube", "size": [0.04] * 3, "pos": [0.2, 0.1, 0.02], "rot": [0.97, 0, 0, 0.26]}
+
+
+def test_a_bin_has_a_bottom_and_walls(sim):
+    load_gantry(sim)
+    sim.spawn_object(name="bin", shape="bin", size=[0.3, 0.2, 0.1], pos=[1, 0, 0.05], static=True)
+    sim.spawn_object(name="ball", shape="sphere", radius=0.02, pos=[1, 0, 0.04], lin_vel=[0.5, 0.5, 0], friction=0)
+    sim.step(n=120)
+    x, y, z = sim.prop("ball")["pos"]
+    assert (abs(x - 1) < 0.121, abs(y) < 0.071, z) == (True, True, pytest.approx(0.01 + 0.02, abs=1e-3))
+
+
+def test_a_cube_is_carried_over_a_wall_into_a_bin_and_out_onto_a_block(sim):
+    load_gantry(sim)
+    sim.spawn_object(**CUBE)
+    sim.spawn_object(name="wall", size=[0.02, 1.5, 0.2], pos=[0, 0, 0.1], static=True)
+    sim.spawn_object(name="bin", shape="bin", size=[0.2, 0.2, 0.05], pos=[-0.3, 0, 0.025], static=True)
+    sim.spawn_object(name="block", size=[0.1, 0.1, 0.06], pos=[-0.3, 0.3, 0.03], mass=2)
+    picked = sim.pick(object="cube")
+    assert (picked["held"], picked["stage"], sorted(picked["fingers"])) == (True, None, ["left", "right"])
+    assert picked["lifted"] == pytest.approx(0.1, abs=2e-3)
+    assert "already holds cube" in str(sim.refusal("pick", object="cube"))
+
+    # There, the fingers would clear the wall, but the cube below them would not.
+    assert "cube and wall overlap" in sim.ik(link="palm", pos=[0, 0, 0.272])["reason"]
+    moved = sim.move_to(link="palm", pos=[-0.15, 0.1, 0.15])
+    assert (moved["arrived"], moved["touched"], moved["holding"]) == (True, [], ["cube"])
+
+    placed = sim.place(on="bin")
+    assert (placed["placed"], placed["rests_on"], placed["touched"]) == (True, ["bin"], [])
+    assert sim.prop("cube")["pos"] == pytest.approx([-0.3, 0, 0.005 + 0.02], abs=2e-3)
+
+    assert sim.pick(object="cube")["held"]
+    placed = sim.place(pos=[-0.31, 0.3, 0.3])
+    assert (placed["placed"], placed["rests_on"]) == (True, ["block"])
+    assert sim.prop("cube")["pos"] == pytest.approx([-0.31, 0.3, 0.06 + 0.02], abs=2e-3)
+
+
+def test_only_friction_holds_the_prop(sim):
+    load_gantry(sim)
+    sim.spawn_object(**CUBE)
+    grip = sim.pick(object="cube")["grip_force"]
+    sim.snapshot()
+    for share, is_held in ((0.7, True), (1.3, False)):
+        sim.restore()
+        sim.apply_force(link="cube", force=[0, 0, -share * 0.8 * grip + 0.1 * GRAVITY], seconds=0.3)
+        sim.step(n=90)
+        assert (sim.prop("cube")["pos"][2] > 0.1) == is_held
+
+
+@pytest.mark.slow
+def test_a_prop_that_is_too_heavy_fails_at_the_lift_and_the_hand_lets_go(sim):
+    """The one drive gives 2 N, which the two fingers share. So friction carries 1.6 N."""
+    load_gantry(sim, finger_force=2)
+    sim.spawn_object(**CUBE, mass=0.25)
+    result = sim.pick(object="cube")
+    assert (result["held"], result["stage"]) == (False, "lift")
+    assert "carries at most 1.6 N" in result["reason"]
+    assert [contact["links"] for contact in sim.get_contacts()["contacts"]] == [["cube", "the floor"]]
+
+
+@pytest.mark.slow
+def test_soft_fingers_press_until_they_hold_and_the_verdict_says_how(sim):
+    load_gantry(sim)
+    sim.set_params(stiffness={"left": 50}, damping={"left": 3})  # At its closed target, that gives 1 N.
+    sim.spawn_object(**CUBE)
+    result = sim.pick(object="cube")
+    assert result["held"]
+    assert "beyond their limits" in result["verdict"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("props", "words"),
+    [
+        ([{**CUBE, "size": [0.1] * 3, "pos": [0.2, 0.1, 0.05]}], "0.1 m wide where it is narrowest"),
+        ([{**CUBE, "pos": [1, 0, 0.02]}], "joint limit is in the way: the goal would take x at 1"),
+        ([CUBE, {"name": "lid", "size": [0.3, 0.3, 0.01], "pos": [0.2, 0.1, 0.06], "static": True}], "would hit lid"),
+        ([{"name": "cube", "shape": "sphere", "pos": [0.2, 0, 0.025], "lin_vel": [0.3, 0, 0]}], "still moving"),
+    ],
+)
+def test_with_no_grasp_the_cause_is_named_and_the_robot_stays(sim, props, words):
+    load_gantry(sim)
+    for prop in props:
+        sim.spawn_object(**prop)
+    result = sim.pick(object="cube")
+    assert (result["held"], result["stage"], result["trajectory"]) == (False, "grasp", None)
+    assert words in result["reason"]
+    assert sim.pos() == pytest.approx(dict.fromkeys(sim.pos(), 0), abs=2e-3)
+
+
+@pytest.mark.slow
+def test_a_place_that_fails_keeps_hold_or_says_where_the_prop_went(sim):
+    load_gantry(sim)
+    sim.spawn_object(**CUBE, friction=0.3)
+    sim.spawn_object(name="block", size=[0.1, 0.1, 0.3], pos=[-0.3, 0.3, 0.15], static=True)
+    sim.spawn_object(name="ramp", size=[0.2, 0.2, 0.01], pos=[0.3, -0.3, 0.07], rot=[0.97, 0, 0.24, 0], static=True)
+    assert sim.pick(object="cube")["held"]
+    for args, words in (
+        ({"pos": [2, 0, 0]}, "cannot bring cube there"),
+        ({"pos": [-0.3, 0.3, 0.1]}, "would be inside block"),
+        ({"pos": [0, 0, 0], "on": "block"}, "not over a free part of block"),
+    ):
+        result = sim.place(**args)
+        assert (result["placed"], result["stage"], sorted(result["rests_on"])) == (False, "spot", ["left", "right"])
+        assert words in result["reason"]
+    result = sim.place(on="ramp")  # Its slope is 28°, and tan(28°) is more than the friction.
+    assert (result["placed"], result["stage"], result["rests_on"]) == (False, "rest", ["the floor"])
+
+
+def test_a_fixed_prop_and_an_arm_with_no_hand_are_refused(sim):
+    sim.example("arm")
+    sim.spawn_object(name="table", pos=[1, 0, 0], static=True)
+    sim.spawn_object(**CUBE)
+    assert "cannot move" in str(sim.refusal("pick", object="table"))
+    assert "robot_attach" in sim.refusal("pick", object="cube").hint
+
+
+@pytest.mark.slow
+def test_the_grasp_test_gives_and_saves_its_closing_pose(sim, tmp_path):
+    load_gantry(sim)
+    assert sim.grasp_test(size=0.03, plot=False, save_as="grasp")["closing_pose"] == {"left": 0}
+    sim.reset()
+    assert sim.list_poses()["poses"] == {"grasp": {"left": 0}}
+    sim.set_targets(joints={"left": 1})
+    assert sim.set_pose(name="grasp")["unit"][-1] == 0
+    exported = sim.host.call("robot_export", path=str(tmp_path / "robot.json"))
+    assert json.loads(Path(exported["path"]).read_text())["poses"] == {"grasp": {"left": 0}}
