@@ -35,7 +35,6 @@ _MOST_CONFIGURATIONS = 4
 _MOST_SPOTS = 9
 _MOST_FAILED_SEARCHES = 2
 _CARRYING = Pace(slowness=1.3)
-_CARRYING_IN_FINGERTIPS = Pace(slowness=3.0)  # A simulated prop creeps the further, the faster the hand swings.
 
 
 def plan_place(question: PlaceQuestion, progress: Progress) -> PlacePlan | Failure:
@@ -81,7 +80,6 @@ class _PlaceSearch:
         self._kinematics = kinematics_of(scene, group, self._palm)
         self._present = group.configuration(scene.positions)
         hand = HandModel(scene, self._palm, question.poses, None, progress)
-        self._pace = _CARRYING_IN_FINGERTIPS if hand.hand.is_dexterous else _CARRYING
         self._opened = dict(question.opened or hand.opened)
         positions = scene.positions.copy()
         positions[hand.joints] = hand.positions_at(self._opened)
@@ -103,7 +101,7 @@ class _PlaceSearch:
                 break
         ways.sort(key=lambda way: (not way.is_near, not way.is_good, way.drop // 0.01))
         for spot, path, drop, _ in ways[:_MOST_FAILED_SEARCHES]:
-            if carry := plan_trajectory(scene, group, [path[0]], self._pace, self._progress).trajectory:
+            if carry := plan_trajectory(scene, group, [path[0]], _CARRYING, self._progress).trajectory:
                 lower = time_trajectory(scene, group, path, CAREFUL)
                 retreat = time_trajectory(self._released, group, self._way_back(path), CAREFUL)
                 return PlacePlan(carry, lower, self._opened, retreat, spot.support, drop)

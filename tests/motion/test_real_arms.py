@@ -8,7 +8,7 @@ import pytest
 from benchmarks.plain_mujoco import PlainArm
 from motion_support import columns, is_in_the_bin, set_the_table
 from PIL import Image
-from support import ROOT, call, mcp_session, real_robot
+from support import GRAVITY, ROOT, call, mcp_session, real_robot
 
 pytestmark = pytest.mark.slow
 
@@ -87,6 +87,17 @@ def test_other_arms_and_hands_put_a_cylinder_in_a_bin(sim, tmp_path, arm, link, 
     placed = sim.place(on="bin")
     assert placed["placed"], placed["verdict"]
     assert is_in_the_bin(sim, "can", scale)
+
+
+def test_a_pinched_prop_stays_in_the_fingertips_while_the_arm_swings(sim, tmp_path):
+    """The grip carries ten times the weight, and the swing adds less than one weight."""
+    path = str(tmp_path / "both.json")
+    mount = {"robot": "ur5_robot", "link": "tool0", "other": "allegro_hand", "pos": [0, 0, 0.097], "path": path}
+    sim.example(sim.host.call("robot_attach", **mount)["path"])
+    sim.spawn_object(name="cube", size=[0.04] * 3, pos=[0.5, 0, 0.02])
+    assert 0.8 * sim.pick(object="cube", lift=0.2)["grip_force"] > 10 * 0.1 * GRAVITY
+    for pan in (1.5, -1.5):
+        assert sim.move_to(positions={"shoulder_pan_joint": pan}, path="joint")["holding"] == ["cube"]
 
 
 def test_the_nearer_of_two_arms_picks_and_a_second_prop_finds_its_own_spot(sim):

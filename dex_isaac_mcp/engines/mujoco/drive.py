@@ -27,6 +27,7 @@ import numpy as np
 
 from dex_isaac_mcp.config.gains import Gains
 from dex_isaac_mcp.engines.base import gain_arrays
+from dex_isaac_mcp.engines.mujoco.skin import take_off_skin
 from dex_isaac_mcp.models.model import Joint
 from dex_isaac_mcp.models.transforms import Array
 
@@ -55,6 +56,7 @@ class Drives:
         self.coordinates: Array = model.jnt_qposadr[is_driven].astype(np.intp)
         self.dofs: Array = model.jnt_dofadr[is_driven].astype(np.intp)
         self.efforts: Array = np.zeros(count)
+        self._has_skin = bool(model.geom_margin.any())
         self._bias = np.array([joint.bias for joint in joints])
         self._joints_with_friction = np.flatnonzero([joint.friction for joint in joints])
         self._joint_of_row = np.concatenate(
@@ -114,6 +116,7 @@ class Drives:
         joint_rows = slice(len(self._equality_weights), len(weights))
         positions = np.empty((len(targets) + 1, len(coordinate_of_row)))  # By row, before each step and after the last.
         scratch = np.empty(len(coordinate_of_row))
+        has_skin, h = self._has_skin, model.opt.timestep
         viewed_sizes = None
         for offset, row_positions in zip(offsets, positions, strict=False):
             first_half(model, data)
@@ -121,6 +124,8 @@ class Drives:
             if (sizes := (data.ncon, data.nefc, data.nJ)) != viewed_sizes:
                 reference, row_weights, row_inverses = data.efc_aref[joint_rows], data.efc_D[rows], data.efc_R[rows]
                 viewed_sizes = sizes
+            if has_skin and sizes[0]:
+                take_off_skin(data, h)
             row_positions[...] = q[coordinate_of_row]
             add(offset, multiply(row_positions, slopes, scratch), scratch)
             add(reference, maximum(scratch, floors), reference)

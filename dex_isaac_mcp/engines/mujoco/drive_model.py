@@ -7,6 +7,7 @@ import mujoco
 
 from dex_isaac_mcp.engines.base import Prop, Setup
 from dex_isaac_mcp.engines.mujoco.build import compile_spec, mujoco_errors, scene_spec, tendon_name
+from dex_isaac_mcp.engines.mujoco.skin import CONTACT_SKIN
 from dex_isaac_mcp.models.model import Joint, Tendon, Wrap
 
 _ALWAYS_ACTIVE_MARGIN = 1e12  # A joint limit with this margin always has its rows in the solver.
@@ -23,6 +24,10 @@ def driven_model(setup: Setup, props: Sequence[Prop]) -> Any:
             _prepare_joint(spec, joints[joint.name], joint, setup.dt)
         for number, tendon in enumerate(setup.model.tendons):
             _make_implicit(spec, tendons[tendon_name(number)], tendon, setup.dt)
+        for body in spec.worldbody.bodies:
+            if body.name.startswith("prop ") and body.joints:
+                for geom in body.geoms:
+                    geom.margin = CONTACT_SKIN
         return compile_spec(spec)
 
 
