@@ -24,6 +24,7 @@ def test_the_tour_in_the_readme():
     (tour,) = re.findall(r"<!-- tour: .*?-->\n(```.*?```)", (ROOT / "README.md").read_text(), re.DOTALL)
     results = run(tour)
     assert results("autotune")[0]["met"]
+    assert (results("pick")[0]["held"], results("place")[0]["placed"]) == (True, True)
     assert results("sim down") == [{"stopped": True}]
 
 
@@ -35,6 +36,15 @@ def test_a_first_robot():
     assert (before["arrived"], after["arrived"]) == (13, 16)
     assert {blocked["cause"] for blocked in before["blocked"] if blocked["joint"] == "joint_3.0"} == {"effort"}
     assert results("autotune")[0]["met"]
+
+
+def test_pick_and_place():
+    require(has_robot_data(), "the 'robots' extra")
+    results = run((TUTORIALS / "pick-and-place.md").read_text())
+    assert results("sim ik")[0]["cause"] == "collision"
+    assert [move["touched"] or move["arrived"] for move in results("move-to")] == [True, ["wall"], True]
+    assert [pick["stage"] for pick in results("sim pick")] == [None, "lift"]
+    assert results("sim place")[0]["placed"]
 
 
 def test_a_first_policy():
