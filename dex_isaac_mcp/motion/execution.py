@@ -11,13 +11,12 @@ from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.engines.base import Contact
 from dex_isaac_mcp.models.chains import rigid_parts
 from dex_isaac_mcp.models.transforms import Array
-from dex_isaac_mcp.motion.holding import present_contacts
+from dex_isaac_mcp.motion.holding import last_contacts, present_contacts
 from dex_isaac_mcp.planning.group import JointGroup
 from dex_isaac_mcp.planning.trajectory import Trajectory
 from dex_isaac_mcp.scene.moves import USUAL_STEP, WATCH_SECONDS
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
-from dex_isaac_mcp.sim.contacts import contact_totals
 
 TRAJECTORY_FORMAT_VERSION = 1
 
@@ -62,13 +61,12 @@ class ContactGuard:
         self._moving = {body for body, part in enumerate(self._parts) if part}
         self._hand = max(self._parts)
         self._may_touch = may_touch
-        self._is_grasping = bool(carried or may_touch)
         self._last_seen = {_pair(contact): 0 for contact in present_contacts(rig, progress)}
         self._apart_steps = rig.steps_in(_APART_SECONDS)
 
     def check(self, step: int) -> Touch | None:
         """The strongest unexpected contact of the physics step that was just taken, if there is one."""
-        for contact in contact_totals(self._rig, self._moving):
+        for contact in last_contacts(self._rig, self._moving):
             pair = _pair(contact)
             if step - self._last_seen.get(pair, -np.inf) <= self._apart_steps:
                 self._last_seen[pair] = step
@@ -79,8 +77,8 @@ class ContactGuard:
 
     def _is_expected(self, contact: Contact) -> bool:
         part = self._parts[contact.first]
-        if contact.second is None:  # Kit does not say what a link touches.
-            return part == self._hand and self._is_grasping
+        if contact.second is None:
+            return False
         return part == self._parts[contact.second] or (
             part == self._hand and self._names[contact.second] in self._may_touch
         )

@@ -6,10 +6,9 @@ import numpy as np
 
 from dex_isaac_mcp.models.transforms import Array, apply, inverse
 from dex_isaac_mcp.motion.execution import Executor
-from dex_isaac_mcp.motion.holding import Support, prop_body, support_of
+from dex_isaac_mcp.motion.holding import Support, last_contacts, prop_body, support_of
 from dex_isaac_mcp.scene.moves import by_name
 from dex_isaac_mcp.scene.rig import Rig
-from dex_isaac_mcp.sim.contacts import contact_totals
 
 _OPEN_SECONDS = 0.5
 _CLOSE_SECONDS = 0.8
@@ -74,7 +73,7 @@ def friction_of(rig: Rig, prop: str) -> float:
 
 def last_support(rig: Rig, prop: str) -> Support:
     """What pressed on a prop in the step that was just taken."""
-    return support_of(rig, prop, contact_totals(rig, {prop_body(rig, prop)}))
+    return support_of(rig, prop, last_contacts(rig, {prop_body(rig, prop)}))
 
 
 def prop_pose(rig: Rig, prop: str) -> Array:

@@ -1,15 +1,21 @@
 """Works out from the contact forces what a robot holds. Nothing is remembered, so any way of grasping counts."""
 
+from collections.abc import Collection
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from dex_isaac_mcp.engines.base import GRAVITY, Contact
 from dex_isaac_mcp.models.chains import hands_of
+from dex_isaac_mcp.models.shapes import collider_points
+from dex_isaac_mcp.models.transforms import apply, inverse
 from dex_isaac_mcp.planning.scene import PlanningScene
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
 from dex_isaac_mcp.sim.contacts import contact_totals
+
+_BESIDE = 0.003  # m
 
 
 class Support(NamedTuple):
@@ -44,7 +50,30 @@ def present_contacts(rig: Rig, progress: Progress) -> list[Contact]:
     """The contacts of the present state. Forces exist only within a step, so one is taken and undone."""
     with rig.trial(is_observed=False):
         rig.run(1, progress.uncounted())
-        return contact_totals(rig)
+        return last_contacts(rig)
+
+
+def last_contacts(rig: Rig, bodies: Collection[int] | None = None) -> list[Contact]:
+    """`contact_totals`. Kit says only which links are pressed, so there a link is taken to touch a prop beside it."""
+    if "contact_pairs" in rig.engine.capabilities:
+        return contact_totals(rig, bodies)
+    contacts = [replace(contact, second=_prop_beside(rig, contact.first)) for contact in contact_totals(rig)]
+    return [contact for contact in contacts if bodies is None or contact.first in bodies or contact.second in bodies]
+
+
+def _prop_beside(rig: Rig, link: int) -> int | None:
+    """The nearest prop of which a shape's bounds meet those of a link, if there is one."""
+    poses, colliders = rig.engine.body_poses(), rig.setup.model.links[link].colliders
+    if not colliders:
+        return None
+    points = apply(poses[link], collider_points(colliders))
+    distances = {}
+    for body, prop in enumerate(rig.props.values(), len(rig.setup.model.links)):
+        own = apply(inverse(poses[body]), points)
+        for shape in (geom.triangles().vertices for geom in prop.link.colliders):
+            if np.maximum(own.min(axis=0) - shape.max(axis=0), shape.min(axis=0) - own.max(axis=0)).max() < _BESIDE:
+                distances[body] = float(np.linalg.norm(own.mean(axis=0) - prop.link.inertial.centre))
+    return min(distances, key=distances.__getitem__, default=None)
 
 
 def support_of(rig: Rig, prop: str, contacts: list[Contact]) -> Support:

@@ -178,7 +178,7 @@ def _execute(executor: Executor, plan: PickPlan, prop: str, palm: str) -> tuple[
         return Failure("approach", f"{why} {back_away(plan.approach.until(touch.step))}"), None
     executor.progress.expect(executor.progress.done, f"grasping {prop}")
     support = close_fingers(executor, plan.closed, prop)
-    if len(support.links) < 2 and "contact_pairs" in rig.engine.capabilities:
+    if len(support.links) < 2:
         what = f"only {support.links[0]} touches" if support.links else "no finger touches"
         advice = "Try again." if plan.held_in_rehearsal else "No grasp of it held in a rehearsal either."
         return Failure("close", f"The hand closed, but {what} {prop}. {advice} {back_away(plan.approach)}"), None

@@ -4,8 +4,17 @@ import json
 from pathlib import Path
 
 import pytest
-from motion_support import load_gantry
+from motion_support import GANTRY_GAINS, gantry_urdf, load_gantry
 from support import GRAVITY
+
+from dex_isaac_mcp import load_scene
+from dex_isaac_mcp.engines.base import Contact
+from dex_isaac_mcp.motion.execution import Executor
+from dex_isaac_mcp.motion.pick import PickMemory, run_pick
+from dex_isaac_mcp.motion.place import run_place
+from dex_isaac_mcp.motion.tools import Pick, Place
+from dex_isaac_mcp.scene.progress import Progress
+from dex_isaac_mcp.settings import Settings
 
 CUBE = {"name": "cube", "size": [0.04] * 3, "pos": [0.2, 0.1, 0.02], "rot": [0.97, 0, 0, 0.26]}
 
@@ -115,6 +124,30 @@ def test_a_place_that_fails_keeps_hold_or_says_where_the_prop_went(sim):
         assert words in result["reason"]
     result = sim.place(on="ramp")  # Its slope is 28°, and tan(28°) is more than the friction.
     assert (result["placed"], result["stage"], result["rests_on"]) == (False, "rest", ["the floor"])
+
+
+@pytest.mark.slow
+def test_an_engine_that_gives_only_each_links_total_force_picks_and_places(tmp_path, monkeypatch):
+    """That is what Kit gives, which cannot be run here. So MuJoCo's contacts are cut down to it."""
+    (tmp_path / "gantry.urdf").write_text(gantry_urdf())
+    settings = Settings(tmp_path, tmp_path / "s.sock")
+    scene = load_scene(tmp_path / "gantry.urdf", settings=settings)
+    scene.set_gains(**GANTRY_GAINS)
+    scene.add_prop(**CUBE)
+    scene.add_prop("bin", "bin", pos=[-0.3, 0, 0.05], static=True)
+    engine, links = scene.rig.engine, range(len(scene.rig.setup.model.links))
+    whole = engine.contacts
+
+    def totals():
+        sides = [side for each in whole() for side in ((each.first, each.force), (each.second, -each.force))]
+        return [Contact(body, None, force, None) for body, force in sides if body in links]
+
+    monkeypatch.setattr(engine, "contacts", totals)
+    monkeypatch.setattr(engine, "capabilities", frozenset())
+    memory = PickMemory()
+    assert run_pick(Executor(scene.rig, Progress()), scene, Pick(object="cube"), memory, settings).held
+    assert run_place(Executor(scene.rig, Progress()), scene, Place(on="bin"), memory, settings).placed
+    assert scene.observe("cube").links["cube"].pos == pytest.approx([-0.3, 0, 0.03], abs=3e-3)
 
 
 def test_a_fixed_prop_and_an_arm_with_no_hand_are_refused(sim):
