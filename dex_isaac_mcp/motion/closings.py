@@ -12,10 +12,10 @@ from dex_isaac_mcp.engines.mujoco.engine import MujocoEngine
 from dex_isaac_mcp.models.chains import Tip, hands_of, pad_after
 from dex_isaac_mcp.models.transforms import Array, apply, inverse, normalized, transform
 from dex_isaac_mcp.motion.hulls import Hull
-from dex_isaac_mcp.motion.pinches import STYLES, PinchStyle, find_pinch, thumb_first
+from dex_isaac_mcp.motion.pinches import STYLES, PinchStyle, find_pinch
 from dex_isaac_mcp.planning.scene import PlanningScene
 from dex_isaac_mcp.planning.timing import resample
-from dex_isaac_mcp.scene.hand import Hand, NamedPoses, Targets
+from dex_isaac_mcp.scene.hand import Hand, NamedPoses, Targets, thumb_first
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
 
@@ -102,7 +102,7 @@ class HandModel:
         self._pinch = cache(self._make_pinch)
 
     @property
-    def way_count(self) -> int:
+    def grip_count(self) -> int:
         """The number of ways to grip.
 
         A hand of many joints has some pinches. Then comes every hand's own closing: first with the object at its pads,
@@ -110,15 +110,15 @@ class HandModel:
         """
         return len(self._styles) + len(self._pads)
 
-    def closing(self, way: int, width: float) -> Closing:
+    def closing(self, grip: int, width: float) -> Closing:
         """One of the ways to close on an object of this width."""
-        if way >= len(self._styles):
-            return self._own_closing(way - len(self._styles))
-        return self._pinch(self._styles[way], math.ceil(width / _WIDTH_STEP - 0.2) * _WIDTH_STEP)
+        if grip >= len(self._styles):
+            return self._own_closing(grip - len(self._styles))
+        return self._pinch(self._styles[grip], math.ceil(width / _WIDTH_STEP - 0.2) * _WIDTH_STEP)
 
-    def preshape(self, way: int, width: float, room: float) -> Preshape | None:
+    def preshape(self, grip: int, width: float, room: float) -> Preshape | None:
         """Open `room` metres beyond each side of an object, as far as the hand can. None if the object does not fit."""
-        closing = self.closing(way, width)
+        closing = self.closing(grip, width)
         gaps = closing.gaps
         widest = int(gaps.argmax())
         stages = np.arange(widest, widest + int(gaps[widest:].argmin()) + 1)[::-1]

@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,11 +12,13 @@ from dex_isaac_mcp.engines.base import Contact
 from dex_isaac_mcp.models.chains import rigid_parts
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.motion.holding import last_contacts, present_contacts
+from dex_isaac_mcp.motion.requests import Failure
 from dex_isaac_mcp.planning.group import JointGroup
 from dex_isaac_mcp.planning.trajectory import Trajectory
 from dex_isaac_mcp.scene.moves import USUAL_STEP, WATCH_SECONDS
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
+from dex_isaac_mcp.scene.stats import round_measurement
 
 TRAJECTORY_FORMAT_VERSION = 1
 
@@ -93,12 +95,14 @@ class Executor:
 
     Attributes:
         touched: The bodies that a move has run into, in order.
+        has_settled: Whether the joints came to rest after the last trajectory.
     """
 
     def __init__(self, rig: Rig, progress: Progress) -> None:
         self.rig = rig
         self.progress = progress
         self.touched: list[str] = []
+        self.has_settled = True
         self._rows: list[Array] = []  # Each is (4, joints): the targets, velocity targets, positions and velocities.
         self._joints: set[str] = set()
 
@@ -106,6 +110,10 @@ class Executor:
     def seconds(self) -> float:
         """The simulated time so far."""
         return len(self._rows) * self.rig.setup.dt
+
+    def recent_positions(self, seconds: float) -> list[Array]:
+        """The positions by joint at each of the last steps."""
+        return [row[2] for row in self._rows[-self.rig.steps_in(seconds) :]]
 
     def follow(
         self, trajectory: Trajectory, carried: Mapping[str, str], may_touch: Collection[str] = (), settle: float = 1.0
@@ -139,7 +147,9 @@ class Executor:
         finally:
             rig.set_commands(dict.fromkeys(names, 0.0), {})
         late_touches = []
-        self.wait_for_joints(group.moved, settle, lambda: late_touches.append(guard.check(len(targets))))
+        self.has_settled = self.wait_for_joints(
+            group.moved, settle, lambda: late_touches.append(guard.check(len(targets)))
+        )
         touch = touch or next(filter(None, late_touches), None)
         if touch and touch.other not in self.touched:
             self.touched.append(touch.other)
@@ -193,6 +203,16 @@ class Executor:
         )
         self.progress.total = max(self.progress.total, self.progress.done + 1)
         rig.run(1, self.progress)
+
+    def report(self, failure: Failure | None) -> dict[str, Any]:
+        """The fields that the result of every motion has. The CSV is not yet saved."""
+        reason = failure.reason if failure else None
+        return {
+            "reason": reason,
+            "touched": self.touched,
+            "seconds": round_measurement(self.seconds),
+            "trajectory": None,
+        }
 
     def write_csv(self, path: Path) -> Path | None:
         """Save a row for each step, of the joints that were moved. With no step, nothing is saved."""

@@ -16,23 +16,24 @@ from dex_isaac_mcp.planning.group import JointGroup, arm_of, joint_group, refuse
 from dex_isaac_mcp.planning.scene import PlanningScene
 
 _Z = np.array([0.0, 0, 1])
+_STAYING = 1e-3  # rad or m
 
 
-class Aim(NamedTuple):
+class MoveGoal(NamedTuple):
     """What a move is for.
 
     Attributes:
-        frame: The name of the link or other frame that `goal` is of.
-        configuration: If the user gave joint positions, the whole group's. `goal` is then where they put the frame.
+        frame: The name of the link or other frame that `pose` is the goal of.
+        configuration: If the user gave joint positions, the whole group's. `pose` is then where they put the frame.
     """
 
     frame: str
     group: JointGroup
-    goal: Goal
+    pose: Goal
     configuration: Array | None = None
 
 
-def link_aim(scene: PlanningScene, command: LinkGoal) -> Aim:
+def link_goal(scene: PlanningScene, command: LinkGoal) -> MoveGoal:
     """Check the arguments that give a link's goal."""
     model = scene.setup.model
     if command.pos is None and command.rot is None and command.direction is None:
@@ -53,10 +54,10 @@ def link_aim(scene: PlanningScene, command: LinkGoal) -> Aim:
         None if command.rot is None else checked_rotation(command.rot, "rot"),
         None if command.direction is None else _unit_vector(command.direction, "direction"),
     )
-    return Aim(frame, arm_of(model, scene.roles, link), goal)
+    return MoveGoal(frame, arm_of(model, scene.roles, link), goal)
 
 
-def joint_aim(scene: PlanningScene, command: MoveTo) -> Aim:
+def joint_goal(scene: PlanningScene, command: MoveTo) -> MoveGoal:
     """Check a goal of joint positions. The rest of their arm may move on the way, and ends at its present targets."""
     model, roles = scene.setup.model, scene.roles
     if given := [name for name in ("pos", "rot", "direction", "axis") if getattr(command, name) is not None]:
@@ -73,6 +74,7 @@ def joint_aim(scene: PlanningScene, command: MoveTo) -> Aim:
         message = "`positions` has joints of several robots" if robots else "`positions` is empty"
         raise BadArgumentError(message, "Give joints of one robot. Move several robots one after the other.")
     fingers = finger_joints(model)
+    wanted = _without_a_grip(scene, wanted)
     refuse_loops(model, wanted.keys() - fingers)
     chains = [[joint.name for joint in chain_to(model, end.child)] for end in model.movable if end.name not in fingers]
     limbs = {name for chain in chains if wanted.keys() & chain for name in chain} - model.in_loops
@@ -88,7 +90,31 @@ def joint_aim(scene: PlanningScene, command: MoveTo) -> Aim:
     frame = command.link or tip_after(model, (arm_end or [last])[-1]).link
     link, tool = model.find_frame(frame)
     pose = scene.at(group.placed(scene.positions, configuration)).link_pose(link) @ tool
-    return Aim(frame, group, Goal(link, tool, pose[:3, 3], pose[:3, :3]), configuration.clip(group.lower, group.upper))
+    return MoveGoal(
+        frame, group, Goal(link, tool, pose[:3, 3], pose[:3, :3]), configuration.clip(group.lower, group.upper)
+    )
+
+
+def without_what_is_let_go(scene: PlanningScene, group: JointGroup) -> PlanningScene:
+    """The scene without the props in a hand whose fingers are to move. Those are neither carried nor obstacles."""
+    for hand in hands_of(scene.setup.model):
+        if any(joint.name in group.moved for finger in hand.fingers for joint in finger):
+            for prop in [name for name, link in scene.carriers.items() if link == hand.palm]:
+                scene = scene.without(prop)
+    return scene
+
+
+def _without_a_grip(scene: PlanningScene, wanted: dict[str, float]) -> dict[str, float]:
+    """Leave out the fingers of a hand that holds something, if they are asked only to stay. Else they would let go."""
+    places = {name: index for index, name in enumerate(scene.roles.names)}
+    for hand in hands_of(scene.setup.model):
+        fingers = {joint.name for finger in hand.fingers for joint in finger} & wanted.keys()
+        changes = [
+            min(abs(wanted[name] - now[places[name]]) for now in (scene.positions, scene.targets)) for name in fingers
+        ]
+        if hand.palm in scene.carriers.values() and max(changes, default=0) < _STAYING and wanted.keys() - fingers:
+            wanted = {name: position for name, position in wanted.items() if name not in fingers}
+    return wanted
 
 
 def _tool_frame(model: RobotModel, base: str) -> str:

@@ -4,12 +4,12 @@ from dataclasses import replace
 from typing import TypeVar
 
 from dex_isaac_mcp.motion.execution import Executor
-from dex_isaac_mcp.motion.goals import joint_aim, link_aim
+from dex_isaac_mcp.motion.goals import joint_goal, link_goal, without_what_is_let_go
 from dex_isaac_mcp.motion.holding import planning_scene
 from dex_isaac_mcp.motion.move import blind_spots, run_move
 from dex_isaac_mcp.motion.pick import PickMemory, run_pick
 from dex_isaac_mcp.motion.place import run_place
-from dex_isaac_mcp.motion.requests import IkQuestion, MoveQuestion, ask
+from dex_isaac_mcp.motion.requests import IkRequest, MoveRequest, run_planner
 from dex_isaac_mcp.motion.tools import (
     Executed,
     IkResult,
@@ -32,8 +32,10 @@ Result = TypeVar("Result", bound=Executed)
 def solve_ik(command: SolveIk, bench: Workbench, progress: Progress) -> IkResult:
     """Handle `sim_ik`."""
     scene = planning_scene(bench.rig, progress)
-    frame, group, goal, _ = link_aim(scene, command)
-    configuration, (pos_error, rot_error), failure = ask(IkQuestion(scene, group, goal), bench.settings, progress)
+    frame, group, goal, _ = link_goal(scene, command)
+    configuration, (pos_error, rot_error), failure = run_planner(
+        IkRequest(scene, group, goal), bench.settings, progress
+    )
     return IkResult(
         solved=failure is None,
         link=frame,
@@ -50,19 +52,20 @@ def move_to(command: MoveTo, bench: Workbench, progress: Progress) -> MoveResult
     """Handle `sim_move_to`."""
     rig = bench.rig
     scene = planning_scene(rig, progress)
-    aim = link_aim(scene, command) if command.positions is None else joint_aim(scene, command)
+    move = link_goal(scene, command) if command.positions is None else joint_goal(scene, command)
+    scene = without_what_is_let_go(scene, move.group)
     acceleration = command.acceleration
     if isinstance(acceleration, dict):
         acceleration = rig.roles.for_positions().assign(acceleration, "acceleration")
     elif acceleration is not None:
-        acceleration = dict.fromkeys(aim.group.names, acceleration)
-    question = MoveQuestion(
-        scene, aim.group, aim.goal, aim.configuration, command.path, Pace(command.seconds, acceleration)
+        acceleration = dict.fromkeys(move.group.names, acceleration)
+    request = MoveRequest(
+        scene, move.group, move.pose, move.configuration, command.path, Pace(command.seconds, acceleration)
     )
-    plan = ask(question, bench.settings, progress)
+    plan = run_planner(request, bench.settings, progress)
     progress.expect(0, "moving")
     executor = Executor(rig, progress)
-    return _with_trajectory(run_move(executor, scene, aim, plan, command), executor, command.name, bench)
+    return _with_trajectory(run_move(executor, scene, move, plan, command), executor, command.name, bench)
 
 
 def pick(command: Pick, bench: Workbench, progress: Progress) -> PickResult:

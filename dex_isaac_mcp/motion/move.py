@@ -6,7 +6,7 @@ from dex_isaac_mcp.engines.base import gain_arrays
 from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.motion.execution import Executor, Touch
-from dex_isaac_mcp.motion.goals import Aim
+from dex_isaac_mcp.motion.goals import MoveGoal
 from dex_isaac_mcp.motion.holding import held_props, present_contacts
 from dex_isaac_mcp.motion.requests import Failure
 from dex_isaac_mcp.motion.tools import MoveResult, MoveTo
@@ -21,64 +21,90 @@ from dex_isaac_mcp.scene.stats import round_estimate, round_measurement
 
 _SETTLE_SECONDS = 2.0
 _SATURATED = 0.98  # As a fraction of the effort limit.
-_AT_REST = 0.02  # A joint that moves less than this part of its usual step in a second is at rest.
+_LEAST_SWING = 0.01  # A joint that moves less than this part of its usual step in half a second only creeps.
+_MOST_TRACKING_ERROR = 0.5  # As a part of the usual step.
 _NEGLIGIBLE_ERROR = 1e-5
 
 
 def run_move(
-    executor: Executor, scene: PlanningScene, aim: Aim, plan: Trajectory | Failure, command: MoveTo
+    executor: Executor, scene: PlanningScene, move: MoveGoal, plan: Trajectory | Failure, command: MoveTo
 ) -> MoveResult:
     """Run a plan, if there is one, and report."""
-    rig, group = executor.rig, aim.group
-    carried = {name: held.link for name, held in scene.carried.items()}
-    failure, touch, joint_errors = None, None, None
+    rig, group = executor.rig, move.group
+    touch, joint_errors = None, None
+    if isinstance(plan, Trajectory):
+        let_go = rig.props.keys() - {prop.link.name for prop in scene.props}
+        touch = executor.follow(plan, scene.carriers, let_go, settle=_SETTLE_SECONDS)
+        joint_errors = _joint_errors(plan, rig.positions())
+    pos_error, rot_error = move.pose.errors_at(rig.engine.body_poses()[rig.setup.model.link_index[move.pose.link]])
+    miss = length_text(pos_error) + (f" and {round(rot_error, 5):.2g} rad" if move.pose.is_oriented else "")
+    holding = held_props(rig, executor.progress)
+    lost = [name for name in scene.carried if name not in holding]
+    failure, notes = None, []
     if isinstance(plan, Failure):
         failure = Failure(plan.kind, f"{plan.reason} The robot has not moved.")
     else:
-        touch = executor.follow(plan, carried, settle=_SETTLE_SECONDS)
-        joint_errors = plan.configurations[-1] - rig.positions()[group.indices[: len(group.names)]]
-    link_pose = rig.engine.body_poses()[rig.setup.model.link_index[aim.goal.link]]
-    pos_error, rot_error = aim.goal.errors_at(link_pose)
-    miss = length_text(pos_error) + (f" and {rot_error:.2g} rad" if aim.goal.is_oriented else "")
-    notes = []
-    if isinstance(plan, Trajectory) and joint_errors is not None:
-        excess = max(pos_error / command.tolerance, rot_error / command.rot_tolerance)
-        if aim.configuration is not None:
-            excess = max(excess, float(np.abs(joint_errors / _joint_tolerances(rig, group, command)).max()))
-        if touch and (touch.step < plan.steps or excess > 1):
-            failure = Failure(
-                "contact", f"{describe_touch(touch, plan, rig, command.path)} {aim.frame} is {miss} from the goal."
-            )
+        excess = _worst_excess(executor, move, plan, command)
+        if touch and touch.moving in lost:
+            failure = Failure("dropped", f"The move stopped, because {touch.moving} fell out of the hand.")
+        elif touch and (touch.step < plan.steps or excess > 1):
+            why = describe_touch(touch, plan, command.path)
+            failure = Failure("contact", f"{why} {move.frame} is {miss} from the goal.")
         elif excess > 1:
-            cause, why = _explain_miss(executor, scene, aim, plan, joint_errors, excess)
-            failure = Failure(cause, f"{aim.frame} ended {miss} from the goal. {why}")
+            cause, why = _explain_miss(executor, scene, move, plan, excess)
+            failure = Failure(cause, f"{move.frame} ended {miss} from the goal. {why}")
         elif touch:
             notes.append(f"At the goal, {touch.moving} touches {touch.other}.")
+        if not failure and not executor.has_settled:
+            notes.append("It still moves a little, within the tolerance.")
         duration = plan.steps * rig.setup.dt
         if command.seconds and duration > 1.02 * command.seconds + rig.setup.dt:
             notes.append(f"The joints' limits allow no less than {duration:.2f} s for this move.")
-    holding = held_props(rig, executor.progress)
-    if lost := [name for name in carried if name not in holding]:
+    if lost:
         notes.append(f"The robot no longer holds {join_names(lost)}. Grip harder, or move more slowly with `seconds`.")
-    success = f"{aim.frame} arrived, {miss} from the goal" + ("." if touch else ", and touched nothing on the way.")
+    success = f"{move.frame} arrived, {miss} from the goal" + ("." if touch else ", and touched nothing on the way.")
     return MoveResult(
         arrived=failure is None,
         verdict=" ".join([failure.reason if failure else success, *notes, *blind_spots(scene, group)]),
         cause=failure.kind if failure else None,
-        reason=failure.reason if failure else None,
-        touched=executor.touched,
-        seconds=round_measurement(executor.seconds),
-        trajectory=None,
-        link=aim.frame,
+        **executor.report(failure),
+        link=move.frame,
         pos_error=round_estimate(pos_error),
-        rot_error=round_estimate(rot_error) if aim.goal.is_oriented else None,
+        rot_error=round_estimate(rot_error) if move.pose.is_oriented else None,
         joint_error=None if joint_errors is None else round_estimate(float(np.abs(joint_errors).max())),
         positions={name: round_measurement(rig.positions()[rig.index[name]]) for name in group.names},
         holding=list(holding),
     )
 
 
-def describe_touch(touch: Touch, trajectory: Trajectory, rig: Rig, path: str = "plan") -> str:
+def _joint_errors(trajectory: Trajectory, positions: Array) -> Array:
+    """How far the group's joints are from the end of a trajectory, at these positions by joint."""
+    group = trajectory.group
+    return np.asarray(trajectory.configurations[-1] - positions[group.indices[: len(group.names)]])
+
+
+def _worst_excess(executor: Executor, move: MoveGoal, plan: Trajectory, command: MoveTo) -> float:
+    """The error in multiples of the tolerance. For an arm that still moves, it is the worst of the last second."""
+    rig = executor.rig
+    now = PlanningScene.of(rig)
+    excesses = []
+    for positions in [now.positions, *([] if executor.has_settled else executor.recent_positions(1.0)[::3])]:
+        pos_error, rot_error = move.pose.errors_at(now.at(positions).link_pose(move.pose.link))
+        excesses += [pos_error / command.tolerance, rot_error / command.rot_tolerance]
+        if move.configuration is not None:
+            excesses += list(np.abs(_joint_errors(plan, positions)) / _joint_tolerances(rig, move.group, command))
+    return float(max(excesses))
+
+
+def explain_tracking_error(executor: Executor, trajectory: Trajectory) -> str:
+    """Say why the arm is too far from the end of a trajectory to aim its hand, or give "" if it is not."""
+    rig = executor.rig
+    scales = [_MOST_TRACKING_ERROR * USUAL_STEP[rig.joint(name).unit] for name in trajectory.group.names]
+    excess = float(np.abs(_joint_errors(trajectory, rig.positions()) / scales).max())
+    return _blame_gains(executor, trajectory, excess) if excess > 1 else ""
+
+
+def describe_touch(touch: Touch, trajectory: Trajectory, path: str = "plan") -> str:
     """Say what a move ran into, and why it did."""
     stopped = f"The move stopped after {min(touch.step / trajectory.steps, 1):.0%} of its time, because {touch}."
     if path != "plan":
@@ -117,15 +143,13 @@ def _joint_tolerances(rig: Rig, group: JointGroup, command: MoveTo) -> Array:
     )
 
 
-def _explain_miss(
-    executor: Executor, scene: PlanningScene, aim: Aim, plan: Trajectory, errors: Array, excess: float
-) -> Failure:
+def _explain_miss(executor: Executor, scene: PlanningScene, move: MoveGoal, plan: Trajectory, excess: float) -> Failure:
     """Say why a move that ran to its end is not at its goal. `excess` is its error, in multiples of the tolerance."""
-    rig, group = executor.rig, aim.group
-    link = aim.goal.link
+    rig, group = executor.rig, move.group
+    link = move.pose.link
     base_shift = np.abs(PlanningScene.of(rig).base_motion(link) - scene.base_motion(link)).max()
-    on_the_old_base = aim.goal.errors_at(scene.at(rig.positions()).link_pose(link))[0]
-    measured = aim.goal.errors_at(rig.engine.body_poses()[rig.setup.model.link_index[link]])[0]
+    on_the_old_base = move.pose.errors_at(scene.at(rig.positions()).link_pose(link))[0]
+    measured = move.pose.errors_at(rig.engine.body_poses()[rig.setup.model.link_index[link]])[0]
     if base_shift > _NEGLIGIBLE_ERROR and on_the_old_base < measured / 2:
         return Failure("base_moved", "The robot's free base has moved since the plan. Call sim_move_to again.")
     moving, names = downstream_bodies(rig, set(group.moved)), rig.body_names()
@@ -134,15 +158,17 @@ def _explain_miss(
         if contact.second is not None and inside != outside and names[contact.second] not in scene.carried:
             pair = f"{names[contact.first]} and {names[contact.second]}"
             return Failure("contact", f"{pair} touched from the start, and still press on each other.")
-    return Failure("gains", blame_gains(rig, group, errors, excess))
+    return Failure("gains", _blame_gains(executor, plan, excess))
 
 
-def blame_gains(rig: Rig, group: JointGroup, errors: Array, excess: float) -> str:
+def _blame_gains(executor: Executor, trajectory: Trajectory, excess: float) -> str:
     """Say which drive leaves the group short of its targets, and what to change."""
+    rig, group = executor.rig, trajectory.group
+    errors = _joint_errors(trajectory, rig.positions())
     indices = group.indices[: len(group.names)]
     stiffness, _, effort_limit, _ = (values[indices] for values in gain_arrays(rig.gains))
     scales = np.array([USUAL_STEP[rig.joint(name).unit] for name in group.names])
-    speeds = np.abs(rig.engine.joint_state()[1][indices]) / scales
+    swings = np.ptp(executor.recent_positions(0.5), axis=0)[indices] / scales
     worst = int(np.argmax(np.abs(errors) / scales))
     joint = rig.joint(group.names[worst])
     short = f"{joint.name} is {abs(errors[worst]):.2g} {joint.unit} from its goal"
@@ -151,9 +177,9 @@ def blame_gains(rig: Rig, group: JointGroup, errors: Array, excess: float) -> st
             f"The gains are the cause: {short}, with its drive at the effort limit of {effort_limit[worst]:g} "
             f"{joint.effort_unit}. Raise that limit with sim_set_params, or lighten the load."
         )
-    if speeds.max() > _AT_REST:
+    if not executor.has_settled and swings.max() > _LEAST_SWING:
         return (
-            f"The gains are the cause: {group.names[int(speeds.argmax())]} has not come to rest, and {short}. "
+            f"The gains are the cause: {group.names[int(swings.argmax())]} has not come to rest, and {short}. "
             "sim_autotune finds a stiffness and a damping that settle."
         )
     unit = f"{joint.effort_unit}/{joint.unit}"

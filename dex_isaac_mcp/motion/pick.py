@@ -21,23 +21,21 @@ from dex_isaac_mcp.motion.fingers import (
     wait_for_prop,
 )
 from dex_isaac_mcp.motion.holding import Support, held_props, planning_scene, present_contacts, support_of
-from dex_isaac_mcp.motion.move import blame_gains, blind_spots, describe_touch
-from dex_isaac_mcp.motion.requests import Failure, PickPlan, PickQuestion, ask
+from dex_isaac_mcp.motion.move import blind_spots, describe_touch, explain_tracking_error
+from dex_isaac_mcp.motion.requests import Failure, PickPlan, PickRequest, run_planner
 from dex_isaac_mcp.motion.tools import Pick, PickResult
 from dex_isaac_mcp.planning.group import arm_of
 from dex_isaac_mcp.planning.trajectory import Trajectory
 from dex_isaac_mcp.planning.wording import length_text
 from dex_isaac_mcp.scene.hand import Targets
-from dex_isaac_mcp.scene.moves import USUAL_STEP
 from dex_isaac_mcp.scene.rig import Rig
 from dex_isaac_mcp.scene.scene import Scene
-from dex_isaac_mcp.scene.stats import round_estimate, round_measurement, round_measurements
+from dex_isaac_mcp.scene.stats import round_estimate, round_measurements
 from dex_isaac_mcp.settings import Settings
 
 _REST_SECONDS = 3.0
 _CHECK_SECONDS = 0.5
 _MOST_CREEP = 0.003  # A prop that slides further than this during the check, in m, is not held.
-_MOST_STRAY = 0.5  # An arm that ends further from its plan than this part of the usual step cannot aim.
 
 
 class Picked(NamedTuple):
@@ -84,15 +82,12 @@ def run_pick(executor: Executor, scene: Scene, command: Pick, memory: PickMemory
             f"{prop} is held {length_text(lifted)} above where it lay, by friction alone. {_grip_text(support)} It "
             f"slipped {length_text(slip or 0)} during the lift. It was not shaken or turned over."
         )
-        notes += _doubts(rig, plan, command, lifted) if isinstance(plan, PickPlan) else []
+        notes += _doubts(rig, plan, command) if isinstance(plan, PickPlan) else []
     return PickResult(
         held=failure is None,
         verdict=" ".join([verdict, *notes]),
         stage=failure.kind if failure else None,
-        reason=failure.reason if failure else None,
-        touched=executor.touched,
-        seconds=round_measurement(executor.seconds),
-        trajectory=None,
+        **executor.report(failure),
         object=prop,
         pos=round_measurements(prop_pose(rig, prop)[:3, 3].round(5)),
         lifted=round(lifted, 4) + 0.0,
@@ -100,14 +95,6 @@ def run_pick(executor: Executor, scene: Scene, command: Pick, memory: PickMemory
         grip_force=round_estimate(support.force),
         slip=None if slip is None else round(slip, 5),
     )
-
-
-def stray_of(rig: Rig, trajectory: Trajectory) -> str:
-    """Say why the arm is not where a trajectory that it has followed ends, or give "" if it is there."""
-    group = trajectory.group
-    errors = trajectory.configurations[-1] - rig.positions()[group.indices[: len(group.names)]]
-    excess = max(abs(error) / USUAL_STEP[rig.joint(name).unit] for name, error in zip(group.names, errors, strict=True))
-    return blame_gains(rig, group, errors, excess / _MOST_STRAY) if excess > _MOST_STRAY else ""
 
 
 def _free_hands(executor: Executor, scene: Scene, command: Pick) -> list[HandTree]:
@@ -147,8 +134,8 @@ def _plan(
     for hand in hands:
         group = arm_of(now.setup.model, now.roles, hand.palm)
         poses = scene.poses_of(now.setup.robot_of(hand.palm).name)
-        question = PickQuestion(now, group, command.object, hand.palm, command.lift, poses, command.pose)
-        answers.append((hand.palm, ask(question, settings, executor.progress), blind_spots(now, group)))
+        request = PickRequest(now, group, command.object, hand.palm, command.lift, poses, command.pose)
+        answers.append((hand.palm, run_planner(request, settings, executor.progress), blind_spots(now, group)))
         if not isinstance(answers[-1][1], Failure):
             return answers[-1]
     return answers[0]
@@ -160,11 +147,14 @@ def _execute(executor: Executor, plan: PickPlan, prop: str, palm: str) -> tuple[
     others = held_props(rig, executor.progress)
     others.pop(prop, None)
     executor.progress.expect(0, f"reaching for {prop}")
-    open_fingers(executor, plan.opened)
+    if plan.opens_first:
+        open_fingers(executor, plan.opened)
     if touch := executor.follow(plan.reach, others, settle=0.5):
-        return Failure("reach", f"{describe_touch(touch, plan.reach, rig)} The arm holds still there."), None
-    if stray := stray_of(rig, plan.reach):
+        return Failure("reach", f"{describe_touch(touch, plan.reach)} The arm holds still there."), None
+    if stray := explain_tracking_error(executor, plan.reach):
         return Failure("reach", f"The arm did not get to {prop}, and holds still. {stray}"), None
+    if not plan.opens_first:
+        open_fingers(executor, plan.opened)
 
     def back_away(approach: Trajectory) -> str:
         open_fingers(executor, plan.opened)
@@ -174,7 +164,7 @@ def _execute(executor: Executor, plan: PickPlan, prop: str, palm: str) -> tuple[
         )
 
     if touch := executor.follow(plan.approach, others, [prop], settle=0.5):
-        why = describe_touch(touch, plan.approach, rig)
+        why = describe_touch(touch, plan.approach)
         return Failure("approach", f"{why} {back_away(plan.approach.until(touch.step))}"), None
     executor.progress.expect(executor.progress.done, f"grasping {prop}")
     support = close_fingers(executor, plan.closed, prop)
@@ -194,9 +184,9 @@ def _execute(executor: Executor, plan: PickPlan, prop: str, palm: str) -> tuple[
     if not touch and is_off_support and np.linalg.norm(final - lifted) < _MOST_CREEP:
         return None, slip
     if touch:
-        why = describe_touch(touch, plan.lift, rig)
+        why = describe_touch(touch, plan.lift)
     else:
-        why = stray_of(rig, plan.lift) or _explain_slip(rig, prop, support)
+        why = explain_tracking_error(executor, plan.lift) or _explain_slip(rig, prop, support)
     if now.links:
         executor.follow(plan.lift.until(touch.step if touch else plan.lift.steps).backwards(), {**others, prop: palm})
         return Failure("lift", f"{why} It was set down again. {back_away(plan.approach)}"), slip
@@ -204,7 +194,7 @@ def _execute(executor: Executor, plan: PickPlan, prop: str, palm: str) -> tuple[
     return Failure("lift", f"{why} The hand is open, above it."), slip
 
 
-def _doubts(rig: Rig, plan: PickPlan, command: Pick, lifted: float) -> list[str]:
+def _doubts(rig: Rig, plan: PickPlan, command: Pick) -> list[str]:
     """What the verdict of a pick that has succeeded must add."""
     sentences = []
     if not plan.held_in_rehearsal:
@@ -214,8 +204,9 @@ def _doubts(rig: Rig, plan: PickPlan, command: Pick, lifted: float) -> list[str]
             f"To press hard enough, the targets of {join_names(forced, 3)} are beyond their limits. A real gripper "
             "needs force control or a higher stiffness for that."
         )
-    if lifted < 0.7 * command.lift:
-        sentences.append(f"There was no room to lift it the whole {length_text(command.lift)}.")
+    if plan.height < 0.9 * command.lift:
+        asked = length_text(command.lift)
+        sentences.append(f"An obstacle or the arm's reach kept it from going straight up the whole {asked}.")
     return sentences
 
 

@@ -11,7 +11,7 @@ from dex_isaac_mcp.models.transforms import Array, apply, normalized, transform
 from dex_isaac_mcp.planning.goal import Goal
 from dex_isaac_mcp.planning.group import joint_group
 from dex_isaac_mcp.planning.kinematics import Kinematics
-from dex_isaac_mcp.scene.hand import Hand, Targets
+from dex_isaac_mcp.scene.hand import Hand, Targets, thumb_first
 from dex_isaac_mcp.scene.rig import Rig
 
 # These are in finger lengths.
@@ -118,9 +118,3 @@ def find_pinch(rig: Rig, hand: Hand, to_palm: Array, style: PinchStyle, width: f
         closed = Kinematics(model, group, [goal.link], rig.positions(), to_palm).descend([goal], closed).configuration
     open_targets, closed_targets = (dict(zip(group.names, each.tolist(), strict=True)) for each in (opened, closed))
     return Pinch(open_targets, closed_targets, fingers, (fit[:3] - approach) * length)
-
-
-def thumb_first(pads: Array) -> list[int]:
-    """The fingers' numbers, beginning with that of the fingertip that is furthest from the others."""
-    thumb = int(np.argmax(np.linalg.norm(pads - pads.mean(axis=0), axis=1)))
-    return [thumb, *(finger for finger in range(len(pads)) if finger != thumb)]

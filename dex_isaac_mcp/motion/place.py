@@ -10,21 +10,23 @@ from dex_isaac_mcp.models.transforms import apply, inverse
 from dex_isaac_mcp.motion.execution import Executor
 from dex_isaac_mcp.motion.fingers import centre_in_palm, open_fingers, prop_centre, prop_pose, wait_for_prop
 from dex_isaac_mcp.motion.holding import planning_scene, present_contacts, support_of
-from dex_isaac_mcp.motion.move import blind_spots, describe_touch
-from dex_isaac_mcp.motion.pick import PickMemory, stray_of
-from dex_isaac_mcp.motion.requests import Failure, PlacePlan, PlaceQuestion, ask
+from dex_isaac_mcp.motion.move import blind_spots, describe_touch, explain_tracking_error
+from dex_isaac_mcp.motion.pick import PickMemory
+from dex_isaac_mcp.motion.requests import Failure, PlacePlan, PlaceRequest, run_planner
 from dex_isaac_mcp.motion.tools import Place, PlaceResult
 from dex_isaac_mcp.planning.group import arm_of
 from dex_isaac_mcp.planning.scene import PlanningScene
 from dex_isaac_mcp.planning.wording import length_text
 from dex_isaac_mcp.scene.rig import Rig
 from dex_isaac_mcp.scene.scene import Scene
-from dex_isaac_mcp.scene.stats import round_estimate, round_measurement, round_measurements
+from dex_isaac_mcp.scene.stats import round_estimate, round_measurements
 from dex_isaac_mcp.settings import Settings
 
 _REST_SECONDS = 4.0
 _LOST = 0.05  # A prop that has moved this far against the palm, in m, has been dropped.
 _NOTABLE_DROP = 0.005
+_NEARLY_DOWN = 0.01
+_UPRIGHT = 0.9  # The cosine of the most that a prop may lean.
 
 
 def run_place(executor: Executor, scene: Scene, command: Place, memory: PickMemory, settings: Settings) -> PlaceResult:
@@ -37,7 +39,7 @@ def run_place(executor: Executor, scene: Scene, command: Place, memory: PickMemo
     picked = memory.by_prop.get(prop)
     picked = picked if picked and picked.palm == palm else None
     is_ball = [geom.kind for geom in rig.props[prop].link.colliders] == ["sphere"]
-    question = PlaceQuestion(
+    request = PlaceRequest(
         now,
         group,
         prop,
@@ -47,15 +49,23 @@ def run_place(executor: Executor, scene: Scene, command: Place, memory: PickMemo
         picked.opened if picked else None,
         scene.poses_of(now.setup.robot_of(palm).name),
     )
-    plan = ask(question, settings, executor.progress)
+    plan = run_planner(request, settings, executor.progress)
     notes = blind_spots(now, group)
     drop = None
     failure: Failure | None
     if isinstance(plan, Failure):
         failure = Failure(plan.kind, f"{plan.reason} The robot has not moved, and still holds {prop}.")
-    elif not (failure := _carry(executor, now, plan, prop)):
-        drop = plan.drop
-        failure = _let_go(executor, now, plan, command, prop, notes)
+    elif isinstance(lowered := _carry(executor, now, plan, prop), Failure):
+        failure = lowered
+    else:
+        drop = max(float(prop_pose(rig, prop)[2, 3]) - plan.stands_at, 0.0)
+        if plan.drop > _NOTABLE_DROP:
+            notes.append(
+                f"The hand could not go all the way down, so it let go {length_text(drop)} above {plan.support}."
+            )
+        failure = _let_go(executor, now, lowered, command, prop, notes)
+        if not failure and not is_ball and prop_pose(rig, prop)[2, :3] @ request.up < _UPRIGHT:
+            notes.append("It does not lie the same way up as before.")
     support = support_of(rig, prop, present_contacts(rig, executor.progress))
     position = prop_pose(rig, prop)[:3, 3]
     error = None if command.pos is None else float(np.linalg.norm(position[:2] - command.pos[:2]))
@@ -71,10 +81,7 @@ def run_place(executor: Executor, scene: Scene, command: Place, memory: PickMemo
         placed=failure is None,
         verdict=" ".join([verdict, *notes]),
         stage=failure.kind if failure else None,
-        reason=failure.reason if failure else None,
-        touched=executor.touched,
-        seconds=round_measurement(executor.seconds),
-        trajectory=None,
+        **executor.report(failure),
         object=prop,
         pos=round_measurements(position.round(5)),
         pos_error=None if error is None else round_estimate(error),
@@ -100,10 +107,10 @@ def _held_prop(rig: Rig, scene: PlanningScene, command: Place) -> str:
     return held[0]
 
 
-def _carry(executor: Executor, scene: PlanningScene, plan: PlacePlan, prop: str) -> Failure | None:
-    """Bring the prop to where it is let go."""
+def _carry(executor: Executor, scene: PlanningScene, plan: PlacePlan, prop: str) -> PlacePlan | Failure:
+    """Bring the prop to where it is let go. Gives the plan with a retreat that begins where the arm has stopped."""
     rig = executor.rig
-    carried = {name: held.link for name, held in scene.carried.items()}
+    carried = scene.carriers
     gripped = centre_in_palm(rig, prop, carried[prop])
     executor.progress.expect(0, f"carrying {prop}")
     touch = executor.follow(plan.carry, carried, settle=0.5)
@@ -111,20 +118,19 @@ def _carry(executor: Executor, scene: PlanningScene, plan: PlacePlan, prop: str)
         advice = "Raise the fingers' stiffness and effort limit, and pick it up again."
         return Failure("carry", f"{prop} slipped out of the fingers on the way. The arm holds still. {advice}")
     if touch:
-        return Failure(
-            "carry", f"{describe_touch(touch, plan.carry, rig)} The arm holds still, with {prop} in its hand."
-        )
-    if stray := stray_of(rig, plan.carry):
+        return Failure("carry", f"{describe_touch(touch, plan.carry)} The arm holds still, with {prop} in its hand.")
+    if stray := explain_tracking_error(executor, plan.carry):
         return Failure("carry", f"The arm did not get there, and holds still with {prop} in its hand. {stray}")
     touch = executor.follow(plan.lower, carried, settle=0.3)
-    if touch and touch.other != plan.support:
-        executor.follow(plan.lower.until(touch.step).backwards(), carried)
-        return Failure(
-            "lower", f"{describe_touch(touch, plan.lower, rig)} The arm went back up, with {prop} in its hand."
-        )
-    if touch:  # That is what it was lowered for.
-        executor.touched.remove(touch.other)
-    return None
+    if not touch:
+        return plan
+    way_back = plan.lower.until(touch.step).backwards()
+    is_down = prop_pose(rig, prop)[2, 3] < plan.stands_at + plan.drop + _NEARLY_DOWN
+    if touch.other != plan.support or not is_down:
+        executor.follow(way_back, carried)
+        return Failure("lower", f"{describe_touch(touch, plan.lower)} The arm went back up, with {prop} in its hand.")
+    executor.touched.remove(touch.other)  # That is what it was lowered for.
+    return plan._replace(retreat=way_back) if touch.step < plan.lower.steps else plan
 
 
 def _let_go(
@@ -134,19 +140,16 @@ def _let_go(
     rig = executor.rig
     executor.progress.expect(executor.progress.done, f"letting go of {prop}")
     open_fingers(executor, plan.opened)
-    others = {name: held.link for name, held in scene.carried.items() if name != prop}
+    others = {name: link for name, link in scene.carriers.items() if name != prop}
     if touch := executor.follow(plan.retreat, others, [prop], settle=0.3):
         notes.append(f"The hand stopped on its way back, because {touch}.")
-    if plan.drop > _NOTABLE_DROP:
-        notes.append(
-            f"The hand could not go all the way down, so it let go {length_text(plan.drop)} above {plan.support}."
-        )
     is_at_rest = wait_for_prop(executor, prop, _REST_SECONDS)
     contacts = present_contacts(rig, executor.progress)
     support = support_of(rig, prop, contacts)
     if stuck := [link for link in support.links if link in rig.setup.model.subtree(scene.carried[prop].link)]:
         return Failure("release", f"The hand has opened, but {prop} still touches {join_names(stuck)}.")
-    is_inside = command.on is not None and _is_inside(rig, prop, command.on)
+    fixed = {name for name in support.others if name == FLOOR or not rig.props[name].dynamic}
+    is_inside = command.on is not None and _is_inside(rig, prop, command.on) and fixed <= {command.on}
     if command.on and not is_inside and not _is_borne_by(rig, prop, command.on, contacts):
         now_on = f"It touches {join_names(support.others)}." if support.others else "It is still falling."
         return Failure("rest", f"{prop} did not stay on {command.on}. {now_on}")
@@ -171,7 +174,7 @@ def _is_inside(rig: Rig, prop: str, container: str) -> bool:
 
 
 def _is_borne_by(rig: Rig, prop: str, base: str, contacts: list[Contact]) -> bool:
-    """Whether a prop lies on another, itself or through a pile of movable props, and not on the floor."""
+    """Whether a prop lies on another, itself or through a pile of movable props, and on nothing else that is fixed."""
     if "contact_pairs" not in rig.engine.capabilities:  # All that Kit can tell is that it has not fallen off.
         return bool(prop_centre(rig, prop)[2] > prop_centre(rig, base)[2])
     pile, unvisited = {prop}, [prop]
@@ -179,4 +182,4 @@ def _is_borne_by(rig: Rig, prop: str, base: str, contacts: list[Contact]) -> boo
         others = set(support_of(rig, unvisited.pop(), contacts).others) - pile
         pile |= others
         unvisited += [name for name in others - {base} if name in rig.props and rig.props[name].dynamic]
-    return base in pile and FLOOR not in pile
+    return base in pile and all(name in rig.props and rig.props[name].dynamic for name in pile - {base})

@@ -1,6 +1,5 @@
 """The planner's side of `sim_place`: finds a spot for the prop, and a way to lower it there and to back away."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,9 +9,9 @@ import numpy as np
 from dex_isaac_mcp.models.transforms import Array, apply, axis_angle_matrix, normalized, rotation_between, transform
 from dex_isaac_mcp.motion.closings import HandModel
 from dex_isaac_mcp.motion.plan_pick import CAREFUL, CLOSE_CLEARANCE
-from dex_isaac_mcp.motion.requests import Failure, PlacePlan, PlaceQuestion
+from dex_isaac_mcp.motion.requests import Failure, PlacePlan, PlaceRequest
 from dex_isaac_mcp.motion.spots import Spot, find_spots
-from dex_isaac_mcp.planning.collisions import CollisionChecker
+from dex_isaac_mcp.planning.collisions import Blockers, CollisionChecker
 from dex_isaac_mcp.planning.goal import Goal
 from dex_isaac_mcp.planning.ik import is_solution, kinematics_of, solutions, solve_ik
 from dex_isaac_mcp.planning.paths import shift_straight
@@ -26,7 +25,7 @@ _RETREAT = 0.08
 _LET_GO_GAP = 0.001  # The prop is let go this far above its support, in m.
 _GENTLE_DROP = 0.006
 _MOST_DROP = 0.03  # Into a bin, it may also be dropped from this far above the rim.
-_ASKEW, _ASKEW_IN_A_BIN = 0.15, 1.6  # If the arm cannot keep the prop upright, it may lean by this many rad.
+_MOST_LEAN, _MOST_LEAN_IN_A_BIN = 0.15, 1.6  # If the arm cannot keep the prop upright, it may lean by this many rad.
 _MOST_SWAY = 0.5  # rad
 _SAME_WAY_UP = 0.99
 _YAWS = np.radians([30, -30, 60, -60, 90, -90, 135, -135])
@@ -37,19 +36,19 @@ _MOST_FAILED_SEARCHES = 2
 _CARRYING = Pace(slowness=1.3)
 
 
-def plan_place(question: PlaceQuestion, progress: Progress) -> PlacePlan | Failure:
-    """Answer a `PlaceQuestion`."""
-    present_up = question.scene.prop_pose(question.prop)[2, :3]
-    answer = _plan_with(question, progress)
-    if isinstance(answer, Failure) and question.up @ present_up < _SAME_WAY_UP:  # It has turned in the fingers.
-        as_it_is = _plan_with(replace(question, up=present_up), progress)
+def plan_place(request: PlaceRequest, progress: Progress) -> PlacePlan | Failure:
+    """Answer a `PlaceRequest`."""
+    present_up = request.scene.prop_pose(request.prop)[2, :3]
+    answer = _plan_with(request, progress)
+    if isinstance(answer, Failure) and request.up @ present_up < _SAME_WAY_UP:  # It has turned in the fingers.
+        as_it_is = _plan_with(replace(request, up=present_up), progress)
         return answer if isinstance(as_it_is, Failure) else as_it_is
     return answer
 
 
-def _plan_with(question: PlaceQuestion, progress: Progress) -> PlacePlan | Failure:
-    spots = find_spots(question)
-    return spots if isinstance(spots, Failure) else _PlaceSearch(question, progress).plan(spots[:_MOST_SPOTS])
+def _plan_with(request: PlaceRequest, progress: Progress) -> PlacePlan | Failure:
+    spots = find_spots(request)
+    return spots if isinstance(spots, Failure) else _PlaceSearch(request, progress).plan(spots[:_MOST_SPOTS])
 
 
 class _Way(NamedTuple):
@@ -72,28 +71,28 @@ class _Way(NamedTuple):
 class _PlaceSearch:
     """Tries ways down to the spots, and remembers what was in the way."""
 
-    def __init__(self, question: PlaceQuestion, progress: Progress) -> None:
-        self._question, self._progress = question, progress
-        scene, group = question.scene, question.group
-        self._palm, in_palm = scene.carried[question.prop]
-        self._tool = in_palm @ transform(rotation=rotation_between(_UP, question.up))
+    def __init__(self, request: PlaceRequest, progress: Progress) -> None:
+        self._request, self._progress = request, progress
+        scene, group = request.scene, request.group
+        self._palm, in_palm = scene.carried[request.prop]
+        self._tool = in_palm @ transform(rotation=rotation_between(_UP, request.up))
         self._kinematics = kinematics_of(scene, group, self._palm)
         self._present = group.configuration(scene.positions)
-        hand = HandModel(scene, self._palm, question.poses, None, progress)
-        self._opened = dict(question.opened or hand.opened)
+        hand = HandModel(scene, self._palm, request.poses, None, progress)
+        self._opened = dict(request.opened or hand.opened)
         positions = scene.positions.copy()
         positions[hand.joints] = hand.positions_at(self._opened)
-        self._released = scene.at(positions).without(question.prop)
+        self._released = scene.at(positions).without(request.prop)
         self._outwards = normalized(in_palm[:3, 3] - hand.knuckles().mean(axis=0))
         self._holding_checker = CollisionChecker(scene, group, CLOSE_CLEARANCE)
         self._hand_checkers = [
-            CollisionChecker(each, group, CLOSE_CLEARANCE) for each in (scene.without(question.prop), self._released)
+            CollisionChecker(each, group, CLOSE_CLEARANCE) for each in (scene.without(request.prop), self._released)
         ]
         self._touch_checker = CollisionChecker(scene, group)
-        self._obstacles: Counter[str] = Counter()
+        self._blockers = Blockers()
 
     def plan(self, spots: list[Spot]) -> PlacePlan | Failure:
-        question, scene, group = self._question, self._question.scene, self._question.group
+        request, scene, group = self._request, self._request.scene, self._request.group
         ways: list[_Way] = []
         for spot in spots:
             ways += self._ways_down(spot)
@@ -104,17 +103,17 @@ class _PlaceSearch:
             if carry := plan_trajectory(scene, group, [path[0]], _CARRYING, self._progress).trajectory:
                 lower = time_trajectory(scene, group, path, CAREFUL)
                 retreat = time_trajectory(self._released, group, self._way_back(path), CAREFUL)
-                return PlacePlan(carry, lower, self._opened, retreat, spot.support, drop)
+                return PlacePlan(carry, lower, self._opened, retreat, spot.support, float(spot.position[2]), drop)
         if ways:
-            return Failure("spot", f"There is room for {question.prop}, but no path there was found. Clear the way.")
-        if self._obstacles:
-            return Failure("spot", f"Every way down is blocked. Most often, {self._obstacles.most_common(1)[0][0]}.")
+            return Failure("spot", f"There is room for {request.prop}, but no path there was found. Clear the way.")
+        if blocker := self._blockers.commonest():
+            return Failure("spot", f"Every way down is blocked. Most often, {blocker}.")
         goal = Goal(self._palm, self._tool, spots[0].position, direction=_UP)
         solution = solve_ik(self._kinematics, None, goal, self._present, self._progress)
         reason = (
             solution.reason if solution.cause in ("out_of_reach", "limit") else "It cannot keep the prop upright there."
         )
-        return Failure("spot", f"The arm cannot bring {question.prop} there. {reason}")
+        return Failure("spot", f"The arm cannot bring {request.prop} there. {reason}")
 
     def _ways_down(self, spot: Spot) -> list[_Way]:
         """The ways down to a spot. The search ends at a good one."""
@@ -123,12 +122,12 @@ class _PlaceSearch:
         for height in _HEIGHTS:
             for start in self._configurations(goal.shifted(height * _UP), spot):
                 if not self._holding_checker.is_free(start):
-                    self._note_obstacle(self._holding_checker, start)
+                    self._blockers.note(self._holding_checker, start)
                     continue
                 path = shift_straight(self._kinematics, start, goal, -height * _UP, self._touch_checker).path
                 for checker in self._hand_checkers:
                     if (end := checker.first_collision(path)) is not None:
-                        self._note_obstacle(checker, path[end])
+                        self._blockers.note(checker, path[end])
                         path = path[:end]
                 if not len(path):
                     continue
@@ -142,8 +141,10 @@ class _PlaceSearch:
     def _configurations(self, goal: Goal, spot: Spot) -> Iterator[Array]:
         """Configurations that meet a goal: the nearest, that one turned about the vertical, and then others."""
         kinematics = self._kinematics
-        askew = _ASKEW_IN_A_BIN if spot.walls > _GENTLE_DROP else _ASKEW
-        found = solutions(kinematics, goal, self._present, _RESTARTS, self._progress, askew)[:_MOST_CONFIGURATIONS]
+        rot_tolerance = _MOST_LEAN_IN_A_BIN if spot.walls > _GENTLE_DROP else _MOST_LEAN
+        found = solutions(kinematics, goal, self._present, _RESTARTS, self._progress, rot_tolerance)[
+            :_MOST_CONFIGURATIONS
+        ]
         yield from found[:1]
         if found:
             rotation = (kinematics.poses(found[0])[0] @ self._tool)[:3, :3]
@@ -165,7 +166,3 @@ class _PlaceSearch:
         backwards = -kinematics.poses(down[-1])[0][:3, :3] @ self._outwards
         line = shift_straight(kinematics, down[-1], goal, _RETREAT * backwards, self._hand_checkers[1])
         return line.path if line.fraction > 0.7 else down[::-1]
-
-    def _note_obstacle(self, checker: CollisionChecker, configuration: Array) -> None:
-        first, second, _ = checker.worst_collision(configuration)
-        self._obstacles[f"{first} would hit {second}"] += 1

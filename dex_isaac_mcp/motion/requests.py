@@ -29,11 +29,11 @@ class Failure(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Question(Generic[Answer]):
-    """The base of a question about a scene and the joints that may move in it.
+class PlanRequest(Generic[Answer]):
+    """The base of a request about a scene and the joints that may move in it.
 
     Attributes:
-        planner: The function that takes the question and a `Progress`, as `MODULE:NAME` in this folder.
+        planner: The function that takes the request and a `Progress`, as `MODULE:NAME` in this folder.
     """
 
     planner: ClassVar[str]
@@ -56,14 +56,14 @@ class IkAnswer(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class IkQuestion(Question[IkAnswer]):
+class IkRequest(PlanRequest[IkAnswer]):
     planner = "plan_move:find_ik"
 
     goal: Goal
 
 
 @dataclass(frozen=True, eq=False)
-class MoveQuestion(Question[Trajectory | Failure]):
+class MoveRequest(PlanRequest[Trajectory | Failure]):
     """A move to a link's `goal`. If a `configuration` is given, it is the one to end in."""
 
     planner = "plan_move:plan_move"
@@ -78,6 +78,8 @@ class PickPlan(NamedTuple):
     """The fingers' targets before and during the grasp, and the arm's motions.
 
     Attributes:
+        opens_first: Whether the fingers have room to open where the hand is. If not, they open after `reach`.
+        height: How far `lift` goes up, in m.
         held_in_rehearsal: If not, no grasp did, and this is the first that was tried.
     """
 
@@ -86,11 +88,13 @@ class PickPlan(NamedTuple):
     reach: Trajectory
     approach: Trajectory
     lift: Trajectory
+    opens_first: bool
+    height: float
     held_in_rehearsal: bool
 
 
 @dataclass(frozen=True, eq=False)
-class PickQuestion(Question[PickPlan | Failure]):
+class PickRequest(PlanRequest[PickPlan | Failure]):
     """A pick by the hand that has this `palm`. `pose` is the one of `poses` that the user chose to close it."""
 
     planner = "plan_pick:plan_pick"
@@ -107,7 +111,8 @@ class PlacePlan(NamedTuple):
 
     Attributes:
         support: The body that the prop will come down on.
-        drop: How far above that it is let go, in m.
+        stands_at: The height of its origin once it does, in m.
+        drop: How far above that it is to be let go.
     """
 
     carry: Trajectory
@@ -115,11 +120,12 @@ class PlacePlan(NamedTuple):
     opened: Targets
     retreat: Trajectory
     support: str
+    stands_at: float
     drop: float
 
 
 @dataclass(frozen=True, eq=False)
-class PlaceQuestion(Question[PlacePlan | Failure]):
+class PlaceRequest(PlanRequest[PlacePlan | Failure]):
     """Setting down a prop that the scene has as carried.
 
     Attributes:
@@ -138,21 +144,20 @@ class PlaceQuestion(Question[PlacePlan | Failure]):
 
 
 @dataclass(frozen=True, eq=False)
-class WorkerQuestion(WorkerRequest[Answer]):
-    """A question on its way to a worker. `meshes` is the folder that keeps the convex parts of concave colliders."""
+class PlannerWork(WorkerRequest[Answer]):
+    """A request on its way to a worker. `meshes` is the folder that keeps the convex parts of concave colliders."""
 
     handler = "motion.worker:answer"
     activity = "planning"
 
-    question: Question[Answer]
+    request: PlanRequest[Answer]
     meshes: Path
 
 
-def ask(question: Question[Answer], settings: Settings, progress: Progress) -> Answer:
-    """Answer a question here, or in a worker if the daemon's own Python has no planner, as Isaac's has none."""
+def run_planner(request: PlanRequest[Answer], settings: Settings, progress: Progress) -> Answer:
+    """Answer a request here, or in a worker if the daemon's own Python has no planner, as Isaac's has none."""
     progress.expect(0, "planning")
     python = os.environ.get(PLANNER_PYTHON)
     if not python:
-        return question.answer_here(progress.uncounted())
-    request = WorkerQuestion(question, settings.cache / "meshes")
-    return run_worker(settings, lambda _: progress.add(0), request, python)
+        return request.answer_here(progress.uncounted())
+    return run_worker(settings, lambda _: progress.add(0), PlannerWork(request, settings.cache / "meshes"), python)

@@ -11,7 +11,7 @@ from dex_isaac_mcp.engines.base import FLOOR, Prop
 from dex_isaac_mcp.engines.mujoco.build import compile_spec, mujoco_errors, props_spec
 from dex_isaac_mcp.models.shapes import collider_points
 from dex_isaac_mcp.models.transforms import Array, apply, rotation_between, transform
-from dex_isaac_mcp.motion.requests import Failure, PlaceQuestion
+from dex_isaac_mcp.motion.requests import Failure, PlaceRequest
 
 _UP = np.array([0.0, 0, 1])
 _GRID = np.linspace(-0.8, 0.8, 7)  # Where to look on a prop, in parts of the room that it has from its middle.
@@ -32,10 +32,10 @@ class Spot(NamedTuple):
     walls: float
 
 
-def find_spots(question: PlaceQuestion) -> list[Spot] | Failure:
+def find_spots(request: PlaceRequest) -> list[Spot] | Failure:
     """The spots that the user's `pos` and `on` allow, the best first."""
-    scene, on, pos = question.scene, question.on, question.pos
-    lowering = _Lowering(question)
+    scene, on, pos = request.scene, request.on, request.pos
+    lowering = _Lowering(request)
     if on is None:
         assert pos is not None
         spot = lowering.from_above(pos[:2], pos[2], pos[2] - _DEEPEST)
@@ -64,7 +64,7 @@ def find_spots(question: PlaceQuestion) -> list[Spot] | Failure:
     found = [spot for spot in spots if isinstance(spot, Spot) and is_on_or_in(spot)]
     if not found:
         if pos is None:
-            return Failure("spot", f"There is no free spot on {on} for {question.prop}. Clear one, or give `pos`.")
+            return Failure("spot", f"There is no free spot on {on} for {request.prop}. Clear one, or give `pos`.")
         return Failure("spot", f"`pos` is not over a free part of {on}. Leave out one of the two.")
     lowest = min(spot.position[2] for spot in found)
     return sorted(found, key=lambda spot: (spot.position[2] > lowest + _STEP, spot.support != on))
@@ -78,17 +78,17 @@ class _Lowering:
         radius: How far it reaches sideways.
     """
 
-    def __init__(self, question: PlaceQuestion) -> None:
-        scene = question.scene
-        self._name = question.prop
-        link, pose = scene.prop(question.prop).link, scene.prop_pose(question.prop)
-        upright = rotation_between(pose[:3, :3] @ question.up, _UP) @ pose[:3, :3]
+    def __init__(self, request: PlaceRequest) -> None:
+        scene = request.scene
+        self._name = request.prop
+        link, pose = scene.prop(request.prop).link, scene.prop_pose(request.prop)
+        upright = rotation_between(pose[:3, :3] @ request.up, _UP) @ pose[:3, :3]
         points = collider_points(link.colliders) @ upright.T
         self.below = float(-points[:, 2].min())
         self.radius = float(np.linalg.norm(points[:, :2], axis=1).max())
         self._height = float(np.ptp(points[:, 2]))
         others = [prop for prop in scene.props if prop.link.name not in scene.carried]
-        self._names = [FLOOR, question.prop, *(prop.link.name for prop in others)]
+        self._names = [FLOOR, request.prop, *(prop.link.name for prop in others)]
         fixed = [replace(prop, pose=scene.prop_pose(prop.link.name), dynamic=False) for prop in others]
         self._tops = {
             prop.link.name: float(apply(prop.pose, collider_points(prop.link.colliders))[:, 2].max()) for prop in fixed

@@ -10,7 +10,16 @@ from dex_isaac_mcp.core.schema import Quat, Vec3, arg, out
 
 IkCause = Literal["out_of_reach", "orientation", "limit", "collision"]
 MoveCause = Literal[
-    "out_of_reach", "orientation", "limit", "collision", "no_path", "singularity", "contact", "gains", "base_moved"
+    "out_of_reach",
+    "orientation",
+    "limit",
+    "collision",
+    "no_path",
+    "singularity",
+    "contact",
+    "dropped",
+    "gains",
+    "base_moved",
 ]
 PickStage = Literal["grasp", "reach", "approach", "close", "lift"]
 PlaceStage = Literal["spot", "carry", "lower", "release", "rest"]
@@ -177,7 +186,9 @@ class Pick(Command, tool="sim_pick", result=PickResult, effect="write"):
 class PlaceResult(Executed):
     """The result of `sim_place`."""
 
-    placed: bool = out("Whether the object was measured to be at rest where it was meant to go, free of the hand.")
+    placed: bool = out(
+        "Whether the object was measured to be where it was meant to go, free of the hand, and at rest or in a bin."
+    )
     stage: PlaceStage | None = out("The stage that failed. At `spot`, nothing has moved. Null if it is placed.")
     object: str = out("The object's name.")
     pos: list[float | None] = out("Its position afterwards, in the world frame, in m.")

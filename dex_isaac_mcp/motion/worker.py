@@ -1,18 +1,18 @@
-"""Answers a question in a worker, for a daemon that runs beside Isaac."""
+"""Answers a request in a worker, for a daemon that runs beside Isaac."""
 
 from dataclasses import replace
 from pathlib import Path
 
 from dex_isaac_mcp.models.decomposition import decompose_colliders
-from dex_isaac_mcp.motion.requests import Answer, WorkerQuestion
+from dex_isaac_mcp.motion.requests import Answer, PlannerWork
 from dex_isaac_mcp.planning.scene import PlanningScene
 from dex_isaac_mcp.scene.progress import Progress
 
 
-def answer(request: WorkerQuestion[Answer]) -> Answer:
-    """Handle a `WorkerQuestion`."""
-    question = request.question
-    return replace(question, scene=_with_convex_parts(question.scene, request.meshes)).answer_here(Progress())
+def answer(work: PlannerWork[Answer]) -> Answer:
+    """Handle a `PlannerWork`."""
+    request = work.request
+    return replace(request, scene=_with_convex_parts(request.scene, work.meshes)).answer_here(Progress())
 
 
 def _with_convex_parts(scene: PlanningScene, cache: Path) -> PlanningScene:

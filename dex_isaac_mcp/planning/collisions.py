@@ -1,6 +1,7 @@
 """Checks configurations of a joint group for collisions, with MuJoCo, whatever engine runs the scene."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from statistics import median
@@ -21,6 +22,7 @@ Pair = tuple[int, int]
 """Two of MuJoCo's bodies, the lower index first."""
 
 _TOUCHING = 2e-4  # Bodies that are nearer than this, in m, rest on each other.
+_DEEPEST_REST = 0.001  # No engine lets them sink in further than this while they do.
 _ESCAPE_RATE = 0.02  # Near an end of a path, the gap that is asked for grows by this many metres for each rad.
 _NEAR = 0.02  # m
 _SAMPLED_POSES = 12
@@ -61,6 +63,14 @@ class CollisionChecker:
         self._coordinates = shapes.coordinates[group.indices]
         self._has_followers = len(group.moved) > len(group.names)
         self._ends = [(end.tolist(), self._gaps(end, clearance + _TOUCHING)) for end in ends]
+
+    @classmethod
+    def for_goals(cls, scene: PlanningScene, group: JointGroup, clearance: float = 0.0) -> "CollisionChecker":
+        """A checker of places to end in. What rests on something now may go on resting, but no overlap is forgiven."""
+        checker = cls(scene, group, clearance, [group.configuration(scene.positions)])
+        ((present, gaps),) = checker._ends
+        checker._ends = [(present, {pair: gap for pair, gap in gaps.items() if gap > -_DEEPEST_REST})]
+        return checker
 
     def is_free(self, configuration: Array | Sequence[float]) -> bool:
         """Whether every pair of bodies has the gap that is asked of it."""
@@ -135,6 +145,22 @@ class CollisionChecker:
             if pair in gaps:
                 required = min(required, _allowance(gaps[pair]) + _ESCAPE_RATE * math.dist(end, configuration))
         return required
+
+
+class Blockers:
+    """Counts which pairs of bodies get in the way of a search, to name the commonest if it fails."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[tuple[str, str]] = Counter()
+
+    def note(self, checker: CollisionChecker, configuration: Array | None) -> None:
+        """Count the worst collision of a configuration that is not free. None counts nothing."""
+        if configuration is not None:
+            self._counts[checker.worst_collision(configuration)[:2]] += 1
+
+    def commonest(self) -> str:
+        """A clause such as "the hand would hit the table", or "" if nothing was in the way."""
+        return "".join(f"{first} would hit {second}" for (first, second), _ in self._counts.most_common(1))
 
 
 def _allowance(gap: float) -> float:

@@ -68,20 +68,20 @@ def solve_ik(
 
 
 def solutions(
-    kinematics: Kinematics, goal: Goal, present: Array, restarts: int, progress: Progress, askew: float = 0.0
+    kinematics: Kinematics, goal: Goal, present: Array, restarts: int, progress: Progress, rot_tolerance: float = 0.0
 ) -> list[Array]:
     """The different configurations that meet a goal after a fixed number of restarts, the nearest first.
 
     Args:
-        askew: If there are none, the orientation may be off by up to this many rad. The least askew then come first.
+        rot_tolerance: If there are none, the orientation may be off by this many rad. The least off then come first.
     """
     tried = list(attempts(kinematics, goal, present, restarts, progress))
     found = sorted(filter(is_solution, tried), key=lambda each: float(np.linalg.norm(each.configuration - present)))
-    if askew and not found:
+    if rot_tolerance and not found:
         position_only = [goal._replace(rotation=None, direction=None)]
-        near = sorted((each for each in tried if each.rotation_error <= askew), key=lambda each: each.cost)
+        near = sorted((each for each in tried if each.rotation_error <= rot_tolerance), key=lambda each: each.cost)
         moved = filter(is_solution, (kinematics.descend(position_only, each.configuration) for each in near))
-        found = [each for each in moved if goal.errors_at(kinematics.poses(each.configuration)[0])[1] <= askew]
+        found = [each for each in moved if goal.errors_at(kinematics.poses(each.configuration)[0])[1] <= rot_tolerance]
     distinct: list[Array] = []
     for configuration, _, _ in found:
         if all(np.abs(configuration - other).max() > _SAME_SOLUTION for other in distinct):

@@ -48,6 +48,11 @@ class PlanningScene:
         """The positions by joint, in rad or m."""
         return self.state.positions
 
+    @property
+    def carriers(self) -> dict[str, str]:
+        """The link that each carried prop moves with."""
+        return {name: held.link for name, held in self.carried.items()}
+
     def at(self, positions: Array) -> "PlanningScene":
         """This scene with the joints at other positions."""
         return replace(self, state=replace(self.state, positions=positions))

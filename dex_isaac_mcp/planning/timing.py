@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dex_isaac_mcp.errors import LimitError
+from dex_isaac_mcp.limits import MOVE_SECONDS
 from dex_isaac_mcp.models.transforms import Array
 
 _GRID_SECONDS = 0.004  # The path is cut into pieces that take this long at full speed.
@@ -38,6 +40,9 @@ def time_path(path: Array, limits: MotionLimits, dt: float, seconds: float = 0.0
     speeds = _fastest_speeds(resample(grid, lengths, scaled), grid[1], limits.acceleration / limits.speed)
     durations = 2 * grid[1] / (speeds[:-1] + speeds[1:])
     times = np.concatenate([[0], durations.cumsum()])
+    if times[-1] > MOVE_SECONDS:
+        message = f"the move would take {times[-1]:,.0f} s, which is over the limit of {MOVE_SECONDS} s"
+        raise LimitError(message, "Raise the joints' velocity limits with sim_set_params, or `acceleration`.")
     window = max(round(_SMOOTHING_SECONDS / dt), 1)
     steps = max(math.ceil(times[-1] / dt), round(seconds / dt) - window + 1)
     while True:

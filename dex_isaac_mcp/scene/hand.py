@@ -156,8 +156,8 @@ class Hand:
                 }
                 move_to(rig, targets, 2 * CLOSE_SECONDS / _CLOSING_STAGES, self._progress)
                 tips = self._tip_points()
-                thumb = int(np.argmax(np.linalg.norm(tips - tips.mean(axis=0), axis=1)))
-                other_tips = np.delete(tips, thumb, axis=0).mean(axis=0)
+                thumb, *others = thumb_first(tips)
+                other_tips = tips[others].mean(axis=0)
                 misfits.append(abs(float(np.linalg.norm(tips[thumb] - other_tips)) - 1.3 * edge))
                 midpoints.append((tips[thumb] + other_tips) / 2)
         centres = [midpoints[stage] for stage in np.argsort(misfits, kind="stable")[:4]]
@@ -240,6 +240,12 @@ class Hand:
 
     def _knuckle_points(self, poses: Mapping[str, Array]) -> Array:
         return np.array([(poses[joint.child] @ joint.in_child)[:3, 3] for joint in self._knuckles])
+
+
+def thumb_first(tips: Array) -> list[int]:
+    """The fingers' numbers, beginning with that of the fingertip that is furthest from the others."""
+    thumb = int(np.argmax(np.linalg.norm(tips - tips.mean(axis=0), axis=1)))
+    return [thumb, *(finger for finger in range(len(tips)) if finger != thumb)]
 
 
 def _spread(tips: Array) -> float:

@@ -16,7 +16,7 @@ from benchmarks.timing import Row, seconds
 from dex_isaac_mcp import load_scene
 from dex_isaac_mcp.host import Host
 from dex_isaac_mcp.models.transforms import from_quaternion
-from dex_isaac_mcp.motion.requests import IkQuestion
+from dex_isaac_mcp.motion.requests import IkRequest
 from dex_isaac_mcp.planning.goal import Goal
 from dex_isaac_mcp.planning.group import arm_of
 from dex_isaac_mcp.planning.planner import plan_trajectory
@@ -62,8 +62,8 @@ def _ik(host: Host, label: str) -> Row:
             if not arm.is_free(wanted := random.uniform(arm.lower, arm.upper)):
                 continue
             pos, rot = arm.pose(link, wanted)
-            question = IkQuestion(scene, group, Goal(link, np.eye(4), pos, from_quaternion(rot)))
-            times.append(seconds(partial(question.answer_here, Progress())))
+            request = IkRequest(scene, group, Goal(link, np.eye(4), pos, from_quaternion(rot)))
+            times.append(seconds(partial(request.answer_here, Progress())))
             began = time.perf_counter()
             answer = client.call("ik", link=link, pos=pos, rot=rot)
             call_times.append(time.perf_counter() - began)

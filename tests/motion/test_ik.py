@@ -68,6 +68,12 @@ def test_an_obstacle_turns_the_elbow_away_and_two_are_named(sim):
     )
 
 
+def test_an_overlap_of_the_present_pose_is_not_forgiven_at_the_goal(sim):
+    load(sim)
+    sim.spawn_object(name="block", size=[0.1] * 3, pos=planar_tip(0, 0.5), static=True)
+    assert sim.ik(link="tip", pos=planar_tip(0.01, 0.5))["cause"] == "collision"
+
+
 @pytest.mark.parametrize(
     ("more", "config", "offset"),
     [

@@ -138,6 +138,21 @@ def test_sag_is_measured_and_blamed_on_the_gains(sim):
     assert "effort limit of 15 N" in sim.move_to(link="cart", pos=[0, 0, 0.5])["reason"]
 
 
+def test_an_arm_that_swings_through_its_goal_has_not_arrived(sim):
+    sim.load_urdf(slider_urdf(mass=2), actuator={"stiffness": 20, "damping": 0.001})
+    for seconds in np.linspace(1, 1.6, 4):  # In one of these, it is passing the goal when it is measured.
+        sim.reset(settle=0)
+        result = sim.move_to(positions={"x": 0.3}, seconds=seconds, tolerance=0.05, rot_tolerance=0.5)
+        assert np.abs(columns(result)["pos_x"][-120:] - 0.3).max() > 0.1
+        assert (result["cause"], "has not come to rest" in result["reason"]) == ("gains", True)
+
+
+def test_a_move_that_would_take_hours_is_refused(sim):
+    load(sim)
+    sim.set_params(velocity=1e-5)
+    assert sim.refusal("move_to", positions={"shoulder": 0}).code == "limit"
+
+
 def test_another_robot_is_an_obstacle_and_holds_still(sim):
     load(sim)
     sim.add_robot(name="other", robot=str(sim.folder / "robot.json"), pos=[1.3, 0, 0], rot=[0, 0, 0, 1])

@@ -54,6 +54,48 @@ def test_a_cube_is_carried_over_a_wall_into_a_bin_and_out_onto_a_block(sim):
     assert sim.prop("cube")["pos"] == pytest.approx([-0.31, 0.3, 0.06 + 0.02], abs=2e-3)
 
 
+@pytest.mark.slow
+def test_a_move_of_all_joints_keeps_the_grip_unless_it_opens_the_fingers(sim):
+    load_gantry(sim)
+    sim.spawn_object(**CUBE)
+    sim.pick(object="cube")
+    assert sim.move_to(positions={"x": 0, "left": sim.pos()["left"]})["holding"] == ["cube"]
+    opened = sim.move_to(positions={"left": 0.04})
+    assert (opened["arrived"], opened["holding"], "Grip harder" in opened["verdict"]) == (True, [], False)
+
+
+@pytest.mark.slow
+def test_fingers_with_no_room_open_only_after_the_reach(sim):
+    load_gantry(sim)
+    sim.spawn_object(name="post", size=[0.02, 0.02, 0.36], pos=[0, 0.027, 0.18])
+    sim.spawn_object(**CUBE)
+    assert sim.pick(object="cube")["held"]
+    assert sim.prop("post")["pos"] == pytest.approx([0, 0.027, 0.18], abs=1e-3)
+
+
+@pytest.mark.slow
+def test_a_prop_that_slides_off_and_lies_beside_its_support_is_not_placed(sim):
+    load_gantry(sim)
+    sim.spawn_object(**CUBE, friction=0.15)
+    sim.spawn_object(name="ball", shape="sphere", radius=0.1, pos=[-0.3, 0, 0.1], static=True)
+    assert sim.pick(object="cube")["held"]
+    result = sim.place(on="ball", pos=[-0.26, 0, 0.2], tolerance=5)
+    assert (result["placed"], result["stage"]) == (False, "rest")
+
+
+@pytest.mark.slow
+def test_a_prop_that_is_pushed_onto_a_rim_is_not_let_go(sim):
+    """The cube has 3 mm of room on each side, and the push moves it by 22 N over 5,000 N/m, or 4.4 mm."""
+    load_gantry(sim)
+    sim.spawn_object(name="cube", size=[0.04] * 3, pos=[0.2, 0, 0.02])
+    sim.spawn_object(name="bin", shape="bin", size=[0.056, 0.2, 0.05], pos=[-0.3, 0, 0.025], static=True)
+    assert sim.pick(object="cube")["held"]
+    sim.set_params(stiffness={"x": 5000})
+    sim.apply_force(link="palm", force=[22, 0, 0], seconds=60)
+    result = sim.place(on="bin", pos=[-0.3, 0, 0])
+    assert (result["stage"], result["dropped_from"], result["touched"]) == ("lower", None, ["bin"])
+
+
 def test_only_friction_holds_the_prop(sim):
     load_gantry(sim)
     sim.spawn_object(**CUBE)
