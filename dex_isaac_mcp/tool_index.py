@@ -97,6 +97,7 @@ TOOLS = {
     "robot_check": in_host("robot.tools:Check", "robot.host:check_robot"),
     "robot_init": in_host("robot.tools:Init", "robot.host:init_robot"),
     "robot_attach": in_host("robot.tools:Attach", "robot.host:attach_robot"),
+    "robot_edit": in_host("robot.tools:Edit", "robot.host:edit_robot"),
     "robot_export": in_host("robot.tools:Export", "robot.host:export_robot"),
     "train_start": in_host("train.tools.runs:Start", "train.host.handlers:start"),
     "train_list": in_host("train.tools.runs:ListRuns", "train.host.handlers:list_runs"),

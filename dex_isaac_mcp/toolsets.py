@@ -19,7 +19,7 @@ _SIMULATOR = _names("""
 _TESTING = _names("""
     sim_inspect_joints sim_get_stats sim_wave sim_range_test sim_set_params sim_set_coupling sim_sweep sim_step_response
     sim_autotune sim_trace sim_stress_test sim_grasp_test sim_identify sim_compare sim_report robot_init
-    robot_export robot_attach sim_set_payload sim_apply_force
+    robot_export robot_edit robot_attach sim_set_payload
 """)
 _STAGING = _names("""
     sim_ik sim_move_to sim_pick sim_place sim_set_params sim_list_objects sim_frame_robot sim_set_capture_camera

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from dex_isaac_mcp.core.frozen import frozen
-from dex_isaac_mcp.core.schema import out
+from dex_isaac_mcp.core.schema import Json, out
 
 Severity = Literal["error", "warning", "info"]
 
@@ -21,6 +21,11 @@ class RobotFinding:
     subjects: tuple[str, ...] = out("The joints, links or USD prim paths concerned.")
     message: str = out("What was found, and how it is handled here.")
     fix: str = out("What to do about it.")
+    call: dict[str, Json] | None = out(
+        "From robot_check, a call that applies the fix, as {tool, args}. Its values are estimates from the model, so "
+        "put in the real ones if you know them.",
+        optional=True,
+    )
 
     def __str__(self) -> str:
         return f"{self.message} {self.fix}"

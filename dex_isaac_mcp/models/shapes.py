@@ -86,6 +86,13 @@ class Inertial(NamedTuple):
         centre = (self.mass * self.centre + other.mass * other.centre) / mass if mass else self.centre
         return Inertial(mass, centre, self.inertia_about(centre) + other.inertia_about(centre))
 
+    def principal(self) -> tuple[Array, Array]:
+        """Return the principal moments, the least first, and the rotation whose columns are their axes."""
+        moments, axes = np.linalg.eigh(self.inertia)
+        # Rounding can put a flat plate's largest moment just over the sum of the others, which MuJoCo refuses.
+        moments[2] = min(moments[2], (moments[0] + moments[1]) * (1 - 1e-9))
+        return moments, axes * np.linalg.det(axes)
+
     def with_mass(self, mass: float) -> "Inertial":
         """Return the same distribution, scaled to another total mass."""
         return Inertial(mass, self.centre, self.inertia * mass / self.mass)

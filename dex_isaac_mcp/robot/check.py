@@ -7,6 +7,7 @@ from dex_isaac_mcp.config.findings import RobotFinding, error, info, warning
 from dex_isaac_mcp.config.gains import Gains
 from dex_isaac_mcp.config.robot import RobotConfig
 from dex_isaac_mcp.core.rounding import significant_or_none
+from dex_isaac_mcp.core.schema import Json
 from dex_isaac_mcp.engines.base import FLOOR, GRAVITY
 from dex_isaac_mcp.engines.mujoco.overlaps import Depths, Overlaps
 from dex_isaac_mcp.errors import BadFileError, join_names
@@ -14,6 +15,7 @@ from dex_isaac_mcp.models import checks
 from dex_isaac_mcp.models.model import Joint, RobotModel
 from dex_isaac_mcp.models.model_files import is_usd
 from dex_isaac_mcp.robot.files import read_robot
+from dex_isaac_mcp.robot.fixes import edit_for
 from dex_isaac_mcp.robot.host import CheckRequest
 from dex_isaac_mcp.robot.tools import Checked, JointRow
 from dex_isaac_mcp.scene.load import LoadedRobot, prepare_robot
@@ -41,8 +43,20 @@ def check(request: CheckRequest) -> Checked:
             _joint_row(joint, json_gains, robot.inertias[joint.name], joint.name in robot.roles.passive)
             for joint in model.movable
         ],
-        findings=[replace(finding, subjects=finding.subjects[:_MAX_SUBJECTS]) for finding in all_findings(robot)],
+        findings=[_reported(finding, robot, request) for finding in all_findings(robot)],
     )
+
+
+def _reported(finding: RobotFinding, robot: LoadedRobot, request: CheckRequest) -> RobotFinding:
+    """A finding as `robot_check` gives it: with a call that mends it, if there is one, and not too many subjects."""
+    edit = edit_for(finding, robot)
+    finding = replace(finding, subjects=finding.subjects[:_MAX_SUBJECTS])
+    if edit is None:
+        return finding
+    given = {**vars(request.command), "sim": request.sim if request.daemon_robot else None}
+    which_robot = {key: value for key, value in given.items() if value is not None}
+    call: dict[str, Json] = {"tool": "robot_edit", "args": {**which_robot, **edit}}
+    return replace(finding, fix=f"{finding.fix} This finding's `call` writes a mended copy with robot_edit.", call=call)
 
 
 def all_findings(robot: LoadedRobot) -> list[RobotFinding]:

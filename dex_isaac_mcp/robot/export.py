@@ -1,4 +1,4 @@
-"""The worker of `robot_export`, which saves a robot with its gains as a robot JSON, a USD or an Isaac Lab module."""
+"""The worker of `robot_export`, which saves a robot with its gains as a robot JSON, a model or an Isaac Lab module."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from dex_isaac_mcp.config.gains import GAIN_NAMES
-from dex_isaac_mcp.config.joints import Drive
 from dex_isaac_mcp.config.robot import config_text
 from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.engines.isaac.export import write_articulation_config
@@ -24,15 +23,21 @@ from dex_isaac_mcp.robot.files import (
     relocate_config,
 )
 from dex_isaac_mcp.robot.host import ExportRequest
+from dex_isaac_mcp.robot.model_export import export_xml, model_with_gains
 from dex_isaac_mcp.robot.tools import Export, Exported, ExportFormat
 from dex_isaac_mcp.scene.clearance import pose_clear_of_floor
 from dex_isaac_mcp.scene.load import LoadedRobot, prepare_robot
 from dex_isaac_mcp.scene.source import RobotSource
 from dex_isaac_mcp.settings import DEFAULT_DT, Settings
 
+MODEL_SUFFIXES: dict[ExportFormat, tuple[str, ...]] = {
+    "usd": (".usdc", ".usd", ".usda"),
+    "urdf": (".urdf",),
+    "mjcf": (".xml", ".mjcf"),
+}
 _SUFFIXES: dict[ExportFormat, tuple[str, ...]] = {
     "json": (".json",),
-    "usd": (".usda", ".usd", ".usdc"),
+    **MODEL_SUFFIXES,
     "isaaclab_2.3": (".py",),
     "isaaclab_3.0": (".py",),
 }
@@ -44,18 +49,30 @@ def export(request: ExportRequest) -> Exported:
     settings = Settings.from_env()
     file_format = _choose_format(command)
     source = read_robot(command, request.daemon_robot, settings)
-    # Preparing it for Isaac skips the convex decomposition of its colliders, which no export needs.
-    robot = prepare_robot(replace(source, options=replace(source.options, engine="isaac")), settings)
-    is_converted = file_format == "usd" and not _fits_in_layer(robot)
-    suffix = ".usdc" if is_converted else _SUFFIXES[file_format][0]
+    # Preparing it for Isaac skips the convex decomposition of its colliders, which only URDF and MJCF need.
+    engine = "mujoco" if file_format in ("urdf", "mjcf") else "isaac"
+    robot = prepare_robot(replace(source, options=replace(source.options, engine=engine)), settings)
+    is_layer = file_format == "usd" and _fits_in_layer(robot)
+    suffix = ".usda" if is_layer else _SUFFIXES[file_format][0]
     path = choose_output_path(command, source, settings.home / "exports", robot.name, suffix)
+    overwrite = command.overwrite or not command.path
     if file_format == "json":
         return _export_json(source, robot, path)
-    if is_converted:
-        return _export_converted_usd(source, robot, path)
-    if file_format == "usd":
+    if is_layer:
         return _export_usd_layer(robot, path)
-    return _export_isaac_lab(source, robot, path, file_format, overwrite=command.overwrite or not command.path)
+    if file_format in MODEL_SUFFIXES:
+        return write_model(source, robot, path, file_format, overwrite)
+    return _export_isaac_lab(source, robot, path, file_format, overwrite)
+
+
+def write_model(
+    source: RobotSource, robot: LoadedRobot, path: Path, file_format: ExportFormat, overwrite: bool
+) -> Exported:
+    """Write the whole robot as a model file. `overwrite` says whether meshes beside it may be replaced."""
+    if file_format == "usd":
+        return _export_converted_usd(source, robot, path)
+    written = export_xml(source, robot, path, file_format, overwrite)
+    return replace(written, warnings=[*(written.warnings or ()), *_warn_of_payloads(robot), *_warn_of_findings(robot)])
 
 
 def _choose_format(command: Export) -> ExportFormat:
@@ -72,8 +89,8 @@ def _choose_format(command: Export) -> ExportFormat:
     else:
         message = f"the suffix {suffix!r} of `path` does not say which format to write"
     hint = (
-        "Use .json for the format json, and .usda, .usd or .usdc for usd. With .py, also set `format` to "
-        "isaaclab_2.3 or isaaclab_3.0."
+        "Use .json for the format json, .urdf for urdf, .xml for mjcf, and .usda, .usd or .usdc for usd. With .py, "
+        "also set `format` to isaaclab_2.3 or isaaclab_3.0."
     )
     raise BadArgumentError(message, hint)
 
@@ -107,17 +124,7 @@ def _export_usd_layer(robot: LoadedRobot, path: Path) -> Exported:
 
 def _export_converted_usd(source: RobotSource, robot: LoadedRobot, path: Path) -> Exported:
     """Write the whole robot as USD, with its attachments and payloads."""
-    gains = robot.gains
-    drives = {
-        name: Drive(gains.stiffness[name], gains.damping[name], gains.effort[name], gains.velocity[name])
-        for name in robot.roles.names
-    }
-    model = replace(
-        robot.setup.model,
-        joints=tuple(replace(joint, drive=drives.get(joint.name, joint.drive)) for joint in robot.setup.model.joints),
-        root_pose=source.model.root_pose,
-        self_collisions=robot.setup.solver.self_collisions,
-    )
+    model = model_with_gains(source, robot)
     with atomic_write(path) as partial:
         write_robot(model, partial, robot.setup.fix_root_link, keep_frames=True)
     warnings = _warn_of_losses(robot, "USD", is_copy=True)
@@ -126,9 +133,7 @@ def _export_converted_usd(source: RobotSource, robot: LoadedRobot, path: Path) -
             f"This is a copy of the robot and not a layer over its USD, because {model.edited_because}. The copy has "
             "plain colours in place of materials."
         )
-    for finding in model.findings:
-        if finding.severity != "info":
-            warnings.append(f"This also applies to the exported file: {finding.message}")
+    warnings += _warn_of_findings(robot)
     warnings += _warn_of_json_keys(robot)
     renamed = _changed_names(body_names(model, keep_frames=True) | identifiers(robot.roles.names))
     return Exported(str(path), "usd", str(model.source), renamed=renamed, warnings=warnings)
@@ -175,9 +180,20 @@ def _warn_of_losses(robot: LoadedRobot, target: str, is_copy: bool) -> list[str]
     if sensors := unwritten_sensors(model) if is_copy else [sensor.name for sensor in robot.config.sensors]:
         lost.append(f"the sensors {join_names(sensors, 4)}")
     warnings = [f"These are not carried over into {target}: {join_names(lost)}."] if lost else []
-    if carriers := [payload.link for payload in robot.config.payloads if payload.mass]:
-        warnings.append(f"The payload on {join_names(carriers)} is now part of the robot's own mass and inertia.")
-    return warnings
+    return warnings + _warn_of_payloads(robot)
+
+
+def _warn_of_payloads(robot: LoadedRobot) -> list[str]:
+    carriers = [payload.link for payload in robot.config.payloads if payload.mass]
+    return (
+        [f"The payload on {join_names(carriers)} is now part of the robot's own mass and inertia."] if carriers else []
+    )
+
+
+def _warn_of_findings(robot: LoadedRobot) -> list[str]:
+    """What was repaired or left out when the model was read is so in a copy too."""
+    findings = [finding for finding in robot.setup.model.findings if finding.severity != "info"]
+    return [f"This also applies to the exported file: {finding.message}" for finding in findings]
 
 
 def _warn_of_json_keys(robot: LoadedRobot) -> list[str]:

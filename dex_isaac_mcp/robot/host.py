@@ -12,6 +12,8 @@ from dex_isaac_mcp.robot.tools import (
     Attached,
     Check,
     Checked,
+    Edit,
+    Edited,
     Export,
     Exported,
     Init,
@@ -48,13 +50,14 @@ class DaemonRobot:
 
 @frozen
 class CheckRequest(WorkerRequest[Checked]):
-    """Asks a worker to run `robot_check`. `daemon_robot` is given if the command names no robot."""
+    """Asks a worker to run `robot_check`. If the command names no robot, `daemon_robot` is that of daemon `sim`."""
 
     handler = "robot.check:check"
     activity = "checking the robot"
 
     command: Check
     daemon_robot: DaemonRobot | None = None
+    sim: str | None = None
 
 
 @frozen
@@ -80,6 +83,17 @@ class ExportRequest(WorkerRequest[Exported]):
 
 
 @frozen
+class EditRequest(WorkerRequest[Edited]):
+    """Asks a worker to run `robot_edit`. `daemon_robot` is given if the command names no robot."""
+
+    handler = "robot.edit:edit"
+    activity = "editing the robot"
+
+    command: Edit
+    daemon_robot: DaemonRobot | None = None
+
+
+@frozen
 class AttachRequest(WorkerRequest[Attached]):
     """Asks a worker to run `robot_attach`. `daemon_robot` is given if the command names no robot to mount on."""
 
@@ -92,7 +106,7 @@ class AttachRequest(WorkerRequest[Attached]):
 
 def check_robot(command: Check, call: Call) -> Checked:
     """Handle `robot_check`."""
-    return Context(call).run_worker(CheckRequest(command, _daemon_robot(command, call)))
+    return Context(call).run_worker(CheckRequest(command, _daemon_robot(command, call), call.settings.sim))
 
 
 def init_robot(command: Init, call: Call) -> Initialised:
@@ -103,6 +117,11 @@ def init_robot(command: Init, call: Call) -> Initialised:
 def export_robot(command: Export, call: Call) -> Exported:
     """Handle `robot_export`."""
     return Context(call).run_worker(ExportRequest(_with_absolute_path(command), _daemon_robot(command, call)))
+
+
+def edit_robot(command: Edit, call: Call) -> Edited:
+    """Handle `robot_edit`."""
+    return Context(call).run_worker(EditRequest(_with_absolute_path(command), _daemon_robot(command, call)))
 
 
 def attach_robot(command: Attach, call: Call) -> Attached:

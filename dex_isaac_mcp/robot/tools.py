@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from dex_isaac_mcp.config.edits import JointEdit, LinkEdit
 from dex_isaac_mcp.config.findings import RobotFinding
 from dex_isaac_mcp.config.robot import PREFIX
 from dex_isaac_mcp.config.sensors import NO_ROTATION, POINT
@@ -9,7 +10,7 @@ from dex_isaac_mcp.core.command import Command
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import Quat, Vec3, arg, out
 
-ExportFormat = Literal["json", "usd", "isaaclab_2.3", "isaaclab_3.0"]
+ExportFormat = Literal["json", "usd", "urdf", "mjcf", "isaaclab_2.3", "isaaclab_3.0"]
 
 
 @frozen
@@ -116,7 +117,7 @@ class WritingCommand(RobotCommand):
     path: str | None = arg(
         "The file to write. By default it is named after the robot, in the workbench's own folder, "
         "ISAAC_MCP_HOME: under robots/ for robot_init and robot_attach, and under exports/ "
-        "for robot_export, with a number added if that name is taken.",
+        "for robot_export and robot_edit, with a number added if that name is taken.",
         None,
         fewest=1,
     )
@@ -149,23 +150,60 @@ class Exported:
     path: str = out("The file that was written.")
     format: ExportFormat = out("The format of that file.")
     source: str = out("The model file that it was made from.")
-    files: list[str] | None = out("Other files that were written. Keep them with `path`.", optional=True)
-    renamed: dict[str, str] | None = out("The new name of each joint whose name USD does not allow.", optional=True)
+    files: list[str] | None = out("Other files and folders that were written. Keep them with `path`.", optional=True)
+    renamed: dict[str, str] | None = out("The new name of each joint or link whose own is not allowed.", optional=True)
     warnings: list[str] | None = out("What the export leaves out or has changed.", optional=True)
 
 
 @frozen
 class Export(WritingCommand, tool="robot_export", host=True, uses_daemon=True, result=Exported, effect="write"):
-    """Save a robot with its gains as a robot JSON, a USD file, or a Python module with an Isaac Lab ArticulationCfg.
-    With no `robot` or `usd`, it saves the robot in the simulator with the gains that it has now, so use it to keep the
-    result of tuning. It answers with the files that it wrote, and warns of what the format cannot hold."""
+    """Save a robot with its gains as a robot JSON, a USD, URDF or MJCF file, or a Python module with an Isaac Lab
+    ArticulationCfg. With no `robot` or `usd`, it saves the robot in the simulator with the gains that it has now, so
+    use it to keep the result of tuning. It answers with the files that it wrote, and warns of what the format cannot
+    hold."""
 
     format: ExportFormat | None = arg(
         "What to write. `json` is a robot JSON. `usd` is an override layer for a USD model, and a full conversion of "
-        "a URDF or MJCF model, or of a robot with attachments or payloads. The `isaaclab` formats are a .py module for "
-        "that release of Isaac Lab. By default the suffix of `path` decides, and with no `path` it is `json`. A .py "
-        "path needs this argument.",
+        "a URDF or MJCF model, or of a robot with attachments or payloads. `urdf` and `mjcf` get a folder of meshes "
+        "beside them. The `isaaclab` formats are a .py module for that release of Isaac Lab. By default the suffix of "
+        "`path` decides, and with no `path` it is `json`. A .py path needs this argument.",
         None,
+    )
+
+
+@frozen
+class Change:
+    """One value that `robot_edit` has changed."""
+
+    name: str = out("The link or the joint.")
+    what: str = out("Which of its values. A size is that of the box around the link's shapes, in its own frame.")
+    before: float | list[float | None] | None = out("In SI units. Null is no limit.")
+    after: float | list[float | None] | None
+
+
+@frozen
+class Edited(Exported):
+    """The model that `robot_edit` wrote."""
+
+    changes: list[Change] = out("Each value that differs from the robot as it was read, before and after.")
+    resolved: list[str] = out("The codes of the errors and warnings of robot_check that the new file does not have.")
+    remaining: list[str] = out("The errors and warnings that it still has, when it is loaded with no robot JSON.")
+
+
+@frozen
+class Edit(WritingCommand, tool="robot_edit", host=True, uses_daemon=True, result=Edited, effect="write"):
+    """Write a copy of a robot's model with other masses, centres of mass, inertias, collider sizes or joint limits.
+    The copy also has the repairs that are made at every load. The suffix of `path` chooses URDF, MJCF (.xml) or USD.
+    It answers with each value before and after, and with the faults that are gone or left. The source files and a
+    running simulator do not change. robot_check gives the arguments that mend a finding, as its `call`."""
+
+    links: dict[str, LinkEdit] = arg(
+        "The changes to links, as {link or pattern: {mass, com, inertia, collider_size, collider_scale, mesh_scale}}.",
+        {},
+    )
+    joints: dict[str, JointEdit] = arg(
+        "The changes to joints, as {joint or pattern: {lower, upper, effort, velocity, damping, friction, armature}}.",
+        {},
     )
 
 

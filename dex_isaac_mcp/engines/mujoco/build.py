@@ -189,17 +189,15 @@ class _Builder:
 
     def _add_body(self, parent: Any, role: str, link: Link, pose: Array, **collision: int) -> Any:
         body = parent.add_body(name=f"{role} {link.name}", pos=pose[:3, 3], quat=to_quaternion(pose))
-        mass, centre, inertia = link.inertial
+        mass, centre, _ = link.inertial
         body.explicitinertial = True
         body.ipos = centre
         body.gravcomp = link.gravity_compensation
         if mass:
-            moments, axes = np.linalg.eigh(inertia)
-            # Rounding can put a flat plate's largest moment just over the sum of the others, which MuJoCo refuses.
-            moments[2] = min(moments[2], (moments[0] + moments[1]) * (1 - 1e-12))
+            moments, axes = link.inertial.principal()
             body.mass = mass
             body.inertia = moments
-            body.iquat = to_quaternion(axes * np.linalg.det(axes))
+            body.iquat = to_quaternion(axes)
         for geom in link.colliders:
             convex_parts = geom.hulls or [geom.mesh.vertices if geom.mesh else None]
             options = {"friction": [geom.friction, 0, 0], "condim": _condim(geom.friction), **collision, **self.contact}

@@ -10,6 +10,7 @@ from dex_isaac_mcp.toolsets import enabled_tools, sets_that_are_off
 _SENTENCES = (
     "This is a robot workbench. Its simulator and its training runs keep going between calls.",
     "Call robot_check on a new model file before you load it.",
+    "robot_edit writes a copy of a model with other masses, inertias or limits.",
     "robot_init writes a robot JSON, which holds a model's gains, poses and other settings.",
     "Start the simulator with sim_up, and read its warnings.",
     "The simulator starts paused: set targets with sim_set_targets, then advance time with sim_step.",
