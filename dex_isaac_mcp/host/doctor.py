@@ -56,6 +56,7 @@ def check_machine(settings: Settings, engine: str | None = None, runner: str | N
         _run("Python", _check_python, required=True),
         _run("extra: robots", lambda: _check_extra("robots", has_robot_data()), required=False),
         _run("extra: view", lambda: _check_extra("view", bool(find_spec("viser"))), required=False),
+        _run("extra: motion", lambda: _check_extra("motion", bool(find_spec("ompl"))), required=False),
         _run("extra: physx", lambda: _check_extra("physx", bool(find_spec("sapien"))), required=uses_physx),
         _run("folders", lambda: _check_folders(settings), required=True),
         _run("socket", lambda: _check_socket(settings.socket), required=True),

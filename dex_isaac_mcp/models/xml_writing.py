@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from dex_isaac_mcp.models.model import Link
 from dex_isaac_mcp.models.shapes import Geom, Mesh
+from dex_isaac_mcp.models.transforms import Array
 
 _DIGITS = 12
 
@@ -59,7 +60,7 @@ def convex_parts(geom: Geom) -> list[Mesh]:
     """The meshes that a mesh collider is written as. Neither format can ask for a decomposition, so its parts are."""
     from scipy.spatial import ConvexHull
 
-    def outward(points: np.typing.NDArray[Any]) -> Mesh:
+    def outward(points: Array) -> Mesh:
         hull = ConvexHull(points)
         corners = points[hull.simplices]
         normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])

@@ -96,7 +96,7 @@ class HandModel:
         self.opened = self.hand.widest_targets
         model, merged = setup.model, setup.model.merged_links()
         ends = [tip.link for tip in self.hand.tips]
-        self._hulls = {link: Hull(merged[link].colliders) for link in ends if merged[link].colliders}
+        self._hulls = {link: [Hull([geom]) for geom in merged[link].colliders] for link in ends}
         self._pads = self.hand.tips, [pad_after(model, model.carrier[link], at_the_end=True) for link in ends]
         self._own_closing = cache(lambda pads: self._closing(self.opened, self.hand.closed_targets, self._pads[pads]))
         self._pinch = cache(self._make_pinch)
@@ -165,8 +165,9 @@ class HandModel:
         """The point of the thumb's surface that faces the other fingers, and the mean of theirs that face it."""
 
         def on_surface(tip: Tip, direction: Array) -> Array:
-            hull = self._hulls.get(tip.link)
-            depth = hull.exit(tip.offset, direction @ poses[tip.link][:3, :3])[0] if hull else 0.0
+            own_direction = direction @ poses[tip.link][:3, :3]
+            crossings = (hull.last_crossing(tip.offset, own_direction) for hull in self._hulls[tip.link])
+            depth = max((crossing for crossing in crossings if crossing is not None), default=0.0)
             return np.asarray(tip.at(poses) + depth * direction)
 
         thumb, *others = tips

@@ -1,6 +1,7 @@
 """Runs planned motions in physics, one step at a time, and watches for contacts."""
 
 import csv
+import math
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,16 +25,23 @@ TRAJECTORY_FORMAT_VERSION = 1
 
 _AT_REST = 1e-3  # How far a joint at rest may stray while it is watched, as a fraction of the usual step.
 _APART_SECONDS = 0.2  # Bodies that touched at the start may touch again until they have been apart for this long.
+_HARDER = 15.0  # They may press on each other twice as hard as at the start, and by this many newtons more.
 _BACK_OFF_SECONDS = 0.05  # After a contact, the targets go back to where they were this much earlier.
 
 
 class Touch(NamedTuple):
-    """An unexpected contact: the moving body, what it ran into, the force in N, and the trajectory's step."""
+    """An unexpected contact: the moving body, what it ran into, and the trajectory's step.
+
+    Attributes:
+        overloaded: A joint whose drive was at its effort limit, and far behind, just before, if there was one.
+        base_shift: How far the robot's base had moved since the start, in m or rad.
+    """
 
     moving: str
     other: str
-    force: float
     step: int
+    overloaded: str | None = None
+    base_shift: float = 0.0
 
     def __str__(self) -> str:
         return f"{self.moving} ran into {self.other}"
@@ -42,7 +50,8 @@ class Touch(NamedTuple):
 class ContactGuard:
     """Tells the contacts that stop a move from those that do not.
 
-    Contacts within a hand and with what it holds are expected. So is one that was there at the start, until it ends.
+    Contacts within a hand and with what it holds are expected. So is one that was there at the start, until it ends or
+    grows much harder.
     """
 
     def __init__(
@@ -63,18 +72,22 @@ class ContactGuard:
         self._moving = {body for body, part in enumerate(self._parts) if part}
         self._hand = max(self._parts)
         self._may_touch = may_touch
-        self._last_seen = {_pair(contact): 0 for contact in present_contacts(rig, progress)}
+        self._start_forces = {_pair(each): math.hypot(*each.force) for each in present_contacts(rig, progress)}
+        self._last_seen = dict.fromkeys(self._start_forces, 0)
         self._apart_steps = rig.steps_in(_APART_SECONDS)
 
     def check(self, step: int) -> Touch | None:
         """The strongest unexpected contact of the physics step that was just taken, if there is one."""
         for contact in last_contacts(self._rig, self._moving):
             pair = _pair(contact)
-            if step - self._last_seen.get(pair, -np.inf) <= self._apart_steps:
+            if self._is_expected(contact):
+                continue
+            is_old = step - self._last_seen.get(pair, -np.inf) <= self._apart_steps
+            if is_old and math.hypot(*contact.force) <= 2 * self._start_forces[pair] + _HARDER:
                 self._last_seen[pair] = step
-            elif not self._is_expected(contact):
-                other = "something" if contact.second is None else self._names[contact.second]
-                return Touch(self._names[contact.first], other, float(np.linalg.norm(contact.force)), step)
+                continue
+            other = "something" if contact.second is None else self._names[contact.second]
+            return Touch(self._names[contact.first], other, step)
         return None
 
     def _is_expected(self, contact: Contact) -> bool:
@@ -134,6 +147,8 @@ class Executor:
         speeds = (np.diff(trajectory.configurations, axis=0) @ group.matrix.T)[:, columns] / rig.setup.dt
         self._joints.update(group.moved)
         self.progress.expect(self.progress.done + trajectory.steps, self.progress.message)
+        base = rig.setup.robot_of(rig.setup.model.movable[group.indices[0]].child).links[0]
+        base_pose = rig.engine.body_poses()[base]
         touch = None
         try:
             for step in range(1, len(targets)):
@@ -141,6 +156,8 @@ class Executor:
                 rig.set_commands(dict(zip(names, speeds[step - 1], strict=True)), {})
                 self.step()
                 if touch := guard.check(step):
+                    base_shift = float(np.abs(rig.engine.body_poses()[base] - base_pose).max())
+                    touch = touch._replace(overloaded=self._overloaded(names), base_shift=base_shift)
                     earlier = max(step - rig.steps_in(_BACK_OFF_SECONDS), 0)
                     rig.set_targets(dict(zip(names, targets[earlier], strict=True)))
                     break
@@ -154,6 +171,15 @@ class Executor:
         if touch and touch.other not in self.touched:
             self.touched.append(touch.other)
         return touch
+
+    def _overloaded(self, joints: Collection[str]) -> str | None:
+        """A joint that lagged so far behind, before the last step, that its drive was at its effort limit."""
+        rig = self.rig
+        targets, _, positions, _ = self._rows[-1]
+        lags = {name: abs(targets - positions)[rig.index[name]] for name in joints}
+        return next(
+            (name for name in joints if rig.gains.stiffness[name] * lags[name] > 2 * rig.gains.effort[name]), None
+        )
 
     def ramp(self, goals: Mapping[str, float], seconds: float, is_enough: Callable[[], bool] = lambda: False) -> None:
         """Move some joints' targets evenly to these goals, or until `is_enough`. No contact stops this."""

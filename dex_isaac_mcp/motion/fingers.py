@@ -14,7 +14,7 @@ _OPEN_SECONDS = 0.5
 _CLOSE_SECONDS = 0.8
 _SETTLE_SECONDS = 0.5
 _FIRM_GRIP = 25.0  # The fingers stop closing once friction could carry this many times the weight.
-_LEAST_SQUEEZE = 20.0  # But not below this force, in N, which a jolt of the arm could undo.
+_LEAST_GRIP = 20.0  # But not below this force, in N, which a jolt of the arm could undo.
 _ENOUGH_GRIP = 6.0  # They press harder than their closed targets make them until it could carry this many times.
 _HARDER = 1.5  # Each such round adds this many times the force so far.
 _MOST_ROUNDS = 4
@@ -40,7 +40,7 @@ def close_fingers(executor: Executor, closed: Mapping[str, float], prop: str) ->
 
     def is_firm() -> bool:
         support = last_support(rig, prop)
-        return support.squeeze > max(_FIRM_GRIP * support.weight / friction, _LEAST_SQUEEZE)
+        return support.grip > max(_FIRM_GRIP * support.weight / friction, _LEAST_GRIP)
 
     # The first touch is a blow, which is not yet a grip. So the fingers go on if the force does not last.
     for _ in range(_MOST_ROUNDS):
@@ -50,7 +50,7 @@ def close_fingers(executor: Executor, closed: Mapping[str, float], prop: str) ->
             break
     support = last_support(rig, prop)
     for _ in range(_MOST_ROUNDS):
-        if len(support.links) < 2 or friction * support.squeeze > _ENOUGH_GRIP * support.weight:
+        if len(support.links) < 2 or friction * support.grip > _ENOUGH_GRIP * support.weight:
             break
         positions, targets = by_name(rig, rig.positions()), by_name(rig, rig.targets)
         if any(

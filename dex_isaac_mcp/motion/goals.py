@@ -6,7 +6,7 @@ import numpy as np
 
 from dex_isaac_mcp.config.poses import check_position
 from dex_isaac_mcp.errors import BadArgumentError, join_names
-from dex_isaac_mcp.models.chains import chain_to, finger_joints, hands_of, tip_after, tool_point
+from dex_isaac_mcp.models.chains import branches, chain_to, finger_joints, hands_of, tip_after, tool_point
 from dex_isaac_mcp.models.compose import one_robot
 from dex_isaac_mcp.models.model import RobotModel
 from dex_isaac_mcp.models.transforms import Array, checked_rotation, normalized, rotation_between, transform
@@ -121,7 +121,7 @@ def _tool_frame(model: RobotModel, base: str) -> str:
     """The last frame of a robot's arm, before any fingers."""
     robot = one_robot(model, base)
     palms = [hand.palm for hand in hands_of(model) if hand.palm in robot.link_index]
-    if len(palms) > 1 or not robot.movable:
+    if len(palms) > 1 or not (palms or branches(robot)[0]):
         hint = f"Name it in `link`. The robot's hands are at: {join_names(palms)}." if palms else "Name it in `link`."
         raise BadArgumentError("it is not clear which link is to move", hint)
     return (tip_after(robot, robot.carrier[palms[0]]) if palms else tool_point(robot)).link

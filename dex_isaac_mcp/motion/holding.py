@@ -24,21 +24,19 @@ class Support(NamedTuple):
     Attributes:
         links: The robots' links that do, the strongest first.
         others: The props that do, and the floor.
-        force: The sum of the magnitudes of the links' forces, in N.
-        squeeze: The part of `force` that cancels out, because the links press against each other.
+        grip: How hard the links press against each other, summed over them, in N. What carries the prop is left out.
         weight: The prop's weight, in N.
     """
 
     links: list[str]
     others: list[str]
-    force: float
-    squeeze: float
+    grip: float
     weight: float
 
     @property
     def is_held(self) -> bool:
         """Whether links carry the prop alone, or squeeze it about hard enough to."""
-        return bool(self.links) and (not self.others or self.squeeze > self.weight)
+        return bool(self.links) and (not self.others or self.grip > self.weight)
 
 
 def prop_body(rig: Rig, prop: str) -> int:
@@ -84,12 +82,11 @@ def support_of(rig: Rig, prop: str, contacts: list[Contact]) -> Support:
         contact.second: contact.force for contact in contacts if contact.first == body and contact.second is not None
     }
     of_links = {other: force for other, force in forces.items() if 0 <= other < link_count}
-    total = sum(float(np.linalg.norm(force)) for force in of_links.values())
+    shared = sum(of_links.values(), np.zeros(3)) / max(len(of_links), 1)
     return Support(
         links=[names[other] for other in of_links],
         others=[names[other] for other in forces if other not in of_links],
-        force=total,
-        squeeze=total - float(np.linalg.norm(sum(of_links.values(), np.zeros(3)))),
+        grip=sum(float(np.linalg.norm(force - shared)) for force in of_links.values()),
         weight=GRAVITY * rig.props[prop].link.inertial.mass,
     )
 

@@ -33,6 +33,14 @@ class Hull:
         face = int(distances.argmin())
         return float(distances[face]), self.normals[face]
 
+    def last_crossing(self, point: Array, direction: Array) -> float | None:
+        """Like `exit`, for a point that may be outside. None if the line misses the hull."""
+        facing, room = self.normals @ direction, -(self.normals @ point + self._offsets)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            distances = room / facing
+        entry, leaving = distances[facing < 0].max(), distances[facing > 0].min()
+        return float(leaving) if entry <= leaving and (room[facing == 0] >= 0).all() else None
+
     def extent(self, point: Array, direction: Array) -> float:
         """How far the hull reaches beyond a point, in a direction."""
         return float(((self.vertices - point) @ direction).max())

@@ -1,10 +1,12 @@
 """Runs a planned move, measures where it ended, and says why if that is not the goal."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 
 from dex_isaac_mcp.engines.base import gain_arrays
 from dex_isaac_mcp.errors import join_names
-from dex_isaac_mcp.models.transforms import Array
+from dex_isaac_mcp.models.transforms import Array, inverse, rotation_vector
 from dex_isaac_mcp.motion.execution import Executor, Touch
 from dex_isaac_mcp.motion.goals import MoveGoal
 from dex_isaac_mcp.motion.holding import held_props, present_contacts
@@ -23,6 +25,8 @@ _SETTLE_SECONDS = 2.0
 _SATURATED = 0.98  # As a fraction of the effort limit.
 _LEAST_SWING = 0.01  # A joint that moves less than this part of its usual step in half a second only creeps.
 _MOST_TRACKING_ERROR = 0.5  # As a part of the usual step.
+_BASE_SHIFT = 0.02
+_NOTABLE_SLIP, _NOTABLE_TURN = 0.005, 0.2  # m and rad
 _NEGLIGIBLE_ERROR = 1e-5
 
 
@@ -38,8 +42,10 @@ def run_move(
         joint_errors = _joint_errors(plan, rig.positions())
     pos_error, rot_error = move.pose.errors_at(rig.engine.body_poses()[rig.setup.model.link_index[move.pose.link]])
     miss = length_text(pos_error) + (f" and {round(rot_error, 5):.2g} rad" if move.pose.is_oriented else "")
-    holding = held_props(rig, executor.progress)
-    lost = [name for name in scene.carried if name not in holding]
+    robot = rig.setup.robot_of(move.pose.link)
+    holding = [name for name, link in held_props(rig, executor.progress).items() if rig.setup.robot_of(link) is robot]
+    carried = [name for name, link in scene.carriers.items() if rig.setup.robot_of(link) is robot]
+    lost = [name for name in carried if name not in holding]
     failure, notes = None, []
     if isinstance(plan, Failure):
         failure = Failure(plan.kind, f"{plan.reason} The robot has not moved.")
@@ -48,8 +54,8 @@ def run_move(
         if touch and touch.moving in lost:
             failure = Failure("dropped", f"The move stopped, because {touch.moving} fell out of the hand.")
         elif touch and (touch.step < plan.steps or excess > 1):
-            why = describe_touch(touch, plan, command.path)
-            failure = Failure("contact", f"{why} {move.frame} is {miss} from the goal.")
+            cause, why = explain_touch(touch, plan, command.path)
+            failure = Failure(cause, f"{why} {move.frame} is {miss} from the goal.")
         elif excess > 1:
             cause, why = _explain_miss(executor, scene, move, plan, excess)
             failure = Failure(cause, f"{move.frame} ended {miss} from the goal. {why}")
@@ -60,6 +66,7 @@ def run_move(
         duration = plan.steps * rig.setup.dt
         if command.seconds and duration > 1.02 * command.seconds + rig.setup.dt:
             notes.append(f"The joints' limits allow no less than {duration:.2f} s for this move.")
+    notes += _shifts_in_the_hand(scene, PlanningScene.of(rig), [name for name in carried if name in holding])
     if lost:
         notes.append(f"The robot no longer holds {join_names(lost)}. Grip harder, or move more slowly with `seconds`.")
     success = f"{move.frame} arrived, {miss} from the goal" + ("." if touch else ", and touched nothing on the way.")
@@ -73,7 +80,7 @@ def run_move(
         rot_error=round_estimate(rot_error) if move.pose.is_oriented else None,
         joint_error=None if joint_errors is None else round_estimate(float(np.abs(joint_errors).max())),
         positions={name: round_measurement(rig.positions()[rig.index[name]]) for name in group.names},
-        holding=list(holding),
+        holding=holding,
     )
 
 
@@ -104,15 +111,35 @@ def explain_tracking_error(executor: Executor, trajectory: Trajectory) -> str:
     return _blame_gains(executor, trajectory, excess) if excess > 1 else ""
 
 
-def describe_touch(touch: Touch, trajectory: Trajectory, path: str = "plan") -> str:
+def explain_touch(touch: Touch, trajectory: Trajectory, path: str = "plan") -> Failure:
     """Say what a move ran into, and why it did."""
-    stopped = f"The move stopped after {min(touch.step / trajectory.steps, 1):.0%} of its time, because {touch}."
-    if path != "plan":
-        return f"{stopped} With path=plan, it goes around obstacles."
-    return (
-        f"{stopped} The planned path was free, so either something has moved since, or the gains let the arm stray "
-        "from it. sim_autotune with a small max_error finds stiffer gains."
+    stopped = (
+        f"The move stopped after {min(touch.step / max(trajectory.steps, 1), 1):.0%} of its time, because {touch}."
     )
+    if touch.base_shift > _BASE_SHIFT:
+        return Failure("base_moved", f"{stopped} The robot's free base had moved or tipped, which no plan allows for.")
+    if touch.overloaded:
+        advice = "Raise that limit with sim_set_params, or lighten the load."
+        return Failure(
+            "gains", f"{stopped} The gains are the cause: {touch.overloaded} was at its effort limit. {advice}"
+        )
+    if path != "plan":
+        return Failure("contact", f"{stopped} Only path=plan avoids obstacles.")
+    return Failure(
+        "contact",
+        f"{stopped} The planned path was free, so either something has moved since, or the gains let the arm stray "
+        "from it. sim_autotune with a small max_error finds stiffer gains.",
+    )
+
+
+def _shifts_in_the_hand(scene: PlanningScene, now: PlanningScene, props: Iterable[str]) -> Iterator[str]:
+    """A sentence for each of these props that has slid or turned against the link that carries it."""
+    for prop in props:
+        link, before = scene.carried[prop]
+        change = inverse(before) @ now.carrying(prop, link).carried[prop].pose
+        slid, turned = np.linalg.norm(change[:3, 3]), np.linalg.norm(rotation_vector(change))
+        if slid > _NOTABLE_SLIP or turned > _NOTABLE_TURN:
+            yield f"{prop} has shifted in the fingers, by {length_text(float(slid))} and {turned:.2g} rad."
 
 
 def blind_spots(scene: PlanningScene, group: JointGroup) -> list[str]:
@@ -157,7 +184,7 @@ def _explain_miss(executor: Executor, scene: PlanningScene, move: MoveGoal, plan
         inside, outside = contact.first in moving, contact.second in moving
         if contact.second is not None and inside != outside and names[contact.second] not in scene.carried:
             pair = f"{names[contact.first]} and {names[contact.second]}"
-            return Failure("contact", f"{pair} touched from the start, and still press on each other.")
+            return Failure("contact", f"{pair} press on each other.")
     return Failure("gains", _blame_gains(executor, plan, excess))
 
 

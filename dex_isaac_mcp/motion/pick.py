@@ -20,8 +20,8 @@ from dex_isaac_mcp.motion.fingers import (
     prop_pose,
     wait_for_prop,
 )
-from dex_isaac_mcp.motion.holding import Support, held_props, planning_scene, present_contacts, support_of
-from dex_isaac_mcp.motion.move import blind_spots, describe_touch, explain_tracking_error
+from dex_isaac_mcp.motion.holding import Support, held_props, planning_scene, present_contacts, prop_body, support_of
+from dex_isaac_mcp.motion.move import blind_spots, explain_touch, explain_tracking_error
 from dex_isaac_mcp.motion.requests import Failure, PickPlan, PickRequest, run_planner
 from dex_isaac_mcp.motion.tools import Pick, PickResult
 from dex_isaac_mcp.planning.group import arm_of
@@ -39,11 +39,11 @@ _MOST_CREEP = 0.003  # A prop that slides further than this during the check, in
 
 
 class Picked(NamedTuple):
-    """How a prop was picked: the hand, the fingers' targets before they closed, and which way was up in its frame."""
+    """How a prop was picked: the hand, the fingers' targets before they closed, and its rotation as it lay."""
 
     palm: str
     opened: Targets
-    up: Array
+    rotation: Array
 
 
 @dataclass
@@ -63,17 +63,18 @@ def run_pick(executor: Executor, scene: Scene, command: Pick, memory: PickMemory
     if wait_for_prop(executor, prop, _REST_SECONDS):
         palm, plan, notes = _plan(executor, scene, hands, command, settings)
     else:
-        plan = Failure(
-            "grasp", f"{prop} is still moving after {_REST_SECONDS:g} s. Give it a level surface to rest on."
-        )
+        plan = Failure("grasp", f"{prop} is still moving after {_REST_SECONDS:g} s. Stop it first, with sim_set_state.")
     start = prop_centre(rig, prop)
     slip = None
     if isinstance(plan, Failure):
-        failure: Failure | None = Failure(plan.kind, f"{plan.reason} The robot has not moved.")
+        failure: Failure | None = Failure(
+            plan.kind, f"{plan.reason} {_riders_text(executor, prop)}The robot has not moved."
+        )
     else:
-        memory.by_prop[prop] = Picked(palm, plan.opened, prop_pose(rig, prop)[2, :3])
+        memory.by_prop[prop] = Picked(palm, plan.opened, prop_pose(rig, prop)[:3, :3])
         failure, slip = _execute(executor, plan, prop, palm)
     support = support_of(rig, prop, present_contacts(rig, executor.progress))
+    is_in_hand = set(support.links) <= rig.setup.model.subtree(palm)
     lifted = float(prop_centre(rig, prop)[2] - start[2])
     if failure:
         verdict = f"The pick failed at the stage `{failure.kind}`. {failure.reason}"
@@ -91,8 +92,8 @@ def run_pick(executor: Executor, scene: Scene, command: Pick, memory: PickMemory
         object=prop,
         pos=round_measurements(prop_pose(rig, prop)[:3, 3].round(5)),
         lifted=round(lifted, 4) + 0.0,
-        fingers=support.links,
-        grip_force=round_estimate(support.force),
+        fingers=support.links if is_in_hand else [],
+        grip_force=round_estimate(support.grip) if is_in_hand else 0.0,
         slip=None if slip is None else round(slip, 5),
     )
 
@@ -150,7 +151,7 @@ def _execute(executor: Executor, plan: PickPlan, prop: str, palm: str) -> tuple[
     if plan.opens_first:
         open_fingers(executor, plan.opened)
     if touch := executor.follow(plan.reach, others, settle=0.5):
-        return Failure("reach", f"{describe_touch(touch, plan.reach)} The arm holds still there."), None
+        return Failure("reach", f"{explain_touch(touch, plan.reach).reason} The arm holds still there."), None
     if stray := explain_tracking_error(executor, plan.reach):
         return Failure("reach", f"The arm did not get to {prop}, and holds still. {stray}"), None
     if not plan.opens_first:
@@ -164,17 +165,17 @@ def _execute(executor: Executor, plan: PickPlan, prop: str, palm: str) -> tuple[
         )
 
     if touch := executor.follow(plan.approach, others, [prop], settle=0.5):
-        why = describe_touch(touch, plan.approach)
+        why = explain_touch(touch, plan.approach).reason
         return Failure("approach", f"{why} {back_away(plan.approach.until(touch.step))}"), None
     executor.progress.expect(executor.progress.done, f"grasping {prop}")
     support = close_fingers(executor, plan.closed, prop)
     if len(support.links) < 2:
         what = f"only {support.links[0]} touches" if support.links else "no finger touches"
-        advice = "Try again." if plan.held_in_rehearsal else "No grasp of it held in a rehearsal either."
+        advice = "Try again." if plan.held_in_rehearsal else "No grasp held in a rehearsal either: it may be too thin."
         return Failure("close", f"The hand closed, but {what} {prop}. {advice} {back_away(plan.approach)}"), None
 
     start, gripped = prop_centre(rig, prop), centre_in_palm(rig, prop, palm)
-    touch = executor.follow(plan.lift, {**others, prop: palm}, support.others, settle=0.5)
+    touch = executor.follow(plan.lift, {**others, prop: palm}, [*support.others, *plan.neighbours], settle=0.5)
     lifted = centre_in_palm(rig, prop, palm)
     executor.ramp({}, _CHECK_SECONDS)
     final = centre_in_palm(rig, prop, palm)
@@ -184,7 +185,7 @@ def _execute(executor: Executor, plan: PickPlan, prop: str, palm: str) -> tuple[
     if not touch and is_off_support and np.linalg.norm(final - lifted) < _MOST_CREEP:
         return None, slip
     if touch:
-        why = describe_touch(touch, plan.lift)
+        why = explain_touch(touch, plan.lift).reason
     else:
         why = explain_tracking_error(executor, plan.lift) or _explain_slip(rig, prop, support)
     if now.links:
@@ -192,6 +193,22 @@ def _execute(executor: Executor, plan: PickPlan, prop: str, palm: str) -> tuple[
         return Failure("lift", f"{why} It was set down again. {back_away(plan.approach)}"), slip
     open_fingers(executor, plan.opened)
     return Failure("lift", f"{why} The hand is open, above it."), slip
+
+
+def _riders_text(executor: Executor, prop: str) -> str:
+    """A sentence on the movable props that weigh on this one, if there are any."""
+    rig = executor.rig
+    body, names = prop_body(rig, prop), rig.body_names()
+    riders = []
+    for first, second, force in (
+        (each.first, each.second, each.force) for each in present_contacts(rig, executor.progress)
+    ):
+        upper, lower = (first, second) if force[2] > 0 else (second, first)
+        if lower == body and upper is not None and names[upper] in rig.props and rig.props[names[upper]].dynamic:
+            riders.append(names[upper])
+    return (
+        f"A prop is picked only by itself, so first take off what rests on it: {join_names(riders)}. " if riders else ""
+    )
 
 
 def _doubts(rig: Rig, plan: PickPlan, command: Pick) -> list[str]:
@@ -210,16 +227,16 @@ def _doubts(rig: Rig, plan: PickPlan, command: Pick) -> list[str]:
     return sentences
 
 
-def _explain_slip(rig: Rig, prop: str, grip: Support) -> str:
+def _explain_slip(rig: Rig, prop: str, support: Support) -> str:
     friction = friction_of(rig, prop)
-    slipped = f"{prop} slipped out of the fingers. {_grip_text(grip)}"
-    if friction * grip.force < 1.5 * grip.weight:
-        return (
-            f"{slipped} With a friction of {friction:g}, that carries at most {friction * grip.force:.3g} N. Raise the "
-            "fingers' effort limit, or pick something lighter or rougher."
-        )
-    return f"{slipped} That is enough force, so its shape pushed it out. Turn it, or give a closing `pose`."
+    slipped = f"{prop} slipped out of the fingers. {_grip_text(support)}"
+    if friction * support.grip >= 1.5 * support.weight:
+        return f"{slipped} That is enough force, so its shape pushed it out. Turn it, or give a closing `pose`."
+    advice = (
+        "Raise the fingers' effort limit, or pick something lighter or rougher." if friction else "Give it friction."
+    )
+    return f"{slipped} With a friction of {friction:g}, that carries at most {friction * support.grip:.3g} N. {advice}"
 
 
 def _grip_text(support: Support) -> str:
-    return f"It weighs {support.weight:.3g} N, and the grip on it was {support.force:.3g} N in all."
+    return f"It weighs {support.weight:.3g} N, and the grip on it was {support.grip:.3g} N in all."

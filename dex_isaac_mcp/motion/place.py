@@ -10,7 +10,7 @@ from dex_isaac_mcp.models.transforms import apply, inverse
 from dex_isaac_mcp.motion.execution import Executor
 from dex_isaac_mcp.motion.fingers import centre_in_palm, open_fingers, prop_centre, prop_pose, wait_for_prop
 from dex_isaac_mcp.motion.holding import planning_scene, present_contacts, support_of
-from dex_isaac_mcp.motion.move import blind_spots, describe_touch, explain_tracking_error
+from dex_isaac_mcp.motion.move import blind_spots, explain_touch, explain_tracking_error
 from dex_isaac_mcp.motion.pick import PickMemory
 from dex_isaac_mcp.motion.requests import Failure, PlacePlan, PlaceRequest, run_planner
 from dex_isaac_mcp.motion.tools import Place, PlaceResult
@@ -26,6 +26,7 @@ _REST_SECONDS = 4.0
 _LOST = 0.05  # A prop that has moved this far against the palm, in m, has been dropped.
 _NOTABLE_DROP = 0.005
 _NEARLY_DOWN = 0.01
+_NOTABLE_YAW = 0.1
 _UPRIGHT = 0.9  # The cosine of the most that a prop may lean.
 
 
@@ -45,7 +46,7 @@ def run_place(executor: Executor, scene: Scene, command: Place, memory: PickMemo
         prop,
         None if command.pos is None else np.array(command.pos, float),
         command.on,
-        picked.up if picked and not is_ball else now.prop_pose(prop)[2, :3],
+        picked.rotation if picked and not is_ball else now.prop_pose(prop)[:3, :3],
         picked.opened if picked else None,
         scene.poses_of(now.setup.robot_of(palm).name),
     )
@@ -64,8 +65,11 @@ def run_place(executor: Executor, scene: Scene, command: Place, memory: PickMemo
                 f"The hand could not go all the way down, so it let go {length_text(drop)} above {plan.support}."
             )
         failure = _let_go(executor, now, lowered, command, prop, notes)
-        if not failure and not is_ball and prop_pose(rig, prop)[2, :3] @ request.up < _UPRIGHT:
+        turn = prop_pose(rig, prop)[:3, :3] @ request.rotation.T
+        if not failure and not is_ball and turn[2, 2] < _UPRIGHT:
             notes.append("It does not lie the same way up as before.")
+        elif not failure and not is_ball and abs(yaw := np.arctan2(turn[1, 0], turn[0, 0])) > _NOTABLE_YAW:
+            notes.append(f"It is turned by {yaw:.2g} rad about the vertical.")
     support = support_of(rig, prop, present_contacts(rig, executor.progress))
     position = prop_pose(rig, prop)[:3, 3]
     error = None if command.pos is None else float(np.linalg.norm(position[:2] - command.pos[:2]))
@@ -118,7 +122,9 @@ def _carry(executor: Executor, scene: PlanningScene, plan: PlacePlan, prop: str)
         advice = "Raise the fingers' stiffness and effort limit, and pick it up again."
         return Failure("carry", f"{prop} slipped out of the fingers on the way. The arm holds still. {advice}")
     if touch:
-        return Failure("carry", f"{describe_touch(touch, plan.carry)} The arm holds still, with {prop} in its hand.")
+        return Failure(
+            "carry", f"{explain_touch(touch, plan.carry).reason} The arm holds still, with {prop} in its hand."
+        )
     if stray := explain_tracking_error(executor, plan.carry):
         return Failure("carry", f"The arm did not get there, and holds still with {prop} in its hand. {stray}")
     touch = executor.follow(plan.lower, carried, settle=0.3)
@@ -128,7 +134,9 @@ def _carry(executor: Executor, scene: PlanningScene, plan: PlacePlan, prop: str)
     is_down = prop_pose(rig, prop)[2, 3] < plan.stands_at + plan.drop + _NEARLY_DOWN
     if touch.other != plan.support or not is_down:
         executor.follow(way_back, carried)
-        return Failure("lower", f"{describe_touch(touch, plan.lower)} The arm went back up, with {prop} in its hand.")
+        return Failure(
+            "lower", f"{explain_touch(touch, plan.lower).reason} The arm went back up, with {prop} in its hand."
+        )
     executor.touched.remove(touch.other)  # That is what it was lowered for.
     return plan._replace(retreat=way_back) if touch.step < plan.lower.steps else plan
 
@@ -153,6 +161,11 @@ def _let_go(
     if command.on and not is_inside and not _is_borne_by(rig, prop, command.on, contacts):
         now_on = f"It touches {join_names(support.others)}." if support.others else "It is still falling."
         return Failure("rest", f"{prop} did not stay on {command.on}. {now_on}")
+    if command.on and not is_inside and _is_hollow(rig, command.on):
+        return Failure("rest", f"{prop} lies across the top of {command.on}, and not in it. It may be too large.")
+    is_in_something = any(name in rig.props and _is_inside(rig, prop, name) for name in support.others)
+    if not is_in_something and (fall := plan.stands_at - prop_pose(rig, prop)[2, 3]) > _NEARLY_DOWN:
+        return Failure("rest", f"{prop} was set on {plan.support}, but then fell over or off, by {length_text(fall)}.")
     if command.pos is not None:
         error = float(np.linalg.norm(prop_pose(rig, prop)[:2, 3] - command.pos[:2]))
         if error > command.tolerance:
@@ -171,6 +184,16 @@ def _is_inside(rig: Rig, prop: str, container: str) -> bool:
     points = collider_points(rig.props[container].link.colliders)
     centre = apply(inverse(prop_pose(rig, container)), prop_centre(rig, prop))
     return bool((points.min(axis=0) < centre).all() and (centre < points.max(axis=0)).all())
+
+
+def _is_hollow(rig: Rig, prop: str) -> bool:
+    """Whether a prop is open at the top as a bin is, so that no shape's bounds hold the middle of its top."""
+    colliders = rig.props[prop].link.colliders
+    points = apply(prop_pose(rig, prop), collider_points(colliders))
+    under_the_top = np.array([*(points.min(axis=0) + points.max(axis=0))[:2] / 2, points[:, 2].max() - _NOTABLE_DROP])
+    own = apply(inverse(prop_pose(rig, prop)), under_the_top)
+    shapes = [geom.triangles().vertices for geom in colliders]
+    return len(shapes) > 1 and not any(((each.min(axis=0) <= own) & (own <= each.max(axis=0))).all() for each in shapes)
 
 
 def _is_borne_by(rig: Rig, prop: str, base: str, contacts: list[Contact]) -> bool:

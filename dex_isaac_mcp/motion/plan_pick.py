@@ -62,8 +62,11 @@ def plan_pick(request: PickRequest, progress: Progress) -> PickPlan | Failure:
         if not opens_first and not CollisionChecker(start, request.group).is_free(goal):
             continue
         if reach := plan_trajectory(start, request.group, [goal], Pace(), progress).trajectory:
+            motions = reach, approach, lift
             height = search.height_of(lift)
-            return PickPlan(preshape.opened, preshape.closed, reach, approach, lift, opens_first, height, has_held)
+            return PickPlan(
+                preshape.opened, preshape.closed, *motions, opens_first, height, search.neighbours, has_held
+            )
         failed_searches += 1
         if failed_searches == _MOST_FAILED_SEARCHES:
             break
@@ -84,12 +87,14 @@ class _GraspSearch:
         shoulder = scene.link_pose(chain_to(scene.setup.model, palm)[0].child)[:3, 3]
         self._grasps = propose_grasps(scene.prop(request.prop).link, scene.prop_pose(request.prop), shoulder)
         self._blockers = Blockers()
+        held = CollisionChecker(scene.carrying(request.prop, palm), request.group, CLOSE_CLEARANCE)
+        self.neighbours = held.neighbours(self._present, request.prop)
         self._first_goal: Goal | None = None
 
     def best_first(self) -> Iterator[tuple[_Candidate, bool]]:
         """Each candidate, and whether it held in a rehearsal. A good one comes at once, and the others at the end."""
         request = self._request
-        rehearsal = Rehearsal(request.scene, request.prop, request.palm, self._progress)
+        rehearsal = Rehearsal(request.scene, request.prop, request.palm, self.neighbours, self._progress)
         waiting: list[tuple[float, _Candidate]] = []
         for rehearsed, candidate in enumerate(islice(self._candidates(), _MOST_REHEARSALS)):
             preshape = candidate.preshape
@@ -106,7 +111,12 @@ class _GraspSearch:
             return f"Every grasp of {prop} within reach is blocked. Most often, {blocker}."
         if self._first_goal is None:
             narrowest = min(grasp.width for grasp in self._grasps)
-            gaps = np.concatenate([hand.closing(grip, narrowest).gaps for grip in range(hand.grip_count)])
+            ranges = [hand.closing(grip, narrowest).gaps for grip in range(hand.grip_count)]
+            gaps = max(ranges, key=lambda each: float(np.ptp(each)))
+            if np.ptp(gaps) < CLOSE_CLEARANCE:
+                return (
+                    "The fingers do not come nearer to each other as the hand closes. Check them with sim_range_test."
+                )
             return (
                 f"{prop} does not fit the hand. It is {length_text(narrowest)} wide where it is narrowest and can be "
                 f"approached, and the fingers go from {length_text(gaps.max())} apart to {length_text(gaps.min())}."
@@ -200,7 +210,7 @@ class _GraspSearch:
         request, group = self._request, self._request.group
         holding = self.with_fingers(around, preshape.touching_positions).carrying(request.prop, request.palm)
         start = group.configuration(holding.positions)
-        checker = CollisionChecker(holding, group, CLOSE_CLEARANCE, [start])
+        checker = CollisionChecker(holding, group, CLOSE_CLEARANCE, [start], may_slide=True)
         line = shift_straight(self._kinematics, start, goal, np.array([0, 0, request.lift]), checker)
         if line.fraction * request.lift >= _LEAST_LIFT:
             return time_trajectory(holding, group, line.path, CAREFUL)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dex_isaac_mcp.models.transforms import Array, apply, axis_angle_matrix, normalized, rotation_between, transform
+from dex_isaac_mcp.models.transforms import Array, apply, axis_angle_matrix, normalized, transform
 from dex_isaac_mcp.motion.closings import HandModel
 from dex_isaac_mcp.motion.plan_pick import CAREFUL, CLOSE_CLEARANCE
 from dex_isaac_mcp.motion.requests import Failure, PlacePlan, PlaceRequest
@@ -28,7 +28,7 @@ _MOST_DROP = 0.03  # Into a bin, it may also be dropped from this far above the 
 _MOST_LEAN, _MOST_LEAN_IN_A_BIN = 0.15, 1.6  # If the arm cannot keep the prop upright, it may lean by this many rad.
 _MOST_SWAY = 0.5  # rad
 _SAME_WAY_UP = 0.99
-_YAWS = np.radians([30, -30, 60, -60, 90, -90, 135, -135])
+_YAWS = np.radians([0, 180, 30, -30, 60, -60, 90, -90, 135, -135])
 _RESTARTS = 8
 _MOST_CONFIGURATIONS = 4
 _MOST_SPOTS = 9
@@ -38,10 +38,10 @@ _CARRYING = Pace(slowness=1.3)
 
 def plan_place(request: PlaceRequest, progress: Progress) -> PlacePlan | Failure:
     """Answer a `PlaceRequest`."""
-    present_up = request.scene.prop_pose(request.prop)[2, :3]
+    present = request.scene.prop_pose(request.prop)[:3, :3]
     answer = _plan_with(request, progress)
-    if isinstance(answer, Failure) and request.up @ present_up < _SAME_WAY_UP:  # It has turned in the fingers.
-        as_it_is = _plan_with(replace(request, up=present_up), progress)
+    if isinstance(answer, Failure) and request.rotation[2] @ present[2] < _SAME_WAY_UP:  # It has turned in the fingers.
+        as_it_is = _plan_with(replace(request, rotation=present), progress)
         return answer if isinstance(as_it_is, Failure) else as_it_is
     return answer
 
@@ -75,7 +75,7 @@ class _PlaceSearch:
         self._request, self._progress = request, progress
         scene, group = request.scene, request.group
         self._palm, in_palm = scene.carried[request.prop]
-        self._tool = in_palm @ transform(rotation=rotation_between(_UP, request.up))
+        self._tool = in_palm @ transform(rotation=request.rotation.T)  # Its axes are the world's once the prop stands.
         self._kinematics = kinematics_of(scene, group, self._palm)
         self._present = group.configuration(scene.positions)
         hand = HandModel(scene, self._palm, request.poses, None, progress)
@@ -139,20 +139,17 @@ class _PlaceSearch:
         return ways
 
     def _configurations(self, goal: Goal, spot: Spot) -> Iterator[Array]:
-        """Configurations that meet a goal: the nearest, that one turned about the vertical, and then others."""
+        """Configurations that meet a goal: with the spot's own turn about the vertical, then with other turns."""
         kinematics = self._kinematics
         rot_tolerance = _MOST_LEAN_IN_A_BIN if spot.walls > _GENTLE_DROP else _MOST_LEAN
         found = solutions(kinematics, goal, self._present, _RESTARTS, self._progress, rot_tolerance)[
             :_MOST_CONFIGURATIONS
         ]
-        yield from found[:1]
-        if found:
-            rotation = (kinematics.poses(found[0])[0] @ self._tool)[:3, :3]
-            for yaw in _YAWS:
-                turned = goal._replace(rotation=axis_angle_matrix(_UP, yaw) @ rotation, direction=None)
-                if is_solution(attempt := kinematics.descend([turned], found[0])):
-                    yield attempt.configuration
-        yield from found[1:]
+        for yaw in _YAWS if found else ():
+            rotation = axis_angle_matrix(_UP, yaw) @ spot.rotation @ self._request.rotation.T
+            if is_solution(attempt := kinematics.descend([goal._replace(rotation=rotation, direction=None)], found[0])):
+                yield attempt.configuration
+        yield from found
 
     def _stays_upright(self, end: Array) -> bool:
         """Whether the prop tilts little more on the direct way to a configuration than it does at either end."""

@@ -24,7 +24,7 @@ _SHIFT_WEIGHT = 0.2  # Pushing the prop aside while closing counts this much aga
 class Rehearsal:
     """A copy of the scene in which one prop is picked again and again."""
 
-    def __init__(self, scene: PlanningScene, prop: str, palm: str, progress: Progress) -> None:
+    def __init__(self, scene: PlanningScene, prop: str, palm: str, neighbours: list[str], progress: Progress) -> None:
         self._rig = Rig(MujocoEngine(scene.setup), scene.setup, scene.roles, scene.gains)
         place = scene.prop_pose(prop)[:3, 3]
         props = {other.link.name: other for other in scene.props}
@@ -32,6 +32,7 @@ class Rehearsal:
         self._rig.set_props(
             {name: other for name, other in props.items() if not other.dynamic or distances[name] < _NEARBY}
         )
+        self._neighbours = neighbours
         self._rig.targets = scene.targets
         self._prop, self._palm, self._progress = prop, palm, progress
 
@@ -54,7 +55,9 @@ class Rehearsal:
                 support = close_fingers(executor, closed, prop)
                 shift = float(np.linalg.norm(prop_centre(rig, prop) - start))
                 gripped = centre_in_palm(rig, prop, palm)
-                if len(support.links) < 2 or executor.follow(lift, {prop: palm}, support.others, settle=0.1):
+                if len(support.links) < 2 or executor.follow(
+                    lift, {prop: palm}, [*support.others, *self._neighbours], settle=0.1
+                ):
                     return np.inf
                 for pull in _PULLS:
                     if last_support(rig, prop).others:

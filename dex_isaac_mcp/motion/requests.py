@@ -80,6 +80,7 @@ class PickPlan(NamedTuple):
     Attributes:
         opens_first: Whether the fingers have room to open where the hand is. If not, they open after `reach`.
         height: How far `lift` goes up, in m.
+        neighbours: The bodies that the prop lies on or beside, and may brush against as it is lifted.
         held_in_rehearsal: If not, no grasp did, and this is the first that was tried.
     """
 
@@ -90,6 +91,7 @@ class PickPlan(NamedTuple):
     lift: Trajectory
     opens_first: bool
     height: float
+    neighbours: list[str]
     held_in_rehearsal: bool
 
 
@@ -129,7 +131,7 @@ class PlaceRequest(PlanRequest[PlacePlan | Failure]):
     """Setting down a prop that the scene has as carried.
 
     Attributes:
-        up: The direction in the prop's frame that is to point up.
+        rotation: How it is to stand, in the world frame. If it must, it may be turned about the vertical.
         opened: The fingers' targets before they closed on it, if those are known.
     """
 
@@ -138,7 +140,7 @@ class PlaceRequest(PlanRequest[PlacePlan | Failure]):
     prop: str
     pos: Array | None
     on: str | None
-    up: Array
+    rotation: Array
     opened: Mapping[str, float] | None
     poses: NamedPoses
 

@@ -10,7 +10,7 @@ import numpy as np
 from dex_isaac_mcp.engines.base import FLOOR, Prop
 from dex_isaac_mcp.engines.mujoco.build import compile_spec, mujoco_errors, props_spec
 from dex_isaac_mcp.models.shapes import collider_points
-from dex_isaac_mcp.models.transforms import Array, apply, rotation_between, transform
+from dex_isaac_mcp.models.transforms import Array, apply, axis_angle_matrix, to_quaternion
 from dex_isaac_mcp.motion.requests import Failure, PlaceRequest
 
 _UP = np.array([0.0, 0, 1])
@@ -21,13 +21,14 @@ _DEEPEST = 3.0  # How far below `pos` to look for a surface, in m.
 
 
 class Spot(NamedTuple):
-    """Where the prop's origin is when it stands there, and what it stands on.
+    """The prop's pose when it stands there, and what it stands on.
 
     Attributes:
         walls: How far the top of the prop that it goes into is above its bottom, in m. It is 0 on top of something.
     """
 
     position: Array
+    rotation: Array
     support: str
     walls: float
 
@@ -38,14 +39,14 @@ def find_spots(request: PlaceRequest) -> list[Spot] | Failure:
     lowering = _Lowering(request)
     if on is None:
         assert pos is not None
-        spot = lowering.from_above(pos[:2], pos[2], pos[2] - _DEEPEST)
+        spot = lowering.from_above(pos[:2], request.rotation, pos[2], pos[2] - _DEEPEST)
         return [spot] if isinstance(spot, Spot) else Failure("spot", f"{spot} Give another `pos`.")
     pose = scene.prop_pose(on)
     points = collider_points(scene.prop(on).link.colliders)
     heights = apply(pose, points)[:, 2]
+    flat = np.argsort(np.abs(pose[2, :3]))[:2]  # The two of its axes that lie nearest to level.
     if pos is None:
         middle, halves = (points.min(axis=0) + points.max(axis=0)) / 2, np.ptp(points, axis=0) / 2
-        flat = np.argsort(np.abs(pose[2, :3]))[:2]
         axes = np.eye(3)[flat] * (halves[flat] - lowering.radius).clip(0)[:, None]
         offsets = sorted(
             {tuple(np.array(parts) @ axes) for parts in product(_GRID, _GRID)},
@@ -54,7 +55,11 @@ def find_spots(request: PlaceRequest) -> list[Spot] | Failure:
         places = [apply(pose, middle + offset)[:2] for offset in offsets]
     else:
         places = [pos[:2]]
-    spots = [lowering.from_above(place, heights.max(), heights.min()) for place in places]
+    own_axis = request.rotation[:, np.abs(request.rotation[2]).argmin()]
+    squaring = np.arctan2(pose[1, flat[0]], pose[0, flat[0]]) - np.arctan2(own_axis[1], own_axis[0])
+    rotations = [axis_angle_matrix(_UP, yaw) @ request.rotation for yaw in (0, squaring, squaring + np.pi / 2)]
+    spots = [lowering.from_above(place, rotations[0], heights.max(), heights.min()) for place in places]
+    spots += [lowering.from_above(places[0], turned, heights.max(), heights.min()) for turned in rotations[1:]]
     movable = {prop.link.name for prop in scene.props if prop.dynamic}
 
     def is_on_or_in(spot: Spot) -> bool:
@@ -81,12 +86,10 @@ class _Lowering:
     def __init__(self, request: PlaceRequest) -> None:
         scene = request.scene
         self._name = request.prop
-        link, pose = scene.prop(request.prop).link, scene.prop_pose(request.prop)
-        upright = rotation_between(pose[:3, :3] @ request.up, _UP) @ pose[:3, :3]
-        points = collider_points(link.colliders) @ upright.T
+        link = scene.prop(request.prop).link
+        points = collider_points(link.colliders) @ request.rotation.T
         self.below = float(-points[:, 2].min())
         self.radius = float(np.linalg.norm(points[:, :2], axis=1).max())
-        self._height = float(np.ptp(points[:, 2]))
         others = [prop for prop in scene.props if prop.link.name not in scene.carried]
         self._names = [FLOOR, request.prop, *(prop.link.name for prop in others)]
         fixed = [replace(prop, pose=scene.prop_pose(prop.link.name), dynamic=False) for prop in others]
@@ -94,13 +97,14 @@ class _Lowering:
             prop.link.name: float(apply(prop.pose, collider_points(prop.link.colliders))[:, 2].max()) for prop in fixed
         }
         with mujoco_errors():
-            spec = props_spec(scene.setup, [Prop(link, transform(rotation=upright), dynamic=True), *fixed])
+            spec = props_spec(scene.setup, [Prop(link, np.eye(4), dynamic=True), *fixed])
             spec.option.enableflags = 0
             self._model = compile_spec(spec)
         self._data = mujoco.MjData(self._model)
 
-    def from_above(self, place: Array, top: float, bottom: float) -> Spot | str:
+    def from_above(self, place: Array, rotation: Array, top: float, bottom: float) -> Spot | str:
         """Lower the prop's underside from just above `top` towards `bottom`. If it finds no stand, this says why."""
+        self._data.qpos[3:] = to_quaternion(rotation)
         free = top + self.below + _STEP
         if self._touched(place, free):  # `top` may be where its middle is to go, under a shelf or in a tight spot.
             free = top + _STEP
@@ -114,7 +118,9 @@ class _Lowering:
         for _ in range(_BISECTIONS):
             middle = (free + blocked) / 2
             free, blocked = (free, middle) if self._touched(place, middle) else (middle, blocked)
-        return Spot(np.array([*place, free]), support, max(self._tops.get(support, 0.0) - (free - self.below), 0.0))
+        return Spot(
+            np.array([*place, free]), rotation, support, max(self._tops.get(support, 0.0) - (free - self.below), 0.0)
+        )
 
     def _touched(self, place: Array, height: float) -> str:
         model, data = self._model, self._data

@@ -104,7 +104,7 @@ class MoveResult(Executed):
         "The furthest that a joint ended from its planned position, in rad or m. Null if no move was planned."
     )
     positions: dict[str, float] = out("Where the joints of the move are now, in rad or m.")
-    holding: list[str] = out("The props that the robot holds afterwards.")
+    holding: list[str] = out("The props that this robot holds afterwards.")
 
 
 @frozen
@@ -157,7 +157,7 @@ class PickResult(Executed):
     pos: list[float | None] = out("Its position afterwards, in the world frame, in m.")
     lifted: float = out("How far it rose, in m.")
     fingers: list[str] = out("The links that press on it.")
-    grip_force: float = out("The sum of the magnitudes of their forces, in N.")
+    grip_force: float = out("How hard they squeeze it, summed over them, in N. Its weight does not count.")
     slip: float | None = out("How far it moved against the palm during the lift, in m. Null if there was no lift.")
 
 

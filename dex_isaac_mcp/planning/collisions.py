@@ -51,11 +51,18 @@ class CollisionChecker:
     """
 
     def __init__(
-        self, scene: PlanningScene, group: JointGroup, clearance: float = 0.0, ends: Sequence[Array] = ()
+        self,
+        scene: PlanningScene,
+        group: JointGroup,
+        clearance: float = 0.0,
+        ends: Sequence[Array] = (),
+        may_slide: bool = False,
     ) -> None:
+        """With `may_slide`, a pair that is near at an end may stay that near all along, and need not move apart."""
         carried = tuple((scene.prop(name), held.link) for name, held in scene.carried.items())
         props = tuple(prop for prop in scene.props if prop.link.name not in scene.carried)
         self._shapes = shapes = _shapes(scene.setup, props, carried, group)
+        self._escape_rate = 0.0 if may_slide else _ESCAPE_RATE
         self._group = group
         self._clearance = clearance
         self._qpos = shapes.qpos_of(scene)
@@ -81,6 +88,11 @@ class CollisionChecker:
         """Whether the bodies are `room` metres apart, or at least half as far as they usually are."""
         gaps = self._gaps(configuration, room)
         return all(gap >= _allowance(self._usual_gaps.get(pair, np.inf)) for pair, gap in gaps.items())
+
+    def neighbours(self, configuration: Array, body: str) -> list[str]:
+        """The bodies that are within the clearance of one body."""
+        pairs = [{self._shapes.names[index] for index in pair} for pair in self._gaps(configuration, self._clearance)]
+        return [other for pair in pairs if body in pair for other in pair - {body}]
 
     def worst_collision(self, configuration: Array) -> Collision:
         """The pair that lacks the most of its gap, in a configuration that is not free. The moving body is first."""
@@ -143,7 +155,7 @@ class CollisionChecker:
             required = min(required, _allowance(self._usual_gaps[pair]))
         for end, gaps in self._ends:
             if pair in gaps:
-                required = min(required, _allowance(gaps[pair]) + _ESCAPE_RATE * math.dist(end, configuration))
+                required = min(required, _allowance(gaps[pair]) + self._escape_rate * math.dist(end, configuration))
         return required
 
 

@@ -7,7 +7,7 @@ from itertools import compress
 
 import numpy as np
 
-from dex_isaac_mcp.errors import WrongStateError
+from dex_isaac_mcp.errors import BadArgumentError, WrongStateError
 from dex_isaac_mcp.models.chains import HandTree, branches, hands_of, pad_after
 from dex_isaac_mcp.models.compose import one_robot
 from dex_isaac_mcp.models.kinematics import link_poses
@@ -83,6 +83,9 @@ class Hand:
 
         present = {name: target for name, target in by_name(rig, rig.targets).items() if name in self._closing_joints}
         named_closed = self._first_named_pose(poses, (closing_pose,) if closing_pose else _CLOSED_POSES, present)
+        if closing_pose and named_closed is None:
+            message = f"the pose {closing_pose!r} does not move the fingers"
+            raise BadArgumentError(message, "Give a pose that closes them, or leave `pose` out.")
         self.closing_is_guessed = named_closed is None
         if named_closed is None:
             with self._strong_drives():
@@ -191,10 +194,10 @@ class Hand:
             rig.set_gains(own_gains)
 
     def _first_named_pose(self, poses: NamedPoses, names: tuple[str, ...], present: Targets) -> Targets | None:
-        """The fingers' targets in the first of these poses that exists. An attached hand's may have a prefix."""
-        prefixed = [pose for name in names for pose in poses if pose.endswith(name) and poses[pose].keys() & present]
+        """The fingers' targets in the first of these poses that has any. An attached hand's may have a prefix."""
+        prefixed = [pose for name in names for pose in poses if pose.endswith(name)]
         for name in [*names, *prefixed]:
-            if name in poses:
+            if name in poses and poses[name].keys() & present:
                 finger_levels = {joint: level for joint, level in poses[name].items() if joint in present}
                 return present | self._rig.from_units(finger_levels)
         return None

@@ -101,6 +101,24 @@ def test_a_move_that_avoids_nothing_stops_at_the_contact_and_rests(sim):
     assert sim.move_to(positions={"shoulder": 0.8})["arrived"]
 
 
+def test_a_contact_from_the_start_stops_a_move_that_presses_harder(sim):
+    load_gantry(sim)
+    sim.set_targets(positions={"z": -0.33})  # The fingertips reach the floor at -0.33.
+    sim.step(n=120)
+    assert sim.move_to(positions={"z": -0.36}, path="joint")["touched"] == ["the floor"]
+    assert (
+        sum(contact["force"][2] for contact in sim.get_contacts()["contacts"]) < 45
+    )  # At the goal, it would be 600 N.
+
+
+def test_a_fall_into_the_floor_is_blamed_on_the_effort_limit(sim):
+    load_gantry(sim)
+    sim.set_params(effort={"z": 15})  # It carries 2.1 kg.
+    result = sim.move_to(positions={"x": 0.5, "z": 0}, seconds=3)
+    assert (result["cause"], result["touched"]) == ("gains", ["the floor"])
+    assert "z was at its effort limit" in result["reason"]
+
+
 def test_something_that_falls_into_a_planned_path_stops_the_move(sim):
     load(sim)
     sim.spawn_object(name="ledge", size=[0.3, 0.3, 0.02], pos=[0.6, 0.3, HEIGHT - 0.05], static=True)

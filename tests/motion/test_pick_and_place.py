@@ -52,6 +52,30 @@ def test_a_cube_is_carried_over_a_wall_into_a_bin_and_out_onto_a_block(sim):
     placed = sim.place(pos=[-0.31, 0.3, 0.3])
     assert (placed["placed"], placed["rests_on"]) == (True, ["block"])
     assert sim.prop("cube")["pos"] == pytest.approx([-0.31, 0.3, 0.06 + 0.02], abs=2e-3)
+    assert sim.prop("cube")["rot"] == pytest.approx(CUBE["rot"], abs=0.02)
+
+
+@pytest.mark.slow
+def test_a_prop_is_lifted_from_between_two_that_touch_it_but_not_from_under_another(sim):
+    load_gantry(sim)
+    for name, pos in (("left_one", [0.2, -0.04, 0.02]), ("middle", [0.2, 0, 0.02]), ("right_one", [0.2, 0.04, 0.02])):
+        sim.spawn_object(name=name, size=[0.04] * 3, pos=pos)
+    assert sim.pick(object="middle")["held"]
+    assert sim.place(on="left_one")["placed"]
+    assert "take off what rests on it: middle" in sim.pick(object="left_one")["reason"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("length", "fits"), [(0.2, True), (0.3, False)])
+def test_a_bar_is_turned_to_fit_a_narrow_bin_or_is_not_placed(sim, length, fits):
+    load_gantry(sim)
+    sim.spawn_object(name="bar", size=[0.03, length, 0.03], pos=[0.2, 0, 0.015])
+    sim.spawn_object(
+        name="bin", shape="bin", size=[0.26, 0.12, 0.04], pos=[-0.3, 0, 0.02], rot=[0.98, 0, 0, 0.2], static=True
+    )
+    assert sim.pick(object="bar")["held"]
+    result = sim.place(on="bin")
+    assert (result["placed"], result["pos"][2] < 0.02) == (fits, fits)
 
 
 @pytest.mark.slow
