@@ -1,6 +1,7 @@
 """Inverse kinematics within the joints' limits and free of collisions, with the reason for a failure."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,6 @@ _ROOM = 0.006  # m
 _RESTARTS_FOR_ROOM = 16
 _SAME_SOLUTION = 0.05  # rad
 _RESTARTS_TO_EXPLAIN = 30
-_RESTARTS_TO_WIDEN = 8  # The random starts spread out from the present pose, and after this many cover the whole range.
 
 
 class IkSolution(NamedTuple):
@@ -47,7 +47,7 @@ def solve_ik(
     One that is far away, and only just free, is taken only if some more searches find none with room to spare.
     """
     misses, colliding, tight = [], [], []
-    for number, attempt in enumerate(attempts(kinematics, goal, present, RESTARTS, progress)):
+    for number, attempt in enumerate(attempts(kinematics, goal, present, RESTARTS, progress, checker=checker)):
         found = attempt.configuration
         if not is_solution(attempt):
             misses.append(attempt)
@@ -58,7 +58,9 @@ def solve_ik(
         else:
             return IkSolution(attempt)
         if tight and number >= _RESTARTS_FOR_ROOM:
-            return IkSolution(tight[0])
+            break
+    if tight:
+        return IkSolution(tight[0])
     if colliding:
         collision, attempt = max(colliding, key=lambda pair: pair[0].gap)
         reason = f"The goal is within reach, but every solution that was found collides. In the best one, {collision}."
@@ -90,17 +92,24 @@ def solutions(
 
 
 def attempts(
-    kinematics: Kinematics, goal: Goal, present: Array, restarts: int, progress: Progress, within_limits: bool = True
+    kinematics: Kinematics,
+    goal: Goal,
+    present: Array,
+    restarts: int,
+    progress: Progress,
+    within_limits: bool = True,
+    checker: CollisionChecker | None = None,
 ) -> Iterator[Attempt]:
-    """Search from the present configuration, and then from random ones. The same question gets the same answers."""
-    group = kinematics.group
-    start, random = present, None
-    for number in range(restarts + 1):
-        yield kinematics.descend([goal], start, near=present, within_limits=within_limits)
+    """Search from the present configuration, and then from others. The same question gets the same answers.
+
+    Args:
+        checker: If given, the other starts are only those that it finds free.
+    """
+    yield kinematics.descend([goal], present, within_limits=within_limits)
+    starts = kinematics.promising_starts(goal, present)
+    for start in islice(filter(checker.is_free, starts) if checker else starts, restarts):
         progress.add(0)
-        random = random or np.random.default_rng(0)
-        spread = min((number + 4) / _RESTARTS_TO_WIDEN, 1)
-        start = present + spread * (random.uniform(*group.bounds_around(present)) - present)
+        yield kinematics.descend([goal], start, near=present, within_limits=within_limits)
 
 
 def is_solution(attempt: Attempt) -> bool:

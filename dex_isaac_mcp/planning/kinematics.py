@@ -12,7 +12,7 @@ import qpsolvers
 from dex_isaac_mcp.models.chains import chain_to
 from dex_isaac_mcp.models.kinematics import link_poses
 from dex_isaac_mcp.models.model import RobotModel
-from dex_isaac_mcp.models.transforms import Array, apply, inverse, to_quaternion
+from dex_isaac_mcp.models.transforms import Array, apply, inverse, to_quaternion, transform
 from dex_isaac_mcp.planning.goal import Goal
 from dex_isaac_mcp.planning.group import JointGroup
 
@@ -24,6 +24,8 @@ _DAMPING = 0.04  # Levenberg-Marquardt's, as a multiple of the squared error.
 _MOST_STEPS = 60
 _PATIENCE = 3  # A search ends after this many steps that have not cut the error by `_PROGRESS`.
 _PROGRESS = 0.9
+_SAMPLES = 600
+_DISTANCE_WEIGHT = 0.05  # In the choice of a start, 1 rad from the present pose counts as an error of this many metres.
 _FAR = 1e6  # Stands for no limit.
 
 
@@ -73,13 +75,20 @@ class Kinematics:
         """The pose of each link in the world frame."""
         chains = self._chains
         chains.move(configuration)
-        poses = []
-        for link in self._links:
-            body = chains.mink.data.body(chains.carriers[link])
-            pose = np.eye(4)
-            pose[:3, :3], pose[:3, 3] = body.xmat.reshape(3, 3), body.xpos
-            poses.append(self._base_motion @ pose @ chains.in_carrier[link])
-        return poses
+        return [self._base_motion @ chains.carrier_pose(link) @ chains.in_carrier[link] for link in self._links]
+
+    def promising_starts(self, goal: Goal, present: Array) -> Array:
+        """Some fixed random configurations, first those that are near both to the goal and to the present one."""
+        samples, carrier_poses = self._chains.samples(goal.link)
+        poses = self._base_motion @ carrier_poses @ (self._chains.in_carrier[goal.link] @ goal.tool)
+        costs = np.linalg.norm(poses[:, :3, 3] - goal.position, axis=1)
+        if goal.rotation is not None:
+            costs += _ROTATION_WEIGHT * np.linalg.norm(poses[:, :3, :3] - goal.rotation, axis=(1, 2)) / np.sqrt(2)
+        elif goal.direction is not None:
+            costs += _ROTATION_WEIGHT * np.linalg.norm(poses[:, :3, 2] - goal.direction, axis=1)
+        offsets = samples - present
+        offsets -= 2 * np.pi * np.round(offsets / (2 * np.pi)) * self._chains.is_wrapping
+        return np.asarray(samples[np.argsort(costs + _DISTANCE_WEIGHT * np.linalg.norm(offsets, axis=1))])
 
     def descend(
         self, goals: Sequence[Goal], start: Array, *, near: Array | None = None, within_limits: bool = True
@@ -163,8 +172,8 @@ class _Chains:
         leaders = {rule.leader for rule in group.rules[len(group.names) :]}
         self.is_periodic = np.array([is_revolute[name] and name not in leaders for name in group.names])
         # A joint whose range holds a whole turn is never stopped: what it goes too far is taken off afterwards.
-        wrapping = self.is_periodic & (group.upper - group.lower >= 2 * np.pi)
-        for name, lower, upper, wraps in zip(group.names, group.lower, group.upper, wrapping, strict=True):
+        self.is_wrapping = self.is_periodic & (group.upper - group.lower >= 2 * np.pi)
+        for name, lower, upper, wraps in zip(group.names, group.lower, group.upper, self.is_wrapping, strict=True):
             if name not in bodies:  # It is on another branch, and leads a joint of these chains.
                 spec.worldbody.add_body().add_joint(name=name)
             spec.joint(name).limited = not wraps
@@ -176,6 +185,8 @@ class _Chains:
             equality.data[:5] = [rule.offset, rule.multiplier, 0, 0, 0]
         model = spec.compile()
         self.mink = mink.Configuration(model)
+        self._group = group
+        self._samples: dict[str, tuple[Array, Array]] = {}
         self._positions = self.mink.data.qpos
         self._lower, self._upper = np.where(model.jnt_limited, model.jnt_range.T, [[-_FAR], [_FAR]])
         self.rules = [mink.EqualityConstraintTask(model, cost=1.0)] if followers else None
@@ -189,6 +200,22 @@ class _Chains:
 
     def configuration(self) -> Array:
         return np.asarray(self._positions[self._commanded])
+
+    def carrier_pose(self, link: str) -> Array:
+        body = self.mink.data.body(self.carriers[link])
+        return transform(body.xpos, body.xmat.reshape(3, 3))
+
+    def samples(self, link: str) -> tuple[Array, Array]:
+        """Random configurations, the same each time, and the pose of the body that carries a link in each."""
+        if link not in self._samples:
+            bounds = self._group.bounds_around(np.zeros(len(self._commanded)))
+            configurations = np.random.default_rng(0).uniform(*bounds, (_SAMPLES, len(self._commanded)))
+            poses = []
+            for configuration in configurations:
+                self.move(configuration)
+                poses.append(self.carrier_pose(link))
+            self._samples[link] = configurations, np.array(poses)
+        return self._samples[link]
 
     def room_to_limits(self) -> tuple[Array, Array]:
         """The least and the greatest step of each of the model's joints."""
