@@ -56,7 +56,7 @@ def _reported(finding: RobotFinding, robot: LoadedRobot, request: CheckRequest) 
     given = {**vars(request.command), "sim": request.sim if request.daemon_robot else None}
     which_robot = {key: value for key, value in given.items() if value is not None}
     call: dict[str, Json] = {"tool": "robot_edit", "args": {**which_robot, **edit}}
-    return replace(finding, fix=f"{finding.fix} This finding's `call` writes a mended copy with robot_edit.", call=call)
+    return replace(finding, call=call)
 
 
 def all_findings(robot: LoadedRobot) -> list[RobotFinding]:

@@ -119,7 +119,10 @@ class Layout:
     def _take_problems(self) -> None:
         for finding in self.values.pop("findings", []):
             label = f"{finding.get('severity', 'warning')} {finding['code']}"
-            self.notes.append(Remark(label, f"{finding['message']} {finding.get('fix', '')}".strip()))
+            mending = (
+                " With --json, this finding has a `call` that writes a mended copy." if finding.get("call") else ""
+            )
+            self.notes.append(Remark(label, f"{finding['message']} {finding.get('fix', '')}".strip() + mending))
         for blocked in self.values.pop("blocked", []):
             where = f"{blocked['joint']} stops at {blocked['stalls_at']:g}, {_WHEN_BLOCKED[blocked['when']]}"
             self.notes.append(Remark(f"blocked {blocked['cause']}", f"{where}: {blocked['why']}"))

@@ -33,7 +33,7 @@ _RESOURCE_NOT_FOUND = -32002  # From the protocol of 2026-07-28 on, INVALID_PARA
 # These tools can fetch a model or an image, read Weights & Biases, or reach an env server.
 OPEN_WORLD = frozenset(
     """sim_up sim_reload sim_inspect_joints sim_spawn_object sim_compare robot_check robot_init robot_export
-    robot_attach sim_add_robot
+    robot_attach robot_edit sim_add_robot
     train_start train_tasks train_eval train_play train_status train_wait train_metrics train_plot train_compare
     exp_goal exp_audit exp_propose exp_run env_make env_step env_control""".split()  # noqa: SIM905
 )
