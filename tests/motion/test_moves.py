@@ -183,9 +183,14 @@ def test_another_robot_is_an_obstacle_and_holds_still(sim):
 def test_a_cancelled_move_stops_where_it_is(sim):
     load(sim)
     cancel = threading.Event()
+
+    def cancel_once_under_way(report):
+        if report.done > 1200:  # So slow a move takes many steps to show in the positions.
+            cancel.set()
+
     with pytest.raises(WorkbenchError) as caught:
         goal = {"positions": {"shoulder": 2.5}, "seconds": 600}
-        sim.host.request("sim_move_to", goal, on_progress=lambda report: report.done and cancel.set(), cancel=cancel)
+        sim.host.request("sim_move_to", goal, on_progress=cancel_once_under_way, cancel=cancel)
     assert caught.value.code == "cancelled"
     stopped = sim.pos()["shoulder"]
     sim.step(n=240)
