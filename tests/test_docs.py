@@ -91,6 +91,7 @@ def test_the_example_moves_the_arm_to_its_targets(tmp_path):
     assert (figures("yaw", output)[-1], figures("elbow", output)[-1]) == pytest.approx((1.0, 0.5), abs=0.03)
 
 
+@pytest.mark.slow
 def test_the_example_follows_a_sine_with_the_lag_of_a_pd_drive(tmp_path):
     """At a steady speed v, a drive lags by v * damping / stiffness. The sine's top speed is 0.5 * pi."""
     soft, stiff = figures("error", run_python(ROOT / "examples" / "follow_a_path.py", home=tmp_path))
@@ -98,6 +99,7 @@ def test_the_example_follows_a_sine_with_the_lag_of_a_pd_drive(tmp_path):
     assert stiff == pytest.approx(0.5 * math.pi * 10 / 500, abs=0.02)
 
 
+@pytest.mark.slow
 def test_the_example_pushes_the_box(tmp_path):
     output = run_python(ROOT / "examples" / "push_a_box.py", home=tmp_path)
     assert 0.03 < figures("moved", output)[0] < 0.3

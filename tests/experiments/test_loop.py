@@ -251,6 +251,7 @@ def test_the_report_draws_no_strangers_run_and_does_without_one_that_it_cannot_r
     assert "g-001-s42 has no curve" in page()
 
 
+@slow
 def test_a_slip_in_a_falsifiers_tag_is_told_before_the_full_run_ends(project):
     project.propose({"agent.do": "log([1]), kind == 'full' and time.sleep(600)"}, stop_if="Train/mean_rewrad < 5")
     project.run(1)

@@ -57,6 +57,7 @@ def test_knobs_are_found_set_read_back_and_reset(steered):
     assert len(run.story("refused")) == 6
 
 
+@pytest.mark.slow
 def test_a_harmful_guarded_change_is_rolled_back_and_a_harmless_one_kept(steered):
     run = steered().dial()
     harmful = run.change({"env.gain": 0.7}, guard="mean_return", iterations=10)["guard"]

@@ -71,6 +71,7 @@ def test_a_strong_joint_is_not_blamed_for_a_weak_neighbour(sim):
     assert (rows["shoulder"]["limit"], rows["yaw"].get("limit")) == ("effort", None)
 
 
+@pytest.mark.slow
 def test_a_joint_that_fails_keeps_its_gains_and_the_others_are_tuned_beside_it(sim):
     sim.example("arm")
     was = sim.set_params(effort={"shoulder": 0.5})["params"]

@@ -180,6 +180,7 @@ def test_another_robot_is_an_obstacle_and_holds_still(sim):
     assert sim.move_to(positions={"shoulder": -0.8}, path="joint")["touched"] == ["other/fore"]
 
 
+@pytest.mark.slow
 def test_a_cancelled_move_stops_where_it_is(sim):
     load(sim)
     cancel = threading.Event()
