@@ -109,19 +109,20 @@ def _free_hands(executor: Executor, scene: Scene, command: Pick) -> list[HandTre
     if not hands:
         hint = "Load an arm that has one, or mount one on it with robot_attach."
         raise WrongStateError("no arm in the scene carries a gripper or a hand", hint)
+    palms = [hand.palm for hand in hands]
     if command.link:
         link = model.find_frame(command.link).link
         hands = [hand for hand in hands if link in model.subtree(hand.palm) or hand.palm in model.subtree(link)]
         if not hands:
-            palms = join_names(hand.palm for hand in hands_of(model))
-            raise BadArgumentError(f"{command.link} is not part of an arm with a hand", f"The hands are at: {palms}.")
+            hint = f"The hands are at: {join_names(palms)}."
+            raise BadArgumentError(f"{command.link} is not part of an arm with a hand", hint)
     if command.pose:
         with_pose = [hand for hand in hands if command.pose in scene.poses_of(rig.setup.robot_of(hand.palm).name)]
         hands = with_pose or hands
         find_pose(scene.poses_of(rig.setup.robot_of(hands[0].palm).name), command.pose)
     held = held_props(rig, executor.progress)
     free = [hand for hand in hands if hand.palm not in held.values()]
-    if not free or held.get(command.object) in [hand.palm for hand in hands_of(model)]:
+    if not free or held.get(command.object) in palms:
         raise WrongStateError(f"a hand already holds {join_names(held)}", "Set that down first, with sim_place.")
     return sorted(free, key=lambda hand: float(np.linalg.norm(centre_in_palm(rig, command.object, hand.palm))))
 
@@ -200,10 +201,8 @@ def _riders_text(executor: Executor, prop: str) -> str:
     rig = executor.rig
     body, names = prop_body(rig, prop), rig.body_names()
     riders = []
-    for first, second, force in (
-        (each.first, each.second, each.force) for each in present_contacts(rig, executor.progress)
-    ):
-        upper, lower = (first, second) if force[2] > 0 else (second, first)
+    for contact in present_contacts(rig, executor.progress):
+        upper, lower = (contact.first, contact.second) if contact.force[2] > 0 else (contact.second, contact.first)
         if lower == body and upper is not None and names[upper] in rig.props and rig.props[names[upper]].dynamic:
             riders.append(names[upper])
     return (
