@@ -4,19 +4,31 @@ Findings call an estimated gain "sized".
 """
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
+from dex_isaac_mcp import limits
 from dex_isaac_mcp.config.findings import RobotFinding, info, warning
 from dex_isaac_mcp.config.joints import JointSpec
 from dex_isaac_mcp.config.patterns import Selector
 from dex_isaac_mcp.config.robot import Actuator, GainValue
 from dex_isaac_mcp.config.roles import Roles
+from dex_isaac_mcp.config.servos import find_servo
 from dex_isaac_mcp.core.rounding import significant
-from dex_isaac_mcp.errors import join_names
+from dex_isaac_mcp.errors import BadArgumentError, join_names
 
 GAIN_NAMES = ("stiffness", "damping", "effort", "velocity")
+MOTOR_NAMES = (
+    "stall_torque",
+    "no_load_speed",
+    "delay",
+    "backlash",
+    "control_hz",
+    "encoder_step",
+    "gravity_compensation",
+)
+DRIVE_PARAMETERS = (*GAIN_NAMES, *MOTOR_NAMES)
 
 # The natural frequency of an estimated drive. At much more, an arm would spend its moves at the effort limit.
 SIZED_HERTZ = 10.0
@@ -31,34 +43,86 @@ _SLUGGISH_SECONDS = 0.5  # The joint's own damping over the drive's stiffness.
 
 @dataclass(frozen=True)
 class Gains:
-    """The drives' gains and limits, in SI units.
+    """The drives' gains, limits and motors, in SI units. `Actuator` says what each means.
 
-    Each attribute maps every movable joint, in the model's order, to its value. An infinite limit means no limit.
+    The first four map every movable joint, in the model's order, to its value. An infinite limit means no limit. The
+    others may leave a joint out, which means 0.
     """
 
     stiffness: dict[str, float]
     damping: dict[str, float]
     effort: dict[str, float]
     velocity: dict[str, float]
+    stall_torque: dict[str, float] = field(default_factory=dict)
+    no_load_speed: dict[str, float] = field(default_factory=dict)
+    delay: dict[str, float] = field(default_factory=dict)
+    backlash: dict[str, float] = field(default_factory=dict)
+    control_hz: dict[str, float] = field(default_factory=dict)
+    encoder_step: dict[str, float] = field(default_factory=dict)
+    gravity_compensation: dict[str, float] = field(default_factory=dict)
+
+    def value(self, parameter: str, joint: str) -> float:
+        """Return one of `DRIVE_PARAMETERS` for one joint."""
+        return float(getattr(self, parameter).get(joint, 0.0))
+
+    def motor_parameters(self) -> list[str]:
+        """Return those of `MOTOR_NAMES` in which any joint's motor is not ideal."""
+        return [parameter for parameter in MOTOR_NAMES if any(getattr(self, parameter).values())]
+
+    def torque_speed_line(self, joint: str) -> tuple[float, float]:
+        """Return a motor's effort at rest, and how much of it is lost for each unit of speed."""
+        stall = self.stall_torque.get(joint) or self.effort[joint]
+        speed = self.no_load_speed.get(joint)
+        return stall, stall / speed if speed and math.isfinite(stall) else 0.0
+
+    def holding_limit(self, joint: str) -> float:
+        """Return the most that a drive gives at rest: its effort limit, or its stall torque if that is lower."""
+        return min(self.effort[joint], self.torque_speed_line(joint)[0])
+
+    def top_speed(self, joint: str) -> float:
+        """Return a joint's velocity limit, or its motor's no-load speed if that is lower."""
+        return min(self.velocity[joint], self.no_load_speed.get(joint) or math.inf)
+
+    def play(self, joint: str) -> float:
+        """Return how far from its target a joint can rest at any stiffness, through backlash and encoder step."""
+        return (self.value("backlash", joint) + self.value("encoder_step", joint)) / 2
+
+    def effort_limit_name(self, joint: str) -> Literal["effort", "stall_torque"]:
+        """Return the parameter that sets a joint's `holding_limit`."""
+        return "stall_torque" if 0 < self.value("stall_torque", joint) <= self.effort[joint] else "effort"
+
+    def without(self, limits: Collection[str], joints: Collection[str]) -> "Gains":
+        """Return these gains with some joints freed of some limits, or ideal in some of `MOTOR_NAMES`.
+
+        Without the effort limit, there is no stall torque or torque-speed curve either.
+        """
+        lifted = {*limits, "stall_torque"} if "effort" in limits else limits
+        return self.with_values(
+            **{name: dict.fromkeys(joints, math.inf if name in GAIN_NAMES else 0.0) for name in lifted}
+        )
 
     def changed(self, change: Actuator, roles: Roles) -> "Gains":
-        """Return these gains with the numbers or patterns of `change` applied."""
-        selector = roles.for_gains()
-        return Gains(
-            *(getattr(self, gain) | values_by_joint(getattr(change, gain), selector, gain) for gain in GAIN_NAMES)
-        )
+        """Return these gains with the numbers, patterns and servos of `change` applied."""
+        return self.with_values(**actuator_values(change, roles))
 
     def with_values(self, **values: Mapping[str, float]) -> "Gains":
         """Return these gains with some replaced by exact joint name, as in `with_values(stiffness={"elbow": 50})`."""
-        return Gains(*({**getattr(self, gain), **values.get(gain, {})} for gain in GAIN_NAMES))
+        return Gains(*({**getattr(self, gain), **values.get(gain, {})} for gain in DRIVE_PARAMETERS))
+
+    def of_joints(self, names: Mapping[str, str]) -> dict[str, dict[str, float]]:
+        """Return the values of some joints, for `with_values`. `names` maps each joint to its name in the result."""
+        return {
+            gain: {names[joint]: value for joint, value in getattr(self, gain).items() if joint in names}
+            for gain in DRIVE_PARAMETERS
+        }
 
     def summary(self, gain: str, roles: Roles) -> GainValue:
         """Return one gain for a result: a number if all driven joints agree, else a map of every joint with a drive.
 
         None means no limit.
         """
-        values: dict[str, float] = getattr(self, gain)
-        finite = {name: values[name] if math.isfinite(values[name]) else None for name in roles.powered}
+        values = {name: self.value(gain, name) for name in roles.powered}
+        finite = {name: value if math.isfinite(value) else None for name, value in values.items()}
         distinct = {finite[name] for name in roles.driven or roles.powered}
         return finite if len(distinct) > 1 else next(iter(distinct), None)
 
@@ -67,10 +131,10 @@ class Gains:
 
         An infinite limit is left out, because only a model file can give one.
         """
-        written: dict[str, GainValue] = {}
-        for gain in GAIN_NAMES:
-            values = getattr(self, gain)
-            finite = {name: values[name] for name in roles.powered if math.isfinite(values[name])}
+        written: dict[str, Any] = {}
+        for gain in (*GAIN_NAMES, *self.motor_parameters()):
+            values = {name: self.value(gain, name) for name in roles.powered}
+            finite = {name: value for name, value in values.items() if math.isfinite(value)}
             is_uniform = len(finite) == len(roles.powered) and len(set(finite.values())) == 1
             if is_uniform:
                 written[gain] = next(iter(finite.values()))
@@ -112,7 +176,7 @@ def spawn_gains(
         estimated[gain].append(name)
         return estimate
 
-    gains = Gains({}, {}, {}, {})
+    gains = Gains({}, {}, {}, {}, *(getattr(given, parameter) for parameter in MOTOR_NAMES))
     for joint in roles.joints:
         name, drive = joint.name, joint.drive
         scale = inertia[name] if drive.acceleration else 1.0
@@ -126,7 +190,7 @@ def spawn_gains(
                 stiffened.add(name)
             stiffness = choose("stiffness", name, (drive.stiffness or 0.0) * scale, estimate.stiffness)
             damping = choose("damping", name, damping, 2 * math.sqrt(stiffness * inertia[name]))
-            effort = choose("effort", name, drive.effort, estimate.effort)
+            effort = choose("effort", name, drive.effort or given.stall_torque.get(name), estimate.effort)
         gains.stiffness[name] = stiffness
         gains.damping[name] = damping
         gains.effort[name] = effort
@@ -169,7 +233,9 @@ def _check_resistance(gains: Gains, roles: Roles) -> Iterator[RobotFinding]:
         fix = "If the model's damping is too high, set joint_damping in the robot JSON."
         yield warning("damping_high", sluggish, message, fix)
     powered = [joint for joint in roles.joints if joint.name not in roles.passive]
-    stuck = [joint.name for joint in powered if joint.friction and joint.friction >= gains.effort[joint.name] / 2]
+    stuck = [
+        joint.name for joint in powered if joint.friction and joint.friction >= gains.holding_limit(joint.name) / 2
+    ]
     if stuck:
         message = (
             "These joints' own friction is half of their effort limit or more, so they may not move: "
@@ -205,6 +271,28 @@ def _report_estimates(estimated: dict[str, list[str]], stiffened: set[str], role
                 f" To hold their weight, or overcome their own damping or friction, {count} of them got higher values."
             )
         yield info("gains_sized", joints, message, fix)
+
+
+def actuator_values(actuator: Actuator, roles: Roles) -> dict[str, dict[str, float]]:
+    """Return what an actuator gives, by parameter and then by joint. Its own numbers come before its servos'."""
+    selector = roles.for_gains()
+    values: dict[str, dict[str, float]] = {parameter: {} for parameter in DRIVE_PARAMETERS}
+    motor = actuator.motor or {}
+    servos = dict.fromkeys(selector.eligible, motor) if isinstance(motor, str) else selector.assign(motor, "motor")
+    for joint, name in servos.items():
+        parameters = find_servo(name).parameters
+        if roles.joints[roles.names.index(joint)].kind != "revolute":
+            hint = "Give `motor` as a map from the turning joints to their servos, and this joint's figures as numbers."
+            raise BadArgumentError(f"the servo {name} turns, but the joint {joint} slides", hint)
+        for parameter, value in parameters.items():
+            values[parameter][joint] = value
+    for parameter in DRIVE_PARAMETERS:
+        given = values_by_joint(getattr(actuator, parameter), selector, parameter)
+        values[parameter] |= {joint: float(value) for joint, value in given.items()}
+    if slow := [joint for joint, hertz in values["control_hz"].items() if 0 < hertz < 1 / limits.DELAY_SECONDS]:
+        message = f"control_hz is under the limit of {1 / limits.DELAY_SECONDS:g} for {join_names(slow, 4)}"
+        raise BadArgumentError(message, "Give the rate in Hz, and not the period in seconds.")
+    return values
 
 
 def values_by_joint(value: GainValue, joints: Selector, where: str) -> dict[str, float]:

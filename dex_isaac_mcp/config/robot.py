@@ -7,6 +7,8 @@ from typing import Any
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.config.sensors import NO_ROTATION, POINT, Payload, Sensor
+from dex_isaac_mcp.config.servos import SERVOS
+from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import Quat, Vec3, arg, dump, parse
 from dex_isaac_mcp.core.schema.json_file import read_json_file
 from dex_isaac_mcp.errors import BadArgumentError, BadFileError
@@ -33,14 +35,64 @@ class Attachment:
     xacro_args: dict[str, str] = arg("The arguments of a xacro file, as {name: text}.", {})
 
 
-@dataclass(frozen=True)
+@frozen
 class Actuator:
-    """Drive gains and limits. Each is a number for all joints, or {pattern: number}, or None to leave it as it is."""
+    """Drive gains, limits and motors. Each is a number for all joints, {pattern: number}, or None to leave it as it is.
 
-    stiffness: GainValue = arg("The drive's stiffness, in N·m/rad or N/m.", None, **_GAIN)
-    damping: GainValue = arg("The drive's damping, in N·m·s/rad or N·s/m.", None, **_GAIN)
-    effort: GainValue = arg("The drive's effort limit, in N·m or N.", None, **_GAIN)
-    velocity: GainValue = arg("The joint's speed limit, in rad/s or m/s.", None, low=1e-6, high=limits.GAIN)
+    From `stall_torque` on, 0 means that the motor is ideal in that respect.
+    """
+
+    stiffness: GainValue = arg("The position gain, in N·m/rad, or in N/m for a prismatic joint.", None, **_GAIN)
+    damping: GainValue = arg("The velocity gain, in N·m·s/rad, or in N·s/m for a prismatic joint.", None, **_GAIN)
+    effort: GainValue = arg("The largest torque (N·m) or force (N) that the drive may apply.", None, **_GAIN)
+    velocity: GainValue = arg(
+        "The joint's speed limit, in rad/s, or in m/s for a prismatic joint.", None, low=1e-6, high=limits.GAIN
+    )
+    stall_torque: GainValue = arg(
+        "The most that the motor gives at rest, in N·m or N. With 0, it is the effort limit.", None, **_GAIN
+    )
+    no_load_speed: GainValue = arg(
+        "The speed at which the motor's torque has fallen in a line from `stall_torque` to nothing, in rad/s or m/s. "
+        "With 0, the torque does not fall.",
+        None,
+        **_GAIN,
+    )
+    delay: GainValue = arg(
+        "The seconds that a command takes to reach the drive. It is rounded to whole physics steps.",
+        None,
+        low=0,
+        high=limits.DELAY_SECONDS,
+    )
+    backlash: GainValue = arg(
+        "The whole play between the motor and the joint, in rad or m. The controller reads the motor's side.",
+        None,
+        low=0,
+        high=1,
+    )
+    control_hz: GainValue = arg(
+        "How many times a second the controller works out its effort, which it holds in between. With 0, it never "
+        "pauses.",
+        None,
+        **_GAIN,
+    )
+    encoder_step: GainValue = arg(
+        "The resolution of the position that the controller reads, in rad or m. With 0, it is exact.",
+        None,
+        low=0,
+        high=1,
+    )
+    gravity_compensation: bool | float | dict[str, bool | float | None] | None = arg(
+        "The share of the robot's own weight that the drive cancels, within its effort limit. True is 1. Payloads are "
+        "not cancelled.",
+        None,
+        low=0,
+        high=2,
+    )
+    motor: str | dict[str, str] | None = arg(
+        "A servo whose datasheet gives `effort`, `stall_torque`, `no_load_speed` and `encoder_step` where you do not: "
+        f"{', '.join(SERVOS)}.",
+        None,
+    )
 
 
 @dataclass(frozen=True)
@@ -94,7 +146,11 @@ class RobotConfig:
     driven_joints: tuple[str, ...] | None = arg("Patterns for the joints that you command.", None)
     passive_joints: tuple[str, ...] | None = arg("Patterns for the joints that only a constraint moves.", None)
     couplings: tuple[Coupling, ...] = arg("The joints whose targets follow others, as [{leader, follower, ratio}].", ())
-    actuator: Actuator = arg("The drives' gains and limits, as {stiffness, damping, effort, velocity}.", Actuator())
+    actuator: Actuator = arg(
+        "The drives' gains, limits and motors, as {stiffness, damping, effort, velocity, stall_torque, no_load_speed, "
+        "delay, backlash, control_hz, encoder_step, gravity_compensation, motor}.",
+        Actuator(),
+    )
     joint_damping: GainValue = arg(
         "The joints' own damping, in N·m·s/rad or N·s/m. It replaces the model's.", None, **_GAIN
     )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.config.gains import GAIN_NAMES
+from dex_isaac_mcp.config.gains import DRIVE_PARAMETERS
 from dex_isaac_mcp.config.robot import Actuator, Coupling
 from dex_isaac_mcp.core.schema import parse
 from dex_isaac_mcp.errors import BadArgumentError, DivergedError, LimitError, choices_hint, join_names, short_repr
@@ -151,13 +151,13 @@ def _axis(rig: Rig, name: str, values: tuple[float, ...], joints: list[str]) -> 
         for value in values:
             parse(Coupling, {"leader": "", "follower": follower, "ratio": value})
         return _Axis(name, values, rig.ratio(follower), lambda value: rig.set_ratios({follower: value}))
-    if name not in GAIN_NAMES:
-        known = [*GAIN_NAMES, *(_COUPLING_PREFIX + coupling.follower for coupling in rig.couplings)]
+    if name not in DRIVE_PARAMETERS:
+        known = [*DRIVE_PARAMETERS, *(_COUPLING_PREFIX + coupling.follower for coupling in rig.couplings)]
         hint = choices_hint(name, known, "parameters that can be swept")
         hint += " Other properties are fixed when the robot is loaded, so change them with sim_reload."
         raise BadArgumentError(f"cannot sweep {short_repr(name)}", hint)
     for value in values:
-        parse(Actuator, {name: value})
+        rig.gains.changed(parse(Actuator, {name: value}), rig.roles)
 
     def apply(value: float) -> None:
         rig.set_gains(rig.gains.with_values(**{name: dict.fromkeys(joints, value)}))

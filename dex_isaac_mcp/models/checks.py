@@ -199,8 +199,8 @@ def check_efforts(
     for joint in model.movable:
         name = joint.name
         is_checked = name in powered and name not in shared and not joint.spring
-        if is_checked and gains.effort[name] + joint.friction < needed[name]:
-            weak[name] = f"{name} has {gains.effort[name]:.4g} and needs {needed[name]:.4g} {joint.effort_unit}"
+        if is_checked and gains.holding_limit(name) + joint.friction < needed[name]:
+            weak[name] = f"{name} has {gains.holding_limit(name):.4g} and needs {needed[name]:.4g} {joint.effort_unit}"
     if weak:
         message = (
             "Some effort limits are too low to hold the robot's weight over the joint's whole range: "

@@ -101,6 +101,26 @@ def close_loops(
     return current, loop_gap(model, current)
 
 
+def transmission(model: RobotModel, positions: Mapping[str, float], powered: Collection[str]) -> Array:
+    """Return how fast each movable joint (the rows) moves with each powered one (the columns), near these positions.
+
+    Mimics, closed loops and rigid tendons make the other joints follow. Their own columns are 0. Where they could
+    follow in several ways, as in an underactuated finger, this is the way in which they move least.
+    """
+    names = [joint.name for joint in model.movable]
+    ties = [{joint.name: -1.0, joint.mimic.leader: joint.mimic.multiplier} for joint in model.movable if joint.mimic]
+    ties += [tendon.coefficients for tendon in model.tendons if tendon.lower == tendon.upper]
+    constraints = np.array([[tie.get(name, 0.0) for name in names] for tie in ties]).reshape(-1, len(names))
+    if model.loops:
+        gaps = _gaps(model, positions)
+        slopes = [(_gaps(model, {**positions, name: positions[name] + 1e-6}) - gaps) / 1e-6 for name in names]
+        constraints = np.vstack([constraints, np.column_stack(slopes)])
+    is_powered = np.isin(names, list(powered))
+    ratios = np.diag(is_powered.astype(float))
+    ratios[~is_powered] = np.linalg.lstsq(constraints[:, ~is_powered], -constraints * is_powered, rcond=1e-5)[0]
+    return ratios
+
+
 def loop_gap(model: RobotModel, positions: Mapping[str, float]) -> float:
     """Return the widest gap in any loop, along any axis, in metres."""
     return float(np.abs(_gaps(model, positions)).max(initial=0))

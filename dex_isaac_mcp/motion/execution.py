@@ -178,7 +178,8 @@ class Executor:
         targets, _, positions, _ = self._rows[-1]
         lags = {name: abs(targets - positions)[rig.index[name]] for name in joints}
         return next(
-            (name for name in joints if rig.gains.stiffness[name] * lags[name] > 2 * rig.gains.effort[name]), None
+            (name for name in joints if rig.gains.stiffness[name] * lags[name] > 2 * rig.gains.holding_limit(name)),
+            None,
         )
 
     def ramp(self, goals: Mapping[str, float], seconds: float, is_enough: Callable[[], bool] = lambda: False) -> None:
@@ -209,7 +210,7 @@ class Executor:
         after_step: Callable[[], None] | None = None,
     ) -> bool:
         """Step until what `read` gives has kept within `allowed` for a moment. Returns whether that came in time."""
-        watched = self.rig.steps_in(WATCH_SECONDS)
+        watched = self.rig.steps_in(WATCH_SECONDS) + self.rig.motors.latency
         history = [read()]
         for _ in range(self.rig.steps_in(seconds)):
             self.step()

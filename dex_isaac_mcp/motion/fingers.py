@@ -54,7 +54,7 @@ def close_fingers(executor: Executor, closed: Mapping[str, float], prop: str) ->
             break
         positions, targets = by_name(rig, rig.positions()), by_name(rig, rig.targets)
         if any(
-            rig.gains.stiffness[name] * abs(targets[name] - positions[name]) >= rig.gains.effort[name]
+            rig.gains.stiffness[name] * abs(targets[name] - positions[name]) >= rig.gains.holding_limit(name)
             for name in closed
         ):
             break

@@ -193,7 +193,8 @@ def _blame_gains(executor: Executor, trajectory: Trajectory, excess: float) -> s
     rig, group = executor.rig, trajectory.group
     errors = _joint_errors(trajectory, rig.positions())
     indices = group.indices[: len(group.names)]
-    stiffness, _, effort_limit, _ = (values[indices] for values in gain_arrays(rig.gains))
+    stiffness = gain_arrays(rig.gains)[0][indices]
+    effort_limit = [rig.gains.holding_limit(name) for name in group.names]
     scales = np.array([USUAL_STEP[rig.joint(name).unit] for name in group.names])
     swings = np.ptp(executor.recent_positions(0.5), axis=0)[indices] / scales
     worst = int(np.argmax(np.abs(errors) / scales))
@@ -209,6 +210,8 @@ def _blame_gains(executor: Executor, trajectory: Trajectory, excess: float) -> s
             f"The gains are the cause: {group.names[int(swings.argmax())]} has not come to rest, and {short}. "
             "sim_autotune finds a stiffness and a damping that settle."
         )
+    if abs(errors[worst]) <= rig.gains.play(joint.name):
+        return f"The motor is the cause: {short}, which is within its backlash and its encoder's step."
     unit = f"{joint.effort_unit}/{joint.unit}"
     return (
         f"The gains are the cause: the arm sags under its load, and {short}, with a stiffness of "

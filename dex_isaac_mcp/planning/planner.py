@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dex_isaac_mcp.engines.base import gain_arrays
+from dex_isaac_mcp.models.dynamics import dynamics_of
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.planning.collisions import CollisionChecker
 from dex_isaac_mcp.planning.group import JointGroup
@@ -15,6 +16,7 @@ from dex_isaac_mcp.planning.sampling import Search
 from dex_isaac_mcp.planning.scene import PlanningScene
 from dex_isaac_mcp.planning.timing import MotionLimits, resample, time_path
 from dex_isaac_mcp.planning.trajectory import Pace, Trajectory
+from dex_isaac_mcp.scene.compensation import GravityCompensation
 from dex_isaac_mcp.scene.progress import Progress
 
 # Each search has a clearance in m and a number of checks. If it finds nothing, the next asks for less room.
@@ -78,9 +80,22 @@ def time_trajectory(scene: PlanningScene, group: JointGroup, path: Array, pace: 
         configurations = time_path(path, utmost, dt, pace.seconds)
     rows = _spread_over(len(configurations))
     stiffness = gain_arrays(scene.gains)[0][group.indices] @ group.matrix**2
-    loads = np.array([dynamics(configurations[row])[0] for row in rows]) @ group.matrix
+    loads = np.array([dynamics(configurations[row])[0] for row in rows])
+    loads = (loads - _compensated(scene, group, configurations[rows])) @ group.matrix
     sags = (loads / stiffness.clip(1e-9)).clip(-_MOST_SAG, _MOST_SAG)
     return Trajectory(group, configurations, resample(np.arange(len(configurations)), rows, sags))
+
+
+def _compensated(scene: PlanningScene, group: JointGroup, configurations: Array) -> Array | float:
+    """The efforts with which the group's drives already cancel their weight, at each of these configurations."""
+    if "gravity_compensation" not in scene.gains.motor_parameters():
+        return 0.0
+    positions = np.tile(scene.positions, (len(configurations), 1))
+    positions[:, group.indices] += (
+        configurations - scene.positions[group.indices[: len(group.names)]]
+    ) @ group.matrix.T
+    poses = dynamics_of(scene.setup.model).link_poses(positions)
+    return GravityCompensation(scene.setup, scene.gains).efforts(poses)[:, group.indices, 2]
 
 
 def _limits(
@@ -92,6 +107,13 @@ def _limits(
     the joints accelerate at once, because `inertia` is the sum of a row of the mass matrix.
     """
     stiffness, _, effort, speed = (values[group.indices] for values in gain_arrays(scene.gains))
+    for index, name in enumerate(group.names):
+        # On a torque-speed line, half of the torque that the load leaves goes to speed, and half to acceleration.
+        stall, slope = scene.gains.torque_speed_line(name)
+        if slope and stall > load[index]:
+            speed[index] = min(speed[index], (stall - load[index]) / 2 / slope)
+            stall -= slope * speed[index]
+        effort[index] = min(effort[index], stall)
     ratios = np.abs(group.matrix)
     with np.errstate(divide="ignore"):
         speed = (speed[:, None] / ratios).min(axis=0)

@@ -8,6 +8,7 @@ import numpy as np
 from dex_isaac_mcp.config.gains import GAIN_NAMES
 from dex_isaac_mcp.config.robot import config_text
 from dex_isaac_mcp.core.files import atomic_write
+from dex_isaac_mcp.engines.isaac.actuator_configs import actuator_warnings
 from dex_isaac_mcp.engines.isaac.export import write_articulation_config
 from dex_isaac_mcp.engines.isaac.staging import kit_findings
 from dex_isaac_mcp.errors import BadArgumentError, join_names
@@ -155,14 +156,18 @@ def _export_isaac_lab(
         str(source.model.source),
         files=[str(file) for file in files],
         renamed=_changed_names(names),
-        warnings=[*_warn_of_losses(robot, "an ArticulationCfg", is_copy=True), *_warn_of_step(robot)],
+        warnings=[
+            *_warn_of_losses(robot, "an ArticulationCfg", is_copy=True, holds_motors=True),
+            *actuator_warnings(robot.setup, robot.gains),
+            *_warn_of_step(robot),
+        ],
     )
 
 
-def _warn_of_losses(robot: LoadedRobot, target: str, is_copy: bool) -> list[str]:
+def _warn_of_losses(robot: LoadedRobot, target: str, is_copy: bool, holds_motors: bool = False) -> list[str]:
     """Warn of what the format cannot hold. `is_copy` is false for a layer, which keeps all that the model has."""
     model = robot.setup.model
-    lost = []
+    lost = [] if holds_motors else [f"actuator.{parameter}" for parameter in robot.gains.motor_parameters()]
     if robot.config.couplings:
         lost.append("couplings")
     if is_copy:
@@ -179,7 +184,7 @@ def _warn_of_losses(robot: LoadedRobot, target: str, is_copy: bool) -> list[str]
             lost.append("the collision filter for links that overlap at the start")
     if sensors := unwritten_sensors(model) if is_copy else [sensor.name for sensor in robot.config.sensors]:
         lost.append(f"the sensors {join_names(sensors, 4)}")
-    warnings = [f"These are not carried over into {target}: {join_names(lost)}."] if lost else []
+    warnings = [f"These are not carried over into {target}: {join_names(lost, 16)}."] if lost else []
     return warnings + _warn_of_payloads(robot)
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import combinations
 from typing import Any, TypeVar
 
-from dex_isaac_mcp.config.gains import GAIN_NAMES, values_by_joint
+from dex_isaac_mcp.config.gains import DRIVE_PARAMETERS, actuator_values, values_by_joint
 from dex_isaac_mcp.config.patterns import Selector
 from dex_isaac_mcp.config.robot import Actuator, GainValue, RobotConfig, Solver
 from dex_isaac_mcp.errors import BadArgumentError, join_names
@@ -29,7 +29,9 @@ def merge_configs(robot: LoadedRobot, part: LoadedRobot, prefix: str) -> RobotCo
     """
     _check_names(robot, part, prefix)
     first, second = _spelled_out(robot, ""), _spelled_out(part, prefix)
-    gains = {gain: _joined(getattr(first.actuator, gain), getattr(second.actuator, gain)) for gain in GAIN_NAMES}
+    gains: dict[str, Any] = {
+        gain: _joined(getattr(first.actuator, gain), getattr(second.actuator, gain)) for gain in DRIVE_PARAMETERS
+    }
     properties: dict[str, Any] = {key: _joined(getattr(first, key), getattr(second, key)) for key in _JOINT_KEYS}
     merged = replace(
         first,
@@ -78,7 +80,7 @@ def _spelled_out(robot: LoadedRobot, prefix: str) -> RobotConfig:
     followers = {coupling.follower for coupling in roles.couplings}
     followers.update(joint.name for joint in roles.joints if joint.mimic)
     start = {name: value for name, value in start.items() if name in config.init_joint_pos or name not in followers}
-    gains = {gain: by_joint(getattr(config.actuator, gain), roles.for_gains(), gain) for gain in GAIN_NAMES}
+    gains: dict[str, Any] = {gain: renamed(values) for gain, values in actuator_values(config.actuator, roles).items()}
     properties: dict[str, Any] = {key: by_joint(getattr(config, key), movable, key) for key in _JOINT_KEYS}
     return replace(
         config,

@@ -73,6 +73,7 @@ def _lost_in_both(robot: LoadedRobot) -> dict[str, object]:
     return {
         "couplings": robot.config.couplings,
         "named poses": robot.config.poses,
+        f"the motors' {join_names(robot.gains.motor_parameters())}": robot.gains.motor_parameters(),
         f"the sensors {join_names((sensor.name for sensor in model.sensors), 4)}": model.sensors,
         "collision filters between single colliders": model.filtered_colliders,
     }

@@ -6,12 +6,12 @@ in the world frame: the velocity of the body's point that is at the world's orig
 
 from functools import cached_property
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from dex_isaac_mcp.engines.base import FreeBody, Setup
+from dex_isaac_mcp.engines.base import FreeBody
 from dex_isaac_mcp.errors import not_found
+from dex_isaac_mcp.models.dynamics import dynamics_of
 from dex_isaac_mcp.models.model import Link
 from dex_isaac_mcp.models.transforms import Array, apply
 from dex_isaac_mcp.scene.rig import Rig
@@ -35,30 +35,6 @@ def find_place(rig: Rig, name: str) -> Place:
     raise not_found("link or prop", name, [*model.frame_names, *rig.props], most=16, plural="links and props")
 
 
-class _Tree:
-    """The joints of a setup, as arrays.
-
-    Attributes:
-        children: The index of each joint's child link.
-        moves: (links, joints). It is 1 where the joint moves the link, and otherwise 0.
-    """
-
-    def __init__(self, setup: Setup) -> None:
-        model = setup.model
-        self.children = [model.link_index[joint.child] for joint in model.movable]
-        self.frames = np.array([joint.in_child for joint in model.movable]).reshape(-1, 4, 4)
-        self.axes = np.array([joint.axis for joint in model.movable]).reshape(-1, 3, 1)
-        self.is_revolute = np.array([joint.kind == "revolute" for joint in model.movable]).reshape(-1, 1)
-        self.moves = np.zeros((len(model.links), len(model.movable)))
-        self.moves[self.children, range(len(self.children))] = 1
-        for child, joint in enumerate(model.joints, 1):
-            if not joint.mount:
-                self.moves[child] += self.moves[model.link_index[joint.parent]]
-
-
-_trees: WeakKeyDictionary[Setup, _Tree] = WeakKeyDictionary()
-
-
 class Bodies:
     """The poses and velocities of all of a rig's bodies, at the moment when this is made.
 
@@ -70,9 +46,7 @@ class Bodies:
 
     def __init__(self, rig: Rig) -> None:
         setup = rig.setup
-        if setup not in _trees:
-            _trees[setup] = _Tree(setup)
-        self._tree = _trees[setup]
+        self._tree = dynamics_of(setup.model)
         self.links: list[Link] = [*setup.model.links, *(prop.link for prop in rig.props.values())]
         self.poses = rig.engine.body_poses()
         state = rig.engine.read_state()
@@ -133,11 +107,7 @@ class Bodies:
     @cached_property
     def joint_twists(self) -> Array:
         """The twist that each joint adds at a velocity of 1: (joints, 6)."""
-        tree = self._tree
-        frames = self.poses[tree.children] @ tree.frames
-        axes = (frames[:, :3, :3] @ tree.axes)[:, :, 0]
-        turning = np.hstack([np.cross(frames[:, :3, 3], axes), axes])
-        return np.where(tree.is_revolute, turning, np.hstack([axes, np.zeros_like(axes)]))
+        return self._tree.joint_twists(self.poses)
 
     @cached_property
     def _twists(self) -> Array:

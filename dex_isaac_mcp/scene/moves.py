@@ -103,7 +103,9 @@ def settle(rig: Rig, seconds: float, progress: Progress, scale: float = 1.0) -> 
     """
     stride = max(2, rig.steps_in(WATCH_SECONDS))
     allowed_travel = _AT_REST * scale * np.array([USUAL_STEP[joint.unit] for joint in rig.roles.joints])
+    allowed_travel += [rig.gains.value("encoder_step", name) for name in rig.roles.names]  # It hunts between counts.
     own_joints = slice(rig.robot.joints.start, rig.robot.joints.stop)
+    rig.run(rig.motors.latency, progress)
     for _ in range(math.ceil(rig.steps_in(seconds) / stride)):
         if (np.ptp(rig.record(stride, progress).positions, axis=0) <= allowed_travel)[own_joints].all():
             return True
@@ -111,7 +113,10 @@ def settle(rig: Rig, seconds: float, progress: Progress, scale: float = 1.0) -> 
 
 
 def firm_gains(rig: Rig, names: Collection[str]) -> Gains:
-    """Give the rig's gains, changed so that the named joints follow closely and do not ring. The limits stay."""
+    """Give the rig's gains, changed so that the named joints follow closely and do not ring.
+
+    The limits stay. The controller's rate does not, because a slow controller cannot bear such gains.
+    """
     model = rig.setup.model
     pose = by_name(rig, rig.setup.start)
     inertias = joint_inertias(model, pose)
@@ -121,7 +126,8 @@ def firm_gains(rig: Rig, names: Collection[str]) -> Gains:
         against_load = (weights[joint.name] + joint.friction) / (_FIRM_SAG * USUAL_STEP[joint.unit])
         against_inertia = inertias[joint.name] * (math.tau * _FIRM_HERTZ) ** 2
         stiffness[joint.name] = max(against_inertia, against_load, *_stiffnesses_against_springs(rig, joint.name))
-    return rig.gains.with_values(stiffness=stiffness, damping={name: k * _FIRM_LAG for name, k in stiffness.items()})
+    damping = {name: k * _FIRM_LAG for name, k in stiffness.items()}
+    return rig.gains.with_values(stiffness=stiffness, damping=damping).without(["control_hz"], names)
 
 
 def _stiffnesses_against_springs(rig: Rig, name: str) -> list[float]:
@@ -140,8 +146,11 @@ def joint_speeds(rig: Rig, motion: Motion) -> Array:
 def drive_efforts(rig: Rig, motion: Motion) -> Array:
     """Each drive's effort during each step of a motion: (steps, joints), in N·m or N.
 
-    It is computed from the positions and the rig's present gains. That is exact on mujoco, and an estimate elsewhere.
+    With ideal motors, it is computed from the positions and the rig's present gains. Either way it is exact on mujoco,
+    and an estimate elsewhere.
     """
+    if motion.efforts is not None:
+        return motion.efforts
     stiffness, damping, limit, _ = gain_arrays(rig.gains)
     speeds = joint_speeds(rig, motion)
     spring_positions = motion.positions[:-1] + speeds * rig.setup.dt * rig.engine.spring_at
@@ -149,9 +158,3 @@ def drive_efforts(rig: Rig, motion: Motion) -> Array:
     if rig.commands:
         efforts += damping * rig.commands.velocities + rig.commands.efforts
     return np.asarray(efforts.clip(-limit, limit))
-
-
-def concatenate_motions(motions: Sequence[Motion]) -> Motion:
-    """Join motions, each of which begins where the one before it ended."""
-    positions = [motions[0].positions[:1], *(motion.positions[1:] for motion in motions)]
-    return Motion(np.concatenate([motion.targets for motion in motions]), np.concatenate(positions))

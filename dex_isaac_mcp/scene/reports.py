@@ -19,6 +19,13 @@ class Params:
     damping: GainReport = out("In N·m·s/rad or N·s/m.")
     effort: GainReport = out("The effort limit, in N·m or N. Null means no limit.")
     velocity: GainReport = out("The velocity limit, in rad/s or m/s. Null means no limit.")
+    stall_torque: GainReport = out("In N·m or N. This and those below are present only if set.", optional=True)
+    no_load_speed: GainReport = out("In rad/s or m/s.", optional=True)
+    delay: GainReport = out("The command delay, in seconds.", optional=True)
+    backlash: GainReport = out("The whole play, in rad or m.", optional=True)
+    control_hz: GainReport = out("The controller's rate.", optional=True)
+    encoder_step: GainReport = out("In rad or m.", optional=True)
+    gravity_compensation: GainReport = out("The share of the robot's weight that is cancelled.", optional=True)
 
 
 @frozen

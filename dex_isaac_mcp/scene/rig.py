@@ -1,7 +1,7 @@
 """The robots of a scene on an engine, with their targets, gains and couplings. All stepping goes through here."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple, Protocol
@@ -16,6 +16,7 @@ from dex_isaac_mcp.config.sensors import Sensor
 from dex_isaac_mcp.engines.base import FLOOR, HARMLESS_OVERLAP, Engine, EngineState, Prop, RobotSpan, Setup
 from dex_isaac_mcp.errors import DivergedError, NotFoundError, UnsupportedError, choices_hint, not_found, short_repr
 from dex_isaac_mcp.models.transforms import Array
+from dex_isaac_mcp.scene.motors import Motors, MotorState
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.reports import CouplingReport, Params
 from dex_isaac_mcp.scene.stats import JointStatsAccumulator
@@ -98,10 +99,23 @@ class Motion(NamedTuple):
     Attributes:
         targets: (steps, joints). The targets during each step.
         positions: (steps + 1, joints). The positions before the first step, and after each step.
+        efforts: (steps, joints). What the motors applied, in N·m or N. None for ideal ones, which follow their law.
     """
 
     targets: Array
     positions: Array
+    efforts: Array | None = None
+
+
+def concatenate_motions(motions: Sequence[Motion]) -> Motion:
+    """Join motions, each of which begins where the one before it ended."""
+    positions = [motions[0].positions[:1], *(motion.positions[1:] for motion in motions)]
+    efforts = [motion.efforts for motion in motions if motion.efforts is not None]
+    return Motion(
+        np.concatenate([motion.targets for motion in motions]),
+        np.concatenate(positions),
+        np.concatenate(efforts) if len(efforts) == len(motions) else None,
+    )
 
 
 class RigState(NamedTuple):
@@ -117,6 +131,7 @@ class RigState(NamedTuple):
     commands: Commands | None
     pushes: dict[str, Push]
     sensors: dict[str, Sensor]
+    motors: MotorState
 
 
 class Rig:
@@ -131,6 +146,7 @@ class Rig:
 
     Attributes:
         engine: The simulator. Read poses and contacts from it, but step only through the rig.
+        motors: Step the engine, with the delay, backlash and so on that `gains` give.
         setup: What was fixed when the engine was made, such as the model and `dt`.
         roles: The joints, and which of them are driven, passive or coupled.
         index: Each movable joint's place in the arrays by joint, by name.
@@ -142,7 +158,7 @@ class Rig:
         pushes: The forces that will act in the next steps, by the name of their link or prop.
         sensors: The sensors by name. At first they are those of the model.
         controller: If set, it is called before its steps. A trial runs without it, and holds its last commands.
-        gains: The drives' present stiffness, damping, effort limit and velocity limit.
+        gains: The drives' present gains, limits and motors.
         couplings: The couplings, with their present ratios. A leader comes before its followers.
         props: The props by name, in the order of the engine's bodies.
         steps: The physics steps since the last `reset`. Those of trials do not count.
@@ -182,6 +198,7 @@ class Rig:
 
     def _use_engine(self, engine: Engine, setup: Setup, roles: Roles, gains: Gains) -> None:
         self.engine = engine
+        self.motors = Motors(engine, setup)
         self.setup = setup
         self.index = {name: i for i, name in enumerate(roles.names)}
         self.use_roles(roles)
@@ -232,7 +249,7 @@ class Rig:
         commands = self.commands and Commands(*(carried(values, zeros) for values in self.commands))
         followers = {coupling.follower for coupling in roles.couplings}
         ratios = {coupling.follower: coupling.ratio for coupling in self.couplings if coupling.follower in followers}
-        present_gains = {gain: {name: getattr(self.gains, gain)[name] for name in kept} for gain in GAIN_NAMES}
+        present_gains = self.gains.of_joints({name: name for name in kept})
         bodies = {*setup.model.frame_names, *self.props}
         added_sensors = {
             sensor.name: sensor for sensor in setup.model.sensors if sensor not in self.setup.model.sensors
@@ -244,6 +261,7 @@ class Rig:
         self.couplings = roles.couplings
         self.set_ratios(ratios)
         self._use_commands(commands)
+        self.motors.restart(self.targets)
         self.pushes = {name: push for name, push in self.pushes.items() if name in bodies}
         self.sensors = {name: sensor for name, sensor in self.sensors.items() if sensor.link in bodies} | added_sensors
         self.reset_stats()
@@ -262,6 +280,7 @@ class Rig:
         self.diverged = None
         self.pushes = {}
         self._use_commands(None)
+        self.motors.restart(self.targets)
         self.reset_stats()
 
     def reset_stats(self) -> None:
@@ -325,12 +344,12 @@ class Rig:
     def _use_commands(self, commands: Commands | None) -> None:
         if commands is not self.commands:
             zeros = np.zeros(len(self.index))
-            self.engine.set_commands(*(commands or (zeros, zeros)))
+            self.motors.set_commands(*(commands or (zeros, zeros)))
             self.commands = commands
 
     def set_gains(self, gains: Gains) -> None:
         """Replace the gains of all joints."""
-        self.engine.set_gains(gains)
+        self.motors.set_gains(gains)
         self.gains = gains
 
     def change_gains(self, change: Actuator) -> None:
@@ -360,7 +379,7 @@ class Rig:
             usd=str(self.setup.model.source),
             pos_iters=self.setup.solver.pos_iters,
             self_collisions=self.setup.solver.self_collisions,
-            **{gain: self.gains.summary(gain, self.roles) for gain in GAIN_NAMES},
+            **{gain: self.gains.summary(gain, self.roles) for gain in (*GAIN_NAMES, *self.gains.motor_parameters())},
         )
 
     def coupling_reports(self) -> list[CouplingReport]:
@@ -403,12 +422,10 @@ class Rig:
 
     def record(self, steps: int, progress: Progress, schedule: Schedule | None = None) -> Motion:
         """Advance physics as `run` does, by at least one step, and return the targets and positions of every step."""
-        first = self.positions()[None]
-        targets, positions = zip(*self._run_batches(steps, progress, schedule), strict=True)
-        return Motion(np.concatenate(targets), np.concatenate([first, *positions]))
+        return concatenate_motions(list(self._run_batches(steps, progress, schedule)))
 
-    def _run_batches(self, steps: int, progress: Progress, schedule: Schedule | None) -> Iterator[tuple[Array, Array]]:
-        """Step in batches, and yield the targets and the resulting positions of each: both (batch steps, joints)."""
+    def _run_batches(self, steps: int, progress: Progress, schedule: Schedule | None) -> Iterator[Motion]:
+        """Step in batches, and yield the motion of each."""
         self.raise_if_diverged()
         on_motion = None if self.in_trial else self.on_motion
         controller = None if self.in_trial else self.controller
@@ -427,13 +444,13 @@ class Rig:
                 count = 1
                 probe.before_step()
             began = time.perf_counter()
-            before = self.positions() if on_motion else None
+            before = self.positions()[None]
             targets = np.tile(self.targets, (count, 1))
             if schedule:
                 targets[:, self.driven] = schedule(np.arange(done + 1, done + count + 1))
                 self.apply_couplings(targets.T)
             try:
-                positions = self.engine.advance(targets)
+                positions, efforts = self.motors.advance(targets)
             except DivergedError as error:
                 self.diverged = error
                 raise
@@ -448,12 +465,13 @@ class Rig:
             done += count
             if not self.in_trial:
                 self.steps += count
-            if on_motion and before is not None:
-                on_motion(Motion(targets, np.vstack([before, positions])))
+            motion = Motion(targets, np.concatenate([before, positions]), efforts)
+            if on_motion:
+                on_motion(motion)
             if self.observer:
                 self.observer.stepped(count)
             progress.add(count)
-            yield targets, positions
+            yield motion
 
     def _start_pushes(self, most_steps: int) -> int:
         """Give the engine the present pushes, and return for how many steps they stay the same."""
@@ -476,6 +494,7 @@ class Rig:
             commands=self.commands,
             pushes=self.pushes,
             sensors=self.sensors,
+            motors=self.motors.state,
         )
 
     def restore(self, state: RigState) -> None:
@@ -492,6 +511,7 @@ class Rig:
         self.pushes = state.pushes
         self.sensors = state.sensors
         self._use_commands(state.commands)
+        self.motors.state = state.motors
 
     @contextmanager
     def trial(self, start: RigState | None = None, is_observed: bool = True) -> Iterator[None]:

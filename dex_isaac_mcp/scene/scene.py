@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.config.gains import GAIN_NAMES, Gains
+from dex_isaac_mcp.config.gains import Gains
 from dex_isaac_mcp.config.roles import Roles
 from dex_isaac_mcp.config.sensors import PLAIN_NAME, Payload, Sensor
 from dex_isaac_mcp.engines.base import Engine, Setup
@@ -240,5 +240,7 @@ def _combined_roles(robots: Mapping[str, LoadedRobot]) -> Roles:
 def _combined_gains(robots: Mapping[str, LoadedRobot]) -> Gains:
     gains = Gains({}, {}, {}, {})
     for name, robot in robots.items():
-        gains = gains.with_values(**{gain: _with_prefix(getattr(robot.gains, gain), name) for gain in GAIN_NAMES})
+        gains = gains.with_values(
+            **robot.gains.of_joints({joint: prefix_of(name) + joint for joint in robot.roles.names})
+        )
     return gains

@@ -137,8 +137,8 @@ class StandaloneScene(Scene):
             rig.set_commands(driven.assign(velocities or {}, "velocities"), driven.assign(efforts or {}, "efforts"))
         rig.set_targets(targets)
 
-    def set_gains(self, **gains: float | Mapping[str, float]) -> None:
-        """Change `stiffness`, `damping`, `effort` or `velocity`, each as one number or by joint."""
+    def set_gains(self, **gains: float | str | Mapping[str, float | str]) -> None:
+        """Change `stiffness`, `delay` or any other argument of sim_set_params, each as one value or by joint."""
         self.rig.change_gains(_checked(Actuator, **gains))
 
     def set_state(

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from dex_isaac_mcp.config.gains import GAIN_NAMES, Gains
+from dex_isaac_mcp.config.gains import Gains
 from dex_isaac_mcp.config.robot import RobotConfig
 from dex_isaac_mcp.config.sensors import NO_ROTATION
 from dex_isaac_mcp.models.transforms import from_quaternion, inverse, to_quaternion, transform
@@ -19,9 +19,7 @@ def tuned_config(scene: Scene, name: str) -> RobotConfig:
     model = robot.setup.model
     prefix = prefix_of(name)
     own_frames = {prefix + frame for frame in model.frame_names}
-    gains = {
-        gain: {joint: getattr(rig.gains, gain)[prefix + joint] for joint in robot.roles.names} for gain in GAIN_NAMES
-    }
+    gains = rig.gains.of_joints({prefix + joint: joint for joint in robot.roles.names})
     sensors = [
         replace(sensor, name=sensor.name.removeprefix(prefix), link=sensor.link.removeprefix(prefix))
         for sensor in rig.sensors.values()

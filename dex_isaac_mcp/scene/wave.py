@@ -41,13 +41,14 @@ def wave_schedule(rig: Rig, steps: int) -> Schedule:
 def speed_limit_note(rig: Rig, steps: int) -> str | None:
     """Warn if a wave of this many steps passes a velocity limit. The error then hardly depends on the gains."""
     low, high = working_ranges(rig)
-    steps_needed = np.pi * (high - low) / [rig.gains.velocity[name] for name in rig.roles.driven] / rig.setup.dt
+    steps_needed = np.pi * (high - low) / [rig.gains.top_speed(name) for name in rig.roles.driven] / rig.setup.dt
     too_fast = [name for name, needed in zip(rig.roles.driven, steps_needed, strict=True) if needed > steps]
     if not too_fast:
         return None
     return (
-        f"This wave is faster than the velocity limit of {join_names(too_fast, 4)}, so the tracking error of those "
-        f"joints says little about their gains. Use at least {math.ceil(steps_needed.max()):,} steps."
+        f"This wave is faster than the velocity limit or no-load speed of {join_names(too_fast, 4)}, so the tracking "
+        "error of those joints says little about their gains. "
+        f"Use at least {math.ceil(steps_needed.max()):,} steps."
     )
 
 

@@ -80,7 +80,7 @@ def rest_cube(rig: Rig, hand: PalmUpHand, edge: float, mass: float | None, frict
             rig.set_props({"cube": Prop(link, transform(place), dynamic=True)})
             if not rig.describe_overlaps(last_prop=True):
                 break
-        engine.advance(held_targets)
+        rig.motors.advance(held_targets)
         rested = engine.body_poses()[-1]
         if rested[2, 3] > hand.knuckles[2] and np.linalg.norm((rested[:3, 3] - place)[:2]) < edge / 2:
             return

@@ -123,6 +123,8 @@ class RobotEnv(gymnasium.Env[Array, Array]):
         self.engine.restore(self._start)
         self.steps = 0
         self._targets = self.rig.targets.copy()
+        self.rig.motors.restart(self._targets)
+        self._applied: Array | None = None
         self._last_positions = np.tile(self.engine.joint_state()[0], (2, 1))
         self._action = self._filtered = np.zeros(len(self._moved))
         self._sums = dict.fromkeys(self.config.reward, 0.0)
@@ -138,8 +140,9 @@ class RobotEnv(gymnasium.Env[Array, Array]):
         travel = self._filtered * self._span * (self.config.env.target_speed * self.step_seconds)
         self._targets[self._moved] = np.clip(self._targets[self._moved] + travel, self._low, self._high)
         self.steps += 1
+        targets = np.broadcast_to(self.targets(), (self._substeps, len(self._targets)))
         try:
-            visited = self.engine.advance(np.broadcast_to(self.targets(), (self._substeps, len(self._targets))))
+            visited, self._applied = self.rig.motors.advance(targets)
         except DivergedError:
             return self._observation, 0.0, True, False, self.summary(diverged=True)
         self._last_positions = visited[-2:] if len(visited) > 1 else np.vstack([self._last_positions[-1], visited])
@@ -168,7 +171,7 @@ class RobotEnv(gymnasium.Env[Array, Array]):
 
     def efforts(self) -> Array:
         """The torques or forces of the drives in the last physics step."""
-        return drive_efforts(self.rig, Motion(self.targets()[None], self._last_positions)).ravel()
+        return drive_efforts(self.rig, Motion(self.targets()[None], self._last_positions, self._applied))[-1:].ravel()
 
     def errors(self) -> dict[str, float]:
         """How far the task is from its goal: a `distance` in m, an `angle` in rad, or nothing."""

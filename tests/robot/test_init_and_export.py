@@ -4,10 +4,24 @@ import json
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 from pxr import Usd
 from robot_support import changed, faults, settled, tool, written
-from support import DATA, EXPECTED, call, close_to, gains_of, isaac_lab, mcp_session, pixels, real_robot, require
+from support import (
+    DATA,
+    EXPECTED,
+    GRAVITY,
+    call,
+    close_to,
+    gains_of,
+    isaac_lab,
+    mcp_session,
+    pixels,
+    real_robot,
+    require,
+    slider_urdf,
+)
 
 from dex_isaac_mcp.config.paths import has_robot_data
 from dex_isaac_mcp.errors import WorkbenchError
@@ -175,6 +189,18 @@ with launch_simulation(physics, {"device": "cpu"}):
         scene = InteractiveScene(config)
         context.reset()
         robot = scene["robot"]
+        if "rail" in module:
+            scene.reset()  # This draws the delays.
+            scene.write_data_to_sim()  # The delay's buffer starts full of the first command.
+            robot.actuators.target_command.set_position_index(value=0 * robot.data.joint_pos.torch + 0.9)
+            path = []
+            for _ in range(60):
+                scene.write_data_to_sim()
+                context.step(render=False)
+                scene.update(1 / 120)
+                path.append(robot.data.joint_pos.torch[1, 0].item())
+            print("PATH", json.dumps(path))
+            continue
         for _ in range(300):
             scene.write_data_to_sim()
             context.step(render=False)
@@ -196,10 +222,21 @@ def test_the_exported_config_runs_in_isaac_lab_3_with_the_same_gains(sim, tmp_pa
         sim.load(with_frame if file == "arm.urdf" else file, name="arm", spawn_pos=[0.5, 0, 2])
         params = sim.set_params(**TUNED)["params"]
         sim.host.call("robot_export", path=tmp_path / "out" / f"arm{number}.py", format="isaaclab_3.0")
-    sag, modules = settled(sim), sorted((tmp_path / "out").rename(tmp_path / "moved").glob("*.py"))
+    sag = settled(sim)
+    rail = slider_urdf(axis="0 0 1").replace('"rail"', '"arm"')
+    curve = {"stiffness": 1e3, "damping": 30, "stall_torque": 50, "no_load_speed": 0.5, "delay": 0.1, "backlash": 0.01}
+    sim.load_urdf(rail, name="arm", actuator=curve)
+    lost = " ".join(sim.host.call("robot_export", path=tmp_path / "out/rail0.py", format="isaaclab_3.0")["warnings"])
+    assert ("left out: backlash" in lost, "delay is left out for x" in lost, "will ring" in lost) == (True, True, False)
+    sim.load_urdf(rail, name="arm", actuator={"stiffness": 100, "damping": 30, "delay": 0.1})
+    sim.host.call("robot_export", path=tmp_path / "out/rail1.py", format="isaaclab_3.0")
+    modules = sorted((tmp_path / "out").rename(tmp_path / "moved").glob("*.py"))
     done = subprocess.run([python, "-c", SCENE, *modules], capture_output=True, text=True, cwd=tmp_path)
     results = [json.loads(line[7:]) for line in done.stdout.splitlines() if line.startswith("RESULT")]
     assert len(results) == len(files), done.stderr[-3000:]
+    on_curve, delayed = (json.loads(line[5:]) for line in done.stdout.splitlines() if line.startswith("PATH"))
+    assert (on_curve[-1] - on_curve[-2]) * 120 == close_to(0.5 * (1 - 2 * GRAVITY / 50))
+    assert np.argmax(np.diff(delayed) > 0) == pytest.approx(0.1 * 120, abs=1)
     assert "tool0" in next(line for line in done.stdout.splitlines() if line.startswith("BODIES")).split()
     for (*found, base), file in zip(results, files, strict=True):
         assert found == [close_to(each) for each in (sag, params["stiffness"], params["damping"], params["effort"])]

@@ -1,7 +1,6 @@
 """Exports a tuned robot as a Python module with an Isaac Lab `ArticulationCfg`, and the USD that it spawns."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,9 +8,9 @@ import numpy as np
 from pxr import Sdf
 
 from dex_isaac_mcp.config.gains import Gains
-from dex_isaac_mcp.core.rounding import significant
 from dex_isaac_mcp.engines.base import Setup
-from dex_isaac_mcp.engines.isaac.staging import NO_LIMIT, stage_robot
+from dex_isaac_mcp.engines.isaac.actuator_configs import actuator_groups, python_table
+from dex_isaac_mcp.engines.isaac.staging import stage_robot
 from dex_isaac_mcp.models.transforms import to_quaternion
 from dex_isaac_mcp.models.usd.writer import body_names, identifiers
 
@@ -21,7 +20,7 @@ _MODULE = '''\
 from pathlib import Path
 
 import isaaclab.sim as sim_utils
-from isaaclab.actuators import ImplicitActuatorCfg
+from isaaclab.actuators import {classes}
 from isaaclab.assets import ArticulationCfg
 
 {constant} = ArticulationCfg(
@@ -34,23 +33,10 @@ from isaaclab.assets import ArticulationCfg
         joint_pos={start},
     ),
     actuators={{
-        "joints": ImplicitActuatorCfg(
-            joint_names_expr=[".*"],
-            stiffness={stiffness},
-            damping={damping},
-            {effort_key}={effort},
-            {velocity_key}={velocity},
-            armature={armature},{friction}
-        ),
+{actuators}
     }},
 )
 '''
-# Isaac Lab 3.0 reads these from the USD, which has them for both PhysX and Newton.
-_FRICTION = """
-            # The joints' own. Since Isaac Sim 5.0 the first two are efforts, in N·m or N.
-            friction={friction},
-            dynamic_friction={friction},
-            viscous_friction={damping},"""
 
 
 def write_articulation_config(
@@ -79,21 +65,11 @@ def write_articulation_config(
     names = dict(zip((joint.name for joint in model.movable), staged.joints, strict=True))
     bodies = body_names(model, keep_frames=True) if staged.copied_because else {}
 
-    def table(values: Mapping[str, float], indent: int = 12) -> str:
-        rows = (
-            f'{" " * (indent + 4)}"{names[joint]}": {significant(min(value, NO_LIMIT), 7)!r},'
-            for joint, value in values.items()
-        )
-        return "\n".join(["{", *rows, " " * indent + "}"])
-
     start = {
         joint.name: _inside_limits(position, joint.lower, joint.upper)
         for joint, position in zip(model.movable, setup.start, strict=True)
     }
-    friction = _FRICTION.format(
-        friction=table({joint.name: joint.friction for joint in model.movable}),
-        damping=table({joint.name: joint.damping for joint in model.movable}),
-    )
+    groups = actuator_groups(setup, gains, names, is_3)
     text = _MODULE.format(
         version="3.0" if is_3 else "2.3",
         constant=identifiers([name])[name].upper() + "_CFG",
@@ -101,15 +77,9 @@ def write_articulation_config(
         position=tuple(model.root_pose[:3, 3].round(7).tolist()),
         rotation=tuple(np.roll(to_quaternion(model.root_pose), -1 if is_3 else 0).round(7).tolist()),
         order="x, y, z, w" if is_3 else "w, x, y, z",
-        start=table(start, 8),
-        stiffness=table(gains.stiffness),
-        damping=table(gains.damping),
-        effort_key="joint_effort_limit" if is_3 else "effort_limit_sim",
-        effort=table(gains.effort),
-        velocity_key="joint_velocity_limit" if is_3 else "velocity_limit_sim",
-        velocity=table(gains.velocity),
-        armature=table({joint.name: joint.armature for joint in model.movable}),
-        friction="" if is_3 else friction,
+        start=python_table({names[joint]: position for joint, position in start.items()}, 8),
+        classes=", ".join(sorted({group.config_class for group in groups})),
+        actuators="\n".join(group.source for group in groups),
     )
     path.write_text(text, encoding="utf-8")
     return bodies | names, files

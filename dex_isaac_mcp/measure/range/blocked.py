@@ -55,7 +55,7 @@ def find_blocks(rig: Rig, trip: RoundTrip, progress: Progress) -> tuple[list[Blo
     weights = holding_efforts(rig.setup.model, by_name(rig, rig.setup.start), GRAVITY)
 
     def test_joint(name: str, aside: Progress) -> tuple[list[BlockedJoint], list[Rub]]:
-        is_weak = weights[name] + rig.joint(name).friction > rig.gains.effort[name]
+        is_weak = weights[name] + rig.joint(name).friction > rig.gains.holding_limit(name)
         return _SingleJointTest(rig, trip, name, is_weak, aside).run()
 
     blocks: list[BlockedJoint] = []

@@ -26,6 +26,19 @@ _AT_LIMIT = 0.01  # How near to a limit a joint counts as being at it, as a frac
 _SLOW_MOVE_SECONDS = 3.0
 _CONTACT_ROUNDS = 4  # Behind one contact there may be another.
 _CONTACT_STEPS = 4  # A contact that rattles is not there in every step.
+_MOTOR_FAULTS: dict[Cause, str] = {
+    "no_load_speed": (
+        "it was still moving when the time ran out, because its motor's torque falls to nothing at {value:g} {unit}/s. "
+        "Raise `steps`, or use a faster motor."
+    ),
+    "delay": "its command delay of {value:g} s leaves too little time for the move. Raise `steps`.",
+    "control_hz": (
+        "its controller, at {value:g} Hz, is too slow for its gains. Find gains for that rate with sim_autotune, or "
+        "raise control_hz."
+    ),
+    "backlash": "its backlash of {value:g} {unit} lets it rest that far off. More stiffness will not help.",
+    "encoder_step": "its encoder's step of {value:g} {unit} is too coarse to show the error. Use a finer encoder.",
+}
 
 
 class BlockCause(NamedTuple):
@@ -102,14 +115,14 @@ class FailedMove:
         names = [name for name in self.rig.roles.powered if name in self.coupled]
         firm = firm_gains(self.rig, names)
         factors = {name: max(10 * self.gains.stiffness[name] / firm.stiffness[name], 1) for name in names}
-        return self.gains.with_values(
+        return self.gains.without(["control_hz"], names).with_values(
             stiffness={name: firm.stiffness[name] * factors[name] for name in names},
             damping={name: firm.damping[name] * factors[name] for name in names},
         )
 
     def without_limits(self, gains: Gains, *limits: str) -> Gains:
-        """These gains with no "effort" or "velocity" limit on the coupled joints."""
-        return gains.with_values(**{limit: dict.fromkeys(self.coupled, math.inf) for limit in limits})
+        """These gains with the coupled joints freed of these limits, such as "effort" or "delay"."""
+        return gains.without(limits, self.coupled)
 
     def repeat_with_gains(self, gains: Gains) -> Move | None:
         """Repeat the move with other gains."""
@@ -149,6 +162,7 @@ def find_cause(failed: FailedMove) -> BlockCause:
         return contact
     return (
         _coupled_limit_cause(failed)
+        or _motor_cause(failed)
         or _velocity_cause(failed)
         or _stiffness_cause(failed)
         or contact  # Unlimited effort can push through a contact, so an unconfirmed one comes before the effort limit.
@@ -256,6 +270,19 @@ def _coupled_limit_cause(failed: FailedMove) -> BlockCause | None:
     return BlockCause("constraint", why, confirmed=bool(twin), links=tuple(joint.child for joint in at_limit))
 
 
+def _motor_cause(failed: FailedMove) -> BlockCause | None:
+    """The joint gets further once its motor is ideal in one respect."""
+    for parameter, why in _MOTOR_FAULTS.items():
+        value = failed.gains.value(parameter, failed.name)
+        # Without its curve, a motor that is only too weak could swing through the place where it stalls.
+        if not value or (parameter == "no_load_speed" and not failed.move.is_still_moving(failed.rig, failed.name)):
+            continue
+        repeat = failed.repeat_with_gains(failed.without_limits(failed.gains, parameter))
+        if failed.gets_further(repeat, than=failed.move):
+            return BlockCause(parameter, why.format(value=value, unit=failed.joint.unit))
+    return None
+
+
 def _velocity_cause(failed: FailedMove) -> BlockCause | None:
     """The joint, or one that moves with it, ran out of time at its velocity limit."""
     rig, move = failed.rig, failed.move
@@ -296,26 +323,27 @@ def _effort_cause(failed: FailedMove) -> BlockCause | None:
     if not failed.gets_further(failed.repeat_with_gains(unlimited)):
         return None
     joint = failed.joint
-    limit = failed.gains.effort[failed.name]
+    limit, cause = failed.gains.holding_limit(failed.name), failed.gains.effort_limit_name(failed.name)
+    title = "effort limit" if cause == "effort" else "stall torque"
     needed = _effort_needed(failed, unlimited)
-    why = f"its effort limit of {limit:g} {joint.effort_unit}"
+    why = f"its {title} of {limit:g} {joint.effort_unit}"
     if limit and needed is not None and needed <= limit:
         seconds = failed.move.max_steps * failed.rig.setup.dt
         why += f" is enough for a slow move, but not for a move in {seconds:.3g} s."
         drag = joint.friction + joint.damping * failed.distance / seconds
-        advice = "Raise `steps` or the effort limit."
+        advice = f"Raise `steps` or the {title}."
         if drag > limit / 2:
             advice = (
                 f"At that speed the joint's own friction and damping take {drag:.3g} {joint.effort_unit}. If the model "
                 "overstates them, set joint_friction and joint_damping in the robot JSON. If not, raise `steps` or "
-                "the effort limit."
+                f"the {title}."
             )
-        return BlockCause("effort", f"{why} {advice}", effort_needed=needed)
+        return BlockCause(cause, f"{why} {advice}", effort_needed=needed)
     why += " is too low."
     if needed:
         friction = f", of which {joint.friction:g} is for the joint's friction" if joint.friction else ""
         why += f" The move needs {needed:g} {joint.effort_unit}{friction}."
-    return BlockCause("effort", f"{why} More stiffness will not help, so raise the effort limit.", effort_needed=needed)
+    return BlockCause(cause, f"{why} More stiffness will not help, so raise the {title}.", effort_needed=needed)
 
 
 def _effort_needed(failed: FailedMove, unlimited: Gains) -> float | None:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from dex_isaac_mcp.models.transforms import Array
-from dex_isaac_mcp.scene.moves import WATCH_SECONDS, concatenate_motions, ramp_schedule
+from dex_isaac_mcp.scene.moves import WATCH_SECONDS, ramp_schedule
 from dex_isaac_mcp.scene.progress import Progress
-from dex_isaac_mcp.scene.rig import Motion, Rig, RigState
+from dex_isaac_mcp.scene.rig import Motion, Rig, RigState, concatenate_motions
 
 APPROACH_SECONDS = 10.0  # The longest that the joints get to reach the position that a test starts from.
 ARRIVAL_TOLERANCE = 0.1  # A joint that ends within this fraction of the move from its goal has arrived.
@@ -80,7 +80,7 @@ def run_move(
         if after_each_step:
             after_each_step()
         elapsed = done + chunk_steps
-        if elapsed >= ramp_steps + watch_steps and elapsed % watch_steps == 0:
+        if elapsed >= ramp_steps + rig.motors.latency + watch_steps and elapsed % watch_steps == 0:
             recent = concatenate_motions(chunks[-(watch_steps // chunk_steps) :]).positions[:, moved]
             came_to_rest = bool((np.ptp(recent, axis=0) <= rest_tolerance).all())
             if came_to_rest:

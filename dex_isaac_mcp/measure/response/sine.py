@@ -8,9 +8,9 @@ import numpy as np
 from dex_isaac_mcp.measure.response.step import DriveUsage
 from dex_isaac_mcp.measure.tools.response import SineRow
 from dex_isaac_mcp.models.transforms import Array
-from dex_isaac_mcp.scene.moves import concatenate_motions, move_to, settle
+from dex_isaac_mcp.scene.moves import move_to, settle
 from dex_isaac_mcp.scene.progress import Progress
-from dex_isaac_mcp.scene.rig import Rig
+from dex_isaac_mcp.scene.rig import Rig, concatenate_motions
 from dex_isaac_mcp.scene.stats import round_estimate
 
 HALF_POWER = math.sqrt(0.5)  # The gain at -3 dB.

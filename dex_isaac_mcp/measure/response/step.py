@@ -8,9 +8,9 @@ import numpy as np
 
 from dex_isaac_mcp.measure.tools.response import StepMetrics, StepRow
 from dex_isaac_mcp.models.transforms import Array
-from dex_isaac_mcp.scene.moves import WATCH_SECONDS, concatenate_motions, drive_efforts, joint_speeds
+from dex_isaac_mcp.scene.moves import WATCH_SECONDS, drive_efforts, joint_speeds
 from dex_isaac_mcp.scene.progress import Progress
-from dex_isaac_mcp.scene.rig import Motion, Rig
+from dex_isaac_mcp.scene.rig import Motion, Rig, concatenate_motions
 from dex_isaac_mcp.scene.stats import round_estimate
 from dex_isaac_mcp.sim.contacts import contacts_loading_joint, describe_contact
 
@@ -37,12 +37,14 @@ class DriveUsage:
     @classmethod
     def of(cls, rig: Rig, name: str, motion: Motion) -> "DriveUsage":
         """Measure it for the joint `name`."""
-        efforts = np.abs(drive_efforts(rig, motion)[:, rig.index[name]])
-        speeds = np.abs(joint_speeds(rig, motion)[:, rig.index[name]])
-        at_effort_limit = efforts >= 0.999 * rig.gains.effort[name]
-        at_velocity_limit = speeds >= 0.99 * rig.gains.velocity[name]
+        efforts = drive_efforts(rig, motion)[:, rig.index[name]]
+        velocities = joint_speeds(rig, motion)[:, rig.index[name]]
+        stall, slope = rig.gains.torque_speed_line(name)
+        at_effort_limit = np.abs(efforts) >= 0.999 * rig.gains.effort[name]
+        at_effort_limit |= np.abs(efforts + slope * velocities) >= 0.999 * stall
+        at_velocity_limit = np.abs(velocities) >= 0.99 * rig.gains.velocity[name]
         return cls(
-            peak_effort=float(efforts.max()),
+            peak_effort=float(np.abs(efforts).max()),
             seconds_at_effort_limit=float(at_effort_limit.sum() * rig.setup.dt),
             seconds_at_velocity_limit=float(at_velocity_limit.sum() * rig.setup.dt),
             ends_saturated=bool(at_effort_limit[len(efforts) // 2 :].mean() > 0.5),
@@ -180,6 +182,7 @@ def measure_step(rig: Rig, name: str, size: float, seconds: float, progress: Pro
     watch_steps = max(2, rig.steps_in(WATCH_SECONDS))
     most_samples = max(rig.steps_in(seconds), 4) + 1
     initial_target = float(rig.targets[index])
+    rest_tolerance = _REST_TOLERANCE * abs(size) + rig.gains.value("encoder_step", name) / 4
     path = rig.positions()[index : index + 1]
     chunks = []
     with rig.trial():
@@ -190,7 +193,7 @@ def measure_step(rig: Rig, name: str, size: float, seconds: float, progress: Pro
             chunks.append(rig.record(steps, progress))
             path = np.append(path, chunks[-1].positions[1:, index])
             recent = path[-max(watch_steps, len(path) // 3) :]
-            if np.ptp(recent) <= _REST_TOLERANCE * abs(size) and len(chunks) > 2:
+            if np.ptp(recent) <= rest_tolerance and len(path) > rig.motors.latency + 2 * watch_steps + 1:
                 break
         contacts = contacts_loading_joint(rig, name)
         touches = describe_contact(rig, contacts[0]).links if contacts else None

@@ -9,7 +9,20 @@ from dex_isaac_mcp.core.schema import arg, out
 from dex_isaac_mcp.scene.reports import Params
 from dex_isaac_mcp.sim.tools.motion import Joints, joints_argument, robot_argument
 
-Cause = Literal["self_collision", "obstacle", "effort", "stiffness", "velocity", "constraint"]
+Cause = Literal[
+    "self_collision",
+    "obstacle",
+    "effort",
+    "stiffness",
+    "velocity",
+    "constraint",
+    "stall_torque",
+    "no_load_speed",
+    "delay",
+    "backlash",
+    "control_hz",
+    "encoder_step",
+]
 When = Literal["always", "together", "some_poses"]
 RangeStatus = Literal["ok", "short", "jammed"]
 

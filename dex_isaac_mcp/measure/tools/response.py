@@ -46,7 +46,7 @@ class StepRow:
     metrics: StepMetrics = out(inline=True)
     step: float = out("The step that was taken, in rad or m. Near a limit it is reversed or shortened.")
     peak_effort: float = out("The drive's largest effort, in N·m or N.")
-    saturated: float = out("The seconds spent at the effort limit.")
+    saturated: float = out("The seconds spent at the effort limit or on the torque-speed line.")
     speed_limited: float | None = out("The seconds spent at the velocity limit.", optional=True)
     chatter: float | None = out(
         "The peak-to-peak size of a vibration of 8 Hz or more that does not die away, in rad or m.", optional=True

@@ -70,8 +70,8 @@ class Sweep(Command, tool="sim_sweep", result=SweepResult, effect="read"):
     """
 
     param: str = arg(
-        "The parameter to vary: stiffness, damping, effort, velocity, or coupling:FOLLOWER for the ratio of the "
-        "coupling that drives that joint.",
+        "The parameter to vary: any number that sim_set_params takes, such as stiffness or delay, or "
+        "coupling:FOLLOWER for the ratio of the coupling that drives that joint.",
         most=300,
     )
     values: tuple[float, ...] = arg("The values of `param` to try, in SI units.", fewest=1, **_VALUE_BOUNDS)

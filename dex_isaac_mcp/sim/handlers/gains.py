@@ -1,6 +1,5 @@
 """The handlers of the tools that change gains and couplings."""
 
-from dex_isaac_mcp.config.robot import Actuator
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.sim.tools.gains import Couplings, ParamsReport, SetCoupling, SetParams
 from dex_isaac_mcp.sim.workbench import Workbench
@@ -9,7 +8,7 @@ from dex_isaac_mcp.sim.workbench import Workbench
 def set_params(command: SetParams, bench: Workbench, progress: Progress) -> ParamsReport:
     """Change the given gains, and report all of them."""
     rig = bench.rig
-    rig.change_gains(Actuator(**vars(command)))
+    rig.change_gains(command)
     return ParamsReport(rig.params())
 
 

@@ -37,6 +37,7 @@ def get_joint_state(command: GetJointState, bench: Workbench, progress: Progress
     rig = bench.rig
     positions, speeds = rig.engine.joint_state()
     root = rig.engine.body_poses()[0]
+    reads_otherwise = {"encoder_step", "backlash"}.intersection(rig.gains.motor_parameters())
     return JointState(
         names=rig.roles.names,
         pos=round_measurements(positions),
@@ -48,6 +49,7 @@ def get_joint_state(command: GetJointState, bench: Workbench, progress: Progress
         driven_target=[round_measurement(target) for target in rig.targets[rig.driven]],
         root_pos=round_measurements(root[:3, 3]),
         root_rot=round_measurements(to_quaternion(root)),
+        encoder_pos=round_measurements(rig.motors.encoder_readings(positions)) if reads_otherwise else None,
         diverged=str(rig.diverged) if rig.diverged else None,
     )
 

@@ -44,6 +44,9 @@ class JointState:
     driven_target: list[float] = out("Each driven joint's position target, in rad or m.")
     root_pos: list[float | None] = out("The root link's position in the world frame, in m.")
     root_rot: list[float | None] = out("The root link's orientation in the world frame, as a quaternion w, x, y, z.")
+    encoder_pos: list[float | None] | None = out(
+        "The positions as the controllers read them, if any joint has an `encoder_step` or `backlash`.", optional=True
+    )
     diverged: str | None = out(
         "Why the simulation blew up. If this is present, the other numbers mean nothing: call sim_reset.", optional=True
     )
