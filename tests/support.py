@@ -28,9 +28,9 @@ def require(present, what):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
 
-def real_robot(relative):
-    """Other people's robots are read in place, from a folder beside the checkout."""
-    path = ROOT.parent / "shared" / "data" / "real-robots" / relative
+def real_robot(relative, folder="real-robots"):
+    """Other people's robots and logs are read in place, from a folder beside the checkout."""
+    path = ROOT.parent / "shared" / "data" / folder / relative
     if not path.exists():
         pytest.skip(f"needs the third-party file {path}")
     return path

@@ -71,6 +71,8 @@ def _with_absolute_paths(command: Command) -> Command:
     return replace(command, **{name: _absolute_if_file(path) for name, path in paths.items() if path})
 
 
-def _absolute_if_file(path: str) -> str:
+def _absolute_if_file(path: str | tuple[str, ...]) -> Any:
+    if not isinstance(path, str):
+        return tuple(map(_absolute_if_file, path))
     is_file = os.path.isfile(path)  # noqa: PTH113 (Path.is_file raises on a name that is too long)
     return str(Path(path).absolute()) if is_file else path

@@ -25,7 +25,7 @@ _fork_has_failed = False
 
 
 def parallel_map(
-    rig: Rig, work: Callable[[Job, Progress], Result], jobs: Sequence[Job], progress: Progress
+    rig: Rig, work: Callable[[Job, Progress], Result], jobs: Sequence[Job], progress: Progress, are_long: bool = False
 ) -> list[Result]:
     """Run `work` on each job, and return the results in the jobs' order.
 
@@ -34,6 +34,7 @@ def parallel_map(
     Args:
         work: It must leave the rig as it found it.
         progress: Each job adds one to it.
+        are_long: Whether every job is known to be worth a process. Then none is run first to find out.
     """
     global _fork_has_failed
 
@@ -45,10 +46,11 @@ def parallel_map(
         return results
 
     began = time.perf_counter()
-    first = run_here(jobs[:1])
-    rest = jobs[1:]
+    first = [] if are_long else run_here(jobs[:1])
+    rest = jobs[len(first) :]
     seconds_left = (time.perf_counter() - began) * len(rest)
-    processes = min(_usable_cores(), len(rest), int(seconds_left / _LEAST_SECONDS_PER_PROCESS))
+    worthwhile = len(rest) if are_long else int(seconds_left / _LEAST_SECONDS_PER_PROCESS)
+    processes = min(_usable_cores(), len(rest), worthwhile)
     is_recording = rig.observer and rig.observer.steps_to_next()
     if processes < 2 or is_recording or not rig.engine.forks or _fork_has_failed:
         return first + run_here(rest)

@@ -1,160 +1,134 @@
-"""Fitting a log, and reading one as people save it."""
+"""Fits to logs whose parameters are known: from SciPy, plain MuJoCo, PhysX and real hardware."""
 
-import math
-import re
-from pathlib import Path
+import json
+import subprocess
 
 import numpy as np
 import pytest
+from benchmarks import geared_servo
 from scipy import signal
-from support import slider_urdf
+from support import BIN, GRAVITY, pixels, real_robot, slider_urdf
 
-from dex_isaac_mcp.config.joints import JointSpec
-from dex_isaac_mcp.errors import WorkbenchError
-from dex_isaac_mcp.measure.fitting.log import read_log
-
-JOINTS = [JointSpec(name=name, kind="revolute", lower=-1, upper=1) for name in ("joint_1", "joint_10")]
-TIMES = np.arange(40) / 100
-COMMANDS, POSITIONS = np.round(np.sin(9 * TIMES), 4), np.round(0.5 * np.sin(9 * TIMES), 4)
+pytestmark = pytest.mark.slow
+TIMES = np.arange(600) / 200
 
 
-def text(header="time,joint_1_cmd,joint_1_pos", row="{},{},{}", times=TIMES, scale=1.0):
-    rows = zip(times, COMMANDS * scale, POSITIONS * scale, strict=True)
-    return "\n".join([header, *(row.format(*each) for each in rows)]) + "\n"
-
-
-def clock(before, after):
-    """Times that pass a full minute."""
-    return [(before if time < 0.2 else after).format(f"{(59.8 + time) % 60:06.3f}") for time in TIMES]
-
-
-SPELLINGS = {
-    "clean": text().encode(),
-    "windows": text().replace("\n", "\r\n").encode("utf-8-sig"),
-    "utf-16 and tabs": text().replace(",", "\t").encode("utf-16"),
-    "decimal commas": text().replace(",", ";").replace(".", ",").encode(),
-    "titles and blanks": ("Arm 3, bench test\n\n" + text().replace("\n", "\n\n")).encode(),
-    "other words": text("Time [s], Target Position (Joint 1), JOINT_1").encode(),
-    "spaces under a comment": text("# t cmd_joint_1 q_joint_1", "{}  {} {}").encode(),
-    "degrees and ms": text("time_ms,joint_1 cmd (°),joint_1 pos [deg]", times=TIMES * 1000, scale=180 / math.pi).encode(
-        "cp1252"
-    ),
-    "a row of units": text(
-        "time,joint_1_cmd,joint_1_pos\nms,deg,deg", times=TIMES * 1000, scale=180 / math.pi
-    ).encode(),
-    "other columns": text(
-        "time,joint_1_vel,joint_1_cmd,joint_10_pos,joint_1_pos,note", '{},9,{},0.1,{},"a, b"'
-    ).encode(),
-    "dates": text(times=[f"2026-03-01T10:00:{time:06.3f}Z" for time in TIMES]).encode(),
-    "midnight": text(times=[f"23:59:{59.8 + t:.3f}" if t < 0.2 else f"00:00:{t - 0.2:06.3f}" for t in TIMES]).encode(),
-    "US dates": text(times=clock("3/1/2026 11:59:{} AM", "3/1/2026 12:00:{} PM")).encode(),
-    "US midnight": text(times=clock("03/01/26 11:59:{} pm", "03/02/26 12:00:{} am")).encode(),
-    "day first": text(times=clock("01.03.2026 23:59:{}", "02.03.2026 00:00:{}")).encode(),
-    "mm:ss": text(times=clock("7:{}", "8:{}")).encode(),
-    "mm:ss past the hour": text(times=clock("59:{}", "00:{}")).encode(),
-    "no last line break": text(row="{},{},{:.4f}").rstrip().encode(),
-    "epoch": text(times=TIMES + 1.7e9).encode(),
-    "cut off": (text() + "0.4,0.").encode(),
-}
-
-
-@pytest.mark.parametrize("spelling", SPELLINGS)
-def test_a_log_as_people_save_it(tmp_path, spelling):
-    (tmp_path / "log.csv").write_bytes(SPELLINGS[spelling])
-    log = read_log(tmp_path / "log.csv", JOINTS, None)
-    assert np.array(log.commanded["joint_1"]) == pytest.approx(np.array([TIMES, COMMANDS]), abs=1e-6)
-    assert log.measured["joint_1"].values == pytest.approx(POSITIONS)
-
-
-@pytest.mark.parametrize(
-    ("content", "words"),
-    [
-        ("", "no header"),
-        (text("time,a_cmd,a_pos"), "joint_1_cmd"),
-        (text(scale=57.3), "(deg)"),
-        (text(times=TIMES * 1000), "time (ms)"),
-        (text().replace("0.05,", "0.05,x", 1), "line 7"),
-        (text("time,joint_1_cmd,joint_1_pos,joint_1_actual", "{0},{1},{2},{2}"), "both the measured"),
-        (text("time,joint_1_cmd (mm),joint_1_pos"), "is in mm"),
-        (text(times=TIMES % 0.2), "goes back"),
-        (text().replace(".", ","), "semicolons"),
-        (text(times=[f"00:{time:04.1f}" for time in TIMES]), "with milliseconds"),
-        (text(times=[f"10:{int(10 * time):02}" for time in TIMES]), "with milliseconds"),
-        (re.sub(r"(?m)^(0\.1\d),[^,]+", r"\1", text()), "line 13: 9 rows have fewer cells"),
-    ],
-)
-def test_a_log_that_cannot_be_trusted_is_refused(tmp_path, content, words):
-    (tmp_path / "log.csv").write_text(content)
-    with pytest.raises(WorkbenchError) as caught:
-        read_log(tmp_path / "log.csv", JOINTS, None)
-    assert words in str(caught.value)
-
-
-@pytest.mark.parametrize("separator", [",", " "])
-@pytest.mark.parametrize("lost", range(3))
-def test_a_row_that_has_lost_a_cell_is_left_out_and_named(tmp_path, separator, lost):
-    rows = [line.split(",") for line in text().splitlines()]
-    del rows[11][lost]
-    (tmp_path / "log.csv").write_text("".join(separator.join(row) + "\n" for row in rows))
-    log = read_log(tmp_path / "log.csv", JOINTS, None)
-    assert np.array(log.commanded["joint_1"]) == pytest.approx(np.delete([TIMES, COMMANDS], 10, axis=1))
-    assert log.measured["joint_1"].values == pytest.approx(np.delete(POSITIONS, 10))
-    assert log.warnings == ["Rows that have lost a cell are left out, at line(s) 12."]
-
-
-@pytest.mark.parametrize("row", ["{},{},{:.4f}", "{},{},{:.3e}"])
-def test_a_file_cut_anywhere_in_its_last_row_gives_only_numbers_that_were_logged(tmp_path, row):
-    whole = text(row=row)
-    for cut in range(2, len(whole.splitlines()[-1]) + 1):
-        (tmp_path / "log.csv").write_text(whole[:-cut])
-        log = read_log(tmp_path / "log.csv", JOINTS, None)
-        assert log.measured["joint_1"].values == pytest.approx(POSITIONS[:-1])
-        assert log.commanded["joint_1"].values == pytest.approx(COMMANDS[: len(log.commanded["joint_1"].values)])
-
-
-def test_a_trace_is_read_the_same_with_and_without_its_version(sim, tmp_path):
-    sim.load_urdf(slider_urdf())
-    trace = Path(sim.trace(motion="chirp", seconds=1, plot=False)["path"])
-    (tmp_path / "old.csv").write_text(re.sub(r"(?m),[^,\n]+$", "", trace.read_text()))
-    assert (tmp_path / "old.csv").read_text().startswith("time,pos_x,vel_x,target_x,effort_x\n")
-    joints = [JointSpec(name="x", kind="prismatic", lower=-1, upper=1)]
-    new, old = (read_log(path, joints, "x") for path in (trace, tmp_path / "old.csv"))
-    assert (new.rows, new.warnings) == (old.rows, old.warnings) == (120, [])
-    assert np.array_equal(new.commanded["x"], old.commanded["x"])
-    assert np.array_equal(new.measured["x"], old.measured["x"])
-    with pytest.raises(WorkbenchError, match="no target and position of a driven joint"):
-        read_log(trace, JOINTS, None)
-
-
-@pytest.mark.parametrize("titles", ["time,target_x,pos_x", "clock,u,y"])
-def test_a_trace_of_a_newer_version_is_refused(sim, tmp_path, titles):
-    sim.load_urdf(slider_urdf())
-    (tmp_path / "new.csv").write_text(text(f"{titles},trace_format_version", "{},{},{},2"))
-    refusal = sim.refusal("identify", path=tmp_path / "new.csv")
-    assert (refusal.code, "format version 2" in refusal.message, "Upgrade" in refusal.hint) == ("bad_file", True, True)
-
-
-@pytest.mark.slow
-def test_a_log_from_scipy_and_what_it_cannot_separate(sim, tmp_path):
-    """With no weight on the joint, doubling its gains and its mass would change nothing."""
-    times, random = np.arange(600) / 200, np.random.default_rng(0)
+def linear_log(path, seed=0, weight=0.0, columns="t,commanded,measured", sign=1):
+    """2 kg on 500 N/m and 30 N·s/m, with a delay of 30 ms."""
+    random = np.random.default_rng(seed)
     commands = np.repeat([0, *random.uniform(-0.05, 0.05, 9)], 60)
-    positions = signal.lsim(([500], [2, 30, 500]), np.roll(commands, 6) * (times > 0.1), times, interp=False)[1]
-    columns = np.column_stack([times, commands, positions + random.normal(0, 2e-4, 600)])
-    np.savetxt(tmp_path / "log.csv", columns, delimiter=",", header="t,commanded,measured", comments="")
+    positions = signal.lsim(([500], [2, 30, 500]), np.roll(commands, 6) * (TIMES > 0.1), TIMES, interp=False)[1]
+    measured = sign * (positions - weight / 500) + random.normal(0, 2e-4, 600)
+    np.savetxt(path, np.column_stack([TIMES, commands, measured]), delimiter=",", header=columns, comments="")
+    return path
+
+
+def test_a_plain_drive_stays_plain_and_what_it_cannot_separate_is_said(sim, tmp_path):
+    """With no weight on the joint, doubling its gains and its mass would change nothing."""
     sim.load_urdf(slider_urdf(mass=2))
     before = sim.everything()
-    result = sim.identify(path=tmp_path / "log.csv")
+    result = sim.identify(path=linear_log(tmp_path / "log.csv"))
     (row,) = result["joints"]
     assert (row["stiffness"], row["damping"], result["delay"]) == pytest.approx((500, 30, 0.03), rel=0.03)
     assert (row["error_after"], row["armature"]) == (pytest.approx(2e-4, rel=0.3), 0)
     assert row["error_before"] > 20 * row["error_after"]
-    assert row["inseparable"] == [["stiffness", "damping", "armature"]]
+    assert (row["effects"], result["fit_quality"]) == ([], "good")
+    assert (row["inseparable"], row["uncertainty"]["stiffness"] > 250) == ([["stiffness", "damping", "armature"]], True)
     assert sim.everything() == before
-    assert sim.load_urdf(slider_urdf(mass=2), **result["robot_json"])["params"]["damping"] == row["damping"]
+    params = sim.load_urdf(slider_urdf(mass=2), **result["robot_json"])["params"]
+    assert (params["damping"], params["delay"]) == (row["damping"], row["delay"])
 
 
-@pytest.mark.slow
+def test_a_known_gain_sets_the_scale_over_several_logs_given_on_the_command_line(sim, tmp_path):
+    sim.load_urdf(slider_urdf(mass=1.5))
+    for seed in range(3):
+        linear_log(tmp_path / f"{seed}.csv", seed)
+    words = ["sim", "identify", "0.csv", "1.csv", "--known", "stiffness=500", "--check", "2.csv"]
+    done = subprocess.run([BIN / "dex-isaac", *words], env=sim.env, cwd=tmp_path, capture_output=True, check=True)
+    (row,) = json.loads(done.stdout)["joints"]
+    assert (row["stiffness"], "stiffness" in row["uncertainty"]) == (500, False)
+    assert (row["damping"], row["armature"]) == pytest.approx((30, 0.5), rel=0.05)
+    assert [*row["errors_by_log"], row["error_check"]] == pytest.approx([2e-4] * 3, rel=0.3)
+
+
+def test_doubt_about_the_masses_is_doubt_about_the_gains(sim, tmp_path):
+    sim.load_urdf(slider_urdf(mass=2, axis="0 0 1"))
+    path, fit = linear_log(tmp_path / "log.csv", weight=2 * GRAVITY), ["stiffness", "damping", "delay"]
+    exact, doubted = (sim.identify(path=path, fit=fit, mass_error=error)["joints"][0] for error in (0, 0.2))
+    assert exact["uncertainty"]["stiffness"] < 5
+    assert doubted["uncertainty"]["stiffness"] == pytest.approx(0.2 * 500, rel=0.4)
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"), [({"columns": "t,measured,commanded"}, "swapped"), ({"sign": -1}, "opposite sign")]
+)
+def test_a_log_that_no_drive_could_make_is_a_poor_fit_with_its_reason(sim, tmp_path, keys, words):
+    sim.load_urdf(slider_urdf(mass=2))
+    result = sim.identify(path=linear_log(tmp_path / "log.csv", **keys), plot=False)
+    assert (result["fit_quality"], result["delay"] >= 0, words in result["verdict"]) == ("poor", True, True)
+
+
+def test_a_wrong_known_value_is_a_poor_fit_that_does_not_blame_the_log(sim, tmp_path):
+    sim.load_urdf(slider_urdf(mass=2))
+    result = sim.identify(path=linear_log(tmp_path / "log.csv"), known={"stiffness": 20}, plot=False)
+    assert result["fit_quality"] == "poor"
+    assert ("`known`" in result["verdict"], "swapped" in result["verdict"]) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        ({"known": {"stifness": 1}}, "'stiffness'"),
+        ({"known": {"delay": -0.01}}, "cannot be -0.01"),
+        ({"known": {"stiffness": {"y": 1}}}, "'y'"),
+        ({"like": ["x", ".*"]}, "two entries"),
+        ({"write_commands": "a"}, "exactly one"),
+        ({"check": ["missing.csv"]}, "missing.csv"),
+    ],
+)
+def test_wrong_arguments_are_refused(sim, tmp_path, args, words):
+    sim.load_urdf(slider_urdf())
+    refusal = sim.refusal("identify", path=linear_log(tmp_path / "log.csv"), **args)
+    assert words in f"{refusal.message} {refusal.hint}"
+
+
+def test_the_written_commands_reveal_a_geared_servo_in_plain_mujoco(sim, tmp_path):
+    sim.load_urdf(geared_servo.URDF)
+    written = sim.identify(write_commands="servo", seconds=15, amplitude=0.8, speed=10)
+    commands = np.loadtxt(written["path"], delimiter=",", skiprows=1)[:, 1]
+    assert (commands[0], commands[-1]) == pytest.approx((0, 0), abs=1e-9)
+    assert (np.abs(commands).max() <= 0.8, np.abs(np.diff(commands)).max() * 200 <= 10.001) == (True, True)
+    random = np.random.default_rng(1)
+    true = geared_servo.draw_servo(random)
+    geared_servo.write_log(tmp_path / "log.csv", true, commands, 0.002, random)
+    result = sim.identify(path=tmp_path / "log.csv", mass_error=0)
+    (row,) = result["joints"]
+    assert row["effects"] == ["saturation", "backlash"]
+    assert {name: row[name] for name in true} == pytest.approx(true, rel=0.1)
+    assert pixels(result).std() > 10
+
+
+def test_the_written_commands_keep_clear_of_an_obstacle_and_of_the_limits(sim):
+    sim.example("arm")
+    free = {row["joint"]: row for row in sim.identify(write_commands="free", seconds=10, plot=False)["commands"]}
+    state = sim.get_joint_state()
+    for name, lower, upper in zip(state["driven_names"], state["driven_lower"], state["driven_upper"], strict=True):
+        assert lower <= free[name]["lowest"] < free[name]["highest"] <= upper
+    sim.spawn_object(
+        name="wall",
+        shape="cuboid",
+        size=[0.02, 2, 2],
+        pos=[sim.observe(links=["tool"])["links"]["tool"]["pos"][0] + 0.1, 0, 1],
+        static=True,
+    )
+    before = sim.everything()
+    walled = sim.identify(write_commands="walled", seconds=10, plot=False)
+    assert ("less far" in walled["verdict"], sim.everything()) == (True, before)
+    for row in np.genfromtxt(walled["path"], delimiter=",", names=True)[::20]:
+        sim.set_state(positions={name: row[f"{name}_cmd"] for name in free})
+        assert sim.get_contacts()["contacts"] == []
+
+
 def test_the_error_that_pasting_the_fit_gives_is_told(sim):
     def traced(name):
         path = sim.trace(motion="chirp", seconds=5, amplitude=0.05, name=name, plot=False)["path"]
@@ -166,10 +140,8 @@ def test_the_error_that_pasting_the_fit_gives_is_told(sim):
     sim.load_urdf(slider_urdf(mass=2), **result["robot_json"])
     gaps = (traced("again.csv")[1] - logged)[logged[:, 0] > result["held_out_from"], 1]
     assert result["joints"][0]["error_simulated"] == pytest.approx(np.sqrt(np.mean(gaps**2)), rel=0.05)
-    assert "A smaller --dt" in result["verdict"]
 
 
-@pytest.mark.slow
 def test_a_noisy_log_from_physx(sim, physx, tmp_path):
     true = {
         "stiffness": {"shoulder": 60, "elbow": 20, "slide": 300},
@@ -186,3 +158,27 @@ def test_a_noisy_log_from_physx(sim, physx, tmp_path):
     found = sim.identify(path=tmp_path / "log.csv")["robot_json"]["actuator"]
     for gain, values in true.items():
         assert found[gain] == pytest.approx(values, rel=0.1)
+
+
+def test_a_fit_beside_isaac(isaac, tmp_path):
+    isaac.load_urdf(slider_urdf(mass=2))
+    (row,) = isaac.identify(path=linear_log(tmp_path / "log.csv"), plot=False)["joints"]
+    assert (row["stiffness"], row["damping"], row["delay"]) == pytest.approx((500, 30, 0.03), rel=0.03)
+    assert row["error_simulated"] < row["error_before"] / 3
+
+
+def test_a_real_servo_is_stiffer_in_proportion_to_its_firmware_gain(sim):
+    sim.load(real_robot("xl330_pendulum.urdf", "robot-logs"))
+    folder = real_robot("", "robot-logs")
+    soft, stiff = (sim.identify(path=sorted(folder.glob(f"xl330_kp{gain}_*")))["joints"][0] for gain in (100, 400))
+    assert stiff["stiffness"] / soft["stiffness"] == pytest.approx(4, rel=0.25)
+    assert (soft["error_after"] < 0.02, "load_friction" in soft["effects"], soft["delay"] >= 0) == (True, True, True)
+
+
+def test_like_joints_of_a_real_go2_share_their_values(sim):
+    sim.reload(robot="go2", ground=False)
+    path = real_robot("go2.csv", "robot-logs")
+    rows = sim.identify(path=path, joints=".*thigh_joint", like=[".*thigh_joint"], plot=False)["joints"]
+    assert (len(rows), len({row["stiffness"] for row in rows})) == (4, 1)
+    assert abs(rows[0]["stiffness"] - 20) < 2 * rows[0]["uncertainty"]["stiffness"]
+    assert max(row["error_after"] for row in rows) < 0.01

@@ -191,10 +191,9 @@ with launch_simulation(physics, {"device": "cpu"}):
         robot = scene["robot"]
         if "rail" in module:
             scene.reset()  # This draws the delays.
-            scene.write_data_to_sim()  # The delay's buffer starts full of the first command.
-            robot.actuators.target_command.set_position_index(value=0 * robot.data.joint_pos.torch + 0.9)
             path = []
-            for _ in range(60):
+            for step in range(60):
+                robot.actuators.target_command.set_position_index(value=0 * robot.data.joint_pos.torch + 0.9 * (step >= 5))
                 scene.write_data_to_sim()
                 context.step(render=False)
                 scene.update(1 / 120)
@@ -236,7 +235,7 @@ def test_the_exported_config_runs_in_isaac_lab_3_with_the_same_gains(sim, tmp_pa
     assert len(results) == len(files), done.stderr[-3000:]
     on_curve, delayed = (json.loads(line[5:]) for line in done.stdout.splitlines() if line.startswith("PATH"))
     assert (on_curve[-1] - on_curve[-2]) * 120 == close_to(0.5 * (1 - 2 * GRAVITY / 50))
-    assert np.argmax(np.diff(delayed) > 0) == pytest.approx(0.1 * 120, abs=1)
+    assert np.argmax(np.diff([0, 0, *delayed], 2)) == 5 + 0.1 * 120, delayed
     assert "tool0" in next(line for line in done.stdout.splitlines() if line.startswith("BODIES")).split()
     for (*found, base), file in zip(results, files, strict=True):
         assert found == [close_to(each) for each in (sag, params["stiffness"], params["damping"], params["effort"])]

@@ -1,225 +1,194 @@
-"""`sim_identify` from end to end: from a log to the joints' parameters."""
+"""A fit of `sim_identify` from end to end: from logs to the joints' parameters."""
 
-import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import get_args
+from typing import Any
 
 import numpy as np
 
-from dex_isaac_mcp import limits
-from dex_isaac_mcp.errors import BadFileError, LimitError, join_names
-from dex_isaac_mcp.measure.fitting.fit import Fit, Fitter
-from dex_isaac_mcp.measure.fitting.log import RobotLog, read_log
-from dex_isaac_mcp.measure.fitting.replay import DELAY, FINE_DT, LogReplay, ParameterKey, ParameterValues
-from dex_isaac_mcp.measure.fitting.uncertainty import UNDETERMINED_ERROR, fit_verdict, inseparable_groups
-from dex_isaac_mcp.measure.tools.identify import FittedJoint, FittedKeys, Identify, IdentifyResult, Parameter
-from dex_isaac_mcp.measure.wording import sentence_listing
+from dex_isaac_mcp.config.gains import DRIVE_PARAMETERS
+from dex_isaac_mcp.measure.fitting import request
+from dex_isaac_mcp.measure.fitting.estimate import Estimate, Group, Replayed, estimate_group, replay
+from dex_isaac_mcp.measure.fitting.log import RobotLog
+from dex_isaac_mcp.measure.fitting.parameters import PLAIN, Values
+from dex_isaac_mcp.measure.fitting.replay import replay_on_engine
+from dex_isaac_mcp.measure.fitting.tracks import Track, fitting_step, tracks_of, with_other_masses
+from dex_isaac_mcp.measure.fitting.verdict import fit_verdict, poor_error
+from dex_isaac_mcp.measure.parallel import parallel_map
+from dex_isaac_mcp.measure.tools.identify import FittedJoint, FittedKeys, Identify, IdentifyResult
 from dex_isaac_mcp.media.charts import Curves, Line, Panel, Span
-from dex_isaac_mcp.models.kinematics import joint_inertias
+from dex_isaac_mcp.models.model import RobotModel
 from dex_isaac_mcp.models.transforms import Array
-from dex_isaac_mcp.scene.moves import USUAL_STEP, by_name, select_joints
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
 from dex_isaac_mcp.scene.stats import round_estimate
 
-_LEAST_COMMAND_CHANGE = 0.01  # As a fraction of the usual step. A command that changes less does not move its joint.
-_MOST_CORRECTIONS = 4
-_CONVERGED_CHANGE = 0.01  # As a fraction of a parameter's scale.
-_GUESS_HERTZ = (1.0, 2.5, 6.0, 15.0)
+_MASS_DRAWS = 16  # The models with other masses, whose spread shows what `mass_error` does to a fit.
+_COARSE_STEP = 0.02  # Seconds. It is fine enough for that.
+_NEGLIGIBLE = 0.01  # A value below this share of its standard error is reported as 0.
 
 
-def identify(rig: Rig, command: Identify, path: Path, progress: Progress) -> tuple[IdentifyResult, Curves]:
-    """Fit the start of the log, score the fit on the held-out end, and chart both."""
-    wanted = select_joints(rig, command.joints)
-    log = read_log(path, [rig.joint(name) for name in rig.roles.driven], wanted[0] if len(wanted) == 1 else None)
-    held_out_from = (1 - command.held_out) * log.seconds
-    names, warnings = _joints_to_fit(rig, log, wanted, held_out_from, must_be_logged=bool(command.joints))
-    warnings += log.warnings
-    replay = LogReplay(rig, log)
-    if log.seconds / FINE_DT * len(rig.index) > limits.TRACE_VALUES:
-        message = f"replaying {path} would go over the limit of {limits.TRACE_VALUES:,} joint positions"
-        raise LimitError(message, "Give a shorter log.")
+def identify(
+    rig: Rig, command: Identify, paths: Sequence[Path], check_paths: Sequence[Path], progress: Progress
+) -> tuple[IdentifyResult, Curves]:
+    """Fit the start of each log, score the fit on the held-out ends and on the logs to check, and chart it all."""
+    known = request.known_values(rig, command)
+    logs = request.read_logs(rig, command, paths)
+    check_logs = request.read_logs(rig, command, check_paths)
+    request.check_columns(rig, command, logs)
+    moved = [request.moved_joints(rig, command, log, path) for log, path in zip(logs, paths, strict=True)]
+    names = [name for name in rig.roles.driven if any(name in each for each in moved)]
+    estimates = _estimate(rig, command, logs, moved, request.like_groups(rig, command, names, known), known, progress)
+    keys = _robot_json_keys(estimates, known)
 
-    present = _present_values(rig, names)
-    mean_pose = {name: float(series.values.mean()) for name, series in log.measured.items()}
-    inertias = joint_inertias(rig.setup.model, by_name(rig, rig.positions()) | mean_pose)
-    link_inertias = {name: inertias[name] - present[ParameterKey(name, "armature")] for name in names}
-    fitter = Fitter(rig, replay, log, link_inertias, held_out_from, progress)
-    free = [key for key in present if key.parameter in (command.fit or get_args(Parameter))]
-    progress.expect(20 * len(free), "fitting")
-    start = _first_guess(fitter, names, present, free, inertias, progress.uncounted())
-    fit, all_free_fit = _run_fits(fitter, start, free)
+    aside = progress.uncounted()
+    on_engine = [replay_on_engine(rig, log, keys, aside) for log in logs]
+    checks: dict[str, list[Replayed]] = {name: [] for name in names}
+    for log in check_logs:
+        logged = [name for name in names if name in request.complete_joints(log)]
+        for name, track in tracks_of(rig, rig.setup.model, log, logged, fitting_step(logs), aside).items():
+            checks[name].append(replay(track, request.present_values(rig, name), estimates[name].values))
 
-    before = replay.continuous_positions(present, log.seconds, progress.uncounted())
-    after = replay.continuous_positions(fit.values, log.seconds, progress.uncounted())
-    simulated = replay.positions(
-        fit.values | {DELAY: 0.0}, log.seconds, progress.uncounted(), max(rig.setup.dt, FINE_DT)
-    )
-    rows = []
+    rows, panels = [], []
     for name in names:
-        uncertainty = {
-            key.parameter: round_estimate(fit.standard_error(key), 2) for key in fit.free if key.joint == name
-        }
-        row = FittedJoint(
-            joint=name,
-            stiffness=_reported_value(fit, name, "stiffness", uncertainty),
-            damping=_reported_value(fit, name, "damping", uncertainty),
-            friction=_reported_value(fit, name, "friction", uncertainty),
-            armature=_reported_value(fit, name, "armature", uncertainty),
-            uncertainty=uncertainty,
-            error_before=_held_out_error(log, name, before[name], held_out_from),
-            error_after=_held_out_error(log, name, after[name], held_out_from),
-            error_simulated=_held_out_error(log, name, simulated[name], held_out_from),
-            inseparable=inseparable_groups(name, all_free_fit),
-        )
-        rows.append(row)
+        estimate = estimates[name]
+        by_log = dict(zip((n for n, each in enumerate(moved) if name in each), estimate.replays, strict=True))
+        simulated = [positions[name] for number in by_log if (positions := on_engine[number])]
+        rows.append(_row(name, estimate, known[name], by_log, len(logs), simulated, checks[name], command.held_out))
+        for number, replayed in by_log.items():
+            panels.append(
+                _panel(f"{name}, {paths[number].name}" if len(logs) > 1 else name, replayed, command.held_out)
+            )
+        panels += [_panel(f"{name}, to check", replayed, 1.0) for replayed in checks[name]]
+    delay_weights = [1 / (row.uncertainty.get("delay", 0) + 1e-6) ** 2 for row in rows]
     result = IdentifyResult(
-        verdict=fit_verdict(rig, log, rows, fit),
-        delay=round(fit.values[DELAY], 4) + 0.0,
+        verdict=fit_verdict(rig, rows, estimates, command.held_out),
+        fit_quality="good" if all(row.fit_quality == "good" for row in rows) else "poor",
+        delay=round(float(np.average([row.delay for row in rows], weights=delay_weights)), 4),
         joints=rows,
-        rows=log.rows,
-        seconds=round_estimate(log.seconds, 5),
-        held_out_from=round_estimate(held_out_from, 5),
-        robot_json=_robot_json_keys(rows),
-        warnings=warnings,
+        rows=sum(log.rows for log in logs),
+        seconds=round_estimate(sum(log.seconds for log in logs), 5),
+        held_out_from=round_estimate((1 - command.held_out) * logs[0].seconds, 5),
+        robot_json=keys,
+        warnings=request.coverage_warnings(rig, command, logs, names),
     )
-    panels = [_panel(rig, log, name, before[name], after[name], held_out_from) for name in names]
     return result, Curves("The log and the simulation", "seconds", panels, wide_panels=True)
 
 
-def _joints_to_fit(
-    rig: Rig, log: RobotLog, wanted: list[str], held_out_from: float, must_be_logged: bool
-) -> tuple[list[str], list[str]]:
-    """Return the wanted joints that the log moves, and warnings about the other joints."""
-    complete = [name for name in log.commanded if name in log.measured]
-    logged = [name for name in wanted if name in complete]
-    absent = [name for name in wanted if name not in complete]
-    if must_be_logged and absent:
-        message = f"the log lacks a commanded or a measured column for {join_names(absent)}"
-        raise BadFileError(message, f"It has both columns for these joints: {join_names(complete)}.")
-
-    def is_moved(name: str) -> bool:
-        commanded, measured = log.commanded[name], log.measured[name]
-        if (measured.times <= held_out_from).sum() <= 10 or not (measured.times > held_out_from).any():
-            return False
-        fitted_commands = np.append(commanded.values[commanded.times <= held_out_from], commanded.values[0])
-        return bool(np.ptp(fitted_commands) > _LEAST_COMMAND_CHANGE * USUAL_STEP[rig.joint(name).unit])
-
-    names = [name for name in logged if is_moved(name)]
-    if not names:
-        message = f"no measured joint is commanded to move in the log's first {held_out_from:.3g} s, which are fitted"
-        raise BadFileError(message, "Record a log with steps or a chirp, like those that sim_trace makes.")
-    warnings = sentence_listing(
-        "These joints were not fitted, because the log does not move them or has too few measurements of them",
-        (name for name in logged if name not in names),
-    )
-    warnings += sentence_listing(
-        "These joints were replayed with their present gains, which may bias the fit",
-        (name for name in log.commanded if name not in wanted),
-    )
-    warnings += sentence_listing(
-        "These joints are not in the log, so they were held at their present targets",
-        (name for name in rig.roles.driven if name not in log.commanded and name not in log.measured),
-    )
-    return names, warnings
-
-
-def _present_values(rig: Rig, names: list[str]) -> ParameterValues:
-    values = {DELAY: 0.0}
-    for name in names:
-        joint = rig.setup.model.movable[rig.index[name]]
-        values[ParameterKey(name, "stiffness")] = rig.gains.stiffness[name]
-        values[ParameterKey(name, "damping")] = rig.gains.damping[name]
-        values[ParameterKey(name, "friction")] = joint.friction
-        values[ParameterKey(name, "armature")] = joint.armature
-    return values
-
-
-def _first_guess(
-    fitter: Fitter,
-    names: list[str],
-    present: ParameterValues,
-    free: list[ParameterKey],
-    inertias: dict[str, float],
+def _estimate(
+    rig: Rig,
+    command: Identify,
+    logs: Sequence[RobotLog],
+    moved: Sequence[list[str]],
+    groups: Sequence[list[str]],
+    known: Mapping[str, Values],
     progress: Progress,
-) -> ParameterValues:
-    """For each joint, the best of its present gains and of gains for a few natural frequencies.
+) -> dict[str, Estimate]:
+    """Fit each group of joints. `moved` has the joints that each log moves."""
+    random = np.random.default_rng(0)
+    model, dt = rig.setup.model, fitting_step(logs)
+    models = [(model, dt)]
+    if command.mass_error:
+        drawn = [with_other_masses(model, command.mass_error, random) for _ in range(_MASS_DRAWS)]
+        models += [(each, _COARSE_STEP) for each in (model, *drawn)]
+    progress.expect(len(models) + len(groups), "fitting")
 
-    The present gains alone would not do, because they may be far off, or 0.
-    """
-    guesses = []
-    for hertz in _GUESS_HERTZ:
-        omega = math.tau * hertz
-        per_inertia = {"stiffness": omega**2, "damping": 1.6 * omega}
-        gains = {key: inertias[key.joint] * per_inertia[key.parameter] for key in free if key.parameter in per_inertia}
-        guesses.append(present | gains)
-    # The gains are fitted as logarithms, so a gain of 0 is replaced by a small one.
-    guesses.append({key: value or guesses[0][key] / 100 for key, value in present.items()})
-    costs = np.array([[errors @ errors for errors in fitter.residuals(guess, progress)] for guess in guesses])
-    best_guess = dict(zip(names, np.argmin(costs, axis=0), strict=True))
-    return {key: guesses[best_guess.get(key.joint, 0)][key] for key in present}
+    def all_tracks(job: tuple[RobotModel, float], aside: Progress) -> list[Track]:
+        by_log = (tracks_of(rig, job[0], log, names, job[1], aside) for log, names in zip(logs, moved, strict=True))
+        return [track for tracks in by_log for track in tracks.values()]
 
+    by_model = parallel_map(rig, all_tracks, models, progress)
 
-def _run_fits(fitter: Fitter, start: ParameterValues, free: list[ParameterKey]) -> tuple[Fit, Fit]:
-    """Return the fit to report, and the fit with all of `free`, which shows what the log cannot separate.
+    def fit_group(names: list[str], aside: Progress) -> dict[str, Estimate]:
+        tracks, *redrawn = ([track for track in each if track.joint.name in names] for each in by_model)
+        present = {name: request.present_values(rig, name) for name in names}
+        own = {name: known[name] for name in names}
+        return estimate_group(Group(tracks, redrawn, present, own, command.fit, command.held_out), aside)
 
-    Positions give the gains only in proportion to the inertia, unless a known weight or another joint sets the scale.
-    So in the reported fit, an armature that the log does not determine keeps the model's value.
-    """
-    all_free = _refine(fitter, fitter.fit(start, free).values, free)
-    undetermined = [
-        key for key in free if key.parameter == "armature" and all_free.relative_error(key) > UNDETERMINED_ERROR
-    ]
-    if not undetermined or undetermined == free:
-        return all_free, all_free
-    values = all_free.values | {key: start[key] for key in undetermined}
-    return _refine(fitter, values, [key for key in free if key not in undetermined]), all_free
+    by_group = parallel_map(rig, fit_group, groups, progress, are_long=True)
+    estimates = {name: estimate for each in by_group for name, estimate in each.items()}
+    return {name: estimates[name] for name in rig.roles.driven if name in estimates}
 
 
-def _refine(fitter: Fitter, values: ParameterValues, free: list[ParameterKey]) -> Fit:
-    """Correct for the time step and fit again, until the values stop changing."""
-    for _ in range(_MOST_CORRECTIONS):
-        fitter.correct_for_time_step(values)
-        fit = fitter.fit(values, free)
-        changes = np.abs([fit.values[key] - values[key] for key in free]) / fit.scales
-        values = fit.values
-        if (changes < [max(_CONVERGED_CHANGE, fit.relative_error(key)) for key in free]).all():
-            break
-    return fit
+def _reported_values(estimate: Estimate, known: Values) -> Values:
+    """The values of a plain drive, and those others that were fitted or given, all rounded."""
+    reported = {}
+    for parameter in dict.fromkeys([*PLAIN, *estimate.errors, *known]):
+        value = estimate.values[parameter]
+        is_negligible = parameter in (*PLAIN[1:], "joint_damping") and value < _NEGLIGIBLE * estimate.errors.get(
+            parameter, 0
+        )
+        reported[parameter] = 0.0 if is_negligible else round_estimate(value, 4)
+    return reported
 
 
-def _reported_value(fit: Fit, name: str, parameter: str, uncertainty: dict[str, float]) -> float:
-    """The fitted value, rounded. One that is negligible beside its standard error is 0."""
-    value = fit.values[ParameterKey(name, parameter)]
-    return round_estimate(value, 4) if value > 1e-3 * uncertainty.get(parameter, 0) else 0.0
-
-
-def _held_out_error(log: RobotLog, name: str, simulated: Array, held_out_from: float) -> float:
-    measured = log.measured[name]
-    errors = (simulated - measured.values)[measured.times > held_out_from]
-    return round_estimate(float(np.sqrt(np.mean(errors**2))))
-
-
-def _robot_json_keys(rows: list[FittedJoint]) -> FittedKeys:
+def _robot_json_keys(estimates: Mapping[str, Estimate], known: Mapping[str, Values]) -> FittedKeys:
+    by_parameter: dict[str, dict[str, float]] = {}
+    for name, estimate in estimates.items():
+        values = _reported_values(estimate, known[name])
+        if values.get("load_friction") or values.get("friction_slope"):
+            frictions = np.concatenate([replayed.frictions for replayed in estimate.replays])
+            speeds = np.concatenate([np.abs(np.gradient(replayed.after)) for replayed in estimate.replays])
+            values["friction"] = round_estimate(float(np.average(frictions, weights=speeds + 1e-12)), 4)
+        for parameter, value in values.items():
+            by_parameter.setdefault(parameter, {})[name] = value
     return FittedKeys(
-        actuator={
-            "stiffness": {row.joint: row.stiffness for row in rows},
-            "damping": {row.joint: row.damping for row in rows},
-        },
-        joint_friction={row.joint: row.friction for row in rows},
-        joint_armature={row.joint: row.armature for row in rows},
+        actuator={parameter: values for parameter, values in by_parameter.items() if parameter in DRIVE_PARAMETERS},
+        joint_friction=by_parameter["friction"],
+        joint_armature=by_parameter["armature"],
+        joint_damping=by_parameter.get("joint_damping"),
     )
 
 
-def _panel(rig: Rig, log: RobotLog, name: str, before: Array, after: Array, held_out_from: float) -> Panel:
-    measured = log.measured[name]
-    lines = [
-        Line("before", measured.times, before, "before"),
-        Line("fitted", measured.times, after),
-        Line("measured", measured.times, measured.values, "reference"),
+def _row(
+    name: str,
+    estimate: Estimate,
+    known: Values,
+    by_log: Mapping[int, Replayed],
+    log_count: int,
+    simulated: Sequence[Array],
+    checks: Sequence[Replayed],
+    held_out: float,
+) -> FittedJoint:
+    """One joint's row. `by_log` has its replays by the number of their log, and `simulated` those on the engine."""
+    tracks = [replayed.track for replayed in estimate.replays]
+    error = _rms_error(tracks, [replayed.after for replayed in estimate.replays], held_out)
+    error_check = _rms_error([each.track for each in checks], [each.after for each in checks], 1.0) if checks else None
+    errors = {number: _rms_error([each.track], [each.after], held_out) for number, each in by_log.items()}
+    values: dict[str, Any] = _reported_values(estimate, known)
+    return FittedJoint(
+        joint=name,
+        uncertainty={parameter: round_estimate(value, 2) for parameter, value in estimate.errors.items()},
+        error_before=_rms_error(tracks, [replayed.before for replayed in estimate.replays], held_out),
+        error_after=error,
+        error_simulated=_rms_error(tracks, simulated, held_out) if len(simulated) == len(tracks) else None,
+        inseparable=estimate.inseparable,
+        fit_quality="poor" if max(error, error_check or 0) > poor_error(estimate) else "good",
+        effects=list(estimate.effects),
+        errors_by_log=[errors.get(number) for number in range(log_count)] if log_count > 1 else None,
+        error_check=error_check,
+        **values,
+    )
+
+
+def _rms_error(tracks: Sequence[Track], simulated: Sequence[Array], held_out: float) -> float:
+    """Over the held-out ends of these tracks together."""
+    errors = [
+        (positions - track.measured.values)[track.is_held_out(held_out)]
+        for track, positions in zip(tracks, simulated, strict=True)
     ]
-    margin = 0.3 * float(np.ptp(measured.values)) + 1e-6
-    y_range = float(measured.values.min()) - margin, float(measured.values.max()) + margin
-    return Panel(
-        name, lines, rig.joint(name).unit, x_span=Span("held out", held_out_from, log.seconds), y_range=y_range
-    )
+    return round_estimate(float(np.sqrt(np.mean(np.concatenate(errors) ** 2))))
+
+
+def _panel(title: str, replayed: Replayed, held_out: float) -> Panel:
+    track = replayed.track
+    times, measured = track.measured
+    lines = [
+        Line("before", times, replayed.before, "before"),
+        Line("fitted", times, replayed.after),
+        Line("measured", times, measured, "reference"),
+    ]
+    margin = 0.3 * float(np.ptp(measured)) + 1e-6
+    y_range = float(measured.min()) - margin, float(measured.max()) + margin
+    span = Span("held out", (1 - held_out) * track.seconds, track.seconds)
+    return Panel(title, lines, track.joint.unit, x_span=span, y_range=y_range)

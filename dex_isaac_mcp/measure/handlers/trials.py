@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 
 from dex_isaac_mcp.config.paths import find_file
-from dex_isaac_mcp.errors import DivergedError
+from dex_isaac_mcp.errors import BadArgumentError, DivergedError
 from dex_isaac_mcp.measure.grasp.verdict import grasp_test
 from dex_isaac_mcp.measure.last_results import LastGrasp, LastResults, LastTuning
 from dex_isaac_mcp.measure.range.coverage import range_test
@@ -14,7 +15,7 @@ from dex_isaac_mcp.measure.response.verdict import measure_responses
 from dex_isaac_mcp.measure.stress import run_stress_rounds
 from dex_isaac_mcp.measure.sweep import sweep
 from dex_isaac_mcp.measure.tools.grasp import GraspResult, GraspTest
-from dex_isaac_mcp.measure.tools.identify import Identify, IdentifyResult
+from dex_isaac_mcp.measure.tools.identify import CommandFile, Identify, IdentifyResult, Paths
 from dex_isaac_mcp.measure.tools.range_test import RangeTest, RangeTestResult
 from dex_isaac_mcp.measure.tools.response import Autotune, ResponseResult, StepResponse, TuningResult
 from dex_isaac_mcp.measure.tools.stress import StressResult, StressTest
@@ -112,13 +113,25 @@ def run_grasp_test(command: GraspTest, bench: Workbench, progress: Progress) -> 
     return result
 
 
-def run_identify(command: Identify, bench: Workbench, progress: Progress) -> IdentifyResult:
+def run_identify(command: Identify, bench: Workbench, progress: Progress) -> IdentifyResult | CommandFile:
     """Handle `sim_identify`."""
-    from dex_isaac_mcp.measure.fitting.identify import identify  # SciPy is slow to import.
+    from dex_isaac_mcp.measure.fitting.excitation import write_commands  # SciPy is slow to import.
+    from dex_isaac_mcp.measure.fitting.identify import identify
 
+    def find_logs(given: Paths) -> list[Path]:
+        paths = [given] if isinstance(given, str) else given or ()
+        return [find_file(path, search_folders(bench.settings)) for path in paths]
+
+    if bool(command.path) == bool(command.write_commands):
+        hint = "Give `path` to fit a log, or `write_commands` to get a motion to record one with."
+        raise BadArgumentError("sim_identify needs exactly one of `path` and `write_commands`", hint)
+    result: IdentifyResult | CommandFile
     with as_trial(bench), aimed_at(bench.scene, command.robot, command.joints):
-        path = find_file(command.path, search_folders(bench.settings))
-        result, chart = identify(bench.rig, command, path, progress)
+        if command.write_commands:
+            path = bench.settings.outputs / "commands" / f"{command.write_commands.removesuffix('.csv')}.csv"
+            result, chart = write_commands(bench.rig, command, path, progress)
+        else:
+            result, chart = identify(bench.rig, command, find_logs(command.path), find_logs(command.check), progress)
     return with_plot(result, chart, command, bench)
 
 
