@@ -13,7 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 PARTS = (
-    *("sim", "scenes", "cli", "isaac", "models", "tuning"),
+    *("sim", "scenes", "cli", "isaac", "models", "tuning", "loads", "identify"),
     *("motion", "picking", "metrics", "training", "live", "envs"),
 )
 

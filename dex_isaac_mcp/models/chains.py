@@ -2,9 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
-from itertools import count
+from itertools import compress, count
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,8 @@ from dex_isaac_mcp.models.transforms import Array, apply, inverse
 
 FEWEST_ARM_JOINTS = 3
 _MOST_FINGER_JOINTS = 5
+_LONGEST_FINGER = 0.3  # Metres. A longer limb on the base is an arm.
+_SHORTEST_FINGER = 0.7  # As a fraction of the longest finger. A shorter branch is part of a linkage.
 _JAW = re.compile("grip|jaw|claw", re.IGNORECASE)  # Only its name tells a gripper's one moving jaw from a wrist.
 
 
@@ -123,6 +125,34 @@ def hands_of(model: RobotModel) -> tuple[HandTree, ...]:
     return tuple(
         hand for base in model.bases for joint in children[base] for hand in search(joint, len(children[base]) == 1)
     )
+
+
+def own_hands(model: RobotModel) -> tuple[HandTree, ...]:
+    """Return `hands_of`, or the whole robot if it is a hand by itself: several short limbs with limits, on its base."""
+    trunk, limbs = branches(model)
+    if hands_of(model) or trunk or len(limbs) < 2 or max(map(len, limbs)) > _MOST_FINGER_JOINTS:
+        return hands_of(model)
+    is_hand = all(limb[0].limited for limb in limbs) and finger_lengths(model, limbs).max() < _LONGEST_FINGER
+    return (HandTree(model.links[0].name, limbs),) if is_hand else ()
+
+
+def finger_lengths(model: RobotModel, fingers: Sequence[Sequence[Joint]]) -> Array:
+    """Return the distance from each finger's first joint to where it presses, with all joints at 0."""
+    poses = link_poses(model, {})
+    knuckles = [(poses[finger[0].child] @ finger[0].in_child)[:3, 3] for finger in fingers]
+    pads = [pad_after(model, finger[-1]).at(poses) for finger in fingers]
+    return np.asarray(np.linalg.norm(np.subtract(pads, knuckles), axis=1))
+
+
+def has_fingertip(lengths: Array) -> Array:
+    """Return whether each branch of a hand, with these lengths, is a finger and not part of a linkage."""
+    is_long = lengths >= _SHORTEST_FINGER * lengths.max()
+    return np.asarray(is_long if is_long.sum() > 1 else np.ones_like(is_long))
+
+
+def fingertips(model: RobotModel, fingers: Sequence[Sequence[Joint]]) -> list[Tip]:
+    """Return where these branches of a hand press."""
+    return [pad_after(model, finger[-1]) for finger in compress(fingers, has_fingertip(finger_lengths(model, fingers)))]
 
 
 def finger_joints(model: RobotModel) -> set[str]:

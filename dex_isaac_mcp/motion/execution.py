@@ -12,7 +12,6 @@ from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.engines.base import Contact
 from dex_isaac_mcp.models.chains import rigid_parts
 from dex_isaac_mcp.models.transforms import Array
-from dex_isaac_mcp.motion.holding import last_contacts, present_contacts
 from dex_isaac_mcp.motion.requests import Failure
 from dex_isaac_mcp.planning.group import JointGroup
 from dex_isaac_mcp.planning.trajectory import Trajectory
@@ -20,6 +19,7 @@ from dex_isaac_mcp.scene.moves import USUAL_STEP, WATCH_SECONDS
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
 from dex_isaac_mcp.scene.stats import round_measurement
+from dex_isaac_mcp.sim.holding import last_contacts, present_contacts
 
 TRAJECTORY_FORMAT_VERSION = 1
 

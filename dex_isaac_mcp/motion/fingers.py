@@ -6,9 +6,9 @@ import numpy as np
 
 from dex_isaac_mcp.models.transforms import Array, apply, inverse
 from dex_isaac_mcp.motion.execution import Executor
-from dex_isaac_mcp.motion.holding import Support, last_contacts, prop_body, support_of
 from dex_isaac_mcp.scene.moves import by_name
 from dex_isaac_mcp.scene.rig import Rig
+from dex_isaac_mcp.sim.holding import Support, last_contacts, prop_body, support_of
 
 _OPEN_SECONDS = 0.5
 _CLOSE_SECONDS = 0.8

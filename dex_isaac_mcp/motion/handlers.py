@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import TypeVar
 
+from dex_isaac_mcp.motion.capture import planning_scene
 from dex_isaac_mcp.motion.execution import Executor
 from dex_isaac_mcp.motion.goals import joint_goal, link_goal, without_what_is_let_go
-from dex_isaac_mcp.motion.holding import planning_scene
 from dex_isaac_mcp.motion.move import blind_spots, run_move
 from dex_isaac_mcp.motion.pick import PickMemory, run_pick
 from dex_isaac_mcp.motion.place import run_place

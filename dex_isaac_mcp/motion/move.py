@@ -9,7 +9,6 @@ from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.models.transforms import Array, inverse, rotation_vector
 from dex_isaac_mcp.motion.execution import Executor, Touch
 from dex_isaac_mcp.motion.goals import MoveGoal
-from dex_isaac_mcp.motion.holding import held_props, present_contacts
 from dex_isaac_mcp.motion.requests import Failure
 from dex_isaac_mcp.motion.tools import MoveResult, MoveTo
 from dex_isaac_mcp.planning.group import JointGroup
@@ -20,6 +19,7 @@ from dex_isaac_mcp.scene.linkage import downstream_bodies
 from dex_isaac_mcp.scene.moves import USUAL_STEP
 from dex_isaac_mcp.scene.rig import Rig
 from dex_isaac_mcp.scene.stats import round_estimate, round_measurement
+from dex_isaac_mcp.sim.holding import held_props, present_contacts
 
 _SETTLE_SECONDS = 2.0
 _SATURATED = 0.98  # As a fraction of the effort limit.

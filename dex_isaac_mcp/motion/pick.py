@@ -9,6 +9,7 @@ from dex_isaac_mcp.config.poses import find_pose
 from dex_isaac_mcp.errors import BadArgumentError, WrongStateError, join_names
 from dex_isaac_mcp.models.chains import HandTree, hands_of
 from dex_isaac_mcp.models.transforms import Array
+from dex_isaac_mcp.motion.capture import planning_scene
 from dex_isaac_mcp.motion.execution import Executor
 from dex_isaac_mcp.motion.fingers import (
     centre_in_palm,
@@ -20,7 +21,6 @@ from dex_isaac_mcp.motion.fingers import (
     prop_pose,
     wait_for_prop,
 )
-from dex_isaac_mcp.motion.holding import Support, held_props, planning_scene, present_contacts, prop_body, support_of
 from dex_isaac_mcp.motion.move import blind_spots, explain_touch, explain_tracking_error
 from dex_isaac_mcp.motion.requests import Failure, PickPlan, PickRequest, run_planner
 from dex_isaac_mcp.motion.tools import Pick, PickResult
@@ -32,6 +32,7 @@ from dex_isaac_mcp.scene.rig import Rig
 from dex_isaac_mcp.scene.scene import Scene
 from dex_isaac_mcp.scene.stats import round_estimate, round_measurements
 from dex_isaac_mcp.settings import Settings
+from dex_isaac_mcp.sim.holding import Support, held_props, present_contacts, prop_body, support_of
 
 _REST_SECONDS = 3.0
 _CHECK_SECONDS = 0.5

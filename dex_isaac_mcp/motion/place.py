@@ -7,9 +7,9 @@ from dex_isaac_mcp.errors import BadArgumentError, WrongStateError, join_names
 from dex_isaac_mcp.models.chains import hands_of
 from dex_isaac_mcp.models.shapes import collider_points
 from dex_isaac_mcp.models.transforms import apply, inverse
+from dex_isaac_mcp.motion.capture import planning_scene
 from dex_isaac_mcp.motion.execution import Executor
 from dex_isaac_mcp.motion.fingers import centre_in_palm, open_fingers, prop_centre, prop_pose, wait_for_prop
-from dex_isaac_mcp.motion.holding import planning_scene, present_contacts, support_of
 from dex_isaac_mcp.motion.move import blind_spots, explain_touch, explain_tracking_error
 from dex_isaac_mcp.motion.pick import PickMemory
 from dex_isaac_mcp.motion.requests import Failure, PlacePlan, PlaceRequest, run_planner
@@ -21,6 +21,7 @@ from dex_isaac_mcp.scene.rig import Rig
 from dex_isaac_mcp.scene.scene import Scene
 from dex_isaac_mcp.scene.stats import round_estimate, round_measurements
 from dex_isaac_mcp.settings import Settings
+from dex_isaac_mcp.sim.holding import present_contacts, support_of
 
 _REST_SECONDS = 4.0
 _LOST = 0.05  # A prop that has moved this far against the palm, in m, has been dropped.

@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import compress
 
 import numpy as np
 
 from dex_isaac_mcp.errors import BadArgumentError, WrongStateError
-from dex_isaac_mcp.models.chains import HandTree, branches, hands_of, pad_after
+from dex_isaac_mcp.models.chains import HandTree, branches, finger_lengths, fingertips, hands_of, has_fingertip
 from dex_isaac_mcp.models.compose import one_robot
 from dex_isaac_mcp.models.kinematics import link_poses
 from dex_isaac_mcp.models.transforms import Array
@@ -31,7 +30,6 @@ _MOST_GRIPPER_JOINTS = 4  # A hand with no more curling joints than this is a gr
 _PINCH_LEVELS = np.linspace(0, 1, 9).tolist()
 _SETUP_EFFORT = 0.3  # During setup, the effort limit is at least what firm gains give at this fraction of a usual step.
 _CLOSING_STAGES = 8
-_SHORTEST_FINGER = 0.7  # As a fraction of the longest finger. A shorter branch is part of a linkage.
 _OUTWARD_OFFSETS = (0.0, 0.35, -0.35, -0.7, 0.7)  # In edges of the cube, away from the knuckles.
 
 
@@ -73,13 +71,10 @@ class Hand:
         self.palm = self._link_names.index(fingers[0][0].parent)
         self._knuckles = [finger[0] for finger in fingers]
 
-        zero_pose = link_poses(model, {})
-        tips = [pad_after(model, finger[-1]) for finger in fingers]
-        lengths = np.linalg.norm([tip.at(zero_pose) for tip in tips] - self._knuckle_points(zero_pose), axis=1)
+        lengths = finger_lengths(model, fingers)
         self.finger_length = float(lengths.max())
-        is_long = lengths >= _SHORTEST_FINGER * lengths.max()
-        self._has_tip = is_long if is_long.sum() > 1 else np.ones_like(is_long)
-        self.tips = list(compress(tips, self._has_tip))
+        self._has_tip = has_fingertip(lengths)
+        self.tips = fingertips(model, fingers)
 
         present = {name: target for name, target in by_name(rig, rig.targets).items() if name in self._closing_joints}
         named_closed = self._first_named_pose(poses, (closing_pose,) if closing_pose else _CLOSED_POSES, present)

@@ -20,7 +20,7 @@ from dex_isaac_mcp.measure.tools.range_test import RangeTest, RangeTestResult
 from dex_isaac_mcp.measure.tools.response import Autotune, ResponseResult, StepResponse, TuningResult
 from dex_isaac_mcp.measure.tools.stress import StressResult, StressTest
 from dex_isaac_mcp.measure.tools.sweep import Sweep, SweepResult
-from dex_isaac_mcp.measure.tuning.autotune import autotune
+from dex_isaac_mcp.measure.tuning.autotune import autotune, with_tuned_gains
 from dex_isaac_mcp.media.camera import frame_points
 from dex_isaac_mcp.media.png import as_png
 from dex_isaac_mcp.models.transforms import Array
@@ -78,11 +78,8 @@ def run_autotune(command: Autotune, bench: Workbench, progress: Progress) -> Tun
 def tune_and_remember(command: Autotune, bench: Workbench, progress: Progress) -> LastTuning:
     """Find gains without applying them, and keep the result for the report."""
     with as_trial(bench), aimed_at(bench.scene, command.robot, command.joints) as robot:
-        result, chart = autotune(bench.rig, command, progress)
-    new_gains = bench.rig.gains.with_values(
-        stiffness={row.joint: row.stiffness for row in result.joints},
-        damping={row.joint: row.damping for row in result.joints},
-    )
+        result, chart = autotune(bench.rig, command, bench.scene.poses_of(robot), progress)
+    new_gains = with_tuned_gains(bench.rig.gains, result.joints)
     tuning = LastTuning(result, chart, before=bench.rig.gains, after=new_gains, robot=robot)
     bench.state_of(LastResults).tuning = tuning
     return tuning

@@ -10,7 +10,20 @@ from dex_isaac_mcp.scene.reports import GainReport
 from dex_isaac_mcp.sim.tools.motion import Joints, joints_argument, robot_argument
 from dex_isaac_mcp.sim.tools.plotted import PlottedResult, PlottingCommand
 
-Limit = Literal["effort", "velocity", "effort_and_velocity", "time_step", "contact"]
+Limit = Literal[
+    "effort",
+    "velocity",
+    "effort_and_velocity",
+    "time_step",
+    "contact",
+    "stall_torque",
+    "no_load_speed",
+    "delay",
+    "backlash",
+    "control_hz",
+    "encoder_step",
+    "motor",
+]
 JointDistances = float | dict[str, float] | None
 
 _HOW_TO_GIVE_DISTANCES = (
@@ -133,6 +146,14 @@ class TunedJoint:
     best: MeasuredGains | None = out(
         "For a joint that misses the goal, the best gains that were found. They are never applied.", optional=True
     )
+    worst_load: float | None = out("The largest effort that holds the joint at rest, in N·m or N.", optional=True)
+    worst_error: float | None = out(
+        "Its largest distance from its target at rest, over all the poses and loads of `good_for` but standing, in rad "
+        "or m. It is calculated from the model. Absent if the joint cannot hold that load.",
+        optional=True,
+    )
+    standing_error: float | None = out("That distance in a simulation of the robot standing.", optional=True)
+    delay_margin: float | None = out("The result's `delay_margin`, if only this joint had the latency.", optional=True)
 
 
 @frozen
@@ -143,18 +164,27 @@ class TuningGoal:
     max_overshoot: float = out("The largest overshoot, as a fraction of the step.")
     max_error: GainReport = out("The largest steady-state error, in rad or m.")
     step: GainReport = out("The size of the test step, in rad or m.")
+    max_tip_error: float | None = out("The largest error of the tool at rest, in m.", optional=True)
 
 
 @frozen
 class TuningResult(PlottedResult):
     """The result of `sim_autotune`."""
 
-    met: bool = out("True if every joint meets the goal.")
+    met: bool = out("True if every joint meets the goal, the tool meets `max_tip_error`, and the gains are stable.")
     applied: bool = out("True if new gains were set in the simulator.")
     verdict: str = out("Which joints meet the goal, why the first of the others does not, and what to do next.")
     goal: TuningGoal = out("The goal. A value is one number if all joints share it, and otherwise a map by joint.")
-    poses: int = out("How many poses were used.")
+    poses: int = out("How many poses the joints were stepped in, with each payload.")
     joints: list[TunedJoint] = out("One row for each joint.")
+    good_for: str = out("The loads that the gains allow for, and those that they do not. The verdict has this too.")
+    delay_margin: float | None = out(
+        "The latency between reading the positions and applying the efforts at which the gains turn unstable, in "
+        "seconds, beyond that of `control_hz`. A `delay` of the commands does not count. Null if none does."
+    )
+    tip_error: float | None = out("With `max_tip_error`, the tool's largest error at rest, in m.", optional=True)
+    grip_force: float | None = out("The force that each fingertip was tuned to press with, in N.", optional=True)
+    stance: dict[str, float] | None = out("The targets with which the robot stood, in rad or m.", optional=True)
 
 
 @frozen
@@ -170,8 +200,8 @@ class TuningGoalArguments(Command):
     )
     max_overshoot: float = arg("The largest overshoot allowed, as a fraction of the step.", 0.05, low=0, high=1)
     max_error: JointDistances = arg(
-        "The largest distance from the target at rest, in rad or m. By default it is 0.01 rad or 0.001 m. "
-        + _HOW_TO_GIVE_DISTANCES,
+        "The largest distance from the target at rest, in rad or m. By default it is 0.01 rad or 0.001 m, plus half of "
+        "the backlash and the encoder's step. " + _HOW_TO_GIVE_DISTANCES,
         None,
         low=1e-7,
         high=limits.METRES,
@@ -183,7 +213,8 @@ class Autotune(TuningGoalArguments, PlottingCommand, tool="sim_autotune", result
     """Find each joint's lowest stiffness, and a damping to match, that meet a step-response goal in several poses.
 
     Use it instead of guessing gains. For a joint that cannot meet the goal, it names the limit that is in the way.
-    The gains carry only the robot's weight and present payloads, no grip force. Nothing changes unless `apply` is true.
+    The gains bear the loads that you give. By default a hand is turned every way and grips, a legged robot stands, and
+    a prop that is held counts. Nothing changes unless `apply` is true.
     """
 
     joints: Joints = arg(
@@ -202,9 +233,49 @@ class Autotune(TuningGoalArguments, PlottingCommand, tool="sim_autotune", result
         high=100,
     )
     poses: int = arg(
-        "How many poses to test in. The first is the present pose, and the others are chosen to load the joints most.",
+        "How many poses to step in. The first is the present pose, and the others are chosen to load the joints "
+        "most. The error at rest is checked over the whole range, unless this is 1.",
         3,
         low=1,
         high=12,
     )
     robot: str | None = robot_argument()
+    payloads: tuple[float, ...] = arg(
+        "The masses that the tool may carry, in kg, such as [0, 2]. The gains are for the whole span between them.",
+        (),
+        low=0,
+        high=1e4,
+    )
+    payload_offset: float = arg(
+        "How far the centre of those masses may be from the tool, in m. It loads a joint whose axis is in line with it.",
+        0.05,
+        low=0,
+        high=10,
+    )
+    gravity: Literal["spawned", "any"] | None = arg(
+        "`spawned` is as the robot is mounted now, and `any` is from every direction. By default it is `any` for "
+        "fingers, and `spawned` for the other joints.",
+        None,
+    )
+    stance: bool | str | None = arg(
+        "The named pose for a legged robot to stand in. By default one with a free base stands in its present targets, "
+        "and another in a stance that is found for it. False tunes the legs for the air.",
+        None,
+        most=200,
+    )
+    grip_force: float | None = arg(
+        "The force that each fingertip must press with once its targets are 0.1 rad or 1 cm past an object, in N. By "
+        "default it is 2, which holds 100 g, or twice the weight of a held prop, as far as the effort limits allow.",
+        None,
+        low=0,
+        high=limits.FORCE,
+    )
+    max_tip_error: float | None = arg(
+        "The largest distance of the tool from its place at rest, in m.", None, low=1e-7, high=limits.METRES
+    )
+    tool: str | None = arg(
+        "The link or frame for `payloads` and `max_tip_error`. By default it is the end of an arm, or the body of a "
+        "legged robot.",
+        None,
+        most=500,
+    )

@@ -1,25 +1,32 @@
 """`sim_autotune` from end to end: from a goal to gains, with the verdict and the chart."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from dex_isaac_mcp.config.gains import Gains
 from dex_isaac_mcp.errors import DivergedError, join_names
 from dex_isaac_mcp.measure.response.step import worst_metrics
 from dex_isaac_mcp.measure.response.verdict import panel_title, step_panel
 from dex_isaac_mcp.measure.tools.response import Autotune, MeasuredGains, TunedJoint, TuningGoal, TuningResult
+from dex_isaac_mcp.measure.tuning.conditions import choose_conditions, loaded_rigs
+from dex_isaac_mcp.measure.tuning.demands import Demands
 from dex_isaac_mcp.measure.tuning.drives import CandidateDrive, JointGoal
+from dex_isaac_mcp.measure.tuning.margins import LinearModel
 from dex_isaac_mcp.measure.tuning.poses import TuningPose, find_poses
 from dex_isaac_mcp.measure.tuning.reasons import (
     FEWEST_SETTLING_STEPS,
     explain_failure,
+    fail_as_unstable,
     fail_if_impossible,
     find_binding_limits,
     untestable_row,
 )
 from dex_isaac_mcp.measure.tuning.search import GainSearch, Responses
-from dex_isaac_mcp.measure.wording import count_of, sentence_listing
+from dex_isaac_mcp.measure.tuning.verdict import describe_conditions, tuning_verdict
+from dex_isaac_mcp.measure.wording import sentence_listing
 from dex_isaac_mcp.media.charts import Curves
+from dex_isaac_mcp.scene.hand import NamedPoses
 from dex_isaac_mcp.scene.moves import distances_by_joint, select_joints, with_fixed_base
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.reports import GainReport
@@ -29,76 +36,134 @@ from dex_isaac_mcp.scene.stats import round_estimate, round_measurement
 _DEFAULT_SETTLING_SECONDS = 0.3
 _LONGEST_DEFAULT_SECONDS = 10
 _DEFAULT_ERROR = 0.1  # As a fraction of the usual step.
+_DAMPING_HEADROOM = 1.5  # How much more damping than its first guess the search may give a joint with a control_hz.
 _OLD_GAINS_SECONDS = 5.0  # The old gains may be slow, so their steps get at least this long.
 
 
-def autotune(loaded: Rig, command: Autotune, progress: Progress) -> tuple[TuningResult, Curves | None]:
+def autotune(
+    loaded: Rig, command: Autotune, named_poses: NamedPoses, progress: Progress
+) -> tuple[TuningResult, Curves | None]:
     """Find the gains, and chart the responses before and after. The caller applies them if the command says so."""
     names = select_joints(loaded, command.joints, loaded.roles.for_gains())
     if not command.joints:
         names += [coupling.follower for coupling in loaded.couplings if coupling.follower in loaded.roles.powered]
     sizes = distances_by_joint(loaded, names, command.step, 1.0, "step")
     max_errors = distances_by_joint(loaded, names, command.max_error, _DEFAULT_ERROR, "max_error")
-    progress.expect(10 * command.poses * len(names), "tuning: choosing poses")
-    rig = with_fixed_base(loaded)
-    poses, overloads = find_poses(rig, sizes, command.poses, progress.uncounted())
+    if command.max_error is None:
+        max_errors = {name: error + loaded.gains.play(name) for name, error in max_errors.items()}
+    aside = progress.uncounted()
+    conditions = choose_conditions(loaded, command, named_poses, names, aside)
+    progress.expect(10 * command.poses * len(names) * len(conditions.payloads), "tuning: working out the loads")
+    fixed = with_fixed_base(loaded)
+    demands = Demands(loaded, fixed, command, conditions, max_errors, aside)
+    rigs = loaded_rigs(fixed, conditions)
+    poses_by_rig = [find_poses(rig, sizes, command.poses, aside) for rig in rigs]
+    poses = [pose for each in poses_by_rig for pose in each]
+    linear = LinearModel(poses)
 
-    settling_times = {}
-    drives = {}
-    for name in names:
-        settling_times[name] = command.settling_time or _default_settling_time(rig, name, sizes[name], poses)
-        if any(name in pose.steps for pose in poses):
-            reachable_time = max(settling_times[name], FEWEST_SETTLING_STEPS * rig.setup.dt)
-            drives[name] = CandidateDrive(
-                joint=rig.setup.model.movable[rig.index[name]],
-                goal=JointGoal(reachable_time, command.max_overshoot, max_errors[name]),
-                inertia=max(pose.loads[name].inertia for pose in poses),
-                weight=max(pose.weight(name) for pose in poses),
-                dt=rig.setup.dt,
-                is_overloaded=name in overloads and poses[0].weight(name) > rig.gains.effort[name],
-            )
-
+    settling_times = {
+        name: command.settling_time or _default_settling_time(fixed, name, sizes[name], poses) for name in names
+    }
+    drives = {
+        name: CandidateDrive(
+            joint=fixed.setup.model.movable[fixed.index[name]],
+            goal=JointGoal(
+                max(settling_times[name], FEWEST_SETTLING_STEPS * fixed.setup.dt),
+                command.max_overshoot,
+                max_errors[name],
+            ),
+            inertia=max(pose.loads[name].inertia for pose in poses),
+            least_stiffness=demands.least_stiffness[name],
+            preferred_lag=demands.preferred_lags.get(name),
+            dt=fixed.setup.dt,
+            is_overloaded=name in demands.obstacles
+            and any(pose.weight(name) > fixed.gains.holding_limit(name) for pose in poses),
+        )
+        for name in names
+        if any(name in pose.steps for pose in poses)
+    }
+    wanted = {name: _DAMPING_HEADROOM * drive.gains.damping for name, drive in drives.items()}
+    for name, damping in linear.most_damping(fixed.gains, wanted).items():
+        if name in drives:
+            drives[name].limit_damping(damping)
     rows: dict[str, TunedJoint] = {}
     chart = None
     if drives:
-        search = GainSearch(rig, poses, drives, progress)
-        before = search.measure_if_stable(rig.gains, "measuring the present gains", seconds=_OLD_GAINS_SECONDS)
-        rows, after = _search_until_all_pass(rig, search, before, settling_times, overloads)
-        rows = {name: row if row.met else _with_old_gains(rig, row, after) for name, row in rows.items()}
-        chart = _chart(rig, drives, before, after) if after else None
-    joints = [rows.get(name) or untestable_row(rig, name, poses[0]) for name in names]
+        search = GainSearch(fixed, poses, drives, progress)
+        before = search.measure_if_stable(fixed.gains, "measuring the present gains", seconds=_OLD_GAINS_SECONDS)
+        rows, after = _search_until_all_pass(fixed, search, before, settling_times, demands, linear)
+        rows = {name: row if row.met else _with_old_gains(fixed, row, after) for name, row in rows.items()}
+        chart = _chart(fixed, drives, before, after) if after else None
+    joints = [rows.get(name) or untestable_row(fixed, name, poses[0]) for name in names]
 
-    warnings = []
-    if rig is not loaded:
-        warnings.append("The floating base was held in the air, so the gains do not allow for carrying the body.")
-    if len(poses) < command.poses:
-        warnings.append(
-            f"Only {len(poses)} of {command.poses} poses were used. In the others that were tried, the robot collides "
-            "or cannot hold its weight."
-        )
-    warnings += sentence_listing(
-        "These joints were not tested in every pose, because a contact blocked their step",
-        (name for name in drives if not all(name in pose.steps for pose in poses)),
-    )
+    gains = with_tuned_gains(fixed.gains, joints)
+    stood = demands.standing.stand(gains) if demands.standing else None
+    if demands.standing and not stood:
+        demands.standing, demands.why_not_standing = None, "it falls over with the gains that the joints end with"
+    margins = linear.delay_margins(gains)
+    joints = [
+        replace(demands.with_errors(row, gains, stood), delay_margin=_rounded(margins.by_joint[row.joint]))
+        for row in joints
+    ]
+    tip_error = round_estimate(demands.statics.tool_error(gains)) if command.max_tip_error else None
     result = TuningResult(
-        met=all(row.met for row in joints),
+        met=all(row.met for row in joints)
+        and (tip_error or 0) <= (command.max_tip_error or 0)
+        and margins.together > 0,
         applied=command.apply and any(row.met for row in joints),
-        verdict=_verdict(joints, len(poses), command.apply, rig.roles.robot),
+        verdict="",
         goal=TuningGoal(
             _one_or_by_joint(settling_times),
             command.max_overshoot,
             _one_or_by_joint(max_errors),
             _one_or_by_joint(sizes),
+            max_tip_error=command.max_tip_error,
         ),
-        poses=len(poses),
+        poses=min(map(len, poses_by_rig)),
         joints=joints,
-        warnings=warnings,
+        good_for=describe_conditions(command, conditions, demands, has_loaded_copies=rigs[0] is not fixed),
+        delay_margin=_rounded(margins.together),
+        tip_error=tip_error,
+        grip_force=round_estimate(demands.grip_force) or None,
+        stance={name: round_measurement(target) for name, target in demands.standing.stance.items()}
+        if demands.standing
+        else None,
     )
-    return result, chart
+    warnings = []
+    if fixed is not loaded:
+        warnings.append("The floating base was held in the air for the steps.")
+    if result.poses < command.poses:
+        warnings.append(
+            f"Only {result.poses} of {command.poses} poses were used. In the others that were tried, the robot "
+            "collides or cannot hold its weight."
+        )
+    warnings += sentence_listing(
+        "These joints were not tested in every pose, because a contact blocked their step",
+        (name for name in drives if not all(name in pose.steps for pose in poses)),
+    )
+    return replace(result, verdict=tuning_verdict(result, command, demands, fixed), warnings=warnings), chart
+
+
+def with_tuned_gains(gains: Gains, rows: Iterable[TunedJoint]) -> Gains:
+    """These gains, with the stiffness and damping of these rows."""
+    by_joint = {row.joint: row for row in rows}
+    return gains.with_values(
+        stiffness={name: row.stiffness for name, row in by_joint.items()},
+        damping={name: row.damping for name, row in by_joint.items()},
+    )
+
+
+def _rounded(margin: float) -> float | None:
+    return round_estimate(max(margin, 0.0)) if math.isfinite(margin) else None
 
 
 def _search_until_all_pass(
-    rig: Rig, search: GainSearch, before: Responses, settling_times: Mapping[str, float], overloads: Mapping[str, float]
+    rig: Rig,
+    search: GainSearch,
+    before: Responses,
+    settling_times: Mapping[str, float],
+    demands: Demands,
+    linear: LinearModel,
 ) -> tuple[dict[str, TunedJoint], Responses]:
     """Search, give up on the joints that fail, and search again, until every remaining joint meets its goal.
 
@@ -111,9 +176,12 @@ def _search_until_all_pass(
     after = search.run()
     while True:
         failed = []
-        for row in _judge_active_joints(rig, search, before, after):
+        judged = _judge_active_joints(rig, search, before, after)
+        unstable = _unstable_joints(with_tuned_gains(rig.gains, judged), linear)
+        for row in judged:
             name = row.joint
-            rows[name] = fail_if_impossible(rig, row, settling_times[name], overloads.get(name))
+            row = fail_as_unstable(rig, row) if row.met and name in unstable else row
+            rows[name] = fail_if_impossible(rig, row, settling_times[name], demands.obstacles.get(name))
             if not rows[name].met:
                 failed.append(name)
         if not failed:
@@ -129,6 +197,13 @@ def _search_until_all_pass(
             for name in search.active_drives:
                 rows[name] = replace(rows[name], met=False, reason=reason)
             return rows, before
+
+
+def _unstable_joints(gains: Gains, linear: LinearModel) -> list[str]:
+    """The joints whose controllers are too slow for these gains. The physics step may be too coarse to show that."""
+    if "control_hz" not in gains.motor_parameters():
+        return []
+    return [name for name, margin in linear.delay_margins(gains).by_joint.items() if margin <= 0]
 
 
 def _judge_active_joints(rig: Rig, search: GainSearch, before: Responses, after: Responses) -> list[TunedJoint]:
@@ -178,13 +253,14 @@ def _chart(rig: Rig, drives: Mapping[str, CandidateDrive], before: Responses, af
 def _default_settling_time(rig: Rig, name: str, size: float, poses: list[TuningPose]) -> float:
     """The usual settling time, or twice the shortest time that the joint's limits allow if that is longer."""
     joint = rig.joint(name)
-    effort_limit = rig.gains.effort[name]
+    effort_limit = rig.gains.holding_limit(name)
     acceleration = min((effort_limit - joint.friction - pose.weight(name)) / pose.loads[name].inertia for pose in poses)
-    shortest = size / rig.gains.velocity[name]
+    shortest = size / rig.gains.top_speed(name)
     if acceleration > 0:
         shortest += size * joint.damping / max(effort_limit, 1e-12)
         shortest += 2 * math.sqrt(size / acceleration)
     seconds = max(_DEFAULT_SETTLING_SECONDS, 2 * shortest, 3 * FEWEST_SETTLING_STEPS * rig.setup.dt)
+    seconds += rig.gains.value("delay", name)
     return round_estimate(min(seconds, _LONGEST_DEFAULT_SECONDS), 2)
 
 
@@ -192,26 +268,3 @@ def _one_or_by_joint(values: Mapping[str, float]) -> GainReport:
     """One number if all joints have the same, and otherwise a map by joint."""
     rounded: dict[str, float | None] = {name: round_measurement(value) for name, value in values.items()}
     return rounded if len(set(rounded.values())) > 1 else next(iter(rounded.values()))
-
-
-def _verdict(joints: list[TunedJoint], pose_count: int, is_applied: bool, robot: str) -> str:
-    failing = [row for row in joints if not row.met]
-    sentences = [
-        f"The goal is met by {len(joints) - len(failing)} of {count_of(len(joints), 'joint')}, tested in "
-        f"{count_of(pose_count, 'pose')}."
-    ]
-    if failing:
-        sentences += sentence_listing("These joints miss it, and keep their gains", (row.joint for row in failing))
-        sentences.append(f"The reason for {failing[0].joint}: {failing[0].reason}")
-    if len(failing) == len(joints):
-        return " ".join([*sentences, "No gains were changed."])
-    sentences.append(
-        "The new gains carry only the robot's own weight and its present payloads. For a load, call sim_set_payload "
-        "first. For a firm grip, lower `max_error` to get stiffer ones."
-    )
-    if is_applied:
-        which = f' and added="{robot}"' if robot else ""
-        sentences.append(f"The new gains are now set in the simulator. Save them with robot_export{which}.")
-    else:
-        sentences.append("No gains were changed. To use the new gains, call again with apply=true.")
-    return " ".join(sentences)

@@ -20,9 +20,10 @@ from dex_isaac_mcp.scene.stats import round_estimate
 _AIMED_OVERSHOOT = 0.004
 _ACCEPTED_OVERSHOOT = 0.008
 _AIMED_TIME = 0.93  # As a fraction of the goal's settling time.
-_AIMED_ERROR = 0.88  # As a fraction of the goal's steady-state error.
+AIMED_ERROR = 0.88  # As a fraction of the goal's steady-state error.
 
 _LAGS_TO_SETTLE = 3.9
+_LAG_GROWTH = 1.3
 _NO_OVERSHOOT = 1e-4
 _NEGLIGIBLE_LOG_CHANGE = 0.06  # A change of the gains that is not worth another round.
 _STIFFEST = 60.0  # The natural frequency times the settling time, beyond which more stiffness cures no overshoot.
@@ -58,7 +59,9 @@ class CandidateDrive:
 
     Attributes:
         inertia: The largest inertia that the joint moves in any of the poses.
-        weight: The largest effort that it needs against gravity in any of the poses.
+        least_stiffness: What its loads demand.
+        most_damping: What its controller's rate bears.
+        preferred_lag: If set, the search starts from this short lag, and lengthens it only to cure an overshoot.
         is_overloaded: The joint cannot hold the present pose within its effort limit, so it keeps the first guess.
         lag: The total damping divided by the stiffness, in seconds.
     """
@@ -66,9 +69,11 @@ class CandidateDrive:
     joint: Joint
     goal: JointGoal
     inertia: float
-    weight: float
+    least_stiffness: float
+    preferred_lag: float | None
     dt: float
     is_overloaded: bool
+    most_damping: float = math.inf
     stiffness: float = field(init=False)
     lag: float = field(init=False)
     _softening_rate: float = 1.0
@@ -79,11 +84,13 @@ class CandidateDrive:
         ratio = _damping_ratio(self._aimed_overshoot)
         seconds = _AIMED_TIME * self.goal.settling_time
         omega = (7.5 * ratio - 2.2 if ratio < 1 else 5.8) / seconds  # A fit to the closed form, near these ratios.
-        stiffness_against_sag = (self.weight + self.joint.friction) / (_AIMED_ERROR * self.goal.steady_error)
-        self.stiffness = max(self.inertia * omega**2, stiffness_against_sag)
+        self.stiffness = max(self.inertia * omega**2, self.least_stiffness)
         inertia_term = 2 * ratio * omega - omega**2 * seconds / _LAGS_TO_SETTLE
         self.lag = seconds / _LAGS_TO_SETTLE + self.inertia / self.stiffness * inertia_term
-        self._overcome_joint_damping()
+        if self.preferred_lag is not None:
+            critical = 2 * math.sqrt(self.inertia / self.stiffness)
+            self.lag = min(self.lag, max(self.preferred_lag, critical) + self.dt)
+        self._bound_stiffness()
 
     @property
     def gains(self) -> DriveGains:
@@ -92,14 +99,20 @@ class CandidateDrive:
         The time step and the joint's own damping supply part of the lag, and the drive's damping supplies the rest.
         """
         damping = self.stiffness * (self.lag - self.dt) - self.joint.damping
-        return DriveGains(round_estimate(self.stiffness), round_estimate(max(damping, 0.0)))
+        return DriveGains(round_estimate(self.stiffness), round_estimate(min(max(damping, 0.0), self.most_damping)))
 
-    def stiffest_with_lag(self, lag: float) -> "CandidateDrive":
+    def limit_damping(self, most: float) -> None:
+        """Keep to this damping from now on."""
+        self.most_damping = most
+        self._bound_stiffness()
+
+    def stiffest_with_lag(self, lag: float, has_ideal_controller: bool) -> "CandidateDrive":
         """A copy with this lag, and with as much stiffness as can be of use."""
         candidate = copy(self)
+        candidate.most_damping = math.inf if has_ideal_controller else self.most_damping
         candidate.lag = max(lag, self.dt)
         candidate.stiffness = max(self._highest_useful_stiffness, self.stiffness)
-        candidate._overcome_joint_damping()
+        candidate._bound_stiffness()
         return candidate
 
     def worst_ratio(self, responses: list[StepRecording]) -> float:
@@ -118,9 +131,15 @@ class CandidateDrive:
         """Move the gains towards the goal, given the responses that they gave. Return whether they changed much."""
         if self.is_overloaded:
             return False
+        if self.preferred_lag is not None and self.lag < _AIMED_TIME * self.goal.settling_time / _LAGS_TO_SETTLE:
+            if self.is_finished(responses):
+                return False
+            self.lag *= _LAG_GROWTH
+            self._bound_stiffness()
+            return True
         stiffness_change = self._adjust_stiffness(responses, may_soften)
         lag_change = self._adjust_lag(responses)
-        self._overcome_joint_damping()
+        self._bound_stiffness()
         return abs(stiffness_change) > _NEGLIGIBLE_LOG_CHANGE or abs(lag_change) > _NEGLIGIBLE_LOG_CHANGE
 
     def _adjust_stiffness(self, responses: list[StepRecording], may_soften: bool) -> float:
@@ -130,7 +149,7 @@ class CandidateDrive:
         for_overshoot = min(for_overshoot, 3, max(self._highest_useful_stiffness / self.stiffness, 1))
         # More stiffness does not cure the error of a drive that is at its effort limit.
         errors = [response.metrics.steady_error for response in responses if not response.usage.ends_saturated]
-        for_sag = max(errors, default=0.0) / (_AIMED_ERROR * self.goal.steady_error)
+        for_sag = max(errors, default=0.0) / (AIMED_ERROR * self.goal.steady_error)
         least_factor = 0.6 if may_soften else 1
         log_change = math.log(min(max(for_overshoot, for_sag, least_factor), 10))
         if not may_soften:
@@ -158,9 +177,14 @@ class CandidateDrive:
     def _aimed_overshoot(self) -> float:
         return min(_AIMED_OVERSHOOT, self.goal.overshoot / 2)
 
-    def _overcome_joint_damping(self) -> None:
-        """Raise the stiffness until the joint's own damping no longer makes the lag too long by itself."""
-        self.stiffness = max(self.stiffness, self.joint.damping / max(self.lag - self.dt, self.dt))
+    def _bound_stiffness(self) -> None:
+        """Keep the stiffness low enough for the controller to damp, but above all at what the loads demand.
+
+        It must also be so high that the joint's own damping does not make the lag too long by itself.
+        """
+        lag = max(self.lag - self.dt, self.dt)
+        highest = (self.most_damping + self.joint.damping) / lag
+        self.stiffness = max(min(self.stiffness, highest), self.least_stiffness, self.joint.damping / lag)
 
 
 def _damping_ratio(overshoot: float) -> float:

@@ -31,10 +31,14 @@ class TuningPose(NamedTuple):
     """A pose in which the robot is at rest.
 
     Attributes:
+        rig: The robot, with one of its payloads.
+        positions: By joint.
         steps: A signed step for each joint that can take one here.
         touches: The bodies of the contact that stopped a joint's step.
     """
 
+    rig: Rig
+    positions: Array
     state: RigState
     steps: dict[str, float]
     loads: dict[str, JointLoad]
@@ -45,38 +49,29 @@ class TuningPose(NamedTuple):
         return GRAVITY * abs(self.loads[name].lift)
 
 
-def find_poses(
-    rig: Rig, sizes: Mapping[str, float], count: int, progress: Progress
-) -> tuple[list[TuningPose], dict[str, float]]:
+def find_poses(rig: Rig, sizes: Mapping[str, float], count: int, progress: Progress) -> list[TuningPose]:
     """Find up to `count` poses, the present one first. A pose that a joint is too weak to hold is passed over.
 
     The poses are reached with firm gains, so that they do not depend on the user's gains.
 
     Args:
         sizes: The size of the step for each joint that is being tuned.
-
-    Returns:
-        The poses, and the effort needed by each joint that is too weak for some pose.
     """
     with rig.trial():
         rig.set_gains(firm_gains(rig, rig.roles.powered))
         settle(rig, _REST_SECONDS, progress)
         poses = [_present_pose(rig, sizes, 1, progress)]
-        overloads = _overloads(rig, poses[0].loads)
         for fraction in _DISTANCE_FRACTIONS:
             if len(poses) >= count:
                 break
             candidates, load_vectors = [], []
             for targets in _random_targets(rig, fraction):
                 loads = joint_loads(rig.setup.model, targets)
-                too_weak = _overloads(rig, loads)
-                for name, needed in too_weak.items():
-                    overloads[name] = max(needed, overloads.get(name, 0))
-                if not too_weak:
+                if not _is_too_heavy(rig, loads):
                     candidates.append(targets)
                     load_vectors.append(_load_vector(loads, sizes))
             _add_heaviest_poses(rig, poses, count, candidates, np.array(load_vectors), sizes, progress)
-    return poses, overloads
+    return poses
 
 
 def _add_heaviest_poses(
@@ -103,18 +98,14 @@ def _add_heaviest_poses(
             failures += 1
 
 
-def _overloads(rig: Rig, loads: Mapping[str, JointLoad]) -> dict[str, float]:
-    """The effort needed by each driven joint whose limit is too low for these loads.
-
-    A joint in a linkage, or with a spring, shares its load, and so is not judged.
-    """
-    overloads = {}
-    for joint in rig.setup.model.movable:
-        if joint.name in rig.roles.driven and not joint.spring:
-            needed = GRAVITY * abs(loads[joint.name].lift)
-            if needed > rig.gains.effort[joint.name] and len(coupled_joints(rig, joint.name)) == 1:
-                overloads[joint.name] = needed
-    return overloads
+def _is_too_heavy(rig: Rig, loads: Mapping[str, JointLoad]) -> bool:
+    """Whether a driven joint is too weak for these loads. One in a linkage, or with a spring, shares its load."""
+    return any(
+        GRAVITY * abs(loads[joint.name].lift) > rig.gains.holding_limit(joint.name)
+        and len(coupled_joints(rig, joint.name)) == 1
+        for joint in rig.setup.model.movable
+        if joint.name in rig.roles.driven and not joint.spring
+    )
 
 
 def _load_vector(loads: Mapping[str, JointLoad], names: Iterable[str]) -> Array:
@@ -174,4 +165,4 @@ def _present_pose(rig: Rig, sizes: Mapping[str, float], step_sign: int, progress
                 break
     driven_targets = {name: float(rig.targets[rig.index[name]]) for name in rig.roles.driven}
     loads = joint_loads(rig.setup.model, by_name(rig, rig.positions()) | driven_targets)
-    return TuningPose(rig.save(), steps, loads, touches)
+    return TuningPose(rig, rig.positions(), rig.save(), steps, loads, touches)

@@ -1,13 +1,13 @@
 """Explains why a joint does not meet its tuning goal."""
 
-import math
 from dataclasses import replace
 from typing import Literal
 
+from dex_isaac_mcp.config.gains import MOTOR_NAMES
 from dex_isaac_mcp.measure.response.step import StepRecording, worst_metrics
 from dex_isaac_mcp.measure.tools.response import Limit, TunedJoint
 from dex_isaac_mcp.measure.tuning.poses import TuningPose
-from dex_isaac_mcp.measure.tuning.search import GainSearch
+from dex_isaac_mcp.measure.tuning.search import GainSearch, Lifted
 from dex_isaac_mcp.scene.linkage import coupled_joints
 from dex_isaac_mcp.scene.rig import Rig
 
@@ -15,10 +15,27 @@ FEWEST_SETTLING_STEPS = 6  # No gains settle, with any margin, in fewer physics 
 
 Cause = Limit | Literal["other_joints"]
 
+# The motor's come first, because without the effort limit there is no torque-speed curve either.
 _LIMITS_TO_LIFT: dict[Limit, tuple[str, ...]] = {
+    "control_hz": ("control_hz",),
+    "delay": ("delay",),
+    "backlash": ("backlash",),
+    "encoder_step": ("encoder_step",),
+    "no_load_speed": ("no_load_speed",),
     "effort": ("effort",),
     "velocity": ("velocity",),
     "effort_and_velocity": ("effort", "velocity"),
+    "motor": ("effort", "velocity", "delay", "control_hz", "backlash", "encoder_step"),
+}
+_MOTOR_FAULTS = {
+    "delay": "The command delay of {value:g} s leaves the joint too little time. Raise `settling_time`.",
+    "control_hz": (
+        "A controller at {value:g} Hz cannot damp the joint at the stiffness that the goal needs. Raise control_hz or "
+        "`max_error`. If the model lacks the rotor's inertia, set joint_armature."
+    ),
+    "backlash": "The joint swings through its backlash of {value:g} {unit}. Raise `step` or `max_overshoot`.",
+    "encoder_step": "The joint hunts between its encoder's counts, {value:g} {unit} apart. Raise `step`.",
+    "no_load_speed": "Its motor, with a no-load speed of {value:g} {unit}/s, is too slow. Raise `settling_time`.",
 }
 
 
@@ -30,27 +47,39 @@ def find_binding_limits(rig: Rig, search: GainSearch, failing: list[str]) -> dic
     """
     binding: dict[str, Cause] = {}
     for limit, lifted in _LIMITS_TO_LIFT.items():
-        unexplained = [name for name in failing if name not in binding]
+        of_motor = [parameter for parameter in lifted if parameter in MOTOR_NAMES]
+        unexplained = [
+            name
+            for name in failing
+            if name not in binding and (not of_motor or any(rig.gains.value(each, name) for each in of_motor))
+        ]
         if not unexplained:
-            break
-        unlimited = {joint: math.inf for name in unexplained for joint in coupled_joints(rig, name)}
-        for name in search.joints_that_would_pass(unexplained, dict.fromkeys(lifted, unlimited)):
-            own = coupled_joints(rig, name)
-            others = {joint: math.inf for joint in unlimited if joint not in own}
-            is_disturbed = others and search.joints_that_would_pass([name], dict.fromkeys(lifted, others))
-            binding[name] = "other_joints" if is_disturbed else limit
+            continue
+        freed = {joint for name in unexplained for joint in coupled_joints(rig, name)}
+        for name in search.joints_that_would_pass(unexplained, Lifted(lifted, freed)):
+            others = freed - coupled_joints(rig, name)
+            if others and search.joints_that_would_pass([name], Lifted(lifted, others)):
+                binding[name] = "other_joints"
+            else:
+                binding[name] = rig.gains.effort_limit_name(name) if limit == "effort" else limit
     return binding
 
 
 def explain_failure(rig: Rig, name: str, responses: list[StepRecording], limit: Cause | None) -> str:
     """Say why the joint misses its goal, what to change, and how near the search came."""
     joint = rig.joint(name)
-    effort_limit = f"effort limit of {rig.gains.effort[name]:g} {joint.effort_unit}"
+    title = "effort limit" if rig.gains.effort_limit_name(name) == "effort" else "stall torque"
+    effort_limit = f"{title} of {rig.gains.holding_limit(name):g} {joint.effort_unit}"
     lowest_speed = min(rig.gains.velocity[coupled] for coupled in coupled_joints(rig, name))
     velocity_limit = f"velocity limit of {lowest_speed:g} {joint.unit}/s"
-    if limit == "effort" and any(response.usage.ends_saturated for response in responses):
-        why = f"The joint cannot hold its load within its {effort_limit}. Raise the effort limit."
-    elif limit == "effort":
+    if limit in _MOTOR_FAULTS:
+        why = _MOTOR_FAULTS[limit].format(value=rig.gains.value(limit, name), unit=joint.unit)
+    elif limit == "motor":
+        why = "The joint meets the goal with an ideal motor, but no one of its motor's limits is the cause by itself. "
+        why += "Raise `settling_time` and `max_error`."
+    elif limit in ("effort", "stall_torque") and any(response.usage.ends_saturated for response in responses):
+        why = f"The joint cannot hold its load within its {effort_limit}. Raise the {title}."
+    elif limit in ("effort", "stall_torque"):
         why = f"The joint cannot accelerate fast enough within its {effort_limit}. Raise the limit or `settling_time`."
     elif limit == "effort_and_velocity":
         why = f"The {effort_limit} and the {velocity_limit} both make the joint too slow. "
@@ -71,21 +100,17 @@ def explain_failure(rig: Rig, name: str, responses: list[StepRecording], limit: 
     )
 
 
-def fail_if_impossible(rig: Rig, row: TunedJoint, settling_time: float, effort_needed: float | None) -> TunedJoint:
-    """Fail the row, whatever the search found, if the joint is too weak or the goal too quick for the time step.
+def fail_if_impossible(
+    rig: Rig, row: TunedJoint, settling_time: float, obstacle: tuple[Limit | None, str] | None
+) -> TunedJoint:
+    """Fail the row, whatever the search found, if its loads forbid the goal or that is too quick for the time step.
 
     Args:
         settling_time: The goal's, in seconds.
-        effort_needed: The effort that some pose needs, if that is over the joint's limit.
+        obstacle: The joint's entry in `Demands.obstacles`, if it has one.
     """
-    if effort_needed:
-        unit = rig.joint(row.joint).effort_unit
-        limit = rig.gains.effort[row.joint]
-        reason = (
-            f"The joint cannot hold its load in every pose: its effort limit is {limit:g} {unit}, "
-            f"and one pose needs {effort_needed:.3g} {unit}. Raise the effort limit."
-        )
-        return replace(row, met=False, limit="effort", reason=reason)
+    if obstacle:
+        return replace(row, met=False, limit=obstacle[0], reason=obstacle[1])
     shortest = FEWEST_SETTLING_STEPS * rig.setup.dt
     if row.met and settling_time < shortest * (1 - 1e-9):
         reason = (
@@ -94,6 +119,12 @@ def fail_if_impossible(rig: Rig, row: TunedJoint, settling_time: float, effort_n
         )
         return replace(row, met=False, limit="time_step", reason=reason)
     return row
+
+
+def fail_as_unstable(rig: Rig, row: TunedJoint) -> TunedJoint:
+    """Fail a row whose gains pass in the simulation, but have no delay margin at the joint's `control_hz`."""
+    reason = _MOTOR_FAULTS["control_hz"].format(value=rig.gains.value("control_hz", row.joint))
+    return replace(row, met=False, limit="control_hz", reason=reason)
 
 
 def untestable_row(rig: Rig, name: str, present_pose: TuningPose) -> TunedJoint:

@@ -1,6 +1,6 @@
 """Tries gains on every joint in every pose, and adjusts them until each joint meets its goal."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from copy import copy
 from typing import NamedTuple
 
@@ -16,8 +16,6 @@ from dex_isaac_mcp.scene.rig import Rig, RigState
 
 Responses = dict[str, list[StepRecording]]
 """Each joint's response in each pose that it can step in. The present pose comes first."""
-LimitOverrides = Mapping[str, Mapping[str, float]]
-"""Other limits to try, by "effort" or "velocity" and then by joint."""
 
 _SOFTENING_ROUNDS = 6  # In these rounds every joint is adjusted, and may get softer.
 _REPAIR_ROUNDS = 8  # In these only the joints that fail are adjusted, and never get softer.
@@ -31,7 +29,15 @@ class _ScoredDrive(NamedTuple):
     drive: CandidateDrive
 
 
+class Lifted(NamedTuple):
+    """Limits to do without, such as "effort" or "delay", and the joints that are freed of them."""
+
+    limits: Collection[str] = ()
+    joints: Collection[str] = ()
+
+
 class _StepJob(NamedTuple):
+    rig: Rig
     state: RigState
     joint: str
     size: float
@@ -75,7 +81,7 @@ class GainSearch:
             for name in failing:
                 drive = self._drives[name]
                 so_far[name] = _ScoredDrive(drive.worst_ratio(responses[name]), drive)
-            best = self._scan_lags(failing, {}, so_far)
+            best = self._scan_lags(failing, Lifted(), so_far)
             self._drives = self._drives | {name: scored.drive for name, scored in best.items()}
             responses = self._measure(self._candidate_gains(), "measuring the best gains found")
         return responses
@@ -88,9 +94,9 @@ class GainSearch:
             if not drive.is_overloaded and drive.worst_ratio(responses[name]) > 1
         ]
 
-    def joints_that_would_pass(self, names: list[str], limits: LimitOverrides) -> list[str]:
-        """Those of these joints that could meet their goals with these other limits."""
-        best = self._scan_lags(names, limits, {}, stop_when_met=True)
+    def joints_that_would_pass(self, names: list[str], lifted: Lifted) -> list[str]:
+        """Those of these joints that could meet their goals without some limits."""
+        best = self._scan_lags(names, lifted, {}, stop_when_met=True)
         return [name for name, scored in best.items() if scored.worst_ratio <= 1]
 
     def measure_if_stable(
@@ -128,7 +134,7 @@ class GainSearch:
         return True
 
     def _scan_lags(
-        self, names: list[str], limits: LimitOverrides, so_far: dict[str, _ScoredDrive], stop_when_met: bool = False
+        self, names: list[str], lifted: Lifted, so_far: dict[str, _ScoredDrive], stop_when_met: bool = False
     ) -> dict[str, _ScoredDrive]:
         """Find the best lag for each joint when it is very stiff. At a joint's limits, only the lag is left to choose.
 
@@ -136,13 +142,16 @@ class GainSearch:
         """
         original = self._drives
         best = dict(so_far)
+        ideal = lifted.joints if "control_hz" in lifted.limits else ()
         centres = {name: original[name].goal.settling_time / 4 for name in names}
         passes = [_COARSE_LAG_FACTORS] if stop_when_met else [_COARSE_LAG_FACTORS, _FINE_LAG_FACTORS]
         for factors in passes:
             for factor in factors:
-                stiff = {name: original[name].stiffest_with_lag(centres[name] * factor) for name in names}
+                stiff = {
+                    name: original[name].stiffest_with_lag(centres[name] * factor, name in ideal) for name in names
+                }
                 self._drives = original | stiff
-                gains = self._candidate_gains().with_values(**limits)
+                gains = self._candidate_gains().without(*lifted)
                 for name, responses in self.measure_if_stable(gains, "testing the joints' limits", names).items():
                     ratio = stiff[name].worst_ratio(responses)
                     if name not in best or ratio < 0.99 * best[name].worst_ratio:
@@ -154,22 +163,23 @@ class GainSearch:
         return best
 
     def _measure(self, gains: Gains, activity: str, names: Collection[str] = (), seconds: float = 0) -> Responses:
-        rig, progress = self._rig, self._progress
+        progress = self._progress
         seconds = max(seconds, self._step_seconds)
         jobs = []
         for pose in self._poses:
+            rig = pose.rig
             with rig.trial(pose.state._replace(gains=gains)):
                 settle(rig, seconds, progress.uncounted())
                 for name in names or self._drives:
                     if name in pose.steps:
-                        jobs.append(_StepJob(rig.save(), name, pose.steps[name]))
+                        jobs.append(_StepJob(rig, rig.save(), name, pose.steps[name]))
         progress.expect(max(progress.total, progress.done + 2 * len(jobs)), f"tuning: {activity}")
 
         def run_job(job: _StepJob, aside: Progress) -> StepRecording:
-            with rig.trial(job.state):
-                return measure_step(rig, job.joint, job.size, seconds, aside)
+            with job.rig.trial(job.state):
+                return measure_step(job.rig, job.joint, job.size, seconds, aside)
 
         responses: Responses = {}
-        for job, response in zip(jobs, parallel_map(rig, run_job, jobs, progress), strict=True):
+        for job, response in zip(jobs, parallel_map(self._rig, run_job, jobs, progress), strict=True):
             responses.setdefault(job.joint, []).append(response)
         return responses

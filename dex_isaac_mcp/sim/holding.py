@@ -10,7 +10,6 @@ from dex_isaac_mcp.engines.base import GRAVITY, Contact
 from dex_isaac_mcp.models.chains import hands_of
 from dex_isaac_mcp.models.shapes import collider_points
 from dex_isaac_mcp.models.transforms import apply, inverse
-from dex_isaac_mcp.planning.scene import PlanningScene
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
 from dex_isaac_mcp.sim.contacts import contact_totals
@@ -103,13 +102,3 @@ def held_props(rig: Rig, progress: Progress) -> dict[str, str]:
     touched = {contact.second for contact in contacts if contact.first < link_count}
     supports = {name: support_of(rig, name, contacts) for name in movable if prop_body(rig, name) in touched}
     return {name: palms.get(held.links[0], held.links[0]) for name, held in supports.items() if held.is_held}
-
-
-def planning_scene(rig: Rig, progress: Progress) -> PlanningScene:
-    """Capture the rig for the planner, with what it holds."""
-    rig.raise_if_diverged()
-    held = held_props(rig, progress)
-    scene = PlanningScene.of(rig)
-    for prop, link in held.items():
-        scene = scene.carrying(prop, link)
-    return scene
