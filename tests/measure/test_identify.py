@@ -118,7 +118,7 @@ def test_the_written_commands_keep_clear_of_an_obstacle_and_of_the_limits(sim):
         name="wall",
         shape="cuboid",
         size=[0.02, 2, 2],
-        pos=[sim.observe(links=["tool"])["links"]["tool"]["pos"][0] + 0.2, 0, 1],
+        pos=[sim.observe(links=["tool"])["links"]["tool"]["pos"][0] + 0.14, 0, 1],
         static=True,
     )
     before = sim.everything()

@@ -247,7 +247,7 @@ class Autotune(TuningGoalArguments, PlottingCommand, tool="sim_autotune", result
         high=1e4,
     )
     payload_offset: float = arg(
-        "How far the centre of those masses may be from the tool, in m. It loads a joint whose axis is in line with it.",
+        "How far the centre of those masses may be from the tool, in m. That loads a joint in line with the tool.",
         0.05,
         low=0,
         high=10,
