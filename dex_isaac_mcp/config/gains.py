@@ -289,6 +289,11 @@ def actuator_values(actuator: Actuator, roles: Roles) -> dict[str, dict[str, flo
     for parameter in DRIVE_PARAMETERS:
         given = values_by_joint(getattr(actuator, parameter), selector, parameter)
         values[parameter] |= {joint: float(value) for joint, value in given.items()}
+    stated_efforts = values_by_joint(actuator.effort, selector, "effort")
+    for joint in (
+        servos.keys() - stated_efforts.keys()
+    ):  # A servo's effort limit goes with a stall torque of the user's.
+        values["effort"][joint] = values["stall_torque"][joint] or values["effort"][joint]
     if slow := [joint for joint, hertz in values["control_hz"].items() if 0 < hertz < 1 / limits.DELAY_SECONDS]:
         message = f"control_hz is under the limit of {1 / limits.DELAY_SECONDS:g} for {join_names(slow, 4)}"
         raise BadArgumentError(message, "Give the rate in Hz, and not the period in seconds.")

@@ -153,7 +153,7 @@ def _axis(rig: Rig, name: str, values: tuple[float, ...], joints: list[str]) -> 
         return _Axis(name, values, rig.ratio(follower), lambda value: rig.set_ratios({follower: value}))
     if name not in DRIVE_PARAMETERS:
         known = [*DRIVE_PARAMETERS, *(_COUPLING_PREFIX + coupling.follower for coupling in rig.couplings)]
-        hint = choices_hint(name, known, "parameters that can be swept")
+        hint = choices_hint(name, known, "parameters that can be swept", 24)
         hint += " Other properties are fixed when the robot is loaded, so change them with sim_reload."
         raise BadArgumentError(f"cannot sweep {short_repr(name)}", hint)
     for value in values:

@@ -23,7 +23,7 @@ def model_with_gains(source: RobotSource, robot: LoadedRobot) -> RobotModel:
     """The robot as a model file is to have it: with its present gains, and where its own file had it."""
     gains, model = robot.gains, robot.setup.model
     drives = {
-        name: Drive(gains.stiffness[name], gains.damping[name], gains.effort[name], gains.velocity[name])
+        name: Drive(gains.stiffness[name], gains.damping[name], gains.holding_limit(name), gains.top_speed(name))
         for name in robot.roles.names
     }
     return replace(

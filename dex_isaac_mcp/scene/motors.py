@@ -8,18 +8,21 @@ make a light joint ring. So before each step we predict which piece will hold at
 as an ordinary drive, which it solves implicitly.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from dex_isaac_mcp.config.gains import Gains
 from dex_isaac_mcp.engines.base import Engine, Setup, gain_arrays
+from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.models.dynamics import dynamics_of, free_inertias
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.scene.compensation import GravityCompensation
 
 _TICK_TOLERANCE = 1e-9  # In periods. Without it, rounding could move a tick by a step.
 _TINY = 1e-30
+_ROUGH_DELAY = 0.25  # A delay that rounding changes by more than this share is warned of.
 
 
 class MotorState(NamedTuple):
@@ -29,7 +32,7 @@ class MotorState(NamedTuple):
         commands: (steps, 3, joints). The latest position targets, velocity targets and feed-forward efforts, with the
             newest last.
         slack: The motor's position less the joint's, within the backlash.
-        held: The efforts that the controllers chose at their last ticks.
+        held: The efforts that the controllers chose at their last ticks. NaN where there is none.
         drift: How much each joint's velocity would have changed in the last step without its drive.
         steps: The steps so far, which are the controllers' clock.
     """
@@ -85,7 +88,15 @@ class Motors:
     def restart(self, targets: Array) -> None:
         """Forget the past, as if these had always been the position targets."""
         zeros = np.zeros(len(targets))
-        self.state = MotorState(np.array([[targets, *self._commands]]), zeros, zeros, zeros)
+        self.state = MotorState(np.array([[targets, *self._commands]]), zeros, np.full(len(targets), np.nan), zeros)
+
+    def restart_joints(self, targets: Array, joints: Sequence[int]) -> None:
+        """Do so for only these joints. The others keep the commands that are on their way."""
+        old = self.state
+        self.restart(targets)
+        is_new = np.isin(np.arange(len(targets)), joints)
+        commands, slack, held, drift = (np.where(is_new, *pair) for pair in zip(self.state[:4], old[:4], strict=True))
+        self.state = MotorState(commands, slack, held, drift, old.steps)
 
     def set_gains(self, gains: Gains) -> None:
         """Set the gains and the motors of all joints."""
@@ -141,6 +152,7 @@ class Motors:
         self._encoder_step = by_joint("encoder_step")
         self._ticks_per_step = by_joint("control_hz") * dt
         self._is_sampled = (self._ticks_per_step > 0) & (self._ticks_per_step < 1 - _TICK_TOLERANCE)
+        self._has_rates = bool(self._is_sampled.any())
         periods = np.ceil(1 / self._ticks_per_step[self._is_sampled])
         self.latency = int(self._delay_steps.max() + periods.max(initial=0))
         self._sent_gains = self._sent_commands = np.zeros(0)
@@ -164,11 +176,14 @@ class Motors:
         """Take one step, and give the positions after it and the efforts in it."""
         engine, state = self._engine, self.state
         positions, velocities = engine.joint_state()
-        drive, held = self._controller(command, positions, velocities)
         coasting = velocities + state.drift
         slack = state.slack.clip(-self._half_play, self._half_play)
+        drive = self._controller(command, positions, positions + slack)
+        held = self._held_efforts(drive, positions + slack, velocities) if self._has_rates else state.held * np.nan
         if self._half_play.any():
             drive, motor_positions = self._through_backlash(drive, positions + slack, positions, coasting)
+        if self._has_rates:
+            drive = drive.replaced(self._is_sampled, stiffness=0, damping=0, feed_forward=held)
         if self._slope.any():
             drive = self._within_curve(drive, drive.demand(positions + self._setup.dt * coasting, coasting), coasting)
         self._send(drive)
@@ -180,27 +195,29 @@ class Motors:
         self.state = MotorState(state.commands, slack, held, drift, state.steps + 1)
         return reached, efforts
 
-    def _controller(self, command: Array, positions: Array, velocities: Array) -> tuple[_Drive, Array]:
-        """The drives that stand for the controllers in this step, and the efforts that they hold."""
+    def _controller(self, command: Array, positions: Array, motors: Array) -> _Drive:
+        """The drives that stand for the controllers' laws in this step."""
         target, velocity, feed_forward = command
-        state = self.state
-        motor_positions = positions + state.slack.clip(-self._half_play, self._half_play)
         if self._encoder_step.any():
-            target = target + motor_positions - self.encoder_readings(positions)
+            target = target + motors - self.encoder_readings(positions)
         if self._compensation:
             feed_forward = feed_forward + self._compensation.efforts(self._engine.body_poses())[:, 2]
         limit = np.minimum(self._effort_limit, self._stall)
-        drive = _Drive(target, velocity, feed_forward, self._stiffness, self._damping, limit)
-        if not self._is_sampled.any():
-            return drive, state.held
-        before, now = np.floor(np.outer([state.steps - 1, state.steps], self._ticks_per_step) + _TICK_TOLERANCE)
-        held = np.where(now > before, drive.demand(motor_positions, velocities), state.held)
-        return drive.replaced(self._is_sampled, stiffness=0, damping=0, feed_forward=held), held
+        return _Drive(target, velocity, feed_forward, self._stiffness, self._damping, limit)
+
+    def _held_efforts(self, drive: _Drive, motors: Array, velocities: Array) -> Array:
+        """What each controller with a rate applies in this step. It ticks at once if it holds no effort yet."""
+        steps, held = self.state.steps, self.state.held
+        before, now = np.floor(np.outer([steps - 1, steps], self._ticks_per_step) + _TICK_TOLERANCE)
+        held = np.where((now > before) | np.isnan(held), drive.demand(motors, velocities), held)
+        return np.where(self._is_sampled, held, np.nan)
 
     def _through_backlash(
         self, drive: _Drive, motors: Array, positions: Array, coasting: Array
     ) -> tuple[_Drive, Array]:
         """Move each massless motor within its play. Only once it has reached one side does it drive its joint.
+
+        Within the play a motor follows its controller's law at every step, whatever the controller's rate.
 
         Returns:
             The drives, and where the motors get to. One that drives its joint stays at that side, so it gets infinity.
@@ -242,3 +259,20 @@ class Motors:
         if not np.array_equal(commands, self._sent_commands):
             self._engine.set_commands(*commands)
             self._sent_commands = commands
+
+
+def time_step_warnings(gains: Gains, dt: float) -> list[str]:
+    """Say where the physics step is too long to show a delay or a controller's rate as it was given."""
+    warnings = []
+    applied = {name: dt * round(delay / dt) for name, delay in gains.delay.items()}
+    if rough := [name for name, delay in gains.delay.items() if abs(applied[name] - delay) > _ROUGH_DELAY * delay]:
+        warnings.append(
+            f"A delay is rounded to whole physics steps of {dt:.3g} s, which makes it {applied[rough[0]]:.3g} s for "
+            f"{rough[0]}. A smaller --dt, in the `extra_args` of sim_up, comes nearer."
+        )
+    if fast := [name for name, hertz in gains.control_hz.items() if hertz * dt > 1 + _TICK_TOLERANCE]:
+        warnings.append(
+            f"The control_hz of {join_names(fast, 4)} is above the physics' {1 / dt:g} Hz, so the simulation does not "
+            "show it. sim_autotune still allows for it."
+        )
+    return warnings

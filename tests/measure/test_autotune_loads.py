@@ -80,7 +80,7 @@ def test_an_arm_keeps_its_tool_within_2_mm(sim):
 def test_a_tool_error_that_backlash_forbids_is_not_met(sim):
     sim.load_urdf(slider_urdf(axis="0 0 1"), actuator={"backlash": 0.004})
     tuning = sim.autotune(max_tip_error=0.001, poses=1, plot=False)
-    assert (tuning["met"], tuning["tip_error"] > 0.002, "No stiffness cures" in tuning["verdict"]) == (
+    assert (tuning["met"], tuning["tip_error"] > 0.002, "No stiffness meets" in tuning["verdict"]) == (
         False,
         True,
         True,
@@ -112,9 +112,9 @@ def test_a_legged_robot_stands_within_its_goal_on_both_engines(sim, physx, tmp_p
 
 def test_a_hung_legged_robot_is_stood_too_unless_told_not_to(sim):
     sim.example("solo12")
-    stood, hung = (sim.autotune(joints="FL_KFE", poses=1, plot=False, **more) for more in ({}, {"stance": False}))
+    stood, hung = (sim.autotune(poses=1, plot=False, **more) for more in ({}, {"stance": False}))
     assert ("stance" in hung, "limbs in the air" in hung["verdict"]) == (False, True)
-    assert "stance" in stood or "could not be stood" in stood["verdict"]
+    assert stiffness_of(stood)["FL_KFE"] > 5 * stiffness_of(hung)["FL_KFE"]
 
 
 def test_the_delay_margin_is_that_of_a_mass_under_a_pd_law(sim):
@@ -162,3 +162,17 @@ def test_payloads_on_isaac(isaac):
     isaac.load_urdf(slider_urdf(mass=2, axis="0 0 1"))
     tuning = isaac.autotune(payloads=[2], poses=1, settling_time=0.5, max_error=0.005, plot=False)
     assert (tuning["met"], 1 < stiffness_of(tuning)["x"] / (4 * GRAVITY / 0.005) < 1.5) == (True, True)
+
+
+def test_the_tool_misses_its_goal_on_a_weak_joint_that_is_not_tuned(sim):
+    sim.example("arm")
+    sim.set_params(effort={"shoulder": 1}, stiffness={"shoulder": 1e4})
+    tuning = sim.autotune(joints="wrist", max_tip_error=0.01, plot=False)
+    assert (tuning["met"], "tip_error" in tuning, "every pose: shoulder" in tuning["verdict"]) == (False, False, True)
+
+
+def test_a_biped_that_cannot_balance_does_not_meet_the_goal_and_its_body_is_no_tool(sim):
+    sim.example("bolt")
+    tuning = sim.autotune(poses=1, plot=False)
+    assert (tuning["met"], "could not be stood" in tuning["verdict"]) == (False, True)
+    assert "no joint moves the tool" in sim.refusal("autotune", max_tip_error=0.001).message

@@ -182,3 +182,20 @@ def test_like_joints_of_a_real_go2_share_their_values(sim):
     assert (len(rows), len({row["stiffness"] for row in rows})) == (4, 1)
     assert abs(rows[0]["stiffness"] - 20) < 2 * rows[0]["uncertainty"]["stiffness"]
     assert max(row["error_after"] for row in rows) < 0.01
+
+
+def test_a_joint_that_does_not_move_is_a_poor_fit(sim, tmp_path):
+    sim.load_urdf(slider_urdf(mass=2))
+    result = sim.identify(path=linear_log(tmp_path / "log.csv", sign=0), plot=False)
+    assert (result["fit_quality"], "hardly moves" in result["verdict"]) == ("poor", True)
+
+
+def test_a_wrong_limit_in_the_simulator_is_not_taken_for_one_in_the_log(sim, tmp_path):
+    sim.load_urdf(slider_urdf(mass=2), actuator={"effort": 12, "no_load_speed": 0.5, "backlash": 0.002})
+    result = sim.identify(path=linear_log(tmp_path / "log.csv"), known={"armature": 0}, plot=False)
+    assert (result["joints"][0]["effects"], "Raise those" in result["verdict"]) == ([], True)
+
+
+def test_no_commands_are_written_while_self_collisions_are_off(sim):
+    sim.load("arm_m_zup.usda", self_collisions=False)
+    assert "self_collisions=true" in sim.refusal("identify", write_commands="unsafe").hint

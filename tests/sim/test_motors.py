@@ -2,10 +2,11 @@
 
 import json
 import math
+import subprocess
 
 import numpy as np
 import pytest
-from support import DT, GRAVITY, slider_urdf
+from support import BIN, DT, GRAVITY, slider_urdf
 
 ENGINES = ["sim", pytest.param("physx", marks=pytest.mark.slow), pytest.param("isaac", marks=pytest.mark.slow)]
 UP = "0 0 1"
@@ -154,7 +155,7 @@ def test_a_servo_gives_its_datasheet_and_is_saved_as_numbers(sim, tmp_path):
     assert "delay" not in sim.status()["params"]
     params = sim.set_params(motor={"elbow": "XM430_W350"}, stall_torque={"elbow": 3.8}, delay=0.01)["params"]
     found = [params[name]["elbow"] for name in ("effort", "stall_torque", "no_load_speed", "encoder_step")]
-    assert found == pytest.approx([4.1, 3.8, 46 * math.tau / 60, math.tau / 4096], rel=1e-3)
+    assert found == pytest.approx([3.8, 3.8, 46 * math.tau / 60, math.tau / 4096], rel=1e-3)
     sim.host.call("robot_export", path=tmp_path / "arm.json")
     assert json.loads((tmp_path / "arm.json").read_text())["actuator"]["delay"] == 0.01
     assert sim.reload(robot=tmp_path / "arm.json")["params"] == params
@@ -176,3 +177,36 @@ def test_a_wrong_motor_is_refused(sim, change, words):
     before = sim.everything()
     refusal = sim.refusal("set_params", stiffness=1, **change)
     assert (words in f"{refusal.message} {refusal.hint}", sim.everything()) == (True, before)
+
+
+def test_a_slow_controller_keeps_the_dead_band(sim):
+    actuator = {"stiffness": 200, "damping": 30, "backlash": 0.02, "control_hz": 60}
+    sim.load_urdf(slider_urdf(), joint_friction=1, actuator=actuator)
+    assert traced(sim, 240, x=0.008)[0] == pytest.approx(0, abs=1e-5)
+    assert sim.get_joint_state()["encoder_pos"][0] == pytest.approx(0.008, rel=0.01)
+
+
+def test_a_rate_that_is_set_live_begins_with_a_tick(sim):
+    sim.load_urdf(slider_urdf(axis=UP), actuator={"stiffness": 20, "damping": 5, "gravity_compensation": 1})
+    sim.step(n=49)
+    assert "warnings" not in sim.set_params(control_hz=10)
+    assert traced(sim, 20, x=0)[0] == pytest.approx(0, abs=1e-6)
+    assert "makes it 0 s" in sim.set_params(delay=0.004)["warnings"][0]
+
+
+def test_placing_one_joint_leaves_the_others_commands_on_their_way(sim):
+    sim.example("arm")
+    sim.set_params(delay=0.5)
+    sim.set_targets(positions={"yaw": 0.5})
+    sim.step(n=20)
+    sim.set_state(positions={"wrist": 0.1})
+    sim.step(n=39)
+    assert [sim.pos()[name] for name in ("yaw", "wrist")] == pytest.approx([0, 0.1], abs=0.01)
+
+
+def test_a_servo_and_a_switch_on_the_command_line(sim):
+    sim.example("arm")
+    words = ["sim", "set-params", "--motor", "sts3215", "--gravity-compensation", "true", "--delay", "elbow=0.025"]
+    params = json.loads(subprocess.run([BIN / "dex-isaac", *words], env=sim.env, capture_output=True).stdout)["params"]
+    assert (params["gravity_compensation"], params["delay"]["elbow"]) == (1, 0.025)
+    assert params["stall_torque"] == pytest.approx(19.5 * 0.01 * GRAVITY, rel=1e-3)

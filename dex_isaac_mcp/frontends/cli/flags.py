@@ -120,6 +120,8 @@ def _parse_flag(annotation: Any, words: Sequence[str], name: str) -> Any:
         return read_json(words[0], name)
     if map_type and (len(member_types) == 1 or any("=" in word for word in words)):
         return _parse_map(words, given_members(get_args(map_type)[1]), name)
+    if not list_type and len(words) == 1 and (str in member_types or bool in member_types):
+        return _parse_scalar(words[0], member_types, name)
     if item_type is str or get_origin(item_type) is Literal:
         return list(words)
     numbers = [_parse_number(part, name) for part in ",".join(words).split(",") if part.strip()]
@@ -138,7 +140,9 @@ def _parse_scalar(word: str, member_types: tuple[Any, ...], name: str) -> Any:
             hint = "The flag alone, with no value, means true."
             raise UsageError(f"--{name} takes true or false, not {short_repr(word)}", hint)
         return _BOOLEANS[word.lower()]
-    if str in member_types or member_types[0] not in (int, float):
+    if bool in member_types and word.lower() in ("true", "false"):
+        return word.lower() == "true"
+    if str in member_types or not {int, float}.intersection(member_types):
         return word
     return _parse_number(word, name)
 

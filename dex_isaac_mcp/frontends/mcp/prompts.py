@@ -95,8 +95,8 @@ _TUNE = Procedure(
         ),
         ("Call sim_range_test before you tune, because no gain can fix a contact or a motor that is too weak.",),
         (
-            "If I have a log of the real robot, call sim_identify to estimate its friction, armature and motors, and put "
-            "those in the robot JSON. Otherwise set what I know of its motors with sim_set_params.",
+            "If I have a log of the real robot, call sim_identify to estimate its friction, armature and motors, and "
+            "put those in the robot JSON. Otherwise set what I know of its motors with sim_set_params.",
         ),
         ("Call sim_snapshot to save the current gains.", "You can then undo the tuning with sim_restore."),
         (
@@ -105,8 +105,8 @@ _TUNE = Procedure(
             "without asking me.",
         ),
         (
-            "The gains found are the softest that meet the goal. Tell me what `good_for` and `delay_margin` say. If the "
-            "robot must carry more, or grip harder, tune again with `payloads` or `grip_force`.",
+            "The gains found are the softest that meet the goal. Tell me what `good_for` and `delay_margin` say. If "
+            "the robot must carry more, or grip harder, tune again with `payloads` or `grip_force`.",
             "Check a grip with sim_grasp_test.",
         ),
         ("Call sim_compare to see whether the gains also work on PhysX.",),

@@ -16,6 +16,7 @@ from dex_isaac_mcp.scene.progress import Progress
 
 _UNDETERMINED = 0.3  # A standard error, in coordinates, from which a parameter counts as not determined.
 _STRONG_CORRELATION = 0.9
+_NO_LIMIT = 1e12
 
 
 class Group(NamedTuple):
@@ -42,12 +43,14 @@ class Replayed(NamedTuple):
 
     Attributes:
         frictions: What dry friction could hold at each of those times, with the fitted values.
+        peak_effort: The drive's largest effort, with those.
     """
 
     track: Track
     before: Array
     after: Array
     frictions: Array
+    peak_effort: float
 
 
 class Estimate(NamedTuple):
@@ -67,7 +70,6 @@ class Estimate(NamedTuple):
 
 def estimate_group(group: Group, progress: Progress) -> dict[str, Estimate]:
     """Choose and fit a model for these joints."""
-    start = {name: values | group.known[name] for name, values in group.present.items()}
     known = set(next(iter(group.known.values())))
     if group.fit:
         always = [parameter for parameter in dict.fromkeys(group.fit) if parameter not in known]
@@ -77,6 +79,9 @@ def estimate_group(group: Group, progress: Progress) -> dict[str, Estimate]:
         always = [name for name in (*PLAIN, *(["joint_damping"] if "damping" in known else [])) if name not in known]
         candidates = [effect for effect, parameters in EFFECTS.items() if not known.issuperset(parameters)]
     optional = {parameter for effect in candidates for parameter in EFFECTS[effect]} - known
+    # A plain drive has none of the effects, whatever the simulator has now. Or a wrong limit would seem to be found.
+    plain = {parameter: _NO_LIMIT if parameter == "effort" else 0.0 for parameter in optional}
+    start = {name: values | plain | group.known[name] for name, values in group.present.items()}
     fitter = Fitter(group.tracks, group.held_out, start, always, progress)
     choice = ModelSearch(fitter, always, optional).run(candidates)
     fit = choice.fit
@@ -101,7 +106,8 @@ def estimate_group(group: Group, progress: Progress) -> dict[str, Estimate]:
 def replay(track: Track, before: Mapping[str, float], after: Mapping[str, float]) -> Replayed:
     """Simulate a whole track in one go, from its first measurement alone."""
     simulated = Simulator([track], [track.seconds]).run(as_columns([before, after]))
-    return Replayed(track, simulated.positions[:, 0], simulated.positions[:, 1], simulated.frictions[:, 1])
+    peak_effort = float(np.quantile(np.abs(simulated.efforts[:, 1]), 0.99))
+    return Replayed(track, simulated.positions[:, 0], simulated.positions[:, 1], simulated.frictions[:, 1], peak_effort)
 
 
 def _inseparable(fit: Fit, name: str) -> list[list[str]]:

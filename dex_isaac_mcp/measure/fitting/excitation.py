@@ -44,6 +44,9 @@ def write_commands(loaded: Rig, command: Identify, path: Path, progress: Progres
     names = select_joints(loaded, command.joints)
     amplitudes = distances_by_joint(loaded, names, command.amplitude, _AMPLITUDE, "amplitude")
     speeds = distances_by_joint(loaded, names, command.speed, _SPEED, "speed")
+    if not loaded.robot.self_collisions:
+        message = "self-collisions are off, so commands cannot be checked for the robot hitting itself"
+        raise WrongStateError(message, "Call sim_reload with self_collisions=true, and try again.")
     rig = with_fixed_base(loaded)
     times = np.arange(round(command.seconds * _HERTZ) + 1) / _HERTZ
     narrowed: dict[str, None] = {}
@@ -146,6 +149,11 @@ def _verdict(rig: Rig, rows: list[ExcitedJoint], narrowed: list[str], is_hung: b
         "In a simulation with the present gains, nothing collided. That covers only the shapes and props of this "
         "scene, and no cables, so play it first with a hand on the stop button.",
     ]
+    sentences += sentence_listing(
+        "These pairs of links are set to pass through each other, so they were not checked",
+        (" and ".join(pair) for pair in dict.fromkeys(rig.setup.model.overlapping + rig.setup.solver.filtered_pairs)),
+        most=4,
+    )
     if narrowed:
         sentences.append(f"To avoid a collision, these joints move less far than asked: {join_names(narrowed, 6)}.")
     sentences += sentence_listing(

@@ -13,9 +13,10 @@ from dex_isaac_mcp.measure.fitting.log import RobotLog
 from dex_isaac_mcp.measure.fitting.parameters import PLAIN, Values
 from dex_isaac_mcp.measure.fitting.replay import replay_on_engine
 from dex_isaac_mcp.measure.fitting.tracks import Track, fitting_step, tracks_of, with_other_masses
-from dex_isaac_mcp.measure.fitting.verdict import fit_verdict, poor_error
+from dex_isaac_mcp.measure.fitting.verdict import fit_verdict, is_poor
 from dex_isaac_mcp.measure.parallel import parallel_map
 from dex_isaac_mcp.measure.tools.identify import FittedJoint, FittedKeys, Identify, IdentifyResult
+from dex_isaac_mcp.measure.wording import sentence_listing
 from dex_isaac_mcp.media.charts import Curves, Line, Panel, Span
 from dex_isaac_mcp.models.model import RobotModel
 from dex_isaac_mcp.models.transforms import Array
@@ -70,7 +71,10 @@ def identify(
         seconds=round_estimate(sum(log.seconds for log in logs), 5),
         held_out_from=round_estimate((1 - command.held_out) * logs[0].seconds, 5),
         robot_json=keys,
-        warnings=request.coverage_warnings(rig, command, logs, names),
+        warnings=request.coverage_warnings(rig, command, logs, names)
+        + sentence_listing(
+            "The `check` logs lack these joints", (name for name in names if check_logs and not checks[name])
+        ),
     )
     return result, Curves("The log and the simulation", "seconds", panels, wide_panels=True)
 
@@ -163,7 +167,7 @@ def _row(
         error_after=error,
         error_simulated=_rms_error(tracks, simulated, held_out) if len(simulated) == len(tracks) else None,
         inseparable=estimate.inseparable,
-        fit_quality="poor" if max(error, error_check or 0) > poor_error(estimate) else "good",
+        fit_quality="poor" if is_poor(estimate, max(error, error_check or 0)) else "good",
         effects=list(estimate.effects),
         errors_by_log=[errors.get(number) for number in range(log_count)] if log_count > 1 else None,
         error_check=error_check,

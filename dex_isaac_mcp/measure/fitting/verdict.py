@@ -15,13 +15,38 @@ from dex_isaac_mcp.scene.rig import Rig
 _POOR_FIT = 0.1  # An error, as a fraction of the standard deviation of the joint's position.
 _MUCH_WORSE = 2  # In multiples of the fit's own error.
 _FAR_ABOVE_NOISE = 3
+_LEAST_RESPONSE = 0.02  # The measured motion over the commanded one.
 _LOOSE_STIFFNESS = 0.1  # A standard error, as a fraction of the value.
 _LEAST_LEAD_SECONDS = 0.03  # A log may well have each command a row or two late.
 _MOST_LISTED = 4
 _NOT_SIMULATED = ("encoder_bias", "load_friction", "static_friction", "friction_slope")
 
 
-def poor_error(estimate: Estimate) -> float:
+def is_poor(estimate: Estimate, error: float) -> bool:
+    """Whether a fit with this error, on data that it has not seen, is not to be acted on."""
+    return error > _poor_error(estimate) or _hardly_moves(estimate) or _has_longest_delay(estimate)
+
+
+def _hardly_moves(estimate: Estimate) -> bool:
+    tracks = [replayed.track for replayed in estimate.replays]
+    return all(
+        track.measured.values.std()
+        <= max(_FAR_ABOVE_NOISE * track.noise, _LEAST_RESPONSE * track.commanded.values.std())
+        for track in tracks
+    )
+
+
+def _ends_still(replayed: Replayed, held_out: float) -> bool:
+    track = replayed.track
+    end = track.measured.values[track.is_held_out(held_out)]
+    return bool(end.std() <= max(_FAR_ABOVE_NOISE * track.noise, _LEAST_RESPONSE * track.measured.values.std()))
+
+
+def _has_longest_delay(estimate: Estimate) -> bool:
+    return "delay" in estimate.errors and estimate.values["delay"] > 0.98 * LONGEST_DELAY
+
+
+def _poor_error(estimate: Estimate) -> float:
     """The error from which a fit is poor. It is large beside both the joint's motion and its sensor's noise."""
     tracks = [replayed.track for replayed in estimate.replays]
     motion = float(np.concatenate([track.measured.values for track in tracks]).std())
@@ -44,6 +69,16 @@ def fit_verdict(rig: Rig, rows: list[FittedJoint], estimates: Mapping[str, Estim
     ]
     sentences += _describe_errors(rig, rows)
     good = [row for row in rows if row.fit_quality == "good"]
+    sentences += sentence_listing(
+        "These joints stand still throughout the held-out end of a log, which flatters their error",
+        (row.joint for row in good if any(_ends_still(each, held_out) for each in estimates[row.joint].replays)),
+        most=_MOST_LISTED,
+    )
+    sentences += sentence_listing(
+        "The friction of these joints varies, and `robot_json` has its mean over the logs",
+        (row.joint for row in good if row.load_friction or row.friction_slope),
+        most=_MOST_LISTED,
+    )
     sentences += _describe_undetermined(good)
     sentences += sentence_listing(
         "The stiffness of these joints is uncertain by more than 10%",
@@ -79,6 +114,17 @@ def fit_verdict(rig: Rig, rows: list[FittedJoint], estimates: Mapping[str, Estim
         'If it does, their gains are too high, so give {"gravity_compensation": 1} in `known`.',
         most=_MOST_LISTED,
     )
+    sentences += sentence_listing(
+        "The log shows no limit on these joints, and needs more effort than their present limits give",
+        (
+            row.joint
+            for row in good
+            if not {"effort", "stall_torque"} & row.uncertainty.keys()
+            and max(each.peak_effort for each in estimates[row.joint].replays) > rig.gains.holding_limit(row.joint)
+        ),
+        "Raise those in the robot JSON.",
+        most=_MOST_LISTED,
+    )
     sentences.append("The values hold for the speeds and loads in the logs, with the base fixed and nothing touched.")
     return " ".join(sentences)
 
@@ -97,7 +143,7 @@ def _describe_errors(rig: Rig, rows: list[FittedJoint]) -> list[str]:
         most=_MOST_LISTED,
     )
     worse = [row for row in worst_first if (row.error_simulated or 0) > _MUCH_WORSE * row.error_after]
-    advice = "A smaller --dt removes the part that the time step causes."
+    advice = "A smaller --dt, in the `extra_args` of sim_up, removes the part that the time step causes."
     if left_out := [name for name in _NOT_SIMULATED if any(getattr(row, name) for row in worse)]:
         advice += f" The rest is because the simulator has no {join_names(left_out)}."
     sentences += sentence_listing(
@@ -143,25 +189,30 @@ def _has_largest_bias(rig: Rig, row: FittedJoint) -> bool:
 def _why_poor(row: FittedJoint, estimate: Estimate, held_out: float) -> str:
     """The likeliest reason. The log itself is blamed only where no drive could have made it."""
     replays = estimate.replays
+    if _hardly_moves(estimate):
+        return (
+            "The measured position hardly moves, although the command does. Check that the drive was on and its brake "
+            "off, and that the column is this joint's, or record larger moves."
+        )
     lag, correlation = _lag_and_correlation(replays[0])
     if correlation < -0.5:
         return "The joint moves against its command, so one of the two columns probably has the opposite sign."
     if lag < -_LEAST_LEAD_SECONDS and correlation > 0.5:
         return f"The joint moves {-lag:.2g} s before its command does, so the two columns are probably swapped."
-    if row.delay > 0.98 * LONGEST_DELAY:
+    if _has_longest_delay(estimate):
         return f"Its delay is at the limit of {LONGEST_DELAY:g} s. Check that both columns use the same clock."
     errors = np.concatenate([each.after - each.track.measured.values for each in replays])
     is_fitted = np.concatenate([~each.track.is_held_out(held_out) for each in replays])
-    if np.sqrt(np.mean(errors[is_fitted] ** 2)) > poor_error(estimate):
+    if np.sqrt(np.mean(errors[is_fitted] ** 2)) > _poor_error(estimate):
         return (
             "No model follows even the fitted part of the log, so the robot does something that they all lack: its "
             "controller may have an integral term or a motion profile, a link may flex, or it touched something. A "
             "wrong value in `known`, or wrong masses or mounting in the model, would do the same."
         )
-    where = "held-out end" if row.error_after > poor_error(estimate) else "`check` logs"
+    where = "held-out end" if row.error_after > _poor_error(estimate) else "`check` logs"
     return (
         f"The model follows the fitted part, but not the {where}. There the joint moves faster or under another load "
-        "than it was fitted for, or it sticks or slips by chance. Fit more logs, with such motion early in them."
+        "than it was fitted for, it has other gains, or it sticks or slips by chance. Fit more logs, with such motion early in them."
     )
 
 

@@ -171,18 +171,24 @@ class TuningGoal:
 class TuningResult(PlottedResult):
     """The result of `sim_autotune`."""
 
-    met: bool = out("True if every joint meets the goal, the tool meets `max_tip_error`, and the gains are stable.")
+    met: bool = out(
+        "True if every joint meets the goal, the tool meets `max_tip_error`, a legged robot stands, and the gains are "
+        "stable."
+    )
     applied: bool = out("True if new gains were set in the simulator.")
     verdict: str = out("Which joints meet the goal, why the first of the others does not, and what to do next.")
     goal: TuningGoal = out("The goal. A value is one number if all joints share it, and otherwise a map by joint.")
     poses: int = out("How many poses the joints were stepped in, with each payload.")
     joints: list[TunedJoint] = out("One row for each joint.")
-    good_for: str = out("The loads that the gains allow for, and those that they do not. The verdict has this too.")
+    good_for: str = out("The loads that the joints which meet the goal bear. The verdict has this too.")
     delay_margin: float | None = out(
         "The latency between reading the positions and applying the efforts at which the gains turn unstable, in "
         "seconds, beyond that of `control_hz`. A `delay` of the commands does not count. Null if none does."
     )
-    tip_error: float | None = out("With `max_tip_error`, the tool's largest error at rest, in m.", optional=True)
+    tip_error: float | None = out(
+        "With `max_tip_error`, the tool's largest error at rest, in m. Absent if a joint cannot hold the tool.",
+        optional=True,
+    )
     grip_force: float | None = out("The force that each fingertip was tuned to press with, in N.", optional=True)
     stance: dict[str, float] | None = out("The targets with which the robot stood, in rad or m.", optional=True)
 

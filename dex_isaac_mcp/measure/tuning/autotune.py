@@ -17,13 +17,13 @@ from dex_isaac_mcp.measure.tuning.poses import TuningPose, find_poses
 from dex_isaac_mcp.measure.tuning.reasons import (
     FEWEST_SETTLING_STEPS,
     explain_failure,
-    fail_as_unstable,
     fail_if_impossible,
     find_binding_limits,
+    slow_controller,
     untestable_row,
 )
 from dex_isaac_mcp.measure.tuning.search import GainSearch, Responses
-from dex_isaac_mcp.measure.tuning.verdict import describe_conditions, tuning_verdict
+from dex_isaac_mcp.measure.tuning.verdict import describe_conditions, robot_shortfalls, tuning_verdict
 from dex_isaac_mcp.measure.wording import sentence_listing
 from dex_isaac_mcp.media.charts import Curves
 from dex_isaac_mcp.scene.hand import NamedPoses
@@ -37,6 +37,7 @@ _DEFAULT_SETTLING_SECONDS = 0.3
 _LONGEST_DEFAULT_SECONDS = 10
 _DEFAULT_ERROR = 0.1  # As a fraction of the usual step.
 _DAMPING_HEADROOM = 1.5  # How much more damping than its first guess the search may give a joint with a control_hz.
+_HOPELESS_DAMPING_RATIO = 0.3  # With no more than this, a step overshoots by over a third.
 _OLD_GAINS_SECONDS = 5.0  # The old gains may be slow, so their steps get at least this long.
 
 
@@ -64,28 +65,14 @@ def autotune(
     settling_times = {
         name: command.settling_time or _default_settling_time(fixed, name, sizes[name], poses) for name in names
     }
-    drives = {
-        name: CandidateDrive(
-            joint=fixed.setup.model.movable[fixed.index[name]],
-            goal=JointGoal(
-                max(settling_times[name], FEWEST_SETTLING_STEPS * fixed.setup.dt),
-                command.max_overshoot,
-                max_errors[name],
-            ),
-            inertia=max(pose.loads[name].inertia for pose in poses),
-            least_stiffness=demands.least_stiffness[name],
-            preferred_lag=demands.preferred_lags.get(name),
-            dt=fixed.setup.dt,
-            is_overloaded=name in demands.obstacles
-            and any(pose.weight(name) > fixed.gains.holding_limit(name) for pose in poses),
+    goals = {
+        name: JointGoal(
+            max(settling_times[name], FEWEST_SETTLING_STEPS * fixed.setup.dt), command.max_overshoot, max_errors[name]
         )
         for name in names
         if any(name in pose.steps for pose in poses)
     }
-    wanted = {name: _DAMPING_HEADROOM * drive.gains.damping for name, drive in drives.items()}
-    for name, damping in linear.most_damping(fixed.gains, wanted).items():
-        if name in drives:
-            drives[name].limit_damping(damping)
+    drives = _first_guesses(fixed, goals, poses, demands, linear)
     rows: dict[str, TunedJoint] = {}
     chart = None
     if drives:
@@ -96,20 +83,16 @@ def autotune(
         chart = _chart(fixed, drives, before, after) if after else None
     joints = [rows.get(name) or untestable_row(fixed, name, poses[0]) for name in names]
 
+    joints = demands.judge(joints, with_tuned_gains(fixed.gains, joints))
     gains = with_tuned_gains(fixed.gains, joints)
-    stood = demands.standing.stand(gains) if demands.standing else None
-    if demands.standing and not stood:
-        demands.standing, demands.why_not_standing = None, "it falls over with the gains that the joints end with"
     margins = linear.delay_margins(gains)
-    joints = [
-        replace(demands.with_errors(row, gains, stood), delay_margin=_rounded(margins.by_joint[row.joint]))
-        for row in joints
-    ]
-    tip_error = round_estimate(demands.statics.tool_error(gains)) if command.max_tip_error else None
+    joints = [replace(row, delay_margin=_rounded(margins.by_joint[row.joint])) for row in joints]
+    has_tip_error = command.max_tip_error and not demands.too_weak_for_tool
+    tip_error = round_estimate(demands.statics.tool_error(gains)) if has_tip_error else None
+    shortfalls = robot_shortfalls(command, demands, tip_error, margins)
+    stance = demands.standing.stance if demands.standing else {}
     result = TuningResult(
-        met=all(row.met for row in joints)
-        and (tip_error or 0) <= (command.max_tip_error or 0)
-        and margins.together > 0,
+        met=all(row.met for row in joints) and not shortfalls,
         applied=command.apply and any(row.met for row in joints),
         verdict="",
         goal=TuningGoal(
@@ -125,23 +108,52 @@ def autotune(
         delay_margin=_rounded(margins.together),
         tip_error=tip_error,
         grip_force=round_estimate(demands.grip_force) or None,
-        stance={name: round_measurement(target) for name, target in demands.standing.stance.items()}
-        if demands.standing
-        else None,
+        stance={name: round_measurement(target) for name, target in stance.items()} or None,
+        warnings=_warnings(command, poses_by_rig, drives, was_lifted=fixed is not loaded),
     )
-    warnings = []
-    if fixed is not loaded:
-        warnings.append("The floating base was held in the air for the steps.")
-    if result.poses < command.poses:
-        warnings.append(
-            f"Only {result.poses} of {command.poses} poses were used. In the others that were tried, the robot "
-            "collides or cannot hold its weight."
+    return replace(result, verdict=tuning_verdict(result, command, shortfalls, fixed)), chart
+
+
+def _first_guesses(
+    rig: Rig, goals: Mapping[str, JointGoal], poses: list[TuningPose], demands: Demands, linear: LinearModel
+) -> dict[str, CandidateDrive]:
+    """A drive for each goal. A joint whose controller is far too slow for its loads joins `demands.obstacles`."""
+    drives = {
+        name: CandidateDrive(
+            joint=rig.setup.model.movable[rig.index[name]],
+            goal=goal,
+            inertia=max(pose.loads[name].inertia for pose in poses),
+            least_stiffness=demands.least_stiffness[name],
+            preferred_lag=demands.preferred_lags.get(name),
+            dt=rig.setup.dt,
+            is_hopeless=name in demands.obstacles
+            and any(pose.weight(name) > rig.gains.holding_limit(name) for pose in poses),
         )
-    warnings += sentence_listing(
+        for name, goal in goals.items()
+    }
+    wanted = {name: _DAMPING_HEADROOM * drive.gains.damping for name, drive in drives.items()}
+    most_damping = linear.most_damping(rig.gains, wanted)
+    for name in drives.keys() & most_damping.keys():
+        drives[name].limit_damping(most_damping[name])
+        if drives[name].best_damping_ratio < _HOPELESS_DAMPING_RATIO:
+            drives[name].is_hopeless = True
+            demands.obstacles.setdefault(name, slow_controller(rig, name))
+    return drives
+
+
+def _warnings(
+    command: Autotune, poses_by_rig: list[list[TuningPose]], stepped: Iterable[str], was_lifted: bool
+) -> list[str]:
+    warnings = ["The floating base was held in the air for the steps."] if was_lifted else []
+    if (count := min(map(len, poses_by_rig))) < command.poses:
+        warnings.append(
+            f"Only {count} of {command.poses} poses were used. In the others that were tried, the robot collides or "
+            "cannot hold its weight."
+        )
+    return warnings + sentence_listing(
         "These joints were not tested in every pose, because a contact blocked their step",
-        (name for name in drives if not all(name in pose.steps for pose in poses)),
+        (name for name in stepped if not all(name in pose.steps for poses in poses_by_rig for pose in poses)),
     )
-    return replace(result, verdict=tuning_verdict(result, command, demands, fixed), warnings=warnings), chart
 
 
 def with_tuned_gains(gains: Gains, rows: Iterable[TunedJoint]) -> Gains:
@@ -180,8 +192,10 @@ def _search_until_all_pass(
         unstable = _unstable_joints(with_tuned_gains(rig.gains, judged), linear)
         for row in judged:
             name = row.joint
-            row = fail_as_unstable(rig, row) if row.met and name in unstable else row
-            rows[name] = fail_if_impossible(rig, row, settling_times[name], demands.obstacles.get(name))
+            obstacle = demands.obstacles.get(name)
+            if row.met and name in unstable:
+                obstacle = obstacle or slow_controller(rig, name)
+            rows[name] = fail_if_impossible(rig, row, settling_times[name], obstacle)
             if not rows[name].met:
                 failed.append(name)
         if not failed:

@@ -11,7 +11,7 @@ from dex_isaac_mcp.config.sensors import Payload
 from dex_isaac_mcp.engines.base import GRAVITY
 from dex_isaac_mcp.errors import BadArgumentError
 from dex_isaac_mcp.measure.tools.response import Autotune
-from dex_isaac_mcp.models.chains import Tip, fingertips, own_hands, tool_point
+from dex_isaac_mcp.models.chains import Tip, chain_to, fingertips, hands_of, own_hands, tip_after, tool_point
 from dex_isaac_mcp.models.compose import one_robot, with_payload
 from dex_isaac_mcp.models.model import RobotModel
 from dex_isaac_mcp.models.shapes import Inertial
@@ -36,6 +36,7 @@ class Conditions(NamedTuple):
         offset_torque: The torque that the heaviest adds if it is as far from the tool as it may be, in N·m.
         held: The props that it holds now, by name, each with its mass.
         tool: The point for `payloads` and `max_tip_error`.
+        tool_joints: The joints that carry it.
         turned: The joints that gravity may pull from any direction.
         fingers: The joints of its hands' fingers.
         fingertips: Where those press.
@@ -48,6 +49,7 @@ class Conditions(NamedTuple):
     offset_torque: float
     held: dict[str, float]
     tool: Tip
+    tool_joints: list[str]
     turned: frozenset[str]
     fingers: frozenset[str]
     fingertips: list[Tip]
@@ -95,6 +97,10 @@ def choose_conditions(
         legs = []
 
     tool = _tool(rig, model, command, is_legged=bool(in_legs))
+    tool_joints = [joint.name for joint in chain_to(model, rig.setup.model.find_frame(tool.link).link)]
+    if command.max_tip_error and not tool_joints:
+        message = f"`max_tip_error` is given, but no joint moves the tool {tool.link} while the base is held"
+        raise BadArgumentError(message, "Name a hand, a foot or another moving link in `tool`.")
     carried = _held_payloads(rig, progress)
     payloads: list[tuple[Payload, ...]] = [(), _one_for_each_link(rig, carried.values())] if carried else [()]
     if command.payloads:
@@ -108,6 +114,7 @@ def choose_conditions(
         offset_torque=GRAVITY * max(command.payloads, default=0) * command.payload_offset,
         held=held,
         tool=tool,
+        tool_joints=tool_joints,
         turned=turned,
         fingers=fingers,
         fingertips=[tip for hand in hands for tip in fingertips(model, hand.fingers)],
@@ -145,7 +152,8 @@ def _tool(rig: Rig, model: RobotModel, command: Autotune, is_legged: bool) -> Ti
             model.rigid_group(model.links[0].name), key=lambda name: model.links[model.link_index[name]].inertial.mass
         )
         return Tip(trunk, model.links[model.link_index[trunk]].inertial.centre)
-    return tool_point(model)
+    hands = hands_of(model)
+    return tip_after(model, model.carrier[hands[0].palm]) if len(hands) == 1 else tool_point(model)  # Never a jaw.
 
 
 def _held_payloads(rig: Rig, progress: Progress) -> dict[str, Payload]:

@@ -1,6 +1,6 @@
 """What the loads demand of each joint before any step is tried, and how the final gains bear them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from dex_isaac_mcp.config.gains import Gains
@@ -32,6 +32,7 @@ class Demands:
         standing: The copy that stands. None if the robot is not to stand, or could not be made to.
         why_not_standing: In the second case, the reason.
         is_tool_reachable: Whether some stiffness meets `max_tip_error`.
+        too_weak_for_tool: The joints that carry the tool, tuned or not, and that cannot hold it in every pose.
     """
 
     def __init__(
@@ -55,13 +56,24 @@ class Demands:
         self.preferred_lags: dict[str, float] = {}
         if conditions.legs:
             self._demand_standing(loaded, conditions, bool(command.stance), progress)
+        holding = self.statics.loads.holding
+        self.too_weak_for_tool = [
+            name for name in conditions.tool_joints if holding[name] > fixed.gains.holding_limit(name)
+        ]
         self.is_tool_reachable = True
         if command.max_tip_error:
             raised = self.statics.stiffness_for_tool(AIMED_ERROR * command.max_tip_error, self.least_stiffness)
             self.is_tool_reachable = raised is not None
             self.least_stiffness = raised or self.least_stiffness
 
-    def with_errors(self, row: TunedJoint, gains: Gains, stood: Stood | None) -> TunedJoint:
+    def judge(self, rows: Sequence[TunedJoint], gains: Gains) -> list[TunedJoint]:
+        """Stand the robot with the gains that the search ended with, and add the loads and errors to these rows."""
+        stood = self.standing.stand(gains) if self.standing else None
+        if self.standing and not stood:
+            self.standing, self.why_not_standing = None, "it falls over with the gains that the joints end with"
+        return [self._with_errors(row, gains, stood) for row in rows]
+
+    def _with_errors(self, row: TunedJoint, gains: Gains, stood: Stood | None) -> TunedJoint:
         """Add a joint's loads and errors with the final gains to its row, and fail it if it stands too far off."""
         name, loads = row.joint, self.statics.loads
         can_hold = row.stiffness and loads.holding[name] <= gains.holding_limit(name)

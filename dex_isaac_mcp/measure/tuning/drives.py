@@ -62,7 +62,7 @@ class CandidateDrive:
         least_stiffness: What its loads demand.
         most_damping: What its controller's rate bears.
         preferred_lag: If set, the search starts from this short lag, and lengthens it only to cure an overshoot.
-        is_overloaded: The joint cannot hold the present pose within its effort limit, so it keeps the first guess.
+        is_hopeless: It cannot hold a pose, or its controller cannot damp it, so it keeps the first guess.
         lag: The total damping divided by the stiffness, in seconds.
     """
 
@@ -72,7 +72,7 @@ class CandidateDrive:
     least_stiffness: float
     preferred_lag: float | None
     dt: float
-    is_overloaded: bool
+    is_hopeless: bool
     most_damping: float = math.inf
     stiffness: float = field(init=False)
     lag: float = field(init=False)
@@ -101,6 +101,12 @@ class CandidateDrive:
         damping = self.stiffness * (self.lag - self.dt) - self.joint.damping
         return DriveGains(round_estimate(self.stiffness), round_estimate(min(max(damping, 0.0), self.most_damping)))
 
+    @property
+    def best_damping_ratio(self) -> float:
+        """The damping ratio with the least stiffness and the most damping."""
+        critical = 2 * math.sqrt(self.least_stiffness * self.inertia)
+        return (self.most_damping + self.joint.damping) / critical if critical else math.inf
+
     def limit_damping(self, most: float) -> None:
         """Keep to this damping from now on."""
         self.most_damping = most
@@ -121,7 +127,7 @@ class CandidateDrive:
 
     def is_finished(self, responses: list[StepRecording]) -> bool:
         """Whether the goal is met, with the margin on overshoot where stiffness can give one; or cannot be met."""
-        if self.is_overloaded:
+        if self.is_hopeless:
             return True
         metrics = worst_metrics(responses)
         has_margin = metrics.overshoot <= _ACCEPTED_OVERSHOOT or self.stiffness >= self._highest_useful_stiffness
@@ -129,7 +135,7 @@ class CandidateDrive:
 
     def adjust(self, responses: list[StepRecording], may_soften: bool) -> bool:
         """Move the gains towards the goal, given the responses that they gave. Return whether they changed much."""
-        if self.is_overloaded:
+        if self.is_hopeless:
             return False
         if self.preferred_lag is not None and self.lag < _AIMED_TIME * self.goal.settling_time / _LAGS_TO_SETTLE:
             if self.is_finished(responses):

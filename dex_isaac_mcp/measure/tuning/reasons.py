@@ -121,10 +121,9 @@ def fail_if_impossible(
     return row
 
 
-def fail_as_unstable(rig: Rig, row: TunedJoint) -> TunedJoint:
-    """Fail a row whose gains pass in the simulation, but have no delay margin at the joint's `control_hz`."""
-    reason = _MOTOR_FAULTS["control_hz"].format(value=rig.gains.value("control_hz", row.joint))
-    return replace(row, met=False, limit="control_hz", reason=reason)
+def slow_controller(rig: Rig, name: str) -> tuple[Limit, str]:
+    """The obstacle of a joint whose `control_hz` is too low for the gains that its goal needs."""
+    return "control_hz", _MOTOR_FAULTS["control_hz"].format(value=rig.gains.value("control_hz", name))
 
 
 def untestable_row(rig: Rig, name: str, present_pose: TuningPose) -> TunedJoint:

@@ -87,11 +87,11 @@ class GainSearch:
         return responses
 
     def failing_joints(self, responses: Responses) -> list[str]:
-        """The joints that are still being adjusted and miss their goals. Overloaded joints are judged elsewhere."""
+        """The joints that are still being adjusted and miss their goals. Hopeless ones are judged elsewhere."""
         return [
             name
             for name, drive in self.active_drives.items()
-            if not drive.is_overloaded and drive.worst_ratio(responses[name]) > 1
+            if not drive.is_hopeless and drive.worst_ratio(responses[name]) > 1
         ]
 
     def joints_that_would_pass(self, names: list[str], lifted: Lifted) -> list[str]:

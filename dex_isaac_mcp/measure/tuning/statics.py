@@ -14,7 +14,7 @@ import numpy as np
 from dex_isaac_mcp.config.gains import Gains
 from dex_isaac_mcp.engines.base import GRAVITY
 from dex_isaac_mcp.measure.tuning.conditions import Conditions
-from dex_isaac_mcp.models.chains import Tip, chain_to
+from dex_isaac_mcp.models.chains import Tip
 from dex_isaac_mcp.models.dynamics import dynamics_of
 from dex_isaac_mcp.models.kinematics import transmission
 from dex_isaac_mcp.models.model import RobotModel
@@ -67,8 +67,10 @@ class Statics:
         self._ratios = transmission(rig.setup.model, by_name(rig, rig.positions()), powered)
         self._is_turned = np.isin(names, list(conditions.turned))
         self._springs = np.array([(joint.spring, joint.spring_rest, joint.bias) for joint in joints]).T
-        carrying = chain_to(rig.setup.model, rig.setup.model.find_frame(conditions.tool.link).link)
-        offsets = [conditions.offset_torque * (joint in carrying and joint.kind == "revolute") for joint in joints]
+        offsets = [
+            conditions.offset_torque * (joint.name in conditions.tool_joints and joint.kind == "revolute")
+            for joint in joints
+        ]
         self._offset_efforts = np.abs(self._ratios).T @ offsets
         # These efforts may act in either direction, so they always add to the worst.
         self._either_way = self._offset_efforts + np.abs(self._ratios).T @ [joint.friction for joint in joints]

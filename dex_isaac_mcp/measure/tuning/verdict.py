@@ -4,6 +4,7 @@ from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.measure.tools.response import Autotune, TuningResult
 from dex_isaac_mcp.measure.tuning.conditions import Conditions
 from dex_isaac_mcp.measure.tuning.demands import Demands
+from dex_isaac_mcp.measure.tuning.margins import DelayMargins
 from dex_isaac_mcp.measure.wording import count_of, sentence_listing
 from dex_isaac_mcp.scene.rig import Rig
 
@@ -23,11 +24,12 @@ def describe_conditions(command: Autotune, conditions: Conditions, demands: Dema
     if command.payloads:
         masses = " to ".join(f"{payloads[0].mass:g}" for payloads in conditions.payloads)
         carried = f"{masses} kg centred within {100 * command.payload_offset:g} cm of {conditions.tool.link}"
+        carried += " in place of what it holds now" if conditions.held else ""
     elif conditions.held:
         carried = f"{join_names(f'{name} ({mass:g} kg)' for name, mass in conditions.held.items())} held or not"
     else:
         carried = "no payload but those that are set (for others, give `payloads`)"
-    sentences = [f"The gains are good for resting {where}, {gravity}, and with {carried}."]
+    sentences = [f"The new gains are good for resting {where}, {gravity}, and with {carried}."]
     if len(conditions.payloads[-1]) and not has_loaded_copies:
         sentences.append("Kit cannot add a payload, so the settling was measured with the robot as it is.")
     if turned:
@@ -44,14 +46,36 @@ def describe_conditions(command: Autotune, conditions: Conditions, demands: Dema
             f"They carry the robot standing still on its {len(conditions.legs)} legs on {demands.standing.engine}, "
             "but were not tested for walking."
         )
-    elif demands.why_not_standing:
-        sentences.append(f"They do not carry the body, as the robot could not be stood: {demands.why_not_standing}.")
-    elif command.stance is False:
+    elif demands.why_not_standing or command.stance is False:
         sentences.append("They are for limbs in the air, and do not carry the body.")
     return " ".join(sentences)
 
 
-def tuning_verdict(result: TuningResult, command: Autotune, demands: Demands, rig: Rig) -> str:
+def robot_shortfalls(command: Autotune, demands: Demands, tip_error: float | None, margins: DelayMargins) -> list[str]:
+    """Say where the robot as a whole misses the goal, whatever its joints do in their steps."""
+    sentences = []
+    if demands.why_not_standing:
+        sentences.append(
+            f"The goal is not met, because the robot could not be stood: {demands.why_not_standing}. To tune its legs "
+            "for the air, give stance=false."
+        )
+    if command.max_tip_error and tip_error is None:
+        weak = join_names(demands.too_weak_for_tool, 4)
+        sentences.append(f"The tool misses its goal, because these joints cannot hold it in every pose: {weak}.")
+    elif command.max_tip_error and tip_error and tip_error > command.max_tip_error:
+        sentences.append(f"The tool misses its goal: it rests up to {1000 * tip_error:.3g} mm from its place.")
+        if not demands.is_tool_reachable:
+            sentences.append("No stiffness meets that goal: the joints' play, or joints not tuned, allow more sag.")
+    if margins.together <= 0:
+        worst = min(margins.by_joint, key=margins.by_joint.__getitem__)
+        sentences.append(
+            f"With the gains that the joints end with, the robot is unstable at its control_hz, most of all {worst}. "
+            "Tune all the joints, with a higher `max_error` if need be."
+        )
+    return sentences
+
+
+def tuning_verdict(result: TuningResult, command: Autotune, shortfalls: list[str], rig: Rig) -> str:
     """The whole verdict, from a result that lacks only that."""
     joints, robot = result.joints, rig.roles.robot
     has_rates = all(rig.gains.value("control_hz", row.joint) for row in joints)
@@ -63,20 +87,18 @@ def tuning_verdict(result: TuningResult, command: Autotune, demands: Demands, ri
     if failing:
         sentences += sentence_listing("These joints miss it, and keep their gains", (row.joint for row in failing))
         sentences.append(f"The reason for {failing[0].joint}: {failing[0].reason}")
-    if result.tip_error is not None and command.max_tip_error:
-        is_within = result.tip_error <= command.max_tip_error
+    sentences += shortfalls
+    if result.tip_error is not None and result.tip_error <= (command.max_tip_error or 0):
         sentences.append(
-            f"The tool rests at most {1000 * result.tip_error:.3g} mm from its place, which is "
-            f"{'within' if is_within else 'over'} the goal. That leaves out the flex of links and gears."
+            f"The tool rests at most {1000 * result.tip_error:.3g} mm from its place, which is within the goal. That "
+            "leaves out the flex of links and gears."
         )
-        if not demands.is_tool_reachable:
-            sentences.append("No stiffness cures that: the joints' play, or joints that are not tuned, allow more.")
     if len(failing) == len(joints):
         return " ".join([*sentences, "No gains were changed."])
+    if failing:
+        sentences.append("What follows holds only for the joints that meet the goal.")
     sentences.append(result.good_for)
-    if result.delay_margin == 0:
-        sentences.append("With the gains that the joints end with, their controllers are too slow to be stable.")
-    elif result.delay_margin is not None:
+    if result.delay_margin:
         sentences.append(
             f"They stay stable with up to {1000 * result.delay_margin:.2g} ms of further latency between reading a "
             "position and applying the effort."

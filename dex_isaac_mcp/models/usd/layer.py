@@ -45,8 +45,8 @@ def write_layer(model: RobotModel, gains: Gains, path: Path, source_reference: s
             drive.CreateTypeAttr("force")
             drive.CreateStiffnessAttr(gains.stiffness[name] * position_unit / effort_unit)
             drive.CreateDampingAttr(gains.damping[name] * position_unit / effort_unit)
-            drive.CreateMaxForceAttr(gains.effort[name] / effort_unit)
-            limited = replace(joint, drive=replace(joint.drive, velocity=gains.velocity[name]))
+            drive.CreateMaxForceAttr(gains.holding_limit(name) / effort_unit)
+            limited = replace(joint, drive=replace(joint.drive, velocity=gains.top_speed(name)))
             write_physx_axis(prim, axis, limited, position_unit, effort_unit)
             if axis in ("angular", "linear"):
                 _override_other_engines(prim, joint, position_unit, effort_unit)

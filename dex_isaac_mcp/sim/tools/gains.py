@@ -22,6 +22,7 @@ _LOAD_TIME_SETTINGS = {
 @frozen
 class ParamsReport:
     params: Params = out("The gains and solver settings that are now in force.")
+    warnings: list[str] | None = out("Where the physics step is too long to show a motor.", optional=True)
 
 
 @frozen
