@@ -100,6 +100,7 @@ def test_gravity_compensation_stays_within_the_effort_limit(sim):
     assert np.diff(positions, 2) / DT**2 == pytest.approx(10 / 2 - GRAVITY)
 
 
+@pytest.mark.slow
 def test_a_compensated_arm_rests_at_its_goal_after_a_planned_move(sim):
     sim.example("arm")
     sim.set_params(gravity_compensation=1)
@@ -149,6 +150,7 @@ def test_the_range_test_names_the_motor(sim, motor):
     assert (block["cause"], block["confirmed"]) == (*motor, True)
 
 
+@pytest.mark.slow
 def test_a_servo_gives_its_datasheet_and_is_saved_as_numbers(sim, tmp_path):
     """ROBOTIS gives the XM430-W350 4.1 N·m, 46 rpm and 4,096 counts at 12 V."""
     sim.example("arm")
@@ -194,6 +196,7 @@ def test_a_rate_that_is_set_live_begins_with_a_tick(sim):
     assert "makes it 0 s" in sim.set_params(delay=0.004)["warnings"][0]
 
 
+@pytest.mark.slow
 def test_placing_one_joint_leaves_the_others_commands_on_their_way(sim):
     sim.example("arm")
     sim.set_params(delay=0.5)
@@ -204,6 +207,7 @@ def test_placing_one_joint_leaves_the_others_commands_on_their_way(sim):
     assert [sim.pos()[name] for name in ("yaw", "wrist")] == pytest.approx([0, 0.1], abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_servo_and_a_switch_on_the_command_line(sim):
     sim.example("arm")
     words = ["sim", "set-params", "--motor", "sts3215", "--gravity-compensation", "true", "--delay", "elbow=0.025"]

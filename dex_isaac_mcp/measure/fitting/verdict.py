@@ -212,7 +212,8 @@ def _why_poor(row: FittedJoint, estimate: Estimate, held_out: float) -> str:
     where = "held-out end" if row.error_after > _poor_error(estimate) else "`check` logs"
     return (
         f"The model follows the fitted part, but not the {where}. There the joint moves faster or under another load "
-        "than it was fitted for, it has other gains, or it sticks or slips by chance. Fit more logs, with such motion early in them."
+        "than it was fitted for, it has other gains, or it sticks or slips by chance. "
+        "Fit more logs, with such motion early in them."
     )
 
 
