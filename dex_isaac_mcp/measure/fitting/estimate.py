@@ -24,13 +24,15 @@ class Group(NamedTuple):
 
     Attributes:
         tracks: One for each joint in each log that moves it.
-        redrawn: Coarse versions of them: for the model, and then for some whose masses are a little different.
+        coarse: The same with a longer time step.
+        redrawn: The coarse ones for some models whose masses are a little different.
         present: Each joint's values in the simulator.
         known: Those that the user gave. They are the same for all the joints.
         fit: The parameters that the user wants fitted. If there are none, a model is chosen.
     """
 
     tracks: list[Track]
+    coarse: list[Track]
     redrawn: list[list[Track]]
     present: dict[str, Values]
     known: dict[str, Values]
@@ -86,7 +88,10 @@ def estimate_group(group: Group, progress: Progress) -> dict[str, Estimate]:
     choice = ModelSearch(fitter, always, optional).run(candidates)
     fit = choice.fit
 
-    variances = np.diag(fit.covariance) + fitter.variances_between(fit, group.redrawn)
+    # The error that the time step makes is taken to grow in proportion to it, so a longer step shows how large it is.
+    step, coarse_step = group.tracks[0].dt, group.coarse[0].dt
+    of_step = fitter.variances_between(fit, group.coarse, [group.tracks]) * (step / (coarse_step - step)) ** 2
+    variances = np.diag(fit.covariance) + of_step + fitter.variances_between(fit, group.coarse, group.redrawn)
     estimates = {}
     for name, values in fit.values.items():
         errors = {}

@@ -165,11 +165,11 @@ class Fitter:
         of_ends = (self.simulate([fit.values], self._whole).positions[:, 0] - self._whole.measured)[self._is_end]
         return float(of_stretches + np.mean(of_ends**2)) / 2
 
-    def variances_between(self, fit: Fit, versions: Sequence[Sequence[Track]]) -> Array:
-        """The mean square change of each coordinate from the first of these versions of the tracks to the others."""
+    def variances_between(self, fit: Fit, base: Sequence[Track], versions: Sequence[Sequence[Track]]) -> Array:
+        """The mean square change of each coordinate from one version of the tracks to each of some others."""
         if not versions:
             return np.zeros(len(fit.keys))
-        simulators = (Simulator(tracks, self._seconds, self._window_seconds) for tracks in versions)
+        simulators = (Simulator(tracks, self._seconds, self._window_seconds) for tracks in (base, *versions))
         first, *others = (self.simulate([fit.values], simulator).positions[:, 0] for simulator in simulators)
         return np.asarray(np.mean(np.square((np.array(others) - first) @ fit.sensitivity.T), axis=0))
 

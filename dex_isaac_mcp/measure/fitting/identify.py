@@ -25,7 +25,7 @@ from dex_isaac_mcp.scene.rig import Rig
 from dex_isaac_mcp.scene.stats import round_estimate
 
 _MASS_DRAWS = 16  # The models with other masses, whose spread shows what `mass_error` does to a fit.
-_COARSE_STEP = 0.02  # Seconds. It is fine enough for that.
+_COARSE_STEP = 0.02  # Seconds. It is fine enough for that, and shows what the time step does to a fit.
 _NEGLIGIBLE = 0.01  # A value below this share of its standard error is reported as 0.
 
 
@@ -91,10 +91,8 @@ def _estimate(
     """Fit each group of joints. `moved` has the joints that each log moves."""
     random = np.random.default_rng(0)
     model, dt = rig.setup.model, fitting_step(logs)
-    models = [(model, dt)]
-    if command.mass_error:
-        drawn = [with_other_masses(model, command.mass_error, random) for _ in range(_MASS_DRAWS)]
-        models += [(each, _COARSE_STEP) for each in (model, *drawn)]
+    drawn = [with_other_masses(model, command.mass_error, random) for _ in range(_MASS_DRAWS) if command.mass_error]
+    models = [(model, dt), *((each, _COARSE_STEP) for each in (model, *drawn))]
     progress.expect(len(models) + len(groups), "fitting")
 
     def all_tracks(job: tuple[RobotModel, float], aside: Progress) -> list[Track]:
@@ -104,10 +102,10 @@ def _estimate(
     by_model = parallel_map(rig, all_tracks, models, progress)
 
     def fit_group(names: list[str], aside: Progress) -> dict[str, Estimate]:
-        tracks, *redrawn = ([track for track in each if track.joint.name in names] for each in by_model)
+        tracks, coarse, *redrawn = ([track for track in each if track.joint.name in names] for each in by_model)
         present = {name: request.present_values(rig, name) for name in names}
         own = {name: known[name] for name in names}
-        return estimate_group(Group(tracks, redrawn, present, own, command.fit, command.held_out), aside)
+        return estimate_group(Group(tracks, coarse, redrawn, present, own, command.fit, command.held_out), aside)
 
     by_group = parallel_map(rig, fit_group, groups, progress, are_long=True)
     estimates = {name: estimate for each in by_group for name, estimate in each.items()}
