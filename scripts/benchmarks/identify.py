@@ -12,7 +12,7 @@ from dex_isaac_mcp.host import Host
 from dex_isaac_mcp.settings import Settings
 
 _LOGS = Path(__file__).parents[3] / "shared/data/robot-logs"
-_SEEDS = range(100, 120)
+_SEEDS = range(300, 320)
 _NOISE = 0.002  # rad
 _COMMANDED = {"stiffness": 20, "damping": 1.5}
 

@@ -16,6 +16,8 @@ _FINALISTS = 2
 _LOOSE_ARMATURE = 0.8  # A standard error in coordinates, which is about the whole inertia.
 _BACKLASH_GUESS = 0.05  # As a fraction of the motion.
 _SATURATION_GUESSES = (0.95, 0.85, 0.7, 0.55, 0.4)  # As fractions of the largest effort that the drive is asked for.
+_STIFFER = 3  # How much higher the gains of a saturating drive may be than those of a plain model of it.
+_DELAY_GUESSES = (0.02, 0.04)  # seconds
 _CURVE_GUESSES = ((0.8, 10), (1, 1.5), (1, 3), (1.5, 1.1), (1.5, 2), (2.5, 1.1))  # And of the highest speed.
 
 
@@ -133,6 +135,7 @@ class ModelSearch:
             peak = float(np.quantile(np.abs(fitter.simulate([values]).efforts), 0.995)) + 1e-9
             if effect == "saturation":
                 guesses = [{"effort": share * peak} for share in _SATURATION_GUESSES]
+                guesses += [guess | drive for guess in guesses for drive in _stiffer_drives(values)]
             else:
                 guesses = [{"stall_torque": a * peak, "no_load_speed": b * fitter.top_speed} for a, b in _CURVE_GUESSES]
         elif effect == "backlash":
@@ -147,3 +150,10 @@ class ModelSearch:
         """These values, with some parameters as they were before any fit."""
         start = self._fitter.first_guess
         return {name: own | {key: start[name][key] for key in parameters} for name, own in values.items()}
+
+
+def _stiffer_drives(values: Mapping[str, Values]) -> list[Values]:
+    """Other starts for a model with an effort limit. One without it mimics the limit with soft gains and no delay."""
+    shared = next(iter(values.values()))
+    gains = {gain: _STIFFER * shared[gain] for gain in ("stiffness", "damping")}
+    return [gains | {"delay": delay} for delay in (shared["delay"], *_DELAY_GUESSES)]
