@@ -50,6 +50,12 @@ def test_importing_every_light_module_loads_only_the_standard_library():
     assert packages - sys.stdlib_module_names - {"google_crc32c"} == {"dex_isaac_mcp"}
 
 
+def test_a_daemon_starts_without_scipy():
+    """It takes 0.2 s and 40 MB, and few commands need it."""
+    script = "import sys, dex_isaac_mcp.daemon.main, dex_isaac_mcp.measure.handlers.trials; print(*sys.modules)"
+    assert "scipy" not in subprocess.check_output([sys.executable, "-c", script], text=True).split()
+
+
 def test_a_light_module_imports_nothing_heavy_inside_a_function_either(graph):
     wrong = []
     for module in filter(is_light, MODULES):

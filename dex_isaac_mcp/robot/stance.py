@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
-from scipy.optimize import least_squares
 
 from dex_isaac_mcp.models.kinematics import carried_weights, link_poses
 from dex_isaac_mcp.models.model import Joint, RobotModel
@@ -120,6 +119,8 @@ def _place_foot(
         miss = (apply(pose, sole) - goal) * [1, 1, 10]  # A leg that cannot do everything must still reach the floor.
         turn = np.zeros(0) if rotation is None else (pose[:3, :3] - rotation).ravel()
         return np.concatenate([miss, turn, _PULL_TO_START * (values - start)])
+
+    from scipy.optimize import least_squares  # Imported here, or it would add 0.2 s to every daemon's start.
 
     bounds = [joint.lower for joint in joints], [joint.upper for joint in joints]
     solved = least_squares(errors, start, bounds=bounds, method="dogbox", xtol=1e-6, max_nfev=30).x
