@@ -32,6 +32,7 @@ class Judge:
 
     def __init__(self, folder, number):
         self.folder, self.stats = folder, (folder / f"{number}.stats").open("ab", buffering=0)
+        self.answered_in = self.epochs()["daemon"]
 
     def epochs(self):
         return {fault: (self.folder / fault).stat().st_size for fault in EXCUSED}
@@ -43,7 +44,12 @@ class Judge:
         try:
             yield
             self.stats.write(b"." * count)
+            self.answered_in = before["daemon"]
         except WorkbenchError as error:
+            # A client that sent nothing while the daemon was down is told once that there is a new one.
+            if error.code == "reloaded" and (self.answered_in % 2 or self.answered_in != self.epochs()["daemon"]):
+                self.answered_in = before["daemon"]
+                return
             faults = [fault for fault, now in self.epochs().items() if now % 2 or now != before[fault]]
             if not any(error.code in EXCUSED[fault] for fault in faults):
                 raise
