@@ -23,6 +23,7 @@ from dex_isaac_mcp.scene.progress import Progress
 _WINDOW_SECONDS = 1.0
 _LONG_WINDOW_SECONDS = 6.0  # A joint that sticks, or swings at its effort limit, remembers an error for seconds.
 _STRETCHES = 12
+_MOST_POSITIONS = 5_000_000  # Guesses are simulated in batches of this size, to bound the memory.
 _FINITE_DIFFERENCE = 0.005  # In coordinates. Dry friction makes the errors too rough for a smaller one.
 _MOST_ITERATIONS = 15
 _LEAST_PROGRESS = 0.007  # An iteration that lowers the square error by less than this share is the last.
@@ -122,8 +123,9 @@ class Fitter:
 
     def best_of(self, sets: Sequence[dict[str, Values]]) -> dict[str, Values]:
         """The set of values with the least error."""
-        errors = self.simulate(sets).positions - self._simulator.measured[:, None]
-        return sets[int(np.argmin(np.square(errors).sum(axis=0)))]
+        at_once = max(_MOST_POSITIONS // self._simulator.size, 1)
+        costs = [self._costs(sets[first : first + at_once]) for first in range(0, len(sets), at_once)]
+        return sets[int(np.argmin(np.concatenate(costs)))]
 
     def fit(self, start: Mapping[str, Values], free: Sequence[str], iterations: int = _MOST_ITERATIONS) -> Fit:
         """Fit the `free` parameters, from `start`."""
@@ -142,8 +144,7 @@ class Fitter:
         errors, jacobian = self._errors_and_jacobian(start, keys, point)
         for _ in range(iterations if keys else 0):
             points = np.array([point, *_steps_from(point, errors, jacobian, bounds)])
-            positions = self.simulate([self._values_at(start, keys, each) for each in points]).positions
-            costs = np.square(positions - self._simulator.measured[:, None]).sum(axis=0)
+            costs = self._costs([self._values_at(start, keys, each) for each in points])
             point = points[np.argmin(costs)]
             errors, jacobian = self._errors_and_jacobian(start, keys, point)
             if costs.min() > (1 - _LEAST_PROGRESS) * costs[0]:
@@ -172,6 +173,10 @@ class Fitter:
         simulators = (Simulator(tracks, self._seconds, self._window_seconds) for tracks in (base, *versions))
         first, *others = (self.simulate([fit.values], simulator).positions[:, 0] for simulator in simulators)
         return np.asarray(np.mean(np.square((np.array(others) - first) @ fit.sensitivity.T), axis=0))
+
+    def _costs(self, sets: Sequence[Mapping[str, Values]]) -> Array:
+        """The sum of the square errors with each set of values."""
+        return np.asarray(np.square(self.simulate(sets).positions - self._simulator.measured[:, None]).sum(axis=0))
 
     def _guess(self, free: Sequence[str]) -> dict[str, Values]:
         """The best of a grid of gains and frictions. The present gains would not do, as they may be far off, or 0."""

@@ -1,5 +1,6 @@
 """Turns the arguments of a fit into its logs, its joints and their known values, and refuses what cannot be fitted."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import get_args
@@ -10,7 +11,7 @@ from dex_isaac_mcp import limits
 from dex_isaac_mcp.config.gains import DRIVE_PARAMETERS, values_by_joint
 from dex_isaac_mcp.config.robot import GainValue
 from dex_isaac_mcp.errors import BadArgumentError, BadFileError, LimitError, join_names, not_found
-from dex_isaac_mcp.measure.fitting.log import RobotLog, read_log
+from dex_isaac_mcp.measure.fitting.log import RobotLog, TimeSeries, read_log
 from dex_isaac_mcp.measure.fitting.parameters import SIGNED, Values
 from dex_isaac_mcp.measure.fitting.replay import FINEST_STEP
 from dex_isaac_mcp.measure.tools.identify import Identify, Parameter
@@ -19,6 +20,7 @@ from dex_isaac_mcp.scene.moves import USUAL_STEP, select_joints
 from dex_isaac_mcp.scene.rig import Rig
 
 _LEAST_COMMAND_CHANGE = 0.01  # As a fraction of the usual step. A command that changes less does not move its joint.
+_MOST_MEASUREMENTS = 100_000  # Of one joint in one log.
 _FEWEST_MEASUREMENTS = 24
 
 
@@ -31,7 +33,13 @@ def read_logs(rig: Rig, command: Identify, paths: Sequence[Path]) -> list[RobotL
         named = join_names(map(str, paths), 4)
         message = f"replaying {named} would go over the limit of {limits.TRACE_VALUES:,} joint positions"
         raise LimitError(message, "Give shorter logs, or fewer.")
-    return logs
+    return [log._replace(measured={name: _thinned(each) for name, each in log.measured.items()}) for log in logs]
+
+
+def _thinned(series: TimeSeries) -> TimeSeries:
+    """Evenly chosen measurements, if there are too many. A fit's memory grows with their number."""
+    stride = math.ceil(len(series.times) / _MOST_MEASUREMENTS)
+    return TimeSeries(series.times[::stride], series.values[::stride])
 
 
 def complete_joints(log: RobotLog) -> list[str]:

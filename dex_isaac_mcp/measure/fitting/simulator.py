@@ -40,6 +40,7 @@ class Simulator:
         measured: The positions of all the tracks, one after the other.
         track_of: The index of the track of each of them.
         times: The time of each in its track.
+        size: The positions that a simulation keeps for each set of values.
     """
 
     def __init__(self, tracks: Sequence[Track], seconds: Sequence[float], window_seconds: float = math.inf) -> None:
@@ -68,6 +69,7 @@ class Simulator:
         self._rows = np.concatenate(rows).astype(int).clip(0, length - 1)
         self._fractions = (np.concatenate(rows) - self._rows)[:, None]
         self._track_of_window = np.repeat(np.arange(len(tracks)), [steps.shape[1] for steps in self._steps])
+        self.size = length * len(self._track_of_window) + len(self.measured)
 
     def run(self, values: Mapping[str, Array]) -> Simulated:
         """Simulate with several sets of values. Each parameter has an array (sets,), or (tracks, sets)."""
