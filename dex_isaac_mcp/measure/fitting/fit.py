@@ -23,7 +23,7 @@ from dex_isaac_mcp.scene.progress import Progress
 _WINDOW_SECONDS = 1.0
 _LONG_WINDOW_SECONDS = 6.0  # A joint that sticks, or swings at its effort limit, remembers an error for seconds.
 _STRETCHES = 12
-_MOST_POSITIONS = 5_000_000  # Guesses are simulated in batches of this size, to bound the memory.
+_MOST_POSITIONS = 5_000_000  # Sets of values are compared in batches of this many positions, to bound the memory.
 _FINITE_DIFFERENCE = 0.005  # In coordinates. Dry friction makes the errors too rough for a smaller one.
 _MOST_ITERATIONS = 15
 _LEAST_PROGRESS = 0.007  # An iteration that lowers the square error by less than this share is the last.
@@ -123,9 +123,7 @@ class Fitter:
 
     def best_of(self, sets: Sequence[dict[str, Values]]) -> dict[str, Values]:
         """The set of values with the least error."""
-        at_once = max(_MOST_POSITIONS // self._simulator.size, 1)
-        costs = [self._costs(sets[first : first + at_once]) for first in range(0, len(sets), at_once)]
-        return sets[int(np.argmin(np.concatenate(costs)))]
+        return sets[int(np.argmin(self._costs(sets)))]
 
     def fit(self, start: Mapping[str, Values], free: Sequence[str], iterations: int = _MOST_ITERATIONS) -> Fit:
         """Fit the `free` parameters, from `start`."""
@@ -176,7 +174,12 @@ class Fitter:
 
     def _costs(self, sets: Sequence[Mapping[str, Values]]) -> Array:
         """The sum of the square errors with each set of values."""
-        return np.asarray(np.square(self.simulate(sets).positions - self._simulator.measured[:, None]).sum(axis=0))
+        at_once = max(_MOST_POSITIONS // self._simulator.size, 1)
+        costs = []
+        for first in range(0, len(sets), at_once):
+            positions = self.simulate(sets[first : first + at_once]).positions
+            costs.append(np.square(positions - self._simulator.measured[:, None]).sum(axis=0))
+        return np.concatenate(costs)
 
     def _guess(self, free: Sequence[str]) -> dict[str, Values]:
         """The best of a grid of gains and frictions. The present gains would not do, as they may be far off, or 0."""

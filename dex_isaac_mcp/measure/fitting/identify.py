@@ -25,7 +25,7 @@ from dex_isaac_mcp.scene.rig import Rig
 from dex_isaac_mcp.scene.stats import round_estimate
 
 _MASS_DRAWS = 16  # The models with other masses, whose spread shows what `mass_error` does to a fit.
-_COARSE_STEP = 0.02  # Seconds. It is fine enough for that, and shows what the time step does to a fit.
+_COARSE_STEP = 0.02  # Seconds. Those models use it, and it shows what a longer time step does to a fit.
 _NEGLIGIBLE = 0.01  # A value below this share of its standard error is reported as 0.
 
 
@@ -91,7 +91,8 @@ def _estimate(
     """Fit each group of joints. `moved` has the joints that each log moves."""
     random = np.random.default_rng(0)
     model, dt = rig.setup.model, fitting_step(logs)
-    drawn = [with_other_masses(model, command.mass_error, random) for _ in range(_MASS_DRAWS) if command.mass_error]
+    draws = _MASS_DRAWS if command.mass_error else 0
+    drawn = [with_other_masses(model, command.mass_error, random) for _ in range(draws)]
     models = [(model, dt), *((each, _COARSE_STEP) for each in (model, *drawn))]
     progress.expect(len(models) + len(groups), "fitting")
 

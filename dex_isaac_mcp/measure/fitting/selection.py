@@ -16,9 +16,9 @@ _FINALISTS = 2
 _LOOSE_ARMATURE = 0.8  # A standard error in coordinates, which is about the whole inertia.
 _BACKLASH_GUESS = 0.05  # As a fraction of the motion.
 _SATURATION_GUESSES = (0.95, 0.85, 0.7, 0.55, 0.4)  # As fractions of the largest effort that the drive is asked for.
+_CURVE_GUESSES = ((0.8, 10), (1, 1.5), (1, 3), (1.5, 1.1), (1.5, 2), (2.5, 1.1))  # And of the highest speed.
 _STIFFER = 3  # How much higher the gains of a saturating drive may be than those of a plain model of it.
 _DELAY_GUESSES = (0.02, 0.04)  # seconds
-_CURVE_GUESSES = ((0.8, 10), (1, 1.5), (1, 3), (1.5, 1.1), (1.5, 2), (2.5, 1.1))  # And of the highest speed.
 
 
 class Choice(NamedTuple):
