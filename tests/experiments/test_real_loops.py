@@ -1,6 +1,8 @@
 """The loop with real training: the built-in trainer, and Isaac Lab 3.0."""
 
 import json
+import os
+from contextlib import suppress
 
 import gymnasium
 import numpy as np
@@ -35,6 +37,16 @@ def test_an_idle_walker_goes_as_far_and_earns_what_gymnasium_itself_says():
     assert (ours["single_support"] < 0.1, ours["flight"], ours["alternation"]) == (True, 0, 0)  # It sinks on both feet.
 
 
+def members_of(group):
+    """The living processes of a job's group. Its leader, whose id the group has, ends as soon as the job begins."""
+    members = []
+    for process in psutil.process_iter():
+        with suppress(ProcessLookupError, psutil.NoSuchProcess):
+            if os.getpgid(process.pid) == group and process.status() != psutil.STATUS_ZOMBIE:
+                members.append(process)
+    return members
+
+
 @pytest.mark.slow
 def test_stopping_the_loop_ends_an_audit_and_the_next_one_begins_afresh(new_trainer):
     require_trainer()
@@ -45,9 +57,10 @@ def test_stopping_the_loop_ends_an_audit_and_the_next_one_begins_afresh(new_trai
         loop.run(1)
         pattern = f".experiments/g-audits/*-{number}/begun.json"
         (begun,) = eventually(lambda pattern=pattern: list(loop.trainer.logs.glob(pattern)), 120)
-        job = psutil.Process(int(begun.with_name("pid").read_text()))
+        group = int(begun.with_name("pid").read_text())
+        assert members_of(group)
         loop.note("stop")
-        eventually(lambda job=job: not job.is_running() or job.status() == psutil.STATUS_ZOMBIE, 5)
+        eventually(lambda group=group: not members_of(group), 20)
         loop.note("resume")
 
 
