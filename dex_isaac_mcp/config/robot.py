@@ -104,6 +104,11 @@ class Solver:
     self_collisions: bool = arg("Whether links collide with each other.", True)
     filtered_pairs: tuple[tuple[str, str], ...] = arg("The pairs of links that never collide, as [[link, link]].", ())
     filter_start_overlaps: bool = arg("Whether links that overlap at the start are set never to collide.", True)
+    soft_contacts: bool | None = arg(
+        "Whether the mujoco engine gives contacts the softness, priority, and torsional and rolling friction that an "
+        "MJCF file states, as MuJoCo itself does. If omitted, contacts are rigid, except under policy_run.",
+        None,
+    )
 
 
 @dataclass(frozen=True)
@@ -157,7 +162,8 @@ class RobotConfig:
     joint_armature: GainValue = arg("The joints' armature, in kg·m² or kg. It replaces the model's.", None, **_GAIN)
     joint_friction: GainValue = arg("The joints' own friction, in N·m or N. It replaces the model's.", None, **_GAIN)
     solver: Solver = arg(
-        "The solver's settings, as {pos_iters, vel_iters, self_collisions, filtered_pairs, filter_start_overlaps}.",
+        "The solver's settings, as {pos_iters, vel_iters, self_collisions, filtered_pairs, filter_start_overlaps, "
+        "soft_contacts}.",
         Solver(),
     )
     payloads: tuple[Payload, ...] = arg("The point masses that links carry, as [{link, mass, com}].", ())

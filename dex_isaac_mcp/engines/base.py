@@ -74,6 +74,7 @@ class Setup:
         solver: The solver's iterations, and which links collide with each other.
         device: Where physics runs: "cpu" or "cuda:N". None leaves the choice to the engine.
         renderer: What draws pictures on the embedded engines: "gl", "raster", or "auto" to choose between them.
+        floor_friction: Replaces the floor's friction coefficient on the embedded engines.
     """
 
     model: RobotModel
@@ -84,6 +85,7 @@ class Setup:
     solver: Solver
     device: str | None = None
     renderer: str = "auto"
+    floor_friction: float | None = None
 
     @cached_property
     def robots(self) -> tuple[RobotSpan, ...]:
@@ -109,6 +111,14 @@ class Setup:
             for joint in self.model.joints
         ]
         return replace(self, model=replace(self.model, joints=tuple(joints)), fix_root_link=True, ground=False)
+
+    def with_friction(self, friction: float) -> "Setup":
+        """This setup with one friction coefficient for the floor and every link, however an engine combines two."""
+        links = [
+            replace(link, colliders=tuple(replace(geom, friction=friction) for geom in link.colliders))
+            for link in self.model.links
+        ]
+        return replace(self, model=replace(self.model, links=tuple(links)), floor_friction=friction)
 
     def is_fixed(self, link: str) -> bool:
         """Whether a link is welded to the world."""

@@ -19,7 +19,7 @@ from dex_isaac_mcp.config import findings, joints, sensors
 from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.models import model, shapes
 
-FORMAT_VERSION = 2  # Raise it when the readers fill a new field, which an older entry would seem to leave empty.
+FORMAT_VERSION = 3  # Raise it when the readers fill a new field, which an older entry would seem to leave empty.
 
 _RECORD_TYPES = {
     name: kind

@@ -15,7 +15,7 @@ from dex_isaac_mcp.config.findings import RobotFinding
 from dex_isaac_mcp.config.joints import JointSpec
 from dex_isaac_mcp.config.sensors import Sensor
 from dex_isaac_mcp.errors import not_found
-from dex_isaac_mcp.models.shapes import Geom, Inertial, solid_inertial
+from dex_isaac_mcp.models.shapes import Geom, Inertial, Surface, solid_inertial
 from dex_isaac_mcp.models.transforms import Array, axis_angle_matrix, inverse, transform
 
 
@@ -235,6 +235,8 @@ class RobotModel:
         frames: The named frames that are not links.
         sensors: Those that the file or the robot JSON declares.
         edited_because: Why the file alone no longer describes this model, such as "it carries a payload".
+        floor: The contact settings of the floor, if the file is an MJCF.
+        actuator_order: The joints in the order of an MJCF's actuators, which is often that of the maker's SDK.
     """
 
     name: str
@@ -258,6 +260,8 @@ class RobotModel:
     frames: dict[str, Frame] = field(default_factory=dict)
     sensors: tuple[Sensor, ...] = ()
     edited_because: str = ""
+    floor: Surface | None = None
+    actuator_order: tuple[str, ...] = ()
 
     @cached_property
     def frame_names(self) -> dict[str, None]:

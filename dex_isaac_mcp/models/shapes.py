@@ -22,6 +22,19 @@ class Mesh(NamedTuple):
     faces: Array
 
 
+class Surface(NamedTuple):
+    """How a shape of an MJCF file makes contact, in MuJoCo's own terms and with its defaults.
+
+    Only `solver.soft_contacts` makes use of it.
+    """
+
+    condim: int = 3
+    friction: tuple[float, ...] = (1.0, 0.005, 0.0001)
+    priority: int = 0
+    solref: tuple[float, ...] = (0.02, 1.0)
+    solimp: tuple[float, ...] = (0.9, 0.95, 0.001, 0.5, 2.0)
+
+
 @dataclass(frozen=True, eq=False)
 class Geom:
     """A visual or collision shape of a link.
@@ -33,6 +46,7 @@ class Geom:
         is_concave: Whether a mesh collides as its `hulls`. Otherwise it collides as one convex hull.
         hulls: The vertices of each convex part, once a concave mesh has been decomposed.
         name: A collider's name, unique in its robot. It is needed only where a collision filter refers to it.
+        surface: Its contact settings, if it comes from an MJCF file.
     """
 
     kind: Literal["box", "sphere", "cylinder", "capsule", "mesh"]
@@ -44,6 +58,7 @@ class Geom:
     is_concave: bool = False
     hulls: tuple[Array, ...] = ()
     name: str = ""
+    surface: Surface | None = None
 
     @property
     def is_solid(self) -> bool:

@@ -16,7 +16,7 @@ from dex_isaac_mcp.config.gains import Gains
 from dex_isaac_mcp.engines.base import GRAVITY, Prop, Setup
 from dex_isaac_mcp.errors import BadFileError
 from dex_isaac_mcp.models.model import Joint, Link, Pulley, RobotModel, Tendon, Waypoint, Wrap
-from dex_isaac_mcp.models.shapes import DEFAULT_FRICTION, Geom
+from dex_isaac_mcp.models.shapes import DEFAULT_FRICTION, Geom, Surface
 from dex_isaac_mcp.models.transforms import Array, apply, inverse, to_quaternion
 
 _OTHER = 1  # The collision bit of the props and the floor. Each robot has one of the bits above it.
@@ -25,6 +25,7 @@ _NO_LIMIT = 1e9
 _LEAST_RANGE = 1e-6  # MuJoCo refuses a joint whose limits are equal.
 _STIFF_IMPEDANCE = [0.9999, 0.9999, 0.001, 0.5, 2]
 _PUSH_OUT = 0.1  # The fraction of a penetration that is undone in each step.
+_PRIORITY_OF_RIGID = 1000  # Soft shapes rank this far lower than they state, so that a prop decides its own contacts.
 _SMALLEST_ARENA, _LARGEST_ARENA = 1 << 22, 1 << 28  # bytes
 
 
@@ -135,15 +136,26 @@ class _Builder:
         # A contact stops the approach in one step, but pushes out gently: that push stays on as speed, and at a
         # glancing contact a firmer one flings a light link back across its range.
         self.contact = {"solref": [-_PUSH_OUT / setup.dt**2, -1 / setup.dt], "solimp": _STIFF_IMPEDANCE}
+        self._is_soft = bool(setup.solver.soft_contacts and setup.model.floor)
         if setup.ground:
+            floor = setup.model.floor
+            friction = setup.floor_friction or (floor.friction[0] if floor and self._is_soft else DEFAULT_FRICTION)
             self.spec.worldbody.add_geom(
                 type=mujoco.mjtGeom.mjGEOM_PLANE,
                 size=[0, 0, 1],
-                friction=[DEFAULT_FRICTION, 0, 0],
                 contype=_OTHER,
                 conaffinity=_EVERYTHING,
-                **self.contact,
+                **self._contact_options(friction, floor),
             )
+
+    def _contact_options(self, friction: float, surface: Surface | None) -> dict[str, Any]:
+        if not (self._is_soft and surface):
+            return {"friction": [friction, 0, 0], "condim": _condim(friction), **self.contact}
+        return {
+            **surface._asdict(),
+            "friction": [friction, *surface.friction[1:]],
+            "priority": surface.priority - _PRIORITY_OF_RIGID,
+        }
 
     def add_robots(self, model: RobotModel) -> None:
         bodies = self._bodies
@@ -200,7 +212,7 @@ class _Builder:
             body.iquat = to_quaternion(axes)
         for geom in link.colliders:
             convex_parts = geom.hulls or [geom.mesh.vertices if geom.mesh else None]
-            options = {"friction": [geom.friction, 0, 0], "condim": _condim(geom.friction), **collision, **self.contact}
+            options = self._contact_options(geom.friction, geom.surface) | collision
             self._geoms_of[geom] = [self._add_geom(body, geom, geom.pose, part, **options) for part in convex_parts]
         return body
 

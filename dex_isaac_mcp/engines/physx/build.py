@@ -81,7 +81,7 @@ class PhysxScene:
                 centre = apply(self.in_head[link.name], link.inertial.centre)
                 self._lifts.append((self.link_of(link.name), GRAVITY * compensated_mass, centre))
         if setup.ground:
-            plane = physx.PhysxCollisionShapePlane(_material(DEFAULT_FRICTION))
+            plane = physx.PhysxCollisionShapePlane(_material(setup.floor_friction or DEFAULT_FRICTION))
             plane.local_pose = as_pose(_Z_AS_X)
             plane.set_collision_groups([_OTHER, _EVERYTHING, 0, 0])
             floor = physx.PhysxRigidStaticComponent()

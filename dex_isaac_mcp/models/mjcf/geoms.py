@@ -5,7 +5,7 @@ from typing import Any
 
 import mujoco
 
-from dex_isaac_mcp.models.shapes import GREY, Geom, Mesh
+from dex_isaac_mcp.models.shapes import GREY, Geom, Mesh, Surface
 from dex_isaac_mcp.models.transforms import from_quaternion, transform
 
 _HIDDEN_GROUP = 3  # MuJoCo's viewer shows the groups below it.
@@ -21,7 +21,23 @@ def read_geom(model: Any, index: int) -> Geom | None:
     has_no_color = _has_default_color(model, index) and model.geom_matid[index] < 0
     color = GREY if is_white or has_no_color else (red, green, blue)
     friction = float(model.geom_friction[index, 0]) if model.geom_condim[index] > 1 else 0.0
-    return replace(geom, color=color, friction=friction)
+    return replace(geom, color=color, friction=friction, surface=_read_surface(model, index))
+
+
+def read_floor(model: Any) -> Surface:
+    """Read the contact settings of the file's plane, or give MuJoCo's defaults if it has none."""
+    planes = (model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE).nonzero()[0]
+    return _read_surface(model, planes[0]) if len(planes) else Surface()
+
+
+def _read_surface(model: Any, index: int) -> Surface:
+    return Surface(
+        condim=int(model.geom_condim[index]),
+        friction=tuple(model.geom_friction[index].tolist()),
+        priority=int(model.geom_priority[index]),
+        solref=tuple(model.geom_solref[index].tolist()),
+        solimp=tuple(model.geom_solimp[index].tolist()),
+    )
 
 
 def is_drawn(model: Any, index: int) -> bool:

@@ -17,6 +17,7 @@ from dex_isaac_mcp.models.assemble import assemble, floating_base_finding, left_
 from dex_isaac_mcp.models.mjcf.bodies import collision_filters, geoms_of, pose_of, read_link
 from dex_isaac_mcp.models.mjcf.compiling import compile_file
 from dex_isaac_mcp.models.mjcf.frames import read_frames, read_sensors
+from dex_isaac_mcp.models.mjcf.geoms import read_floor
 from dex_isaac_mcp.models.mjcf.transmissions import Transmissions
 from dex_isaac_mcp.models.mjcf.unread import unread_attributes, unread_values
 from dex_isaac_mcp.models.model import Joint, Link, RobotModel
@@ -83,6 +84,8 @@ def read_mjcf(path: Path) -> RobotModel:
             home=_home_pose(model, axes),
             frames=read_frames(model, names),
             sensors=declared.sensors,
+            floor=read_floor(model),
+            actuator_order=_actuated_joints(model),
         ),
         compiled.in_degrees,
     )
@@ -90,6 +93,11 @@ def read_mjcf(path: Path) -> RobotModel:
 
 def _body_name(model: Any, body: int) -> str:
     return model.body(body).name or f"body{body}"
+
+
+def _actuated_joints(model: Any) -> tuple[str, ...]:
+    joints = model.actuator_trnid[model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT, 0]
+    return tuple(dict.fromkeys(model.joint(index).name for index in joints))
 
 
 def _joints_of(model: Any, body: int) -> range:
