@@ -123,6 +123,11 @@ TOOLS = {
     "live_control": in_host("live.tools.steering:ControlRun", "live.host.steering:control"),
     "live_look": in_host("live.tools.watching:Look", "live.host.watching:look"),
     "live_diagnose": in_host("live.tools.watching:Diagnose", "live.host.watching:diagnose"),
+    "policy_run": in_host("policy.tools.run:RunPolicy", "policy.host.running:run"),
+    "policy_check": in_host("policy.tools.testing:CheckPolicy", "policy.host.handlers:check"),
+    "policy_stress": in_host("policy.tools.testing:StressPolicy", "policy.host.handlers:stress"),
+    "policy_import": in_host("policy.tools.files:ImportPolicy", "policy.host.handlers:import_policy"),
+    "policy_export": in_host("policy.tools.files:ExportPolicy", "policy.host.handlers:export"),
     "exp_goal": in_host("experiments.tools.loop:SetGoal", "experiments.host.goals:set_goal"),
     "exp_audit": in_host("experiments.tools.loop:AuditReward", "experiments.host.auditing:audit"),
     "exp_propose": in_host("experiments.tools.loop:Propose", "experiments.host.proposals:propose"),
@@ -146,6 +151,7 @@ WIRE_ONLY = {
     "load": in_daemon("sim.tools.wire:Load", "sim.handlers.session:load"),
     "tuned": in_daemon("sim.tools.wire:GetTuned", "sim.handlers.session:tuned"),
     "dossier": in_daemon("measure.tools.report:GetReportData", "measure.handlers.report:get_report_data"),
+    "run_policy": in_daemon("policy.tools.run:RunInDaemon", "policy.handlers:run_policy"),
     "shutdown": in_daemon("sim.tools.wire:Shutdown", "sim.handlers.session:shutdown"),
 }
 

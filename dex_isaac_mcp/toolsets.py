@@ -31,9 +31,9 @@ _STAGING = _names("""
 SETS = {
     "tune": (*_SIMULATOR, *_TESTING),
     "move": (*_SIMULATOR, *_STAGING),
-    "learn": ("train", "live", "exp", "robot_list", "robot_check"),
+    "learn": ("train", "live", "exp", "policy", "robot_list", "robot_check"),
 }
-_GROUPS = tuple(dict.fromkeys((*GROUPS, "policy", "task")))  # Those two may be named while they have no tool.
+_GROUPS = tuple(dict.fromkeys((*GROUPS, "task")))  # That one may be named while it has no tool.
 
 
 def enabled_tools(selection: Sequence[str] | None) -> list[str]:

@@ -1,17 +1,15 @@
 """Reads and writes the robot JSON. docs/reference/configuration.md describes each key."""
 
-import json
-from dataclasses import MISSING, dataclass, fields, is_dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp import limits
+from dex_isaac_mcp.config.json_text import json_text, read_versioned
 from dex_isaac_mcp.config.sensors import NO_ROTATION, POINT, Payload, Sensor
 from dex_isaac_mcp.config.servos import SERVOS
 from dex_isaac_mcp.core.frozen import frozen
-from dex_isaac_mcp.core.schema import Quat, Vec3, arg, dump, parse
-from dex_isaac_mcp.core.schema.json_file import read_json_file
-from dex_isaac_mcp.errors import BadArgumentError, BadFileError
+from dex_isaac_mcp.core.schema import Quat, Vec3, arg
 
 FORMAT_VERSION = 1
 
@@ -181,47 +179,10 @@ class RobotConfig:
 
 def read_config(path: Path) -> RobotConfig:
     """Read a robot JSON file. Anything wrong in it is a `BadFileError` that names the file."""
-    data = read_json_file(path, "a robot JSON")
-    if not isinstance(data, dict):
-        raise BadFileError(f"{path} does not hold a JSON object", 'The smallest robot JSON is {"usd": "robot.usd"}.')
-    if isinstance(data.get("version"), int) and data["version"] > FORMAT_VERSION:
-        message = (
-            f"{path} has format version {data['version']}, but this release reads only up to version {FORMAT_VERSION}"
-        )
-        raise BadFileError(message, "Upgrade dex-isaac-mcp.")
-    try:
-        return parse(RobotConfig, data, noun="key")
-    except BadArgumentError as error:
-        raise BadFileError(f"{path}: {error.message}", error.hint) from None
+    smallest = 'The smallest robot JSON is {"usd": "robot.usd"}.'
+    return read_versioned(path, RobotConfig, FORMAT_VERSION, "a robot JSON", smallest)
 
 
 def config_text(config: RobotConfig) -> str:
     """Return a robot JSON as a person would write it: without default values, and with short lists on one line."""
-    return _format_json({"version": FORMAT_VERSION, **_without_defaults(config)}, "") + "\n"
-
-
-def _without_defaults(value: Any) -> Any:
-    """Dump a value, and leave out each field that has its default, at any depth."""
-    if isinstance(value, list | tuple):
-        return [_without_defaults(item) for item in value]
-    if not is_dataclass(value):
-        return dump(value)
-    written = {}
-    for field in fields(value):
-        default = field.default if field.default_factory is MISSING else field.default_factory()
-        item = getattr(value, field.name)
-        if dump(item) != dump(default):
-            written[field.name] = _without_defaults(item)
-    return written
-
-
-def _format_json(value: Any, indent: str) -> str:
-    line = json.dumps(value, ensure_ascii=False)
-    if len(line) + len(indent) < 96 or not isinstance(value, dict | list):
-        return line
-    inner = indent + "  "
-    if isinstance(value, list):
-        rows = [inner + _format_json(item, inner) for item in value]
-        return "[\n" + ",\n".join(rows) + f"\n{indent}]"
-    rows = [f"{inner}{_format_json(key, '')}: {_format_json(item, inner)}" for key, item in value.items()]
-    return "{\n" + ",\n".join(rows) + f"\n{indent}}}"
+    return json_text(config, FORMAT_VERSION)

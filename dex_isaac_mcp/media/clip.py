@@ -15,7 +15,7 @@ from dex_isaac_mcp.media.camera import THREE_QUARTER, Camera, frame_points
 from dex_isaac_mcp.media.drawable import Part, RenderScene
 from dex_isaac_mcp.media.raster import Rasteriser
 from dex_isaac_mcp.media.recorder import Recorder
-from dex_isaac_mcp.models.transforms import Array
+from dex_isaac_mcp.models.transforms import Array, apply, inverse, transform
 
 Frame = tuple[RenderScene, Array] | Array
 """A scene with the poses of its bodies, or a finished picture. Parts that are fixed to the world have the body -1."""
@@ -27,6 +27,7 @@ _STILL_SIZE = (640, 480)
 _SHEET_COLUMNS, _SHEET_ROWS = 3, 2
 _MOST_FPS = 25
 _MARGIN = 1.15
+_FOLLOW_MARGIN = 1.7
 _TERRAIN_MARGIN = 2.2  # A robot on terrain is shown with more of its surroundings.
 
 
@@ -39,6 +40,7 @@ class ClipBuffer:
         wanted: How many frames to keep.
         frames: The poses of the scene's bodies, or finished pictures if there is no scene.
         steps: How many steps it has been shown.
+        follows: A robot's bodies, with which the camera travels. With None, one camera sees the whole motion.
     """
 
     frame_seconds: float
@@ -48,6 +50,7 @@ class ClipBuffer:
     frames: list[Array] = field(default_factory=list)
     captions: list[str] = field(default_factory=list)
     steps: int = 0
+    follows: range | None = None
 
     @classmethod
     def lasting(cls, seconds: float, step_seconds: float) -> "ClipBuffer":
@@ -124,14 +127,29 @@ class ClipBuffer:
         return _CLIP_SIZE if self.wanted > 1 else _STILL_SIZE
 
     def _frame_renderer(self) -> Callable[[Array], Array]:
-        """A function from a frame to its picture. It uses one camera, which sees the whole motion."""
+        """A function from a frame to its picture."""
         scene = self.scene
         if scene is None:
             return np.asarray
         has_terrain = not scene.ground and any(part.body < 0 for part in scene.parts)
-        camera = camera_for_clip(scene, self.frames, _TERRAIN_MARGIN if has_terrain else _MARGIN)
         rasteriser = Rasteriser()
-        return lambda poses: rasteriser.render(scene, poses, camera, self._size(), None)
+        followed = self.follows
+        if followed is None:
+            camera = camera_for_clip(scene, self.frames, _TERRAIN_MARGIN if has_terrain else _MARGIN)
+            return lambda poses: rasteriser.render(scene, poses, camera, self._size(), None)
+
+        def travel(poses: Array) -> Array:
+            return transform(poses[followed[0], :3, 3] * (1, 1, 0))
+
+        first = inverse(travel(self.frames[0])) @ self.frames[0]
+        own_parts = tuple(part for part in scene.parts if part.body in followed)
+        at_origin = camera_for_clip(RenderScene(own_parts, scene.ground), [first], _FOLLOW_MARGIN)
+
+        def draw(poses: Array) -> Array:
+            eye, target = apply(travel(poses), np.array([at_origin.eye, at_origin.target])).tolist()
+            return rasteriser.render(scene, poses, Camera(tuple(eye), tuple(target)), self._size(), None)
+
+        return draw
 
 
 def camera_for_clip(scene: RenderScene, frames: list[Array], margin: float) -> Camera:

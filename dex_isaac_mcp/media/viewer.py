@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dex_isaac_mcp.media.camera import FOV_DEGREES, Camera
 from dex_isaac_mcp.media.drawable import GRID_METRES, RenderScene
@@ -13,6 +14,7 @@ from dex_isaac_mcp.media.view_server import start_server
 from dex_isaac_mcp.models.transforms import Array
 
 _SLIDER_NOTCHES = 1000
+_SECTION_METRES = 4 * GRID_METRES
 
 
 class Slider(NamedTuple):
@@ -34,8 +36,8 @@ class View(Protocol):
     def refresh_seconds(self) -> float | None:
         """How often `show` must be called even if nothing changes, or None if it need not be."""
 
-    def set_controls(self, title: str, sliders: Sequence[Slider]) -> None:
-        """Replace the title and the sliders."""
+    def set_controls(self, title: str, sliders: Sequence[Slider], buttons: Sequence[str] = ()) -> None:
+        """Replace the title and the controls. A click on a button counts as a slide, numbered after the sliders."""
 
     def show_controls(self, values: Sequence[float], playing: bool, state: str) -> None:
         """Update the sliders' values, the Play checkbox and the line of status."""
@@ -43,8 +45,12 @@ class View(Protocol):
     def aim(self, camera: Camera) -> None:
         """Move the view's camera."""
 
-    def show(self, scene: RenderScene, positions: Array, quaternions: Sequence[Array]) -> None:
-        """Show the scene with its bodies at these world poses. Quaternions are w, x, y, z."""
+    def show(self, scene: RenderScene, positions: Array, quaternions: Sequence[Array], travel: ArrayLike = 0) -> None:
+        """Show the scene with its bodies at these world poses. Quaternions are w, x, y, z.
+
+        Args:
+            travel: How far the camera has gone along with a robot since it was aimed, in the world frame.
+        """
 
     def close(self) -> None:
         """Close the window, or stop serving the page."""
@@ -72,7 +78,7 @@ class Viewer:
         """Whether a browser is connected."""
         return bool(self._server.get_clients())
 
-    def set_controls(self, title: str, sliders: Sequence[Slider]) -> None:
+    def set_controls(self, title: str, sliders: Sequence[Slider], buttons: Sequence[str] = ()) -> None:
         gui = self._server.gui
         gui.reset()
         gui.configure_theme(show_share_button=False, show_logo=False, control_width="large")
@@ -89,6 +95,8 @@ class Viewer:
             )
             slider.on_update(lambda event, index=index: event.client and self._on_slide(index, event.target.value))
             self._sliders.append(slider)
+        for index, label in enumerate(buttons, len(sliders)):
+            gui.add_button(label).on_click(lambda _, index=index: self._on_slide(index, 1.0))
 
     def show_controls(self, values: Sequence[float], playing: bool, state: str) -> None:
         for control, value in zip([*self._sliders, self._playing, self._state], [*values, playing, state], strict=True):
@@ -100,11 +108,14 @@ class Viewer:
             view.position, view.look_at = camera.eye, camera.target
             view.fov, view.near = float(np.radians(FOV_DEGREES)), camera.near
 
-    def show(self, scene: RenderScene, positions: Array, quaternions: Sequence[Array]) -> None:
+    def show(self, scene: RenderScene, positions: Array, quaternions: Sequence[Array], travel: ArrayLike = 0) -> None:
+        """The world moves instead of the camera, so that a person can go on turning that."""
         if scene is not self._scene:
             self._build(scene, len(positions))
         with self._server.atomic():
-            for frame, position, quaternion in zip(self._frames, positions, quaternions, strict=True):
+            if scene.ground:
+                self._floor.position = -np.broadcast_to(travel, 3) % _SECTION_METRES
+            for frame, position, quaternion in zip(self._frames, positions - travel, quaternions, strict=True):
                 frame.position, frame.wxyz = position, quaternion
 
     def show_picture(self, picture: Array) -> None:
@@ -119,7 +130,7 @@ class Viewer:
         world = self._server.scene
         world.reset()
         if scene.ground:
-            world.add_grid("/floor", 20, 20, cell_size=GRID_METRES, section_size=4 * GRID_METRES)
+            self._floor = world.add_grid("/floor", 20, 20, cell_size=GRID_METRES, section_size=_SECTION_METRES)
         self._frames = [world.add_frame(f"/body{body}", show_axes=False) for body in range(bodies)]
         for index, part in enumerate(scene.parts):
             color = tuple(round(255 * channel) for channel in part.color)

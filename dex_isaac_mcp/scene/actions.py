@@ -60,7 +60,7 @@ def set_state(
     if positions or velocities:
         joints = np.array(list(new_positions.values()))
         rig.engine.write_state(replace(rig.engine.read_state(), positions=joints, velocities=new_velocities))
-        rig.set_targets({joint: new_positions[joint] for joint in moved})
+        rig.force_targets({joint: new_positions[joint] for joint in moved})
         rig.motors.restart_joints(rig.targets, [rig.index[joint] for joint in moved])
         rig.reset_stats()
 

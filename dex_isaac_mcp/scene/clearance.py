@@ -65,6 +65,13 @@ def height_above_floor(
     return lift
 
 
+def lowest_point(model: RobotModel, positions: Mapping[str, float]) -> float:
+    """The height of the lowest collider of a robot in this pose, or of its lowest shape if it has no collider."""
+    poses = link_poses(model, positions)
+    links = [link.name for link in model.links if link.colliders] or list(poses)
+    return float(_Shapes(model).points(poses, links)[:, 2].min())
+
+
 def pose_clear_of_floor(model: RobotModel, start: Mapping[str, float]) -> dict[str, float]:
     """Find the fewest and smallest turns of its first joints that lift a fixed arm out of the floor.
 

@@ -1,7 +1,7 @@
 """The robots of a scene on an engine, with their targets, gains and couplings. All stepping goes through here."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple, Protocol
@@ -14,7 +14,16 @@ from dex_isaac_mcp.config.robot import Actuator, Coupling
 from dex_isaac_mcp.config.roles import Roles
 from dex_isaac_mcp.config.sensors import Sensor
 from dex_isaac_mcp.engines.base import FLOOR, HARMLESS_OVERLAP, Engine, EngineState, Prop, RobotSpan, Setup
-from dex_isaac_mcp.errors import DivergedError, NotFoundError, UnsupportedError, choices_hint, not_found, short_repr
+from dex_isaac_mcp.errors import (
+    DivergedError,
+    NotFoundError,
+    UnsupportedError,
+    WrongStateError,
+    choices_hint,
+    join_names,
+    not_found,
+    short_repr,
+)
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.scene.motors import Motors, MotorState
 from dex_isaac_mcp.scene.progress import Progress
@@ -54,6 +63,9 @@ class Probe(Protocol):
 
 class Controller(Protocol):
     """Closes a loop around the physics: it reads the rig, and sets its targets and commands.
+
+    One that stays in control between requests lists its joints in an attribute `reserved_joints`, and replaces
+    `Rig.targets` itself. `Rig.set_targets` then refuses those joints.
 
     Attributes:
         period: It is called before every step whose number, counted by `Rig.steps`, is a multiple of this.
@@ -328,6 +340,18 @@ class Rig:
 
     def set_targets(self, positions: Mapping[str, float]) -> None:
         """Set the named joints' targets, in rad or m, and those of their followers. Limits are not checked."""
+        self.refuse_reserved(positions)
+        self.force_targets(positions)
+
+    def refuse_reserved(self, joints: Iterable[str]) -> None:
+        """Raise if a policy is in control of any of these joints, because it would undo their targets at once."""
+        reserved = () if self.in_trial else getattr(self.controller, "reserved_joints", ())
+        if reserved and (taken := [name for name in joints if name in reserved]):
+            hint = "Change its command with policy_run, or call that with stop=true to take control."
+            raise WrongStateError(f"a policy is in control of {join_names(taken, 4)}", hint)
+
+    def force_targets(self, positions: Mapping[str, float]) -> None:
+        """Set targets as `set_targets` does, even those that a policy will replace at its next action."""
         targets = self.targets.copy()
         targets[[self.index[name] for name in positions]] = list(positions.values())
         self.targets = self.apply_couplings(targets)
@@ -427,6 +451,8 @@ class Rig:
     def _run_batches(self, steps: int, progress: Progress, schedule: Schedule | None) -> Iterator[Motion]:
         """Step in batches, and yield the motion of each."""
         self.raise_if_diverged()
+        if schedule:
+            self.refuse_reserved(self.roles.driven)
         on_motion = None if self.in_trial else self.on_motion
         controller = None if self.in_trial else self.controller
         done = 0

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from dex_isaac_mcp.models.compose import add_robot, with_payload
 from dex_isaac_mcp.models.model import Mount
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.scene.load import LoadedRobot
-from dex_isaac_mcp.scene.rig import Rig, RigState
+from dex_isaac_mcp.scene.rig import Controller, Rig, RigState
 from dex_isaac_mcp.scene.sensors import check_sensor
 
 FIRST = ""
@@ -44,6 +45,7 @@ class SceneState(NamedTuple):
     contents: Contents
     rig: RigState
     steps: int
+    controller: Controller | None = None
 
 
 class Scene:
@@ -55,6 +57,7 @@ class Scene:
     Attributes:
         rig: Drives the joints of all the robots, and holds the props and the sensors. It is always the same object.
         contents: The robots and their payloads.
+        as_loaded: The first robot, before any `replace_first_robot`.
     """
 
     def __init__(self, robot: LoadedRobot, create: Callable[[Setup], Engine], can_recreate: bool = True) -> None:
@@ -65,12 +68,13 @@ class Scene:
             can_recreate: Whether it may be called again. If not, the scene cannot gain a robot or a payload.
         """
         self.contents = Contents({FIRST: robot}, {}, {})
+        self.as_loaded = robot
         self._saved_poses: dict[Setup, dict[str, dict[str, float]]] = {}  # A robot's name may go to another later.
         self.rig = Rig(create(robot.setup), robot.setup, robot.roles, robot.gains, create if can_recreate else None)
 
     @property
     def robot(self) -> LoadedRobot:
-        """The first robot, as it was loaded."""
+        """The first robot, as it was loaded, or as a policy has set it up."""
         return self.contents.robots[FIRST]
 
     @property
@@ -84,12 +88,15 @@ class Scene:
 
     def saved_poses(self, robot: str) -> dict[str, dict[str, float]]:
         """The poses that one robot has been given since it was loaded. No name in them has the robot's prefix."""
-        return self._saved_poses.get(self.contents.robots[robot].setup, {})
+        return self._saved_poses.get(self._identity(robot), {})
+
+    def _identity(self, robot: str) -> Setup:
+        return (self.as_loaded if robot == FIRST else self.contents.robots[robot]).setup
 
     def save_pose(self, robot: str, name: str, levels: Mapping[str, float]) -> None:
         """Give a robot a named pose, with values from 0 to 1. It lasts through a reset and a restore."""
         pose = {joint.removeprefix(prefix_of(robot)): level for joint, level in levels.items()}
-        self._saved_poses[self.contents.robots[robot].setup] = self.saved_poses(robot) | {name: pose}
+        self._saved_poses[self._identity(robot)] = self.saved_poses(robot) | {name: pose}
 
     def poses_of(self, robot: str) -> dict[str, dict[str, float]]:
         """One robot's named poses. Each is there under its own name, and under that name with the robot's prefix."""
@@ -131,6 +138,10 @@ class Scene:
             raise LimitError(f"the limit of {limits.ROBOTS} robots is reached", "Remove one with sim_remove_object.")
         self.rig.raise_if_diverged()
         self._use(self.contents._replace(robots={**self.contents.robots, name: robot}))
+
+    def replace_first_robot(self, robot: LoadedRobot) -> None:
+        """Use the same robot with another setup, such as a free base or a shorter step, until a reset."""
+        self._use(self.contents._replace(robots={**self.contents.robots, FIRST: robot}))
 
     def _remove_robot(self, name: str) -> None:
         if self.find_robot(name) == FIRST:
@@ -178,17 +189,18 @@ class Scene:
         self._use(self.contents._replace(moved_bases={**self.contents.moved_bases, robot: pose}))
 
     def reset(self, keep_props: bool = False) -> None:
-        """Put every robot back as it was loaded, with no payload or force that was added since. Sensors stay."""
+        """Put every robot back as it was loaded, with no policy, payload or force added since. Sensors stay."""
+        self.rig.controller = None
         if not keep_props:
             self.rig.set_props({})
         self.rig.reset()
-        if self.contents.payloads or self.contents.moved_bases:
-            self._use(Contents(self.contents.robots, {}, {}))
+        if self.contents.payloads or self.contents.moved_bases or self.robot is not self.as_loaded:
+            self._use(Contents({**self.contents.robots, FIRST: self.as_loaded}, {}, {}))
             self.rig.reset()
 
     def save(self) -> SceneState:
         """Capture the whole scene, for `restore`."""
-        return SceneState(self.contents, self.rig.save(), self.rig.steps)
+        return SceneState(self.contents, self.rig.save(), self.rig.steps, _copy_of_policy(self.rig.controller))
 
     def restore(self, state: SceneState) -> None:
         """Return to a saved state, with the robots, props, payloads, sensors and forces that it had."""
@@ -196,10 +208,17 @@ class Scene:
             self._use(state.contents)
         self.rig.restore(state.rig)
         self.rig.steps = state.steps
+        if state.controller or hasattr(self.rig.controller, "reserved_joints"):
+            self.rig.controller = _copy_of_policy(state.controller)
 
     def _use(self, contents: Contents) -> None:
         self.rig.rebuild(_combined_setup(contents), _combined_roles(contents.robots), _combined_gains(contents.robots))
         self.contents = contents
+
+
+def _copy_of_policy(controller: Controller | None) -> Controller | None:
+    """A controller that stays in control is part of the scene's state. Any other is its caller's."""
+    return copy(controller) if hasattr(controller, "reserved_joints") else None
 
 
 def prefix_of(robot: str) -> str:

@@ -4,17 +4,18 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+from dex_isaac_mcp.control.controller import PolicyController
 from dex_isaac_mcp.media.camera import Camera
-from dex_isaac_mcp.media.viewer import Slider, View
+from dex_isaac_mcp.media.viewer import View
 from dex_isaac_mcp.models.transforms import to_quaternion
 from dex_isaac_mcp.scene.rig import Rig
-from dex_isaac_mcp.scene.wave import working_range
+from dex_isaac_mcp.sim.view_controls import Controls, JointControls, PolicyControls
 
 _FRAME_SECONDS = 1 / 30
 
 
 class LiveView:
-    """The browser page or the window that shows the robot, with a slider for each driven joint.
+    """The browser page or the window that shows the robot, with sliders for its joints or its policy's command.
 
     `wake` is called, on any thread, when there is input for `exchange` to apply.
     """
@@ -34,11 +35,9 @@ class LiveView:
 
     def present(self, name: str, rig: Rig, camera: Camera) -> None:
         """Show a newly loaded robot, with its own sliders. Input for the last robot is dropped."""
-        joints = [rig.roles.joints[index] for index in rig.driven]
-        self._sliders = [
-            Slider(joint.name, *working_range(joint, rig.targets[rig.index[joint.name]])) for joint in joints
-        ]
-        self._viewer.set_controls(name, self._sliders)
+        is_commanded = isinstance(rig.controller, PolicyController)
+        self._controls: Controls = PolicyControls(rig) if is_commanded else JointControls(rig)
+        self._viewer.set_controls(name, self._controls.sliders, self._controls.buttons)
         self._input.clear()
         self._camera: Camera | None = None
         self.exchange(rig, False, camera)
@@ -50,18 +49,15 @@ class LiveView:
         """
         while self._input:
             slider, value = self._input.popleft()
-            if slider is not None and slider < len(self._sliders):
-                name = self._sliders[slider].label
-                rig.set_targets({name: rig.joint(name).clamp(value)})
+            if slider is not None and not rig.diverged:
+                self._controls.apply(slider, value)
             playing = (slider is not None or bool(value)) and not rig.diverged
         if camera is not self._camera:
             self._viewer.aim(camera)
             self._camera = camera
         if not playing or time.monotonic() - self._shown_at > _FRAME_SECONDS:
-            targets = rig.targets[rig.driven].tolist()
-            values = [
-                min(max(target, low), high) for target, (_, low, high) in zip(targets, self._sliders, strict=True)
-            ]
+            pairs = zip(self._controls.values(), self._controls.sliders, strict=True)
+            values = [min(max(value, slider.low), slider.high) for value, slider in pairs]
             state = "diverged: call sim_reset" if rig.diverged else f"{rig.steps * rig.setup.dt:.1f} s"
             self._viewer.show_controls(values, playing, state)
             self.show(rig)
@@ -71,7 +67,8 @@ class LiveView:
         """Send the bodies' present poses to the view."""
         if not rig.diverged:
             poses = rig.engine.body_poses()
-            self._viewer.show(rig.engine.scene(), poses[:, :3, 3], [to_quaternion(pose) for pose in poses])
+            quaternions = [to_quaternion(pose) for pose in poses]
+            self._viewer.show(rig.engine.scene(), poses[:, :3, 3], quaternions, self._controls.travel(poses))
         self._shown_at = time.monotonic()
 
     def close(self) -> None:

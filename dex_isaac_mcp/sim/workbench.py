@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
+from dex_isaac_mcp.control.controller import PolicyController
 from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.engines.registry import start_backend
 from dex_isaac_mcp.media.recorder import Recorder
@@ -24,7 +25,7 @@ from dex_isaac_mcp.sim.daemon_flags import flags_from
 from dex_isaac_mcp.sim.host.daemon_state import DaemonState
 from dex_isaac_mcp.sim.live_view import LiveView
 from dex_isaac_mcp.sim.tools.props import SpawnObject
-from dex_isaac_mcp.sim.tools.session import SimStatus
+from dex_isaac_mcp.sim.tools.session import PolicyStatus, SimStatus
 from dex_isaac_mcp.sim.tools.wire import PROTOCOL_VERSION
 
 T = TypeVar("T")
@@ -111,6 +112,11 @@ class Workbench:
         """The first robot as it was loaded. Its gains are those at the start, and do not follow later changes."""
         return self.scene.robot
 
+    @property
+    def policy(self) -> PolicyController | None:
+        """The policy that is in control of the first robot, if one is."""
+        return self.rig.controller if isinstance(self.rig.controller, PolicyController) else None
+
     def _open_or_close_view(self, is_wanted: bool) -> None:
         if is_wanted and not self._view:
             self._view = LiveView(self.backend.open_view, lambda: self.wake())
@@ -156,6 +162,7 @@ class Workbench:
         """Apply what a person did in the live view, and show the present state there. Called between requests."""
         if self._view:
             self.playing = self._view.exchange(self.rig, self.playing, self.cameras.viewport)
+            self.publish_status()  # The person may have changed a policy's command.
 
     def show(self) -> None:
         """Show the present state in the live view, and leave its input for later. Called during a long request."""
@@ -190,16 +197,22 @@ class Workbench:
             sim=self.settings.sim,
             sensors={name: sensor.kind for name, sensor in rig.sensors.items()},
             view_url=self._view.url if self._view else None,
+            policy=self._policy_status(),
         )
 
+    def _policy_status(self) -> PolicyStatus | None:
+        policy = self.policy
+        return PolicyStatus(str(policy.source.path), policy.command.tolist()) if policy else None
+
     def publish_status(self) -> None:
-        """Update the cached status, if the robots, the gains, the couplings or the sensors have changed.
+        """Update the cached status, if the robots, the gains, the couplings, the sensors or the policy have changed.
 
         Never call this inside a trial, or the cache would show gains that are only being tried.
         """
-        current = (self.rig.setup, self.rig.gains, self.rig.couplings, self.rig.sensors)
+        controls = (self.rig.setup, self.policy and self.policy.policy)
+        current = (controls, self.rig.gains, self.rig.couplings, self.rig.sensors, self._policy_status())
         if current != self._published:
-            if self._view and self._published and self._published[0] is not self.rig.setup:
+            if self._view and self._published and self._published[0] != controls:
                 self._view.present(self.robot.name, self.rig, self.cameras.viewport)
             self._status = dump(self.describe())
             self._published = current

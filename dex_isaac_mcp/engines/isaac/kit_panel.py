@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from numpy.typing import ArrayLike
+
 from dex_isaac_mcp.media.camera import Camera
 from dex_isaac_mcp.media.drawable import RenderScene
 from dex_isaac_mcp.media.viewer import Slider
@@ -26,7 +28,8 @@ class KitPanel:
         self._on_play = on_play
         self._is_updating = False
 
-    def set_controls(self, title: str, sliders: Sequence[Slider]) -> None:
+    def set_controls(self, title: str, sliders: Sequence[Slider], buttons: Sequence[str] = ()) -> None:
+        """The window has no buttons."""
         import omni.ui as ui
 
         self._window = ui.Window(title, width=420, height=90 + 26 * len(sliders))
@@ -54,7 +57,7 @@ class KitPanel:
     def aim(self, camera: Camera) -> None:
         self.sim.set_camera_view(eye=camera.eye, target=camera.target)
 
-    def show(self, scene: RenderScene, positions: Array, quaternions: Sequence[Array]) -> None:
+    def show(self, scene: RenderScene, positions: Array, quaternions: Sequence[Array], travel: ArrayLike = 0) -> None:
         self.sim.render()
 
     def close(self) -> None:

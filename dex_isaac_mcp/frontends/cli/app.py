@@ -36,6 +36,7 @@ Tools, by group. `dex-isaac GROUP --help` lists a group, and the MCP tool sim_ra
   robot TOOL [FLAGS]     List robots, check a model, or write or export a robot JSON.
   train TOOL [FLAGS]     Start and follow training runs, and evaluate their policies.
   live TOOL [FLAGS]      Watch, diagnose and steer a run while it trains.
+  policy TOOL [FLAGS]    Run, check, stress, import and export policies.
   exp TOOL [FLAGS]       Improve a policy until it meets a goal, one hypothesis at a time.
   env TOOL [FLAGS]       Step a Gymnasium environment, or serve environments over HTTP.
 

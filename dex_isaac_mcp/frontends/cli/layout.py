@@ -97,7 +97,7 @@ class Layout:
                 values["differences"] = [
                     {"key": row["key"], **dict(zip(runs, row["values"], strict=True))} for row in rows
                 ]
-        if "command" in values:
+        if "command" in values and "run_name" in values:
             values["command"] = shlex.join(values["command"])
 
     def _take_joints(self) -> None:

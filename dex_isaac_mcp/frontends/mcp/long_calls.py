@@ -23,9 +23,9 @@ WAIT_ARGUMENTS = ("timeout", "wait")
 
 _START_TOOLS = ("sim_up", "sim_reload")  # These keep going even if the client cancels them.
 _MOTION_TOOLS = ("sim_move_to", "sim_pick", "sim_place")  # These take long while they are filmed, or on Isaac.
-_WAITING_GROUPS = ("train", "live", "exp")
+_WAITING_GROUPS = ("train", "live", "exp", "policy")
 # At their own `timeout`, these return the job's state. Its default is shortened, so that this comes first.
-_TOOLS_WITH_OWN_TIMEOUT = ("train_wait", "train_eval", "train_play")
+_TOOLS_WITH_OWN_TIMEOUT = ("train_wait", "train_eval", "train_play", "policy_export")
 _OWN_TIMEOUT_FRACTION = 0.9
 _KEEP_RESULT_SECONDS = 600
 

@@ -31,8 +31,12 @@ def diagnose_trace(request: DiagnoseTrace) -> Diagnosis:
 
 
 def diagnose(path: Path) -> Diagnosis:
-    """Read a trace file, and report its faults and figures. If it diverges, the figures are of the time before."""
-    whole = read_trace(path)
+    """Read a trace file, and report its faults and figures."""
+    return diagnose_signals(read_trace(path), path)
+
+
+def diagnose_signals(whole: MotionTrace, path: Path) -> Diagnosis:
+    """Report on the trace that is saved at `path`. If it diverges, the figures are of the time before."""
     seconds = round_figure(whole.seconds) or 0
     findings = list(faults.find_divergence(whole))
     notes = list(whole.notes)

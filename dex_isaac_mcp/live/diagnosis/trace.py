@@ -82,7 +82,11 @@ class MotionTrace:
 
 def read_trace(path: Path) -> MotionTrace:
     """Read a trace file, and raise if its keys or shapes are wrong."""
-    raw = _load(path)
+    return checked_trace(_load(path), path)
+
+
+def checked_trace(raw: dict[str, Any], path: Path) -> MotionTrace:
+    """Check the arrays of the trace file at `path`."""
     notes = _to_texts(raw.get("notes", []))
     for key in raw:
         if key not in _KNOWN_KEYS:

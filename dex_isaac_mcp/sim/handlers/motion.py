@@ -91,6 +91,7 @@ def set_targets(command: SetTargets, bench: Workbench, progress: Progress) -> Ta
         raise BadArgumentError(message, "Give each joint's target in only one of them.")
     positions = {name: check_position(rig.joint(name), value, "positions") for name, value in positions.items()}
     units = {name: value for name, value in (units | named_units).items() if name not in positions}
+    rig.refuse_reserved([*units, *positions, *velocities, *efforts])
     if velocities or efforts:
         rig.set_commands(velocities, efforts)
     return _apply_targets(rig, units, positions)

@@ -8,6 +8,14 @@ from dex_isaac_mcp.settings import EngineName, RunnerName
 
 
 @frozen
+class PolicyStatus:
+    """The policy that is in control of a simulator's first robot."""
+
+    path: str = out("Its policy JSON.")
+    command: list[float] = out("What it is being told to do.")
+
+
+@frozen
 class SimStatus:
     """The status of a simulator that is running."""
 
@@ -35,6 +43,7 @@ class SimStatus:
     sensors: dict[str, str] | None = out("The kind of each sensor, by its name.", optional=True)
     robots: list[str] | None = out("The names of the robots that sim_add_robot has added.", optional=True)
     view_url: str | None = out("The address of the live view, to open in a browser.", optional=True)
+    policy: PolicyStatus | None = out("The policy that is in control, from policy_run.", optional=True)
     busy: str | None = out("The command that the simulator is running now.", optional=True)
     diverged: str | None = out("Why the simulation blew up. It cannot step until it is reset.", optional=True)
 

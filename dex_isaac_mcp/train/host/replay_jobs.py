@@ -12,6 +12,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
+from dex_isaac_mcp.config.policy import EXPORTED_POLICY
 from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.errors import JobFailedError, UnsupportedError, join_names
 from dex_isaac_mcp.runners import supervisor
@@ -97,6 +98,13 @@ def record_clip(request: PlayPolicy, call: Call, without: Sequence[str]) -> Clip
     return replace(clip, png_base64=base64.b64encode(gif.with_suffix(".png").read_bytes()).decode())
 
 
+def export_checkpoint(request: CheckpointCommand, call: Call) -> Finished | Unfinished:
+    """Have a checkpoint's trainer write its network and its policy JSON into the job's folder."""
+    replay = _Replay(request, call)
+    folder = replay.run_job("export", EXPORTED_POLICY, replay.export_command)
+    return folder if isinstance(folder, Unfinished) else replay.hand_over(Finished(**replay.finished_fields(folder)))
+
+
 def serve_live_view(request: PlayPolicy, call: Call) -> int:
     """Show a checkpoint in a browser, as `Runs.play_live` describes."""
     replay = _Replay(replace(request, runner=request.runner or "local"), call)
@@ -126,7 +134,14 @@ class _Replay:
         self._jobs_folder = store.evals_of(self.run)
 
     def trainer_command(self, checkpoint: Path, outputs: list[str], episodes: int) -> JobCommand:
-        job = ReplayJob(
+        return player_of(self.run.trainer, checkpoint).replay_command(self._job(checkpoint, outputs, episodes))
+
+    def export_command(self, folder: Path, checkpoint: Path) -> JobCommand:
+        job = self._job(checkpoint, ["--export", str(folder)], episodes=1)
+        return player_of(self.run.trainer, checkpoint).export_command(job)
+
+    def _job(self, checkpoint: Path, outputs: list[str], episodes: int) -> ReplayJob:
+        return ReplayJob(
             request=self._request,
             environment=self.environment,
             run=self.run,
@@ -137,7 +152,6 @@ class _Replay:
             episodes=episodes,
             tick=self._context.tick,
         )
-        return player_of(self.run.trainer, checkpoint).replay_command(job)
 
     def script_command(self, path: str, outputs: list[str]) -> JobCommand:
         """A user's script gets the checkpoint itself and not a copy, because it may look for the files beside it."""

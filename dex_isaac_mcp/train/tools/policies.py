@@ -9,6 +9,10 @@ from dex_isaac_mcp.core.schema import arg, out
 from dex_isaac_mcp.settings import RunnerName
 from dex_isaac_mcp.train.tools.runs import RunCommand
 
+CHECKPOINT_HELP = (
+    "Which checkpoint to use: a `name` or `step` from train_checkpoints, a name given to live_checkpoint, `best`, or a "
+    "file. By default, the last one that no rollback undid."
+)
 _CHECKPOINT = "The checkpoint file that the job runs."
 _JOB_DIR = "The job's own folder, with its output and the files that it makes."
 
@@ -17,13 +21,7 @@ _JOB_DIR = "The job's own folder, with its output and the files that it makes."
 class CheckpointCommand(RunCommand):
     """The base of a command that runs a checkpoint in a job."""
 
-    checkpoint: str | None = arg(
-        "Which checkpoint to run: a `name` or `step` from train_checkpoints, a name given to live_checkpoint, `best`, "
-        "or a file. By default, the last one that no rollback undid.",
-        None,
-        fewest=1,
-        is_path=True,
-    )
+    checkpoint: str | None = arg(CHECKPOINT_HELP, None, fewest=1, is_path=True)
     seed: int = arg(
         "The random seed of the episodes. Keep it the same to test several policies on the same episodes.",
         limits.EVALUATION_SEED,

@@ -1,0 +1,1 @@
+"""The policy_* tools: run, check, stress, import and export a policy."""

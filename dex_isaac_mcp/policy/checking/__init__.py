@@ -1,0 +1,1 @@
+"""policy_check: finds the convention under which a policy works."""

@@ -1,0 +1,1 @@
+"""policy_stress: finds how much of each disturbance a policy survives."""
