@@ -11,8 +11,13 @@ from dex_isaac_mcp.config.sensors import POINT
 from dex_isaac_mcp.core.schema import Vec3, arg
 
 FORMAT_VERSION = 1
-# What an export job leaves in its folder. The samples are some inputs, with the trainer's own outputs for them.
-EXPORTED_POLICY, EXPORTED_NETWORK, EXPORTED_SAMPLES = "policy.json", "policy.onnx", "samples.npz"
+
+# What an export job leaves in its folder: the network; some inputs, with the trainer's own outputs for them; and either
+# a policy JSON, or the config of the env to make one from.
+EXPORTED_NETWORK = "policy.onnx"
+EXPORTED_SAMPLES = "samples.npz"
+EXPORTED_POLICY = "policy.json"
+EXPORTED_ENV = "env.json"
 
 TermName = Literal[
     "base_lin_vel",

@@ -61,10 +61,14 @@ class Policy:
                 message = f"{subject} takes {taken} numbers, but the observations have a size of {size} ({parts})"
                 hint = "Correct `observations` or `history`. policy_check looks for a change that gives the right size."
                 raise SizeError(message, hint)
-        self.check_output_size(network.output_size or len(config.joints))
+        self._check_output_size(network.output_size or len(config.joints))
 
-    def check_output_size(self, size: int) -> None:
-        """Raise unless the network gives one action for each joint."""
+    def try_network(self) -> None:
+        """Call the network once, and raise if a size is wrong. A TorchScript file does not state its sizes."""
+        zeros = {name: np.zeros(size, np.float32) for name, size in self.observations.sizes.items()}
+        self._check_output_size(len(self.network.run(zeros, self.network.initial_state)[0]))
+
+    def _check_output_size(self, size: int) -> None:
         if size != len(self.config.joints):
             message = f"the network's output has a size of {size}, but `joints` lists {len(self.config.joints)} joints"
             raise SizeError(message, "List the joints that the network acts on, in its order.")
@@ -100,7 +104,7 @@ class Policy:
         """Take one action. Its targets are in the new memory."""
         history = self.observations.remember(memory.history, self.observations.frame(state))
         output, recurrent = self.network.run(self.observations.inputs(history), memory.recurrent)
-        self.check_output_size(len(output))
+        self._check_output_size(len(output))
         if not np.isfinite(output).all():
             joints = join_names(np.array(self.config.joints)[~np.isfinite(output)])
             message = f"the network's output is not finite for {joints}, at {memory.steps * self.config.dt:.3g} s"

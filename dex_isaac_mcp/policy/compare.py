@@ -130,6 +130,9 @@ def _variants(robot: LoadedRobot) -> Iterator[_Variant]:
         for cause, key in (("joint friction", "friction"), ("armature", "armature")):
             if any(getattr(joint, key) for joint in setup.model.movable):
                 yield _Variant(cause, change, with_joints(key, factor.__mul__))
+    if robot.options.engine == "mujoco" and setup.solver.soft_contacts and setup.model.floor:
+        rigid = replace(setup, solver=replace(setup.solver, soft_contacts=False))
+        yield _Variant("contact model", "rigid contacts in place of the MJCF's soft ones", replace(robot, setup=rigid))
     for added in (0.001, 0.01):
         yield _Variant("armature", f"{added:g} kg·m² more", with_joints("armature", added.__add__))
     for friction in () if setup.fix_root_link else _FLOOR_FRICTIONS:
@@ -172,8 +175,8 @@ def _account(explanations: list[Explanation], engine: str) -> str:
         )
     most = f" The best change, of {best.cause}, closes {best.gap_closed:.0%}." if best and best.gap_closed > 0 else ""
     return (
-        f"No change of gains, friction or armature closes half of the gap in the first second.{most} What is left is "
-        "how the engines model contacts and solve a step."
+        f"No one change of gains, friction or armature closes half of the gap in the first second.{most} What is left "
+        "is how the engines model contacts and solve a step."
     )
 
 

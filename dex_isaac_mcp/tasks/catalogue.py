@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import gymnasium
 
 from dex_isaac_mcp.config import task_names
+from dex_isaac_mcp.engines.mujoco.engine import MujocoEngine
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, did_you_mean, join_names, short_repr
 from dex_isaac_mcp.scene.load import LoadedRobot, load_robot
 from dex_isaac_mcp.scene.options import LoadOptions
@@ -16,7 +17,7 @@ from dex_isaac_mcp.tasks.config import TaskConfig
 from dex_isaac_mcp.tasks.cube import HOLD_CONFIG, REORIENT_CONFIG, HoldEnv, ReorientEnv
 from dex_isaac_mcp.tasks.gym_env import make_gym_env
 from dex_isaac_mcp.tasks.reach import REACH_CONFIG, ReachEnv
-from dex_isaac_mcp.tasks.robot_env import RobotEnv
+from dex_isaac_mcp.tasks.robot_env import CreateEngine, RobotEnv
 
 Env = gymnasium.Env[Any, Any]
 
@@ -25,7 +26,7 @@ class RobotTask(NamedTuple):
     """A task that is made from a robot: its default config, its env's class, and a sentence that describes it."""
 
     config: TaskConfig
-    make: Callable[[TaskConfig, LoadedRobot], RobotEnv]
+    make: Callable[..., RobotEnv]
     description: str
 
 
@@ -56,24 +57,28 @@ def default_config(task: str) -> TaskConfig:
     return TaskConfig(f"{module}:{found}" if module else found, num_envs=32, max_iterations=150, env={})
 
 
-def load_task_robot(config: TaskConfig, robot: str | None, settings: Settings) -> LoadedRobot | None:
+def load_task_robot(
+    config: TaskConfig, robot: str | None, settings: Settings, engine: str = "mujoco"
+) -> LoadedRobot | None:
     """Load a task's robot as the daemon would. The result is None for a Gymnasium env, which has no robot."""
     if config.task not in ROBOT_TASKS:
         if robot:
             hint = f"Leave out `robot`, or train one of the robot tasks: {join_names(ROBOT_TASKS)}."
             raise BadArgumentError(f"{config.task} uses no robot", hint)
         return None
-    options = LoadOptions(robot=robot, dt=config.env.dt, ground=getattr(config.env, "ground", False))
+    options = LoadOptions(robot=robot, engine=engine, dt=config.env.dt, ground=getattr(config.env, "ground", False))
     loaded = load_robot(options, settings)
     if not loaded.roles.driven:
         raise BadArgumentError(f"{loaded.name} has no driven joint", "Give a robot that has one as `robot`.")
     return loaded
 
 
-def env_maker(config: TaskConfig, robot: LoadedRobot | None, render: bool = False) -> Callable[[], Env]:
+def env_maker(
+    config: TaskConfig, robot: LoadedRobot | None, render: bool = False, create: CreateEngine = MujocoEngine
+) -> Callable[[], Env]:
     """Give a function that makes one env of a task. `render` makes a Gymnasium env that can give pictures."""
     if robot:
-        return partial(ROBOT_TASKS[config.task].make, config, robot)
+        return partial(ROBOT_TASKS[config.task].make, config, robot, create)
     return partial(make_gym_env, config, render)
 
 

@@ -6,15 +6,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dex_isaac_mcp.config import task_names
+from dex_isaac_mcp.config.policy import CommandConfig, Term
+from dex_isaac_mcp.config.props import PropConfig
 from dex_isaac_mcp.core.schema import Vec3, arg
 from dex_isaac_mcp.engines.base import GRAVITY
+from dex_isaac_mcp.engines.mujoco.engine import MujocoEngine
+from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.media.drawable import RenderScene
 from dex_isaac_mcp.models.shapes import Geom
-from dex_isaac_mcp.models.transforms import Array, axis_angle_matrix, transform
+from dex_isaac_mcp.models.transforms import Array, axis_angle_matrix, to_quaternion, transform
 from dex_isaac_mcp.scene.load import LoadedRobot
 from dex_isaac_mcp.tasks.config import AgentConfig, RewardTerm, TaskConfig
 from dex_isaac_mcp.tasks.hand import palm_up, rest_cube
-from dex_isaac_mcp.tasks.robot_env import MOTION_TERMS, Assessment, RobotEnv, RobotOptions
+from dex_isaac_mcp.tasks.robot_env import MOTION_TERMS, Assessment, CreateEngine, PolicyGoal, RobotEnv, RobotOptions
 
 
 @dataclass(frozen=True)
@@ -89,10 +93,10 @@ REORIENT_CONFIG = TaskConfig(
 class _CubeEnv(RobotEnv):
     """A hand with a cube on it. The cube counts as dropped once it is two edges from where it started."""
 
-    def __init__(self, config: TaskConfig, robot: LoadedRobot) -> None:
+    def __init__(self, config: TaskConfig, robot: LoadedRobot, create: CreateEngine = MujocoEngine) -> None:
         options = config.env
         hand = palm_up(robot, options.palm_normal)
-        super().__init__(config, robot, hand.setup, hand.joints)
+        super().__init__(config, robot, hand.setup, hand.joints, create)
         self._edge = options.cube_size or round(0.4 * hand.finger_length, 3)
         rest_cube(self.rig, hand, self._edge, options.cube_mass, options.friction)
         self._rest = self._cube = self.engine.body_poses()[-1]
@@ -110,6 +114,19 @@ class _CubeEnv(RobotEnv):
         terms = {"held": float(not dropped), "drift": drift}
         return Assessment(observation, terms, {"dropped": float(dropped)}, success=not dropped, failed=dropped)
 
+    def goal_as_policy(self) -> PolicyGoal:
+        rest, turn = tuple(self._rest[:3, 3].tolist()), tuple(to_quaternion(self._rest).tolist())
+        terms = (
+            Term(term="body_pos", offset=rest, scale=1 / self._edge),
+            Term(term="body_axes"),
+            Term(term="body_shift", scale=1 / self._edge),
+            Term(term="body_turn"),
+        )
+        mass = self.rig.props["cube"].link.inertial.mass
+        size = (self._edge, self._edge, self._edge)
+        cube = PropConfig(name="cube", pos=rest, rot=turn, size=size, mass=mass, friction=self.config.env.friction)
+        return PolicyGoal(terms, CommandConfig(kind="orientation", body="cube", frame="world", default=turn), cube)
+
 
 class HoldEnv(_CubeEnv):
     """CubeHold: keep the cube while the hand rolls over, in the middle third of the episode.
@@ -124,8 +141,16 @@ class HoldEnv(_CubeEnv):
         now = super().assess()
         elapsed = self.steps / self.episode_steps
         self._roll = axis_angle_matrix(self._axis, self.config.env.tilt * min(max(3 * elapsed - 1, 0), 1))
+        if not isinstance(self.engine, MujocoEngine):
+            raise UnsupportedError("CubeHold turns gravity, which only mujoco can do", "Leave out `engine`.")
         self.engine.set_gravity(-GRAVITY * self._roll[2])
         return replace(now, observation=(*now.observation, self._roll[2], np.array([elapsed])))
+
+    def goal_as_policy(self) -> PolicyGoal:
+        """The constant is the direction against gravity, for a hand that is not rolled."""
+        goal, seconds = super().goal_as_policy(), self.episode_steps * self.step_seconds
+        terms = Term(term="constant", values=(0.0, 0.0, 1.0)), Term(term="time", clip=(0.0, seconds), scale=1 / seconds)
+        return goal._replace(terms=(*goal.terms, *terms))
 
     def view(self) -> tuple[RenderScene, Array]:
         pivot = self._rest[:3, 3]
@@ -148,6 +173,10 @@ class ReorientEnv(_CubeEnv):
         terms = {**now.terms, "alignment": 1 - angle / math.pi, "progress": progress, "at_goal": float(at_goal)}
         observation = (*now.observation, _sine_axis(to_goal), np.array([angle]))
         return Assessment(observation, terms, {**now.measures, "angle": angle}, success=at_goal, failed=now.failed)
+
+    def goal_as_policy(self) -> PolicyGoal:
+        goal = super().goal_as_policy()
+        return goal._replace(terms=(*goal.terms, Term(term="goal_turn"), Term(term="goal_angle")))
 
     def view(self) -> tuple[RenderScene, Array]:
         above = transform(self._rest[:3, 3] + (0, 0, 2.2 * self._edge), self._goal)

@@ -90,6 +90,15 @@ class _FlatEnv(gymnasium.Wrapper[Array, Any, Any, Any]):
                 metrics["distance"] = float(info["x_position"] - self._start_x)
         return self._flatten(observation), float(reward), bool(terminated), bool(truncated), metrics
 
+    def action_rule(self) -> tuple[Array, Array, Array, Array]:
+        """The `scale`, `offset`, `low` and `high` with which the env's own action is clip(scale * ours + offset)."""
+        inner: Any = self.env.action_space
+        ones = np.ones(math.prod(inner.shape))
+        if not isinstance(inner, spaces.Box):
+            return ones, ones * np.ravel(getattr(inner, "start", 0)), -np.inf * ones, np.inf * ones
+        low, high = inner.low.ravel(), inner.high.ravel()
+        return ((high - low) / 2, (high + low) / 2, low, high) if inner.is_bounded() else (ones, 0 * ones, low, high)
+
     def _flatten(self, observation: Any) -> Array:
         return np.asarray(spaces.flatten(self.env.observation_space, observation), np.float32)
 

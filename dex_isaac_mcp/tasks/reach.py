@@ -9,7 +9,9 @@ import numpy as np
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.config import task_names
+from dex_isaac_mcp.config.policy import CommandConfig, Term
 from dex_isaac_mcp.core.schema import Vec3, arg
+from dex_isaac_mcp.engines.mujoco.engine import MujocoEngine
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, choices_hint, short_repr
 from dex_isaac_mcp.media.drawable import RenderScene
 from dex_isaac_mcp.models.chains import Tip, chain_to, tool_point
@@ -23,7 +25,7 @@ from dex_isaac_mcp.scene.load import LoadedRobot
 from dex_isaac_mcp.scene.moves import by_name
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.tasks.config import AgentConfig, RewardTerm, TaskConfig
-from dex_isaac_mcp.tasks.robot_env import MOTION_TERMS, Assessment, RobotEnv, RobotOptions
+from dex_isaac_mcp.tasks.robot_env import MOTION_TERMS, Assessment, CreateEngine, PolicyGoal, RobotEnv, RobotOptions
 
 _METRES = {"low": -limits.METRES, "high": limits.METRES}
 _GOALS_TRIED = 20
@@ -75,7 +77,7 @@ REACH_CONFIG = TaskConfig(
 class ReachEnv(RobotEnv):
     """The policy moves the driven joints between the robot's base and its tip."""
 
-    def __init__(self, config: TaskConfig, robot: LoadedRobot) -> None:
+    def __init__(self, config: TaskConfig, robot: LoadedRobot, create: CreateEngine = MujocoEngine) -> None:
         model, options = robot.setup.model, config.env
         links = [link.name for link in model.links]
         if options.tip and options.tip not in links:
@@ -85,7 +87,7 @@ class ReachEnv(RobotEnv):
         joints = [joint.name for joint in chain_to(model, self._tip.link) if joint.name in robot.roles.driven]
         if not joints:
             raise BadArgumentError(f"no driven joint moves {self._tip.link}", "Name another link in env.tip.")
-        super().__init__(config, robot, robot.setup, joints)
+        super().__init__(config, robot, robot.setup, joints, create)
         self._body = links.index(self._tip.link)
         self._centre = np.array(options.goal_centre or self._tip_position())
         self._error_scale = options.error_scale or options.tolerance
@@ -126,6 +128,24 @@ class ReachEnv(RobotEnv):
         }
         observation = error, np.tanh(error / self._error_scale), self._goal - self._centre
         return Assessment(observation, terms, {"distance": distance}, success=distance < tolerance)
+
+    def goal_as_policy(self) -> PolicyGoal:
+        centre = tuple(self._centre.tolist())
+        half_box = np.broadcast_to(self.config.env.goal_size, 3) / 2
+        terms = (
+            Term(term="goal_offset"),
+            Term(term="goal_offset", scale=1 / self._error_scale, tanh=True),
+            Term(term="command", offset=centre),
+        )
+        command = CommandConfig(
+            kind="position",
+            body=self._tip.link,
+            point=tuple(self._tip.offset.tolist()),
+            frame="world",
+            default=centre,
+            ranges=tuple(zip((self._centre - half_box).tolist(), (self._centre + half_box).tolist(), strict=True)),
+        )
+        return PolicyGoal(terms, command)
 
     def view(self) -> tuple[RenderScene, Array]:
         ball = Geom("sphere", (self.config.env.tolerance / 2,))

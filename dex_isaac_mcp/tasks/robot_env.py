@@ -6,13 +6,15 @@ Users' reward functions are handed a `RobotEnv`, and stored ones are run again, 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
+from dex_isaac_mcp.config.policy import CommandConfig, PolicyConfig, Term
+from dex_isaac_mcp.config.props import PropConfig
 from dex_isaac_mcp.core.schema import arg
-from dex_isaac_mcp.engines.base import Setup
+from dex_isaac_mcp.engines.base import Engine, Setup
 from dex_isaac_mcp.engines.mujoco.engine import MujocoEngine
 from dex_isaac_mcp.errors import DivergedError
 from dex_isaac_mcp.media.drawable import Color, Part, RenderScene
@@ -25,6 +27,8 @@ from dex_isaac_mcp.scene.wave import working_range
 from dex_isaac_mcp.settings import DEFAULT_DT
 from dex_isaac_mcp.tasks.added_rewards import AddedTerm
 from dex_isaac_mcp.tasks.config import RewardTerm, TaskConfig
+
+CreateEngine = Callable[[Setup], Engine]
 
 MOTION_TERMS = {
     "action_rate": RewardTerm(weight=-0.1, doc="The mean square change of the action from one step to the next."),
@@ -62,6 +66,14 @@ class Assessment:
     failed: bool = False
 
 
+class PolicyGoal(NamedTuple):
+    """A task's own part of a policy JSON."""
+
+    terms: tuple[Term, ...]
+    command: CommandConfig
+    prop: PropConfig | None = None
+
+
 class RobotEnv(gymnasium.Env[Array, Array]):
     """The base of the robot tasks, each of which gives `draw_goal`, `assess` and `view`.
 
@@ -75,9 +87,16 @@ class RobotEnv(gymnasium.Env[Array, Array]):
         steps: The number of steps so far in this episode.
     """
 
-    def __init__(self, config: TaskConfig, robot: LoadedRobot, setup: Setup, joints: Sequence[str]) -> None:
+    def __init__(
+        self,
+        config: TaskConfig,
+        robot: LoadedRobot,
+        setup: Setup,
+        joints: Sequence[str],
+        create: CreateEngine = MujocoEngine,
+    ) -> None:
         self.config = config
-        self.engine = MujocoEngine(setup)
+        self.engine = create(setup)
         self.rig = Rig(self.engine, setup, robot.roles, robot.gains)
         self.joints = list(joints)
         self.added: dict[str, AddedTerm] = {}
@@ -105,6 +124,41 @@ class RobotEnv(gymnasium.Env[Array, Array]):
     def experts(self) -> list[Callable[[], Array]]:
         """Give controllers that do the task with no training, for a reward audit. Each returns the next action."""
         return []
+
+    def goal_as_policy(self) -> PolicyGoal:
+        """Say, in the words of a policy JSON, what `assess` lets the policy observe."""
+        raise NotImplementedError
+
+    def as_policy(self) -> PolicyConfig:
+        """The policy JSON, less its files, with which a network observes and acts as it does here."""
+        setup, goal = self.rig.setup, self.goal_as_policy()
+
+        def by_joint(values: Array) -> dict[str, Any]:
+            return dict(zip(self.joints, values.tolist(), strict=True))
+
+        per_range = tuple((1 / self._span).tolist())
+        own_terms = (
+            Term(term="joint_pos_abs", offset=tuple(self._low.tolist()), scale=per_range),
+            Term(term="joint_vel", scale=per_range),
+            Term(term="joint_target_error", scale=per_range),
+            Term(term="filtered_action"),
+        )
+        return PolicyConfig(
+            dt=self.step_seconds,
+            physics_dt=setup.dt,
+            base_height=None if setup.fix_root_link else float(setup.model.root_pose[2, 3]),
+            joints=tuple(self.joints),
+            default_pos=by_joint(setup.start[self._moved]),
+            action_mode="increment",
+            action_scale=by_joint(self._span * self.config.env.target_speed * self.step_seconds),
+            action_clip=1.0,
+            action_filter=self.config.action.ema_alpha,
+            target_limits=by_joint(np.stack([self._low, self._high], axis=1)),
+            observations=(*own_terms, *goal.terms),
+            command=goal.command,
+            prop=goal.prop,
+            ground=setup.ground,
+        )
 
     def draw_goal(self) -> None:
         """Draw a random goal for a new episode."""

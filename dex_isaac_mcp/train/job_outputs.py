@@ -1,4 +1,4 @@
-"""The flags that say what a job is to make: episodes, a clip or a live view of a checkpoint, or a reward audit."""
+"""The flags that say what a job is to make: a checkpoint's episodes, clip, view or export, or a reward audit."""
 
 import argparse
 from pathlib import Path
@@ -10,6 +10,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--episodes", type=int, help="how many episodes to write to --out")
     parser.add_argument("--clip", type=Path, help="write a GIF to this file")
     parser.add_argument("--seconds", type=float, help="how long the GIF is to be")
+    parser.add_argument("--export", type=Path, help="write the network and what describes it into this folder")
     parser.add_argument("--live", action="store_true", help="serve a browser view")
 
 

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from dex_isaac_mcp.config.policy import PolicyConfig, Term
 from dex_isaac_mcp.control.joints import PolicyJoints
 from dex_isaac_mcp.control.network import Network
@@ -46,11 +44,9 @@ def renaming(config: PolicyConfig, known: list[str]) -> Change | None:
 
 
 def size_fault(config: PolicyConfig, network: Network, robot: LoadedRobot) -> BadFileError | None:
-    """What is wrong with a policy's sizes. A TorchScript file states none, so the network is also called once."""
+    """What is wrong with a policy's sizes."""
     try:
-        policy = Policy(config, network, robot.start)
-        zeros = {name: np.zeros(size, np.float32) for name, size in policy.observations.sizes.items()}
-        policy.check_output_size(len(network.run(zeros, network.initial_state)[0]))
+        Policy(config, network, robot.start).try_network()
     except BadFileError as error:
         return error
     return None

@@ -12,7 +12,7 @@ from dex_isaac_mcp.runners.context import Context
 from dex_isaac_mcp.train.host.replay_jobs import export_checkpoint
 from dex_isaac_mcp.train.tools.policies import CheckpointCommand, Unfinished
 
-EXPORTED_SUFFIXES = (".json", ".onnx", ".md", ".robot.json")
+EXPORTED_SUFFIXES = (".json", ".onnx", ".md", ".robot.json", ".robot.xml")
 
 
 def check(command: CheckPolicy, call: Call) -> PolicyChecked:

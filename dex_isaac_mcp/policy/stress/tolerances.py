@@ -92,7 +92,7 @@ class _TestBench:
         self._undisturbed = np.median(finished, axis=0)
         self._most_stray = max(_SPEED_LOST * float(np.linalg.norm(self.command[:2])), _LEAST_SPEED_LOST)
         self.survival = (
-            f"ends within {_GAP_GAINED:g} m of where it ends undisturbed, which is {self._undisturbed[0]:.2g} m from its goal"
+            f"ends at most {_GAP_GAINED:g} m further from its goal than the {self._undisturbed[0]:.2g} m undisturbed"
             if self._has_goal
             else f"stays up, and ends within {self._most_stray:.2g} m/s of the {self._undisturbed[0]:.2f} m/s that it "
             "has undisturbed"

@@ -20,7 +20,7 @@ class PolicyImported:
     format: str = out("What the description was found to be.")
     joints: list[str] = out("The joints that the actions are for, in the network's order.")
     observations: list[str] = out("The terms, in order.")
-    observation_size: int | None = out("How many numbers the network gets. Null if that needs the robot.")
+    observation_size: int = out("How many numbers the network gets.")
     worked_out: list[str] = out("What the description leaves out, and how each was decided.")
     missing: list[str] = out("The keys that the JSON still needs before it can run: `network`, `robot` or none.")
     warnings: list[str] | None = out(optional=True)

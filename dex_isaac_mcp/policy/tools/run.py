@@ -42,7 +42,7 @@ class GaitFigures:
 class Explanation:
     """How much of the gap between two engines goes away when one property is changed on one of them."""
 
-    cause: str = out("The property: stiffness, damping, ground friction, joint friction or armature.")
+    cause: str = out("The property: stiffness, damping, ground friction, joint friction, armature or contact model.")
     change: str = out("The best of the changes that were tried.")
     gap_closed: float = out("The share of the gap that it closes. 1 is all of it.")
 

@@ -83,6 +83,29 @@ def _steer_runners(module: Any) -> None:
     runner_class.__init__ = make_and_attach
 
 
+def _export_from_runners(module: Any, flags: argparse.Namespace) -> None:
+    """Export a runner's policy once it has loaded a checkpoint. With --load, it loads that instead of learning."""
+    runner_class = getattr(module, _RUNNERS[module.__name__])
+    make = runner_class.__init__
+
+    def make_and_hook(runner: Any, env: Any, *args: Any, **kwargs: Any) -> None:
+        make(runner, env, *args, **kwargs)
+        learner = getattr(runner, "agent", runner)
+        load = learner.load
+
+        def load_and_export(*load_args: Any, **load_kwargs: Any) -> None:
+            from dex_isaac_mcp.train.external.exporting import export_and_exit
+
+            load(*load_args, **load_kwargs)
+            export_and_exit(runner, env, flags.export)
+
+        learner.load = load_and_export
+        if flags.load:
+            runner.learn = lambda *_, **__: learner.load(flags.load, map_location="cpu")
+
+    runner_class.__init__ = make_and_hook
+
+
 def _count_steps_from(gymnasium: Any, steps: int) -> None:
     """Set the env's step counter on a resume. A task's own curriculum terms depend on it, and no checkpoint has it."""
     make = gymnasium.make
@@ -154,6 +177,7 @@ def main() -> None:
     parser.add_argument("--steer", action="store_true")
     parser.add_argument("--resumed-at", type=int, metavar="STEPS", help="the steps that each env has taken before")
     parser.add_argument("--register", metavar="MODULE", help="a module to import after the stock tasks")
+    parser.add_argument("--load", metavar="CHECKPOINT", help="with --export, what a training script is to load")
     add_flags(parser)
     add_audit_flags(parser)
     split = sys.argv.index("--")
@@ -177,6 +201,9 @@ def _install_hooks(flags: argparse.Namespace) -> None:
             _after_import(name, _steer_runners)
     if flags.out or flags.clip or flags.live:
         _after_import("gymnasium", lambda module: _watch_envs(module, flags))
+    if flags.export:
+        for name in _RUNNERS:
+            _after_import(name, lambda module: _export_from_runners(module, flags))
     if flags.audit:
         _after_import("gymnasium", lambda module: _audit_env(module, flags))
 

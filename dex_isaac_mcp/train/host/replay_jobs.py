@@ -12,7 +12,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
-from dex_isaac_mcp.config.policy import EXPORTED_POLICY
+from dex_isaac_mcp.config.policy import EXPORTED_NETWORK
 from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.errors import JobFailedError, UnsupportedError, join_names
 from dex_isaac_mcp.runners import supervisor
@@ -55,8 +55,16 @@ def evaluate_checkpoint(request: Evaluate, call: Call, without: Sequence[str]) -
     if not script and replay.run.trainer.uses_eval_script_setting:
         script = call.settings.train.eval_script
 
+    trainer = replay.run.trainer
+    is_other_engine = request.engine not in (None, trainer.engine)
+    if is_other_engine and (script or not trainer.takes_robot):
+        message = "`engine` can change only the built-in trainer's robot tasks, with no `script`"
+        raise UnsupportedError(message, "Export the policy with policy_export. policy_run then runs it on any engine.")
+
     def make_command(folder: Path, checkpoint: Path) -> JobCommand:
         outputs = ["--episodes", str(request.episodes), "--out", str(folder / EPISODES)]
+        if is_other_engine:
+            outputs.append(f"--engine={request.engine}")
         if script:
             return replay.script_command(script, outputs)
         return replay.trainer_command(checkpoint, outputs, request.episodes)
@@ -76,6 +84,7 @@ def evaluate_checkpoint(request: Evaluate, call: Call, without: Sequence[str]) -
         mean_length=means.get("length"),
         success_rate=means.get("success"),
         metrics=metrics,
+        engine=request.engine,
         warnings=warnings,
     )
     return replay.hand_over(evaluation)
@@ -101,7 +110,7 @@ def record_clip(request: PlayPolicy, call: Call, without: Sequence[str]) -> Clip
 def export_checkpoint(request: CheckpointCommand, call: Call) -> Finished | Unfinished:
     """Have a checkpoint's trainer write its network and its policy JSON into the job's folder."""
     replay = _Replay(request, call)
-    folder = replay.run_job("export", EXPORTED_POLICY, replay.export_command)
+    folder = replay.run_job("export", EXPORTED_NETWORK, replay.export_command)
     return folder if isinstance(folder, Unfinished) else replay.hand_over(Finished(**replay.finished_fields(folder)))
 
 
@@ -255,6 +264,8 @@ class _Replay:
     def _find_or_submit(self, kind: str, make_command: MakeCommand) -> Path:
         """Give the folder of the same request's job whose result nobody has fetched, or else submit a new job."""
         arguments = dump(replace(self._request, timeout=0, run_name=self.run.name))
+        if not arguments.get("engine"):  # A job that an earlier release began has the fingerprint without it.
+            arguments.pop("engine", None)
         if self._without:
             arguments["without"] = list(self._without)
         fingerprint = hashlib.sha256(ascii(arguments).encode()).hexdigest()[:8]

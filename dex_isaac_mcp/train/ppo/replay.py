@@ -1,4 +1,4 @@
-"""The job that runs a checkpoint of the built-in trainer with no exploration noise, to score, film or show it."""
+"""The job that scores, films, shows or exports a checkpoint of the built-in trainer, with no exploration noise."""
 
 import argparse
 import json
@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from dex_isaac_mcp.engines.registry import Backend, start_backend
 from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.live.envs.mujoco_model import MujocoScene
 from dex_isaac_mcp.media.clip import Frame
@@ -28,6 +30,7 @@ from dex_isaac_mcp.tasks.robot_env import RobotEnv
 from dex_isaac_mcp.train.job_outputs import add_flags
 from dex_isaac_mcp.train.ppo.agent import likeliest_action, load_modules, make_agent, read_checkpoint
 from dex_isaac_mcp.train.ppo.conditions import ReplayConditions
+from dex_isaac_mcp.train.ppo.export import export
 from dex_isaac_mcp.train.ppo.job import job_parser, run_job
 
 # Turns a scene so that the three-quarter camera sees it from the side, where a gait shows.
@@ -40,24 +43,40 @@ def replay(flags: argparse.Namespace) -> None:
     launched = len(recipe.overrides) if flags.launched is None else flags.launched
     conditions = ReplayConditions(recipe, launched, flags.without, flags.overrides)
     config = conditions.config()
+    settings = Settings.from_env()
+    backend = _start_engine(flags, bool(recipe.robot), settings)
     with tempfile.TemporaryDirectory() as folder:
         robot_file = Path(folder, "robot.json")
         robot_file.write_text(recipe.robot or "", encoding="utf-8")
-        robot = load_task_robot(config, recipe.robot and str(robot_file), Settings.from_env())
+        robot = load_task_robot(config, recipe.robot and str(robot_file), settings, flags.engine)
     if robot and not flags.live:
-        conditions_file = (flags.out or flags.clip).with_name("conditions.json")
+        conditions_file = (flags.export or (flags.out or flags.clip).parent) / "conditions.json"
         write_json(conditions_file, settings=list(config.describe_settings()), warnings=list(conditions.warnings()))
     if not flags.out:  # Gymnasium's renderers would look for a display.
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    env = env_maker(config, robot, render=not flags.out)()
+    env = env_maker(config, robot, render=not (flags.out or flags.export), create=backend.create)()
     agent = make_agent(config.agent, env, 1, "cpu")
     load_modules(agent, saved, optimizer=False)
     policy = partial(likeliest_action, agent)
-    if flags.out:
+    if flags.export:
+        export(agent, env, config, robot, flags.export)
+    elif flags.out:
         _write_episodes(env, policy, flags)
     else:
         _show_episodes(env, policy, config.task, flags)
+
+
+def _start_engine(flags: argparse.Namespace, has_robot: bool, settings: Settings) -> Backend:
+    if flags.engine != "mujoco" and not has_robot:
+        raise UnsupportedError(
+            "a Gymnasium env has its own physics, so `engine` cannot change it", "Leave `engine` out."
+        )
+    if flags.engine == "isaac" and not find_spec("isaaclab_newton"):  # Kit would have to start before torch.
+        hint = "Set ISAAC_MCP_PYTHON to its Python. With Isaac Lab 2, use policy_export and then policy_run."
+        raise UnsupportedError("to score a policy on isaac takes Isaac Lab 3", hint)
+    scratch = flags.out.with_name("staged") if flags.out else settings.cache
+    return start_backend(flags.engine, None, False, settings, scratch)
 
 
 def _write_episodes(env: Env, policy: Callable[[Array], Array], flags: argparse.Namespace) -> None:
@@ -111,6 +130,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, required=True)
     parser.add_argument("--without", action="append", default=[], metavar="KEY", help="an override to leave out")
     parser.add_argument("--launched", type=int, help="how many of the checkpoint's overrides are not live changes")
+    parser.add_argument("--engine", default="mujoco", help="the engine of a robot task, with --out")
     add_flags(parser)
     with suppress(KeyboardInterrupt):
         run_job(replay, parser)

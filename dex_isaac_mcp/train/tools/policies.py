@@ -6,7 +6,7 @@ from dex_isaac_mcp import limits
 from dex_isaac_mcp.core.estimates import Estimate
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import arg, out
-from dex_isaac_mcp.settings import RunnerName
+from dex_isaac_mcp.settings import EngineName, RunnerName
 from dex_isaac_mcp.train.tools.runs import RunCommand
 
 CHECKPOINT_HELP = (
@@ -82,6 +82,7 @@ class Evaluation(Finished):
     success_rate: float | None = out(
         "The share of episodes that succeeded, if the task defines success.", optional=True
     )
+    engine: str | None = out("The physics engine, if one was asked for.", optional=True)
 
 
 @frozen
@@ -102,6 +103,11 @@ class Evaluate(CheckpointCommand, tool="train_eval", host=True, result=Evaluatio
         None,
         fewest=1,
         is_path=True,
+    )
+    engine: EngineName | None = arg(
+        "For a robot task of the built-in trainer, the physics engine to score it on. By default it is mujoco, which "
+        "it was trained on.",
+        None,
     )
 
 

@@ -153,6 +153,10 @@ class Trainer:
         """Write the command that runs a checkpoint."""
         raise cannot_replay(self.name)
 
+    def export_command(self, job: ReplayJob) -> JobCommand:
+        """Write the command that exports a checkpoint."""
+        return self.replay_command(job)
+
     def step_scale(self, run: "Run", saved: "SavedConfig") -> StepScale | None:
         """Tell how a run's checkpoint numbers relate to its iterations. None where that is not known."""
         return None

@@ -92,8 +92,13 @@ class BuiltInTrainer(Trainer):
 
 
 def _replay_python(job: ReplayJob) -> str:
-    """Prefer the Python that trained the run, if both jobs are outside a container and it still exists."""
+    """Prefer the Python that trained the run, if both jobs are outside a container and it still exists.
+
+    The isaac engine needs the Python of the settings, which has Isaac Lab.
+    """
     record = job.run.record
+    if "--engine=isaac" in job.outputs:
+        return job.environment.python
     trained_in_container = record["runner"] == "compose" or record["settings"]["slurm"]["image"]
     if not (trained_in_container or job.environment.in_container) and Path(record["command"][0]).is_file():
         return str(record["command"][0])

@@ -208,6 +208,23 @@ class MjlabTrainer(Trainer):
         last, has_run_name = _last_arguments(job, "", "--agent.run-name={run_name}")
         return JobCommand([*words, *flags_with_values(flags), *last], has_run_name=has_run_name)
 
+    def export_command(self, job: ReplayJob) -> JobCommand:
+        """mjlab's `play` takes no overrides, so `train` builds the env and the policy. Our hook exports instead."""
+        task = job.request.task or job.run.record["task"]
+        module, _, task_id = task.rpartition(":")
+        hooks = [*job.outputs, "--load", str(job.checkpoint)]
+        words = [*_launcher_command(job.environment, hooks, module), "-m", "mjlab.scripts.train", task_id]
+        flags = {
+            "--log-root": job.checkpoint.parent,
+            "--agent.logger": "tensorboard",
+            "--agent.resume": "False",
+            "--env.scene.num-envs": 2,
+            "--gpu-ids": "None",
+        }
+        path = job.environment.import_path_for(task)
+        words += [*job.run.record.get("extra_args", ()), *flags_with_values(flags)]
+        return JobCommand(words, {"ISAAC_MCP_TRAIN_PATH": path} if path else {}, on_cpu=True)
+
     def step_scale(self, run: "Run", saved: "SavedConfig") -> StepScale | None:
         return _rsl_rl_scale(run)
 

@@ -1,0 +1,1 @@
+"""policy_export: delivers the files that an export job made."""

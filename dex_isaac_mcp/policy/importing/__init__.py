@@ -1,0 +1,1 @@
+"""policy_import: reads the descriptions that trainers write of their policies."""
