@@ -104,7 +104,8 @@ class Solver:
     filter_start_overlaps: bool = arg("Whether links that overlap at the start are set never to collide.", True)
     soft_contacts: bool | None = arg(
         "Whether the mujoco engine gives contacts the softness, priority, and torsional and rolling friction that an "
-        "MJCF file states, as MuJoCo itself does. If omitted, contacts are rigid, except under policy_run.",
+        "MJCF file states, as MuJoCo itself does. The other engines then take only its friction on the floor. "
+        "If omitted, it is true for the policy_* tools and otherwise false.",
         None,
     )
 

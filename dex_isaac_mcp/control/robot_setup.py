@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dex_isaac_mcp.config.gains import Gains
+from dex_isaac_mcp.config.gains import Gains, actuator_values
 from dex_isaac_mcp.config.policy import PolicyConfig
 from dex_isaac_mcp.control.joints import PolicyJoints
 from dex_isaac_mcp.control.terms import BASE_TERMS
@@ -71,8 +71,16 @@ def set_up_robot(source: RobotSource, config: PolicyConfig, settings: Settings, 
     )
     options = replace(source.options, dt=dt or physics_dt(config))
     loaded = prepare_robot(replace(source, config=robot, options=options), settings)
-    loaded = replace(loaded, gains=policy_gains(config, joints, loaded.gains))
+    unlimited = dict.fromkeys(joints_without_effort_limit(loaded), math.inf)
+    loaded = replace(loaded, gains=policy_gains(config, joints, loaded.gains.with_values(effort=unlimited)))
     return _at_base_height(loaded, config.base_height) if floats else loaded
+
+
+def joints_without_effort_limit(robot: LoadedRobot) -> list[str]:
+    """Those for which neither the model nor the robot JSON states one. A trainer's simulator then has no limit."""
+    given = actuator_values(robot.config.actuator, robot.roles)
+    stated = {*given["effort"], *given["stall_torque"]}
+    return [joint.name for joint in robot.roles.joints if not joint.drive.effort and joint.name not in stated]
 
 
 def _at_base_height(robot: LoadedRobot, height: float | None) -> LoadedRobot:

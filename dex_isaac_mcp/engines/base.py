@@ -74,7 +74,7 @@ class Setup:
         solver: The solver's iterations, and which links collide with each other.
         device: Where physics runs: "cpu" or "cuda:N". None leaves the choice to the engine.
         renderer: What draws pictures on the embedded engines: "gl", "raster", or "auto" to choose between them.
-        floor_friction: Replaces the floor's friction coefficient on the embedded engines.
+        floor_friction: Replaces the floor's friction coefficient.
     """
 
     model: RobotModel
@@ -119,6 +119,21 @@ class Setup:
             for link in self.model.links
         ]
         return replace(self, model=replace(self.model, links=tuple(links)), floor_friction=friction)
+
+    def with_stated_friction(self) -> "Setup":
+        """For an engine that lacks an MJCF's soft contacts: their friction on the floor, if they are asked for.
+
+        Each collider gets the coefficient that it has against the file's floor, and the floor gets the least of those.
+        """
+        floor = self.model.floor
+        if not (floor and self.solver.soft_contacts) or self.floor_friction:
+            return self
+        links = [
+            replace(link, colliders=tuple(replace(each, friction=each.friction_on(floor)) for each in link.colliders))
+            for link in self.model.links
+        ]
+        frictions = [geom.friction for link in links for geom in link.colliders if geom.friction]
+        return replace(self, model=replace(self.model, links=tuple(links)), floor_friction=min(frictions, default=None))
 
     def is_fixed(self, link: str) -> bool:
         """Whether a link is welded to the world."""
@@ -355,7 +370,7 @@ def check_joint_speeds(setup: Setup, before: Array, positions: Array) -> None:
         positions: (steps, joints). The positions after each step.
     """
     with np.errstate(all="ignore"):
-        speeds = np.abs(np.diff(positions, axis=0, prepend=[before])) / setup.dt
+        speeds = np.abs(positions - np.concatenate([before[None], positions[:-1]])) / setup.dt
     is_sane = speeds < ABSURD_SPEED  # False for NaN too.
     if not is_sane.all():
         step, index = np.argwhere(~is_sane)[0]

@@ -70,6 +70,14 @@ class Geom:
         spread = np.linalg.eigvalsh(np.cov(self.mesh.vertices.T))
         return bool(spread[0] > 1e-12 * spread[2] > 0)
 
+    def friction_on(self, other: Surface) -> float:
+        """The sliding friction of its contacts with another surface, by MuJoCo's rules."""
+        if not self.surface:
+            return self.friction
+        priority = max(self.surface.priority, other.priority)
+        deciding = [surface for surface in (self.surface, other) if surface.priority == priority]
+        return max(each.friction[0] for each in deciding) if max(each.condim for each in deciding) > 1 else 0.0
+
     def triangles(self) -> Mesh:
         """Return the shape's surface, in the link's frame."""
         vertices, faces = self.mesh or _primitive_mesh(self.kind, self.size)

@@ -83,7 +83,9 @@ def _start(
     elif changes:
         message = f"the policy needs {', '.join(changes)}, and this engine cannot change that once it has started"
         raise UnsupportedError(message, "Put it into the robot JSON and the daemon's --dt, and call sim_reload.")
-    rig.set_gains(policy_gains(config, policy.joints, rig.gains))
+    untouched = [name for name, effort in loaded.gains.effort.items() if rig.gains.effort[name] == effort]
+    gains = rig.gains.with_values(effort={name: robot.gains.effort[name] for name in untouched})
+    rig.set_gains(policy_gains(config, policy.joints, gains))
     put_at_start(rig, robot.setup.start, robot.setup.robots[0].pose)
     put_prop(scene, file)
     rig.steps = 0

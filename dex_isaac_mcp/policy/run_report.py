@@ -1,6 +1,7 @@
 """Turns a rollout into the result of policy_run, with its trace, its diagnosis and its clip."""
 
 import base64
+import math
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -73,7 +74,7 @@ def report_run(rollout: Rollout, name: str, settings: Settings, warnings: list[s
 
 def robot_warnings(robot: LoadedRobot, rig: Rig, config: PolicyConfig) -> list[str]:
     """What was guessed or left out of a robot, and may change how a policy does on it."""
-    about_own_gains = ("gains_sized", "damping_high", "friction_high")
+    about_own_gains = ("gains_sized", "effort_zero", "damping_high", "friction_high")
     model = robot.setup.model
     findings = [*model.findings, *robot.findings]
     warnings = [str(each) for each in findings if each.severity != "info" and each.code not in about_own_gains]
@@ -83,10 +84,15 @@ def robot_warnings(robot: LoadedRobot, rig: Rig, config: PolicyConfig) -> list[s
     sized = subjects_of(robot.findings, "gains_sized") - stated.keys()
     if config.action_mode in ("velocity", "effort"):
         sized -= set(config.joints)
-    if sized:
+    if sized := sized - {joint.name for joint in model.movable if joint.drive.stiffness and joint.drive.damping}:
         warnings.append(
-            f"Neither the policy nor the robot states all the gains and limits of {join_names(sorted(sized))}, so they "
-            "are estimated. Give `stiffness`, `damping` and `effort` in the policy JSON."
+            f"Neither the policy nor the robot states the gains of {join_names(sorted(sized))}, so they are "
+            "estimated. Give `stiffness` and `damping` in the policy JSON."
+        )
+    if unlimited := [name for name in config.joints if math.isinf(rig.gains.holding_limit(name))]:
+        warnings.append(
+            f"Neither the policy nor the robot states an effort limit for {join_names(unlimited)}, so there is none. "
+            "A real motor has one: give `effort` in the policy JSON."
         )
     return warnings
 

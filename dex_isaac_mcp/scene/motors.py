@@ -81,14 +81,15 @@ class Motors:
         self._setup = setup
         self._names = [joint.name for joint in setup.model.movable]
         self._commands = np.zeros((2, len(self._names)))
+        zeros = np.zeros(len(self._names))
+        self._at_rest = zeros, np.full(len(zeros), np.nan), zeros  # The slack, the held efforts and the drift.
         self._is_ideal = True
         self.latency = 0
         self.restart(setup.start)
 
     def restart(self, targets: Array) -> None:
         """Forget the past, as if these had always been the position targets."""
-        zeros = np.zeros(len(targets))
-        self.state = MotorState(np.array([[targets, *self._commands]]), zeros, np.full(len(targets), np.nan), zeros)
+        self.state = MotorState(np.array([[targets, *self._commands]]), *self._at_rest)
 
     def restart_joints(self, targets: Array, joints: Sequence[int]) -> None:
         """Do so for only these joints. The others keep the commands that are on their way."""
@@ -123,7 +124,8 @@ class Motors:
             because the drive's law gives them.
         """
         if self._is_ideal:
-            self.restart(targets[-1])
+            commands = np.concatenate([targets[-1:], self._commands])[None]
+            self.state = MotorState(commands, *self._at_rest)
             return self._engine.advance(targets), None
         positions, efforts = np.empty(targets.shape), np.empty(targets.shape)
         for step, command in enumerate(self._delayed(targets)):

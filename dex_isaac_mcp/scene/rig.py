@@ -471,7 +471,7 @@ class Rig:
                 probe.before_step()
             began = time.perf_counter()
             before = self.positions()[None]
-            targets = np.tile(self.targets, (count, 1))
+            targets = self.targets[None].repeat(count, axis=0)
             if schedule:
                 targets[:, self.driven] = schedule(np.arange(done + 1, done + count + 1))
                 self.apply_couplings(targets.T)

@@ -104,13 +104,13 @@ class IsaacEngine:
         self.capabilities = _KIT_CAPABILITIES if lab.is_kit else _NEWTON_CAPABILITIES
         self.spring_at = 0.5 if lab.is_kit else 0.0
         self._lab = lab
-        self._setup = setup
+        self._setup = setup = setup.with_stated_friction()
         self._folder = folder
         self._names = [joint.name for joint in setup.model.movable]
         inertias = joint_inertias(setup.model, dict(zip(self._names, setup.start, strict=True)))
         self._inertia = np.array([inertias[name] for name in self._names])
         self._robots = [self._stage_robot(index) for index in range(len(setup.robots))]
-        floor = stage_floor(folder) if setup.ground else None
+        floor = stage_floor(folder, setup.floor_friction) if setup.ground else None
         self._world = StagedScene(tuple(robot.articulation for robot in self._robots), floor, setup.dt)
         warnings = (warning for robot in self._robots for warning in _model_warnings(robot, lab.is_kit))
         self.warnings = list(dict.fromkeys(warnings))

@@ -18,7 +18,7 @@ from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.media.drawable import FLOOR
 from dex_isaac_mcp.models.model import Joint, Link, RobotModel
 from dex_isaac_mcp.models.model_files import is_usd
-from dex_isaac_mcp.models.shapes import Geom
+from dex_isaac_mcp.models.shapes import DEFAULT_FRICTION, Geom
 from dex_isaac_mcp.models.transforms import Array, inverse, split_scale, transform, with_x_along
 from dex_isaac_mcp.models.usd import writer
 from dex_isaac_mcp.models.usd.bodies import collision_source, is_body, owner
@@ -126,9 +126,9 @@ def stage_robot(setup: Setup, folder: Path, is_kit: bool, keep_frames: bool = Fa
     )
 
 
-def stage_floor(folder: Path) -> Path:
+def stage_floor(folder: Path, friction: float | None = None) -> Path:
     """Write a floor into `folder`, and give its file. Isaac Lab's own ground plane would have to be downloaded."""
-    slab = Geom("box", (50.0, 50.0, 0.5), transform((0, 0, -0.5)), color=FLOOR)
+    slab = Geom("box", (50.0, 50.0, 0.5), transform((0, 0, -0.5)), color=FLOOR, friction=friction or DEFAULT_FRICTION)
     writer.write_object(Link("floor", colliders=(slab,)), False, folder / "floor.usda")
     return folder / "floor.usda"
 

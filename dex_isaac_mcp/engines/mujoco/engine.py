@@ -1,6 +1,7 @@
 """The engine protocol, on MuJoCo."""
 
 import logging
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -29,8 +30,9 @@ from dex_isaac_mcp.engines.mujoco.renderers import choose_renderer
 from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.media.camera import Camera
 from dex_isaac_mcp.media.drawable import Backdrop, RenderScene
-from dex_isaac_mcp.models.transforms import Array, from_quaternion, to_quaternion, transform
+from dex_isaac_mcp.models.transforms import Array, to_quaternion
 
+_IDENTITY = np.eye(4)
 _STATE = mujoco.mjtState.mjSTATE_INTEGRATION
 
 # Without a handler, MuJoCo drops a log file in the working folder.
@@ -66,6 +68,7 @@ class MujocoEngine:
         self._waiting: tuple[Prop, ...] = ()
         self._scene: RenderScene | None = None
         self._push = np.zeros(3)
+        self._rotation = np.empty(9)
         self._wrenches: Mapping[int, Array] = {}
         self._commands: tuple[Array, Array] = np.zeros(len(setup.start)), np.zeros(len(setup.start))
         self._use_model(driven_model(setup, ()), ())
@@ -92,18 +95,23 @@ class MujocoEngine:
 
     def read_state(self) -> EngineState:
         self._compile_waiting()
-        bodies = {}
-        for body, pose, speed in self._free_joints():
-            rotation = from_quaternion(pose[3:])  # MuJoCo keeps the angular velocity in the body's frame.
-            bodies[body] = FreeBody(transform(pose[:3], rotation), speed[:3].copy(), rotation @ speed[3:])
-        bases = {body: state for body, state in bodies.items() if isinstance(body, str)}
-        props = {body: state for body, state in bodies.items() if isinstance(body, Prop)}
+        bases, props = {}, {}
+        for body, pose, speed in self._free_joints:
+            placed = _IDENTITY.copy()
+            mujoco.mju_quat2Mat(self._rotation, pose[3:] / math.hypot(*pose[3:].tolist()))
+            placed[:3, :3] = rotation = self._rotation.reshape(3, 3)
+            placed[:3, 3] = pose[:3]
+            state = FreeBody(placed, speed[:3].copy(), rotation.dot(speed[3:]))  # MuJoCo's is in the body's frame.
+            if isinstance(body, str):
+                bases[body] = state
+            else:
+                props[body] = state
         return EngineState(*self.joint_state(), bases, props)
 
     def write_state(self, state: EngineState) -> None:
         self._compile_waiting()
         self._write_joints(state.positions, state.velocities)
-        for body, pose, speed in self._free_joints():
+        for body, pose, speed in self._free_joints:
             new = state.props.get(body) if isinstance(body, Prop) else state.bases.get(body)
             if new:
                 pose[:] = *new.pose[:3, 3], *to_quaternion(new.pose)
@@ -196,6 +204,9 @@ class MujocoEngine:
         self._model = model
         self._props = props
         self._drives = Drives(model, self._data, setup.model.movable)
+        self._free_joints = list(self._find_free_joints())
+        self._warning_counts = self._data.warning.number
+        self._body_of_geom: list[int] = (model.geom_bodyid - 1).tolist()
         self._configure_drives()
 
     def _write_joints(self, positions: Array, velocities: Array) -> None:
@@ -205,10 +216,11 @@ class MujocoEngine:
     def contacts(self) -> list[Contact]:
         found = []
         wrench = np.zeros(6)
-        for index, contact in enumerate(self._data.contact):
+        contacts, bodies = self._data.contact, self._body_of_geom
+        frames, positions = contacts.frame.reshape(-1, 3, 3), contacts.pos.copy()
+        for index, (pushing, pushed) in enumerate(contacts.geom.tolist()):
             mujoco.mj_contactForce(self._model, self._data, index, wrench)
-            pushing, pushed = (self._model.geom_bodyid[contact.geom] - 1).tolist()
-            found.append(Contact(pushed, pushing, wrench[:3] @ contact.frame.reshape(3, 3), contact.pos.copy()))
+            found.append(Contact(bodies[pushed], bodies[pushing], wrench[:3].dot(frames[index]), positions[index]))
         return found
 
     def overlaps(self, body: int | None = None) -> dict[tuple[int, int], float]:
@@ -220,7 +232,7 @@ class MujocoEngine:
         depths = deepest_by_pair(self._data, self._model.geom_bodyid - 1)
         return {pair: depth for pair, depth in depths.items() if body is None or body in pair}
 
-    def _free_joints(self) -> Iterator[tuple[str | Prop, Array, Array]]:
+    def _find_free_joints(self) -> Iterator[tuple[str | Prop, Array, Array]]:
         """Each floating base and dynamic prop, with views of its pose (7 numbers) and velocity (6) in MuJoCo's data."""
         model, data = self._model, self._data
         bodies: list[str | Prop] = [robot.base for robot in self._setup.robots if robot.floats]
@@ -230,10 +242,10 @@ class MujocoEngine:
             yield body, data.qpos[coordinate : coordinate + 7], data.qvel[dof : dof + 6]
 
     def _free_states(self) -> dict[str | Prop, tuple[Array, Array]]:
-        return {body: (pose.copy(), speed.copy()) for body, pose, speed in self._free_joints()}
+        return {body: (pose.copy(), speed.copy()) for body, pose, speed in self._free_joints}
 
     def _restore_free_states(self, states: Mapping[str | Prop, tuple[Array, Array]]) -> None:
-        for body, pose, speed in self._free_joints():
+        for body, pose, speed in self._free_joints:
             if body in states:
                 pose[:], speed[:] = states[body]
 
@@ -253,11 +265,11 @@ class MujocoEngine:
     def _check_for_divergence(self) -> None:
         data = self._data
         # A body with no floor under it may fall as fast as gravity makes it.
-        is_sane = np.abs(data.qvel) < ABSURD_SPEED + GRAVITY * data.time
-        if not is_sane.all():
+        fastest = ABSURD_SPEED + GRAVITY * data.time
+        if not data.qvel.dot(data.qvel) < fastest**2 and not (is_sane := np.abs(data.qvel) < fastest).all():
             body = self._model.body(self._model.dof_bodyid[np.argmin(is_sane)]).name
             raise divergence_error(f"the {body} flew off")
-        if data.warning.number.any():
+        if np.count_nonzero(self._warning_counts):
             kind = int(np.argmax(data.warning.number))
             text = mujoco.mju_warningText(kind, int(data.warning.lastinfo[kind]))
             raise divergence_error(text)

@@ -54,7 +54,7 @@ class PhysxEngine:
             raise UnsupportedError(
                 f"the physx engine cannot run on {setup.device!r}", "Use --device cpu, or omit that flag."
             )
-        self._setup = setup
+        self._setup = setup = setup.with_stated_friction()
         self._physx = PhysxScene(setup)
         self.warnings = [*setup.model.warnings, *self._physx.warnings]
         self._props: dict[Prop, Any] = {}

@@ -1,6 +1,7 @@
 """Finds the narrow peaks in a motion's spectrum. Noise has a broad spectrum, without any."""
 
 import math
+import statistics
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -81,8 +82,10 @@ class Spectrum:
             side_width = max(4 * half_width, 8)
             below = power[max(band.start - side_width, 1) : band.start]
             above = power[band.stop : band.stop + side_width]
-            floors = [float(np.median(side)) for side in (below, above) if len(side) > _LOBE_BINS]
-            if floors and power[peak] > (_PROMINENCE + _ONE_WINDOW_PROMINENCE / self.windows**2) * np.mean(floors):
+            floors = [statistics.median(side.tolist()) for side in (below, above) if len(side) > _LOBE_BINS]
+            if floors and power[peak] > (_PROMINENCE + _ONE_WINDOW_PROMINENCE / self.windows**2) * statistics.fmean(
+                floors
+            ):
                 band_power = power[band].sum()
                 if peak == nyquist:
                     hertz, amplitude = self.hertz[peak], np.sqrt(band_power)

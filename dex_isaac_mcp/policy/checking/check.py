@@ -10,7 +10,7 @@ from dex_isaac_mcp.control.policy import Policy
 from dex_isaac_mcp.control.robot_setup import set_up_robot
 from dex_isaac_mcp.errors import NotFoundError, join_names
 from dex_isaac_mcp.policy.checking.conventions import SOMETIMES, SUSPECT, Change, conventions
-from dex_isaac_mcp.policy.checking.judge import Judge, Score, describe_outcome
+from dex_isaac_mcp.policy.checking.judge import WORKING_ERROR, Judge, Score, describe_outcome
 from dex_isaac_mcp.policy.checking.search import GOOD_ERROR, Search, Version, changed
 from dex_isaac_mcp.policy.checking.static import renaming, size_fault, size_repairs, static_findings
 from dex_isaac_mcp.policy.files import PolicyFile, write_policy
@@ -23,6 +23,7 @@ from dex_isaac_mcp.settings import Settings
 # A change is a mend only if it leaves at most this share of the error. A wrong value can lower the error of a policy
 # that works by 40%, so there it must do more.
 _ERROR_LEFT = {"failing": 0.7, "working": 0.5}
+_LEAST_GAIN = 0.1
 _RIVAL_RANK = 0.08  # Another version whose rank is this near to the best is named too.
 _MOST_RIVALS = 3
 
@@ -74,7 +75,7 @@ class _Check:
         changes = conventions(config, robot)
         if not given.works:
             self._search.try_singles_and_pairs(changes)
-        elif judge.can_rank:
+        elif given.error > _LEAST_GAIN:
             most_rare = SUSPECT if given.error <= GOOD_ERROR else SOMETIMES
             self._search.try_all((change,) for change in changes if change.rarity <= most_rare)
         return self._report(given)
@@ -90,7 +91,7 @@ class _Check:
 
     def _report(self, given: Score | None) -> PolicyChecked:
         """`given` is how the JSON did unchanged, or None if it could not run."""
-        most_error = _ERROR_LEFT["working" if given.works else "failing"] * given.error if given else 1.0
+        most_error = _most_error_of_a_mend(given)
         working = [version for version in self._search.working() if version.score.error <= most_error]
         best = next(iter(working), None)
         rivals = [
@@ -175,6 +176,12 @@ class _Check:
         if self._judge.can_rank:
             return "A wrong value that the policy tolerates, such as a scale that is a little off, cannot be seen here."
         return "It has no command that can be scored, so only a fall or an output that is not finite would show."
+
+
+def _most_error_of_a_mend(given: Score | None) -> float:
+    if not given:
+        return WORKING_ERROR
+    return min(_ERROR_LEFT["working" if given.works else "failing"] * given.error, given.error - _LEAST_GAIN)
 
 
 def _not_run(*findings: PolicyFinding) -> PolicyChecked:
