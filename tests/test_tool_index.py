@@ -56,8 +56,8 @@ def test_a_set_has_at_most_40_tools_and_its_instructions_name_no_other(name):
     [
         ("robot", "robot_list robot_check robot_init robot_attach robot_edit robot_export"),
         ("-robot_init, ROBOT,-robot-export", "robot_list robot_check robot_attach robot_edit"),
-        ("env_step,sim_up,policy,task", "sim_up env_step"),
-        ("learn,-train,-live,-exp", "robot_list robot_check"),
+        ("env_step,sim_up,task", "sim_up env_step"),
+        ("learn,-train,-live,-exp,-policy", "robot_list robot_check"),
         ("-sim,-robot,-learn,-env_make", "env_step env_control"),
     ],
 )

@@ -39,6 +39,9 @@ class Layout:
         if "next" in self.values:
             next_step = Remark(f"next {self.values.pop('next')}", self.values.pop("how"))
             self._take_experiments()
+        if "fell" in self.values:
+            self._take_policy_run()
+        self._take_policy_rows()
         self._take_parallel_lists()
         self._take_runs()
         self._take_joints()
@@ -76,6 +79,22 @@ class Layout:
         for row in values.get("experiments", ()):
             self.notes += [Remark(row["id"], row.pop(key)) for key in ("hypothesis", "conclusion") if key in row]
 
+    def _take_policy_run(self) -> None:
+        """Of the diagnosis only the findings are shown, because the gait and the velocity say the rest."""
+        values = self.values
+        values["findings"] = values.pop("diagnosis", {}).get("findings", [])
+        values.update(values.pop("gait", {}))
+        comparison = values.pop("comparison", {})
+        values.update({key: comparison[key] for key in ("explanations", "plot") if key in comparison})
+
+    def _take_policy_rows(self) -> None:
+        self.notes += [Remark("worked out", text) for text in self.values.pop("worked_out", ())]
+        for row in self.values.pop("evidence", ()):
+            self.notes.append(Remark("tried", f"{row['version']}: {row['outcome']}"))
+        for row in self.values.get("tolerances", ()):
+            self.values.pop("limits", None)
+            self.notes.append(Remark(row["disturbance"], row.pop("meaning")))
+
     def _take_parallel_lists(self) -> None:
         for names_key, keys in _PARALLEL_LISTS.items():
             if names_key not in self.values:
@@ -103,7 +122,8 @@ class Layout:
     def _take_joints(self) -> None:
         values = self.values
         values.pop("robot_json", None)
-        rows = values["joints"] if isinstance(values.get("joints"), list) else []
+        joints = values.get("joints")
+        rows = [row for row in joints if isinstance(row, dict)] if isinstance(joints, list) else []
         for row in rows:
             self.notes += [Remark("", f"{row.get('joint') or row['name']} {remark}") for remark in _take_remarks(row)]
             if "after" in row:
