@@ -14,6 +14,7 @@ import onnxruntime
 policy = json.loads(Path(sys.argv[1]).read_text())
 network = onnxruntime.InferenceSession(Path(sys.argv[1]).parent / policy["network"])
 model = mujoco.MjModel.from_xml_path(sys.argv[2])
+model.opt.timestep /= 4  # At a longer step, MuJoCo's own actuators ring once they saturate.
 data, joints, command, terms = mujoco.MjData(model), policy["joints"], policy["command"], policy["observations"]
 places, drives = [model.joint(name).id for name in joints], [model.actuator(name).id for name in joints]
 scale, limits = (np.array([policy[key][name] for name in joints]) for key in ("action_scale", "target_limits"))
@@ -26,8 +27,7 @@ for episode in range(100):
         mujoco.mj_kinematics(model, data)
         tip = data.body(command["body"])
         error = goal - tip.xpos - tip.xmat.reshape(3, 3) @ command.get("point", [0, 0, 0])
-        position = data.qpos[places]
-        readings = [position, data.qvel[places], data.ctrl[drives] - position, action, error, error, goal]
+        readings = [q := data.qpos[places], data.qvel[places], data.ctrl[drives] - q, action, error, error, goal]
         parts = []
         for term, reading in zip(terms, readings, strict=True):
             value = (reading - term.get("offset", 0)) * term.get("scale", 1)
