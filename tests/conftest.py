@@ -26,7 +26,7 @@ hypothesis_settings.load_profile("seeded")
 VALIDATORS = {each.spec.tool: jsonschema.Draft202012Validator(output_schema(each.spec.result)) for each in tools()}
 ON_DOCKER = ("test_compose", "test_runner_contract", "test_soak")
 # Begun last, one of these would run alone.
-LONGEST = ("test_isaac", "test_stock", "test_built_in", "test_real_runs", "test_real_loops")
+LONGEST = ("test_isaac", "test_stock", "test_built_in", "test_real_runs", "test_real_loops", "test_exporting")
 QUIET = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -107,6 +107,7 @@ def _no_settings_of_the_user():
             patch.delenv(name)
         # Only test_compose.py may reach a Docker engine, and only the private one.
         patch.setenv("DOCKER_HOST", "unix:///nonexistent/docker.sock")
+        patch.setenv("ORT_DISABLE_TELEMETRY", "1")
         patch.setenv("SDL_VIDEODRIVER", "dummy")
         patch.setenv("SDL_AUDIODRIVER", "dummy")
         patch.setenv("OMP_NUM_THREADS", "1")  # Each worker has one core, and torch's idle threads spin.
@@ -138,6 +139,14 @@ def new_sim(home):
     yield make
     for each in made:
         each.close()
+
+
+@pytest.fixture
+def policies(sim):
+    """The policy_* tools. With sim="default", they use the `sim` fixture's daemon."""
+    from policy_support import Policies
+
+    return Policies(sim.host)
 
 
 @pytest.fixture

@@ -5,7 +5,9 @@ import json
 import numpy as np
 import pytest
 from PIL import Image
+from policy_support import SHARED, Policies, rail_policy, shared, shared_keys
 from support import DATA, EXPECTED, call, close_to, gains_of, isaac_lab, mcp_session, real_robot, slider_urdf
+from train_support import require_trainer
 
 from dex_isaac_mcp.gym import ROBOT_ID, GymMCPClient
 from dex_isaac_mcp.models.load import load_model
@@ -161,3 +163,27 @@ def test_an_mcp_session(new_sim):
         assert await call(client, "sim_down") == {"stopped": True}
 
     mcp_session(sim, script, env={"ISAAC_MCP_PYTHON": str(isaac_lab("python"))})
+
+
+@pytest.mark.parametrize("name", [SHARED[0], SHARED[-1]])
+def test_the_policies_of_others_walk(isaac, name):
+    """The benchmark runs all five, for longer."""
+    isaac.reload(robot=shared_keys(name)["robot"], ground=True, self_collisions=True)
+    result = Policies(isaac.host).run(shared(name), command=[0.8, 0, 0], seconds=3, sim="default")
+    assert (result["engine"], result["fell"]) == ("isaac", False)
+    assert result["mean_velocity"][0] == pytest.approx(0.8, abs=0.25)
+    isaac.reset()
+    assert isaac.status()["dt"] == pytest.approx(1 / 120)
+
+
+def test_a_policy_runs_with_no_daemon_and_a_run_is_scored_here(new_trainer, tmp_path):
+    require_trainer()
+    trainer = new_trainer(PYTHON=isaac_lab("python"))
+    run = Policies(trainer).run(rail_policy(tmp_path), engine="isaac", seconds=1)
+    assert (run["engine"], run["goal_error"]) == ("isaac", pytest.approx(0, abs=0.005))
+    trainer.start(
+        "Reach", run_name="a", robot="arm", max_iterations=1, num_envs=2, extra_args=["env.episode_seconds=0.5"]
+    )
+    trainer.wait("a", timeout=300)
+    here, there = (trainer.eval("a", episodes=2, engine=engine)["mean_return"] for engine in ("mujoco", "isaac"))
+    assert (there == here, there) == (False, pytest.approx(here, rel=0.05))
