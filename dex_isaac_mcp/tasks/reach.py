@@ -17,10 +17,6 @@ from dex_isaac_mcp.media.drawable import RenderScene
 from dex_isaac_mcp.models.chains import Tip, chain_to, tool_point
 from dex_isaac_mcp.models.shapes import Geom
 from dex_isaac_mcp.models.transforms import Array, apply, transform
-from dex_isaac_mcp.planning.goal import Goal
-from dex_isaac_mcp.planning.group import joint_group
-from dex_isaac_mcp.planning.ik import attempts
-from dex_isaac_mcp.planning.kinematics import Kinematics
 from dex_isaac_mcp.scene.load import LoadedRobot
 from dex_isaac_mcp.scene.moves import by_name
 from dex_isaac_mcp.scene.progress import Progress
@@ -153,6 +149,12 @@ class ReachEnv(RobotEnv):
 
     def _solved(self, tolerance: float) -> tuple[dict[str, float], bool]:
         """The joint positions that inverse kinematics finds for the goal, and whether they reach it."""
+        # Isaac Lab's Python, in which a policy can be scored, lacks the planner's libraries.
+        from dex_isaac_mcp.planning.goal import Goal
+        from dex_isaac_mcp.planning.group import joint_group
+        from dex_isaac_mcp.planning.ik import attempts
+        from dex_isaac_mcp.planning.kinematics import Kinematics
+
         setup, link = self.rig.setup, self._tip.link
         group = joint_group(self.rig.roles, self.joints)
         kinematics = Kinematics(setup.model, group, [link], setup.start, np.eye(4))

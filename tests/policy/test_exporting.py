@@ -30,6 +30,11 @@ from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, load_task_r
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
 
+@pytest.fixture
+def trainer(new_trainer):
+    return new_trainer()
+
+
 def exported(trainer, task, path, **args):
     require_trainer()
     trainer.start(task, run_name=path.stem, **args)
