@@ -140,7 +140,7 @@ class PolicyConfig:
     base_height: float | None = arg(
         "The height at which a free base starts, in metres. If omitted, the robot is set on the floor.", None, **POINT
     )
-    joints: tuple[str, ...] = arg("The names of the joints that the actions are for, in the network's order.")
+    joints: tuple[str, ...] = arg("The names of the joints that the actions are for, in the network's order.", fewest=1)
     default_pos: ByJoint | None = arg(
         "The pose that the robot starts in, and that positions count from. If omitted, it is the robot's start pose.",
         None,

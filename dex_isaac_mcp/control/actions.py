@@ -7,6 +7,7 @@ import numpy as np
 from dex_isaac_mcp.config.policy import Interval, PolicyConfig
 from dex_isaac_mcp.control.joints import PolicyJoints
 from dex_isaac_mcp.control.state import RobotState
+from dex_isaac_mcp.errors import BadArgumentError, join_names
 from dex_isaac_mcp.models.transforms import Array
 
 
@@ -16,7 +17,7 @@ class Action(NamedTuple):
     Attributes:
         clipped: The network's output after the clip.
         filtered: Its moving average.
-        targets: The positions, velocities or efforts, as the policy's `action_mode` says.
+        targets: The positions, their changes, the velocities or the efforts, as the policy's `action_mode` says.
     """
 
     clipped: Array
@@ -29,7 +30,7 @@ class Actions:
 
     Attributes:
         scale: The factor on each action.
-        offset: What is added in the modes `position`, `velocity` and `effort`.
+        offset: What is added in every mode but `increment`.
         limits: (2, joints). The lowest and the highest targets.
     """
 
@@ -42,6 +43,8 @@ class Actions:
         else:
             self.offset = joints.default[joints.acted] if config.action_mode == "position" else 0 * self.scale
         limits: dict[str, Interval] = joints.by_name(config.target_limits, "target_limits")
+        if backwards := [name for name, (low, high) in limits.items() if low > high]:
+            raise BadArgumentError(f"target_limits is upside down for {join_names(backwards)}", "Give [low, high].")
         self.limits = np.array([limits.get(name, (-np.inf, np.inf)) for name in config.joints]).reshape(-1, 2).T
 
     def apply(self, output: Array, state: RobotState) -> Action:
@@ -53,7 +56,5 @@ class Actions:
         origin = self.offset
         if config.action_mode == "increment":
             origin = state.joint_target.take(self._acted, -1)
-        elif config.action_mode == "relative":
-            origin = state.joint_pos.take(self._acted, -1)
         targets = origin + self.scale * filtered
         return Action(clipped, filtered, targets.clip(*self.limits) if config.target_limits else targets)

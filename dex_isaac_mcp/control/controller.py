@@ -1,5 +1,6 @@
 """Puts a policy in control of the first robot of a rig, on any engine."""
 
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -7,13 +8,16 @@ import numpy as np
 
 from dex_isaac_mcp.control.policy import Policy
 from dex_isaac_mcp.control.state import RobotState
-from dex_isaac_mcp.engines.base import FreeBody
+from dex_isaac_mcp.engines.base import FreeBody, Setup
 from dex_isaac_mcp.models.transforms import Array, inverse, transform
 from dex_isaac_mcp.scene.bodies import find_place
-from dex_isaac_mcp.scene.rig import Rig
+from dex_isaac_mcp.scene.clearance import lowest_point
+from dex_isaac_mcp.scene.rig import ResidentController, Rig
 
 _TOPPLED = 0.5  # The cosine of the tilt at which a robot has fallen: 60 degrees.
-_SUNK = 0.4  # The share of its first height below which a base has fallen too.
+_SUNK = 0.4  # The share of its standing height below which a base has fallen too.
+_LEAST_SINKING = 0.02  # m. It matters for a base whose origin is at its underside.
+_DROPPED = 0.1  # m below where a prop starts.
 
 
 class PolicySource(NamedTuple):
@@ -23,13 +27,13 @@ class PolicySource(NamedTuple):
     network_time: int
 
 
-class PolicyController:
-    """A `Controller` that runs a policy. A shallow copy of it is a snapshot.
+class PolicyController(ResidentController):
+    """A `Controller` that runs a policy. Make it while the robot is at its start. A shallow copy is a snapshot.
 
     Attributes:
         command: What the policy is told to do. Replace it at any time.
         memory: What it carries from one action to the next.
-        reserved_joints: The joints that it acts on. The rig refuses other targets for them.
+        steps_per_action: The physics steps from one action to the next.
         down: The direction of gravity in the world.
     """
 
@@ -39,17 +43,22 @@ class PolicyController:
         self.command = command
         self.memory = policy.first_memory()
         self.reserved_joints = frozenset(policy.config.joints)
-        self.period = rig.steps_in(policy.config.dt)
+        self.steps_per_action = rig.steps_in(policy.config.dt)
+        self.period = 1 if policy.config.action_mode == "relative" else self.steps_per_action
         self.down: Array = np.array([0.0, 0.0, -1.0])
         robot = rig.setup.robots[0]
         self.floats = robot.floats
         self._base = robot.base
-        self._first_gravity = self.down @ robot.pose[:3, :3]
-        self._lowest = _SUNK * robot.pose[2, 3] if rig.setup.ground else -np.inf
+        self._first_gravity = self.down @ rig.engine.body_poses()[0, :3, :3]
+        standing = _standing_height(rig.setup) if self.floats else 0.0
+        self._lowest = min(_SUNK * standing, standing - _LEAST_SINKING)
 
     def update(self, rig: Rig) -> None:
-        """Take one action."""
-        self.act(rig, self.read(rig))
+        """Take one action, if one is due."""
+        if rig.steps % self.steps_per_action:
+            self.send_targets(rig)
+        else:
+            self.act(rig, self.read(rig))
 
     def read(self, rig: Rig) -> RobotState:
         """The robot's state, as the policy's terms need it."""
@@ -81,9 +90,14 @@ class PolicyController:
 
     def act(self, rig: Rig, state: RobotState) -> None:
         """Run the policy on this state, and give its targets to the rig."""
-        config = self.policy.config
         self.memory = self.policy.act(state, self.memory)
-        values = self.memory.action.targets
+        self.send_targets(rig)
+
+    def send_targets(self, rig: Rig) -> None:
+        """Give the last action to the rig. A relative one counts from the position at each physics step."""
+        config, values = self.policy.config, self.memory.action.targets
+        if config.action_mode == "relative":
+            values = values + rig.motors.encoder_readings(rig.positions())[self.policy.joints.acted]
         if config.action_mode in ("velocity", "effort"):
             by_name = dict(zip(config.joints, values.tolist(), strict=True))
             rig.set_commands(*((by_name, {}) if config.action_mode == "velocity" else ({}, by_name)))
@@ -97,7 +111,23 @@ class PolicyController:
         return np.asarray(np.arccos(gravity.dot(self._first_gravity).clip(-1, 1)))
 
     def has_fallen(self, state: RobotState) -> bool:
-        """Whether a free base leans by over 60 degrees, or has sunk below 0.4 of its first height."""
+        """Whether a free base leans by over 60 degrees, or has sunk below 0.4 of its standing height."""
         if not self.floats:
             return False
         return bool(state.gravity.dot(self._first_gravity) < _TOPPLED or state.base_pose[2, 3] < self._lowest)
+
+    def has_dropped(self, state: RobotState) -> bool:
+        """Whether the prop that the policy handles is over 0.1 m below where it started."""
+        config = self.policy.config
+        if state.body_pose is None or not config.prop or config.prop.name != config.command.body:
+            return False
+        pose = state.base_pose @ state.body_pose if config.command.frame == "base" else state.body_pose
+        return bool(pose[2, 3] < config.prop.pos[2] - _DROPPED)
+
+
+@lru_cache(maxsize=8)
+def _standing_height(setup: Setup) -> float:
+    """How high the first robot's base is above its lowest point, in the start pose."""
+    model = setup.model
+    start = dict(zip((joint.name for joint in model.movable), setup.start.tolist(), strict=True))
+    return float(model.root_pose[2, 3]) - lowest_point(model, start, model.subtree(model.links[0].name))

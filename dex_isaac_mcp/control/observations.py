@@ -47,6 +47,8 @@ class Observations:
         if max(self._lengths) * sum(widths) > limits.OBSERVATIONS:
             message = f"the observations are over the limit of {limits.OBSERVATIONS:,} numbers"
             raise LimitError(message, "Check the history's length, and each term's size.")
+        if backwards := [term.term for term in terms if term.clip and term.clip[0] > term.clip[1]]:
+            raise BadArgumentError(f"the clip of the term {backwards[0]} is upside down", "Give [low, high].")
         pairs = list(zip(terms, self.readings, strict=True))
         self._scale = np.concatenate([_for_each_element(*pair, "scale") for pair in pairs])
         self._offset = np.concatenate([_for_each_element(*pair, "offset") for pair in pairs])

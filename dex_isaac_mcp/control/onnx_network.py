@@ -159,8 +159,8 @@ def initial_state(state: StateConfig, shape: Sequence[int]) -> Array:
 
 
 def network_failure(path: Path, inputs: Mapping[str, Array], error: Exception) -> BadFileError:
-    """The error for a network that raised. It is nearly always given inputs of the wrong size."""
+    """The error for a network that raised."""
     sizes = " and ".join(str(len(values)) for values in inputs.values())
-    hint = "The size of the observations is probably not the one that it takes. policy_check looks for one that is."
+    hint = "If that is about shapes, the observations have the wrong size, and policy_check looks for the right one."
     detail = str(error).strip().rpartition("\n")[2][:1000]
     return BadFileError(f"the network {path.name} failed on an input of {sizes} numbers: {detail}", hint)

@@ -1,6 +1,7 @@
 """A policy that is ready to act: its JSON matched to a robot's joints and to its network."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,7 +56,7 @@ class Policy:
         self.observations = Observations(config, self.joints)
         self.actions = Actions(config, self.joints)
         for name, size in self.observations.sizes.items():
-            if (taken := network.input_sizes[name]) not in (None, size):
+            if (taken := network.input_sizes.get(name, 0)) not in (None, size):
                 subject = f"the network's input {name}" if name else "the network"
                 parts = self.observations.describe_size(name)
                 message = f"{subject} takes {taken} numbers, but the observations have a size of {size} ({parts})"
@@ -73,7 +74,7 @@ class Policy:
             message = f"the network's output has a size of {size}, but `joints` lists {len(self.config.joints)} joints"
             raise SizeError(message, "List the joints that the network acts on, in its order.")
 
-    @property
+    @cached_property
     def is_commanded(self) -> bool:
         """Whether it observes a command at all."""
         return any(term.term in GOAL_TERMS for term in self.config.observations)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dex_isaac_mcp.config.gains import Gains, actuator_values
+from dex_isaac_mcp.config.joints import JointSpec
 from dex_isaac_mcp.config.policy import PolicyConfig
 from dex_isaac_mcp.control.joints import PolicyJoints
 from dex_isaac_mcp.control.terms import BASE_TERMS
@@ -81,6 +82,18 @@ def joints_without_effort_limit(robot: LoadedRobot) -> list[str]:
     given = actuator_values(robot.config.actuator, robot.roles)
     stated = {*given["effort"], *given["stall_torque"]}
     return [joint.name for joint in robot.roles.joints if not joint.drive.effort and joint.name not in stated]
+
+
+def joints_with_estimated_gains(config: PolicyConfig, robot: LoadedRobot) -> list[str]:
+    """Those whose stiffness or damping is sized from their inertia, because neither the policy nor the robot has it."""
+    given = actuator_values(robot.config.actuator, robot.roles)
+    by_policy = policy_gains(config, PolicyJoints(config, robot.start), Gains({}, {}, {}, {}))
+
+    def is_stated(joint: JointSpec, key: str) -> bool:
+        return joint.name in getattr(by_policy, key) or joint.name in given[key] or bool(getattr(joint.drive, key))
+
+    powered = [joint for joint in robot.roles.joints if joint.name in robot.roles.powered]
+    return [joint.name for joint in powered if not (is_stated(joint, "stiffness") and is_stated(joint, "damping"))]
 
 
 def _at_base_height(robot: LoadedRobot, height: float | None) -> LoadedRobot:

@@ -39,7 +39,8 @@ class TorchNetwork:
         if (len(arguments) > len(inputs) and not states) or not all(state.shape for state in states):
             message = f"{path.name} takes {join_names(each.name for each in arguments)}, and does not say their shapes"
             raise BadArgumentError(message, 'List each recurrent state in `state`, as in [{"shape": [1, 1, 64]}].')
-        passed = [torch.from_numpy(initial_state(state, state.shape or ())) for state in states]
+        self._dtype = next((weights.dtype for weights in self._module.parameters()), torch.float32)
+        passed = [torch.from_numpy(initial_state(state, state.shape or ())).to(self._dtype) for state in states]
         self._passed_count = len(passed)
         self.initial_state: tuple[Any, ...] = (*passed, *self._copied_buffers())
         self.input_sizes: dict[str, int | None] = dict.fromkeys(inputs)
@@ -51,7 +52,7 @@ class TorchNetwork:
 
     def run(self, inputs: Mapping[str, Array], state: tuple[Any, ...]) -> tuple[Array, tuple[Any, ...]]:
         passed, kept = state[: self._passed_count], state[self._passed_count :]
-        arguments = [torch.from_numpy(inputs[name])[None] for name in self._inputs]
+        arguments = [torch.from_numpy(inputs[name])[None].to(self._dtype) for name in self._inputs]
         arguments += [passed] if self._are_states_a_tuple else passed
         with torch.no_grad():
             for buffer, value in zip(self._module.buffers(), kept, strict=True):

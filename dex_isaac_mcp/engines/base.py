@@ -341,7 +341,7 @@ class ReportsJointWrenches(Protocol):
 def render_scene_of(setup: Setup, props: Sequence[Prop]) -> RenderScene:
     """Collect the meshes of the links and the props. A link that has no shapes is drawn as a stick figure."""
     links = [*setup.model.links, *(prop.link for prop in props)]
-    bones = skeleton(setup.model)
+    bones = skeleton(setup.model, is_only_drawn=True)
     parts = []
     for body, link in enumerate(links):
         for geom in link.looks or bones.get(link.name, ()):

@@ -11,27 +11,33 @@ from dex_isaac_mcp.models.transforms import Array, apply, transform, with_x_alon
 
 _JOINT_COLOR = (0.9, 0.45, 0.15)
 _BONE_COLOR = (0.35, 0.45, 0.65)
+_FEW_SHAPES = 0.25
 _THICKNESS = 0.015  # Of the robot's size.
 
 
-def shapeless_links(model: RobotModel) -> list[str]:
+def shapeless_links(model: RobotModel, is_only_drawn: bool = False) -> list[str]:
     """Return the links to draw as a skeleton.
 
     If the robot has some shapes and none of its files is missing, a link with no shape is only a frame, and is not
     drawn.
+
+    Args:
+        is_only_drawn: Whether it is for a picture alone. Then a robot of which under a quarter has shapes, such as only
+            its feet, gets a skeleton too.
     """
     groups_with_shapes = {model.welded_to[link.name] for link in model.links if link.looks}
     bare = set()
     for base in model.bases:
         robot = model.subtree(base)
-        if model.missing or not robot & groups_with_shapes:
+        shaped, groups = robot & groups_with_shapes, {model.welded_to[name] for name in robot}
+        if model.missing or not shaped or (is_only_drawn and len(shaped) < _FEW_SHAPES * len(groups)):
             bare |= {name for name in robot if model.welded_to[name] not in groups_with_shapes}
     return [link.name for link in model.links if link.name in bare]
 
 
-def skeleton(model: RobotModel) -> dict[str, list[Geom]]:
+def skeleton(model: RobotModel, is_only_drawn: bool = False) -> dict[str, list[Geom]]:
     """Return the skeleton's shapes, by link. The rod of a chain's last link goes on through its centre of mass."""
-    shapeless = set(shapeless_links(model))
+    shapeless = set(shapeless_links(model, is_only_drawn))
     if not shapeless:
         return {}
     ends: dict[str, list[Array]] = defaultdict(list)

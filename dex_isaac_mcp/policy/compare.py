@@ -22,6 +22,7 @@ from dex_isaac_mcp.media.charts import Curves, Line, Marker, Panel
 from dex_isaac_mcp.media.plots import chart_to_png
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.policy.files import PolicyFile
+from dex_isaac_mcp.policy.goals import describe_goal_errors
 from dex_isaac_mcp.policy.host.requests import CompareRequest
 from dex_isaac_mcp.policy.rollout import Rollout
 from dex_isaac_mcp.policy.staging import new_scene
@@ -35,8 +36,7 @@ log = logging.getLogger(__name__)
 
 _PARTED = 0.05  # rad or m
 _COMPARED_SECONDS = 1.0
-_SAME_SPEED = 0.1  # m/s or rad/s
-_SAME_GOAL_ERROR = 0.01  # m
+_SAME = {"mean_velocity": 0.1, "goal_error": 0.01, "goal_angle": 0.1}  # The differences that do not matter.
 _ACCOUNTS = 0.5  # The share of the gap that a change must close.
 _FACTORS = (0.0, 0.25, 0.5, 0.8, 1.25, 2.0, 4.0)
 _FLOOR_FRICTIONS = (0.2, 0.3, 0.45, 0.6, 0.8, 1.0, 1.5)
@@ -68,7 +68,8 @@ def compare(request: CompareRequest) -> PolicyComparison:
     explanations = explain_gap(file, runs[varied].engine, runs[varied].command, goal, gap) if gap > 1e-4 else []
     plot = Path(first_trace := str(runs[0].trace)).with_name(f"{Path(first_trace).stem}-{runs[1].engine}.png")
     plot.write_bytes(chart_to_png(_chart(runs, traces, worst, parted_at)))
-    sentences = [_outcomes(*runs)]
+    agree = _agree(*runs, have_parted=bool(parted_at))
+    sentences = [_outcomes(*runs, agree)]
     if parted_at:
         sentences.append(f"The runs part at {parted_at:g} s, first in {joint}.")
         sentences.append(_account(explanations, runs[varied].engine))
@@ -77,7 +78,7 @@ def compare(request: CompareRequest) -> PolicyComparison:
     return PolicyComparison(
         engines=[run.engine for run in runs],
         verdict=" ".join([*sentences, "This is one command, from one start."]),
-        agree=_agree(*runs),
+        agree=agree,
         fell=[run.fell for run in runs],
         mean_velocity=[run.mean_velocity for run in runs],
         parted_at=parted_at,
@@ -145,24 +146,30 @@ def _rms(values: Array) -> float:
     return float(np.sqrt(np.mean(np.square(values))))
 
 
-def _agree(first: PolicyRun, second: PolicyRun) -> bool:
-    if first.fell or second.fell:
-        return first.fell == second.fell
-    if first.mean_velocity and second.mean_velocity:
-        return bool(np.abs(np.subtract(first.mean_velocity, second.mean_velocity)).max() <= _SAME_SPEED)
-    return abs((first.goal_error or 0) - (second.goal_error or 0)) <= _SAME_GOAL_ERROR
+def _agree(first: PolicyRun, second: PolicyRun, have_parted: bool) -> bool:
+    """Where there is no velocity or goal to judge by, the joints must have stayed together."""
+    if first.fell or second.fell or first.dropped or second.dropped:
+        return (first.fell, first.dropped) == (second.fell, second.dropped)
+    judged = [
+        np.abs(np.subtract(getattr(first, name), getattr(second, name))).max() <= allowed
+        for name, allowed in _SAME.items()
+        if getattr(first, name) is not None
+    ]
+    return all(judged) if judged else not have_parted
 
 
-def _outcomes(first: PolicyRun, second: PolicyRun) -> str:
+def _outcomes(first: PolicyRun, second: PolicyRun, agree: bool) -> str:
     def outcome(run: PolicyRun) -> str:
-        if run.fell:
-            return f"falls after {run.seconds:g} s"
+        if run.fell or run.dropped:
+            return f"{'falls' if run.fell else 'drops its prop'} after {run.seconds:g} s"
         if run.mean_velocity:
             pairs = zip(COMMAND_ELEMENTS["velocity"], run.mean_velocity, strict=True)
             return f"stays up with {', '.join(f'{name} {value:.2f}' for name, value in pairs)}"
-        return "runs to the end" if run.goal_error is None else f"ends {run.goal_error:.2g} m from the goal"
+        errors = {"distance": run.goal_error, "angle": run.goal_angle}
+        known = {name: error for name, error in errors.items() if error is not None}
+        return f"ends {describe_goal_errors(known)} from the goal" if known else "runs to the end"
 
-    how = "agree" if _agree(first, second) else "disagree"
+    how = "agree" if agree else "disagree"
     return f"The engines {how}: on {first.engine} it {outcome(first)}, and on {second.engine} it {outcome(second)}."
 
 

@@ -9,7 +9,7 @@ from dex_isaac_mcp.config.paths import find_file, find_robot, is_remote, named_r
 from dex_isaac_mcp.config.policy import PolicyConfig, policy_text, read_policy
 from dex_isaac_mcp.control.network import Network, load_network
 from dex_isaac_mcp.core.files import atomic_write
-from dex_isaac_mcp.errors import BadFileError
+from dex_isaac_mcp.errors import BadFileError, UnsupportedError
 from dex_isaac_mcp.robot.files import reference_to
 from dex_isaac_mcp.scene.options import LoadOptions
 from dex_isaac_mcp.scene.source import RobotSource, read_source, search_folders
@@ -58,6 +58,10 @@ class PolicyFile:
 
     def _required(self, key: str) -> str:
         value: str | None = getattr(self.config, key)
+        external = [term.name for term in self.config.observations if term.term == "external"]
+        if not value and external:
+            message = f"the policy observes {external[0]!r}, which only its trainer's env can compute"
+            raise UnsupportedError(message, "train_eval and train_play run its checkpoint in that env.")
         if not value:
             raise BadFileError(f"{self.path} names no {key}", f"Add the key `{key}` to it.")
         return value

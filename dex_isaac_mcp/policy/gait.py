@@ -42,12 +42,12 @@ def measure_gait(contacts: dict[str, Array], dt: float, speed: float) -> GaitFig
     cycle_starts = next(iter(landings.values()))
     feet = []
     for foot, is_down in contacts.items():
-        rate = len(landings[foot]) / (len(is_down) * dt)
+        rate = _step_rate(landings[foot], dt)
         feet.append(
             FootFigures(
                 foot,
                 duty=round(float(is_down.mean()), 2),
-                steps_per_second=round(rate, 2),
+                steps_per_second=rate and round(rate, 2),
                 stride=round(speed / rate, 3) if rate else None,
                 phase=_phase(landings[foot], cycle_starts),
             )
@@ -61,6 +61,12 @@ def _landings(is_down: Array, dt: float) -> Array:
     down = np.flatnonzero(is_down)
     steps_in_air = np.diff(down, prepend=-1) - 1
     return np.asarray(down[steps_in_air > _SHORTEST_SWING_SECONDS / dt + 1e-6])
+
+
+def _step_rate(landings: Array, dt: float) -> float | None:
+    if len(landings) < 3:
+        return None if len(landings) else 0.0
+    return 1 / (float(np.diff(landings).mean()) * dt)
 
 
 def _phase(landings: Array, cycle_starts: Array) -> float | None:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from dex_isaac_mcp.config.gains import GAIN_NAMES, Gains
 from dex_isaac_mcp.control.controller import PolicyController, PolicySource
 from dex_isaac_mcp.control.policy import Policy
 from dex_isaac_mcp.control.robot_setup import is_fitting_dt, policy_gains, put_at_start, set_up_robot
@@ -13,8 +14,28 @@ from dex_isaac_mcp.policy.run_report import report_run, robot_warnings
 from dex_isaac_mcp.policy.staging import put_prop
 from dex_isaac_mcp.policy.tools.run import PolicyRun, RunInDaemon
 from dex_isaac_mcp.scene.progress import Progress
-from dex_isaac_mcp.scene.source import read_source
+from dex_isaac_mcp.sim.tools.props import SpawnObject
 from dex_isaac_mcp.sim.workbench import Workbench
+
+
+class _ReplacedGains:
+    """The gains that policies have put in place of the simulator's own, so that one's do not pass to the next."""
+
+    def __init__(self) -> None:
+        self._own: dict[tuple[str, str, float], float] = {}  # By the gain, the joint and the policy's value.
+
+    def remember(self, own: Gains, new: Gains) -> None:
+        for gain in GAIN_NAMES:
+            for joint, value in getattr(new, gain).items():
+                self._own[gain, joint, value] = own.value(gain, joint)
+
+    def undone(self, gains: Gains) -> Gains:
+        """These gains without what a policy has set. A value that the user has set since then stays."""
+        own = {
+            gain: {joint: self._own.get((gain, joint, value), value) for joint, value in getattr(gains, gain).items()}
+            for gain in GAIN_NAMES
+        }
+        return gains.with_values(**own)
 
 
 def run_policy(command: RunInDaemon, bench: Workbench, progress: Progress) -> PolicyRun:
@@ -60,10 +81,12 @@ def _controller_for(file: PolicyFile, command: RunInDaemon, bench: Workbench) ->
     if not (present and present.source == source and present.policy.config == file.config):
         return _start(file, source, command.command, bench)
     given = tuple(present.command) if command.command is None else command.command
-    if rig.diverged or present.has_fallen(present.read(rig)):
+    if rig.diverged or present.has_fallen(state := present.read(rig)) or present.has_dropped(state):
         controller, warnings = _start(file, source, given, bench)
-        return controller, ["The robot had fallen, so it was put back at its start.", *warnings]
+        return controller, ["The robot had fallen or dropped its prop, so it was put back at its start.", *warnings]
     present.command = present.policy.checked_command(given)
+    if policy_gains(file.config, present.policy.joints, rig.gains) != rig.gains:
+        return present, ["The gains have been changed, and are no longer the policy's. sim_reset undoes that."]
     return present, []
 
 
@@ -74,7 +97,7 @@ def _start(
     scene, rig, config = bench.scene, bench.rig, file.config
     loaded = scene.as_loaded
     dt = loaded.setup.dt if is_fitting_dt(config, loaded.setup.dt) else None
-    robot = set_up_robot(read_source(loaded.options, bench.settings, bench.backend.locate), config, bench.settings, dt)
+    robot = set_up_robot(bench.source, config, bench.settings, dt)
     policy = Policy(config, file.network, robot.start)
     checked = policy.checked_command(command)
     changes = _structural_changes(loaded.setup, robot.setup)
@@ -83,17 +106,20 @@ def _start(
     elif changes:
         message = f"the policy needs {', '.join(changes)}, and this engine cannot change that once it has started"
         raise UnsupportedError(message, "Put it into the robot JSON and the daemon's --dt, and call sim_reload.")
-    untouched = [name for name, effort in loaded.gains.effort.items() if rig.gains.effort[name] == effort]
-    gains = rig.gains.with_values(effort={name: robot.gains.effort[name] for name in untouched})
+    replaced = bench.state_of(_ReplacedGains)
+    own = replaced.undone(rig.gains)
+    untouched = [name for name, effort in loaded.gains.effort.items() if own.effort[name] == effort]
+    gains = own.with_values(effort={name: robot.gains.effort[name] for name in untouched})
     rig.set_gains(policy_gains(config, policy.joints, gains))
+    replaced.remember(own, rig.gains)
     put_at_start(rig, robot.setup.start, robot.setup.robots[0].pose)
     put_prop(scene, file)
+    if config.prop:
+        bench.spawned[rig.props[config.prop.name].link] = SpawnObject(**vars(config.prop))
     rig.steps = 0
     warnings = robot_warnings(robot, rig, config)
     if changes:
         warnings.append(f"For this policy the simulator now has {', '.join(changes)}. sim_reset undoes that.")
-    if config.ground and not rig.setup.ground:
-        warnings.append("This simulator has no floor. To give it one, call sim_reload with ground=true.")
     return PolicyController(policy, rig, checked, source), warnings
 
 

@@ -1,4 +1,4 @@
-"""Runs a policy on a rig until the time is up or the robot falls, and records what happens at each action."""
+"""Runs a policy until the time is up or the robot falls or drops its prop, and records each action."""
 
 from contextlib import suppress
 from functools import cached_property
@@ -20,7 +20,7 @@ SETTLE_SECONDS = 2.0
 _LEAST_FORCE = 0.01  # N. A contact with less is only near.
 
 
-class _Fell(Exception):
+class _Failed(Exception):
     """Ends a rollout."""
 
 
@@ -44,13 +44,13 @@ class Rollout:
         self.controller = controller
         self.period = controller.period
         self.dt = dt
-        self.fell = False
+        self.fell = self.dropped = False
         self.states: list[RobotState] = []
         self.actions: list[Array] = []
         self.efforts: list[Array] = []
         self.touching: list[set[int]] = []
         self.clip = ClipBuffer.lasting(min(seconds, limits.CLIP_SECONDS), dt) if is_filmed and seconds else None
-        self._physics_steps = max(1, round(seconds / dt)) * self.period if seconds else 0
+        self._physics_steps = max(1, round(seconds / dt)) * controller.steps_per_action if seconds else 0
         self._links = rig.setup.robots[0].links
 
     def run(self, progress: Progress) -> "Rollout":
@@ -58,7 +58,7 @@ class Rollout:
         progress.expect(self._physics_steps, "running the policy")
         self.rig.controller = self
         try:
-            with suppress(_Fell):
+            with suppress(_Failed):
                 self.rig.run(self._physics_steps, progress)
                 self._record()
         finally:
@@ -66,7 +66,10 @@ class Rollout:
         return self
 
     def update(self, rig: Rig) -> None:
-        """Record the state, and take one action."""
+        """Record the state and take one action, if one is due."""
+        if rig.steps % self.controller.steps_per_action:
+            self.controller.send_targets(rig)
+            return
         self.controller.act(rig, self._record())
         self.actions.append(self.controller.memory.action.clipped)
 
@@ -79,9 +82,9 @@ class Rollout:
         self.states.append(state)
         self.efforts.append(engine.drive_efforts() if has_stepped else 0 * state.joint_pos)
         self.touching.append(self._touching_links() if has_stepped and controller.floats else set())
-        if controller.has_fallen(state):
-            self.fell = True
-            raise _Fell
+        self.fell, self.dropped = controller.has_fallen(state), controller.has_dropped(state)
+        if self.fell or self.dropped:
+            raise _Failed
         return state
 
     def _touching_links(self) -> set[int]:

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from dex_isaac_mcp.config.findings import subjects_of
 from dex_isaac_mcp.config.policy import COMMAND_ELEMENTS, PolicyConfig
-from dex_isaac_mcp.control.joints import PolicyJoints
+from dex_isaac_mcp.control.robot_setup import joints_with_estimated_gains
 from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.live.diagnosis.report import diagnose_signals
@@ -18,7 +17,7 @@ from dex_isaac_mcp.live.diagnosis.trace import FEWEST_TRACE_STEPS, FORMAT_VERSIO
 from dex_isaac_mcp.live.tools.watching import Diagnosis
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.policy.gait import foot_contacts, measure_gait
-from dex_isaac_mcp.policy.goals import describe_goal_errors, goal_errors
+from dex_isaac_mcp.policy.goals import describe_goal_errors, follows_velocity, goal_errors
 from dex_isaac_mcp.policy.rollout import SETTLE_SECONDS, Rollout
 from dex_isaac_mcp.policy.tools.run import PolicyRun
 from dex_isaac_mcp.scene.load import LoadedRobot
@@ -51,10 +50,11 @@ def report_run(rollout: Rollout, name: str, settings: Settings, warnings: list[s
         rollout.clip.write_clip(stem.with_suffix(".gif"))
         sheet = base64.b64encode(stem.with_suffix(".png").read_bytes()).decode()
     first, last = rollout.states[0], rollout.states[-1]
-    errors = goal_errors(last, controller.policy.config.command.kind)
+    errors = goal_errors(last, controller.policy)
     return PolicyRun(
         verdict=_verdict(rollout, velocity, errors, diagnosis),
         fell=rollout.fell,
+        dropped=rollout.dropped if controller.policy.config.prop else None,
         seconds=rollout.seconds,
         distance=round(float(np.linalg.norm((last.base_pose - first.base_pose)[:2, 3])), 3),
         mean_velocity=None if velocity is None else (velocity.round(3) + 0.0).tolist(),
@@ -79,16 +79,13 @@ def robot_warnings(robot: LoadedRobot, rig: Rig, config: PolicyConfig) -> list[s
     findings = [*model.findings, *robot.findings]
     warnings = [str(each) for each in findings if each.severity != "info" and each.code not in about_own_gains]
     warnings += [text for text in rig.engine.warnings if text not in model.warnings]
-    joints = PolicyJoints(config, robot.start)
-    stated: dict[str, float] = joints.by_name(config.stiffness, "stiffness")
-    sized = subjects_of(robot.findings, "gains_sized") - stated.keys()
-    if config.action_mode in ("velocity", "effort"):
-        sized -= set(config.joints)
-    if sized := sized - {joint.name for joint in model.movable if joint.drive.stiffness and joint.drive.damping}:
+    if sized := joints_with_estimated_gains(config, robot):
         warnings.append(
-            f"Neither the policy nor the robot states the gains of {join_names(sorted(sized))}, so they are "
+            f"Neither the policy nor the robot states the gains of {join_names(sized)}, so they are "
             "estimated. Give `stiffness` and `damping` in the policy JSON."
         )
+    if not rig.setup.ground and not rig.setup.fix_root_link:
+        warnings.append("The base is free and there is no floor, so the robot falls unless it can fly.")
     if unlimited := [name for name in config.joints if math.isinf(rig.gains.holding_limit(name))]:
         warnings.append(
             f"Neither the policy nor the robot states an effort limit for {join_names(unlimited)}, so there is none. "
@@ -123,12 +120,12 @@ def _trace_signals(rollout: Rollout, contacts: dict[str, Array]) -> dict[str, An
         signals |= {"tilt": tilts, "height": positions[:, 2], "base_xy": positions[:, :2]}
     if contacts:
         signals |= {"foot_names": list(contacts), "foot_contact": np.array(list(contacts.values())).T[1:]}
-    if controller.floats and controller.policy.is_commanded and config.command.kind == "velocity":
+    if controller.floats and follows_velocity(controller.policy):
         commands = rollout.signal("command")[1:]
         errors = _moving_mean(rollout.velocities[1:], round(1 / rollout.dt)) - commands
         signals |= {"command_names": COMMAND_ELEMENTS["velocity"], "command": commands, "command_error": errors}
-    elif names := goal_errors(states[0], config.command.kind):
-        rows = [list(goal_errors(state, config.command.kind).values()) for state in states]
+    elif names := goal_errors(states[0], controller.policy):
+        rows = [list(goal_errors(state, controller.policy).values()) for state in states]
         signals |= {"command_names": [f"{name}_error" for name in names], "command_error": rows}
     return {key: np.asarray(value) for key, value in signals.items()}
 
@@ -157,14 +154,21 @@ def _verdict(rollout: Rollout, velocity: Array | None, errors: dict[str, float],
     config = controller.policy.config
     if rollout.fell:
         return f"The robot fell after {rollout.seconds:g} s on {engine}. policy_check looks for a fault in the JSON."
+    if rollout.dropped:
+        return f"The robot dropped {config.command.body} after {rollout.seconds:g} s on {engine}."
     if not rollout.actions:
         return "No time has passed."
     sentences = [
         f"The {'robot stayed up' if controller.floats else 'policy ran'} for {rollout.seconds:g} s on {engine}."
     ]
     if errors:
-        sentences.append(f"{config.command.body} ended {describe_goal_errors(errors)} from the goal.")
-    elif velocity is not None and controller.policy.is_commanded and config.command.kind == "velocity":
+        first = describe_goal_errors(goal_errors(rollout.states[0], controller.policy))
+        sentences.append(
+            f"{config.command.body} began {first} from the goal, and ended {describe_goal_errors(errors)}."
+        )
+    elif config.command.kind != "velocity" and not config.command.body:
+        sentences.append("How near it came to the goal is not known, because its JSON has no `command.body`.")
+    elif velocity is not None and follows_velocity(controller.policy):
         rows = list(zip(COMMAND_ELEMENTS["velocity"], velocity, controller.command, strict=True))
         sentences.append(f"It had {', '.join(f'{name} {got:.2f} for {asked:g}' for name, got, asked in rows)}.")
         if missed := [

@@ -65,10 +65,11 @@ def height_above_floor(
     return lift
 
 
-def lowest_point(model: RobotModel, positions: Mapping[str, float]) -> float:
-    """The height of the lowest collider of a robot in this pose, or of its lowest shape if it has no collider."""
+def lowest_point(model: RobotModel, positions: Mapping[str, float], among: Collection[str] | None = None) -> float:
+    """The height of the lowest collider of some links in this pose, or of the lowest shape if they have no collider."""
     poses = link_poses(model, positions)
-    links = [link.name for link in model.links if link.colliders] or list(poses)
+    among = among or poses
+    links = [link.name for link in model.links if link.colliders and link.name in among] or list(among)
     return float(_Shapes(model).points(poses, links)[:, 2].min())
 
 

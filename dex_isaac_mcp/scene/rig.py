@@ -64,9 +64,6 @@ class Probe(Protocol):
 class Controller(Protocol):
     """Closes a loop around the physics: it reads the rig, and sets its targets and commands.
 
-    One that stays in control between requests lists its joints in an attribute `reserved_joints`, and replaces
-    `Rig.targets` itself. `Rig.set_targets` then refuses those joints.
-
     Attributes:
         period: It is called before every step whose number, counted by `Rig.steps`, is a multiple of this.
     """
@@ -76,6 +73,18 @@ class Controller(Protocol):
     def update(self, rig: "Rig") -> None:
         """Set what the drives are to do until the next call."""
         ...
+
+
+class ResidentController(Controller):
+    """The base of a controller that stays in control between requests, as a policy does.
+
+    It is part of the scene's state, so a shallow copy of it must be a snapshot.
+
+    Attributes:
+        reserved_joints: `Rig.set_targets` refuses these. The controller replaces `Rig.targets` itself.
+    """
+
+    reserved_joints: frozenset[str]
 
 
 class Commands(NamedTuple):
@@ -343,10 +352,15 @@ class Rig:
         self.refuse_reserved(positions)
         self.force_targets(positions)
 
+    @property
+    def resident(self) -> ResidentController | None:
+        """The controller, if it is one that stays in control between requests."""
+        return self.controller if isinstance(self.controller, ResidentController) else None
+
     def refuse_reserved(self, joints: Iterable[str]) -> None:
         """Raise if a policy is in control of any of these joints, because it would undo their targets at once."""
-        reserved = () if self.in_trial else getattr(self.controller, "reserved_joints", ())
-        if reserved and (taken := [name for name in joints if name in reserved]):
+        resident = None if self.in_trial else self.resident
+        if resident and (taken := [name for name in joints if name in resident.reserved_joints]):
             hint = "Change its command with policy_run, or call that with stop=true to take control."
             raise WrongStateError(f"a policy is in control of {join_names(taken, 4)}", hint)
 

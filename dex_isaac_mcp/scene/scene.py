@@ -18,7 +18,7 @@ from dex_isaac_mcp.models.compose import add_robot, with_payload
 from dex_isaac_mcp.models.model import Mount
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.scene.load import LoadedRobot
-from dex_isaac_mcp.scene.rig import Controller, Rig, RigState
+from dex_isaac_mcp.scene.rig import ResidentController, Rig, RigState
 from dex_isaac_mcp.scene.sensors import check_sensor
 
 FIRST = ""
@@ -45,7 +45,7 @@ class SceneState(NamedTuple):
     contents: Contents
     rig: RigState
     steps: int
-    controller: Controller | None = None
+    controller: ResidentController | None = None
 
 
 class Scene:
@@ -141,7 +141,9 @@ class Scene:
 
     def replace_first_robot(self, robot: LoadedRobot) -> None:
         """Use the same robot with another setup, such as a free base or a shorter step, until a reset."""
-        self._use(self.contents._replace(robots={**self.contents.robots, FIRST: robot}))
+        robots, payloads, moved_bases = self.contents
+        still_fixed = {name: pose for name, pose in moved_bases.items() if name != FIRST or robot.setup.fix_root_link}
+        self._use(Contents({**robots, FIRST: robot}, payloads, still_fixed))
 
     def _remove_robot(self, name: str) -> None:
         if self.find_robot(name) == FIRST:
@@ -200,7 +202,7 @@ class Scene:
 
     def save(self) -> SceneState:
         """Capture the whole scene, for `restore`."""
-        return SceneState(self.contents, self.rig.save(), self.rig.steps, _copy_of_policy(self.rig.controller))
+        return SceneState(self.contents, self.rig.save(), self.rig.steps, copy(self.rig.resident))
 
     def restore(self, state: SceneState) -> None:
         """Return to a saved state, with the robots, props, payloads, sensors and forces that it had."""
@@ -208,17 +210,12 @@ class Scene:
             self._use(state.contents)
         self.rig.restore(state.rig)
         self.rig.steps = state.steps
-        if state.controller or hasattr(self.rig.controller, "reserved_joints"):
-            self.rig.controller = _copy_of_policy(state.controller)
+        if state.controller or self.rig.resident:
+            self.rig.controller = copy(state.controller)
 
     def _use(self, contents: Contents) -> None:
         self.rig.rebuild(_combined_setup(contents), _combined_roles(contents.robots), _combined_gains(contents.robots))
         self.contents = contents
-
-
-def _copy_of_policy(controller: Controller | None) -> Controller | None:
-    """A controller that stays in control is part of the scene's state. Any other is its caller's."""
-    return copy(controller) if hasattr(controller, "reserved_joints") else None
 
 
 def prefix_of(robot: str) -> str:

@@ -13,12 +13,12 @@ from dex_isaac_mcp.engines.registry import start_backend
 from dex_isaac_mcp.media.recorder import Recorder
 from dex_isaac_mcp.models.model import Link
 from dex_isaac_mcp.protocol import address
-from dex_isaac_mcp.scene.load import LoadedRobot, load_robot
+from dex_isaac_mcp.scene.load import LoadedRobot, prepare_robot
 from dex_isaac_mcp.scene.options import LoadOptions
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
 from dex_isaac_mcp.scene.scene import Scene, SceneState
-from dex_isaac_mcp.scene.source import search_folders
+from dex_isaac_mcp.scene.source import read_source, search_folders
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.sim.cameras import Cameras
 from dex_isaac_mcp.sim.daemon_flags import flags_from
@@ -42,6 +42,7 @@ class Workbench:
         settings: The daemon's settings.
         backend: Creates engines, finds model files and opens the live view. It lives as long as the process.
         scene: The robots, props and sensors. Each load makes a new one.
+        source: The first robot as its files were at the load.
         load_id: Differs for each load, so that a client can be told of one that it did not ask for.
         cameras: The viewport camera, the capture camera and the backdrop. Each load resets them.
         recorder: The open recording, if there is one. It continues across a load.
@@ -69,7 +70,8 @@ class Workbench:
     def load(self, options: LoadOptions, progress: Progress) -> None:
         """Load a robot in place of the present one, paused. If the load fails, nothing is replaced."""
         with progress.following_log():
-            robot = load_robot(options, self.settings, self.backend.locate)
+            source = read_source(options, self.settings, self.backend.locate)
+            robot = prepare_robot(source, self.settings)
         scene = Scene(robot, self.backend.create, self.backend.reloads)
         rig = scene.rig
         warnings = [*map(str, robot.findings), *rig.engine.warnings]
@@ -83,6 +85,7 @@ class Workbench:
         self._open_or_close_view(options.gui)
 
         self.scene = scene
+        self.source = source
         self.load_id = os.urandom(4).hex()
         self.cameras = cameras
         self._warnings = warnings

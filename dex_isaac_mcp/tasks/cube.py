@@ -8,6 +8,7 @@ import numpy as np
 from dex_isaac_mcp.config import task_names
 from dex_isaac_mcp.config.policy import CommandConfig, Term
 from dex_isaac_mcp.config.props import PropConfig
+from dex_isaac_mcp.control.rotations import sine_axis
 from dex_isaac_mcp.core.schema import Vec3, arg
 from dex_isaac_mcp.engines.base import GRAVITY
 from dex_isaac_mcp.engines.mujoco.engine import MujocoEngine
@@ -109,7 +110,7 @@ class _CubeEnv(RobotEnv):
         drift = math.hypot(*offset)
         dropped = drift > 2
         translation = (cube[:3, 3] - before[:3, 3]) / self._edge
-        rotation = _sine_axis(cube[:3, :3] @ before[:3, :3].T)
+        rotation = sine_axis(cube[:3, :3] @ before[:3, :3].T)
         observation = (offset, cube[:3, :2].ravel(), translation, rotation)
         terms = {"held": float(not dropped), "drift": drift}
         return Assessment(observation, terms, {"dropped": float(dropped)}, success=not dropped, failed=dropped)
@@ -171,7 +172,7 @@ class ReorientEnv(_CubeEnv):
         at_goal = angle < self.config.env.tolerance and not now.failed
         progress = (self._assessment.measures["angle"] - angle) / self.step_seconds if self.steps else 0.0
         terms = {**now.terms, "alignment": 1 - angle / math.pi, "progress": progress, "at_goal": float(at_goal)}
-        observation = (*now.observation, _sine_axis(to_goal), np.array([angle]))
+        observation = (*now.observation, sine_axis(to_goal), np.array([angle]))
         return Assessment(observation, terms, {**now.measures, "angle": angle}, success=at_goal, failed=now.failed)
 
     def goal_as_policy(self) -> PolicyGoal:
@@ -181,8 +182,3 @@ class ReorientEnv(_CubeEnv):
     def view(self) -> tuple[RenderScene, Array]:
         above = transform(self._rest[:3, 3] + (0, 0, 2.2 * self._edge), self._goal)
         return self.marked(self.engine.body_poses(), Geom("box", (self._edge / 4,) * 3), (0.15, 0.75, 0.3), above)
-
-
-def _sine_axis(rotation: Array) -> Array:
-    """A rotation matrix's axis, times the sine of its angle."""
-    return np.asarray((rotation - rotation.T)[[2, 0, 1], [1, 2, 0]] / 2)

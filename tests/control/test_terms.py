@@ -120,7 +120,7 @@ def test_every_term_gives_many_envs_what_it_gives_each():
         ({"action_clip": 1}, [0.3 + 2, 0.1 - 1]),
         ({"action_filter": 0.5}, [0.3 + 4, 0.1 + 0.5]),
         ({"action_mode": "increment"}, [30 + 6, 10 - 1]),
-        ({"action_mode": "relative", "target_limits": {"c": [0, 5]}}, [5, 1 - 1]),
+        ({"action_mode": "relative", "target_limits": {"c": [0, 5]}}, [5, -1]),
         ({"action_mode": "effort"}, [6, -1]),
     ],
 )
@@ -135,6 +135,7 @@ def test_actions_become_targets(keys, targets):
     ("term", "keys", "words"),
     [
         ("joint_poss", {}, "Did you mean 'joint_pos'"),
+        ({"term": "time", "clip": [1, -1]}, {}, "upside down"),
         ("clock_sin", {}, "`period`"),
         ("goal_offset", {}, "`command.body`"),
         ({"term": "joint_vel", "scale": [1, 2, 3]}, {}, "3 numbers, but the term has 2"),

@@ -81,6 +81,7 @@ def with_term(keys, name, **changes):
         (G1, lambda keys: {"history": {**keys["history"], "length": 4}}, ["size"]),
         (GO1, lambda keys: {"observations": keys["observations"][1:]}, ["size"]),
         (G1, lambda keys: with_term(keys, "base_ang_vel", frame="world"), ["frame"]),
+        (GO1, lambda keys: {"action_filter": 0.1}, ["actions"]),
         (G1, lambda keys: {"dt": 0.005, **with_term(keys, "joint_vel", scale=1)}, ["rate", "scale"]),
         (
             GO1,
@@ -130,3 +131,4 @@ def test_a_quadruped_has_a_limit_for_pushes_and_one_that_falls_anyway_is_refused
     assert 0.5 < tolerance["limit"] < tolerance["fails_at"] < 1.1 * tolerance["limit"]
     broken = write_policy(tmp_path, **shared_keys(GO1) | {"joints": shared_keys(GO1)["joints"][::-1]})
     assert "no disturbance at all" in policies.refusal("stress", broken).message
+    assert "vx and vy are [0.0, 0.0] for [0.5, 0.0]" in policies.refusal("stress", sled_policy(tmp_path)).message

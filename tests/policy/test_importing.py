@@ -94,6 +94,14 @@ def test_gains_of_zero_and_unknown_terms_are_asked_for(imported, policies, tmp_p
     assert not policies.run(result["path"], seconds=0.3)["fell"]
 
 
+def test_two_terms_of_one_function_keep_their_own_joints(imported, tmp_path):
+    data = yaml.safe_load(description("io_descriptor_t1").read_text())
+    positions = data["observations"]["policy"][3]
+    sides = [[name for name in positions["joint_names"] if name.startswith(side)] for side in ("Left", "Right")]
+    data["observations"]["policy"] = [{**positions, "joint_names": names} for names in sides]
+    assert [term["joints"] for term in imported(config=saved(tmp_path / "io.yaml", data))[1]["observations"]] == sides
+
+
 def test_the_env_yaml_of_an_arm_with_a_pose_command(imported, policies, tmp_path):
     require(has_robot_data(), "the 'robots' extra")
     weights = np.zeros((6, 25))
@@ -157,6 +165,11 @@ def test_mjlabs_metadata_has_no_time_step_and_no_size_for_its_scan(imported, tmp
     }
     with pytest.raises(WorkbenchError, match="does not give dt"):
         imported(**args)
+    motor = linear_network(
+        tmp_path / "motor.onnx", np.zeros((1, 12)), 0, metadata | {"joint_stiffness": "1", "joint_damping": "-0"}
+    )
+    with pytest.raises(WorkbenchError, match="does not give stiffness, damping"):
+        imported(**args | {"network": motor}, known={"dt": 0.02})
     _, written = imported(**args, known={"dt": 0.02})
     assert written["observations"] == [
         {"term": "joint_pos"},

@@ -106,6 +106,17 @@ def test_a_new_file_or_a_fall_starts_afresh(sim, policies, sled, tmp_path):
     assert policies.refusal("run", sled, sim="other").code == "daemon_down"
 
 
+def test_it_takes_the_robot_as_it_was_loaded_and_no_gains_of_the_last_policy(sim, policies, sled, tmp_path):
+    own = sim.status()["params"]["stiffness"]
+    sim.set_state(base_pos=[0, 0, 1])
+    (tmp_path / "sled.xml").write_text("changed since the load")
+    assert not policies.run(sled, seconds=0.1, **HERE)["fell"]
+    policies.run(sled_policy(tmp_path, effort=0.01, prop={"name": "ball", "pos": [2, 0, 0.03]}), seconds=0.1, **HERE)
+    sim.host.call("robot_check")  # It asks the daemon for its robot and props.
+    policies.run(sled_policy(tmp_path, stiffness=None), seconds=0.1, **HERE)
+    assert (sim.status()["params"]["stiffness"], sim.status()["params"]["effort"]) == (own, None)
+
+
 def test_a_quadruped_walks_as_it_does_with_no_daemon(sim, policies):
     sim.reload(robot=shared(GO1).with_name("robot.xml"), ground=True)
     here, alone = (policies.run(shared(GO1), command=[0.5, 0, 0.2], seconds=4, **where) for where in (HERE, {}))

@@ -64,6 +64,20 @@ def test_efforts_and_velocities_are_commanded(run, tmp_path):
     assert driven["joint_vel"][-1] == pytest.approx(0.7, rel=1e-3)
 
 
+def test_a_relative_action_counts_from_the_position_at_each_physics_step(run, tmp_path):
+    """The spring is then always stretched by the clipped action, so the speed is stiffness * action / damping."""
+    keys = {"action_mode": "relative", "target_limits": {"x": [-0.1, 0.1]}, "dt": 0.2, "physics_dt": 0.001}
+    assert trace_of(run(rail_policy(tmp_path, **keys), seconds=2))["joint_vel"][-1] == pytest.approx(0.5, rel=0.01)
+
+
+def test_a_prop_that_falls_is_dropped_however_well_it_is_turned(run, policies, tmp_path):
+    goal = {"kind": "orientation", "body": "cube", "default": [1, 0, 0, 0]}
+    keys = {"prop": {"name": "cube", "pos": [0, 1, 0]}, "command": goal, "observations": [{"term": "goal_turn"}]}
+    result = run(path := rail_policy(tmp_path, **keys))
+    assert (result["dropped"], result["seconds"]) == (True, pytest.approx((0.2 / GRAVITY) ** 0.5, abs=0.02))
+    assert "dropped its prop" in policies.check(path, search_seconds=0)["evidence"][0]["outcome"]
+
+
 @pytest.mark.parametrize("has_runtime", [True, False])
 def test_a_recurrent_onnx_file_keeps_its_state(run, tmp_path, monkeypatch, has_runtime):
     """Isaac Lab's Python has no onnxruntime."""
@@ -163,8 +177,10 @@ def test_a_free_base_is_set_on_the_floor_and_has_fallen_once_it_has_sunk(run, tm
     standing = run(sled_policy(tmp_path), seconds=3)
     assert (standing["fell"], standing["mean_velocity"]) == (False, [0, 0, 0])
     assert trace_of(standing)["height"] == pytest.approx(0.05, abs=1e-3)
-    dropped = run(sled_policy(tmp_path, base_height=2))
-    assert (dropped["fell"], dropped["seconds"]) == (True, pytest.approx((2 * 0.6 * 2 / GRAVITY) ** 0.5, abs=0.02))
+    assert not run(sled_policy(tmp_path, base_height=0.3), seconds=1)["fell"]
+    falling = run(sled_policy(tmp_path, base_height=2, ground=False))
+    assert (falling["fell"], falling["seconds"]) == (True, pytest.approx((2 * 1.98 / GRAVITY) ** 0.5, abs=0.02))
+    assert "no floor" in " ".join(falling["warnings"])
 
 
 @pytest.mark.parametrize("engine", ["mujoco", pytest.param("physx", marks=pytest.mark.slow)])
@@ -201,7 +217,7 @@ def test_the_figures_of_a_gait_on_six_feet():
     gait = measure_gait({**contacts, "lame": times < 0}, 0.01, speed=1.0)
     assert [foot.phase for foot in gait.feet] == [0, 0.5, 0, 0.5, pytest.approx(0.25, abs=0.02), None]
     for foot in gait.feet[:5]:
-        assert (foot.duty, foot.steps_per_second, foot.stride) == pytest.approx((0.6, 2, 0.5), rel=0.07)
+        assert (foot.duty, foot.steps_per_second, foot.stride) == pytest.approx((0.6, 2, 0.5), abs=0.025)
     assert (gait.feet_down[0], gait.feet_down[6], sum(gait.feet_down)) == pytest.approx((0, 0, 1), abs=0.02)
 
 

@@ -95,7 +95,7 @@ def unread_attributes(roots: Iterable[Element]) -> Iterator[RobotFinding]:
             is_read = name in READ.get(tag, "").split()
             if is_read and name in _NONLINEAR and any(word.strip("0.") for word in text.split()[1:]):
                 others[tag][f"the nonlinear terms of {name}"] = None
-            elif is_read or name in IRRELEVANT:
+            elif is_read or name in IRRELEVANT or (name, text) == ("input", "pos"):  # That only labels a servo.
                 continue
             elif name in SETTINGS:
                 settings[tag][name] = None

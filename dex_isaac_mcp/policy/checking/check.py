@@ -17,7 +17,7 @@ from dex_isaac_mcp.policy.files import PolicyFile, write_policy
 from dex_isaac_mcp.policy.host.requests import CheckRequest
 from dex_isaac_mcp.policy.run_report import robot_warnings
 from dex_isaac_mcp.policy.tools.testing import CheckPolicy, Evidence, PolicyChecked, PolicyFinding
-from dex_isaac_mcp.policy.trials import has_goal
+from dex_isaac_mcp.policy.trials import Failure
 from dex_isaac_mcp.settings import Settings
 
 # A change is a mend only if it leaves at most this share of the error. A wrong value can lower the error of a policy
@@ -69,7 +69,7 @@ class _Check:
             self._search_after_repairs(repairs)
             return self._report(None)
         given = judge.score(config, judge.course)
-        if not given.outcome.seconds and given.outcome.failure != "fell":
+        if not given.outcome.seconds and given.outcome.failure == Failure.NOT_FINITE:
             message = "The network's very first output is not finite, so its weights or its normaliser hold a NaN."
             return _not_run(*self._findings, PolicyFinding("not_finite", f"{message} Export an earlier checkpoint."))
         changes = conventions(config, robot)
@@ -126,7 +126,7 @@ class _Check:
         )
 
     def _evidence(self, version: str, score: Score) -> Evidence:
-        outcome = describe_outcome(score, self._judge.course, self.config)
+        outcome = describe_outcome(score, self._judge, self.config)
         return Evidence(version, score.works, outcome, round(score.error, 2) if not score.outcome.failure else None)
 
     def _unexplained(self) -> str:
@@ -164,18 +164,22 @@ class _Check:
                 f"It works nearly as well when {'; or when '.join(map(_describe, rivals))}. Simulation cannot tell "
                 "these apart for certain."
             )
+        if any(change.code in ("scale", "gains", "rate") and change.rarity > SUSPECT for change in mends):
+            sentences.append("A change of scale, gains or rate can also just make up for a fault that was not tried.")
         sentences.append("Confirm the change against the training's configuration before you use a real robot.")
         return " ".join(sentences)
 
     def _what_it_does(self) -> str:
-        if has_goal(self.config):
+        if self._judge.has_goal:
             return "goes to its goals"
         return "stays up, and goes straight, turns and goes sideways as told" if self._judge.can_rank else "runs"
 
     def _limits_of_test(self) -> str:
         if self._judge.can_rank:
             return "A wrong value that the policy tolerates, such as a scale that is a little off, cannot be seen here."
-        return "It has no command that can be scored, so only a fall or an output that is not finite would show."
+        return (
+            "It has no command that can be scored, so only a fall, a drop or an output that is not finite would show."
+        )
 
 
 def _most_error_of_a_mend(given: Score | None) -> float:

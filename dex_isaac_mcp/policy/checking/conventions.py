@@ -10,6 +10,7 @@ import numpy as np
 
 from dex_isaac_mcp.config.policy import History, PolicyConfig, Term, TermName
 from dex_isaac_mcp.control.joints import PolicyJoints
+from dex_isaac_mcp.control.robot_setup import joints_with_estimated_gains, needs_free_base
 from dex_isaac_mcp.control.terms import CLOCK_TERMS
 from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.policy.joint_orders import usual_orders
@@ -69,6 +70,8 @@ def conventions(config: PolicyConfig, robot: LoadedRobot) -> list[Change]:
         *_term_scales(config),
         *_term_frames(config),
         *_action_scales(config),
+        *_action_rules(config),
+        *_placements(config),
         *_rates(config),
         *_gains(config, robot),
         *_default_poses(config, robot, joints),
@@ -203,6 +206,26 @@ def _action_scales(config: PolicyConfig) -> Iterator[Change]:
         yield Change(code, "action_scale", description, setting(action_scale=_times(scale, factor)), rarity)
 
 
+def _action_rules(config: PolicyConfig) -> Iterator[Change]:
+    """Most policies have none of these keys, so the JSON is tried without each."""
+    for key, usual in (("action_clip", None), ("action_filter", 1.0), ("target_limits", {}), ("effort", None)):
+        code: FindingCode = "gains" if key == "effort" else "actions"
+        yield Change(code, key, f"the JSON has no {key}", setting(**{key: usual}), SUSPECT)
+    if config.action_mode in ("increment", "relative"):
+        description = f"action_mode is position, and not {config.action_mode}"
+        yield Change("actions", "action_mode", description, setting(action_mode="position"), SUSPECT)
+
+
+def _placements(config: PolicyConfig) -> Iterator[Change]:
+    if needs_free_base(config):
+        yield Change("placement", "ground", "there is a floor", setting(ground=True), SUSPECT)
+    on_floor = setting(base_height=None)
+    if needs_free_base(on_floor(config)):
+        yield Change(
+            "placement", "base_height", "the robot starts on the floor, with no base_height", on_floor, SOMETIMES
+        )
+
+
 def _rates(config: PolicyConfig) -> Iterator[Change]:
     for rank, dt in enumerate((*_USUAL_DTS, _times(config.dt, 2), _times(config.dt, 0.5))):
         description = f"dt is {dt:g} s, and not {config.dt:g} s"
@@ -229,7 +252,8 @@ def _gains(config: PolicyConfig, robot: LoadedRobot) -> Iterator[Change]:
         "gains", "gains", "stiffness and damping change places", setting(stiffness=damping, damping=stiffness), RARE
     )
     own = setting(stiffness=None, damping=None)
-    yield Change("gains", "gains", "the gains are the robot's own, and not the JSON's", own, RARE)
+    if not joints_with_estimated_gains(own(config), robot):
+        yield Change("gains", "gains", "the gains are the robot's own, and not the JSON's", own, SOMETIMES)
     if not any(robot.gains.damping[name] for name in config.joints):
         for share in (0.02, 0.05):
             description = f"damping is {share:g} of the stiffness, and not 0"
@@ -265,9 +289,10 @@ def _clocks(config: PolicyConfig) -> Iterator[Change]:
             yield Change("clock", "period", description, _of_terms(CLOCK_TERMS, period=period), SOMETIMES)
         if len(clock.phases) > 1:
             even = tuple(index / len(clock.phases) for index in range(len(clock.phases)))
+            rarity = SUSPECT if len(set(clock.phases)) == 1 else RARE
             for phases in (even, clock.phases[::-1]):
                 description = f"the clock's phases are {_text(phases)}"
-                yield Change("clock", "phases", description, _of_terms(CLOCK_TERMS, phases=phases), RARE)
+                yield Change("clock", "phases", description, _of_terms(CLOCK_TERMS, phases=phases), rarity)
 
 
 def _term_orders(config: PolicyConfig) -> Iterator[Change]:

@@ -66,7 +66,7 @@ def size_repairs(config: PolicyConfig, network: Network, robot: LoadedRobot) -> 
             fewer = terms[:place] + terms[place + 1 :]
             changes.append(Change("size", "size", f"the term {term.term} is left out", setting(observations=fewer)))
     for name in USUAL_TERMS:
-        if name not in [term.term for term in terms]:
+        if not any(term.term == name or term.input for term in terms):
             for place in range(len(terms) + 1):
                 where = f"before {terms[place].term}" if place < len(terms) else "at the end"
                 more = (*terms[:place], Term(term=name), *terms[place:])

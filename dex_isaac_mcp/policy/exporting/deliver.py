@@ -22,7 +22,7 @@ from dex_isaac_mcp.control.network import load_network
 from dex_isaac_mcp.control.observations import MAIN_INPUT
 from dex_isaac_mcp.control.onnx_network import OnnxNetwork
 from dex_isaac_mcp.control.policy import Policy
-from dex_isaac_mcp.control.robot_setup import set_up_robot
+from dex_isaac_mcp.control.robot_setup import joints_with_estimated_gains, set_up_robot
 from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.errors import JobFailedError, UnsupportedError, WorkbenchError, join_names
 from dex_isaac_mcp.policy.exporting.description import describe_policy
@@ -114,6 +114,9 @@ def _on_its_robot(file: PolicyFile, draft: Draft) -> tuple[PolicyConfig, dict[st
         robot = set_up_robot(file.read_robot(), config, file.settings)
     except WorkbenchError as error:
         return config, start_pose(config, draft), obstacle or f"its robot cannot be loaded here: {error.message}"
+    if estimated := joints_with_estimated_gains(config, robot):
+        draft.warnings.append(f"The training's gains for {join_names(estimated)} are not known, and are left out.")
+        return config, robot.start, obstacle
     for key in ("stiffness", "damping"):
         if getattr(config, key) is None:
             values = {name: tidy(robot.gains.value(key, name)) for name in config.joints}

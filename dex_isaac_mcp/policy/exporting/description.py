@@ -9,10 +9,11 @@ from dex_isaac_mcp.control.observations import MAIN_INPUT
 from dex_isaac_mcp.control.onnx_network import OnnxNetwork
 from dex_isaac_mcp.control.policy import Policy
 
+_FRAMES = " Units are SI, and z is up. A base frame has x forwards and y to the left."
 _TARGETS = {
     "position": "The position target is `offset + scale * a`, in rad or m.",
     "increment": "The position target is `the previous target + scale * a`, in rad or m. It starts at the default.",
-    "relative": "The position target is `the joint's position + scale * a`, in rad or m.",
+    "relative": "At each physics step, the position target is the joint's position plus `offset + scale * a`.",
     "velocity": "The velocity target is `offset + scale * a`, in rad/s or m/s.",
     "effort": "The effort is `offset + scale * a`, in N·m or N.",
 }
@@ -25,8 +26,7 @@ def describe_policy(policy: Policy, network: OnnxNetwork, run: str, checkpoint: 
         f"# The policy of the run {run}",
         "",
         f"It is the checkpoint {checkpoint}. Call the ONNX file once every {config.dt:.9g} s. Any normaliser is inside "
-        "the file, and there is no exploration noise. Units are SI, and z is up. A base frame has x forwards and y to "
-        "the left.",
+        "the file, and there is no exploration noise." + (_FRAMES if config.default_pos is not None else ""),
         *_input_section(policy, network),
         *_output_section(policy, network),
     ]
@@ -44,22 +44,23 @@ def _input_section(policy: Policy, network: OnnxNetwork) -> Iterator[str]:
     name = network.input_names[MAIN_INPUT]
     yield from ("", f"## The input `{name}`", "")
     yield f"It is float32, with the shape {list(network.graph.inputs[name].single)}."
-    yield "Each number is `scale * clip(reading - offset)`. The readings are:"
+    yield "Each number is `scale * clip(reading - offset)`, and then its tanh where the table says so."
+    yield "Its age is how many calls ago it was read. The readings are:"
     yield ""
     meanings = zip(config.observations, observations.readings, strict=True)
     yield from dict.fromkeys(f"- `{term.term}`: {reading.meaning}" for term, reading in meanings)
     slots = observations.slots[MAIN_INPUT]
     if any(slot.age for slot in slots):
         start = "is a copy of the first" if config.history.start == "repeated" else "is zeros"
-        yield from ("", f"The age is how many calls ago a number was read. At the start, each older frame {start}.")
+        yield from ("", f"At the start, each older frame {start}.")
     rows: list[tuple[object, ...]] = []
     for number, age in slots:
         term, elements = config.observations[number], observations.readings[number].elements
         scales, offsets = (np.broadcast_to(value, len(elements)).tolist() for value in (term.scale, term.offset))
         for element, offset, scale in zip(elements, offsets, scales, strict=True):
-            rows.append((len(rows), term.term, element, age, offset, _clip(term), scale, "tanh" if term.tanh else ""))
+            rows.append((len(rows), term.term, element, age, offset, _clip(term), scale, "yes" if term.tanh else ""))
     yield ""
-    yield from _table(("Index", "Reading", "Element", "Age", "Offset", "Clip", "Scale", "Then"), rows)
+    yield from _table(("Index", "Reading", "Element", "Age", "Offset", "Clip", "Scale", "Tanh"), rows)
 
 
 def _clip(term: Term) -> str:
@@ -73,13 +74,14 @@ def _output_section(policy: Policy, network: OnnxNetwork) -> Iterator[str]:
     if config.action_clip:
         steps.append(f"Clip each to between -{config.action_clip:g} and {config.action_clip:g}.")
     if config.action_filter < 1:
-        steps.append(f"Replace it by the average `f = f + {config.action_filter:g} * (a - f)`, where `f` starts at 0.")
+        first = "at 0" if config.default_pos is not None else "in the middle of the action's range, or at 0 with none"
+        steps.append(f"Replace it by the average `f += {config.action_filter:g} * (a - f)`, which starts {first}.")
     if config.default_pos is None:
-        yield " ".join([*steps, "It is the env's action, flattened. A discrete action is a whole number."])
+        yield " ".join([*steps, "It is what the env's `step` takes, flattened and as float32."])
         return
     steps.append(_TARGETS[config.action_mode])
     if config.target_limits:
-        steps.append("Keep it between the lowest and the highest.")
+        steps.append("Clip the value of that formula to between the lowest and the highest.")
     steps.append(
         "Until the next call, each drive applies `stiffness * (position target - position) + damping * (velocity "
         "target - velocity) + effort`, where what is not commanded is 0. The robot starts at rest in the default pose."

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dex_isaac_mcp.errors import BadArgumentError, UnsupportedError, join_names
+from dex_isaac_mcp.errors import BadArgumentError, UnsupportedError, join_names, not_found
 from dex_isaac_mcp.models.model import RobotModel
 
 # Our terms, by the names of the functions in Isaac Lab, mjlab and Unitree's deploy code.
@@ -32,6 +32,7 @@ _ACTION_MODES = {
     "JointVelocityAction": "velocity",
     "JointEffortAction": "effort",
 }
+DELAYED_TERMS = "Training delayed some observations. Here they are not delayed."
 _ISAAC_SCAN_OFFSET = 0.5  # m
 _UNBOUNDED = 1e9
 
@@ -133,8 +134,9 @@ class Draft:
         length = max(max(term.frames, 1) for term in terms)
         if length > 1:
             self.values["history"] = {"length": length, "layout": layout, "first": "oldest"}
-        translated = {term.name: self._translate(term, order) for term in terms}
-        if (unknown := [name for name, ours in translated.items() if not ours]) and "observations" not in self.known:
+        self.refuse_unused_terms([term.name for term in terms])
+        translated = [(term, self._translate(term, order)) for term in terms]
+        if (unknown := [term.name for term, parts in translated if not parts]) and "observations" not in self.known:
             hint = (
                 f'Say what each is in `terms`, as in {{"{unknown[0]}": "base_ang_vel"}}. docs/guides/policies.md lists '
                 "our terms, and a `constant` can stand for one that never changes."
@@ -142,9 +144,14 @@ class Draft:
             raise BadArgumentError(f"the description has terms that we do not know: {join_names(unknown)}", hint)
         self.values["observations"] = [
             ours | ({"length": max(term.frames, 1)} if max(term.frames, 1) != length else {})
-            for term in terms
-            for ours in translated[term.name]
+            for term, parts in translated
+            for ours in parts
         ]
+
+    def refuse_unused_terms(self, names: Sequence[str]) -> None:
+        """Raise if the user has explained a term that is not among the description's."""
+        if unused := [name for name in self.own_terms if name not in names]:
+            raise not_found("term", unused[0], names, plural="description's terms", most=20)
 
     def _translate(self, term: TrainerTerm, order: str) -> list[dict[str, Any]]:
         """Our terms for one of the trainer's. There are none if it is not known."""

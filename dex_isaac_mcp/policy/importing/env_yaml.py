@@ -1,5 +1,6 @@
 """Reads the env.yaml that Isaac Lab saves with a run."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -7,9 +8,17 @@ import numpy as np
 
 from dex_isaac_mcp.config.patterns import Selector
 from dex_isaac_mcp.control.terms import BASE_TERMS
-from dex_isaac_mcp.errors import join_names
+from dex_isaac_mcp.errors import UnsupportedError, join_names
 from dex_isaac_mcp.models.transforms import from_roll_pitch_yaw, to_quaternion
-from dex_isaac_mcp.policy.importing.draft import Draft, TrainerAction, TrainerTerm, as_list, last_word, tidy
+from dex_isaac_mcp.policy.importing.draft import (
+    DELAYED_TERMS,
+    Draft,
+    TrainerAction,
+    TrainerTerm,
+    as_list,
+    last_word,
+    tidy,
+)
 from dex_isaac_mcp.policy.joint_orders import BREADTH_FIRST, DEPTH_FIRST, breadth_first, depth_first
 
 # For each of our keys, the actuator's keys that may hold it, with the newest name first.
@@ -19,19 +28,30 @@ _ACTUATOR_KEYS = {
     "armature": ("armature",),
     "effort": ("actuator_effort_limit", "effort_limit", "joint_effort_limit", "effort_limit_sim"),
 }
-_PLAIN_ACTUATORS = ("ImplicitActuator", "IdealPDActuator")
+_PLAIN_ACTUATORS = (
+    "implicitactuator",
+    "idealpdactuator",
+    "xmlactuator",
+    "builtinpositionactuator",
+    "builtinpdactuator",
+)
 
 
 def read_env_yaml(config: dict[str, Any], draft: Draft) -> None:
     """Fill in a draft from the file alone, which has patterns for its joints and so no order."""
     model = draft.require_model("names its joints by patterns")
-    physics = str((config["sim"].get("physics") or {}).get("class_type", ""))
-    order, joints = (
-        (DEPTH_FIRST, depth_first(model)) if "newton" in physics.lower() else (BREADTH_FIRST, breadth_first(model))
-    )
+    robots = _entries({**config, **config["scene"]}, "actuators")
+    asked = next((robot.get("joint_ordering") for _, robot in robots), None)
+    if isinstance(asked, list):
+        joints = asked
+    else:
+        solver = str(asked or (config["sim"].get("physics") or {}).get("class_type")).lower()
+        is_depth_first = "newton" in solver or "mjwarp" in solver
+        joints = depth_first(model) if is_depth_first else breadth_first(model)
+        order = DEPTH_FIRST if is_depth_first else BREADTH_FIRST
+        draft.explain("joints", f"env.yaml has no list, so they are the robot's, {order}. policy_check tries others.")
     if set(draft.known.get("joints", ())) == set(joints):
         joints = list(draft.known["joints"])
-    draft.explain("joints", f"env.yaml has no order, so it is the robot's, {order}. policy_check tries others.")
     read_env_config(config, draft, joints, {"policy": {}})
 
 
@@ -67,8 +87,20 @@ def read_env_config(
         for term_name, term in _entries(config["observations"][group], "func")
     ]
     terms = _with_command(terms, config.get("commands") or {}, draft)
-    layout = "term" if config["observations"][next(iter(groups))].get("history_order", "term") == "term" else "frame"
-    draft.set_observations(terms, layout, order="xyzw" if "physics" in config["sim"] else "wxyz")
+    observed = [config["observations"][group] for group in groups]
+    by_frame = any(group.get("history_order", "term") != "term" and group.get("history_length") for group in observed)
+    if by_frame and len(groups) > 1:
+        raise UnsupportedError("the policy observes several groups, with a history by frame", "Observe them as one.")
+    is_xyzw = "physics" in config["sim"]  # Only Isaac Lab 3 has that key.
+    draft.set_observations(terms, "frame" if by_frame else "term", "xyzw" if is_xyzw else "wxyz")
+    if any(term.get("delay_max_lag") for group in observed for _, term in _entries(group, "func")):
+        draft.warnings.append(DELAYED_TERMS)
+    turn = np.roll(robot["init_state"]["rot"], int(is_xyzw))
+    if np.abs(turn[1:3]).max() > 1e-3:  # A turn about z leaves gravity as it is.
+        draft.warnings.append(
+            "Training tilted the robot, which changes how gravity acts on it. Put it into a robot JSON with "
+            f'"spawn_rot": {list(map(tidy, turn))}, and name that as `robot`.'
+        )
     if any(term["term"] in BASE_TERMS for term in draft.values["observations"]):
         draft.values["base_height"] = robot["init_state"]["pos"][2]
     else:
@@ -116,6 +148,8 @@ def _action(action: dict[str, Any], selector: Selector, default: Mapping[str, fl
     scale, offset, clip = (_resolved(action.get(key), joints) for key in ("scale", "offset", "clip"))
     if kind == "JointPositionAction" and action.get("use_default_offset"):
         offset = dict(default)
+    if action.get("use_zero_offset"):
+        offset = {}
     return TrainerAction(
         kind,
         joints,
@@ -132,17 +166,17 @@ def _read_actuators(robot: Mapping[str, Any], draft: Draft, selector: Selector) 
         for key, names in _ACTUATOR_KEYS.items():
             values[key] |= _resolved(next((actuator[n] for n in names if actuator.get(n) is not None), None), joints)
         kind = last_word(actuator["class_type"])
-        if kind.startswith("ActuatorNet"):
+        if kind.startswith(("ActuatorNet", "LearnedMlp")):
             why = f"Training drove {join_names(joints, 3)} by a learned motor model, which has no gains."
             draft.needed |= dict.fromkeys(("stiffness", "damping"), why)
-        elif kind not in _PLAIN_ACTUATORS:
+        elif kind.lower() not in _PLAIN_ACTUATORS:
             draft.warnings.append(
                 f"Training had a {kind} on {join_names(joints, 3)}, of which only the gains and the effort limit are "
                 "carried over. A robot JSON can give the motor's delay and its torque-speed curve."
             )
     for key, by_name in values.items():
-        if by_name:
-            draft.set_by_joint(key, list(by_name), list(by_name.values()))
+        if finite := {name: value for name, value in by_name.items() if math.isfinite(value)}:
+            draft.set_by_joint(key, list(finite), list(finite.values()))
     rigid_props = as_list((robot.get("spawn") or {}).get("rigid_props"))
     if any(each and each.get("disable_gravity") for each in rigid_props):
         draft.warnings.append(

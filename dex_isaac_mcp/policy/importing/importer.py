@@ -13,7 +13,7 @@ from dex_isaac_mcp.control.joints import PolicyJoints
 from dex_isaac_mcp.control.network import is_torchscript, load_network
 from dex_isaac_mcp.control.observations import MAIN_INPUT, Observations
 from dex_isaac_mcp.control.onnx_network import OnnxGraph
-from dex_isaac_mcp.control.policy import Policy
+from dex_isaac_mcp.control.policy import Policy, SizeError
 from dex_isaac_mcp.core.schema import parse
 from dex_isaac_mcp.errors import BadArgumentError, BadFileError, join_names
 from dex_isaac_mcp.policy.files import locate_robot, plain_name, write_policy
@@ -165,7 +165,14 @@ def _checked_size(config: PolicyConfig, draft: Draft) -> int:
     start = start_pose(config, draft)
     if not draft.network:
         return sum(Observations(config, PolicyJoints(config, start)).sizes.values())
-    policy = Policy(config, load_network(draft.network, config), start)
-    policy.try_network()
+    try:
+        policy = Policy(config, load_network(draft.network, config), start)
+        policy.try_network()
+    except SizeError as error:
+        hint = (
+            "Check that the network and the description are of the same training. If they are, import without "
+            "`network`, add that key to the JSON, and call policy_check."
+        )
+        raise SizeError(error.message, hint) from None
     draft.warnings += policy.network.warnings
     return sum(policy.observations.sizes.values())

@@ -3,7 +3,7 @@
 from typing import Any
 
 from dex_isaac_mcp.errors import join_names
-from dex_isaac_mcp.policy.importing.draft import Draft, TrainerAction, TrainerTerm, for_each, last_word
+from dex_isaac_mcp.policy.importing.draft import DELAYED_TERMS, Draft, TrainerAction, TrainerTerm, for_each, last_word
 
 _POSE_SIZE = 7
 
@@ -35,6 +35,10 @@ def read_io_descriptors(data: dict[str, Any], draft: Draft) -> None:
     if any("order" in term for term in draft.values["observations"]):
         version, order = (3, "xyzw") if is_version_3 else (2, "wxyz")
         draft.explain("observations", f"The file has the keys of Isaac Lab {version}, whose quaternions are {order}.")
+    if is_version_3 and "history" in draft.values:
+        draft.explain("history", "The descriptors do not give its layout, so it is Isaac Lab's default, `term`.")
+    if any(term["overloads"].get("delay_max_lag") for term in data["observations"]["policy"]):
+        draft.warnings.append(DELAYED_TERMS)
     draft.explain("action_clip", "The descriptors do not say whether the agent clipped its actions, so none is set.")
 
 

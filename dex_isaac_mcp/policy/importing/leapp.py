@@ -71,6 +71,7 @@ def _element_names(port: dict[str, Any]) -> list[str]:
 
 
 def _read_inputs(ports: list[dict[str, Any]], draft: Draft) -> None:
+    draft.refuse_unused_terms([port["name"] for port in ports])
     terms, unknown = [], []
     for port in ports:
         source = str(port.get("isaaclab_connection")).rpartition(":")[2]

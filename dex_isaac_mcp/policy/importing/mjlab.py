@@ -30,6 +30,10 @@ def read_mjlab_metadata(metadata: Mapping[str, str], env: Mapping[str, Any] | No
     draft.set_actions([TrainerAction("JointPositionAction", acted, scale, [default[name] for name in acted])], default)
     for key in ("stiffness", "damping"):
         draft.set_by_joint(key, acted, numbers(f"joint_{key}"))
+    gains = zip(numbers("joint_stiffness"), numbers("joint_damping"), strict=True)
+    if any((stiffness, damping) == (1, 0) or stiffness == damping for stiffness, damping in gains):
+        why = "mjlab writes the true gains only for its position actuators. The run's env.yaml has them."
+        draft.needed |= dict.fromkeys(("stiffness", "damping"), why)
     if env:
         step = env["sim"]["mujoco"]["timestep"]
         draft.values |= {"dt": step * env["decimation"], "physics_dt": step}

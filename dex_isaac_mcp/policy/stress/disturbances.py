@@ -31,11 +31,13 @@ class Scale(NamedTuple):
     Attributes:
         usual: A level that a real robot commonly meets.
         worst: The worst level that is tried. For friction it is below `usual`.
+        unit: What follows a level in a sentence.
     """
 
     meaning: str
     usual: float
     worst: float
+    unit: str = ""
 
     def level(self, severity: float) -> float:
         """The level that is this many times as bad as the usual one."""
@@ -55,13 +57,19 @@ def scales_for(config: PolicyConfig, robot: LoadedRobot) -> dict[Disturbance, Sc
             f"A level push on the base for {_PUSH_SECONDS:g} s, from any side, as the speed in m/s that it would give "
             f"the whole robot. 1 m/s is {mass / _PUSH_SECONDS:.3g} N."
         )
-        scales["push"] = Scale(push, 0.5, 8)
-        scales["payload"] = Scale("A mass at the base's centre of mass, in kg.", float(f"{0.15 * mass:.2g}"), 3 * mass)
-        scales["slope"] = Scale("An even slope that rises to any side, in rad. 0.175 is 10 degrees.", 0.175, 0.8)
+        scales["push"] = Scale(push, 0.5, 8, " m/s")
+        scales["payload"] = Scale(
+            "A mass at the base's centre of mass, in kg.", float(f"{0.15 * mass:.2g}"), 3 * mass, " kg"
+        )
+        scales["slope"] = Scale(
+            "An even slope that rises to any side, in rad. 0.175 is 10 degrees.", 0.175, 0.8, " rad"
+        )
         scales["friction"] = Scale("The friction coefficient between the robot and the floor.", 0.4, 0.02)
     elif config.command.body in robot.setup.model.frame_names:
-        scales["payload"] = Scale(f"A mass at {config.command.body}, in kg.", float(f"{0.05 * mass:.2g}"), mass)
-    scales["delay"] = Scale("The time from an action to the drives, in s, beyond the motors' own delay.", 0.02, 0.5)
+        scales["payload"] = Scale(f"A mass at {config.command.body}, in kg.", float(f"{0.05 * mass:.2g}"), mass, " kg")
+    scales["delay"] = Scale(
+        "The time from an action to the drives, in s, beyond the motors' own delay.", 0.02, 0.5, " s"
+    )
     noise = (
         "Uniform noise on the sensors, as a multiple of that in Isaac Lab's velocity tasks: 0.1 m/s, 0.2 rad/s and "
         "0.05 of gravity at the base, and 0.01 rad and 1.5 rad/s at the joints."

@@ -15,12 +15,13 @@ from dex_isaac_mcp.errors import BadArgumentError, UnsupportedError, WrongStateE
 from dex_isaac_mcp.measure.parallel import parallel_map
 from dex_isaac_mcp.media.pages import write_html
 from dex_isaac_mcp.policy.files import PolicyFile
+from dex_isaac_mcp.policy.goals import follows_velocity, has_goal, sample_goals
 from dex_isaac_mcp.policy.host.requests import StressRequest
 from dex_isaac_mcp.policy.run_report import robot_warnings
 from dex_isaac_mcp.policy.staging import new_scene
 from dex_isaac_mcp.policy.stress.disturbances import RandomDisturber, Scale, burdened, scales_for
 from dex_isaac_mcp.policy.tools.testing import Disturbance, PolicyStressed, StressPolicy, Tolerance
-from dex_isaac_mcp.policy.trials import Outcome, Stretch, has_goal, run_trial
+from dex_isaac_mcp.policy.trials import METRES_PER_RADIAN, Outcome, Stretch, run_trial
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.settings import PACKAGE_DIR, Settings
 
@@ -30,6 +31,7 @@ _SECONDS, _MEASURED_SECONDS = 6.0, 2.0
 _WALK = (0.5, 0.0, 0.0)
 _START_SCATTER = 0.05  # rad. Each trial's joints start up to this far from the default, so that no two are the same.
 _SPEED_LOST, _LEAST_SPEED_LOST = 0.5, 0.25  # How far the velocity may stray: a share of the command, and in m/s.
+_LEAST_SPEED_MISSED = 0.1  # m/s. Undisturbed, a policy may miss its command by that share, or by this.
 _GAP_GAINED = 0.05  # m. How much further from its goal an arm may end.
 _HALVINGS = 4  # Of the last factor of 2, which leaves about 4%.
 _MILDEST = 1 / 16  # The least severity that is tried.
@@ -49,12 +51,12 @@ def stress(request: StressRequest) -> PolicyStressed:
         _find_tolerance(name, scales[name], bench.failure, bench.robot.setup.dt)
         for name in dict.fromkeys(command.disturbances or scales)
     ]
-    weakest = min(tolerances, key=lambda tolerance: tolerance.margin)
+    weakest = min((each for each in tolerances if each.fails_at), key=lambda each: each.margin, default=None)
     page = settings.outputs / "policies" / f"{file.name}-stress-{os.urandom(3).hex()}.html"
     result = PolicyStressed(
-        verdict=_verdict(weakest, tolerances, bench.survival, command.trials),
+        verdict=_verdict(weakest, tolerances, scales, bench.survival, command.trials),
         limits={tolerance.disturbance: tolerance.limit for tolerance in tolerances},
-        weakest=weakest.disturbance,
+        weakest=weakest.disturbance if weakest else None,
         tolerances=tolerances,
         command=bench.command.tolist(),
         page=str(page),
@@ -76,27 +78,42 @@ class _TestBench:
         self._trials, self._seed = command.trials, command.seed
         self.robot = set_up_robot(file.read_robot(), file.config, file.settings)
         self._policy = policy = Policy(file.config, file.network, self.robot.start)
-        self._has_goal = has_goal(file.config)
-        if self.robot.setup.fix_root_link and not self._has_goal:
+        if self.robot.setup.fix_root_link and not (has_goal(policy) or file.config.prop):
             message = "this policy has a fixed base and no goal, so there is no way to tell whether it survives"
             raise UnsupportedError(message, "If it brings a link to a goal, name that in `command.body` of its JSON.")
-        settings = file.config.command
-        walks = settings.kind == "velocity" and policy.is_commanded and settings.default is None
-        self.command = policy.checked_command(command.command or (_WALK if walks else None))
+        if command.command is None and has_goal(policy):
+            self.command = sample_goals(policy)[0]
+        else:
+            self.command = policy.checked_command(command.command or (_WALK if follows_velocity(policy) else None))
         self.warnings = robot_warnings(self.robot, new_scene(file, self.robot).rig, file.config)
-        undisturbed = self._run(None, 0)
-        finished = [outcome.measured[0] for outcome in undisturbed if not outcome.failure]
-        if len(finished) < 0.9 * len(undisturbed):
-            message = f"the policy fails with no disturbance at all, in {len(undisturbed) - len(finished)} trials"
-            raise WrongStateError(f"{message} of {len(undisturbed)}", "Call policy_check, or give a gentler `command`.")
-        self._undisturbed = np.median(finished, axis=0)
         self._most_stray = max(_SPEED_LOST * float(np.linalg.norm(self.command[:2])), _LEAST_SPEED_LOST)
-        self.survival = (
-            f"ends at most {_GAP_GAINED:g} m further from its goal than the {self._undisturbed[0]:.2g} m undisturbed"
-            if self._has_goal
-            else f"stays up, and ends within {self._most_stray:.2g} m/s of the {self._undisturbed[0]:.2f} m/s that it "
-            "has undisturbed"
-        )
+        self._measure_undisturbed()
+        if has_goal(policy):
+            is_turn = file.config.command.kind == "orientation"
+            allowed = f"{_GAP_GAINED / METRES_PER_RADIAN:g} rad" if is_turn else f"{_GAP_GAINED:g} m"
+            self.survival = f"ends at most {allowed} further from its goal than it does undisturbed"
+        elif self.robot.setup.fix_root_link:
+            self.survival = "keeps hold of its prop"
+        else:
+            speed = f"{np.linalg.norm(self._velocity[:2]):.2f} m/s"
+            self.survival = f"stays up, and ends within {self._most_stray:.2g} m/s of its undisturbed {speed}"
+
+    def _measure_undisturbed(self) -> None:
+        """Refuse a policy that fails or ignores its command anyway: one that stands still survives a great deal."""
+        hint = "Call policy_check, or give a `command` that it can follow."
+        outcomes = self._run(None, 0)
+        finished = [outcome.measured[0] for outcome in outcomes if not outcome.failure]
+        if len(finished) < 0.9 * len(outcomes):
+            count = f"{len(outcomes) - len(finished)} trials of {len(outcomes)}"
+            raise WrongStateError(f"the policy fails with no disturbance at all, in {count}", hint)
+        self._velocity = np.median([each.velocity for each in finished], axis=0)
+        self._gap, first_gap = np.median([(each.gap, each.first_gap) for each in finished], axis=0)
+        if self._gap > max(first_gap / 2, _GAP_GAINED):
+            raise WrongStateError("with no disturbance at all, the policy does not get half way to its goal", hint)
+        allowed = max(_SPEED_LOST * float(np.linalg.norm(self.command[:2])), _LEAST_SPEED_MISSED)
+        if follows_velocity(self._policy) and np.linalg.norm((self._velocity - self.command)[:2]) > allowed:
+            got, asked = ((values[:2].round(2) + 0.0).tolist() for values in (self._velocity, self.command))
+            raise WrongStateError(f"with no disturbance at all, the policy's vx and vy are {got} for {asked}", hint)
 
     def failure(self, disturbance: Disturbance, level: float) -> str | None:
         """How the policy most often fails at a level, or None if it survives nine trials in ten."""
@@ -106,11 +123,12 @@ class _TestBench:
 
     def _failure_of(self, outcome: Outcome) -> str | None:
         if outcome.failure:
-            return outcome.failure
-        change = outcome.measured[0] - self._undisturbed
-        if self._has_goal:
-            return "missed its goal" if change[0] > _GAP_GAINED else None
-        return "did not keep its velocity" if np.linalg.norm(change[:2]) > self._most_stray else None
+            return str(outcome.failure.value)
+        (measured,) = outcome.measured
+        if has_goal(self._policy):
+            return "missed its goal" if measured.gap - self._gap > _GAP_GAINED else None
+        has_strayed = np.linalg.norm((measured.velocity - self._velocity)[:2]) > self._most_stray
+        return "did not keep its velocity" if has_strayed else None
 
     def _run(self, disturbance: Disturbance | None, level: float) -> list[Outcome]:
         robot = burdened(self.robot, self._file.config, disturbance, level)
@@ -168,13 +186,15 @@ def _find_tolerance(
     )
 
 
-def _verdict(weakest: Tolerance, tolerances: list[Tolerance], survival: str, trials: int) -> str:
-    sentences = [
-        f"The weakest point is {weakest.disturbance}: the policy survives {weakest.limit:g}, where {weakest.usual:g} "
-        "is usual."
-    ]
+def _verdict(
+    weakest: Tolerance | None, tolerances: list[Tolerance], scales: dict[Disturbance, Scale], survival: str, trials: int
+) -> str:
+    sentences = []
+    if weakest:
+        limit, usual = (f"{level:g}{scales[weakest.disturbance].unit}" for level in (weakest.limit, weakest.usual))
+        sentences.append(f"The weakest point is {weakest.disturbance}: it survives {limit}, and {usual} is usual.")
     if short := [each.disturbance for each in tolerances if each.margin < 1]:
-        sentences.append(f"It survives less than is usual of: {join_names(short)}. Randomise these in training.")
+        sentences.append(f"It fails at the usual level of {join_names(short)}, so vary that more in training.")
     if unbounded := [each.disturbance for each in tolerances if each.fails_at is None]:
         sentences.append(f"No limit was found for {join_names(unbounded)}; the figure is the worst that is tried.")
     sentences.append(

@@ -23,7 +23,7 @@ class FootFigures:
 
     foot: str
     duty: float = out("The share of the time that it is on the ground.")
-    steps_per_second: float
+    steps_per_second: float | None = out("From the times between its landings. Null if it landed only once or twice.")
     stride: float | None = out("How far the base travels for each of its steps, in m.", optional=True)
     phase: float | None = out(
         "When it lands in the first foot's cycle, from 0 to 1. It is left out if that is not regular.", optional=True
@@ -53,7 +53,10 @@ class PolicyComparison:
 
     engines: list[str]
     verdict: str
-    agree: bool = out("Whether both stay up or both fall, and end with much the same velocity or goal error.")
+    agree: bool = out(
+        "Whether both fall, or both stay up with much the same velocity or goal error. With neither of those to go by, "
+        "whether the runs never part."
+    )
     fell: list[bool] = out("For each engine.")
     mean_velocity: list[list[float] | None] = out("For each engine.")
     parted_at: float | None = out("The second at which a joint first differs by over 0.05 rad. Null if none ever does.")
@@ -69,10 +72,8 @@ class PolicyRun:
     """What a policy did."""
 
     verdict: str
-    fell: bool = out(
-        "Whether a free base leant by over 60 degrees, or sank below 0.4 of its height. That ends the run."
-    )
-    seconds: float = out("How long it ran, in simulated seconds.")
+    fell: bool = out("Whether a free base leant by over 60 degrees, or sank below 0.4 of its standing height.")
+    seconds: float = out("How long it ran, in simulated seconds. A fall or a drop ends it early.")
     distance: float = out("From where the base began to where it ended, along the floor, in m.")
     mean_velocity: list[float] | None = out(
         "vx, vy and the yaw rate in the base frame, after the first 2 s. Null for a fixed base or a shorter run."
@@ -80,6 +81,7 @@ class PolicyRun:
     command: list[float]
     engine: str
     physics_dt: float = out("The physics step, in seconds.")
+    dropped: bool | None = out("For a policy with a prop, whether that fell by over 0.1 m.", optional=True)
     goal_error: float | None = out("For a goal, the distance from it at the end, in m.", optional=True)
     goal_angle: float | None = out("For a goal with an orientation, the angle from it at the end.", optional=True)
     gait: GaitFigures | None = out(optional=True)

@@ -22,6 +22,8 @@ FindingCode = Literal[
     "scale",
     "default_pos",
     "clock",
+    "actions",
+    "placement",
     "unexplained",
 ]
 Disturbance = Literal["push", "payload", "delay", "slope", "noise", "motor_weakness", "friction"]
@@ -96,7 +98,7 @@ class PolicyStressed:
 
     verdict: str
     limits: dict[str, float] = out("The most of each disturbance that it survives, and the least friction.")
-    weakest: Disturbance = out("The one with the smallest margin.")
+    weakest: Disturbance | None = out("The one with the smallest margin. Null if no limit was found for any.")
     tolerances: list[Tolerance]
     command: list[float]
     page: str = out("An HTML page of the results.")
@@ -113,8 +115,10 @@ class StressPolicy(Command, tool="policy_stress", host=True, result=PolicyStress
 
     policy: str = arg(POLICY_HELP, fewest=1, is_path=True)
     command: tuple[float, ...] | None = arg(
-        f"{COMMAND_HELP} If omitted, it is the JSON's default, or to walk at 0.5 m/s.", None, **COMMAND_BOUNDS
+        f"{COMMAND_HELP} If omitted, it is to walk at 0.5 m/s, or a goal within the JSON's ranges.",
+        None,
+        **COMMAND_BOUNDS,
     )
     disturbances: tuple[Disturbance, ...] | None = arg("Which to try. By default, all that apply.", None, fewest=1)
-    trials: int = arg("The trials at each level. More are surer and slower.", 20, low=10, high=100)
+    trials: int = arg("The trials at each level, 10 or more. More are surer and slower.", 20, low=10, high=100)
     seed: int = arg("The seed of the trials' directions, moments and noise.", 0, low=0, high=2**31 - 1)

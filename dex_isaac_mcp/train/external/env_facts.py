@@ -47,7 +47,7 @@ def _mjlab_config(env: Any, groups: list[str], folder: Path) -> dict[str, Any]:
 
 
 def _mjlab_robot(env: Any, name: str, folder: Path) -> dict[str, Any]:
-    """The MJCF that mjlab builds has the actuators, the armature and the contact settings of the training."""
+    """The MJCF that mjlab builds has the armature and the contact settings of the training."""
     config, robot = env.cfg.scene.entities[name], env.scene[name]
     spec = config.build().spec
     spec.meshdir = str(Path(spec.modelfiledir, spec.meshdir).absolute())
@@ -57,13 +57,22 @@ def _mjlab_robot(env: Any, name: str, folder: Path) -> dict[str, Any]:
     default = dict(zip(robot.joint_names, robot.data.default_joint_pos[0].tolist(), strict=True))
     return {
         "spawn": {"usd_path": str(folder / _MJLAB_ROBOT)},
-        "init_state": {"pos": list(config.init_state.pos), "joint_pos": default},
-        "actuators": {},
+        "init_state": {"pos": list(config.init_state.pos), "rot": list(config.init_state.rot), "joint_pos": default},
+        "actuators": dict(enumerate(map(_mjlab_actuator, robot.actuators))),
     }
 
 
+def _mjlab_actuator(actuator: Any) -> dict[str, Any]:
+    """An actuator that mjlab computes itself is a plain motor in the MJCF, so its gains are taken from its config."""
+    gains = {key: getattr(actuator.cfg, key, None) for key in ("stiffness", "damping", "effort_limit")}
+    return {"class_type": type(actuator).__name__, "joint_names_expr": list(actuator.target_names), **gains}
+
+
 def _mjlab_action(term: Any) -> dict[str, Any]:
-    values = {key: getattr(term.cfg, key, None) for key in ("scale", "offset", "clip", "use_default_offset")}
+    values = {
+        key: getattr(term.cfg, key, None)
+        for key in ("scale", "offset", "clip", "use_default_offset", "use_zero_offset")
+    }
     names = list(getattr(term, "target_names", ()))
     fixed = {"asset_name": term.cfg.entity_name, "joint_names": names, "preserve_order": True}
     return {"class_type": type(term).__name__, **fixed, **values}
