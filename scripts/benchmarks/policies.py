@@ -27,7 +27,7 @@ _ROOT = Path(__file__).parents[2]
 _POLICIES = _ROOT.parent / "shared/data/policies"
 _PROTOTYPE = _ROOT.parent / "shared/prototypes/run_policy.py"
 _GO2 = _POLICIES / "go2_isaac_lab/physx.json"
-_FAULT_SEEDS = range(1000, 1040)
+_FAULT_SEEDS = range(2000, 2040)
 _SPOILED = 0.2  # m/s or rad/s from the expected velocity.
 
 Cli = Callable[..., dict[str, Any]]
@@ -123,10 +123,20 @@ def _faults(cli: Cli, folder: Path, expected: dict[str, Any]) -> Iterator[Row]:
 
 def _exported_reach(cli: Cli, folder: Path) -> Iterator[Row]:
     """An early checkpoint is scored too, because a success rate of 1 could hide a small error."""
-    cli("train", "start", "Reach", "--robot", "franka", "--run-name", "reach")
+    cli(
+        "train",
+        "start",
+        "Reach",
+        "--robot",
+        "franka",
+        "--run-name",
+        "reach",
+        "--extra-args",
+        "agent.checkpoint_every=5",
+    )
     cli("train", "wait", "reach", "--timeout", 1000)
     policy, model = folder / "reach.json", folder / "reach.xml"
-    for checkpoint in ("800", "last"):
+    for checkpoint in ("320", "last"):
         cli("policy", "export", "reach", "--checkpoint", checkpoint, "--path", policy, "--overwrite")
         cli("robot", "export", policy.with_suffix(".robot.json"), "--path", model, "--overwrite")
         printed = subprocess.check_output([sys.executable, _ROOT / "examples/run_exported_reach.py", policy, model])

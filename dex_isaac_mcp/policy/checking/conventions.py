@@ -178,10 +178,14 @@ def _term_frames(config: PolicyConfig) -> Iterator[Change]:
         if name in ("base_lin_vel", "base_ang_vel"):
             frame = "world" if term.frame == "base" else "base"
             rarity = SUSPECT if frame == "base" else SOMETIMES
-            yield Change("frame", name, f"{name} is in the {frame} frame", _of_terms([name], frame=frame), rarity)
+            yield Change(
+                "frame", f"{name} frame", f"{name} is in the {frame} frame", _of_terms([name], frame=frame), rarity
+            )
         if name.endswith("_quat") or (name == "command" and config.command.kind in ("pose", "orientation")):
             order = "xyzw" if term.order == "wxyz" else "wxyz"
-            yield Change("frame", name, f"the quaternion of {name} is {order}", _of_terms([name], order=order))
+            yield Change(
+                "frame", f"{name} order", f"the quaternion of {name} is {order}", _of_terms([name], order=order)
+            )
         if name == "joint_pos":
             description = "joint_pos is absolute, and does not count from the default"
             yield Change("default_pos", name, description, _of_terms([name], term="joint_pos_abs"), SOMETIMES)
