@@ -145,6 +145,13 @@ def test_a_bad_description_is_named(imported, tmp_path, text, words):
         imported(config=tmp_path / "bad.yaml")
 
 
+def test_an_empty_history_length_is_named(imported, tmp_path):
+    data = yaml.safe_load(description("deploy_go2_mjlab").read_text())
+    data["observations"]["base_ang_vel"]["history_length"] = None
+    with pytest.raises(WorkbenchError, match="history_length of base_ang_vel is None"):
+        imported(robot=shared(GO2).with_name("go2.xml"), config=saved(tmp_path / "deploy.yaml", data))
+
+
 def test_mjlabs_metadata_has_no_time_step_and_no_size_for_its_scan(imported, tmp_path):
     rail_policy(tmp_path)
     metadata = {

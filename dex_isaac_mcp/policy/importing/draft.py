@@ -131,6 +131,9 @@ class Draft:
 
     def set_observations(self, terms: Sequence[TrainerTerm], layout: str = "term", order: str = "wxyz") -> None:
         """Set the terms and the history. `order` is that of the trainer's quaternions."""
+        for term in terms:
+            if not isinstance(term.frames, int):
+                raise TypeError(f"the history_length of {term.name} is {term.frames!r}, and must be a whole number")
         length = max(max(term.frames, 1) for term in terms)
         if length > 1:
             self.values["history"] = {"length": length, "layout": layout, "first": "oldest"}
