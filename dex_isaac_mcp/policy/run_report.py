@@ -177,7 +177,10 @@ def _verdict(rollout: Rollout, velocity: Array | None, errors: dict[str, float],
             sentences.append(f"So it does not follow its command in {join_names(missed)}: try policy_check.")
     elif controller.floats and velocity is None:
         sentences.append(f"Velocity and gait are measured only after the first {SETTLE_SECONDS:g} s.")
-    if diagnosis and diagnosis.findings:
-        sentences.append(f"The diagnosis found: {join_names(dict.fromkeys(each.code for each in diagnosis.findings))}.")
+    findings = diagnosis.findings if diagnosis else []
+    if codes := dict.fromkeys(each.code for each in findings if not each.stride_harmonic):
+        sentences.append(f"The diagnosis found: {join_names(codes)}.")
+    if any(each.stride_harmonic for each in findings):
+        sentences.append("The diagnosis lists vibration at multiples of the stride's rate, which a sound gait has too.")
     sentences.append("This is one run under one command. policy_stress adds pushes, noise and delay.")
     return " ".join(sentences)

@@ -45,6 +45,16 @@ def test_a_tone_is_found_on_its_joint_with_its_frequency_and_size(look, dt, code
         assert float(finding.message.split("±")[1].split()[0]) == pytest.approx(amplitude, rel=0.06)
 
 
+@pytest.mark.parametrize(("hertz", "feet_step", "harmonic"), [(12.5, True, 5), (13.7, True, None), (12.5, False, None)])
+def test_a_tone_at_a_multiple_of_the_stride_is_marked(look, hertz, feet_step, harmonic):
+    motion, stride = smooth(), sine(2.5, 1) > 0
+    motion[:, 1] += sine(hertz, 0.05)
+    contact = np.column_stack([stride, ~stride]) if feet_step else np.ones((len(stride), 2))
+    (finding,) = look(motion, foot_contact=contact, foot_names=["left", "right"]).findings
+    assert (finding.code, finding.stride_harmonic) == ("chatter", harmonic)
+    assert ("5 times the stride's 2.50 Hz" in finding.message) == bool(harmonic)
+
+
 def test_both_at_once_and_a_turn_at_every_step(look):
     motion = smooth()
     motion[:, 0] += sine(15, 0.05) + sine(6, 0.3)

@@ -1,6 +1,7 @@
 """Checks for vibration: fast chatter, slower oscillation, and jitter at no one frequency."""
 
 from collections.abc import Iterator
+from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ _LEAST_AMPLITUDE = {
 }
 _BURST_FACTOR = 5  # A short burst must be this many times larger than a lasting chatter.
 _LEAST_JITTER = 5e-3  # rad or m
+_NEAR_MULTIPLE = 0.08  # How near a whole number a tone's ratio to the stride's frequency must be.
 _ADVICE = {
     "chatter": "Penalise the action rate, filter the actions, or lower the stiffness.",
     "oscillation": "Unless the task needs this motion, add damping or penalise the joints' speed.",
@@ -47,10 +49,11 @@ def find_vibration(trace: MotionTrace) -> Iterator[MotionFinding]:
         for vibration in _vibrations_in(trace, key, spectrum, chatter_hertz):
             vibrations.setdefault((vibration.code, vibration.name), vibration)
     remaining = sorted(vibrations.values(), key=lambda found: (found.key != "joint_pos", -found.tone.amplitude))
+    stride_hertz = _stride_hertz(trace) if remaining else None
     while remaining:
         group = [vibration for vibration in remaining if _is_alike(vibration, remaining[0])]
         remaining = [vibration for vibration in remaining if vibration not in group]
-        yield _describe(group, trace.dt)
+        yield _describe(group, trace.dt, stride_hertz)
     if "joint_pos" in spectra and "action_noise" not in trace.arrays:  # Exploration noise causes jitter by itself.
         yield from _find_jitter(trace, spectra["joint_pos"], chatter_hertz, {name for _, name in vibrations})
 
@@ -76,7 +79,18 @@ def _is_alike(one: _Vibration, other: _Vibration) -> bool:
     return has_same_frequency and (one.code, one.key, one.is_burst) == (other.code, other.key, other.is_burst)
 
 
-def _describe(group: list[_Vibration], dt: float) -> MotionFinding:
+def _stride_hertz(trace: MotionTrace) -> float | None:
+    """The median over the feet of the strongest tone in their contact. None if no foot steps in a rhythm."""
+    contact = trace.get("foot_contact")
+    if contact is None:
+        return None
+    spectrum = Spectrum(trace.episodes(contact), trace.dt)
+    tones_by_foot = [list(spectrum.tones(foot)) for foot in range(contact.shape[1])]
+    strongest = [max(tones, key=lambda tone: tone.amplitude).hertz for tones in tones_by_foot if tones]
+    return median_low(strongest) if strongest else None
+
+
+def _describe(group: list[_Vibration], dt: float, stride_hertz: float | None) -> MotionFinding:
     """Make one finding of vibrations that are alike. The first is the largest."""
     largest, tone = group[0], group[0].tone
     names = [vibration.name for vibration in group]
@@ -90,7 +104,20 @@ def _describe(group: list[_Vibration], dt: float) -> MotionFinding:
     message = f"{subject} swings at {tone.hertz:.1f} Hz, by {size} {extent}."
     if tone.hertz > 0.95 / (2 * dt):
         message += " It reverses at every step."
-    return MotionFinding(largest.code, names, f"{message} {_ADVICE[largest.code]}", hertz=round(tone.hertz, 2))
+    harmonic = _stride_harmonic(tone, stride_hertz) if stride_hertz and not largest.is_burst else None
+    if harmonic:
+        message += (
+            f" That is {harmonic} times the stride's {stride_hertz:.2f} Hz, so it may be only the shape of the gait. "
+            "Watch the gait before you change anything."
+        )
+    message += f" {_ADVICE[largest.code]}"
+    return MotionFinding(largest.code, names, message, hertz=round(tone.hertz, 2), stride_harmonic=harmonic)
+
+
+def _stride_harmonic(tone: Tone, stride_hertz: float) -> int | None:
+    """Which harmonic of the stride a tone is, from the second up. Feet that shake at the tone itself are no stride."""
+    ratio = tone.hertz / stride_hertz
+    return round(ratio) if round(ratio) >= 2 and abs(ratio - round(ratio)) < _NEAR_MULTIPLE else None
 
 
 def _find_jitter(

@@ -103,6 +103,10 @@ class MotionFinding:
     knobs: dict[str, Reading] | None = out(
         "The run's knobs whose names suggest that they could help, with their values.", optional=True
     )
+    stride_harmonic: int | None = out(
+        "`hertz` over the stride's frequency, if that is a whole number. A sound gait has such tones too.",
+        optional=True,
+    )
 
 
 @frozen
