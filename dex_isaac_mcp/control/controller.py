@@ -129,5 +129,4 @@ class PolicyController(ResidentController):
 def _standing_height(setup: Setup) -> float:
     """How high the first robot's base is above its lowest point, in the start pose."""
     model = setup.model
-    start = dict(zip((joint.name for joint in model.movable), setup.start.tolist(), strict=True))
-    return float(model.root_pose[2, 3]) - lowest_point(model, start, model.subtree(model.links[0].name))
+    return float(model.root_pose[2, 3]) - lowest_point(model, setup.start_by_name(), model.subtree(model.links[0].name))

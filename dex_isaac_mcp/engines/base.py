@@ -112,6 +112,10 @@ class Setup:
         ]
         return replace(self, model=replace(self.model, joints=tuple(joints)), fix_root_link=True, ground=False)
 
+    def start_by_name(self) -> dict[str, float]:
+        """Each movable joint's start position, in rad or m."""
+        return dict(zip((joint.name for joint in self.model.movable), self.start.tolist(), strict=True))
+
     def with_friction(self, friction: float) -> "Setup":
         """This setup with one friction coefficient for the floor and every link, however an engine combines two."""
         links = [

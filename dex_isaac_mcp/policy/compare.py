@@ -17,7 +17,7 @@ from dex_isaac_mcp.control.controller import PolicyController
 from dex_isaac_mcp.control.policy import Policy
 from dex_isaac_mcp.control.robot_setup import set_up_robot
 from dex_isaac_mcp.errors import BadArgumentError, DivergedError
-from dex_isaac_mcp.live.diagnosis.trace import MotionTrace, read_trace
+from dex_isaac_mcp.live.diagnosis.trace import MotionTrace, read_trace, rms
 from dex_isaac_mcp.media.charts import Curves, Line, Marker, Panel
 from dex_isaac_mcp.media.plots import chart_to_png
 from dex_isaac_mcp.models.transforms import Array
@@ -61,7 +61,7 @@ def compare(request: CompareRequest) -> PolicyComparison:
     worst = int(np.argmax(differences[parted[0]] if len(parted) else differences.max(axis=0)))
     joint = first.columns("joint_pos")[worst]
     early = min(steps, max(1, round(_COMPARED_SECONDS / first.dt)))
-    gap = _rms(differences[:early])
+    gap = float(rms(differences[:early].ravel()))
     varied = 0 if runs[0].engine != "isaac" else 1
     file = PolicyFile.open(request.policy, Settings.from_env())
     goal = traces[1 - varied].arrays["joint_pos"][:early]
@@ -109,7 +109,7 @@ def explain_gap(file: PolicyFile, engine: str, command: list[float], goal: Array
         except DivergedError:
             continue
         positions = rollout.signal("joint_pos")[1:, policy.joints.acted]
-        closed = round(1 - _rms(positions - goal) / gap, 2) if len(positions) == len(goal) else -np.inf
+        closed = round(1 - float(rms((positions - goal).ravel())) / gap, 2) if len(positions) == len(goal) else -np.inf
         if variant.cause not in best or closed > best[variant.cause].gap_closed:
             best[variant.cause] = Explanation(variant.cause, variant.change, closed)
     return sorted(best.values(), key=lambda explanation: -explanation.gap_closed)
@@ -140,10 +140,6 @@ def _variants(robot: LoadedRobot) -> Iterator[_Variant]:
         yield _Variant(
             "ground friction", f"a coefficient of {friction:g}", replace(robot, setup=setup.with_friction(friction))
         )
-
-
-def _rms(values: Array) -> float:
-    return float(np.sqrt(np.mean(np.square(values))))
 
 
 def _agree(first: PolicyRun, second: PolicyRun, have_parted: bool) -> bool:

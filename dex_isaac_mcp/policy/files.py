@@ -1,5 +1,6 @@
 """Opens a policy JSON with its network and its robot, and writes one."""
 
+import os
 import re
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -70,6 +71,11 @@ class PolicyFile:
 def plain_name(text: str) -> str:
     """A user's text, as a part of a file's name."""
     return re.sub(r"[^\w-]+", "_", text, flags=re.ASCII).strip("_")[:80] or "policy"
+
+
+def new_output(settings: Settings, name: str, suffix: str = "") -> Path:
+    """A path in the outputs folder that begins with `name`, and has a random part so that it replaces nothing."""
+    return settings.outputs / "policies" / f"{name}-{os.urandom(3).hex()}{suffix}"
 
 
 def locate_robot(reference: str, folder: Path, settings: Settings) -> str:

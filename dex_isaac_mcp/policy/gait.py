@@ -32,8 +32,7 @@ def foot_contacts(setup: Setup, touching: list[set[int]]) -> dict[str, Array]:
 
 
 def _heights_at_start(setup: Setup) -> dict[str, float]:
-    start = dict(zip((joint.name for joint in setup.model.movable), setup.start.tolist(), strict=True))
-    return {link: float(pose[2, 3]) for link, pose in link_poses(setup.model, start).items()}
+    return {link: float(pose[2, 3]) for link, pose in link_poses(setup.model, setup.start_by_name()).items()}
 
 
 def measure_gait(contacts: dict[str, Array], dt: float, speed: float) -> GaitFigures:

@@ -2,7 +2,6 @@
 
 import base64
 import math
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +15,7 @@ from dex_isaac_mcp.live.diagnosis.report import diagnose_signals
 from dex_isaac_mcp.live.diagnosis.trace import FEWEST_TRACE_STEPS, FORMAT_VERSION, checked_trace
 from dex_isaac_mcp.live.tools.watching import Diagnosis
 from dex_isaac_mcp.models.transforms import Array
+from dex_isaac_mcp.policy.files import new_output
 from dex_isaac_mcp.policy.gait import foot_contacts, measure_gait
 from dex_isaac_mcp.policy.goals import describe_goal_errors, follows_velocity, goal_errors
 from dex_isaac_mcp.policy.rollout import SETTLE_SECONDS, Rollout
@@ -32,7 +32,7 @@ _MISSED_SHARE, _MISSED_SPEED = 0.5, 0.2
 def report_run(rollout: Rollout, name: str, settings: Settings, warnings: list[str]) -> PolicyRun:
     """Measure a rollout, and write its files. Their names begin with `name`."""
     rig, controller = rollout.rig, rollout.controller
-    stem = settings.outputs / "policies" / f"{name}-{rig.engine.name}-{os.urandom(3).hex()}"
+    stem = new_output(settings, f"{name}-{rig.engine.name}")
     contacts = foot_contacts(rig.setup, rollout.touching) if controller.floats else {}
     settled = rollout.velocities[rollout.settled]
     velocity = settled.mean(axis=0) if controller.floats and len(settled) else None

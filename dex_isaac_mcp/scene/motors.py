@@ -89,7 +89,7 @@ class Motors:
 
     def restart(self, targets: Array) -> None:
         """Forget the past, as if these had always been the position targets."""
-        self.state = MotorState(np.array([[targets, *self._commands]]), *self._at_rest)
+        self.state = MotorState(np.concatenate([targets[None], self._commands])[None], *self._at_rest)
 
     def restart_joints(self, targets: Array, joints: Sequence[int]) -> None:
         """Do so for only these joints. The others keep the commands that are on their way."""
@@ -124,8 +124,7 @@ class Motors:
             because the drive's law gives them.
         """
         if self._is_ideal:
-            commands = np.concatenate([targets[-1:], self._commands])[None]
-            self.state = MotorState(commands, *self._at_rest)
+            self.restart(targets[-1])
             return self._engine.advance(targets), None
         positions, efforts = np.empty(targets.shape), np.empty(targets.shape)
         for step, command in enumerate(self._delayed(targets)):

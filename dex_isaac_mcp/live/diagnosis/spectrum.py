@@ -69,6 +69,11 @@ class Spectrum:
         self.power[-1] /= 2
         self._acceleration_gain = np.sin(np.pi * self.hertz * dt) ** 4  # That of a second difference.
 
+    @property
+    def _prominence(self) -> float:
+        """How many times the spectrum beside it a peak must be."""
+        return _PROMINENCE + _ONE_WINDOW_PROMINENCE / self.windows**2
+
     def tones(self, column: int) -> Iterator[Tone]:
         """The peaks of one column that stand out from the spectrum beside them."""
         power = self.power[:, column]
@@ -83,9 +88,7 @@ class Spectrum:
             below = power[max(band.start - side_width, 1) : band.start]
             above = power[band.stop : band.stop + side_width]
             floors = [statistics.median(side.tolist()) for side in (below, above) if len(side) > _LOBE_BINS]
-            if floors and power[peak] > (_PROMINENCE + _ONE_WINDOW_PROMINENCE / self.windows**2) * statistics.fmean(
-                floors
-            ):
+            if floors and power[peak] > self._prominence * statistics.fmean(floors):
                 band_power = power[band].sum()
                 if peak == nyquist:
                     hertz, amplitude = self.hertz[peak], np.sqrt(band_power)

@@ -1,6 +1,5 @@
 """Runs policy_check in a worker: the static checks, the test, the search, and the verdict."""
 
-import os
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -13,7 +12,7 @@ from dex_isaac_mcp.policy.checking.conventions import SOMETIMES, SUSPECT, Change
 from dex_isaac_mcp.policy.checking.judge import WORKING_ERROR, Judge, Score, describe_outcome
 from dex_isaac_mcp.policy.checking.search import GOOD_ERROR, Search, Version, changed
 from dex_isaac_mcp.policy.checking.static import renaming, size_fault, size_repairs, static_findings
-from dex_isaac_mcp.policy.files import PolicyFile, write_policy
+from dex_isaac_mcp.policy.files import PolicyFile, new_output, write_policy
 from dex_isaac_mcp.policy.host.requests import CheckRequest
 from dex_isaac_mcp.policy.run_report import robot_warnings
 from dex_isaac_mcp.policy.tools.testing import CheckPolicy, Evidence, PolicyChecked, PolicyFinding
@@ -139,8 +138,7 @@ class _Check:
 
     def _write(self, config: PolicyConfig) -> str:
         file = self._file
-        default = file.settings.outputs / "policies" / f"{file.name}-mended-{os.urandom(3).hex()}.json"
-        path = Path(self._command.path or default)
+        path = Path(self._command.path or new_output(file.settings, f"{file.name}-mended", ".json"))
         write_policy(replace(config, network=str(file.network_path), robot=file.robot), path)
         return str(path)
 

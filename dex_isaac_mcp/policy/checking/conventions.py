@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dex_isaac_mcp.config.policy import History, PolicyConfig, Term, TermName
+from dex_isaac_mcp.config.policy import PolicyConfig, Term, TermName
 from dex_isaac_mcp.control.joints import PolicyJoints
 from dex_isaac_mcp.control.robot_setup import joints_with_estimated_gains, needs_free_base
 from dex_isaac_mcp.control.terms import CLOCK_TERMS
@@ -78,11 +78,11 @@ def conventions(config: PolicyConfig, robot: LoadedRobot) -> list[Change]:
         *_clocks(config),
         *_term_orders(config),
     ]
-    distinct = {repr(config): None}
+    distinct = {repr(config)}
     kept = []
     for change in sorted(changes, key=lambda change: change.rarity):
         if (result := repr(change.apply(config))) not in distinct:
-            distinct[result] = None
+            distinct.add(result)
             kept.append(change)
     return kept
 
@@ -139,7 +139,7 @@ def _history_layouts(config: PolicyConfig) -> Iterator[Change]:
     if max(term.length or config.history.length for term in config.observations) > 1:
         layouts: Any = product(("term", "frame"), ("oldest", "newest"))
         for layout, first in layouts:
-            history = History(length=config.history.length, layout=layout, first=first, start=config.history.start)
+            history = replace(config.history, layout=layout, first=first)
             description = f"the history's layout is `{layout}`, with the {first} frame first"
             yield Change("history", "history", description, setting(history=history))
 

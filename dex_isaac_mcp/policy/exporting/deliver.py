@@ -1,7 +1,6 @@
 """Runs the last part of policy_export in a worker: checks the job's network, and writes the files for the user."""
 
 import json
-import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -26,7 +25,7 @@ from dex_isaac_mcp.control.robot_setup import joints_with_estimated_gains, set_u
 from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.errors import JobFailedError, UnsupportedError, WorkbenchError, join_names
 from dex_isaac_mcp.policy.exporting.description import describe_policy
-from dex_isaac_mcp.policy.files import PolicyFile, plain_name, write_policy
+from dex_isaac_mcp.policy.files import PolicyFile, new_output, plain_name, write_policy
 from dex_isaac_mcp.policy.host.requests import DeliverRequest
 from dex_isaac_mcp.policy.importing.draft import Draft, tidy
 from dex_isaac_mcp.policy.importing.env_yaml import read_env_config, robot_of
@@ -55,8 +54,7 @@ def deliver(request: DeliverRequest) -> PolicyExported:
     difference = _largest_difference(network, observations, actions)
     description = describe_policy(Policy(config, network, start), network, job.run_name, Path(job.checkpoint).name)
 
-    default = settings.outputs / "policies" / f"{plain_name(job.run_name)}-{os.urandom(3).hex()}.json"
-    path = Path(request.path or default)
+    path = Path(request.path or new_output(settings, plain_name(job.run_name), ".json"))
     robot = config.robot
     if robot and (folder / robot).parent == folder:
         robot = str(_copy(folder / robot, path.with_suffix(f".robot{Path(robot).suffix}")))

@@ -1,6 +1,5 @@
 """Runs policy_import in a worker: finds what a description is, reads it, and checks the result."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,7 +15,7 @@ from dex_isaac_mcp.control.onnx_network import OnnxGraph
 from dex_isaac_mcp.control.policy import Policy, SizeError
 from dex_isaac_mcp.core.schema import parse
 from dex_isaac_mcp.errors import BadArgumentError, BadFileError, join_names
-from dex_isaac_mcp.policy.files import locate_robot, plain_name, write_policy
+from dex_isaac_mcp.policy.files import locate_robot, new_output, plain_name, write_policy
 from dex_isaac_mcp.policy.host.requests import ImportRequest
 from dex_isaac_mcp.policy.importing.draft import Draft
 from dex_isaac_mcp.policy.importing.env_yaml import read_env_yaml
@@ -51,7 +50,7 @@ def import_policy(request: ImportRequest) -> PolicyImported:
     config = finished(draft, robot)
     size = _checked_size(config, draft)
     name = plain_name((draft.network or description or Path()).stem)
-    path = Path(command.path or settings.outputs / "policies" / f"{name}-{os.urandom(3).hex()}.json")
+    path = Path(command.path or new_output(settings, name, ".json"))
     write_policy(config, path)
     missing = [key for key in ("network", "robot") if not getattr(config, key)]
     if missing:

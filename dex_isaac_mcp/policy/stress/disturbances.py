@@ -9,7 +9,7 @@ from dex_isaac_mcp.config.policy import PolicyConfig
 from dex_isaac_mcp.config.sensors import Payload
 from dex_isaac_mcp.control.controller import PolicyController
 from dex_isaac_mcp.control.state import RobotState
-from dex_isaac_mcp.engines.base import GRAVITY
+from dex_isaac_mcp.engines.base import GRAVITY, Setup
 from dex_isaac_mcp.engines.mujoco.engine import MujocoEngine
 from dex_isaac_mcp.models.compose import with_payload
 from dex_isaac_mcp.models.transforms import Array
@@ -50,7 +50,7 @@ class Scale(NamedTuple):
 
 def scales_for(config: PolicyConfig, robot: LoadedRobot) -> dict[Disturbance, Scale]:
     """The disturbances that apply to a policy's robot."""
-    mass = _mass(robot)
+    mass = _mass(robot.setup)
     scales: dict[Disturbance, Scale] = {}
     if not robot.setup.fix_root_link:
         push = (
@@ -81,8 +81,8 @@ def scales_for(config: PolicyConfig, robot: LoadedRobot) -> dict[Disturbance, Sc
     return scales
 
 
-def _mass(robot: LoadedRobot) -> float:
-    return sum(link.inertial.mass for link in robot.setup.model.links)
+def _mass(setup: Setup) -> float:
+    return sum(link.inertial.mass for link in setup.model.links)
 
 
 def burdened(robot: LoadedRobot, config: PolicyConfig, disturbance: Disturbance | None, level: float) -> LoadedRobot:
@@ -119,6 +119,7 @@ class RandomDisturber(Disturber):
         self._controller = controller
         self._disturbance = disturbance
         self._level = level
+        self._mass = _mass(rig.setup)
         self._chance = np.random.default_rng(seed)
         angle = self._chance.uniform(0, 2 * np.pi)
         self._direction = np.array([np.cos(angle), np.sin(angle), 0])
@@ -150,6 +151,5 @@ class RandomDisturber(Disturber):
     def _push(self, time: float, seconds: float) -> None:
         """Spread the part of the push that falls into the coming seconds over them."""
         overlap = min(time + seconds, self._push_begins + _PUSH_SECONDS) - max(time, self._push_begins)
-        mass = sum(link.inertial.mass for link in self._rig.setup.model.links)
-        force = self._direction * mass * self._level / _PUSH_SECONDS * overlap / seconds
+        force = self._direction * self._mass * self._level / _PUSH_SECONDS * overlap / seconds
         self._engine.set_wrenches({0: np.append(force, np.zeros(3))} if overlap > 0 else {})

@@ -1,7 +1,6 @@
 """Runs policy_stress in a worker: finds the level of each disturbance at which a policy begins to fail."""
 
 import logging
-import os
 from collections import Counter
 from collections.abc import Callable
 
@@ -14,7 +13,7 @@ from dex_isaac_mcp.core.rounding import significant
 from dex_isaac_mcp.errors import BadArgumentError, UnsupportedError, WrongStateError, join_names
 from dex_isaac_mcp.measure.parallel import parallel_map
 from dex_isaac_mcp.media.pages import write_html
-from dex_isaac_mcp.policy.files import PolicyFile
+from dex_isaac_mcp.policy.files import PolicyFile, new_output
 from dex_isaac_mcp.policy.goals import follows_velocity, has_goal, sample_goals
 from dex_isaac_mcp.policy.host.requests import StressRequest
 from dex_isaac_mcp.policy.run_report import robot_warnings
@@ -52,7 +51,7 @@ def stress(request: StressRequest) -> PolicyStressed:
         for name in dict.fromkeys(command.disturbances or scales)
     ]
     weakest = min((each for each in tolerances if each.fails_at), key=lambda each: each.margin, default=None)
-    page = settings.outputs / "policies" / f"{file.name}-stress-{os.urandom(3).hex()}.html"
+    page = new_output(settings, f"{file.name}-stress", ".html")
     result = PolicyStressed(
         verdict=_verdict(weakest, tolerances, scales, bench.survival, command.trials),
         limits={tolerance.disturbance: tolerance.limit for tolerance in tolerances},
