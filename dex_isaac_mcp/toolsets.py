@@ -31,9 +31,8 @@ _STAGING = _names("""
 SETS = {
     "tune": (*_SIMULATOR, *_TESTING),
     "move": (*_SIMULATOR, *_STAGING),
-    "learn": ("train", "live", "exp", "policy", "robot_list", "robot_check"),
+    "learn": ("task", "train", "live", "exp", "policy", "robot_list", "robot_check"),
 }
-_GROUPS = tuple(dict.fromkeys((*GROUPS, "task")))  # That one may be named while it has no tool.
 
 
 def enabled_tools(selection: Sequence[str] | None) -> list[str]:
@@ -75,7 +74,7 @@ def _tools_of(word: str) -> list[str]:
         return [name]
     if name in SETS:
         return [tool for member in SETS[name] for tool in _tools_of(member)]
-    if name in _GROUPS:
+    if name in GROUPS:
         return [tool for tool in TOOLS if group_of(tool) == name]
     hint = (
         f"{did_you_mean(name, [*SETS, *GROUPS, *TOOLS])}Give sets ({', '.join(SETS)}), groups ({', '.join(GROUPS)}) "

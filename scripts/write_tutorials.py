@@ -8,6 +8,7 @@ or a picture says what else to do:
 
     <!-- skip: WHY -->       Do not run this block.
     <!-- file: NAME -->      Save this block under that name.
+    <!-- append: NAME -->    Add this block to the end of that file.
     <!-- until: KEY -->      Repeat this tool call until its answer has a value for that key.
     <!-- show: A; B -->      Fill this block with parts of the last output. For a command, a part is a regular
                              expression for the start of a line, or `[COLUMN] ROWS` for those rows of the table with
@@ -172,6 +173,8 @@ async def run_page(text: str, page: Path | None = None) -> list[tuple[str, Any]]
             action, argument, body = block["action"], block["argument"], block["body"]
             if action == "file":
                 (folder / argument).write_text(body)
+            elif action == "append":
+                (folder / argument).write_text(f"{(folder / argument).read_text()}\n\n{body}")
             elif action == "picture":
                 (source,) = folder.glob(argument)
                 if page:

@@ -113,6 +113,20 @@ def test_a_program_for_the_first_release_still_runs(tmp_path):
 
 
 @pytest.mark.slow
+def test_the_guide_to_tasks_runs(tmp_path):
+    blocks = dict(
+        re.findall(r"<!-- (\w+): .*?-->\n```python\n(.*?)```", (ROOT / "docs/guides/tasks.md").read_text(), re.DOTALL)
+    )
+    (tmp_path / "crouch.py").write_text(blocks["task"])
+    check = """
+from dex_isaac_mcp.tasks.checks import check_terms
+task = make_vector_env("crouch.py:Crouch", num_envs=1).task
+print(*check_terms(task.config, task.scene).reward_parts)
+"""
+    assert run_python("-c", blocks["program"] + check, home=tmp_path).split()[-2:] == ["feet_slide", "low"]
+
+
+@pytest.mark.slow
 def test_the_guide_to_scenes_runs(tmp_path):
     page = (ROOT / "docs" / "guides" / "scenes.md").read_text()
     commands = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))

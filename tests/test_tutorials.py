@@ -54,6 +54,16 @@ def test_a_first_policy():
     assert results("train eval")[0]["metrics"]["success"]["mean"] > 0.5
 
 
+def test_teaching_a_robot_to_walk():
+    require_trainer()
+    require(has_robot_data(), "the 'robots' extra")
+    results = run((TUTORIALS / "walking.md").read_text())
+    assert len(results("dex-isaac")) == 5
+    assert results("train wait")[0]["latest_metrics"]["Episode_Reward/stamping"]["value"] < 0
+    walked = results("policy run")[0]
+    assert (walked["fell"], walked["mean_velocity"]) == (False, pytest.approx([0.8, 0, 0.3], abs=0.2))
+
+
 def test_working_with_an_agent():
     require_trainer()
     results = run((TUTORIALS / "with-an-agent.md").read_text())

@@ -41,6 +41,9 @@ TermName = Literal[
     "body_axes",
     "body_shift",
     "body_turn",
+    "body_pos_in_tool",
+    "body_axes_in_tool",
+    "tool_axes",
     "goal_offset",
     "goal_turn",
     "goal_angle",
@@ -85,6 +88,10 @@ class Term:
     size: int | None = arg(
         "For `height_scan` and `external`, how many numbers it has.", None, low=1, high=limits.OBSERVATIONS
     )
+    grid: tuple[int, int] | None = arg(
+        "For `height_scan`, in place of `size`: how many points it has along x and along y.", None, low=1, high=100
+    )
+    spacing: float = arg("The metres between two points of that grid.", 0.1, low=1e-3, high=100)
     name: str | None = arg("For `external`, what its trainer calls it.", None)
     length: int | None = arg(
         "How many frames of it the network gets, if that is not the history's length.", None, low=1, high=limits.HISTORY
@@ -109,6 +116,8 @@ class CommandConfig:
     kind: CommandKind = arg("A `velocity` of the base, or a `position`, `pose` or `orientation` of `body`.", "velocity")
     body: str | None = arg("The link or the prop that is to reach the goal, and that the body_* terms read.", None)
     point: Vec3 = arg("The point of that body that counts, in its frame, in metres.", (0.0, 0.0, 0.0), **POINT)
+    tool: str | None = arg("For a policy that handles `body`, the link that the terms with `tool` read.", None)
+    tool_point: Vec3 = arg("The point of that link that counts, in its frame, in metres.", (0.0, 0.0, 0.0), **POINT)
     frame: Frame = arg("The frame of a goal, and of the body_* and goal_* terms.", "base")
     default: tuple[float, ...] | None = arg("The command to follow when none is given.", None, **POINT)
     ranges: tuple[Interval, ...] | None = arg(
@@ -163,7 +172,7 @@ class PolicyConfig:
     observations: tuple[Term, ...] = arg("What the network observes, in order, as [{term, scale, ...}].", fewest=1)
     history: History = arg("The frames that it gets, as {length, layout, first, start}.", History())
     command: CommandConfig = arg(
-        "What it is told to do, as {kind, body, point, frame, default, ranges}.", CommandConfig()
+        "What it is told to do, as {kind, body, point, tool, tool_point, frame, default, ranges}.", CommandConfig()
     )
     output: str | None = arg("The ONNX output that has the actions. If omitted, it is the first.", None)
     state: tuple[StateConfig, ...] | None = arg(

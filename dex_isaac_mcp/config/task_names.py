@@ -1,11 +1,61 @@
 """The names of the built-in robot tasks, for code that must not import the tasks themselves."""
 
+import ast
+from contextlib import suppress
+from pathlib import Path
+
 REACH = "Reach"
 CUBE_HOLD = "CubeHold"
 CUBE_REORIENT = "CubeReorient"
+LIFT = "Lift"
+VELOCITY = "Velocity"
 
-DEFAULT_ROBOTS = {REACH: "franka", CUBE_HOLD: "allegro_hand", CUBE_REORIENT: "allegro_hand"}
+DEFAULT_ROBOTS = {
+    REACH: "franka",
+    CUBE_HOLD: "allegro_hand",
+    CUBE_REORIENT: "allegro_hand",
+    LIFT: "franka",
+    VELOCITY: "go1",
+}
 """Each robot task, with the robot that it trains when none is given or loaded."""
+
+
+def split_task_file(task: str) -> tuple[Path, str] | None:
+    """Give the file and the name of a task FILE.py:NAME, or None for any other task. A bare FILE.py has no name."""
+    file, _, name = (f"{task}:" if task.lower().endswith(".py") else task).rpartition(":")
+    return (Path(file), name) if file.lower().endswith(".py") else None
+
+
+def with_absolute_file(task: str) -> str:
+    """Name the file of a task FILE.py:NAME so that it is found from any folder. Any other task stays as it is."""
+    file_task = split_task_file(task)
+    return f"{file_task[0].expanduser().absolute()}:{file_task[1]}" if file_task else task
+
+
+def without_folder(task: str) -> str:
+    """What tells tasks apart. Copies of a task file in different folders, as of experiments, count as one task."""
+    file_task = split_task_file(task)
+    return f"{file_task[0].name}:{file_task[1]}" if file_task else task
+
+
+def own_robot(task: str) -> str | None:
+    """The robot of a built-in task, or the text that a task's file assigns to `ROBOT`. The file is not run for this."""
+    file_task = split_task_file(task)
+    if not file_task:
+        return DEFAULT_ROBOTS.get(find_robot_task(task) or "")
+    robot: str | None = None
+    with suppress(OSError, SyntaxError, ValueError):  # Running the file reports these.
+        for statement in ast.parse(file_task[0].read_bytes()).body:
+            match statement:
+                case ast.Assign([ast.Name("ROBOT")], ast.Constant(str(text))):
+                    robot = text
+    beside = file_task[0].parent / (robot or "")
+    return str(beside) if beside.is_file() else robot
+
+
+def is_robot_task(task: str) -> bool:
+    """Whether it is a built-in robot task, or a task file."""
+    return bool(find_robot_task(task) or split_task_file(task))
 
 
 def find_robot_task(name: str) -> str | None:

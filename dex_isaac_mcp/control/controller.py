@@ -8,6 +8,7 @@ import numpy as np
 
 from dex_isaac_mcp.control.policy import Policy
 from dex_isaac_mcp.control.state import RobotState
+from dex_isaac_mcp.core.schema import Vec3
 from dex_isaac_mcp.engines.base import FreeBody, Setup
 from dex_isaac_mcp.models.transforms import Array, inverse, transform
 from dex_isaac_mcp.scene.bodies import find_place
@@ -65,7 +66,8 @@ class PolicyController(ResidentController):
         state, memory = rig.engine.read_state(), self.memory
         base = state.bases[self._base] if self.floats else FreeBody(rig.setup.robots[0].pose)
         rotation = base.pose[:3, :3]
-        body_pose = self._body_pose(rig, base.pose) if self.policy.config.command.body else None
+        command = self.policy.config.command
+        body_pose = self._pose_of(command.body, command.point, rig, base.pose)
         return RobotState(
             time=memory.steps * self.policy.config.dt,
             joint_pos=rig.motors.encoder_readings(state.positions),
@@ -80,13 +82,15 @@ class PolicyController(ResidentController):
             filtered_action=memory.action.filtered,
             body_pose=body_pose,
             last_body_pose=body_pose if memory.body_pose is None else memory.body_pose,
+            tool_pose=self._pose_of(command.tool, command.tool_point, rig, base.pose),
         )
 
-    def _body_pose(self, rig: Rig, base_pose: Array) -> Array:
-        command = self.policy.config.command
-        place = find_place(rig, str(command.body))
-        pose = rig.engine.body_poses()[place.body] @ place.in_body @ transform(command.point)
-        return np.asarray(inverse(base_pose) @ pose if command.frame == "base" else pose)
+    def _pose_of(self, body: str | None, point: Vec3, rig: Rig, base_pose: Array) -> Array | None:
+        if not body:
+            return None
+        place = find_place(rig, body)
+        pose = rig.engine.body_poses()[place.body] @ place.in_body @ transform(point)
+        return np.asarray(inverse(base_pose) @ pose if self.policy.config.command.frame == "base" else pose)
 
     def act(self, rig: Rig, state: RobotState) -> None:
         """Run the policy on this state, and give its targets to the rig."""

@@ -1,6 +1,6 @@
 """Puts a policy's terms and their history together into the inputs of its network."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -38,10 +38,13 @@ class Observations:
         sizes: By input, how many numbers it holds.
     """
 
-    def __init__(self, config: PolicyConfig, joints: PolicyJoints) -> None:
+    def __init__(self, config: PolicyConfig, joints: PolicyJoints, given: Mapping[int, Reading] | None = None) -> None:
+        """`given` has the readings of some terms by their places, as only a trainer's env can compute them."""
         self._terms = terms = config.observations
         self._history = config.history
-        self.readings = [reading_of(term, config, joints) for term in terms]
+        self.readings = [
+            (given or {}).get(number) or reading_of(term, config, joints) for number, term in enumerate(terms)
+        ]
         widths = [len(reading.elements) for reading in self.readings]
         self._lengths = [term.length or config.history.length for term in terms]
         if max(self._lengths) * sum(widths) > limits.OBSERVATIONS:

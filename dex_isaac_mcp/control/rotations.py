@@ -5,12 +5,27 @@ SciPy has these, but a daemon starts without it, and one call of it takes longer
 
 import numpy as np
 
-from dex_isaac_mcp.models.transforms import Array, from_quaternion, to_quaternion
+from dex_isaac_mcp.models.transforms import Array, to_quaternion
+
+# Multiplying by a quaternion from the left, and from the right, is a signed shuffle of the other's numbers.
+_SHUFFLE = np.array([[0, 1, 2, 3], [1, 0, 3, 2], [2, 3, 0, 1], [3, 2, 1, 0]])
+_FROM_LEFT = np.eye(4)[:, _SHUFFLE] * [[1, -1, -1, -1], [1, 1, -1, 1], [1, 1, 1, -1], [1, -1, 1, 1]]
+_FROM_RIGHT = np.eye(4)[:, _SHUFFLE] * [[1, -1, -1, -1], [1, 1, 1, -1], [1, -1, 1, 1], [1, 1, -1, 1]]
+# So q v q* is linear in the 16 products of q's numbers: this is the matrix from those to the rotation's 9 entries.
+_FROM_PRODUCTS = np.einsum("aik,bjk->ijab", _FROM_LEFT, _FROM_RIGHT)[1:, 1:].reshape(9, 16)
 
 
 def matrices_of(quaternions: Array) -> Array:
     """Turn (..., 4) into (..., 3, 3)."""
-    return np.apply_along_axis(from_quaternion, -1, quaternions)
+    columns = quaternions.reshape(-1, 4).T
+    products = (columns[:, None] * columns).reshape(16, -1)
+    return np.asarray(_FROM_PRODUCTS @ products / products[::5].sum(axis=0)).T.reshape(*quaternions.shape[:-1], 3, 3)
+
+
+def turned_about_z(quaternions: Array, angles: Array) -> Array:
+    """Turn each of (envs, 4) about the world's z by its angle, in rad."""
+    half = angles[:, None] / 2
+    return np.asarray(np.cos(half) * quaternions + np.sin(half) * quaternions @ _FROM_LEFT[3].T)
 
 
 def quaternions_of(poses: Array) -> Array:

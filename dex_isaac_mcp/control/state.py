@@ -1,5 +1,6 @@
 """What the observation terms and the actions are computed from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from dex_isaac_mcp.models.transforms import Array
@@ -23,6 +24,8 @@ class RobotState:
         filtered_action: The moving average of the actions.
         body_pose: (4, 4). The pose of the command's body, in the command's frame. None if it names no body.
         last_body_pose: That pose at the previous action.
+        tool_pose: (4, 4). The pose of the command's tool, in the command's frame. None if it names no tool.
+        ground: Gives the ground's height at the x and the y of some points. None for a level floor.
     """
 
     time: Array | float
@@ -38,3 +41,5 @@ class RobotState:
     filtered_action: Array
     body_pose: Array | None = None
     last_body_pose: Array | None = None
+    tool_pose: Array | None = None
+    ground: Callable[[Array, Array], Array] | None = None

@@ -1,6 +1,7 @@
 """The observation terms. Each reads a `RobotState` of any number of envs, and says what its numbers are."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -18,9 +19,11 @@ Read = Callable[[RobotState], Array]
 BASE_TERMS = ("base_lin_vel", "base_ang_vel", "projected_gravity", "base_quat", "base_height", "height_scan")
 JOINT_TERMS = ("joint_pos", "joint_pos_abs", "joint_vel", "joint_target_error")
 CLOCK_TERMS = ("clock_sin", "clock_cos")
+TOOL_TERMS = ("body_pos_in_tool", "body_axes_in_tool", "tool_axes")
 GOAL_TERMS = ("command", "goal_offset", "goal_turn", "goal_angle")
 
 _XYZ = ("x", "y", "z")
+_AXES = ("R00", "R01", "R10", "R11", "R20", "R21")
 _SINE_AXIS = "as its axis times the sine of its angle"
 
 
@@ -45,6 +48,8 @@ def reading_of(term: Term, config: PolicyConfig, joints: PolicyJoints) -> Readin
         return _joint_reading(term, config, joints)
     if term.term in CLOCK_TERMS:
         return _clock_reading(term)
+    if term.term in TOOL_TERMS:
+        return _tool_reading(term, config)
     if term.term.startswith(("body_", "goal_")):
         return _body_reading(term, config)
     match term.term:
@@ -102,10 +107,35 @@ def _base_reading(term: Term) -> Reading:
         case "base_quat":
             return _quaternion_reading(term, lambda state: state.base_pose, "The base's orientation in the world")
         case "base_height":
-            return Reading(lambda state: state.base_pose[..., 2, 3:], ["z"], "The base's height above the floor, in m.")
-    size = _required(term.size, term, "`size`")
+            meaning = "The base's height above the ground, in m."
+            return Reading(partial(_heights_above, np.zeros((1, 2))), ["z"], meaning)
+    if term.grid:
+        points = scan_points(term.grid, term.spacing)
+        meaning = (
+            "The base's height above the ground at each point, in m. The points lie level around the base, and turn "
+            "with its heading."
+        )
+        return Reading(partial(_heights_above, points), [f"x {x:.3g}, y {y:.3g}" for x, y in points], meaning)
+    size = _required(term.size, term, "`size` or `grid`")
     meaning = "The base's height above the ground at each ray, in m. Here the rays see only the level floor."
-    return Reading(lambda state: state.base_pose[..., 2, 3:].repeat(size, axis=-1), _numbered(size), meaning)
+    return Reading(partial(_heights_above, np.zeros((size, 2))), _numbered(size), meaning)
+
+
+def scan_points(grid: tuple[int, int], spacing: float) -> Array:
+    """The x and the y of each point of a height scan. As in Isaac Lab, x runs first."""
+    x, y = np.meshgrid(*((np.arange(count) - (count - 1) / 2) * spacing for count in grid))
+    return np.column_stack([x.ravel(), y.ravel()])
+
+
+def _heights_above(points: Array, state: RobotState) -> Array:
+    pose = state.base_pose
+    if state.ground is None:
+        return pose[..., 2, 3:].repeat(len(points), axis=-1)
+    heading = np.arctan2(pose[..., 1, :1], pose[..., 0, :1])
+    cos, sin = np.cos(heading), np.sin(heading)
+    x = pose[..., 0, 3:] + cos * points[:, 0] - sin * points[:, 1]
+    y = pose[..., 1, 3:] + sin * points[:, 0] + cos * points[:, 1]
+    return np.asarray(pose[..., 2, 3:] - state.ground(x, y))
 
 
 def _joint_reading(term: Term, config: PolicyConfig, joints: PolicyJoints) -> Reading:
@@ -178,8 +208,8 @@ def _body_reading(term: Term, config: PolicyConfig) -> Reading:
         "body_pos": Reading(lambda state: pose(state)[..., :3, 3], _XYZ, f"The position of {point}, {frame}, in m."),
         "body_quat": _quaternion_reading(term, pose, f"The orientation of {body}, {frame}"),
         "body_axes": Reading(
-            lambda state: pose(state)[..., :3, :2].reshape(*pose(state).shape[:-2], 6),
-            ["R00", "R01", "R10", "R11", "R20", "R21"],
+            lambda state: _first_two_axes(pose(state)),
+            _AXES,
             f"The first two columns of the rotation matrix of {body}, {frame}.",
         ),
         "body_shift": Reading(
@@ -205,6 +235,31 @@ def _body_reading(term: Term, config: PolicyConfig) -> Reading:
         ),
     }
     return readings[term.term]
+
+
+def _first_two_axes(poses: Array) -> Array:
+    return poses[..., :3, :2].reshape(*poses.shape[:-2], 6)
+
+
+def _tool_reading(term: Term, config: PolicyConfig) -> Reading:
+    command = config.command
+    tool = _required(command.tool, term, "`command.tool`")
+    if term.term == "tool_axes":
+        meaning = f"The first two columns of the rotation matrix of {tool}, in the {command.frame} frame."
+        return Reading(lambda state: _first_two_axes(np.asarray(state.tool_pose)), _AXES, meaning)
+    body = _required(command.body, term, "`command.body`")
+
+    def in_tool(state: RobotState) -> Array:
+        """The body's rotation and position side by side, as (3, 4)."""
+        tool_pose, relative = np.asarray(state.tool_pose), np.array(state.body_pose)[..., :3, :]
+        relative[..., 3] -= tool_pose[..., :3, 3]
+        return np.asarray(np.swapaxes(tool_pose[..., :3, :3], -1, -2) @ relative)
+
+    if term.term == "body_pos_in_tool":
+        meaning = f"The position of {body} from the point {command.tool_point} of {tool}, in that link's frame, in m."
+        return Reading(lambda state: in_tool(state)[..., 3], _XYZ, meaning)
+    meaning = f"The first two columns of the rotation matrix of {body}, in the frame of {tool}."
+    return Reading(lambda state: _first_two_axes(in_tool(state)), _AXES, meaning)
 
 
 def _external_reading(term: Term) -> Reading:

@@ -14,7 +14,7 @@ from dex_isaac_mcp.live.host.worker_requests import DrawRecording
 from dex_isaac_mcp.media.clip import ClipBuffer
 
 
-def draw_recording(request: DrawRecording) -> float | None:
+def draw_recording(request: DrawRecording, is_draft: bool = False) -> float | None:
     """Draw a recording and delete it. Returns the length of a clip in seconds, or None for a picture."""
     buffer = ClipBuffer.load(request.recording)
     request.recording.unlink()
@@ -24,7 +24,7 @@ def draw_recording(request: DrawRecording) -> float | None:
     if not request.budget_mb:
         return buffer.write_clip(request.path, sheet=True)
     os.nice(10)  # A progress clip is drawn on the machine that trains.
-    seconds = buffer.write_clip(request.path, sheet=False)
+    seconds = (buffer.as_draft() if is_draft else buffer).write_clip(request.path, sheet=False)
     thin_out(request.path.parent, request.budget_mb * 1e6)
     return seconds
 
@@ -44,13 +44,13 @@ def thin_out(folder: Path, budget_bytes: float) -> None:
 
 
 def main() -> None:
-    """Read `{"reel", "path", "budget_mb"}` from standard input, and write `{"result"}` or an error as JSON."""
+    """Read `{"reel", "path", "budget_mb", "draft"}` from standard input, and write `{"result"}` or an error as JSON."""
     with os.fdopen(os.dup(1), "w") as reply:
         os.dup2(2, 1)  # Whatever a library prints must not spoil the reply.
         try:
             given = json.load(sys.stdin)
             request = DrawRecording(Path(given["reel"]), Path(given["path"]), given.get("budget_mb"))
-            json.dump({"result": draw_recording(request)}, reply)
+            json.dump({"result": draw_recording(request, given.get("draft", False))}, reply)
         except (WorkbenchError, OSError, MemoryError) as error:
             json.dump(to_workbench_error(error).to_json(), reply)
 

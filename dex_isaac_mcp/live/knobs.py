@@ -18,6 +18,8 @@ from dex_isaac_mcp.live.tools.steering import KnobChange
 # Values of `Knob.takes_effect`. The host knows a knob that cannot be changed by the first word, "never".
 NEXT_STEP = "at the next step"
 NEXT_RESET = "at each env's next reset"
+NEXT_COMMAND = "when each env's command is next drawn"
+NEXT_EVENT = "when the event next fires"
 NEXT_UPDATE = "at the next update"
 NEVER = "never: it is read only at the start"
 PERHAPS_NEVER = "perhaps never: none of the env's own methods reads it, so check that a change has an effect"
@@ -181,8 +183,9 @@ class KnobSet:
 
     def _convert(self, name: str, value: Any) -> Any:
         knob, start = self.knobs[name], self._start_values[name]
-        if knob.takes_effect == NEVER:
-            message = f"{name} is read only at the start, so changing it now would do nothing"
+        if knob.takes_effect.startswith("never"):
+            reason = "is read only at the start" if knob.takes_effect == NEVER else "is not used in this run"
+            message = f"{name} {reason}, so changing it now would do nothing"
             raise UnsupportedError(message, "Start a new run with the value as an override.")
         if isinstance(value, tuple | list):
             current = knob.read()

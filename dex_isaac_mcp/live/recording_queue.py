@@ -1,6 +1,7 @@
 """The recordings that are under way in a run. The run only collects poses, and another process draws them."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -20,6 +21,10 @@ from dex_isaac_mcp.tasks.added_rewards import describe_error
 _MOST_AT_ONCE = 8
 _PROGRESS_CLIP_SECONDS = 4
 _ABANDONED_SECONDS = 1200
+_UNASKED = Look(seconds=2)
+_UNASKED_SHARE = 0.025  # Of the run's time.
+_FIRST_COST_SECONDS = 1.0  # What drawing a draft is expected to take, until one has been drawn.
+_SPACING = 1.5  # An unasked clip comes no sooner than at this many times the last one's iteration.
 
 
 class PendingRecording(NamedTuple):
@@ -36,21 +41,56 @@ class PendingRecording(NamedTuple):
     on_done: Callable[[WorkbenchError | None], None]
 
 
+class FilmingBudget:
+    """Says when a run can afford a clip that nobody asked for.
+
+    Drawing is counted by its CPU time, as if it held up the training for all of that.
+    """
+
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+        self._cpu_before = self._children_cpu()
+        self._clips = 0
+        self._last_iteration = 0
+
+    def spend_if_due(self, iteration: int) -> bool:
+        """Whether to make a clip now. Call it only while none is being drawn."""
+        spent = self._children_cpu() - self._cpu_before
+        next_cost = spent / self._clips if self._clips else _FIRST_COST_SECONDS
+        is_affordable = spent + next_cost <= _UNASKED_SHARE * (time.monotonic() - self._began)
+        if not (is_affordable and iteration >= _SPACING * self._last_iteration):
+            return False
+        self._clips += 1
+        self._last_iteration = iteration
+        return True
+
+    @staticmethod
+    def _children_cpu() -> float:
+        times = os.times()
+        return times.children_user + times.children_system
+
+
 class RecordingQueue:
     """Feeds each step to the recordings that are under way, and starts the progress clips.
 
     Attributes:
         schedule: The live_look command that asked for progress clips, while they are on.
+        time_budget: Set while the run films its progress unasked.
     """
 
     def __init__(self, run: SteeredRun) -> None:
         self.pending: list[PendingRecording] = []
         self.schedule: Look | None = None
+        self.time_budget: FilmingBudget | None = None
         self._run = run
         self._folder = run.writer.folder / mailbox.MEDIA
         self._is_recording_progress_clip = False
         self._last_progress_clip: Path | None = None
         self._drawing_process: subprocess.Popen[bytes] | None = None
+
+    def film_unasked(self) -> None:
+        """Make small progress clips now and then, until live_look gives `every`."""
+        self.time_budget = FilmingBudget()
 
     def start(self, recording: PendingRecording) -> None:
         """Record from the next step on."""
@@ -97,11 +137,14 @@ class RecordingQueue:
 
     def start_progress_clip_if_due(self) -> None:
         """Call this after each iteration. A clip that is due while the last is still being made is skipped."""
-        run, schedule = self._run, self.schedule
-        if not (schedule and schedule.every) or run.iteration % schedule.every != 0:
-            return
+        run, schedule, budget = self._run, self.schedule or _UNASKED, self.time_budget
         is_drawing = self._drawing_process and self._drawing_process.poll() is None
         if self._is_recording_progress_clip or is_drawing:
+            return
+        is_due = (
+            run.iteration % schedule.every == 0 if schedule.every else budget and budget.spend_if_due(run.iteration)
+        )
+        if not is_due:
             return
         if self._last_progress_clip and not self._last_progress_clip.exists():
             run.log_problem_once(
@@ -115,7 +158,7 @@ class RecordingQueue:
             if error:
                 run.log_problem_once(f"A progress clip was not made: {error}")
             else:
-                self._start_drawing(self._folder / file_name, clip, schedule.budget_mb)
+                self._start_drawing(self._folder / file_name, clip, schedule)
 
         try:
             index, _ = pick_env(run, schedule.env)
@@ -125,14 +168,15 @@ class RecordingQueue:
         except WorkbenchError as error:
             on_done(error)
 
-    def _start_drawing(self, frames_file: Path, clip: Path, budget_mb: float) -> None:
+    def _start_drawing(self, frames_file: Path, clip: Path, schedule: Look) -> None:
         argv = [sys.executable, str(LAUNCH), "live.film"]
         process = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         self._drawing_process = process
         self._last_progress_clip = clip
         assert process.stdin
         with process.stdin as pipe:
-            pipe.write(json.dumps({"reel": str(frames_file), "path": str(clip), "budget_mb": budget_mb}).encode())
+            request = {"reel": str(frames_file), "path": str(clip), "budget_mb": schedule.budget_mb}
+            pipe.write(json.dumps({**request, "draft": schedule is _UNASKED}).encode())
 
     def _delete_abandoned_files(self) -> None:
         """Whoever asks for frames deletes their file after drawing them, unless that process is killed first."""

@@ -320,6 +320,7 @@ def _schedule_progress_clips(context: RequestContext, command: Look) -> Record:
     if str(command.env).casefold() not in ("worst", "best"):  # Those two may become valid later.
         pick_env(run, command.env)
     context.session.recordings.schedule = command if command.every else None
+    context.session.recordings.time_budget = None
     run.log_event("clips", f"every {command.every} iterations" if command.every else "off", context.cause)
     return {"iteration": run.iteration}
 

@@ -331,8 +331,7 @@ class LiveSession:
                 self._restore_stage(by_watchdog=False)
         else:
             self._make_scheduled_changes()
-        if self.recordings.schedule:
-            self.recordings.start_progress_clip_if_due()
+        self.recordings.start_progress_clip_if_due()
         return False
 
     def _make_scheduled_changes(self) -> None:

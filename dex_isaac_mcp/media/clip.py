@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from PIL import Image
 
 from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.media.camera import THREE_QUARTER, Camera, frame_points
+from dex_isaac_mcp.media.drafts import coarsened
 from dex_isaac_mcp.media.drawable import Part, RenderScene
 from dex_isaac_mcp.media.raster import Rasteriser
 from dex_isaac_mcp.media.recorder import Recorder
@@ -23,6 +24,8 @@ Frame = tuple[RenderScene, Array] | Array
 FORMAT_VERSION = 1
 
 _CLIP_SIZE = (480, 360)
+_DRAFT_SIZE = (320, 240)
+_DRAFT_CELLS = 50  # Along the diagonal of what moves.
 _STILL_SIZE = (640, 480)
 _SHEET_COLUMNS, _SHEET_ROWS = 3, 2
 _MOST_FPS = 25
@@ -41,6 +44,7 @@ class ClipBuffer:
         frames: The poses of the scene's bodies, or finished pictures if there is no scene.
         steps: How many steps it has been shown.
         follows: A robot's bodies, with which the camera travels. With None, one camera sees the whole motion.
+        is_draft: Whether it is drawn small.
     """
 
     frame_seconds: float
@@ -51,6 +55,7 @@ class ClipBuffer:
     captions: list[str] = field(default_factory=list)
     steps: int = 0
     follows: range | None = None
+    is_draft: bool = False
 
     @classmethod
     def lasting(cls, seconds: float, step_seconds: float) -> "ClipBuffer":
@@ -78,6 +83,8 @@ class ClipBuffer:
         arrays: dict[str, Any] = {"version": FORMAT_VERSION, "seconds": self.frame_seconds, "frames": self.frames}
         if self.scene:
             arrays["ground"] = self.scene.ground
+            if self.scene.follows:
+                arrays["follows"] = self.scene.follows.start, self.scene.follows.stop
             arrays["looks"] = [(part.body, *part.color) for part in self.scene.parts]
             for index, part in enumerate(self.scene.parts):
                 arrays[f"vertices{index}"] = part.vertices
@@ -95,10 +102,20 @@ class ClipBuffer:
                     Part(int(body), saved[f"vertices{index}"], saved[f"faces{index}"], (red, green, blue))
                     for index, (body, red, green, blue) in enumerate(saved["looks"].tolist())
                 )
-                scene = RenderScene(tuple(parts), bool(saved["ground"]))
+                follows = range(*saved["follows"]) if "follows" in saved else None
+                scene = RenderScene(tuple(parts), bool(saved["ground"]), follows)
             frames = list(saved["frames"])
             captions = saved["captions"].tolist()
             return cls(float(saved["seconds"]), wanted=len(frames), scene=scene, frames=frames, captions=captions)
+
+    def as_draft(self) -> "ClipBuffer":
+        """This clip with half the frames, smaller pictures and coarser shapes, which is many times as quick to draw."""
+        scene = self.scene
+        if scene:
+            cell = np.linalg.norm(np.ptp(scene.points(self.frames[0], len(self.frames[0])), axis=0)) / _DRAFT_CELLS
+            scene = coarsened(scene, float(cell))
+        frames, captions, seconds = self.frames[::2], self.captions[::2], 2 * self.frame_seconds
+        return replace(self, scene=scene, frames=frames, captions=captions, frame_seconds=seconds, is_draft=True)
 
     def write_picture(self, path: Path) -> None:
         """Draw the first frame into an image file."""
@@ -124,6 +141,8 @@ class ClipBuffer:
         return saved.seconds
 
     def _size(self) -> tuple[int, int]:
+        if self.is_draft:
+            return _DRAFT_SIZE
         return _CLIP_SIZE if self.wanted > 1 else _STILL_SIZE
 
     def _frame_renderer(self) -> Callable[[Array], Array]:
@@ -133,7 +152,7 @@ class ClipBuffer:
             return np.asarray
         has_terrain = not scene.ground and any(part.body < 0 for part in scene.parts)
         rasteriser = Rasteriser()
-        followed = self.follows
+        followed = self.follows or scene.follows
         if followed is None:
             camera = camera_for_clip(scene, self.frames, _TERRAIN_MARGIN if has_terrain else _MARGIN)
             return lambda poses: rasteriser.render(scene, poses, camera, self._size(), None)

@@ -32,10 +32,14 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class RenderScene:
-    """Everything that stays the same while bodies move. Their poses are passed separately, as (bodies, 4, 4)."""
+    """Everything that stays the same while bodies move. Their poses are passed separately, as (bodies, 4, 4).
+
+    `follows` has the bodies of a robot that travels, with which the camera of a clip is to travel too.
+    """
 
     parts: tuple[Part, ...]
     ground: bool
+    follows: range | None = None
 
     def points(self, poses: Array, bodies: int, first: int = 0) -> Array:
         """The vertices of `bodies` bodies from `first` on, in the world frame. With no parts, it is their origins."""

@@ -22,6 +22,14 @@ class Mesh(NamedTuple):
     faces: Array
 
 
+def grid_mesh(x: Array, y: Array, heights: Array) -> Mesh:
+    """Return the surface of a height field, whose `heights` are (y, x). Its cells are split as MuJoCo splits them."""
+    rows, columns = heights.shape
+    first = np.arange(rows * columns).reshape(rows, columns)[:-1, :-1].reshape(-1, 1)
+    faces = np.concatenate([first + np.array([0, 1, columns + 1]), first + np.array([0, columns + 1, columns])])
+    return Mesh(np.column_stack([each.ravel() for each in (*np.meshgrid(x, y), heights)]), faces)
+
+
 class Surface(NamedTuple):
     """How a shape of an MJCF file makes contact, in MuJoCo's own terms and with its defaults.
 

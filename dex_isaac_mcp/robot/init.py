@@ -24,14 +24,14 @@ from dex_isaac_mcp.errors import BadArgumentError, join_names
 from dex_isaac_mcp.media.camera import THREE_QUARTER, frame_points
 from dex_isaac_mcp.models import checks
 from dex_isaac_mcp.models.kinematics import link_poses
+from dex_isaac_mcp.models.legs import Leg, legs_of
 from dex_isaac_mcp.models.model import Link
 from dex_isaac_mcp.models.sensors import unused_name
+from dex_isaac_mcp.models.stance import find_stance, lowest_point
 from dex_isaac_mcp.models.transforms import apply
 from dex_isaac_mcp.robot.check import all_findings
 from dex_isaac_mcp.robot.files import choose_output_path, read_robot, relocate_config
 from dex_isaac_mcp.robot.host import InitRequest
-from dex_isaac_mcp.robot.legs import Leg, find_legs
-from dex_isaac_mcp.robot.stance import find_stance, lowest_point
 from dex_isaac_mcp.robot.standing import NUDGE, STANDING_SECONDS, bearing_gains, standing_fault
 from dex_isaac_mcp.robot.tools import Initialised
 from dex_isaac_mcp.scene.load import LoadedRobot, prepare_robot
@@ -158,7 +158,7 @@ class _ConfigBuilder:
     def find_legs_to_stand_on(self) -> list[Leg]:
         """Give the robot's legs, or none if it has none or if its feet would pass through the floor."""
         model = self.robot.setup.model
-        legs = find_legs(model, self.robot.start) or (find_legs(model, model.home) if model.home else [])
+        legs = legs_of(model, self.robot.start)
         colliding = {model.welded_to[link.name] for link in model.links if link.colliders}
         if bare := [leg.foot for leg in legs if leg.foot not in colliding]:
             self.warnings.append(

@@ -12,8 +12,8 @@ from dex_isaac_mcp.engines.base import GRAVITY
 from dex_isaac_mcp.engines.mujoco.engine import MujocoEngine
 from dex_isaac_mcp.errors import DivergedError, join_names
 from dex_isaac_mcp.models.kinematics import carried_weights, link_poses
-from dex_isaac_mcp.robot.legs import Leg
-from dex_isaac_mcp.robot.stance import lowest_point
+from dex_isaac_mcp.models.legs import Leg
+from dex_isaac_mcp.models.stance import lowest_point
 from dex_isaac_mcp.scene.load import LoadedRobot
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig

@@ -20,7 +20,7 @@ FORCE_KINDS = ("imu", "wrench", "contact")
 """The kinds whose reading depends on forces, which exist only in a step."""
 
 _DEFAULT_RAYS = 32
-_DEFAULT_RANGE = 10.0  # Metres.
+DEFAULT_RANGE = 10.0  # Metres.
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,8 +131,8 @@ def _read_contact(step: Step, sensor: Sensor, place: Place) -> Reading:
 def _read_rays(step: Step, sensor: Sensor, place: Place) -> Reading:
     bodies = step.start
     pose = bodies.pose(place)
-    directions = _ray_directions(sensor)
-    reach = sensor.max_range or _DEFAULT_RANGE
+    directions = ray_directions(sensor)
+    reach = sensor.max_range or DEFAULT_RANGE
     distances = np.full(len(directions), np.inf)
     if step.rig.setup.ground and pose[2, 3] > 0:
         descents = -directions @ pose[2, :3]
@@ -198,7 +198,7 @@ def _feeling_bodies(rig: Rig, body: int) -> set[int]:
     return {index for index in solid if model.links[index].name in beyond} or solid
 
 
-def _ray_directions(sensor: Sensor) -> Array:
+def ray_directions(sensor: Sensor) -> Array:
     """Unit vectors in the sensor's frame. A fan is as in a ROS LaserScan: about z, with its middle along x."""
     if sensor.directions:
         directions = np.array(sensor.directions)

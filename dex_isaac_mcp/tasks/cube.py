@@ -1,34 +1,48 @@
 """The tasks CubeHold and CubeReorient. In both, a cube starts at rest on a hand's open palm."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
 from dex_isaac_mcp.config import task_names
-from dex_isaac_mcp.config.policy import CommandConfig, Term
-from dex_isaac_mcp.config.props import PropConfig
-from dex_isaac_mcp.control.rotations import sine_axis
+from dex_isaac_mcp.config.policy import Term
+from dex_isaac_mcp.control.rotations import angle_of, matrices_of, turn_between, turned_about_z
 from dex_isaac_mcp.core.schema import Vec3, arg
 from dex_isaac_mcp.engines.base import GRAVITY
-from dex_isaac_mcp.engines.mujoco.engine import MujocoEngine
-from dex_isaac_mcp.errors import UnsupportedError
-from dex_isaac_mcp.media.drawable import RenderScene
+from dex_isaac_mcp.models.chains import Tip
 from dex_isaac_mcp.models.shapes import Geom
-from dex_isaac_mcp.models.transforms import Array, axis_angle_matrix, to_quaternion, transform
-from dex_isaac_mcp.scene.load import LoadedRobot
-from dex_isaac_mcp.tasks.config import AgentConfig, RewardTerm, TaskConfig
+from dex_isaac_mcp.models.transforms import Array, to_quaternion, transform
+from dex_isaac_mcp.tasks.colliders import primitive_colliders
+from dex_isaac_mcp.tasks.config import AgentConfig, TaskConfig
+from dex_isaac_mcp.tasks.env import TaskEnv
 from dex_isaac_mcp.tasks.hand import palm_up, rest_cube
-from dex_isaac_mcp.tasks.robot_env import MOTION_TERMS, Assessment, CreateEngine, PolicyGoal, RobotEnv, RobotOptions
+from dex_isaac_mcp.tasks.manipulation import GOAL_COLOR, joint_observations, motion_rewards
+from dex_isaac_mcp.tasks.mdp import terminations
+from dex_isaac_mcp.tasks.options import IncrementOptions, When
+from dex_isaac_mcp.tasks.scene import RobotLoader, TaskScene
+from dex_isaac_mcp.tasks.terms import (
+    ActionTerm,
+    CommandTerm,
+    EventTerm,
+    MetricTerm,
+    ObservationTerm,
+    RewardTerm,
+    TerminationTerm,
+)
+
+_CUBE = "cube"
+_DROPPED = 2  # In edges of the cube, from where it started.
 
 
-@dataclass(frozen=True)
-class CubeOptions(RobotOptions):
+@dataclass(slots=True)
+class CubeOptions(IncrementOptions):
     """The `env.*` settings of both cube tasks."""
 
-    target_speed: float = arg(
-        "How fast a full action moves a joint's target, in joint ranges per second.", 1.0, low=0, high=100
-    )
+    HAS_FLOOR: ClassVar[bool] = False
+
     cube_size: float | None = arg(
         "The cube's edge, in m. By default it is 0.4 of the fingers' length.", None, low=1e-3, high=10
     )
@@ -44,18 +58,21 @@ class CubeOptions(RobotOptions):
     )
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class HoldOptions(CubeOptions):
     """The `env.*` settings of CubeHold."""
+
+    READ_AT: ClassVar[Mapping[str, When]] = {**IncrementOptions.READ_AT, "tilt": "step"}
 
     tilt: float = arg("How far the hand is rolled over in the middle of the episode, in rad.", math.pi, low=0, high=7)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class ReorientOptions(CubeOptions):
     """The `env.*` settings of CubeReorient."""
 
-    episode_seconds: float = arg("The length of an episode, in s.", 4.0, low=0.01, high=1000)
+    READ_AT: ClassVar[Mapping[str, When]] = {**IncrementOptions.READ_AT, "goal_angle": "reset", "tolerance": "step"}
+
     goal_angle: float = arg(
         "The goal is a turn about Z, in either direction, of between half and all of this angle, in rad.",
         math.pi / 2,
@@ -67,118 +84,197 @@ class ReorientOptions(CubeOptions):
     )
 
 
-_AGENT = AgentConfig(discount_factor=0.97, hidden=(128, 128), learning_rate=5e-4)
-_HOLDING_TERMS = {
-    "held": RewardTerm(weight=1.0, doc="It is 1 until the cube is dropped, which ends the episode."),
-    "drift": RewardTerm(weight=-0.5, doc="How far the cube is from where it started, in cube edges."),
-    **MOTION_TERMS,
-}
-_TURNING_TERMS = {
-    "alignment": RewardTerm(weight=2.0, doc="It is 1 - (the angle to the goal) / pi."),
-    "progress": RewardTerm(weight=5.0, doc="How fast the angle to the goal falls, in rad/s."),
-    "at_goal": RewardTerm(weight=2.0, doc="It is 1 while the cube is within the tolerance of the goal."),
-}
-HOLD_CONFIG = TaskConfig(
-    task_names.CUBE_HOLD, num_envs=32, max_iterations=100, env=HoldOptions(), agent=_AGENT, reward=_HOLDING_TERMS
-)
-REORIENT_CONFIG = TaskConfig(
-    task_names.CUBE_REORIENT,
-    num_envs=32,
-    max_iterations=400,
-    env=ReorientOptions(),
-    agent=_AGENT,
-    reward=_TURNING_TERMS | _HOLDING_TERMS,
-)
-
-
-class _CubeEnv(RobotEnv):
-    """A hand with a cube on it. The cube counts as dropped once it is two edges from where it started."""
-
-    def __init__(self, config: TaskConfig, robot: LoadedRobot, create: CreateEngine = MujocoEngine) -> None:
-        options = config.env
-        hand = palm_up(robot, options.palm_normal)
-        super().__init__(config, robot, hand.setup, hand.joints, create)
-        self._edge = options.cube_size or round(0.4 * hand.finger_length, 3)
-        rest_cube(self.rig, hand, self._edge, options.cube_mass, options.friction)
-        self._rest = self._cube = self.engine.body_poses()[-1]
-        self.ready()
-
-    def assess(self) -> Assessment:
-        before = self._cube if self.steps else self._rest
-        cube = self._cube = self.engine.body_poses()[-1]
-        offset = (cube[:3, 3] - self._rest[:3, 3]) / self._edge
-        drift = math.hypot(*offset)
-        dropped = drift > 2
-        translation = (cube[:3, 3] - before[:3, 3]) / self._edge
-        rotation = sine_axis(cube[:3, :3] @ before[:3, :3].T)
-        observation = (offset, cube[:3, :2].ravel(), translation, rotation)
-        terms = {"held": float(not dropped), "drift": drift}
-        return Assessment(observation, terms, {"dropped": float(dropped)}, success=not dropped, failed=dropped)
-
-    def goal_as_policy(self) -> PolicyGoal:
-        rest, turn = tuple(self._rest[:3, 3].tolist()), tuple(to_quaternion(self._rest).tolist())
-        terms = (
-            Term(term="body_pos", offset=rest, scale=1 / self._edge),
-            Term(term="body_axes"),
-            Term(term="body_shift", scale=1 / self._edge),
-            Term(term="body_turn"),
-        )
-        mass = self.rig.props["cube"].link.inertial.mass
-        size = (self._edge, self._edge, self._edge)
-        cube = PropConfig(name="cube", pos=rest, rot=turn, size=size, mass=mass, friction=self.config.env.friction)
-        return PolicyGoal(terms, CommandConfig(kind="orientation", body="cube", frame="world", default=turn), cube)
-
-
-class HoldEnv(_CubeEnv):
-    """CubeHold: keep the cube while the hand rolls over, in the middle third of the episode.
+def cube_hold_task() -> TaskConfig:
+    """Make CubeHold: keep the cube while the hand rolls over, in the middle third of the episode.
 
     It is gravity that turns, and not the hand, so the roll has no inertial forces.
     """
-
-    def draw_goal(self) -> None:
-        self._axis = axis_angle_matrix((0, 0, 1), self.np_random.uniform(0, 2 * math.pi))[:, 0]
-
-    def assess(self) -> Assessment:
-        now = super().assess()
-        elapsed = self.steps / self.episode_steps
-        self._roll = axis_angle_matrix(self._axis, self.config.env.tilt * min(max(3 * elapsed - 1, 0), 1))
-        if not isinstance(self.engine, MujocoEngine):
-            raise UnsupportedError("CubeHold turns gravity, which only mujoco can do", "Leave out `engine`.")
-        self.engine.set_gravity(-GRAVITY * self._roll[2])
-        return replace(now, observation=(*now.observation, self._roll[2], np.array([elapsed])))
-
-    def goal_as_policy(self) -> PolicyGoal:
-        """The constant is the direction against gravity, for a hand that is not rolled."""
-        goal, seconds = super().goal_as_policy(), self.episode_steps * self.step_seconds
-        terms = Term(term="constant", values=(0.0, 0.0, 1.0)), Term(term="time", clip=(0.0, seconds), scale=1 / seconds)
-        return goal._replace(terms=(*goal.terms, *terms))
-
-    def view(self) -> tuple[RenderScene, Array]:
-        pivot = self._rest[:3, 3]
-        return self.engine.scene(), transform(pivot - self._roll @ pivot, self._roll) @ self.engine.body_poses()
+    task = _cube_task(task_names.CUBE_HOLD, HoldOptions(target_speed=1.0))
+    task.commands = {
+        "roll_axis": CommandTerm(level_axis),
+        "rest": CommandTerm(_rest_turns, "orientation", describe=_describe_goal),
+    }
+    task.observations["up"] = ObservationTerm(
+        lambda env: _rolls(env)[:, 2], exported_as=Term(term="constant", values=(0.0, 0.0, 1.0))
+    )
+    task.observations["elapsed"] = ObservationTerm(
+        "time", {"clip": lambda env: (0.0, _episode_seconds(env)), "scale": lambda env: 1 / _episode_seconds(env)}
+    )
+    task.events["roll"] = EventTerm(turn_gravity, "step")
+    task.metrics = {"success": MetricTerm(held), **task.metrics}
+    task.draw = _draw_rolled
+    return task
 
 
-class ReorientEnv(_CubeEnv):
-    """CubeReorient: turn the cube about the vertical to a goal, without dropping it."""
+def cube_reorient_task() -> TaskConfig:
+    """Make CubeReorient: turn the cube about the vertical to a goal, without dropping it."""
+    options = ReorientOptions(batch_dt=1 / 80, control_hz=10.0, episode_seconds=4.0, target_speed=2.0)
+    task = _cube_task(task_names.CUBE_REORIENT, options)
+    task.num_envs, task.max_iterations = 128, 450
+    task.agent = AgentConfig(
+        learning_rate=1e-3,
+        rollouts=16,
+        learning_epochs=8,
+        discount_factor=0.9,
+        gae_lambda=0.8,
+        kl_threshold=0.05,
+        hidden=(128, 128),
+        activation="silu",
+        initial_std=0.5,
+    )
+    task.scene = _scene_with_goal
+    task.commands = {"goal": CommandTerm(turn_about_z, "orientation", describe=_describe_goal)}
+    task.observations |= {"goal_turn": ObservationTerm("goal_turn"), "goal_angle": ObservationTerm("goal_angle")}
+    task.rewards = {
+        "alignment": RewardTerm(alignment, 2.0),
+        "progress": RewardTerm(progress, 5.0),
+        "at_goal": RewardTerm(at_goal, 2.0),
+        **task.rewards,
+    }
+    task.metrics = {"success": MetricTerm(at_goal), **task.metrics, "angle": MetricTerm(angle_to_goal)}
+    task.goal_errors = ("angle",)
+    task.draw = _draw_goal
+    return task
 
-    def draw_goal(self) -> None:
-        angle = self.np_random.choice((-1, 1)) * self.np_random.uniform(0.5, 1) * self.config.env.goal_angle
-        self._goal = axis_angle_matrix((0, 0, 1), angle) @ self._rest[:3, :3]
 
-    def assess(self) -> Assessment:
-        now = super().assess()
-        to_goal = self._goal @ self._cube[:3, :3].T
-        angle = math.acos(min(max((np.trace(to_goal) - 1) / 2, -1), 1))
-        at_goal = angle < self.config.env.tolerance and not now.failed
-        progress = (self._assessment.measures["angle"] - angle) / self.step_seconds if self.steps else 0.0
-        terms = {**now.terms, "alignment": 1 - angle / math.pi, "progress": progress, "at_goal": float(at_goal)}
-        observation = (*now.observation, sine_axis(to_goal), np.array([angle]))
-        return Assessment(observation, terms, {**now.measures, "angle": angle}, success=at_goal, failed=now.failed)
+def _cube_task(name: str, options: CubeOptions) -> TaskConfig:
+    def per_edge(env: TaskEnv) -> float:
+        return 1 / _edge(env)
 
-    def goal_as_policy(self) -> PolicyGoal:
-        goal = super().goal_as_policy()
-        return goal._replace(terms=(*goal.terms, Term(term="goal_turn"), Term(term="goal_angle")))
+    return TaskConfig(
+        name,
+        num_envs=32,
+        max_iterations=100,
+        env=options,
+        agent=AgentConfig(discount_factor=0.97, hidden=(128, 128), learning_rate=5e-4),
+        scene=_scene,
+        actions={"fingers": ActionTerm("increment")},
+        observations={
+            **joint_observations(),
+            "cube_offset": ObservationTerm("body_pos", {"offset": lambda env: _rest(env)[:3, 3], "scale": per_edge}),
+            "cube_axes": ObservationTerm("body_axes"),
+            "cube_shift": ObservationTerm("body_shift", {"scale": per_edge}),
+            "cube_turn": ObservationTerm("body_turn"),
+        },
+        rewards={"held": RewardTerm(held, 1.0), "drift": RewardTerm(drift, -0.5), **motion_rewards()},
+        terminations={
+            "time_out": TerminationTerm(terminations.time_out, time_out=True),
+            "dropped": TerminationTerm(dropped),
+        },
+        metrics={"dropped": MetricTerm(dropped)},
+    )
 
-    def view(self) -> tuple[RenderScene, Array]:
-        above = transform(self._rest[:3, 3] + (0, 0, 2.2 * self._edge), self._goal)
-        return self.marked(self.engine.body_poses(), Geom("box", (self._edge / 4,) * 3), (0.15, 0.75, 0.3), above)
+
+def drift(env: TaskEnv) -> Array:
+    """How far the cube is from where it started, in cube edges."""
+    return np.asarray(np.linalg.norm(env.body_pose[:, :3, 3] - _rest(env)[:3, 3], axis=1) / _edge(env))
+
+
+def dropped(env: TaskEnv) -> Array:
+    """The cube is more than two edges from where it started."""
+    return drift(env) > _DROPPED
+
+
+def held(env: TaskEnv) -> Array:
+    """It is 1 until the cube is dropped, which ends the episode."""
+    return ~dropped(env)
+
+
+def angle_to_goal(env: TaskEnv, poses: Array | None = None) -> Array:
+    """The angle from the cube to its goal, in rad."""
+    return angle_of(turn_between(env.body_pose if poses is None else poses, matrices_of(env.command)))
+
+
+def alignment(env: TaskEnv) -> Array:
+    """It is 1 - (the angle to the goal) / pi."""
+    return 1 - angle_to_goal(env) / math.pi
+
+
+def progress(env: TaskEnv) -> Array:
+    """How fast the angle to the goal falls, in rad/s."""
+    return np.asarray((angle_to_goal(env, env.last_body_pose) - angle_to_goal(env)) / env.step_dt)
+
+
+def at_goal(env: TaskEnv) -> Array:
+    """It is 1 while the cube is within the tolerance of the goal."""
+    return np.asarray((angle_to_goal(env) < env.config.env.tolerance) & held(env))
+
+
+def turn_about_z(env: TaskEnv, env_ids: Array) -> Array:
+    """The cube's first orientation, turned either way by between half and all of env.goal_angle."""
+    signs = env.rng.choice((-1, 1), len(env_ids))
+    angles = signs * env.rng.uniform(0.5, 1, len(env_ids)) * env.config.env.goal_angle
+    return turned_about_z(_rest_turns(env, env_ids), angles)
+
+
+def level_axis(env: TaskEnv, env_ids: Array) -> Array:
+    """A horizontal unit vector."""
+    angles = env.rng.uniform(0, 2 * math.pi, len(env_ids))
+    return np.column_stack([np.cos(angles), np.sin(angles), np.zeros(len(env_ids))])
+
+
+def turn_gravity(env: TaskEnv, env_ids: Array) -> None:
+    """Point gravity as the rolled hand would feel it."""
+    env.sim.set_gravity(env_ids, -GRAVITY * _rolls(env)[env_ids, 2])
+
+
+def _rolls(env: TaskEnv) -> Array:
+    """The rotation by which each hand has been rolled so far."""
+    elapsed = env.episode_length_buf[:, None] / env.max_episode_length
+    half = env.config.env.tilt * (3 * elapsed - 1).clip(0, 1) / 2
+    return matrices_of(np.hstack([np.cos(half), np.sin(half) * env.commands["roll_axis"]]))
+
+
+def _scene(loader: RobotLoader, options: CubeOptions) -> TaskScene:
+    robot = loader.load()
+    hand = palm_up(robot, options.palm_normal)
+    edge = options.cube_size or round(0.4 * hand.finger_length, 3)
+    cube, positions = rest_cube(robot, hand, edge, options.cube_mass, options.friction)
+    model = hand.setup.model
+    return TaskScene(
+        robot,
+        hand.setup,
+        {"fingers": tuple(hand.joints)},
+        primitive_colliders(model, model.link_index),
+        keeps_self_collisions=True,
+        props={_CUBE: cube},
+        rest_positions=positions,
+        body=Tip(_CUBE, np.zeros(3)),
+        constants={"edge": edge},
+        choices=(f"The hand is fixed palm up, with {len(hand.joints)} joints to move and a cube of {edge:g} m.",),
+    )
+
+
+def _scene_with_goal(loader: RobotLoader, options: CubeOptions) -> TaskScene:
+    scene = _scene(loader, options)
+    return replace(scene, markers=(Geom("box", (scene.constants["edge"] / 4,) * 3, color=GOAL_COLOR),))
+
+
+def _edge(env: TaskEnv) -> float:
+    return float(env.scene.constants["edge"])
+
+
+def _rest(env: TaskEnv) -> Array:
+    return env.scene.props[_CUBE].pose
+
+
+def _rest_turns(env: TaskEnv, env_ids: Array) -> Array:
+    return np.tile(to_quaternion(_rest(env)), (len(env_ids), 1))
+
+
+def _episode_seconds(env: TaskEnv) -> float:
+    return env.max_episode_length * env.step_dt
+
+
+def _describe_goal(env: TaskEnv) -> dict[str, Any]:
+    return {"default": to_quaternion(_rest(env))}
+
+
+def _draw_rolled(env: TaskEnv, index: int, poses: Array) -> Array:
+    roll, pivot = _rolls(env)[index], _rest(env)[:3, 3]
+    return np.asarray(transform(pivot - roll @ pivot, roll) @ poses)
+
+
+def _draw_goal(env: TaskEnv, index: int, poses: Array) -> Array:
+    above = transform(_rest(env)[:3, 3] + (0, 0, 2.2 * _edge(env)), matrices_of(env.command[index]))
+    return np.concatenate([poses, [above]])

@@ -13,7 +13,7 @@ from dex_isaac_mcp.tasks.gym_env import numeric_info
 def run_episode(
     env: Env, policy: Callable[[Array], Array], seed: int, on_step: Callable[[int], bool] = lambda _: True
 ) -> dict[str, float]:
-    """Run one episode, and give its metrics: the return, the length, the gait of a biped, and what the env reports.
+    """Run one episode, and give its metrics: the return, the length, any gait, and what the env reports.
 
     Args:
         on_step: Called with the number of steps so far. If it gives False, the episode ends there, with no metrics.

@@ -7,6 +7,7 @@ import numpy as np
 
 from dex_isaac_mcp.core.schema import Vec3
 from dex_isaac_mcp.engines.base import Prop, Setup
+from dex_isaac_mcp.engines.mujoco.engine import MujocoEngine
 from dex_isaac_mcp.errors import BadArgumentError
 from dex_isaac_mcp.models.chains import branches, tip_after
 from dex_isaac_mcp.models.kinematics import link_poses
@@ -15,8 +16,8 @@ from dex_isaac_mcp.models.transforms import Array, axis_angle_matrix, transform
 from dex_isaac_mcp.scene.load import LoadedRobot
 from dex_isaac_mcp.scene.rig import Rig
 from dex_isaac_mcp.scene.wave import working_range
+from dex_isaac_mcp.tasks.manipulation import CUBE_DENSITY
 
-_DENSITY = 400.0  # kg/m³
 _SETTLE_SECONDS = 1.0
 
 
@@ -68,10 +69,17 @@ def palm_up(robot: LoadedRobot, normal: Vec3 | None) -> PalmUpHand:
     return PalmUpHand(setup, joints, turn @ knuckles.mean(axis=0), turn @ tips.mean(axis=0), length)
 
 
-def rest_cube(rig: Rig, hand: PalmUpHand, edge: float, mass: float | None, friction: float) -> None:
-    """Lower a cube onto the open hand, at the first of a few places where it comes to rest."""
-    engine = rig.engine
-    link = cube("cube", edge, mass or _DENSITY * edge**3, friction)
+def rest_cube(
+    robot: LoadedRobot, hand: PalmUpHand, edge: float, mass: float | None, friction: float
+) -> tuple[Prop, Array]:
+    """Lower a cube onto the open hand, at the first of a few places where it comes to rest.
+
+    Returns:
+        The cube as it rests, and the joints' positions under its weight.
+    """
+    engine = MujocoEngine(hand.setup)
+    rig = Rig(engine, hand.setup, robot.roles, robot.gains)
+    link = cube("cube", edge, mass or CUBE_DENSITY * edge**3, friction)
     held_targets = np.tile(rig.targets, (round(_SETTLE_SECONDS / rig.setup.dt), 1))
     for along in (0.15, 0.0, 0.3, -0.15):
         for height in np.linspace(0.5, 2, 7) * edge:
@@ -83,7 +91,7 @@ def rest_cube(rig: Rig, hand: PalmUpHand, edge: float, mass: float | None, frict
         rig.motors.advance(held_targets)
         rested = engine.body_poses()[-1]
         if rested[2, 3] > hand.knuckles[2] and np.linalg.norm((rested[:3, 3] - place)[:2]) < edge / 2:
-            return
+            return Prop(link, rested, dynamic=True), rig.positions()
     hint = "Start the hand open with init_joint_pos, or set env.palm_normal or env.cube_size."
     raise BadArgumentError(f"a cube of {edge:.3g} m does not stay on the palm", hint)
 

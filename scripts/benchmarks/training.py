@@ -1,42 +1,24 @@
-"""What the built-in trainer reaches with its defaults. The time is from train_start to the end of the run."""
+"""What the built-in trainer reaches with its defaults, on all but the tasks with legs. `walking` has those."""
 
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks.learning import SEEDS, Trainings, spread
 from benchmarks.timing import Row
-from dex_isaac_mcp.host import Host
-from dex_isaac_mcp.settings import Settings
 
 TASKS = {
-    "CartPole-v1": ("CartPole-v1", "return", "at least 475"),
-    "Reach": ("Reach, Franka", "success", "at least 0.9 in 10 min"),
-    "CubeHold": ("CubeHold, Allegro", "success", ""),
-    "CubeReorient": ("CubeReorient, Allegro", "success", ""),
+    "CartPole-v1": ("CartPole-v1", "return", SEEDS[:1], "at least 475"),
+    "Reach": ("Reach, Franka", "success", SEEDS[:1], "at least 0.9 in 10 min"),
+    "CubeHold": ("CubeHold, Allegro", "success", SEEDS[:1], ""),
+    "Lift": ("Lift, Franka", "success", SEEDS, "at least 0.9 in 10 min"),
+    "CubeReorient": ("CubeReorient, Allegro", "success", SEEDS, "at least 0.95 in 5 min"),
 }
 
 
 def measure(folder: Path) -> Iterator[Row]:
-    """The runs go two at a time, one to a core."""
-    host = Host(Settings(folder, folder / "simd.sock"))
-
-    def start(task: str) -> float:
-        began = time.time()
-        host.call("train_start", task=task, run_name=task)
-        return time.time() - began
-
-    def score(task: str, starting: float) -> Row:
-        took = starting + host.call("train_wait", run_name=task, timeout=7200)["seconds"]
-        label, metric, target = TASKS[task]
-        found = host.call("train_eval", run_name=task)["metrics"][metric]
-        result = f"{metric} {found['mean']:.3g} ({found['low']:.3g} to {found['high']:.3g})"
-        return f"train {label}", f"{took / 60:.1f} min", result, target
-
-    *short, longest = TASKS
-    starting = start(longest)
-    try:
-        yield from (score(task, start(task)) for task in short)
-        yield score(longest, starting)
-    finally:
-        for run in host.call("train_list")["runs"]:
-            host.call("train_stop", run_name=run["run_name"])
+    trainings = Trainings(folder)
+    for task, (label, metric, seeds, target) in TASKS.items():
+        runs = [trainings.train(task, seed) for seed in seeds]
+        minutes = spread((run.seconds / 60 for run in runs), ".1f")
+        scores = spread((trainings.means(run)[metric] for run in runs), ".3g")
+        yield f"train {label}", f"{minutes} min", f"{metric} {scores}", target

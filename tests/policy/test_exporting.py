@@ -25,7 +25,7 @@ from dex_isaac_mcp.policy.files import PolicyFile
 from dex_isaac_mcp.policy.staging import new_scene
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.settings import Settings
-from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, load_task_robot
+from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, load_scene
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
@@ -82,7 +82,7 @@ def test_an_exported_policy_observes_what_its_task_does(trainer, tmp_path, task,
         trainer, task, tmp_path / "a.json", robot=robot, max_iterations=2, num_envs=2, extra_args=overrides
     )
     settings, config = Settings.from_env(trainer.env), default_config(task).with_overrides(overrides)
-    env = env_maker(config, load_task_robot(config, robot, settings))()
+    env = env_maker(config, load_scene(config, robot, settings))()
     observation, _ = env.reset(seed=3)
     goal = {"Reach": lambda: env._goal, "CubeReorient": lambda: to_quaternion(env._goal)}.get(task, lambda: None)()
 

@@ -8,12 +8,14 @@ from live_support import Steered
 from train_support import require_trainer
 
 from dex_isaac_mcp.settings import Settings
-from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, load_task_robot
+from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, load_scene
 
 
 def observations(config, robot, home, steered_to=()):
-    env = env_maker(config, load_task_robot(config, robot, Settings(home, home / "none")))()
-    env.config = config.with_overrides(steered_to)
+    config = config.with_overrides([])
+    env = env_maker(config, load_scene(config, robot, Settings(home, home / "none")))()
+    for key, value in steered_to:
+        env.task.set(key, value)
     return np.array([env.reset(seed=0)[0], env.step(np.ones(env.action_space.shape))[0]])
 
 
@@ -22,7 +24,7 @@ def conditions(task, launched=(), live=(), asked=(), without=()):
     from dex_isaac_mcp.train.ppo.agent import Recipe
     from dex_isaac_mcp.train.ppo.conditions import ReplayConditions
 
-    return ReplayConditions(Recipe(task, [*launched, *live], None), len(launched), without, asked)
+    return ReplayConditions(Recipe(task, [*launched, *live], None), default_config(task), len(launched), without, asked)
 
 
 @pytest.mark.parametrize(("task", "robot"), [("Reach", "arm"), ("CubeHold", "hand"), ("CubeReorient", "hand")])
@@ -33,7 +35,7 @@ def test_no_policy_sees_the_success_rule_or_the_weights(home, task, robot):
         f"{key}=0.011" for key in config.describe_settings() if key.startswith("reward.") or key == "env.tolerance"
     ]
     seen = observations(config, robot, home)
-    assert np.array_equal(observations(config, robot, home, words), seen)
+    assert np.array_equal(observations(config, robot, home, [(word[:-6], 0.011) for word in words]), seen)
     assert np.array_equal(observations(conditions(task, asked=words).config(), robot, home), seen)
 
 
@@ -94,7 +96,7 @@ def test_a_run_steered_to_a_lax_tolerance_is_scored_by_the_tasks_own(new_trainer
     from dex_isaac_mcp.train.ppo.agent import read_checkpoint
     from dex_isaac_mcp.train.ppo.conditions import trained_config
 
-    assert trained_config(read_checkpoint(trainer.home / last)[0]).env.error_scale == 0.05
+    assert trained_config(read_checkpoint(trainer.home / last)[0], default_config("Reach")).env.error_scale == 0.05
 
 
 @pytest.mark.slow

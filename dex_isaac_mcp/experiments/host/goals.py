@@ -6,6 +6,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
+from dex_isaac_mcp.config.task_names import own_robot, split_task_file
 from dex_isaac_mcp.core.metric_names import find_metric
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, WrongStateError, choices_hint, join_names, short_repr
 from dex_isaac_mcp.experiments.host.record import journal, next_step, snapshot
@@ -137,7 +138,7 @@ def _check_revision(goal: Revision, ledger: Ledger, call: Call) -> tuple[Revisio
             "The goal has no `eval_script`, so your script's checkpoints can be evaluated only if Isaac Lab's `play` "
             "can load them."
         )
-    if checked and checked.setup.robot and "robot" not in goal.settings:
+    if checked and checked.setup.robot and "robot" not in goal.settings and not _names_its_robot(goal.task):
         warnings.append(
             "The goal's settings name no `robot`, so each run takes whichever robot is loaded when it starts. Now that "
             f"would be: {checked.setup.robot.origin}."
@@ -152,6 +153,10 @@ def _check_revision(goal: Revision, ledger: Ledger, call: Call) -> tuple[Revisio
     )
     check_metrics((*goal.criteria, *goal.guards), goal, checked)
     return goal, warnings
+
+
+def _names_its_robot(task: str) -> bool:
+    return bool(split_task_file(task) and own_robot(task))
 
 
 def _default_code_folder(task: str, call: Call) -> Path | None:
@@ -169,7 +174,9 @@ def _default_code_folder(task: str, call: Call) -> Path | None:
 
 
 def _folder_of_task_module(task: str, search_path: list[str]) -> Path | None:
-    """The folder that holds the top-level module or package of a MODULE:ID task, unless that is an installed one."""
+    """The folder of a task's file, or of the top-level module or package of MODULE:ID unless that is installed."""
+    if file_task := split_task_file(task):
+        return file_task[0].expanduser().absolute().parent
     module = task.rpartition(":")[0].partition(".")[0]
     if not module:
         return None

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from dex_isaac_mcp.config.task_names import own_robot, split_task_file
 from dex_isaac_mcp.errors import WorkbenchError, WrongStateError
 from dex_isaac_mcp.experiments.host.record import run_settings, snapshot
 from dex_isaac_mcp.experiments.host.record.ledger import Ledger
@@ -70,9 +71,14 @@ class Workspace:
 
     def start_request(self, settings: RunSettings, **arguments: Any) -> Start:
         """The request that trains the goal's task with these settings, and these further arguments of train_start."""
+        task = self._goal.task
         files = {key: self._locate(str(settings[key])) for key in run_settings.FILE_KEYS if key in settings}
+        if file_task := split_task_file(task):
+            if "robot" not in files and (robot := own_robot(task)):
+                files["robot"] = self._locate(robot)  # The copy could not find one that is outside the code folder.
+            task = f"{self._in_copy(file_task[0].absolute())}:{file_task[1]}"
         from_settings = run_settings.start_arguments({**settings, **files})
-        return Start.from_json({"task": self._goal.task, **from_settings, **arguments})
+        return Start.from_json({"task": task, **from_settings, **arguments})
 
     def dry_run(self, settings: RunSettings) -> tuple[CheckedStart | None, list[str]]:
         """Check that these settings could be trained, and give the checked request and its warnings.

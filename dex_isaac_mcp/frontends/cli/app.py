@@ -34,6 +34,7 @@ Getting started:
 Tools, by group. `dex-isaac GROUP --help` lists a group, and the MCP tool sim_range_test is `sim range-test` here:
   sim TOOL [FLAGS]       Start the simulator, and move, test, tune or film its robot.
   robot TOOL [FLAGS]     List robots, check a model, or write or export a robot JSON.
+  task TOOL [FLAGS]      Write a training task of your own for a robot.
   train TOOL [FLAGS]     Start and follow training runs, and evaluate their policies.
   live TOOL [FLAGS]      Watch, diagnose and steer a run while it trains.
   policy TOOL [FLAGS]    Run, check, stress, import and export policies.

@@ -154,14 +154,14 @@ def _env_and_inner_envs(env: Any) -> list[Any]:
     return found
 
 
-def try_term(term: AddedTerm, env: Any, count: int = 1) -> None:
+def try_term(term: AddedTerm, env: Any, count: int = 1, is_batched: bool = False) -> None:
     """Call a new reward term once, and raise unless it gives one finite number, or an array of `count` of them."""
     try:
         value = term.function(env)
         numbers = np.asarray(value)
     except (Exception, SystemExit) as error:
         raise term.refusal(f"raised {describe_error(error, inspect.getfile(term.function))}") from None
-    shape = (count,) if count > 1 else ()
+    shape = (count,) if count > 1 or is_batched else ()
     if numbers.dtype.kind not in "fiub" or numbers.shape != shape or not math.isfinite(numbers.sum()):
         raise term.refusal(f"gave {str(value)[:80]}")
 

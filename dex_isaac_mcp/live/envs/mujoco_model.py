@@ -9,7 +9,7 @@ import numpy as np
 from dex_isaac_mcp.live.envs.scene_parts import NEAR_METRES, geom_part, nearby_parts, poses_from_origin
 from dex_isaac_mcp.media.drawable import Part, RenderScene
 from dex_isaac_mcp.models.mjcf.geoms import is_drawn, read_geom
-from dex_isaac_mcp.models.shapes import Mesh
+from dex_isaac_mcp.models.shapes import Mesh, grid_mesh
 from dex_isaac_mcp.models.transforms import Array, apply, from_quaternion, transform
 
 
@@ -90,7 +90,4 @@ def _height_field(model: Any, field: int) -> Mesh:
     rows, columns = model.hfield_nrow[field], model.hfield_ncol[field]
     x, y, top, _ = model.hfield_size[field]
     heights = model.hfield_data[model.hfield_adr[field] :][: rows * columns] * top
-    grid = np.meshgrid(np.linspace(-x, x, columns), np.linspace(-y, y, rows))
-    first = np.arange(rows * columns).reshape(rows, columns)[:-1, :-1].reshape(-1, 1)
-    faces = np.concatenate([first + np.array([0, 1, columns + 1]), first + np.array([0, columns + 1, columns])])
-    return Mesh(np.column_stack([grid[0].ravel(), grid[1].ravel(), heights]), faces)
+    return grid_mesh(np.linspace(-x, x, columns), np.linspace(-y, y, rows), heights.reshape(rows, columns))

@@ -4,17 +4,27 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from dex_isaac_mcp.live.arrays import is_tensor
-from dex_isaac_mcp.live.knobs import NEVER, NEXT_RESET, NEXT_STEP, Knob, attribute_knob, link_knobs, to_knob_value, walk
+from dex_isaac_mcp.live.knobs import (
+    NEVER,
+    NEXT_COMMAND,
+    NEXT_EVENT,
+    NEXT_RESET,
+    NEXT_STEP,
+    Knob,
+    attribute_knob,
+    link_knobs,
+    to_knob_value,
+    walk,
+)
 from dex_isaac_mcp.live.usage import ignores_parameter, knobs_in_config, usage_of
 
 _WHEN_BY_EVENT_MODE = {
     "reset": NEXT_RESET,
-    "interval": "when the event next fires",
+    "interval": NEXT_EVENT,
     "startup": NEVER,
     "prestartup": NEVER,
 }
 _NOT_SETTINGS = ("viz", "debug_vis")
-_RESAMPLED = "when each env's command is next drawn"
 
 
 def manager_terms(env: Any, manager: str) -> dict[str, Any]:
@@ -41,7 +51,7 @@ def term_knobs(env: Any) -> Iterator[Knob]:
                 if mode == "interval":
                     yield attribute_knob(config, "interval_range_s", f"event.{name}.interval_range_s", when, low=0)
     for name, term in manager_terms(env, "command_manager").items():
-        yield from config_knobs(term, f"command.{name}", _RESAMPLED)
+        yield from config_knobs(term, f"command.{name}", NEXT_COMMAND)
     for name, term in manager_terms(env, "action_manager").items():
         yield from config_knobs(term, f"action.{name}", skipped=["clip"])  # A step only checks that it is set.
         if is_tensor(getattr(term, "_scale", None)):

@@ -82,7 +82,7 @@ def events(command: GetEvents, call: Call) -> EventList:
     session = find_started_session(command.run_name, call)
     if command.note:
         add_note(session, "note", command.note)
-    rows = all_events(session)
+    rows = [row for row in all_events(session) if row["kind"] in mailbox.CHANGES or not command.changes]
     latest = [
         SessionEvent(
             iteration=row["iteration"],

@@ -213,6 +213,10 @@ class GetEvents(SessionCommand, tool="live_events", host=True, result=EventList,
     """
 
     note: str | None = arg("Text to record as a new event, such as something that you observed.", None, fewest=1)
+    changes: bool = arg(
+        "List only the events that changed the training: knobs, added rewards, commands, stages, rollbacks and undos.",
+        False,
+    )
     last: int = arg("How many of the most recent events to list.", 15, low=1, high=limits.LOG_LINES)
 
     def __post_init__(self) -> None:

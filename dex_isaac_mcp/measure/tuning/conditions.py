@@ -13,10 +13,10 @@ from dex_isaac_mcp.errors import BadArgumentError
 from dex_isaac_mcp.measure.tools.response import Autotune
 from dex_isaac_mcp.models.chains import Tip, chain_to, fingertips, hands_of, own_hands, tip_after, tool_point
 from dex_isaac_mcp.models.compose import one_robot, with_payload
+from dex_isaac_mcp.models.legs import Leg, find_legs
 from dex_isaac_mcp.models.model import RobotModel
 from dex_isaac_mcp.models.shapes import Inertial
 from dex_isaac_mcp.models.transforms import apply, inverse
-from dex_isaac_mcp.robot.legs import Leg, find_legs
 from dex_isaac_mcp.scene.hand import NamedPoses
 from dex_isaac_mcp.scene.moves import by_name
 from dex_isaac_mcp.scene.progress import Progress

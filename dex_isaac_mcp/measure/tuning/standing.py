@@ -18,9 +18,9 @@ from dex_isaac_mcp.measure.tuning.conditions import Conditions, own_model
 from dex_isaac_mcp.models.assemble import with_floating_base
 from dex_isaac_mcp.models.dynamics import dynamics_of
 from dex_isaac_mcp.models.kinematics import carried_weights, link_poses
+from dex_isaac_mcp.models.legs import Leg
+from dex_isaac_mcp.models.stance import find_stance, lowest_point
 from dex_isaac_mcp.models.transforms import Array, apply, inverse, transform
-from dex_isaac_mcp.robot.legs import Leg
-from dex_isaac_mcp.robot.stance import find_stance, lowest_point
 from dex_isaac_mcp.scene.moves import by_name, drive_efforts, settle
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig

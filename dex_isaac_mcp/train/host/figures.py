@@ -4,6 +4,7 @@ import hashlib
 import re
 
 from dex_isaac_mcp import limits
+from dex_isaac_mcp.config.task_names import without_folder
 from dex_isaac_mcp.core.rounding import significant_or_none
 from dex_isaac_mcp.core.stats import mean, trend
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, join_names
@@ -144,7 +145,7 @@ def _summarise_curve(run: Run, history: History, tag: str) -> CurveSummary:
 def _reasons_not_to_rank(runs: list[Run], tags: list[str], differences: list[Difference]) -> list[str]:
     """Each reason completes a sentence that begins "the runs"."""
     reasons = []
-    if len({run.record["task"] for run in runs if run.record}) > 1:
+    if len({without_folder(run.record["task"]) for run in runs if run.record}) > 1:
         reasons.append("are of different tasks")
     if len(tags) > 1:
         reasons.append("are of different libraries, whose steps are in different units")

@@ -6,7 +6,7 @@ import re
 # These define the policy's inputs and outputs, so it cannot be run without them as it was trained.
 _POLICY_INTERFACE = re.compile(
     r"env\.(actions|action_scale|action_space|observations|observation_space"
-    r"|control_hz|target_speed|error_scale|decimation|frame_skip)(\.|$)"
+    r"|control_hz|target_speed|error_scale|terrain|keep_gains|decimation|frame_skip)(\.|$)"
 )
 
 
@@ -27,4 +27,4 @@ def defines_evaluation(key: str) -> bool:
 
 def is_env_override(key: str) -> bool:
     """Whether an override changes the env or its reward. Hydra's prefixes + and ~ are ignored."""
-    return key.lstrip("+~").startswith(("env.", "reward."))
+    return key.lstrip("+~").startswith(("env.", "reward.", "command.", "event.", "termination.", "observation."))

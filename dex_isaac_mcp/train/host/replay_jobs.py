@@ -63,11 +63,11 @@ def evaluate_checkpoint(request: Evaluate, call: Call, without: Sequence[str]) -
 
     def make_command(folder: Path, checkpoint: Path) -> JobCommand:
         outputs = ["--episodes", str(request.episodes), "--out", str(folder / EPISODES)]
-        if is_other_engine:
-            outputs.append(f"--engine={request.engine}")
         if script:
             return replay.script_command(script, outputs)
-        return replay.trainer_command(checkpoint, outputs, request.episodes)
+        return replay.trainer_command(
+            checkpoint, outputs, request.episodes, request.engine if is_other_engine else None
+        )
 
     folder = replay.run_job("eval", EPISODES, make_command)
     if isinstance(folder, Unfinished):
@@ -142,8 +142,11 @@ class _Replay:
         self.environment = recorded_environment(self.run.record, request.runner, call.settings)
         self._jobs_folder = store.evals_of(self.run)
 
-    def trainer_command(self, checkpoint: Path, outputs: list[str], episodes: int) -> JobCommand:
-        return player_of(self.run.trainer, checkpoint).replay_command(self._job(checkpoint, outputs, episodes))
+    def trainer_command(
+        self, checkpoint: Path, outputs: list[str], episodes: int, engine: str | None = None
+    ) -> JobCommand:
+        job = self._job(checkpoint, outputs, episodes)._replace(engine=engine)
+        return player_of(self.run.trainer, checkpoint).replay_command(job)
 
     def export_command(self, folder: Path, checkpoint: Path) -> JobCommand:
         job = self._job(checkpoint, ["--export", str(folder)], episodes=1)

@@ -14,6 +14,7 @@ from typing import Any
 
 from dex_isaac_mcp import __version__
 from dex_isaac_mcp.config.curriculum import TERRAIN, read_curriculum
+from dex_isaac_mcp.config.task_names import with_absolute_file
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.errors import BadArgumentError, short_repr
@@ -30,7 +31,7 @@ from dex_isaac_mcp.train.host.runs.creation import NameTakenError, new_folder
 from dex_isaac_mcp.train.host.runs.provenance import git_state
 from dex_isaac_mcp.train.host.runs.resuming import Resumption, prepare_resume
 from dex_isaac_mcp.train.host.runs.saved_config import read_saved_config
-from dex_isaac_mcp.train.host.runs.store import GIT_DIFF, NAME, ROBOT, Run, Store
+from dex_isaac_mcp.train.host.runs.store import GIT_DIFF, NAME, ROBOT, TASK_FILE, Run, Store
 from dex_isaac_mcp.train.host.trainers import distributed
 from dex_isaac_mcp.train.host.trainers.base import JobCommand, Trainer, TrainingJob
 from dex_isaac_mcp.train.host.trainers.choice import choose_trainer
@@ -96,6 +97,8 @@ def check_start(request: Start, call: Call) -> CheckedStart:
     settings = call.settings
     store = Store(settings)
     context = Context(call)
+    if request.task:
+        request = replace(request, task=with_absolute_file(request.task))
     resumption = prepare_resume(request, store) if request.resume else None
     if resumption:
         request = resumption.request
@@ -160,7 +163,7 @@ def submit_audit(checked: CheckedStart, result: Path, metric: str, lower_is_bett
     flags = ["--audit", str(result), f"--metric={metric}"]
     if lower_is_better:
         flags.append("--lower")
-    with suppress(NameTakenError), new_folder(folder, {"task": checked.request.task}, _robot_file(checked)):
+    with suppress(NameTakenError), new_folder(folder, {"task": checked.request.task}, _task_files(checked)):
         command = checked.trainer.audit_command(_training_job(checked, folder), flags)
         checked.environment.submit(command.to_job(checked.environment, folder), context.tick)
 
@@ -266,14 +269,16 @@ def _training_job(checked: CheckedStart, folder: Path) -> TrainingJob:
         checked.inventory,
         folder,
         robot_file=folder / ROBOT if checked.setup.robot else None,
+        task_file=folder / TASK_FILE if checked.setup.source else None,
         robot_model_files=checked.setup.robot_model_files,
         steps_before=checked.resumption.steps_before if checked.resumption else 0,
     )
 
 
-def _robot_file(checked: CheckedStart) -> dict[str, bytes]:
-    config = checked.robot_config
-    return {ROBOT: json.dumps(config, indent=1).encode()} if config else {}
+def _task_files(checked: CheckedStart) -> dict[str, bytes]:
+    """The job's own copies of the robot JSON and of the task's file, which later edits do not reach."""
+    config, source = checked.robot_config, checked.setup.source
+    return ({ROBOT: json.dumps(config, indent=1).encode()} if config else {}) | ({TASK_FILE: source} if source else {})
 
 
 def _submit(checked: CheckedStart, store: Store, context: Context) -> Started:
@@ -288,7 +293,7 @@ def _submit(checked: CheckedStart, store: Store, context: Context) -> Started:
 
     git, diff = git_state(_code_folders(checked, command))
     record = _launch_record(checked, command, job, git)
-    files = _robot_file(checked)
+    files = _task_files(checked)
     if checked.opening:
         files[mailbox.STEERING] = json.dumps({"version": mailbox.FORMAT_VERSION, **checked.opening}, indent=1).encode()
     if git:
@@ -305,6 +310,7 @@ def _submit(checked: CheckedStart, store: Store, context: Context) -> Started:
         runner=environment.runner_name,
         profile=checked.profile,
         robot=record["robot"],
+        choices=list(checked.setup.choices),
         resumed=checked.resumption.summary() if checked.resumption else None,
         warnings=checked.warnings,
     )

@@ -1,18 +1,39 @@
-"""The handler of train_tasks."""
+"""The handlers of train_tasks and task_init."""
 
 import sys
+from dataclasses import replace
+from pathlib import Path
 
-from dex_isaac_mcp.errors import ProtocolError
+from dex_isaac_mcp.errors import BadArgumentError, ProtocolError
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
 from dex_isaac_mcp.runners.worker import run_worker
 from dex_isaac_mcp.train.host.trainers.job_environment import Inventory, choose_environment
 from dex_isaac_mcp.train.host.trainers.registry import BUILT_IN
-from dex_isaac_mcp.train.host.worker_requests import ListBuiltInTasks
+from dex_isaac_mcp.train.host.worker_requests import ListBuiltInTasks, WriteTaskFile
 from dex_isaac_mcp.train.tools.runs import ListTasks, TaskList
+from dex_isaac_mcp.train.tools.tasks import InitTask, TaskFile
 
 _MOST_LISTED = 60
+
+
+def init_task(command: InitTask, call: Call) -> TaskFile:
+    """Handle task_init."""
+    path = command.path and str(Path(command.path).expanduser().absolute())
+    if command.robot:
+        return Context(call).run_worker(WriteTaskFile(replace(command, path=path)))
+    try:
+        loaded = call.send("tuned", {})
+    except ProtocolError as error:
+        if error.code != "daemon_down":
+            raise
+        message = "task_init was given no robot, and no simulator is running to take one from"
+        raise BadArgumentError(message, "Give `robot`, or call sim_up first.") from None
+    robot = loaded["robot_config"] or loaded["config"]["usd"]
+    written = Context(call).run_worker(WriteTaskFile(replace(command, path=path, robot=robot)))
+    warning = "The task names the robot's file. To train with gains that were set since, save them with robot_export."
+    return replace(written, warnings=[*(written.warnings or ()), warning])
 
 
 def list_tasks(command: ListTasks, call: Call) -> TaskList:

@@ -6,6 +6,7 @@ from dataclasses import field
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.runners.worker_request import WorkerRequest
 from dex_isaac_mcp.train.tools.metrics import Difference
+from dex_isaac_mcp.train.tools.tasks import InitTask, TaskFile
 
 
 @frozen
@@ -133,6 +134,7 @@ class CheckedTask:
         files: Those that the robot's model consists of.
         gains: The robot's gains, by name, in the form that the daemon's status gives them.
         metrics: All that an episode gives.
+        choices: What the task worked out from the robot.
     """
 
     task: str
@@ -140,6 +142,7 @@ class CheckedTask:
     warnings: Sequence[str] = ()
     gains: dict[str, object] = field(default_factory=dict)
     metrics: Sequence[str] = ()
+    choices: Sequence[str] = ()
 
 
 @frozen
@@ -147,6 +150,7 @@ class CheckTask(WorkerRequest[CheckedTask]):
     """Make one env of a built-in task as its job would, and raise what the job would raise.
 
     Attributes:
+        task_copy: The file to read in place of a task's own.
         robot: The robot JSON, for a robot task.
         robot_origin: Where a robot that the user did not name came from, to be said in an error.
         device: The device to look for, where the job will run on this machine.
@@ -165,3 +169,14 @@ class CheckTask(WorkerRequest[CheckedTask]):
     checkpoint: str | None
     device: str | None
     is_job_python: bool
+    task_copy: str | None = None
+
+
+@frozen
+class WriteTaskFile(WorkerRequest[TaskFile]):
+    """Run task_init, whose command names a robot and has an absolute path if any."""
+
+    handler = "train.task_file:write_task_file"
+    activity = "trying the task on the robot"
+
+    command: InitTask

@@ -2,7 +2,7 @@
 
 import math
 import pickle
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -14,14 +14,28 @@ from skrl.memories.torch import RandomMemory
 from skrl.models.torch import DeterministicMixin, GaussianMixin, Model, MultiCategoricalMixin
 from skrl.resources.preprocessors.torch import RunningStandardScaler
 
+from dex_isaac_mcp.config import task_names
 from dex_isaac_mcp.errors import BadFileError
+from dex_isaac_mcp.models.mirror import Mirror
 from dex_isaac_mcp.models.transforms import Array
-from dex_isaac_mcp.tasks.catalogue import Env
 from dex_isaac_mcp.tasks.config import AgentConfig
+from dex_isaac_mcp.tasks.env import TaskEnv
+from dex_isaac_mcp.tasks.robot_env import RobotEnv
+from dex_isaac_mcp.tasks.symmetry import Symmetry, find_symmetry
 from dex_isaac_mcp.train.host.runs.integrity import require_intact
+from dex_isaac_mcp.train.ppo.symmetry import keep_network_symmetric, keep_normaliser_symmetric, keep_symmetric
 
-FORMAT_VERSION = 1
-_NOT_SKRL_SETTINGS = ("hidden", "initial_std", "checkpoint_every")
+FORMAT_VERSION = 2
+# The defaults that a checkpoint of version 1 was trained under, where they are others now.
+_DEFAULTS_OF_VERSION_1 = {
+    task_names.CUBE_REORIENT: [
+        *("env.control_hz=15", "env.target_speed=1", "agent.activation=tanh", "agent.initial_std=0.6"),
+        *("agent.learning_rate=5e-4", "agent.rollouts=32", "agent.learning_epochs=5", "agent.kl_threshold=0.03"),
+        *("agent.discount_factor=0.97", "agent.gae_lambda=0.95"),
+    ]
+}
+_NOT_SKRL_SETTINGS = ("hidden", "activation", "symmetry", "initial_std", "checkpoint_every")
+_ACTIVATIONS = {"tanh": torch.nn.Tanh, "elu": torch.nn.ELU, "silu": torch.nn.SiLU}
 _RECIPE_KEY = "dex_isaac_mcp"
 
 
@@ -33,21 +47,23 @@ class Recipe:
         overrides: Those of the launch, and then the live changes.
         robot: The text of the robot JSON.
         step: How many steps each env had taken.
+        defaults: Overrides that come before all others. They restore the defaults of an earlier release.
     """
 
     task: str
     overrides: list[str]
     robot: str | None
     step: int = 0
+    defaults: list[str] = field(default_factory=list)
     version: int = FORMAT_VERSION
 
 
-def _make_network(inputs: int, hidden: tuple[int, ...], outputs: int, last_gain: float) -> Any:
-    layers = [torch.nn.Linear(*sizes) for sizes in pairwise((inputs, *hidden, outputs))]
+def _make_network(inputs: int, config: AgentConfig, outputs: int, last_gain: float) -> Any:
+    layers = [torch.nn.Linear(*sizes) for sizes in pairwise((inputs, *config.hidden, outputs))]
     for layer in layers:
         torch.nn.init.orthogonal_(layer.weight, last_gain if layer is layers[-1] else math.sqrt(2))
         torch.nn.init.zeros_(layer.bias)
-    hidden_modules = [module for layer in layers[:-1] for module in (layer, torch.nn.Tanh())]
+    hidden_modules = [module for layer in layers[:-1] for module in (layer, _ACTIVATIONS[config.activation]())]
     return torch.nn.Sequential(*hidden_modules, layers[-1])
 
 
@@ -55,7 +71,7 @@ class _ContinuousPolicy(GaussianMixin, Model):
     def __init__(self, config: AgentConfig, **spaces: Any) -> None:
         Model.__init__(self, **spaces)
         GaussianMixin.__init__(self)
-        self.net = _make_network(self.num_observations, config.hidden, self.num_actions, 0.01)
+        self.net = _make_network(self.num_observations, config, self.num_actions, 0.01)
         self.log_std = torch.nn.Parameter(torch.full((self.num_actions,), math.log(config.initial_std)))
 
     def compute(self, inputs: dict[str, Any], role: str = "") -> tuple[Any, dict[str, Any]]:
@@ -69,7 +85,7 @@ class _DiscretePolicy(MultiCategoricalMixin, Model):
     def __init__(self, config: AgentConfig, **spaces: Any) -> None:
         Model.__init__(self, **spaces)
         MultiCategoricalMixin.__init__(self)
-        self.net = _make_network(self.num_observations, config.hidden, self.num_actions, 0.01)
+        self.net = _make_network(self.num_observations, config, self.num_actions, 0.01)
 
     def compute(self, inputs: dict[str, Any], role: str = "") -> tuple[Any, dict[str, Any]]:
         return self.net(inputs["observations"]), {}
@@ -83,21 +99,28 @@ class _Critic(DeterministicMixin, Model):
     def __init__(self, config: AgentConfig, **spaces: Any) -> None:
         Model.__init__(self, **spaces)
         DeterministicMixin.__init__(self)
-        self.net = _make_network(self.num_observations, config.hidden, 1, 1.0)
+        self.net = _make_network(self.num_states or self.num_observations, config, 1, 1.0)
 
     def compute(self, inputs: dict[str, Any], role: str = "") -> tuple[Any, dict[str, Any]]:
-        return self.net(inputs["observations"]), {}
+        return self.net(inputs["states" if self.num_states else "observations"]), {}
 
 
-def make_agent(config: AgentConfig, env: Env, num_envs: int, device: str, log_dir: Path | None = None) -> Any:
-    """Make a PPO agent for envs like `env`. It logs to `log_dir`, if there is one."""
-    torch.set_num_threads(1)  # The networks are too small to gain from more, and runs may share the machine.
-    spaces = {"observation_space": env.observation_space, "action_space": env.action_space, "device": device}
-    policy = _ContinuousPolicy if isinstance(env.action_space, gymnasium.spaces.Box) else _DiscretePolicy
+def make_agent(config: AgentConfig, env: Any, num_envs: int, device: str, log_dir: Path | None = None) -> Any:
+    """Make a PPO agent for a `TaskEnv`, or for envs like a single one. It logs to `log_dir`, if there is one."""
+    torch.set_num_threads(1)  # Acting gains nothing from more.
+    task = env if isinstance(env, TaskEnv) else env.task if isinstance(env, RobotEnv) else None
+    spaces = {
+        "observation_space": task.single_observation_space if task else env.observation_space,
+        "state_space": task.privileged_space if task else None,
+        "action_space": task.single_action_space if task else env.action_space,
+        "device": device,
+    }
+    policy = _ContinuousPolicy if isinstance(spaces["action_space"], gymnasium.spaces.Box) else _DiscretePolicy
     settings = {name: value for name, value in asdict(config).items() if name not in _NOT_SKRL_SETTINGS}
-    for name, size in (("observation", env.observation_space), ("value", 1)):
-        settings[f"{name}_preprocessor"] = RunningStandardScaler
-        settings[f"{name}_preprocessor_kwargs"] = {"size": size, "device": device}
+    for name, size in (("observation", spaces["observation_space"]), ("state", spaces["state_space"]), ("value", 1)):
+        if size:
+            settings[f"{name}_preprocessor"] = RunningStandardScaler
+            settings[f"{name}_preprocessor_kwargs"] = {"size": size, "device": device}
     experiment: dict[str, Any] = {"write_interval": 0, "checkpoint_interval": 0}
     if log_dir:
         experiment |= {"write_interval": config.rollouts, "directory": log_dir.parent, "experiment_name": log_dir.name}
@@ -108,10 +131,24 @@ def make_agent(config: AgentConfig, env: Env, num_envs: int, device: str, log_di
         **spaces,
     )
     agent.init()
+    agent.optimizer.param_groups[0]["fused"] = True  # One call for all the weights, in place of ten for each.
+    if task and log_dir and (symmetry := find_symmetry(task)[0]):
+        _keep_symmetric(agent, symmetry)
     if policy is _DiscretePolicy:  # skrl logs the standard deviation of any policy, which for discrete actions is NaN.
         track = agent.track_data
         agent.track_data = lambda tag, value: tag == "Policy / Standard deviation" or track(tag, value)
     return agent
+
+
+def _keep_symmetric(agent: Any, symmetry: Symmetry) -> None:
+    modules = agent.checkpoint_modules
+    keep_network_symmetric(agent.policy.net, symmetry.observations, symmetry.actions)
+    keep_symmetric(agent.policy.log_std, symmetry.actions._replace(signs=abs(symmetry.actions.signs)))
+    keep_normaliser_symmetric(modules["observation_preprocessor"], symmetry.observations)
+    if symmetry.privileged:
+        keep_network_symmetric(agent.value.net, symmetry.privileged, Mirror.of_signs([1]))
+        if "state_preprocessor" in modules:
+            keep_normaliser_symmetric(modules["state_preprocessor"], symmetry.privileged)
 
 
 def likeliest_action(agent: Any, observation: Array) -> Array:
@@ -142,6 +179,8 @@ def read_checkpoint(path: Path) -> tuple[Recipe, dict[str, Any]]:
         raise BadFileError(f"{path} holds no checkpoint of the built-in trainer", hint) from None
     if recipe["version"] > FORMAT_VERSION:
         raise BadFileError(f"{path} is from a later release", "Upgrade dex-isaac-mcp.")
+    if recipe["version"] == 1:
+        recipe = {**recipe, "defaults": _DEFAULTS_OF_VERSION_1.get(recipe["task"], [])}
     return Recipe(**recipe), saved
 
 
@@ -151,11 +190,11 @@ def load_modules(agent: Any, saved: dict[str, Any], optimizer: bool) -> None:
         try:
             if name != "optimizer" or optimizer:
                 module.load_state_dict(saved[name])
-        except RuntimeError:
+        except (RuntimeError, KeyError):
             hint = "Give the task, the robot and the agent.hidden that the checkpoint was trained with."
             message = (
                 f"the checkpoint's networks, which were trained on {saved[_RECIPE_KEY]['task']}, do not fit this task"
             )
             raise BadFileError(message, hint) from None
     for group in agent.optimizer.param_groups:
-        group["lr"] = agent.cfg.learning_rate[0]
+        group["lr"], group["fused"] = agent.cfg.learning_rate[0], True

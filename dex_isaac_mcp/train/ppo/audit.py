@@ -9,7 +9,7 @@ import numpy as np
 
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.settings import Settings
-from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, load_task_robot
+from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, load_scene
 from dex_isaac_mcp.tasks.episode import run_episode
 from dex_isaac_mcp.tasks.robot_env import RobotEnv
 from dex_isaac_mcp.train.baseline_policies import EPISODES_PER_POLICY, Policy, RewardAuditor, SearchBudget
@@ -23,8 +23,8 @@ _FIRST_REPORT_SEED = 1000
 
 def audit(flags: argparse.Namespace) -> None:
     """Play the policies in one env, and write their episodes."""
-    config = default_config(flags.task).with_overrides(flags.overrides)
-    env = env_maker(config, load_task_robot(config, flags.robot, Settings.from_env()))()
+    config = default_config(flags.task, flags.task_file).with_overrides(flags.overrides)
+    env = env_maker(config, load_scene(config, flags.robot, Settings.from_env()))()
     action_space: Any = env.action_space
     choices = getattr(action_space, "nvec", None)
 

@@ -1,53 +1,69 @@
-"""The worker that makes one env of a built-in task as its job would, so that a fault is found before there is a run."""
+"""The worker that tries a task as its job would run it, so that a fault is found before there is a run."""
 
 import json
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from dex_isaac_mcp import limits
 from dex_isaac_mcp.config.gains import GAIN_NAMES
-from dex_isaac_mcp.errors import BadArgumentError, UnsupportedError, WorkbenchError
+from dex_isaac_mcp.errors import BadArgumentError, LimitError, UnsupportedError, WorkbenchError
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.train.host.worker_requests import CheckedTask, CheckTask
 from dex_isaac_mcp.train.ppo.list_tasks import TRAINER_PACKAGES, require_trainer
 
+if TYPE_CHECKING:
+    from dex_isaac_mcp.tasks.config import TaskConfig
+
 
 def check_task(request: CheckTask) -> CheckedTask:
-    """Check the overrides, the robot, the device and the checkpoint, and describe the task."""
+    """Check the overrides, the robot, the terms, the device and the checkpoint, and describe the task."""
     require_trainer(TRAINER_PACKAGES if request.is_job_python else ("gymnasium",))
-    from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, load_task_robot
+    from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, load_scene
+    from dex_isaac_mcp.tasks.checks import check_terms, robot_warnings
+    from dex_isaac_mcp.tasks.gait import GAIT_METRICS
     from dex_isaac_mcp.tasks.robot_env import RobotEnv
+    from dex_isaac_mcp.tasks.symmetry import describe_choices
 
-    config = default_config(request.task).with_overrides(request.overrides)
-    samples = config.agent.rollouts * (request.num_envs or config.num_envs)
-    if samples < 2 * config.agent.mini_batches:
-        message = f"an iteration's {samples} samples are too few for {config.agent.mini_batches} mini-batches"
-        raise BadArgumentError(message, "Raise num_envs or agent.rollouts, or lower agent.mini_batches.")
+    config = default_config(request.task, Path(request.task_copy) if request.task_copy else None)
+    config = config.with_overrides(request.overrides)
+    _check_sizes(config, request.num_envs or config.num_envs)
     with tempfile.TemporaryDirectory() as folder:
         robot_file = Path(folder, "robot.json")
         robot_file.write_text(json.dumps(request.robot))
         try:
-            robot = load_task_robot(config, str(robot_file) if request.robot else None, Settings.from_env())
-            env = env_maker(config, robot)()
+            scene = load_scene(config, str(robot_file) if request.robot else None, Settings.from_env())
         except WorkbenchError as error:
             error.message = error.message.replace(str(robot_file), "the robot JSON")
             if request.robot_origin:
                 error.hint += f" The robot is {request.robot_origin}."
             raise
+    env = RobotEnv(check_terms(config, scene)) if scene else env_maker(config, None)()
     # torch takes seconds to import, so it is left alone unless there is something to check with it.
     if request.is_job_python and (request.checkpoint or request.device not in (None, "cpu")):
         _check_with_torch(request, config, env)
-    if not (robot and isinstance(env, RobotEnv)):
+    if not (scene and isinstance(env, RobotEnv)):
         return CheckedTask(config.task)
-    findings = (*robot.findings, *robot.setup.model.findings)
-    warnings = [str(finding) for finding in findings if finding.severity != "info" or finding.code == "gains_sized"]
+    robot = scene.robot
     return CheckedTask(
         task=config.task,
         files=[str(file) for file in robot.setup.model.files],
-        warnings=[*warnings, *env.advice()],
+        warnings=[*robot_warnings(env.task), *env.advice()],
         gains={name: robot.gains.summary(name, robot.roles) for name in GAIN_NAMES},
-        metrics=["return", "length", "terminated", *env.summary()],
+        metrics=["return", "length", "terminated", *env.summary(), *(GAIT_METRICS if scene.legs else ())],
+        choices=describe_choices(env.task),
     )
+
+
+def _check_sizes(config: "TaskConfig", num_envs: int) -> None:
+    most = limits.BATCH_ENVS if config.scene else limits.BUILT_IN_ENVS
+    if num_envs > most:
+        hint = "Leave num_envs out. On a CPU, more envs than the task's own number rarely learn any sooner."
+        raise LimitError(f"the built-in trainer takes up to {most:,} envs of this task", hint)
+    samples = config.agent.rollouts * num_envs
+    if samples < 2 * config.agent.mini_batches:
+        message = f"an iteration's {samples} samples are too few for {config.agent.mini_batches} mini-batches"
+        raise BadArgumentError(message, "Raise num_envs or agent.rollouts, or lower agent.mini_batches.")
 
 
 def _check_with_torch(request: CheckTask, config: Any, env: Any) -> None:

@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from dex_isaac_mcp.config.task_names import CUBE_HOLD, CUBE_REORIENT, REACH
-from dex_isaac_mcp.tasks.catalogue import default_config
 from dex_isaac_mcp.tasks.config import TaskConfig
+from dex_isaac_mcp.tasks.cube import HoldOptions, ReorientOptions
+from dex_isaac_mcp.tasks.lift import LiftOptions
 from dex_isaac_mcp.tasks.reach import ReachOptions
 from dex_isaac_mcp.train.host.overrides import defines_evaluation, is_env_override
 from dex_isaac_mcp.train.ppo.agent import Recipe
@@ -17,16 +17,18 @@ _ACTION_SETTINGS = {
     "action.ema_alpha": "filters the policy's actions",
     "env.control_hz": "sets how often the policy acts",
     "env.target_speed": "scales the policy's actions",
+    "env.keep_gains": "chooses the gains of the drives that the policy acts through",
 }
 _CUBE_SIZE = {"env.cube_size": "is also the unit in which the policy observes the cube's offset and motion"}
-_OBSERVATION_SETTINGS = {
-    REACH: {
+_OBSERVATION_SETTINGS: dict[type, dict[str, str]] = {
+    ReachOptions: {
         "env.error_scale": "scales the error that the policy observes",
         "env.goal_centre": "is also the origin from which the policy observes the goal",
         "env.tip": "is also the point from which the policy observes its error",
     },
-    CUBE_HOLD: {**_CUBE_SIZE, "env.episode_seconds": "also paces the roll, and the clock that the policy observes"},
-    CUBE_REORIENT: _CUBE_SIZE,
+    HoldOptions: {**_CUBE_SIZE, "env.episode_seconds": "also paces the roll, and the clock that the policy observes"},
+    ReorientOptions: _CUBE_SIZE,
+    LiftOptions: _CUBE_SIZE,
 }
 
 
@@ -37,10 +39,17 @@ def observation_settings(config: TaskConfig) -> list[str]:
     return []
 
 
-def trained_config(recipe: Recipe) -> TaskConfig:
+def trained_config(recipe: Recipe, default: TaskConfig) -> TaskConfig:
     """The config that a checkpoint was trained under, with the live changes that had been made when it was saved."""
-    config = default_config(recipe.task).with_overrides(recipe.overrides)
+    config = default.with_overrides(recipe.overrides)
     return config.with_overrides(observation_settings(config))
+
+
+def earlier_observation_settings(recipe: Recipe, default: TaskConfig) -> list[str]:
+    """Those of a checkpoint that a run begins from. Its task's file may have been edited since, and lack some keys."""
+    known = default.settings()
+    overrides = [override for override in recipe.overrides if _key_of(override) in known]
+    return observation_settings(default.with_overrides(overrides))
 
 
 @dataclass(frozen=True)
@@ -48,12 +57,14 @@ class ReplayConditions:
     """How a checkpoint is run again: on the task as it was launched, observing and acting as it was trained to.
 
     Attributes:
+        default: Its task with no overrides.
         launched: How many of the recipe's overrides the run was launched with. The rest are live changes.
         without: Keys whose overrides are left out.
         asked: Further overrides, which take precedence.
     """
 
     recipe: Recipe
+    default: TaskConfig
     launched: int
     without: Sequence[str]
     asked: Sequence[str]
@@ -64,15 +75,15 @@ class ReplayConditions:
         live = self.recipe.overrides[self.launched :]
         kept_live = [override for override in live if not defines_evaluation(_key_of(override))]
         overrides = [override for override in (*at_launch, *kept_live) if _key_of(override) not in self.without]
-        overrides += observation_settings(trained_config(self.recipe))
-        return default_config(self.recipe.task).with_overrides([*overrides, *self.asked])
+        overrides += observation_settings(trained_config(self.recipe, self.default))
+        return self.default.with_overrides([*overrides, *self.asked])
 
     def warnings(self) -> Iterator[str]:
         """Say how `config` differs from the training, and from the task's defaults. This is only for a robot task."""
         task = self.recipe.task
-        default = _values_as_text(default_config(task))
-        launched = _values_as_text(default_config(task).with_overrides(self.recipe.overrides[: self.launched]))
-        trained = _values_as_text(trained_config(self.recipe))
+        default = _values_as_text(self.default)
+        launched = _values_as_text(self.default.with_overrides(self.recipe.overrides[: self.launched]))
+        trained = _values_as_text(trained_config(self.recipe, self.default))
         here = _values_as_text(self.config())
         chosen = {*self.without, *map(_key_of, self.asked)}
         differing = [key for key in here if here[key] != trained[key]]
@@ -81,7 +92,7 @@ class ReplayConditions:
         def compare(keys: list[str]) -> str:
             return ", ".join(f"{key} is {here[key]} here and was {trained[key]} in training" for key in keys)
 
-        if env_keys := [key for key in undone if key.startswith("env.")]:
+        if env_keys := [key for key in undone if not key.startswith("reward.")]:
             yield f"This uses the task as it was launched, without the run's live changes: {compare(env_keys)}."
         if reward_keys := [key for key in undone if key.startswith("reward.")]:
             yield (
@@ -97,9 +108,9 @@ class ReplayConditions:
                 f"The default of {task} is {default[_TOLERANCE]}."
             )
         for key, effect in _ACTION_SETTINGS.items():
-            if launched[key] != trained[key] == here[key]:
+            if key in here and launched[key] != trained[key] == here[key]:
                 yield f"{key} stays at {here[key]}, to which it was changed during training, because it {effect}."
-        for key, effect in (_ACTION_SETTINGS | _OBSERVATION_SETTINGS[task]).items():
+        for key, effect in (_ACTION_SETTINGS | _OBSERVATION_SETTINGS.get(type(self.default.env), {})).items():
             if key in differing:
                 yield f"{compare([key])}. This setting {effect}, so the policy does not run as it was trained to."
 

@@ -11,20 +11,19 @@ from dex_isaac_mcp.config.policy import EXPORTED_NETWORK, EXPORTED_POLICY, Polic
 from dex_isaac_mcp.config.robot import RobotConfig, config_text
 from dex_isaac_mcp.config.sensors import NO_ROTATION
 from dex_isaac_mcp.models.transforms import from_quaternion, inverse, to_quaternion, transform
-from dex_isaac_mcp.scene.load import LoadedRobot
 from dex_isaac_mcp.tasks.config import TaskConfig
-from dex_isaac_mcp.tasks.robot_env import RobotEnv
+from dex_isaac_mcp.tasks.scene import TaskScene
 from dex_isaac_mcp.train.onnx_export import SAMPLES, write_network, write_samples
 from dex_isaac_mcp.train.ppo.agent import likeliest_action
 
 _ROBOT_FILE = "robot.json"
 
 
-def export(agent: Any, env: Any, config: TaskConfig, robot: LoadedRobot | None, folder: Path) -> None:
+def export(agent: Any, env: Any, config: TaskConfig, scene: TaskScene | None, folder: Path) -> None:
     """Write the files into `folder`. For a Gymnasium env, the network gives the env's own actions."""
     observations, actions = _some_steps(agent, env)
     normaliser = agent.checkpoint_modules["observation_preprocessor"]
-    rule = None if robot else [torch.tensor(values, dtype=torch.float32) for values in env.action_rule()]
+    rule = None if scene else [torch.tensor(values, dtype=torch.float32) for values in env.action_rule()]
 
     def to_env(action: Any) -> Any:
         return action if rule is None else torch.clamp(rule[0] * action + rule[1], rule[2], rule[3])
@@ -33,9 +32,9 @@ def export(agent: Any, env: Any, config: TaskConfig, robot: LoadedRobot | None, 
         return to_env(agent.policy.most_likely_action(normaliser(observation)))
 
     write_samples(observations, to_env(torch.tensor(np.array(actions))).numpy(), folder)
-    if robot:
+    if scene:
         policy = replace(env.as_policy(), robot=_ROBOT_FILE)
-        (folder / _ROBOT_FILE).write_text(config_text(_robot_as_trained(robot, env)), "utf-8")
+        (folder / _ROBOT_FILE).write_text(config_text(_robot_as_trained(scene)), "utf-8")
     else:
         policy = _gym_policy(env, config, len(observations[0]), len(actions[0]))
     (folder / EXPORTED_POLICY).write_text(policy_text(replace(policy, network=EXPORTED_NETWORK)), "utf-8")
@@ -54,9 +53,10 @@ def _some_steps(agent: Any, env: Any) -> tuple[list[Any], list[Any]]:
     return observations, actions
 
 
-def _robot_as_trained(robot: LoadedRobot, env: RobotEnv) -> RobotConfig:
+def _robot_as_trained(scene: TaskScene) -> RobotConfig:
     """The robot JSON with its gains spelled out, and placed as in the task, which turns a hand palm up."""
-    config, setup = robot.config, env.rig.setup
+    robot, setup = scene.robot, scene.setup
+    config = robot.config
     spawned = transform(robot.position, from_quaternion(config.spawn_rot or NO_ROTATION))
     placed = (setup.model.root_pose @ inverse(robot.setup.model.root_pose) @ spawned).round(12) + 0.0
     return replace(

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from pathlib import Path
 from typing import NoReturn
 
 from dex_isaac_mcp.errors import WorkbenchError
@@ -11,6 +12,7 @@ def job_parser(description: str | None) -> argparse.ArgumentParser:
     """Make a parser that takes `key=value` overrides as `overrides`. A job adds its own flags."""
     parser = argparse.ArgumentParser(description=description, allow_abbrev=False)
     parser.add_argument("overrides", nargs="*")
+    parser.add_argument("--task-file", type=Path, help="the run's own copy of the file that defines its task")
     return parser
 
 

@@ -15,24 +15,30 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from dex_isaac_mcp.engines.registry import Backend, start_backend
+from dex_isaac_mcp.engines.registry import start_backend
 from dex_isaac_mcp.errors import UnsupportedError
 from dex_isaac_mcp.live.envs.mujoco_model import MujocoScene
+from dex_isaac_mcp.measure.parallel import parallel_map
 from dex_isaac_mcp.media.clip import Frame
 from dex_isaac_mcp.media.playback import BrowserPlayer, ClipWriter
 from dex_isaac_mcp.models.transforms import Array, axis_angle_matrix, transform
 from dex_isaac_mcp.runners.supervisor import write_json
+from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.settings import Settings
-from dex_isaac_mcp.tasks.catalogue import Env, env_maker, load_task_robot
+from dex_isaac_mcp.tasks.catalogue import Env, default_config, env_maker, load_scene
+from dex_isaac_mcp.tasks.config import TaskConfig
 from dex_isaac_mcp.tasks.episode import run_episode
 from dex_isaac_mcp.tasks.gym_env import numeric_info
 from dex_isaac_mcp.tasks.robot_env import RobotEnv
+from dex_isaac_mcp.tasks.scene import TaskScene
+from dex_isaac_mcp.tasks.simulation.engine import CreateEngine, EngineSimulation
 from dex_isaac_mcp.train.job_outputs import add_flags
 from dex_isaac_mcp.train.ppo.agent import likeliest_action, load_modules, make_agent, read_checkpoint
 from dex_isaac_mcp.train.ppo.conditions import ReplayConditions
 from dex_isaac_mcp.train.ppo.export import export
 from dex_isaac_mcp.train.ppo.job import job_parser, run_job
 
+_EPISODES_AT_ONCE = 25  # These are shared between the cores.
 # Turns a scene so that the three-quarter camera sees it from the side, where a gait shows.
 _SIDE_VIEW = transform(rotation=axis_angle_matrix((0, 0, 1), 0.7))
 
@@ -41,33 +47,36 @@ def replay(flags: argparse.Namespace) -> None:
     """Make a checkpoint's task again, and run its policy in one env."""
     recipe, saved = read_checkpoint(flags.checkpoint)
     launched = len(recipe.overrides) if flags.launched is None else flags.launched
-    conditions = ReplayConditions(recipe, launched, flags.without, flags.overrides)
+    default = default_config(recipe.task, flags.task_file).with_overrides(recipe.defaults)
+    conditions = ReplayConditions(recipe, default, launched, flags.without, flags.overrides)
     config = conditions.config()
     settings = Settings.from_env()
-    backend = _start_engine(flags, bool(recipe.robot), settings)
+    create = _start_engine(flags, bool(recipe.robot), settings)
     with tempfile.TemporaryDirectory() as folder:
         robot_file = Path(folder, "robot.json")
         robot_file.write_text(recipe.robot or "", encoding="utf-8")
-        robot = load_task_robot(config, recipe.robot and str(robot_file), settings, flags.engine)
-    if robot and not flags.live:
+        scene = load_scene(config, recipe.robot and str(robot_file), settings, flags.engine if create else "mujoco")
+    if scene and not flags.live:
+        warnings = [*conditions.warnings(), *_terrain_warnings(config, scene, flags)]
         conditions_file = (flags.export or (flags.out or flags.clip).parent) / "conditions.json"
-        write_json(conditions_file, settings=list(config.describe_settings()), warnings=list(conditions.warnings()))
+        write_json(conditions_file, settings=list(config.settings()), warnings=warnings)
     if not flags.out:  # Gymnasium's renderers would look for a display.
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    env = env_maker(config, robot, render=not (flags.out or flags.export), create=backend.create)()
+    env = env_maker(config, scene, render=not (flags.out or flags.export), create=create)()
     agent = make_agent(config.agent, env, 1, "cpu")
     load_modules(agent, saved, optimizer=False)
     policy = partial(likeliest_action, agent)
     if flags.export:
-        export(agent, env, config, robot, flags.export)
+        export(agent, env, config, scene, flags.export)
     elif flags.out:
         _write_episodes(env, policy, flags)
     else:
         _show_episodes(env, policy, config.task, flags)
 
 
-def _start_engine(flags: argparse.Namespace, has_robot: bool, settings: Settings) -> Backend:
+def _start_engine(flags: argparse.Namespace, has_robot: bool, settings: Settings) -> CreateEngine | None:
+    """Give what makes the engine, or None for the batch."""
     if flags.engine != "mujoco" and not has_robot:
         raise UnsupportedError(
             "a Gymnasium env has its own physics, so `engine` cannot change it", "Leave `engine` out."
@@ -75,15 +84,38 @@ def _start_engine(flags: argparse.Namespace, has_robot: bool, settings: Settings
     if flags.engine == "isaac" and not find_spec("isaaclab_newton"):  # Kit would have to start before torch.
         hint = "Set ISAAC_MCP_PYTHON to its Python. With Isaac Lab 2, use policy_export and then policy_run."
         raise UnsupportedError("to score a policy on isaac takes Isaac Lab 3", hint)
+    if flags.engine == "batch":
+        return None
     scratch = flags.out.with_name("staged") if flags.out else settings.cache
-    return start_backend(flags.engine, None, False, settings, scratch)
+    return start_backend(flags.engine, None, False, settings, scratch).create
+
+
+def _terrain_warnings(config: TaskConfig, scene: TaskScene, flags: argparse.Namespace) -> list[str]:
+    if not scene.terrain:
+        return []
+    if flags.engine not in ("mujoco", "batch"):
+        hint = "Leave out `engine`. To try the policy on a level floor there, use policy_export and then policy_run."
+        raise UnsupportedError(f"{flags.engine} has no rough ground", hint)
+    if flags.export:
+        return ["The policy observes a height scan. Under policy_run, that sees only a level floor."]
+    return [
+        f"This is on level {config.env.test_level} of the rough ground, which only the simulator of training has. "
+        "There only the feet collide, and the robot is randomised unless env.randomize is false."
+    ]
 
 
 def _write_episodes(env: Env, policy: Callable[[Array], Array], flags: argparse.Namespace) -> None:
+    def play(seed: int, _: Progress) -> dict[str, float]:
+        return run_episode(env, policy, seed)
+
+    rig = env.rig if isinstance(env, RobotEnv) and isinstance(env.task.sim, EngineSimulation) else None
+    at_once = _EPISODES_AT_ONCE if rig and rig.engine.forks else 1
     with flags.out.open("w") as out:
-        for index in range(flags.episodes):
-            print(json.dumps(run_episode(env, policy, flags.seed + index)), file=out, flush=True)
-            print(f"episode {index + 1}/{flags.episodes}")
+        for first in range(0, flags.episodes, at_once):
+            seeds = [flags.seed + index for index in range(first, min(first + at_once, flags.episodes))]
+            episodes = parallel_map(rig, play, seeds, Progress()) if rig else [play(seeds[0], Progress())]
+            print(*map(json.dumps, episodes), sep="\n", file=out, flush=True)
+            print(f"episode {first + len(seeds)}/{flags.episodes}")
 
 
 def _show_episodes(env: Env, policy: Callable[[Array], Array], task: str, flags: argparse.Namespace) -> None:
@@ -95,6 +127,8 @@ def _show_episodes(env: Env, policy: Callable[[Array], Array], task: str, flags:
     def show_step(episode: int, steps: int) -> bool:
         caption = f"episode {episode}, {steps * step_seconds:.1f} s"
         x_position = numeric_info(env).get("x_position")
+        if isinstance(env, RobotEnv) and env.task.scene.legs and "distance" in env.config.metrics:
+            x_position = float(env.task.metric("distance")[0])
         if x_position is not None:
             caption += f", {round(x_position, 1) + 0.0} m"  # Adding 0.0 turns -0.0 into 0.0.
         return output.show(camera, caption)

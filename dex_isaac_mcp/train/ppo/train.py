@@ -4,109 +4,51 @@ import argparse
 import json
 import signal
 import time
-from collections import defaultdict, deque
 from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
-from typing import Any
 
 import numpy as np
-import torch
 from skrl.utils import set_seed
 
+from dex_isaac_mcp.config.task_names import without_folder
 from dex_isaac_mcp.live.attach import wrap_for_launcher
 from dex_isaac_mcp.settings import Settings
-from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, load_task_robot
+from dex_isaac_mcp.tasks.building import batch_env
+from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, load_scene
 from dex_isaac_mcp.tasks.config import TaskConfig
-from dex_isaac_mcp.tasks.episode_totals import EpisodeTotals
-from dex_isaac_mcp.tasks.vector_env import TaskVectorEnv, tag_of
+from dex_isaac_mcp.tasks.env import TaskEnv
+from dex_isaac_mcp.tasks.gym_vector import GymEnvs, tag_of
 from dex_isaac_mcp.train.ppo.agent import Recipe, load_modules, make_agent, read_checkpoint
-from dex_isaac_mcp.train.ppo.conditions import observation_settings, trained_config
+from dex_isaac_mcp.train.ppo.conditions import earlier_observation_settings
 from dex_isaac_mcp.train.ppo.job import job_parser, run_job
-from dex_isaac_mcp.train.ppo.steering import RECENT_EPISODES, BuiltInLearner, adapter_of
-
-
-class Rollouts:
-    """Steps the envs for skrl's agent. skrl's own trainer would bootstrap a time-out from the next episode's start.
-
-    Attributes:
-        step: How many steps each env has taken, including those of the checkpoint that the run started from.
-    """
-
-    def __init__(self, agent: Any, vector_env: TaskVectorEnv, step: int) -> None:
-        self.agent = agent
-        self.vector_env = vector_env
-        self.step = step
-        self._totals = EpisodeTotals(vector_env.num_envs)
-        self._resets_seen = vector_env.resets
-        window = max(vector_env.num_envs, RECENT_EPISODES)
-        self._recent: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=window))
-
-    def iterate(self) -> dict[str, float]:
-        """Collect one rollout and learn from it. Log the means over the recent episodes, and give them by tag.
-
-        skrl's own means are over the episodes that ended in the iteration, which may be a single lucky one.
-        """
-        for steps_left in reversed(range(self.agent.cfg.rollouts)):
-            with torch.no_grad():
-                self._step()
-            if not steps_left:
-                means = {tag: fmean(values) for tag, values in self._recent.items()}
-                self.agent.tracking_data.update({tag: [mean] for tag, mean in means.items()})
-                self._log_extremes()
-            self.agent.post_interaction(timestep=self.step, timesteps=0)
-            self.step += 1
-        return means
-
-    def _log_extremes(self) -> None:
-        """Take the minima and maxima from the same episodes as the means, which could otherwise lie outside them."""
-        for tag in {tag_of("return"), tag_of("length")} & set(self._recent):
-            for extreme in ("(min)", "(max)"):
-                self.agent.tracking_data[tag.replace("(mean)", extreme)] = list(self._recent[tag])
-
-    def _step(self) -> None:
-        clock = {"timestep": self.step, "timesteps": 0}
-        observations = self._tensor(self.vector_env.observations, torch.float32)
-        actions = self.agent.act(observations, None, **clock)[0]
-        if self._resets_seen != self.vector_env.resets:  # Live steering has reset all the envs.
-            self._resets_seen = self.vector_env.resets
-            self._totals.clear()
-        reached, rewards, terminated, truncated, info = self.vector_env.step(actions.cpu().numpy())
-        self.agent.record_transition(
-            observations=observations,
-            actions=actions,
-            next_observations=self._tensor(reached, torch.float32),
-            rewards=self._tensor(rewards, torch.float32),
-            terminated=self._tensor(terminated, torch.bool),
-            truncated=self._tensor(np.greater(truncated, terminated), torch.bool),  # Not if it also terminated.
-            states=None,
-            next_states=None,
-            infos={},
-            **clock,
-        )
-        ended = self._totals.add_step(rewards.tolist(), terminated.tolist(), truncated.tolist()).values()
-        if ended:
-            totals = {tag_of(name): [float(episode[name]) for episode in ended] for name in ("return", "length")}
-            for tag, values in (totals | info["ended"]).items():
-                self._recent[tag].extend(np.ravel(values))
-
-    def _tensor(self, values: Any, dtype: Any) -> Any:
-        return torch.tensor(values, dtype=dtype, device=self.agent.device).view(self.vector_env.num_envs, -1)
+from dex_isaac_mcp.train.ppo.rollouts import Rollouts
+from dex_isaac_mcp.train.ppo.steering import BuiltInLearner, adapter_of
 
 
 def train(flags: argparse.Namespace) -> int:
     """Train, and give the exit status."""
-    config = default_config(flags.task).with_overrides(flags.overrides)
+    default = default_config(flags.task, flags.task_file)
     earlier_recipe, saved = read_checkpoint(flags.checkpoint) if flags.checkpoint else (None, {})
-    if earlier_recipe and earlier_recipe.task == config.task:
-        config = config.with_overrides([*observation_settings(trained_config(earlier_recipe)), *flags.overrides])
+    earlier_defaults, observed_with = [], []
+    if earlier_recipe and without_folder(earlier_recipe.task) == without_folder(default.task):
+        earlier_defaults = earlier_recipe.defaults
+        default = default.with_overrides(earlier_defaults)
+        observed_with = earlier_observation_settings(earlier_recipe, default)
+    config = default.with_overrides([*observed_with, *flags.overrides])
     num_envs = flags.num_envs or config.num_envs
     iterations = flags.max_iterations or config.max_iterations
-    make_env = env_maker(config, load_task_robot(config, flags.robot, Settings.from_env()))
+    scene = load_scene(config, flags.robot, Settings.from_env())
     set_seed(flags.seed)
-    envs = [make_env() for _ in range(num_envs)]
-    agent = make_agent(config.agent, envs[0], num_envs, flags.device, flags.log_dir)
-    recipe = Recipe(config.task, flags.overrides, flags.robot and Path(flags.robot).read_text(encoding="utf-8"))
+    envs: TaskEnv | GymEnvs
+    if scene:
+        envs = batch_env(config, scene, num_envs)
+    else:
+        envs = GymEnvs([env_maker(config, None)() for _ in range(num_envs)])
+    agent = make_agent(
+        config.agent, envs if isinstance(envs, TaskEnv) else envs.envs[0], num_envs, flags.device, flags.log_dir
+    )
+    robot = flags.robot and Path(flags.robot).read_text(encoding="utf-8")
+    recipe = Recipe(config.task, flags.overrides, robot, defaults=earlier_defaults)
     if earlier_recipe:
         load_modules(agent, saved, optimizer=not flags.fine_tune)
         if not flags.fine_tune:  # The step is rounded up, because skrl logs at multiples of the rollout length.
@@ -114,10 +56,11 @@ def train(flags: argparse.Namespace) -> int:
         print(f"Loaded {flags.checkpoint}; counting from step {recipe.step}")
     _save_parameters(config, flags.log_dir, seed=flags.seed, num_envs=num_envs, max_iterations=iterations)
 
-    vector_env = TaskVectorEnv(envs)
-    vector_env.reset(np.random.SeedSequence([flags.seed, recipe.step]).generate_state(num_envs).tolist())
-    learner = BuiltInLearner(agent, recipe, config, vector_env)
-    session = wrap_for_launcher(adapter_of(vector_env), learner, flags.log_dir)
+    envs.reset(np.random.SeedSequence([flags.seed, recipe.step]).generate_state(num_envs).tolist())
+    learner = BuiltInLearner(agent, recipe, default, config, num_envs)
+    session = wrap_for_launcher(adapter_of(envs), learner, flags.log_dir)
+    if session and scene:
+        session.recordings.film_unasked()
     caught_signals: list[int] = []
 
     def on_signal(number: int, _: object) -> None:
@@ -128,7 +71,7 @@ def train(flags: argparse.Namespace) -> int:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, on_signal)
     agent.enable_training_mode(True)
-    rollouts = Rollouts(agent, vector_env, recipe.step)
+    rollouts = Rollouts(agent, envs, recipe.step)
     began = time.monotonic()
     for iteration in range(1, iterations + 1):
         means = rollouts.iterate()
@@ -136,7 +79,7 @@ def train(flags: argparse.Namespace) -> int:
         agent.writer.flush()
         shown = {name: means[tag_of(name)] for name in ("return", "success") if tag_of(name) in means}
         headline = "".join(f"  {name} {mean:.4g}" for name, mean in shown.items())
-        print(f"iteration {iteration}/{iterations}  step {rollouts.step}  {time.monotonic() - began:.0f} s{headline}")
+        print(f"iteration {iteration}/{iterations}  step {rollouts.step}  {time.monotonic() - began:.1f} s{headline}")
         is_stopping = bool(caught_signals)
         if is_stopping or iteration == iterations or iteration % config.agent.checkpoint_every == 0:
             path = learner.save(None)

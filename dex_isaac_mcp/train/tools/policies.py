@@ -104,9 +104,9 @@ class Evaluate(CheckpointCommand, tool="train_eval", host=True, result=Evaluatio
         fewest=1,
         is_path=True,
     )
-    engine: EngineName | None = arg(
-        "For a robot task of the built-in trainer, the physics engine to score it on. By default it is mujoco, which "
-        "it was trained on.",
+    engine: Literal[EngineName, "batch"] | None = arg(
+        "For a robot task of the built-in trainer, the physics engine to score it on. By default it is mujoco, with "
+        "all the robot's colliders and motors. `batch` is the simplified and randomised simulator that it trained on.",
         None,
     )
 

@@ -46,6 +46,9 @@ class Started:
     runner: str = out("Where the job runs.")
     profile: str = out("The trainer that was chosen.")
     robot: str | None = out("For a built-in robot task, where the robot came from.", optional=True)
+    choices: list[str] | None = out(
+        "What the task worked out from the robot, such as its feet and gait.", optional=True
+    )
     resumed: Resumed | None = out("With `resume`, what was taken over from the ended run.", optional=True)
     warnings: list[str] | None = out(optional=True)
 
@@ -59,8 +62,8 @@ class Start(Command, tool="train_start", host=True, uses_daemon=True, result=Sta
     """
 
     task: str = arg(
-        "The task to train: a name that train_tasks lists, or MODULE:ID for one that your own module registers. "
-        "It is required unless `resume` is given.",
+        "The task to train: a name that train_tasks lists, FILE.py:NAME for a task file such as task_init writes, or "
+        "MODULE:ID for one that your own module registers. It is required unless `resume` is given.",
         "",
         fewest=1,
     )
@@ -109,9 +112,9 @@ class Start(Command, tool="train_start", host=True, uses_daemon=True, result=Sta
         high=63,
     )
     robot: str | None = arg(
-        "The robot for the tasks Reach, CubeHold and CubeReorient: a robot JSON, a model file, or a name that "
-        "robot_list gives. By default, the checkpoint's robot; or else the one in the simulator, with its present "
-        "gains; or else ISAAC_MCP_ROBOT, or the task's own.",
+        "The robot for a task file, or for Velocity, Reach, Lift, CubeHold or CubeReorient: a robot JSON, a model "
+        "file, or a name that robot_list gives. By default, the checkpoint's robot; or else the task file's ROBOT; or "
+        "else the one in the simulator, with its present gains; or else ISAAC_MCP_ROBOT, or the task's own.",
         None,
         fewest=1,
         is_path=True,

@@ -26,6 +26,7 @@ class TrainingJob(NamedTuple):
     Attributes:
         folder: The job's own folder.
         robot_file: The robot JSON in that folder, for a built-in robot task.
+        task_file: The copy in that folder of the file that defines the task.
         robot_model_files: The files that the robot's model consists of.
         steps_before: For a resumed run, the steps that each env had taken by its checkpoint.
     """
@@ -35,6 +36,7 @@ class TrainingJob(NamedTuple):
     inventory: "Inventory"
     folder: Path
     robot_file: Path | None = None
+    task_file: Path | None = None
     robot_model_files: Sequence[Path] = ()
     steps_before: int = 0
 
@@ -46,6 +48,7 @@ class ReplayJob(NamedTuple):
         run: The run whose task is used.
         source: The run that trained the checkpoint, if train_start began it.
         outputs: The flags of `train.job_outputs`, which say what the job is to make.
+        engine: The engine to run it on, if that is not the trainer's own.
         without: The keys of the run's overrides that the env is to be made without.
     """
 
@@ -58,6 +61,7 @@ class ReplayJob(NamedTuple):
     without: Sequence[str]
     episodes: int
     tick: "Tick"
+    engine: str | None = None
 
 
 @frozen

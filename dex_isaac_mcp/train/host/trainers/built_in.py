@@ -6,10 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dex_isaac_mcp.config.task_names import split_task_file
 from dex_isaac_mcp.errors import BadArgumentError
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.settings import LAUNCH
 from dex_isaac_mcp.train.host.runs import output
+from dex_isaac_mcp.train.host.runs.store import TASK_FILE
 from dex_isaac_mcp.train.host.trainers.base import (
     JobCommand,
     ReplayJob,
@@ -32,7 +34,7 @@ _FIRST_STEP = re.compile(r"(?m)^Loaded .*; counting from step (\d+)$")  # As tra
 class BuiltInTrainer(Trainer):
     """skrl's PPO under a loop of our own, on the robot tasks and on any Gymnasium env."""
 
-    name = "builtin"
+    name: str = "builtin"
     library = SKRL
     engine = "mujoco"
     default_seed = DEFAULT_SEED
@@ -55,14 +57,23 @@ class BuiltInTrainer(Trainer):
         request = job.request
         words = [job.environment.built_in_python(job.inventory), str(LAUNCH), "train.ppo.train"]
         words += ["--task", request.task, "--log-dir", str(job.folder), *standard_flags(request)]
-        words += flags_with_values({"--robot": job.robot_file, "--device": job.environment.device})
+        words += flags_with_values({"--robot": job.robot_file, "--task-file": job.task_file})
+        words += flags_with_values({"--device": job.environment.device})
         if request.fine_tune:
             words.append("--fine-tune")
-        return JobCommand([*words, "--", *request.extra_args], files=job.robot_model_files, announces_end=True)
+        file_task = split_task_file(request.task)
+        return JobCommand(
+            [*words, "--", *request.extra_args],
+            files=job.robot_model_files,
+            code_folders=[file_task[0].parent] if file_task else [],
+            announces_end=True,
+        )
 
     def audit_command(self, job: TrainingJob, flags: Sequence[str]) -> JobCommand:
         words = [job.environment.built_in_python(job.inventory), str(LAUNCH), "train.ppo.audit", *flags]
-        words += flags_with_values({"--task": job.request.task, "--robot": job.robot_file})
+        words += flags_with_values(
+            {"--task": job.request.task, "--robot": job.robot_file, "--task-file": job.task_file}
+        )
         return JobCommand([*words, "--", *job.request.extra_args], files=job.robot_model_files, on_cpu=True)
 
     def replay_command(self, job: ReplayJob) -> JobCommand:
@@ -77,6 +88,11 @@ class BuiltInTrainer(Trainer):
         if job.source:  # A checkpoint lists this many overrides from the launch, and then the live changes.
             words.append(f"--launched={len(job.source.record.get('extra_args', ()))}")
         files = [Path(file) for file in record["files"]]
+        folder = (job.source or job.run).folder
+        if folder and (folder / TASK_FILE).exists():
+            files.append(folder / TASK_FILE)
+            words += ["--task-file", str(folder / TASK_FILE)]
+        words += flags_with_values({"--engine": job.engine})
         return JobCommand([*words, "--", *request.extra_args], files=files, on_cpu=True)
 
     def step_scale(self, run: "Run", saved: "SavedConfig") -> StepScale | None:
@@ -97,7 +113,7 @@ def _replay_python(job: ReplayJob) -> str:
     The isaac engine needs the Python of the settings, which has Isaac Lab.
     """
     record = job.run.record
-    if "--engine=isaac" in job.outputs:
+    if job.engine == "isaac":
         return job.environment.python
     trained_in_container = record["runner"] == "compose" or record["settings"]["slurm"]["image"]
     if not (trained_in_container or job.environment.in_container) and Path(record["command"][0]).is_file():

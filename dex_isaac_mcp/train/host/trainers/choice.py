@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from dex_isaac_mcp.config.task_names import find_robot_task
+from dex_isaac_mcp.config.task_names import is_robot_task, split_task_file
 from dex_isaac_mcp.errors import (
     BadArgumentError,
     DependencyMissingError,
@@ -46,6 +46,8 @@ def choose_trainer(
         check_built_in: Tries the task on the built-in trainer, and raises if it cannot be trained there.
     """
     _check_engine(requested, engine)
+    if split_task_file(task) and (engine == "isaac" or requested not in (None, BUILT_IN, OWN_SCRIPT)):
+        raise UnsupportedError("only the built-in trainer trains a task file", "Leave out `engine` and `profile`.")
     environment.require_image()
     if requested is OWN_SCRIPT:
         return TrainerChoice(OWN_SCRIPT, Inventory())
@@ -56,13 +58,13 @@ def choose_trainer(
         return TrainerChoice(trainer, inventory)
 
     built_in_refusal = None
-    is_robot_task = find_robot_task(task) is not None
-    may_be_built_in = engine != "isaac" and (engine == "mujoco" or is_robot_task or not environment.in_container)
+    has_robot = is_robot_task(task)
+    may_be_built_in = engine != "isaac" and (engine == "mujoco" or has_robot or not environment.in_container)
     if requested is BUILT_IN or (not requested and may_be_built_in):
         try:
             return TrainerChoice(BUILT_IN, inventory or Inventory(), check_built_in(inventory or Inventory()))
         except WorkbenchError as error:
-            is_unknown_task = error.code in ("dependency_missing", "not_found") and not is_robot_task
+            is_unknown_task = error.code in ("dependency_missing", "not_found") and not has_robot
             if requested or not (is_unknown_task and inventory and inventory.tasks):
                 raise
             built_in_refusal = error

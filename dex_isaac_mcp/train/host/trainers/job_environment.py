@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp.config.job_needs import job_env, job_reads
+from dex_isaac_mcp.config.task_names import split_task_file
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, StartError, short_repr
 from dex_isaac_mcp.runners import supervisor
@@ -264,7 +265,7 @@ def with_task_module(task: str, settings: Settings) -> Settings:
 
     A run records its settings, so its evaluations find the module from any folder.
     """
-    package = task.rpartition(":")[0].partition(".")[0]
+    package = "" if split_task_file(task) else task.rpartition(":")[0].partition(".")[0]
     folders = _import_folders(settings)
     if not package.isidentifier() or _has_package(folders, package) or not _has_package([Path.cwd()], package):
         return settings

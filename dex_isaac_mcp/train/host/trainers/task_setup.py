@@ -6,15 +6,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dex_isaac_mcp import limits
-from dex_isaac_mcp.config.task_names import DEFAULT_ROBOTS, REACH, find_robot_task
-from dex_isaac_mcp.errors import BadArgumentError, LimitError, ProtocolError, join_names
+from dex_isaac_mcp.config.task_names import (
+    DEFAULT_ROBOTS,
+    REACH,
+    find_robot_task,
+    is_robot_task,
+    own_robot,
+    split_task_file,
+)
+from dex_isaac_mcp.errors import BadArgumentError, ProtocolError, join_names
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
 from dex_isaac_mcp.runners.worker import run_worker
 from dex_isaac_mcp.settings import Settings
-from dex_isaac_mcp.train.host.runs.store import ROBOT, Run
+from dex_isaac_mcp.train.host.runs.store import ROBOT, TASK_FILE, Run
 from dex_isaac_mcp.train.host.trainers import tuned_robot
 from dex_isaac_mcp.train.host.trainers.job_environment import Inventory, JobEnvironment
 from dex_isaac_mcp.train.host.trainers.tuned_robot import TrainedRobot
@@ -29,6 +35,8 @@ class TaskSetup(NamedTuple):
         request: With its defaults filled in.
         robot_model_files: The files that the robot's model consists of.
         metrics: All that an episode gives, where that is known.
+        choices: What the task worked out from the robot.
+        source: The content of the task's file, if it has one.
     """
 
     request: Start
@@ -36,6 +44,8 @@ class TaskSetup(NamedTuple):
     robot_model_files: Sequence[Path] = ()
     warnings: Sequence[str] = ()
     metrics: Sequence[str] = ()
+    choices: Sequence[str] = ()
+    source: bytes | None = None
 
 
 def set_up_built_in_task(
@@ -48,9 +58,13 @@ def set_up_built_in_task(
     """
     robot = None
     loaded_params = None
-    if robot_task := find_robot_task(request.task):
+    file_task = split_task_file(request.task)
+    task_file = file_task and (
+        parent.folder / TASK_FILE if request.resume and parent and parent.folder else file_task[0]
+    )
+    if is_robot_task(request.task):
         loaded_params = _params_in_daemon(context.call)
-        robot = _choose_robot(robot_task, request, parent, environment.settings, context.call, bool(loaded_params))
+        robot = _choose_robot(request, parent, environment.settings, context.call, bool(loaded_params))
     overrides = (*robot.overrides, *request.extra_args) if robot else request.extra_args
     check = CheckTask(
         task=request.task,
@@ -61,15 +75,13 @@ def set_up_built_in_task(
         checkpoint=request.checkpoint,
         device=environment.device if environment.runner_name == "local" else None,
         is_job_python=not environment.in_container,
+        task_copy=str(task_file) if task_file else None,
     )
     python = environment.built_in_python(inventory).replace(supervisor.PYTHON, sys.executable)
     checked = run_worker(environment.settings, context.tick, check, python)
     if request.robot and not robot:
         hint = f"Leave `robot` out, or train one of the robot tasks: {join_names(DEFAULT_ROBOTS)}."
         raise BadArgumentError(f"{checked.task} uses no robot", hint)
-    if (request.num_envs or 0) > limits.BUILT_IN_ENVS:
-        message = f"the built-in trainer takes up to {limits.BUILT_IN_ENVS:,} envs"
-        raise LimitError(message, "Leave num_envs out. This trainer steps its envs one by one, so more are no quicker.")
     warnings = list(checked.warnings)
     if robot and loaded_params and _has_other_gains(loaded_params, robot, checked.gains):
         warnings.append(
@@ -78,7 +90,8 @@ def set_up_built_in_task(
         )
     seed = DEFAULT_SEED if request.seed is None else request.seed
     filled = replace(request, task=checked.task, extra_args=overrides, seed=seed)
-    return TaskSetup(filled, robot, [Path(file) for file in checked.files], warnings, checked.metrics)
+    files, source = [Path(file) for file in checked.files], task_file.read_bytes() if task_file else None
+    return TaskSetup(filled, robot, files, warnings, checked.metrics, checked.choices, source)
 
 
 def _params_in_daemon(call: Call) -> dict[str, Any] | None:
@@ -94,16 +107,17 @@ def _has_other_gains(loaded_params: Mapping[str, Any], robot: TrainedRobot, gain
     return is_same_model and any(loaded_params[name] != value for name, value in gains.items())
 
 
-def _choose_robot(
-    task: str, request: Start, parent: Run | None, settings: Settings, call: Call, has_daemon: bool
-) -> TrainedRobot:
-    """Take the robot that is named; or the checkpoint's; or the daemon's; or the default."""
+def _choose_robot(request: Start, parent: Run | None, settings: Settings, call: Call, has_daemon: bool) -> TrainedRobot:
+    """Take the robot that is named; or the checkpoint's; or the task file's; or the daemon's; or the default."""
+    task = find_robot_task(request.task)
     if request.robot:
         return tuned_robot.from_file(request.robot, settings.home)
     if parent and parent.folder and (parent.folder / ROBOT).exists():
         repository = (parent.record.get("git") or {}).get("repository")
         robot = tuned_robot.from_file(str(parent.folder / ROBOT), settings.home)
         return robot._replace(origin=f"that of the run {parent.name}", folder=Path(repository) if repository else None)
+    if not task and (named := own_robot(request.task)):
+        return tuned_robot.from_file(named, settings.home)
     if has_daemon or settings.sim:  # A simulator that was named is never passed over.
         return tuned_robot.from_daemon(call.send("tuned", {}), has_floor=task == REACH)
-    return tuned_robot.from_file(settings.robot or DEFAULT_ROBOTS[task], settings.home)
+    return tuned_robot.from_file(settings.robot or DEFAULT_ROBOTS[task or REACH], settings.home)

@@ -82,6 +82,11 @@ def find_legs(model: RobotModel, positions: Mapping[str, float]) -> list[Leg]:
     return legs if _carry_the_body(legs, model, poses, bottoms) else []
 
 
+def legs_of(model: RobotModel, positions: Mapping[str, float]) -> list[Leg]:
+    """Give the legs that are found at these joint positions, or else in the model file's own start pose."""
+    return find_legs(model, positions) or (find_legs(model, model.home) if model.home else [])
+
+
 def _outlines(model: RobotModel) -> dict[str, Array]:
     """The vertices of each rigid group, in its frame: of its colliders, or else of whatever is drawn for it."""
     bones = skeleton(model)

@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from dex_isaac_mcp.models.kinematics import carried_weights, link_poses
+from dex_isaac_mcp.models.legs import Leg, joint_line
 from dex_isaac_mcp.models.model import Joint, RobotModel
 from dex_isaac_mcp.models.transforms import Array, apply, inverse
-from dex_isaac_mcp.robot.legs import Leg, joint_line
 
 # The hips' height over that with straight legs. A biped's bent knees carry more, and it has less to gain from them.
 _BIPED_HEIGHT, _MULTIPED_HEIGHT = 0.95, 0.78

@@ -7,13 +7,13 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
-from support import GRAVITY, require, slider_urdf
+from support import GRAVITY, ROOT, require, slider_urdf
 
 from dex_isaac_mcp.config.paths import has_robot_data
 from dex_isaac_mcp.errors import WorkbenchError
 from dex_isaac_mcp.protocol import Client
 from dex_isaac_mcp.settings import Settings
-from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, load_task_robot
+from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, load_scene
 from dex_isaac_mcp.train.host.trainers import tuned_robot
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(infinity|render modes)")
@@ -25,7 +25,7 @@ def make(home):
         if robot in ("franka", "allegro_hand"):
             require(has_robot_data(), "the 'robots' extra")
         config = default_config(task).with_overrides(overrides)
-        return env_maker(config, load_task_robot(config, robot and str(robot), Settings(home, home / "none")))()
+        return env_maker(config, load_scene(config, robot and str(robot), Settings(home, home / "none")))()
 
     return made
 
@@ -130,3 +130,19 @@ def test_gymnasium_actions_span_the_envs_own_range(make):
 def test_bad_tasks_and_overrides(make, given, words):
     with pytest.raises(WorkbenchError, match=words):
         make(*given)
+
+
+@pytest.mark.parametrize("task", ["Reach", "CubeHold", "CubeReorient"])
+def test_the_first_releases_episodes_repeat(make, task):
+    """Its checkpoints need the same observations. tests/golden/tasks-1 has what it gave for these actions."""
+    stored = json.loads((ROOT / "tests" / "golden" / "tasks-1" / "episodes.json").read_text())[task]
+    as_they_were = ("env.control_hz=15", "env.target_speed=1") if task == "CubeReorient" else ()
+    env = make(task, stored["robot"], *as_they_were, *stored["overrides"])
+    assert set(stored["settings"]) <= set(env.config.settings())
+    within = 1e-5 if task == "Reach" else 0.03  # The engine's contacts have been corrected since.
+    assert env.reset(seed=3)[0] == pytest.approx(stored["first"], abs=within)
+    for step in range(stored["steps"]):
+        last, _, terminated, truncated, info = env.step(0.3 * np.sin(0.5 * step + np.arange(len(env.joints))))
+    assert terminated or truncated
+    assert last == pytest.approx(stored["last"], abs=within)
+    assert info == pytest.approx(stored["info"], abs=within)
