@@ -47,7 +47,8 @@ PYTHON = {
         Hooks.begin Hooks.iterated Hooks.rescue""",
     "dex_isaac_mcp.media.scene": "Scene Part",
     "dex_isaac_mcp.tasks.robot_env": "RobotEnv.targets RobotEnv.efforts RobotEnv.errors",
-    "dex_isaac_mcp.tasks.terms": "ActionTerm ObservationTerm CommandTerm RewardTerm TerminationTerm EventTerm MetricTerm",
+    "dex_isaac_mcp.tasks.terms": """ActionTerm ObservationTerm CommandTerm RewardTerm TerminationTerm EventTerm
+        MetricTerm""",
     "dex_isaac_mcp.tasks.vector_env": "make_vector_env",
     "dex_isaac_mcp.tasks.velocity": "velocity_task",
     "dex_isaac_mcp.tasks.reach": "reach_task",

@@ -256,3 +256,9 @@ def page():
 def at_home(home, monkeypatch):
     """For what reads its settings from the environment of this process."""
     monkeypatch.setenv("ISAAC_MCP_HOME", str(home))
+
+
+@pytest.fixture
+def own_home(home, monkeypatch):
+    """For code that reads its settings from the environment."""
+    monkeypatch.setenv("ISAAC_MCP_HOME", str(home))

@@ -10,6 +10,9 @@ CUBE_REORIENT = "CubeReorient"
 LIFT = "Lift"
 VELOCITY = "Velocity"
 
+TASK_FILE = "task.py"
+"""What a job's own copy of a task file is called."""
+
 DEFAULT_ROBOTS = {
     REACH: "franka",
     CUBE_HOLD: "allegro_hand",
@@ -43,14 +46,21 @@ def own_robot(task: str) -> str | None:
     file_task = split_task_file(task)
     if not file_task:
         return DEFAULT_ROBOTS.get(find_robot_task(task) or "")
-    robot: str | None = None
+    robot = None
     with suppress(OSError, SyntaxError, ValueError):  # Running the file reports these.
-        for statement in ast.parse(file_task[0].read_bytes()).body:
-            match statement:
-                case ast.Assign([ast.Name("ROBOT")], ast.Constant(str(text))):
-                    robot = text
+        robot = robot_named_in(file_task[0].read_bytes())
     beside = file_task[0].parent / (robot or "")
     return str(beside) if beside.is_file() else robot
+
+
+def robot_named_in(source: bytes) -> str | None:
+    """The plain text that a task's file last assigns to `ROBOT`."""
+    robot = None
+    for statement in ast.parse(source).body:
+        match statement:
+            case ast.Assign([ast.Name("ROBOT")], value) | ast.AnnAssign(ast.Name("ROBOT"), _, value):
+                robot = value.value if isinstance(value, ast.Constant) and isinstance(value.value, str) else None
+    return robot
 
 
 def is_robot_task(task: str) -> bool:

@@ -165,7 +165,7 @@ def _clock_reading(term: Term) -> Reading:
     def read(state: RobotState) -> Array:
         values: Array = wave(2 * np.pi * (_time(state) / period + phases))
         if term.off_below:
-            values = values * (np.linalg.norm(state.command, axis=-1, keepdims=True) >= term.off_below)
+            values = values * ((state.command**2).sum(axis=-1, keepdims=True) >= term.off_below**2)
         return values
 
     meaning = f"{wave.__name__}(2 pi (t / {period:g} + phase)), where t is the seconds since the start."

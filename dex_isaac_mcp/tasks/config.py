@@ -107,7 +107,7 @@ class TaskConfig:
         env: A robot task's `RobotOptions` or, for a Gymnasium id, the keyword arguments of `gymnasium.make`.
         scene: Sets a robot up for the task. It is None for a Gymnasium id.
         observations: What the policy observes.
-        privileged_observations: What the critic observes besides. It sees all without noise.
+        privileged_observations: What the critic observes besides. If there are any, it sees all without noise.
         metrics: The figures of each episode. The one named `success` is the task's success.
         sensors: The names of the robot's sensors that terms read. Others are not simulated.
         goal_errors: Those of `metrics` that say how far the robot is from its goal, for a diagnosis.
@@ -222,9 +222,8 @@ class TaskConfig:
                 doc = "The least and the most seconds between two firings."
                 yield _attribute_setting(f"event.{name}", event, "interval_range_s", doc, "event", low=0)
         for name, observation in self.observations.items():
-            if observation.noise:
-                doc = "The most noise that training adds, in the reading's unit."
-                yield _attribute_setting(f"observation.{name}", observation, "noise", doc, "step", low=0)
+            doc = "The most noise that training adds, in the reading's unit."
+            yield _attribute_setting(f"observation.{name}", observation, "noise", doc, "step", low=0)
         for name, action in self.actions.items():
             yield _attribute_setting(f"action.{name}", action, "scale", "The factor on these actions.", "start")
 

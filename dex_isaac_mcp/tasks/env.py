@@ -22,7 +22,8 @@ class TaskEnv:
     """All the envs of a task. Each term is given this, and each array's first axis is the env.
 
     A step applies the actions, runs the physics, and computes the terminations, the rewards and the metrics. It then
-    resets the envs that ended, draws the commands and fires the events that are due, and computes the observations.
+    draws the commands and fires the events that are due, resets the envs that ended, and computes the observations.
+    Rewards and terminations are called once in a step. An observation or a metric may be called again.
 
     Args:
         is_randomized: Whether the observations get their noise, and the events that randomise fire.
@@ -44,11 +45,13 @@ class TaskEnv:
         body_pose: (envs, 4, 4). The pose of the scene's `body`, if it has one. Likewise `tool_pose`.
         last_body_pose: That pose a step ago.
         terminated: (envs,). Whether the last step ended the episode before its time. For `time_outs`, at its time.
-        extras: A place for terms to keep their own arrays.
+        reports_last_observations: Whether `step` gives the last observation of a failed episode. PPO needs it only
+            after a time-out, so its trainer saves the time.
+        extras: A place for terms to keep their own arrays. A reset does not touch it.
         reward_parts: Each term's part of the last reward.
         observations: What the policy acts on next.
         privileged: What the critic judges next, which is all the observations without noise.
-        privileged_space: The space of those. None if the critic sees no more than the policy.
+        privileged_space: The space of those. With no privileged terms it is None, and the critic sees as the policy.
     """
 
     body_pose: Array
@@ -68,11 +71,12 @@ class TaskEnv:
         self._substeps = round(self.step_dt / sim.dt)
         self.max_episode_length = max(1, round(config.env.episode_seconds / self.step_dt))
         self.actions = ActionInterface(self)
+        self.reports_last_observations = True
         self.extras: dict[str, Any] = {}
         self.commands: dict[str, Array] = {}
         self.reward_parts: dict[str, Array] = {}
         self._all = np.arange(self.num_envs)
-        self._default_pos = self.scene.setup.start[sim.model_places]
+        self._default_pos = self.scene.setup.start
         self._couplings = [
             (sim.joint_names.index(each.follower), sim.joint_names.index(each.leader), each.ratio)
             for each in self.scene.robot.roles.couplings
@@ -89,8 +93,9 @@ class TaskEnv:
         self._observe()
         self.single_action_space = spaces.Box(-self.actions.clip, self.actions.clip, self.action.shape[1:])
         self.single_observation_space = spaces.Box(-np.inf, np.inf, self.observations.shape[1:])
-        is_privileged = config.privileged_observations or any(term.noise for term in config.observations.values())
-        self.privileged_space = spaces.Box(-np.inf, np.inf, self.privileged.shape[1:]) if is_privileged else None
+        self.privileged_space = None
+        if config.privileged_observations:
+            self.privileged_space = spaces.Box(-np.inf, np.inf, self.privileged.shape[1:])
 
     @property
     def command(self) -> Array:
@@ -150,11 +155,13 @@ class TaskEnv:
         ended = np.flatnonzero(terminated | time_outs)
         counted = ended[self._skipped_steps[ended] == 0]
         info: dict[str, Any] = {"ended": self.summary(counted) if len(counted) else {}, "ended_ids": counted}
-        reached = self.observer.compute(self._state()) if len(ended) else None
         self._advance_timers()
+        reached = None
         if len(ended) and not self.is_evaluating:
+            if self.reports_last_observations or time_outs.any():
+                reached = self.observer.compute(self._state())
             self._reset(ended)
-        self._observe()
+        self._observe(reached, ended)
         info["privileged"] = self.privileged if reached is None else reached
         return info["privileged"][:, : self.observer.policy_size], rewards, terminated, time_outs, info
 
@@ -296,7 +303,9 @@ class TaskEnv:
         self.tool_pose = self._pose_of(self.scene.tool)
 
     def _pose_of(self, point: Tip | None) -> Array:
-        return _poses(self.robot.point_pos_w(point), self.sim.body_pose(point.link)[1]) if point else _NO_POSES
+        return (
+            _poses(self.sim.point_positions([point])[:, 0], self.sim.body_pose(point.link)[1]) if point else _NO_POSES
+        )
 
     def _state(self) -> RobotState:
         robot = self.robot
@@ -318,9 +327,13 @@ class TaskEnv:
             ground=self.scene.terrain.height_at if self.scene.terrain else None,
         )
 
-    def _observe(self) -> None:
+    def _observe(self, reached: Array | None = None, were_reset: Array | None = None) -> None:
+        """The other envs keep what they had reached: a term that remembers would give them something else now."""
         self._last_state = self._state()
-        self.privileged = self.observer.compute(self._last_state)
+        self.privileged = fresh = self.observer.compute(self._last_state)
+        if reached is not None:
+            self.privileged = reached.copy()
+            self.privileged[were_reset] = fresh[were_reset]
         self.observations = self.observer.for_policy(self.privileged)
 
 

@@ -6,6 +6,7 @@ from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import get_args
 
+from dex_isaac_mcp.config.task_names import robot_named_in
 from dex_isaac_mcp.core.schema import dump, parse
 from dex_isaac_mcp.errors import BadArgumentError, BadFileError, NotFoundError, did_you_mean, join_names, short_repr
 from dex_isaac_mcp.tasks import terms
@@ -47,6 +48,9 @@ def read_task_file(path: Path, name: str, copy: Path | None = None) -> TaskConfi
         raise BadFileError(
             f"{path} cannot be loaded: {describe_error(error, str(path))}", "Correct the file."
         ) from None
+    if getattr(module, "ROBOT", None) != robot_named_in(source):
+        hint = """Write it as ROBOT = "my_robot.urdf". A relative path starts from the file's folder."""
+        raise BadFileError(f"ROBOT in {path} is not a plain text", hint)
     tasks = {key: value for key, value in vars(module).items() if isinstance(value, TaskConfig)}
     if not name and len(tasks) == 1:
         [name] = tasks

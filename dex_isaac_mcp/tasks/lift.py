@@ -1,7 +1,6 @@
 """The task Lift: an arm with a gripper takes a cube from the floor, and holds it up."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -24,7 +23,7 @@ from dex_isaac_mcp.tasks.env import TaskEnv
 from dex_isaac_mcp.tasks.gripper import find_gripper, hover_pose
 from dex_isaac_mcp.tasks.manipulation import CUBE_DENSITY, joint_observations, motion_rewards
 from dex_isaac_mcp.tasks.mdp import observations, terminations
-from dex_isaac_mcp.tasks.options import IncrementOptions, When
+from dex_isaac_mcp.tasks.options import IncrementOptions
 from dex_isaac_mcp.tasks.scene import RobotLoader, TaskScene
 from dex_isaac_mcp.tasks.terms import (
     ActionTerm,
@@ -46,7 +45,7 @@ _GOAL_HEIGHT = 1.5  # The gripper starts at the goal, which is this many times e
 class LiftOptions(IncrementOptions):
     """The `env.*` settings of Lift."""
 
-    READ_AT: ClassVar[Mapping[str, When]] = {**IncrementOptions.READ_AT}
+    DEFINES_SUCCESS: ClassVar[tuple[str, ...]] = ("height",)
 
     height: float = arg(
         "An episode succeeds if the cube ends between the fingers, and this far above the floor, in m.",

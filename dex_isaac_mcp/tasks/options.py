@@ -13,9 +13,15 @@ When = Literal["step", "reset", "command", "event", "start"]
 
 @dataclass(slots=True)
 class RobotOptions:
-    """`READ_AT` says when each setting that can change in a run takes effect. All others are read at the start."""
+    """The settings, and what is declared about them.
+
+    Attributes:
+        READ_AT: When each setting that can change in a run takes effect. All others are read at the start.
+        DEFINES_SUCCESS: Those with which an evaluation warns, if the run was launched with another than the default.
+    """
 
     READ_AT: ClassVar[Mapping[str, When]] = {}
+    DEFINES_SUCCESS: ClassVar[tuple[str, ...]] = ("tolerance",)
     HAS_FLOOR: ClassVar[bool] = True
 
     dt: float = arg("The physics time step of an evaluation, in s.", DEFAULT_DT, low=1e-5, high=0.1)

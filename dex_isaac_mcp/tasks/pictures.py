@@ -29,7 +29,7 @@ class TaskCamera:
     def view(self, index: int) -> tuple[RenderScene, Array]:
         env, sim = self._env, self._env.sim
         setup = env.scene.setup
-        positions = setup.start_by_name() | dict(zip(sim.joint_names, sim.joint_pos[index].tolist(), strict=True))
+        positions = dict(zip(sim.joint_names, sim.joint_pos[index].tolist(), strict=True))
         links = link_poses(replace(setup.model, root_pose=_pose(sim.root_pose[index])), positions)
         poses = np.array([*links.values(), *(_pose(pose[index]) for pose in sim.prop_pose.values())])
         if env.config.draw:

@@ -49,7 +49,7 @@ def action_scales(config: TaskConfig, scene: TaskScene) -> dict[str, float]:
             raise BadArgumentError(f"the action {name!r} names no joints", hint)
         patterns = [term.joint_names] if isinstance(term.joint_names, str) else term.joint_names
         for pattern in scene.joint_groups[name] if patterns is None else patterns:
-            scales |= dict.fromkeys(selector.select(pattern, f"the action {name!r}"), term.scale)
+            scales |= dict.fromkeys(selector.select(pattern, f"the action {name!r}"), term.scale * scene.action_factor)
     return scales
 
 
@@ -102,7 +102,7 @@ class ActionInterface:
             observations=(),
             ground=setup.ground,
         )
-        self.joints = PolicyJoints(self.config, {name: start[name] for name in env.sim.joint_names})
+        self.joints = PolicyJoints(self.config, start)
         self.rule = Actions(self.config, self.joints)
 
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from dex_isaac_mcp.control.rotations import matrices_of
 from dex_isaac_mcp.errors import UnsupportedError
-from dex_isaac_mcp.models.chains import Tip
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.tasks.simulation.base import Simulation
 
@@ -20,7 +19,7 @@ class RobotData:
     is several times as fast along 512 envs as along 3 coordinates.
 
     Attributes:
-        joint_names: The simulated joints, in the order of the arrays by joint.
+        joint_names: The movable joints, in the order of the arrays by joint.
         default_joint_pos: (joints,). The default pose.
     """
 
@@ -90,10 +89,7 @@ class RobotData:
         legs = self._sim.scene.legs
         if not legs:
             raise UnsupportedError("the robot of this task has no feet", "Begin with velocity_task() for one that has.")
-        positions = np.empty((self._sim.num_envs, len(legs.soles), 3), order="F")
-        for foot, sole in enumerate(legs.soles):
-            positions[:, foot] = self.point_pos_w(sole)
-        return positions
+        return self._sim.point_positions(legs.soles)
 
     @cached_property
     def feet_height(self) -> Array:
@@ -117,11 +113,6 @@ class RobotData:
     def body_rot_w(self, name: str) -> Array:
         """(envs, 3, 3). Its rotation matrix."""
         return self._sim.body_pose(name)[1].copy()
-
-    def point_pos_w(self, point: Tip) -> Array:
-        """(envs, 3). A point that is fixed to a link or a prop."""
-        position, rotation = self._sim.body_pose(point.link)
-        return np.asarray(position + np.einsum("eij,j->ei", rotation, point.offset))
 
     def _heights(self, points: Array) -> Array:
         if not self._sim.scene.terrain:

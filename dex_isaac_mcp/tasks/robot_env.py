@@ -92,11 +92,11 @@ class RobotEnv(gymnasium.Env[Array, Array]):
 
     def targets(self) -> Array:
         """The position targets of all the robot's joints, with each coupled joint following its leader."""
-        return self._for_all_joints(self.task.joint_pos_target, self.task.scene.setup.start)
+        return self.task.joint_pos_target[self._index, :].copy()
 
     def efforts(self) -> Array:
         """The torques or forces of the drives in the last physics step."""
-        return self._for_all_joints(self.task.robot.applied_torque, 0 * self.task.scene.setup.start)
+        return self.task.robot.applied_torque[self._index, :]
 
     def errors(self) -> dict[str, float]:
         """How far the task is from its goal: a `distance` in m, an `angle` in rad, or nothing."""
@@ -138,8 +138,3 @@ class RobotEnv(gymnasium.Env[Array, Array]):
     @cached_property
     def _own_stand_in(self) -> EngineSimulation:
         return EngineSimulation(self.task.scene)
-
-    def _for_all_joints(self, simulated: Array, others: Array) -> Array:
-        values = others.copy()
-        values[self.task.sim.model_places] = simulated[self._index]
-        return values

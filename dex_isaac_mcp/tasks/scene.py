@@ -61,6 +61,7 @@ class TaskScene:
         joint_groups: By the name of an action term, the joints that it moves unless it names others.
         colliders: By link, the simple shapes that collide in training. With None, all collide as on the engine.
         keeps_self_collisions: Whether those shapes collide with each other, where the robot's links do.
+        action_factor: It multiplies the scale of every action.
         props: By name. Their poses are those at the start of an episode.
         rest_positions: Where the joints are at that moment, if they have sagged from the default pose.
         body: The point that is to reach the goal, on a link or a prop.
@@ -77,6 +78,7 @@ class TaskScene:
     joint_groups: Mapping[str, tuple[str, ...]]
     colliders: Mapping[str, tuple[Geom, ...]] | None = None
     keeps_self_collisions: bool = False
+    action_factor: float = 1.0
     props: Mapping[str, Prop] = field(default_factory=dict)
     rest_positions: Array | None = None
     body: Tip | None = None

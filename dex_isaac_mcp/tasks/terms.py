@@ -22,7 +22,7 @@ def _callers_line() -> tuple[str, int]:
 
 @dataclass(slots=True)
 class _FunctionTerm:
-    _made_at: tuple[str, int] = field(default_factory=_callers_line, kw_only=True, repr=False, compare=False)
+    _made_at: tuple[str, int] = field(default_factory=_callers_line, init=False, repr=False, compare=False)
 
     def place(self) -> tuple[str, int]:
         """The file and the line of the term's function; or, if that is one of ours, where the term was made."""

@@ -42,7 +42,10 @@ def make_vector_env(
     num_envs = config.num_envs if num_envs is None else num_envs
     if not 0 < num_envs <= limits.BATCH_ENVS:
         raise LimitError(f"num_envs cannot be {num_envs}", f"Give from 1 to {limits.BATCH_ENVS:,}.")
-    scene = load_scene(config, os.fspath(robot) if robot else task_names.own_robot(config.task), Settings.from_env())
+    robot = robot or task_names.own_robot(config.task)
+    if not robot:
+        raise BadArgumentError(f"{config.task} names no robot", "Give `robot`.")
+    scene = load_scene(config, os.fspath(robot), Settings.from_env())
     assert scene
     return TaskVectorEnv(batch_env(config, scene, num_envs, threads=threads))
 

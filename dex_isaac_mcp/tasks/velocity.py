@@ -34,6 +34,7 @@ _STANDING = 0.05  # With a shorter command, the robot is to stand still.
 _TEST_EVERY = 8  # In training, one env in this many follows the test command, so that success can be logged.
 _SCAN = (7, 5)  # The points of the height scan, forwards and sideways.
 _FOLLOWING = 0.3  # m/s. A robot whose mean error is less than this follows its commands.
+_EDGE = 2  # The leg lengths from a square's edge at which an episode ends.
 _START_AREA = 0.1  # The share of a terrain square's half width within which episodes start.
 
 
@@ -41,6 +42,7 @@ _START_AREA = 0.1  # The share of a terrain square's half width within which epi
 class VelocityOptions(RobotOptions):
     """The `env.*` settings of Velocity."""
 
+    DEFINES_SUCCESS: ClassVar[tuple[str, ...]] = ("success_distance", "test_command", "test_level", "episode_seconds")
     READ_AT: ClassVar[Mapping[str, When]] = {"test_command": "command", "success_distance": "step"}
 
     keep_gains: bool = arg(
@@ -114,11 +116,11 @@ def velocity_task(terrain: Literal["flat", "rough"] = "flat") -> TaskConfig:
             )
         },
         rewards={
-            "alive": RewardTerm(rewards.is_alive, 2.0),
+            "alive": RewardTerm(rewards.is_alive, 2.5),
             "track_lin_vel_xy": RewardTerm(rewards.track_lin_vel_xy_exp, 1.5, {"std": 0.45}),
-            "lin_vel_xy_error": RewardTerm(rewards.lin_vel_xy_error, -1.0),
+            "lin_vel_xy_error": RewardTerm(rewards.lin_vel_xy_error, -2.0),
             "track_ang_vel_z": RewardTerm(rewards.track_ang_vel_z_exp, 1.0, {"std": 0.5}),
-            "gait": RewardTerm(feet_follow_gait, 2.0, {"std": 0.45}),
+            "gait": RewardTerm(feet_follow_gait, 3.0, {"std": 0.45}),
             "flat_orientation": RewardTerm(rewards.flat_orientation_l2, -3.0),
             "lin_vel_z": RewardTerm(rewards.lin_vel_z_l2, -0.5),
             "ang_vel_xy": RewardTerm(rewards.ang_vel_xy_l2, -0.02),
@@ -129,6 +131,7 @@ def velocity_task(terrain: Literal["flat", "rough"] = "flat") -> TaskConfig:
         },
         terminations={
             "time_out": TerminationTerm(terminations.time_out, time_out=True),
+            "edge": TerminationTerm(terrain_out_of_bounds, time_out=True),
             "tipped": TerminationTerm(terminations.bad_orientation, {"limit_angle": 0.8}),
             "sunk": TerminationTerm(base_has_sunk, {"share": 0.6}),
         },
@@ -173,10 +176,10 @@ def uniform_velocity(
 ) -> Array:
     """A command from these ranges, in m/s and rad/s. With the probability `standing`, it is to stand still."""
     low, high = np.array([lin_vel_x, lin_vel_y, ang_vel_z]).T
-    commands = env.rng.uniform(low, high, (len(env_ids), 3))
+    commands = low + (high - low) * env.rng.random((len(env_ids), 3))
     commands[env.rng.random(len(env_ids)) < standing] = 0
     commands[_is_tested(env, env_ids)] = env.config.env.test_command
-    return commands
+    return np.asarray(commands)
 
 
 def feet_follow_gait(env: TaskEnv, std: float) -> Array:
@@ -193,15 +196,24 @@ def feet_too_close(env: TaskEnv, share: float) -> Array:
 
     In training the legs pass through each other, so this is what keeps them apart.
     """
-    robot, rest = env.robot, _legs(env).rest_positions[:, 1]
-    sideways = np.einsum("efi,ei->ef", robot.feet_pos_w, robot.root_rot_w[:, :, 1])
-    sideways = sideways - sideways.mean(axis=1, keepdims=True)
-    return np.asarray(np.maximum(share - sideways / (rest - rest.mean()), 0).sum(axis=1))
+    robot, rest = env.robot, _legs(env).rest_positions[:, 1:2]
+    sideways = np.einsum("efi,ei->fe", robot.feet_pos_w, robot.root_rot_w[:, :, 1])
+    from_middle = np.eye(len(rest)) - 1 / len(rest)
+    return np.asarray(np.maximum(share - from_middle / (from_middle @ rest) @ sideways, 0).sum(axis=0))
 
 
 def base_has_sunk(env: TaskEnv, share: float) -> Array:
     """The base is lower than `share` of its height in the stance."""
     return terminations.root_height_below_minimum(env, share * _legs(env).base_height)
+
+
+def terrain_out_of_bounds(env: TaskEnv) -> Array:
+    """The robot is about to leave its square of rough ground."""
+    terrain, sim = env.scene.terrain, env.sim
+    if not terrain:
+        return np.zeros(env.num_envs, bool)
+    offsets = env.robot.root_pos_w[:, :2] - terrain.centres(sim.terrain_kinds, sim.terrain_levels)
+    return np.asarray(np.abs(offsets).max(axis=1) > terrain.half_width - _EDGE * terrain.leg_length)
 
 
 def distance_from_start(env: TaskEnv) -> Array:

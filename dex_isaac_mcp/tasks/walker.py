@@ -12,6 +12,7 @@ from dex_isaac_mcp.errors import BadArgumentError, join_names
 from dex_isaac_mcp.models.chains import Tip
 from dex_isaac_mcp.models.kinematics import carried_weights, link_poses
 from dex_isaac_mcp.models.legs import Leg, legs_of
+from dex_isaac_mcp.models.mirror import Mirror, mirror_of_joints
 from dex_isaac_mcp.models.stance import find_stance, lowest_point
 from dex_isaac_mcp.models.transforms import Array, apply, inverse
 from dex_isaac_mcp.scene.load import LoadedRobot
@@ -27,6 +28,8 @@ _PERIOD = 2.8
 _ERROR_AT_EFFORT_LIMIT = 0.4  # rad. A stiffness is lowered until its drive follows its law up to this error.
 _SWING_HEIGHT = 0.12  # In metres, times the square root of the height in metres.
 _HIGHEST_SWING = 0.3  # As a fraction of the height.
+_ACTION_FACTORS = (0.5, 1.5)
+_SLIGHT_SKEW = 0.3  # rad
 _GAITS = {2: "a walk", 4: "a trot", 6: "a tripod gait"}
 
 
@@ -68,11 +71,12 @@ def walker_scene(loader: RobotLoader, keeps_gains: bool) -> TaskScene:
     )
     colliders = {leg.foot: sole_colliders(model, leg, poses, height) for leg in legs}
     feet = tuple(colliders)
+    factor = _action_factor(robot, legs, mass * GRAVITY * height)
     together = [join_names(np.array(feet)[gait.phases == phase], 8) for phase in (0, 0.5)]
     choices = (
         f"Feet: {join_names(feet, 8)}. They stand on {sum(map(len, colliders.values()))} simple shapes in training.",
         f"Stance: {origin}, with the base {gait.base_height:.3g} m high. Forwards is the base's +x.",
-        f"Gains: {gains_choice}.",
+        f"Gains: {gains_choice}." + (f" To suit them, actions are scaled by {factor:g}." if factor != 1 else ""),
         f"Gait: {_GAITS.get(len(legs), 'two groups in turn')}, of {together[0]} and then {together[1]}. A stride takes "
         f"{gait.period:g} s, and a foot is lifted by {gait.swing_height:g} m.",
     )
@@ -81,6 +85,7 @@ def walker_scene(loader: RobotLoader, keeps_gains: bool) -> TaskScene:
         robot.setup,
         {"legs": joints},
         colliders,
+        action_factor=factor,
         legs=gait,
         contact_links=feet,
         welds_idle_joints=True,
@@ -118,8 +123,26 @@ def _choose_stance(robot: LoadedRobot, legs: Sequence[Leg]) -> tuple[dict[str, f
     if any(model.home.get(joint.name) for leg in legs for joint in leg.joints):
         return nearest, "the model file's own start pose"
     stance = find_stance(model, legs, nearest, robot.roles.powered)
-    rounded = {joint.name: joint.clamp(round(stance[joint.name], 4)) for joint in model.movable}
+    names = [joint.name for leg in legs for joint in leg.joints]
+    if mirror := mirror_of_joints(model, nearest, names):
+        bends = _made_symmetric(np.array([stance[name] - nearest[name] for name in names]), mirror)
+        stance |= {name: nearest[name] + bend for name, bend in zip(names, bends, strict=True)}
+    rounded = {joint.name: joint.clamp(round(float(stance[joint.name]), 4)) for joint in model.movable}
     return rounded, "knees bent and feet under the centre of mass"
+
+
+def _made_symmetric(bends: Array, mirror: Mirror) -> Array:
+    """Even out what an off-centre mass has skewed. Where two knees have bent opposite ways, the first one decides."""
+    image = mirror.image(bends)
+    first = np.where(np.arange(len(bends)) <= mirror.order, bends, image)
+    return np.where(np.abs(bends - image) < _SLIGHT_SKEW, (bends + image) / 2, first)
+
+
+def _action_factor(robot: LoadedRobot, legs: Sequence[Leg], torque: float) -> float:
+    """Softer drives than those sized for walking need wider actions to explore with, and stiffer ones narrower."""
+    bearing = [joint for leg in legs for joint in (leg.hip, leg.knee) if joint]
+    stiffness = np.mean([robot.gains.stiffness[joint.name] for joint in bearing]) if bearing else 0
+    return round(float(np.clip(math.sqrt(_STIFFNESS * torque / stiffness), *_ACTION_FACTORS)), 1) if stiffness else 1.0
 
 
 def _walking_gains(
@@ -148,7 +171,9 @@ def _walking_gains(
         low, high = min(values[name] for name in joints), max(values[name] for name in joints)
         return f"{low:.3g}" if low == high else f"{low:.3g} to {high:.3g}"
 
-    origin = "sized from the robot's weight and height" if stiffness else "as the robot states them"
+    origin = "sized from the robot's weight and height"
+    if len(stiffness) < len(joints):
+        origin = "as the robot states them. Whatever it does not state is sized"
     text = f"the legs' stiffness is {span(gains.stiffness)} and their damping {span(gains.damping)}, {origin}"
     if effort:
         text += (

@@ -15,9 +15,7 @@ def seconds(work: Callable[[], object], times: int = 1) -> float:
     return (time.perf_counter() - began) / times
 
 
-def in_turns(
-    ours: Callable[[], object], baseline: Callable[[], object], times: int, turns: int = 31
-) -> tuple[float, float, float]:
+def in_turns(ours: Callable[[], object], baseline: Callable[[], object], times: int) -> tuple[float, float, float]:
     """Median seconds of each, and the median of their ratios."""
-    pairs = [(seconds(ours, times), seconds(baseline, times)) for _ in range(turns)]
+    pairs = [(seconds(ours, times), seconds(baseline, times)) for _ in range(31)]
     return median(a for a, _ in pairs), median(b for _, b in pairs), median(a / b for a, b in pairs)

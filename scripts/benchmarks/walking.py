@@ -10,13 +10,13 @@ import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 
 import numpy as np
 import torch
 
 from benchmarks.learning import SEEDS, SHARED, Trained, Trainings, spread
-from benchmarks.timing import Row, in_turns
+from benchmarks.timing import Row, seconds
 from dex_isaac_mcp.control.controller import PolicyController
 from dex_isaac_mcp.control.policy import Policy
 from dex_isaac_mcp.control.robot_setup import put_at_start, set_up_robot
@@ -37,6 +37,8 @@ _WALKS = 0.95
 _SCREENED = 40  # The episodes of a check on the trainer's own simulator.
 _EPISODES = 40  # Those of an evaluation on the engine.
 _EXPORTED_RUNS = 20
+_ENV_COUNTS = (256, 512, 1024)  # The task's own number, the prototype's, and more.
+_EXPLORATION = 0.4  # The deviation of the random actions, as it is halfway through a training.
 _TURN = 0.5  # rad/s
 _QUADRUPEDS = ("go1", "go2", "anymal_c_simple", "solo12")
 _QUADRUPED_ITERATIONS = 150
@@ -76,22 +78,24 @@ def _velocity_env(
 
 
 def _step_rates(settings: Settings) -> Iterator[Row]:
-    """The bare batch is a second copy of the env's own, which is given each of the env's states and controls."""
-    for envs in (0, 1024):
+    """The bare batch is a second copy of the env's own. It takes each step too, from the same state."""
+    for envs in _ENV_COUNTS:
         env, twin = (_velocity_env(settings, "go1", envs=envs) for _ in range(2))
-        ours, bare, ratio = in_turns(partial(_step_env, env), partial(_step_bare, twin, env), 1, turns=301)
-        rates = f"{env.num_envs / ours:,.0f} against {env.num_envs / bare:,.0f} a second"
-        yield f"env steps of {env.num_envs} Go1s, with all terms", rates, f"{1 / ratio:.2f} of Batch.step", "0.8"
-
-
-def _step_env(env: TaskEnv) -> None:
-    env.step(0.4 * env.rng.standard_normal(env.action.shape, np.float32))
-
-
-def _step_bare(twin: TaskEnv, env: TaskEnv) -> None:
-    assert isinstance(twin.sim, BatchSimulation) and isinstance(env.sim, BatchSimulation)
-    twin.sim.batch.state[:] = env.sim.batch.state
-    twin.sim.batch.step(nstep=round(env.step_dt / env.sim.dt))
+        assert isinstance(twin.sim, BatchSimulation) and isinstance(env.sim, BatchSimulation)
+        env.reports_last_observations = False  # As in training.
+        ours, bare = [], []
+        for _ in range(500):
+            twin.sim.batch.state[:] = env.sim.batch.state
+            ours.append(seconds(partial(env.step, _EXPLORATION * env.rng.standard_normal(env.action.shape))))
+            twin.sim.batch.ctrl = env.joint_pos_target - env.robot.default_joint_pos
+            bare.append(seconds(partial(twin.sim.batch.step, nstep=round(env.step_dt / env.sim.dt))))
+        rates = f"{envs / fmean(ours):,.0f} against {envs / fmean(bare):,.0f} a second"
+        yield (
+            f"env steps of {envs} Go1s, with all terms",
+            rates,
+            f"{fmean(bare) / fmean(ours):.2f} of Batch.step",
+            "0.8",
+        )
 
 
 def _race(trainings: Trainings, folder: Path, name: str) -> tuple[list[float], list[float]]:
@@ -144,10 +148,10 @@ def _prototype_seconds(folder: Path, name: str, seed: int, first_checked: int) -
     (copy := folder / _PROTOTYPE.name).write_text(text)
     with subprocess.Popen([sys.executable, copy, name, "400"], stdout=subprocess.PIPE, text=True) as process:
         for line in process.stdout or ():
-            seconds, percent = re.findall(r"(\d+) s \(CPU.* (\d+)% walk", line)[0]
+            elapsed, percent = re.findall(r"(\d+) s \(CPU.* (\d+)% walk", line)[0]
             if int(percent) >= 100 * _WALKS:
                 process.terminate()
-                return float(seconds)
+                return float(elapsed)
     return math.inf
 
 
@@ -196,7 +200,7 @@ def _loop(trainings: Trainings) -> Row:
         settings={"robot": _BIPED},
     )
     call("exp_propose", goal="walk", hypothesis="The task's defaults teach it.", prediction="It walks 5 m.")
-    call("exp_run", experiment="walk-001", wait=3600)
+    call("exp_run", id="walk-001", wait=3600)
     status = call("exp_status", goal="walk")
     figures = ", ".join(f"{row['criterion']}: {row['value']:.2f}" for row in status["distance"])
     return "the biped, through the loop", figures, "met" if status["met"] else "not met", "met"

@@ -128,10 +128,12 @@ def test_small_steps_of_whole_robots_agree(both, robot):
     assert on_batch.body_pose(name)[0][0] == pytest.approx(on_engine.body_pose(name)[0][0], abs=1e-3)
 
 
-def test_an_env_that_diverges_is_reported_and_starts_again_alone(both):
+def test_an_env_that_diverges_is_reported_and_stays_where_it_was(both):
     sim, _ = both(actuator={"stiffness": 2000, "damping": 130})
     for speed in (np.nan, 1e6):
         response(sim, 0.05, 5)
+        before = sim.joint_pos[1, 0]
         sim.joint_vel[1] = speed
         assert sim.step(np.full((2, 1), 0.05), 2).tolist() == [False, True]
-        assert (sim.joint_pos[0, 0] > 0, sim.joint_pos[1, 0]) == (True, 0)
+        assert (sim.joint_pos[0, 0] > before, sim.joint_pos[1, 0]) == (True, before)
+        sim.reset(np.arange(2))

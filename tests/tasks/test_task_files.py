@@ -20,6 +20,8 @@ from dex_isaac_mcp.train.host.worker_requests import WriteTaskFile
 from dex_isaac_mcp.train.task_file import write_task_file
 from dex_isaac_mcp.train.tools.tasks import InitTask
 
+pytestmark = pytest.mark.usefixtures("own_home")
+
 HEAD = """import numpy as np
 from dex_isaac_mcp.tasks.mdp import events, observations, rewards
 from dex_isaac_mcp.tasks.terms import *
@@ -122,6 +124,7 @@ def test_task_init_writes_nothing_for_bad_input(tmp_path, args, words):
         ("Task.sensors = ['imu']", "no sensor 'imu'"),
         ("Task.actions['arm'].joint_names = ['tail']", "tail"),
         ("del Task.terminations['time_out']", "no time limit"),
+        ("ROBOT = str('arm')", "ROBOT in .* is not a plain text"),
         ("def f(:", r"SyntaxError.*line 6"),
         ("Walk = Task\ndel Task", "has no task 'Task'.*Its tasks are: Walk"),
     ],

@@ -11,6 +11,7 @@ from task_support import FOOT_RADIUS, batch, hold_still, robot_json, set_up, wal
 
 from dex_isaac_mcp.config.paths import has_robot_data
 from dex_isaac_mcp.control.rotations import matrices_of, turned_about_z
+from dex_isaac_mcp.engines.mujoco.engine import MujocoEngine
 from dex_isaac_mcp.errors import WorkbenchError
 from dex_isaac_mcp.models.mirror import AXIAL, POLAR
 from dex_isaac_mcp.tasks.catalogue import env_maker
@@ -21,7 +22,14 @@ from dex_isaac_mcp.tasks.terms import ObservationTerm
 from dex_isaac_mcp.tasks.terrain import LEVELS, MAX_LEVEL
 from dex_isaac_mcp.tasks.velocity import velocity_task
 
+pytestmark = pytest.mark.usefixtures("own_home")
+
 PLAIN = "env.randomize=false"
+
+
+@pytest.fixture
+def walker(tmp_path):
+    return robot_json(tmp_path, walker_urdf())
 
 
 def test_rotations_over_envs_agree_with_scipy():
@@ -53,6 +61,7 @@ def test_stated_gains_and_a_stated_pose_are_kept_unless_asked(tmp_path):
     assert (set(scene.robot.gains.stiffness.values()), scene.robot.start["jd1"]) == ({77}, 1.0)
     assert scene.legs.base_height == pytest.approx(2 * 0.18 * math.cos(0.5) + FOOT_RADIUS, abs=1e-4)
     assert max(set_up("Velocity", robot, "env.keep_gains=false")[1].robot.gains.stiffness.values()) < 40
+    assert scene.action_factor < 1
 
 
 @pytest.mark.parametrize("terrain", ["flat", "rough"])
@@ -62,7 +71,8 @@ def test_a_mirrored_robot_with_mirrored_actions_observes_the_mirror_image(walker
     symmetry, _ = find_symmetry(env)
     sim, both = env.sim, np.arange(2)
     sim.reset(both)
-    sim.root_pose[:, 0] = -130 * (terrain == "rough")  # The first level, which is flat.
+    if env.scene.terrain:  # The first level is flat.
+        sim.root_pose[:, :2] = env.scene.terrain.centres(sim.terrain_kinds, sim.terrain_levels)
     sim.root_pose[:, 2] += 0.002
     sim.root_vel[:] = [0.2, 0.1, 0, 0.3, 0.2, 0.4]
     sim.root_vel[1] *= [*POLAR, *AXIAL]
@@ -154,12 +164,57 @@ def test_the_ladder_promotes_who_follows_and_demotes_who_falls(walker):
     assert env.sim.terrain_levels.tolist() == [1, 2, 0]
 
 
+def test_the_edge_of_rough_ground_is_no_fall(walker):
+    env = batch("Velocity", walker, PLAIN, "env.terrain=rough", envs=2)
+    env.sim.root_pose[1, 0] = -(LEVELS * env.scene.terrain.half_width - 0.5)
+    _, _, terminated, truncated, _ = hold_still(env, env.step_dt)
+    assert (terminated.tolist(), truncated.tolist()) == ([False, False], [False, True])
+
+
+def test_a_welded_joint_keeps_its_column(tmp_path):
+    neck = """<link name="head"><inertial><mass value="0.2"/>
+      <inertia ixx="1e-3" iyy="1e-3" izz="1e-3"/></inertial></link>
+      <joint name="neck" type="continuous"><parent link="a"/><child link="head"/><axis xyz="0 0 1"/></joint>"""
+    urdf = walker_urdf().replace("</link>", f"</link>{neck}", 1)
+    config, scene = set_up("Velocity", robot_json(tmp_path, urdf), PLAIN, "event.reset_joints.position_range=[0,0]")
+    envs = [env_maker(config, scene, create=create)() for create in (None, MujocoEngine)]
+    assert envs[0].task.sim.model.nv == 6 + 12
+    for env in envs:
+        env.reset(seed=1)
+        for _ in range(10):
+            env.step(np.linspace(-0.5, 0.5, 12))
+    assert envs[0].task.robot.joint_names[0] == "neck"
+    assert envs[0].task.robot.joint_pos == pytest.approx(envs[1].task.robot.joint_pos, abs=0.1)
+    assert envs[0].efforts() == pytest.approx(envs[1].efforts(), abs=3)
+
+
+def test_an_observation_that_remembers_is_not_upset_by_another_envs_reset(walker):
+    def time_passed(env):
+        before, env.extras["time"] = env.extras.get("time", env.time), env.time
+        return env.time - before
+
+    task = velocity_task()
+    task.observations["passed"] = ObservationTerm(time_passed)
+    env = batch(task, walker, PLAIN, envs=3)
+    env.episode_length_buf[0] = env.max_episode_length - 2
+    assert hold_still(env, 2 * env.step_dt)[3].tolist() == [True, False, False]
+    assert env.observations[1:, -1] == pytest.approx(env.step_dt)
+
+
+def test_noise_can_be_turned_off_and_on_again(walker):
+    env = batch("Velocity", walker)
+    for noise in (0, 0.3):
+        env.set("observation.base_lin_vel.noise", noise)
+        hold_still(env, env.step_dt)
+        assert np.abs(env.observations - env.privileged[:, :-9])[:, :3].max() == pytest.approx(noise, abs=0.05)
+
+
 def test_an_evaluation_is_on_the_engine_and_standing_is_no_success(walker):
     env = env_maker(*set_up("Velocity", walker, "env.episode_seconds=1"))()
     episode = run_episode(env, lambda _: np.zeros(12), seed=0)
     assert (episode["success"], episode["fell"], episode["length"], episode["footfalls"]) == (0, 0, 50, 0)
     assert episode["velocity_error"] == pytest.approx(0.8, abs=0.05)
-    assert episode["reward/alive"] == pytest.approx(2 * 1)
+    assert episode["reward/alive"] == pytest.approx(2.5 * 1)
     env.task.set("env.success_distance", 0)
     assert run_episode(env, lambda _: np.zeros(12), seed=0)["success"] == 1
     fallen = run_episode(env, lambda _: np.tile([0, 4, 0], 4), seed=0)

@@ -63,8 +63,10 @@ def test_what_differs_from_the_training_is_said():
         assert words in warnings
     assert not list(conditions("Reach", asked=["env.tolerance=0.01"]).warnings())
     assert "default of Reach is 0.05" in next(conditions("Reach", ["env.tolerance=1"]).warnings())
+    assert "default of Velocity is 5.0" in next(conditions("Velocity", ["env.success_distance=1"]).warnings())
     for task, word in (
         ("Reach", "env.goal_centre=[1,0,0]"),
+        ("Velocity", "action.legs.scale=0.6"),
         ("CubeHold", "env.episode_seconds=6"),
         ("CubeReorient", "env.cube_size=0.02"),
     ):

@@ -69,6 +69,8 @@ def test_a_faulty_term_leaves_no_run(trainer, tmp_path):
     )
     assert trainer.refusal("start", f"{tmp_path}/none.py:Task").code == "not_found"
     assert "only the built-in" in trainer.refusal("start", f"{file}:Task", profile="rsl_rl").message
+    file.write_text(text.replace("ROBOT =", "# "))
+    assert "names no robot" in trainer.refusal("start", f"{file}:Task").message
     assert "16,384 envs" in trainer.refusal("start", "Reach", robot="arm", num_envs=20_000).message
 
 
@@ -155,14 +157,13 @@ def test_a_checkpoint_of_version_1_scores_as_it_did_and_trains_on(trainer, tmp_p
         assert score["metrics"][name]["mean"] == pytest.approx(np.mean([each[name] for each in stored]), abs=0.05)
 
 
-def test_a_symmetric_policy_stays_so_as_it_learns(walker, tmp_path, home, monkeypatch):
+def test_a_symmetric_policy_stays_so_as_it_learns(walker, tmp_path, own_home):
     require_trainer()
     import torch
 
     from dex_isaac_mcp.train.ppo.agent import likeliest_action, make_agent
     from dex_isaac_mcp.train.ppo.rollouts import Rollouts
 
-    monkeypatch.setenv("ISAAC_MCP_HOME", str(home))
     env = batch("Velocity", walker, "agent.hidden=9,8")
     agent = make_agent(env.config.agent, env, env.num_envs, "cpu", tmp_path / "logs")
     agent.enable_training_mode(True)
@@ -175,6 +176,15 @@ def test_a_symmetric_policy_stays_so_as_it_learns(walker, tmp_path, home, monkey
     for seen in env.observations:
         mirrored = likeliest_action(agent, symmetry.observations.image(seen).astype(np.float32))
         assert mirrored == pytest.approx(symmetry.actions.image(likeliest_action(agent, seen)), abs=1e-5)
+
+
+def test_a_checkpoint_of_another_kind_of_network_is_refused(trainer, walker):
+    settings = {"robot": walker, "num_envs": 4, "max_iterations": 1}
+    trainer.start("Velocity", run_name="a", extra_args=["agent.symmetry=false", "agent.activation=elu"], **settings)
+    finished(trainer, "a")
+    assert "agent.activation=elu" in trainer.refusal("start", "Velocity", checkpoint="a", **settings).hint
+    refusal = trainer.refusal("start", "Velocity", checkpoint="a", extra_args=["agent.activation=elu"], **settings)
+    assert "agent.symmetry=false" in refusal.hint
 
 
 def test_the_franka_learns_to_lift_and_the_export_does_it_too(trainer):
@@ -190,10 +200,10 @@ def test_the_loop_audits_a_task_file_and_trains_its_snapshot(trainer, walker):
     written = trainer.call("task_init", robot=walker, path=walker.with_name("walk.py"))
     settings = {"num_envs": 4, "max_iterations": 2, "env.episode_seconds": 0.4, "agent.hidden": 8}
     goal = {"criteria": ["distance >= 5 in 80%"], "guards": ["alternation >= 0.7"], "episodes": 3}
-    trainer.call("exp_goal", goal="walk", task=written["task"], settings=settings, **goal)
+    trainer.call("exp_goal", name="walk", task=written["task"], settings=settings, **goal)
     assert trainer.call("exp_audit", goal="walk")["state"] == "done"
     trainer.call("exp_propose", goal="walk", hypothesis="It walks.", prediction="It gets 5 m away.")
-    trainer.call("exp_run", experiment="walk-001", wait=600)
+    trainer.call("exp_run", id="walk-001", wait=600)
     (experiment,) = trainer.call("exp_status", goal="walk")["experiments"]
     assert experiment["state"] in ("falsified", "inconclusive")
     tasks = {run["task"] for run in trainer.list()["runs"]}

@@ -90,7 +90,7 @@ def joint_torques_l2(env: TaskEnv) -> Array:
 
 def joint_vel_limits(env: TaskEnv, soft_ratio: float) -> Array:
     """The sum of what the joints' speeds exceed `soft_ratio` times their limits by, each as a share of its limit."""
-    shares = np.abs(env.robot.joint_vel) / _speed_limits(env.scene)[env.sim.model_places]
+    shares = np.abs(env.robot.joint_vel) / _speed_limits(env.scene)
     return np.asarray(np.maximum(shares - soft_ratio, 0).sum(axis=1))
 
 

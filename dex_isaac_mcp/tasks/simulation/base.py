@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dex_isaac_mcp.errors import NotFoundError, UnsupportedError, choices_hint, short_repr
+from dex_isaac_mcp.models.chains import Tip
 from dex_isaac_mcp.models.transforms import Array, to_quaternion
 from dex_isaac_mcp.tasks.scene import TaskScene
 from dex_isaac_mcp.tasks.terrain import KINDS
@@ -19,7 +20,7 @@ class Simulation(ABC):
     in the body's own frame.
 
     Attributes:
-        joint_names: The joints that are simulated, in the model's order. Arrays by joint are in this order.
+        joint_names: The movable joints, in the model's order. Arrays by joint are in this order.
         dt: The seconds of one physics step.
         root_pose: (envs, 7). Writing to it has no effect if the base is fixed.
         root_vel: (envs, 6). Likewise.
@@ -29,16 +30,17 @@ class Simulation(ABC):
         terrain_kinds: (envs,). The kind of that square, as a place in `terrain.KINDS`.
     """
 
-    def __init__(self, scene: TaskScene, joint_names: Sequence[str], dt: float, qpos: Array, qvel: Array) -> None:
+    def __init__(self, scene: TaskScene, num_envs: int, dt: float) -> None:
         self.scene = scene
-        self.joint_names = list(joint_names)
+        self.joint_names = joint_names = list(scene.robot.roles.names)
         self.dt = dt
-        self.num_envs = len(qpos)
-        self.qpos, self.qvel = qpos, qvel
+        self.num_envs = num_envs
+        free_bodies = len(scene.props) + (not scene.setup.fix_root_link)
+        self.qpos = qpos = np.zeros((num_envs, len(joint_names) + 7 * free_bodies), order="F")
+        self.qvel = qvel = np.zeros((num_envs, len(joint_names) + 6 * free_bodies), order="F")
         self.terrain_levels = np.zeros(self.num_envs, int)
         self.terrain_kinds = np.arange(self.num_envs) % len(KINDS)
         setup = scene.setup
-        self.model_places = np.array([scene.robot.roles.names.index(name) for name in joint_names], int)
         self.floats = not setup.fix_root_link
         root_pose = pose_numbers(setup.model.root_pose)
         self.root_pose = qpos[:, :7] if self.floats else np.tile(root_pose, (self.num_envs, 1))
@@ -49,13 +51,14 @@ class Simulation(ABC):
         self.prop_pose = {name: qpos[:, 7 * place :][:, :7] for place, name in from_the_end}
         self.prop_vel = {name: qvel[:, 6 * place :][:, :6] for place, name in from_the_end}
         self.root_pose[:] = root_pose
-        self.joint_pos[:] = (setup.start if scene.rest_positions is None else scene.rest_positions)[self.model_places]
+        self.joint_pos[:] = setup.start if scene.rest_positions is None else scene.rest_positions
         for name, prop in scene.props.items():
             self.prop_pose[name][:] = pose_numbers(prop.pose)
+        self._first_qpos = qpos[0].copy()
 
-    @abstractmethod
     def reset(self, env_ids: Array) -> None:
         """Put these envs back as the scene starts."""
+        self.qpos[env_ids], self.qvel[env_ids] = self._first_qpos, 0
 
     @abstractmethod
     def forward(self, env_ids: Array) -> None:
@@ -63,11 +66,19 @@ class Simulation(ABC):
 
     @abstractmethod
     def step(self, targets: Array, substeps: int) -> Array:
-        """Step with these position targets by joint. Gives the envs that diverged, which are back at the start."""
+        """Step with these position targets by joint. Gives the envs that diverged, which stay where they were."""
 
     @abstractmethod
     def body_pose(self, name: str) -> tuple[Array, Array]:
         """The position (envs, 3) and the rotation (envs, 3, 3) of a link, a named frame or a prop, in the world."""
+
+    def point_positions(self, points: Sequence[Tip]) -> Array:
+        """Where some points that are fixed to links or props are in the world: (envs, points, 3)."""
+        positions = np.empty((self.num_envs, len(points), 3), order="F")
+        for index, point in enumerate(points):
+            position, rotation = self.body_pose(point.link)
+            positions[:, index] = position + np.einsum("eij,j->ei", rotation, point.offset)
+        return positions
 
     @abstractmethod
     def efforts(self) -> Array:

@@ -74,8 +74,14 @@ class BatchSimulation(Simulation):
         self.batch = batch = Batch(
             self.model, num_envs, threads or min(usable_cores(), math.ceil(num_envs / _ENVS_PER_THREAD))
         )
-        names = [joint.name for joint in setup.model.movable]
-        super().__init__(scene, names, dt, batch.bind("qpos"), batch.bind("qvel"))
+        super().__init__(scene, num_envs, dt)
+        self._unwelded_names = names = [joint.name for joint in setup.model.movable]
+        welded = np.flatnonzero(~np.isin(self.joint_names, names))
+        self._unwelded = _all_but(welded, len(self.joint_names))
+        # The columns of `qpos` and `qvel` that the batch has.
+        self._coordinates = _all_but(welded + 7 * self.floats, self.qpos.shape[1])
+        self._speeds = _all_but(welded + 6 * self.floats, self.qvel.shape[1])
+        self._qpos, self._qvel = batch.bind("qpos"), batch.bind("qvel")
         self._start = batch.state[0].copy()
         self._controls = batch.bind("ctrl")[:, : len(names)]
         self._dofs = slice(6 * self.floats, 6 * self.floats + len(names))
@@ -89,16 +95,19 @@ class BatchSimulation(Simulation):
         self._sensor_columns = dict(zip(native, map(slice, ends, ends[1:]), strict=True))
         self._places: dict[str, tuple[int, Array | None]] = {}
         self._armature = self.model.dof_armature[self._dofs]
-        self._encoder_step = self._by_joint("encoder_step")
+        self._encoder_step = np.array([gains.value("encoder_step", name) for name in self.joint_names])
 
     def reset(self, env_ids: Array) -> None:
+        super().reset(env_ids)
         self.batch.state[env_ids] = self._start
 
     def forward(self, env_ids: Array) -> None:
+        self._send_state(env_ids)
         self.batch.forward(env_ids)
 
     def step(self, targets: Array, substeps: int) -> Array:
-        self._controls[:] = targets - self.setup.start
+        self._send_state(slice(None))
+        self._controls[:] = targets[:, self._unwelded] - self.setup.start
         if self._compensation:
             stiffness = self._by_joint("stiffness")
             self._controls += self._compensation.efforts(self._link_poses())[..., 2] / np.where(
@@ -107,13 +116,19 @@ class BatchSimulation(Simulation):
         before = self.batch.warning.copy()
         self.batch.step(nstep=substeps, stage=self._stage)
         diverged = np.zeros(self.num_envs, bool)
-        if not (np.array_equal(self.batch.warning, before) and np.abs(self.qvel).max() < ABSURD_SPEED):
-            was_warned_of = (self.batch.warning != before).reshape(self.num_envs, -1).any(axis=1)
-            diverged = was_warned_of | ~(np.abs(self.qvel) < ABSURD_SPEED).all(axis=1)
-            self.batch.reset(np.flatnonzero(diverged))  # This clears their warnings.
-            self.reset(np.flatnonzero(diverged))
-            self.batch.forward(np.flatnonzero(diverged))
-        return diverged
+        if np.array_equal(self.batch.warning, before) and np.abs(self._qvel).max() < ABSURD_SPEED:
+            self.qpos[:, self._coordinates], self.qvel[:, self._speeds] = self._qpos, self._qvel
+            return diverged
+        was_warned_of = (self.batch.warning != before).reshape(self.num_envs, -1).any(axis=1)
+        diverged = was_warned_of | ~(np.abs(self._qvel) < ABSURD_SPEED).all(axis=1)
+        for ours, columns, theirs in (
+            (self.qpos, self._coordinates, self._qpos),
+            (self.qvel, self._speeds, self._qvel),
+        ):
+            ours[:, columns] = np.nan_to_num(np.where(diverged[:, None], ours[:, columns], theirs))
+        self.batch.reset(np.flatnonzero(diverged))  # This clears their warnings.
+        self.forward(np.flatnonzero(diverged))
+        return np.asarray(diverged)
 
     def body_pose(self, name: str) -> tuple[Array, Array]:
         if name not in self._places:
@@ -125,11 +140,13 @@ class BatchSimulation(Simulation):
         return position + rotation @ in_body[:3, 3], rotation @ in_body[:3, :3]
 
     def efforts(self) -> Array:
-        """The share of an actuator's force that only moves the drive's added armature is left out."""
+        """The force that only moves a drive's added armature is left out. A welded joint has 0."""
         added = self._armature - self._own_armature
         forces = self._drive_forces[:, self._dofs]
         is_limited = np.abs(forces) >= self._effort_limits
-        return np.asarray(forces - ~is_limited * added * self._accelerations[:, self._dofs])
+        efforts = np.zeros_like(self.joint_pos)
+        efforts[:, self._unwelded] = forces - ~is_limited * added * self._accelerations[:, self._dofs]
+        return efforts
 
     def contact_forces(self) -> Array:
         return np.reshape(-self._readings[:, : 3 * len(self.scene.contact_links)], (self.num_envs, -1, 3))
@@ -166,9 +183,10 @@ class BatchSimulation(Simulation):
 
     def scale_gains(self, env_ids: Array, stiffness: Array, damping: Array) -> None:
         """Give these envs the robot's own gains times these factors, each (len(env_ids), joints)."""
-        stiffness, damping = stiffness * self._by_joint("stiffness"), damping * self._by_joint("damping")
+        stiffness = stiffness[:, self._unwelded] * self._by_joint("stiffness")
+        damping = damping[:, self._unwelded] * self._by_joint("damping")
         terms = drive_terms(self.setup, self._gains, stiffness, damping)
-        drives = slice(len(self.joint_names))
+        drives = slice(len(self._unwelded_names))
         self.expand("actuator_gainprm")[env_ids, drives, 0] = terms.gain
         self.expand("actuator_biasprm")[env_ids, drives, :3] = np.stack(terms[1:4], axis=-1)
         self._armature = self.expand("dof_armature")[:, self._dofs]
@@ -176,7 +194,7 @@ class BatchSimulation(Simulation):
 
     def add_delay(self, env_ids: Array, seconds: Array) -> None:
         """Delay these envs' commands by this much more than the robot's own delay."""
-        drives = slice(len(self.joint_names))
+        drives = slice(len(self._unwelded_names))
         delays = self.model.actuator_delay[drives] + seconds[:, None]
         if (delays > self.dt * (self.model.actuator_history[drives, 0] - 1)).any():
             raise LimitError(f"the drives have no room for {seconds.max():.3g} s more delay", "Add at most 0.1 s.")
@@ -193,10 +211,13 @@ class BatchSimulation(Simulation):
 
     @cached_property
     def _effort_limits(self) -> Array:
-        return np.array([self._gains.holding_limit(name) for name in self.joint_names])
+        return np.array([self._gains.holding_limit(name) for name in self._unwelded_names])
 
     def _by_joint(self, parameter: str) -> Array:
-        return np.array([self._gains.value(parameter, name) for name in self.joint_names])
+        return np.array([self._gains.value(parameter, name) for name in self._unwelded_names])
+
+    def _send_state(self, rows: Array | slice) -> None:
+        self._qpos[rows], self._qvel[rows] = self.qpos[rows][:, self._coordinates], self.qvel[rows][:, self._speeds]
 
     def _link_poses(self) -> Array:
         poses = np.tile(np.eye(4), (self.num_envs, len(self.setup.model.links), 1, 1))
@@ -230,6 +251,11 @@ class BatchSimulation(Simulation):
             return [NativeSensor("rangefinder", f"link {link}", pose, ray) for ray in ray_directions(sensor)]
         body = self._body_name(link) if sensor.kind == "contact" else f"link {link}"
         return [NativeSensor(kind, body, pose) for kind in _NATIVE_KINDS[sensor.kind]]
+
+
+def _all_but(columns: Array, count: int) -> Array | slice:
+    """A slice, where it will do, is several times as quick to index with."""
+    return np.delete(np.arange(count), columns) if len(columns) else slice(None)
 
 
 def _training_setup(scene: TaskScene, dt: float, moved: Collection[str], simple_colliders: bool) -> Setup:

@@ -29,32 +29,27 @@ class EngineSimulation(Simulation):
     """
 
     def __init__(self, scene: TaskScene, create: CreateEngine = MujocoEngine, sensors: Sequence[Sensor] = ()) -> None:
-        setup, names = scene.setup, scene.robot.roles.names
+        setup = scene.setup
         self.rig = rig = Rig(create(setup), setup, scene.robot.roles, scene.robot.gains)
         rig.set_props(scene.props)
-        free_bodies = len(scene.props) + (not setup.fix_root_link)
-        qpos, qvel = np.zeros((1, len(names) + 7 * free_bodies)), np.zeros((1, len(names) + 6 * free_bodies))
-        super().__init__(scene, names, setup.dt, qpos, qvel)
+        super().__init__(scene, 1, setup.dt)
         for sensor in sensors:
             check_sensor(rig, sensor)
         self._sensors = sensors
         self._readings: dict[str, dict[str, Array]] = {}
+        self._poses: Array | None = None
         self._imitated: tuple[int, object] | None = None
         self._feeling = [rigid_group(rig, setup.model.link_index[link]) for link in scene.contact_links]
         self.forward(np.arange(1))
-        self._start = rig.engine.snapshot(), qpos.copy()
+        self._start = rig.engine.snapshot()
         self._take_last_step(rig.targets)  # So that each sensor has a first reading.
         self._first_readings = self._readings
         self.reset(np.arange(1))
 
     def reset(self, env_ids: Array) -> None:
-        snapshot, self.qpos[:] = self._start
-        self.qvel[:] = 0
-        self.rig.engine.restore(snapshot)
-        self.rig.motors.restart(self.rig.targets)
-        self._last_step = Motion(self.rig.targets[None], np.tile(self.joint_pos, (2, 1)))
-        self._readings = self._first_readings
-        self._poses: Array | None = None
+        super().reset(env_ids)
+        self._restart_engine()
+        self._note_state()
 
     def forward(self, env_ids: Array) -> None:
         bases = {self.rig.robot.base: _free_body(self.root_pose[0], self.root_vel[0])} if self.floats else {}
@@ -62,15 +57,18 @@ class EngineSimulation(Simulation):
             prop: _free_body(self.prop_pose[name][0], self.prop_vel[name][0]) for name, prop in self.scene.props.items()
         }
         self.rig.engine.write_state(EngineState(self.joint_pos[0].copy(), self.joint_vel[0].copy(), bases, props))
-        self._poses = None
+        self._note_state()
 
     def step(self, targets: Array, substeps: int) -> Array:
+        if not np.array_equal(np.hstack([self.qpos, self.qvel]), self._known_state):
+            self.forward(np.arange(1))
         try:
             if substeps > 1:
                 self.rig.motors.advance(np.broadcast_to(targets, (substeps - 1, targets.shape[1])))
             self._take_last_step(targets[0])
         except DivergedError:
-            self.reset(np.arange(1))
+            self._restart_engine()
+            self.forward(np.arange(1))
             return np.ones(1, bool)
         state = self.rig.engine.read_state()
         self.joint_pos[0], self.joint_vel[0] = state.positions, state.velocities
@@ -78,7 +76,7 @@ class EngineSimulation(Simulation):
             self.root_pose[0], self.root_vel[0] = _numbers(base)
         for name, prop in self.scene.props.items():
             self.prop_pose[name][0], self.prop_vel[name][0] = _numbers(state.props[prop])
-        self._poses = None
+        self._note_state()
         return np.zeros(1, bool)
 
     def body_pose(self, name: str) -> tuple[Array, Array]:
@@ -118,19 +116,23 @@ class EngineSimulation(Simulation):
         """
         if self._imitated != (index, moment):
             self._imitated = index, moment
-            self.root_pose[0], self.root_vel[0] = other.root_pose[index], other.root_vel[index]
-            self.joint_pos[0, other.model_places] = other.joint_pos[index]
-            self.joint_vel[0, other.model_places] = other.joint_vel[index]
-            for name in self.scene.props:
-                self.prop_pose[name][0], self.prop_vel[name][0] = (
-                    other.prop_pose[name][index],
-                    other.prop_vel[name][index],
-                )
+            self.qpos[0], self.qvel[0] = other.qpos[index], other.qvel[index]
             self.forward(np.arange(1))
             with suppress(DivergedError):
                 self.rig.motors.advance(targets[None])
             self.forward(np.arange(1))
         return self.rig
+
+    def _restart_engine(self) -> None:
+        self.rig.engine.restore(self._start)
+        self.rig.motors.restart(self.rig.targets)
+        self._last_step = Motion(self.rig.targets[None], np.tile(self.joint_pos, (2, 1)))
+        self._readings = self._first_readings
+
+    def _note_state(self) -> None:
+        """The engine now has the state that `qpos` and `qvel` have."""
+        self._known_state = np.hstack([self.qpos, self.qvel])
+        self._poses = None
 
     def _take_last_step(self, targets: Array) -> None:
         rig = self.rig

@@ -4,7 +4,7 @@ import hashlib
 import re
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.config.task_names import without_folder
+from dex_isaac_mcp.config.task_names import TASK_FILE, without_folder
 from dex_isaac_mcp.core.rounding import significant_or_none
 from dex_isaac_mcp.core.stats import mean, trend
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, join_names
@@ -145,8 +145,11 @@ def _summarise_curve(run: Run, history: History, tag: str) -> CurveSummary:
 def _reasons_not_to_rank(runs: list[Run], tags: list[str], differences: list[Difference]) -> list[str]:
     """Each reason completes a sentence that begins "the runs"."""
     reasons = []
+    task_files = [run.folder / TASK_FILE for run in runs if run.folder]
     if len({without_folder(run.record["task"]) for run in runs if run.record}) > 1:
         reasons.append("are of different tasks")
+    elif len({file.read_bytes() for file in task_files if file.exists()}) > 1:
+        reasons.append("are of task files that differ")
     if len(tags) > 1:
         reasons.append("are of different libraries, whose steps are in different units")
     weights_differ = any(re.search(r"reward.*(weight|scale)", difference.key) for difference in differences)

@@ -14,7 +14,7 @@ from typing import Any
 
 from dex_isaac_mcp import __version__
 from dex_isaac_mcp.config.curriculum import TERRAIN, read_curriculum
-from dex_isaac_mcp.config.task_names import with_absolute_file
+from dex_isaac_mcp.config.task_names import TASK_FILE, with_absolute_file
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.errors import BadArgumentError, short_repr
@@ -31,7 +31,7 @@ from dex_isaac_mcp.train.host.runs.creation import NameTakenError, new_folder
 from dex_isaac_mcp.train.host.runs.provenance import git_state
 from dex_isaac_mcp.train.host.runs.resuming import Resumption, prepare_resume
 from dex_isaac_mcp.train.host.runs.saved_config import read_saved_config
-from dex_isaac_mcp.train.host.runs.store import GIT_DIFF, NAME, ROBOT, TASK_FILE, Run, Store
+from dex_isaac_mcp.train.host.runs.store import GIT_DIFF, NAME, ROBOT, Run, Store
 from dex_isaac_mcp.train.host.trainers import distributed
 from dex_isaac_mcp.train.host.trainers.base import JobCommand, Trainer, TrainingJob
 from dex_isaac_mcp.train.host.trainers.choice import choose_trainer

@@ -15,7 +15,7 @@ from skrl.models.torch import DeterministicMixin, GaussianMixin, Model, MultiCat
 from skrl.resources.preprocessors.torch import RunningStandardScaler
 
 from dex_isaac_mcp.config import task_names
-from dex_isaac_mcp.errors import BadFileError
+from dex_isaac_mcp.errors import BadArgumentError, BadFileError
 from dex_isaac_mcp.models.mirror import Mirror
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.tasks.config import AgentConfig
@@ -36,6 +36,7 @@ _DEFAULTS_OF_VERSION_1 = {
 }
 _NOT_SKRL_SETTINGS = ("hidden", "activation", "symmetry", "initial_std", "checkpoint_every")
 _ACTIVATIONS = {"tanh": torch.nn.Tanh, "elu": torch.nn.ELU, "silu": torch.nn.SiLU}
+_SYMMETRY_TOLERANCE = 1e-3
 _RECIPE_KEY = "dex_isaac_mcp"
 
 
@@ -48,6 +49,7 @@ class Recipe:
         robot: The text of the robot JSON.
         step: How many steps each env had taken.
         defaults: Overrides that come before all others. They restore the defaults of an earlier release.
+        activation: That of its networks, which their weights do not show.
     """
 
     task: str
@@ -55,6 +57,7 @@ class Recipe:
     robot: str | None
     step: int = 0
     defaults: list[str] = field(default_factory=list)
+    activation: str = "tanh"
     version: int = FORMAT_VERSION
 
 
@@ -108,7 +111,7 @@ class _Critic(DeterministicMixin, Model):
 def make_agent(config: AgentConfig, env: Any, num_envs: int, device: str, log_dir: Path | None = None) -> Any:
     """Make a PPO agent for a `TaskEnv`, or for envs like a single one. It logs to `log_dir`, if there is one."""
     torch.set_num_threads(1)  # Acting gains nothing from more.
-    task = env if isinstance(env, TaskEnv) else env.task if isinstance(env, RobotEnv) else None
+    task = _task_of(env)
     spaces = {
         "observation_space": task.single_observation_space if task else env.observation_space,
         "state_space": task.privileged_space if task else None,
@@ -140,6 +143,24 @@ def make_agent(config: AgentConfig, env: Any, num_envs: int, device: str, log_di
     return agent
 
 
+def _task_of(env: Any) -> TaskEnv | None:
+    return env if isinstance(env, TaskEnv) else env.task if isinstance(env, RobotEnv) else None
+
+
+def require_same_kind(agent: Any, config: AgentConfig, env: Any, recipe: Recipe) -> None:
+    """Refuse loaded weights that fit in their sizes, but would be another policy here or could not learn."""
+    if recipe.activation != config.activation:
+        message = f"the checkpoint's networks use {recipe.activation}, and this run's would use {config.activation}"
+        raise BadArgumentError(message, f"Add the override agent.activation={recipe.activation}.")
+    task = _task_of(env)
+    if task and (symmetry := find_symmetry(task)[0]):
+        seen = task.observations[0]
+        mirrored = likeliest_action(agent, symmetry.observations.image(seen).astype(seen.dtype))
+        if abs(mirrored - symmetry.actions.image(likeliest_action(agent, seen))).max() > _SYMMETRY_TOLERANCE:
+            message = "the checkpoint's policy is not symmetric, and a symmetric training could not mend that"
+            raise BadArgumentError(message, "Add the override agent.symmetry=false.")
+
+
 def _keep_symmetric(agent: Any, symmetry: Symmetry) -> None:
     modules = agent.checkpoint_modules
     keep_network_symmetric(agent.policy.net, symmetry.observations, symmetry.actions)
@@ -154,8 +175,10 @@ def _keep_symmetric(agent: Any, symmetry: Symmetry) -> None:
 def likeliest_action(agent: Any, observation: Array) -> Array:
     """Give the policy's action for one observation, with no exploration noise."""
     with torch.no_grad():
-        scaled = agent.checkpoint_modules["observation_preprocessor"](torch.as_tensor(observation[None]))
-        action: Array = agent.policy.most_likely_action(scaled)[0].numpy()
+        scaled = agent.checkpoint_modules["observation_preprocessor"](
+            torch.as_tensor(observation[None], device=agent.device)
+        )
+        action: Array = agent.policy.most_likely_action(scaled)[0].cpu().numpy()
     return action
 
 

@@ -25,8 +25,12 @@ def check_task(request: CheckTask) -> CheckedTask:
     from dex_isaac_mcp.tasks.robot_env import RobotEnv
     from dex_isaac_mcp.tasks.symmetry import describe_choices
 
-    config = default_config(request.task, Path(request.task_copy) if request.task_copy else None)
-    config = config.with_overrides(request.overrides)
+    default = default_config(request.task, Path(request.task_copy) if request.task_copy else None)
+    config = default.with_overrides(request.overrides)
+    if config.scene and not request.robot:
+        raise BadArgumentError(
+            f"{config.task} names no robot", 'Give `robot`, or add a line ROBOT = "FILE" to the file.'
+        )
     _check_sizes(config, request.num_envs or config.num_envs)
     with tempfile.TemporaryDirectory() as folder:
         robot_file = Path(folder, "robot.json")
@@ -41,7 +45,7 @@ def check_task(request: CheckTask) -> CheckedTask:
     env = RobotEnv(check_terms(config, scene)) if scene else env_maker(config, None)()
     # torch takes seconds to import, so it is left alone unless there is something to check with it.
     if request.is_job_python and (request.checkpoint or request.device not in (None, "cpu")):
-        _check_with_torch(request, config, env)
+        _check_with_torch(request, default, env)
     if not (scene and isinstance(env, RobotEnv)):
         return CheckedTask(config.task)
     robot = scene.robot
@@ -66,15 +70,18 @@ def _check_sizes(config: "TaskConfig", num_envs: int) -> None:
         raise BadArgumentError(message, "Raise num_envs or agent.rollouts, or lower agent.mini_batches.")
 
 
-def _check_with_torch(request: CheckTask, config: Any, env: Any) -> None:
+def _check_with_torch(request: CheckTask, default: "TaskConfig", env: Any) -> None:
     import torch
 
-    from dex_isaac_mcp.train.ppo.agent import load_modules, make_agent, read_checkpoint
+    from dex_isaac_mcp.train.ppo.agent import load_modules, make_agent, read_checkpoint, require_same_kind
+    from dex_isaac_mcp.train.ppo.conditions import starting_configs
 
     device = request.device or "cpu"
     if device != "cpu" and int(device.partition(":")[2]) >= torch.cuda.device_count():
         raise UnsupportedError(f"torch finds no {device} on this machine", 'Leave `device` out, or give "cpu".')
     if request.checkpoint:
+        recipe, modules = read_checkpoint(Path(request.checkpoint))
+        config = starting_configs(default, recipe, request.overrides)[1]
         agent = make_agent(config.agent, env, 1, "cpu")
-        _, modules = read_checkpoint(Path(request.checkpoint))
         load_modules(agent, modules, optimizer=False)
+        require_same_kind(agent, config.agent, env, recipe)

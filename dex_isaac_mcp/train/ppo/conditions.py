@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from dex_isaac_mcp.config.task_names import without_folder
 from dex_isaac_mcp.tasks.config import TaskConfig
 from dex_isaac_mcp.tasks.cube import HoldOptions, ReorientOptions
 from dex_isaac_mcp.tasks.lift import LiftOptions
@@ -11,7 +12,6 @@ from dex_isaac_mcp.tasks.reach import ReachOptions
 from dex_isaac_mcp.train.host.overrides import defines_evaluation, is_env_override
 from dex_isaac_mcp.train.ppo.agent import Recipe
 
-_TOLERANCE = "env.tolerance"
 # The settings that change how a policy acts or what it observes, each with the words that say how.
 _ACTION_SETTINGS = {
     "action.ema_alpha": "filters the policy's actions",
@@ -45,11 +45,19 @@ def trained_config(recipe: Recipe, default: TaskConfig) -> TaskConfig:
     return config.with_overrides(observation_settings(config))
 
 
-def earlier_observation_settings(recipe: Recipe, default: TaskConfig) -> list[str]:
-    """Those of a checkpoint that a run begins from. Its task's file may have been edited since, and lack some keys."""
-    known = default.settings()
-    overrides = [override for override in recipe.overrides if _key_of(override) in known]
-    return observation_settings(default.with_overrides(overrides))
+def starting_configs(
+    default: TaskConfig, earlier: Recipe | None, overrides: Sequence[str]
+) -> tuple[TaskConfig, TaskConfig, list[str]]:
+    """Give a new run's defaults, its config, and the overrides that made those defaults from the task's own.
+
+    A run from a checkpoint of the same task keeps that checkpoint's defaults, and observes as it did.
+    """
+    if not (earlier and without_folder(earlier.task) == without_folder(default.task)):
+        return default, default.with_overrides(overrides), []
+    default = default.with_overrides(earlier.defaults)
+    known = default.settings()  # The task's file may have been edited since, and lack some keys.
+    as_trained = default.with_overrides([override for override in earlier.overrides if _key_of(override) in known])
+    return default, default.with_overrides([*observation_settings(as_trained), *overrides]), earlier.defaults
 
 
 @dataclass(frozen=True)
@@ -102,15 +110,17 @@ class ReplayConditions:
         if undone:
             overrides = ", ".join(f"{key}={trained[key]}" for key in undone)
             yield f"To include the live changes, give these as extra_args: {overrides}."
-        if _TOLERANCE not in chosen and here.get(_TOLERANCE) != default.get(_TOLERANCE):
-            yield (
-                f"Success is judged with the run's own {_TOLERANCE}={here[_TOLERANCE]}. "
-                f"The default of {task} is {default[_TOLERANCE]}."
-            )
-        for key, effect in _ACTION_SETTINGS.items():
+        for key in (f"env.{name}" for name in self.default.env.DEFINES_SUCCESS):
+            if key not in chosen and here.get(key) != default.get(key):
+                judged = f"Success is judged with the run's own {key}={here[key]}."
+                yield f"{judged} The default of {task} is {default[key]}."
+        acting = _ACTION_SETTINGS | {
+            f"action.{name}.scale": "scales the policy's actions" for name in self.default.actions
+        }
+        for key, effect in acting.items():
             if key in here and launched[key] != trained[key] == here[key]:
                 yield f"{key} stays at {here[key]}, to which it was changed during training, because it {effect}."
-        for key, effect in (_ACTION_SETTINGS | _OBSERVATION_SETTINGS.get(type(self.default.env), {})).items():
+        for key, effect in (acting | _OBSERVATION_SETTINGS.get(type(self.default.env), {})).items():
             if key in differing:
                 yield f"{compare([key])}. This setting {effect}, so the policy does not run as it was trained to."
 

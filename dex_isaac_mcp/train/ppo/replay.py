@@ -57,7 +57,7 @@ def replay(flags: argparse.Namespace) -> None:
         robot_file.write_text(recipe.robot or "", encoding="utf-8")
         scene = load_scene(config, recipe.robot and str(robot_file), settings, flags.engine if create else "mujoco")
     if scene and not flags.live:
-        warnings = [*conditions.warnings(), *_terrain_warnings(config, scene, flags)]
+        warnings = [*conditions.warnings(), *_batch_warnings(config, scene, flags)]
         conditions_file = (flags.export or (flags.out or flags.clip).parent) / "conditions.json"
         write_json(conditions_file, settings=list(config.settings()), warnings=warnings)
     if not flags.out:  # Gymnasium's renderers would look for a display.
@@ -90,18 +90,19 @@ def _start_engine(flags: argparse.Namespace, has_robot: bool, settings: Settings
     return start_backend(flags.engine, None, False, settings, scratch).create
 
 
-def _terrain_warnings(config: TaskConfig, scene: TaskScene, flags: argparse.Namespace) -> list[str]:
+def _batch_warnings(config: TaskConfig, scene: TaskScene, flags: argparse.Namespace) -> list[str]:
+    is_randomized = config.env.randomize and any(event.randomizes for event in config.events.values())
+    randomized = "The robot is randomised as in training. To leave that out, give env.randomize=false."
     if not scene.terrain:
-        return []
+        return [randomized] if flags.engine == "batch" and is_randomized else []
     if flags.engine not in ("mujoco", "batch"):
         hint = "Leave out `engine`. To try the policy on a level floor there, use policy_export and then policy_run."
         raise UnsupportedError(f"{flags.engine} has no rough ground", hint)
     if flags.export:
         return ["The policy observes a height scan. Under policy_run, that sees only a level floor."]
-    return [
-        f"This is on level {config.env.test_level} of the rough ground, which only the simulator of training has. "
-        "There only the feet collide, and the robot is randomised unless env.randomize is false."
-    ]
+    level = config.env.test_level
+    ground = f"This is on level {level} of the rough ground, which only the batch has. There only the feet collide."
+    return [ground, randomized] if is_randomized else [ground]
 
 
 def _write_episodes(env: Env, policy: Callable[[Array], Array], flags: argparse.Namespace) -> None:

@@ -27,6 +27,8 @@ class Rollouts:
         self.agent = agent
         self.envs = envs
         self.step = step
+        if isinstance(envs, TaskEnv):
+            envs.reports_last_observations = False
         window = max(envs.num_envs, RECENT_EPISODES)
         self._recent: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=window))
         mini_batch = agent.cfg.rollouts * envs.num_envs // agent.cfg.mini_batches

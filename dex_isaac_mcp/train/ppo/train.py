@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 from skrl.utils import set_seed
 
-from dex_isaac_mcp.config.task_names import without_folder
 from dex_isaac_mcp.live.attach import wrap_for_launcher
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.tasks.building import batch_env
@@ -18,8 +17,8 @@ from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, load_scene
 from dex_isaac_mcp.tasks.config import TaskConfig
 from dex_isaac_mcp.tasks.env import TaskEnv
 from dex_isaac_mcp.tasks.gym_vector import GymEnvs, tag_of
-from dex_isaac_mcp.train.ppo.agent import Recipe, load_modules, make_agent, read_checkpoint
-from dex_isaac_mcp.train.ppo.conditions import earlier_observation_settings
+from dex_isaac_mcp.train.ppo.agent import Recipe, load_modules, make_agent, read_checkpoint, require_same_kind
+from dex_isaac_mcp.train.ppo.conditions import starting_configs
 from dex_isaac_mcp.train.ppo.job import job_parser, run_job
 from dex_isaac_mcp.train.ppo.rollouts import Rollouts
 from dex_isaac_mcp.train.ppo.steering import BuiltInLearner, adapter_of
@@ -27,14 +26,9 @@ from dex_isaac_mcp.train.ppo.steering import BuiltInLearner, adapter_of
 
 def train(flags: argparse.Namespace) -> int:
     """Train, and give the exit status."""
-    default = default_config(flags.task, flags.task_file)
     earlier_recipe, saved = read_checkpoint(flags.checkpoint) if flags.checkpoint else (None, {})
-    earlier_defaults, observed_with = [], []
-    if earlier_recipe and without_folder(earlier_recipe.task) == without_folder(default.task):
-        earlier_defaults = earlier_recipe.defaults
-        default = default.with_overrides(earlier_defaults)
-        observed_with = earlier_observation_settings(earlier_recipe, default)
-    config = default.with_overrides([*observed_with, *flags.overrides])
+    own_default = default_config(flags.task, flags.task_file)
+    default, config, earlier_defaults = starting_configs(own_default, earlier_recipe, flags.overrides)
     num_envs = flags.num_envs or config.num_envs
     iterations = flags.max_iterations or config.max_iterations
     scene = load_scene(config, flags.robot, Settings.from_env())
@@ -44,13 +38,13 @@ def train(flags: argparse.Namespace) -> int:
         envs = batch_env(config, scene, num_envs)
     else:
         envs = GymEnvs([env_maker(config, None)() for _ in range(num_envs)])
-    agent = make_agent(
-        config.agent, envs if isinstance(envs, TaskEnv) else envs.envs[0], num_envs, flags.device, flags.log_dir
-    )
+    example = envs if isinstance(envs, TaskEnv) else envs.envs[0]
+    agent = make_agent(config.agent, example, num_envs, flags.device, flags.log_dir)
     robot = flags.robot and Path(flags.robot).read_text(encoding="utf-8")
-    recipe = Recipe(config.task, flags.overrides, robot, defaults=earlier_defaults)
+    recipe = Recipe(config.task, flags.overrides, robot, defaults=earlier_defaults, activation=config.agent.activation)
     if earlier_recipe:
         load_modules(agent, saved, optimizer=not flags.fine_tune)
+        require_same_kind(agent, config.agent, example, earlier_recipe)
         if not flags.fine_tune:  # The step is rounded up, because skrl logs at multiples of the rollout length.
             recipe = replace(recipe, step=earlier_recipe.step + -earlier_recipe.step % config.agent.rollouts)
         print(f"Loaded {flags.checkpoint}; counting from step {recipe.step}")

@@ -6,12 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dex_isaac_mcp.config.task_names import split_task_file
+from dex_isaac_mcp.config.task_names import TASK_FILE, split_task_file
 from dex_isaac_mcp.errors import BadArgumentError
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.settings import LAUNCH
 from dex_isaac_mcp.train.host.runs import output
-from dex_isaac_mcp.train.host.runs.store import TASK_FILE
 from dex_isaac_mcp.train.host.trainers.base import (
     JobCommand,
     ReplayJob,

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from dex_isaac_mcp.config.task_names import (
     DEFAULT_ROBOTS,
     REACH,
+    TASK_FILE,
     find_robot_task,
     is_robot_task,
     own_robot,
@@ -20,7 +21,7 @@ from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
 from dex_isaac_mcp.runners.worker import run_worker
 from dex_isaac_mcp.settings import Settings
-from dex_isaac_mcp.train.host.runs.store import ROBOT, TASK_FILE, Run
+from dex_isaac_mcp.train.host.runs.store import ROBOT, Run
 from dex_isaac_mcp.train.host.trainers import tuned_robot
 from dex_isaac_mcp.train.host.trainers.job_environment import Inventory, JobEnvironment
 from dex_isaac_mcp.train.host.trainers.tuned_robot import TrainedRobot
@@ -107,7 +108,9 @@ def _has_other_gains(loaded_params: Mapping[str, Any], robot: TrainedRobot, gain
     return is_same_model and any(loaded_params[name] != value for name, value in gains.items())
 
 
-def _choose_robot(request: Start, parent: Run | None, settings: Settings, call: Call, has_daemon: bool) -> TrainedRobot:
+def _choose_robot(
+    request: Start, parent: Run | None, settings: Settings, call: Call, has_daemon: bool
+) -> TrainedRobot | None:
     """Take the robot that is named; or the checkpoint's; or the task file's; or the daemon's; or the default."""
     task = find_robot_task(request.task)
     if request.robot:
@@ -120,4 +123,5 @@ def _choose_robot(request: Start, parent: Run | None, settings: Settings, call: 
         return tuned_robot.from_file(named, settings.home)
     if has_daemon or settings.sim:  # A simulator that was named is never passed over.
         return tuned_robot.from_daemon(call.send("tuned", {}), has_floor=task == REACH)
-    return tuned_robot.from_file(settings.robot or DEFAULT_ROBOTS[task or REACH], settings.home)
+    default = settings.robot or DEFAULT_ROBOTS.get(task or "")
+    return tuned_robot.from_file(default, settings.home) if default else None
