@@ -47,7 +47,7 @@ def test_with_nothing_set_every_tool_is_on():
 def test_a_set_has_at_most_40_tools_and_its_instructions_name_no_other(name):
     enabled, text = enabled_tools([name]), instructions([name])
     assert len(enabled) <= 40
-    assert set(re.findall(r"\b(?:sim|robot|train|live|exp|env)_\w+", text)) <= set(enabled)
+    assert set(re.findall(r"\b(?:sim|robot|task|train|live|exp|env)_\w+", text)) <= set(enabled)
     assert {each for each in SETS if f"`{each}`" in text} == set(SETS) - {name}
 
 
@@ -56,8 +56,8 @@ def test_a_set_has_at_most_40_tools_and_its_instructions_name_no_other(name):
     [
         ("robot", "robot_list robot_check robot_init robot_attach robot_edit robot_export"),
         ("-robot_init, ROBOT,-robot-export", "robot_list robot_check robot_attach robot_edit"),
-        ("env_step,sim_up,task", "sim_up env_step"),
-        ("learn,-train,-live,-exp,-policy", "robot_list robot_check"),
+        ("env_step,sim_up,task", "sim_up task_init env_step"),
+        ("learn,-task,-train,-live,-exp,-policy", "robot_list robot_check"),
         ("-sim,-robot,-learn,-env_make", "env_step env_control"),
     ],
 )

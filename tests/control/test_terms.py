@@ -16,7 +16,7 @@ from dex_isaac_mcp.core.schema import parse
 from dex_isaac_mcp.errors import WorkbenchError
 from dex_isaac_mcp.models.transforms import transform
 
-POSE_COMMAND = {"kind": "pose", "body": "tool"}
+POSE_COMMAND = {"kind": "pose", "body": "tool", "tool": "hand"}
 
 
 def configured(*terms, **keys):
@@ -33,7 +33,7 @@ def random_state(seed):
 
     command = [*chance.normal(size=3), *Rotation.random(random_state=chance).as_quat()]
     joints, base, actions = chance.normal(size=(3, 3)), chance.normal(size=(3, 3)), chance.normal(size=(2, 2))
-    return RobotState(chance.uniform(0, 9), *joints, pose(), *base, np.array(command), *actions, pose(), pose())
+    return RobotState(chance.uniform(0, 9), *joints, pose(), *base, np.array(command), *actions, pose(), pose(), pose())
 
 
 def observed(state, *terms, **keys):
@@ -75,6 +75,14 @@ def test_frames_and_quaternions_agree_with_scipy(seed):
         assert observed(state, term, command=POSE_COMMAND) == pytest.approx(expected), term
 
 
+def test_the_tool_terms_see_the_body_from_the_tool():
+    state = random_state(0)
+    relative = np.linalg.solve(state.tool_pose, state.body_pose)
+    expected = [*relative[:3, 3], *relative[:3, :2].ravel(), *state.tool_pose[:3, :2].ravel()]
+    seen = observed(state, "body_pos_in_tool", "body_axes_in_tool", "tool_axes", command=POSE_COMMAND)
+    assert seen == pytest.approx(expected)
+
+
 def test_a_clock_has_its_phases_and_can_stop_while_standing():
     clock = {"term": "clock_sin", "period": 2, "phases": [0, 0.25, 0.5], "off_below": 0.1}
     state = replace(random_state(0), time=0.5, command=np.array([0.2, 0, 0]))
@@ -104,7 +112,7 @@ def test_every_term_gives_many_envs_what_it_gives_each():
     terms = [{"term": name, **extra} for name in get_args(TermName) if name != "external"]
     observations = Observations(*configured(*terms, command=POSE_COMMAND, history={"length": 2}))
     states = [random_state(seed) for seed in range(4)]
-    together = RobotState(*(np.array([getattr(state, f.name) for state in states]) for f in fields(RobotState)))
+    together = RobotState(*(np.array([getattr(state, f.name) for state in states]) for f in fields(RobotState)[:-1]))
 
     def inputs(state):
         return observations.inputs(observations.remember(None, observations.frame(state)))[""]

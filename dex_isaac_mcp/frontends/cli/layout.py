@@ -89,6 +89,7 @@ class Layout:
 
     def _take_policy_rows(self) -> None:
         self.notes += [Remark("worked out", text) for text in self.values.pop("worked_out", ())]
+        self.notes += [Remark("choice", text) for text in self.values.pop("choices", ())]
         for row in self.values.pop("evidence", ()):
             self.notes.append(Remark("tried", f"{row['version']}: {row['outcome']}"))
         for row in self.values.get("tolerances", ()):
