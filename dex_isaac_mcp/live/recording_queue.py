@@ -22,8 +22,8 @@ _MOST_AT_ONCE = 8
 _PROGRESS_CLIP_SECONDS = 4
 _ABANDONED_SECONDS = 1200
 _UNASKED = Look(seconds=2)
-_UNASKED_SHARE = 0.025  # Of the run's time.
-_FIRST_COST_SECONDS = 1.0  # What drawing a draft is expected to take, until one has been drawn.
+_UNASKED_SHARE = 0.02  # Of the run's time. Recording the frames adds a fifth to that.
+_FIRST_COST_SECONDS = 1.1  # What drawing a draft is expected to take, until one has been drawn.
 _SPACING = 1.5  # An unasked clip comes no sooner than at this many times the last one's iteration.
 
 

@@ -163,6 +163,7 @@ def velocity_task(terrain: Literal["flat", "rough"] = "flat") -> TaskConfig:
             "success": MetricTerm(has_walked),
             "distance": MetricTerm(distance_from_start),
             "fell": MetricTerm(lambda env: env.terminated),
+            "terrain_level": MetricTerm(lambda env: env.sim.terrain_levels),
             "velocity_error": MetricTerm(rewards.lin_vel_xy_error, reduce="mean"),
             "yaw_rate_error": MetricTerm(rewards.ang_vel_z_error, reduce="mean"),
             "yaw_rate": MetricTerm(lambda env: env.robot.root_ang_vel_b[:, 2], reduce="mean"),

@@ -3,7 +3,9 @@
 A policy walks if 95% of its episodes last 10 s and end 5 m away.
 """
 
+import json
 import math
+import os
 import re
 import subprocess
 import sys
@@ -20,13 +22,15 @@ from benchmarks.timing import Row, seconds
 from dex_isaac_mcp.control.controller import PolicyController
 from dex_isaac_mcp.control.policy import Policy
 from dex_isaac_mcp.control.robot_setup import put_at_start, set_up_robot
+from dex_isaac_mcp.media.clip import ClipBuffer
 from dex_isaac_mcp.policy.files import PolicyFile
 from dex_isaac_mcp.policy.staging import new_scene
 from dex_isaac_mcp.policy.trials import Stretch, run_trial
-from dex_isaac_mcp.settings import Settings
+from dex_isaac_mcp.settings import LAUNCH, Settings
 from dex_isaac_mcp.tasks.building import batch_env
 from dex_isaac_mcp.tasks.catalogue import default_config, load_scene
 from dex_isaac_mcp.tasks.env import TaskEnv
+from dex_isaac_mcp.tasks.pictures import TaskCamera
 from dex_isaac_mcp.tasks.simulation.batch import BatchSimulation
 from dex_isaac_mcp.train.ppo.agent import load_modules, make_agent, read_checkpoint
 
@@ -64,6 +68,7 @@ def measure(folder: Path) -> Iterator[Row]:
     minutes = spread((run.seconds / 60 for run in runs), ".1f")
     yield "the G1, randomised", f"{minutes} min", f"{walking} walk", "95% in 30 min"
     yield _loop(trainings)
+    yield _filming(trainings, folder)
 
 
 def _velocity_env(
@@ -184,6 +189,23 @@ def _exported(path: str, engine: str, settings: Settings) -> tuple[float, float]
         return math.hypot(*rig.engine.body_poses()[0, :2, 3]) >= 5, float(outcome.measured[0].velocity[2])
 
     return float(np.mean([trial([0.8, 0, 0])[0] for _ in range(_EXPORTED_RUNS)])), trial([0.5, 0, _TURN])[1]
+
+
+def _filming(trainings: Trainings, folder: Path) -> Row:
+    """A run's time varies by more than the cost, so this counts CPU time, as if the training stood still for it."""
+    run = trainings.train("Velocity", SEEDS[0], robot="go1")
+    clips = len(list(folder.glob(f"logs/runs/{run.name}/live/media/progress/*.gif")))
+    env, buffer = _velocity_env(trainings.settings, "go1", envs=1), ClipBuffer.lasting(2, 0.02)
+    began = sum(os.times()[:4])
+    camera = TaskCamera(env)
+    while buffer.show(partial(camera.view, 0), ""):
+        pass
+    buffer.save(reel := folder / "reel.npz")
+    request = {"reel": str(reel), "path": str(folder / "iteration_1.gif"), "budget_mb": 1, "draft": True}
+    subprocess.run([sys.executable, LAUNCH, "live.film"], input=json.dumps(request), text=True, capture_output=True)
+    cost = sum(os.times()[:4]) - began
+    beside = f"{clips} of {cost:.1f} s each, in {run.seconds:.0f} s"
+    return "unasked clips of the Go1", beside, f"{clips * cost / run.seconds:.1%}", "3%"
 
 
 def _loop(trainings: Trainings) -> Row:

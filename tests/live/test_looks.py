@@ -10,6 +10,7 @@ from support import eventually, pixels, slider_urdf
 import dex_isaac_mcp
 from dex_isaac_mcp.errors import WorkbenchError
 from dex_isaac_mcp.gym import ROBOT_ID, GymMCPClient
+from dex_isaac_mcp.live import recording_queue
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*WARN")]
 
@@ -69,3 +70,17 @@ def test_with_no_torque_a_biped_falls_and_a_quadruped_stays(steered, task, codes
         eventually((run.live / "session.json").exists)
         report = answer(env, run.diagnose, 1e-3)
     assert codes & {each["code"] for each in report["findings"]}, report
+
+
+def test_unasked_clips_keep_within_their_share_of_the_time(monkeypatch):
+    """A run of an hour, with an iteration each second, whose clips each take 3 s to draw."""
+    now, drawing, made = 0, 0.0, []
+    monkeypatch.setattr(recording_queue.time, "monotonic", lambda: now)
+    monkeypatch.setattr(recording_queue.FilmingBudget, "_children_cpu", staticmethod(lambda: drawing))
+    budget = recording_queue.FilmingBudget()
+    for now in range(1, 3601):
+        if budget.spend_if_due(now):
+            drawing += 3
+            made.append(now)
+            assert drawing <= 0.03 * now or len(made) == 1
+    assert (made[0] <= 60, made[-1] > 2000, len(made) > 5) == (True, True, True)

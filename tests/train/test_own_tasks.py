@@ -1,12 +1,14 @@
 """Tasks of named terms, really training: a user's file, steering, export, the loop and a stored checkpoint."""
 
 import json
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 from live_support import Steered
-from support import ROOT, pixels, require
+from PIL import Image
+from support import ROOT, eventually, pixels, require
 from task_support import batch, robot_json, walker_urdf
 from train_support import require_trainer
 
@@ -113,6 +115,25 @@ def test_a_walker_on_rough_ground_is_steered_and_diagnosed(trainer, walker, tmp_
     assert "reward.gait.std is 0.45 here and was 0.3" in warnings
     policy = json.loads(Path(trainer.call("policy_export", run_name="a")["path"]).read_text())
     assert policy["observations"][-1]["grid"] == [7, 5]
+
+
+def test_a_run_films_itself_until_it_is_told_not_to(trainer):
+    trainer.start(
+        "Reach",
+        robot="arm",
+        run_name="a",
+        num_envs=2,
+        max_iterations=10**6,
+        extra_args=[*SMALL, "agent.checkpoint_every=1000000"],
+    )
+    (run := Steered(trainer, "a")).after(1)
+    run.control(action="pause")  # Time passes all the same, at no cost.
+    time.sleep(56)
+    run.control(action="resume")
+    eventually(lambda: list(run.live.glob("media/progress/*.gif")), 120)
+    (clip,) = run.look(every=0)["progress_clips"]
+    with Image.open(clip) as gif:
+        assert (gif.size, gif.n_frames > 5, np.array(gif.convert("RGB")).std() > 10) == ((320, 240), True, True)
 
 
 def test_a_reward_function_for_one_robot_env_still_works(trainer, tmp_path):
