@@ -127,6 +127,7 @@ class TaskEnv:
         else:
             self.rng = np.random.default_rng(list(seeds))
             self._begin_all_episodes()
+        self.terminated, self.time_outs, self.diverged = np.zeros((3, self.num_envs), bool)
         if self.config.staggers_episodes and not self.is_evaluating:
             self._skipped_steps[:] = self.rng.integers(self.max_episode_length, size=self.num_envs)
             self.episode_length_buf[:] = self._skipped_steps

@@ -54,6 +54,14 @@ def test_the_feet_carry_the_weight_and_neighbours_lift_in_turn(tmp_path, legs, f
     assert robot.feet_height == pytest.approx(0, abs=3e-3)
 
 
+def test_a_reset_forgets_how_the_last_episode_ended(walker):
+    env = batch("Velocity", walker, PLAIN, "env.episode_seconds=0.1", envs=2, is_evaluating=True)
+    hold_still(env, 0.1)
+    assert env.time_outs.all()
+    env.reset([0])
+    assert not env.time_outs.any()
+
+
 def test_stated_gains_and_a_stated_pose_are_kept_unless_asked(tmp_path):
     pose = {"jc.": 0.5, "jd[02]": -1.0, "jd[13]": 1.0}
     robot = robot_json(tmp_path, walker_urdf(), actuator={"stiffness": 77, "damping": 3}, init_joint_pos=pose)
