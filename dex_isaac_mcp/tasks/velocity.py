@@ -286,5 +286,7 @@ def _at_startup(func: Any, **params: Any) -> EventTerm:
     return EventTerm(func, "startup", params, randomizes=True)
 
 
-def _describe_command(env: TaskEnv, standing: float, **ranges: Interval) -> dict[str, Any]:
-    return {"default": env.config.env.test_command, "ranges": list(ranges.values())}
+def _describe_command(
+    env: TaskEnv, lin_vel_x: Interval, lin_vel_y: Interval, ang_vel_z: Interval, standing: float
+) -> dict[str, Any]:
+    return {"default": env.config.env.test_command, "ranges": [lin_vel_x, lin_vel_y, ang_vel_z]}

@@ -2,29 +2,26 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import mujoco
 import numpy as np
 
 from dex_isaac_mcp.config.sensors import Sensor
 from dex_isaac_mcp.core.cores import usable_cores
-from dex_isaac_mcp.engines.base import ABSURD_SPEED, Setup
+from dex_isaac_mcp.engines.base import ABSURD_SPEED
 from dex_isaac_mcp.engines.mujoco.batch_model import Contacts, HeightField, NativeSensor, batch_model, drive_terms
 from dex_isaac_mcp.errors import LimitError, not_found
-from dex_isaac_mcp.models.kinematics import carried_weights, link_poses
-from dex_isaac_mcp.models.model import RobotModel
+from dex_isaac_mcp.models.kinematics import link_poses
 from dex_isaac_mcp.models.transforms import Array, from_quaternion, inverse, transform
 from dex_isaac_mcp.scene.compensation import GravityCompensation
 from dex_isaac_mcp.scene.sensors import DEFAULT_RANGE, ray_directions
 from dex_isaac_mcp.tasks.scene import TaskScene
 from dex_isaac_mcp.tasks.simulation.base import Simulation, unlisted_sensor
+from dex_isaac_mcp.tasks.simulation.simplifying import training_setup
 
 _POSITIONS = int(mujoco.mjtStage.mjSTAGE_POS)
 _ENVS_PER_THREAD = 8  # With fewer, waking a thread costs more than it saves.
-_LIGHT = 0.2  # A joint that carries more than this share of the mass, as a waist does, gives way too much to weld.
 _NATIVE_KINDS = {"imu": ("accelerometer", "gyro"), "wrench": ("force", "torque"), "contact": ("contact",)}
 
 
@@ -60,7 +57,7 @@ class BatchSimulation(Simulation):
     ) -> None:
         from mujoco.batch import Batch  # Isaac Lab's MuJoCo lacks it, and needs it for no evaluation.
 
-        self.setup = setup = _training_setup(scene, dt, moved, simple_colliders)
+        self.setup = setup = training_setup(scene, dt, moved, simple_colliders)
         self.scene = scene
         self._gains = gains = scene.robot.gains
         self._sensors = {sensor.name: sensor for sensor in sensors}
@@ -256,39 +253,3 @@ class BatchSimulation(Simulation):
 def _all_but(columns: Array, count: int) -> Array | slice:
     """A slice, where it will do, is several times as quick to index with."""
     return np.delete(np.arange(count), columns) if len(columns) else slice(None)
-
-
-def _training_setup(scene: TaskScene, dt: float, moved: Collection[str], simple_colliders: bool) -> Setup:
-    """The scene's setup, with what training leaves out for speed."""
-    setup = scene.setup
-    model, solver = setup.model, replace(setup.solver, soft_contacts=False)
-    start = setup.start_by_name()
-    if simple_colliders and scene.colliders is not None:
-        links = [replace(link, colliders=scene.colliders.get(link.name, ())) for link in model.links]
-        model = replace(model, links=tuple(links), filtered_colliders=())
-        solver = replace(solver, self_collisions=solver.self_collisions and scene.keeps_self_collisions)
-        if scene.welds_idle_joints:
-            model = _with_joints_welded(model, {name: start[name] for name in _idle_joints(scene, moved)})
-    positions = np.array([start[joint.name] for joint in model.movable])
-    return replace(setup, model=model, start=positions, dt=dt, solver=solver)
-
-
-def _idle_joints(scene: TaskScene, moved: Collection[str]) -> set[str]:
-    """The joints that a drive holds still, that carry little, and that nothing ties to another."""
-    model, roles = scene.setup.model, scene.robot.roles
-    tied: set[Any] = {*model.in_loops, *(name for tendon in model.tendons for name in tendon.coefficients)}
-    tied |= {joint.mimic.leader for joint in model.movable if joint.mimic}
-    tied |= {coupling.leader for coupling in roles.couplings}
-    masses = {link: mass for link, (mass, _) in carried_weights(model, link_poses(model, {})).items()}
-    heavy = {joint.name for joint in model.movable if masses[joint.child] > _LIGHT * masses[model.links[0].name]}
-    return set(roles.driven) - set(moved) - tied - heavy
-
-
-def _with_joints_welded(model: RobotModel, positions: dict[str, float]) -> RobotModel:
-    joints = [
-        replace(joint, kind="fixed", in_parent=joint.in_parent @ joint.motion(positions[joint.name]))
-        if joint.name in positions
-        else joint
-        for joint in model.joints
-    ]
-    return replace(model, joints=tuple(joints))
