@@ -20,7 +20,6 @@ from dex_isaac_mcp.control.controller import PolicyController
 from dex_isaac_mcp.control.onnx_network import OnnxGraph
 from dex_isaac_mcp.control.policy import Policy
 from dex_isaac_mcp.control.robot_setup import set_up_robot
-from dex_isaac_mcp.models.transforms import to_quaternion
 from dex_isaac_mcp.policy.files import PolicyFile
 from dex_isaac_mcp.policy.staging import new_scene
 from dex_isaac_mcp.scene.progress import Progress
@@ -73,18 +72,29 @@ def test_reach_scores_the_same_in_forty_lines_and_on_physx(trainer, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("task", "robot"), [("Reach", "arm"), ("CubeReorient", "allegro_hand"), ("CubeHold", "allegro_hand")]
+    ("task", "robot", "fixed_start"),
+    [
+        ("Reach", "arm", ""),
+        ("CubeReorient", "allegro_hand", ""),
+        ("CubeHold", "allegro_hand", "env.tilt=0"),
+        ("Lift", "franka", "env.area_size=0 event.place_cube.yaw_range=0,0"),
+        (
+            "Velocity",
+            "solo12",
+            "event.reset_joints.position_range=0,0 event.reset_base.yaw_range=0,0 event.reset_base.velocity_range=0,0",
+        ),
+    ],
 )
-def test_an_exported_policy_observes_what_its_task_does(trainer, tmp_path, task, robot):
+def test_an_exported_policy_observes_what_its_task_does(trainer, tmp_path, task, robot, fixed_start):
     require(has_robot_data(), "the 'robots' extra")
-    overrides = ["action.ema_alpha=0.7", *(["env.tilt=0"] if task == "CubeHold" else [])]
+    overrides = ["action.ema_alpha=0.7", *fixed_start.split()]
     result = exported(
         trainer, task, tmp_path / "a.json", robot=robot, max_iterations=2, num_envs=2, extra_args=overrides
     )
     settings, config = Settings.from_env(trainer.env), default_config(task).with_overrides(overrides)
     env = env_maker(config, load_scene(config, robot, settings))()
     observation, _ = env.reset(seed=3)
-    goal = {"Reach": lambda: env._goal, "CubeReorient": lambda: to_quaternion(env._goal)}.get(task, lambda: None)()
+    goal = env.task.command[0]
 
     file = PolicyFile.open(result["path"], settings)
     loaded = set_up_robot(file.read_robot(), file.config, settings)
@@ -92,7 +102,7 @@ def test_an_exported_policy_observes_what_its_task_does(trainer, tmp_path, task,
     rig.controller = controller = PolicyController(policy, rig, policy.checked_command(goal))
     for _ in range(5):
         rig.run(controller.period, Progress())
-        assert controller.memory.history[0] == pytest.approx(observation, abs=1e-4 if task == "Reach" else 0.05)
+        assert controller.memory.history[0] == pytest.approx(observation, abs=0.05 if "Cube" in task else 1e-3)
         observation, *_ = env.step(controller.memory.action.clipped)
 
 

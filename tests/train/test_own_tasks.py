@@ -130,7 +130,7 @@ def test_a_run_films_itself_until_it_is_told_not_to(trainer):
     run.control(action="pause")  # Time passes all the same, at no cost.
     time.sleep(56)
     run.control(action="resume")
-    eventually(lambda: list(run.live.glob("media/progress/*.gif")), 120)
+    eventually(lambda: list(run.live.glob("media/progress/iteration_*.gif")), 120)
     (clip,) = run.look(every=0)["progress_clips"]
     with Image.open(clip) as gif:
         assert (gif.size, gif.n_frames > 5, np.array(gif.convert("RGB")).std() > 10) == ((320, 240), True, True)
@@ -227,6 +227,6 @@ def test_the_loop_audits_a_task_file_and_trains_its_snapshot(trainer, walker):
     trainer.call("exp_run", id="walk-001", wait=600)
     (experiment,) = trainer.call("exp_status", goal="walk")["experiments"]
     assert experiment["state"] in ("falsified", "inconclusive")
-    tasks = {run["task"] for run in trainer.list()["runs"]}
+    tasks = {trainer.status(run["run_name"])["task"] for run in trainer.list()["runs"]}
     assert tasks
     assert all(Path(task).is_relative_to(trainer.home) and task.endswith("walk.py:Task") for task in tasks)
