@@ -194,7 +194,7 @@ def _exported(path: str, engine: str, settings: Settings) -> tuple[float, float]
 def _filming(trainings: Trainings, folder: Path) -> Row:
     """A run's time varies by more than the cost, so this counts CPU time, as if the training stood still for it."""
     run = trainings.train("Velocity", SEEDS[0], robot="go1")
-    clips = len(list(folder.glob(f"logs/runs/{run.name}/live/media/progress/*.gif")))
+    clips = len(list(folder.glob(f"logs/runs/{run.name}/live/media/progress/iteration_*.gif")))
     env, buffer = _velocity_env(trainings.settings, "go1", envs=1), ClipBuffer.lasting(2, 0.02)
     began = sum(os.times()[:4])
     camera = TaskCamera(env)
@@ -214,7 +214,7 @@ def _loop(trainings: Trainings) -> Row:
     criteria, guards = ["distance >= 5 in 80%"], ["single_support >= 0.5", "alternation >= 0.7"]
     call(
         "exp_goal",
-        goal="walk",
+        name="walk",
         task="Velocity",
         criteria=criteria,
         guards=guards,
