@@ -177,6 +177,11 @@ class TaskEnv:
         sums = {f"reward/{name}": self._sum(f"reward/{name}")[env_ids] for name in self.config.rewards}
         return {"return": sum(sums.values(), np.zeros(len(env_ids))), "length": lengths, **figures, **sums}
 
+    def observed_terms(self) -> dict[str, Array]:
+        """What the policy would observe now, by term and without noise."""
+        values = np.split(self.observer.compute(self._state()), np.cumsum(self.observer.sizes), axis=1)
+        return dict(zip(self.observer.all_terms, values[:-1], strict=False))  # The rest are privileged.
+
     def metric(self, name: str) -> Array:
         """(envs,). A metric's value in this step."""
         return np.asarray(self.call("metric", name, self.config.metrics[name]), float)

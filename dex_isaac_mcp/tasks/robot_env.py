@@ -4,7 +4,7 @@ A policy is evaluated and filmed in one. Users' reward functions may be written 
 again, so its attributes keep their names.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -18,13 +18,18 @@ from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.scene.rig import Rig
 from dex_isaac_mcp.tasks.added_rewards import AddedTerm
 from dex_isaac_mcp.tasks.env import TaskEnv
+from dex_isaac_mcp.tasks.manipulation import joint_observations
 from dex_isaac_mcp.tasks.pictures import TaskCamera
 from dex_isaac_mcp.tasks.simulation.engine import EngineSimulation
 
 
 class Assessment(NamedTuple):
-    """How one env stands: its reward terms, unweighted, and the metrics that its episode would end with."""
+    """How one env stands: its reward terms, unweighted, and the metrics that its episode would end with.
 
+    `observation` has the policy's observation terms, except those of the joints that every arm and hand task shares.
+    """
+
+    observation: Sequence[Array]
     terms: dict[str, float]
     measures: dict[str, float]
     success: bool
@@ -108,7 +113,9 @@ class RobotEnv(gymnasium.Env[Array, Array]):
         own_terms = {name: term for name, term in self.config.rewards.items() if name not in self.added}
         terms = {name: float(task.call("reward", name, term)[index]) for name, term in own_terms.items()}
         measures = {name: float(task.metric(name)[index]) for name in self.config.metrics}
-        return Assessment(terms, measures, measures.pop("success", 0) == 1, bool(task.terminated[index]))
+        shared = joint_observations()
+        seen = [values[index] for name, values in task.observed_terms().items() if name not in shared]
+        return Assessment(seen, terms, measures, measures.pop("success", 0) == 1, bool(task.terminated[index]))
 
     def summary(self) -> dict[str, Any]:
         """The `info` of an episode's last step."""

@@ -145,6 +145,8 @@ def test_a_reward_function_for_one_robot_env_still_works(trainer, tmp_path):
         "    assert abs(sum((tip - goal) ** 2) ** 0.5 - env.errors()['distance']) < 1e-6\n"
         "    assert len(env.targets()) == len(env.efforts()) == len(env.engine.joint_state()[0])\n"
         "    assert env.assess().terms['distance'] == env.errors()['distance'] and 'near' in env.parts\n"
+        "    error, _, _ = env.assess().observation\n"
+        "    assert abs(error - (goal - tip)).max() < 1e-5\n"
         "    return 3.0 if env.steps <= env.episode_steps else 0.0\n"
     )
     settings = [*SMALL, "env.episode_seconds=1", "env.tip=tool"]
