@@ -48,7 +48,10 @@ def find_gripper(robot: LoadedRobot) -> Gripper:
     """Find the gripper by opening and closing it in a simulation."""
     setup = robot.setup.held_in_the_air()
     model = setup.model
-    hint = "Give an arm with a gripper of two fingers, such as franka. robot_attach puts a gripper on an arm."
+    hint = (
+        "Give an arm with a gripper of two fingers, such as franka. robot_attach puts a gripper on an arm. "
+        "The task Reach needs none."
+    )
     if not hands_of(model):
         raise BadArgumentError(f"no gripper was found on {robot.name}", hint)
     tree = hands_of(model)[0]
@@ -81,6 +84,9 @@ def find_gripper(robot: LoadedRobot) -> Gripper:
     middle = np.mean([(cloud.min(axis=0) + cloud.max(axis=0)) / 2 for cloud in (first, second)], axis=0)
     middle[0] = (first[:, 0].min() + second[:, 0].max()) / 2
     first, second = fronts(opened)
+    gap = float(first[:, 0].min() - second[:, 0].max())
+    if gap <= 0:
+        raise BadArgumentError(f"the open fingertips of {robot.name} do not face each other across a gap", hint)
     moves = np.abs(positions - closed_positions) > 1e-3
     arm = chain_to(model, tree.palm)
     poses = link_poses(model, robot.start)
@@ -88,7 +94,7 @@ def find_gripper(robot: LoadedRobot) -> Gripper:
     return Gripper(
         palm=tree.palm,
         tool=transform(axes @ middle, axes),
-        gap=float(first[:, 0].min() - second[:, 0].max()),
+        gap=gap,
         fingers=fingers,
         arm_joints=tuple(joint.name for joint in arm if joint.name in robot.roles.driven),
         open_positions={

@@ -119,6 +119,7 @@ def lift_task() -> TaskConfig:
             "distance": MetricTerm(distance_to_cube),
         },
         goal_errors=("distance",),
+        advice=_linkage_warning,
         staggers_episodes=True,
     )
 
@@ -175,6 +176,15 @@ def place_cube(env: TaskEnv, env_ids: Array, yaw_range: Interval) -> None:
     pose = env.sim.prop_pose[_CUBE]
     pose[env_ids, :2] += env.rng.uniform(-0.5, 0.5, (len(env_ids), 2)) * env.scene.constants["area"]
     pose[env_ids, 3:] = turned_about_z(pose[env_ids, 3:], env.rng.uniform(*yaw_range, len(env_ids)))
+
+
+def _linkage_warning(env: TaskEnv) -> list[str]:
+    if not env.scene.setup.model.loops:
+        return []
+    return [
+        "The robot has a closed linkage, which can diverge at the long physics step of training, and then nothing is "
+        "learnt. If Metrics/diverged is above 0, lower env.batch_dt, for example to 0.0025."
+    ]
 
 
 def _scene(loader: RobotLoader, options: LiftOptions) -> TaskScene:

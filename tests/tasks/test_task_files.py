@@ -7,7 +7,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-from support import GRAVITY, require
+from support import GRAVITY, real_robot, require
 from task_support import batch, hold_still, robot_json, set_up, walker_mass, walker_urdf
 
 from dex_isaac_mcp.config.paths import has_robot_data
@@ -132,6 +132,16 @@ def test_task_init_writes_nothing_for_bad_input(tmp_path, args, words):
 def test_a_fault_is_named_with_its_line(task_file, body, words):
     with pytest.raises(WorkbenchError, match=words):
         check_terms(*set_up(task_file(body), "arm"))
+
+
+@pytest.mark.slow
+def test_lift_says_which_grippers_it_cannot_train(new_trainer):
+    require(has_robot_data(), "the 'robots' extra")
+    trainer, linkage = new_trainer(), real_robot("mjcf_robotiq_2f85/2f85.xml")
+    with pytest.raises(WorkbenchError, match="do not face each other"):
+        trainer.call("task_init", robot="z1", kind="Lift")
+    mounted = trainer.call("robot_attach", robot="ur5_robot", link="tool0", other=linkage, prefix="h_")
+    assert "closed linkage" in str(trainer.call("task_init", robot=mounted["path"], kind="Lift")["warnings"])
 
 
 def test_a_file_from_another_editor_reads_like_a_clean_one(tmp_path, task_file, monkeypatch):
