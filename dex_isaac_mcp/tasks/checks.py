@@ -85,7 +85,7 @@ def _step_randomly(env: TaskEnv, steps: int) -> None:
             if not term.weight:
                 env.call("reward", name, term)
     for name, event in env.config.events.items():
-        if event.mode == "interval" and (env.is_randomized or not event.randomizes):
+        if event.mode == "interval" and env.is_enabled(event):
             env.call("event", name, event, np.arange(env.num_envs))
 
 

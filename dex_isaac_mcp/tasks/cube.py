@@ -19,7 +19,7 @@ from dex_isaac_mcp.tasks.colliders import primitive_colliders
 from dex_isaac_mcp.tasks.config import AgentConfig, TaskConfig
 from dex_isaac_mcp.tasks.env import TaskEnv
 from dex_isaac_mcp.tasks.hand import palm_up, rest_cube
-from dex_isaac_mcp.tasks.manipulation import GOAL_COLOR, joint_observations, motion_rewards
+from dex_isaac_mcp.tasks.manipulation import GOAL_COLOR, cube_edge, joint_observations, motion_rewards
 from dex_isaac_mcp.tasks.mdp import terminations
 from dex_isaac_mcp.tasks.options import IncrementOptions, When
 from dex_isaac_mcp.tasks.scene import RobotLoader, TaskScene
@@ -139,7 +139,7 @@ def cube_reorient_task() -> TaskConfig:
 
 def _cube_task(name: str, options: CubeOptions) -> TaskConfig:
     def per_edge(env: TaskEnv) -> float:
-        return 1 / _edge(env)
+        return 1 / cube_edge(env)
 
     return TaskConfig(
         name,
@@ -167,7 +167,7 @@ def _cube_task(name: str, options: CubeOptions) -> TaskConfig:
 
 def drift(env: TaskEnv) -> Array:
     """How far the cube is from where it started, in cube edges."""
-    return np.asarray(np.linalg.norm(env.body_pose[:, :3, 3] - _rest(env)[:3, 3], axis=1) / _edge(env))
+    return np.asarray(np.linalg.norm(env.body_pose[:, :3, 3] - _rest(env)[:3, 3], axis=1) / cube_edge(env))
 
 
 def dropped(env: TaskEnv) -> Array:
@@ -250,10 +250,6 @@ def _scene_with_goal(loader: RobotLoader, options: CubeOptions) -> TaskScene:
     return replace(scene, markers=(Geom("box", (scene.constants["edge"] / 4,) * 3, color=GOAL_COLOR),))
 
 
-def _edge(env: TaskEnv) -> float:
-    return float(env.scene.constants["edge"])
-
-
 def _rest(env: TaskEnv) -> Array:
     return env.scene.props[_CUBE].pose
 
@@ -276,5 +272,5 @@ def _draw_rolled(env: TaskEnv, index: int, poses: Array) -> Array:
 
 
 def _draw_goal(env: TaskEnv, index: int, poses: Array) -> Array:
-    above = transform(_rest(env)[:3, 3] + (0, 0, 2.2 * _edge(env)), matrices_of(env.command[index]))
+    above = transform(_rest(env)[:3, 3] + (0, 0, 2.2 * cube_edge(env)), matrices_of(env.command[index]))
     return np.concatenate([poses, [above]])

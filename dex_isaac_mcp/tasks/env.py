@@ -14,6 +14,7 @@ from dex_isaac_mcp.tasks.config import TaskConfig
 from dex_isaac_mcp.tasks.policy_interface import ActionInterface, ObservationInterface, control_period
 from dex_isaac_mcp.tasks.robot_data import RobotData
 from dex_isaac_mcp.tasks.simulation.base import Simulation
+from dex_isaac_mcp.tasks.terms import EventTerm
 
 _NO_POSES = np.zeros((0, 4, 4))
 
@@ -113,6 +114,10 @@ class TaskEnv:
     def call(self, kind: str, name: str, term: Any, *args: Any) -> Any:
         """Compute a term. `kind` and `name` are for a subclass that checks it."""
         return term.func(self, *args, **term.params)
+
+    def is_enabled(self, event: EventTerm) -> bool:
+        """Whether an event fires in this env. One that randomises does so only in a randomised env."""
+        return self.is_randomized or not event.randomizes
 
     def set(self, key: str, value: Any) -> None:
         """Change one of the task's settings, as an override would."""
@@ -272,7 +277,7 @@ class TaskEnv:
 
     def _fire(self, mode: str, env_ids: Array) -> None:
         for name, event in self.config.events.items():
-            if event.mode == mode and (self.is_randomized or not event.randomizes):
+            if event.mode == mode and self.is_enabled(event):
                 self.call("event", name, event, env_ids)
 
     def _draw_command(self, name: str, env_ids: Array) -> None:
@@ -298,7 +303,7 @@ class TaskEnv:
             elif len(due):
                 event = self.config.events[name]
                 self._set_timer(kind, name, event.interval_range_s, due)
-                if self.is_randomized or not event.randomizes:
+                if self.is_enabled(event):
                     self.call("event", name, event, due)
                     self.sim.forward(due)
                     self.robot = self.read_robot()

@@ -21,7 +21,7 @@ from dex_isaac_mcp.tasks.colliders import primitive_colliders
 from dex_isaac_mcp.tasks.config import AgentConfig, TaskConfig
 from dex_isaac_mcp.tasks.env import TaskEnv
 from dex_isaac_mcp.tasks.gripper import find_gripper, hover_pose
-from dex_isaac_mcp.tasks.manipulation import CUBE_DENSITY, joint_observations, motion_rewards
+from dex_isaac_mcp.tasks.manipulation import CUBE_DENSITY, cube_edge, joint_observations, motion_rewards
 from dex_isaac_mcp.tasks.mdp import observations, terminations
 from dex_isaac_mcp.tasks.options import IncrementOptions
 from dex_isaac_mcp.tasks.scene import RobotLoader, TaskScene
@@ -74,7 +74,7 @@ class LiftOptions(IncrementOptions):
 
 def lift_task() -> TaskConfig:
     """Make the task. The gripper starts open, pointing down from above the middle of the square."""
-    per_edge = {"scale": lambda env: 1 / _edge(env)}
+    per_edge = {"scale": lambda env: 1 / cube_edge(env)}
     return TaskConfig(
         task_names.LIFT,
         num_envs=256,
@@ -131,12 +131,12 @@ def distance_to_cube(env: TaskEnv) -> Array:
 
 def cube_height(env: TaskEnv) -> Array:
     """How far the cube is above where it lay, in m."""
-    return np.asarray(env.body_pose[:, 2, 3] - _edge(env) / 2)
+    return np.asarray(env.body_pose[:, 2, 3] - cube_edge(env) / 2)
 
 
 def near_cube(env: TaskEnv, edges: float) -> Array:
     """It is 1 - tanh(the fingertips' distance from the cube / that many edges of it)."""
-    return np.asarray(1 - np.tanh(distance_to_cube(env) / (edges * _edge(env))))
+    return np.asarray(1 - np.tanh(distance_to_cube(env) / (edges * cube_edge(env))))
 
 
 def pointing_down(env: TaskEnv) -> Array:
@@ -221,12 +221,8 @@ def _scene(loader: RobotLoader, options: LiftOptions) -> TaskScene:
     )
 
 
-def _edge(env: TaskEnv) -> float:
-    return float(env.scene.constants["edge"])
-
-
 def _is_between_fingers(env: TaskEnv) -> Array:
-    return distance_to_cube(env) < 0.75 * _edge(env)
+    return distance_to_cube(env) < 0.75 * cube_edge(env)
 
 
 def _describe_goal(env: TaskEnv) -> dict[str, Any]:

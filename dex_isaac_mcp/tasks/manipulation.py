@@ -42,6 +42,11 @@ def motion_rewards() -> dict[str, RewardTerm]:
     }
 
 
+def cube_edge(env: TaskEnv) -> float:
+    """The edge of the task's cube, in m."""
+    return float(env.scene.constants["edge"])
+
+
 def solve_ik(
     robot: LoadedRobot,
     link: str,
