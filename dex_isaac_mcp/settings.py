@@ -25,7 +25,7 @@ _YES = ("yes", "y", "true", "1")
 EngineName = Literal["mujoco", "isaac", "physx"]
 RunnerName = Literal["local", "compose", "slurm"]
 RendererName = Literal["auto", "gl", "raster"]
-ProfileName = Literal["builtin", "skrl", "rsl_rl", "mjlab", "script"]
+ProfileName = Literal["builtin", "exported", "skrl", "rsl_rl", "mjlab", "script"]
 
 
 class TrainSettings(NamedTuple):

@@ -100,6 +100,7 @@ TOOLS = {
     "robot_edit": in_host("robot.tools:Edit", "robot.host:edit_robot"),
     "robot_export": in_host("robot.tools:Export", "robot.host:export_robot"),
     "task_init": in_host("train.tools.tasks:InitTask", "train.host.tasks:init_task"),
+    "task_export": in_host("train.tools.tasks:ExportTask", "train.host.task_export:export_task"),
     "train_start": in_host("train.tools.runs:Start", "train.host.handlers:start"),
     "train_list": in_host("train.tools.runs:ListRuns", "train.host.handlers:list_runs"),
     "train_status": in_host("train.tools.runs:GetRunStatus", "train.host.handlers:status"),

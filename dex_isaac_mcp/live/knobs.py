@@ -24,6 +24,9 @@ NEXT_UPDATE = "at the next update"
 NEVER = "never: it is read only at the start"
 PERHAPS_NEVER = "perhaps never: none of the env's own methods reads it, so check that a change has an effect"
 
+TAKES_EFFECT = {"step": NEXT_STEP, "reset": NEXT_RESET, "command": NEXT_COMMAND, "event": NEXT_EVENT, "start": NEVER}
+"""By when a task of ours reads a setting."""
+
 _MOST_DEPTH = 4
 _LONGEST_LIST = 16
 _RANGE_NAME = re.compile(r"(?i)range|bounds|limits")

@@ -12,6 +12,7 @@ from dex_isaac_mcp.engines.isaac.actuator_configs import actuator_warnings
 from dex_isaac_mcp.engines.isaac.export import write_articulation_config
 from dex_isaac_mcp.engines.isaac.staging import kit_findings
 from dex_isaac_mcp.errors import BadArgumentError, join_names
+from dex_isaac_mcp.models.model import RobotModel
 from dex_isaac_mcp.models.model_files import is_usd
 from dex_isaac_mcp.models.transforms import transform
 from dex_isaac_mcp.models.usd.layer import write_layer
@@ -164,6 +165,16 @@ def _export_isaac_lab(
     )
 
 
+def losses_in_copy(model: RobotModel) -> list[str]:
+    """Name what a model has, and a USD that is written from it lacks."""
+    lost = ["tendons"] if model.tendons else []
+    if any(joint.bias for joint in model.movable):
+        lost.append("the constant bias of actuators")
+    if any(link.gravity_compensation not in (0, 1) for link in model.merged_links().values()):
+        lost.append("partial gravity compensation (PhysX has only all or none)")
+    return lost
+
+
 def _warn_of_losses(robot: LoadedRobot, target: str, is_copy: bool, holds_motors: bool = False) -> list[str]:
     """Warn of what the format cannot hold. `is_copy` is false for a layer, which keeps all that the model has."""
     model = robot.setup.model
@@ -171,12 +182,7 @@ def _warn_of_losses(robot: LoadedRobot, target: str, is_copy: bool, holds_motors
     if robot.config.couplings:
         lost.append("couplings")
     if is_copy:
-        if model.tendons:
-            lost.append("tendons")
-        if any(joint.bias for joint in model.movable):
-            lost.append("the constant bias of actuators")
-        if any(link.gravity_compensation not in (0, 1) for link in model.merged_links().values()):
-            lost.append("partial gravity compensation (PhysX has only all or none)")
+        lost += losses_in_copy(model)
     else:
         if robot.config.solver.filtered_pairs:
             lost.append("solver.filtered_pairs")

@@ -89,12 +89,13 @@ def _step_randomly(env: TaskEnv, steps: int) -> None:
             env.call("event", name, event, np.arange(env.num_envs))
 
 
-def robot_warnings(env: TaskEnv) -> list[str]:
-    """Warn of the robot's own faults, of what it has but training leaves out, and of what an export will lack."""
+def robot_warnings(env: TaskEnv, is_on_batch: bool = True) -> list[str]:
+    """Warn of the robot's own faults, of what it has but the batch leaves out, and of what an export will lack."""
     robot = env.scene.robot
     findings = (*robot.findings, *robot.setup.model.findings)
     warnings = [str(finding) for finding in findings if finding.severity != "info" or finding.code == "gains_sized"]
-    if missing := [name for name in UNMODELLED if name in robot.gains.motor_parameters()]:
+    missing = [name for name in UNMODELLED if name in robot.gains.motor_parameters()]
+    if missing and is_on_batch:
         warnings.append(
             f"Training leaves out the motors' {' and '.join(missing)}. train_eval includes all of the motors."
         )

@@ -92,11 +92,9 @@ def cube_hold_task() -> TaskConfig:
     task = _cube_task(task_names.CUBE_HOLD, HoldOptions(target_speed=1.0))
     task.commands = {
         "roll_axis": CommandTerm(level_axis),
-        "rest": CommandTerm(_rest_turns, "orientation", describe=_describe_goal),
+        "rest": CommandTerm(rest_orientation, "orientation", describe=_describe_goal),
     }
-    task.observations["up"] = ObservationTerm(
-        lambda env: _rolls(env)[:, 2], exported_as=Term(term="constant", values=(0.0, 0.0, 1.0))
-    )
+    task.observations["up"] = ObservationTerm(rolled_up, exported_as=Term(term="constant", values=(0.0, 0.0, 1.0)))
     task.observations["elapsed"] = ObservationTerm(
         "time", {"clip": lambda env: (0.0, _episode_seconds(env)), "scale": lambda env: 1 / _episode_seconds(env)}
     )
@@ -200,11 +198,16 @@ def at_goal(env: TaskEnv) -> Array:
     return np.asarray((angle_to_goal(env) < env.config.env.tolerance) & held(env))
 
 
+def rest_orientation(env: TaskEnv, env_ids: Array) -> Array:
+    """The cube's first orientation."""
+    return np.tile(to_quaternion(_rest(env)), (len(env_ids), 1))
+
+
 def turn_about_z(env: TaskEnv, env_ids: Array) -> Array:
     """The cube's first orientation, turned either way by between half and all of env.goal_angle."""
     signs = env.rng.choice((-1, 1), len(env_ids))
     angles = signs * env.rng.uniform(0.5, 1, len(env_ids)) * env.config.env.goal_angle
-    return turned_about_z(_rest_turns(env, env_ids), angles)
+    return turned_about_z(rest_orientation(env, env_ids), angles)
 
 
 def level_axis(env: TaskEnv, env_ids: Array) -> Array:
@@ -213,9 +216,14 @@ def level_axis(env: TaskEnv, env_ids: Array) -> Array:
     return np.column_stack([np.cos(angles), np.sin(angles), np.zeros(len(env_ids))])
 
 
+def rolled_up(env: TaskEnv) -> Array:
+    """Where up is for the rolled hand."""
+    return _rolls(env)[:, 2]
+
+
 def turn_gravity(env: TaskEnv, env_ids: Array) -> None:
     """Point gravity as the rolled hand would feel it."""
-    env.sim.set_gravity(env_ids, -GRAVITY * _rolls(env)[env_ids, 2])
+    env.sim.set_gravity(env_ids, -GRAVITY * rolled_up(env)[env_ids])
 
 
 def _rolls(env: TaskEnv) -> Array:
@@ -252,10 +260,6 @@ def _scene_with_goal(loader: RobotLoader, options: CubeOptions) -> TaskScene:
 
 def _rest(env: TaskEnv) -> Array:
     return env.scene.props[_CUBE].pose
-
-
-def _rest_turns(env: TaskEnv, env_ids: Array) -> Array:
-    return np.tile(to_quaternion(_rest(env)), (len(env_ids), 1))
 
 
 def _episode_seconds(env: TaskEnv) -> float:

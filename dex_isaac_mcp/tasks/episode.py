@@ -6,7 +6,7 @@ from itertools import count
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.tasks.catalogue import Env
 from dex_isaac_mcp.tasks.episode_totals import EpisodeTotals
-from dex_isaac_mcp.tasks.gait import FootTracker
+from dex_isaac_mcp.tasks.foot_trackers import FootTracker
 from dex_isaac_mcp.tasks.gym_env import numeric_info
 
 

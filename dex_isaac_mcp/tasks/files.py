@@ -1,8 +1,10 @@
 """Reads a task from a user's Python file."""
 
+import linecache
 import sys
 import types
 from dataclasses import fields, is_dataclass
+from importlib.util import decode_source
 from pathlib import Path
 from typing import get_args
 
@@ -43,6 +45,8 @@ def read_task_file(path: Path, name: str, copy: Path | None = None) -> TaskConfi
         hint = "Give FILE.py:NAME. task_init writes such a file."
         raise NotFoundError(f"the task file {copy or path} cannot be read: {error.strerror}", hint) from None
     try:
+        lines = decode_source(source).splitlines(keepends=True)
+        linecache.cache[str(path)] = len(source), None, lines, str(path)  # An export reads the terms' source from here.
         exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:
         raise BadFileError(

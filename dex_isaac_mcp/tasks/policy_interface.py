@@ -37,20 +37,35 @@ def control_period(config: TaskConfig, scene: TaskScene) -> float:
 
 def action_scales(config: TaskConfig, scene: TaskScene) -> dict[str, float]:
     """The joints that the task's actions move, in the order of the policy's outputs, each with its term's scale."""
+    scales: dict[str, float] = {}
+    for name, joints in _named_joints(config, scene).items():
+        scales |= dict.fromkeys(joints, config.actions[name].scale * scene.action_factor)
+    return scales
+
+
+def joints_by_action(config: TaskConfig, scene: TaskScene) -> dict[str, list[str]]:
+    """Split the policy's outputs by action term. A joint that several terms name has its place in the first."""
+    owners: dict[str, str] = {}
+    for name, joints in _named_joints(config, scene).items():
+        owners |= {joint: name for joint in joints if joint not in owners}
+    return {name: [joint for joint in owners if owners[joint] == name] for name in dict.fromkeys(owners.values())}
+
+
+def _named_joints(config: TaskConfig, scene: TaskScene) -> dict[str, list[str]]:
     roles = scene.robot.roles
     if len({term.mode for term in config.actions.values()} & set(_ACTION_CLIPS)) != 1:
         hint = 'Give it action terms that all have the mode "position", or all "increment".'
         raise BadArgumentError(f"the actions of {config.task} do not have one mode", hint)
     selector = Selector(roles.driven, dict.fromkeys(set(roles.names) - set(roles.driven), "it is not driven"))
-    scales: dict[str, float] = {}
+    named: dict[str, list[str]] = {}
     for name, term in config.actions.items():
         if term.joint_names is None and name not in scene.joint_groups:
             hint = f"Give it `joint_names`, or one of these names: {join_names(scene.joint_groups)}."
             raise BadArgumentError(f"the action {name!r} names no joints", hint)
         patterns = [term.joint_names] if isinstance(term.joint_names, str) else term.joint_names
-        for pattern in scene.joint_groups[name] if patterns is None else patterns:
-            scales |= dict.fromkeys(selector.select(pattern, f"the action {name!r}"), term.scale * scene.action_factor)
-    return scales
+        patterns = scene.joint_groups[name] if patterns is None else patterns
+        named[name] = [joint for pattern in patterns for joint in selector.select(pattern, f"the action {name!r}")]
+    return named
 
 
 class ActionInterface:

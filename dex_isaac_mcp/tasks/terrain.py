@@ -56,6 +56,10 @@ class Terrain:
         steps = np.kron(blocks, np.ones((_STEP_CELLS, _STEP_CELLS)))[:_CELLS, :_CELLS]
         return np.kron(np.linspace(0, 1, LEVELS), np.concatenate([bumps, slopes, steps]))
 
+    def full_squares(self) -> Array:
+        """The heights of the top level's squares, as (kinds, y, x), in m."""
+        return np.asarray(self.heights[:, -_CELLS:].reshape(len(KINDS), _CELLS, _CELLS) * self.elevation)
+
     def centres(self, kinds: Array, levels: Array) -> Array:
         """The x and y of the middle of each of these squares."""
         return np.column_stack([levels - (LEVELS - 1) / 2, kinds - (len(KINDS) - 1) / 2]) * 2 * self.half_width

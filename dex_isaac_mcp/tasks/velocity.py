@@ -162,11 +162,11 @@ def velocity_task(terrain: Literal["flat", "rough"] = "flat") -> TaskConfig:
         metrics={
             "success": MetricTerm(has_walked),
             "distance": MetricTerm(distance_from_start),
-            "fell": MetricTerm(lambda env: env.terminated),
-            "terrain_level": MetricTerm(lambda env: env.sim.terrain_levels),
+            "fell": MetricTerm(has_fallen),
+            "terrain_level": MetricTerm(terrain_level),
             "velocity_error": MetricTerm(rewards.lin_vel_xy_error, reduce="mean"),
             "yaw_rate_error": MetricTerm(rewards.ang_vel_z_error, reduce="mean"),
-            "yaw_rate": MetricTerm(lambda env: env.robot.root_ang_vel_b[:, 2], reduce="mean"),
+            "yaw_rate": MetricTerm(yaw_rate, reduce="mean"),
         },
         staggers_episodes=True,
     )
@@ -226,6 +226,21 @@ def has_walked(env: TaskEnv) -> Array:
     """Whether the robot stayed up and ended env.success_distance away. Only episodes with the test command count."""
     walked = env.time_outs & (distance_from_start(env) >= env.config.env.success_distance)
     return np.where(_is_tested(env, np.arange(env.num_envs)), walked, np.nan)
+
+
+def has_fallen(env: TaskEnv) -> Array:
+    """Whether the episode ended before its time."""
+    return env.terminated
+
+
+def yaw_rate(env: TaskEnv) -> Array:
+    """How fast the base turns, in rad/s."""
+    return env.robot.root_ang_vel_b[:, 2]
+
+
+def terrain_level(env: TaskEnv) -> Array:
+    """The level of each env's square of rough ground."""
+    return env.sim.terrain_levels
 
 
 def place_on_ground(env: TaskEnv, env_ids: Array) -> None:

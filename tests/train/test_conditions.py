@@ -21,8 +21,8 @@ def observations(config, robot, home, steered_to=()):
 
 def conditions(task, launched=(), live=(), asked=(), without=()):
     require_trainer()
-    from dex_isaac_mcp.train.ppo.agent import Recipe
     from dex_isaac_mcp.train.ppo.conditions import ReplayConditions
+    from dex_isaac_mcp.train.ppo.recipe import Recipe
 
     return ReplayConditions(Recipe(task, [*launched, *live], None), default_config(task), len(launched), without, asked)
 

@@ -39,14 +39,20 @@ from isaaclab.assets import ArticulationCfg
 '''
 
 
+def config_constant(name: str) -> str:
+    """The name under which the module has the config of a robot of this name."""
+    return identifiers([name])[name].upper() + "_CFG"
+
+
 def write_articulation_config(
-    name: str, setup: Setup, gains: Gains, is_3: bool, path: Path, folder: Path
+    name: str, setup: Setup, gains: Gains, is_3: bool, path: Path, folder: Path, keep_frames: bool = True
 ) -> tuple[dict[str, str], list[Path]]:
     """Write the module to `path`, and its USD files into `folder`. In the USD, the base is at the origin.
 
     Args:
         name: The robot's name, from which the name of the module's constant is made.
         is_3: Whether to write for Isaac Lab 3.0. If not, it is for 2.3.
+        keep_frames: Whether each link and named frame is a rigid body. If not, welded links are one.
 
     Returns:
         The names of the joints and the bodies in Isaac Lab, by their names in the model; and the files that were
@@ -54,7 +60,7 @@ def write_articulation_config(
     """
     model = setup.model
     folder.mkdir(parents=True, exist_ok=True)
-    staged = stage_robot(replace(setup, model=replace(model, root_pose=np.eye(4))), folder, not is_3, keep_frames=True)
+    staged = stage_robot(replace(setup, model=replace(model, root_pose=np.eye(4))), folder, not is_3, keep_frames)
     files = [staged.file]
     if staged.copied_because:  # Refer to the copy by a relative path, so that the folder can be moved.
         copy = folder / "model.usdc"
@@ -63,7 +69,7 @@ def write_articulation_config(
         layer.UpdateCompositionAssetDependency(str(copy), "./model.usdc")
         layer.Save()
     names = dict(zip((joint.name for joint in model.movable), staged.joints, strict=True))
-    bodies = body_names(model, keep_frames=True) if staged.copied_because else {}
+    bodies = body_names(model, keep_frames) if staged.copied_because else {}
 
     start = {
         joint.name: _inside_limits(position, joint.lower, joint.upper)
@@ -72,7 +78,7 @@ def write_articulation_config(
     groups = actuator_groups(setup, gains, names, is_3)
     text = _MODULE.format(
         version="3.0" if is_3 else "2.3",
-        constant=identifiers([name])[name].upper() + "_CFG",
+        constant=config_constant(name),
         usd=f"{folder.name}/{staged.file.name}",
         position=tuple(model.root_pose[:3, 3].round(7).tolist()),
         rotation=tuple(np.roll(to_quaternion(model.root_pose), -1 if is_3 else 0).round(7).tolist()),

@@ -130,6 +130,9 @@ class ManagerBasedAdapter(EnvAdapter):
             raise term.refusal(f"gave {found}, not a tensor of the shape ({self.num_envs},) on {self._zeros.device}")
         if not torch.isfinite(values).all():
             raise term.refusal("gave NaN or infinity")
+        return self._add_tested_reward(term)
+
+    def _add_tested_reward(self, term: AddedTerm) -> Knob:
         is_new = term.name not in self._added
         self._added[term.name] = term
         manager = getattr(self.env, "reward_manager", None)
@@ -151,13 +154,16 @@ class ManagerBasedAdapter(EnvAdapter):
                 extras.setdefault("log", {})[f"Step_Reward/{name}"] = part.mean()
         return observations, rewards, terminated, truncated, extras
 
+    def _added_value(self, term: AddedTerm) -> Any:
+        return term.value(self.env, self._zeros)
+
     def _add_to_manager(self, manager: Any, name: str) -> None:
         """Add a term to a reward manager by growing its private buffers, because no manager has a method for this.
 
         Isaac Lab 3 keeps the episode's sums in one tensor, and the others keep them in a dict.
         """
         config_class = inspect.getmodule(type(manager)).RewardTermCfg  # type: ignore[union-attr]
-        config = config_class(func=lambda env: self._added[name].value(env, self._zeros), weight=0.0)
+        config = config_class(func=lambda _: self._added_value(self._added[name]), weight=0.0)
         names = [*manager._term_names, name]
         column = self._zeros[:, None]
         grown = {"_step_reward": torch.cat([manager._step_reward, column], dim=1)}

@@ -11,11 +11,9 @@ from dex_isaac_mcp.live.curriculum import LEVEL_KNOB
 from dex_isaac_mcp.live.envs.base import EnvAdapter, Ground, Probe
 from dex_isaac_mcp.live.envs.gymnasium import try_term
 from dex_isaac_mcp.live.knobs import (
-    NEVER,
-    NEXT_COMMAND,
-    NEXT_EVENT,
     NEXT_RESET,
     NEXT_STEP,
+    TAKES_EFFECT,
     Knob,
     attribute_knob,
     to_knob_value,
@@ -31,7 +29,6 @@ from dex_isaac_mcp.tasks.robot_env import RobotEnv
 from dex_isaac_mcp.tasks.simulation.engine import EngineSimulation
 from dex_isaac_mcp.tasks.terms import RewardTerm
 
-_TAKES_EFFECT = {"step": NEXT_STEP, "reset": NEXT_RESET, "command": NEXT_COMMAND, "event": NEXT_EVENT, "start": NEVER}
 _NOT_RANDOMIZED = "never: env.randomize is false"
 _VELOCITIES = ("vx", "vy", "yaw_rate")
 
@@ -62,7 +59,7 @@ class TaskAdapter(EnvAdapter):
         for key, setting in env.config.settings().items():
             if setting.read_at and to_knob_value(setting.value) is not None:
                 is_off = key.startswith(randomizing) and not env.is_randomized
-                when = _NOT_RANDOMIZED if is_off else _TAKES_EFFECT[setting.read_at]
+                when = _NOT_RANDOMIZED if is_off else TAKES_EFFECT[setting.read_at]
                 yield Knob(key, setting.read, partial(env.set, key), when, setting.low, setting.high, is_real=True)
         if env.scene.terrain:
             env.extras.setdefault(terrain.MAX_LEVEL, -1)

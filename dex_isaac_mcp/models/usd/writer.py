@@ -62,7 +62,7 @@ def place(prim: Any, pose: Array) -> Any:
 def author(prim: Any, schema: str, attributes: dict[str, Any]) -> None:
     """Apply a schema of PhysX, Newton or MuJoCo, which plain USD does not know, and set its attributes."""
     kinds = Sdf.ValueTypeNames
-    types = {bool: kinds.Bool, int: kinds.Int, float: kinds.Float, list: kinds.DoubleArray}
+    types = {str: kinds.Token, bool: kinds.Bool, int: kinds.Int, float: kinds.Float, list: kinds.DoubleArray}
     prim.AddAppliedSchema(schema)
     for name, value in attributes.items():
         prim.CreateAttribute(name, types[type(value)], custom=False).Set(value)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from dex_isaac_mcp.train.baseline_policies import Policy, RewardAuditor, SearchBudget
-from dex_isaac_mcp.train.external.episode_tracker import EpisodeTracker
+from dex_isaac_mcp.train.external.episode_tracker import tracker_for
 from dex_isaac_mcp.train.host.runs.episodes import Episode
 
 _GENERATIONS = 3
@@ -18,7 +18,7 @@ _GENERATIONS = 3
 
 def audit(env: Any, flags: argparse.Namespace) -> None:
     """Write the audit's file, and then end the process."""
-    tracker = EpisodeTracker(env)
+    tracker = tracker_for(env)
     action_size = env.action_space.shape[-1]
 
     def play_batch(policies: Sequence[Policy]) -> list[Episode]:

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp.runners.supervisor import own_temporary_folder
+from dex_isaac_mcp.train.external.manifest import Manifest
 from dex_isaac_mcp.train.job_outputs import add_audit_flags, add_flags
 
 _STOCK_TASKS = ("isaaclab_tasks", "mjlab.tasks")
@@ -78,6 +79,11 @@ def _steer_runners(module: Any) -> None:
         make(runner, env, *args, **kwargs)
         from dex_isaac_mcp.live.attach import wrap_for_launcher
 
+        if manifest := Manifest.of_this_job():
+            from dex_isaac_mcp.live.envs.exported_task import ExportedTask
+
+            env = ExportedTask(env.unwrapped, manifest)
+            env.record_recipe_in(runner.agent)
         wrap_for_launcher(env, runner)
 
     runner_class.__init__ = make_and_attach

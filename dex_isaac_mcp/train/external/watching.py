@@ -10,7 +10,7 @@ from typing import Any
 
 from dex_isaac_mcp.live.envs.usd_scene import UsdScene
 from dex_isaac_mcp.media.playback import BrowserPlayer, ClipWriter
-from dex_isaac_mcp.train.external.episode_tracker import EpisodeTracker
+from dex_isaac_mcp.train.external.episode_tracker import tracker_for
 
 _WARM_UP_RENDERS = 200
 
@@ -65,7 +65,7 @@ class _EpisodeWriter:
     """Writes a fixed number of episodes from each env. Taking the first ones to end would favour short episodes."""
 
     def __init__(self, env: Any, episodes: int, out: Path) -> None:
-        self._tracker = EpisodeTracker(env)
+        self._tracker = tracker_for(env)
         self._out = out.open("w")
         self._total = episodes
         per_env, extra = divmod(episodes, env.num_envs)

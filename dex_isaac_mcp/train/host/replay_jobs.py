@@ -5,6 +5,7 @@ import hashlib
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -65,9 +66,8 @@ def evaluate_checkpoint(request: Evaluate, call: Call, without: Sequence[str]) -
         outputs = ["--episodes", str(request.episodes), "--out", str(folder / EPISODES)]
         if script:
             return replay.script_command(script, outputs)
-        return replay.trainer_command(
-            checkpoint, outputs, request.episodes, request.engine if is_other_engine else None
-        )
+        engine = request.engine if is_other_engine else None
+        return replay.trainer_command(folder, checkpoint, outputs, request.episodes, engine)
 
     folder = replay.run_job("eval", EPISODES, make_command)
     if isinstance(folder, Unfinished):
@@ -96,7 +96,7 @@ def record_clip(request: PlayPolicy, call: Call, without: Sequence[str]) -> Clip
 
     def make_command(folder: Path, checkpoint: Path) -> JobCommand:
         outputs = ["--clip", str(folder / _CLIP), "--seconds", str(request.seconds)]
-        return replay.trainer_command(checkpoint, outputs, episodes=1)
+        return replay.trainer_command(folder, checkpoint, outputs, episodes=1)
 
     folder = replay.run_job("clip", _CLIP, make_command)
     if isinstance(folder, Unfinished):
@@ -119,11 +119,14 @@ def serve_live_view(request: PlayPolicy, call: Call) -> int:
     replay = _Replay(replace(request, runner=request.runner or "local"), call)
     if replay.environment.runner_name != "local":
         raise UnsupportedError("the live view runs only on this machine", "Leave out --runner, or leave out --live.")
-    command = replay.trainer_command(replay.checkpoint, ["--live"], episodes=1)
-    job = replay.environment.job(call.settings.cache, command.words)
-    words = [sys.executable if word == supervisor.PYTHON else word for word in job.command]
-    with suppress(KeyboardInterrupt):
-        return subprocess.call(words, cwd=job.cwd, env={**os.environ, **job.env})
+    call.settings.cache.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="view-", dir=call.settings.cache) as name, suppress(KeyboardInterrupt):
+        folder = Path(name, "job")
+        command = replay.trainer_command(folder, replay.checkpoint, ["--live"], episodes=1)
+        job = replay.environment.job(folder, command.words, command.env)
+        words = [sys.executable if word == supervisor.PYTHON else word for word in job.command]
+        with new_folder(folder, {}, command.own_files):
+            return subprocess.call(words, cwd=job.cwd, env={**os.environ, **job.env})
     return 0
 
 
@@ -143,22 +146,24 @@ class _Replay:
         self._jobs_folder = store.evals_of(self.run)
 
     def trainer_command(
-        self, checkpoint: Path, outputs: list[str], episodes: int, engine: str | None = None
+        self, folder: Path, checkpoint: Path, outputs: list[str], episodes: int, engine: str | None = None
     ) -> JobCommand:
-        job = self._job(checkpoint, outputs, episodes)._replace(engine=engine)
+        job = self._job(folder, checkpoint, outputs, episodes)._replace(engine=engine)
         return player_of(self.run.trainer, checkpoint).replay_command(job)
 
     def export_command(self, folder: Path, checkpoint: Path) -> JobCommand:
-        job = self._job(checkpoint, ["--export", str(folder)], episodes=1)
+        job = self._job(folder, checkpoint, ["--export", str(folder)], episodes=1)
         return player_of(self.run.trainer, checkpoint).export_command(job)
 
-    def _job(self, checkpoint: Path, outputs: list[str], episodes: int) -> ReplayJob:
+    def _job(self, folder: Path, checkpoint: Path, outputs: list[str], episodes: int) -> ReplayJob:
         return ReplayJob(
             request=self._request,
             environment=self.environment,
             run=self.run,
             source=self._source,
             checkpoint=checkpoint,
+            original=self.checkpoint,
+            folder=folder,
             outputs=outputs,
             without=self._without,
             episodes=episodes,
@@ -284,12 +289,14 @@ class _Replay:
         """The job reads a copy of the checkpoint: the run may overwrite its own, and `play` writes files beside it."""
         copy = folder / "checkpoints" / self.checkpoint.name
         command = make_command(folder, copy)
-        job = command.to_job(self.environment, folder, [self.checkpoint])
-        with suppress(NameTakenError), new_folder(folder, {**arguments, "file": str(self.checkpoint)}, {}):
+        environment = command.fitting(self.environment)
+        job = command.to_job(environment, folder, [self.checkpoint])
+        record = {**arguments, "file": str(self.checkpoint)}
+        with suppress(NameTakenError), new_folder(folder, record, command.own_files):
             if str(copy) in command.words:
                 copy.parent.mkdir()
                 copy.write_bytes(self.checkpoint.read_bytes())
-            self.environment.submit(job, self._context.tick)
+            environment.submit(job, self._context.tick)
 
 
 def _checkpoint_used(folder: Path) -> Path:

@@ -43,7 +43,7 @@ from dex_isaac_mcp.train.host.trainers.job_environment import (
 )
 from dex_isaac_mcp.train.host.trainers.libraries import Library
 from dex_isaac_mcp.train.host.trainers.registry import OWN_SCRIPT, trainer_named
-from dex_isaac_mcp.train.host.trainers.task_setup import TaskSetup, set_up_built_in_task
+from dex_isaac_mcp.train.host.trainers.task_setup import TaskSetup, set_up_own_task
 from dex_isaac_mcp.train.tools.runs import Start, Started
 
 
@@ -123,8 +123,8 @@ def check_start(request: Start, call: Call) -> CheckedStart:
         engine = "isaac"
     wants_isaac = engine == "isaac" or (requested is not None and requested.engine == "isaac")
     environment = choose_environment(settings, request.runner, wants_isaac, request.device, request.sbatch_args)
-    check_built_in = partial(set_up_built_in_task, request, environment, parent, context)
-    choice = choose_trainer(request.task, requested, engine, library, environment, context.tick, check_built_in)
+    set_up = partial(set_up_own_task, request, environment, parent, context)
+    choice = choose_trainer(request.task, requested, engine, library, environment, context.tick, set_up)
     trainer = choice.trainer
     setup = choice.setup or TaskSetup(request)
     environment = trainer.with_default_device(environment)
@@ -136,7 +136,7 @@ def check_start(request: Start, call: Call) -> CheckedStart:
     if resumption:
         warnings += resumption.warnings
     elif request.checkpoint:
-        warnings += _left_behind_warnings(request, setup.request, parent)
+        warnings += left_behind_warnings(request, setup.request, parent, "this run")
     warnings += distributed.check(setup.request, trainer, environment, is_steered=bool(opening))
     if opening and not trainer.is_always_steerable:
         warnings.append(
@@ -163,8 +163,9 @@ def submit_audit(checked: CheckedStart, result: Path, metric: str, lower_is_bett
     flags = ["--audit", str(result), f"--metric={metric}"]
     if lower_is_better:
         flags.append("--lower")
-    with suppress(NameTakenError), new_folder(folder, {"task": checked.request.task}, _task_files(checked)):
-        command = checked.trainer.audit_command(_training_job(checked, folder), flags)
+    command = checked.trainer.audit_command(_training_job(checked, folder), flags)
+    files = {**_task_files(checked), **command.own_files}
+    with suppress(NameTakenError), new_folder(folder, {"task": checked.request.task}, files):
         checked.environment.submit(command.to_job(checked.environment, folder), context.tick)
 
 
@@ -214,12 +215,13 @@ def _check_trainer_fits(request: Start, trainer: Trainer, library: Library | Non
         raise BadArgumentError(message, "Give a checkpoint of the profile's own library, or change `profile`.")
 
 
-def _left_behind_warnings(given: Start, filled: Start, parent: Run | None) -> list[str]:
+def left_behind_warnings(given: Start, filled: Start, parent: Run | None, subject: str) -> list[str]:
     """Name what the checkpoint's run had and a start from the checkpoint alone does not.
 
     Args:
         given: The request before its defaults were filled in.
         filled: The request after that.
+        subject: What begins from the checkpoint, in words for the user.
     """
     earlier = _earlier_num_envs_and_seed(given, parent)
     if parent:
@@ -229,7 +231,7 @@ def _left_behind_warnings(given: Start, filled: Start, parent: Run | None) -> li
     dropped = [word for word in earlier if "=" in word and word.partition("=")[0] not in overridden]
     if not dropped:
         return []
-    warning = f"The checkpoint was trained with {' '.join(dropped)}, which this run does not repeat."
+    warning = f"The checkpoint was trained with {' '.join(dropped)}, which {subject} does not repeat."
     if parent:
         warning += f" To continue that run with all its settings, give resume={parent.name!r}."
     return [warning]
@@ -272,6 +274,7 @@ def _training_job(checked: CheckedStart, folder: Path) -> TrainingJob:
         task_file=folder / TASK_FILE if checked.setup.source else None,
         robot_model_files=checked.setup.robot_model_files,
         steps_before=checked.resumption.steps_before if checked.resumption else 0,
+        package=checked.setup.package,
     )
 
 
@@ -293,7 +296,7 @@ def _submit(checked: CheckedStart, store: Store, context: Context) -> Started:
 
     git, diff = git_state(_code_folders(checked, command))
     record = _launch_record(checked, command, job, git)
-    files = _task_files(checked)
+    files = {**_task_files(checked), **command.own_files}
     if checked.opening:
         files[mailbox.STEERING] = json.dumps({"version": mailbox.FORMAT_VERSION, **checked.opening}, indent=1).encode()
     if git:

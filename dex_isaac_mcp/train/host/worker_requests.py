@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import field
+from pathlib import Path
 
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.runners.worker_request import WorkerRequest
+from dex_isaac_mcp.train.external.manifest import EXPORTED
 from dex_isaac_mcp.train.tools.metrics import Difference
-from dex_isaac_mcp.train.tools.tasks import InitTask, TaskFile
+from dex_isaac_mcp.train.tools.tasks import InitTask, IsaacLabRelease, TaskFile
 
 
 @frozen
@@ -180,3 +182,75 @@ class WriteTaskFile(WorkerRequest[TaskFile]):
     activity = "trying the task on the robot"
 
     command: InitTask
+
+
+@frozen
+class ExportedPackage:
+    """A task as a package for Isaac Lab.
+
+    Attributes:
+        checked: What trying the task here found.
+        task_id: The id that the package `module` registers. `play_id` is that of the task as a policy is scored on it.
+        files: Their content, by their paths from the project's folder.
+        checkpoint: The path of the converted checkpoint among those, if there is one.
+        terms: For each term, what it has become.
+        differences: A sentence for each way in which the task is not the same there.
+        settings: The keys of all the task's overrides.
+        conditions: For a replay, how the task differs from the one that the checkpoint was trained on.
+    """
+
+    checked: CheckedTask
+    module: str
+    task_id: str
+    play_id: str
+    files: dict[str, bytes]
+    checkpoint: str | None
+    terms: dict[str, str]
+    differences: list[str]
+    settings: list[str]
+    conditions: list[str]
+
+    def job_files(self) -> dict[str, bytes]:
+        """The files, by their paths from a job's folder."""
+        return {f"{EXPORTED}/{name}": content for name, content in self.files.items()}
+
+    def folder_in(self, job_folder: Path) -> Path:
+        """The folder from which a job imports the package."""
+        return job_folder / EXPORTED
+
+    def checkpoint_in(self, job_folder: Path) -> Path:
+        """Where a job finds the converted checkpoint."""
+        return self.folder_in(job_folder) / str(self.checkpoint)
+
+
+@frozen
+class Replayed:
+    """How a checkpoint is to be run again, as `ReplayConditions` has it."""
+
+    launched: int | None
+    without: Sequence[str]
+
+
+@frozen
+class WritePackage(WorkerRequest[ExportedPackage]):
+    """Try a robot task, and export it as the package `module`. The fields that `CheckTask` has mean the same.
+
+    Attributes:
+        is_for_job: Whether a job is to run it. It then gets a manifest, and all that steering needs.
+        replay: Given if `checkpoint` is to be scored or shown, and not trained on.
+    """
+
+    handler = "train.isaac_package.worker:write_package"
+    activity = "exporting the task"
+
+    task: str
+    overrides: Sequence[str]
+    robot: dict[str, object] | None
+    module: str
+    release: IsaacLabRelease
+    robot_origin: str | None = None
+    task_copy: str | None = None
+    checkpoint: str | None = None
+    fine_tune: bool = False
+    is_for_job: bool = False
+    replay: Replayed | None = None

@@ -2,7 +2,7 @@
 
 import math
 import pickle
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -22,10 +22,12 @@ from dex_isaac_mcp.tasks.config import AgentConfig
 from dex_isaac_mcp.tasks.env import TaskEnv
 from dex_isaac_mcp.tasks.robot_env import RobotEnv
 from dex_isaac_mcp.tasks.symmetry import Symmetry, find_symmetry
+from dex_isaac_mcp.train.external.manifest import RECIPE_KEY
 from dex_isaac_mcp.train.host.runs.integrity import require_intact
+from dex_isaac_mcp.train.isaac_package.checkpoints import from_isaac_lab, is_of_isaac_lab
+from dex_isaac_mcp.train.ppo.recipe import FORMAT_VERSION, Recipe
 from dex_isaac_mcp.train.ppo.symmetry import keep_network_symmetric, keep_normaliser_symmetric, keep_symmetric
 
-FORMAT_VERSION = 2
 # The defaults that a checkpoint of version 1 was trained under, where they are others now.
 _DEFAULTS_OF_VERSION_1 = {
     task_names.CUBE_REORIENT: [
@@ -37,28 +39,6 @@ _DEFAULTS_OF_VERSION_1 = {
 _NOT_SKRL_SETTINGS = ("hidden", "activation", "symmetry", "initial_std", "checkpoint_every")
 _ACTIVATIONS = {"tanh": torch.nn.Tanh, "elu": torch.nn.ELU, "silu": torch.nn.SiLU}
 _SYMMETRY_TOLERANCE = 1e-3
-_RECIPE_KEY = "dex_isaac_mcp"
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """What each checkpoint holds so that its task can be made again. The fields are stored keys.
-
-    Attributes:
-        overrides: Those of the launch, and then the live changes.
-        robot: The text of the robot JSON.
-        step: How many steps each env had taken.
-        defaults: Overrides that come before all others. They restore the defaults of an earlier release.
-        activation: That of its networks, which their weights do not show.
-    """
-
-    task: str
-    overrides: list[str]
-    robot: str | None
-    step: int = 0
-    defaults: list[str] = field(default_factory=list)
-    activation: str = "tanh"
-    version: int = FORMAT_VERSION
 
 
 def _make_network(inputs: int, config: AgentConfig, outputs: int, last_gain: float) -> Any:
@@ -147,11 +127,16 @@ def _task_of(env: Any) -> TaskEnv | None:
     return env if isinstance(env, TaskEnv) else env.task if isinstance(env, RobotEnv) else None
 
 
-def require_same_kind(agent: Any, config: AgentConfig, env: Any, recipe: Recipe) -> None:
-    """Refuse loaded weights that fit in their sizes, but would be another policy here or could not learn."""
+def require_same_activation(config: AgentConfig, recipe: Recipe) -> None:
+    """Refuse loaded weights that fit in their sizes, but would be another policy here."""
     if recipe.activation != config.activation:
         message = f"the checkpoint's networks use {recipe.activation}, and this run's would use {config.activation}"
         raise BadArgumentError(message, f"Add the override agent.activation={recipe.activation}.")
+
+
+def require_same_kind(agent: Any, config: AgentConfig, env: Any, recipe: Recipe) -> None:
+    """Refuse those too, and loaded weights that could not learn here."""
+    require_same_activation(config, recipe)
     task = _task_of(env)
     if task and (symmetry := find_symmetry(task)[0]):
         seen = task.observations[0]
@@ -187,21 +172,25 @@ def save_checkpoint(agent: Any, recipe: Recipe, path: Path) -> None:
     path.parent.mkdir(exist_ok=True)
     modules = {name: module.state_dict() for name, module in agent.checkpoint_modules.items()}
     partial = path.with_name("partial.tmp")
-    torch.save({**modules, _RECIPE_KEY: asdict(recipe)}, partial)
+    torch.save({**modules, RECIPE_KEY: asdict(recipe)}, partial)
     partial.replace(path)
 
 
 def read_checkpoint(path: Path) -> tuple[Recipe, dict[str, Any]]:
-    """Read a checkpoint as data only, and give its recipe and all that it holds."""
+    """Read a checkpoint as data only, and give its recipe and all that it holds. It may be of an exported task."""
     require_intact(path)  # The job may have been given a copy that was made while the file was written.
     try:
         saved = torch.load(path, map_location="cpu", weights_only=True)
-        recipe = saved[_RECIPE_KEY]
+        recipe = saved[RECIPE_KEY]
     except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, TypeError, IndexError):
-        hint = "Choose one that train_checkpoints lists for a run of the built-in trainer."
+        hint = (
+            "Choose one that train_checkpoints lists for a run of the built-in trainer, or of a task that it exported."
+        )
         raise BadFileError(f"{path} holds no checkpoint of the built-in trainer", hint) from None
     if recipe["version"] > FORMAT_VERSION:
         raise BadFileError(f"{path} is from a later release", "Upgrade dex-isaac-mcp.")
+    if is_of_isaac_lab(saved):
+        saved = from_isaac_lab(saved, recipe.pop("critic_inputs"))
     if recipe["version"] == 1:
         recipe = {**recipe, "defaults": _DEFAULTS_OF_VERSION_1.get(recipe["task"], [])}
     return Recipe(**recipe), saved
@@ -216,7 +205,7 @@ def load_modules(agent: Any, saved: dict[str, Any], optimizer: bool) -> None:
         except (RuntimeError, KeyError):
             hint = "Give the task, the robot and the agent.hidden that the checkpoint was trained with."
             message = (
-                f"the checkpoint's networks, which were trained on {saved[_RECIPE_KEY]['task']}, do not fit this task"
+                f"the checkpoint's networks, which were trained on {saved[RECIPE_KEY]['task']}, do not fit this task"
             )
             raise BadFileError(message, hint) from None
     for group in agent.optimizer.param_groups:

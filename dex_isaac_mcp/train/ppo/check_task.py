@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,48 +15,63 @@ from dex_isaac_mcp.train.ppo.list_tasks import TRAINER_PACKAGES, require_trainer
 
 if TYPE_CHECKING:
     from dex_isaac_mcp.tasks.config import TaskConfig
+    from dex_isaac_mcp.tasks.env import TaskEnv
+    from dex_isaac_mcp.tasks.scene import TaskScene
 
 
 def check_task(request: CheckTask) -> CheckedTask:
     """Check the overrides, the robot, the terms, the device and the checkpoint, and describe the task."""
     require_trainer(TRAINER_PACKAGES if request.is_job_python else ("gymnasium",))
-    from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, load_scene
+    from dex_isaac_mcp.tasks.catalogue import default_config, env_maker
     from dex_isaac_mcp.tasks.checks import check_terms, robot_warnings
-    from dex_isaac_mcp.tasks.gait import GAIT_METRICS
     from dex_isaac_mcp.tasks.robot_env import RobotEnv
     from dex_isaac_mcp.tasks.symmetry import describe_choices
 
     default = default_config(request.task, Path(request.task_copy) if request.task_copy else None)
     config = default.with_overrides(request.overrides)
-    if config.scene and not request.robot:
-        raise BadArgumentError(
-            f"{config.task} names no robot", 'Give `robot`, or add a line ROBOT = "FILE" to the file.'
-        )
     _check_sizes(config, request.num_envs or config.num_envs)
-    with tempfile.TemporaryDirectory() as folder:
-        robot_file = Path(folder, "robot.json")
-        robot_file.write_text(json.dumps(request.robot))
-        try:
-            scene = load_scene(config, str(robot_file) if request.robot else None, Settings.from_env())
-        except WorkbenchError as error:
-            error.message = error.message.replace(str(robot_file), "the robot JSON")
-            if request.robot_origin:
-                error.hint += f" The robot is {request.robot_origin}."
-            raise
+    scene = scene_of(config, request.robot, request.robot_origin)
     env = RobotEnv(check_terms(config, scene)) if scene else env_maker(config, None)()
     # torch takes seconds to import, so it is left alone unless there is something to check with it.
     if request.is_job_python and (request.checkpoint or request.device not in (None, "cpu")):
         _check_with_torch(request, default, env)
-    if not (scene and isinstance(env, RobotEnv)):
+    if not isinstance(env, RobotEnv):
         return CheckedTask(config.task)
-    robot = scene.robot
+    return describe_task(env.task, robot_warnings(env.task), describe_choices(env.task))
+
+
+def scene_of(config: "TaskConfig", robot: Mapping[str, object] | None, origin: str | None) -> "TaskScene | None":
+    """Set a robot JSON up for a task. An error says the `origin` of a robot that nobody named."""
+    from dex_isaac_mcp.tasks.catalogue import load_scene
+
+    if config.scene and not robot:
+        hint = 'Give `robot`, or add a line ROBOT = "FILE" to the file.'
+        raise BadArgumentError(f"{config.task} names no robot", hint)
+    with tempfile.TemporaryDirectory() as folder:
+        robot_file = Path(folder, "robot.json")
+        robot_file.write_text(json.dumps(robot))
+        try:
+            return load_scene(config, str(robot_file) if robot else None, Settings.from_env())
+        except WorkbenchError as error:
+            error.message = error.message.replace(str(robot_file), "the robot JSON")
+            if origin:
+                error.hint += f" The robot is {origin}."
+            raise
+
+
+def describe_task(task: "TaskEnv", warnings: Sequence[str], choices: Sequence[str]) -> CheckedTask:
+    """Describe a robot task that has been tried. The task's own advice is added to the warnings."""
+    from dex_isaac_mcp.tasks.gait import GAIT_METRICS
+    from dex_isaac_mcp.tasks.robot_env import RobotEnv
+
+    env, robot = RobotEnv(task), task.scene.robot
     return CheckedTask(
-        task=config.task,
+        task=task.config.task,
         files=[str(file) for file in robot.setup.model.files],
-        warnings=[*robot_warnings(env.task), *env.advice()],
+        warnings=[*warnings, *env.advice()],
         gains={name: robot.gains.summary(name, robot.roles) for name in GAIN_NAMES},
-        metrics=["return", "length", "terminated", *env.summary(), *(GAIT_METRICS if scene.legs else ())],
-        choices=describe_choices(env.task),
+        metrics=["return", "length", "terminated", *env.summary(), *(GAIT_METRICS if task.scene.legs else ())],
+        choices=choices,
     )
 
 

@@ -10,7 +10,7 @@ from dex_isaac_mcp.tasks.cube import HoldOptions, ReorientOptions
 from dex_isaac_mcp.tasks.lift import LiftOptions
 from dex_isaac_mcp.tasks.reach import ReachOptions
 from dex_isaac_mcp.train.host.overrides import defines_evaluation, is_env_override
-from dex_isaac_mcp.train.ppo.agent import Recipe
+from dex_isaac_mcp.train.ppo.recipe import Recipe
 
 # The settings that change how a policy acts or what it observes, each with the words that say how.
 _ACTION_SETTINGS = {

@@ -12,8 +12,9 @@ from dex_isaac_mcp.live.learners.skrl import SkrlLearner
 from dex_isaac_mcp.tasks.config import TaskConfig
 from dex_isaac_mcp.tasks.env import TaskEnv
 from dex_isaac_mcp.tasks.gym_vector import GymEnvs
-from dex_isaac_mcp.train.ppo.agent import Recipe, save_checkpoint
+from dex_isaac_mcp.train.ppo.agent import save_checkpoint
 from dex_isaac_mcp.train.ppo.conditions import observation_settings, trained_config
+from dex_isaac_mcp.train.ppo.recipe import Recipe
 from dex_isaac_mcp.train.ppo.rollouts import RECENT_EPISODES
 
 

@@ -17,9 +17,10 @@ from dex_isaac_mcp.tasks.catalogue import default_config, env_maker, load_scene
 from dex_isaac_mcp.tasks.config import TaskConfig
 from dex_isaac_mcp.tasks.env import TaskEnv
 from dex_isaac_mcp.tasks.gym_vector import GymEnvs, tag_of
-from dex_isaac_mcp.train.ppo.agent import Recipe, load_modules, make_agent, read_checkpoint, require_same_kind
+from dex_isaac_mcp.train.ppo.agent import load_modules, make_agent, read_checkpoint, require_same_kind
 from dex_isaac_mcp.train.ppo.conditions import starting_configs
 from dex_isaac_mcp.train.ppo.job import job_parser, run_job
+from dex_isaac_mcp.train.ppo.recipe import Recipe
 from dex_isaac_mcp.train.ppo.rollouts import Rollouts
 from dex_isaac_mcp.train.ppo.steering import BuiltInLearner, adapter_of
 

@@ -31,6 +31,7 @@ def new_folder(folder: Path, record: Mapping[str, Any], files: Mapping[str, byte
             try_lock(lock.fileno())
             supervisor.write_json(staged / RECORD, **record)
             for name, content in files.items():
+                (staged / name).parent.mkdir(parents=True, exist_ok=True)
                 (staged / name).write_bytes(content)
             try:
                 staged = staged.rename(folder)

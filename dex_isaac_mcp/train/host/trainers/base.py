@@ -14,6 +14,7 @@ if TYPE_CHECKING:  # Listing runs needs the trainers, but must not load what sta
     from dex_isaac_mcp.train.host.runs.saved_config import SavedConfig
     from dex_isaac_mcp.train.host.runs.store import Run
     from dex_isaac_mcp.train.host.trainers.job_environment import Inventory, JobEnvironment
+    from dex_isaac_mcp.train.host.worker_requests import ExportedPackage
     from dex_isaac_mcp.train.tools.policies import CheckpointCommand
     from dex_isaac_mcp.train.tools.runs import Start
 
@@ -29,6 +30,7 @@ class TrainingJob(NamedTuple):
         task_file: The copy in that folder of the file that defines the task.
         robot_model_files: The files that the robot's model consists of.
         steps_before: For a resumed run, the steps that each env had taken by its checkpoint.
+        package: The task, where it has been exported for Isaac Lab.
     """
 
     request: "Start"
@@ -39,6 +41,7 @@ class TrainingJob(NamedTuple):
     task_file: Path | None = None
     robot_model_files: Sequence[Path] = ()
     steps_before: int = 0
+    package: "ExportedPackage | None" = None
 
 
 class ReplayJob(NamedTuple):
@@ -47,6 +50,8 @@ class ReplayJob(NamedTuple):
     Attributes:
         run: The run whose task is used.
         source: The run that trained the checkpoint, if train_start began it.
+        checkpoint: The copy that the job will be given of the file `original`.
+        folder: The job's own folder, which does not exist yet.
         outputs: The flags of `train.job_outputs`, which say what the job is to make.
         engine: The engine to run it on, if that is not the trainer's own.
         without: The keys of the run's overrides that the env is to be made without.
@@ -57,6 +62,8 @@ class ReplayJob(NamedTuple):
     run: "Run"
     source: "Run | None"
     checkpoint: Path
+    original: Path
+    folder: Path
     outputs: Sequence[str]
     without: Sequence[str]
     episodes: int
@@ -71,6 +78,8 @@ class JobCommand:
     Attributes:
         files: The files that it reads, for a container to mount.
         code_folders: Where the user's code is, so that the run can record its git commit.
+        own_files: Files to write into the job's folder, by their paths from there.
+        needs_our_python: It runs under this process's Python, and so never in a container.
         on_cpu: It needs no GPU, whatever the run's device.
         workdir: The working folder that it needs instead of the usual one.
         has_run_name: The trainer is told the run's name, and so puts it in the name of its log folder.
@@ -81,10 +90,18 @@ class JobCommand:
     env: dict[str, str] = field(default_factory=dict)
     files: Sequence[Path] = ()
     code_folders: Sequence[Path] = ()
+    own_files: Mapping[str, bytes] = field(default_factory=dict)
+    needs_our_python: bool = False
     on_cpu: bool = False
     workdir: Path | None = None
     has_run_name: bool = True
     announces_end: bool = False
+
+    def fitting(self, environment: "JobEnvironment") -> "JobEnvironment":
+        """The environment to submit this command to: the given one, or this machine if that cannot run it."""
+        if self.needs_our_python and environment.in_container:
+            return replace(environment, runner_name="local", sbatch_args=())
+        return environment
 
     def to_job(self, environment: "JobEnvironment", folder: Path, more_files: Sequence[Path] = ()) -> "Job":
         """Make the job that runs this command in an environment, and keeps its records in `folder`."""

@@ -77,15 +77,12 @@ class BuiltInTrainer(Trainer):
 
     def replay_command(self, job: ReplayJob) -> JobCommand:
         request, record = job.request, job.run.record
-        if request.task and request.task.casefold() != record["task"].casefold():
-            message = f"the task of the run {job.run.name} is {record['task']}, not {request.task}"
-            raise BadArgumentError(message, "Leave `task` out.")
+        require_own_task(job)
         words = [_replay_python(job), str(LAUNCH), "train.ppo.replay"]
         words += ["--checkpoint", str(job.checkpoint), "--seed", str(request.seed)]
         words += [f"--without={key}" for key in job.without]
         words += job.outputs
-        if job.source:  # A checkpoint lists this many overrides from the launch, and then the live changes.
-            words.append(f"--launched={len(job.source.record.get('extra_args', ()))}")
+        words += flags_with_values({"--launched": launched_overrides(job)})
         files = [Path(file) for file in record["files"]]
         folder = (job.source or job.run).folder
         if folder and (folder / TASK_FILE).exists():
@@ -104,6 +101,18 @@ class BuiltInTrainer(Trainer):
     def resumed_num_envs(self, record: Mapping[str, Any], saved: "SavedConfig") -> int | None:
         """The number that the run really had, because a task's default may have changed since."""
         return saved.num_envs or record.get("num_envs")
+
+
+def require_own_task(job: ReplayJob) -> None:
+    """Refuse a request that names another task than its run's. A checkpoint of ours brings its own."""
+    asked, own = job.request.task, job.run.record["task"]
+    if asked and asked.casefold() != own.casefold():
+        raise BadArgumentError(f"the task of the run {job.run.name} is {own}, not {asked}", "Leave `task` out.")
+
+
+def launched_overrides(job: ReplayJob) -> int | None:
+    """A checkpoint lists this many overrides from the launch, and then the live changes. None if that is not known."""
+    return len(job.source.record.get("extra_args", ())) if job.source else None
 
 
 def _replay_python(job: ReplayJob) -> str:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from dex_isaac_mcp.config.task_names import is_robot_task, split_task_file
+from dex_isaac_mcp.config.task_names import DEFAULT_ROBOTS, is_robot_task, split_task_file
 from dex_isaac_mcp.errors import (
     BadArgumentError,
     DependencyMissingError,
@@ -12,18 +12,19 @@ from dex_isaac_mcp.errors import (
     UnsupportedError,
     WorkbenchError,
     did_you_mean,
+    join_names,
     short_repr,
 )
 from dex_isaac_mcp.runners.base import Tick
 from dex_isaac_mcp.train.host.trainers.base import Trainer
 from dex_isaac_mcp.train.host.trainers.job_environment import Inventory, JobEnvironment
 from dex_isaac_mcp.train.host.trainers.libraries import Library
-from dex_isaac_mcp.train.host.trainers.registry import BUILT_IN, INSTALLABLE, OWN_SCRIPT
+from dex_isaac_mcp.train.host.trainers.registry import BUILT_IN, EXPORTED, INSTALLABLE, OWN_SCRIPT
 from dex_isaac_mcp.train.host.trainers.task_setup import TaskSetup
 
 
 class TrainerChoice(NamedTuple):
-    """A trainer, what is installed in its Python, and for the built-in trainer what checking the task found."""
+    """A trainer, what is installed in its Python, and for a task of ours what checking the task found."""
 
     trainer: Trainer
     inventory: Inventory
@@ -37,17 +38,21 @@ def choose_trainer(
     library: Library | None,
     environment: JobEnvironment,
     tick: Tick,
-    check_built_in: Callable[[Inventory], TaskSetup],
+    set_up: Callable[[Inventory, bool], TaskSetup],
 ) -> TrainerChoice:
     """Take the requested trainer; or else Isaac Lab or mjlab, if it has the task; or else the built-in one.
 
+    A robot task of ours is exported if Isaac Lab is asked for.
+
     Args:
         library: That of the checkpoint to be loaded. A trainer that uses it is preferred.
-        check_built_in: Tries the task on the built-in trainer, and raises if it cannot be trained there.
+        set_up: Tries a task of ours, and raises if it cannot be trained. Its second argument is whether to export it.
     """
     _check_engine(requested, engine)
-    if split_task_file(task) and (engine == "isaac" or requested not in (None, BUILT_IN, OWN_SCRIPT)):
-        raise UnsupportedError("only the built-in trainer trains a task file", "Leave out `engine` and `profile`.")
+    has_robot = is_robot_task(task)
+    if requested is EXPORTED and not has_robot:
+        hint = f"Give {join_names(DEFAULT_ROBOTS)} or FILE.py:NAME, or leave out `profile`."
+        raise BadArgumentError(f"{short_repr(task)} is no robot task, so it cannot be exported", hint)
     environment.require_image()
     if requested is OWN_SCRIPT:
         return TrainerChoice(OWN_SCRIPT, Inventory())
@@ -57,12 +62,16 @@ def choose_trainer(
     if inventory and (trainer := _first_with_task(_listed_name(task, inventory), candidates, inventory)):
         return TrainerChoice(trainer, inventory)
 
+    if has_robot and (requested.engine if requested else engine) == "isaac":
+        return _choose_exported(requested, inventory, environment, set_up)
+    if split_task_file(task) and requested not in (None, BUILT_IN):
+        raise UnsupportedError(f"{candidates[0].name} cannot train a task file", "Leave out `profile`.")
+
     built_in_refusal = None
-    has_robot = is_robot_task(task)
     may_be_built_in = engine != "isaac" and (engine == "mujoco" or has_robot or not environment.in_container)
     if requested is BUILT_IN or (not requested and may_be_built_in):
         try:
-            return TrainerChoice(BUILT_IN, inventory or Inventory(), check_built_in(inventory or Inventory()))
+            return TrainerChoice(BUILT_IN, inventory or Inventory(), set_up(inventory or Inventory(), False))
         except WorkbenchError as error:
             is_unknown_task = error.code in ("dependency_missing", "not_found") and not has_robot
             if requested or not (is_unknown_task and inventory and inventory.tasks):
@@ -81,6 +90,25 @@ def choose_trainer(
     if trainer := _first_with_task(task, candidates, inventory):
         return TrainerChoice(trainer, inventory)
     raise _unknown_task(task, candidates[0], inventory, built_in_refusal)
+
+
+def _choose_exported(
+    requested: Trainer | None,
+    inventory: Inventory | None,
+    environment: JobEnvironment,
+    set_up: Callable[[Inventory, bool], TaskSetup],
+) -> TrainerChoice:
+    """An image in which no Isaac Lab can be seen is taken to hold version 2, as the container does."""
+    if requested and requested.library is not EXPORTED.library:
+        message = f"an exported task has an agent config only for skrl, and not for {requested.name}"
+        raise UnsupportedError(message, "Leave out `profile`.")
+    if not (inventory and inventory.isaaclab):
+        if not environment.in_container:
+            raise _not_installed(EXPORTED, environment)
+        inventory = Inventory(isaaclab=2)
+    if inventory.isaaclab == 2:
+        environment.settings.require_licence()
+    return TrainerChoice(EXPORTED, inventory, set_up(inventory, True))
 
 
 def _check_engine(requested: Trainer | None, engine: str | None) -> None:

@@ -21,7 +21,7 @@ from dex_isaac_mcp.train.host.trainers.base import (
     flags_with_values,
     standard_flags,
 )
-from dex_isaac_mcp.train.host.trainers.libraries import RSL_RL, SKRL, StepScale
+from dex_isaac_mcp.train.host.trainers.libraries import RSL_RL, SKRL, Library, StepScale
 
 if TYPE_CHECKING:
     from dex_isaac_mcp.train.host.runs.saved_config import SavedConfig
@@ -48,6 +48,7 @@ class IsaacLabTrainer(Trainer):
     is_always_steerable = True
     can_audit = True
     can_distribute = True
+    library: Library
     run_name_arg: str
 
     def with_default_device(self, environment: "JobEnvironment") -> "JobEnvironment":
@@ -82,27 +83,35 @@ class IsaacLabTrainer(Trainer):
 
     def replay_command(self, job: ReplayJob) -> JobCommand:
         """Isaac Lab's own `play` builds the env and the policy, with the run's overrides. Our hooks watch it."""
-        request, environment, run = job.request, job.environment, job.run
-        inventory = environment.isaac_lab_inventory(job.tick)
-        if not inventory.isaaclab:
-            message = f"{run.name} is not a run of the built-in trainer, and the trainer's Python has no Isaac Lab"
-            hint = f"{USE_OWN_EVAL_SCRIPT} For an Isaac Lab task, set ISAAC_MCP_PYTHON, or give runner='compose'."
-            raise UnsupportedError(message, hint)
-        if inventory.isaaclab == 2:
-            environment.settings.require_licence()
+        request, run = job.request, job.run
+        inventory = self._inventory_for_replay(job)
         manifest = read_record(run.log_dir, "run.json") if run.log_dir else {}  # Isaac Lab 3 writes it.
         task = request.task or run.record.get("task") or manifest.get("task")
         if not task:
             raise BadArgumentError(f"the task of {run.name} is not known", "Give it as `task`.")
-        num_envs = max(2, min(job.episodes, run.record.get("num_envs") or _MOST_ENVS_TO_PLAY, _MOST_ENVS_TO_PLAY))
+        kept = [word for word in _arguments_for_play(run.record) if word.partition("=")[0] not in job.without]
+        return self._play_command(job, inventory, task, [*kept, *request.extra_args])
+
+    def _inventory_for_replay(self, job: ReplayJob) -> "Inventory":
+        inventory = job.environment.isaac_lab_inventory(job.tick)
+        if not inventory.isaaclab:
+            message = f"{job.run.name} is not a run of the built-in trainer, and the trainer's Python has no Isaac Lab"
+            hint = f"{USE_OWN_EVAL_SCRIPT} For an Isaac Lab task, set ISAAC_MCP_PYTHON, or give runner='compose'."
+            raise UnsupportedError(message, hint)
+        if inventory.isaaclab == 2:
+            job.environment.settings.require_licence()
+        return inventory
+
+    def _play_command(self, job: ReplayJob, inventory: "Inventory", task: str, arguments: Sequence[str]) -> JobCommand:
+        environment, record = job.environment, job.run.record
+        num_envs = max(2, min(job.episodes, record.get("num_envs") or _MOST_ENVS_TO_PLAY, _MOST_ENVS_TO_PLAY))
         words = self._script_command("play", task, job.outputs, environment.on_cpu_if_no_gpu(), inventory)
-        words += ["--checkpoint", str(job.checkpoint), "--num_envs", str(num_envs), "--seed", str(request.seed)]
+        words += ["--checkpoint", str(job.checkpoint), "--num_envs", str(num_envs), "--seed", str(job.request.seed)]
         if inventory.isaaclab == 3:
             words.append("--train_env_cfg")
         elif "--clip" in job.outputs or "--live" in job.outputs:
             words.append("--enable_cameras")
-        words += [word for word in _arguments_for_play(run.record) if word.partition("=")[0] not in job.without]
-        words += [*request.extra_args, *_hydra_args(environment).split()]
+        words += [*arguments, *_hydra_args(environment).split()]
         path = environment.import_path_for(task)
         return JobCommand(words, {"ISAAC_MCP_TRAIN_PATH": path} if path else {})
 
@@ -126,8 +135,8 @@ class IsaacLabTrainer(Trainer):
         if environment.device:
             flags += self._device_flags(environment.device)
         if inventory.isaaclab == 3:
-            return [*launcher, f"isaaclab.cli:{action}", "--rl_library", self.name, "--task", task_id, *flags]
-        script = f"scripts/reinforcement_learning/{self.name}/{action}.py"
+            return [*launcher, f"isaaclab.cli:{action}", "--rl_library", self.library.name, "--task", task_id, *flags]
+        script = f"scripts/reinforcement_learning/{self.library.name}/{action}.py"
         if inventory.root and Path(inventory.root) != environment.workdir:
             script = f"{inventory.root}/{script}"
         elif not (inventory.root or environment.in_container):

@@ -8,15 +8,17 @@ from dex_isaac_mcp.errors import not_found
 from dex_isaac_mcp.train.host.runs import layouts
 from dex_isaac_mcp.train.host.trainers.base import Trainer, cannot_replay
 from dex_isaac_mcp.train.host.trainers.built_in import BuiltInTrainer
+from dex_isaac_mcp.train.host.trainers.exported import ExportedTaskTrainer
 from dex_isaac_mcp.train.host.trainers.external import IsaacLabRslRl, IsaacLabSkrl, MjlabTrainer, ScriptTrainer
 
 BUILT_IN = BuiltInTrainer()
 OWN_SCRIPT = ScriptTrainer()
+EXPORTED = ExportedTaskTrainer()
 ISAAC_LAB = (IsaacLabSkrl(), IsaacLabRslRl())
 INSTALLABLE = (*ISAAC_LAB, MjlabTrainer())
 """The trainers whose tasks an `Inventory` lists, in the order of preference."""
 
-_BY_NAME: dict[str, Trainer] = {trainer.name: trainer for trainer in (BUILT_IN, *INSTALLABLE, OWN_SCRIPT)}
+_BY_NAME: dict[str, Trainer] = {trainer.name: trainer for trainer in (BUILT_IN, EXPORTED, *INSTALLABLE, OWN_SCRIPT)}
 _UNKNOWN = Trainer()
 
 

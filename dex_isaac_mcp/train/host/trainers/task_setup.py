@@ -1,5 +1,6 @@
-"""Settles which robot a task of the built-in trainer uses, and tries the task in a worker before there is a run."""
+"""Settles which robot a task of ours uses, and tries the task in a worker before there is a run."""
 
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -25,12 +26,13 @@ from dex_isaac_mcp.train.host.runs.store import ROBOT, Run
 from dex_isaac_mcp.train.host.trainers import tuned_robot
 from dex_isaac_mcp.train.host.trainers.job_environment import Inventory, JobEnvironment
 from dex_isaac_mcp.train.host.trainers.tuned_robot import TrainedRobot
-from dex_isaac_mcp.train.host.worker_requests import CheckTask
+from dex_isaac_mcp.train.host.worker_requests import CheckTask, ExportedPackage, WritePackage
 from dex_isaac_mcp.train.tools.runs import DEFAULT_SEED, Start
+from dex_isaac_mcp.train.tools.tasks import IsaacLabRelease
 
 
 class TaskSetup(NamedTuple):
-    """A request with what is known of its task beforehand. Only the built-in trainer knows more than the request.
+    """A request with what is known of its task beforehand. Only of a task of ours is more known than the request.
 
     Attributes:
         request: With its defaults filled in.
@@ -38,6 +40,7 @@ class TaskSetup(NamedTuple):
         metrics: All that an episode gives, where that is known.
         choices: What the task worked out from the robot.
         source: The content of the task's file, if it has one.
+        package: The task, where it has been exported for Isaac Lab.
     """
 
     request: Start
@@ -47,43 +50,61 @@ class TaskSetup(NamedTuple):
     metrics: Sequence[str] = ()
     choices: Sequence[str] = ()
     source: bytes | None = None
+    package: ExportedPackage | None = None
 
 
-def set_up_built_in_task(
-    request: Start, environment: JobEnvironment, parent: Run | None, context: Context, inventory: Inventory
+class RobotChoice(NamedTuple):
+    """A task's robot, and the `params` of the daemon's status if one answers."""
+
+    robot: TrainedRobot | None = None
+    loaded_params: dict[str, Any] | None = None
+
+
+def set_up_own_task(
+    request: Start,
+    environment: JobEnvironment,
+    parent: Run | None,
+    context: Context,
+    inventory: Inventory,
+    is_exported: bool,
 ) -> TaskSetup:
     """Choose the robot and make one env of the task, so that a fault is found before there is a run.
 
     Args:
         parent: The run whose checkpoint the new run begins from.
+        is_exported: Whether it is to be trained on Isaac Lab, and not by the built-in trainer.
     """
-    robot = None
-    loaded_params = None
     file_task = split_task_file(request.task)
     task_file = file_task and (
         parent.folder / TASK_FILE if request.resume and parent and parent.folder else file_task[0]
     )
-    if is_robot_task(request.task):
-        loaded_params = _params_in_daemon(context.call)
-        robot = _choose_robot(request, parent, environment.settings, context.call, bool(loaded_params))
+    robot, loaded_params = choose_robot(request.task, request.robot, parent, environment.settings, context.call)
     overrides = (*robot.overrides, *request.extra_args) if robot else request.extra_args
-    check = CheckTask(
-        task=request.task,
-        overrides=overrides,
-        robot=robot.config if robot else None,
-        robot_origin=robot.origin if robot and not request.robot else None,
-        num_envs=request.num_envs,
-        checkpoint=request.checkpoint,
-        device=environment.device if environment.runner_name == "local" else None,
-        is_job_python=not environment.in_container,
-        task_copy=str(task_file) if task_file else None,
-    )
-    python = environment.built_in_python(inventory).replace(supervisor.PYTHON, sys.executable)
-    checked = run_worker(environment.settings, context.tick, check, python)
+    common: dict[str, Any] = {
+        "task": request.task,
+        "task_copy": str(task_file) if task_file else None,
+        "overrides": overrides,
+        "robot": robot.config if robot else None,
+        "robot_origin": robot.origin if robot and not request.robot else None,
+        "checkpoint": request.checkpoint,
+    }
+    package = None
+    if is_exported:
+        module, release = module_name(request.task, robot.config if robot else {}), release_of(inventory.isaaclab)
+        export = WritePackage(**common, module=module, release=release, fine_tune=request.fine_tune, is_for_job=True)
+        package = run_worker(environment.settings, context.tick, export)
+        checked = package.checked
+    else:
+        device = environment.device if environment.runner_name == "local" else None
+        check = CheckTask(
+            **common, num_envs=request.num_envs, device=device, is_job_python=not environment.in_container
+        )
+        python = environment.built_in_python(inventory).replace(supervisor.PYTHON, sys.executable)
+        checked = run_worker(environment.settings, context.tick, check, python)
     if request.robot and not robot:
         hint = f"Leave `robot` out, or train one of the robot tasks: {join_names(DEFAULT_ROBOTS)}."
         raise BadArgumentError(f"{checked.task} uses no robot", hint)
-    warnings = list(checked.warnings)
+    warnings = [*checked.warnings, *(package.differences if package else ())]
     if robot and loaded_params and _has_other_gains(loaded_params, robot, checked.gains):
         warnings.append(
             "The simulator has this robot loaded with other gains than this run uses. To train with those, save them "
@@ -92,7 +113,33 @@ def set_up_built_in_task(
     seed = DEFAULT_SEED if request.seed is None else request.seed
     filled = replace(request, task=checked.task, extra_args=overrides, seed=seed)
     files, source = [Path(file) for file in checked.files], task_file.read_bytes() if task_file else None
-    return TaskSetup(filled, robot, files, warnings, checked.metrics, checked.choices, source)
+    return TaskSetup(filled, robot, files, warnings, checked.metrics, checked.choices, source, package)
+
+
+def choose_robot(task: str, named: str | None, parent: Run | None, settings: Settings, call: Call) -> RobotChoice:
+    """Take the robot that is named; or the checkpoint's; or the task file's; or the daemon's; or the default."""
+    if not is_robot_task(task):
+        return RobotChoice()
+    loaded_params = _params_in_daemon(call)
+    return RobotChoice(_first_robot(task, named, parent, settings, call, bool(loaded_params)), loaded_params)
+
+
+def module_name(task: str, robot: Mapping[str, Any]) -> str:
+    """The default name of a task's package, such as go2_velocity. `robot` is its robot JSON."""
+    file_task = split_task_file(task)
+    own_name = file_task[0].stem if file_task else re.sub(r"(?<=[a-z])(?=[A-Z])", "_", find_robot_task(task) or task)
+    return as_module_name(f"{robot.get('name') or 'robot'}_{own_name}")
+
+
+def as_module_name(text: str) -> str:
+    """Make any text into a name that Python can import, and Gymnasium can register."""
+    name = "_".join(re.findall(r"[a-z0-9]+", text.lower()))[:60].strip("_")
+    return name if name[:1].isalpha() else f"task_{name}".strip("_")
+
+
+def release_of(major_version: int | None) -> IsaacLabRelease:
+    """The release to export for, given the major version that an `Inventory` has."""
+    return "3.0" if major_version == 3 else "2.3"
 
 
 def _params_in_daemon(call: Call) -> dict[str, Any] | None:
@@ -108,19 +155,18 @@ def _has_other_gains(loaded_params: Mapping[str, Any], robot: TrainedRobot, gain
     return is_same_model and any(loaded_params[name] != value for name, value in gains.items())
 
 
-def _choose_robot(
-    request: Start, parent: Run | None, settings: Settings, call: Call, has_daemon: bool
+def _first_robot(
+    given_task: str, named: str | None, parent: Run | None, settings: Settings, call: Call, has_daemon: bool
 ) -> TrainedRobot | None:
-    """Take the robot that is named; or the checkpoint's; or the task file's; or the daemon's; or the default."""
-    task = find_robot_task(request.task)
-    if request.robot:
-        return tuned_robot.from_file(request.robot, settings.home)
+    task = find_robot_task(given_task)
+    if named:
+        return tuned_robot.from_file(named, settings.home)
     if parent and parent.folder and (parent.folder / ROBOT).exists():
         repository = (parent.record.get("git") or {}).get("repository")
         robot = tuned_robot.from_file(str(parent.folder / ROBOT), settings.home)
         return robot._replace(origin=f"that of the run {parent.name}", folder=Path(repository) if repository else None)
-    if not task and (named := own_robot(request.task)):
-        return tuned_robot.from_file(named, settings.home)
+    if not task and (in_file := own_robot(given_task)):
+        return tuned_robot.from_file(in_file, settings.home)
     if has_daemon or settings.sim:  # A simulator that was named is never passed over.
         return tuned_robot.from_daemon(call.send("tuned", {}), has_floor=task == REACH)
     default = settings.robot or DEFAULT_ROBOTS.get(task or "")

@@ -1,0 +1,1 @@
+"""The terms that Isaac Lab lacks, or has in another form."""
