@@ -55,7 +55,8 @@ def random_states(env):
     env.episode_length_buf[:2] = env.max_episode_length - np.arange(2)
     commands = {f"command/{name}": values for name, values in env.commands.items()}
     ground = {"levels": sim.terrain_levels, "kinds": sim.terrain_kinds}
-    common = {"joint_names": sim.joint_names, "actions": actions, "steps": env.episode_length_buf}
+    names = [name.replace(".", "_") for name in sim.joint_names]  # A USD prim's name has no dots.
+    common = {"joint_names": names, "actions": actions, "steps": env.episode_length_buf}
     return common | before | state_of(env, "now") | commands | ground
 
 
