@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Write the names and signatures of Isaac Lab 2.3.2 that the Kit adapter is checked against.
+"""Write the names and signatures of Isaac Lab 2.3.2 that the Kit adapter and exported tasks are checked against.
 
 Usage: write_isaac_lab_table.py CHECKOUT, a checkout of isaac-sim/IsaacLab at the tag v2.3.2. Its source is parsed, and
-never imported. To use another class or function in the adapter, add it to NAMES and run this again.
+never imported. To use another class or function in either, add it to NAMES and run this again.
 """
 
 import ast
@@ -15,13 +15,42 @@ from typing import Any, NamedTuple
 TABLE = Path(__file__).resolve().parent.parent / "tests" / "data" / "isaac" / "lab_2.3.2.json"
 RELEASE = "2.3.2"
 NAMES = {
-    "isaaclab.actuators": "ImplicitActuatorCfg",
+    "isaaclab.actuators": "DCMotorCfg DelayedPDActuatorCfg ImplicitActuatorCfg",
     "isaaclab.app": "AppLauncher",
-    "isaaclab.assets": "Articulation ArticulationCfg ArticulationData",
+    "isaaclab.assets": """
+        Articulation ArticulationCfg ArticulationData AssetBaseCfg RigidObject RigidObjectCfg RigidObjectData
+    """,
+    "isaaclab.envs": "ManagerBasedRLEnv ManagerBasedRLEnvCfg",
+    "isaaclab.envs.mdp": """
+        JointPositionActionCfg action_rate_l2 ang_vel_xy_l2 bad_orientation base_ang_vel base_height_l2 base_pos_z
+        current_time_s flat_orientation_l2 generated_commands is_alive joint_effort joint_pos joint_pos_rel
+        joint_torques_l2 joint_vel joint_vel_l2 last_action projected_gravity push_by_setting_velocity
+        randomize_actuator_gains randomize_rigid_body_com randomize_rigid_body_mass randomize_rigid_body_material
+        reset_joints_by_offset reset_root_state_uniform reset_scene_to_default root_ang_vel_w root_height_below_minimum
+        time_out track_ang_vel_z_exp
+    """,
+    "isaaclab.envs.mdp.actions.actions_cfg": "JointPositionActionCfg",
+    "isaaclab.envs.mdp.actions.joint_actions": "JointPositionAction",
+    "isaaclab.managers": """
+        ActionManager CommandManager CommandTerm CommandTermCfg CurriculumTermCfg EventManager EventTermCfg
+        ManagerTermBaseCfg ObservationGroupCfg ObservationTermCfg RewardManager RewardTermCfg SceneEntityCfg
+        TerminationManager TerminationTermCfg
+    """,
+    "isaaclab.scene": "InteractiveScene InteractiveSceneCfg",
     "isaaclab.sensors": "ContactSensor ContactSensorCfg ContactSensorData",
-    "isaaclab.sim": "SimulationCfg SimulationContext UsdFileCfg delete_prim get_current_stage spawn_from_usd",
+    "isaaclab.sim": """
+        DomeLightCfg RigidBodyMaterialCfg SimulationCfg SimulationContext UsdFileCfg delete_prim get_current_stage
+        spawn_from_usd
+    """,
+    "isaaclab.terrains": "SubTerrainBaseCfg TerrainGeneratorCfg TerrainImporter TerrainImporterCfg",
+    "isaaclab.utils": "configclass",
+    "isaaclab.utils.math": "matrix_from_quat quat_from_angle_axis quat_from_matrix quat_mul",
+    "isaaclab.utils.modifiers": "ModifierCfg bias clip",
+    "isaaclab.utils.noise": "UniformNoiseCfg",
     "isaaclab.utils.assets": "ISAACLAB_NUCLEUS_DIR ISAAC_NUCLEUS_DIR",
 }
+# Of these, the private members count too: an exported task subclasses them, or reads what they have no method for.
+WITH_PRIVATE = ("CommandTerm", "JointPositionAction", "ManagerBasedRLEnv", "RewardManager")
 # Kit has no source to read, so Isaac Lab's own calls of these are the evidence for them.
 KIT_CALLS = """
 CheckBox ExtractRotationQuat ExtractTranslation GetFabricHierarchyWorldMatrixAttr SimpleBoolModel Window
@@ -44,6 +73,8 @@ class Source:
     def exported(self, module: str, name: str) -> Definition | None:
         """What a name of a module stands for, followed through the module's imports."""
         path = self.top / module.replace(".", "/")
+        if not (path.is_dir() or path.with_suffix(".py").is_file()):
+            return None
         tree = parsed(path / "__init__.py" if path.is_dir() else path.with_suffix(".py"))
         for node in tree.body:
             if name in bound_names(node):
@@ -64,7 +95,11 @@ class Source:
             outer, _, inner = ast.unparse(base).partition(".")
             if parent := self.exported(cls.module, outer):
                 found |= self.members(self.members(parent)[inner] if inner else parent)
-        return found | {name: Definition(cls.module, node) for node in cls.node.body for name in bound_names(node)}
+            elif inner and (parent := self.exported(f"{cls.module.rpartition('.')[0]}.{outer}", inner)):
+                found |= self.members(parent)  # `outer` is a module beside this one.
+        assigned = {name: Definition(cls.module, None) for name in assigned_to_self(cls.node)}
+        own = {name: Definition(cls.module, node) for node in cls.node.body for name in bound_names(node)}
+        return assigned | found | own
 
     def rows(self, name: str, definition: Definition) -> dict[str, Any]:
         """A row for it and for each public member: the signature of what can be called, and otherwise None."""
@@ -73,11 +108,16 @@ class Source:
             is_function = isinstance(node, ast.FunctionDef) and not is_property(node)
             return {name: signature(node) if is_function else None}
         members = self.members(definition)
-        public = {key: each for key, each in sorted(members.items()) if not key.startswith("_")}
+        hidden = "__" if node.name in WITH_PRIVATE else "_"
+        public = {key: each for key, each in sorted(members.items()) if key == "__call__" or not key.startswith(hidden)}
         if "configclass" in map(ast.unparse, node.decorator_list):
             values = {key: each.node.value for key, each in public.items() if isinstance(each.node, ast.AnnAssign)}
             needed = [key for key, value in values.items() if getattr(value, "id", None) == "MISSING"]
             own = {"keywords": list(values), "required": needed}
+            if node.name == "SceneEntityCfg":  # Its first field is given by place, as in Isaac Lab's own tasks.
+                own["arguments"] = [
+                    next(ast.unparse(each.target) for each in node.body if isinstance(each, ast.AnnAssign))
+                ]
         elif node.name == "AppLauncher":  # It takes any keyword, and looks for these.
             options = re.findall(r"launcher_args(?:\.pop\(|\.get\(|\[)'(\w+)'", ast.unparse(node))
             own = {"keywords": sorted(set(options)), "required": []}
@@ -107,6 +147,11 @@ def bound_names(node: ast.stmt) -> list[str]:
         return [node.name]
     targets = getattr(node, "targets", None) or [getattr(node, "target", None)]
     return [target.id for target in targets if isinstance(target, ast.Name)]
+
+
+def assigned_to_self(cls: ast.ClassDef) -> list[str]:
+    stored = (node for node in ast.walk(cls) if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store))
+    return [node.attr for node in stored if ast.unparse(node.value) == "self"]
 
 
 def is_property(function: ast.FunctionDef) -> bool:

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from dex_isaac_mcp.engines.mujoco.engine import MujocoEngine
 from dex_isaac_mcp.settings import Settings
-from dex_isaac_mcp.tasks.building import batch_env
+from dex_isaac_mcp.tasks.building import batch_env, engine_env
 from dex_isaac_mcp.tasks.catalogue import default_config, load_scene
 
 PROBE = Path(__file__).parent / "data" / "isaac" / "exported_probe.py"
@@ -97,3 +98,19 @@ def largest_differences(ours, found):
         ours |= dict(zip(names, np.split(ours.pop("critic"), ends[:-1], axis=1), strict=True))
     assert list(found["order/policy"]) == [name[7:] for name in ours if name.startswith("policy/")]
     return {name: float(np.abs(np.asarray(values, float) - found[name]).max()) for name, values in ours.items()}
+
+
+def contacts_on_the_engine(checkpoint, episodes, robot="go2"):
+    """Whether each foot is down, as (episodes, steps, feet), while a Velocity policy walks on the mujoco engine."""
+    from dex_isaac_mcp.train.ppo.agent import likeliest_action, load_modules, make_agent, read_checkpoint
+
+    config = default_config("Velocity")
+    env = engine_env(config, load_scene(config, robot, Settings.from_env()), MujocoEngine)
+    load_modules(agent := make_agent(config.agent, env, 1, "cpu"), read_checkpoint(Path(checkpoint))[1], False)
+    contacts = np.zeros((episodes, env.max_episode_length - 1, len(env.scene.contact_links)), bool)
+    for episode, steps in enumerate(contacts):
+        env.reset([episode])
+        for is_down in steps:
+            env.step(likeliest_action(agent, env.observations[0])[None])
+            is_down[:] = env.robot.in_contact[0]
+    return contacts

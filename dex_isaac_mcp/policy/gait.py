@@ -6,8 +6,8 @@ from dex_isaac_mcp.engines.base import Setup
 from dex_isaac_mcp.models.kinematics import link_poses
 from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.policy.tools.run import FootFigures, GaitFigures
+from dex_isaac_mcp.tasks.gait import landing_steps
 
-_SHORTEST_SWING_SECONDS = 0.04  # A foot that was off the ground for no longer only bounced.
 _REGULAR = 0.7  # The least length of the mean of the landings' phases, as unit vectors.
 
 
@@ -37,7 +37,7 @@ def _heights_at_start(setup: Setup) -> dict[str, float]:
 
 def measure_gait(contacts: dict[str, Array], dt: float, speed: float) -> GaitFigures:
     """Give the figures of some steps that are `dt` apart, in which the base's mean speed was `speed`."""
-    landings = {foot: _landings(is_down, dt) for foot, is_down in contacts.items()}
+    landings = {foot: landing_steps(is_down, dt) for foot, is_down in contacts.items()}
     cycle_starts = next(iter(landings.values()))
     feet = []
     for foot, is_down in contacts.items():
@@ -53,13 +53,6 @@ def measure_gait(contacts: dict[str, Array], dt: float, speed: float) -> GaitFig
         )
     counts = np.bincount(np.sum(list(contacts.values()), axis=0), minlength=len(contacts) + 1)
     return GaitFigures(feet, (counts / counts.sum()).round(2).tolist())
-
-
-def _landings(is_down: Array, dt: float) -> Array:
-    """The steps at which a foot comes down after a swing."""
-    down = np.flatnonzero(is_down)
-    steps_in_air = np.diff(down, prepend=-1) - 1
-    return np.asarray(down[steps_in_air > _SHORTEST_SWING_SECONDS / dt + 1e-6])
 
 
 def _step_rate(landings: Array, dt: float) -> float | None:

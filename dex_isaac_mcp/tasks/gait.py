@@ -6,9 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dex_isaac_mcp.models.transforms import Array
+
 GAIT_METRICS = ("single_support", "flight", "alternation", "footfalls", "duty", "least_duty")
 
 _SHORTEST_SWING_SECONDS = 0.04  # A foot that was off the ground for less than this only bounced.
+
+
+def landing_steps(is_down: Array, dt: float) -> Array:
+    """The steps at which a foot comes down after a swing, and not after a bounce. The steps are `dt` seconds apart."""
+    down = np.flatnonzero(is_down)
+    steps_in_air = np.diff(down, prepend=-1) - 1
+    return np.asarray(down[steps_in_air > _SHORTEST_SWING_SECONDS / dt + 1e-6])
 
 
 class _Footfall(NamedTuple):

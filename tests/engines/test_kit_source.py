@@ -1,17 +1,13 @@
-"""Kit cannot be run here, so what we use of Isaac Lab 2.3.2 is checked against a table of its names and signatures.
-
-scripts/write_isaac_lab_table.py writes the table. Syntax trees are walked, so a later call is checked too.
-"""
+"""The Kit adapter, against the table of Isaac Lab 2.3.2."""
 
 import ast
 import json
 
 import pytest
+from lab_2_names import TABLE, check_names, origins_in
 from robot_support import tool, written
 from support import DATA, ROOT
 
-TABLE = json.loads((DATA / "isaac" / "lab_2.3.2.json").read_text())
-NAMES = TABLE["names"]
 ADAPTER = [ROOT / "dex_isaac_mcp/engines/isaac" / name for name in ("kit.py", "kit_panel.py", "lab.py", "backend.py")]
 ATTRIBUTE_TYPES = {
     "self._robot": "isaaclab.assets.Articulation",
@@ -25,50 +21,10 @@ Xformable add_value_changed_fn attach detach get_annotator get_data is_playing p
 INHERITED = ("self.sim.is_playing", "self.sim.play")  # From Isaac Sim's class, so they are among Kit's calls.
 
 
-def origins_in(tree):
-    """What each name that a module imports from Isaac Lab stands for."""
-    origins = {}
-    for node in ast.walk(tree):
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("isaaclab"):
-            origins |= {alias.asname or alias.name: f"{node.module}.{alias.name}" for alias in node.names}
-        elif isinstance(node, ast.Import):
-            origins |= {alias.asname: alias.name for alias in node.names if alias.name.startswith("isaaclab")}
-    return origins
-
-
-def resolve(dotted, origins):
-    """The table's row for an expression. None where it is not Isaac Lab's, or cannot be called."""
-    prefixes = [prefix for prefix in origins if f"{dotted}.".startswith(f"{prefix}.")]
-    if not prefixes or dotted in INHERITED:
-        return None
-    prefix = max(prefixes, key=len)
-    name = origins[prefix] + dotted.removeprefix(prefix)
-    is_module = any(known.startswith(f"{name}.") for known in NAMES)
-    assert name in NAMES or is_module, f"{name} does not exist, or is not yet in the table"
-    return NAMES.get(name)
-
-
-def check_call(call, signature):
-    arguments, given = signature.get("arguments", []), {keyword.arg for keyword in call.keywords}
-    by_place, by_name = arguments[: len(call.args)], arguments[len(call.args) :]
-    assert len(call.args) <= len(arguments), ast.unparse(call)
-    assert given <= {*by_name, *signature.get("keywords", ())}, ast.unparse(call)
-    assert set(signature["required"]) <= {*by_place, *given}, ast.unparse(call)
-
-
 def check(text):
     """Returns how many calls were checked."""
-    tree, calls = ast.parse(text), 0
-    origins = ATTRIBUTE_TYPES | origins_in(tree)
-    for name in origins:
-        resolve(name, origins)
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Attribute):
-            resolve(ast.unparse(node), origins)
-        if isinstance(node, ast.Call) and (signature := resolve(ast.unparse(node.func), origins)):
-            check_call(node, signature)
-            calls += 1
-    return calls
+    tree = ast.parse(text)
+    return check_names(tree, ATTRIBUTE_TYPES | origins_in(tree), INHERITED)
 
 
 def calls_of(name):

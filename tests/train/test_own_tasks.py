@@ -70,7 +70,7 @@ def test_a_faulty_term_leaves_no_run(trainer, tmp_path):
         in trainer.refusal("start", f"{file}:Task").message
     )
     assert trainer.refusal("start", f"{tmp_path}/none.py:Task").code == "not_found"
-    assert "only the built-in" in trainer.refusal("start", f"{file}:Task", profile="rsl_rl").message
+    assert "only for skrl" in trainer.refusal("start", f"{file}:Task", profile="rsl_rl").message
     file.write_text(text.replace("ROBOT =", "# "))
     assert "names no robot" in trainer.refusal("start", f"{file}:Task").message
     assert "16,384 envs" in trainer.refusal("start", "Reach", robot="arm", num_envs=20_000).message

@@ -10,6 +10,7 @@ import numpy as np
 from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.live.diagnosis.trace import MotionTrace, rms, round_figure
 from dex_isaac_mcp.live.tools.watching import CommandTracking, FootContact, MotionFinding
+from dex_isaac_mcp.tasks.gait import landing_steps
 
 # The base's tilt, in rad.
 _LEANING = 0.5
@@ -162,7 +163,7 @@ def measure_feet(trace: MotionTrace) -> list[FootContact]:
     episodes = trace.episodes(contact)  # These leave out the steps of the resets, when a sensor reads nothing.
     landings = np.zeros(contact.shape[1])
     for episode in episodes:
-        landings += (np.diff(episode, axis=0) > 0).sum(axis=0)
+        landings += [len(landing_steps(is_down, trace.dt)) for is_down in episode.T]
     contact = np.concatenate(episodes or [contact])
     rates = landings / (len(contact) * trace.dt)
     return [

@@ -27,7 +27,7 @@ class ExportedTask(IsaacLab):
         super().__init__(env)
         self._manifest = manifest
         self._values = {key: to_knob_value(knob.value) for key, knob in manifest.knobs.items()}
-        self._numpy_functions = cache(self._is_for_numpy)
+        self._numpy_refusal = cache(self._try_on_numpy)
 
     def knobs(self) -> Iterator[Knob]:
         for key, setting in self._manifest.knobs.items():
@@ -54,27 +54,32 @@ class ExportedTask(IsaacLab):
 
     def add_reward(self, term: AddedTerm) -> Knob:
         """The function may be written for a task's numpy arrays, as on the CPU, or for Isaac Lab's own env."""
-        if not self._numpy_functions(term, term.function):
+        as_numpy = self._numpy_refusal(term, term.function)
+        if not as_numpy:
+            return self._add_tested_reward(term)
+        try:
             return super().add_reward(term)
-        return self._add_tested_reward(term)
+        except BadFileError as error:
+            error.message = f"on a task's numpy arrays, {as_numpy}. On Isaac Lab's own env, {error.message}"
+            raise
 
     def record_recipe_in(self, agent: Any) -> None:
         """Have an agent's checkpoints say how the task is made again, with its live changes. Ours can then run them."""
         agent.checkpoint_modules[RECIPE_KEY] = _Recipe(self._manifest, self._values)
 
     def _added_value(self, term: AddedTerm) -> Any:
-        if not self._numpy_functions(term, term.function):
+        if self._numpy_refusal(term, term.function):
             return super()._added_value(term)
         values = term.value(self._manifest.numpy_view(self.env), np.zeros(self.num_envs))
         return torch.tensor(values, dtype=torch.float32, device=self.env.device)
 
-    def _is_for_numpy(self, term: AddedTerm, function: object) -> bool:
-        """A rollback may give a term another `function`, so the answer is kept for each."""
+    def _try_on_numpy(self, term: AddedTerm, function: object) -> str | None:
+        """Say what goes wrong, if anything. A rollback may give a term another `function`, so each is tried."""
         try:
             try_term(term, self._manifest.numpy_view(self.env), self.num_envs, is_batched=True)
-        except BadFileError:
-            return False
-        return True
+        except BadFileError as error:
+            return error.message
+        return None
 
     def _knob(self, key: str, setting: KnobPlaces) -> Knob:
         def put(value: Any) -> None:

@@ -136,7 +136,7 @@ class FootContact:
 
     foot: str
     on_ground: float = out("The fraction of the steps in which the foot touched the ground.")
-    touchdowns_per_second: float
+    touchdowns_per_second: float = out("A bounce of up to 40 ms is not counted.")
 
 
 @frozen

@@ -26,7 +26,7 @@ from dex_isaac_mcp.train.tools.tasks import IsaacLabRelease
 
 # A contact takes the greater of its two frictions. So the ground has next to none, and the robot's shapes have at least
 # that of the engine's floor: a lower friction can then be drawn for them.
-_GROUND_FRICTION = 0.01
+GROUND_FRICTION = 0.01
 _LINKS = "{ENV_REGEX_NS}/Robot/placed/model/links"
 
 
@@ -147,8 +147,8 @@ class Assets:
         )
         material = Call(
             "sim_utils.RigidBodyMaterialCfg",
-            static_friction=_GROUND_FRICTION,
-            dynamic_friction=_GROUND_FRICTION,
+            static_friction=GROUND_FRICTION,
+            dynamic_friction=GROUND_FRICTION,
             friction_combine_mode="max",
         )
         return Call(
@@ -175,8 +175,8 @@ def _write_ground(path: Path) -> None:
     UsdPhysics.CollisionAPI.Apply(plane.GetPrim())
     material = UsdShade.Material.Define(stage, "/Ground/material")
     physics = UsdPhysics.MaterialAPI.Apply(material.GetPrim())
-    physics.CreateStaticFrictionAttr(_GROUND_FRICTION)
-    physics.CreateDynamicFrictionAttr(_GROUND_FRICTION)
+    physics.CreateStaticFrictionAttr(GROUND_FRICTION)
+    physics.CreateDynamicFrictionAttr(GROUND_FRICTION)
     writer.author(material.GetPrim(), "PhysxMaterialAPI", {"physxMaterial:frictionCombineMode": "max"})
     UsdShade.MaterialBindingAPI.Apply(plane.GetPrim()).Bind(material, materialPurpose="physics")
     stage.GetRootLayer().Export(str(path))

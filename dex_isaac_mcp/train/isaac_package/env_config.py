@@ -12,7 +12,7 @@ from dex_isaac_mcp.models.chains import Tip
 from dex_isaac_mcp.tasks.config import TaskConfig
 from dex_isaac_mcp.tasks.env import TaskEnv
 from dex_isaac_mcp.train.isaac_package import library
-from dex_isaac_mcp.train.isaac_package.assets import Assets
+from dex_isaac_mcp.train.isaac_package.assets import GROUND_FRICTION, Assets
 from dex_isaac_mcp.train.isaac_package.managers import Managers
 from dex_isaac_mcp.train.isaac_package.source import Call, Linked, Name, links_in, source_of
 from dex_isaac_mcp.train.tools.tasks import IsaacLabRelease
@@ -32,6 +32,7 @@ _CONSTANTS = {
 }
 _FEWEST_CONTACTS, _MOST_CONTACTS = 48, 250
 _ROWS_PER_CONTACT = 4
+_TRIANGLE_PAIRS = 2_500_000  # What Isaac Lab's own rough tasks allow for 4,096 envs.
 
 
 class Fact(NamedTuple):
@@ -178,6 +179,8 @@ class EnvConfig:
         model, dt = scene.setup.model, scene.setup.dt
         colliders = sum(len(link.colliders) for link in model.links)
         contacts = int(np.clip(colliders * (4 if scene.props else 2), _FEWEST_CONTACTS, _MOST_CONTACTS))
+        if scene.terrain:  # A shape touches each triangle under it by itself.
+            contacts = _MOST_CONTACTS
         solver = Call(
             "MJWarpSolverCfg",
             integrator="implicitfast",
@@ -187,4 +190,9 @@ class EnvConfig:
             njmax=_ROWS_PER_CONTACT * contacts + 2 * len(model.movable),
         )
         shapes = Call("NewtonShapeCfg", ke=0.1 / dt**2, kd=1 / dt)
-        return Call("NewtonCfg", solver_cfg=solver, default_shape_cfg=shapes)
+        if not scene.terrain:
+            return Call("NewtonCfg", solver_cfg=solver, default_shape_cfg=shapes)
+        shapes.kwargs["mu"] = GROUND_FRICTION  # Newton's height field takes this, and not the terrain's own.
+        solver.kwargs["use_mujoco_contacts"] = False  # With MuJoCo's own, more robots fall on a height field.
+        pairs = Call("NewtonCollisionPipelineCfg", max_triangle_pairs=_TRIANGLE_PAIRS)
+        return Call("NewtonCfg", solver_cfg=solver, default_shape_cfg=shapes, collision_cfg=pairs)

@@ -1,7 +1,8 @@
 """Runs an exported task in Isaac Lab 3.0, with nothing of the workbench. Usage: MODULE:ID GIVEN.npz FOUND.npz.
 
-It takes the given actions with no physics, puts each env into its given state, and saves what every term then reads.
-If a checkpoint is given too, that policy plays one episode in each env, and its course is saved.
+It saves how the episodes start. It then takes the given actions with no physics, puts each env into its given state,
+and saves what every term then reads. If a checkpoint is given too, that policy plays one episode in each env, and
+its course is saved.
 """
 
 import argparse
@@ -37,6 +38,23 @@ def put_state(env, when):
         pose[:, :3] += env.scene.env_origins
         env.scene[name].write_root_link_pose_to_sim_index(root_pose=pose)
         env.scene[name].write_root_link_velocity_to_sim_index(root_velocity=tensor(f"{when}/{name}/velocity"))
+
+
+def read_start(env):
+    """How the events have left the envs, and how the first target reaches the drives in the physics steps after it."""
+    robot = env.scene["robot"]
+    found["start/position"] = (robot.data.root_link_pos_w.torch - env.scene.env_origins).numpy()
+    found["start/joint_offset"] = (robot.data.joint_pos.torch - robot.data.default_joint_pos.torch).numpy()
+    found["start/mass"] = robot.data.body_mass.torch.numpy().copy()
+    found["start/stiffness"] = robot.data.joint_stiffness.torch.numpy().copy()
+    found["start/friction"] = env.sim.physics_manager._solver.mjw_model.geom_friction.numpy()[..., 0]
+    env.action_manager.process_action(torch.ones_like(env.action_manager.action))
+    targets = []
+    for _ in range(5):
+        env.action_manager.apply_action()
+        targets.append(robot.actuators.target_command.position.torch - robot.data.default_joint_pos.torch)
+    found["start/targets"] = torch.stack(targets).numpy()
+    env.reset()
 
 
 def read_terms(env):
@@ -91,6 +109,7 @@ def play(env):
 with launch_simulation(config, argparse.Namespace(device="cpu")), torch.no_grad():
     env = gymnasium.make(task_id, cfg=config).unwrapped
     env.reset()
+    read_start(env)
     read_terms(env)
     if "checkpoint" in given:
         play(env)

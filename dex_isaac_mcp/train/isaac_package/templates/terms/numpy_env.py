@@ -104,8 +104,8 @@ class NumpySim:
     def __init__(self, env: TaskEnv) -> None:
         self._env = env
         self.num_envs, self.joint_names = env.num_envs, list(env.cfg.task.file_joint_names)
-        robot = NumpyRobot(env)
-        self.joint_pos, self.joint_vel = robot.joint_pos, robot.joint_vel
+        joints = NumpyRobot(env)
+        self.joint_pos, self.joint_vel = joints.joint_pos, joints.joint_vel
         self.root_pose, self.root_vel = self._read_root("robot")
         self.prop_pose, self.prop_vel = {}, {}
         for name in env.scene.rigid_objects:

@@ -31,12 +31,14 @@ def full_heights_on(device: str) -> torch.Tensor:
 def square_mesh(difficulty: float, cfg: Any) -> tuple[list[trimesh.Trimesh], Any]:
     """The surface of one square, and its middle. Each cell is split along the diagonal on which x and y both rise."""
     heights = full_heights()[cfg.kind] * int(difficulty * LEVELS) / (LEVELS - 1)
+    heights = np.pad(heights, (0, 1), mode="edge")  # So it meets the next square.
     count = len(heights)
-    x, y = np.meshgrid(*[(np.arange(count) + 0.5) * cfg.size[0] / count] * 2)
+    x, y = np.meshgrid(*[np.linspace(0, cfg.size[0], count)] * 2)
     corner = np.arange(count * count).reshape(count, count)[:-1, :-1].reshape(-1, 1)
     faces = np.concatenate([corner + np.array([0, 1, count + 1]), corner + np.array([0, count + 1, count])])
     mesh = trimesh.Trimesh(np.stack([x, y, heights], axis=2).reshape(-1, 3), faces, process=False)
-    return [mesh], np.array([cfg.size[0] / 2, cfg.size[1] / 2, 0.0])
+    middle = x[0, :-1].mean()
+    return [mesh], np.array([middle, middle, 0.0])
 
 
 @configclass
