@@ -14,7 +14,7 @@ from pathlib import Path
 
 PARTS = (
     *("sim", "scenes", "cli", "isaac", "models", "tuning", "loads", "identify"),
-    *("motion", "picking", "metrics", "training", "walking", "policies", "live", "envs"),
+    *("motion", "picking", "metrics", "training", "walking", "exporting", "policies", "live", "envs"),
 )
 
 

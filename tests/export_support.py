@@ -1,4 +1,4 @@
-"""Compares an exported task, in real Isaac Lab 3.0, with the task here. The benchmark uses it too."""
+"""Compares an exported task, in real Isaac Lab 3.0, with the task here."""
 
 import os
 import subprocess

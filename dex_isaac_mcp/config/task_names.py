@@ -1,8 +1,11 @@
 """The names of the built-in robot tasks, for code that must not import the tasks themselves."""
 
 import ast
+import re
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 REACH = "Reach"
 CUBE_HOLD = "CubeHold"
@@ -12,6 +15,10 @@ VELOCITY = "Velocity"
 
 TASK_FILE = "task.py"
 """What a job's own copy of a task file is called."""
+ROBOT_FILE = "robot.json"
+"""Likewise, its robot JSON."""
+EXPORTED = "exported"
+"""The folder, inside a job's own, of the package that its task was exported as."""
 
 DEFAULT_ROBOTS = {
     REACH: "franka",
@@ -71,3 +78,16 @@ def is_robot_task(task: str) -> bool:
 def find_robot_task(name: str) -> str | None:
     """Give a robot task's proper name for that name in any letter case, or None for any other task."""
     return next((task for task in DEFAULT_ROBOTS if task.casefold() == name.casefold()), None)
+
+
+def module_name(task: str, robot: Mapping[str, Any]) -> str:
+    """The default name of a task's package, such as go2_velocity. `robot` is its robot JSON."""
+    file_task = split_task_file(task)
+    own_name = file_task[0].stem if file_task else re.sub(r"(?<=[a-z])(?=[A-Z])", "_", find_robot_task(task) or task)
+    return as_module_name(f"{robot.get('name') or 'robot'}_{own_name}")
+
+
+def as_module_name(text: str) -> str:
+    """Make any text into a name that Python can import, and Gymnasium can register."""
+    name = "_".join(re.findall(r"[a-z0-9]+", text.lower()))[:60].strip("_")
+    return name if name[:1].isalpha() else f"task_{name}".strip("_")

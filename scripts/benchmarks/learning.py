@@ -25,8 +25,8 @@ class Trained(NamedTuple):
 class Trainings:
     """Trains one run at a time, because each uses all the cores."""
 
-    def __init__(self, folder: Path) -> None:
-        self.settings = Settings(folder, folder / "simd.sock")
+    def __init__(self, folder: Path, python: str | None = None) -> None:
+        self.settings = Settings(folder, folder / "simd.sock", python=python)
         self.call = Host(self.settings).call
         self._count = 0
 

@@ -11,8 +11,8 @@ import psutil
 import pytest
 from live_support import Steered
 from loop_support import Project
-from support import ROOT, call, eventually, mcp_session, require
-from train_support import FOREVER, OWN_SCRIPT, write_events
+from support import ROOT, call, eventually, isaac_lab, mcp_session, require
+from train_support import FOREVER, OWN_SCRIPT, require_trainer, write_events
 
 from dex_isaac_mcp.errors import WorkbenchError
 
@@ -294,3 +294,28 @@ def test_an_experiment_runs_its_snapshot_with_two_seeds(runner, new_trainer, tmp
     result = project.run(1, wait=300)
     assert (result["verdict"], result["scores"][0]["by_seed"]) == ("validated", [0.9, 0.9]), result
     assert json.loads((project.trainer.logs / "runs/g-001-s2/launch.json").read_text())["runner"] == runner
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_an_exported_task_reaches_isaac_labs_script(runner, new_trainer, tmp_path):
+    """The test image has no Isaac Lab. There, a script in place of that of 2.3.2 shows what it is given."""
+    require_trainer()
+    if runner == "compose":
+        (script := tmp_path / "lab/scripts/reinforcement_learning/skrl/train.py").parent.mkdir(parents=True)
+        script.write_text(
+            "import importlib.util, pathlib, sys\n"
+            "package = pathlib.Path(importlib.util.find_spec('arm_reach').origin).parent\n"
+            "print(*sys.argv[1:4], (package / 'env_cfg.py').read_text(), (package / 'robot.py').read_text())"
+        )
+        trainer = new_trainer(RUNNER=runner, ACCEPT_EULA="yes", TRAIN_WORKDIR=tmp_path / "lab")
+    else:
+        trainer = new_trainer(RUNNER=runner, PYTHON=isaac_lab("python"))
+    sizes = {"num_envs": 4, "max_iterations": 1, "device": "cpu"}
+    trainer.start("Reach", robot="arm", engine="isaac", run_name="a", extra_args=["env.tolerance=5"], **sizes)
+    assert trainer.wait("a", timeout=500)["state"] == "succeeded", trainer.text("a")
+    if runner == "compose":
+        text = trainer.text("a", tail=2000)
+        assert all(part in text for part in ("--task Arm-Reach-v0 --headless", "tolerance = 5.0", "effort_limit_sim"))
+    else:
+        assert trainer.eval("a", episodes=2, engine="mujoco")["success_rate"] == 1

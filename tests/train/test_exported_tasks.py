@@ -123,7 +123,8 @@ def test_a_go2_from_the_cpu_walks_there_and_is_trained_on_steered_and_brought_ba
     # A base that must stay at 1.5 times its height ends every episode at once.
     run.checkpoint(action="save", name="walking")
     run.change({"termination.sunk.share": 1.5})
-    assert run.after(3)["headline"]["mean_length"] < 100
+    last = run.after(3)["iteration"]
+    assert run.series("Metrics/fell")[last] == 1
     run.checkpoint(action="rollback", name="walking", why="a test")
     run.control(action="stop")
     trainer.wait("lab", timeout=100)

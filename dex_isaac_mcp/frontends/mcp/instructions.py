@@ -24,6 +24,7 @@ _SENTENCES = (
     "sim_compare checks whether a result also holds on another physics engine.",
     "robot_export saves the simulator's present gains to a file.",
     "task_init writes a training task for a robot, for you to edit.",
+    "task_export writes a task as a package for Isaac Lab.",
     "train_start launches a training run, which outlives this server.",
     "Wait for a run with train_wait.",
     "Judge a policy by train_eval, not by its training curve.",

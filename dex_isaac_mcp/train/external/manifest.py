@@ -8,9 +8,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from dex_isaac_mcp.config.task_names import EXPORTED
+
 FORMAT_VERSION = 1
-EXPORTED = "exported"
-"""The folder, inside a job's own, that has the package and the manifest."""
 MANIFEST = "manifest.json"
 RECIPE_KEY = "dex_isaac_mcp"
 """The key under which a checkpoint says how its task is made again."""

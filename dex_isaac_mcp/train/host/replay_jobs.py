@@ -59,7 +59,7 @@ def evaluate_checkpoint(request: Evaluate, call: Call, without: Sequence[str]) -
     trainer = replay.run.trainer
     is_other_engine = request.engine not in (None, trainer.engine)
     if is_other_engine and (script or not trainer.takes_robot):
-        message = "`engine` can change only the built-in trainer's robot tasks, with no `script`"
+        message = "`engine` can change only a task file or a built-in robot task, with no `script`"
         raise UnsupportedError(message, "Export the policy with policy_export. policy_run then runs it on any engine.")
 
     def make_command(folder: Path, checkpoint: Path) -> JobCommand:

@@ -14,7 +14,7 @@ from typing import Any
 
 from dex_isaac_mcp import __version__
 from dex_isaac_mcp.config.curriculum import TERRAIN, read_curriculum
-from dex_isaac_mcp.config.task_names import TASK_FILE, with_absolute_file
+from dex_isaac_mcp.config.task_names import ROBOT_FILE, TASK_FILE, with_absolute_file
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.errors import BadArgumentError, short_repr
@@ -31,7 +31,7 @@ from dex_isaac_mcp.train.host.runs.creation import NameTakenError, new_folder
 from dex_isaac_mcp.train.host.runs.provenance import git_state
 from dex_isaac_mcp.train.host.runs.resuming import Resumption, prepare_resume
 from dex_isaac_mcp.train.host.runs.saved_config import read_saved_config
-from dex_isaac_mcp.train.host.runs.store import GIT_DIFF, NAME, ROBOT, Run, Store
+from dex_isaac_mcp.train.host.runs.store import GIT_DIFF, NAME, Run, Store
 from dex_isaac_mcp.train.host.trainers import distributed
 from dex_isaac_mcp.train.host.trainers.base import JobCommand, Trainer, TrainingJob
 from dex_isaac_mcp.train.host.trainers.choice import choose_trainer
@@ -270,7 +270,7 @@ def _training_job(checked: CheckedStart, folder: Path) -> TrainingJob:
         checked.environment,
         checked.inventory,
         folder,
-        robot_file=folder / ROBOT if checked.setup.robot else None,
+        robot_file=folder / ROBOT_FILE if checked.setup.robot else None,
         task_file=folder / TASK_FILE if checked.setup.source else None,
         robot_model_files=checked.setup.robot_model_files,
         steps_before=checked.resumption.steps_before if checked.resumption else 0,
@@ -281,7 +281,9 @@ def _training_job(checked: CheckedStart, folder: Path) -> TrainingJob:
 def _task_files(checked: CheckedStart) -> dict[str, bytes]:
     """The job's own copies of the robot JSON and of the task's file, which later edits do not reach."""
     config, source = checked.robot_config, checked.setup.source
-    return ({ROBOT: json.dumps(config, indent=1).encode()} if config else {}) | ({TASK_FILE: source} if source else {})
+    return ({ROBOT_FILE: json.dumps(config, indent=1).encode()} if config else {}) | (
+        {TASK_FILE: source} if source else {}
+    )
 
 
 def _submit(checked: CheckedStart, store: Store, context: Context) -> Started:

@@ -6,7 +6,13 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-from dex_isaac_mcp.config.task_names import DEFAULT_ROBOTS, is_robot_task, with_absolute_file
+from dex_isaac_mcp.config.task_names import (
+    DEFAULT_ROBOTS,
+    as_module_name,
+    is_robot_task,
+    module_name,
+    with_absolute_file,
+)
 from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, did_you_mean, join_names, short_repr
 from dex_isaac_mcp.runners.call import Call
@@ -14,7 +20,7 @@ from dex_isaac_mcp.runners.context import Context
 from dex_isaac_mcp.train.host.runs.checkpoints import find_checkpoint
 from dex_isaac_mcp.train.host.runs.store import Store
 from dex_isaac_mcp.train.host.submission import left_behind_warnings
-from dex_isaac_mcp.train.host.trainers.task_setup import as_module_name, choose_robot, module_name
+from dex_isaac_mcp.train.host.trainers.task_setup import choose_robot
 from dex_isaac_mcp.train.host.worker_requests import WritePackage
 from dex_isaac_mcp.train.tools.runs import Start
 from dex_isaac_mcp.train.tools.tasks import ExportTask, TaskExported

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import field
 from pathlib import Path
 
+from dex_isaac_mcp.config.task_names import EXPORTED
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.runners.worker_request import WorkerRequest
-from dex_isaac_mcp.train.external.manifest import EXPORTED
 from dex_isaac_mcp.train.tools.metrics import Difference
 from dex_isaac_mcp.train.tools.tasks import InitTask, IsaacLabRelease, TaskFile
 

@@ -105,8 +105,9 @@ class Evaluate(CheckpointCommand, tool="train_eval", host=True, result=Evaluatio
         is_path=True,
     )
     engine: Literal[EngineName, "batch"] | None = arg(
-        "For a robot task of the built-in trainer, the physics engine to score it on. By default it is mujoco, with "
-        "all the robot's colliders and motors. `batch` is the simplified and randomised simulator that it trained on.",
+        "For a task file or a built-in robot task, the physics engine to score it on. By default it is mujoco, with "
+        "all the robot's colliders and motors, or isaac for a run that trained there. `batch` is the simplified and "
+        "randomised simulator of the built-in trainer.",
         None,
     )
 

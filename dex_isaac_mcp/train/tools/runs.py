@@ -120,14 +120,15 @@ class Start(Command, tool="train_start", host=True, uses_daemon=True, result=Sta
         is_path=True,
     )
     profile: ProfileName | None = arg(
-        "The trainer. `builtin` is this package's PPO, `skrl` and `rsl_rl` are Isaac Lab's scripts, `mjlab` is "
-        "mjlab's, and `script` is your own ISAAC_MCP_TRAIN_SCRIPT. By default, your script if one is set, and "
-        "otherwise a trainer that has the task.",
+        "The trainer. `builtin` is this package's PPO, `skrl` and `rsl_rl` are Isaac Lab's scripts, `exported` is a "
+        "robot task of this package's on Isaac Lab, `mjlab` is mjlab's, and `script` is your own "
+        "ISAAC_MCP_TRAIN_SCRIPT. By default, your script if one is set, and otherwise a trainer that has the task.",
         None,
     )
     engine: EngineName | None = arg(
         "Choose the trainer by its simulator: `isaac` for Isaac Lab, or `mujoco` for the built-in trainer and mjlab. "
-        "No trainer runs on `physx`.",
+        "With `isaac`, a task file or a built-in robot task is exported and trained there, with the same overrides, "
+        "and `checkpoint` may be one from the CPU. No trainer runs on `physx`.",
         None,
     )
     runner: RunnerName | None = arg(

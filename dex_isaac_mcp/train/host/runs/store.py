@@ -29,7 +29,6 @@ from dex_isaac_mcp.train.host.trainers.registry import trainer_of
 
 RECORD = "launch.json"
 FOUND = "found.json"
-ROBOT = "robot.json"
 GIT_DIFF = "git.diff"
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
 ONLINE = "wandb:"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dex_isaac_mcp.config.task_names import TASK_FILE, split_task_file
+from dex_isaac_mcp.config.task_names import ROBOT_FILE, TASK_FILE, module_name, split_task_file
 from dex_isaac_mcp.train.host.trainers.base import JobCommand, ReplayJob, TrainingJob
 from dex_isaac_mcp.train.host.trainers.built_in import BuiltInTrainer, launched_overrides, require_own_task
 from dex_isaac_mcp.train.host.trainers.external import IsaacLabSkrl
@@ -15,6 +15,7 @@ from dex_isaac_mcp.train.tools.runs import DEFAULT_SEED
 
 if TYPE_CHECKING:
     from dex_isaac_mcp.train.host.runs.saved_config import SavedConfig
+    from dex_isaac_mcp.train.host.trainers.job_environment import Inventory
     from dex_isaac_mcp.train.host.worker_requests import ExportedPackage
 
 
@@ -46,7 +47,7 @@ class ExportedTaskTrainer(IsaacLabSkrl):
             return self.export_command(job)
         require_own_task(job)
         inventory = self._inventory_for_replay(job)
-        package = _export_for_replay(job, inventory.isaaclab)
+        package = _export_for_replay(job, inventory)
         job = job._replace(checkpoint=package.checkpoint_in(job.folder))
         command = self._play_command(job, inventory, f"{package.module}:{package.play_id}", ())
         conditions = {"settings": package.settings, "warnings": package.conditions}
@@ -85,22 +86,20 @@ def _on_package(job: TrainingJob) -> TrainingJob:
     return job._replace(request=replace(job.request, task=task, extra_args=(), checkpoint=checkpoint, fine_tune=False))
 
 
-def _export_for_replay(job: ReplayJob, version: int | None) -> "ExportedPackage":
+def _export_for_replay(job: ReplayJob, inventory: "Inventory") -> "ExportedPackage":
     from dex_isaac_mcp.runners.worker import run_worker
-    from dex_isaac_mcp.train.host.runs.store import ROBOT
-    from dex_isaac_mcp.train.host.trainers.task_setup import module_name, release_of
     from dex_isaac_mcp.train.host.worker_requests import Replayed, WritePackage
 
     source = job.source or job.run
     folder, task = Path(str(source.folder)), source.record["task"]
-    robot = json.loads((folder / ROBOT).read_bytes())
+    robot = json.loads((folder / ROBOT_FILE).read_bytes())
     request = WritePackage(
         task=task,
         task_copy=str(folder / TASK_FILE) if split_task_file(task) else None,
         overrides=job.request.extra_args,
         robot=robot,
         module=module_name(task, robot),
-        release=release_of(version),
+        release=inventory.release,
         checkpoint=str(job.original),
         fine_tune=True,
         is_for_job=True,

@@ -22,6 +22,7 @@ from dex_isaac_mcp.runners.docker import has_image, image_of
 from dex_isaac_mcp.runners.registry import get_runner
 from dex_isaac_mcp.settings import CONTAINER_WORKDIR, LAUNCH, Settings, SlurmSettings
 from dex_isaac_mcp.train.host.runs import output
+from dex_isaac_mcp.train.tools.tasks import IsaacLabRelease
 
 _SECONDS_TO_BEGIN = 120
 _SECONDS_TO_LIST_TASKS = 600
@@ -46,6 +47,11 @@ class Inventory:
     tasks: dict[str, list[str]] = field(default_factory=dict)
     modules: dict[str, str] = field(default_factory=dict)
     flags: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+
+    @property
+    def release(self) -> IsaacLabRelease:
+        """The release of Isaac Lab to export a task for."""
+        return "3.0" if self.isaaclab == 3 else "2.3"
 
 
 @frozen

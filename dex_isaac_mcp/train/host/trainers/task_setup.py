@@ -1,6 +1,5 @@
 """Settles which robot a task of ours uses, and tries the task in a worker before there is a run."""
 
-import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,9 +9,11 @@ from typing import Any, NamedTuple
 from dex_isaac_mcp.config.task_names import (
     DEFAULT_ROBOTS,
     REACH,
+    ROBOT_FILE,
     TASK_FILE,
     find_robot_task,
     is_robot_task,
+    module_name,
     own_robot,
     split_task_file,
 )
@@ -22,13 +23,12 @@ from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
 from dex_isaac_mcp.runners.worker import run_worker
 from dex_isaac_mcp.settings import Settings
-from dex_isaac_mcp.train.host.runs.store import ROBOT, Run
+from dex_isaac_mcp.train.host.runs.store import Run
 from dex_isaac_mcp.train.host.trainers import tuned_robot
 from dex_isaac_mcp.train.host.trainers.job_environment import Inventory, JobEnvironment
 from dex_isaac_mcp.train.host.trainers.tuned_robot import TrainedRobot
 from dex_isaac_mcp.train.host.worker_requests import CheckTask, ExportedPackage, WritePackage
 from dex_isaac_mcp.train.tools.runs import DEFAULT_SEED, Start
-from dex_isaac_mcp.train.tools.tasks import IsaacLabRelease
 
 
 class TaskSetup(NamedTuple):
@@ -90,7 +90,7 @@ def set_up_own_task(
     }
     package = None
     if is_exported:
-        module, release = module_name(request.task, robot.config if robot else {}), release_of(inventory.isaaclab)
+        module, release = module_name(request.task, robot.config if robot else {}), inventory.release
         export = WritePackage(**common, module=module, release=release, fine_tune=request.fine_tune, is_for_job=True)
         package = run_worker(environment.settings, context.tick, export)
         checked = package.checked
@@ -124,24 +124,6 @@ def choose_robot(task: str, named: str | None, parent: Run | None, settings: Set
     return RobotChoice(_first_robot(task, named, parent, settings, call, bool(loaded_params)), loaded_params)
 
 
-def module_name(task: str, robot: Mapping[str, Any]) -> str:
-    """The default name of a task's package, such as go2_velocity. `robot` is its robot JSON."""
-    file_task = split_task_file(task)
-    own_name = file_task[0].stem if file_task else re.sub(r"(?<=[a-z])(?=[A-Z])", "_", find_robot_task(task) or task)
-    return as_module_name(f"{robot.get('name') or 'robot'}_{own_name}")
-
-
-def as_module_name(text: str) -> str:
-    """Make any text into a name that Python can import, and Gymnasium can register."""
-    name = "_".join(re.findall(r"[a-z0-9]+", text.lower()))[:60].strip("_")
-    return name if name[:1].isalpha() else f"task_{name}".strip("_")
-
-
-def release_of(major_version: int | None) -> IsaacLabRelease:
-    """The release to export for, given the major version that an `Inventory` has."""
-    return "3.0" if major_version == 3 else "2.3"
-
-
 def _params_in_daemon(call: Call) -> dict[str, Any] | None:
     """Give the `params` of the daemon's status, or None where no daemon answers."""
     try:
@@ -161,9 +143,9 @@ def _first_robot(
     task = find_robot_task(given_task)
     if named:
         return tuned_robot.from_file(named, settings.home)
-    if parent and parent.folder and (parent.folder / ROBOT).exists():
+    if parent and parent.folder and (parent.folder / ROBOT_FILE).exists():
         repository = (parent.record.get("git") or {}).get("repository")
-        robot = tuned_robot.from_file(str(parent.folder / ROBOT), settings.home)
+        robot = tuned_robot.from_file(str(parent.folder / ROBOT_FILE), settings.home)
         return robot._replace(origin=f"that of the run {parent.name}", folder=Path(repository) if repository else None)
     if not task and (in_file := own_robot(given_task)):
         return tuned_robot.from_file(in_file, settings.home)
