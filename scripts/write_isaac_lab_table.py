@@ -44,7 +44,7 @@ NAMES = {
     """,
     "isaaclab.terrains": "SubTerrainBaseCfg TerrainGeneratorCfg TerrainImporter TerrainImporterCfg",
     "isaaclab.utils": "configclass",
-    "isaaclab.utils.math": "matrix_from_quat quat_from_angle_axis quat_from_matrix quat_mul",
+    "isaaclab.utils.math": "matrix_from_quat quat_apply quat_from_angle_axis quat_from_matrix quat_mul",
     "isaaclab.utils.modifiers": "ModifierCfg bias clip",
     "isaaclab.utils.noise": "UniformNoiseCfg",
     "isaaclab.utils.assets": "ISAACLAB_NUCLEUS_DIR ISAAC_NUCLEUS_DIR",

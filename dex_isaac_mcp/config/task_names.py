@@ -84,7 +84,8 @@ def module_name(task: str, robot: Mapping[str, Any]) -> str:
     """The default name of a task's package, such as go2_velocity. `robot` is its robot JSON."""
     file_task = split_task_file(task)
     own_name = file_task[0].stem if file_task else re.sub(r"(?<=[a-z])(?=[A-Z])", "_", find_robot_task(task) or task)
-    return as_module_name(f"{robot.get('name') or 'robot'}_{own_name}")
+    robot_name, own_name = as_module_name(robot.get("name") or "robot"), as_module_name(own_name)
+    return as_module_name(own_name if own_name.startswith(robot_name) else f"{robot_name}_{own_name}")
 
 
 def as_module_name(text: str) -> str:

@@ -66,6 +66,7 @@ def test_every_term_agrees_with_ours(trainer, task, robot, count, overrides):
     if task == OWN:  # One event of its own lifts the base, and another adds to what Isaac Lab's has drawn.
         assert found["start/position"][:, 2] == pytest.approx(env.scene.legs.base_height + 0.125, abs=1e-5)
         assert np.abs(found["start/joint_offset"] - 0.3).max() == pytest.approx(0.1, abs=0.01)
+        assert found["start/command/height"] == pytest.approx(0.25)  # A step event copies the action into it.
 
 
 def test_randomisation_and_motors_reach_the_physics(trainer, tmp_path):
@@ -80,7 +81,7 @@ def test_randomisation_and_motors_reach_the_physics(trainer, tmp_path):
     assert arrived == pytest.approx(np.broadcast_to(np.reshape([0, 0, 0.5, 1, 1], (5, 1, 1)), arrived.shape), abs=1e-4)
     ground, shapes = np.split(np.sort(found["start/friction"], axis=1), [1], axis=1)
     assert (np.ptp(shapes, axis=1).max(), len(np.unique(shapes))) == (0, 32)
-    assert ground.max() < 0.1 <= shapes.min() < shapes.max() <= 0.3
+    assert ground.max() < 0.0999 < shapes.min() < shapes.max() < 0.3001
     assert 0.85 * 30 <= found["start/stiffness"].min() < 27 < 33 < found["start/stiffness"].max() <= 1.15 * 30
     assert 1.2 < found["start/mass"][:, 0].max() / found["start/mass"][:, 0].min() <= 1.15 / 0.85
 
@@ -175,6 +176,9 @@ def test_the_skrl_of_2_3_loads_the_agent_and_its_checkpoint_comes_back(trainer, 
     trainer.start("Velocity", robot=robot, run_name="a", max_iterations=3, num_envs=16)
     recipe, saved = read_checkpoint(Path(finished(trainer, "a")["checkpoints"][-1]["file"]))
     exported = trainer.call("task_export", task="Velocity", checkpoint="a", isaaclab="2.3")
+    other = robot_json(tmp_path, walker_urdf(), name="other")
+    warnings = trainer.call("task_export", task="Velocity", robot=other, checkpoint="a")["warnings"]
+    assert "was trained on the robot" in warnings[0]
     env = task_env("Velocity", str(robot), 8)
     random_states(env)
     np.save(tmp_path / "seen.npy", env.observations)

@@ -24,7 +24,7 @@ from dex_isaac_mcp.train.isaac_package import library
 from dex_isaac_mcp.train.isaac_package.assets import Assets
 from dex_isaac_mcp.train.isaac_package.counterparts import Counterparts
 from dex_isaac_mcp.train.isaac_package.managers import Managers
-from dex_isaac_mcp.train.isaac_package.package import make_package
+from dex_isaac_mcp.train.isaac_package.package import PackageOptions, make_package
 from dex_isaac_mcp.train.isaac_package.source import Linked
 
 pytestmark = pytest.mark.usefixtures("at_home")
@@ -56,7 +56,7 @@ TYPES = {
         for kind in ("action", "command", "event", "reward", "termination")
     },
 }
-OF_THE_TASK_ENV = ("env.memory", "env.episode_mean")
+OF_THE_TASK_ENV = ("env.memory", "env.episode_mean", "env.is_loaded")
 
 
 def env_of(task, robot, *overrides):
@@ -66,7 +66,7 @@ def env_of(task, robot, *overrides):
 
 def package_of(task, robot, *overrides, release="3.0", is_steered=False):
     config = default_config(task).with_overrides(overrides)
-    return make_package(env_of(task, robot, *overrides), config, "mine", release, None, is_steered)
+    return make_package(env_of(task, robot, *overrides), config, PackageOptions("mine", release, is_steered))
 
 
 def own_task(folder, text):
@@ -197,12 +197,18 @@ def test_own_terms_are_copied_with_all_that_they_use(tmp_path):
     text = """
 import math
 import beside_the_task
+from numpy.typing import NDArray
+from scipy.special import expit
 from scipy.spatial.transform import Rotation
 SCALE = np.array([0.1, 1 / 3, np.inf, 7])
 def speeds(env):
     return beside_the_task.scaled(np.abs(env.robot.joint_vel / SCALE).sum(axis=1)) * math.pi
 def power_of(exponent):
-    return lambda env: speeds(env) ** exponent
+    def term(env):
+        doubled: NDArray = list(map(lambda exponent: exponent * max(1, 2), speeds(env)))
+        return expit(np.array(doubled) / 100) ** exponent
+    return term
+Task.rewards["max"] = RewardTerm(lambda env: env.time, 1)
 for k in (1, 2):
     Task.rewards[f"power_{k}"] = RewardTerm(power_of(k), 1)
     Task.rewards[f"times_{k}"] = RewardTerm(lambda env, k=k: k * rewards.action_rate_l2(env), 1)
@@ -229,6 +235,10 @@ Task.rewards["turned"] = RewardTerm(lambda env: Rotation.from_matrix(env.body_po
         ("RewardTerm(lambda env: env.time * len(str(Task)), 1)", "uses `Task`, which is or holds a TaskConfig"),
         ("RewardTerm(__import__('functools').partial(rewards.is_alive), 1)", "is a partial"),
         ("RewardTerm(lambda env, w: env.time * w[0], 1, {'w': np.ones(2)})", "has an array among its params"),
+        ("RewardTerm(lambda env, w: env.time, 1, {'w': [{0: 1}]})", "whose keys are not text"),
+        ("RewardTerm(lambda env: env.sim.body_pose('base')[0][:, 0], 1)", "reads `env.sim.body_pose`"),
+        ("RewardTerm(lambda env: setattr(env, 'last', 1) or env.time, 1)", "Keep your own values in env.extras"),
+        ("RewardTerm(lambda env: [0 for env.joint_pos_target[0] in ()], 0)", "writes to `env.joint_pos_target`"),
         ("RewardTerm((lambda env: env.time, lambda env: -env.time)[0], 1)", "shares its line with another lambda"),
         ("RewardTerm(observations.sensor, 0, {'name': 'imu', 'quantity': 'acc'})", "reads `env.sim.sensor`"),
     ],
@@ -270,6 +280,9 @@ def test_the_tool_writes_a_project_that_stands_alone_and_keeps_what_is_in_its_wa
         with pytest.raises(WorkbenchError, match=re.escape(why)):
             trainer.call("task_export", **{"path": folder, **args})
     assert notes.read_text() == "mine"
+    (left := folder / "task_2nd_arm_s_reach" / "terms" / "old.py").touch()
+    again = trainer.call("task_export", task="Reach", robot="arm", path=folder, overwrite=True)
+    assert (left.exists(), "terms/old.py" in again["warnings"][-1]) == (True, True)
 
 
 def test_train_start_says_what_is_missing_for_isaac(new_trainer):

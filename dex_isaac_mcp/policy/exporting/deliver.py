@@ -94,7 +94,7 @@ def _from_env(folder: Path, draft: Draft, inputs: int, outputs: int) -> PolicyCo
         dt=facts["dt"],
         joints=tuple(f"action_{number}" for number in range(outputs)),
         action_clip=facts["clip_actions"],
-        observations=(Term(term="external", name="the policy's observation", size=inputs),),
+        observations=(Term(term="external", name="all of its inputs", size=inputs),),
     )
 
 

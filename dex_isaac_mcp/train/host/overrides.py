@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 
 # These define the policy's inputs and outputs, so it cannot be run without them as it was trained.
 _POLICY_INTERFACE = re.compile(
@@ -18,6 +19,12 @@ def override_text(value: object) -> str:
 def knob_text(name: str, value: object) -> str:
     """Write a live change as NAME=JSON, for a message."""
     return f"{name}={json.dumps(value, separators=(',', ':'))}"
+
+
+def not_repeated(earlier: Sequence[str], given: Sequence[str]) -> list[str]:
+    """Pick the earlier overrides whose keys are not among the given ones."""
+    keys = {word.partition("=")[0] for word in given}
+    return [word for word in earlier if "=" in word and word.partition("=")[0] not in keys]
 
 
 def defines_evaluation(key: str) -> bool:

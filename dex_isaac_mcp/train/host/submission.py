@@ -24,7 +24,7 @@ from dex_isaac_mcp.runners.base import Job
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
 from dex_isaac_mcp.settings import Settings
-from dex_isaac_mcp.train.host.overrides import knob_text
+from dex_isaac_mcp.train.host.overrides import not_repeated
 from dex_isaac_mcp.train.host.runs import layouts, sessions
 from dex_isaac_mcp.train.host.runs.checkpoints import find_checkpoint
 from dex_isaac_mcp.train.host.runs.creation import NameTakenError, new_folder
@@ -136,7 +136,7 @@ def check_start(request: Start, call: Call) -> CheckedStart:
     if resumption:
         warnings += resumption.warnings
     elif request.checkpoint:
-        warnings += left_behind_warnings(request, setup.request, parent, "this run")
+        warnings += _left_behind_warnings(request, setup.request, parent)
     warnings += distributed.check(setup.request, trainer, environment, is_steered=bool(opening))
     if opening and not trainer.is_always_steerable:
         warnings.append(
@@ -215,23 +215,18 @@ def _check_trainer_fits(request: Start, trainer: Trainer, library: Library | Non
         raise BadArgumentError(message, "Give a checkpoint of the profile's own library, or change `profile`.")
 
 
-def left_behind_warnings(given: Start, filled: Start, parent: Run | None, subject: str) -> list[str]:
+def _left_behind_warnings(given: Start, filled: Start, parent: Run | None) -> list[str]:
     """Name what the checkpoint's run had and a start from the checkpoint alone does not.
 
     Args:
         given: The request before its defaults were filled in.
         filled: The request after that.
-        subject: What begins from the checkpoint, in words for the user.
     """
-    earlier = _earlier_num_envs_and_seed(given, parent)
-    if parent:
-        earlier += parent.record.get("extra_args", [])
-        earlier += [knob_text(name, value) for name, value in parent.steering().get("changed", {}).items()]
-    overridden = {word.partition("=")[0] for word in filled.extra_args}
-    dropped = [word for word in earlier if "=" in word and word.partition("=")[0] not in overridden]
+    earlier = [*_earlier_num_envs_and_seed(given, parent), *(parent.overrides() if parent else ())]
+    dropped = not_repeated(earlier, filled.extra_args)
     if not dropped:
         return []
-    warning = f"The checkpoint was trained with {' '.join(dropped)}, which {subject} does not repeat."
+    warning = f"The checkpoint was trained with {' '.join(dropped)}, which this run does not repeat."
     if parent:
         warning += f" To continue that run with all its settings, give resume={parent.name!r}."
     return [warning]

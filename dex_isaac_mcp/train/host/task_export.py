@@ -17,12 +17,11 @@ from dex_isaac_mcp.core.files import atomic_write
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, did_you_mean, join_names, short_repr
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
+from dex_isaac_mcp.train.host.overrides import not_repeated
 from dex_isaac_mcp.train.host.runs.checkpoints import find_checkpoint
 from dex_isaac_mcp.train.host.runs.store import Store
-from dex_isaac_mcp.train.host.submission import left_behind_warnings
 from dex_isaac_mcp.train.host.trainers.task_setup import choose_robot
 from dex_isaac_mcp.train.host.worker_requests import WritePackage
-from dex_isaac_mcp.train.tools.runs import Start
 from dex_isaac_mcp.train.tools.tasks import ExportTask, TaskExported
 
 # A package of one of these names would hide a module that training needs, or a folder of its own project.
@@ -57,13 +56,16 @@ def export_task(command: ExportTask, call: Call) -> TaskExported:
             partial.write_bytes(content)
 
     warnings = list(package.checked.warnings)
-    if checkpoint:
-        as_start = Start(task=task, checkpoint=checkpoint, extra_args=overrides, num_envs=1, seed=0)
-        warnings += left_behind_warnings(as_start, as_start, parent, "this package")
+    if dropped := not_repeated(parent.overrides() if parent else (), overrides):
+        warnings.append(f"The checkpoint was trained with {' '.join(dropped)}. To keep those, give them in extra_args.")
+    present = (path for part in ("checkpoints", package.module) for path in sorted((folder / part).rglob("*")))
+    names = (str(path.relative_to(folder)) for path in present if path.is_file() and path.suffix != ".pyc")
+    if others := [name for name in names if name not in package.files]:
+        warnings.append(f"These files were there before, and are no part of this export: {join_names(others)}.")
     verdict = (
-        f"{package.task_id} was written for Isaac Lab {command.isaaclab}, with the robot {robot and robot.origin}. Its "
+        f"{package.task_id} was written for Isaac Lab {command.isaaclab}. The robot is {robot and robot.origin}. The "
         f"terms were tried here, but the package itself has not been run. It differs from the task in "
-        f"{len(package.differences)} way(s): read `differences`."
+        f"{len(package.differences)} ways: read `differences`."
     )
     return TaskExported(
         verdict=verdict,

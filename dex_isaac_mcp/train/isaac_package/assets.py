@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pxr import UsdGeom, UsdPhysics, UsdShade
+from pxr import Usd, UsdGeom, UsdPhysics, UsdShade
 
 from dex_isaac_mcp.engines.base import Setup
 from dex_isaac_mcp.engines.isaac.actuator_configs import actuator_warnings
@@ -59,13 +59,17 @@ class Assets:
             np.save(folder / "terms" / "heights.npy", scene.terrain.full_squares().astype(np.float32))
         elif setup.ground:
             _write_ground(folder / "ground.usda")
+        for path in (*folder.glob("*.usda"), folder / "robot_usd" / "model.usdc"):
+            _let_greater_friction_count(path)
         differences = actuator_warnings(setup, gains)
         if lost := losses_in_copy(setup.model):
             differences.append(f"These parts of the robot are left out: {join_names(lost)}.")
         if steadied:
+            amounts = (f"{name} by {steadied[name]:.2g}" for name in sorted(steadied, key=lambda name: -steadied[name]))
             differences.append(
-                "Under Newton a light joint can oscillate at its effort limit, so these have more armature in "
-                f"robot.py than the robot has: {join_names(steadied, 4)}."
+                "Under Newton, a joint with less inertia than dt * (damping + dt * stiffness) can oscillate at its "
+                "effort limit. So robot.py raises these joints' armature to make that up, in kg·m² or kg, which slows "
+                f"hard moves: {join_names(amounts, 6)}. A shorter physics step needs less."
             )
         return differences
 
@@ -109,8 +113,8 @@ class Assets:
     def _quaternion(self, pose: Array) -> tuple[float, ...]:
         return tuple(np.roll(to_quaternion(pose), -1 if self._is_3 else 0).round(8))
 
-    def _setup_for_isaac_lab(self) -> tuple[Setup, list[str]]:
-        """Also gives the joints that got more armature."""
+    def _setup_for_isaac_lab(self) -> tuple[Setup, dict[str, float]]:
+        """Also gives the armature that has been added, by joint."""
         setup, gains = self._scene.setup, self._scene.robot.gains
         model = setup.model
         names = [joint.name for joint in model.movable]
@@ -128,7 +132,7 @@ class Assets:
         joints = [replace(joint, armature=joint.armature + added.get(joint.name, 0)) for joint in model.joints]
         # A package that is to be moved must hold the whole robot, and not refer to the user's own USD.
         model = replace(model, links=tuple(links), joints=tuple(joints), edited_because="it is part of a package")
-        return replace(setup, model=model), [name for name in names if added[name]]
+        return replace(setup, model=model), {name: amount for name, amount in added.items() if amount}
 
     def _terrain(self, terrain: Terrain) -> Call:
         as_heightfield = True if self._is_3 else None
@@ -165,6 +169,15 @@ def _usd_file(name: str) -> Call:
     return Call("sim_utils.UsdFileCfg", usd_path=Name(f"str(HERE / '{name}.usda')"))
 
 
+def _let_greater_friction_count(path: Path) -> None:
+    """That is Newton's rule. By default, PhysX would take the mean of a contact's two frictions."""
+    stage = Usd.Stage.Open(str(path))
+    for prim in stage.Traverse():
+        if prim.HasAPI(UsdPhysics.MaterialAPI):
+            writer.author(prim, "PhysxMaterialAPI", {"physxMaterial:frictionCombineMode": "max"})
+    stage.GetRootLayer().Save()
+
+
 def _write_ground(path: Path) -> None:
     """Isaac Lab's own ground plane would have to be downloaded."""
     stage = writer.new_stage("/Ground")
@@ -177,6 +190,5 @@ def _write_ground(path: Path) -> None:
     physics = UsdPhysics.MaterialAPI.Apply(material.GetPrim())
     physics.CreateStaticFrictionAttr(GROUND_FRICTION)
     physics.CreateDynamicFrictionAttr(GROUND_FRICTION)
-    writer.author(material.GetPrim(), "PhysxMaterialAPI", {"physxMaterial:frictionCombineMode": "max"})
     UsdShade.MaterialBindingAPI.Apply(plane.GetPrim()).Bind(material, materialPurpose="physics")
     stage.GetRootLayer().Export(str(path))

@@ -148,21 +148,27 @@ class EnvConfig:
             }
         ranges = zip(env.actions.joint_names, env.actions.ranges.T, strict=True)
         frames = [*scene.setup.model.frame_names, *scene.props] if has_frames else []
-        return facts | {
-            "soles": Fact([assets.frame(sole) for sole in legs.soles] if legs else [], "Each foot's underside."),
+        if_present = {
+            "soles": Fact(legs and [assets.frame(sole) for sole in legs.soles], "Each foot's underside."),
             "body": Fact(scene.body and assets.frame(scene.body), "What is to reach the goal."),
             "tool": Fact(scene.tool and assets.frame(scene.tool), "The point between the fingers."),
             "contact_bodies": Fact(
                 [assets.bodies[link] for link in scene.contact_links], "The feet or fingers whose contacts are read."
             ),
+            "frames": Fact(
+                {name: assets.frame(Tip(name, np.zeros(3))) for name in frames}, "The links, frames and props by name."
+            ),
+        }
+        facts |= {name: fact for name, fact in if_present.items() if fact.value}
+        is_renamed = list(assets.joints) != list(assets.joints.values())
+        return facts | {
             "joint_ranges": Fact(
                 {assets.joints[name]: tuple(ends) for name, ends in ranges},
                 "The joints that the policy moves, in its order, with the ranges in which they work.",
             ),
             "joint_names": Fact(list(assets.joints.values()), "All joints, in the order of the robot's file."),
-            "file_joint_names": Fact(list(assets.joints), "Their names in that file."),
-            "frames": Fact(
-                {name: assets.frame(Tip(name, np.zeros(3))) for name in frames}, "The links, frames and props by name."
+            "file_joint_names": Fact(
+                list(assets.joints) if is_renamed else Name("joint_names"), "Their names in that file."
             ),
             "command_name": Fact(self._managers.command_name, "The command that the policy follows."),
             "action_clip": Fact(env.actions.clip, "The policy's outputs are clipped to plus and minus this."),

@@ -27,7 +27,7 @@ Fields = dict[str, Call]
 _RESERVED = {
     *("copy", "replace", "validate", "to_dict", "from_dict", "enable_corruption", "history_length", "history_order"),
     *("concatenate_terms", "concatenate_dim", "flatten_history_dim", "mdp", "terms", "modifiers", "np"),
-    *("reset_scene", "reset_to_rest", "remember_body_pose"),
+    *("reset_scene", "begin_episode", "reset_to_rest", "remember_body_pose"),
 }
 _NUMPY_RUNNERS = {"observation": "observation", "command": "command", "event": "event"}
 # Isaac Lab's own versions of these start from the default state, where ours add to what earlier events have made.
@@ -160,8 +160,7 @@ class Managers:
             source_of(params)
         except NoLiteralError as error:
             raise NotCarriedError(f"has a {error} among its params, which cannot be written as source") from None
-        if any(isinstance(value, np.ndarray) for value in params.values()):
-            raise NotCarriedError("has an array among its params, which a config cannot hold. A tuple will do")
+        _check_params(params)
         found = self._counterparts.of_function(term.func, params) if may_be_built_in else None
         if not found:
             copy = Name(f"terms.own.{self.own_terms.add(term.func, name)}")
@@ -212,6 +211,8 @@ class Managers:
         """The events that put an env back as its scene starts."""
         reset = {"func": Name("mdp.reset_scene_to_default"), "mode": "reset", "params": {"reset_joint_targets": True}}
         fields = {"reset_scene": Call("EventTerm", **reset)}
+        if self.own_terms.source():
+            fields["begin_episode"] = Call("EventTerm", func=Name("terms.events.begin_episode"), mode="reset")
         if (rest := self._env.scene.rest_positions) is not None:
             params = {"positions": dict(zip(self._assets.joints.values(), rest, strict=True))}
             func = Name("terms.events.reset_joints_to_rest")
@@ -222,6 +223,11 @@ class Managers:
         resolved = self._env.observer.all_terms[name][1]
         if callable(term.func):
             function = self._function("observation", name, term)
+            if function["func"].text == "terms.numpy_env.observation":
+                function["params"]["size"] = resolved.size
+            elif np.ndim(term.func(self._env, **term.params)) == 1:
+                inner = {"func": function["func"], "params": function["params"] or {}}
+                function = {"func": Name("terms.observations.as_column"), "params": inner}
         elif resolved.term == "external":
             raise NotCarriedError("is `external`, which says nothing of how to compute it")
         else:
@@ -260,6 +266,16 @@ def _modifier(func: str, **params: Any) -> Call:
     return Call("modifiers.ModifierCfg", func=Name(func), params=params)
 
 
+def _check_params(value: Any) -> None:
+    """A config must survive Hydra."""
+    if isinstance(value, np.ndarray):
+        raise NotCarriedError("has an array among its params, which a config cannot hold. A tuple will do")
+    if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
+        raise NotCarriedError("has a dict among its params whose keys are not text, which a config cannot hold")
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, tuple | list) else ():
+        _check_params(item)
+
+
 def _check_name(name: str) -> None:
     if keyword.iskeyword(name) or name in _RESERVED or name.startswith("__"):
         raise NotCarriedError("has a name that a field of Isaac Lab's config cannot have")
@@ -268,4 +284,8 @@ def _check_name(name: str) -> None:
 def _outcome(func: str) -> str:
     if func.startswith("mdp."):
         return f"Isaac Lab's {func}"
-    return "copied, and run on numpy arrays" if ".numpy_env." in func else f"written out as {func}"
+    return (
+        "copied into terms/own.py, and run on numpy copies of the state"
+        if ".numpy_env." in func
+        else f"written out as {func}"
+    )

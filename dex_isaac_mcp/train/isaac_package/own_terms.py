@@ -4,6 +4,7 @@ They stay numpy functions. The package's `numpy_env` gives them what a `TaskEnv`
 """
 
 import ast
+import builtins
 import dis
 import inspect
 import linecache
@@ -21,6 +22,8 @@ from dex_isaac_mcp.train.isaac_package.library import TEMPLATES
 from dex_isaac_mcp.train.isaac_package.source import NoLiteralError, source_of
 
 _IN_ISAAC_LAB = {*sys.stdlib_module_names, "numpy", "scipy", "torch"}
+_PARTS = {"robot": "NumpyRobot", "sim": "NumpySim", "actions": "NumpyActions"}
+_READ_ONLY = ("action", "prev_action", "joint_pos_target", "episode_length_buf", "terminated", "time_outs")
 _EXACT = 17  # The digits that any float survives with.
 _HEADER = '"""The task\'s own terms. They are written for numpy arrays, and numpy_env.py runs them."""\n\n'
 
@@ -38,8 +41,9 @@ class OwnTerms:
 
     def __init__(self, env: TaskEnv) -> None:
         ours = {name for part in (env, env.robot, env.sim, env.actions) for name in dir(part)}
-        self._lacking = ours - _names_in_numpy_env() - {*dir(np.ndarray), *dir(dict)}
+        self._lacking = ours.difference(*_names_in_numpy_env().values()) - {*dir(np.ndarray), *dir(dict)}
         self._names: dict[tuple[int, str], str] = {}
+        self._local_names: set[str] = set()
         self._imports = ["import numpy as np"]
         self._statements: list[str] = []
         self.attributes: set[str] = set()
@@ -60,7 +64,7 @@ class OwnTerms:
         if value is np:
             return "np"
         if key not in self._names:
-            taken = {"np", *self._names.values()}
+            taken = {"np", *dir(builtins), *self._names.values(), *self._local_names}
             numbered = (name if number == 1 else f"{name}_{number}" for number in count(1))
             self._names[key] = next(each for each in numbered if each not in taken)
             try:
@@ -86,6 +90,7 @@ class OwnTerms:
             key: function.__globals__[key] for key in _globals_of(function.__code__) if key in function.__globals__
         }
         known |= inspect.getclosurevars(function).nonlocals
+        self._local_names |= set(_bound_names(node)) - set(known)
         parameters = []
         for each in inspect.signature(function).parameters.values():
             default = each.default if each.default is each.empty else _Written(_literal(each.default, each.name))
@@ -99,16 +104,26 @@ class OwnTerms:
         for node in ast.walk(function):
             where = f"{path}, line {getattr(node, 'lineno', 0)}"
             match node:
-                case ast.Attribute(ast.Attribute(_, "config"), name) if name != "env":
-                    raise NotCarriedError(f"reads `{ast.unparse(node)}` ({where}), which the exported env lacks")
+                case ast.Attribute(ast.Attribute(ast.Attribute(_, "config"), "env"), name):
+                    self.attributes.add(name)
+                case ast.Attribute(ctx=ast.Store()) | ast.Call(ast.Name("setattr")):
+                    raise NotCarriedError(f"sets `{ast.unparse(node)}` ({where}). Keep your own values in env.extras")
+                case ast.Subscript(ast.Attribute(_, name), ctx=ast.Store()) if name in _READ_ONLY:
+                    raise NotCarriedError(f"writes to `{ast.unparse(node.value)}` ({where}), which would be lost")
                 case ast.Attribute(owner, name):
-                    if name in self._lacking and not ast.unparse(owner).endswith("config.env"):
+                    if self._lacks(getattr(owner, "attr", None), name):
                         raise NotCarriedError(f"reads `{ast.unparse(node)}` ({where}), which the exported env lacks")
                     self.attributes.add(name)
                 case ast.Global() | ast.Nonlocal() | ast.Import() | ast.ImportFrom():
                     raise NotCarriedError(f"has `{ast.unparse(node)}` inside a function ({where})")
                 case ast.FunctionDef() if node.decorator_list:
                     raise NotCarriedError(f"uses a function with a decorator ({where})")
+
+    def _lacks(self, owner: str | None, name: str) -> bool:
+        """`owner` is the attribute that this one is read from, if that shows in the source."""
+        if owner in _PARTS:
+            return name not in _names_in_numpy_env()[_PARTS[owner]]
+        return name != "env" if owner == "config" else name in self._lacking
 
 
 class _Written(str):
@@ -128,6 +143,19 @@ class _Renamer(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name) -> ast.AST:
         is_known = node.id in self._known
         return ast.Name(self._terms._name_of(self._known[node.id], node.id), node.ctx) if is_known else node
+
+    def visit_arg(self, node: ast.arg) -> ast.AST:
+        """An inner function's parameter that hides a copied name is renamed with it. Annotations are not copied."""
+        is_known = node.arg in self._known
+        return ast.arg(self._terms._name_of(self._known[node.arg], node.arg) if is_known else node.arg)
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        node.returns = None
+        return self.generic_visit(node)
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
+        plain = ast.Assign([node.target], node.value, lineno=node.lineno) if node.value else ast.Pass()
+        return self.generic_visit(plain)
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         owner = ast.unparse(node.value)
@@ -149,11 +177,19 @@ def _import_of(value: Any, name: str) -> str | None:
     if isinstance(value, ModuleType):
         module, alias = value.__name__, "" if value.__name__ == name else f" as {name}"
         return f"import {module}{alias}" if module.partition(".")[0] in _IN_ISAAC_LAB else None
-    module = "numpy" if isinstance(value, np.ufunc) else getattr(value, "__module__", None) or ""
     own_name = getattr(value, "__name__", "")
-    if module.partition(".")[0] in _IN_ISAAC_LAB and getattr(sys.modules.get(module), own_name, None) is value:
-        return f"from {module} import {own_name}" + ("" if own_name == name else f" as {name}")
+    for module in ("numpy", "scipy.special", getattr(value, "__module__", None) or ""):  # A ufunc names no module.
+        is_there = module.partition(".")[0] in _IN_ISAAC_LAB and module in sys.modules
+        if is_there and own_name and vars(sys.modules[module]).get(own_name) is value:
+            return f"from {module} import {own_name}" + ("" if own_name == name else f" as {name}")
     return None
+
+
+def _bound_names(function: ast.AST) -> Iterator[str]:
+    for node in ast.walk(function):
+        match node:
+            case ast.arg(name) | ast.Name(name, ast.Store()):
+                yield name
 
 
 def _definition_of(function: FunctionType) -> ast.FunctionDef | ast.Lambda:
@@ -178,14 +214,19 @@ def _globals_of(code: CodeType) -> Iterator[str]:
 
 
 @cache
-def _names_in_numpy_env() -> set[str]:
-    """The public attributes that the classes of the package's `numpy_env` have."""
-    names = set()
+def _names_in_numpy_env() -> dict[str, set[str]]:
+    """The attributes that each class of the package's `numpy_env` has."""
+    names: dict[str, set[str]] = {}
     for cls in ast.parse((TEMPLATES / "terms" / "numpy_env.py").read_text("utf-8")).body:
-        for member in cls.body if isinstance(cls, ast.ClassDef) else ():
+        if not isinstance(cls, ast.ClassDef):
+            continue
+        names[cls.name] = found = set()
+        for member in cls.body:
             match member:
                 case ast.FunctionDef(name) | ast.Assign([ast.Name(name)]):
-                    names.add(name)
-            stored = (node for node in ast.walk(member) if isinstance(getattr(node, "ctx", None), ast.Store))
-            names |= {node.attr for node in stored if isinstance(node, ast.Attribute)}
-    return {name for name in names if not name.startswith("_")}
+                    found.add(name)
+        for node in ast.walk(cls):
+            match node:
+                case ast.Attribute(ast.Name("self"), name, ast.Store()):
+                    found.add(name)
+    return {owner: {name for name in found if not name.startswith("_")} for owner, found in names.items()}

@@ -4,6 +4,7 @@ import json
 import re
 import tempfile
 import textwrap
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 import jinja2
 import numpy as np
 
+from dex_isaac_mcp.config.task_names import without_folder
 from dex_isaac_mcp.tasks.config import TaskConfig
 from dex_isaac_mcp.tasks.env import TaskEnv
 from dex_isaac_mcp.tasks.mdp import events, observations, rewards
@@ -52,14 +54,26 @@ class Package(NamedTuple):
     links: dict[str, list[tuple[tuple[str, ...], float]]]
 
 
-def make_package(
-    env: TaskEnv, config: TaskConfig, module: str, release: IsaacLabRelease, checkpoint: str | None, is_steered: bool
-) -> Package:
-    """Make the package `module` from a task and an env of it. `Managers` says what `config` and `is_steered` are.
+class PackageOptions(NamedTuple):
+    """How a task is to be exported.
 
-    Args:
+    Attributes:
+        module: The package's name.
+        is_steered: Whether it gets all that steering needs, even where the task itself does not.
         checkpoint: The path in the project of a checkpoint that the caller will add, for the README to name.
+        warnings: Those that the README is to keep.
     """
+
+    module: str
+    release: IsaacLabRelease
+    is_steered: bool = False
+    checkpoint: str | None = None
+    warnings: Sequence[str] = ()
+
+
+def make_package(env: TaskEnv, config: TaskConfig, options: PackageOptions) -> Package:
+    """Make a package from an env of a task, and that task as it is when it is read afresh."""
+    module, release, is_steered, checkpoint, warnings = options
     assets = Assets(env.scene, release)
     env_config = EnvConfig(env, config, assets, release, is_steered)
     words = [word.capitalize() for word in module.split("_") if word]
@@ -76,9 +90,10 @@ def make_package(
             "class_name": "".join(words) if words[0][0].isalpha() else "Task",
             "task_id": task_id,
             "play_id": play_id,
-            "title": _as_docstring(f"{config.task.rpartition(':')[2]} for {env.scene.robot.name}"),
+            "title": _as_docstring(f"{without_folder(config.task)} for {env.scene.robot.name}"),
             "choices": [_as_list_item(_as_docstring(choice)) for choice in _choices(env)],
             "differences": [_as_list_item(difference) for difference in differences],
+            "warnings": [_as_list_item(warning) for warning in warnings],
             "outcomes": env_config.outcomes,
             "release": release,
             "config": config,
@@ -134,16 +149,22 @@ def _differences(env: TaskEnv, env_config: EnvConfig, release: IsaacLabRelease) 
     config = env.config
     physics = "Newton's, which has no joint velocity limits" if release == "3.0" else "PhysX's"
     differences = [
-        f"The physics is {physics}. The whole robot is simulated, with all its colliders, at env.dt: env.colliders and "
-        "env.batch_dt do not apply, and no episode is ended or counted as diverged."
+        f"The physics is {physics}. The whole robot is simulated, with all its colliders, at steps of "
+        f"{env.scene.setup.dt:.3g} s. The CPU trainer's settings env.colliders and env.batch_dt do not apply, and no "
+        "episode is ended or counted as diverged."
     ]
+    last_value = "the next episode's first state" if release == "3.0" else "the state one step earlier"
+    differences.append(
+        f"The networks start from PyTorch's default weights. At a time-out, skrl takes the value of {last_value} for "
+        "that of the last state, so the critic's targets near an episode's end are not the same."
+    )
     if release == "2.3":
         differences.append(
             "No package for Isaac Lab 2.3 has ever been run. Its names and signatures are checked against that release."
         )
     if find_symmetry(env)[0]:
         differences.append(
-            "Isaac Lab's skrl does not keep the policy symmetric, as agent.symmetry does here. From scratch, expect it "
+            "Isaac Lab's skrl does not keep the policy symmetric, as the CPU trainer does. From scratch, expect it "
             "to need more steps."
         )
     if release == "2.3" and env_config.groups["critic"]:

@@ -25,23 +25,26 @@ def write_package(request: WritePackage) -> ExportedPackage:
     if not all(map(find_spec, ("gymnasium", "ruff", *(TRAINER_PACKAGES if request.checkpoint else ())))):
         raise DependencyMissingError.of("exporting a task", "train")
     from dex_isaac_mcp.tasks.checks import check_terms, robot_warnings
-    from dex_isaac_mcp.train.isaac_package.package import make_package
+    from dex_isaac_mcp.train.isaac_package.package import PackageOptions, make_package
     from dex_isaac_mcp.train.ppo.check_task import describe_task, scene_of
 
     config, defaults, conditions = _configure(request)
     scene = scene_of(config, request.robot, request.robot_origin)
     assert scene
     env = check_terms(config, scene)
-    checkpoint = _CHECKPOINT if request.checkpoint else None
-    package = make_package(env, _configure(request)[0], request.module, request.release, checkpoint, request.is_for_job)
+    converted, of_checkpoint = _converted_checkpoint(request, env) if request.checkpoint else (b"", [])
+    checked = describe_task(env, [*of_checkpoint, *robot_warnings(env, is_on_batch=False)], ())
+    checkpoint = _CHECKPOINT if converted else None
+    options = PackageOptions(request.module, request.release, request.is_for_job, checkpoint, checked.warnings)
+    package = make_package(env, _configure(request)[0], options)
     files = dict(package.files)
-    if request.checkpoint:
-        files[_CHECKPOINT] = _converted_checkpoint(request, env)
+    if converted:
+        files[_CHECKPOINT] = converted
     if request.is_for_job:
         files[MANIFEST] = json.dumps(asdict(_manifest(request, env, package, defaults)), indent=1).encode()
-    checked = describe_task(env, robot_warnings(env, is_on_batch=False), package.choices)
+    metrics = [name for name in checked.metrics if name != "diverged"]
     return ExportedPackage(
-        checked=replace(checked, metrics=[name for name in checked.metrics if name != "diverged"]),
+        checked=replace(checked, metrics=metrics, choices=package.choices),
         module=request.module,
         task_id=package.task_id,
         play_id=package.play_id,
@@ -74,12 +77,13 @@ def _configure(request: WritePackage) -> tuple["TaskConfig", list[str], list[str
     return conditions.config(), recipe.defaults, list(conditions.warnings())
 
 
-def _converted_checkpoint(request: WritePackage, env: "TaskEnv") -> bytes:
-    """Load it into an agent here first, which refuses one that does not fit, and sets the learning rate."""
+def _converted_checkpoint(request: WritePackage, env: "TaskEnv") -> tuple[bytes, list[str]]:
+    """Also gives warnings. An agent here loads it first, which refuses a misfit and sets the learning rate."""
     import torch
 
     from dex_isaac_mcp.train.isaac_package.checkpoints import for_isaac_lab
     from dex_isaac_mcp.train.ppo.agent import load_modules, make_agent, read_checkpoint, require_same_activation
+    from dex_isaac_mcp.train.ppo.conditions import origin_warnings
 
     recipe, saved = read_checkpoint(Path(str(request.checkpoint)))
     agent = make_agent(env.config.agent, env, 1, "cpu")
@@ -88,7 +92,7 @@ def _converted_checkpoint(request: WritePackage, env: "TaskEnv") -> bytes:
     modules = {name: module.state_dict() for name, module in agent.checkpoint_modules.items()}
     content = io.BytesIO()
     torch.save(for_isaac_lab(modules, env.config.agent, request.release), content)
-    return content.getvalue()
+    return content.getvalue(), origin_warnings(recipe, env.config.task, request.robot)
 
 
 def _manifest(request: WritePackage, env: "TaskEnv", package: "Package", defaults: list[str]) -> Manifest:

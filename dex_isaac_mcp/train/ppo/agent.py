@@ -183,9 +183,7 @@ def read_checkpoint(path: Path) -> tuple[Recipe, dict[str, Any]]:
         saved = torch.load(path, map_location="cpu", weights_only=True)
         recipe = saved[RECIPE_KEY]
     except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, TypeError, IndexError):
-        hint = (
-            "Choose one that train_checkpoints lists for a run of the built-in trainer, or of a task that it exported."
-        )
+        hint = "Choose one that train_checkpoints lists for a run whose profile is `builtin` or `exported`."
         raise BadFileError(f"{path} holds no checkpoint of the built-in trainer", hint) from None
     if recipe["version"] > FORMAT_VERSION:
         raise BadFileError(f"{path} is from a later release", "Upgrade dex-isaac-mcp.")

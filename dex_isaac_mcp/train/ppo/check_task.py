@@ -33,11 +33,11 @@ def check_task(request: CheckTask) -> CheckedTask:
     scene = scene_of(config, request.robot, request.robot_origin)
     env = RobotEnv(check_terms(config, scene)) if scene else env_maker(config, None)()
     # torch takes seconds to import, so it is left alone unless there is something to check with it.
-    if request.is_job_python and (request.checkpoint or request.device not in (None, "cpu")):
-        _check_with_torch(request, default, env)
+    needs_torch = request.is_job_python and (request.checkpoint or request.device not in (None, "cpu"))
+    warnings = _check_with_torch(request, default, env) if needs_torch else []
     if not isinstance(env, RobotEnv):
         return CheckedTask(config.task)
-    return describe_task(env.task, robot_warnings(env.task), describe_choices(env.task))
+    return describe_task(env.task, [*warnings, *robot_warnings(env.task)], describe_choices(env.task))
 
 
 def scene_of(config: "TaskConfig", robot: Mapping[str, object] | None, origin: str | None) -> "TaskScene | None":
@@ -86,18 +86,21 @@ def _check_sizes(config: "TaskConfig", num_envs: int) -> None:
         raise BadArgumentError(message, "Raise num_envs or agent.rollouts, or lower agent.mini_batches.")
 
 
-def _check_with_torch(request: CheckTask, default: "TaskConfig", env: Any) -> None:
+def _check_with_torch(request: CheckTask, default: "TaskConfig", env: Any) -> list[str]:
+    """Check the device and the checkpoint, and give warnings of the latter."""
     import torch
 
     from dex_isaac_mcp.train.ppo.agent import load_modules, make_agent, read_checkpoint, require_same_kind
-    from dex_isaac_mcp.train.ppo.conditions import starting_configs
+    from dex_isaac_mcp.train.ppo.conditions import origin_warnings, starting_configs
 
     device = request.device or "cpu"
     if device != "cpu" and int(device.partition(":")[2]) >= torch.cuda.device_count():
         raise UnsupportedError(f"torch finds no {device} on this machine", 'Leave `device` out, or give "cpu".')
-    if request.checkpoint:
-        recipe, modules = read_checkpoint(Path(request.checkpoint))
-        config = starting_configs(default, recipe, request.overrides)[1]
-        agent = make_agent(config.agent, env, 1, "cpu")
-        load_modules(agent, modules, optimizer=False)
-        require_same_kind(agent, config.agent, env, recipe)
+    if not request.checkpoint:
+        return []
+    recipe, modules = read_checkpoint(Path(request.checkpoint))
+    config = starting_configs(default, recipe, request.overrides)[1]
+    agent = make_agent(config.agent, env, 1, "cpu")
+    load_modules(agent, modules, optimizer=False)
+    require_same_kind(agent, config.agent, env, recipe)
+    return origin_warnings(recipe, config.task, request.robot)

@@ -1,7 +1,7 @@
 """The settings under which a checkpoint of the built-in trainer is run again, and how they differ from its training."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from dex_isaac_mcp.config.task_names import without_folder
@@ -58,6 +58,18 @@ def starting_configs(
     known = default.settings()  # The task's file may have been edited since, and lack some keys.
     as_trained = default.with_overrides([override for override in earlier.overrides if _key_of(override) in known])
     return default, default.with_overrides([*observation_settings(as_trained), *overrides]), earlier.defaults
+
+
+def origin_warnings(earlier: Recipe, task: str, robot: Mapping[str, object] | None) -> list[str]:
+    """Warn of a checkpoint whose networks fit, but which is of another task or robot. `robot` is a robot JSON."""
+    others = []
+    if without_folder(earlier.task) != without_folder(task):
+        others.append(f"the task {earlier.task}")
+    if robot and earlier.robot and (model := json.loads(earlier.robot)["usd"]) != robot["usd"]:
+        others.append(f"the robot {model}")
+    if not others:
+        return []
+    return [f"The checkpoint was trained on {' and '.join(others)}. Its networks fit, but may be of no use here."]
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,10 @@ def put_state(env, when):
 def read_start(env):
     """How the events have left the envs, and how the first target reaches the drives in the physics steps after it."""
     robot = env.scene["robot"]
+    env.step(torch.full_like(env.action_manager.action, 0.25))
+    for name in env.command_manager.active_terms:
+        found[f"start/command/{name}"] = env.command_manager.get_command(name).numpy().copy()
+    env.reset()
     found["start/position"] = (robot.data.root_link_pos_w.torch - env.scene.env_origins).numpy()
     found["start/joint_offset"] = (robot.data.joint_pos.torch - robot.data.default_joint_pos.torch).numpy()
     found["start/mass"] = robot.data.body_mass.torch.numpy().copy()

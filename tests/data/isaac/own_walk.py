@@ -46,7 +46,13 @@ def draw_height(env, env_ids, height_range):
 
 
 def start_high(env, env_ids, metres):
-    env.sim.root_pose[env_ids, 2] += metres
+    """An episode's time and actions are 0 by now."""
+    env.sim.root_pose[env_ids, 2] += metres + env.time[env_ids] + env.action[env_ids, 0]
+    env.extras["bias"] = np.full(env.num_envs, 0.5)
+
+
+def follow_first_action(env, env_ids):
+    env.commands["height"][env_ids, 0] = env.action[env_ids, 0]
 
 
 Own = velocity_task()
@@ -62,7 +68,10 @@ Own.metrics["height"] = MetricTerm(lambda env: env.robot.root_height, reduce="me
 Own.commands["height"] = CommandTerm(draw_height, params={"height_range": (0.15, 0.25)})
 Own.events["start_high"] = EventTerm(start_high, "reset", {"metres": 0.125})
 Own.events["more_spread"] = EventTerm(events.reset_joints_by_offset, "reset", {"position_range": (0.3, 0.3)})
+Own.events["follow"] = EventTerm(follow_first_action, "step")
 Own.observations |= {
+    "bias": ObservationTerm(lambda env: env.extras["bias"]),
+    "error": ObservationTerm(rewards.lin_vel_xy_error),
     "world_speed": ObservationTerm("base_lin_vel", {"frame": "world", "scale": (1, 2, 3), "clip": (-0.5, 0.5)}, 0.1),
     "world_spin": ObservationTerm("base_ang_vel", {"frame": "world", "offset": 0.2, "scale": 0.5, "tanh": True}),
     "orientation": ObservationTerm("base_quat", {"order": "xyzw"}),

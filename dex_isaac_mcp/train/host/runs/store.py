@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from dex_isaac_mcp.config.task_names import ROBOT_FILE
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.errors import (
     BadArgumentError,
@@ -23,6 +24,7 @@ from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.runners import supervisor
 from dex_isaac_mcp.runners.base import read_exit, read_record
 from dex_isaac_mcp.settings import CONTAINER_WORKDIR, Settings
+from dex_isaac_mcp.train.host.overrides import knob_text
 from dex_isaac_mcp.train.host.runs import layouts, output
 from dex_isaac_mcp.train.host.trainers.base import Trainer
 from dex_isaac_mcp.train.host.trainers.registry import trainer_of
@@ -92,6 +94,11 @@ class Run:
         """Find the folder of its latest live session, if it had one."""
         return next(filter(mailbox.is_session, self.session_folders()), None)
 
+    def overrides(self) -> list[str]:
+        """Give its `extra_args`, and then its live changes as overrides."""
+        changed = self.steering().get("changed", {})
+        return [*self.record.get("extra_args", ()), *(knob_text(name, value) for name, value in changed.items())]
+
     def steering(self) -> dict[str, Any]:
         """Read the last status of its live session. It is empty for a run that had none."""
         for folder in self.session_folders():
@@ -102,8 +109,8 @@ class Run:
     def parameter_files(self) -> list[str]:
         """List the files in which its configuration is saved: all in params/, and its robot JSON."""
         files = list(self.log_dir.glob("params/*")) if self.log_dir else []
-        if self.folder and (self.folder / ROBOT).exists():
-            files.append(self.folder / ROBOT)
+        if self.folder and (self.folder / ROBOT_FILE).exists():
+            files.append(self.folder / ROBOT_FILE)
         return sorted(map(str, files))
 
     def products(self) -> list[Path]:

@@ -21,11 +21,17 @@ class TaskEnv(ManagerBasedRLEnv):
 
     Attributes:
         memory: A place for terms to keep their own tensors. A reset does not touch it.
+        is_loaded: Whether all the managers have been made.
     """
 
     def __init__(self, cfg: Any, render_mode: str | None = None, **kwargs: Any) -> None:
         self.memory: dict[str, Any] = {}
+        self.is_loaded = False
         super().__init__(cfg, render_mode=render_mode, **kwargs)
+        self.is_loaded = True
+        self._process_action = self.action_manager.process_action
+        if "step" in self.event_manager.available_modes:
+            self.action_manager.process_action = self._process_action_then_fire
         self._metrics = {name: term for name, term in vars(cfg.metrics).items() if term is not None}
         self._steps = torch.zeros(self.num_envs, device=self.device)
         self._sums = {name: self._steps.clone() for name, term in self._metrics.items() if term.reduce == "mean"}
@@ -36,8 +42,6 @@ class TaskEnv(ManagerBasedRLEnv):
         self._has_stepped = True
         self._steps += 1
         self.extras["log"] = {}
-        if "step" in self.event_manager.available_modes:
-            self.event_manager.apply(mode="step")
         result = super().step(action.clamp(-self.cfg.task.action_clip, self.cfg.task.action_clip))
         for name, total in self._sums.items():
             total += torch.where(self._steps > 0, self.metric(name), 0)  # Not for an env that has just been reset.
@@ -51,6 +55,11 @@ class TaskEnv(ManagerBasedRLEnv):
     def episode_mean(self, name: str) -> torch.Tensor:
         """The mean over the episode of a metric that is reduced to its mean. Call it when the episode ends."""
         return (self._sums[name] + self.metric(name)) / self._steps.clamp(min=1)
+
+    def _process_action_then_fire(self, action: torch.Tensor) -> None:
+        """Events of the mode "step" fire between the action and the physics, where Isaac Lab has no hook."""
+        self._process_action(action)
+        self.event_manager.apply(mode="step")
 
     def _reset_idx(self, env_ids: torch.Tensor | slice) -> None:
         ended = torch.arange(self.num_envs, device=self.device)[env_ids]

@@ -13,8 +13,9 @@ FRICTION_BUCKETS = 64  # PhysX has room for only so many materials.
 def randomize_friction(env: TaskEnv, env_ids: torch.Tensor | None, friction_range: tuple[float, float]) -> None:
     """Give all of an env's shapes one friction coefficient. Isaac Lab's own term draws one for each shape."""
     env_ids = state.indices(env, env_ids)
-    for group in env_ids[torch.randperm(len(env_ids))].chunk(FRICTION_BUCKETS):
-        friction = float(state.uniform(env, *friction_range, 1))
+    groups = env_ids[torch.randperm(len(env_ids))].tensor_split(min(len(env_ids), FRICTION_BUCKETS))
+    frictions = torch.linspace(*friction_range, FRICTION_BUCKETS)[torch.randperm(FRICTION_BUCKETS)]
+    for group, friction in zip(groups, frictions.tolist(), strict=False):
         for name in (*env.scene.articulations, *env.scene.rigid_objects):
             params = {
                 "asset_cfg": SceneEntityCfg(name),
@@ -33,6 +34,12 @@ def randomize_actuator_delay(env: TaskEnv, env_ids: torch.Tensor | None, delay_r
     seconds = state.uniform(env, *delay_range, len(env_ids))
     for term in actions.action_terms(env):
         term.set_delay(env_ids, seconds)
+
+
+def begin_episode(env: TaskEnv, env_ids: torch.Tensor | slice) -> None:
+    """Zero the time and the actions now, for the events and commands that follow. Isaac Lab does so after them."""
+    env.episode_length_buf[env_ids] = 0
+    env.action_manager.reset(env_ids)
 
 
 def reset_joints_to_rest(env: TaskEnv, env_ids: torch.Tensor | slice, positions: dict[str, float]) -> None:

@@ -17,25 +17,28 @@ Function = Callable[..., Any]
 
 def per_env(env: TaskEnv, func: Function, params: dict[str, Any]) -> torch.Tensor:
     """A reward, a termination or a metric."""
-    values = torch.tensor(np.array(func(NumpyEnv(env), **params)), device=env.device)
+    values = torch.tensor(np.array(NumpyEnv(env).run(func, **params)), device=env.device)
     return values if values.dtype == torch.bool else values.float()
 
 
-def observation(env: TaskEnv, func: Function, params: dict[str, Any]) -> torch.Tensor:
-    """An observation."""
-    return per_env(env, func, params).float().reshape(env.num_envs, -1)
+def observation(env: TaskEnv, func: Function, params: dict[str, Any], size: int) -> torch.Tensor:
+    """An observation. Isaac Lab asks for its size before any event has fired, so the function is not called then."""
+    if not env.is_loaded:
+        return torch.zeros(env.num_envs, size, device=env.device)
+    return per_env(env, func, params).float().reshape(env.num_envs, size)
 
 
 def command(env: TaskEnv, env_ids: torch.Tensor, func: Function, params: dict[str, Any]) -> torch.Tensor:
     """A command."""
-    return state.tensor(env, np.array(func(NumpyEnv(env), to_numpy(env_ids), **params)))
+    return state.tensor(env, np.array(NumpyEnv(env).run(func, to_numpy(env_ids), **params)))
 
 
 def event(env: TaskEnv, env_ids: torch.Tensor | slice | None, func: Function, params: dict[str, Any]) -> None:
     """An event. What it writes to `env.sim` for these envs goes into the simulation."""
     view, env_ids = NumpyEnv(env), state.indices(env, env_ids)
-    func(view, to_numpy(env_ids), **params)
-    view.sim.write_back(env_ids)
+    view.run(func, to_numpy(env_ids), **params)
+    if "sim" in vars(view):
+        view.sim.write_back(env_ids)
 
 
 def to_numpy(values: torch.Tensor) -> Any:
@@ -43,9 +46,15 @@ def to_numpy(values: torch.Tensor) -> Any:
     return (values.double() if values.is_floating_point() else values).cpu().numpy().copy()
 
 
-def copied(read: Callable[[TaskEnv], torch.Tensor]) -> Any:
+def copied(read: Callable[[TaskEnv], torch.Tensor], is_writable: bool = True) -> Any:
     """An attribute that is copied from the env when it is first read."""
-    return cached_property(lambda view: to_numpy(read(view._env)))
+
+    def copy(view: Any) -> Any:
+        values = to_numpy(read(view._env))
+        values.flags.writeable = is_writable
+        return values
+
+    return cached_property(copy)
 
 
 def by_joint(env: TaskEnv, values: torch.Tensor) -> torch.Tensor:
@@ -72,9 +81,9 @@ class NumpyRobot:
     root_quat_w = copied(lambda env: state.to_wxyz(env.scene["robot"].data.root_link_quat_w.torch))
     root_rot_w = copied(state.base_rotation)
     root_height = copied(state.base_height)
-    root_lin_vel_w = copied(lambda env: env.scene["robot"].data.root_link_lin_vel_w.torch)
-    root_lin_vel_b = copied(lambda env: env.scene["robot"].data.root_link_lin_vel_b.torch)
-    root_ang_vel_b = copied(lambda env: env.scene["robot"].data.root_link_ang_vel_b.torch)
+    root_lin_vel_w = copied(lambda env: state.origin_velocity(env.scene["robot"]))
+    root_lin_vel_b = copied(state.base_velocity)
+    root_ang_vel_b = copied(lambda env: env.scene["robot"].data.root_com_ang_vel_b.torch)
     projected_gravity_b = copied(lambda env: -state.base_rotation(env)[:, 2])
     feet_pos_w = copied(state.feet_positions)
     feet_height = copied(lambda env: ground.height_above(env, state.feet_positions(env)))
@@ -126,7 +135,7 @@ class NumpySim:
         asset = self._env.scene[name]
         position = asset.data.root_link_pos_w.torch - self._env.scene.env_origins
         pose = torch.cat([position, state.to_wxyz(asset.data.root_link_quat_w.torch)], dim=1)
-        velocity = torch.cat([asset.data.root_link_lin_vel_w.torch, asset.data.root_link_ang_vel_b.torch], dim=1)
+        velocity = torch.cat([state.origin_velocity(asset), asset.data.root_com_ang_vel_b.torch], dim=1)
         return to_numpy(pose), to_numpy(velocity)
 
     def _write_root(self, name: str, poses: Any, velocities: Any, env_ids: torch.Tensor) -> None:
@@ -152,13 +161,13 @@ class NumpyActions:
 class NumpyEnv:
     """The env at one moment, as a term for numpy arrays sees it. Positions are from each env's origin."""
 
-    episode_length_buf = copied(lambda env: env.episode_length_buf)
+    episode_length_buf = copied(lambda env: env.episode_length_buf, is_writable=False)
     time = copied(state.elapsed)
-    command = copied(state.command)
-    action = copied(lambda env: env.action_manager.action)
-    prev_action = copied(lambda env: env.action_manager.prev_action)
-    joint_pos_target = copied(lambda env: by_joint(env, actions.joint_targets(env)))
-    time_outs = copied(state.timed_out)
+    action = copied(lambda env: env.action_manager.action, is_writable=False)
+    prev_action = copied(lambda env: env.action_manager.prev_action, is_writable=False)
+    joint_pos_target = copied(lambda env: by_joint(env, actions.joint_targets(env)), is_writable=False)
+    terminated = copied(lambda env: env.termination_manager.terminated, is_writable=False)
+    time_outs = copied(state.timed_out, is_writable=False)
     body_pose = copied(lambda env: as_matrices(state.body_pose(env)))
     last_body_pose = copied(lambda env: as_matrices(state.last_body_pose(env)))
     tool_pose = copied(lambda env: as_matrices(state.tool_pose(env)))
@@ -173,12 +182,18 @@ class NumpyEnv:
             env.memory.update(rng=np.random.default_rng(env.cfg.seed), extras={})
         self.rng, self.extras = env.memory["rng"], env.memory["extras"]
 
-    @cached_property
-    def terminated(self) -> Any:
-        """Whether the last step ended the episode before its time."""
-        if not hasattr(self._env, "termination_manager"):  # Isaac Lab tries the observations before it makes that.
-            return np.zeros(self.num_envs, bool)
-        return to_numpy(self._env.termination_manager.terminated)
+    def run(self, func: Function, /, *args: Any, **params: Any) -> Any:
+        """Call a term. Whatever it has written to the commands goes into the env."""
+        result = func(self, *args, **params)
+        for name, values in vars(self).get("commands", {}).items():
+            self._env.command_manager.get_command(name)[:] = state.tensor(self._env, values)
+        return result
+
+    @property
+    def command(self) -> Any:
+        """The command that the policy follows."""
+        name = self._env.cfg.task.command_name
+        return self.commands[name] if name else np.zeros((self.num_envs, 3))
 
     @cached_property
     def commands(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Observation terms, and modifiers of them."""
 
 import math
+from typing import Any
 
 import torch
 from isaaclab.managers import SceneEntityCfg
@@ -20,16 +21,19 @@ def squash(data: torch.Tensor, scale: float | tuple[float, ...]) -> torch.Tensor
     return torch.tanh(data * data.new_tensor(scale))
 
 
+def as_column(env: TaskEnv, func: Any, params: dict[str, Any]) -> torch.Tensor:
+    """A term that gives one number for each env, as an observation."""
+    return func(env, **params).float()[:, None]
+
+
 def base_link_lin_vel(env: TaskEnv) -> torch.Tensor:
     """The velocity of the base's origin, in its frame. Isaac Lab's base_lin_vel is that of its centre of mass."""
-    robot = env.scene["robot"]
-    return robot.data.root_link_lin_vel_b.torch
+    return state.base_velocity(env)
 
 
 def base_link_lin_vel_w(env: TaskEnv) -> torch.Tensor:
     """The velocity of the base's origin, in the world's frame."""
-    robot = env.scene["robot"]
-    return robot.data.root_link_lin_vel_w.torch
+    return state.origin_velocity(env.scene["robot"])
 
 
 def ordered_quaternion(rotation: torch.Tensor, order: str) -> torch.Tensor:

@@ -8,14 +8,13 @@ from . import state
 
 def lin_vel_xy_error(env: TaskEnv) -> torch.Tensor:
     """How far the base's velocity forwards and sideways is from the command, in m/s."""
-    robot = env.scene["robot"]
-    return (robot.data.root_link_lin_vel_b.torch - state.command(env)[:, :3])[:, :2].norm(dim=1)
+    return (state.base_velocity(env) - state.command(env)[:, :3])[:, :2].norm(dim=1)
 
 
 def ang_vel_z_error(env: TaskEnv) -> torch.Tensor:
     """How far the base's rate of turning is from the command, in rad/s."""
     robot = env.scene["robot"]
-    return (robot.data.root_link_ang_vel_b.torch[:, 2] - state.command(env)[:, 2]).abs()
+    return (robot.data.root_com_ang_vel_b.torch[:, 2] - state.command(env)[:, 2]).abs()
 
 
 def track_lin_vel_xy_exp(env: TaskEnv, std: float) -> torch.Tensor:
@@ -25,8 +24,7 @@ def track_lin_vel_xy_exp(env: TaskEnv, std: float) -> torch.Tensor:
 
 def lin_vel_z_l2(env: TaskEnv) -> torch.Tensor:
     """The square of the base's vertical speed."""
-    robot = env.scene["robot"]
-    return robot.data.root_link_lin_vel_b.torch[:, 2].square()
+    return state.base_velocity(env)[:, 2].square()
 
 
 def base_height_l2(env: TaskEnv, target_height: float) -> torch.Tensor:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from isaaclab.utils import configclass
-from isaaclab.utils.math import matrix_from_quat
+from isaaclab.utils.math import matrix_from_quat, quat_apply
 
 from ..env import TaskEnv
 from . import ground
@@ -88,6 +88,20 @@ def base_rotation(env: TaskEnv) -> torch.Tensor:
     """The base's rotation matrix."""
     robot = env.scene["robot"]
     return matrix_from_quat(robot.data.root_link_quat_w.torch)
+
+
+def origin_velocity(asset: Any) -> torch.Tensor:
+    """The velocity of the origin of a robot's base, or of a prop, in the world's frame.
+
+    It is worked out from that of the centre of mass, which every release keeps up to date through a reset or a push.
+    """
+    to_centre = quat_apply(asset.data.root_link_quat_w.torch, asset.data.body_com_pos_b.torch[:, 0])
+    return asset.data.root_com_lin_vel_w.torch - torch.linalg.cross(asset.data.root_com_ang_vel_w.torch, to_centre)
+
+
+def base_velocity(env: TaskEnv) -> torch.Tensor:
+    """The velocity of the base's origin, in the base's frame."""
+    return (origin_velocity(env.scene["robot"])[:, None] @ base_rotation(env))[:, 0]
 
 
 def base_height(env: TaskEnv) -> torch.Tensor:

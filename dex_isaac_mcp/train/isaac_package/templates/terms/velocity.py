@@ -81,7 +81,7 @@ def has_fallen(env: TaskEnv) -> torch.Tensor:
 def yaw_rate(env: TaskEnv) -> torch.Tensor:
     """How fast the base turns, in rad/s."""
     robot = env.scene["robot"]
-    return robot.data.root_link_ang_vel_b.torch[:, 2]
+    return robot.data.root_com_ang_vel_b.torch[:, 2]
 
 
 def terrain_level(env: TaskEnv) -> torch.Tensor:
