@@ -134,6 +134,7 @@ TOOLS = {
     "exp_audit": in_host("experiments.tools.loop:AuditReward", "experiments.host.auditing:audit"),
     "exp_propose": in_host("experiments.tools.loop:Propose", "experiments.host.proposals:propose"),
     "exp_run": in_host("experiments.tools.loop:RunExperiment", "experiments.host.running:run"),
+    "exp_search": in_host("experiments.tools.search:RunSearch", "experiments.host.searching:search"),
     "exp_conclude": in_host("experiments.tools.loop:Conclude", "experiments.host.notes:conclude"),
     "exp_note": in_host("experiments.tools.loop:AddNote", "experiments.host.notes:add_note"),
     "exp_status": in_host("experiments.tools.loop:GetGoalStatus", "experiments.host.status:status"),

@@ -31,7 +31,7 @@ _STAGING = _names("""
 SETS = {
     "tune": (*_SIMULATOR, *_TESTING),
     "move": (*_SIMULATOR, *_STAGING),
-    "learn": ("task", "train", "live", "exp", "policy", "robot_list"),
+    "learn": ("task", "train", "live", "exp", "policy"),
 }
 
 

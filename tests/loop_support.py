@@ -36,6 +36,12 @@ class Loop:
     def tried(self, changes=None, seeds=(), **args):
         return self.trainer.call("exp_run", id=self.propose(changes, **args)["id"], wait=1000, seeds=seeds)
 
+    def search(self, space=None, **args):
+        return self.trainer.call("exp_search", goal="g", space=space, **args)
+
+    def run_names(self):
+        return sorted(path.name for path in self.trainer.logs.glob("runs/[!.]*"))
+
     def conclude(self, number, text="Something was learnt."):
         return self.trainer.call("exp_conclude", id=f"g-{number:03}", conclusion=text)
 
@@ -104,3 +110,12 @@ class Project(Loop):
 
     def set_bonus(self, bonus):
         (self.code / "rules.py").write_text(f"BONUS = {bonus}\n")
+
+
+def open_study(loop, number=1):
+    """A search's journal, as Optuna itself reads it."""
+    import optuna
+    from optuna.storages.journal import JournalFileBackend, JournalStorage
+
+    storage = JournalStorage(JournalFileBackend(str(loop.folder / "searches" / f"{number:03}" / "journal.log")))
+    return optuna.load_study(study_name=f"g-search-{number}", storage=storage)

@@ -43,8 +43,14 @@ def test_a_ledger(stored):
     first, second = status["experiments"]
     assert (first["state"], first["conclusion"], second["state"]) == ("falsified", "They are not.", "proposed")
     assert (status["met"], status["next"], "feedback: Try a higher rate." in status["notes"]) == (False, "run", True)
+    assert all("rests on one seed" in each["caveats"][0] for each in (first, status["last"]))
     episodes = (stored.home / "experiments/pole/001/episodes-s42.jsonl").read_text().splitlines()
     assert status["distance"][0]["value"] == pytest.approx(mean(json.loads(each)["length"] for each in episodes))
+
+    stored.call("exp_goal", name="pole", criteria=["length >= 5"], why="So that the stored policy passes.")
+    status = stored.call("exp_status", goal="pole")
+    assert (status["met"], "before confirmation" in status["caveats"][0], status["seeds"]) == (True, True, 3)
+    assert "rests on one seed" in (stored.home / "experiments/pole/iterations.md").read_text()
 
 
 @pytest.mark.slow

@@ -57,7 +57,7 @@ def test_a_set_has_at_most_40_tools_and_its_instructions_name_no_other(name):
         ("robot", "robot_list robot_check robot_init robot_attach robot_edit robot_export"),
         ("-robot_init, ROBOT,-robot-export", "robot_list robot_check robot_attach robot_edit"),
         ("env_step,sim_up,task", "sim_up task_init task_export env_step"),
-        ("learn,-task,-train,-live,-exp,-policy", "robot_list"),
+        ("learn,-train,-live,-exp,-policy", "task_init task_export"),
         ("-sim,-robot,-learn,-env_make", "env_step env_control"),
     ],
 )

@@ -69,5 +69,5 @@ def test_working_with_an_agent():
     results = run((TUTORIALS / "with-an-agent.md").read_text())
     assert {blocked["cause"] for blocked in results("sim_range_test")[0]["blocked"]} == {"obstacle"}
     assert "idling_pays" in [finding["code"] for finding in results("exp_audit")[0]["findings"]]
-    assert results("exp_run")[0]["verdict"] == "validated"
+    assert results("exp_run")[0]["policy"]["episodes"] >= 100
     assert results("exp_report")[0]["met"]

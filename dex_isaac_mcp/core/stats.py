@@ -4,12 +4,11 @@ import math
 from collections.abc import Sequence
 from functools import cache
 from itertools import groupby, pairwise
-from statistics import correlation, linear_regression
+from statistics import NormalDist, correlation, linear_regression
 from typing import NamedTuple
 
 from dex_isaac_mcp.core.estimates import Trend
 
-_Z95 = 1.959963984540054
 _FALSE_ALARMS = 0.02
 _LEAP, _LEAP_OF_A_WALK = 6, 11  # In standard deviations of the plateau. One random walk in 100 passes the second.
 _STEADY = 0.977  # Spearman's correlation with time, which two random walks in 100 pass at any length.
@@ -18,7 +17,7 @@ _FEWEST_POINTS, _MOST_POINTS = 8, 400
 
 
 class Interval(NamedTuple):
-    """A mean with its 95% confidence interval. The bounds are None for a single sample."""
+    """A mean with its confidence interval, at 95% unless a `level` is given. One sample gives no bounds."""
 
     mean: float
     low: float | None
@@ -36,23 +35,25 @@ def standard_deviation(values: Sequence[float]) -> float:
     return math.hypot(*(value - centre for value in values)) / math.sqrt(len(values) - 1)
 
 
-def mean_interval(values: Sequence[float]) -> Interval:
-    """The mean, with Student's t interval."""
+def mean_interval(values: Sequence[float], level: float = 0.05) -> Interval:
+    """The mean, with Student's t interval. `level` is the chance that the interval misses."""
     centre = mean(values)
     count = len(values)
     if count < 2:
         return Interval(centre, None, None)
-    half = t_critical(count - 1) * standard_deviation(values) / math.sqrt(count)
+    half = t_critical(count - 1, level) * standard_deviation(values) / math.sqrt(count)
     return Interval(centre, centre - half, centre + half)
 
 
 @cache
-def t_critical(freedom: int) -> float:
-    """The two-sided 5% critical value of Student's t distribution, for these degrees of freedom."""
-    low, high = 1.9, 13.0
-    for _ in range(40):
+def t_critical(freedom: int, level: float = 0.05) -> float:
+    """The two-sided critical value of Student's t distribution, for these degrees of freedom."""
+    low, high = 0.0, 1.0
+    while t_tail_probability(high, freedom) > level:
+        low, high = high, 2 * high
+    for _ in range(36):
         middle = (low + high) / 2
-        if t_tail_probability(middle, freedom) > 0.05:
+        if t_tail_probability(middle, freedom) > level:
             low = middle
         else:
             high = middle
@@ -78,10 +79,21 @@ def pooled_margin(first: Sequence[float], second: Sequence[float]) -> float:
     return t_critical(freedom) * scatter * math.sqrt((1 / len(first) + 1 / len(second)) / freedom)
 
 
-def rate_interval(successes: int, count: int) -> Interval:
+def widened_by_seeds(over_episodes: Interval, seed_means: Sequence[float], is_rate: bool) -> Interval:
+    """The interval that covers both the episodes' and that of the seeds' means. A rate's is within 0 and 1."""
+    _, low, high = mean_interval(seed_means)
+    if low is None or high is None or over_episodes.low is None or over_episodes.high is None:
+        return over_episodes
+    if is_rate:
+        low, high = max(low, 0), min(high, 1)
+    return Interval(over_episodes.mean, min(low, over_episodes.low), max(high, over_episodes.high))
+
+
+def rate_interval(successes: int, count: int, level: float = 0.05) -> Interval:
     """A success rate, with the Wilson score interval, which keeps a width at 0% and at 100%."""
-    centre = (successes + _Z95**2 / 2) / (count + _Z95**2)
-    half = _Z95 * math.sqrt(successes * (count - successes) / count + _Z95**2 / 4) / (count + _Z95**2)
+    z = NormalDist().inv_cdf(1 - level / 2)
+    centre = (successes + z**2 / 2) / (count + z**2)
+    half = z * math.sqrt(successes * (count - successes) / count + z**2 / 4) / (count + z**2)
     return Interval(successes / count, centre - half if successes else 0.0, min(centre + half, 1.0))
 
 

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from PIL import Image, ImageSequence, features
 
-from dex_isaac_mcp.experiments.host.record import next_step, outcomes, run_settings, scores
+from dex_isaac_mcp.experiments.host.record import caveats, next_step, outcomes, run_settings, scores, seed_noise
 from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
 from dex_isaac_mcp.experiments.host.record.ledger import CLIP, DIFF, Ledger
 from dex_isaac_mcp.experiments.host.record.records import Experiment
 from dex_isaac_mcp.experiments.host.report import WriteGoalPage
+from dex_isaac_mcp.experiments.search_page import search_section
 from dex_isaac_mcp.experiments.tools.results import ReportResult, Score
 from dex_isaac_mcp.media.pages import write_html
 
@@ -38,15 +39,19 @@ def write_page(request: WriteGoalPage) -> ReportResult:
     state = GoalState(Ledger.find(request.settings, request.goal_name))
     by_status = Counter(map(state.status_word, state.experiments.values()))
     counts = ", ".join(f"{count} {status}" for status, count in by_status.items()) or "none yet"
-    standing = f"Met by {state.winner.id}" if state.winner else "Not met"
-    summary = f"{standing}. Experiments: {counts}."
+    standing = f"Met by {state.standing.winner.id}" if state.standing.winner else "Not met"
+    headline = f"{standing}. Experiments: {counts}."
+    limits = caveats.of_goal(state)
     ancestry = list(_ancestry(state))
     path = state.ledger.folder / "report.html"
     write_html(
         Path(__file__).with_suffix(".html"),
         path,
         state=state,
-        summary=summary,
+        headline=headline,
+        caveats=limits,
+        noise=seed_noise.measure(state),
+        searches=[search_section(state, search) for search in state.searches.values()],
         robots=request.robots,
         curves=request.curves,
         missing_curves=request.missing_curves,
@@ -60,7 +65,7 @@ def write_page(request: WriteGoalPage) -> ReportResult:
         run_settings=run_settings,
         scores=scores,
     )
-    return ReportResult(str(path), bool(state.winner), summary)
+    return ReportResult(str(path), bool(state.standing.winner), " ".join([headline, *limits]))
 
 
 def _ancestry(state: GoalState) -> Iterator[AncestryRow]:
@@ -72,7 +77,7 @@ def _ancestry(state: GoalState) -> Iterator[AncestryRow]:
     stack: list[tuple[Experiment, int, int | None]] = [(root, 0, None) for root in children[None]]
     for row in range(len(state.experiments)):
         experiment, depth, parent_row = stack.pop()
-        yield AncestryRow(experiment, depth, parent_row, next(iter(state.distance(experiment)), None))
+        yield AncestryRow(experiment, depth, parent_row, next(iter(state.standing.distance(experiment)), None))
         stack += [(child, depth + 1, row) for child in children[experiment.number]]
 
 
@@ -113,7 +118,7 @@ def _clips(state: GoalState) -> dict[int, str]:
     """The clips as data URLs: the best experiment's, and then the newest ones for as long as there is room."""
     clips: dict[int, str] = {}
     room = _CLIP_BUDGET_BYTES
-    for experiment in (state.best, *reversed(state.experiments.values())):
+    for experiment in (state.standing.best, *reversed(state.experiments.values())):
         if room > 0 and experiment and experiment.ending and experiment.number not in clips:
             with suppress(OSError):
                 clips[experiment.number] = _clip_data_url(state.ledger.folder_of(experiment.number) / CLIP)

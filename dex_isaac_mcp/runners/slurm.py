@@ -4,10 +4,12 @@ Slurm forgets a job minutes after its end, and may reuse its number. So the end 
 is known by its comment too.
 """
 
+import os
 import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from dex_isaac_mcp.errors import SlurmError
 from dex_isaac_mcp.runners import supervisor
@@ -86,8 +88,10 @@ class SlurmRunner:
 
     def _state(self, folder: Path) -> tuple[str, str] | None:
         """Slurm's state and reason, for a job that has not ended."""
-        submitted = read_record(folder, _SUBMITTED)
-        if not submitted or submitted.get("end") or (folder / supervisor.EXIT).exists():
+        if (folder / supervisor.EXIT).exists():
+            return None
+        submitted = read_record(folder, _SUBMITTED) or _find_unrecorded(folder)
+        if not submitted or submitted.get("end"):
             return None
         query = ["--noheader", "--states=all", "--format=%k|%T|%r", *_cluster(submitted), f"--jobs={submitted['job']}"]
         try:
@@ -96,8 +100,8 @@ class SlurmRunner:
             if "invalid job id" not in error.details.lower():
                 raise
             rows = []
-        comment = next(flag for flag in reversed(read_record(folder)["sbatch"]) if flag.startswith("--comment="))
-        state, reason = next((row[1:] for row in rows if f"--comment={row[0]}" == comment), ("", ""))
+        comment = _comment(folder)
+        state, reason = next((row[1:] for row in rows if row[0] == comment), ("", ""))
         if state in _ENDED:
             supervisor.write_json(folder / _SUBMITTED, **submitted | {"end": state})
         return (state, reason) if state and state not in _ENDED else None
@@ -120,6 +124,22 @@ def last_state(folder: Path) -> str | None:
             supervisor.write_json(folder / _SUBMITTED, **submitted | {"end": state})
             return state
     return None
+
+
+def _comment(folder: Path) -> str:
+    """The comment that the job was submitted with. It is empty until the submission begins."""
+    flags = reversed(read_record(folder).get("sbatch", ()))
+    return next((flag.partition("=")[2] for flag in flags if flag.startswith("--comment=")), "")
+
+
+def _find_unrecorded(folder: Path) -> dict[str, Any]:
+    """Find and record a job whose submitter was killed after Slurm took it, and before its number was written down."""
+    if comment := _comment(folder):
+        for row in _slurm("squeue", "--noheader", f"--user={os.getuid()}", "--format=%A|%k").splitlines():
+            number, _, listed_comment = row.partition("|")
+            if listed_comment == comment:
+                supervisor.write_json(folder / _SUBMITTED, job=number, cluster="")
+    return read_record(folder, _SUBMITTED)
 
 
 def _cluster(submitted: dict[str, str]) -> list[str]:

@@ -220,6 +220,7 @@ def _loop(trainings: Trainings) -> Row:
         guards=guards,
         episodes=100,
         settings={"robot": _BIPED},
+        seeds=1,
     )
     call("exp_propose", goal="walk", hypothesis="The task's defaults teach it.", prediction="It walks 5 m.")
     call("exp_run", id="walk-001", wait=3600)

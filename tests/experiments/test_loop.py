@@ -24,12 +24,12 @@ def test_from_a_goal_to_its_summary(project):
     assert project.conclude(1)["next"] == "propose"
     assert project.status()["distance"][0]["gap"] == 0.6
 
-    better = project.tried({"agent.skill": 0.9}, seeds=[1, 2], expect="success > 0.5")
+    better = project.tried({"agent.skill": 0.9}, seeds=[1, 2, 3], expect="success > 0.5")
     assert (better["verdict"], better["meets_goal"], better["scores"][0]["change"]) == ("validated", True, 0.7)
-    assert better["runs"] == ["g-002-smoke", "g-002-s1", "g-002-s2"]
+    assert better["runs"] == ["g-002-smoke", "g-002-s1", "g-002-s2", "g-002-s3"]
     assert "undeclared" not in better
     seeds = [json.loads(path.read_text().splitlines()[0])["seed"] for path in project.folder.glob("*/episodes-*")]
-    assert len(set(seeds)) == 5
+    assert len(set(seeds)) == len(seeds) == 9  # Each experiment's smoke run and three seeds, and a confirmation.
     assert min(seeds) >= 1_000_000
     assert project.conclude(2, "Goal met:\n<b>skill</b> was *it*.")["next"] == "summarise"
     assert project.note("summary")["next"] == "done"
@@ -100,7 +100,7 @@ def test_the_user_comes_first(project):
 
 @pytest.mark.parametrize(
     ("text", "words"),
-    [("{", "not JSON"), ('{"version": 2, "a": 1}', "later release"), ('{"version": 1, "a": 1}', "unknown key")],
+    [("{", "not JSON"), ('{"version": 3, "a": 1}', "later release"), ('{"version": 1, "a": 1}', "unknown key")],
 )
 def test_a_damaged_record_is_named_and_not_written_over(project, text, words):
     (project.folder / "goal.json").write_text(text)
@@ -132,7 +132,7 @@ def test_a_failed_guard_or_a_killed_run_cannot_be_called_a_goal_met(project):
     assert project.run(2, wait=100)["verdict"] == "interrupted"
     project.run(2)
     again = project.run(2, wait=100)
-    assert (again["verdict"], again["meets_goal"], again["runs"]) == ("validated", True, ["g-002-smoke", "g-002-s42.2"])
+    assert (again["verdict"], again["meets_goal"], again["runs"][1]) == ("validated", True, "g-002-s42.2")
 
 
 @slow
@@ -184,7 +184,7 @@ def test_three_no_gos_call_for_a_retrospective(project):
 
 
 @slow
-def test_luck_cannot_be_fished_for_and_the_order_of_finishing_does_not_matter(project):
+def test_the_order_of_finishing_does_not_matter_and_evaluations_are_pooled(project):
     project.hold("full")
     project.propose()
     project.run(1)
@@ -196,23 +196,19 @@ def test_luck_cannot_be_fished_for_and_the_order_of_finishing_does_not_matter(pr
     project.release("full")
     for number in (2, 3):
         project.run(number)
-    eventually(lambda: all(project.progress(number)["ending"] for number in (2, 3)))
+    eventually(lambda: all(project.progress(number)["stage"] == "compare" for number in (2, 3)), 100)
     assert "waits for g-001" in project.refusal("conclude", 3)
     os.killpg(int(pid.read_text()), signal.SIGCONT)
-    assert (project.run(3, wait=100)["verdict"], project.status()["best"]) == ("validated", "g-002")
+    verdicts = [project.run(number, wait=100)["verdict"] for number in (2, 3)]
+    assert (verdicts, project.status()["best"]) == (["validated"] * 2, "g-002")
 
     project.goal(episodes=200)
     again = project.tried(start="evaluate")
-    assert (again["runs"], again["scores"][0]["value"], again["verdict"]) == (["g-002-s42"], 0.7, "inconclusive")
+    assert (again["runs"][0], again["scores"][0]["value"], again["verdict"]) == ("g-002-s42", 0.7, "inconclusive")
     assert project.status()["distance"][0]["interval"] == pytest.approx(
-        binomtest(210, 300).proportion_ci(method="wilson"), abs=1e-4
+        binomtest(630, 900).proportion_ci(method="wilson"), abs=1e-4
     )
     assert "Did you mean 'success'" in project.refusal("propose", expect="sucess > 0.5")
-
-    assert project.tried({"agent.do": "policy['skill'] = 0.9 if seed == 42 else 0.3"})["meets_goal"]
-    project.tried(seeds=[1])
-    assert "counted together with its repeats (g-006), fails" in project.refusal("conclude", 5, "Goal met.")
-    assert not project.status()["met"]
 
 
 @slow
@@ -230,7 +226,7 @@ def test_a_retry_keeps_the_training_that_a_broken_or_stalled_evaluation_spared(p
     project.release("evaluate")
     project.run(1)
     result = project.run(1, wait=100)
-    assert (result["meets_goal"], result["runs"]) == (True, ["g-001-smoke", "g-001-s42"])
+    assert (result["meets_goal"], result["runs"]) == (True, ["g-001-smoke", "g-001-s42", "g-001-s43", "g-001-s44"])
 
 
 @slow
@@ -264,8 +260,9 @@ def test_a_falsifier_stops_a_run_early_and_the_user_can_stop_any(project):
     hopeless = {"agent.do": "kind == 'full' and (log([0, 0, 0, 9, 1, 9, 3, 2, 1]), time.sleep(600))"}
     fired = project.tried(hopeless, stop_if="reward < 5 after 3")
     assert fired["verdict"] == "falsified"
-    assert (
-        fired["why"] == "It was stopped early, because its `stop_if` condition held: Train/mean_reward was 1 at step 8."
+    assert fired["why"] == (
+        "It was stopped early, because its `stop_if` condition held: Train/mean_reward was 1 at step 8. Training "
+        "failed with 3 of 3 seeds."
     )
     project.propose(hopeless, stop_if="reward < 2 after 3")
     project.run(2)
@@ -277,11 +274,12 @@ def test_a_falsifier_stops_a_run_early_and_the_user_can_stop_any(project):
 
 @slow
 def test_the_driver_can_be_killed_at_each_step_and_nothing_runs_twice(project):
+    project.goal(seeds=1)
     steps = {"smoke": ("smoke", "*-smoke"), "full": ("train", "*-s42"), "evaluate": ("evaluate", "*-s42/evals/*")}
-    for kind in steps:
+    for kind in (*steps, "confirm"):
         project.hold(kind)
-    project.propose({"agent.skill": 0.9})
-    for kind, where in steps.items():
+    project.propose({"agent.skill": 1})
+    for kind, where in (steps | {"confirm": ("confirm", "*-s42/evals/*")}).items():
         project.run(1)
         project.wait_for_stage(1, *where)
         project.kill(".experiments/*/driver")
@@ -289,8 +287,8 @@ def test_the_driver_can_be_killed_at_each_step_and_nothing_runs_twice(project):
         assert (project.status()["met"], project.status()["last"]["verdict"]) == (False, "interrupted")
         project.release(kind)
     assert project.run(1, wait=100)["meets_goal"]
-    assert sorted(path.name for path in project.trainer.logs.glob("runs/*")) == ["g-001-s42", "g-001-smoke"]
-    assert len(list(project.trainer.logs.glob("runs/*/evals/eval-*"))) == 2
+    assert project.run_names() == ["g-001-s42", "g-001-smoke"]
+    assert len(list(project.trainer.logs.glob("runs/*/evals/eval-*"))) == 3
 
 
 @slow

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 import psutil
 import pytest
-from loop_support import SUCCESS, Loop
+from loop_support import SUCCESS, Loop, open_study
 from PIL import Image
 from support import eventually, isaac_lab
 from train_support import require_trainer
@@ -72,7 +72,7 @@ def test_the_audit_flags_a_reward_that_pays_for_idling_and_an_easier_task_cannot
     assert "Did you mean 'success'" in loop.refusal(
         "goal", task="reach", settings=settings, criteria=[{**SUCCESS, "metric": "sucess"}]
     )
-    loop.goal(task="reach", criteria=[SUCCESS], episodes=10, settings=settings)
+    loop.goal(task="reach", criteria=[SUCCESS], episodes=10, settings=settings, seeds=1)
     idling = loop.call("exp_audit", goal="g")["findings"][0]
     assert (idling["code"], "The term joint_speed" in idling["message"]) == ("idling_pays", True)
     assert "Did you mean 'env.tolerance'" in loop.refusal("propose", {"env.tolerence": 1})
@@ -93,15 +93,19 @@ def test_one_iteration_on_isaac_labs_cartpole(new_trainer):
     loop = Loop(new_trainer(PYTHON=isaac_lab("python")))
     settings = {"profile": "rsl_rl", "num_envs": 64, "device": "cpu", "max_iterations": 2, "env.episode_length_s": 0.5}
     loop.goal(
-        task="Isaac-Cartpole", criteria=[{"metric": "length", "op": ">=", "value": 25}], episodes=20, settings=settings
+        task="Isaac-Cartpole",
+        criteria=[{"metric": "length", "op": ">=", "value": 25}],
+        episodes=20,
+        settings=settings,
+        seeds=1,
     )
     result = loop.tried({"env.episode_length_s": 0.75})
-    assert result["verdict"] in ("validated", "inconclusive"), result
-    assert (result["smoke"][:3], "warnings" in result) == ("Go.", False), result
+    assert (result["verdict"], result["smoke"][:3]) == ("inconclusive", "Go."), result
+    assert all("fresh episodes" in warning for warning in result.get("warnings", ())), result
     assert {each["policy"] for each in loop.progress(1)["audit"]["policies"]} >= {"idle", "random"}
     lengths = [each["length"] for each in episodes_of(loop, "episodes-s42.jsonl")]
     assert (len(lengths), max(lengths)) == (20, 30)  # The goal's half second at 60 Hz, and not the run's.
-    assert result["meets_goal"] == (np.mean(lengths) >= 25)
+    assert bool(loop.progress(1)["confirmations"]) == (np.mean(lengths) >= 25)
     assert ("alive" in result["analysis"]["reward_shares"], "time_out" in result["analysis"]["terminations"]) == (
         True,
         True,
@@ -112,3 +116,35 @@ def test_one_iteration_on_isaac_labs_cartpole(new_trainer):
     )
     assert (loop.folder / "001" / "clip.gif").exists()
     assert [run["run_name"] for run in loop.trainer.list()["runs"]] == ["g-001-s42", "g-001-smoke"]
+
+
+@pytest.mark.slow
+def test_a_setting_that_does_nothing_is_known_by_the_weights_and_a_search_runs_on_the_built_in_trainer(new_trainer):
+    require_trainer()
+    loop = Loop(new_trainer())
+    settings = {"robot": "arm", "max_iterations": 4, "num_envs": 4, "env.episode_seconds": 0.5}
+    loop.goal(task="Reach", criteria=["distance <= 0.01"], episodes=4, settings=settings, seeds=1)
+    loop.tried()
+    assert "does nothing to training" in loop.tried({"agent.checkpoint_every": 3})["why"]
+
+    assert "Did you mean 'agent.learning_rate'" in loop.refusal("search", {"agent.lerning_rate": "0..1"})
+    assert "agent.learning_rate" in loop.refusal("search", {"agent.learning_rate": "-1..1"})
+    space = {"agent.rollouts": "8..16", "reward.joint_speed.weight": "log:-10..-0.1"}
+    result = loop.search(space, trials=2, early_stopping=False, wait=600)
+    drawn = result["best"]["settings"]
+    assert (type(drawn["agent.rollouts"]), -10 <= drawn["reward.joint_speed.weight"] <= -0.1) == (int, True)
+    rollouts = [trial.params["agent.rollouts"] for trial in open_study(loop).trials]
+    assert (result["state"], result["winner"], result["env_steps"]) == ("done", False, 4 * 4 * sum(rollouts))
+
+
+@pytest.mark.slow
+def test_scouts_are_stopped_early_and_the_best_of_them_is_trained_in_full(new_trainer):
+    require_trainer()
+    loop = Loop(new_trainer())
+    loop.goal(task="Reach", criteria=["distance <= 0.01"], settings={"robot": "arm"})
+    loop.search({"agent.learning_rate": "log:1e-6..1e-3"}, trials=6, parallel=1)
+    eventually(lambda: len(loop.run_names()) == 3, 120)
+    assert loop.search(stop=True)["env_steps"] < 150 * 32 * 32  # Two scouts take less than one run.
+    *scouts, repeat = open_study(loop).trials
+    assert [scout.state.name for scout in scouts] == ["PRUNED"] * 2
+    assert repeat.params == min(scouts, key=lambda scout: scout.intermediate_values[1]).params

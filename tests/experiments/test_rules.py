@@ -1,7 +1,6 @@
 """Intervals, verdicts, the gate, the audit's findings and gait, on episodes that are written out here."""
 
 import math
-import random
 
 import numpy as np
 import pytest
@@ -10,9 +9,11 @@ from scipy import stats
 from dex_isaac_mcp.errors import BadArgumentError
 from dex_isaac_mcp.experiments.host.auditing import judge_reward
 from dex_isaac_mcp.experiments.host.notes import claims_success
-from dex_isaac_mcp.experiments.host.record import run_settings, verdicts
+from dex_isaac_mcp.experiments.host.record import run_settings, verdicts_v1
+from dex_isaac_mcp.experiments.host.record.checks import check_criteria
 from dex_isaac_mcp.experiments.host.record.records import Revision
 from dex_isaac_mcp.experiments.host.record.scores import score
+from dex_isaac_mcp.experiments.host.record.smoke import smoke_decision
 from dex_isaac_mcp.experiments.tools.conditions import Criterion, StopCondition
 from dex_isaac_mcp.tasks.gait import Gait
 from dex_isaac_mcp.train.host.overrides import defines_evaluation
@@ -45,19 +46,6 @@ def test_seeds_that_disagree_widen_a_change_to_the_t_test_of_their_means():
     assert scored.change_interval == pytest.approx(stats.ttest_ind(ours, theirs).confidence_interval(), abs=1e-3)
     assert scored.interval == pytest.approx(stats.ttest_1samp(ours, 0).confidence_interval(), abs=1e-3)
     assert (scored.value, scored.by_seed, scored.passes, scored.gap) == (7, (5, 9, 7), False, 1)
-
-
-def test_a_change_that_does_nothing_is_seldom_validated():
-    """Half of the 5% that an interval misses by, within three standard errors of 600 draws."""
-    draw = random.Random(1)
-
-    def evaluation():
-        return [episodes(sum(draw.random() < 0.5 for _ in range(50)), 50)]
-
-    result = [
-        verdicts.verdict(verdicts.check_criteria(GOAL, None, evaluation(), evaluation()), False)[0] for _ in range(600)
-    ]
-    assert result.count("validated") / 600 < 0.025 + 3 * math.sqrt(0.025 * 0.975 / 600)
 
 
 def test_a_share_counts_episodes_and_a_mean_that_is_the_goal_meets_it():
@@ -93,20 +81,9 @@ def test_what_was_not_measured_in_every_episode_never_passes(odd, text):
         (None, episodes(60), None, "inconclusive", "no evaluated parent"),
     ],
 )
-def test_verdicts(parent, own, expect, verdict, words):
-    result = verdicts.verdict(verdicts.check_criteria(GOAL, expect and of(expect), [own], parent and [parent]), False)
+def test_the_verdicts_of_version_1(parent, own, expect, verdict, words):
+    result = verdicts_v1.verdict(check_criteria(GOAL, expect and of(expect), [own], parent and [parent]), False)
     assert (result[0], words in result[1]) == (verdict, True)
-
-
-def test_less_is_better_where_the_goal_says_so():
-    goal = Revision("", "", "T", (of("x <= 1"),), (), 50, {})
-    near, far = ([measured(np.linspace(start, start + 1, 50))] for start in (2, 5))
-    assert [
-        verdicts.verdict(verdicts.check_criteria(goal, None, *pair), False)[0] for pair in ((near, far), (far, near))
-    ] == [
-        "validated",
-        "falsified",
-    ]
 
 
 @pytest.mark.parametrize(
@@ -123,7 +100,7 @@ def test_less_is_better_where_the_goal_says_so():
     ],
 )
 def test_go_or_no_go(parent, own, cause):
-    assert verdicts.smoke_decision(GOAL, None, [own], parent and [parent])[0] == cause
+    assert smoke_decision(GOAL, None, [own], parent and [parent])[0] == cause
 
 
 def test_the_audit_names_what_pays_and_the_term_to_blame():

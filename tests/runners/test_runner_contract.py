@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 from live_support import Steered
-from loop_support import Project
+from loop_support import Project, open_study
 from support import ROOT, call, eventually, isaac_lab, mcp_session, require
 from train_support import FOREVER, OWN_SCRIPT, require_trainer, write_events
 
@@ -292,8 +292,37 @@ def test_an_experiment_runs_its_snapshot_with_two_seeds(runner, new_trainer, tmp
     project.run(1, seeds=[1, 2])
     project.set_bonus("1 / 0")
     result = project.run(1, wait=300)
-    assert (result["verdict"], result["scores"][0]["by_seed"]) == ("validated", [0.9, 0.9]), result
+    assert (result["meets_goal"], result["scores"][0]["by_seed"]) == (True, [0.9, 0.9]), result
     assert json.loads((project.trainer.logs / "runs/g-001-s2/launch.json").read_text())["runner"] == runner
+
+
+@only_on("slurm")
+def test_a_search_whose_driver_is_killed_twice_records_each_trial_once(runner, new_trainer, tmp_path, monkeypatch):
+    project = Project(new_trainer, tmp_path, monkeypatch, RUNNER=runner)
+    project.goal(settings={"device": "cpu"}, seeds=1)
+    space = {"agent.skill": {"low": 0, "high": 1}}
+    for begun in (5, 13):
+        project.search(space, trials=20)
+        eventually(lambda begun=begun: len(project.run_names()) >= begun, 200)
+        project.kill(".experiments/*search*/driver")
+        eventually(lambda: project.status()["searches"][0]["state"] == "interrupted")
+    result = project.search(wait=500)
+    assert (result["state"], result["trials"], result["winner"]) == ("done", {"evaluated": 20}, True), result
+    trials = open_study(project).trials
+    assert [trial.state.name for trial in trials] == ["COMPLETE"] * 20
+    assert len({trial.params["agent.skill"] for trial in trials}) > 15
+    begun = [path.parent for path in project.trainer.logs.glob("runs/*search*/begun.json")]
+    assert sorted(folder.name for folder in begun) == sorted(trial.user_attrs["trial"]["run_name"] for trial in trials)
+    assert all((folder / "slurm.json").exists() for folder in begun)
+
+
+@only_on("slurm")
+def test_a_job_is_found_though_its_number_was_never_written_down(on):
+    folder = Path(on.start("T", run_name="a", extra_args=[FOREVER], device="cpu")["run_dir"])
+    number = json.loads((folder / "slurm.json").read_text())["job"]
+    (folder / "slurm.json").unlink()
+    assert on.status("a")["state"] in ("pending", "running")
+    assert on.stop("a")["container"] == f"Slurm job {number}"
 
 
 @pytest.mark.slow

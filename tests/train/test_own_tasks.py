@@ -222,7 +222,7 @@ def test_the_franka_learns_to_lift_and_the_export_does_it_too(trainer):
 def test_the_loop_audits_a_task_file_and_trains_its_snapshot(trainer, walker):
     written = trainer.call("task_init", robot=walker, path=walker.with_name("walk.py"))
     settings = {"num_envs": 4, "max_iterations": 2, "env.episode_seconds": 0.4, "agent.hidden": 8}
-    goal = {"criteria": ["distance >= 5 in 80%"], "guards": ["alternation >= 0.7"], "episodes": 3}
+    goal = {"criteria": ["distance >= 5 in 80%"], "guards": ["alternation >= 0.7"], "episodes": 3, "seeds": 1}
     trainer.call("exp_goal", name="walk", task=written["task"], settings=settings, **goal)
     assert trainer.call("exp_audit", goal="walk")["state"] == "done"
     trainer.call("exp_propose", goal="walk", hypothesis="It walks.", prediction="It gets 5 m away.")

@@ -55,7 +55,7 @@ def audit(command: AuditReward, call: Call) -> AuditResult:
     ledger = Ledger.find(call.settings, command.goal)
     state = GoalState(ledger)
     workspace = Workspace(ledger, state.goal, call)
-    settings = state.settings_from(state.best, storable_settings(ledger, command.changes))
+    settings = state.settings_from(state.standing.best, storable_settings(ledger, command.changes))
     code_digest = digest_of(workspace.manifest()) if workspace.folder else None
     return run_audit(ledger, state.goal, workspace, settings, code_digest, _SECONDS_TO_WAIT)
 

@@ -58,6 +58,8 @@ def set_goal(command: SetGoal, call: Call) -> GoalResult:
         goal=describe_goal(goal),
         folder=str(ledger.folder),
         next_step=next_step.due(state),
+        seeds=goal.seeds,
+        max_seeds=goal.seed_budget,
         changed=changed,
         code=goal.code and ledger.resolved_path(goal.code),
         warnings=warnings,
@@ -104,6 +106,9 @@ def _requested_revision(command: SetGoal, previous: Revision | None, ledger: Led
     if missing := [name for name in ("task", "criteria") if not values.get(name)]:
         hint = 'A goal needs a task, and criteria such as [{"metric": "success", "op": ">=", "value": 0.8}].'
         raise BadArgumentError(f"the goal {ledger.name} has no {' and no '.join(missing)}", hint)
+    if command.max_seeds and command.max_seeds < values.get("seeds", Revision.seeds):
+        hint = "Give a `max_seeds` of at least `seeds`, which is 3 by default."
+        raise BadArgumentError(f"a budget of {command.max_seeds} seeds is less than the goal's `seeds`", hint)
     if CODE in settings:
         raise BadArgumentError("`code` cannot be one of a goal's settings", "Give the folder as the argument `code`.")
 

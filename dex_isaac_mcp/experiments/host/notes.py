@@ -9,12 +9,15 @@ from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
 from dex_isaac_mcp.experiments.host.record.ledger import Ledger, signature
 from dex_isaac_mcp.experiments.host.record.outcomes import result_of
 from dex_isaac_mcp.experiments.host.record.records import Conclusion, Experiment, Note
+from dex_isaac_mcp.experiments.host.record.searches import read_searches
 from dex_isaac_mcp.experiments.host.running import stop_experiment
+from dex_isaac_mcp.experiments.host.searching import searches_locked, stop_search
 from dex_isaac_mcp.experiments.tools.loop import AddNote, Conclude
 from dex_isaac_mcp.experiments.tools.results import ExperimentResult, NextStep
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.train.host.service import Runs
 
+_STOPPED_BY_USER = "The user stopped the loop."
 _SUCCESS_CLAIM = re.compile(
     r"\bgoal[\s_:-]+((is|was|has been|now|finally|fully)\s+)*(met|achieved|reached|satisfied)\b"
     r"|\b(meets|met|achieve[sd]|satisfie[sd])\s+((the|our|its)\s+)?goal\b"
@@ -41,7 +44,7 @@ def conclude(command: Conclude, call: Call) -> ExperimentResult:
 
 
 def add_note(command: AddNote, call: Call) -> NextStep:
-    """Record a note. One of the kind `stop` also stops all of the goal's experiments and audits."""
+    """Record a note. One of the kind `stop` also stops all of the goal's experiments, searches and audits."""
     ledger = Ledger.find(call.settings, command.goal)
     if not command.text.strip():
         raise BadArgumentError("the note is blank", "Give its words as `text`.")
@@ -75,16 +78,16 @@ def _check_conclusion(text: str, state: GoalState, experiment: Experiment) -> No
     if experiment.conclusion and experiment.conclusion.text != text:
         message = f"{experiment.id} already has the conclusion {experiment.conclusion.text!r}"
         raise WrongStateError(message, "A conclusion cannot be changed.")
-    shortfall = state.shortfall(experiment) if claims_success(text) else None
+    shortfall = state.standing.shortfall(experiment) if claims_success(text) else None
     if shortfall:
         message = f"the conclusion says that the goal is met, but {shortfall}"
         raise WrongStateError(message, "Write what you learnt, without that claim.")
 
 
 def _check_note(command: AddNote, state: GoalState) -> None:
-    if command.kind == "summary" and not state.winner:
-        nearest = state.best or next(reversed(state.experiments.values()), None)
-        reason = state.shortfall(nearest) if nearest else "Nothing has been run."
+    if command.kind == "summary" and not state.standing.winner:
+        nearest = state.standing.best or next(reversed(state.experiments.values()), None)
+        reason = state.standing.shortfall(nearest) if nearest else "Nothing has been run."
         raise WrongStateError(
             f"a summary is only for a goal that is met, and {state.name} is not. {reason}",
             "Continue with experiments. If you cannot, record what the user must decide with kind=blocked.",
@@ -100,9 +103,14 @@ def _check_note(command: AddNote, state: GoalState) -> None:
 
 def _stop_everything(state: GoalState, call: Call) -> None:
     ledger = state.ledger
+    with searches_locked(ledger):
+        for search in read_searches(ledger).values():
+            if search.state != "stopped":
+                stop_search(state, search, call, _STOPPED_BY_USER)
+    state = GoalState(ledger)
     for number in state.experiments:
         with ledger.experiment_locked(number):
             experiment = ledger.experiment(number)
             if experiment.progress and not experiment.conclusion:
-                stop_experiment(state, experiment, call, "The user stopped the loop.")
+                stop_experiment(state, experiment, call, _STOPPED_BY_USER)
     stop_audits(ledger, Runs(call))

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from typing import Any
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.errors import BadArgumentError, LimitError, WrongStateError, join_names
@@ -25,7 +26,7 @@ def propose(command: Propose, call: Call) -> ProposalResult:
     state = GoalState(ledger)
     require_not_stopped(state)
     _require_no_retrospective_due(state)
-    parent = _choose_parent(command, state)
+    parent = named_parent(command.parent, state) if command.parent else _default_parent(command, state)
     _check_start(command, state, parent)
     changes = _effective_changes(command, state, parent)
     expect = Criterion.from_text(command.expect) if command.expect else None
@@ -53,31 +54,47 @@ def propose(command: Propose, call: Call) -> ProposalResult:
     if command.start != "evaluate":
         warnings += _code_drift_warnings(state, parent, workspace)
 
+    number = record_proposal(
+        ledger,
+        hypothesis=command.hypothesis,
+        prediction=command.prediction,
+        changes=changes,
+        start=command.start or "scratch",
+        parent=parent.number if parent else None,
+        observation=command.observation,
+        falsifier=command.falsifier,
+        risk=command.risk,
+        expect=expect,
+        stop_if=command.stop_if,
+        why_several=command.why_several,
+    )
+    state = journal.refresh(ledger)
+    return ProposalResult(
+        state.experiments[number].id, id_of(parent), settings, next_step.due(state), warnings=warnings
+    )
+
+
+def record_proposal(ledger: Ledger, **fields: Any) -> int:
+    """Put a `Proposal` with these fields on record, and give its number."""
     with ledger.locked():
         number = max(ledger.numbers(), default=0) + 1
         if number > limits.EXPERIMENTS:
             message = f"a goal can hold at most {limits.EXPERIMENTS} experiments"
             raise LimitError(message, "Create a new goal with exp_goal, and continue there.")
-        proposal = Proposal(
-            **signature(),
-            token=os.urandom(4).hex(),
-            hypothesis=command.hypothesis,
-            prediction=command.prediction,
-            changes=changes,
-            start=command.start or "scratch",
-            parent=parent.number if parent else None,
-            observation=command.observation,
-            falsifier=command.falsifier,
-            risk=command.risk,
-            expect=expect,
-            stop_if=command.stop_if,
-            why_several=command.why_several,
-        )
-        ledger.save(number, proposal)
-    state = journal.refresh(ledger)
-    return ProposalResult(
-        state.experiments[number].id, id_of(parent), settings, next_step.due(state), warnings=warnings
-    )
+        ledger.save(number, Proposal(**signature(), token=os.urandom(4).hex(), **fields))
+    return number
+
+
+def named_parent(name: str, state: GoalState) -> Experiment | None:
+    """The experiment of this goal that has this id or number. None for "none"."""
+    if name.casefold() == "none":
+        return None
+    parent_id = f"{state.name}-{name}" if name.isdecimal() else name
+    ledger, number = Ledger.find_experiment(state.ledger.settings, parent_id)
+    if ledger.name != state.name:
+        hint = f'Give an experiment of {state.name} as `parent`, or "none" to start from the goal\'s settings.'
+        raise BadArgumentError(f"{name} belongs to another goal", hint)
+    return state.experiments.get(number) or ledger.experiment(number)
 
 
 def require_not_stopped(state: GoalState) -> None:
@@ -96,23 +113,10 @@ def _require_no_retrospective_due(state: GoalState) -> None:
         )
 
 
-def _choose_parent(command: Propose, state: GoalState) -> Experiment | None:
-    if not command.parent:
-        return _default_parent(command, state)
-    if command.parent.casefold() == "none":
-        return None
-    parent_id = f"{state.name}-{command.parent}" if command.parent.isdecimal() else command.parent
-    ledger, number = Ledger.find_experiment(state.ledger.settings, parent_id)
-    if ledger.name != state.name:
-        hint = f'Give an experiment of {state.name} as `parent`, or "none" to start from the goal\'s settings.'
-        raise BadArgumentError(f"{command.parent} belongs to another goal", hint)
-    return state.experiments.get(number) or ledger.experiment(number)
-
-
 def _default_parent(command: Propose, state: GoalState) -> Experiment | None:
     """The best experiment; or, for start=evaluate, the last one evaluated under any test; or else the baseline."""
-    if state.best:
-        return state.best
+    if state.standing.best:
+        return state.standing.best
     experiments = state.experiments.values()
     if command.start == "evaluate":
         for experiment in reversed(experiments):

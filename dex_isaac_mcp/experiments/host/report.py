@@ -68,7 +68,7 @@ def _runs_to_plot(state: GoalState, runs: Runs) -> list[Run]:
     """
     found: list[Run] = []
     for experiment in reversed(state.experiments.values()):
-        if not experiment.full_runs or len(found) >= limits.COMPARED_RUNS:
+        if not experiment.full_runs or len(found) >= limits.PLOTTED_RUNS:
             continue
         try:
             run = runs.find(experiment.full_runs[0].name)

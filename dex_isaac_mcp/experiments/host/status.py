@@ -1,7 +1,7 @@
 """Handles exp_status, which says where one goal stands, or lists all goals."""
 
 from dex_isaac_mcp.errors import BadFileError
-from dex_isaac_mcp.experiments.host.record import next_step, outcomes
+from dex_isaac_mcp.experiments.host.record import caveats, next_step, outcomes, search_outcomes, seed_noise
 from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
 from dex_isaac_mcp.experiments.host.record.ledger import Ledger, goal_names
 from dex_isaac_mcp.experiments.host.record.records import Experiment
@@ -21,28 +21,35 @@ def status(command: GetGoalStatus, call: Call) -> GoalStatus | GoalList:
         return GoalList(steps, str(call.settings.experiments))
     ledger = Ledger.find(call.settings, command.goal)
     state = GoalState(ledger)
-    goal, best = state.goal, state.best
+    goal, standing = state.goal, state.standing
+    best = standing.best
     experiments = list(state.experiments.values())
     last = _last_experiment(experiments)
     audit = None if last else ledger.last_audit()
-    best_passes_everything = best and all(score.passes for score in state.distance(best))
+    searches = list(state.searches.values())[-_LATEST_EXPERIMENTS:]
     earlier_feedback = [note for note in state.notes[:-_LATEST_NOTES] if note.kind == "feedback"]
     notes = earlier_feedback[-_EARLIER_FEEDBACK:] + state.notes[-_LATEST_NOTES:]
     return GoalStatus(
         name=state.name,
         goal=outcomes.describe_goal(goal),
-        met=bool(state.winner),
+        met=bool(standing.winner),
         next_step=next_step.due(state),
+        policy=outcomes.confirmed_policy(state, standing.winner) if standing.winner else None,
+        caveats=caveats.of_goal(state),
+        seeds=goal.seeds,
+        max_seeds=goal.seed_budget,
+        noise=seed_noise.measure(state),
         settings=goal.settings,
         code=goal.code and ledger.resolved_path(goal.code),
         eval_script=goal.eval_script and ledger.resolved_path(goal.eval_script),
         goal_changes=outcomes.goal_history(state),
         best=best.id if best else None,
-        distance=state.distance(best) if best else None,
-        shortfall=state.shortfall(best) if best and best_passes_everything else None,
+        distance=standing.distance(best) if best else None,
+        shortfall=outcomes.hidden_shortfall(state, best) if best else None,
         findings=audit.findings if audit else None,
         last=outcomes.outcome_of(state, last) if last else None,
         experiments=[outcomes.summary_of(state, experiment) for experiment in experiments[-_LATEST_EXPERIMENTS:]],
+        searches=[search_outcomes.summary_of(state, search) for search in searches],
         unanswered=[note.text for note in next_step.unanswered_feedback(state)],
         notes=[f"{note.kind}: {note.text}" for note in notes],
         folder=str(ledger.folder),

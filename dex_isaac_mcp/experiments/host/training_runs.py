@@ -1,83 +1,88 @@
-"""Follows an experiment's training runs to their end, and evaluates and films them in the goal's env."""
+"""Follows a training run to its end, and tells a fault of the experiment from a fault of the machine."""
 
 import math
 import re
 import time
-from collections.abc import Callable, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
-from typing import TypeVar
+from itertools import count
 
-from dex_isaac_mcp.errors import DockerError, NotFoundError, SlurmError, UnsupportedError
-from dex_isaac_mcp.experiments.host.record import run_settings
-from dex_isaac_mcp.experiments.host.record.records import Cause, ExperimentRun, Revision
-from dex_isaac_mcp.experiments.host.workspace import Workspace
+from dex_isaac_mcp.errors import DockerError, NotFoundError, SlurmError, to_workbench_error
+from dex_isaac_mcp.experiments.host.record.records import Cause
+from dex_isaac_mcp.experiments.host.workspace import MACHINE_LACKS
 from dex_isaac_mcp.experiments.tools.conditions import StopCondition
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
 from dex_isaac_mcp.train.host.metrics.history import History
-from dex_isaac_mcp.train.host.overrides import defines_evaluation
+from dex_isaac_mcp.train.host.monitoring import RunSnapshot
 from dex_isaac_mcp.train.host.runs.state import JobStatus
 from dex_isaac_mcp.train.host.runs.store import Run
-from dex_isaac_mcp.train.host.service import MachineFailedError, Runs
-from dex_isaac_mcp.train.tools.policies import Evaluate, Evaluation, PlayPolicy, Unfinished
-
-T = TypeVar("T")
+from dex_isaac_mcp.train.host.service import Runs
 
 _REWARD_OR_LOSS = re.compile(r"(?i)loss|reward|return")
 _POINTS_IN_A_ROW = 3  # One point may be noise, so `stop_if` must hold for this many.
-_SECONDS_BETWEEN_STALL_CHECKS = 60
+_INFRASTRUCTURE_CODES = (*MACHINE_LACKS, "os_error", "internal")
+_LONGEST_STORED_TEXT = 2000
 
 
 class ExperimentAborted(Exception):
-    """The experiment ends here, with no evaluation of a full run."""
+    """A run, or its whole experiment, ends here with no evaluation."""
 
     def __init__(self, cause: Cause, why: str) -> None:
         super().__init__(why)
         self.cause = cause
         self.why = why
 
+    @property
+    def is_about_training(self) -> bool:
+        """Whether it is evidence against the settings, which another seed may or may not bear out."""
+        return self.cause in ("nan", "falsifier")
 
-def wait_for_runs(names: Sequence[str], stop_if: StopCondition | None, call: Call) -> None:
-    """Wait until every run has ended, and raise `ExperimentAborted` unless all of them finished their training.
+    @classmethod
+    def of(cls, caught: Exception) -> "ExperimentAborted":
+        """The ending that any exception stands for. The traceback of one that was not expected goes to the log."""
+        if isinstance(caught, ExperimentAborted):
+            return caught
+        traceback.print_exception(caught)
+        error = to_workbench_error(caught)
+        return cls("infrastructure" if error.code in _INFRASTRUCTURE_CODES else "crash", str(error))
 
-    A NaN in any run, or `stop_if` in all of them, stops them all. After any other fault, the rest go on to their end.
+
+def follow_run(name: str, call: Call, watch: Callable[[RunSnapshot], None] = lambda _: None) -> None:
+    """Wait until a run has ended, and raise `ExperimentAborted` unless it finished its training.
+
+    Args:
+        watch: It sees each poll, the last one too. If it raises `ExperimentAborted`, the run is stopped.
     """
     runs = Runs(call)
     context = Context(call, math.inf)
     last_answer = time.monotonic()
-    ended: dict[str, ExperimentAborted | None] = {}
-    stop_evidence: dict[str, str] = {}
-    while waiting := [name for name in names if name not in ended]:
-        for name in waiting:
-            try:
-                snapshot = runs.snapshot(name)
-            except (DockerError, SlurmError):  # The runner's controller may only be restarting.
-                if time.monotonic() - last_answer > call.settings.train.stall_seconds:
-                    raise
-                continue
+    runner = call.settings.runner or "local"
+    while True:
+        try:
+            snapshot = runs.snapshot(name)
+        except (DockerError, SlurmError):  # The runner's controller may only be restarting.
+            if time.monotonic() - last_answer > call.settings.train.stall_seconds:
+                raise
+        else:
             last_answer = time.monotonic()
-            job = snapshot.job
-            assert job
-            if divergence := _divergence(snapshot.run, job, snapshot.history):
-                stop_runs(names, runs)
-                raise ExperimentAborted("nan", f"The run {name} diverged. {divergence}")
-            evidence = _stop_evidence(stop_if, snapshot.history) if stop_if else None
-            if evidence:
-                stop_evidence[name] = evidence
-            if len(stop_evidence) == len(names):
-                stop_runs(names, runs)
-                why = f"It was stopped early, because its `stop_if` condition held: {stop_evidence[name]}."
-                raise ExperimentAborted("falsifier", why)
-            is_stuck = job.hung or job.has_stalled
-            if is_stuck:
-                stop_runs([name], runs)
-            if is_stuck or not job.is_alive:
-                ended[name] = _fault(name, job)
-        if len(ended) < len(names):
-            context.pause("", "slurm" if call.settings.runner == "slurm" else "local")
-    if faults := [fault for fault in ended.values() if fault]:
-        raise next((fault for fault in faults if fault.cause == "crash"), faults[0])
+            runner = snapshot.run.record["runner"]
+            if _has_finished(snapshot, runs, watch):
+                return
+        context.pause("", runner)
+
+
+def check_stop_if(stop_if: StopCondition | None, snapshot: RunSnapshot) -> None:
+    """Raise `ExperimentAborted` if a proposal's `stop_if` has held in a run's log."""
+    if evidence := _stop_evidence(stop_if, snapshot.history) if stop_if else None:
+        raise ExperimentAborted("falsifier", f"It was stopped early, because its `stop_if` condition held: {evidence}.")
+
+
+def run_names(stem: str) -> Iterator[str]:
+    """The names that a run and its replacements take, without end: STEM, STEM.2, STEM.3 and so on."""
+    yield stem
+    yield from (f"{stem}.{attempt}" for attempt in count(2))
 
 
 def stop_runs(names: Sequence[str], runs: Runs) -> None:
@@ -87,62 +92,28 @@ def stop_runs(names: Sequence[str], runs: Runs) -> None:
             runs.stop(name)
 
 
-class Evaluator:
-    """Evaluates and films an experiment's runs in the goal's env, whatever env they were trained in.
+def storable(text: str) -> str:
+    """The record takes no NUL, no lone surrogate and no long text."""
+    return text.replace("\0", "").encode(errors="replace").decode()[:_LONGEST_STORED_TEXT]
 
-    Args:
-        settings: Those that the runs were trained with.
-    """
 
-    def __init__(self, goal: Revision, settings: run_settings.RunSettings, workspace: Workspace) -> None:
-        self._goal_env = run_settings.evaluation_settings(goal.settings)
-        self._trained_env = run_settings.evaluation_settings(settings)
-        self._workspace = workspace
-        self._runs = workspace.runs
-        self._timeout = min(_SECONDS_BETWEEN_STALL_CHECKS, max(workspace.call.settings.train.stall_seconds, 1))
-
-    def evaluate(self, run: ExperimentRun, episodes: int) -> Evaluation:
-        """Evaluate a run's last checkpoint. The user's own evaluation script gets no overrides."""
-        script = self._workspace.verified_eval_script()
-        changed_keys = [] if script else self._changed_keys(run.name)
-        request = Evaluate(
-            run_name=run.name,
-            seed=run.evaluation_seed,
-            episodes=episodes,
-            script=script,
-            extra_args=self._goal_overrides(changed_keys),
-            timeout=self._timeout,
-        )
-        try:
-            return self._wait_for(lambda: self._runs.evaluate(request, without=changed_keys))
-        except UnsupportedError as error:
-            why = f"{error.message}. Give exp_goal your own `eval_script`, then call exp_run again."
-            raise ExperimentAborted("crash", why) from None
-        except MachineFailedError as error:
-            why = f"The evaluation of {run.name} failed for a reason outside the experiment: {error}"
-            raise ExperimentAborted("infrastructure", why) from None
-
-    def film(self, run: ExperimentRun) -> Path:
-        """Record a run's last checkpoint, and give the path of the GIF."""
-        changed_keys = self._changed_keys(run.name)
-        overrides = self._goal_overrides(changed_keys)
-        request = PlayPolicy(run_name=run.name, seed=run.evaluation_seed, extra_args=overrides, timeout=self._timeout)
-        return Path(self._wait_for(lambda: self._runs.play(request, without=changed_keys)).path)
-
-    def _changed_keys(self, run_name: str) -> list[str]:
-        """The keys of the env and its reward that a run changed from the goal's, at its start or live."""
-        at_start = {key for key, value in self._trained_env.items() if value != self._goal_env.get(key)}
-        live = filter(defines_evaluation, self._runs.find(run_name).steering().get("changed", ()))
-        return sorted(at_start.union(live))
-
-    def _goal_overrides(self, keys: list[str]) -> tuple[str, ...]:
-        """The overrides that put these keys back to the goal's values."""
-        return tuple(run_settings.extra_args({key: self._goal_env[key] for key in keys if key in self._goal_env}))
-
-    def _wait_for(self, poll: Callable[[], T | Unfinished]) -> T:
-        while isinstance(result := poll(), Unfinished):
-            self._runs.fail_if_stalled(result)
-        return result
+def _has_finished(snapshot: RunSnapshot, runs: Runs, watch: Callable[[RunSnapshot], None]) -> bool:
+    name, job = snapshot.run.name, snapshot.job
+    assert job
+    try:
+        if divergence := _divergence(snapshot.run, job, snapshot.history):
+            raise ExperimentAborted("nan", f"The run {name} diverged. {divergence}")
+        watch(snapshot)
+    except ExperimentAborted:
+        stop_runs([name], runs)
+        raise
+    if job.hung or job.has_stalled:
+        stop_runs([name], runs)
+    elif job.is_alive:
+        return False
+    if fault := _fault(name, job):
+        raise fault
+    return True
 
 
 def _stop_evidence(stop_if: StopCondition, history: History) -> str | None:

@@ -105,6 +105,10 @@ class Workspace:
         hint = "Restore it, or call exp_goal to accept the new version. Earlier evaluations then no longer count."
         raise WrongStateError(f"the evaluation script {script} has changed since the goal was set, or is gone", hint)
 
+    def as_in_code_folder(self, text: str) -> str:
+        """A text with each path in the snapshot put back in the code folder, where every experiment has the same."""
+        return text.replace(str(self._copy), str(self.folder)) if self.folder else text
+
     def _locate(self, stored: str) -> str:
         """Where a stored path leads for this run. A name that is not a path, such as a robot's, stays as it is."""
         resolved = self._ledger.resolved_path(stored)

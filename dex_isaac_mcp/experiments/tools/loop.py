@@ -77,6 +77,20 @@ class SetGoal(Command, tool="exp_goal", host=True, result=GoalResult, effect="wr
         is_path=True,
     )
     why: str | None = arg("Your reason for revising the goal, for the record.", None)
+    seeds: int | None = arg(
+        "How many seeds each experiment trains at first. A new goal has 3 unless you give another. With fewer than 3, "
+        "a change can show a lead, but cannot be validated or falsified.",
+        None,
+        low=1,
+        high=limits.SEEDS,
+    )
+    max_seeds: int | None = arg(
+        "The budget: while a verdict is open, seeds are added to the experiment and to its parent, up to this many "
+        "each. By default it is four times `seeds`, or with fewer than 3 seeds, no more than those.",
+        None,
+        low=1,
+        high=limits.SEEDS,
+    )
 
 
 @frozen
@@ -136,13 +150,13 @@ class Propose(GoalCommand, tool="exp_propose", host=True, result=ProposalResult,
     )
     stop_if: str | None = arg(
         'A test of the training log that stops a hopeless experiment, such as "reward < 100 after 2000", with a tag '
-        "and a step as train_metrics reports them. Once it has held for three points in a row in every seed's run, the "
-        "experiment is falsified.",
+        "and a step as train_metrics reports them. Once it has held for three points in a row in the runs of three "
+        "seeds, the experiment is falsified.",
         None,
     )
     start: StartMode | None = arg(
         "What training starts from. `scratch`, the default, trains a new policy. `resume` and `fine_tune` continue "
-        "from the last checkpoint of the parent's first seed, with its optimiser or with a fresh one. `evaluate` "
+        "from the last checkpoint of each of the parent's seeds, with its optimiser or with a fresh one. `evaluate` "
         "trains nothing, and evaluates the parent's policies on new episodes.",
         None,
     )
@@ -162,8 +176,9 @@ class ExperimentCommand(Command):
 class RunExperiment(ExperimentCommand, tool="exp_run", host=True, result=ExperimentResult, effect="write"):
     """Run a proposed experiment in the background, and get its computed verdict.
 
-    A short smoke run comes first, with a Go or No-Go decision. On Go, the full training and its evaluation follow. The
-    call returns at once unless you give `wait`; call it again with `wait` to get the verdict. To retry an interrupted
+    A short smoke run comes first, with a Go or No-Go decision. On Go, each seed is trained and evaluated, and seeds
+    are added while the verdict is open. A policy that passes the goal is then confirmed on fresh episodes. The call
+    returns at once unless you give `wait`; call it again with `wait` to get the verdict. To retry an interrupted
     experiment, call it without `wait`.
     """
 
@@ -174,8 +189,8 @@ class RunExperiment(ExperimentCommand, tool="exp_run", host=True, result=Experim
         high=limits.WAIT_SECONDS,
     )
     seeds: tuple[int, ...] = arg(
-        "The training seeds, with one full run for each. By default there is one, 42. Give three or more to tell a "
-        "real effect from the luck of a seed. A retry keeps its seeds, and may add more.",
+        "Exactly the seeds to train, in place of the goal's number of them, which count up from 42. None is then "
+        "added. A retry keeps its seeds, and may add more.",
         (),
         low=0,
         high=EVALUATION_SEED - 1,
@@ -222,7 +237,7 @@ class GetGoalStatus(Command, tool="exp_status", host=True, result=GoalStatus | G
     """Show where a goal stands, and which step to take next. Call it first when you take up earlier work.
 
     It answers with whether the goal is met, how far the best experiment is from it, an analysis of the last
-    experiment, the ten latest experiments, and any unanswered feedback.
+    experiment, the latest experiments and searches, and any unanswered feedback.
     """
 
     goal: str | None = arg(

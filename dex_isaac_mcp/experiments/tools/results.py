@@ -7,6 +7,9 @@ from dex_isaac_mcp.core.schema import out
 
 SettingValue = bool | int | float | str | tuple[int | float | str, ...]
 Verdict = Literal["validated", "falsified", "inconclusive", "interrupted"]
+Lead = Literal["better", "worse"]
+SearchState = Literal["running", "confirming", "done", "stopped", "interrupted"]
+TrialState = Literal["running", "evaluated", "stopped_early", "failed"]
 StepName = Literal[
     "propose", "run", "wait", "retry", "conclude", "retrospective", "answer", "ask_user", "summarise", "done", "stopped"
 ]
@@ -18,6 +21,10 @@ BaselineName = Literal["idle", "random", "quit", "progress"]
 
 _STATE = "`proposed`; `running: ` followed by the stage; or the verdict, once there is one."
 _GOAL = "The task, criteria, guards and number of episodes, in words."
+_LEAD = "For an inconclusive experiment, which way the evidence points. A lead is worth testing, not believing."
+_CAVEATS = "Where the verdict, or the claim that it meets the goal, may not hold. Pass them on with the claim."
+_SEEDS = "How many seeds each experiment trains at first."
+_MAX_SEEDS = "How many seeds an experiment may train while its verdict is open."
 
 
 @frozen
@@ -45,6 +52,28 @@ class Score:
     by_seed: tuple[float, ...] | None = out("The value of each seed, if there are several.", optional=True)
     change: float | None = out("The value minus the parent's value.", optional=True)
     change_interval: tuple[float, float] | None = out("The 95% interval of the change.", optional=True)
+    p_value: float | None = out(
+        "The chance of so large a change from the luck of the seeds alone, with three or more a side.", optional=True
+    )
+
+
+@frozen
+class SeedNoise:
+    """How much the goal's first criterion differs between the seeds of its baseline."""
+
+    deviation: float = out("The standard deviation between seeds, in the criterion's units.")
+    detectable: float | None = out("The smallest change that the budget of seeds would show four times in five.")
+    note: str = out("The same in words, with its limits.")
+
+
+@frozen
+class ConfirmedPolicy:
+    """The policy that meets the goal."""
+
+    run_name: str = out("The run whose last checkpoint it is, for train_play and policy_export.")
+    weights: str | None = out("A digest of its weights.")
+    episodes: int = out("How many fresh episodes confirmed it. They took no part in choosing it.")
+    scores: list[Score] = out("Its scores on those episodes alone.")
 
 
 @frozen
@@ -99,6 +128,8 @@ class ExperimentSummary:
     change: str = out("What it changed from its parent.")
     state: str = out(_STATE)
     score: float | None = out("Its value on the goal's first criterion.", optional=True)
+    lead: Lead | None = out(_LEAD, optional=True)
+    caveats: list[str] | None = out(_CAVEATS, optional=True)
     hypothesis: str | None = out("It is shown until the experiment is concluded.", optional=True)
     conclusion: str | None = out(optional=True)
 
@@ -110,16 +141,23 @@ class ExperimentOutcome:
     id: str
     state: str = out(_STATE)
     verdict: Verdict | None = out(
-        "Whether the change helped (validated), did not (falsified), cannot be judged on this evidence (inconclusive), "
-        "or was not tested to the end (interrupted). Null until the experiment has ended."
+        "Whether the change helped (validated), did harm or missed what was expected (falsified), cannot be judged on "
+        "this evidence (inconclusive), or was not tested to the end (interrupted). Null until the experiment has ended."
     )
     why: str | None = out("The reason for the verdict.", optional=True)
+    lead: Lead | None = out(_LEAD, optional=True)
     meets_goal: bool | None = out(
-        "Whether it meets the goal as that is now. An experiment can be validated and still fall short.", optional=True
+        "Whether one of its policies is confirmed to meet the goal as that is now. This is apart from the verdict: "
+        "either can hold without the other.",
+        optional=True,
     )
+    policy: ConfirmedPolicy | None = out(optional=True)
+    caveats: list[str] | None = out(_CAVEATS, optional=True)
     smoke: str | None = out("The decision after the smoke run. The reason for a No-Go is in `why`.", optional=True)
     scores: list[Score] | None = out("Its score on each criterion, guard and `expect`.", optional=True)
     runs: list[str] | None = out("The names of its runs, for the train_* and live_* tools.", optional=True)
+    controls: list[str] | None = out("Further runs of its parent's settings, for this comparison.", optional=True)
+    noise: SeedNoise | None = out("It is given for the baseline.", optional=True)
     undeclared: list[str] | None = out(
         "Differences from the parent that the proposal did not name, and that may explain the result.", optional=True
     )
@@ -133,6 +171,55 @@ class ExperimentResult:
     """The result of exp_run and exp_conclude."""
 
     outcome: ExperimentOutcome = out(inline=True)
+    next_step: NextStep = out(inline=True)
+
+
+@frozen
+class TrialSummary:
+    """One trial of a search."""
+
+    number: int = out("Counted from 0.")
+    run_name: str | None
+    settings: dict[str, SettingValue] = out("The values that it drew from the space.")
+    scores: dict[str, float] = out("Its evaluation's value on each criterion and guard, from one seed.")
+    passes: bool = out("Whether all of those pass. That does not yet meet the goal.")
+
+
+@frozen
+class SearchSummary:
+    """Where a search stands."""
+
+    id: str
+    state: SearchState = out(
+        "`confirming` means that the trials have ended, and the best is being trained on new seeds. exp_search "
+        "continues one that is `interrupted` or `stopped`."
+    )
+    why: str = out("How far it has got, or what it found.")
+    space: dict[str, str] = out("The values that it tries for each setting, in words.")
+    trials: dict[str, int] = out("How many trials are `running`, `evaluated`, `stopped_early` and `failed`.")
+    best: TrialSummary | None = out(
+        "The best trial so far: of those nearest to passing the guards and other criteria, the best on the first."
+    )
+    winner: bool = out(
+        "Whether new seeds bore out the best trial: its experiment is validated, or meets the goal and "
+        "passes on average."
+    )
+    experiment: str | None = out("The experiment that trains the best trial's settings on new seeds.", optional=True)
+    caveats: list[str] | None = out("Where the result may not hold.", optional=True)
+    env_steps: int | None = out("The env steps of all the trials that have ended, where they are known.", optional=True)
+    importances: dict[str, float] | None = out(
+        "How much each setting told the good trials from the rest, as shares of 1. It is rough, and needs ten trials.",
+        optional=True,
+    )
+    last_failure: str | None = out("Why the latest failed trial failed.", optional=True)
+    warnings: list[str] | None = out(optional=True)
+
+
+@frozen
+class SearchResult:
+    """The result of exp_search."""
+
+    search: SearchSummary = out(inline=True)
     next_step: NextStep = out(inline=True)
 
 
@@ -156,6 +243,8 @@ class GoalResult:
     goal: str = out(_GOAL)
     folder: str = out("The folder that holds the goal's record.")
     next_step: NextStep = out(inline=True)
+    seeds: int | None = out(_SEEDS, optional=True)
+    max_seeds: int | None = out(_MAX_SEEDS, optional=True)
     changed: list[str] | None = out("What this call changed from the previous revision.", optional=True)
     code: str | None = out("The folder of which each experiment gets a snapshot.", optional=True)
     warnings: list[str] | None = out(optional=True)
@@ -167,8 +256,13 @@ class GoalStatus:
 
     name: str
     goal: str = out(_GOAL)
-    met: bool = out("Whether any experiment meets the goal as it is now.")
+    met: bool = out("Whether fresh episodes confirm that some experiment's policy meets the goal as it is now.")
     next_step: NextStep = out(inline=True)
+    policy: ConfirmedPolicy | None = out(optional=True)
+    caveats: list[str] | None = out("Where the claim that the goal is met may not hold.", optional=True)
+    seeds: int | None = out(_SEEDS, optional=True)
+    max_seeds: int | None = out(_MAX_SEEDS, optional=True)
+    noise: SeedNoise | None = out(optional=True)
     settings: dict[str, SettingValue] | None = out("The settings that every experiment starts from.", optional=True)
     code: str | None = out("The folder of which each experiment gets a snapshot.", optional=True)
     eval_script: str | None = out(optional=True)
@@ -176,13 +270,14 @@ class GoalStatus:
     best: str | None = out("The best experiment so far, which is the default parent of a proposal.", optional=True)
     distance: list[Score] | None = out("The best experiment's scores against the goal as it is now.", optional=True)
     shortfall: str | None = out(
-        "Why the best experiment does not meet the goal, although all its scores pass.", optional=True
+        "Why the best experiment does not meet the goal, although one of its policies passes.", optional=True
     )
     findings: tuple[AuditFinding, ...] | None = out(
         "What the last reward audit found. It is shown until an experiment has been run.", optional=True
     )
     last: ExperimentOutcome | None = out("The experiment that ended last, or else one that is running.", optional=True)
     experiments: list[ExperimentSummary] | None = out("The ten latest experiments.", optional=True)
+    searches: list[SearchSummary] | None = out("The ten latest searches.", optional=True)
     unanswered: list[str] | None = out("The user's feedback that has no answer yet, oldest first.", optional=True)
     notes: list[str] | None = out("The three latest notes, after up to ten earlier ones of feedback.", optional=True)
     folder: str = out("The folder that holds the goal's record. Its iterations.md has every experiment in full.")
@@ -202,4 +297,4 @@ class ReportResult:
 
     path: str = out("The HTML file.")
     met: bool = out("Whether the goal is met.")
-    summary: str = out("Which experiment meets the goal, and how many there are in each state.")
+    summary: str = out("Which experiment meets the goal, with any caveat, and how many there are in each state.")

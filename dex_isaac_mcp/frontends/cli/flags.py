@@ -168,6 +168,9 @@ def _parse_map(words: Sequence[str], value_types: tuple[Any, ...], name: str) ->
         if value_types == (Json,):
             key, _, value = word.partition("=")
             entries[key] = _parse_any(value, name)
+        elif hasattr(value_types[0], "from_text"):
+            key, _, value = word.partition("=")
+            entries[key] = read_json(value, name) if value.lstrip().startswith("{") else value
         else:
             # A text value may contain "=". Otherwise the name may, since it can be a regular expression.
             key, _, value = word.partition("=") if str in value_types else word.rpartition("=")

@@ -152,9 +152,12 @@ IMPROVEMENT_LOOP = Procedure(
         ),
         (
             "Start the experiment with exp_run, and then call exp_run again with `wait` until there is a verdict. It "
-            "does a short smoke run, decides from that whether to go on (Go or No-Go), and then does the full run and "
-            "the evaluation. Give several `seeds` if you expect a small difference. An interrupted run says nothing "
-            "about the hypothesis: fix the cause, and call exp_run without `wait` to retry.",
+            "does a short smoke run, decides from that whether to go on (Go or No-Go), and then trains and evaluates "
+            "three seeds, and more while the verdict is open. The baseline's `noise` says how small a change can be "
+            "shown. A `lead` is not a verdict. An interrupted run says nothing about the hypothesis: fix the cause, "
+            "and call exp_run without `wait` to retry.",
+            "If the question is only which values of some settings or reward weights are best, call exp_search "
+            "instead of proposing them one by one. Its best trial counts only once `winner` is true.",
         ),
         (
             "Call exp_conclude with one line on what you learnt. A falsified hypothesis is a result too; undo its code "
@@ -174,7 +177,10 @@ IMPROVEMENT_LOOP = Procedure(
             "and what the user must decide, and then ask them.",
             "Once the goal is met, give the user the page that exp_report writes.",
         ),
-        ("Never judge a policy by its training curve. Quote only numbers that a tool returned, with their intervals.",),
+        (
+            "Never judge a policy by its training curve. Quote only numbers that a tool returned, with their "
+            "intervals and their `caveats`.",
+        ),
     ),
 )
 

@@ -36,7 +36,7 @@ OPEN_WORLD = frozenset(
     robot_attach robot_edit sim_add_robot
     train_start train_tasks train_eval train_play train_status train_wait train_metrics train_plot train_compare
     policy_run policy_check policy_stress policy_import policy_export
-    exp_goal exp_audit exp_propose exp_run env_make env_step env_control""".split()  # noqa: SIM905
+    exp_goal exp_audit exp_propose exp_run exp_search env_make env_step env_control""".split()  # noqa: SIM905
 )
 
 

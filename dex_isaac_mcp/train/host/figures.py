@@ -5,11 +5,13 @@ import re
 
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.config.task_names import TASK_FILE, without_folder
+from dex_isaac_mcp.core.metric_names import find_metric
 from dex_isaac_mcp.core.rounding import significant_or_none
 from dex_isaac_mcp.core.stats import mean, trend
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, join_names
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
+from dex_isaac_mcp.train.host import ranking
 from dex_isaac_mcp.train.host.metrics.history import History, no_scalars_error
 from dex_isaac_mcp.train.host.plotting import draw_panels
 from dex_isaac_mcp.train.host.plotting import line_of as line_of
@@ -17,7 +19,15 @@ from dex_isaac_mcp.train.host.runs import rollbacks
 from dex_isaac_mcp.train.host.runs.store import GIT_DIFF, Run
 from dex_isaac_mcp.train.host.service import Runs
 from dex_isaac_mcp.train.host.worker_requests import CompareParameters, PlotLine, PlotPanel, RunParameters
-from dex_isaac_mcp.train.tools.metrics import CompareRuns, CurveSummary, Difference, Plot, RunComparison, RunPlot
+from dex_isaac_mcp.train.tools.metrics import (
+    CompareRuns,
+    CurveSummary,
+    Difference,
+    Plot,
+    RunComparison,
+    RunPlot,
+    SeedGroup,
+)
 
 _DIGITS = 6
 _MOST_DIFFERENCES = 40
@@ -67,17 +77,18 @@ def compare(command: CompareRuns, call: Call) -> RunComparison:
     curves = []
     lines = []
     warnings = []
+    is_by_curve = command.by == "curve"
     for run in compared:
         history = runs.history(run)
         try:
-            tag = history.tag(command.tag)
+            tag = history.tag(command.tag if is_by_curve else find_metric(command.tag or "success", history.pieces))
         except NotFoundError as error:
             warnings.append(f"{run.name} has no curve: {error}")
             continue
         curves.append(_summarise_curve(run, history, tag))
         lines.append(_line(run, history, tag))
         warnings += [f"{run.name}: {warning}" for warning in _log_warnings(history, tag)]
-    if not curves:
+    if is_by_curve and not curves:
         raise NotFoundError("none of the runs has logged the metric to compare", warnings[0])
 
     all_have_records = all(run.record for run in compared)
@@ -87,12 +98,28 @@ def compare(command: CompareRuns, call: Call) -> RunComparison:
     if len(differences) > _MOST_DIFFERENCES:
         warnings.append(f"{_MOST_DIFFERENCES} of {len(differences)} differences are shown.")
     tags = list(dict.fromkeys(curve.tag for curve in curves))
+    by_seed = ranking.group_by_seed(compared, differences)
+    if is_by_curve:
+        verdict, groups = _rank_curves(curves, by_seed, _other_tasks(compared) + _other_scales(tags, differences))
+    elif reasons := _other_tasks(compared):
+        verdict, groups = f"The runs are not ranked, because they {reasons[0]}.", []
+    else:
+        evaluated = ranking.evaluate_alike(compared, command.tag, command.episodes, runs)
+        warnings += evaluated.warnings
+        groups = ranking.rank(by_seed, evaluated.values, evaluated.metric)
+        ranked = ", ".join(map(ranking.describe_group, groups)) or "none"
+        verdict = f"{evaluated.metric} in evaluation, highest first: {ranked}. {ranking.trust_in(groups)}"
+    if len(lines) > limits.PLOTTED_RUNS:
+        place_in_group = {name: place for group in by_seed for place, name in enumerate(group)}
+        lines = sorted(lines, key=lambda line: place_in_group[line.label])[: limits.PLOTTED_RUNS]
+        warnings.append(f"Only {limits.PLOTTED_RUNS} of the curves are drawn, beginning with one of each setting.")
     image = draw_panels(context, "", [PlotPanel(" | ".join(tags), lines)])
     return RunComparison(
         image.path,
         curves,
-        verdict=_verdict(curves, _reasons_not_to_rank(compared, tags, differences)),
+        verdict=verdict,
         differences=differences[:_MOST_DIFFERENCES],
+        groups=groups,
         warnings=warnings,
         png_base64=image.png_base64,
     )
@@ -142,14 +169,19 @@ def _summarise_curve(run: Run, history: History, tag: str) -> CurveSummary:
     )
 
 
-def _reasons_not_to_rank(runs: list[Run], tags: list[str], differences: list[Difference]) -> list[str]:
-    """Each reason completes a sentence that begins "the runs"."""
-    reasons = []
+def _other_tasks(runs: list[Run]) -> list[str]:
+    """A reason not to rank the runs in any way. It completes a sentence that begins "the runs"."""
     task_files = [run.folder / TASK_FILE for run in runs if run.folder]
     if len({without_folder(run.record["task"]) for run in runs if run.record}) > 1:
-        reasons.append("are of different tasks")
-    elif len({file.read_bytes() for file in task_files if file.exists()}) > 1:
-        reasons.append("are of task files that differ")
+        return ["are of different tasks"]
+    if len({file.read_bytes() for file in task_files if file.exists()}) > 1:
+        return ["are of task files that differ"]
+    return []
+
+
+def _other_scales(tags: list[str], differences: list[Difference]) -> list[str]:
+    """Reasons not to rank the runs' curves, in the same form."""
+    reasons = []
     if len(tags) > 1:
         reasons.append("are of different libraries, whose steps are in different units")
     weights_differ = any(re.search(r"reward.*(weight|scale)", difference.key) for difference in differences)
@@ -158,7 +190,9 @@ def _reasons_not_to_rank(runs: list[Run], tags: list[str], differences: list[Dif
     return reasons
 
 
-def _verdict(curves: list[CurveSummary], reasons_not_to_rank: list[str]) -> str:
+def _rank_curves(
+    curves: list[CurveSummary], by_seed: list[list[str]], reasons_not_to_rank: list[str]
+) -> tuple[str, list[SeedGroup]]:
     sentences = []
     for curve in curves:
         if curve.final is None:
@@ -166,21 +200,21 @@ def _verdict(curves: list[CurveSummary], reasons_not_to_rank: list[str]) -> str:
             sentences.append(f"{curve.run_name} {fault}.")
     if reasons_not_to_rank:
         sentences.append(f"The curves are not ranked, because the runs {'; and '.join(reasons_not_to_rank)}.")
-        sentences.append("Compare a measure that means the same in all of them, such as tag='success'.")
-        return " ".join(sentences)
-    ranked = sorted((curve for curve in curves if curve.final is not None), key=lambda curve: -(curve.final or 0))
+        sentences.append("Compare a measure that means the same in all, such as tag='success', or give by=evaluation.")
+        return " ".join(sentences), []
+    groups = ranking.rank(by_seed, {curve.run_name: [curve.final] for curve in curves if curve.final is not None})
+    trends = {curve.run_name: curve.recent_trend for curve in curves}
     finals = []
-    for curve in ranked:
-        recently = "few points" if curve.recent_trend == "too_short" else f"lately {curve.recent_trend}"
-        finals.append(f"{curve.run_name} {curve.final:.4g} ({recently})")
+    for group in groups:
+        recent_trend = trends[group.run_names[0]]
+        recently = "few points" if recent_trend == "too_short" else f"lately {recent_trend}"
+        finals.append(ranking.describe_group(group) + ("" if group.interval else f" ({recently})"))
     sentences.append(f"Final values, highest first: {', '.join(finals) or 'none'}.")
     if len({curve.last_step for curve in curves}) > 1:
         sentences.append("The runs lasted different numbers of steps.")
-    sentences.append(
-        "With one run of each setting, a difference may be only the luck of the seed. Repeat the runs with other "
-        "seeds, and score them with train_eval."
-    )
-    return " ".join(sentences)
+    sentences.append(ranking.trust_in(groups))
+    sentences.append("A training curve includes exploration noise. To rank the policies, give by=evaluation.")
+    return " ".join(sentences), groups
 
 
 def _parameters_of(run: Run, with_arguments: bool) -> RunParameters:

@@ -191,6 +191,12 @@ class Runs:
 
         return read_episodes(Path(evaluation.job_dir) / EPISODES)
 
+    def weights_digest(self, evaluation: "Evaluation") -> str:
+        """Give a digest of the weights that a finished evaluation was of."""
+        from dex_isaac_mcp.train.host.runs.integrity import weights_digest
+
+        return weights_digest(Path(evaluation.checkpoint))
+
     def play(self, request: "PlayPolicy", without: Sequence[str] = ()) -> "Clip | Unfinished":
         """Record a checkpoint to a GIF in a job. It waits and fails as `evaluate` does, and `without` is the same."""
         from dex_isaac_mcp.train.host.replay_jobs import record_clip

@@ -1,5 +1,7 @@
 """The tools that read, plot and compare what runs have logged."""
 
+from typing import Literal
+
 from dex_isaac_mcp import limits
 from dex_isaac_mcp.core.command import Command
 from dex_isaac_mcp.core.estimates import TREND_HELP, Trend
@@ -116,20 +118,35 @@ class Difference:
 
 
 @frozen
-class RunComparison(RunPlot):
-    """One metric of several runs, and what differs between them."""
+class SeedGroup:
+    """Runs that differ only in their seed, with their values on the compared metric."""
 
-    verdict: str = out("The runs ranked by their final values, or why they cannot fairly be ranked.")
-    differences: list[Difference] = out(
-        "What differs in the launch arguments, live changes, git state and saved parameters. Up to 40 are listed."
+    run_names: list[str]
+    values: list[float] = out("Each run's final value, or its mean in evaluation.")
+    mean: float
+    interval: tuple[float, float] | None = out(
+        "The 95% interval of the mean, over the seeds and, in evaluation, the episodes. With one run it has only the "
+        "episodes, and a curve has none."
     )
 
 
 @frozen
-class CompareRuns(Command, tool="train_compare", host=True, result=RunComparison, effect="read"):
+class RunComparison(RunPlot):
+    """One metric of several runs, and what differs between them."""
+
+    verdict: str = out("The ranking and how far it can be trusted, or why the runs cannot fairly be ranked.")
+    differences: list[Difference] = out(
+        "What differs in the launch arguments, live changes, git state and saved parameters. Up to 40 are listed."
+    )
+    groups: list[SeedGroup] | None = out("The runs, grouped by all but their seed, highest first.", optional=True)
+
+
+@frozen
+class CompareRuns(Command, tool="train_compare", host=True, result=RunComparison, effect="write"):
     """Compare training runs: plot one metric of each together, rank them, and list the parameters that differ.
 
-    Runs of different tasks or libraries are not ranked, and nor are reward curves whose weights differ.
+    Runs that differ only in their seed are ranked as one group, with an interval. Runs of different tasks are not
+    ranked. Nor are the curves of different libraries, or reward curves whose weights differ: rank those by evaluation.
     """
 
     run_names: tuple[str, ...] = arg(
@@ -138,3 +155,9 @@ class CompareRuns(Command, tool="train_compare", host=True, result=RunComparison
     tag: str | None = arg(
         "The metric to compare: a tag, or a short name such as `success`. By default, the episode reward.", None
     )
+    by: Literal["curve", "evaluation"] = arg(
+        "What ranks the runs. `curve` takes the end of each training curve. `evaluation` runs train_eval on each run's "
+        "last checkpoint, with the same episodes, and takes the metric `tag`: by default success, or else return.",
+        "curve",
+    )
+    episodes: int = arg("With by=evaluation, how many episodes each run plays.", 50, low=2, high=limits.EPISODES)

@@ -113,7 +113,7 @@ class Start(Command, tool="train_start", host=True, uses_daemon=True, result=Sta
     )
     robot: str | None = arg(
         "The robot for a task file, or for Velocity, Reach, Lift, CubeHold or CubeReorient: a robot JSON, a model "
-        "file, or a name that robot_list gives. By default, the checkpoint's robot; or else the task file's ROBOT; or "
+        "file, or an example robot's name. By default, the checkpoint's robot; or else the task file's ROBOT; or "
         "else the one in the simulator, with its present gains; or else ISAAC_MCP_ROBOT, or the task's own.",
         None,
         fewest=1,

@@ -31,7 +31,7 @@ class InitTask(Command, tool="task_init", host=True, uses_daemon=True, result=Ta
     """
 
     robot: str | None = arg(
-        "A robot JSON, a model file, or a name that robot_list gives. By default, the file of the robot that is loaded "
+        "A robot JSON, a model file, or an example robot's name. By default, the file of the robot that is loaded "
         "in the simulator.",
         None,
         fewest=1,
@@ -80,7 +80,7 @@ class ExportTask(Command, tool="task_export", host=True, uses_daemon=True, resul
         fewest=1,
     )
     robot: str | None = arg(
-        "A robot JSON, a model file, or a name that robot_list gives. By default, the one that train_start would take.",
+        "A robot JSON, a model file, or an example robot's name. By default, the one that train_start would take.",
         None,
         fewest=1,
         is_path=True,

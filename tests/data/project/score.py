@@ -1,4 +1,7 @@
-"""A user's evaluation script. A policy succeeds in the share of the episodes that is its skill, to the nearest one."""
+"""A user's evaluation script. A policy succeeds in the share of the episodes that is its skill, to the nearest one.
+
+Its `luck` is added to that in its first evaluation.
+"""
 
 import argparse
 import json
@@ -10,10 +13,13 @@ parser = argparse.ArgumentParser()
 for flag, kind in (("--checkpoint", Path), ("--seed", int), ("--episodes", int), ("--out", Path)):
     parser.add_argument(flag, type=kind)
 flags = parser.parse_args()
-while Path(os.environ.get("HOLD", "/nowhere"), "evaluate").exists() and "-smoke" not in str(flags.checkpoint):
+is_first = len(list(flags.out.parents[1].glob("eval-*"))) == 1
+hold = Path(os.environ.get("HOLD", "/nowhere"), "evaluate" if is_first else "confirm")
+while hold.exists() and "-smoke" not in str(flags.checkpoint):
     time.sleep(0.02)
 policy = json.loads(flags.checkpoint.read_text())
-wins = [int(number < round(policy["skill"] * flags.episodes)) for number in range(flags.episodes)]
+skill = policy["skill"] + (policy.get("luck", 0) if is_first else 0)
+wins = [int(number < round(skill * flags.episodes)) for number in range(flags.episodes)]
 rows = [
     {"return": 10 * won, "length": 5, "success": won, "posture": policy["posture"], "seed": flags.seed} for won in wins
 ]

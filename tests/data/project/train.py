@@ -23,19 +23,20 @@ if "--checkpoint" in sys.argv:
     policy["skill"] += json.loads(Path(sys.argv[sys.argv.index("--checkpoint") + 1]).read_text())["skill"]
 
 
-def log(values):
+def log(values, tag="Train/mean_reward"):
     from tensorboard.summary import Writer
 
     writer = Writer(str(run))
     for step, value in enumerate(values):
-        writer.add_scalar("Train/mean_reward", value, step)
+        writer.add_scalar(tag, value, step)
     writer.close()
 
 
+parameters = policy | {"seed": seed}
 exec(given.get("agent.do", ""))
 for folder, name, content in (
-    ("checkpoints", "policy_1.pt", policy),
-    ("params", "agent.json", policy | {"seed": seed}),
+    ("checkpoints", "policy_1.pt", policy | {"seed": seed}),
+    ("params", "agent.json", parameters),
 ):
     (run / folder).mkdir(exist_ok=True)
     (run / folder / name).write_text(json.dumps(content))

@@ -1,46 +1,28 @@
 """A goal's record as it is now, with the verdicts that follow from it."""
 
-import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
 
-from dex_isaac_mcp.errors import BadFileError, join_names
-from dex_isaac_mcp.experiments.host.record import verdicts
-from dex_isaac_mcp.experiments.host.record.ledger import GOAL, Ledger, digest_of
-from dex_isaac_mcp.experiments.host.record.records import Experiment, Revision
-from dex_isaac_mcp.experiments.host.record.run_settings import CODE, RunSettings, training_settings
-from dex_isaac_mcp.experiments.host.record.scores import Evaluations, describe_score
-from dex_isaac_mcp.experiments.tools.results import Score, SettingValue, Verdict
+from dex_isaac_mcp.errors import BadFileError
+from dex_isaac_mcp.experiments.host.record.checks import CriterionCheck, check_criteria
+from dex_isaac_mcp.experiments.host.record.decisions import decide
+from dex_isaac_mcp.experiments.host.record.ledger import GOAL, Ledger, digest_of, timestamp
+from dex_isaac_mcp.experiments.host.record.records import Ending, Experiment, ExperimentRun, Revision
+from dex_isaac_mcp.experiments.host.record.run_settings import CODE, RunSettings, acting_settings, training_settings
+from dex_isaac_mcp.experiments.host.record.scores import Evaluations
+from dex_isaac_mcp.experiments.host.record.searches import Search, read_searches
+from dex_isaac_mcp.experiments.host.record.standing import Standing
+from dex_isaac_mcp.experiments.host.record.verdicts import Decision
+from dex_isaac_mcp.experiments.tools.results import SettingValue
 from dex_isaac_mcp.train.host.overrides import is_env_override
-from dex_isaac_mcp.train.host.runs.episodes import Episode
-
-_EVALUATE_AGAIN = "To evaluate it again without training, call exp_propose with it as `parent` and start=evaluate."
-_DRIVER_GONE = (
-    "The background process that was running this experiment is gone. Nothing is lost: exp_run continues from where "
-    "it stopped."
-)
-_EPISODES_CHANGED = (
-    "Its stored episodes are missing, or differ from those that the evaluation wrote. exp_run evaluates it again."
-)
-_TRAINED_LONGER = (
-    "It also trained for longer than its parent, which alone may explain the gain. To tell, compare it with an "
-    "experiment that continues from the same parent with no changes."
-)
-
-
-class Decision(NamedTuple):
-    """An experiment's verdict and the reason for it. Both are None until it has ended."""
-
-    verdict: Verdict | None
-    why: str | None
 
 
 class GoalState:
     """Everything on record for one goal, read once. Make a new one for each call.
 
-    A verdict is judged against the goal as it was when the experiment ran. `meets_goal`, `distance` and `shortfall` are
-    judged against the goal as it is now.
+    A verdict is judged against the goal as it was when the experiment ran. `standing` judges against the goal as it
+    is now.
 
     Attributes:
         goal: The latest revision.
@@ -59,8 +41,29 @@ class GoalState:
                 message = f"{ledger.folder / GOAL} lacks the revision of the goal that {experiment.id} ran under"
                 raise BadFileError(message, "Restore the file from git.")
         self.goal = self.revisions[-1]
-        self._distances: dict[int, list[Score]] = {}
+        self._checks: dict[int, list[CriterionCheck]] = {}
         self._decisions: dict[int, Decision] = {}
+
+    @classmethod
+    def if_ended(cls, ledger: Ledger, number: int) -> "GoalState":
+        """The state as it would be if a running experiment ended now, with the seeds that it has evaluated."""
+        state = cls(ledger)
+        experiment = state.experiments[number]
+        assert experiment.progress
+        controls = tuple(run for run in experiment.controls if run.name in experiment.episodes)
+        ending = Ending(timestamp(), experiment.progress.stage, "evaluated", "")
+        progress = replace(experiment.progress, controls=controls, ending=ending)
+        state.experiments[number] = replace(experiment, progress=progress, is_running=False)
+        return state
+
+    @cached_property
+    def standing(self) -> Standing:
+        return Standing(self)
+
+    @cached_property
+    def searches(self) -> dict[int, Search]:
+        """By number, oldest first."""
+        return read_searches(self.ledger)
 
     def goal_of(self, experiment: Experiment) -> Revision:
         """The revision of the goal that an experiment ran under, or the latest if it has not run."""
@@ -102,7 +105,8 @@ class GoalState:
         runs = experiment.full_runs
         if not (runs and experiment.ending and experiment.ending.cause == "evaluated"):
             return None
-        if not all(run.name in experiment.episodes for run in runs) or not is_same_test(self.goal_of(experiment), goal):
+        has_episodes = all(run.name in experiment.episodes for run in (*runs, *experiment.controls))
+        if not (has_episodes and is_same_test(self.goal_of(experiment), goal)):
             return None
         return [experiment.episodes[run.name] for run in runs]
 
@@ -130,19 +134,26 @@ class GoalState:
                 return ancestor
         return None
 
-    def checks(self, experiment: Experiment) -> list[verdicts.CriterionCheck]:
+    def reference_runs(self, experiment: Experiment, reference: Experiment) -> list[tuple[Experiment, ExperimentRun]]:
+        """The runs that an experiment is compared with, each with the experiment that has its episodes."""
+        has_controls = experiment.progress and experiment.progress.control_of == reference.number
+        controls = [(experiment, run) for run in experiment.controls] if has_controls else []
+        return [(reference, run) for run in reference.full_runs] + controls
+
+    def checks(self, experiment: Experiment) -> list[CriterionCheck]:
         """An experiment's scores beside its reference's. The list is empty if it has no evaluation."""
         goal = self.goal_of(experiment)
         own = self.evaluations(experiment, goal)
-        if not own:
-            return []
-        reference = self.reference(experiment)
-        theirs = self.evaluations(reference, goal) if reference else None
-        return verdicts.check_criteria(goal, experiment.proposal.expect, own, theirs)
+        if own and experiment.number not in self._checks:
+            reference = self.reference(experiment)
+            runs = self.reference_runs(experiment, reference) if reference else []
+            theirs = [holder.episodes[run.name] for holder, run in runs]
+            self._checks[experiment.number] = check_criteria(goal, experiment.proposal.expect, own, theirs)
+        return self._checks.get(experiment.number, [])
 
     def decision(self, experiment: Experiment) -> Decision:
         if experiment.number not in self._decisions:
-            self._decisions[experiment.number] = self._decide(experiment)
+            self._decisions[experiment.number] = decide(self, experiment)
         return self._decisions[experiment.number]
 
     def status_word(self, experiment: Experiment) -> str:
@@ -155,129 +166,45 @@ class GoalState:
         if word != "running" or not experiment.progress:
             return word
         awaited = self.awaited_ancestor(experiment)
+        if experiment.progress.stage == "compare":
+            awaited = next((ancestor for ancestor in self.ancestors(experiment) if ancestor.is_running), None)
         return f"running: waits for {awaited.id}" if awaited else f"running: {experiment.progress.stage}"
 
-    def repeats(self, experiment: Experiment) -> list[Experiment]:
-        """The evaluated experiments that trained the same thing as this one, itself among them."""
-        if not self.evaluations(experiment, self.goal):
-            return []
-        return self._by_training_key.get(self._training_key(experiment), [])
-
-    def pooled_evaluations(self, experiment: Experiment) -> Evaluations:
-        """The episodes of all its repeats, by seed. Without pooling, a goal could be met by retrying until lucky."""
-        by_seed: dict[int, list[Episode]] = {}
-        for repeat in self.repeats(experiment):
-            for run in repeat.full_runs:
-                by_seed.setdefault(run.seed, []).extend(repeat.episodes[run.name])
-        return list(by_seed.values())
-
-    def distance(self, experiment: Experiment) -> list[Score]:
-        """Its pooled scores on the goal's present criteria and guards. The list is empty if it has none."""
-        key = next(iter(self.repeats(experiment)), experiment).number  # Repeats share their scores.
-        if key not in self._distances:
-            pooled = self.pooled_evaluations(experiment)
-            checks = verdicts.check_criteria(self.goal, None, pooled, None) if pooled else []
-            self._distances[key] = [check.score for check in checks]
-        return self._distances[key]
-
-    def shortfall(self, experiment: Experiment) -> str | None:
-        """Why an experiment does not meet the goal, in sentences, or None if it does."""
-        name = experiment.id
-        pooled = self.pooled_evaluations(experiment)
-        if not (experiment.progress and pooled):
-            if self.evaluations(experiment, self.goal_of(experiment)):
-                return (
-                    f"{name} was evaluated before the goal's task, env or evaluation script changed. {_EVALUATE_AGAIN}"
-                )
-            return f"{name} has no evaluation of a full run. {self.decision(experiment).why or ''}".strip()
-        if failing := [score for score in self.distance(experiment) if not score.passes]:
-            if others := [repeat.id for repeat in self.repeats(experiment) if repeat is not experiment]:
-                name += f", counted together with its repeats ({join_names(others)}),"
-            failures = [
-                f"the {'guard' if score.role == 'guard' else 'criterion'} {describe_score(score)}" for score in failing
-            ]
-            return f"{name} fails {'; '.join(failures)}."
-        fewest = min(map(len, pooled))
-        if fewest < self.goal.episodes:
-            return (
-                f"{name} was evaluated on {fewest} episodes, and the goal asks for {self.goal.episodes}. "
-                + _EVALUATE_AGAIN
-            )
-        robot = experiment.progress.settings.get("robot")
-        if robot != self.goal.settings.get("robot"):
-            return (
-                f"{name} ran on {robot or 'the default robot'}, which is not the goal's robot. It counts only once the "
-                "goal's `robot` setting is the same."
-            )
-        return None
-
-    def meets_goal(self, experiment: Experiment) -> bool:
-        return not self.shortfall(experiment)
-
-    @cached_property
-    def winner(self) -> Experiment | None:
-        """The latest experiment that meets the goal."""
-        return next(filter(self.meets_goal, reversed(self.experiments.values())), None)
-
-    @cached_property
-    def best(self) -> Experiment | None:
-        """The winner; or else the validated experiment that is nearest to the goal; or else the first one evaluated."""
-        evaluated = [experiment for experiment in self.experiments.values() if self.evaluations(experiment, self.goal)]
-        validated = [experiment for experiment in evaluated if self.decision(experiment).verdict == "validated"]
-        candidates = validated[::-1] or evaluated[:1]  # Of equals, the latest is taken.
-        return self.winner or min(candidates, key=self._total_gap, default=None)
-
-    def _total_gap(self, experiment: Experiment) -> float:
-        """The sum of an experiment's gaps to the goal, each as a share of its target."""
-        scored = zip((*self.goal.criteria, *self.goal.guards), self.distance(experiment), strict=True)
-        return sum(
-            math.inf if score.value is None else (score.gap or 0) / (abs(criterion.target) or 1)
-            for criterion, score in scored
-        )
-
-    def _training_key(self, experiment: Experiment) -> str:
-        """A digest of all that decides what an experiment trains, except the seed."""
+    def trained_by(self, experiment: Experiment) -> Experiment:
+        """The experiment that trained this one's runs. That is itself, unless it only evaluates."""
         lineage = (experiment, *self.ancestors(experiment))
-        trained = next((member for member in lineage if member.proposal.start != "evaluate"), None)
-        if not (trained and trained.progress):
+        return next((member for member in lineage if member.proposal.start != "evaluate"), experiment)
+
+    def training_key(self, experiment: Experiment) -> str:
+        """A digest of all that decides what an experiment trains, except the seed."""
+        trained = self.trained_by(experiment)
+        if not trained.progress:
             return experiment.id
         code = trained.code.digest if trained.code else trained.parameters
         settings = training_settings(trained.progress.settings)
         return digest_of([settings, trained.progress.checkpoint, trained.proposal.start, code])
 
+    def policy_key(self, experiment: Experiment, run: ExperimentRun) -> str:
+        """What tells one policy from another: its weights, and the code and the settings with which it acts.
+
+        Version 1 of the record has no digest of the weights, so there a policy is known by its training and its seed.
+        """
+        weights = run.weights or self._weights_by_run.get(run.name)
+        if not (weights and experiment.progress):
+            return f"{self.training_key(experiment)} {run.seed}"
+        code = experiment.code.digest if experiment.code else None
+        return digest_of([weights, code, acting_settings(experiment.progress.settings)])
+
+    def has_same_weights(self, experiment: Experiment, reference: Experiment) -> bool:
+        """Whether they have a seed in common, and each such seed gave both the same policy."""
+        theirs = {run.seed: self.policy_key(reference, run) for run in reference.full_runs}
+        shared = [run for run in experiment.full_runs if run.seed in theirs]
+        return bool(shared) and all(self.policy_key(experiment, run) == theirs[run.seed] for run in shared)
+
     @cached_property
-    def _by_training_key(self) -> dict[str, list[Experiment]]:
-        groups: dict[str, list[Experiment]] = {}
-        for experiment in self.experiments.values():
-            if self.evaluations(experiment, self.goal):
-                groups.setdefault(self._training_key(experiment), []).append(experiment)
-        return groups
-
-    def _decide(self, experiment: Experiment) -> Decision:
-        if not experiment.progress or experiment.is_running or self.awaited_ancestor(experiment):
-            return Decision(None, None)
-        ending = experiment.ending
-        if not ending:
-            return Decision("interrupted", _DRIVER_GONE)
-        if ending.cause != "evaluated":
-            return Decision(verdicts.VERDICT_BY_CAUSE[ending.cause], ending.why)
-        checks = self.checks(experiment)
-        if not checks:
-            return Decision("interrupted", _EPISODES_CHANGED)
-
-        start = experiment.proposal.start
-        changes_training = bool(training_settings(experiment.proposal.changes))
-        reference = self.reference(experiment)
-        is_against_parent = reference is not None and reference is self.parent_of(experiment)
-        is_repeat = start == "evaluate" or (is_against_parent and start == "scratch" and not changes_training)
-        verdict, why = verdicts.verdict(checks, is_repeat)
-        if reference and not is_against_parent:
-            why += f" Its parent has no comparable evaluation, so it is compared with its ancestor {reference.id}."
-        if verdict == "validated" and start != "scratch" and changes_training:
-            why += f" {_TRAINED_LONGER}"
-        if verdict != "validated" and all(check.passes for check in checks if check.role != "expect"):
-            why += " Even so, its scores pass every criterion and guard of the goal."
-        return Decision(verdict, why)
+    def _weights_by_run(self) -> dict[str, str]:
+        runs = (run for experiment in self.experiments.values() for run in experiment.full_runs)
+        return {run.name: run.weights for run in runs if run.weights}
 
 
 def is_same_test(first: Revision, second: Revision) -> bool:

@@ -33,7 +33,7 @@ from dex_isaac_mcp.runners.local import LocalRunner
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.train.host.runs.episodes import Episode, read_episodes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 GOAL = "goal.json"
 # In an experiment's folder:
@@ -112,7 +112,7 @@ class Ledger:
         return str(self.settings.experiments.parent.resolve() / stored) if stored.startswith("./") else stored
 
     def goal(self) -> Goal | None:
-        goal = _load(Goal, self.folder / GOAL)
+        goal = load_record(Goal, self.folder / GOAL)
         if goal and not (goal.revisions and all(revision.criteria for revision in goal.revisions)):
             raise BadFileError(f"{self.folder / GOAL} has no criteria", _RESTORE_HINT)
         return goal
@@ -122,7 +122,7 @@ class Ledger:
 
     def notes(self) -> list[Note]:
         """The goal's notes, oldest first."""
-        notes = (_load(Note, path) for path in self._note_files())
+        notes = (load_record(Note, path) for path in self._note_files())
         return [note for note in notes if note]
 
     def add_note(self, note: Note) -> None:
@@ -161,23 +161,29 @@ class Ledger:
         Whether it is running is asked both before and after, because it may start or end while they are read.
         """
         folder = self.folder_of(number)
-        proposal = _load(Proposal, folder / _FILE_NAMES[Proposal])
+        proposal = load_record(Proposal, folder / _FILE_NAMES[Proposal])
         if not proposal:
             raise NotFoundError(f"{folder} has no {_FILE_NAMES[Proposal]}", _RESTORE_HINT)
         work_folder = self.work_folder(number, proposal)
-        was_running = _is_starting_or_running(work_folder)
-        progress = _load(ExperimentProgress, folder / _FILE_NAMES[ExperimentProgress])
-        episodes = {run.name: _verified_episodes(folder, run) for run in (progress.all_runs if progress else ())}
+        was_running = is_starting_or_running(work_folder)
+        progress = load_record(ExperimentProgress, folder / _FILE_NAMES[ExperimentProgress])
+        runs = progress.all_runs if progress else ()
+        episodes = {run.name: _verified_episodes(_episodes_file(folder, run.name), run) for run in runs}
+        fresh_episodes: dict[str, list[Episode]] = {}
+        for index, run in enumerate(progress.confirmations if progress else ()):
+            file = _episodes_file(folder, confirmation_name(index))
+            fresh_episodes.setdefault(run.name, []).extend(_verified_episodes(file, run) or ())
         return Experiment(
             goal=self.name,
             number=number,
             proposal=proposal,
             progress=progress,
-            code=_load(CodeRecord, folder / _FILE_NAMES[CodeRecord]),
-            conclusion=_load(Conclusion, folder / _FILE_NAMES[Conclusion]),
+            code=load_record(CodeRecord, folder / _FILE_NAMES[CodeRecord]),
+            conclusion=load_record(Conclusion, folder / _FILE_NAMES[Conclusion]),
             parameters=read_versioned(folder / PARAMETERS).get("parameters", {}),
             episodes={run_name: verified for run_name, verified in episodes.items() if verified},
-            is_running=bool(progress and not progress.ending and (was_running or _is_starting_or_running(work_folder))),
+            fresh_episodes=fresh_episodes,
+            is_running=bool(progress and not progress.ending and (was_running or is_starting_or_running(work_folder))),
         )
 
     def manifest(self, number: int) -> dict[str, str]:
@@ -185,19 +191,19 @@ class Ledger:
         return dict(read_versioned(self.folder_of(number) / MANIFEST).get("files", {}))
 
     def last_audit(self) -> AuditResult | None:
-        loaded = (_load(StoredAudit, path) for path in self.folder.glob("audits/[!.]*.json"))
+        loaded = (load_record(StoredAudit, path) for path in self.folder.glob("audits/[!.]*.json"))
         audits = [stored for stored in loaded if stored]
         return max(audits, key=lambda stored: stored.time).audit if audits else None
 
     def audit(self, key: str) -> AuditResult | None:
-        stored = _load(StoredAudit, self.folder / "audits" / f"{key}.json")
+        stored = load_record(StoredAudit, self.folder / "audits" / f"{key}.json")
         return stored.audit if stored else None
 
     def save_audit(self, key: str, audit: StoredAudit) -> None:
         write_versioned(self.folder / "audits" / f"{key}.json", dump(audit))
 
     def save_episodes(self, number: int, run_name: str, episodes: list[Episode]) -> str:
-        """Store the episodes of a run's evaluation, and give their digest."""
+        """Store the episodes of an evaluation under a run's name or a `confirmation_name`, and give their digest."""
         lines = "".join(json.dumps(episode) + "\n" for episode in episodes)
         write_text(_episodes_file(self.folder_of(number), run_name), lines)
         return digest_of(episodes)
@@ -210,6 +216,11 @@ class Ledger:
 def goal_names(settings: Settings) -> list[str]:
     """The names of all goals on record."""
     return sorted(path.parent.name for path in settings.experiments.glob(f"*/{GOAL}"))
+
+
+def confirmation_name(index: int) -> str:
+    """What the episodes of an experiment's confirmations are stored as, counted from 0."""
+    return f"fresh{index + 1}"
 
 
 def timestamp(seconds: float | None = None) -> str:
@@ -259,7 +270,8 @@ def write_text(path: Path, text: str) -> None:
         os.fsync(file.fileno())
 
 
-def _load(kind: type[T], path: Path) -> T | None:
+def load_record(kind: type[T], path: Path) -> T | None:
+    """Read a JSON file of the record as one of its classes. None if there is no such file."""
     data = read_versioned(path)
     try:
         return parse(kind, data, "key") if data else None
@@ -267,7 +279,8 @@ def _load(kind: type[T], path: Path) -> T | None:
         raise BadFileError(f"{path}: {error.message}", _RESTORE_HINT) from None
 
 
-def _is_starting_or_running(work_folder: Path) -> bool:
+def is_starting_or_running(work_folder: Path) -> bool:
+    """Whether the driver of an experiment or a search is alive, or is being started."""
     return is_locked(work_folder / STARTING_LOCK) or LocalRunner().is_running(work_folder / DRIVER_JOB)
 
 
@@ -276,12 +289,12 @@ def _episodes_file(folder: Path, run_name: str) -> Path:
     return folder / f"episodes-{kind}.jsonl"
 
 
-def _verified_episodes(folder: Path, run: ExperimentRun) -> list[Episode] | None:
+def _verified_episodes(file: Path, run: ExperimentRun) -> list[Episode] | None:
     """A run's stored episodes, unless they are missing or do not match their digest."""
     if not run.digest:
         return None
     try:
-        episodes = read_episodes(_episodes_file(folder, run.name))
+        episodes = read_episodes(file)
     except (FileNotFoundError, BadFileError):
         return None
     return episodes if digest_of(episodes) == run.digest else None

@@ -4,10 +4,11 @@ from collections import defaultdict
 from itertools import takewhile
 
 from dex_isaac_mcp.errors import join_names
+from dex_isaac_mcp.experiments.host.record import caveats
 from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
 from dex_isaac_mcp.experiments.host.record.records import Experiment, Note
 from dex_isaac_mcp.experiments.host.record.run_settings import CODE, declared_files
-from dex_isaac_mcp.experiments.host.record.verdicts import OVERRULABLE_CAUSES
+from dex_isaac_mcp.experiments.host.record.smoke import OVERRULABLE_CAUSES
 from dex_isaac_mcp.experiments.tools.results import NextStep
 
 _NO_GOS_BEFORE_RETROSPECTIVE = 3
@@ -16,7 +17,7 @@ _REASON_CHARACTERS = 400
 
 def due(state: GoalState) -> NextStep:
     """The step to take next. What the user has said comes before any experiment."""
-    return _step_for_user(state) or _step_for_experiments(state)
+    return _step_for_user(state) or _step_for_searches(state) or _step_for_experiments(state)
 
 
 def stop_note(state: GoalState) -> Note | None:
@@ -34,7 +35,7 @@ def blocked_note(state: GoalState) -> Note | None:
 def summary_note(state: GoalState) -> Note | None:
     """The summary, if one was written after the goal, as it is now, was met."""
     note = _last_note(state, "summary")
-    winners = [experiment for experiment in state.experiments.values() if state.meets_goal(experiment)]
+    winners = [experiment for experiment in state.experiments.values() if state.standing.meets_goal(experiment)]
     met_at = min((winner.end_time for winner in winners), default=None)
     return note if note and met_at and note.time >= max(met_at, state.goal.time) else None
 
@@ -78,6 +79,17 @@ def _step_for_user(state: GoalState) -> NextStep | None:
     return None
 
 
+def _step_for_searches(state: GoalState) -> NextStep | None:
+    """A search runs its own experiments, so nothing is due of them until it has ended."""
+    for search in state.searches.values():
+        if search.is_running:
+            return NextStep("wait", f"Call exp_search with id={search.id} and `wait`, in seconds, to get its result.")
+        if search.state == "interrupted":
+            how = f"{search.id} was interrupted. Call exp_search with that `id` to continue it, or add stop=true."
+            return NextStep("retry", how)
+    return None
+
+
 def _step_for_experiments(state: GoalState) -> NextStep:
     unconcluded: defaultdict[str, list[Experiment]] = defaultdict(list)
     for experiment in state.experiments.values():
@@ -87,8 +99,8 @@ def _step_for_experiments(state: GoalState) -> NextStep:
     if judged := unconcluded["validated"] + unconcluded["falsified"] + unconcluded["inconclusive"]:
         how = f"Call exp_conclude for {judged[0].id}, with one line on what you learnt."
         return NextStep("conclude", how + _overrule_advice(judged[0]))
-    if state.winner:
-        return _closing_step(state, state.winner, unconcluded["running"])
+    if winner := state.standing.winner:
+        return _closing_step(state, winner, unconcluded["running"])
     if interrupted := unconcluded["interrupted"]:
         return _retry_step(state, interrupted[0])
     if no_gos := no_gos_to_review(state):
@@ -109,7 +121,7 @@ def _step_for_experiments(state: GoalState) -> NextStep:
         return NextStep(
             "propose",
             "Read the last experiment's scores and analysis in exp_status. Choose one hypothesis about what is wrong, "
-            "and call exp_propose with the change that tests it.",
+            "and call exp_propose with the change that tests it. To tune numbers, call exp_search instead.",
         )
     how = "exp_propose, either with no changes for a baseline, or with a first change."
     if state.ledger.last_audit():
@@ -136,6 +148,8 @@ def _retry_step(state: GoalState, experiment: Experiment) -> NextStep:
 
 def _closing_step(state: GoalState, winner: Experiment, running: list[Experiment]) -> NextStep:
     reminder = f" Still running: {_ids(running)}. To end one, call exp_run with stop=true." if running else ""
+    if limits := caveats.of_goal(state):
+        reminder += f" Tell the user this too: {' '.join(limits)}"
     if summary_note(state):
         return NextStep("done", f"{winner.id} meets the goal. Call exp_report to write a page for the user.{reminder}")
     return NextStep("summarise", f"{winner.id} meets the goal. Record how, with exp_note kind=summary.{reminder}")

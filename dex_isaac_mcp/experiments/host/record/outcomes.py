@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
-from dex_isaac_mcp.experiments.host.record import next_step
+from dex_isaac_mcp.experiments.host.record import caveats, confirmation, next_step, seed_noise
 from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
 from dex_isaac_mcp.experiments.host.record.records import Experiment, ExperimentProgress, Revision, id_of
 from dex_isaac_mcp.experiments.host.record.run_settings import (
@@ -17,18 +17,16 @@ from dex_isaac_mcp.experiments.host.record.run_settings import (
     describe_settings,
     is_declared_file,
 )
-from dex_isaac_mcp.experiments.tools.results import ExperimentOutcome, ExperimentResult, ExperimentSummary, Score
+from dex_isaac_mcp.experiments.host.record.scores import score_goal
+from dex_isaac_mcp.experiments.tools.results import (
+    ConfirmedPolicy,
+    ExperimentOutcome,
+    ExperimentResult,
+    ExperimentSummary,
+)
 from dex_isaac_mcp.train.host.overrides import override_text
 
 _START_WORDS = {"fine_tune": "fine-tuned", "resume": "resumed", "evaluate": "evaluated again"}
-_ONE_SEED = (
-    "This experiment and the one that it is compared with each trained a single seed, so the difference may be the "
-    "luck of training, which the intervals do not include. To rule that out, run both with three seeds or more."
-)
-_NOT_SURE = (
-    "Its measured values meet the goal, but a seed's 95% interval includes values that would not. To be sure, add "
-    "episodes: call exp_propose with it as `parent` and start=evaluate."
-)
 # The saved parameters that the loop itself sets for each run, or that follow from where the run is.
 _INCIDENTAL_PARAMETER = re.compile(
     r"(^|\.)(seed|max_iterations|timesteps|resume|load_run|load_checkpoint|checkpoint|device|run_name|experiment_name"
@@ -132,6 +130,8 @@ def summary_of(state: GoalState, experiment: Experiment) -> ExperimentSummary:
         change=describe_change(experiment),
         state=state.status_of(experiment),
         score=checks[0].score.value if checks else None,
+        lead=state.decision(experiment).lead,
+        caveats=caveats.of_experiment(state, experiment),
         hypothesis=None if experiment.conclusion else experiment.proposal.hypothesis,
         conclusion=experiment.conclusion_text,
     )
@@ -139,25 +139,29 @@ def summary_of(state: GoalState, experiment: Experiment) -> ExperimentSummary:
 
 def outcome_of(state: GoalState, experiment: Experiment) -> ExperimentOutcome:
     """All that is known of how an experiment went."""
-    verdict, why = state.decision(experiment)
+    verdict, why, lead, _ = state.decision(experiment)
     progress = experiment.progress
     if not progress:
         return ExperimentOutcome(experiment.id, state.status_of(experiment), verdict)
-    scores = [check.score for check in state.checks(experiment)]
     smoke = progress.go and f"Go. {progress.go}"
     return ExperimentOutcome(
         id=experiment.id,
         state=state.status_of(experiment),
         verdict=verdict,
         why=why,
-        meets_goal=state.meets_goal(experiment) if verdict else None,
+        lead=lead,
+        meets_goal=state.standing.meets_goal(experiment) if verdict else None,
+        policy=confirmed_policy(state, experiment),
+        caveats=caveats.of_experiment(state, experiment),
         smoke="No-Go." if experiment.is_no_go else smoke,
-        scores=scores,
-        runs=[run.name for run in progress.all_runs],
+        scores=[check.score for check in state.checks(experiment)],
+        runs=[run.name for run in progress.own_runs],
+        controls=[run.name for run in progress.controls],
+        noise=seed_noise.measure(state) if experiment is seed_noise.baseline(state) else None,
         undeclared=_undeclared_differences(state, experiment),
         findings=list(progress.audit.findings) if progress.audit else None,
         analysis=progress.analysis,
-        warnings=_warnings(state, experiment, progress, scores),
+        warnings=_warnings(state, experiment, progress),
     )
 
 
@@ -166,16 +170,25 @@ def result_of(state: GoalState, number: int) -> ExperimentResult:
     return ExperimentResult(outcome_of(state, state.experiments[number]), next_step.due(state))
 
 
-def _warnings(state: GoalState, experiment: Experiment, progress: ExperimentProgress, scores: list[Score]) -> list[str]:
+def confirmed_policy(state: GoalState, experiment: Experiment) -> ConfirmedPolicy | None:
+    """The policy by which an experiment meets the goal."""
+    policy = state.standing.confirmed_policy(experiment)
+    if not (policy and state.standing.meets_goal(experiment)):
+        return None
+    return ConfirmedPolicy(policy.run_name, policy.weights, len(policy.fresh), score_goal(state.goal, [policy.fresh]))
+
+
+def hidden_shortfall(state: GoalState, experiment: Experiment) -> str | None:
+    """Why an experiment does not meet the goal, where its scores do not show that: one of its policies passes."""
+    evaluations = state.evaluations(experiment, state.goal_of(experiment)) or ()
+    if any(confirmation.passes(state.goal, episodes) for episodes in evaluations):
+        return state.standing.shortfall(experiment)
+    return None
+
+
+def _warnings(state: GoalState, experiment: Experiment, progress: ExperimentProgress) -> list[str]:
     warnings = list(progress.warnings)
-    reference = state.reference(experiment)
-    compares_single_seeds = reference and len(progress.runs) == len(reference.full_runs) == 1
-    if scores and compares_single_seeds and experiment.proposal.start != "evaluate":
-        warnings.append(_ONE_SEED)
-    shortfall = state.shortfall(experiment)
-    if not shortfall and not all(score.sure for score in state.distance(experiment)):
-        warnings.append(_NOT_SURE)
-    if shortfall and scores and all(score.passes for score in scores if score.role != "expect"):
+    if shortfall := hidden_shortfall(state, experiment):
         warnings.append(shortfall)
     for ending in progress.setbacks[-3:]:
         warnings.append(f"An earlier attempt ended in its {ending.stage} stage: {ending.why}")
@@ -200,6 +213,8 @@ def _goal_values(goal: Revision) -> dict[str, str]:
     values = {
         "task": goal.task,
         "episodes": goal.episodes,
+        "seeds": goal.seeds,
+        "max_seeds": goal.seed_budget,
         "code": goal.code,
         "eval_script": goal.eval_script,
         "criteria": ", ".join(map(str, goal.criteria)),

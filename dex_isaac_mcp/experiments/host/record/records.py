@@ -13,8 +13,16 @@ from dex_isaac_mcp.experiments.tools.loop import NoteKind, StartMode
 from dex_isaac_mcp.experiments.tools.results import AuditResult, RunAnalysis, SettingValue
 from dex_isaac_mcp.limits import EVALUATION_SEED
 
-Stage = Literal["audit", "smoke", "train", "evaluate"]
+Stage = Literal["audit", "smoke", "train", "evaluate", "compare", "confirm"]
 Cause = Literal["evaluated", "crash", "unmeasured", "nan", "worse", "guard", "falsifier", "infrastructure", "stopped"]
+
+CONTROL_SLOT = 1 + limits.SEEDS
+CONFIRMATION_SLOT = CONTROL_SLOT + limits.SEEDS
+
+# Each experiment has a block of evaluation seeds, with a slot for each run, and the rest for confirmations.
+_SEEDS_OF_AN_EXPERIMENT = 1_600_000
+_SEEDS_OF_A_SLOT = 20_000
+_BUDGET_PER_SEED = 4
 
 
 @frozen
@@ -27,7 +35,12 @@ class Signed:
 
 @frozen
 class Revision(Signed):
-    """One version of a goal. `eval_digest` is the fingerprint that the evaluation script had then."""
+    """One version of a goal.
+
+    Attributes:
+        eval_digest: The fingerprint that the evaluation script had then.
+        max_seeds: None for the default of `seed_budget`.
+    """
 
     task: str
     criteria: tuple[Criterion, ...]
@@ -38,6 +51,14 @@ class Revision(Signed):
     eval_script: str | None = None
     eval_digest: str | None = None
     why: str | None = None
+    seeds: int = 3
+    max_seeds: int | None = None
+
+    @property
+    def seed_budget(self) -> int:
+        """The most seeds that an experiment trains. A goal of one or two seeds is meant to be cheap, and adds none."""
+        default = min(_BUDGET_PER_SEED * self.seeds, limits.SEEDS) if self.seeds > 2 else self.seeds
+        return max(self.seeds, self.max_seeds or default)
 
 
 @frozen
@@ -65,7 +86,12 @@ class StoredAudit(Signed):
 
 @frozen
 class Proposal(Signed):
-    """An experiment as it was proposed. `token` keeps its files in the logs folder apart from any other record's."""
+    """An experiment as it was proposed.
+
+    Attributes:
+        token: It keeps its files in the logs folder apart from any other record's.
+        search: The number of the search that proposed it.
+    """
 
     token: str
     hypothesis: str
@@ -79,26 +105,32 @@ class Proposal(Signed):
     expect: Criterion | None = None
     stop_if: str | None = None
     why_several: str | None = None
+    search: int | None = None
 
 
 @frozen
 class ExperimentRun:
-    """One training run of an experiment. `digest` is that of its evaluation's episodes, once it has been evaluated."""
+    """One training run of an experiment, and one evaluation of it.
+
+    Attributes:
+        digest: That of the evaluation's episodes, once it has been evaluated.
+        weights: The digest of the weights that were evaluated.
+    """
 
     name: str
     seed: int
     evaluation_seed: int
     digest: str | None = None
+    weights: str | None = None
 
     @classmethod
-    def create(cls, name: str, seed: int, experiment_number: int, index: int) -> "ExperimentRun":
+    def create(cls, name: str, seed: int, experiment_number: int, slot: int) -> "ExperimentRun":
         """Make a run with evaluation seeds of its own, above any training seed, so that no policy is tuned to them.
 
         Args:
-            index: 0 for the smoke run, and from 1 for the full runs.
+            slot: 0 for the smoke run, from 1 for the full runs, and from `CONTROL_SLOT` for the controls.
         """
-        block = experiment_number * 2 * limits.SEEDS + index
-        return cls(name, seed, EVALUATION_SEED + block * limits.EPISODES)
+        return cls(name, seed, EVALUATION_SEED + experiment_number * _SEEDS_OF_AN_EXPERIMENT + slot * _SEEDS_OF_A_SLOT)
 
 
 @frozen
@@ -119,6 +151,13 @@ class ExperimentProgress(Signed):
         revision: The version of the goal that it runs under, counted from 1.
         go: Why the smoke run was allowed to go on to the full run.
         setbacks: How the earlier attempts ended.
+        seeds: Those that it has trained or is to train, so far.
+        looks: The numbers of seeds at which it is judged. Version 1 of the record has none.
+        has_controls: Whether what it is compared with is given as many seeds as it has.
+        checkpoints: Those that its seeds continue from, in turn. `checkpoint` is the first.
+        controls: Further seeds of the experiment numbered `control_of`, trained for this comparison.
+        failed_seeds: Those that diverged, or for which `stop_if` held.
+        confirmations: The evaluations of its best policy on fresh episodes.
     """
 
     revision: int
@@ -134,16 +173,27 @@ class ExperimentProgress(Signed):
     warnings: tuple[str, ...] = ()
     setbacks: tuple[Ending, ...] = ()
     ending: Ending | None = None
+    looks: tuple[int, ...] = ()
+    has_controls: bool = False
+    checkpoints: tuple[str, ...] = ()
+    controls: tuple[ExperimentRun, ...] = ()
+    control_of: int | None = None
+    failed_seeds: tuple[int, ...] = ()
+    confirmations: tuple[ExperimentRun, ...] = ()
 
     @property
-    def all_runs(self) -> tuple[ExperimentRun, ...]:
+    def own_runs(self) -> tuple[ExperimentRun, ...]:
         """The smoke run, if there is one, and then the full runs."""
         return (self.smoke, *self.runs) if self.smoke else self.runs
 
     @property
+    def all_runs(self) -> tuple[ExperimentRun, ...]:
+        return (*self.own_runs, *self.controls)
+
+    @property
     def unevaluated(self) -> list[str]:
-        """The names of the runs that may still be training."""
-        return [run.name for run in self.all_runs if not run.digest]
+        """The names of the runs that may still be training, or have an evaluation under way."""
+        return [run.name for run in (*self.all_runs, *self.confirmations) if not run.digest]
 
 
 @frozen
@@ -176,6 +226,7 @@ class Experiment:
     Attributes:
         parameters: What the trainer saved in the smoke run.
         episodes: The evaluation's episodes by run name, for the runs whose episodes match their digest.
+        fresh_episodes: Likewise, those of its confirmations.
     """
 
     goal: str
@@ -186,6 +237,7 @@ class Experiment:
     conclusion: Conclusion | None = None
     parameters: dict[str, str] = field(default_factory=dict)
     episodes: dict[str, list[dict[str, float]]] = field(default_factory=dict)
+    fresh_episodes: dict[str, list[dict[str, float]]] = field(default_factory=dict)
     is_running: bool = False
 
     @property
@@ -204,6 +256,15 @@ class Experiment:
     @property
     def full_runs(self) -> tuple[ExperimentRun, ...]:
         return self.progress.runs if self.progress else ()
+
+    @property
+    def controls(self) -> tuple[ExperimentRun, ...]:
+        return self.progress.controls if self.progress else ()
+
+    @property
+    def is_version_1(self) -> bool:
+        """Whether it was run under version 1 of the record, and so is judged by the rules that it was run for."""
+        return bool(self.progress and not self.progress.looks)
 
     @property
     def is_no_go(self) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.errors import BadArgumentError, did_you_mean, short_repr
 from dex_isaac_mcp.experiments.tools.results import SettingValue
-from dex_isaac_mcp.train.host.overrides import defines_evaluation, override_text
+from dex_isaac_mcp.train.host.overrides import defines_evaluation, is_env_override, override_text
 
 RunSettings = Mapping[str, SettingValue]
 
@@ -21,7 +21,10 @@ _START_ARGUMENTS = ("max_iterations", "num_envs", "profile", "engine", *FILE_KEY
 _NOT_OVERRIDES = (*_START_ARGUMENTS, CODE, SMOKE_ITERATIONS)
 # The keys that the loop sets itself, each with what to do instead.
 _RESERVED_KEYS = {
-    **dict.fromkeys(("seed", "agent.seed", "env.seed"), "Choose the seeds with exp_run's `seeds`."),
+    **dict.fromkeys(
+        ("seed", "agent.seed", "env.seed"),
+        "Choose how many seeds with exp_goal's `seeds`, or which with exp_run's `seeds`.",
+    ),
     **dict.fromkeys(
         ("checkpoint", "fine_tune"), "To start from an earlier policy, give exp_propose a `parent` and `start`."
     ),
@@ -103,6 +106,15 @@ def training_settings(settings: RunSettings) -> dict[str, SettingValue]:
 def evaluation_settings(settings: RunSettings) -> dict[str, SettingValue]:
     """The settings of the env and its reward, for which an evaluation always takes the goal's values."""
     return {key: value for key, value in settings.items() if defines_evaluation(key)}
+
+
+def acting_settings(settings: RunSettings) -> dict[str, SettingValue]:
+    """The settings that reach the evaluation, so that the same weights may score differently if one differs."""
+    return {
+        key: value
+        for key, value in settings.items()
+        if key in ("robot", "engine", "profile") or (is_env_override(key) and not defines_evaluation(key))
+    }
 
 
 def declared_files(changes: RunSettings) -> list[str]:

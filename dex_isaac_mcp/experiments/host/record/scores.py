@@ -1,13 +1,23 @@
 """Applies a criterion to an experiment's evaluations, and measures the change from its parent's."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
 from dex_isaac_mcp.core.metric_names import find_metric
 from dex_isaac_mcp.core.rounding import significant
-from dex_isaac_mcp.core.stats import Interval, difference, mean, mean_interval, pooled_margin, rate_interval
+from dex_isaac_mcp.core.stats import (
+    Interval,
+    difference,
+    mean,
+    mean_interval,
+    pooled_margin,
+    rate_interval,
+    widened_by_seeds,
+)
+from dex_isaac_mcp.experiments.host.record.records import Revision
 from dex_isaac_mcp.experiments.tools.conditions import Criterion
 from dex_isaac_mcp.experiments.tools.results import Role, Score
 from dex_isaac_mcp.train.host.runs.episodes import Episode, is_rate
@@ -27,12 +37,12 @@ class Improvement(NamedTuple):
 
 def score(criterion: Criterion, role: Role, evaluations: Evaluations, parent: Evaluations | None = None) -> Score:
     """Score one criterion. It passes if every seed does, and never if some episode lacks a finite value."""
-    samples = _samples(criterion, evaluations)
+    samples = samples_of(criterion, evaluations)
     if not samples:
         return Score(str(criterion), role, value=None, interval=None, passes=False, sure=False)
     pooled = list(chain(*samples))
-    overall = _estimate(criterion, pooled)
-    seeds = [_estimate(criterion, values) for values in samples]
+    overall = estimate(criterion, pooled)
+    seeds = [estimate(criterion, values) for values in samples]
     seed_means = [seed.mean for seed in seeds]
     passes = all(map(criterion.is_met_by, seed_means))
     agreeing = [_interval_agrees(criterion, seed, passes) for seed in seeds]
@@ -41,20 +51,33 @@ def score(criterion: Criterion, role: Role, evaluations: Evaluations, parent: Ev
         str(criterion),
         role,
         value=significant(overall.mean, DIGITS),
-        interval=_bounds(_widened_by_seeds(overall, seed_means, _is_rate(criterion, pooled))),
+        interval=_bounds(widened_by_seeds(overall, seed_means, is_rate_criterion(criterion, pooled))),
         passes=passes,
         sure=all(agreeing) if passes else any(agreeing),  # One seed that surely fails is enough to fail surely.
         gap=None if passes else significant(worst_gap, DIGITS),
         by_seed=tuple(significant(seed_mean, DIGITS) for seed_mean in seed_means) if len(seeds) > 1 else None,
     )
-    parent_samples = _samples(criterion, parent) if parent else None
+    parent_samples = samples_of(criterion, parent) if parent else None
     if not parent_samples:
         return result
-    change, low, high = difference(overall, _estimate(criterion, list(chain(*parent_samples))))
+    change, low, high = difference(overall, estimate(criterion, list(chain(*parent_samples))))
     if low is not None and high is not None:  # Seeds that disagree widen what the episodes alone would say.
-        margin = pooled_margin(seed_means, [mean(values) for values in parent_samples])
-        low, high = min(low, change - margin), max(high, change + margin)
+        half_width = pooled_margin(seed_means, [mean(values) for values in parent_samples])
+        low, high = min(low, change - half_width), max(high, change + half_width)
     return replace(result, change=significant(change, DIGITS), change_interval=_bounds(Interval(change, low, high)))
+
+
+def score_goal(goal: Revision, evaluations: Evaluations) -> list[Score]:
+    """Score a goal's criteria, and then its guards."""
+    criteria = [score(criterion, "goal", evaluations) for criterion in goal.criteria]
+    return criteria + [score(guard, "guard", evaluations) for guard in goal.guards]
+
+
+def margin(criterion: Criterion, value: float | None) -> float:
+    """By how much a value passes, as a share of the target. It is negative if it fails, and -inf if it is missing."""
+    if value is None:
+        return -math.inf
+    return criterion.sign * (value - criterion.target) / (abs(criterion.target) or 1)
 
 
 def improvement(criterion: Criterion, scored: Score) -> Improvement:
@@ -70,7 +93,20 @@ def describe_score(scored: Score) -> str:
     text = f"{scored.criterion}: {scored.value:.3g}{interval_text(scored.interval)}"
     if scored.change is None:
         return text
-    return f"{text}, a change of {scored.change:+.3g}{interval_text(scored.change_interval)}"
+    change = f"{scored.change:+.3g}{interval_text(scored.change_interval)}{p_value_text(scored.p_value)}"
+    return f"{text}, a change of {change}"
+
+
+def p_value_text(p_value: float | None) -> str:
+    """A p-value after a comma, to follow a change."""
+    if p_value is None:
+        return ""
+    return ", p < 1e-06" if p_value < 1e-6 else f", p = {p_value:.2g}"
+
+
+def describe_scores(scores: Iterable[Score]) -> str:
+    """Several scores as text, each once."""
+    return "; ".join(dict.fromkeys(map(describe_score, scores)))
 
 
 def interval_text(interval: tuple[float, float] | None) -> str:
@@ -78,7 +114,7 @@ def interval_text(interval: tuple[float, float] | None) -> str:
     return f" ({interval[0]:.3g} to {interval[1]:.3g})" if interval else ""
 
 
-def _samples(criterion: Criterion, evaluations: Evaluations) -> list[list[float]] | None:
+def samples_of(criterion: Criterion, evaluations: Evaluations) -> list[list[float]] | None:
     """For each seed, each episode's metric; or for a share, 1 or 0. None if any value is missing or not finite."""
     samples = []
     for episodes in evaluations:
@@ -94,28 +130,20 @@ def _interval_agrees(criterion: Criterion, seed: Interval, passes: bool) -> bool
     return all(end is not None and criterion.is_met_by(end) == passes for end in (seed.low, seed.high))
 
 
-def _widened_by_seeds(overall: Interval, seed_means: list[float], is_bounded: bool) -> Interval:
-    """The interval that covers both the episodes' and the seeds'. A rate's is bounded by 0 and 1."""
-    _, low, high = mean_interval(seed_means)
-    if low is None or high is None or overall.low is None or overall.high is None:
-        return overall
-    if is_bounded:
-        low, high = max(low, 0), min(high, 1)
-    return Interval(overall.mean, min(low, overall.low), max(high, overall.high))
-
-
-def _is_rate(criterion: Criterion, values: list[float]) -> bool:
+def is_rate_criterion(criterion: Criterion, values: list[float]) -> bool:
+    """Whether each episode either passes or fails, so that their mean is a rate."""
     key = find_metric(criterion.metric, ("return", "length")) or criterion.metric
     return criterion.share is not None or is_rate(key, values)
 
 
-def _estimate(criterion: Criterion, values: list[float]) -> Interval:
-    if _is_rate(criterion, values):
-        return rate_interval(round(sum(values)), len(values))
+def estimate(criterion: Criterion, values: list[float], level: float = 0.05) -> Interval:
+    """The mean of one list of `samples_of`, with an interval that misses with the chance `level`."""
+    if is_rate_criterion(criterion, values):
+        return rate_interval(round(sum(values)), len(values), level)
     if len(set(values)) == 1:  # Rounding in a sum could make it just miss a goal that it meets exactly.
         bound = values[0] if len(values) > 1 else None
         return Interval(values[0], bound, bound)
-    return mean_interval(values)._replace(mean=math.fsum(values) / len(values))
+    return mean_interval(values, level)._replace(mean=math.fsum(values) / len(values))
 
 
 def _bounds(interval: Interval) -> tuple[float, float] | None:

@@ -40,7 +40,7 @@ def capture(state: GoalState, experiment: Experiment, folder: Path, files: list[
     while (work_folder / f"code-{attempt}").exists():
         attempt += 1
     copy = work_folder / f"code-{attempt}"
-    _copy_files(folder, files, copy)
+    copy_files(folder, files, copy)
     manifest = {name: fingerprint(copy / name) for name in files}
 
     parent = next((ancestor for ancestor in state.ancestors(experiment) if ancestor.code), None)
@@ -137,8 +137,8 @@ def _may_hold_code(folder: Path) -> bool:
     return not (folder.name.startswith(".") or folder.name in _OUTPUT_FOLDERS or (folder / "pyvenv.cfg").exists())
 
 
-def _copy_files(folder: Path, files: list[str], copy: Path) -> None:
-    """Large files, and all that is not listed, become symbolic links, so that the code still finds them."""
+def copy_files(folder: Path, files: list[str], copy: Path) -> None:
+    """Make a snapshot. Large files, and all that is not listed, become symbolic links, so the code still finds them."""
     copy.mkdir(parents=True)
     for name in files:
         (copy / name).parent.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,8 @@
-"""Refuses a checkpoint that is cut short or damaged, without the library that wrote it."""
+"""Refuses a checkpoint that is cut short or damaged, and tells whether two are alike, without their library."""
 
+import hashlib
 import json
+import re
 import zipfile
 import zlib
 from pathlib import Path
@@ -9,6 +11,7 @@ from dex_isaac_mcp.errors import BadFileError
 
 _ZIP_MAGIC = b"PK\x03\x04"
 _BLOCK = 1 << 20
+_TENSOR = re.compile(r"[^/]+/data/\d+")  # A member of torch's archive.
 
 
 def require_intact(path: Path) -> None:
@@ -21,6 +24,20 @@ def require_intact(path: Path) -> None:
     if (is_zip and not _is_whole_zip(path)) or (path.suffix == ".safetensors" and not _is_whole_safetensors(path)):
         hint = "If it is still being written or copied, try again. Otherwise choose another from train_checkpoints."
         raise BadFileError(f"the checkpoint {path} is cut short or damaged", hint)
+
+
+def weights_digest(path: Path) -> str:
+    """A digest of a torch checkpoint's tensors, without the settings and the id saved beside them. Or of any file."""
+    digest = hashlib.sha256()
+    tensors = []
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            tensors = [member for member in archive.infolist() if _TENSOR.fullmatch(member.filename) and member.CRC]
+            for member in tensors:
+                digest.update(archive.read(member))
+    if not tensors:
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
 
 
 def _is_whole_zip(path: Path) -> bool:

@@ -56,6 +56,13 @@ def so_far(run: Run) -> TrainingProgress:
     return TrainingProgress(iteration, iteration * per_iteration if per_iteration else None)
 
 
+def planned_steps(run: Run) -> int | None:
+    """The step of its metrics at which a run is to end, from the configuration that its trainer saved."""
+    saved = read_saved_config(run.log_dir) if run.log_dir else None
+    scale = run.trainer.step_scale(run, saved) if saved else None
+    return scale.step_at(saved.max_iterations) if saved and saved.max_iterations and scale else None
+
+
 def at_checkpoints(run: Run, checkpoints: Sequence[Checkpoint]) -> list[TrainingProgress]:
     """Work out the progress at each checkpoint from the step in its name."""
     unknown = [TrainingProgress()] * len(checkpoints)

@@ -11,8 +11,10 @@ from dataclasses import field, replace
 from pathlib import Path
 from typing import Any
 
+from dex_isaac_mcp import limits
 from dex_isaac_mcp.config.job_needs import job_env, job_reads
 from dex_isaac_mcp.config.task_names import split_task_file
+from dex_isaac_mcp.core.cores import usable_cores
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.errors import BadArgumentError, NotFoundError, StartError, short_repr
 from dex_isaac_mcp.runners import supervisor
@@ -27,6 +29,7 @@ from dex_isaac_mcp.train.tools.tasks import IsaacLabRelease
 _SECONDS_TO_BEGIN = 120
 _SECONDS_TO_LIST_TASKS = 600
 _LINES_IN_ERRORS = 25
+_CORES_PER_JOB = 2
 
 
 @frozen
@@ -99,6 +102,14 @@ class JobEnvironment:
         """The N of "cuda:N". It is empty for any other device."""
         return (self.device or "").partition(":")[2]
 
+    @property
+    def side_by_side(self) -> int:
+        """How many training jobs to submit at once. Slurm queues its own, and one job may fill a GPU's memory."""
+        if self.runner_name == "slurm":
+            return limits.PARALLEL_TRIALS
+        may_use_gpu = self.device != "cpu" and (self.device or _has_gpu())
+        return 1 if may_use_gpu else max(1, usable_cores() // _CORES_PER_JOB)
+
     def built_in_python(self, inventory: Inventory) -> str:
         """Choose the built-in trainer's Python. That of Isaac Lab or mjlab has a MuJoCo that is too old for it."""
         if (inventory.isaaclab or inventory.mjlab) and not self.in_container:
@@ -107,8 +118,7 @@ class JobEnvironment:
 
     def on_cpu_if_no_gpu(self) -> "JobEnvironment":
         """Choose the CPU for a local job on a machine with no GPU, where Isaac Lab's and mjlab's scripts would fail."""
-        has_gpu = any(Path("/dev", name).exists() for name in ("nvidiactl", "dxg"))
-        if self.runner_name == "local" and not (self.device or has_gpu):
+        if self.runner_name == "local" and not (self.device or _has_gpu()):
             return replace(self, device="cpu")
         return self
 
@@ -301,3 +311,7 @@ def _modules_in(folder: Path) -> list[Path]:
     if not folder.is_absolute():
         return []
     return [*folder.glob("*.py"), *(path.parent for path in folder.glob("*/__init__.py"))]
+
+
+def _has_gpu() -> bool:
+    return any(Path("/dev", name).exists() for name in ("nvidiactl", "dxg"))

@@ -1,0 +1,80 @@
+"""Describes a search for a reader: how far it is, its best trial, and whether new seeds bore that out."""
+
+from collections import Counter
+
+from dex_isaac_mcp.experiments.host.record import caveats, searches
+from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
+from dex_isaac_mcp.experiments.host.record.records import Experiment, Revision, id_of
+from dex_isaac_mcp.experiments.host.record.searches import Search, Trial
+from dex_isaac_mcp.experiments.tools.results import SearchSummary, TrialSummary
+
+_DRIVER_GONE = "The background process that was running this search is gone. No trial is lost."
+_NOT_YET = "The best trial had one seed and was picked from many, so its scores flatter it."
+
+
+def goal_of(state: GoalState, search: Search) -> Revision:
+    """The revision of the goal by which a search's trials are scored."""
+    return state.revisions[min(search.plan.revision, len(state.revisions)) - 1]
+
+
+def confirming_experiment(state: GoalState, search: Search) -> Experiment | None:
+    """The experiment that trains a search's best settings on new seeds."""
+    own = (each for each in state.experiments.values() if each.proposal.search == search.number)
+    return next((experiment for experiment in own if experiment.proposal.changes), None)
+
+
+def summary_of(state: GoalState, search: Search) -> SearchSummary:
+    """A search as exp_status shows it. It reads the journal alone, and none of the runs."""
+    goal, trials = goal_of(state, search), search.trials
+    best = searches.best_trial(goal, trials)
+    experiment = confirming_experiment(state, search)
+    is_winner = bool(experiment and _is_borne_out(state, experiment))
+    env_steps = [trial.env_steps for trial in trials if trial.env_steps is not None]
+    failures = [trial for trial in trials if trial.state == "failed"]
+    return SearchSummary(
+        id=search.id,
+        state=search.state,
+        why=_why(state, search, experiment, is_winner),
+        space={key: str(dimension) for key, dimension in search.plan.space.items()},
+        trials=dict(Counter(trial.state for trial in trials)),
+        best=trial_summary(goal, best) if best else None,
+        winner=is_winner,
+        experiment=id_of(experiment),
+        caveats=caveats.of_experiment(state, experiment) if experiment and is_winner else [_NOT_YET] if best else [],
+        env_steps=sum(env_steps) if env_steps else None,
+        importances=search.progress.importances,
+        last_failure=failures[-1].why if failures else None,
+        warnings=list(search.progress.warnings),
+    )
+
+
+def trial_summary(goal: Revision, trial: Trial) -> TrialSummary:
+    scores = dict(zip(map(str, (*goal.criteria, *goal.guards)), trial.values, strict=False))
+    return TrialSummary(trial.number, trial.run_name, trial.settings, scores, searches.passes_goal(goal, trial))
+
+
+def _is_borne_out(state: GoalState, experiment: Experiment) -> bool:
+    """One policy that meets the goal is not enough: the settings must pass on average over the new seeds."""
+    verdict = state.decision(experiment).verdict
+    passes = state.standing.meets_goal(experiment) and all(check.mean_passes for check in state.checks(experiment))
+    return verdict == "validated" or (verdict == "inconclusive" and passes)
+
+
+def _why(state: GoalState, search: Search, experiment: Experiment | None, is_winner: bool) -> str:
+    if search.state == "interrupted":
+        return search.progress.why or _DRIVER_GONE
+    if search.state == "running":
+        return f"{sum(trial.state != 'running' for trial in search.trials)} trials have ended. {_budget(search)}"
+    if not experiment:
+        return search.progress.why or "Its trials have ended."
+    verdict, why, *_ = state.decision(experiment)
+    if not verdict:
+        return f"Its trials have ended, and {experiment.id} is to train the best one's settings on new seeds."
+    standing = "meets" if state.standing.meets_goal(experiment) else "does not meet"
+    opening = "New seeds bear out the best trial" if is_winner else "There is no winner"
+    return f"{opening}: {experiment.id} {standing} the goal, and as a change it is {verdict}. {why}"
+
+
+def _budget(search: Search) -> str:
+    plan = search.plan
+    return f"The budget is {plan.trials:,} trials{f' or {plan.seconds:g} s' if plan.seconds else ''}."
