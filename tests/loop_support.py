@@ -117,5 +117,5 @@ def open_study(loop, number=1):
     import optuna
     from optuna.storages.journal import JournalFileBackend, JournalStorage
 
-    storage = JournalStorage(JournalFileBackend(str(loop.folder / "searches" / f"{number:03}" / "journal.log")))
+    storage = JournalStorage(JournalFileBackend(str(loop.folder / "searches" / f"{number:03}" / "journal.jsonl")))
     return optuna.load_study(study_name=f"g-search-{number}", storage=storage)

@@ -49,7 +49,7 @@ def test_a_ledger(stored):
 
     stored.call("exp_goal", name="pole", criteria=["length >= 5"], why="So that the stored policy passes.")
     status = stored.call("exp_status", goal="pole")
-    assert (status["met"], "before confirmation" in status["caveats"][0], status["seeds"]) == (True, True, 3)
+    assert (status["met"], "has not been confirmed" in status["shortfall"], status["seeds"]) == (False, True, 3)
     assert "rests on one seed" in (stored.home / "experiments/pole/iterations.md").read_text()
 
 

@@ -10,7 +10,15 @@ from typing import NamedTuple
 
 from PIL import Image, ImageSequence, features
 
-from dex_isaac_mcp.experiments.host.record import caveats, next_step, outcomes, run_settings, scores, seed_noise
+from dex_isaac_mcp.experiments.host.record import (
+    caveats,
+    differences,
+    next_step,
+    outcomes,
+    run_settings,
+    scores,
+    seed_noise,
+)
 from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
 from dex_isaac_mcp.experiments.host.record.ledger import CLIP, DIFF, Ledger
 from dex_isaac_mcp.experiments.host.record.records import Experiment
@@ -61,6 +69,7 @@ def write_page(request: WriteGoalPage) -> ReportResult:
         clips=_clips(state),
         diff_of=lambda experiment: _code_diff(state, experiment),
         next_step=next_step,
+        differences=differences,
         outcomes=outcomes,
         run_settings=run_settings,
         scores=scores,
@@ -100,7 +109,7 @@ def _differing_parameters(state: GoalState) -> dict[str, dict[int, str | None]]:
     saved = {}
     for number, experiment in state.experiments.items():
         if experiment.progress:
-            given[number] = outcomes.settings_as_text(experiment.progress.settings)
+            given[number] = differences.settings_as_text(experiment.progress.settings)
             if experiment.parameters:
                 saved[number] = experiment.parameters
     rows = {}

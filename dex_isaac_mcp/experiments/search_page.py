@@ -47,7 +47,8 @@ def search_section(state: GoalState, search: Search) -> SearchSection:
     goal = search_outcomes.goal_of(state, search)
     index = searches.objective_index(goal)
     criterion = goal.criteria[index]
-    ended = [trial for trial in search.trials if trial.state != "running"]
+    summary = search_outcomes.summary_of(state, search)
+    ended = [trial for trial in search.trials if trial.state != "running"] if summary.trials else []
     evaluated = [trial for trial in ended if trial.state == "evaluated"]
     values = [criterion.target, *(trial.values[index] for trial in evaluated)]
     low, high = min(values), max(values)
@@ -68,7 +69,7 @@ def search_section(state: GoalState, search: Search) -> SearchSection:
         plots.append(Plot(key, _ticks(dimension), points))
     leaders = sorted(evaluated, key=lambda trial: searches.rank_key(goal, trial))[:_LEADERS]
     return SearchSection(
-        search_outcomes.summary_of(state, search),
+        summary,
         criterion.metric if criterion.share is None else str(criterion),
         y_of(criterion.target),
         [(y_of(end), f"{end:.3g}") for end in dict.fromkeys((low, high))],

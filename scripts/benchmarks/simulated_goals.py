@@ -52,7 +52,7 @@ class SimulatedGoal:
         goal, own = self._goal, SimulatedExperiment(training)
         self.experiments.append(own)
         number = len(self.experiments)
-        looks = plan_looks(goal.seeds, goal.seed_budget) if parent else (goal.seeds,)
+        looks = plan_looks(goal.first_seeds, goal.seed_budget) if parent else (goal.first_seeds,)
         theirs = list(parent.evaluations) if parent else []
         for seeds in looks:
             own.rates += [training(self._draw) for _ in range(seeds - len(own.rates))]

@@ -129,6 +129,25 @@ def test_confirmation(chosen_on, fresh, is_confirmed, wanted):
     )
 
 
+def test_a_mean_whose_rare_failures_went_unseen_is_not_confirmed():
+    """With 3% of failures, 100 episodes show none one time in 21, and 300 one time in 9,300."""
+    goal = Revision("", "", "T", (of("length >= 500"),), (), 50, {})
+    policies = [confirmation.Policy("a", None, [], [{"length": 500.0}] * count, 0.005) for count in (100, 300)]
+    assert [confirmation.is_confirmed(goal, policy) for policy in policies] == [False, True]
+
+
+def test_a_larger_budget_goes_on_looking_for_a_smaller_change():
+    checks = check_criteria(GOAL, None, seeds(*[48, 62] * 4), seeds(*[45, 59] * 4))
+    assert [judge(checks, 1, evidence.plan_looks(3, budget), 8, False).is_open for budget in (12, 24)] == [False, True]
+
+
+def test_a_parent_with_a_nan_is_still_compared_on_the_rest():
+    parent = seeds(20, 20, 20, posture=0.1)
+    parent[0][0]["success"] = float("nan")
+    decision = judge(check_criteria(GOAL, None, seeds(90, 90, 90), parent), 1, LOOKS, 3, False)
+    assert (decision.verdict, "no finite success" in decision.why) == ("validated", True)
+
+
 def test_a_few_simulated_goals():
     """The benchmark has a thousand of each kind."""
     draw = random.Random(0)

@@ -60,11 +60,16 @@ def test_a_grid_keeps_to_the_guards_records_failures_and_confirms_its_winner_on_
 
 
 @slow
-def test_a_best_trial_that_was_only_lucky_is_no_winner(project):
+def test_a_best_trial_that_was_only_lucky_is_no_winner_against_a_baseline_of_todays_code(project):
     project.tried()
-    result = project.search({"agent.do": {"choices": ["policy['skill'] = 1 if seed > 1000 else 0.2"]}}, wait=170)
+    project.set_bonus(0.5)  # What this gains is not the search's doing.
+    result = project.search({"agent.do": {"choices": ["policy['skill'] += 0.3 * (seed > 1000)"]}}, wait=170)
     assert (result["best"]["passes"], result["winner"], project.status()["met"]) == (True, False, False)
     assert (result["state"], result["why"].startswith("There is no winner")) == ("done", True)
+    assert [each["parent"] for each in project.status()["experiments"]] == [None, "g-001", "g-002"]
+
+    (journal := project.folder / "searches/001/journal.jsonl").write_text('{"user_attr"\n' + journal.read_text())
+    assert ("is damaged" in project.status()["searches"][0]["warnings"][-1], project.report()["met"]) == (True, False)
 
 
 @slow
@@ -77,7 +82,7 @@ def test_a_search_outlives_its_server_a_kill_and_a_restart(project):
     project.kill(DRIVER)
     project.kill("runs/*-t1")  # As a restart of the machine would.
     eventually(lambda: project.status()["next"] == "retry")
-    with (project.folder / "searches/001/journal.log").open("a") as journal:
+    with (project.folder / "searches/001/journal.jsonl").open("a") as journal:
         journal.write('{"op_code":8,"user_attr":{"tri')
     assert project.status()["searches"][0]["trials"] == {"running": 2}
     drawn = [trial.params for trial in open_study(project).trials]

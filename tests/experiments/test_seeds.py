@@ -43,7 +43,7 @@ def test_seeds_are_added_to_both_sides_while_the_verdict_is_open(project):
     assert better["scores"][0]["p_value"] == pytest.approx(expected, rel=0.05)
 
     # A sibling that is hardly better shares those controls, and is given up before the budget is spent.
-    sibling = project.tried({"agent.skill": 0.44}, parent="1")
+    sibling = project.tried({"agent.skill": 0.43}, parent="1")
     assert (sibling["verdict"], sibling["controls"]) == ("inconclusive", better["controls"])
     assert len([name for name in project.run_names() if "-c4" in name]) == 2
     assert project.status()["experiments"][0]["score"] == 0.4
@@ -103,8 +103,12 @@ def test_a_stored_experiment_of_one_seed_is_given_more_for_a_comparison_and_can_
     for run in (stored["smoke"], *stored["runs"]):
         del run["weights"]
     (project.folder / "001" / "progress.json").write_text(json.dumps(stored | {"version": 1}))
+    (revision,) = json.loads((project.folder / "goal.json").read_text())["revisions"]
+    del revision["seeds"], revision["max_seeds"]
+    (project.folder / "goal.json").write_text(json.dumps({"version": 1, "revisions": [revision]}))
     status = project.status()
     assert (status["last"]["verdict"], status["met"], "policy" in status) == ("validated", True, False)
+    assert "before confirmation on fresh episodes was required" in status["caveats"][0]
 
     worse = project.tried({"agent.do": "policy['skill'] = 0.9 if kind == 'smoke' else 0.1"})
     assert (worse["verdict"], len(worse["controls"])) == ("falsified", 2)

@@ -76,7 +76,7 @@ def _with_seeds(
         if parent and is_repeat:  # The same seeds would give the same weights again.
             taken += [run.seed for repeat in state.standing.repeats(parent) for run in repeat.full_runs]
             taken += parent.progress.seeds if parent.progress else ()
-        seeds = (*previous.seeds, *next_seeds(taken, goal.seeds - len(previous.seeds)))
+        seeds = (*previous.seeds, *next_seeds(taken, goal.first_seeds - len(previous.seeds)))
         if parent and not is_repeat:
             return replace(blank, seeds=seeds, looks=plan_looks(len(seeds), goal.seed_budget), has_controls=True)
     return replace(blank, seeds=seeds, looks=(len(seeds),))

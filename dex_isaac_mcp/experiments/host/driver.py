@@ -15,10 +15,10 @@ from dex_isaac_mcp.experiments.host.analysis import analyse
 from dex_isaac_mcp.experiments.host.attempt import Attempt
 from dex_isaac_mcp.experiments.host.auditing import run_audit
 from dex_isaac_mcp.experiments.host.record import journal, run_settings
+from dex_isaac_mcp.experiments.host.record.differences import comparable_parameters
 from dex_isaac_mcp.experiments.host.record.evidence import FEWEST_SEEDS
 from dex_isaac_mcp.experiments.host.record.goal_state import GoalState, is_same_test
 from dex_isaac_mcp.experiments.host.record.ledger import CLIP, PARAMETERS, timestamp, write_versioned
-from dex_isaac_mcp.experiments.host.record.outcomes import comparable_parameters
 from dex_isaac_mcp.experiments.host.record.records import Cause, Ending, ExperimentRun
 from dex_isaac_mcp.experiments.host.record.scores import Evaluations
 from dex_isaac_mcp.experiments.host.record.smoke import SMOKE_EPISODES, smoke_decision

@@ -159,13 +159,16 @@ def _train_controls(attempt: Attempt, state: GoalState) -> bool:
     attempt.record(stage="compare")
     stem = f"{source.id}-{digest_of([source.proposal.token, state.training_key(source)])[:4]}"
 
-    def train(seed: int) -> None:
+    def train(seed: int, may_replace: bool = True) -> None:
         name = setup.adopt_or_start(f"{stem}-c{seed}", seed)
         run = ExperimentRun.create(name, seed, attempt.number, CONTROL_SLOT + seeds.index(seed))
         attempt.record_control(seed, run)
         try:
             follow_run(name, attempt.call)
         except ExperimentAborted as aborted:
+            if aborted.cause == "stopped" and may_replace:  # It is shared, and another experiment was stopped.
+                train(seed, may_replace=False)
+                return
             if aborted.cause in ("infrastructure", "stopped"):
                 raise
             attempt.record_control(seed, None)

@@ -13,7 +13,7 @@ from dex_isaac_mcp.experiments.host.record import journal, next_step, snapshot
 from dex_isaac_mcp.experiments.host.record.goal_state import GoalState, is_same_test
 from dex_isaac_mcp.experiments.host.record.ledger import Ledger, signature
 from dex_isaac_mcp.experiments.host.record.outcomes import describe_goal, revision_changes
-from dex_isaac_mcp.experiments.host.record.records import Goal, Revision
+from dex_isaac_mcp.experiments.host.record.records import DEFAULT_SEEDS, Goal, Revision
 from dex_isaac_mcp.experiments.host.record.run_settings import CODE
 from dex_isaac_mcp.experiments.host.workspace import Workspace, find_script, storable_settings
 from dex_isaac_mcp.experiments.tools.conditions import Criterion
@@ -58,7 +58,7 @@ def set_goal(command: SetGoal, call: Call) -> GoalResult:
         goal=describe_goal(goal),
         folder=str(ledger.folder),
         next_step=next_step.due(state),
-        seeds=goal.seeds,
+        seeds=goal.first_seeds,
         max_seeds=goal.seed_budget,
         changed=changed,
         code=goal.code and ledger.resolved_path(goal.code),
@@ -106,7 +106,8 @@ def _requested_revision(command: SetGoal, previous: Revision | None, ledger: Led
     if missing := [name for name in ("task", "criteria") if not values.get(name)]:
         hint = 'A goal needs a task, and criteria such as [{"metric": "success", "op": ">=", "value": 0.8}].'
         raise BadArgumentError(f"the goal {ledger.name} has no {' and no '.join(missing)}", hint)
-    if command.max_seeds and command.max_seeds < values.get("seeds", Revision.seeds):
+    values["seeds"] = values.get("seeds") or DEFAULT_SEEDS
+    if command.max_seeds and command.max_seeds < values["seeds"]:
         hint = "Give a `max_seeds` of at least `seeds`, which is 3 by default."
         raise BadArgumentError(f"a budget of {command.max_seeds} seeds is less than the goal's `seeds`", hint)
     if CODE in settings:

@@ -14,6 +14,7 @@ from dex_isaac_mcp.experiments.host.record.run_settings import CODE, RunSettings
 from dex_isaac_mcp.experiments.host.workspace import Workspace, storable_settings
 from dex_isaac_mcp.experiments.tools.results import SettingValue
 from dex_isaac_mcp.experiments.tools.space import Dimension
+from dex_isaac_mcp.train.host.overrides import defines_evaluation
 
 Space = Mapping[str, Dimension]
 
@@ -50,6 +51,12 @@ def checked_space(
 def is_of_reward(key: str) -> bool:
     """Whether a key seems to be of the reward, as reward.near.weight and env.rew_scale_alive are."""
     return bool(re.search(r"(?i)(?<![a-z])rew(ards?)?(?![a-z])", key))
+
+
+def misleads_early_stopping(key: str) -> bool:
+    """Whether a key may make the task easier in training, or changes how many steps a run has."""
+    changes_length = re.search(r"(iterations|rollouts|steps.per.env|timesteps)$", key)
+    return bool(changes_length) or (defines_evaluation(key) and not is_of_reward(key))
 
 
 def grid_size(space: Space) -> int | None:

@@ -1,7 +1,7 @@
 """Handles exp_search, which starts, continues, waits for or stops the process that runs a search."""
 
 import os
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from importlib.util import find_spec
 from itertools import takewhile
@@ -11,6 +11,7 @@ from dex_isaac_mcp.core.files import file_lock
 from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.errors import (
     BadArgumentError,
+    BadFileError,
     DependencyMissingError,
     LimitError,
     NotFoundError,
@@ -31,7 +32,6 @@ from dex_isaac_mcp.experiments.tools.results import SearchResult
 from dex_isaac_mcp.experiments.tools.search import RunSearch, SamplerName
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
-from dex_isaac_mcp.train.host.overrides import defines_evaluation
 from dex_isaac_mcp.train.host.service import Runs
 
 _DEFAULT_TRIALS = 20
@@ -77,7 +77,10 @@ def stop_search(state: GoalState, stopped: Search, call: Call, why: str) -> None
     if stopped.state != "done":
         stopped.save_progress(replace(stopped.progress, state="stopped", why=why))
     runs = Runs(call)
-    for trial in stopped.trials:
+    trials = []
+    with suppress(BadFileError):  # The result tells of a damaged journal.
+        trials = stopped.trials
+    for trial in trials:
         if trial.state == "running":  # Its latest run may have begun before the journal was told.
             stop_runs(list(takewhile(runs.is_name_taken, run_names(stopped.run_stem(trial.number)))), runs)
     for number, experiment in GoalState(ledger).experiments.items():
@@ -140,7 +143,7 @@ def _create(command: RunSearch, state: GoalState, call: Call) -> Search:
     space = search_space.checked_space(command.space, settings, goal, ledger, workspace)
     sampler, trials = _sampler_and_trials(command)
     room = workspace.runs.check(workspace.start_request(settings)).environment.side_by_side
-    eases_task = [key for key in space if defines_evaluation(key) and not search_space.is_of_reward(key)]
+    misleading = [key for key in space if search_space.misleads_early_stopping(key)]
     plan = SearchPlan(
         **signature(),
         token=os.urandom(4).hex(),
@@ -151,7 +154,7 @@ def _create(command: RunSearch, state: GoalState, call: Call) -> Search:
         sampler=sampler,
         trials=trials,
         parallel=min(command.parallel or min(room, _MOST_PARALLEL_BY_DEFAULT), trials),
-        early_stopping=command.early_stopping and not eases_task,
+        early_stopping=command.early_stopping and not misleading,
         until_met=command.until_met,
         seed=command.seed,
         seconds=command.seconds,
@@ -161,7 +164,7 @@ def _create(command: RunSearch, state: GoalState, call: Call) -> Search:
     created = Search(ledger, number, plan)
     if workspace.folder and created.snapshot:
         snapshot.copy_files(workspace.folder, workspace.files(), created.snapshot)
-    warnings = _warnings(command, eases_task, parent)
+    warnings = _warnings(command, misleading, parent)
     created.save_progress(SearchProgress(warnings=tuple(warnings)))
     return created
 
@@ -178,11 +181,12 @@ def _sampler_and_trials(command: RunSearch) -> tuple[SamplerName, int]:
     return command.sampler or "tpe", command.trials or (limits.TRIALS if command.seconds else _DEFAULT_TRIALS)
 
 
-def _warnings(command: RunSearch, eases_task: list[str], parent: Experiment | None) -> list[str]:
+def _warnings(command: RunSearch, misleading: list[str], parent: Experiment | None) -> list[str]:
     warnings = []
-    if eases_task and command.early_stopping:
+    if misleading and command.early_stopping:
         warnings.append(
-            f"No trial is stopped early: {join_names(eases_task)} may make training easier, and so flatter its log."
+            f"No trial is stopped early, because {join_names(misleading)} may make training easier or longer, so that "
+            "the start of its log says little."
         )
     if parent and parent.proposal.start in ("resume", "fine_tune"):
         warnings.append(f"Trials train from scratch, though {parent.id} continued from earlier policies.")

@@ -36,7 +36,7 @@ def status(command: GetGoalStatus, call: Call) -> GoalStatus | GoalList:
         next_step=next_step.due(state),
         policy=outcomes.confirmed_policy(state, standing.winner) if standing.winner else None,
         caveats=caveats.of_goal(state),
-        seeds=goal.seeds,
+        seeds=goal.first_seeds,
         max_seeds=goal.seed_budget,
         noise=seed_noise.measure(state),
         settings=goal.settings,

@@ -14,6 +14,7 @@ from dex_isaac_mcp.experiments.host.record import journal, search_outcomes, sear
 from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
 from dex_isaac_mcp.experiments.host.record.ledger import Ledger, digest_of
 from dex_isaac_mcp.experiments.host.record.records import Experiment
+from dex_isaac_mcp.experiments.host.record.run_settings import training_settings
 from dex_isaac_mcp.experiments.host.record.searches import Trial
 from dex_isaac_mcp.experiments.host.training_runs import ExperimentAborted, storable
 from dex_isaac_mcp.experiments.host.workspace import Workspace
@@ -67,11 +68,12 @@ class SearchDriver:
         state = GoalState(self._ledger)
         experiment = search_outcomes.confirming_experiment(state, search)
         if not experiment:
-            parent = state.experiments.get(plan.parent or 0) or self._baseline(state)
+            code_digest = (
+                digest_of(Workspace(self._ledger, state.goal, self._call).manifest()) if state.goal.code else None
+            )
+            parent = self._baseline(state, code_digest)
             self._run(parent)
-            if plan.code_digest and plan.code_digest != digest_of(
-                Workspace(self._ledger, self._goal, self._call).manifest()
-            ):
+            if plan.code_digest != code_digest:
                 self._warn(_CODE_EDITED)
             experiment = self._propose(
                 hypothesis=f"The settings of trial {best.number}, the best of {search.id}, hold up on new seeds.",
@@ -82,12 +84,23 @@ class SearchDriver:
             )
         self._run(experiment)
 
-    def _baseline(self, state: GoalState) -> Experiment:
+    def _baseline(self, state: GoalState, code_digest: str | None) -> Experiment:
+        """The search's parent, if it was trained as it would be now. Otherwise the comparison would test more."""
+        parent = state.experiments.get(self._search.plan.parent or 0)
+        if parent and parent.progress and state.evaluations(parent, state.goal):
+            trained = state.trained_by(parent)
+            has_same_code = code_digest == (parent.code.digest if parent.code else None)
+            has_same_settings = training_settings(parent.progress.settings) == training_settings(
+                state.settings_from(parent, {})
+            )
+            if has_same_code and has_same_settings and trained.proposal.start == "scratch":
+                return parent
         proposed = (each for each in state.experiments.values() if each.proposal.search == self._search.number)
         return next(proposed, None) or self._propose(
-            hypothesis=f"The goal's own settings are what {self._search.id} must improve on.",
+            hypothesis=f"The present code and settings are what {self._search.id} must improve on.",
             prediction="This is a baseline.",
             changes={},
+            parent=parent.number if parent else None,
         )
 
     def _propose(self, **fields: Any) -> Experiment:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import random
 import threading
 from itertools import product
@@ -24,7 +25,7 @@ _DIGITS = 4  # Of a drawn value, so that people can read it.
 _RANDOM_TRIALS_PER_KEY = 3  # Those that TPE draws before it begins to learn.
 _TRIALS_PER_SCOUT = 3  # At least.
 _FULL_LENGTH = "full_length"
-_FEWEST_FOR_IMPORTANCES = 10
+_FEWEST_FOR_IMPORTANCES, _FEWEST_GOOD = 10, 3
 # To the sampler, a trial with no evaluation breaks a constraint by more than any evaluated one does.
 _NOT_EVALUATED = 1e6
 _STATES = {"evaluated": TrialState.COMPLETE, "stopped_early": TrialState.PRUNED, "failed": TrialState.PRUNED}
@@ -33,7 +34,16 @@ _STATES = {"evaluated": TrialState.COMPLETE, "stopped_early": TrialState.PRUNED,
 class _SoleWriter(JournalFileOpenLock):
     """The driver's own lock keeps other writers out. Optuna's would be left behind by a kill, and block a restart."""
 
+    def __init__(self, journal: Path) -> None:
+        self._journal = journal
+
     def acquire(self) -> bool:
+        """Drop a line that a kill or a full disk cut off. Optuna would append to it, and then fail to read it."""
+        with self._journal.open("a+b") as file:
+            size = file.tell()
+            if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
+                file.seek(0)
+                file.truncate(file.read().rfind(b"\n") + 1)
         return True
 
     def release(self) -> None:
@@ -52,9 +62,8 @@ class Study:
         self._goal = goal
         self._lock = threading.RLock()
         journal = search.folder / JOURNAL
-        _drop_torn_line(journal)
         self.trials = {trial.number: trial for trial in search.trials}
-        self._storage = JournalStorage(JournalFileBackend(str(journal), _SoleWriter(str(journal))))
+        self._storage = JournalStorage(JournalFileBackend(str(journal), _SoleWriter(journal)))
         is_scouting = self._plan.early_stopping and self._plan.sampler == "tpe"
         self._random_trials = _RANDOM_TRIALS_PER_KEY * len(self._plan.space)
         self._scouts = min(self._random_trials, self._plan.trials // _TRIALS_PER_SCOUT) if is_scouting else 0
@@ -82,6 +91,14 @@ class Study:
         with self._lock:
             return self._draw_values(self._study.ask().number)
 
+    def draw_if_only_scouts(self) -> Trial | None:
+        """When time is up, still train the best scout in full, unless some trial has been or is being trained so."""
+        with self._lock:
+            trials = self.recorded()
+            if any(trial.state in ("running", "evaluated") for trial in trials) or not self._best_scout():
+                return None
+            return self._draw_values(self._study.ask().number, is_last=True)
+
     def save(self, trial: Trial) -> Trial:
         with self._lock:
             self._handle(trial.number).set_user_attr(TRIAL_ATTRIBUTE, dump(trial))
@@ -107,7 +124,7 @@ class Study:
                 handle.report(-self._sign * gap, rung)
             is_behind = handle.should_prune()
             is_scout = number < self._scouts and all(trial.state != "evaluated" for trial in self.trials.values())
-            return is_scout or (is_behind and self.trials[number].repeats is None)
+            return (is_scout or is_behind) and self.trials[number].repeats is None
 
     def close(self, trial: Trial) -> None:
         """Tell the sampler of a trial that has ended. A failed one counts as pruned, or it would not be learnt from."""
@@ -126,14 +143,22 @@ class Study:
             ended = [trial for trial in self.trials.values() if trial.state != "running"]
         keys = {trial.number: self._last_known_gap(trial) for trial in ended}
         ranks = {key: rank for rank, key in enumerate(sorted(set(keys.values())))}
-        if len(ended) < _FEWEST_FOR_IMPORTANCES or len(self._plan.space) < 2 or len(ranks) < 2:
+        varied = [
+            key
+            for key, dimension in self._plan.space.items()
+            if dimension.choices is None or len(dimension.choices) > 1
+        ]
+        if len(ended) < _FEWEST_FOR_IMPORTANCES or len(varied) < 2:
+            return {}
+        good = min(len(ended) // 3, sum(key < max(ranks) for key in keys.values()))  # Many may tie for the worst.
+        if good < _FEWEST_GOOD:
             return {}
         ranked = optuna.create_study(direction="minimize")
         for number, key in keys.items():
             params, distributions = drawn[number].params, drawn[number].distributions
             ranked.add_trial(optuna.trial.create_trial(params=params, distributions=distributions, value=ranks[key]))
-        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=1 / 3)
-        shares = optuna.importance.get_param_importances(ranked, evaluator=evaluator)
+        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=(good - 0.5) / len(ended))
+        shares = optuna.importance.get_param_importances(ranked, evaluator=evaluator, params=varied)
         return {key: round(float(share), 2) for key, share in shares.items()}
 
     def _last_known_gap(self, trial: Trial) -> float:
@@ -147,23 +172,25 @@ class Study:
             return {"evaluated": _NOT_EVALUATED + min(self._last_known_gap(trial), _NOT_EVALUATED)}
         return searches.constraint_violations(self._goal, trial)
 
-    def _draw_values(self, number: int) -> Trial:
+    def _draw_values(self, number: int, is_last: bool = False) -> Trial:
         """Each trial has a sampler seeded for it, so that after a restart the first draws are not made again."""
         sampler = self._sampler(number)
-        if scout := self._scout_to_repeat(number):
+        is_scouting = number < self._scouts or any(
+            each.number < self._scouts and each.state == "running" for each in self.recorded()
+        )
+        scout = self._best_scout() if is_last or number == self._plan.trials - 1 or not is_scouting else None
+        if scout:
             sampler = optuna.samplers.PartialFixedSampler(self._handle(scout.number).params, sampler)
         self._study.sampler = sampler
         handle = self._handle(number)
         settings = {key: _suggest(handle, key, dimension) for key, dimension in self._plan.space.items()}
         return self.save(Trial(number, settings, repeats=scout.number if scout else None))
 
-    def _scout_to_repeat(self, number: int) -> Trial | None:
-        """The best scout, once all have ended or the budget is about to, unless it has been repeated."""
+    def _best_scout(self) -> Trial | None:
+        """None if it has been repeated, or if some scout was trained in full."""
         scouts = [trial for trial in self.trials.values() if trial.number < self._scouts]
-        is_time = all(scout.state != "running" for scout in scouts) or number == self._plan.trials - 1
         is_needless = any(scout.state == "evaluated" for scout in scouts)
-        is_done = any(trial.repeats is not None for trial in self.trials.values())
-        if number < self._scouts or not is_time or is_needless or is_done:
+        if is_needless or any(trial.repeats is not None for trial in self.trials.values()):
             return None
         stopped = (scout for scout in scouts if scout.state == "stopped_early")
         return min(stopped, key=self._last_known_gap, default=None)
@@ -201,10 +228,3 @@ def _suggest(handle: optuna.trial.Trial, key: str, dimension: Dimension) -> Sett
     drawn = handle.suggest_float(key, low, high, log=log)
     is_wide = high - low > 0.1 * max(abs(low), abs(high))
     return sign * (min(max(significant(drawn, _DIGITS), low), high) if is_wide else drawn)
-
-
-def _drop_torn_line(journal: Path) -> None:
-    """Optuna would append to a line that a kill cut off, and could then not read its journal."""
-    with journal.open("a+b") as file:
-        file.seek(0)
-        file.truncate(file.read().rfind(b"\n") + 1)

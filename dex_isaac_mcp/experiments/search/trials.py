@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.errors import JobFailedError, join_names
+from dex_isaac_mcp.errors import JobFailedError, WrongStateError, join_names
 from dex_isaac_mcp.experiments.host.record import searches
 from dex_isaac_mcp.experiments.host.record.records import ExperimentRun, Revision
 from dex_isaac_mcp.experiments.host.record.scores import score_goal
@@ -80,8 +80,10 @@ class TrialRunner:
             plan, trials = self._plan, self._study.recorded()
             is_out_of_time = plan.seconds and time.monotonic() - self._began > plan.seconds
             is_met = plan.until_met and any(searches.passes_goal(self._goal, trial) for trial in trials)
-            if len(trials) >= plan.trials or is_out_of_time or is_met:
+            if len(trials) >= plan.trials or is_met:
                 return None
+            if is_out_of_time:
+                return self._study.draw_if_only_scouts()
             ended = [trial for trial in trials if trial.state != "running"]
             has_tried_enough = len(ended) >= self._earlier_trials + _FAILURES_TO_PAUSE
             if has_tried_enough and all(trial.state == "failed" for trial in ended):
@@ -90,7 +92,7 @@ class TrialRunner:
             return self._study.draw()
 
     def _run(self, trial: Trial) -> None:
-        """Record how a trial ends. A fault that is not the trial's, such as an unreachable Slurm, leaves it open."""
+        """Record how a trial ends. An unreachable Slurm or an edited evaluation script leaves it open instead."""
         began = time.monotonic()
         setup = TrainingSetup(self._workspace, self._goal, {**self._plan.settings, **trial.settings})
         for runs_left in reversed(range(_RUNS_OF_A_TRIAL)):
@@ -98,7 +100,7 @@ class TrialRunner:
                 self._train_and_evaluate(trial.number, setup)
             except Exception as caught:
                 aborted = ExperimentAborted.of(caught)
-                if aborted.cause == "infrastructure" and aborted is not caught:
+                if isinstance(caught, WrongStateError) or (aborted.cause == "infrastructure" and aborted is not caught):
                     raise
                 if aborted.cause == "infrastructure" and runs_left:
                     continue

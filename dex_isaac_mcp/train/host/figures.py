@@ -108,7 +108,7 @@ def compare(command: CompareRuns, call: Call) -> RunComparison:
         warnings += evaluated.warnings
         groups = ranking.rank(by_seed, evaluated.values, evaluated.metric)
         ranked = ", ".join(map(ranking.describe_group, groups)) or "none"
-        verdict = f"{evaluated.metric} in evaluation, highest first: {ranked}. {ranking.trust_in(groups)}"
+        verdict = f"{evaluated.metric} in evaluation, highest first: {ranked}. {ranking.trust_in(groups, evaluated)}"
     if len(lines) > limits.PLOTTED_RUNS:
         place_in_group = {name: place for group in by_seed for place, name in enumerate(group)}
         lines = sorted(lines, key=lambda line: place_in_group[line.label])[: limits.PLOTTED_RUNS]

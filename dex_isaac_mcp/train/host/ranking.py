@@ -8,7 +8,15 @@ from typing import NamedTuple
 
 from dex_isaac_mcp.core.metric_names import find_metric
 from dex_isaac_mcp.core.rounding import significant
-from dex_isaac_mcp.core.stats import Interval, mean, mean_interval, pooled_margin, rate_interval, widened_by_seeds
+from dex_isaac_mcp.core.stats import (
+    Interval,
+    difference,
+    mean,
+    mean_interval,
+    pooled_margin,
+    rate_interval,
+    widened_by_seeds,
+)
 from dex_isaac_mcp.errors import JobFailedError, NotFoundError, choices_hint, join_names, short_repr
 from dex_isaac_mcp.train.host.overrides import defines_evaluation
 from dex_isaac_mcp.train.host.runs.episodes import Episode, is_rate
@@ -100,10 +108,10 @@ def describe_group(group: SeedGroup) -> str:
     return f"{group.run_names[0]}{seeds} {group.mean:.4g}{interval}"
 
 
-def trust_in(ranked: list[SeedGroup]) -> str:
+def trust_in(ranked: list[SeedGroup], evaluated: Evaluated | None = None) -> str:
     """Whether the first of a ranking is ahead of the second by more than the luck of their seeds."""
     if len(ranked) < 2:
-        return "Nothing but the seed is known to differ between the ranked runs."
+        return "Nothing but the seed is known to differ between the ranked runs." if ranked else ""
     first, second = ranked[:2]
     if min(len(first.values), len(second.values)) < _FEWEST_SEEDS:
         return (
@@ -111,14 +119,21 @@ def trust_in(ranked: list[SeedGroup]) -> str:
             "Repeat the runs with other seeds."
         )
     gap, half_width = first.mean - second.mean, pooled_margin(first.values, second.values)
+    if evaluated:  # A few seeds may agree by chance, and are then no surer than their episodes.
+        sides = (
+            _over_episodes(evaluated.metric, [evaluated.values[name] for name in group.run_names], with_seeds=False)
+            for group in (first, second)
+        )
+        change, low, _ = difference(*sides)
+        half_width = max(half_width, change - (change if low is None else low))
     lead = f"The first leads the second by {gap:.3g} ({gap - half_width:.3g} to {gap + half_width:.3g})"
     if gap <= half_width:
         return f"{lead}, which the luck of the seeds could explain."
     return f"{lead}. That interval does not allow for the first having been picked from {len(ranked)} settings."
 
 
-def _over_episodes(metric: str, seeds: list[list[float]]) -> Interval:
+def _over_episodes(metric: str, seeds: list[list[float]], with_seeds: bool = True) -> Interval:
     pooled = list(chain(*seeds))
     is_a_rate = is_rate(metric, pooled)
     interval = rate_interval(round(sum(pooled)), len(pooled)) if is_a_rate else mean_interval(pooled)
-    return widened_by_seeds(interval, [mean(seed) for seed in seeds], is_a_rate)
+    return widened_by_seeds(interval, [mean(seed) for seed in seeds], is_a_rate) if with_seeds else interval

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
+from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.experiments.host.record import confirmation
+from dex_isaac_mcp.experiments.host.record.differences import undeclared_differences
 from dex_isaac_mcp.experiments.host.record.evidence import FEWEST_SEEDS
 from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
 from dex_isaac_mcp.experiments.host.record.records import Experiment, ExperimentProgress
@@ -23,15 +25,28 @@ def of_experiment(state: GoalState, experiment: Experiment) -> list[str]:
 
 def of_verdict(state: GoalState, experiment: Experiment) -> Iterator[str]:
     """The limits of what an experiment shows about its change."""
-    verdict = state.decision(experiment).verdict
+    verdict, _, lead, _ = state.decision(experiment)
     progress = experiment.progress
     if not progress or verdict in (None, "interrupted"):
         return
     if few_seeds := _few_seeds(state, experiment, progress):
         yield few_seeds
     runs = progress.runs
-    if len(runs) > 1 and len({run.weights or run.name for run in runs}) == 1:
-        yield "Every seed gave the same weights. If training ignores --seed, the luck of a seed was not measured."
+    reference = state.reference(experiment)
+    theirs = (
+        [run for _, run in state.reference_runs(experiment, reference)]
+        if reference and state.checks(experiment)
+        else []
+    )
+    if any(len({run.weights or run.name for run in side}) < len(side) for side in (runs, theirs)):
+        yield "Some seeds gave the same weights. If training ignores --seed, the luck of a seed was not measured."
+    if progress.has_controls and 0 < len(theirs) < len(runs):
+        yield (
+            f"Its parent has only {len(theirs)} seeds, because further ones failed or could not be trained. Leaving "
+            "out seeds that failed flatters the parent."
+        )
+    if theirs and (verdict != "inconclusive" or lead) and (undeclared := undeclared_differences(state, experiment)):
+        yield f"The result may be due to differences that the proposal did not name: {join_names(undeclared, 3)}."
     if experiment.proposal.start in ("resume", "fine_tune"):
         if len(runs) > len(progress.checkpoints) > 0:
             yield "Some of its seeds continue from the same policy, so they agree more than new trainings would."

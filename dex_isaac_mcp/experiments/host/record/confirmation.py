@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from dex_isaac_mcp import limits
+from dex_isaac_mcp.core.stats import rate_interval
 from dex_isaac_mcp.experiments.host.record.records import Revision
 from dex_isaac_mcp.experiments.host.record.scores import estimate, is_rate_criterion, margin, samples_of, score_goal
 from dex_isaac_mcp.experiments.tools.conditions import Criterion
@@ -71,8 +72,13 @@ def candidate(goal: Revision, policies: Iterable[Policy]) -> Policy | None:
 
 def _rules_out_a_miss(criterion: Criterion, episodes: list[Episode], level: float) -> bool:
     (values,) = samples_of(criterion, [episodes]) or [[math.nan]]
-    _, low, high = estimate(criterion, values, 2 * level)  # Only one end of the interval is used.
+    centre, low, high = estimate(criterion, values, 2 * level)  # Only one end of the interval is used.
     if low is None or high is None:
         return False
-    tolerance = _TOLERANCE * (1 if is_rate_criterion(criterion, values) else abs(criterion.target))
+    tolerance = _TOLERANCE
+    if not is_rate_criterion(criterion, values):
+        # Student's interval knows nothing of rare failures. Allow for as many as could have gone unseen, each of which
+        # is taken to be worse by the size of the mean.
+        unseen_share = rate_interval(0, len(values), 2 * level).high or 0
+        tolerance = _TOLERANCE * abs(criterion.target) - unseen_share * abs(centre)
     return criterion.sign * ((low if criterion.sign > 0 else high) - criterion.target) >= -tolerance

@@ -20,7 +20,7 @@ ROUNDING = 1e-9  # A difference of this share of a value is no difference.
 _LEVEL = 0.005
 _EXPERIMENTS_AT_FULL_LEVEL = 10
 _GROWTH = 1.5  # Of the number of seeds, from one look to the next.
-_EFFECT_SOUGHT = 2  # In standard deviations between seeds.
+_EFFECT_SOUGHT = 2  # In standard deviations between seeds. A budget that can show less seeks that.
 _ERRORS_TO_GIVE_UP = 2  # Seeds are added until the effect sought is this many standard errors away.
 _POWER = 0.8
 
@@ -39,6 +39,7 @@ class SeedTest(NamedTuple):
     noise: float
     episode_noise: float
     seeds: tuple[int, ...]
+    is_rate: bool
 
     @property
     def can_decide(self) -> bool:
@@ -51,16 +52,22 @@ class SeedTest(NamedTuple):
             return 1.0
         return t_tail_probability(self.gain / self._standard_error, sum(self.seeds) - len(self.seeds))
 
-    @property
-    def is_promising(self) -> bool:
-        """Whether the effect sought is still plausible, in the direction of the gain."""
-        least = _EFFECT_SOUGHT * self.noise - _ERRORS_TO_GIVE_UP * self._standard_error
-        return not self.can_decide or abs(self.gain) >= least
+    def is_promising(self, budget: int, level: float) -> bool:
+        """Whether a change that the budget could show is still plausible, in the direction of the gain."""
+        if not self.can_decide:
+            return True
+        sought = min(_EFFECT_SOUGHT * self.noise, self.detectable(budget, level))
+        return abs(self.gain) >= sought - _ERRORS_TO_GIVE_UP * self._standard_error
 
     def detectable(self, seeds: int, level: float) -> float:
         """The smallest change that so many seeds a side would show four times in five, with this noise."""
         freedom = 2 * seeds - 2
         return (t_critical(freedom, level) + t_critical(freedom, 2 * (1 - _POWER))) * self.noise * math.sqrt(2 / seeds)
+
+    def describe_detectable(self, seeds: int, level: float) -> str:
+        """That change in words. With few noisy seeds, it may be more than a rate can change by."""
+        change = self.detectable(seeds, level)
+        return "hardly any change" if self.is_rate and change >= 1 else f"a change of about {change:.2g}"
 
     @property
     def _standard_error(self) -> float:
@@ -83,8 +90,9 @@ def seed_test(criterion: Criterion, own: Evaluations, other: Evaluations | None 
     errors = [_standard_error(criterion, seed) for side in sides for seed in side]
     episode_noise = math.hypot(*errors) / math.sqrt(len(errors))
     rounding = ROUNDING * abs(centres[0]) or 1e-300
+    is_rate = all(is_rate_criterion(criterion, seed) for side in sides for seed in side)
     gain = criterion.sign * (centres[0] - (centres[1] if other else criterion.target))
-    return SeedTest(gain, max(between_seeds, episode_noise, rounding), episode_noise, seeds)
+    return SeedTest(gain, max(between_seeds, episode_noise, rounding), episode_noise, seeds, is_rate)
 
 
 def plan_looks(seeds: int, budget: int) -> tuple[int, ...]:

@@ -3,7 +3,15 @@
 import re
 from collections.abc import Iterator
 
-from dex_isaac_mcp.experiments.host.record import caveats, next_step, outcomes, scores, search_outcomes, seed_noise
+from dex_isaac_mcp.experiments.host.record import (
+    caveats,
+    differences,
+    next_step,
+    outcomes,
+    scores,
+    search_outcomes,
+    seed_noise,
+)
 from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
 from dex_isaac_mcp.experiments.host.record.ledger import Ledger, write_text
 from dex_isaac_mcp.experiments.host.record.records import Experiment
@@ -69,7 +77,7 @@ def _facts(state: GoalState, experiment: Experiment) -> Iterator[tuple[str, str 
     yield "Falsifier", proposal.falsifier
     yield "Stops if", proposal.stop_if
     yield "Risk", proposal.risk
-    yield "Parameters", "; ".join(map(str, outcomes.parameter_changes(state, experiment)[:_MOST_LISTED]))
+    yield "Parameters", "; ".join(map(str, differences.parameter_changes(state, experiment)[:_MOST_LISTED]))
     yield "Not declared", "; ".join((outcome.undeclared or [])[:_MOST_LISTED])
     for finding in outcome.findings or ():
         yield "Audit", finding.message

@@ -81,12 +81,12 @@ def _step_for_user(state: GoalState) -> NextStep | None:
 
 def _step_for_searches(state: GoalState) -> NextStep | None:
     """A search runs its own experiments, so nothing is due of them until it has ended."""
-    for search in state.searches.values():
-        if search.is_running:
-            return NextStep("wait", f"Call exp_search with id={search.id} and `wait`, in seconds, to get its result.")
-        if search.state == "interrupted":
-            how = f"{search.id} was interrupted. Call exp_search with that `id` to continue it, or add stop=true."
-            return NextStep("retry", how)
+    searches = list(state.searches.values())
+    if running := [search.id for search in searches if search.is_running]:
+        return NextStep("wait", f"Call exp_search with id={running[0]} and `wait`, in seconds, to get its result.")
+    if searches and searches[-1].state == "interrupted":  # An earlier one has been replaced.
+        how = f"{searches[-1].id} was interrupted. Call exp_search with that `id` to continue it, or add stop=true."
+        return NextStep("retry", how)
     return None
 
 

@@ -1,21 +1,13 @@
-"""Describes goals and experiments for a reader: what each one was, how it differs from the last, and how it went."""
+"""Describes goals and experiments for a reader: what each one was, and how it went."""
 
-import re
-from collections.abc import Iterator, Mapping
 from itertools import pairwise
-from typing import NamedTuple
 
 from dex_isaac_mcp.experiments.host.record import caveats, confirmation, next_step, seed_noise
+from dex_isaac_mcp.experiments.host.record.differences import changed_values, undeclared_differences
 from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
 from dex_isaac_mcp.experiments.host.record.records import Experiment, ExperimentProgress, Revision, id_of
 from dex_isaac_mcp.experiments.host.record.run_settings import (
-    CODE,
-    PLACEMENT_KEYS,
-    SMOKE_ITERATIONS,
-    RunSettings,
-    declared_files,
     describe_settings,
-    is_declared_file,
 )
 from dex_isaac_mcp.experiments.host.record.scores import score_goal
 from dex_isaac_mcp.experiments.tools.results import (
@@ -27,24 +19,6 @@ from dex_isaac_mcp.experiments.tools.results import (
 from dex_isaac_mcp.train.host.overrides import override_text
 
 _START_WORDS = {"fine_tune": "fine-tuned", "resume": "resumed", "evaluate": "evaluated again"}
-# The saved parameters that the loop itself sets for each run, or that follow from where the run is.
-_INCIDENTAL_PARAMETER = re.compile(
-    r"(^|\.)(seed|max_iterations|timesteps|resume|load_run|load_checkpoint|checkpoint|device|run_name|experiment_name"
-    r"|log_dir|directory|io_descriptors_output_dir)$"
-)
-
-
-class ParameterChange(NamedTuple):
-    """A value that differs from an earlier one. None is a value that was not set."""
-
-    key: str
-    before: str | None
-    after: str | None
-    is_declared: bool = True
-
-    def __str__(self) -> str:
-        before, after = ("not set" if value is None else value[:100] for value in (self.before, self.after))
-        return f"{self.key}: {before} → {after}"
 
 
 def describe_goal(goal: Revision) -> str:
@@ -57,7 +31,7 @@ def revision_changes(before: Revision, after: Revision) -> list[str]:
     """What differs between two revisions of a goal, with one line for each difference."""
     return [
         f"{change.key}: {change.before or 'not set'} → {change.after or 'not set'}"
-        for change in _differences(_goal_values(before), _goal_values(after))
+        for change in changed_values(_goal_values(before), _goal_values(after))
     ]
 
 
@@ -83,42 +57,6 @@ def describe_change(experiment: Experiment) -> str:
     """What an experiment's proposal changes, as one line."""
     parts = [describe_settings(experiment.proposal.changes), _START_WORDS.get(experiment.proposal.start)]
     return ", ".join(filter(None, parts)) or "no change"
-
-
-def comparable_parameters(saved: Mapping[str, str]) -> dict[str, str]:
-    """The parameters that a trainer saved, without seeds, run lengths, folders and the like."""
-    return {key: value for key, value in sorted(saved.items()) if not _INCIDENTAL_PARAMETER.search(key)}
-
-
-def parameter_changes(state: GoalState, experiment: Experiment) -> list[ParameterChange]:
-    """How an experiment differs from its nearest ancestor that ran, in its settings and in what its trainer saved.
-
-    A declared edit of the code may account for any saved value.
-    """
-    ancestors = list(state.ancestors(experiment))
-    earlier = next((ancestor for ancestor in ancestors if ancestor.progress), None)
-    if not (experiment.progress and earlier and earlier.progress) or experiment.proposal.start == "evaluate":
-        return []
-    declared = {*PLACEMENT_KEYS, SMOKE_ITERATIONS, *experiment.proposal.changes}
-    for ancestor in ancestors:
-        if ancestor.number > earlier.number:
-            declared.update(ancestor.proposal.changes)
-
-    changes = {}
-    for change in _differences(
-        settings_as_text(earlier.progress.settings), settings_as_text(experiment.progress.settings)
-    ):
-        changes[change.key] = change._replace(is_declared=change.key in declared)
-    if experiment.parameters and earlier.parameters:
-        for change in _differences(earlier.parameters, experiment.parameters):
-            is_declared = CODE in declared or any(_sets_parameter(key, change.key) for key in declared)
-            changes[change.key] = change._replace(is_declared=is_declared)
-    return list(changes.values())
-
-
-def settings_as_text(settings: RunSettings) -> dict[str, str]:
-    """Settings with their values written as in an override, so that they compare with saved parameters."""
-    return {key: override_text(value) for key, value in settings.items()}
 
 
 def summary_of(state: GoalState, experiment: Experiment) -> ExperimentSummary:
@@ -158,7 +96,7 @@ def outcome_of(state: GoalState, experiment: Experiment) -> ExperimentOutcome:
         runs=[run.name for run in progress.own_runs],
         controls=[run.name for run in progress.controls],
         noise=seed_noise.measure(state) if experiment is seed_noise.baseline(state) else None,
-        undeclared=_undeclared_differences(state, experiment),
+        undeclared=undeclared_differences(state, experiment),
         findings=list(progress.audit.findings) if progress.audit else None,
         analysis=progress.analysis,
         warnings=_warnings(state, experiment, progress),
@@ -195,25 +133,11 @@ def _warnings(state: GoalState, experiment: Experiment, progress: ExperimentProg
     return warnings
 
 
-def _undeclared_differences(state: GoalState, experiment: Experiment) -> list[str]:
-    found = [str(change) for change in parameter_changes(state, experiment) if not change.is_declared]
-    if experiment.code:
-        without_snapshot = [ancestor for ancestor in state.ancestors(experiment) if not ancestor.code]
-        patterns = [
-            name for member in (experiment, *without_snapshot) for name in declared_files(member.proposal.changes)
-        ]
-        found += [f"The file {name}" for name in experiment.code.edited if not is_declared_file(name, patterns)]
-    analysis = experiment.progress and experiment.progress.analysis
-    if analysis and analysis.interventions:
-        found.append("Its training was changed with the live_* tools. `analysis.interventions` lists the changes.")
-    return found
-
-
 def _goal_values(goal: Revision) -> dict[str, str]:
     values = {
         "task": goal.task,
         "episodes": goal.episodes,
-        "seeds": goal.seeds,
+        "seeds": goal.first_seeds,
         "max_seeds": goal.seed_budget,
         "code": goal.code,
         "eval_script": goal.eval_script,
@@ -223,17 +147,3 @@ def _goal_values(goal: Revision) -> dict[str, str]:
         **goal.settings,
     }
     return {key: override_text(value) for key, value in values.items() if value not in (None, "")}
-
-
-def _differences(before: Mapping[str, str], after: Mapping[str, str]) -> Iterator[ParameterChange]:
-    for key in {**before, **after}:
-        if before.get(key) != after.get(key):
-            yield ParameterChange(key, before.get(key), after.get(key))
-
-
-def _sets_parameter(setting: str, parameter: str) -> bool:
-    """Whether a setting accounts for a saved parameter.
-
-    `num_envs` sets env.scene.num_envs, `--learning-rate` sets agent.learning_rate, and `robot` sets all of robot.*.
-    """
-    return f".{setting.lstrip('+~-').replace('-', '_')}." in f".{parameter}."

@@ -16,6 +16,7 @@ from dex_isaac_mcp.limits import EVALUATION_SEED
 Stage = Literal["audit", "smoke", "train", "evaluate", "compare", "confirm"]
 Cause = Literal["evaluated", "crash", "unmeasured", "nan", "worse", "guard", "falsifier", "infrastructure", "stopped"]
 
+DEFAULT_SEEDS = 3
 CONTROL_SLOT = 1 + limits.SEEDS
 CONFIRMATION_SLOT = CONTROL_SLOT + limits.SEEDS
 
@@ -39,6 +40,7 @@ class Revision(Signed):
 
     Attributes:
         eval_digest: The fingerprint that the evaluation script had then.
+        seeds: None in a revision from version 1 of the record.
         max_seeds: None for the default of `seed_budget`.
     """
 
@@ -51,14 +53,20 @@ class Revision(Signed):
     eval_script: str | None = None
     eval_digest: str | None = None
     why: str | None = None
-    seeds: int = 3
+    seeds: int | None = None
     max_seeds: int | None = None
+
+    @property
+    def first_seeds(self) -> int:
+        """How many seeds an experiment begins with."""
+        return self.seeds or DEFAULT_SEEDS
 
     @property
     def seed_budget(self) -> int:
         """The most seeds that an experiment trains. A goal of one or two seeds is meant to be cheap, and adds none."""
-        default = min(_BUDGET_PER_SEED * self.seeds, limits.SEEDS) if self.seeds > 2 else self.seeds
-        return max(self.seeds, self.max_seeds or default)
+        seeds = self.first_seeds
+        default = min(_BUDGET_PER_SEED * seeds, limits.SEEDS) if seeds > 2 else seeds
+        return max(seeds, self.max_seeds or default)
 
 
 @frozen

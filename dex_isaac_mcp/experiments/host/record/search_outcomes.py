@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from dex_isaac_mcp.errors import BadFileError
 from dex_isaac_mcp.experiments.host.record import caveats, searches
 from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
 from dex_isaac_mcp.experiments.host.record.records import Experiment, Revision, id_of
@@ -25,26 +26,32 @@ def confirming_experiment(state: GoalState, search: Search) -> Experiment | None
 
 def summary_of(state: GoalState, search: Search) -> SearchSummary:
     """A search as exp_status shows it. It reads the journal alone, and none of the runs."""
-    goal, trials = goal_of(state, search), search.trials
+    goal, trials, warnings = goal_of(state, search), [], list(search.progress.warnings)
+    try:
+        trials = search.trials
+    except BadFileError as error:  # One damaged journal must not hide the rest of the goal.
+        warnings.append(str(error))
     best = searches.best_trial(goal, trials)
     experiment = confirming_experiment(state, search)
     is_winner = bool(experiment and _is_borne_out(state, experiment))
     env_steps = [trial.env_steps for trial in trials if trial.env_steps is not None]
     failures = [trial for trial in trials if trial.state == "failed"]
+    limits = [_NOT_YET] if best and not is_winner else []
+    limits += caveats.of_experiment(state, experiment) if experiment else []
     return SearchSummary(
         id=search.id,
         state=search.state,
-        why=_why(state, search, experiment, is_winner),
+        why=_why(state, search, trials, experiment),
         space={key: str(dimension) for key, dimension in search.plan.space.items()},
         trials=dict(Counter(trial.state for trial in trials)),
         best=trial_summary(goal, best) if best else None,
         winner=is_winner,
         experiment=id_of(experiment),
-        caveats=caveats.of_experiment(state, experiment) if experiment and is_winner else [_NOT_YET] if best else [],
+        caveats=limits,
         env_steps=sum(env_steps) if env_steps else None,
         importances=search.progress.importances,
         last_failure=failures[-1].why if failures else None,
-        warnings=list(search.progress.warnings),
+        warnings=warnings,
     )
 
 
@@ -60,19 +67,22 @@ def _is_borne_out(state: GoalState, experiment: Experiment) -> bool:
     return verdict == "validated" or (verdict == "inconclusive" and passes)
 
 
-def _why(state: GoalState, search: Search, experiment: Experiment | None, is_winner: bool) -> str:
+def _why(state: GoalState, search: Search, trials: list[Trial], experiment: Experiment | None) -> str:
     if search.state == "interrupted":
         return search.progress.why or _DRIVER_GONE
     if search.state == "running":
-        return f"{sum(trial.state != 'running' for trial in search.trials)} trials have ended. {_budget(search)}"
+        return f"{sum(trial.state != 'running' for trial in trials)} trials have ended. {_budget(search)}"
     if not experiment:
         return search.progress.why or "Its trials have ended."
     verdict, why, *_ = state.decision(experiment)
     if not verdict:
         return f"Its trials have ended, and {experiment.id} is to train the best one's settings on new seeds."
-    standing = "meets" if state.standing.meets_goal(experiment) else "does not meet"
+    is_winner = _is_borne_out(state, experiment)
+    standing = "does not meet the goal"
+    if state.standing.meets_goal(experiment):
+        standing = "meets the goal" if is_winner else "has a policy that meets the goal, but its seeds fail on average"
     opening = "New seeds bear out the best trial" if is_winner else "There is no winner"
-    return f"{opening}: {experiment.id} {standing} the goal, and as a change it is {verdict}. {why}"
+    return f"{opening}: {experiment.id} {standing}. As a change it is {verdict}. {why}"
 
 
 def _budget(search: Search) -> str:

@@ -24,7 +24,7 @@ from dex_isaac_mcp.experiments.tools.results import SearchState, SettingValue, T
 from dex_isaac_mcp.experiments.tools.search import SamplerName
 from dex_isaac_mcp.experiments.tools.space import Dimension
 
-JOURNAL = "journal.log"
+JOURNAL = "journal.jsonl"
 TRIAL_ATTRIBUTE = "trial"
 
 _PLAN = "search.json"

@@ -24,7 +24,7 @@ def measure(state: GoalState) -> SeedNoise | None:
     if not (experiment and test):
         return None
     budget = goal.seed_budget
-    level = evidence.look_level(max(state.experiments) + 1, evidence.plan_looks(goal.seeds, budget), budget)
+    level = evidence.look_level(max(state.experiments) + 1, evidence.plan_looks(goal.first_seeds, budget), budget)
     level /= len(goal.criteria) + len(goal.guards)
     detectable = test.detectable(budget, level) if budget >= evidence.FEWEST_SEEDS else None
     noise = 0.0 if test.noise <= evidence.ROUNDING * (abs(test.gain) + abs(criterion.target)) else test.noise
@@ -35,7 +35,8 @@ def measure(state: GoalState) -> SeedNoise | None:
     if detectable is None:
         note += f"No change can be shown with fewer than {evidence.FEWEST_SEEDS} seeds a side."
     elif noise:
-        note += f"With up to {budget} seeds a side, a change of about {detectable:.2g} would show four times in five."
+        change = test.describe_detectable(budget, level)
+        note += f"With up to {budget} seeds a side, {change} would show four times in five."
     else:
         note += "Any change would show."
     if noise and test.episode_noise > _MOSTLY * noise:

@@ -94,7 +94,7 @@ class Standing:
                 changed = "the goal's task, env or evaluation script changed"
                 return f"{experiment.id} was evaluated before {changed}. {EVALUATE_AGAIN}"
             return f"{experiment.id} has no evaluation of a full run. {state.decision(experiment).why or ''}".strip()
-        predates_confirmation = all(repeat.is_version_1 for repeat in repeats)
+        predates_confirmation = self._is_goal_of_version_1() and all(repeat.is_version_1 for repeat in repeats)
         if reason := self._failed_scores(experiment) if predates_confirmation else self._unconfirmed(experiment):
             return reason
         fewest = min(len(policy.episodes) for policy in self.policies(*repeats))
@@ -107,6 +107,11 @@ class Standing:
                 "once the goal's `robot` setting is the same."
             )
         return None
+
+    def _is_goal_of_version_1(self) -> bool:
+        """Whether the criteria and guards are still those that version 1 of the record had last."""
+        stored = [revision for revision in self._state.revisions if revision.seeds is None]
+        return bool(stored) and (stored[-1].criteria, stored[-1].guards) == (self._goal.criteria, self._goal.guards)
 
     def _unconfirmed(self, experiment: Experiment) -> str | None:
         if self.confirmed_policy(experiment):

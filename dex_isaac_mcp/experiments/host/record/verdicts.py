@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from dex_isaac_mcp.errors import join_names
 from dex_isaac_mcp.experiments.host.record.checks import CriterionCheck, scores_text
 from dex_isaac_mcp.experiments.host.record.evidence import FEWEST_SEEDS, SeedTest, look_level
 from dex_isaac_mcp.experiments.tools.results import Lead, Verdict
@@ -37,17 +38,25 @@ def judge(checks: list[CriterionCheck], number: int, looks: Sequence[int], seeds
     level = look_level(number, looks, seeds) / len(checks)
     if ruled_out := [check for check in checks if _is_surely_below(check.against_target, level)]:
         return Decision("falsified", f"The result that the proposal expected is ruled out. {scores_text(ruled_out)}")
-    if is_repeat or not checks[0].against_parent:
+    compared = [check for check in checks if check.against_parent]
+    if is_repeat or not compared:
         return _with_nothing_to_compare(checks, is_repeat)
-    if decision := _decisive(checks, level):
-        return decision
     last_level = look_level(number, looks, looks[-1]) / len(checks)
-    return _undecided(checks, level, _what_the_budget_could_show(checks[0], looks[-1], last_level))
+    decision = _decisive(checks, level)
+    if not decision:
+        is_open = any(_may_yet_decide(check, level, looks[-1], last_level) for check in checks)
+        budget_note = _what_the_budget_could_show(compared[0], looks[-1], last_level)
+        decision = _undecided(checks, level, budget_note)._replace(is_open=is_open)
+    if lacking := [check.criterion.metric for check in checks if not check.against_parent]:
+        return decision._replace(why=f"{decision.why} Its parent has no finite {join_names(lacking)} to compare with.")
+    return decision
 
 
 def _with_nothing_to_compare(checks: list[CriterionCheck], is_repeat: bool) -> Decision:
     if is_repeat:
         reason = "It changes nothing from its parent, so it tests no change."
+    elif checks[0].parent_score:
+        reason = "It cannot be compared with its parent, in whose episodes the metrics are missing or not finite."
     else:
         reason = "It has no evaluated parent to be compared with, so it only sets a baseline."
     if failing := [check for check in checks if not check.mean_passes]:
@@ -69,7 +78,6 @@ def _decisive(checks: list[CriterionCheck], level: float) -> Decision | None:
 
 def _undecided(checks: list[CriterionCheck], level: float, budget_note: str) -> Decision:
     better, worse, failed = _seemingly_better(checks), _seemingly_worse(checks), _failed_conditions(checks)
-    is_open = any(_may_yet_decide(check, level) for check in checks)
     lead: Lead | None = None
     if better and worse:
         why = (
@@ -85,12 +93,12 @@ def _undecided(checks: list[CriterionCheck], level: float, budget_note: str) -> 
         lead = "better" if better else "worse"
         why = f"This is a lead, not a verdict: it looks {lead} than its parent on {scores_text(better or worse)}"
         if all(check.score.p_value is not None for check in better or worse):
-            why += f" A verdict needs p under {level:.1g}, which allows for several looks and experiments."
+            why += f" A verdict needs p under {level:.2g}, which allows for several looks and experiments."
         why += f" {budget_note}"
     else:
         shown = [check for check in checks if check.role == "goal" or not check.mean_passes]
         why = f"Its seeds show neither a gain nor a failure that its parent lacks. {scores_text(shown)} {budget_note}"
-    return Decision("inconclusive", why, lead, is_open)
+    return Decision("inconclusive", why, lead)
 
 
 def _what_the_budget_could_show(check: CriterionCheck, budget: int, level: float) -> str:
@@ -98,8 +106,8 @@ def _what_the_budget_could_show(check: CriterionCheck, budget: int, level: float
     if not (test and test.can_decide):
         return f"A verdict needs at least {FEWEST_SEEDS} seeds a side."
     return (
-        f"It has {test.seeds[0]} seeds against {test.seeds[1]}. With their noise, {budget} a side could show a change "
-        f"of about {test.detectable(budget, level):.2g} in {check.criterion.metric}, and may miss a smaller one."
+        f"It has {test.seeds[0]} seeds against {test.seeds[1]}. With their noise, {budget} a side could show "
+        f"{test.describe_detectable(budget, level)} in {check.criterion.metric}, and may miss a smaller one."
     )
 
 
@@ -133,11 +141,12 @@ def _is_surely_below(test: SeedTest | None, level: float) -> bool:
     return bool(test and test.gain < 0 and test.p_value < level)
 
 
-def _may_yet_decide(check: CriterionCheck, level: float) -> bool:
-    if check.against_target and check.against_target.gain < 0 and check.against_target.is_promising:
+def _may_yet_decide(check: CriterionCheck, level: float, budget: int, last_level: float) -> bool:
+    expected = check.against_target
+    if expected and expected.gain < 0 and expected.is_promising(budget, last_level):
         return True
     test = check.against_parent
     if not test or test.p_value < level:
         return False
     counts = _gain_counts(check) if test.gain > 0 else _loss_counts(check)
-    return not test.can_decide or (counts and test.is_promising)
+    return not test.can_decide or (counts and test.is_promising(budget, last_level))
