@@ -12,6 +12,7 @@ from benchmarks.learning import Trainings, spread
 from benchmarks.timing import Row
 from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
 from dex_isaac_mcp.experiments.host.record.ledger import Ledger
+from dex_isaac_mcp.experiments.search.early_stopping import RungReport
 from dex_isaac_mcp.experiments.search.study import Study
 
 _POOR = {"robot": "franka", "agent.learning_rate": 1e-6, "reward.joint_speed.weight": -5000}
@@ -66,7 +67,7 @@ def _status_time(trainings: Trainings) -> Row:
         for number in range(size - len(study.unfinished())):
             trial = study.save(replace(study.draw(), run_name=f"run-{number}"))
             for rung in (1, 3):
-                study.should_stop(trial.number, rung, number / size)
+                study.should_stop(trial.number, RungReport(rung, number / size, True))
             study.close(study.save(replace(trial, state="evaluated", values=(number / size,), env_steps=1000)))
     seconds: dict[int, list[float]] = {size: [] for size in sizes}
     for size in sizes * 15:

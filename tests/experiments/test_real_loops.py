@@ -130,21 +130,26 @@ def test_a_setting_that_does_nothing_is_known_by_the_weights_and_a_search_runs_o
     assert "Did you mean 'agent.learning_rate'" in loop.refusal("search", {"agent.lerning_rate": "0..1"})
     assert "agent.learning_rate" in loop.refusal("search", {"agent.learning_rate": "-1..1"})
     space = {"agent.rollouts": "8..16", "reward.joint_speed.weight": "log:-10..-0.1"}
-    result = loop.search(space, trials=2, early_stopping=False, wait=600)
+    loop.search(space, trials=2)
+    eventually(lambda: loop.search(wait=1)["state"] == "confirming", 300)
+    result = loop.search(stop=True)
     drawn = result["best"]["settings"]
     assert (type(drawn["agent.rollouts"]), -10 <= drawn["reward.joint_speed.weight"] <= -0.1) == (int, True)
     rollouts = [trial.params["agent.rollouts"] for trial in open_study(loop).trials]
-    assert (result["state"], result["winner"], result["env_steps"]) == ("done", False, 4 * 4 * sum(rollouts))
+    assert (result["winner"], result["env_steps"]) == (False, 4 * 4 * sum(rollouts))
 
 
 @pytest.mark.slow
-def test_scouts_are_stopped_early_and_the_best_of_them_is_trained_in_full(new_trainer):
+def test_a_scout_that_learns_nothing_is_stopped_and_one_whose_log_passes_is_cut_short(new_trainer):
     require_trainer()
     loop = Loop(new_trainer())
-    loop.goal(task="Reach", criteria=["distance <= 0.01"], settings={"robot": "arm"})
-    loop.search({"agent.learning_rate": "log:1e-6..1e-3"}, trials=6, parallel=1)
-    eventually(lambda: len(loop.run_names()) == 3, 120)
-    assert loop.search(stop=True)["env_steps"] < 150 * 32 * 32  # Two scouts take less than one run.
-    *scouts, repeat = open_study(loop).trials
-    assert [scout.state.name for scout in scouts] == ["PRUNED"] * 2
-    assert repeat.params == min(scouts, key=lambda scout: scout.intermediate_values[1]).params
+    loop.goal(task="Reach", criteria=["success >= 0.6"], settings={"robot": "arm", "max_iterations": 225})
+    full_run = 225 * 32 * 32
+    for number, rate, trials in ((1, 1e-9, {"stopped_early": 1, "running": 1}), (2, 1e-3, {"evaluated": 1})):
+        loop.search({"agent.learning_rate": {"choices": [rate]}}, sampler="tpe", trials=3, until_met=True, parallel=1)
+        eventually(lambda trials=trials: loop.search().get("env_steps") and loop.search()["trials"] == trials, 200)
+        assert loop.search(stop=True)["env_steps"] < full_run / 2
+        assert [trial.user_attrs["trial"]["repeats"] for trial in open_study(loop, number).trials] == [None, 0][
+            : 3 - number
+        ]
+    assert loop.status()["searches"][1]["best"]["passes"]

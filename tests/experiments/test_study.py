@@ -7,6 +7,7 @@ import pytest
 from dex_isaac_mcp.experiments.host.record.ledger import Ledger
 from dex_isaac_mcp.experiments.host.record.records import Revision
 from dex_isaac_mcp.experiments.host.record.searches import JOURNAL, Search, SearchPlan
+from dex_isaac_mcp.experiments.search.early_stopping import RungReport
 from dex_isaac_mcp.experiments.search.study import Study
 from dex_isaac_mcp.experiments.tools.conditions import Criterion
 from dex_isaac_mcp.experiments.tools.space import Dimension
@@ -63,8 +64,8 @@ def test_the_best_scout_is_trained_in_full_even_when_time_is_up(new_study):
     scouts = [study.draw() for _ in range(3)]
     for scout in scouts:
         assert study.draw_if_only_scouts() is None
-        assert study.should_stop(scout.number, 1, -scout.settings["a"])
+        assert study.should_stop(scout.number, RungReport(1, -scout.settings["a"], is_on_pace=False))
         study.close(study.save(replace(scout, state="stopped_early", logged_gap=-scout.settings["a"])))
     repeat = study.draw_if_only_scouts()
     assert repeat.settings == max((scout.settings for scout in scouts), key=lambda settings: settings["a"])
-    assert (study.should_stop(repeat.number, 1, 9), study.draw_if_only_scouts()) == (False, None)
+    assert (study.should_stop(repeat.number, RungReport(1, 9, False)), study.draw_if_only_scouts()) == (False, None)

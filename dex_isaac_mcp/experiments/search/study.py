@@ -17,7 +17,7 @@ from dex_isaac_mcp.core.schema import dump
 from dex_isaac_mcp.experiments.host.record import searches
 from dex_isaac_mcp.experiments.host.record.records import Revision
 from dex_isaac_mcp.experiments.host.record.searches import JOURNAL, TRIAL_ATTRIBUTE, Search, Trial
-from dex_isaac_mcp.experiments.search.early_stopping import REDUCTION_FACTOR
+from dex_isaac_mcp.experiments.search.early_stopping import REDUCTION_FACTOR, RungReport
 from dex_isaac_mcp.experiments.tools.results import SettingValue
 from dex_isaac_mcp.experiments.tools.space import Dimension
 
@@ -112,19 +112,19 @@ class Study:
                 self._study.set_user_attr(_FULL_LENGTH, known)
             return self._study.user_attrs.get(_FULL_LENGTH)
 
-    def should_stop(self, number: int, rung: int, gap: float) -> bool:
-        """Report a trial's distance from the goal at a rung, and tell whether it is a scout, or too far behind.
+    def should_stop(self, number: int, report: RungReport) -> bool:
+        """Record how a trial stands at a rung, and tell whether it is too far behind the others to go on.
 
         Successive halving lets a trial go on if no better one came before it, so it would train the first in full,
-        however poor. Scouts give it something to compare with. All stop at the first rung, and the best is repeated.
+        however poor. So the first are scouts, which must also be on pace. If none is, the best is repeated in full.
         """
         with self._lock:
             handle = self._handle(number)
-            if rung not in self._storage.get_trial(self._trial_id(number)).intermediate_values:
-                handle.report(-self._sign * gap, rung)
+            if report.rung not in self._storage.get_trial(self._trial_id(number)).intermediate_values:
+                handle.report(-self._sign * report.gap, report.rung)
             is_behind = handle.should_prune()
             is_scout = number < self._scouts and all(trial.state != "evaluated" for trial in self.trials.values())
-            return (is_scout or is_behind) and self.trials[number].repeats is None
+            return (is_behind or (is_scout and not report.is_on_pace)) and self.trials[number].repeats is None
 
     def close(self, trial: Trial) -> None:
         """Tell the sampler of a trial that has ended. A failed one counts as pruned, or it would not be learnt from."""

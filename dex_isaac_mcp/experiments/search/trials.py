@@ -26,6 +26,13 @@ _RUNS_OF_A_TRIAL = 2  # A run that the machine ends is tried once more: the caus
 _FAILURES_TO_PAUSE = 8
 
 
+class _LogPasses(ExperimentAborted):
+    """A trial's run is stopped, so that its last checkpoint is evaluated now."""
+
+    def __init__(self) -> None:
+        super().__init__("evaluated", "")
+
+
 class TrialRunner:
     """Each trial is one ordinary run and its evaluation, followed by a thread of its own.
 
@@ -117,7 +124,10 @@ class TrialRunner:
         seed = _FIRST_SEED + (plan.seed * limits.TRIALS + number) % (limits.EVALUATION_SEED - _FIRST_SEED)
         name = setup.adopt_or_start(self._search.run_stem(number), seed)
         self._update(number, run_name=name)
-        follow_run(name, self._workspace.call, lambda snapshot: self._stop_if_behind(number, snapshot))
+        try:
+            follow_run(name, self._workspace.call, lambda snapshot: self._end_early_if_due(number, snapshot))
+        except _LogPasses:
+            self._update(number, is_cut_short=True)
         last_step = early_stopping.last_step(self._goal, self._runs.snapshot(name).history)
         self._update(number, is_logged=bool(last_step))
         self._study.full_length(last_step)
@@ -128,14 +138,28 @@ class TrialRunner:
             raise ExperimentAborted("unmeasured", f"The evaluation of {name} cannot score {join_names(missing)}.")
         self._update(number, state="evaluated", values=tuple(score.value for score in scores))
 
-    def _stop_if_behind(self, number: int, snapshot: RunSnapshot) -> None:
+    def _end_early_if_due(self, number: int, snapshot: RunSnapshot) -> None:
         if not (self._plan.early_stopping and snapshot.job and snapshot.job.is_alive):
             return
         full_length = self._study.full_length(planned_steps(snapshot.run))
-        for rung, gap in early_stopping.gaps_at_rungs(self._goal, snapshot.history, full_length):
-            if self._study.should_stop(number, rung, gap):
-                self._update(number, state="stopped_early", logged_gap=gap)
+        if not full_length:
+            return
+        for report in early_stopping.rung_reports(self._goal, snapshot.history, full_length):
+            if self._study.should_stop(number, report):
+                self._update(number, state="stopped_early", logged_gap=report.gap)
                 raise ExperimentAborted("worse", "")
+        saved_step = next((row.step for row in reversed(snapshot.status.checkpoints)), None)
+        if (
+            saved_step
+            and self._may_cut_short()
+            and early_stopping.log_passes(self._goal, snapshot.history, saved_step, full_length)
+        ):
+            raise _LogPasses
+
+    def _may_cut_short(self) -> bool:
+        """A search that wants only one pass need not train on after it, unless the log has misled it before."""
+        cut_short = (trial for trial in self._study.recorded() if trial.is_cut_short and trial.state == "evaluated")
+        return self._plan.until_met and all(searches.passes_goal(self._goal, trial) for trial in cut_short)
 
     def _update(self, number: int, **fields: Any) -> None:
         self._study.save(replace(self._study.trials[number], **fields))

@@ -53,7 +53,10 @@ class RunSearch(GoalCommand, tool="exp_search", host=True, result=SearchResult, 
     early_stopping: bool = arg(
         "Whether to stop a trial whose training log is far behind the others' on the goal's metrics.", True
     )
-    until_met: bool = arg("Whether to end the trials as soon as one passes every criterion and guard.", False)
+    until_met: bool = arg(
+        "Whether to end the trials as soon as one passes every criterion and guard, even before its training ends.",
+        False,
+    )
     parent: str | None = arg(
         'The experiment whose settings the trials start from, and with which the best is compared, or "none" for the '
         "goal's settings. By default it is the best experiment so far.",

@@ -77,6 +77,7 @@ class Trial:
         values: Its evaluation's value on each of the goal's criteria and then each guard.
         logged_gap: How far from the goal its training log was when it was stopped early.
         is_logged: Whether its finished training logged the objective, which early stopping needs.
+        is_cut_short: Whether it was evaluated before its end, because its log passed the goal.
         repeats: The number of the scout whose values it trains in full.
     """
 
@@ -87,6 +88,7 @@ class Trial:
     values: tuple[float, ...] = ()
     logged_gap: float | None = None
     is_logged: bool = False
+    is_cut_short: bool = False
     repeats: int | None = None
     env_steps: int | None = None
     seconds: float = 0.0
