@@ -323,6 +323,8 @@ def test_the_command_line_takes_criteria_as_text_and_installs_the_skill(project,
 
     result = cli("exp", "goal", "g", "--criteria", "distance >= 5 in 80%", json.dumps(SUCCESS), "--guards", "[]")
     assert result["goal"] == "On T: distance >= 5 in 80%, success_rate >= 0.8, over 100 episodes."
+    cli("exp", "goal", "g", "--settings", "num_envs=2", '{"--lr": 0.5}')
+    assert project.status()["settings"] == {"num_envs": 2, "--lr": 0.5}
     path = tmp_path / ".claude/skills/dex-isaac-loop/SKILL.md"
     assert cli("skill", "install")["path"] == str(path)
     front = yaml.safe_load(path.read_text().split("---")[1])

@@ -28,7 +28,7 @@ def test_a_bad_space_is_refused_before_anything_starts(project):
         ({"agent.a": {"choices": [1, 1]}}, "same choice twice"),
         ({"agent.a": {"choices": [1], "low": 0}}, "both `choices` and"),
         ({"agent.a": {"lo": 0, "high": 1}}, "Did you mean 'low'"),
-        ({"agent.a": "log:1"}, "cannot be read as a range"),
+        *(({"agent.a": text}, "cannot be read as a range") for text in ("log:1", "1e-5...1e-2", "[1,2]", "1:2", "1-2")),
         ({"num_envs": {"choices": [4, "many"]}}, "whole number"),
     ]:
         assert words in project.refusal("search", space)
@@ -139,11 +139,16 @@ def test_budgets_in_time_and_until_the_goal_is_passed_from_the_command_line(proj
     assert result["trials"]["evaluated"] <= 4
     timed = project.search({"agent.skill": "0..0.1"}, seconds=1, parallel=1, wait=100)
     assert (timed["state"], timed["trials"]["evaluated"] <= 2, timed["winner"]) == ("done", True, False)
+    inert = project.search({"agent.inert": "1"}, wait=100)
+    assert (inert["best"]["passes"], inert["winner"], project.status()["best"]) == (True, False, result["experiment"])
 
 
 @slow
 def test_a_search_in_which_everything_fails_pauses_and_the_user_can_stop_any(project):
-    project.goal(settings={"agent.do": "raise KeyError('no such setting')"})
+    project.goal(criteria=["sucess >= 0.8"])
+    result = project.search({"agent.skill": "1"}, wait=100)
+    assert (result["state"], "Did you mean 'success'" in result["how"]) == ("interrupted", True)
+    project.goal(criteria=["success >= 0.8"], settings={"agent.do": "raise KeyError('no such setting')"})
     result = project.search(SKILL, parallel=1, wait=100)
     assert (result["state"], result["trials"], "no such setting" in result["why"]) == (
         "interrupted",
@@ -152,7 +157,7 @@ def test_a_search_in_which_everything_fails_pauses_and_the_user_can_stop_any(pro
     )
     project.hold("full")
     project.search()
-    eventually(lambda: len(project.run_names()) == 9, 60)
+    eventually(lambda: len(project.run_names()) == 10, 60)
     project.note("stop")
-    assert project.status()["searches"][0]["state"] == "stopped"
+    assert project.status()["searches"][1]["state"] == "stopped"
     assert "has been stopped" in project.refusal("search")

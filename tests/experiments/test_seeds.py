@@ -39,6 +39,7 @@ def test_seeds_are_added_to_both_sides_while_the_verdict_is_open(project):
     better = project.tried({"agent.skill": 0.65})
     assert (better["verdict"], len(better["runs"]), len(better["controls"])) == ("validated", 1 + 5, 2)
     skills = [0.4, 0.48, 0.32, 0.44, 0.36]
+    assert better["scores"][0]["parent_by_seed"] == skills
     expected = stats.ttest_ind([skill + 0.25 for skill in skills], skills).pvalue
     assert better["scores"][0]["p_value"] == pytest.approx(expected, rel=0.05)
 
@@ -123,7 +124,6 @@ def test_a_stored_experiment_of_one_seed_is_given_more_for_a_comparison_and_can_
 @slow
 def test_runs_are_ranked_by_evaluation_with_their_seeds_together(project):
     trainer = project.trainer
-    trainer.settings["EVAL_SCRIPT"] = project.code / "score.py"
     names = []
     for skill, reward in ((0.3, 9), (0.7, 1)):  # The worse policy has the better curve.
         for seed in (42, 43, 44):
@@ -132,7 +132,8 @@ def test_runs_are_ranked_by_evaluation_with_their_seeds_together(project):
             trainer.start("T", run_name=names[-1], seed=seed, extra_args=overrides)
     assert {trainer.wait(name)["state"] for name in names} == {"succeeded"}
     assert [group["run_names"] for group in trainer.compare(names)["groups"]] == [names[:3], names[3:]]
-    result = trainer.compare(names, by="evaluation", episodes=100)
+    result = trainer.compare(names, by="evaluation", episodes=100, script=str(project.code / "score.py"))
+    trainer.settings["EVAL_SCRIPT"] = project.code / "score.py"
     first, second = result["groups"]
     assert (first["run_names"], first["values"], second["mean"]) == (names[3:], [0.7, 0.78, 0.62], 0.3)
     assert first["interval"] == pytest.approx(stats.ttest_1samp(first["values"], 0).confidence_interval(), abs=1e-4)

@@ -15,10 +15,12 @@ from dex_isaac_mcp.errors import (
     DependencyMissingError,
     LimitError,
     NotFoundError,
+    choices_hint,
     join_names,
-    not_found,
+    short_repr,
 )
 from dex_isaac_mcp.experiments.host import detached, search_space
+from dex_isaac_mcp.experiments.host.goals import check_metrics
 from dex_isaac_mcp.experiments.host.proposals import named_parent, require_not_stopped
 from dex_isaac_mcp.experiments.host.record import journal, next_step, search_outcomes, snapshot
 from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
@@ -104,7 +106,7 @@ def _find(command: RunSearch, state: GoalState, call: Call) -> Search | None:
         raise NotFoundError(f"the goal {state.name} has no search", "Give `space` to start one.")
     by_id = {each.id.casefold(): each for each in latest_first}
     if command.id and command.id.casefold() not in by_id:
-        raise not_found("search", command.id, by_id)
+        raise NotFoundError(f"there is no search {short_repr(command.id)}", choices_hint(command.id, by_id, "searches"))
     return by_id[command.id.casefold()] if command.id else latest_first[0]
 
 
@@ -140,6 +142,7 @@ def _create(command: RunSearch, state: GoalState, call: Call) -> Search:
     settings = state.settings_from(parent, {})
     workspace = Workspace(ledger, goal, call)
     workspace.verified_eval_script()
+    check_metrics((*goal.criteria, *goal.guards), goal, None, state.reported_metrics())
     space = search_space.checked_space(command.space, settings, goal, ledger, workspace)
     sampler, trials = _sampler_and_trials(command)
     room = workspace.runs.check(workspace.start_request(settings)).environment.side_by_side

@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from dex_isaac_mcp import limits
-from dex_isaac_mcp.errors import JobFailedError, WrongStateError, join_names
+from dex_isaac_mcp.core.metric_names import find_metric
+from dex_isaac_mcp.errors import JobFailedError, WrongStateError, choices_hint, join_names
 from dex_isaac_mcp.experiments.host.record import searches
 from dex_isaac_mcp.experiments.host.record.records import ExperimentRun, Revision
 from dex_isaac_mcp.experiments.host.record.scores import score_goal
@@ -133,10 +134,18 @@ class TrialRunner:
         self._study.full_length(last_step)
 
         evaluation = setup.evaluator.evaluate(ExperimentRun.create(name, seed, 0, slot=1), self._goal.episodes)
-        scores = score_goal(self._goal, [self._runs.episodes(evaluation)])
+        episodes = self._runs.episodes(evaluation)
+        for test in (*self._goal.criteria, *self._goal.guards):
+            if not any(find_metric(test.metric, episode) for episode in episodes) and not self._has_evaluated():
+                hint = f"{choices_hint(test.metric, episodes[0], 'metrics')} Revise the goal, and start a new search."
+                raise WrongStateError(f"the evaluation of {name} has no metric {test.metric!r}", hint)
+        scores = score_goal(self._goal, [episodes])
         if missing := [score.criterion for score in scores if score.value is None]:
             raise ExperimentAborted("unmeasured", f"The evaluation of {name} cannot score {join_names(missing)}.")
         self._update(number, state="evaluated", values=tuple(score.value for score in scores))
+
+    def _has_evaluated(self) -> bool:
+        return any(trial.state == "evaluated" for trial in self._study.recorded())
 
     def _end_early_if_due(self, number: int, snapshot: RunSnapshot) -> None:
         if not (self._plan.early_stopping and snapshot.job and snapshot.job.is_alive):

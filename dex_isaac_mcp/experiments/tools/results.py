@@ -50,7 +50,11 @@ class Score:
     sure: bool = out("Whether the seeds' own 95% intervals agree with `passes`. If not, more episodes could change it.")
     gap: float | None = out("How far the worst seed is from passing, in the units of `value`.", optional=True)
     by_seed: tuple[float, ...] | None = out("The value of each seed, if there are several.", optional=True)
-    change: float | None = out("The value minus the parent's value.", optional=True)
+    passing_seeds: int | None = out("How many of those pass.", optional=True)
+    parent_by_seed: tuple[float, ...] | None = out(
+        "The parent's seeds and controls, if there are several.", optional=True
+    )
+    change: float | None = out("The value minus the parent's value, over its seeds and controls.", optional=True)
     change_interval: tuple[float, float] | None = out("The 95% interval of the change.", optional=True)
     p_value: float | None = out(
         "The chance of so large a change from the luck of the seeds alone, with three or more a side.", optional=True
@@ -201,8 +205,8 @@ class SearchSummary:
         "The best trial so far: of those nearest to passing the guards and other criteria, the best on the first."
     )
     winner: bool = out(
-        "Whether new seeds bore out the best trial: its experiment is validated, or meets the goal and "
-        "passes on average."
+        "Whether new seeds bore out the best trial. Its experiment must be validated; or else look better than its "
+        "parent, meet the goal, and pass it on average."
     )
     experiment: str | None = out("The experiment that trains the best trial's settings on new seeds.", optional=True)
     caveats: list[str] | None = out("Where the result may not hold.", optional=True)

@@ -10,6 +10,9 @@ from dex_isaac_mcp.core.schema import arg, parse
 from dex_isaac_mcp.errors import BadArgumentError, short_repr
 from dex_isaac_mcp.experiments.tools.results import SettingValue
 
+_NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:e[-+]?\d+)?"
+_MEANT_AS_NUMBERS = r"(?i)\.\.|^log:|^[-+.\[(]*\d"
+
 
 @frozen
 class Dimension:
@@ -42,17 +45,19 @@ class Dimension:
     @classmethod
     def from_text(cls, text: str) -> "Dimension":
         """Read a text such as `0..1`, `log:1e-5..1e-2` or `16,32,64`."""
-        span = re.fullmatch(r"(?i)\s*(log:)?\s*([-+\d.e]+?)\s*\.\.\s*([-+\d.e]+)\s*", text)
-        with suppress(ValueError):
-            if span:
-                return parse(cls, {"low": float(span[2]), "high": float(span[3]), "log": bool(span[1])})
-        if ".." in text or text.lower().startswith("log:"):
-            hint = "Write a range as 0..1 or log:1e-5..1e-2, and choices as 16,32,64."
-            raise BadArgumentError(f"{short_repr(text)} cannot be read as a range", hint)
-        return parse(cls, {"choices": [_json_or_text(word.strip()) for word in text.split(",") if word.strip()]})
+        span = re.fullmatch(rf"(?i)\s*(log:)?\s*({_NUMBER})\s*\.\.\s*({_NUMBER})\s*", text)
+        if span and "..." not in text:  # Three dots could be read in two ways.
+            return parse(cls, {"low": float(span[2]), "high": float(span[3]), "log": bool(span[1])})
+        choices = [_json_or_text(word.strip()) for word in text.split(",") if word.strip()]
+        if any(isinstance(choice, str) and re.search(_MEANT_AS_NUMBERS, choice) for choice in choices):
+            hint = "Write a range as 0..1 or log:1e-5..1e-2, and choices as 16,32,64. Give any other choices as JSON."
+            raise BadArgumentError(f"{short_repr(text)} cannot be read as a range or as choices", hint)
+        return parse(cls, {"choices": choices})
 
 
 def _json_or_text(word: str) -> object:
     with suppress(ValueError):
         return json.loads(word)
+    if re.fullmatch(_NUMBER, word):  # As .5 and +1, which JSON does not allow.
+        return float(word)
     return word

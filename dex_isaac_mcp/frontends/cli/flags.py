@@ -158,12 +158,16 @@ def _parse_records(words: Sequence[str], name: str) -> list[Any]:
 
 
 def _parse_map(words: Sequence[str], value_types: tuple[Any, ...], name: str) -> dict[str, Any]:
-    """Parse words of the form NAME=VALUE."""
+    """Parse words of the form NAME=VALUE, among which may be JSON objects."""
+    entries = {}
+    for word in words:
+        if word.lstrip().startswith("{"):
+            entries.update(read_json(word, name))
+    words = [word for word in words if not word.lstrip().startswith("{")]
     for word in words:
         if "=" not in word:
             message = f"{short_repr(word)} in --{name} is not NAME=VALUE"
             raise UsageError(message, "Write each entry like this: elbow=0.5.")
-    entries = {}
     for word in words:
         if value_types == (Json,):
             key, _, value = word.partition("=")

@@ -104,7 +104,7 @@ def compare(command: CompareRuns, call: Call) -> RunComparison:
     elif reasons := _other_tasks(compared):
         verdict, groups = f"The runs are not ranked, because they {reasons[0]}.", []
     else:
-        evaluated = ranking.evaluate_alike(compared, command.tag, command.episodes, runs)
+        evaluated = ranking.evaluate_alike(compared, by_seed, command, runs)
         warnings += evaluated.warnings
         groups = ranking.rank(by_seed, evaluated.values, evaluated.metric)
         ranked = ", ".join(map(ranking.describe_group, groups)) or "none"

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
+from dex_isaac_mcp import limits
 from dex_isaac_mcp.core.metric_names import find_metric
 from dex_isaac_mcp.core.rounding import significant
 from dex_isaac_mcp.core.stats import (
@@ -22,7 +23,7 @@ from dex_isaac_mcp.train.host.overrides import defines_evaluation
 from dex_isaac_mcp.train.host.runs.episodes import Episode, is_rate
 from dex_isaac_mcp.train.host.runs.store import Run
 from dex_isaac_mcp.train.host.service import Runs
-from dex_isaac_mcp.train.tools.metrics import Difference, SeedGroup
+from dex_isaac_mcp.train.tools.metrics import CompareRuns, Difference, SeedGroup
 from dex_isaac_mcp.train.tools.policies import Evaluate, Unfinished
 
 _DIGITS = 6
@@ -50,8 +51,13 @@ def group_by_seed(runs: Sequence[Run], differences: Sequence[Difference]) -> lis
     return [list(group.values()) for group in groups.values()]
 
 
-def evaluate_alike(compared: Sequence[Run], tag: str | None, episodes: int, runs: Runs) -> Evaluated:
-    """Evaluate each run on the same episodes, without the overrides of the env and its reward in which they differ."""
+def evaluate_alike(compared: Sequence[Run], groups: list[list[str]], command: CompareRuns, runs: Runs) -> Evaluated:
+    """Evaluate each run, without the overrides of the env and its reward in which they differ.
+
+    All groups play the same episodes. Within a group each run has its own, so that they count as more evidence.
+    """
+    tag = command.tag
+    place_in_group = {name: place for group in groups for place, name in enumerate(group)}
     overrides = [{word for word in run.overrides() if defines_evaluation(word.partition("=")[0])} for run in compared]
     differing = sorted({word.partition("=")[0] for word in set.union(*overrides) - set.intersection(*overrides)})
     warnings = (
@@ -59,7 +65,14 @@ def evaluate_alike(compared: Sequence[Run], tag: str | None, episodes: int, runs
     )
     played: dict[str, list[Episode]] = {}
     for run in compared:
-        request = Evaluate(run_name=run.name, episodes=episodes, timeout=_SECONDS_BETWEEN_STALL_CHECKS)
+        seed = limits.EVALUATION_SEED + place_in_group[run.name] * command.episodes
+        request = Evaluate(
+            run_name=run.name,
+            seed=seed,
+            episodes=command.episodes,
+            script=command.script,
+            timeout=_SECONDS_BETWEEN_STALL_CHECKS,
+        )
         try:
             while isinstance(result := runs.evaluate(request, without=differing), Unfinished):
                 runs.fail_if_stalled(result)

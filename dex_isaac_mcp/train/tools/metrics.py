@@ -157,7 +157,10 @@ class CompareRuns(Command, tool="train_compare", host=True, result=RunComparison
     )
     by: Literal["curve", "evaluation"] = arg(
         "What ranks the runs. `curve` takes the end of each training curve. `evaluation` runs train_eval on each run's "
-        "last checkpoint, with the same episodes, and takes the metric `tag`: by default success, or else return.",
+        "last checkpoint, and takes the metric `tag`: by default success, or else return.",
         "curve",
     )
     episodes: int = arg("With by=evaluation, how many episodes each run plays.", 50, low=2, high=limits.EPISODES)
+    script: str | None = arg(
+        "With by=evaluation, your own evaluation script, as train_eval takes it.", None, fewest=1, is_path=True
+    )

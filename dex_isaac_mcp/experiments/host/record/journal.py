@@ -83,7 +83,7 @@ def _facts(state: GoalState, experiment: Experiment) -> Iterator[tuple[str, str 
         yield "Audit", finding.message
     yield "Smoke run", outcome.smoke
     for score in outcome.scores or ():
-        yield score.role.capitalize(), scores.describe_score(score)
+        yield score.role.capitalize(), scores.describe_score(score) + scores.describe_seeds(score)
     yield "Verdict", outcome.why
     yield "Meets the goal", _describe_policy(outcome.policy) if outcome.policy else None
     yield "Does not meet the goal", outcomes.hidden_shortfall(state, experiment)

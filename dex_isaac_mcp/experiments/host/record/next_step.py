@@ -85,7 +85,8 @@ def _step_for_searches(state: GoalState) -> NextStep | None:
     if running := [search.id for search in searches if search.is_running]:
         return NextStep("wait", f"Call exp_search with id={running[0]} and `wait`, in seconds, to get its result.")
     if searches and searches[-1].state == "interrupted":  # An earlier one has been replaced.
-        how = f"{searches[-1].id} was interrupted. Call exp_search with that `id` to continue it, or add stop=true."
+        reason = (searches[-1].progress.why or "Its background process is gone.")[:_REASON_CHARACTERS]
+        how = f"{searches[-1].id} was interrupted: {reason} exp_search continues it, or with stop=true gives it up."
         return NextStep("retry", how)
     return None
 

@@ -56,13 +56,17 @@ def score(criterion: Criterion, role: Role, evaluations: Evaluations, parent: Ev
         sure=all(agreeing) if passes else any(agreeing),  # One seed that surely fails is enough to fail surely.
         gap=None if passes else significant(worst_gap, DIGITS),
         by_seed=tuple(significant(seed_mean, DIGITS) for seed_mean in seed_means) if len(seeds) > 1 else None,
+        passing_seeds=sum(map(criterion.is_met_by, seed_means)) if len(seeds) > 1 else None,
     )
     parent_samples = samples_of(criterion, parent) if parent else None
     if not parent_samples:
         return result
+    parent_means = [mean(values) for values in parent_samples]
+    if len(parent_means) > 1:
+        result = replace(result, parent_by_seed=tuple(significant(value, DIGITS) for value in parent_means))
     change, low, high = difference(overall, estimate(criterion, list(chain(*parent_samples))))
     if low is not None and high is not None:  # Seeds that disagree widen what the episodes alone would say.
-        half_width = pooled_margin(seed_means, [mean(values) for values in parent_samples])
+        half_width = pooled_margin(seed_means, parent_means)
         low, high = min(low, change - half_width), max(high, change + half_width)
     return replace(result, change=significant(change, DIGITS), change_interval=_bounds(Interval(change, low, high)))
 
@@ -95,6 +99,12 @@ def describe_score(scored: Score) -> str:
         return text
     change = f"{scored.change:+.3g}{interval_text(scored.change_interval)}{p_value_text(scored.p_value)}"
     return f"{text}, a change of {change}"
+
+
+def describe_seeds(scored: Score) -> str:
+    """The values that a score and its change are of, or nothing if there is one seed a side."""
+    sides = (("by seed", scored.by_seed), ("the parent's", scored.parent_by_seed))
+    return "".join(f"; {label} {', '.join(f'{value:.3g}' for value in side)}" for label, side in sides if side)
 
 
 def p_value_text(p_value: float | None) -> str:

@@ -61,15 +61,17 @@ def trial_summary(goal: Revision, trial: Trial) -> TrialSummary:
 
 
 def _is_borne_out(state: GoalState, experiment: Experiment) -> bool:
-    """One policy that meets the goal is not enough: the settings must pass on average over the new seeds."""
-    verdict = state.decision(experiment).verdict
+    """Short of a verdict, the settings must look better, meet the goal, and pass it on average over the new seeds."""
+    decision = state.decision(experiment)
     passes = state.standing.meets_goal(experiment) and all(check.mean_passes for check in state.checks(experiment))
-    return verdict == "validated" or (verdict == "inconclusive" and passes)
+    return decision.verdict == "validated" or (decision.lead == "better" and passes)
 
 
 def _why(state: GoalState, search: Search, trials: list[Trial], experiment: Experiment | None) -> str:
     if search.state == "interrupted":
         return search.progress.why or _DRIVER_GONE
+    if search.state == "stopped":
+        return f"{search.progress.why} To continue it, call exp_search without `wait`."
     if search.state == "running":
         return f"{sum(trial.state != 'running' for trial in trials)} trials have ended. {_budget(search)}"
     if not experiment:
@@ -77,12 +79,12 @@ def _why(state: GoalState, search: Search, trials: list[Trial], experiment: Expe
     verdict, why, *_ = state.decision(experiment)
     if not verdict:
         return f"Its trials have ended, and {experiment.id} is to train the best one's settings on new seeds."
-    is_winner = _is_borne_out(state, experiment)
-    standing = "does not meet the goal"
-    if state.standing.meets_goal(experiment):
-        standing = "meets the goal" if is_winner else "has a policy that meets the goal, but its seeds fail on average"
-    opening = "New seeds bear out the best trial" if is_winner else "There is no winner"
-    return f"{opening}: {experiment.id} {standing}. As a change it is {verdict}. {why}"
+    if _is_borne_out(state, experiment):
+        opening = "The best trial's settings are the winner, because they beat the parent's on new seeds."
+    else:
+        opening = "There is no winner, because new seeds do not show that the best trial's settings beat the parent's."
+    standing = "has a policy that meets the goal" if state.standing.meets_goal(experiment) else "does not meet the goal"
+    return f"{opening} Their experiment, {experiment.id}, is {verdict}, and {standing}. {why}"
 
 
 def _budget(search: Search) -> str:

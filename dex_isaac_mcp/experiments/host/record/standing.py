@@ -70,9 +70,11 @@ class Standing:
 
     @cached_property
     def winner(self) -> Experiment | None:
-        """The experiment that meets the goal: the latest that does so with a confirmation, or else without one."""
-        winners = list(filter(self.meets_goal, reversed(self._evaluated)))
-        return next(filter(self.confirmed_policy, winners), winners[0] if winners else None)
+        """Of those that meet the goal, the last that was validated, or else the first. Confirmed ones come first."""
+        meeting = list(filter(self.meets_goal, self._evaluated))
+        meeting = list(filter(self.confirmed_policy, meeting)) or meeting
+        validated = [experiment for experiment in meeting if self._state.decision(experiment).verdict == "validated"]
+        return next(iter(validated[-1:] or meeting), None)
 
     @cached_property
     def best(self) -> Experiment | None:
