@@ -53,6 +53,19 @@ def test_a_ledger(stored):
     assert "rests on one seed" in (stored.home / "experiments/pole/iterations.md").read_text()
 
 
+def test_a_ledger_of_version_2_with_controls_a_confirmation_and_a_search(new_trainer, tmp_path):
+    folder = shutil.copytree(ROOT / "tests" / "golden" / "experiments-2", tmp_path / "experiments")
+    status = new_trainer(EXPERIMENTS_DIR=folder).call("exp_status", goal="g")
+    last, (search,) = status["last"], status["searches"]
+    assert (status["met"], status["policy"]["episodes"], last["verdict"]) == (True, 100, "validated")
+    assert (last["scores"][0]["by_seed"], last["scores"][0]["parent_by_seed"]) == ([1] * 3, [0.2] * 3)
+    assert (search["trials"], search["best"]["settings"], search["winner"]) == (
+        {"evaluated": 2},
+        {"agent.skill": 1},
+        True,
+    )
+
+
 @pytest.mark.slow
 def test_a_checkpoint_a_curriculum_and_a_replay_train_on(stored):
     require_trainer()
