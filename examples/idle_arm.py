@@ -1,7 +1,7 @@
 """Improve a policy by experiments, starting from a reward that pays more for doing nothing than for reaching.
 
-It trains three experiments of three seeds each on the CPU, in about five minutes. An agent would choose each hypothesis
-from what exp_status says. Here the hypotheses are written out, but the verdicts are computed.
+It trains three experiments, each with three seeds or more, on the CPU, in about five minutes. An agent would choose
+each hypothesis from what exp_status says. Here the hypotheses are written out, but the verdicts are computed.
 """
 
 from typing import Any

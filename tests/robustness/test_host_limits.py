@@ -161,6 +161,21 @@ def test_guards_and_traces(steered):
     assert (changed["guard"]["outcome"], changed["guard"]["until"]) == ("kept", changed["iteration"] + most)
 
 
+def test_the_keys_choices_and_trials_of_a_search(project):
+    choices = {"choices": list(range(limits.SEARCH_CHOICES))}
+    space = {f"agent.k{n}": choices for n in range(limits.SEARCH_KEYS)}
+    for more, limit in (
+        ({"space": space | {"agent.more": choices}}, limits.SEARCH_KEYS),
+        ({"space": {"agent.k": {"choices": [-1, *choices["choices"]]}}}, limits.SEARCH_CHOICES),
+        ({"trials": limits.TRIALS + 1}, limits.TRIALS),
+        ({"parallel": limits.PARALLEL_TRIALS + 1}, limits.PARALLEL_TRIALS),
+        ({"sampler": "grid"}, limits.TRIALS),
+    ):
+        assert f" {limit:,}" in refusal(project, "exp_search", **{"goal": "g", "space": space} | more)
+    capped(project.trainer, "exp_search", goal="g", space=space, trials=limits.TRIALS)
+    assert len(eventually(lambda: project.search(wait=1)["best"], 60)["settings"]) == limits.SEARCH_KEYS
+
+
 def test_goal_names_criteria_and_seeds(project):
     criteria = [SUCCESS | {"value": n / 100} for n in range(limits.CRITERIA + 1)]
     guards = [POSTURE | {"value": n / 100} for n in range(limits.CRITERIA + 1)]
