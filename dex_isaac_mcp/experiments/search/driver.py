@@ -63,7 +63,7 @@ class SearchDriver:
         return best
 
     def _confirm(self, best: Trial) -> None:
-        """Run the best trial's settings as an experiment, after a baseline if there is nothing to compare it with."""
+        """Run the best trial's settings as an experiment, after a baseline if none is of the present code."""
         search, plan = self._search, self._search.plan
         state = GoalState(self._ledger)
         experiment = search_outcomes.confirming_experiment(state, search)

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -123,12 +124,15 @@ class TrialRunner:
         """All trials play the same episodes, which makes them easier to rank. No experiment plays those."""
         plan = self._plan
         seed = _FIRST_SEED + (plan.seed * limits.TRIALS + number) % (limits.EVALUATION_SEED - _FIRST_SEED)
-        name = setup.adopt_or_start(self._search.run_stem(number), seed)
-        self._update(number, run_name=name)
-        try:
-            follow_run(name, self._workspace.call, lambda snapshot: self._end_early_if_due(number, snapshot))
-        except _LogPasses:
-            self._update(number, is_cut_short=True)
+        trial = self._study.trials[number]
+        if trial.is_cut_short and trial.run_name:  # An earlier driver got this far.
+            name = trial.run_name
+            stop_runs([name], self._runs)
+        else:
+            name = setup.adopt_or_start(self._search.run_stem(number), seed)
+            self._update(number, run_name=name)
+            with suppress(_LogPasses):
+                follow_run(name, self._workspace.call, lambda snapshot: self._end_early_if_due(number, snapshot))
         last_step = early_stopping.last_step(self._goal, self._runs.snapshot(name).history)
         self._update(number, is_logged=bool(last_step))
         self._study.full_length(last_step)
@@ -163,6 +167,7 @@ class TrialRunner:
             and self._may_cut_short()
             and early_stopping.log_passes(self._goal, snapshot.history, saved_step, full_length)
         ):
+            self._update(number, is_cut_short=True)
             raise _LogPasses
 
     def _may_cut_short(self) -> bool:
