@@ -119,8 +119,9 @@ def test_the_built_in_franka(new_trainer, page):
     report = run.diagnose()
     assert logged_after(run, "Episode_Reward/at_goal", at + 1)[0] == pytest.approx(3 * 2)  # All of its 2 s.
     assert {row["joint"] for row in report["joints"]} >= {f"panda_joint{n}" for n in range(1, 8)}
-    picture = pixels(run.look(env="best")).astype(int)
-    assert (picture[..., 1] > picture[..., 0] + 60).any()  # The goal alone is green.
+    pictures = (pixels(run.look(env=env)).astype(int) for env in ("best", *range(8)))
+    # The goal alone is green. It is small, so in any one env the arm may hide it.
+    assert any((picture[..., 1] > picture[..., 0] + 60).any() for picture in pictures)
     run.change({"env.tolerance": 0.6})
 
     url = run.look(browser=True)["view_url"]

@@ -53,6 +53,8 @@ def choose_trainer(
     if requested is EXPORTED and not has_robot:
         hint = f"Give {join_names(DEFAULT_ROBOTS)} or FILE.py:NAME, or leave out `profile`."
         raise BadArgumentError(f"{short_repr(task)} is no robot task, so it cannot be exported", hint)
+    if split_task_file(task) and requested not in (None, BUILT_IN, OWN_SCRIPT):
+        _require_exported_library(requested)
     environment.require_image()
     if requested is OWN_SCRIPT:
         return TrainerChoice(OWN_SCRIPT, Inventory())
@@ -64,8 +66,6 @@ def choose_trainer(
 
     if has_robot and (requested.engine if requested else engine) == "isaac":
         return _choose_exported(requested, inventory, environment, set_up)
-    if split_task_file(task) and requested not in (None, BUILT_IN):
-        raise UnsupportedError(f"{candidates[0].name} cannot train a task file", "Leave out `profile`.")
 
     built_in_refusal = None
     may_be_built_in = engine != "isaac" and (engine == "mujoco" or has_robot or not environment.in_container)
@@ -99,9 +99,7 @@ def _choose_exported(
     set_up: Callable[[Inventory, bool], TaskSetup],
 ) -> TrainerChoice:
     """An image in which no Isaac Lab can be seen is taken to hold version 2, as the container does."""
-    if requested and requested.library is not EXPORTED.library:
-        message = f"an exported task has an agent config only for skrl, and not for {requested.name}"
-        raise UnsupportedError(message, "Leave out `profile`.")
+    _require_exported_library(requested)
     if not (inventory and inventory.isaaclab):
         if not environment.in_container:
             raise _not_installed(EXPORTED, environment)
@@ -109,6 +107,12 @@ def _choose_exported(
     if inventory.isaaclab == 2:
         environment.settings.require_licence()
     return TrainerChoice(EXPORTED, inventory, set_up(inventory, True))
+
+
+def _require_exported_library(requested: Trainer | None) -> None:
+    if requested and requested.library is not EXPORTED.library:
+        message = f"an exported task has an agent config only for skrl, and not for {requested.name}"
+        raise UnsupportedError(message, "Leave out `profile`.")
 
 
 def _check_engine(requested: Trainer | None, engine: str | None) -> None:
