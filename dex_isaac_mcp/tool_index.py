@@ -155,6 +155,8 @@ WIRE_ONLY = {
     "tuned": in_daemon("sim.tools.wire:GetTuned", "sim.handlers.session:tuned"),
     "dossier": in_daemon("measure.tools.report:GetReportData", "measure.handlers.report:get_report_data"),
     "run_policy": in_daemon("policy.tools.run:RunInDaemon", "policy.handlers:run_policy"),
+    "watch_frame": in_daemon("watch.tools:WatchFrame", "watch.handlers:watch_frame"),
+    "watch_details": in_daemon("watch.tools:WatchDetails", "watch.handlers:watch_details"),
     "shutdown": in_daemon("sim.tools.wire:Shutdown", "sim.handlers.session:shutdown"),
 }
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from dex_isaac_mcp import errors, tool_index
-from dex_isaac_mcp.core.schema.json_schema import input_schema, output_schema
+from dex_isaac_mcp.core.schema.json_schema import input_schema, result_schema
 from dex_isaac_mcp.frontends.mcp import resources
 from dex_isaac_mcp.frontends.mcp.prompts import PROMPTS
 from dex_isaac_mcp.gym_tools.tools import Serve
@@ -63,7 +63,7 @@ def commands() -> Iterator[str]:
         yield from arguments(name := spec.tool or f"wire {spec.wire}", input_schema(command))
         if spec.tool and spec.wire:
             yield f"{name} is {spec.wire} on the wire {dict(spec.wire_defaults)}"
-        yield from (f"{name} gives {key}" for key in result_keys(output_schema(spec.result)))
+        yield from (f"{name} gives {key}" for key in result_keys(result_schema(command)))
     yield from arguments("env serve", input_schema(Serve))
 
 

@@ -12,7 +12,7 @@ from dex_isaac_mcp import tool_index, toolsets
 from dex_isaac_mcp.core.command import Command
 from dex_isaac_mcp.core.schema import rule_of
 from dex_isaac_mcp.core.schema.fields import is_required
-from dex_isaac_mcp.core.schema.json_schema import output_schema
+from dex_isaac_mcp.core.schema.json_schema import result_schema
 from dex_isaac_mcp.core.schema.parsing import describe
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "reference" / "tools.md"
@@ -44,7 +44,7 @@ def section(command: type[Command]) -> Iterator[str]:
         if argument.default not in (MISSING, None):
             default = f"`{json.dumps(argument.default)}`"
         yield f"| `{argument.name}` | {describe(argument.type)}{bounds} | {default} | {table_text(rule.doc)} |"
-    yield f"\nResult: {keys(output_schema(spec.result))}."
+    yield f"\nResult: {keys(result_schema(command))}."
 
 
 def table_text(text: str) -> str:

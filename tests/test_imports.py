@@ -13,8 +13,8 @@ from dex_isaac_mcp.settings import PACKAGE_DIR
 
 # The modules that the MCP server and the CLI may import. A name stands for its folder too.
 LIGHT = """
-    errors limits settings launch core protocol runners config scene.reports tool_index toolsets host frontends
-    gym_tools *.tools *.host
+    errors limits settings launch core protocol runners config scene.reports tool_index toolsets host
+    frontends.cli frontends.mcp gym_tools *.tools *.host
 """
 # What they may import beyond the standard library, and who may.
 ALLOWED = {

@@ -126,7 +126,7 @@ def put_at_start(rig: Rig, start: Array, base_pose: Array) -> None:
     positions[robot.joints] = targets[robot.joints] = start
     velocities[robot.joints] = 0
     bases = {robot.base: FreeBody(base_pose)} if robot.floats else {}
-    rig.engine.write_state(EngineState(positions, velocities, bases, {}))
+    rig.write_state(EngineState(positions, velocities, bases, {}))
     at_rest = dict.fromkeys(np.array(rig.roles.names)[robot.joints].tolist(), 0.0)
     rig.set_commands(at_rest, at_rest)
     rig.targets = rig.apply_couplings(targets)

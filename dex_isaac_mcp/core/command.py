@@ -37,6 +37,7 @@ class Spec(NamedTuple):
         wire_defaults: Defaults that replace the declared ones on the socket.
         refused: Arguments that users may expect it to have, each with the reason why it has not.
         uses_daemon: Whether the tool takes `sim`. All the sim_* tools do.
+        shows: What a person can look at afterwards. While the dashboard is up, the result has its `dashboard_url`.
     """
 
     tool: str | None
@@ -46,6 +47,7 @@ class Spec(NamedTuple):
     wire_defaults: Mapping[str, Any] = {}
     refused: Mapping[str, str] = {}
     uses_daemon: bool = False
+    shows: Literal["robot", "run", "goal", "file"] | None = None
 
 
 @frozen

@@ -5,6 +5,7 @@ there, which shows in `Host`.
 """
 
 import ipaddress
+from collections.abc import Sequence
 from functools import lru_cache
 from urllib.parse import urlsplit
 
@@ -29,3 +30,8 @@ def names_loopback(host_header: str) -> bool:
 def is_same_origin(origin_header: str, host_header: str) -> bool:
     """Whether the page that makes a request came from the host and port that the request goes to."""
     return origin_header.lower() in (f"{scheme}://{host_header.lower()}" for scheme in ("http", "https"))
+
+
+def is_from_own_page(hosts: Sequence[str], origins: Sequence[str]) -> bool:
+    """Judge a request by all its `Host` and `Origin` headers. A program that sends no `Origin` is let in."""
+    return len(hosts) == 1 and names_loopback(hosts[0]) and all(is_same_origin(origin, hosts[0]) for origin in origins)

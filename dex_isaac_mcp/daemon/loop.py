@@ -12,6 +12,7 @@ from dex_isaac_mcp.errors import CancelledError, InternalError, ReloadedError, t
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.sim.tools.wire import Load, Shutdown
 from dex_isaac_mcp.sim.workbench import Workbench
+from dex_isaac_mcp.watch.tools import WatchCommand
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +45,9 @@ class MainLoop:
                 due = self._played_until + max(bench.rig.setup.dt, _TICK_SECONDS)
                 request = self._server.next_request(max(0.0, due - time.monotonic()))
                 self._advance_in_real_time()
-            if request:
+            if request and isinstance(request.command, WatchCommand):
+                self._answer_watcher(request)
+            elif request:
                 if not request.is_abandoned():
                     self._execute(request)
                 self._server.finish(request)
@@ -93,6 +96,14 @@ class MainLoop:
             )
             raise ReloadedError(message, "Nothing was run. Look at sim_status, and call again if this is still right.")
 
+    def _answer_watcher(self, request: Request) -> None:
+        """Run a command that only watches. It suits any load, and does not count as a use of the daemon."""
+        try:
+            request.succeed(dump(self._handlers[type(request.command)](request.command, self._bench, Progress())))
+        except Exception as error:
+            request.fail(to_workbench_error(error))
+        self._server.finish(request)
+
     def _execute(self, request: Request) -> None:
         bench = self._bench
         name = request.command.spec.wire
@@ -111,6 +122,8 @@ class MainLoop:
             if due:
                 request.report_progress(progress.done, progress.total, progress.message)
                 bench.show()
+                for watching in self._server.take_watching():
+                    self._answer_watcher(watching)
                 next_report = time.monotonic() + _REPORT_SECONDS
 
         bench.busy = name

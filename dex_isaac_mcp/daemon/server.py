@@ -22,6 +22,7 @@ from dex_isaac_mcp.protocol import frames
 from dex_isaac_mcp.runners.call import RELOAD_NOTE
 from dex_isaac_mcp.sim.tools.session import GetSimStatus
 from dex_isaac_mcp.sim.tools.wire import Cancel, GetLoadId, Ping, Shutdown
+from dex_isaac_mcp.watch.tools import WatchCommand
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +61,17 @@ class SocketServer:
             while True:
                 self._wakeups.get_nowait()
         return self._take_request()
+
+    def take_watching(self) -> list[Request]:
+        """Take each client's next request, if that only watches. Call `finish` after replying to each."""
+        taken = []
+        with self._lock:
+            for connection in self._connections:
+                is_due = connection.waiting and not (connection.running or connection.is_behind)
+                if is_due and isinstance(connection.waiting[0].command, WatchCommand):
+                    connection.running = connection.waiting.popleft()
+                    taken.append(connection.running)
+        return taken
 
     def finish(self, request: Request) -> None:
         """Mark a request as answered, so that its connection can be read again or closed."""

@@ -2,11 +2,9 @@
 
 import base64
 import io
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from PIL import Image, ImageSequence, features
 
@@ -19,27 +17,19 @@ from dex_isaac_mcp.experiments.host.record import (
     scores,
     seed_noise,
 )
+from dex_isaac_mcp.experiments.host.record.ancestry import ancestry, score_axis
 from dex_isaac_mcp.experiments.host.record.goal_state import GoalState
 from dex_isaac_mcp.experiments.host.record.ledger import CLIP, DIFF, Ledger
 from dex_isaac_mcp.experiments.host.record.records import Experiment
 from dex_isaac_mcp.experiments.host.report import WriteGoalPage
 from dex_isaac_mcp.experiments.search_page import search_section
-from dex_isaac_mcp.experiments.tools.results import ReportResult, Score
+from dex_isaac_mcp.experiments.tools.results import ReportResult
 from dex_isaac_mcp.media.pages import write_html
 
 _CLIP_SIZE = (360, 270)
 _CLIP_BUDGET_BYTES = 30 << 20
 _MOST_PARAMETERS = 80
 _DIFF_CHARACTERS = 40_000
-
-
-class AncestryRow(NamedTuple):
-    """A row of the ancestry tree. `parent_row` is the index of its parent's, and `score` is on the first criterion."""
-
-    experiment: Experiment
-    depth: int
-    parent_row: int | None
-    score: Score | None
 
 
 def write_page(request: WriteGoalPage) -> ReportResult:
@@ -50,7 +40,7 @@ def write_page(request: WriteGoalPage) -> ReportResult:
     standing = f"Met by {state.standing.winner.id}" if state.standing.winner else "Not met"
     headline = f"{standing}. Experiments: {counts}."
     limits = caveats.of_goal(state)
-    ancestry = list(_ancestry(state))
+    tree = list(ancestry(state))
     path = state.ledger.folder / "report.html"
     write_html(
         Path(__file__).with_suffix(".html"),
@@ -63,8 +53,8 @@ def write_page(request: WriteGoalPage) -> ReportResult:
         robots=request.robots,
         curves=request.curves,
         missing_curves=request.missing_curves,
-        ancestry=ancestry,
-        axis=_score_axis(state, ancestry),
+        ancestry=tree,
+        axis=score_axis(state, tree),
         parameters=_differing_parameters(state),
         clips=_clips(state),
         diff_of=lambda experiment: _code_diff(state, experiment),
@@ -75,29 +65,6 @@ def write_page(request: WriteGoalPage) -> ReportResult:
         scores=scores,
     )
     return ReportResult(str(path), bool(state.standing.winner), " ".join([headline, *limits]))
-
-
-def _ancestry(state: GoalState) -> Iterator[AncestryRow]:
-    """The experiments in depth-first order, so that each branch stays together."""
-    children: defaultdict[int | None, list[Experiment]] = defaultdict(list)
-    for experiment in reversed(state.experiments.values()):
-        parent = state.parent_of(experiment)
-        children[parent.number if parent else None].append(experiment)
-    stack: list[tuple[Experiment, int, int | None]] = [(root, 0, None) for root in children[None]]
-    for row in range(len(state.experiments)):
-        experiment, depth, parent_row = stack.pop()
-        yield AncestryRow(experiment, depth, parent_row, next(iter(state.standing.distance(experiment)), None))
-        stack += [(child, depth + 1, row) for child in children[experiment.number]]
-
-
-def _score_axis(state: GoalState, ancestry: list[AncestryRow]) -> tuple[float, float]:
-    """The range that holds the first criterion's target, and every experiment's interval on it."""
-    values = [state.goal.criteria[0].target]
-    for row in ancestry:
-        if row.score and row.score.value is not None:
-            values += row.score.interval or [row.score.value]
-    low, high = min(values), max(values)
-    return (low, high) if high > low else (low - 1, high + 1)
 
 
 def _differing_parameters(state: GoalState) -> dict[str, dict[int, str | None]]:

@@ -34,7 +34,7 @@ def run_demo(
 
         def tool(tool_name: str, /, **args: Any) -> dict[str, Any]:
             with progress() as on_progress:
-                return Host(daemon_settings).request(f"sim_{tool_name}", args, on_progress=on_progress)
+                return Host(daemon_settings, "demo").request(f"sim_{tool_name}", args, on_progress=on_progress)
 
         _load(tool, print_line)
         caption = _measure(tool, print_line)
@@ -107,7 +107,7 @@ def _arm_with_a_gripper(settings: Settings) -> tuple[str, float]:
         return "franka", 1.0
     path = settings.cache / "demo" / "arm_with_gripper.json"
     mount = {"robot": "arm", "link": "tool", "other": "gripper", "prefix": "gripper_", "path": path, "overwrite": True}
-    return Host(settings).call("robot_attach", **mount)["path"], 0.6
+    return Host(settings, "demo").call("robot_attach", **mount)["path"], 0.6
 
 
 def _pick_and_place(tool: SimTool, print_line: PrintLine, robot: str, scale: float) -> None:

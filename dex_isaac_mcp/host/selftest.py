@@ -31,7 +31,7 @@ def run_selftest(
     rows = []
     daemon_status = None
     with temporary_daemon(settings, "selftest") as daemon_settings:
-        host = Host(daemon_settings)
+        host = Host(daemon_settings, "selftest")
         bench = ContractRunner(host, daemon_settings.socket.parent, engine, runner)
         for check in CHECKS:
             row = _run_check(check, bench, daemon_settings.socket)

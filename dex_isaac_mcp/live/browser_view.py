@@ -14,12 +14,9 @@ from pathlib import Path
 from queue import Empty, Queue
 from typing import Any
 
-import numpy as np
-
 from dex_isaac_mcp.core.files import try_lock
 from dex_isaac_mcp.errors import WorkbenchError
-from dex_isaac_mcp.live.host.client import send
-from dex_isaac_mcp.live.tools.watching import Look
+from dex_isaac_mcp.live.view_frames import CLIP_SECONDS, fetch_clip, load_and_delete
 from dex_isaac_mcp.media.clip import ClipBuffer
 from dex_isaac_mcp.media.drawable import RenderScene
 from dex_isaac_mcp.media.playback import BrowserPlayer
@@ -27,7 +24,6 @@ from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.train.host.runs.sessions import Session
 
-_CLIP_SECONDS = 3
 _MOST_UNWATCHED_SECONDS = 600
 
 
@@ -36,7 +32,7 @@ def main(file: Path, request: dict[str, Any]) -> None:
     session = Session(request["name"], Path(request["folder"]), Settings.from_env())
     browser = BrowserPlayer(session.name, 0)
     clips = Queue[ClipBuffer]()
-    clips.put(_load_and_delete(session, request["reel"]))
+    clips.put(load_and_delete(session, request["reel"]))
     threading.Thread(target=_play_clips, args=(browser, clips), daemon=True).start()
     threading.Thread(target=_fetch_clips, args=(session, request["env"], browser, clips), daemon=True).start()
     mailbox.write(file, {"url": browser.url, "pid": os.getpid()})
@@ -49,6 +45,7 @@ def main(file: Path, request: dict[str, Any]) -> None:
             if time.monotonic() - last_watched > _MOST_UNWATCHED_SECONDS:
                 break
             time.sleep(0.3)
+    browser.close()
 
 
 def _fetch_clips(session: Session, env: int | str, browser: BrowserPlayer, clips: "Queue[ClipBuffer]") -> None:
@@ -60,35 +57,20 @@ def _fetch_clips(session: Session, env: int | str, browser: BrowserPlayer, clips
                 is_paused = session.read_status().state == "paused"
                 if is_paused:
                     time.sleep(1)
-                command = Look(env=env, seconds=0 if is_paused else _CLIP_SECONDS, browser=True)
-                reply = send(session, command, lambda _: None)
-                clips.put(_load_and_delete(session, reply["file"]))
+                clips.put(fetch_clip(session, env, 0 if is_paused else CLIP_SECONDS))
 
 
 def _play_clips(browser: BrowserPlayer, clips: "Queue[ClipBuffer]") -> None:
     """Play each clip as it comes. A scene that is the same as the last is not sent to the browser again."""
-    scene = None
+    scene: RenderScene | None = None
     while True:
         with suppress(Empty):
             clip = clips.get(timeout=1)
-            if not _is_same_scene(scene, clip.scene):
+            if not (scene and clip.scene and scene.has_same_meshes(clip.scene)):
                 scene = clip.scene
             browser.step_seconds = clip.frame_seconds
             for frame, caption in zip(clip.frames, clip.captions, strict=True):
                 browser.show(lambda: (scene, frame) if scene else frame, caption)  # noqa: B023 (it is called at once)
-
-
-def _load_and_delete(session: Session, name: str) -> ClipBuffer:
-    path = session.folder / mailbox.MEDIA / name
-    clip = ClipBuffer.load(path)
-    path.unlink()
-    return clip
-
-
-def _is_same_scene(first: RenderScene | None, second: RenderScene | None) -> bool:
-    if not (first and second and len(first.parts) == len(second.parts)):
-        return False
-    return all(np.array_equal(a.vertices, b.vertices) for a, b in zip(first.parts, second.parts, strict=True))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
-"""The latest autotune and grasp test of the loaded robot, which are kept for its report."""
+"""The latest tests of the loaded robot, which are kept for its report and for the dashboard."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from dex_isaac_mcp.config.gains import Gains
+from dex_isaac_mcp.engines.base import Prop, Setup
 from dex_isaac_mcp.measure.tools.grasp import GraspResult
+from dex_isaac_mcp.measure.tools.range_test import RangeTestResult
 from dex_isaac_mcp.measure.tools.response import TuningResult
 from dex_isaac_mcp.media.charts import Curves
 
@@ -27,9 +29,19 @@ class LastGrasp(NamedTuple):
     robot: str
 
 
+class LastRangeTest(NamedTuple):
+    """A range test, with the gains, the robots and the props under which it was run."""
+
+    result: RangeTestResult
+    gains: Gains
+    setup: Setup
+    props: dict[str, Prop]
+
+
 @dataclass
 class LastResults:
     """The latest result of each test, or None if the test has not been run on this robot."""
 
     tuning: LastTuning | None = None
     grasp: LastGrasp | None = None
+    range_test: LastRangeTest | None = None

@@ -41,6 +41,11 @@ class RenderScene:
     ground: bool
     follows: range | None = None
 
+    def has_same_meshes(self, other: "RenderScene") -> bool:
+        """Whether another scene's parts have the same shapes."""
+        pairs = zip(self.parts, other.parts, strict=False)
+        return len(self.parts) == len(other.parts) and all(np.array_equal(a.vertices, b.vertices) for a, b in pairs)
+
     def points(self, poses: Array, bodies: int, first: int = 0) -> Array:
         """The vertices of `bodies` bodies from `first` on, in the world frame. With no parts, it is their origins."""
         parts = [part for part in self.parts if first <= part.body < first + bodies]

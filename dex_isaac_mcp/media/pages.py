@@ -1,4 +1,4 @@
-"""Fills in the HTML templates of the reports. Every value is escaped."""
+"""Fills in the HTML templates of the reports and the dashboard. Every value is escaped."""
 
 from pathlib import Path
 from typing import Any
@@ -8,14 +8,18 @@ import jinja2
 from dex_isaac_mcp.core.files import atomic_write
 
 
-def write_html(template: Path, target: Path, /, **values: Any) -> None:
-    """Render a Jinja template into `target`. Templates can format a number with the filter `figure`."""
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(template.parent), autoescape=True, trim_blocks=True, lstrip_blocks=True
-    )
+def html_environment(folder: Path) -> jinja2.Environment:
+    """Load templates from a folder. They have the filter `figure` for numbers, and can include narrow_tables.css."""
+    loader = jinja2.FileSystemLoader([folder, Path(__file__).parent])
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["figure"] = _format_figure
+    return environment
+
+
+def write_html(template: Path, target: Path, /, **values: Any) -> None:
+    """Render a Jinja template into `target`."""
     with atomic_write(target) as partial:
-        partial.write_text(environment.get_template(template.name).render(**values), "utf-8")
+        partial.write_text(html_environment(template.parent).get_template(template.name).render(**values), "utf-8")
 
 
 def _format_figure(value: Any, style: str = ".4g", absent: str = "none") -> str:

@@ -62,5 +62,9 @@ class BrowserPlayer:
         self._next_frame_time = time.monotonic() + self.step_seconds
         return True
 
+    def close(self) -> None:
+        """Tell the browser that the view has ended, and stop serving it."""
+        self._viewer.close()
+
     def _set_playing(self, playing: bool) -> None:
         self._playing = playing

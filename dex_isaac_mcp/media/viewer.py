@@ -2,19 +2,22 @@
 
 import contextlib
 import io
+import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dex_isaac_mcp.media.camera import FOV_DEGREES, Camera
-from dex_isaac_mcp.media.drawable import GRID_METRES, RenderScene
+from dex_isaac_mcp.media.camera import Camera
+from dex_isaac_mcp.media.drawable import RenderScene
+from dex_isaac_mcp.media.scene_drawing import SceneDrawing
 from dex_isaac_mcp.media.view_server import start_server
 from dex_isaac_mcp.models.transforms import Array
 
 _SLIDER_NOTCHES = 1000
-_SECTION_METRES = 4 * GRID_METRES
+_SECONDS_TO_SEND = 0.2
+_ENDED = "**This view has ended.** For one that outlasts its simulator or run, use `dex-isaac ui`."
 
 
 class Slider(NamedTuple):
@@ -66,12 +69,10 @@ class Viewer:
 
     def __init__(self, on_slide: Callable[[int, float], None], on_play: Callable[[bool], None]) -> None:
         self._server = start_server()
-        self._server.scene.set_up_direction("+z")
+        self._drawing = SceneDrawing(self._server)
         self.url = f"http://127.0.0.1:{self._server.get_port()}"
         self._on_slide = on_slide
         self._on_play = on_play
-        self._scene: RenderScene | None = None
-        self._frames: list[Any] = []
 
     @property
     def is_watched(self) -> bool:
@@ -104,36 +105,21 @@ class Viewer:
                 control.value = value
 
     def aim(self, camera: Camera) -> None:
-        for view in (self._server.initial_camera, *(client.camera for client in self._server.get_clients().values())):
-            view.position, view.look_at = camera.eye, camera.target
-            view.fov, view.near = float(np.radians(FOV_DEGREES)), camera.near
+        self._drawing.aim(camera)
 
     def show(self, scene: RenderScene, positions: Array, quaternions: Sequence[Array], travel: ArrayLike = 0) -> None:
-        """The world moves instead of the camera, so that a person can go on turning that."""
-        if scene is not self._scene:
-            self._build(scene, len(positions))
-        with self._server.atomic():
-            if scene.ground:
-                self._floor.position = -np.broadcast_to(travel, 3) % _SECTION_METRES
-            for frame, position, quaternion in zip(self._frames, positions - travel, quaternions, strict=True):
-                frame.position, frame.wxyz = position, quaternion
+        self._drawing.show(scene, positions, quaternions, travel)
 
     def show_picture(self, picture: Array) -> None:
         """Show a finished picture instead of a scene."""
         self._server.scene.set_background_image(picture)
 
     def close(self) -> None:
+        """A browser goes on trying to connect, so it is first told that there is nothing to wait for."""
+        if self.is_watched:
+            self._server.gui.reset()
+            self._server.gui.add_markdown(_ENDED)
+            self._server.flush()
+            time.sleep(_SECONDS_TO_SEND)
         with contextlib.redirect_stdout(io.StringIO()):
             self._server.stop()
-
-    def _build(self, scene: RenderScene, bodies: int) -> None:
-        world = self._server.scene
-        world.reset()
-        if scene.ground:
-            self._floor = world.add_grid("/floor", 20, 20, cell_size=GRID_METRES, section_size=_SECTION_METRES)
-        self._frames = [world.add_frame(f"/body{body}", show_axes=False) for body in range(bodies)]
-        for index, part in enumerate(scene.parts):
-            color = tuple(round(255 * channel) for channel in part.color)
-            name = f"/body{part.body % bodies}/part{index}"
-            world.add_mesh_simple(name, part.vertices, part.faces, color=color, flat_shading=True, side="double")
-        self._scene = scene

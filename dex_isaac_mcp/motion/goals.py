@@ -43,7 +43,7 @@ def link_goal(scene: PlanningScene, command: LinkGoal) -> MoveGoal:
         raise BadArgumentError("both `rot` and `direction` are given", "Give only one: `rot` fixes every axis.")
     if command.axis is not None and command.direction is None:
         raise BadArgumentError("`axis` is given without `direction`", "Give the `direction` in which it must point.")
-    frame = command.link or _tool_frame(model, model.bases[0])
+    frame = command.link or tool_frame(model, model.bases[0])
     link, tool = model.find_frame(frame)
     if command.axis is not None:
         tool = tool @ transform(rotation=rotation_between(_Z, _unit_vector(command.axis, "axis")))
@@ -117,7 +117,7 @@ def _without_a_grip(scene: PlanningScene, wanted: dict[str, float]) -> dict[str,
     return wanted
 
 
-def _tool_frame(model: RobotModel, base: str) -> str:
+def tool_frame(model: RobotModel, base: str) -> str:
     """The last frame of a robot's arm, before any fingers."""
     robot = one_robot(model, base)
     palms = [hand.palm for hand in hands_of(model) if hand.palm in robot.link_index]

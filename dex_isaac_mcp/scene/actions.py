@@ -59,7 +59,7 @@ def set_state(
         _set_base(scene, scene.find_robot(name), state, change)
     if positions or velocities:
         joints = np.array(list(new_positions.values()))
-        rig.engine.write_state(replace(rig.engine.read_state(), positions=joints, velocities=new_velocities))
+        rig.write_state(replace(rig.engine.read_state(), positions=joints, velocities=new_velocities))
         rig.force_targets({joint: new_positions[joint] for joint in moved})
         rig.motors.restart_joints(rig.targets, [rig.index[joint] for joint in moved])
         rig.reset_stats()
@@ -121,7 +121,7 @@ class _BodyChange:
 def _set_prop(rig: Rig, name: str, state: EngineState, change: _BodyChange) -> None:
     prop = rig.props[name]
     if prop.dynamic:
-        rig.engine.write_state(replace(state, props={**state.props, prop: change.body_from(state.props[prop])}))
+        rig.write_state(replace(state, props={**state.props, prop: change.body_from(state.props[prop])}))
     elif change.has_velocity:
         message = f"the prop {name} is fixed in place, so it cannot have a velocity"
         raise BadArgumentError(message, "Spawn it without `static` or `kinematic`.")
@@ -133,7 +133,7 @@ def _set_base(scene: Scene, name: str, state: EngineState, change: _BodyChange) 
     robot = scene.rig.setup.robot_named(name)
     if robot.floats:
         bases = {**state.bases, robot.base: change.body_from(state.bases[robot.base])}
-        scene.rig.engine.write_state(replace(state, bases=bases))
+        scene.rig.write_state(replace(state, bases=bases))
     elif change.has_velocity:
         message = f"the base {robot.base} is fixed to the world, so it cannot have a velocity"
         raise BadArgumentError(message, "To free it, set fix_root_link to false in the robot JSON.")

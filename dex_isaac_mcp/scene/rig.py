@@ -185,6 +185,7 @@ class Rig:
         steps: The physics steps since the last `reset`. Those of trials do not count.
         stats: Each joint's travel and tracking error since the last `reset_stats`.
         diverged: The error with which physics blew up, if it has. Stepping raises it until a respawn or a restore.
+        has_just_stepped: Whether no body has been placed since the last step, so that the engine's contacts hold.
         in_trial: Whether the present steps will be undone. It is always true for a `twin`.
         observer: Follows all steps, if set.
         probe: Reads every step, if set. A trial begins without it.
@@ -228,6 +229,7 @@ class Rig:
         self.commands: Commands | None = None
         self._spawn_gains = gains
         self._is_pushed = False
+        self.has_just_stepped = False
 
     def use_roles(self, roles: Roles) -> None:
         """Give the same joints other roles."""
@@ -297,12 +299,18 @@ class Rig:
     def respawn(self) -> None:
         """Return to the start pose, at rest, with the targets there and no push. Gains, couplings and `steps` stay."""
         self.engine.respawn()
+        self.has_just_stepped = False
         self.targets = self.apply_couplings(self.setup.start.copy())
         self.diverged = None
         self.pushes = {}
         self._use_commands(None)
         self.motors.restart(self.targets)
         self.reset_stats()
+
+    def write_state(self, state: EngineState) -> None:
+        """Place joints, bases and props, without a step."""
+        self.engine.write_state(state)
+        self.has_just_stepped = False
 
     def reset_stats(self) -> None:
         """Start `stats` afresh from the present positions."""
@@ -311,6 +319,7 @@ class Rig:
     def set_props(self, props: Mapping[str, Prop]) -> None:
         """Make these the only props. One that was already there keeps its pose and velocity."""
         self.engine.set_props(list(props.values()))
+        self.has_just_stepped = False
         removed = self.props.keys() - props.keys() - self.setup.model.frame_names.keys()
         self.props = dict(props)
         if removed:
@@ -494,6 +503,7 @@ class Rig:
             except DivergedError as error:
                 self.diverged = error
                 raise
+            self.has_just_stepped = True
             if probe:
                 probe.after_step()
             self.stats = self.stats.after(targets, positions)
@@ -542,6 +552,7 @@ class Rig:
         if list(state.props.items()) != list(self.props.items()):  # As lists, because the order counts.
             self.set_props(state.props)
         self.engine.restore(state.engine)
+        self.has_just_stepped = False
         if state.gains is not self.gains:
             self.set_gains(state.gains)
         self.couplings = state.couplings

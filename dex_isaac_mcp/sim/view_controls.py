@@ -15,7 +15,7 @@ from dex_isaac_mcp.scene.wave import working_range
 
 _PUSHES = {"Push forwards": (1, 0), "Push back": (-1, 0), "Push left": (0, 1), "Push right": (0, -1)}
 _PUSH_SPEED = 0.5  # m/s. The change of speed that a push would give the whole robot.
-_PUSH_SECONDS = 0.1
+PUSH_SECONDS = 0.1
 _GOAL_REACH = 0.3  # m. Where training's range is not known, a slider takes a goal this far each way.
 
 
@@ -89,15 +89,16 @@ class PolicyControls:
             command[index] = value
             self._controller.command = command
         elif index - len(self.sliders) < len(self.buttons):
-            self._push(*_PUSHES[self.buttons[index - len(self.sliders)]])
+            force = self.push_force(self.buttons[index - len(self.sliders)])
+            apply_force(self._rig, self._rig.setup.robots[0].base, force, (0, 0, 0), PUSH_SECONDS)
 
-    def _push(self, forwards: float, left: float) -> None:
-        rig, robot = self._rig, self._rig.setup.robots[0]
-        mass = sum(rig.setup.model.links[index].inertial.mass for index in robot.links)
-        x, y, _ = (
-            rig.engine.body_poses()[0, :3, :3] @ (forwards, left, 0) * mass * _PUSH_SPEED / _PUSH_SECONDS
-        ).tolist()
-        apply_force(rig, robot.base, (x, y, 0), (0, 0, 0), _PUSH_SECONDS)
+    def push_force(self, button: str) -> tuple[float, float, float]:
+        """The force of one of `buttons`, in the world frame, in N. It is to act on the base for `PUSH_SECONDS`."""
+        rig = self._rig
+        mass = sum(rig.setup.model.links[index].inertial.mass for index in rig.setup.robots[0].links)
+        direction = rig.engine.body_poses()[0, :3, :3] @ (*_PUSHES[button], 0)
+        x, y, _ = (direction * mass * _PUSH_SPEED / PUSH_SECONDS).tolist()
+        return x, y, 0
 
     def travel(self, poses: Array) -> Array:
         return np.asarray((poses[0] - self._rig.setup.robots[0].pose)[:3, 3] * (1, 1, 0))

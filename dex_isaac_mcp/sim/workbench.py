@@ -48,6 +48,7 @@ class Workbench:
         recorder: The open recording, if there is one. It continues across a load.
         snapshots: The states that sim_snapshot has saved, by name. Each load drops them.
         spawned: The command that made each prop, by the prop's link, so that another daemon can make the same prop.
+        gains_in_force: The rig's gains between commands. During a test, the rig has those that are being tried.
         playing: Whether the main loop steps physics in real time between requests.
         busy: The name of the command that is running, if one is.
         stopping: Whether the main loop is to end.
@@ -212,6 +213,7 @@ class Workbench:
 
         Never call this inside a trial, or the cache would show gains that are only being tried.
         """
+        self.gains_in_force = self.rig.gains
         controls = (self.rig.setup, self.policy and self.policy.policy)
         current = (controls, self.rig.gains, self.rig.couplings, self.rig.sensors, self._policy_status())
         if current != self._published:

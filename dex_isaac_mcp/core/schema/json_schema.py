@@ -34,6 +34,15 @@ def output_schema(kind: Any) -> Schema:
     return _merged(members(kind))
 
 
+def result_schema(command: Any) -> Schema:
+    """The schema of what a command answers: its declared result, and the link that the host may add to that."""
+    schema = output_schema(command.spec.result)
+    if command.spec.shows:
+        description = "Where a person can look at this in a browser. Present only while `dex-isaac ui` is running."
+        schema["properties"]["dashboard_url"] = {"type": "string", "description": description}
+    return schema
+
+
 def _merged(kinds: tuple[Any, ...]) -> Schema:
     schemas = [_result(member) for member in kinds]
     properties: Schema = {}

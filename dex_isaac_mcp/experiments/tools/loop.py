@@ -30,7 +30,7 @@ _COMPUTED = dict.fromkeys(
 
 
 @frozen
-class SetGoal(Command, tool="exp_goal", host=True, result=GoalResult, effect="write"):
+class SetGoal(Command, tool="exp_goal", host=True, result=GoalResult, effect="write", shows="goal"):
     """Start improving a policy by stating a goal: a task, and criteria that its evaluation must pass.
 
     Call it again with the same name to revise the goal. What you leave out stays as it was, and every revision is
@@ -115,7 +115,7 @@ class AuditReward(GoalCommand, tool="exp_audit", host=True, result=AuditResult, 
 
 
 @frozen
-class Propose(GoalCommand, tool="exp_propose", host=True, result=ProposalResult, effect="write"):
+class Propose(GoalCommand, tool="exp_propose", host=True, result=ProposalResult, effect="write", shows="goal"):
     """Record a hypothesis, and the one change that tests it. Call this before you change any setting or code.
 
     It trains nothing, and answers with the experiment's `id`, for exp_run. A proposal with no changes is a baseline if
@@ -173,7 +173,9 @@ class ExperimentCommand(Command):
 
 
 @frozen
-class RunExperiment(ExperimentCommand, tool="exp_run", host=True, result=ExperimentResult, effect="write"):
+class RunExperiment(
+    ExperimentCommand, tool="exp_run", host=True, result=ExperimentResult, effect="write", shows="goal"
+):
     """Run a proposed experiment in the background, and get its computed verdict.
 
     A short smoke run comes first, with a Go or No-Go decision. On Go, each seed is trained and evaluated, and seeds
@@ -206,7 +208,13 @@ class RunExperiment(ExperimentCommand, tool="exp_run", host=True, result=Experim
 
 @frozen
 class Conclude(
-    ExperimentCommand, tool="exp_conclude", host=True, result=ExperimentResult, effect="write", refused=_COMPUTED
+    ExperimentCommand,
+    tool="exp_conclude",
+    host=True,
+    result=ExperimentResult,
+    effect="write",
+    shows="goal",
+    refused=_COMPUTED,
 ):
     """Close an experiment that has a verdict, by recording what you learnt from it.
 
@@ -233,7 +241,7 @@ class AddNote(GoalCommand, tool="exp_note", host=True, result=NextStep, effect="
 
 
 @frozen
-class GetGoalStatus(Command, tool="exp_status", host=True, result=GoalStatus | GoalList, effect="read"):
+class GetGoalStatus(Command, tool="exp_status", host=True, result=GoalStatus | GoalList, effect="read", shows="goal"):
     """Show where a goal stands, and which step to take next. Call it first when you take up earlier work.
 
     It answers with whether the goal is met, how far the best experiment is from it, an analysis of the last
@@ -246,7 +254,7 @@ class GetGoalStatus(Command, tool="exp_status", host=True, result=GoalStatus | G
 
 
 @frozen
-class WriteReport(GoalCommand, tool="exp_report", host=True, result=ReportResult, effect="write"):
+class WriteReport(GoalCommand, tool="exp_report", host=True, result=ReportResult, effect="write", shows="file"):
     """Write one HTML page for the user, with each of a goal's experiments, its verdict, clip and learning curve.
 
     The page works offline and needs no other file. The result has its path.

@@ -13,7 +13,7 @@ SamplerName = Literal["tpe", "random", "grid"]
 
 
 @frozen
-class RunSearch(GoalCommand, tool="exp_search", host=True, result=SearchResult, effect="write"):
+class RunSearch(GoalCommand, tool="exp_search", host=True, result=SearchResult, effect="write", shows="goal"):
     """Search for the settings or reward weights that do best on a goal, in the background.
 
     Each trial trains one seed and is scored by the goal's criteria and guards, never by its training reward. The best

@@ -4,12 +4,13 @@ import argparse
 import json
 import os
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
 from dex_isaac_mcp.core.schema import dump, parse
-from dex_isaac_mcp.errors import DockerError, JobFailedError
-from dex_isaac_mcp.frontends.cli.flags import Parser, add_flags, read_flags
+from dex_isaac_mcp.errors import DependencyMissingError, DockerError, JobFailedError
+from dex_isaac_mcp.frontends.cli.flags import Parser, UsageError, add_flags, read_flags
 from dex_isaac_mcp.frontends.cli.skill import DEFAULT_SKILLS_FOLDER, install_skill
 from dex_isaac_mcp.gym_tools.host import server_command
 from dex_isaac_mcp.gym_tools.tools import Serve
@@ -18,7 +19,7 @@ from dex_isaac_mcp.host.doctor import check_machine
 from dex_isaac_mcp.host.selftest import run_selftest
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.docker import compose_command, compose_env, make_mounted_folders
-from dex_isaac_mcp.settings import EngineName, RunnerName
+from dex_isaac_mcp.settings import LAUNCH, EngineName, RunnerName
 from dex_isaac_mcp.train.tools.policies import PlayPolicy
 
 
@@ -89,6 +90,23 @@ def serve_envs(argv: list[str]) -> NoReturn:
     if serve.key:
         env["GYM_API_KEY"] = serve.key  # On the command line, `ps` would show it.
     os.execve(command[0], command, {**os.environ, **env})
+
+
+def serve_dashboard(argv: list[str], as_json: bool) -> NoReturn:
+    """Replace this process by the dashboard's server, which imports libraries that the CLI must not."""
+    description = (
+        "Serve the dashboard on this machine until you press Ctrl-C: one address for the robots, runs, goals and calls "
+        "of ISAAC_MCP_HOME. Stopping it stops no simulator and no run."
+    )
+    parser = Parser("dex-isaac ui", description)
+    parser.add_argument("--port", type=int, help="The port to listen on. Default: the one that this home last used.")
+    port = parser.parse_args(argv).port
+    if port is not None and not 0 < port < 2**16:
+        raise UsageError(f"--port is {port}", "Give a port from 1 to 65535, or leave it out.")
+    if not all(map(find_spec, ("bokeh", "starlette", "uvicorn", "viser"))):
+        raise DependencyMissingError.of("the dashboard", "ui")
+    request = json.dumps({"port": port, "as_json": as_json})
+    os.execv(sys.executable, [sys.executable, str(LAUNCH), "frontends.dashboard.main", request])
 
 
 def compose(argv: list[str]) -> dict[str, Any]:

@@ -28,6 +28,7 @@ usage: dex-isaac COMMAND [ARGUMENTS]
 
 Getting started:
   demo                   Test, film and tune a robot hand, and write a report on it.
+  ui [--port N]          Serve the dashboard, where you watch robots, runs and goals in a browser.
   doctor [--engine E]    Check this machine, and say how to fix what is missing.
   selftest [--engine E]  Test a physics engine against known answers, and write a report.
 
@@ -102,6 +103,10 @@ def _run(words: list[str], as_json: bool) -> bool:
         result = getattr(admin_commands, first)(rest)
         _print(result, as_json)
         return bool(result["ok"])
+    elif first == "ui":
+        from dex_isaac_mcp.frontends.cli.admin_commands import serve_dashboard
+
+        serve_dashboard(rest, as_json)
     elif first == "call":
         _run_call(rest, as_json)
     elif words[:2] == ["env", "serve"]:
@@ -111,7 +116,7 @@ def _run(words: list[str], as_json: bool) -> bool:
     elif first in tool_index.GROUPS:
         _run_group(first, rest, as_json)
     else:
-        guess = did_you_mean(first, ["demo", "tools", "call", *_ADMIN_COMMANDS, *tool_index.GROUPS])
+        guess = did_you_mean(first, ["demo", "ui", "tools", "call", *_ADMIN_COMMANDS, *tool_index.GROUPS])
         message = f"unknown command {short_repr(first)}" if first else "no command is named"
         raise UsageError(message, f"{guess}Choose one:", USAGE)
     return True
@@ -183,7 +188,7 @@ def _execute(command: type[Command], args: dict[str, Any], out: Path | None, as_
     if out and out.suffix.lower() != ".png":
         raise UsageError(f"pictures are saved as PNG, but --out is {out}", "Give a file name that ends in .png.")
     tool = str(command.spec.tool)
-    host = Host()
+    host = Host(client="CLI")
     with _progress() as on_progress:
         result = host.request(tool, args, on_progress=on_progress)
     if "png_base64" not in result:

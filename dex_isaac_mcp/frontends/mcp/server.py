@@ -17,7 +17,7 @@ from mcp.server.stdio import stdio_server
 
 from dex_isaac_mcp import __version__, tool_index, toolsets
 from dex_isaac_mcp.core.command import Command
-from dex_isaac_mcp.core.schema.json_schema import input_schema, output_schema
+from dex_isaac_mcp.core.schema.json_schema import input_schema, result_schema
 from dex_isaac_mcp.errors import NotFoundError, WorkbenchError, to_workbench_error
 from dex_isaac_mcp.frontends.mcp import resources
 from dex_isaac_mcp.frontends.mcp.instructions import instructions
@@ -55,7 +55,7 @@ def describe_tool(command: type[Command], calls: CallManager) -> types.Tool:
         name=name,
         description=command.description(),
         input_schema=schema,
-        output_schema=output_schema(command.spec.result),
+        output_schema=result_schema(command),
         annotations=types.ToolAnnotations(
             read_only_hint=effect == "read", destructive_hint=effect == "destroy", open_world_hint=name in OPEN_WORLD
         ),
@@ -97,6 +97,8 @@ def build_server(host: Host) -> Server[Any]:
             command = toolsets.find_enabled(params.name, selection)
         except WorkbenchError as error:
             raise MCPError(types.INVALID_PARAMS, str(error)) from None
+        if introduction := context.session.client_params:
+            host.client = f"{introduction.client_info.name[:60]} (MCP)"
         loop = asyncio.get_running_loop()
         last_done = -1.0
 
@@ -187,7 +189,7 @@ def main() -> None:
         )
         raise SystemExit(0 if sys.argv[1] in ("-h", "--help") else 2)
     try:
-        asyncio.run(_serve(build_server(Host())))
+        asyncio.run(_serve(build_server(Host(client="MCP"))))
     except WorkbenchError as error:
         raise SystemExit(f"dex-isaac-mcp: {error}") from None
     except KeyboardInterrupt:

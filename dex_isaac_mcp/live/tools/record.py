@@ -80,7 +80,9 @@ class LiveStatus(SessionRow):
 
 
 @frozen
-class GetLiveStatus(SessionCommand, tool="live_status", host=True, result=LiveStatus | SessionList, effect="read"):
+class GetLiveStatus(
+    SessionCommand, tool="live_status", host=True, result=LiveStatus | SessionList, effect="read", shows="run"
+):
     """Report how a steerable training run is doing, or list such runs.
 
     For one run it gives the state, the progress, the main metrics, the changed knobs, the curriculum stage and the
@@ -134,7 +136,7 @@ class LiveMetrics:
 
 
 @frozen
-class GetLiveMetrics(SessionCommand, tool="live_metrics", host=True, result=LiveMetrics, effect="read"):
+class GetLiveMetrics(SessionCommand, tool="live_metrics", host=True, result=LiveMetrics, effect="read", shows="run"):
     """Read the metrics that a steerable run logs in each iteration.
 
     Use it to see the effect of a change: it gives each metric's latest value, and its mean and trend since the

@@ -39,7 +39,7 @@ class ChangeResult:
 
 
 @frozen
-class SetKnobs(MailboxCommand, tool="live_set", host=True, result=ChangeResult, effect="write"):
+class SetKnobs(MailboxCommand, tool="live_set", host=True, result=ChangeResult, effect="write", shows="run"):
     """Change settings of a run while it trains, such as reward weights or the learning rate.
 
     live_knobs lists the settings. Either all of the changes are made or none, and each value is read back. With

@@ -56,7 +56,7 @@ class LookResult:
 
 
 @frozen
-class Look(RecordingCommand, tool="live_look", host=True, result=LookResult, effect="write"):
+class Look(RecordingCommand, tool="live_look", host=True, result=LookResult, effect="write", shows="run"):
     """Take a picture or a clip of one env of a run while it trains.
 
     Use it to see what the robot is really doing. A clip takes as long as the run needs to simulate it. It can also
@@ -164,7 +164,7 @@ class Diagnosis:
 
 
 @frozen
-class Diagnose(RecordingCommand, tool="live_diagnose", host=True, result=Diagnosis, effect="read"):
+class Diagnose(RecordingCommand, tool="live_diagnose", host=True, result=Diagnosis, effect="read", shows="run"):
     """Record one env of a run for a few seconds, and report what is wrong with its motion.
 
     It looks for falls, idling, chatter, oscillation, saturated actuators, poor tracking and a poor gait, and names

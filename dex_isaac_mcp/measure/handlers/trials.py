@@ -9,7 +9,7 @@ import numpy as np
 from dex_isaac_mcp.config.paths import find_file
 from dex_isaac_mcp.errors import BadArgumentError, DivergedError
 from dex_isaac_mcp.measure.grasp.verdict import grasp_test
-from dex_isaac_mcp.measure.last_results import LastGrasp, LastResults, LastTuning
+from dex_isaac_mcp.measure.last_results import LastGrasp, LastRangeTest, LastResults, LastTuning
 from dex_isaac_mcp.measure.range.coverage import range_test
 from dex_isaac_mcp.measure.response.verdict import measure_responses
 from dex_isaac_mcp.measure.stress import run_stress_rounds
@@ -54,9 +54,12 @@ def viewport_direction(bench: Workbench) -> Array:
 
 
 def run_range_test(command: RangeTest, bench: Workbench, progress: Progress) -> RangeTestResult:
-    """Handle `sim_range_test`."""
+    """Handle `sim_range_test`, and keep the result for the dashboard."""
+    rig = bench.rig
     with as_trial(bench), aimed_at(bench.scene, command.robot, command.joints):
-        return range_test(bench.rig, command, progress)
+        result = range_test(rig, command, progress)
+    bench.state_of(LastResults).range_test = LastRangeTest(result, rig.gains, rig.setup, rig.props)
+    return result
 
 
 def run_step_response(command: StepResponse, bench: Workbench, progress: Progress) -> ResponseResult:

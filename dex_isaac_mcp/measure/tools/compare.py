@@ -35,7 +35,7 @@ class EngineComparison:
 
 
 @frozen
-class CompareEngines(Command, tool="sim_compare", host=True, result=EngineComparison, effect="read"):
+class CompareEngines(Command, tool="sim_compare", host=True, result=EngineComparison, effect="read", shows="file"):
     """Run one test on the running simulator and again on another physics engine, and list the figures that disagree.
 
     Use it after tuning, to check that a result does not depend on one engine. The other engine runs in a temporary

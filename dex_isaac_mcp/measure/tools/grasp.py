@@ -39,7 +39,7 @@ class GraspResult(PlottedResult):
 
 
 @frozen
-class GraspTest(PlottingCommand, tool="sim_grasp_test", result=GraspResult, effect="write"):
+class GraspTest(PlottingCommand, tool="sim_grasp_test", result=GraspResult, effect="write", shows="file"):
     """Close a hand or a gripper on an object, and test whether it holds the object in every orientation.
 
     By default the test makes a cube and finds a place for it between the fingers. It answers with the contact forces,

@@ -127,7 +127,7 @@ class CommandFile(PlottedResult):
 
 
 @frozen
-class Identify(PlottingCommand, tool="sim_identify", result=IdentifyResult | CommandFile, effect="read"):
+class Identify(PlottingCommand, tool="sim_identify", result=IdentifyResult | CommandFile, effect="read", shows="file"):
     """Fit each joint's gains, friction, armature and delay to logs of a real robot, and its saturation, backlash,
     encoder bias and load-dependent friction where the logs show them.
 

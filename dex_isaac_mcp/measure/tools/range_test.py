@@ -108,7 +108,7 @@ class RangeTestResult:
 
 
 @frozen
-class RangeTest(Command, tool="sim_range_test", result=RangeTestResult, effect="read"):
+class RangeTest(Command, tool="sim_range_test", result=RangeTestResult, effect="read", shows="robot"):
     """Drive the joints from their lower limits to their upper limits and back, and explain what stops any of them.
 
     Run it on a new robot before you tune or train. `joints` says how far each joint got. `blocked` gives the cause of

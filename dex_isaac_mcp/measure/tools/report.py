@@ -22,7 +22,7 @@ class ReportFile:
 
 
 @frozen
-class Report(TuningGoalArguments, tool="sim_report", host=True, result=ReportFile, effect="write"):
+class Report(TuningGoalArguments, tool="sim_report", host=True, result=ReportFile, effect="write", shows="file"):
     """Write one HTML page about the loaded robot, for a person to read.
 
     The page has the findings of robot_check, a range test, the step response before and after tuning, a clip, and the

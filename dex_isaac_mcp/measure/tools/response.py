@@ -95,7 +95,7 @@ class ResponseResult(PlottedResult):
 
 
 @frozen
-class StepResponse(PlottingCommand, tool="sim_step_response", result=ResponseResult, effect="read"):
+class StepResponse(PlottingCommand, tool="sim_step_response", result=ResponseResult, effect="read", shows="file"):
     """Measure how each joint follows a step in its target, one joint at a time, with the present gains.
 
     Use it to judge gains. It answers with each joint's rise time, overshoot, settling time, steady-state error, time
@@ -215,7 +215,9 @@ class TuningGoalArguments(Command):
 
 
 @frozen
-class Autotune(TuningGoalArguments, PlottingCommand, tool="sim_autotune", result=TuningResult, effect="write"):
+class Autotune(
+    TuningGoalArguments, PlottingCommand, tool="sim_autotune", result=TuningResult, effect="write", shows="robot"
+):
     """Find each joint's lowest stiffness, and a damping to match, that meet a step-response goal in several poses.
 
     Use it instead of guessing gains. For a joint that cannot meet the goal, it names the limit that is in the way.

@@ -61,7 +61,7 @@ _VALUE_BOUNDS = {"most": limits.SWEEP_VALUES, "low": -1000, "high": limits.GAIN}
 
 
 @frozen
-class Sweep(Command, tool="sim_sweep", result=SweepResult, effect="read"):
+class Sweep(Command, tool="sim_sweep", result=SweepResult, effect="read", shows="file"):
     """Run a test once for each value of a parameter, or for each pair of values of two, and name the best value.
 
     By default the test is a sine wave through the joints' range, and the lowest tracking error is best.

@@ -21,7 +21,7 @@ class TraceResult(PlottedResult):
 
 
 @frozen
-class Trace(PlottingCommand, tool="sim_trace", result=TraceResult, effect="write"):
+class Trace(PlottingCommand, tool="sim_trace", result=TraceResult, effect="write", shows="file"):
     """Save every joint's target, position, velocity and effort at each physics step to a CSV or NPZ file. It can
     also hold links, the base, the centre of mass and sensors.
 

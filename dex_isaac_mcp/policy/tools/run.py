@@ -121,7 +121,7 @@ class RunInDaemon(RunCommand, wire="run_policy", result=PolicyRun, effect="write
 
 
 @frozen
-class RunPolicy(RunCommand, tool="policy_run", host=True, result=PolicyRun, effect="write"):
+class RunPolicy(RunCommand, tool="policy_run", host=True, result=PolicyRun, effect="write", shows="file"):
     """Run an ONNX or TorchScript policy on its robot, and report whether it falls, its velocity, its gait and faults.
 
     It needs no simulator. With `sim` it runs on that simulator's robot, and stays in control there while you step,

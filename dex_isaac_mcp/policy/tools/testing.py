@@ -106,7 +106,7 @@ class PolicyStressed:
 
 
 @frozen
-class StressPolicy(Command, tool="policy_stress", host=True, result=PolicyStressed, effect="write"):
+class StressPolicy(Command, tool="policy_stress", host=True, result=PolicyStressed, effect="write", shows="file"):
     """Find the most push, payload, delay, slope, sensor noise and motor weakness that a policy survives.
 
     It also finds the least floor friction, names the weakest point, and writes a page. Each disturbance is tried

@@ -41,7 +41,7 @@ class Picture:
 
 
 @frozen
-class Screenshot(Command, tool="sim_screenshot", result=Picture, effect="read"):
+class Screenshot(Command, tool="sim_screenshot", result=Picture, effect="read", shows="file"):
     """Take a picture of the scene from the viewport camera, at 960 by 720 pixels. Use it for a quick look at the robot.
     sim_set_camera moves this camera. For another size, use sim_capture.
     """
@@ -151,7 +151,7 @@ class CapturedPicture(Picture):
 
 
 @frozen
-class Capture(PictureSizeArguments, tool="sim_capture", result=CapturedPicture, effect="read"):
+class Capture(PictureSizeArguments, tool="sim_capture", result=CapturedPicture, effect="read", shows="file"):
     """Take a colour, depth or segmentation picture, at a size that you choose, from the capture camera or from a camera
     sensor on a link. Aim the capture camera with sim_frame_robot or sim_set_capture_camera. Depth and segmentation also
     give an .npy file, with the camera's intrinsics and pose. Pictures show the visual shapes, which can differ from
@@ -218,7 +218,7 @@ class SavedRecording:
 
 
 @frozen
-class RecordStop(Command, tool="sim_record_stop", result=SavedRecording, effect="destroy"):
+class RecordStop(Command, tool="sim_record_stop", result=SavedRecording, effect="destroy", shows="file"):
     """End the recording and save it as a GIF. The file is .cache/recordings/NAME.gif, and replaces an older one of that
     name. Returns the file's path, size and length.
     """

@@ -24,7 +24,7 @@ class AddedRobot:
 
 
 @frozen
-class AddRobot(Command, tool="sim_add_robot", result=AddedRobot, effect="write"):
+class AddRobot(Command, tool="sim_add_robot", result=AddedRobot, effect="write", shows="robot"):
     """Add another robot to the scene, fixed or floating as its robot JSON says. It collides with the other robots and
     the props, which keep their state. In every tool, its joints, links and poses are called NAME/..., such as
     right/elbow; the first robot's names do not change. sim_remove_object removes it. To mount a hand or a gripper on

@@ -75,7 +75,7 @@ class StatusResult:
 
 
 @frozen
-class GetSimStatus(Command, tool="sim_status", result=StatusResult, effect="read"):
+class GetSimStatus(Command, tool="sim_status", result=StatusResult, effect="read", shows="robot"):
     """Report whether the simulator is running, and what it has loaded. Call it first: a simulator from an earlier
     session may still be up. Returns the robot, its driven joints, named poses and gains, and the warnings from loading
     it. It also lists all the simulators that are running. It answers at once, even while another call is running.
@@ -131,7 +131,7 @@ class StartArguments(RobotArguments):
 
 
 @frozen
-class Up(StartArguments, tool="sim_up", host=True, result=StartResult, effect="write"):
+class Up(StartArguments, tool="sim_up", host=True, result=StartResult, effect="write", shows="robot"):
     """Start the simulator with a robot loaded and physics paused. With neither `robot` nor `usd`, it loads the default
     robot. If the simulator is already running, this changes nothing: use sim_reload to load another robot. The
     simulator is a separate process that runs until sim_down, even after this session ends. Returns what sim_status
@@ -179,7 +179,9 @@ class ReloadArguments(RobotArguments):
 
 
 @frozen
-class Reload(ReloadArguments, StartArguments, tool="sim_reload", host=True, result=StartResult, effect="destroy"):
+class Reload(
+    ReloadArguments, StartArguments, tool="sim_reload", host=True, result=StartResult, effect="destroy", shows="robot"
+):
     """Load the robot again from its files, or switch to another robot or engine. Use it after you edit the robot JSON
     or the model. Arguments that you omit stay as they were loaded, except that a new `robot` drops an earlier `usd`.
     Gains that you changed, snapshots and all that you added to the scene are lost. It starts the simulator if none is

@@ -51,8 +51,8 @@ def plot(command: Plot, call: Call) -> RunPlot:
     run = runs.find(command.run_name)
     history = runs.history(run)
     tags = list(dict.fromkeys(tag for pattern in command.tags for tag in history.matching(pattern)))
-    tags = tags or _main_tags(history)
-    warnings = _log_warnings(history, tags[0])
+    tags = tags or main_tags(history)
+    warnings = log_warnings(history, tags[0])
     if len(tags) > limits.PANELS:
         warnings.append(f"Only the first {limits.PANELS} of the {len(tags)} matching tags are plotted.")
         tags = tags[: limits.PANELS]
@@ -87,7 +87,7 @@ def compare(command: CompareRuns, call: Call) -> RunComparison:
             continue
         curves.append(_summarise_curve(run, history, tag))
         lines.append(_line(run, history, tag))
-        warnings += [f"{run.name}: {warning}" for warning in _log_warnings(history, tag)]
+        warnings += [f"{run.name}: {warning}" for warning in log_warnings(history, tag)]
     if is_by_curve and not curves:
         raise NotFoundError("none of the runs has logged the metric to compare", warnings[0])
 
@@ -125,7 +125,7 @@ def compare(command: CompareRuns, call: Call) -> RunComparison:
     )
 
 
-def _main_tags(history: History) -> list[str]:
+def main_tags(history: History) -> list[str]:
     """Choose the reward, the usual signs of how training goes, and tags that became NaN or infinite."""
     tags = sorted(history.pieces, key=len)
     if not tags:
@@ -140,7 +140,8 @@ def _main_tags(history: History) -> list[str]:
     return list(dict.fromkeys([*chosen, *sorted(tags)]))[:_TAGS_OF_AN_UNKNOWN_LOG]
 
 
-def _log_warnings(history: History, tag: str) -> list[str]:
+def log_warnings(history: History, tag: str) -> list[str]:
+    """Say what damage, NaN, restarts and rollbacks mean for a reader of the curves."""
     faults = [fault for fault in (history.non_finite(), history.restart_warning(tag)) if fault]
     return [*history.problems, *faults, *rollbacks.explain(history.undone)]
 

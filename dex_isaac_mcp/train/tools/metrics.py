@@ -96,7 +96,7 @@ class RunPlot:
 
 
 @frozen
-class Plot(RunCommand, tool="train_plot", host=True, result=RunPlot, effect="read"):
+class Plot(RunCommand, tool="train_plot", host=True, result=RunPlot, effect="read", shows="run"):
     """Plot a training run's metrics, with each curve's final value and trend, to see whether it is still learning."""
 
     tags: tuple[str, ...] = arg(
@@ -142,7 +142,7 @@ class RunComparison(RunPlot):
 
 
 @frozen
-class CompareRuns(Command, tool="train_compare", host=True, result=RunComparison, effect="write"):
+class CompareRuns(Command, tool="train_compare", host=True, result=RunComparison, effect="write", shows="file"):
     """Compare training runs: plot one metric of each together, rank them, and list the parameters that differ.
 
     Runs that differ only in their seed are ranked as one group, with an interval. Runs of different tasks are not

@@ -122,7 +122,9 @@ class Clip(Finished):
 
 
 @frozen
-class PlayPolicy(CheckpointCommand, tool="train_play", host=True, result=Clip | Unfinished, effect="write"):
+class PlayPolicy(
+    CheckpointCommand, tool="train_play", host=True, result=Clip | Unfinished, effect="write", shows="file"
+):
     """Record a trained policy to a GIF, and show six of its frames, to see how it behaves.
 
     It works for runs of the built-in trainer, and for Isaac Lab's skrl and rsl_rl checkpoints.

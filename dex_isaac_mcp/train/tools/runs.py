@@ -54,7 +54,7 @@ class Started:
 
 
 @frozen
-class Start(Command, tool="train_start", host=True, uses_daemon=True, result=Started, effect="write"):
+class Start(Command, tool="train_start", host=True, uses_daemon=True, result=Started, effect="write", shows="run"):
     """Start training a policy, in a background job that goes on after this server has ended.
 
     It returns as soon as the job has begun or is queued, with the run's name. Follow the run with train_wait, and score
@@ -270,7 +270,7 @@ class RunStatus(RunRow):
 
 
 @frozen
-class GetRunStatus(RunCommand, tool="train_status", host=True, result=RunStatus, effect="read"):
+class GetRunStatus(RunCommand, tool="train_status", host=True, result=RunStatus, effect="read", shows="run"):
     """Tell how a training run is going: its state and progress, what is wrong, and its latest metrics and checkpoints.
 
     It returns at once. To wait for the run, use train_wait instead of calling this again and again.
@@ -339,7 +339,7 @@ class Waited:
 
 
 @frozen
-class Wait(RunCommand, tool="train_wait", host=True, result=Waited, effect="read"):
+class Wait(RunCommand, tool="train_wait", host=True, result=Waited, effect="read", shows="run"):
     """Wait until a training run ends or hangs, a metric reaches a value, or the timeout is over.
 
     It returns `outcome`, which says which of these happened, and all that train_status gives. It never stops the run.

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -75,7 +75,7 @@ def metric_files(folder: Path) -> list[Path]:
     return sorted([path for path in paths if path.suffix == ".wandb"] or folder.glob("wandb/*run-*/*.wandb"))
 
 
-def run_folders(root: Path, skipped: tuple[Path, ...] = ()) -> Iterator[Path]:
+def run_folders(root: Path, skipped: Collection[Path] = ()) -> Iterator[Path]:
     """Find the folders at or under `root` that hold metrics or checkpoints. It follows links, but not in circles."""
     pending = [(root, 0)]
     seen = set()

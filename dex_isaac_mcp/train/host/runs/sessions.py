@@ -140,6 +140,13 @@ def list_under(root: Path, settings: Settings) -> list[Session]:
     return sorted(found.values(), key=_start_time, reverse=True)
 
 
+def owners_outside_runs(store: Store) -> Iterator[Path]:
+    """Find the folders in the logs folder, other than those of train_start, that hold a live session."""
+    for top in store.logs.glob("[!.]*"):
+        if top not in (store.runs_dir, store.evals_dir):
+            yield from (folder.parent for folder in _session_folders(top) if folder.name == mailbox.FOLDER)
+
+
 def find(name: str | None, settings: Settings) -> Session:
     """Find a session by its run's name, or by a path under the logs folder or anywhere else.
 

@@ -144,10 +144,14 @@ class Store:
 
     def all(self) -> list[Run]:
         """List every run, newest first."""
-        started = [self._started_run(name) for name in self._started_names()]
+        started = [self._started_run(name) for name in self.started_names()]
         claimed = {run.log_dir for run in started}
-        others = [self._run_from_elsewhere(folder) for folder in self._other_folders if folder not in claimed]
-        return sorted([*started, *others], key=self._start_time, reverse=True)
+        others = [run for run in self.from_elsewhere() if run.log_dir not in claimed]
+        return sorted([*started, *others], key=self.start_time, reverse=True)
+
+    def from_elsewhere(self) -> list[Run]:
+        """List the folders with metrics or checkpoints outside runs/. A run of train_start may log in one of them."""
+        return [self.run_from_elsewhere(folder) for folder in self._other_folders]
 
     def find(self, name: str) -> Run:
         """Find a run by its name, by its path under the logs folder, or by the run name in its folder's name."""
@@ -159,7 +163,7 @@ class Store:
             return self._find_by_folder(name, folder)
         matches = [folder for folder in self._other_folders if name in (layouts.name_of(folder), folder.name)]
         if len(matches) == 1:
-            return self._run_from_elsewhere(matches[0])
+            return self.run_from_elsewhere(matches[0])
         if matches:
             raise self._ambiguous(name, matches)
         if in_experiment := [folder for folder in self._other_folders if folder.parent.name == name]:
@@ -185,13 +189,15 @@ class Store:
     @cached_property
     def _other_folders(self) -> list[Path]:
         """The folders with metrics or checkpoints that are outside the runs' own folders."""
-        own_folders = [self.runs_dir / name for name in self._started_names()]
-        return list(layouts.run_folders(self.logs, (*own_folders, self.evals_dir)))
+        own_folders = [self.runs_dir / name for name in self.started_names()]
+        return list(layouts.run_folders(self.logs, {*own_folders, self.evals_dir}))
 
-    def _started_names(self) -> list[str]:
+    def started_names(self) -> list[str]:
+        """List the names of the runs that train_start began, without reading them."""
         return [path.parent.name for path in self.runs_dir.glob(f"*/{RECORD}") if NAME.fullmatch(path.parent.name)]
 
-    def _start_time(self, run: Run) -> float:
+    def start_time(self, run: Run) -> float:
+        """When a run began, in seconds since the epoch. For one from elsewhere, it is when its folder last changed."""
         try:
             return float(run.record.get("time") or (run.log_dir or self.logs).stat().st_mtime)
         except OSError:
@@ -209,15 +215,15 @@ class Store:
             return self._started_run(folder.name)
         if not _has_logs(folder) and (inside := [other for other in self._other_folders if folder in other.parents]):
             raise self._ambiguous(name, inside)
-        return next((run for run in self.all() if run.log_dir == folder), self._run_from_elsewhere(folder))
+        return next((run for run in self.all() if run.log_dir == folder), self.run_from_elsewhere(folder))
 
     def _ambiguous(self, name: str, folders: list[Path]) -> BadArgumentError:
         return BadArgumentError(f"{short_repr(name)} stands for {len(folders)} run folder(s)", self._choices(folders))
 
     def _choices(self, folders: list[Path]) -> str:
-        return f"Give one of: {join_names(self._run_from_elsewhere(folder).name for folder in folders)}."
+        return f"Give one of: {join_names(self.run_from_elsewhere(folder).name for folder in folders)}."
 
-    def _run_from_elsewhere(self, folder: Path) -> Run:
+    def run_from_elsewhere(self, folder: Path) -> Run:
         """Its name is its path. A final slash tells it from a run of train_start that has the same name."""
         name = folder.relative_to(self.logs).as_posix()
         if "/" not in name and (self.runs_dir / name).exists():

@@ -1,0 +1,99 @@
+// Draws each [data-chart] with BokehJS. pages/curves.py makes the data. The title and the legend are the page's own,
+// and Bokeh escapes the values in its tooltips, so nothing that a user wrote is read as markup.
+
+const darkMode = matchMedia("(prefers-color-scheme: dark)");
+const charts = new Map();
+let loading;
+
+export async function drawCharts() {
+  for (const [element, chart] of charts) if (!element.isConnected) remove(element, chart);
+  if (!document.querySelector("[data-chart]")) return;
+  await (loading ??= Promise.all(["bokeh", "bokeh-api"].map(loadScript)).then(() => Bokeh.set_log_level("warn")));
+  for (const element of document.querySelectorAll("[data-chart]")) draw(element);
+}
+
+function loadScript(name) {
+  return new Promise((onload, onerror) => {
+    const attributes = { src: `/bokeh/${name}.min.js`, async: false, onload, onerror };
+    document.head.append(Object.assign(document.createElement("script"), attributes));
+  });
+}
+
+const color = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+
+/** New points go into the chart that is there, which keeps its zoom. Other lines or marks need a new one. */
+function draw(element) {
+  let chart = charts.get(element);
+  if (chart?.json === element.dataset.chart && chart.isDark === darkMode.matches) return;
+  const data = JSON.parse(element.dataset.chart);
+  const layout = JSON.stringify([data.title, data.x_label, data.marks, data.lines.map((line) => line.label)]);
+  if (chart?.layout !== layout || chart.isDark !== darkMode.matches) {
+    if (chart) remove(element, chart);
+    chart = { layout, isDark: darkMode.matches, ...build(element, data) };
+    charts.set(element, chart);
+  } else {
+    data.lines.forEach((line, index) => (chart.sources[index].data = columnsOf(line)));
+  }
+  chart.json = element.dataset.chart;
+}
+
+function remove(element, chart) {
+  charts.delete(element);
+  chart.view.then((view) => view.remove());
+}
+
+function columnsOf(line) {
+  const sizes = line.x.map((_, index) => (index === line.x.length - 1 ? 5 : 0)); // A lone point shows too.
+  return { x: line.x, y: line.y, size: sizes, label: line.x.map(() => line.label) };
+}
+
+function build(element, data) {
+  const plot = Bokeh.Plotting.figure({
+    sizing_mode: "stretch_both",
+    tools: "box_zoom,reset",
+    toolbar_location: "right",
+    background_fill_color: null,
+    border_fill_color: null,
+    outline_line_color: null,
+    x_axis_label: data.x_label,
+  });
+  plot.toolbar.setv({ logo: null, autohide: true });
+  if (matchMedia("(pointer: coarse)").matches) plot.toolbar.active_drag = null; // A finger is to scroll the page.
+  for (const axis of [...plot.xaxes, ...plot.yaxes]) {
+    axis.setv({ axis_line_color: color("line"), major_tick_line_color: color("line"), minor_tick_line_color: null });
+    axis.setv({ major_label_text_color: color("soft"), axis_label_text_color: color("soft"), axis_label_text_font_style: "normal" });
+  }
+  for (const grid of [...plot.xgrids, ...plot.ygrids]) grid.setv({ grid_line_color: color("line"), grid_line_alpha: 0.5 });
+  plot.xaxes[0].ticker.min_interval = 1;
+
+  const [x, y] = [{ field: "x" }, { field: "y" }];
+  const sources = data.lines.map((line) => new Bokeh.ColumnDataSource({ data: columnsOf(line) }));
+  const renderers = sources.map((source, index) => {
+    const line_color = color(`line${index % 8}`);
+    plot.scatter(x, y, { source, size: { field: "size" }, color: line_color });
+    return plot.line(x, y, { source, line_color, line_width: 1.6, line_dash: index % 16 >= 8 ? "dashed" : "solid" });
+  });
+  const tooltips = [[data.x_label, "@x{0,0}"], ["value", "@y"], ["line", "@label"]];
+  plot.add_tools(new Bokeh.HoverTool({ renderers, tooltips, visible: false }));
+  if (data.marks?.length) addMarks(plot, data.marks);
+  return { sources, view: Bokeh.Plotting.show(plot, element) };
+}
+
+/** A numbered line at each change. Its reason is in a tooltip, and in the list under the page's first chart. */
+function addMarks(plot, marks) {
+  const columns = {
+    x: marks.map((mark) => mark.iteration),
+    what: marks.map((mark) => mark.what),
+    why: marks.map((mark) => mark.why ?? ""),
+  };
+  const source = new Bokeh.ColumnDataSource({ data: columns });
+  const lines = plot.vspan({ field: "x" }, { source, line_color: color("fair"), line_dash: "dashed", line_width: 1.5 });
+  plot.add_tools(new Bokeh.HoverTool({ renderers: [lines], tooltips: [["change", "@what"], ["why", "@why"]], visible: false }));
+  for (const mark of marks) {
+    const place = { x: mark.iteration, y: 2, y_units: "screen", text_align: "center", padding: [1, 4] };
+    const look = { text_color: color("paper"), text_font_size: "12px", background_fill_color: color("fair") };
+    plot.add_layout(new Bokeh.Label({ text: String(mark.number), ...place, ...look }));
+  }
+}
+
+darkMode.addEventListener("change", drawCharts);

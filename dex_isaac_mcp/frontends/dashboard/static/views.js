@@ -1,0 +1,35 @@
+// Connects each [data-view] frame, which holds viser's page, to the dashboard's socket for it.
+import { token } from "./token.js";
+
+const darkMode = matchMedia("(prefers-color-scheme: dark)");
+// The dashboard has the controls and says what the state is, so all of viser's page but its picture is hidden.
+const ONLY_THE_PICTURE = "body * { visibility: hidden !important } body canvas { visibility: visible !important }";
+
+export function openViews() {
+  for (const frame of document.querySelectorAll("[data-view]:not([data-opened])")) {
+    if (document.hidden && "onlyWhileSeen" in frame.dataset) continue;
+    const socket = new URL(frame.dataset.view, location.href.replace(/^http/, "ws"));
+    socket.searchParams.set("token", token());
+    const query = new URLSearchParams({ websocket: socket, ...(darkMode.matches && { darkMode: "" }) });
+    frame.dataset.opened = "";
+    frame.onload = () => {
+      const style = Object.assign(frame.contentDocument.createElement("style"), { textContent: ONLY_THE_PICTURE });
+      frame.contentDocument.head.append(style);
+    };
+    frame.contentWindow.location.replace(`/view?${query}`);
+  }
+}
+
+export function closeViews(selector = "[data-view]") {
+  for (const frame of document.querySelectorAll(selector)) {
+    delete frame.dataset.opened;
+    frame.contentWindow.location.replace("about:blank");
+  }
+}
+
+// A run records frames for as long as its view is connected, so a hidden tab lets go of it.
+document.addEventListener("visibilitychange", () => (document.hidden ? closeViews("[data-only-while-seen]") : openViews()));
+darkMode.addEventListener("change", () => {
+  closeViews();
+  openViews();
+});
