@@ -15,7 +15,7 @@ from pathlib import Path
 PARTS = (
     *("sim", "scenes", "cli", "isaac", "models", "tuning", "loads", "identify"),
     *("motion", "picking", "metrics", "training", "walking", "exporting", "policies", "live", "envs"),
-    *("verdicts", "search"),
+    *("verdicts", "search", "dashboard"),
 )
 
 

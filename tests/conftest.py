@@ -262,3 +262,36 @@ def at_home(home, monkeypatch):
 def own_home(home, monkeypatch):
     """For code that reads its settings from the environment."""
     monkeypatch.setenv("ISAAC_MCP_HOME", str(home))
+
+
+@pytest.fixture
+def new_dashboard():
+    """Starts `dex-isaac ui` with an environment."""
+    from dashboard_support import Dashboard
+
+    made = []
+
+    def make(env):
+        made.append(Dashboard(env))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.stop()
+
+
+@pytest.fixture
+def new_tab(page, new_dashboard):
+    """Starts a dashboard, and gives a tab for it. No script may fail there, and nothing be loaded from elsewhere."""
+    from dashboard_support import Tab
+
+    made = []
+
+    def make(env):
+        made.append(Tab(page, new_dashboard(env)))
+        return made[-1]
+
+    yield make
+    for each in made:
+        assert not each.faults
+        assert each.title() != "run"

@@ -99,7 +99,7 @@ def summarise(result: Mapping[str, Any]) -> str:
         codes = ", ".join(finding["code"] for finding in findings)
         return f"Findings: {codes or 'none'}."
     plain = [
-        f"{key}: {_shortened(str(value), _ARGUMENT_CHARACTERS)}"
+        f"{key}: {value:.6g}" if isinstance(value, float) else f"{key}: {value}"
         for key, value in result.items()
         if isinstance(value, str | int | float) and key not in ("png_base64", "dashboard_url")
     ]

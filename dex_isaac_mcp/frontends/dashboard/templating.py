@@ -18,6 +18,7 @@ class Templates:
     def __init__(self, settings: Settings) -> None:
         self._environment = html_environment(Path(__file__).with_name("templates"))
         self._environment.globals.update(home=settings.home, link=page_link, file_link=partial(file_link, settings))
+        self._environment.globals["zip"] = zip
         self._environment.filters.update(duration=duration_text, fixed=fixed_text)
         self._environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
         for name in self._environment.list_templates(["html"]):

@@ -30,6 +30,7 @@ from dex_isaac_mcp.train.host.service import Runs
 Chart = dict[str, Any]
 
 _POINTS = 600
+_POINTS_IN_A_CHART = 4000
 _DIGITS = 5
 _RUNS_KEPT = 16
 _REWARD_TERM = re.compile(r"(?i)(?:^|/ ?)episode_reward/(.+)")
@@ -49,25 +50,26 @@ class Curves:
     series: dict[str, Series] = field(default_factory=dict)
     main: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    _thinned: dict[str, Chart] = field(default_factory=dict)
+    _thinned: dict[tuple[str, int], Chart] = field(default_factory=dict)
 
-    def line(self, metric: str, label: str) -> Chart:
+    def line(self, metric: str, label: str, points: int = _POINTS) -> Chart:
         """A metric's points, thinned so that spikes stay. `last` is null if its last value is NaN or infinite."""
-        if metric not in self._thinned:
+        if (metric, points) not in self._thinned:
             series = self.series[metric]
             finite = series.finite()
-            indices = finite.thinned(_POINTS)
-            self._thinned[metric] = {
+            indices = finite.thinned(points)
+            self._thinned[metric, points] = {
                 "x": [finite.steps[index] for index in indices],
                 "y": [significant_or_none(finite.values[index], _DIGITS) for index in indices],
                 "last": significant_or_none(series.values[-1], _DIGITS) if series else None,
                 "gaps": len(series.non_finite),
             }
-        return {"label": label, **self._thinned[metric]}
+        return {"label": label, **self._thinned[metric, points]}
 
     def chart(self, title: str, labels: Mapping[str, str]) -> Chart:
         """A chart of the metrics that are the keys of `labels`."""
-        lines = [self.line(metric, label) for metric, label in labels.items()]
+        points = min(_POINTS, max(_POINTS_IN_A_CHART // len(labels), 50))
+        lines = [self.line(metric, label, points) for metric, label in labels.items()]
         return {"title": title, "x_label": self.x_label, "lines": lines}
 
     def reward_terms(self) -> dict[str, str]:

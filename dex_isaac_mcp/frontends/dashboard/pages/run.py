@@ -79,10 +79,12 @@ def _latest_trace(run: Run) -> Path | None:
 
 
 def _charts(curves: Curves, chosen: str | None, changes: list[mailbox.Record]) -> list[Chart]:
-    metrics = dict.fromkeys(metric for metric in (*curves.main, chosen) if metric in curves.series)
+    terms = curves.reward_terms()
+    main = [metric for metric in curves.main if metric not in terms]
+    metrics = dict.fromkeys(metric for metric in (*main, chosen) if metric in curves.series)
     charts = [curves.chart(metric, {metric: "latest"}) for metric in metrics if metric]
-    if terms := curves.reward_terms():
-        charts.insert(min(len(curves.main), 2), curves.chart("Reward by term", terms))
+    if terms:
+        charts.insert(min(len(main), 2), curves.chart("Reward by term", terms))
     marks = [{key: event.get(key) for key in ("number", "iteration", "what", "why")} for event in changes]
     return [{**chart, "marks": marks} for chart in charts]
 

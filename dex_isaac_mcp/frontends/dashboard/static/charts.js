@@ -2,14 +2,19 @@
 // and Bokeh escapes the values in its tooltips, so nothing that a user wrote is read as markup.
 
 const darkMode = matchMedia("(prefers-color-scheme: dark)");
+const NEAR_PIXELS = 100;
 const charts = new Map();
 let loading;
 
 export async function drawCharts() {
-  for (const [element, chart] of charts) if (!element.isConnected) remove(element, chart);
+  for (const element of charts.keys()) if (!element.isConnected) remove(element);
   if (!document.querySelector("[data-chart]")) return;
   await (loading ??= Promise.all(["bokeh", "bokeh-api"].map(loadScript)).then(() => Bokeh.set_log_level("warn")));
-  for (const element of document.querySelectorAll("[data-chart]")) draw(element);
+  for (const element of document.querySelectorAll("[data-chart]")) {
+    const { top, bottom } = element.getBoundingClientRect();
+    // Drawing is what an open page costs, so a chart that is far off the screen waits until it is scrolled to.
+    if (bottom > -NEAR_PIXELS && top < innerHeight + NEAR_PIXELS) await draw(element);
+  }
 }
 
 function loadScript(name) {
@@ -22,32 +27,39 @@ function loadScript(name) {
 const color = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
 /** New points go into the chart that is there, which keeps its zoom. Other lines or marks need a new one. */
-function draw(element) {
+async function draw(element) {
   let chart = charts.get(element);
+  if (chart?.isBuilding) return;
   if (chart?.json === element.dataset.chart && chart.isDark === darkMode.matches) return;
   const data = JSON.parse(element.dataset.chart);
-  const layout = JSON.stringify([data.title, data.x_label, data.marks, data.lines.map((line) => line.label)]);
+  const lines = data.lines.map((line) => [line.label, line.x.length < 2]); // A lone point is drawn as a dot.
+  const layout = JSON.stringify([data.title, data.x_label, data.marks, lines]);
   if (chart?.layout !== layout || chart.isDark !== darkMode.matches) {
-    if (chart) remove(element, chart);
-    chart = { layout, isDark: darkMode.matches, ...build(element, data) };
+    remove(element);
+    chart = { layout, isDark: darkMode.matches, json: element.dataset.chart, isBuilding: true };
     charts.set(element, chart);
+    chart.sources = await build(element, data);
+    element.querySelector(".sketch")?.remove();
+    chart.isBuilding = false;
+    draw(element); // It may have changed meanwhile.
   } else {
     data.lines.forEach((line, index) => (chart.sources[index].data = columnsOf(line)));
+    chart.json = element.dataset.chart;
   }
-  chart.json = element.dataset.chart;
 }
 
-function remove(element, chart) {
+/** Beside the plot, Bokeh puts a view for its notifications into the element. */
+function remove(element) {
   charts.delete(element);
-  chart.view.then((view) => view.remove());
+  for (const view of [...Bokeh.index]) if (view.el.parentElement === element) view.remove();
 }
 
 function columnsOf(line) {
-  const sizes = line.x.map((_, index) => (index === line.x.length - 1 ? 5 : 0)); // A lone point shows too.
-  return { x: line.x, y: line.y, size: sizes, label: line.x.map(() => line.label) };
+  return { x: line.x, y: line.y, label: line.x.map(() => line.label) };
 }
 
-function build(element, data) {
+/** Returns the data source of each line. */
+async function build(element, data) {
   const plot = Bokeh.Plotting.figure({
     sizing_mode: "stretch_both",
     tools: "box_zoom,reset",
@@ -70,13 +82,14 @@ function build(element, data) {
   const sources = data.lines.map((line) => new Bokeh.ColumnDataSource({ data: columnsOf(line) }));
   const renderers = sources.map((source, index) => {
     const line_color = color(`line${index % 8}`);
-    plot.scatter(x, y, { source, size: { field: "size" }, color: line_color });
+    if (data.lines[index].x.length < 2) plot.scatter(x, y, { source, size: 5, color: line_color });
     return plot.line(x, y, { source, line_color, line_width: 1.6, line_dash: index % 16 >= 8 ? "dashed" : "solid" });
   });
   const tooltips = [[data.x_label, "@x{0,0}"], ["value", "@y"], ["line", "@label"]];
   plot.add_tools(new Bokeh.HoverTool({ renderers, tooltips, visible: false }));
   if (data.marks?.length) addMarks(plot, data.marks);
-  return { sources, view: Bokeh.Plotting.show(plot, element) };
+  await Bokeh.Plotting.show(plot, element);
+  return sources;
 }
 
 /** A numbered line at each change. Its reason is in a tooltip, and in the list under the page's first chart. */
@@ -97,3 +110,4 @@ function addMarks(plot, marks) {
 }
 
 darkMode.addEventListener("change", drawCharts);
+for (const event of ["scroll", "resize"]) addEventListener(event, drawCharts, { passive: true });

@@ -1,12 +1,15 @@
 """The 3D view of a simulator, with its contacts, its blocked links and a handle on its tool."""
 
 import base64
+import math
 import threading
 from contextlib import suppress
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
+from dex_isaac_mcp.core.rounding import significant
 from dex_isaac_mcp.errors import ProtocolError, WorkbenchError
 from dex_isaac_mcp.frontends.dashboard.calls import ButtonCall, run_call
 from dex_isaac_mcp.frontends.dashboard.pages.robots import settings_of
@@ -21,9 +24,9 @@ _MOVING_SECONDS = 1 / 25
 _STILL_SECONDS = 0.2
 _RETRY_SECONDS = 0.5
 _CONTACT_COLOR = (225, 40, 225)
-_CONTACT_SIZE = 0.006  # This and the handle's size are fractions of the camera's distance.
+_CONTACT_SIZE = 0.009  # This and the handle's size are fractions of the camera's distance.
 _HANDLE_SIZE = 0.08
-_MOST_CONTACTS = 64
+_MOST_CONTACTS = 24  # The strongest ones.
 
 
 class RobotView:
@@ -33,7 +36,7 @@ class RobotView:
         self._settings = settings_of(sim, settings)
         self._may_change = may_change
         self._frame: Record = {}
-        self._contacts: list[Any] = []
+        self._contacts: list[tuple[Any, Any]] = []
         self._handle: Any = None
         self._is_dragged = False
 
@@ -76,17 +79,24 @@ class RobotView:
         poses, travel = np.array(frame["poses"]), np.array(frame["travel"])
         self._drawing.show(self._scene, poses[:, :3], list(poses[:, 3:]), travel)
         self._drawing.mark(frame["blocked"])
-        self._show_contacts([contact["pos"] - travel for contact in frame["contacts"] if contact["pos"]])
+        self._show_contacts(frame["contacts"], travel)
 
-    def _show_contacts(self, points: list[Any]) -> None:
-        """A dot at each point. Dots are reused, since a walking robot's contacts change in every frame."""
-        while len(self._contacts) < min(len(points), _MOST_CONTACTS):
+    def _show_contacts(self, contacts: list[Record], travel: Any = 0) -> None:
+        """A dot at each contact, and its force in a label, which shows even where a body hides the dot.
+
+        They are reused, since a walking robot's contacts change in every frame.
+        """
+        located = [contact for contact in contacts if contact["pos"]][:_MOST_CONTACTS]
+        scene = self._server.scene
+        while len(self._contacts) < len(located):
             name = f"/contact{len(self._contacts)}"
-            self._contacts.append(self._server.scene.add_icosphere(name, 1, _CONTACT_COLOR, subdivisions=2))
-        for index, dot in enumerate(self._contacts):
-            dot.visible = index < len(points)
-            if dot.visible:
-                dot.position, dot.radius = points[index], 2 * _CONTACT_SIZE * self._camera.distance
+            dot = scene.add_icosphere(name, _CONTACT_SIZE * self._camera.distance, _CONTACT_COLOR, subdivisions=2)
+            self._contacts.append((dot, scene.add_label(f"{name}/force", "", font_screen_scale=0.8)))
+        for (dot, label), contact in zip_longest(self._contacts, located):
+            dot.visible = contact is not None
+            if contact:
+                dot.position, dot.radius = np.subtract(contact["pos"], travel), _CONTACT_SIZE * self._camera.distance
+                label.text = f"{significant(math.hypot(*contact['force']), 2):g} N"
 
     def _place_handle(self, tool: list[float] | None) -> None:
         """The handle follows the tool, except while it is dragged and while the robot is on its way there."""

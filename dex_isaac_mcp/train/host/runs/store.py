@@ -168,7 +168,7 @@ class Store:
             raise self._ambiguous(name, matches)
         if in_experiment := [folder for folder in self._other_folders if folder.parent.name == name]:
             raise NotFoundError(f"{short_repr(name)} is an experiment, not a run", self._choices(in_experiment))
-        guess = did_you_mean(name, [run.name for run in self.all()])
+        guess = did_you_mean(name, [*self.started_names(), *(run.name for run in self.from_elsewhere())])
         raise NotFoundError(f"there is no run {short_repr(name)} in {self.logs}", f"{guess}train_list lists the runs.")
 
     def is_taken(self, name: str) -> bool:
@@ -215,7 +215,11 @@ class Store:
             return self._started_run(folder.name)
         if not _has_logs(folder) and (inside := [other for other in self._other_folders if folder in other.parents]):
             raise self._ambiguous(name, inside)
-        return next((run for run in self.all() if run.log_dir == folder), self.run_from_elsewhere(folder))
+        for started in self.started_names():
+            with suppress(BadFileError):  # A run that cannot be read must not hide another.
+                if (run := self._started_run(started)).log_dir == folder:
+                    return run
+        return self.run_from_elsewhere(folder)
 
     def _ambiguous(self, name: str, folders: list[Path]) -> BadArgumentError:
         return BadArgumentError(f"{short_repr(name)} stands for {len(folders)} run folder(s)", self._choices(folders))
