@@ -30,6 +30,7 @@ LONGEST = ("test_isaac", "test_stock", "test_built_in", "test_real_runs", "test_
 QUIET = [
     "--disable-background-networking",
     "--disable-component-update",
+    "--disable-gpu",
     "--disable-quic",
     "--enable-unsafe-swiftshader",
 ]

@@ -117,11 +117,14 @@ class ClipBuffer:
         frames, captions, seconds = self.frames[::2], self.captions[::2], 2 * self.frame_seconds
         return replace(self, scene=scene, frames=frames, captions=captions, frame_seconds=seconds, is_draft=True)
 
+    def picture(self) -> Array:
+        """Draw the first frame."""
+        return self._frame_renderer()(self.frames[0])
+
     def write_picture(self, path: Path) -> None:
         """Draw the first frame into an image file."""
-        draw = self._frame_renderer()
         with atomic_write(path) as partial:
-            Image.fromarray(draw(self.frames[0])).save(partial)
+            Image.fromarray(self.picture()).save(partial)
 
     def write_clip(self, path: Path, sheet: bool = True) -> float:
         """Draw the frames into a GIF, and return its length in seconds.

@@ -61,6 +61,7 @@ def watch_frame(command: WatchFrame, bench: Workbench, progress: Progress) -> Sc
         load_id=bench.load_id,
         scenery_id=seen.scenery_id,
         scenery=None if command.scenery_id == seen.scenery_id else _scenery(scene),
+        is_stepping=bench.playing or bool(bench.busy),
         poses=[] if poses is None else _pose_rows(poses),
         camera=np.array([camera.eye, camera.target], float).tolist(),
         travel=PolicyControls(rig).travel(poses).tolist() if bench.policy and poses is not None else [0, 0, 0],

@@ -38,6 +38,7 @@ class SceneFrame:
     load_id: str
     scenery_id: str = out("It changes whenever the scenery does.")
     scenery: Scenery | None = out("Left out if the request's `scenery_id` is the present one.", optional=True)
+    is_stepping: bool = out("Whether physics is playing, or a command is running.")
     poses: list[list[float]] = out("x, y, z, qw, qx, qy, qz of each link and prop. Empty if physics has diverged.")
     camera: list[list[float]] = out("The viewport camera's eye and target, in the world frame, in m.")
     travel: list[float] = out("How far a robot that a policy controls has gone along the floor, in m.")

@@ -25,7 +25,7 @@ _CLI = str(Path(sys.executable).with_name("dex-isaac"))
 _FLAGS = ["--disable-background-networking", "--disable-component-update", "--enable-unsafe-swiftshader"]
 _RUNS = 500
 _TURNS = 9
-_WINDOW_SECONDS = 10
+_WINDOW_SECONDS = 15
 _LAST_POINT = """() => {
     const plot = [...(window.Bokeh?.index ?? [])].find((each) => each.model.renderers);
     return plot?.has_finished() ? plot.model.renderers[0].data_source.data.x.at(-1) : null;
@@ -38,9 +38,9 @@ def measure(folder: Path) -> Iterator[Row]:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_FLAGS)
         yield from _page_times(folder, browser)
-        for is_apart in (True, False):
-            yield from _training(folder / f"training-{is_apart}", browser, is_apart)
-            yield from _cli(folder / f"cli-{is_apart}", browser, is_apart)
+        yield from _training(folder / "training", browser, is_apart=False)
+        yield from _training(folder / "training-live", browser, is_apart=True)
+        yield from _cli(folder / "cli", browser)
         browser.close()
 
 
@@ -150,7 +150,11 @@ def _watchers_on_their_own_core(is_apart: bool) -> Iterator[Callable[[], None]]:
 
 
 def _open_and_closed(
-    browser: Browser, url: str, move_watchers: Callable[[], None], cost: Callable[[Page | None], float]
+    browser: Browser,
+    url: str,
+    move_watchers: Callable[[], None],
+    cost: Callable[[Page | None], float],
+    button: str = "",
 ) -> list[float]:
     """The cost with the page open over the cost with it closed, in turns."""
     ratios = []
@@ -158,6 +162,8 @@ def _open_and_closed(
         page = browser.new_page()
         move_watchers()
         page.goto(url)
+        if button:
+            page.get_by_role("button", name=button).click()
         page.wait_for_timeout(5000)  # The view has loaded by then.
         move_watchers()
         watched = cost(page)
@@ -168,14 +174,14 @@ def _open_and_closed(
 
 
 def _slowdown_row(what: str, is_apart: bool, ratios: list[float], target: str) -> Row:
-    where = "on another core" if is_apart else "on the same cores"
+    where = "showing it live on another core" if is_apart else "on the same cores"
     changes = sorted(ratio - 1 for ratio in ratios)
     result = f"{median(changes):+.1%} ({changes[1]:+.1%} to {changes[-2]:+.1%})"
     return f"{what}, with its page open and the browser {where}", "the page closed", result, target
 
 
 def _training(home: Path, browser: Browser, is_apart: bool) -> Iterator[Row]:
-    """The Go2 learning to walk, with its curves and its 3D view on the screen."""
+    """The Go2 learning to walk, with its page as it opens; or with the browser apart, with its live 3D view too."""
     host = Host(Settings.from_env(_environment(home)))
     metrics = home / "logs/runs/walk" / mailbox.FOLDER / mailbox.METRICS
     delays: list[float] = []
@@ -201,7 +207,8 @@ def _training(home: Path, browser: Browser, is_apart: bool) -> Iterator[Row]:
         try:
             host.call("live_look", run_name="walk", every=0)  # Its own progress clips would come at odd times.
             host.call("train_wait", run_name="walk", tag="success", above=0.5)
-            ratios = _open_and_closed(browser, f"{address}/run?name=walk", move_watchers, seconds_per_iteration)
+            url, button = f"{address}/run?name=walk", "Show it live" if is_apart else ""
+            ratios = _open_and_closed(browser, url, move_watchers, seconds_per_iteration, button)
         finally:
             host.call("train_stop", run_name="walk")
     yield _slowdown_row("the time of a training iteration", is_apart, ratios, "under 5%")
@@ -214,17 +221,17 @@ def _training(home: Path, browser: Browser, is_apart: bool) -> Iterator[Row]:
     )
 
 
-def _cli(home: Path, browser: Browser, is_apart: bool) -> Iterator[Row]:
+def _cli(home: Path, browser: Browser) -> Iterator[Row]:
     """Steps of the Franka, with its 3D view on the screen."""
     run = partial(subprocess.run, env=_environment(home), stdout=subprocess.DEVNULL, check=True)
 
     def seconds_per_call(page: Page | None) -> float:
         return median(seconds(partial(run, [_CLI, "sim", "step", "1"])) for _ in range(30))
 
-    with _watchers_on_their_own_core(is_apart) as move_watchers, _dashboard(home) as address:
+    with _dashboard(home) as address:
         run([_CLI, "sim", "up", "franka"])
         try:
-            ratios = _open_and_closed(browser, f"{address}/robot", move_watchers, seconds_per_call)
+            ratios = _open_and_closed(browser, f"{address}/robot", lambda: None, seconds_per_call)
         finally:
             run([_CLI, "sim", "down"])
-    yield _slowdown_row("`dex-isaac sim step 1`", is_apart, ratios, "none")
+    yield _slowdown_row("`dex-isaac sim step 1`", False, ratios, "none")

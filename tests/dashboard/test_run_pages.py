@@ -33,6 +33,9 @@ def test_a_training_is_watched_steered_filmed_paused_and_stopped(new_trainer, ne
     tab.shows("#iterations", "of 100,000")
     assert tab.text("#time-left").endswith((" h", " min"))
 
+    eventually(lambda: tab.locator("#still img").evaluate("picture => picture.naturalWidth") == 640, 200)
+    tab.keep_picture("run-still")
+    tab.press("Show it live")  # This Chromium draws WebGL on the CPU.
     first = eventually(lambda: (picture := tab.view()).std() > 12 and picture.tolist(), 200)
     eventually(lambda: np.abs(tab.view() - first).max(axis=2).clip(0, 1).sum() > 2000, 200)  # The robot moves.
 
@@ -131,6 +134,7 @@ def test_the_list_follows_runs_filters_them_and_overlays_their_curves(trainer, s
     tab.open("/runs")
     tab.get_by_role("link", name="mine/own").click()
     tab.shows("#state", "running")
+    tab.press("Show it live")
     eventually(lambda: (tab.view()[..., 0] - tab.view()[..., 1] > 150).mean() > 0.5, 100)  # This env renders red.
     own.end()
     tab.shows("#condition", "The run is gone")

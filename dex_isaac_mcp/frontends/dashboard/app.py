@@ -104,6 +104,14 @@ class Dashboard:
             return self.unknown(request)
         return FileResponse(relay.client_page(), headers={"Content-Security-Policy": VIEW_POLICY})
 
+    def view_still(self, request: Request) -> Response:
+        from dex_isaac_mcp.frontends.dashboard.views.run_view import still_picture  # It needs numpy.
+
+        try:
+            return Response(still_picture(request.query_params.get("run", ""), self._settings), media_type="image/png")
+        except (WorkbenchError, OSError) as error:
+            return self._problem(request, error)
+
     async def view_socket(self, browser: WebSocket) -> None:
         """A browser cannot add a header to a WebSocket, so here the token is in the query."""
         may_change = is_token(browser.query_params.get("token", ""), self._token)
@@ -127,6 +135,7 @@ def build_app(settings: Settings, token: str) -> Starlette:
         Route("/call", dashboard.call, methods=["GET", "POST"]),
         Route("/files/{path:path}", dashboard.file),
         Route("/view", dashboard.view_page),
+        Route("/view/still", dashboard.view_still),
         WebSocketRoute("/view/socket", dashboard.view_socket),
         Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
         Mount("/bokeh", StaticFiles(packages=[("bokeh", "server/static/js")])),

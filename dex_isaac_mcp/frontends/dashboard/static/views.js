@@ -4,8 +4,41 @@ import { token } from "./token.js";
 const darkMode = matchMedia("(prefers-color-scheme: dark)");
 // The dashboard has the controls and says what the state is, so all of viser's page but its picture is hidden.
 const ONLY_THE_PICTURE = "body * { visibility: hidden !important } body canvas { visibility: visible !important }";
+const STILL_MS = 15000;
+let prefersStills;
+
+/** Whether WebGL is missing or is drawn by the CPU, where a moving scene takes a whole core. */
+function lacksGpu() {
+  const gl = document.createElement("canvas").getContext("webgl2");
+  const renderer = gl?.getParameter(gl.getExtension("WEBGL_debug_renderer_info")?.UNMASKED_RENDERER_WEBGL ?? gl.RENDERER);
+  gl?.getExtension("WEBGL_lose_context")?.loseContext();
+  return !gl || /swiftshader|llvmpipe|software|basic render/i.test(renderer);
+}
+
+/** Show pictures that the server draws in place of a run's live view, until the user asks for that. */
+function showStills(still) {
+  const picture = still.querySelector("img");
+  function next() {
+    if (!still.isConnected || !prefersStills) return;
+    if (document.hidden) setTimeout(next, 1000);
+    else picture.src = `${still.dataset.still}&at=${Date.now()}`;
+  }
+  picture.onload = picture.onerror = () => setTimeout(next, STILL_MS);
+  still.querySelector("button").onclick = () => {
+    prefersStills = false;
+    delete still.dataset.opened;
+    openViews();
+  };
+  still.dataset.opened = "";
+  next();
+}
 
 export function openViews() {
+  const still = document.querySelector("[data-still]");
+  if (still && (prefersStills ??= lacksGpu())) {
+    if (!("opened" in still.dataset)) showStills(still);
+    return;
+  }
   for (const frame of document.querySelectorAll("[data-view]:not([data-opened])")) {
     if (document.hidden && "onlyWhileSeen" in frame.dataset) continue;
     const socket = new URL(frame.dataset.view, location.href.replace(/^http/, "ws"));

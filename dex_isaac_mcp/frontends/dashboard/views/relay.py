@@ -62,7 +62,11 @@ def _open_view(query: QueryParams, settings: Settings, may_change: bool, key: st
     view = RunView(query["run"], settings) if "run" in query else RobotView(query.get("sim"), settings, may_change)
     server = start_server(key)
     server.gui.configure_theme(show_share_button=False, show_logo=False)
+    # Shadows and an environment map would double the work of a browser that has no GPU.
     server.scene.configure_default_lights(cast_shadow=False)
+    server.scene.configure_environment_map(None)
+    server.scene.add_light_ambient("/ambient", intensity=0.7)
+    server.scene.add_light_directional("/sun", intensity=1.6, position=(2, -1, 3))
 
     def draw_then_stop() -> None:
         try:

@@ -55,7 +55,7 @@ class RobotView:
                 continue
             if scenery := frame.pop("scenery", None):
                 self._scene = _render_scene(scenery)
-            pause = _STILL_SECONDS if frame == self._frame else _MOVING_SECONDS
+            pause = _MOVING_SECONDS if frame["is_stepping"] else _STILL_SECONDS
             if not frame["poses"]:
                 self._clear()
             elif frame != self._frame:

@@ -13,6 +13,7 @@ from dex_isaac_mcp.frontends.dashboard.pages.run import find_run
 from dex_isaac_mcp.live.view_frames import CLIP_SECONDS, fetch_clip
 from dex_isaac_mcp.media.clip import ClipBuffer, camera_for_clip
 from dex_isaac_mcp.media.drawable import RenderScene
+from dex_isaac_mcp.media.png import as_png
 from dex_isaac_mcp.media.scene_drawing import SceneDrawing
 from dex_isaac_mcp.models.transforms import Array, to_quaternion, transform
 from dex_isaac_mcp.settings import Settings
@@ -21,6 +22,11 @@ from dex_isaac_mcp.train.host.runs import sessions
 _POLL_SECONDS = 0.2
 _RETRY_SECONDS = 10
 _CAMERA_MARGIN = 1.6
+
+
+def still_picture(name: str, settings: Settings) -> bytes:
+    """A PNG of a run's first env, for a browser that has no GPU."""
+    return as_png(fetch_clip(sessions.of_run(find_run(name, settings), settings), 0, 0).picture())
 
 
 class RunView:
