@@ -26,13 +26,13 @@ def free_port():
 class Dashboard:
     """The server of the home in `env`."""
 
-    def __init__(self, env):
+    def __init__(self, env, program=BIN / "dex-isaac"):
         require(find_spec("bokeh") and find_spec("viser"), "the 'ui' extra")
-        self.env = env
+        self.env, self.program = env, program
         self.start("--port", str(free_port()))
 
     def start(self, *flags):
-        command = [BIN / "dex-isaac", "ui", *flags]
+        command = [self.program, "ui", *flags]
         self.process = subprocess.Popen(command, env=self.env, stdout=subprocess.PIPE, text=True)
         self.url = json.loads(self.process.stdout.readline())["url"]
         self.address, _, self.token = self.url.partition("/#token=")

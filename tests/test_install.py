@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from dashboard_support import Dashboard
 from PIL import Image
 from support import BIN, DATA, ROOT, require
 
@@ -62,12 +63,21 @@ def test_a_plain_install_runs_the_main_job_and_names_missing_extras(tmp_path):
         assert sim("step")["steps"] == 60
     finally:
         sim("down")
-    needs = {"train start CartPole-v1": "train", "train metrics wandb:a/b/c": "metrics"}
+    needs = {"train start CartPole-v1": "train", "train metrics wandb:a/b/c": "metrics", "ui": "ui"}
     for words, extra in {**needs, "env make CartPole-v1": "gym", "env serve CartPole-v1": "gym"}.items():
         error = json.loads(subprocess.run([command, *words.split()], env=env, cwd=work, capture_output=True).stdout)
         assert (error["code"], f"[{extra}] @ file:" in error["hint"]) == ("dependency_missing", True)
     assert not list((tmp_path / "data").rglob("runs/*"))
     assert list(work.iterdir()) == []
+
+    (wheel,) = tmp_path.glob("*.whl")
+    subprocess.run([uv, "pip", "install", "-q", "-p", tmp_path / "venv", f"{wheel}[ui]"], check=True)
+    dashboard = Dashboard(env, command)
+    try:
+        for path in ("/", "/static/main.js", "/bokeh/bokeh.min.js", "/view"):
+            assert dashboard.get(path).status_code == 200
+    finally:
+        dashboard.stop()
 
 
 def test_robots_are_read_and_staged_with_the_usd_and_numpy_of_kit(tmp_path):

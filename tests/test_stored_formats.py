@@ -13,6 +13,9 @@ from support import ROOT
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from train_support import pairs, require_trainer
 
+from dex_isaac_mcp.host.activity import ActivityLog
+from dex_isaac_mcp.settings import Settings
+
 
 @pytest.fixture
 def stored(new_trainer):
@@ -75,3 +78,9 @@ def test_a_checkpoint_a_curriculum_and_a_replay_train_on(stored):
         stored.start("Pendulum-v1", run_name=name, checkpoint="steered", **args)
         assert stored.wait(name)["state"] == "succeeded", stored.text(name)
         assert Steered(stored, name).value("agent.learning_rate") == rate
+
+
+def test_a_record_of_calls(tmp_path):
+    shutil.copytree(Path(__file__).parent / "golden" / "activity-1", tmp_path / ".cache" / "activity")
+    (call,) = ActivityLog(Settings(tmp_path, tmp_path / "s")).calls()
+    assert (call["client"], call["args"], call["ok"], call["seconds"]) == ("CLI", {"n": "60"}, True, 0.5)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -12,6 +13,11 @@ from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.settings import Settings
 
 SERVED_SUFFIXES = (".png", ".gif", ".html")
+
+
+def has_dashboard_extra() -> bool:
+    """Whether the libraries of the `ui` extra are installed."""
+    return all(map(find_spec, ("bokeh", "starlette", "uvicorn", "viser")))
 
 
 def address_file(settings: Settings) -> Path:

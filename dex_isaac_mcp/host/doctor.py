@@ -16,6 +16,7 @@ from typing import Literal
 from dex_isaac_mcp.config.paths import has_robot_data
 from dex_isaac_mcp.core.frozen import frozen
 from dex_isaac_mcp.errors import DockerError, WorkbenchError, install_hint
+from dex_isaac_mcp.host.dashboard_links import has_dashboard_extra
 from dex_isaac_mcp.runners.docker import docker, has_image, image_of, mounted_folders
 from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.sim.host.placement import Placement
@@ -55,6 +56,7 @@ def check_machine(settings: Settings, engine: str | None = None, runner: str | N
     return [
         _run("Python", _check_python, required=True),
         _run("extra: robots", lambda: _check_extra("robots", has_robot_data()), required=False),
+        _run("extra: ui", lambda: _check_extra("ui", has_dashboard_extra()), required=False),
         _run("extra: view", lambda: _check_extra("view", bool(find_spec("viser"))), required=False),
         _run("extra: motion", lambda: _check_extra("motion", bool(find_spec("ompl"))), required=False),
         _run("extra: physx", lambda: _check_extra("physx", bool(find_spec("sapien"))), required=uses_physx),

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 from PIL import Image
 from policy_support import SHARED, Policies, rail_policy, shared, shared_keys
-from support import DATA, EXPECTED, call, close_to, gains_of, isaac_lab, mcp_session, real_robot, slider_urdf
+from support import DATA, EXPECTED, GRAVITY, call, close_to, gains_of, isaac_lab, mcp_session, real_robot, slider_urdf
 from train_support import require_trainer
 
 from dex_isaac_mcp.gym import ROBOT_ID, GymMCPClient
 from dex_isaac_mcp.models.load import load_model
 from dex_isaac_mcp.models.usd.writer import write_robot
+from dex_isaac_mcp.protocol.client import Client
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
@@ -187,3 +188,14 @@ def test_a_policy_runs_with_no_daemon_and_a_run_is_scored_here(new_trainer, tmp_
     trainer.wait("a", timeout=300)
     here, there = (trainer.eval("a", episodes=2, engine=engine)["mean_return"] for engine in ("mujoco", "isaac"))
     assert (there == here, there) == (False, pytest.approx(here, rel=0.05))
+
+
+def test_a_watcher_sees_the_bodies_and_the_contacts(isaac):
+    isaac.example("arm")
+    isaac.spawn_object(name="box", pos=[1, 1, 0.025], mass=2)
+    isaac.step(n=120)
+    with Client(isaac.socket) as client:
+        frame, details = client.call("watch_frame"), client.call("watch_details")
+    assert frame["poses"][frame["scenery"]["parts"][-1]["body"]][:3] == pytest.approx([1, 1, 0.025], abs=0.005)
+    (contact,) = [each for each in details["contacts"] if "box" in each["links"]]
+    assert contact["force"][2] == pytest.approx(2 * GRAVITY, rel=0.05)

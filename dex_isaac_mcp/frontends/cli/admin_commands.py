@@ -4,7 +4,6 @@ import argparse
 import json
 import os
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
@@ -15,6 +14,7 @@ from dex_isaac_mcp.frontends.cli.skill import DEFAULT_SKILLS_FOLDER, install_ski
 from dex_isaac_mcp.gym_tools.host import server_command
 from dex_isaac_mcp.gym_tools.tools import Serve
 from dex_isaac_mcp.host import Host
+from dex_isaac_mcp.host.dashboard_links import has_dashboard_extra
 from dex_isaac_mcp.host.doctor import check_machine
 from dex_isaac_mcp.host.selftest import run_selftest
 from dex_isaac_mcp.runners.call import Call
@@ -103,7 +103,7 @@ def serve_dashboard(argv: list[str], as_json: bool) -> NoReturn:
     port = parser.parse_args(argv).port
     if port is not None and not 0 < port < 2**16:
         raise UsageError(f"--port is {port}", "Give a port from 1 to 65535, or leave it out.")
-    if not all(map(find_spec, ("bokeh", "starlette", "uvicorn", "viser"))):
+    if not has_dashboard_extra():
         raise DependencyMissingError.of("the dashboard", "ui")
     request = json.dumps({"port": port, "as_json": as_json})
     os.execv(sys.executable, [sys.executable, str(LAUNCH), "frontends.dashboard.main", request])

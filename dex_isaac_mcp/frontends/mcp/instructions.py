@@ -35,6 +35,7 @@ _SENTENCES = (
     "policy_export writes a trained policy as ONNX.",
     "To train until a stated goal is met, call exp_goal, and then do what `next` says in each result.",
     "env_make opens any Gymnasium environment for you to step.",
+    "The user can watch and step in with `dex-isaac ui`. Where a result has a dashboard_url, give them that link.",
     "An error with the code still_going is not a failure: call the tool again with the same arguments.",
     "Numbers are in SI units (rad, m, N·m/rad), Z is up, and quaternions are w, x, y, z.",
 )
