@@ -81,6 +81,6 @@ def test_a_checkpoint_a_curriculum_and_a_replay_train_on(stored):
 
 
 def test_a_record_of_calls(tmp_path):
-    shutil.copytree(Path(__file__).parent / "golden" / "activity-1", tmp_path / ".cache" / "activity")
+    shutil.copytree(ROOT / "tests" / "golden" / "activity-1", tmp_path / ".cache" / "activity")
     (call,) = ActivityLog(Settings(tmp_path, tmp_path / "s")).calls()
     assert (call["client"], call["args"], call["ok"], call["seconds"]) == ("CLI", {"n": "60"}, True, 0.5)

@@ -7,6 +7,7 @@ import base64
 import json
 import os
 import re
+import reprlib
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -25,7 +26,14 @@ _ARGUMENT_CHARACTERS = 300
 _TEXT_CHARACTERS = 2000
 _MOST_REMARKS = 8
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
-_SECRET_NAME = re.compile(r"(?i)(\b|_)(key|token|secret|password)\b")
+_SECRET_NAME = r"(?:[\w.-]{0,40}[_.-])?(?i:key|token|secret|password)"
+# The value in NAME=VALUE, in {"NAME": "VALUE"} and in ["--NAME", "VALUE"].
+_SECRET_VALUE = re.compile(rf"""(\b{_SECRET_NAME}(?:=|["'][:,] ["']))[^\s"']+""")
+_HIDDEN = "(hidden)"
+_SHOWN_APART = ("png_base64", "warnings", "caveats")
+_VALUES_CHARACTERS = 800
+_ABRIDGED = reprlib.Repr()
+_ABRIDGED.maxlevel, _ABRIDGED.maxstring = 3, 120
 
 
 class ActivityLog:
@@ -49,11 +57,13 @@ class ActivityLog:
         if len(remarks) > _MOST_REMARKS:
             remarks[_MOST_REMARKS:] = [f"The result had {len(remarks) - _MOST_REMARKS} more warnings."]
         picture = self._save_picture(call_id, result["png_base64"]) if result.get("png_base64") else None
-        self._append(call_id, ok=True, text=summarise(result), remarks=remarks, picture=picture, page=page)
+        text = verdict_of(result)
+        values = None if text else _values_text(result)
+        self._append(call_id, ok=True, text=text, values=values, remarks=remarks, picture=picture, page=page)
 
     def fail(self, call_id: str, error: WorkbenchError) -> None:
         """Record why a call failed."""
-        self._append(call_id, ok=False, text=_shortened(_URL_CREDENTIALS.sub("", str(error)), _TEXT_CHARACTERS))
+        self._append(call_id, ok=False, text=_shortened(_without_secrets(str(error)), _TEXT_CHARACTERS))
 
     def calls(self) -> Iterator[mailbox.Record]:
         """Give the calls, the one that began last first. One that has ended has `ok`, and its `seconds`."""
@@ -90,26 +100,39 @@ class ActivityLog:
         return None
 
 
-def summarise(result: Mapping[str, Any]) -> str:
-    """A result's verdict with its reason, or for a result that has none, its plain values."""
-    words = [result[key] for key in ("verdict", "summary", "why") if isinstance(result.get(key), str)]
-    if words:
+def verdict_of(result: Mapping[str, Any]) -> str | None:
+    """What a result concludes, with its reason. Most results that only report values have none."""
+    if words := [result[key] for key in ("verdict", "summary", "why") if isinstance(result.get(key), str)]:
         return ": ".join(words)
     if isinstance(findings := result.get("findings"), list):
-        codes = ", ".join(finding["code"] for finding in findings)
-        return f"Findings: {codes or 'none'}."
-    plain = [
-        f"{key}: {value:.6g}" if isinstance(value, float) else f"{key}: {value}"
-        for key, value in result.items()
-        if isinstance(value, str | int | float) and key not in ("png_base64", "dashboard_url")
-    ]
-    return _shortened(_URL_CREDENTIALS.sub("", ", ".join(plain)), _ARGUMENT_CHARACTERS)
+        return f"Findings: {', '.join(finding['code'] for finding in findings) or 'none'}."
+    if "episodes" in result and isinstance(metrics := result.get("metrics"), dict):
+        means = [_estimate_text(name, metrics[name]) for name in ("success", "return") if name in metrics]
+        return f"Over {result['episodes']} episodes, with 95% intervals: {', '.join(means) or 'see the result'}."
+    return None
+
+
+def _estimate_text(name: str, estimate: Mapping[str, Any]) -> str:
+    mean, low, high = (
+        "unknown" if estimate[key] is None else f"{estimate[key]:.3g}" for key in ("mean", "low", "high")
+    )
+    return f"{name} {mean} ({low} to {high})"
+
+
+def _values_text(result: Mapping[str, Any]) -> str:
+    """The beginning of each value, so that the cost does not grow with the result."""
+    lines = [f"{key}: {_ABRIDGED.repr(value)}" for key, value in result.items() if key not in _SHOWN_APART]
+    return _shortened(_without_secrets("\n".join(lines)), _VALUES_CHARACTERS)
 
 
 def _argument_text(name: str, value: Any) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    names_a_secret = _SECRET_NAME.search(name) or (isinstance(value, dict) and any(map(_SECRET_NAME.search, value)))
-    return "(hidden)" if names_a_secret else _shortened(_URL_CREDENTIALS.sub("", text), _ARGUMENT_CHARACTERS)
+    return _HIDDEN if re.fullmatch(_SECRET_NAME, name) else _shortened(_without_secrets(text), _ARGUMENT_CHARACTERS)
+
+
+def _without_secrets(text: str) -> str:
+    """Only as much is searched as could be kept, so that a long text costs no time."""
+    return _SECRET_VALUE.sub(rf"\1{_HIDDEN}", _URL_CREDENTIALS.sub("", text[: 2 * _TEXT_CHARACTERS]))
 
 
 def _shortened(text: str, characters: int) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 from dex_isaac_mcp import tool_index, toolsets
 from dex_isaac_mcp.core.command import Command, SimChoice
 from dex_isaac_mcp.core.schema import dump, parse, rule_of
-from dex_isaac_mcp.errors import to_workbench_error
+from dex_isaac_mcp.errors import CancelledError, to_workbench_error
 from dex_isaac_mcp.host.activity import ActivityLog
 from dex_isaac_mcp.host.dashboard_links import page_of, running_dashboard
 from dex_isaac_mcp.protocol import frames
@@ -55,6 +55,9 @@ class Host:
             result, page = self._run(command_class, given, on_progress, cancel or threading.Event())
         except Exception as error:
             self._activity.fail(call_id, to_workbench_error(error))
+            raise
+        except KeyboardInterrupt:
+            self._activity.fail(call_id, CancelledError("the call was interrupted", ""))
             raise
         self._activity.succeed(call_id, result, page)
         if page and (address := running_dashboard(self.settings)):

@@ -4,11 +4,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from dex_isaac_mcp.config.gains import Gains
+from dex_isaac_mcp.config.robot import Coupling
 from dex_isaac_mcp.engines.base import Prop, Setup
 from dex_isaac_mcp.measure.tools.grasp import GraspResult
 from dex_isaac_mcp.measure.tools.range_test import RangeTestResult
 from dex_isaac_mcp.measure.tools.response import TuningResult
 from dex_isaac_mcp.media.charts import Curves
+from dex_isaac_mcp.models.transforms import Array
+from dex_isaac_mcp.scene.rig import Rig
 
 
 class LastTuning(NamedTuple):
@@ -19,6 +22,7 @@ class LastTuning(NamedTuple):
     before: Gains
     after: Gains
     robot: str
+    setup: Setup
 
 
 class LastGrasp(NamedTuple):
@@ -35,7 +39,14 @@ class LastRangeTest(NamedTuple):
     result: RangeTestResult
     gains: Gains
     setup: Setup
+    couplings: tuple[Coupling, ...]
     props: dict[str, Prop]
+    prop_poses: Array
+
+
+def prop_poses(rig: Rig) -> Array:
+    """Where the props are now, as (props, 4, 4)."""
+    return rig.engine.body_poses()[len(rig.setup.model.links) :]
 
 
 @dataclass

@@ -9,7 +9,8 @@ import json
 import os
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Literal
 
@@ -49,6 +50,7 @@ PULSE_SECONDS = 2
 Record = dict[str, Any]
 
 _BLOCK = 2**16
+_front_end = ContextVar("front_end", default="")
 
 
 def new_id() -> str:
@@ -64,10 +66,21 @@ def boot_id() -> str | None:
 
 
 def sender() -> str:
-    """Who is making a request, as `user@host`."""
+    """Who is making a request, as `user@host`, and then any front end that `sending_through` has named."""
+    user = ""
     with suppress(KeyError, OSError):
-        return f"{getpass.getuser()}@{os.uname().nodename}"
-    return os.uname().nodename
+        user = f"{getpass.getuser()}@"
+    return f"{user}{os.uname().nodename}{_front_end.get()}"
+
+
+@contextmanager
+def sending_through(front_end: str) -> Iterator[None]:
+    """Tell this thread's requests from those of an agent that runs as the same user."""
+    token = _front_end.set(f" ({front_end})")
+    try:
+        yield
+    finally:
+        _front_end.reset(token)
 
 
 def is_session(folder: Path) -> bool:

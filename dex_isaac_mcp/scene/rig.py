@@ -189,6 +189,7 @@ class Rig:
         in_trial: Whether the present steps will be undone. It is always true for a `twin`.
         observer: Follows all steps, if set.
         probe: Reads every step, if set. A trial begins without it.
+        before_trial: If set, it is called when a trial begins right after a real step. It may only read.
         on_motion: If set, it is called with each batch of steps that is not part of a trial.
     """
 
@@ -214,6 +215,7 @@ class Rig:
         self.observer: Observer | None = None
         self.probe: Probe | None = None
         self.on_motion: Callable[[Motion], None] | None = None
+        self.before_trial: Callable[[], object] | None = None
         self._create = create
         self._batch_steps = 2
         self.reset()
@@ -572,6 +574,8 @@ class Rig:
             start: The state to begin the experiment from, if not the present one.
             is_observed: Whether `observer` follows its steps.
         """
+        if self.before_trial and self.has_just_stepped and not self.in_trial:
+            self.before_trial()
         saved = self.save()
         was_in_trial, probe, observer = self.in_trial, self.probe, self.observer
         self.in_trial = True

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from dex_isaac_mcp.engines.base import Contact
+from dex_isaac_mcp.models.transforms import Array
 from dex_isaac_mcp.scene.linkage import coupled_joints, downstream_bodies
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.rig import Rig
@@ -15,6 +16,21 @@ from dex_isaac_mcp.scene.stats import round_measurements
 from dex_isaac_mcp.sim.tools.props import ContactReport
 
 _NEGLIGIBLE_NEWTONS = 1e-6
+
+
+class KnownContacts:
+    """The contacts that were last found. They hold for as long as no body has moved."""
+
+    def __init__(self) -> None:
+        self._poses = b""
+        self._contacts: list[ContactReport] = []
+
+    def remember(self, rig: Rig, contacts: list[ContactReport]) -> None:
+        self._poses, self._contacts = rig.engine.body_poses().tobytes(), contacts
+
+    def at(self, poses: Array) -> list[ContactReport] | None:
+        """None if the bodies were elsewhere then."""
+        return self._contacts if poses.tobytes() == self._poses else None
 
 
 def summed_contacts(rig: Rig, progress: Progress) -> list[ContactReport]:

@@ -10,14 +10,16 @@ import numpy as np
 from dex_isaac_mcp.config.policy import COMMAND_ELEMENTS
 from dex_isaac_mcp.engines.base import Setup
 from dex_isaac_mcp.errors import BadArgumentError, UnsupportedError
-from dex_isaac_mcp.measure.last_results import LastResults
+from dex_isaac_mcp.measure.last_results import LastResults, LastTuning, prop_poses
+from dex_isaac_mcp.measure.tools.response import NOT_APPLIED, TuningResult
+from dex_isaac_mcp.measure.tuning.autotune import with_tuned_gains
 from dex_isaac_mcp.media.drawable import RenderScene
 from dex_isaac_mcp.models.transforms import Array, to_quaternion
 from dex_isaac_mcp.motion.goals import tool_frame
 from dex_isaac_mcp.planning.group import arm_of
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.wave import working_range
-from dex_isaac_mcp.sim.contacts import contact_totals, describe_contact
+from dex_isaac_mcp.sim.contacts import KnownContacts, contact_totals, describe_contact
 from dex_isaac_mcp.sim.tools.props import ContactReport
 from dex_isaac_mcp.sim.view_controls import PUSH_SECONDS, PolicyControls
 from dex_isaac_mcp.sim.workbench import Workbench
@@ -35,6 +37,8 @@ from dex_isaac_mcp.watch.tools import (
     WatchFrame,
 )
 
+_PROP_TOLERANCE = 0.01  # In m, and about as much in rad.
+
 
 @dataclass
 class _Seen:
@@ -42,8 +46,6 @@ class _Seen:
 
     scene: RenderScene | None = None
     scenery_id: str = ""
-    contact_poses: bytes = b""
-    contacts: list[ContactReport] | None = None
     setup: Setup | None = None
     tool: str | None = None
 
@@ -78,6 +80,10 @@ def watch_details(command: WatchDetails, bench: Workbench, progress: Progress) -
     details = SceneDetails(
         load_id=bench.load_id,
         in_trial=rig.in_trial,
+        is_base_fixed=not rig.setup.robots[0].floats,
+        base_height=None,
+        payloads={payload.link: payload.mass for payload in bench.scene.payloads if payload.mass},
+        bodies=rig.body_names()[:-1],
         joints=[],
         props=[],
         contacts=None,
@@ -85,17 +91,21 @@ def watch_details(command: WatchDetails, bench: Workbench, progress: Progress) -
         policy=None,
         range_test=last.range_test.result if last.range_test else None,
         is_range_test_current=_is_range_test_current(bench),
-        tuning=replace(tuning.result, applied=bench.gains_in_force == tuning.after) if tuning else None,
-        is_tuning_current=bool(tuning and bench.gains_in_force in (tuning.before, tuning.after)),
+        tuning=_as_it_stands(tuning, bench) if tuning else None,
+        is_tuning_current=bool(
+            tuning
+            and tuning.setup is rig.setup
+            and (bench.gains_in_force == tuning.before or _is_applied(tuning, bench))
+        ),
     )
     if rig.diverged:
         return details
     poses = rig.engine.body_poses()
-    prop_poses = poses[len(rig.setup.model.links) :]
     return replace(
         details,
+        base_height=float(poses[0, 2, 3]),
         joints=_driven_joints(bench),
-        props=[PropRow(name, pose[:3, 3].tolist()) for name, pose in zip(rig.props, prop_poses, strict=True)],
+        props=[PropRow(name, pose[:3, 3].tolist()) for name, pose in zip(rig.props, prop_poses(rig), strict=True)],
         contacts=_contacts(bench, poses),
         tool=_tool(bench, poses),
         policy=_policy_panel(bench),
@@ -143,16 +153,19 @@ def _driven_joints(bench: Workbench) -> list[DrivenJoint]:
 
 
 def _contacts(bench: Workbench, poses: Array) -> list[ContactReport] | None:
-    """An engine has contacts only right after a step. They still hold after a test that put every body back."""
-    rig, seen = bench.rig, bench.state_of(_Seen)
-    if not rig.has_just_stepped:
-        return seen.contacts if poses.tobytes() == seen.contact_poses else None
-    contacts = None
-    with suppress(UnsupportedError):
-        contacts = [describe_contact(rig, contact) for contact in contact_totals(rig)]
-    if not rig.in_trial:
-        seen.contacts, seen.contact_poses = contacts, poses.tobytes()
-    return contacts
+    """An engine has contacts only right after a step, and a test's end takes them away. So they are read before one."""
+    rig, known = bench.rig, bench.state_of(KnownContacts)
+
+    def read() -> list[ContactReport] | None:
+        with suppress(UnsupportedError):
+            contacts = [describe_contact(rig, contact) for contact in contact_totals(rig)]
+            if not rig.in_trial:
+                known.remember(rig, contacts)
+            return contacts
+        return None
+
+    rig.before_trial = read
+    return read() if rig.has_just_stepped else known.at(poses)
 
 
 def _tool(bench: Workbench, poses: Array) -> ToolPoint | None:
@@ -186,9 +199,26 @@ def _policy_panel(bench: Workbench) -> PolicyPanel | None:
     return PolicyPanel(command, bench.rig.setup.robots[0].base, pushes, PUSH_SECONDS)
 
 
+def _as_it_stands(tuning: LastTuning, bench: Workbench) -> TuningResult:
+    """The result, without what its verdict said then about whether the gains are set."""
+    verdict = tuning.result.verdict.removesuffix(NOT_APPLIED).partition("The new gains are now set")[0].rstrip()
+    return replace(tuning.result, applied=_is_applied(tuning, bench), verdict=verdict)
+
+
+def _is_applied(tuning: LastTuning, bench: Workbench) -> bool:
+    """Whether the joints that met the goal have their tuned gains, whatever the other joints have."""
+    met = [row for row in tuning.result.joints if row.met]
+    return bool(met) and with_tuned_gains(bench.gains_in_force, met) == bench.gains_in_force
+
+
 def _is_range_test_current(bench: Workbench) -> bool:
     last, rig = bench.state_of(LastResults).range_test, bench.rig
-    return bool(last and last.gains == bench.gains_in_force and last.setup is rig.setup and last.props == rig.props)
+    if not (last and last.gains == bench.gains_in_force and last.setup is rig.setup and last.props == rig.props):
+        return False
+    if rig.in_trial or rig.diverged:
+        return True
+    has_prop_moved = not np.allclose(prop_poses(rig), last.prop_poses, atol=_PROP_TOLERANCE)
+    return last.couplings == rig.couplings and not has_prop_moved
 
 
 def _blocked_bodies(bench: Workbench) -> list[int]:

@@ -108,6 +108,10 @@ class SceneDetails:
 
     load_id: str
     in_trial: bool = out("Whether the positions are those of a test, which will be undone.")
+    is_base_fixed: bool = out("This and `base_height` are of the first robot.")
+    base_height: float | None = out("In m. Null if physics has diverged.")
+    payloads: dict[str, float] = out("The mass that each link carries, in kg.")
+    bodies: list[str] = out("The names of the links and the props.")
     joints: list[DrivenJoint]
     props: list[PropRow]
     contacts: list[ContactReport] | None = out("Those of the last step. Null if the bodies were placed since then.")
@@ -116,7 +120,9 @@ class SceneDetails:
     range_test: RangeTestResult | None = out("The last one since the robot was loaded.")
     is_range_test_current: bool = out("False if the gains, the robots or the props have changed since.")
     tuning: TuningResult | None = out("The last autotune. Its `applied` says whether its gains are in force now.")
-    is_tuning_current: bool = out("False if the gains are neither those that it began with nor those that it found.")
+    is_tuning_current: bool = out(
+        "False if the robots or payloads have changed since, or the gains other than to its own."
+    )
 
 
 @frozen

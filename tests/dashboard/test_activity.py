@@ -30,12 +30,26 @@ def test_each_client_is_named_with_its_verdict_picture_or_error(new_sim, tmp_pat
     assert (refused["ok"], refused["text"]) == (False, str(error))
 
 
+def test_a_call_that_is_interrupted_has_ended(sim):
+    def press_ctrl_c(progress):
+        raise KeyboardInterrupt
+
+    sim.example("arm")
+    with pytest.raises(KeyboardInterrupt):
+        sim.host.request("sim_step", {"n": 10**7}, on_progress=press_ctrl_c)
+    last = next(ActivityLog(sim.host.settings).calls())
+    assert (last["tool"], last["ok"], "interrupted" in last["text"]) == ("sim_step", False, True)
+
+
 def test_secrets_are_not_recorded_and_a_home_that_cannot_be_written_fails_no_call(new_sim, tmp_path):
     sim = new_sim(home=tmp_path / "a")
     with pytest.raises(WorkbenchError):
         sim.host.call(
             "robot_list", usd="https://me:hunter2@a.invalid/a.usd", key="hunter2", kwargs={"api_key": "hunter2"}
         )
+    with pytest.raises(WorkbenchError):
+        sim.host.call("robot_list", extra_args=["--wandb_api_key=hunter2", "--token", "hunter2", "monkey=kept"])
+    assert "monkey=kept" in (tmp_path / "a/.cache/activity/calls.jsonl").read_text()
     assert "hunter2" not in (tmp_path / "a/.cache/activity/calls.jsonl").read_text()
     (tmp_path / "file").touch()
     assert new_sim(home=tmp_path / "file").host.call("robot_list")["robots"]

@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import socketserver
+import subprocess
 import threading
 from contextlib import suppress
 
@@ -14,7 +15,7 @@ import pytest
 from dashboard_support import HOSTILE, PHONE, Tab, beyond_the_screen, pixels_like
 from PIL import Image
 from policy_support import Policies, sled_policy
-from support import GRAVITY, eventually
+from support import BIN, GRAVITY, eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
@@ -88,8 +89,18 @@ def test_from_an_empty_home_to_an_arm_that_is_posed_dragged_and_reset(new_sim, n
     tab.keyboard.press("Enter")
     tab.shows("#answer", "yaw")
     eventually(lambda: tab.get_by_label("The target of yaw").last.input_value() == "1.250")
+    tab.get_by_label("The target of yaw").last.press("5")
+    tab.keyboard.press("Backspace")  # An edit that is taken back is not sent, now or with another joint's.
+    tab.get_by_label("Slide the target of wrist").focus()
     sim.set_targets(positions={"yaw": -0.5})
-    eventually(lambda: tab.get_by_label("Slide the target of yaw").input_value() == "-0.5")
+    eventually(lambda: tab.get_by_label("The target of yaw").last.input_value() == "-0.500")
+    with subprocess.Popen([BIN / "dex-isaac", "sim", "step", "10000000"], env=sim.env) as agent:
+        tab.shows("#state", "busy")
+        for joint, value in (("wrist", "0.25"), ("shoulder", "0.125")):
+            tab.get_by_label(f"The target of {joint}").last.fill(value)
+            tab.keyboard.press("Enter")
+        agent.kill()
+    eventually(lambda: [targets(sim)[joint] for joint in ("yaw", "wrist", "shoulder")] == [-0.5, 0.25, 0.125])
 
     tab.locator("#gains summary").press("Enter")
     tab.get_by_label("The stiffness of yaw").fill("123")
@@ -106,6 +117,10 @@ def test_from_an_empty_home_to_an_arm_that_is_posed_dragged_and_reset(new_sim, n
     eventually(lambda: "0.98 N" in tab.frames[1].evaluate(labels))
     tab.keep_picture("robot")
     tab.check_on_a_phone_in_the_dark("robot")
+    tab.locator("#push summary").press("Enter")
+    tab.get_by_placeholder("its name").fill("box")
+    tab.press("Push")  # 2 N·s sends its 100 g along y at 20 m/s.
+    eventually(lambda: sim.prop("box")["pos"][1] > 1)
     tab.press("Reset")
     tab.shows("#joint-elbow .actual", "1.100 rad")
     tab.press("Remove")
@@ -135,6 +150,7 @@ def test_findings_a_blocked_link_and_gains_to_apply_and_copy(new_sim, new_tab, t
     tab.keep_picture("robot-tests")
     tab.press("Apply these gains")
     tab.shows("#tuning", "These gains are in force")
+    assert "No gains were changed" not in tab.text("#tuning")
     tab.shows("#range", "have changed since this test")
     applied = sim.status()["params"]
     tab.press(HOSTILE)
@@ -171,7 +187,7 @@ def test_a_policy_takes_a_command_and_a_push(new_sim, new_tab, tmp_path):
 
         tab.press("Push left")
         # 5 m/s² for 0.1 s, against a friction of 0.5 g, hardly moves it; so the force itself is read from the record.
-        tab.shows("#latest", "sim_apply_force")
+        tab.shows("#latest", "sim_apply_force by dashboard")
         force = json.loads(tab.text("#latest").partition("force=")[2].partition("]")[0] + "]")
         assert force == pytest.approx([0, 4 * 0.5 / 0.1, 0], abs=0.1)
         tab.keep_picture("policy")

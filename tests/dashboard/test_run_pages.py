@@ -43,7 +43,7 @@ def test_a_training_is_watched_steered_filmed_paused_and_stopped(new_trainer, ne
     tab.get_by_label("reward.at_goal.weight").fill("much")
     tab.get_by_label("Why").fill(HOSTILE)
     tab.press("Apply the changes")
-    tab.shows("#answer", "reward.at_goal.weight")
+    tab.shows("#answer", "reward.at_goal.weight: “much” is not a number")
     tab.get_by_label("reward.at_goal.weight").fill("2.5")
     tab.press("Apply the changes")
     tab.shows("#marks", HOSTILE)
@@ -51,6 +51,8 @@ def test_a_training_is_watched_steered_filmed_paused_and_stopped(new_trainer, ne
     tab.shows("#marks", "An easier goal")
     by_hand, _ = run.story("set")
     assert (by_hand["why"], run.value("reward.at_goal.weight")) == (HOSTILE, 2.5)
+    assert [event["by"].endswith("(dashboard)") for event in run.story("set")] == [True, False]
+    tab.press("Save one now")
 
     tab.press("Diagnose now")
     tab.shows("#diagnosed", "At iteration", 200)
@@ -78,12 +80,21 @@ def test_a_training_is_watched_steered_filmed_paused_and_stopped(new_trainer, ne
     tab.keep_picture("run")
     tab.check_on_a_phone_in_the_dark("run")
 
+    tab.press("Go back to it")
+    tab.shows("#marks", "rollback to")
     tab.press("Resume")
     tab.shows("#state", "running")
+    eventually(lambda: tab.drawn("mean_return")["lines"][0]["x"][-1] > status["iteration"] + 1)
+    (saved,) = run.checkpoint(action="list")["checkpoints"]
+    drawn = points(tab.drawn("mean_return")["lines"][0])
+    assert [np.isnan(drawn[at]) for at in drawn if saved["iteration"] < at <= status["iteration"]] == [True]
     tab.press("Stop")
     tab.shows("#condition", "was stopped")
     assert [event["kind"] for event in run.story("pause", "resume", "stop")] == ["pause", "resume", "stop"]
     assert tab.locator("#view").count() == tab.locator("#control button").count() == 0
+    score = trainer.eval("reach", episodes=10)["metrics"]["success"]
+    tab.shows("#evaluations", f"success {score['mean']:.3g} ({score['low']:.3g} to {score['high']:.3g})")
+    tab.keep_picture("run-rolled-back")
     tab.get_by_label("From the trainer's own log").check()
     tab.shows("#curves", "Total reward (mean)")
     tab.press("Film the last checkpoint")
@@ -105,8 +116,9 @@ def test_the_list_follows_runs_filters_them_and_overlays_their_curves(trainer, s
     os.killpg(int((trainer.logs / "runs/killed/pid").read_text()), signal.SIGKILL)
     tab.shows("#run-killed", "lost")
 
-    tab.get_by_label("State").select_option("failed")
-    tab.shows("#count", "1 of 4")
+    tab.get_by_label("State").select_option("unknown")
+    tab.shows("#count", "2 of 4")
+    assert tab.get_by_label("State").input_value() == "unknown"
     tab.get_by_label("State").select_option("")
     tab.get_by_label("Find").press_sequentially("OLD/")
     tab.shows("#count", "2 of 4")

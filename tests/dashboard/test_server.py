@@ -64,6 +64,7 @@ def test_the_address_stays_the_same_and_a_second_start_only_gives_it(new_sim, ne
         {"Origin": "http://evil.example"},
         {"Origin": "http://127.0.0.1:1"},
         {"Origin": "null"},
+        {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "image"},
     ],
 )
 def test_a_foreign_host_or_origin_is_refused_even_with_the_token(dashboard, path, headers):
@@ -157,13 +158,16 @@ def test_a_damaged_run_or_goal_hides_no_other_and_names_stay_text(dashboard, rob
     write_events(home / "logs" / "not \udcff unicode", {"reward": [(1, 2.0)]})
     (home / "logs/runs/later").mkdir(parents=True)
     (home / "logs/runs/later/launch.json").write_text('{"version": 99}')
+    (session := home / "logs/own/live").mkdir(parents=True)
+    for name in ("session.json", "run.lock"):
+        (session / name).write_text('{"version": 99}')
     (home / "experiments/torn").mkdir(parents=True)
     (home / "experiments/torn/goal.json").write_text("{")
     for path in ("/", "/runs", "/goals", "/activity"):
         assert dashboard.get(path).status_code == 200
     rows = html.fromstring(dashboard.get("/runs").text).xpath("//table[@id='runs']/tbody/tr")
     states = {row.xpath("string(.//a)"): row.xpath("string(.//*[contains(@class, 'badge')])") for row in rows}
-    assert (states[HOSTILE], states["later"], len(states)) == ("unknown", "unreadable", 3)
+    assert (states[HOSTILE], states["later"], states["own"], len(states)) == ("unknown", "unreadable", "unreadable", 4)
     for path, query in (("/run", {"name": HOSTILE}), ("/part/overlay", {"show": HOSTILE, "metric": HOSTILE})):
         page = html.fromstring(dashboard.get(path, params=query).text)
         assert not page.xpath("//img")

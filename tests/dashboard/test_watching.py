@@ -40,11 +40,14 @@ def test_contacts_are_those_of_the_last_step_and_unknown_once_a_body_is_placed(r
     sim.spawn_object(name="box", pos=[1, 1, 0.025], mass=2)
     assert watch(sim)["contacts"] is None
     sim.step(n=120)
+    sim.step_response(joints=["yaw"], plot=False)  # A test in between puts every body back.
     (contact,) = [each for each in watch(sim)["contacts"] if "box" in each["links"]]
     assert contact["force"][2] == pytest.approx(2 * GRAVITY, rel=0.02)
     assert contact["pos"] == pytest.approx([1, 1, 0], abs=0.01)
     sim.set_state(name="box", base_pos=[1, 1, 1])
     assert watch(sim)["contacts"] is None
+    sim.get_contacts()
+    assert not [each for each in watch(sim)["contacts"] if "box" in each["links"]]
     assert watch(sim)["props"] == [{"name": "box", "pos": pytest.approx([1, 1, 1])}]
 
 
@@ -77,6 +80,25 @@ def test_a_prop_is_sent_with_its_size(sim):
     vertices = np.frombuffer(base64.b64decode(part["vertices"]), "<f4").reshape(-1, 3)
     assert np.ptp(vertices, axis=0) == pytest.approx([0.1, 0.2, 0.3])
     assert frame["poses"][part["body"]] == [1, 2, 3, 1, 0, 0, 0]
+
+
+def test_a_range_test_no_longer_holds_once_a_prop_has_moved(sim):
+    sim.example("arm")
+    sim.spawn_object(name="box", pos=[1, 1, 0.025])
+    sim.range_test(joints=["yaw"])
+    sim.step(n=30)
+    assert watch(sim)["is_range_test_current"]
+    sim.set_state(name="box", base_pos=[1, 2, 0.025])
+    assert not watch(sim)["is_range_test_current"]
+
+
+def test_a_tuning_stays_in_force_when_another_joint_changes_and_no_longer_holds_under_a_new_payload(sim):
+    sim.example("arm")
+    sim.autotune(joints=["wrist"], apply=True, plot=False)
+    sim.set_params(stiffness={"yaw": 77})
+    assert (watch(sim)["tuning"]["applied"], watch(sim)["is_tuning_current"]) == (True, True)
+    sim.set_payload(link="tool", mass=20)
+    assert (watch(sim)["payloads"], watch(sim)["is_tuning_current"]) == ({"tool": 20}, False)
 
 
 def test_tests_are_kept_until_the_gains_change(sim):

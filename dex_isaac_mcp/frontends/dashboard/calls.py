@@ -9,7 +9,8 @@ from dex_isaac_mcp.errors import BadArgumentError, ReloadedError, join_names, sh
 from dex_isaac_mcp.frontends.dashboard.pages.robots import settings_of
 from dex_isaac_mcp.frontends.dashboard.pages.run import find_run
 from dex_isaac_mcp.host import Host
-from dex_isaac_mcp.host.activity import summarise
+from dex_isaac_mcp.host.activity import verdict_of
+from dex_isaac_mcp.protocol import mailbox
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.settings import Settings
 
@@ -28,15 +29,18 @@ OFFERED = {
     "sim_apply_force": "sim link force seconds",
     "sim_spawn_object": "sim name pos",
     "sim_remove_object": "sim name",
-    "sim_range_test": "sim",
+    "sim_get_contacts": "sim",
+    "sim_range_test": "sim steps",
     "sim_autotune": "sim settling_time",
     "sim_report": "sim",
     "policy_run": "sim command seconds stop",
     "live_set": "run_name knobs why",
     "live_control": "run_name action why",
+    "live_checkpoint": "run_name action name why",
     "live_diagnose": "run_name",
     "live_look": "run_name seconds",
     "train_stop": "run_name",
+    "train_eval": "run_name",
     "train_play": "run_name",
     "exp_note": "goal kind text",
     "exp_report": "goal",
@@ -65,9 +69,10 @@ def run_call(call: ButtonCall, settings: Settings) -> dict[str, Any]:
         find_run(str(call.args.get("run_name") or ""), settings)
     if call.load_id:
         _refuse_if_reloaded(call, settings)
-    result = Host(settings, CLIENT).request(call.tool, call.args)
+    with mailbox.sending_through(CLIENT):
+        result = Host(settings, CLIENT).request(call.tool, call.args)
     result.pop("png_base64", None)
-    return {"result": result, "text": summarise(result)}
+    return {"result": result, "text": verdict_of(result) or "Done."}
 
 
 def _refuse_if_reloaded(call: ButtonCall, settings: Settings) -> None:

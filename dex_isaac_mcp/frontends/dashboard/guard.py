@@ -46,7 +46,11 @@ class OwnPagesOnly:
 
         headers = Headers(scope=scope)
         app = self._app
-        if not is_from_own_page(headers.getlist("host"), headers.getlist("origin")):
+        # Another site's <img> or <iframe> sends no `Origin`. A link from there to a page is fine.
+        is_embedded = (
+            headers.get("sec-fetch-site", "").endswith("-site") and headers.get("sec-fetch-dest") != "document"
+        )
+        if is_embedded or not is_from_own_page(headers.getlist("host"), headers.getlist("origin")):
             app = WebSocketClose() if scope["type"] == "websocket" else PlainTextResponse(_REFUSAL, 403)
         await app(scope, receive, send_with_headers)
 

@@ -76,8 +76,9 @@ def _wait_for_reply(
             if mailbox.withdraw(session.folder, name):
                 error = _not_taken_error(session, command, current)
                 why = getattr(command, "why", None)
-                with suppress(OSError):
-                    add_note(session, "withdrawn", f"{command.spec.tool}: {error.message}", why)
+                if not getattr(command, "browser", False):  # A view asks all the time, and nobody is told of it.
+                    with suppress(OSError):
+                        add_note(session, "withdrawn", f"{command.spec.tool}: {error.message}", why)
                 raise error
             if current.state == "dead" or isinstance(command, RecordingCommand) or now > deadline + _GRACE_SECONDS:
                 raise _no_reply_error(session, command, current)

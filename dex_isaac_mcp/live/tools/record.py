@@ -191,7 +191,10 @@ class SessionEvent:
     iteration: int = out(iteration_help("when it happened"))
     env_steps: int | None = out(ENV_STEPS_HELP, optional=True)
     time: str = out("The date and time, in UTC.")
-    by: str = out("Who caused it: USER@MACHINE, or a part of the run such as `the guard` or `the watchdog`.")
+    by: str = out(
+        "Who caused it: USER@MACHINE, followed by `(dashboard)` if a person did it there; or a part of the run such as "
+        "`the guard` or `the watchdog`."
+    )
     kind: str = out("The kind of event, such as set, rollback, checkpoint, refused, problem or note.")
     what: str = out("What happened.")
     why: str | None = out("The reason that was given.", optional=True)

@@ -53,7 +53,8 @@ def get_report_data(command: GetReportData, bench: Workbench, progress: Progress
     last = remembered.tuning
     robot = bench.scene.find_robot(command.robot)
     has_own_goal = command != GetReportData(robot=command.robot)
-    if last is None or last.robot != robot or has_own_goal or gains not in (last.before, last.after):
+    still_holds = last and last.robot == robot and last.setup is bench.rig.setup and gains in (last.before, last.after)
+    if has_own_goal or not still_holds:
         last = try_section("tuning", lambda: tune_and_remember(Autotune(**vars(command)), bench, progress))
     tuning = None
     if last:

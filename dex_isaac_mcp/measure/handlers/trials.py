@@ -9,7 +9,7 @@ import numpy as np
 from dex_isaac_mcp.config.paths import find_file
 from dex_isaac_mcp.errors import BadArgumentError, DivergedError
 from dex_isaac_mcp.measure.grasp.verdict import grasp_test
-from dex_isaac_mcp.measure.last_results import LastGrasp, LastRangeTest, LastResults, LastTuning
+from dex_isaac_mcp.measure.last_results import LastGrasp, LastRangeTest, LastResults, LastTuning, prop_poses
 from dex_isaac_mcp.measure.range.coverage import range_test
 from dex_isaac_mcp.measure.response.verdict import measure_responses
 from dex_isaac_mcp.measure.stress import run_stress_rounds
@@ -58,7 +58,9 @@ def run_range_test(command: RangeTest, bench: Workbench, progress: Progress) -> 
     rig = bench.rig
     with as_trial(bench), aimed_at(bench.scene, command.robot, command.joints):
         result = range_test(rig, command, progress)
-    bench.state_of(LastResults).range_test = LastRangeTest(result, rig.gains, rig.setup, rig.props)
+    bench.state_of(LastResults).range_test = LastRangeTest(
+        result, rig.gains, rig.setup, rig.couplings, rig.props, prop_poses(rig)
+    )
     return result
 
 
@@ -83,7 +85,7 @@ def tune_and_remember(command: Autotune, bench: Workbench, progress: Progress) -
     with as_trial(bench), aimed_at(bench.scene, command.robot, command.joints) as robot:
         result, chart = autotune(bench.rig, command, bench.scene.poses_of(robot), progress)
     new_gains = with_tuned_gains(bench.rig.gains, result.joints)
-    tuning = LastTuning(result, chart, before=bench.rig.gains, after=new_gains, robot=robot)
+    tuning = LastTuning(result, chart, before=bench.rig.gains, after=new_gains, robot=robot, setup=bench.rig.setup)
     bench.state_of(LastResults).tuning = tuning
     return tuning
 

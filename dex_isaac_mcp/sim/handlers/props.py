@@ -4,7 +4,7 @@ from dex_isaac_mcp.models.transforms import Array, to_quaternion
 from dex_isaac_mcp.scene.progress import Progress
 from dex_isaac_mcp.scene.props import spawn_prop
 from dex_isaac_mcp.scene.stats import round_measurements
-from dex_isaac_mcp.sim.contacts import summed_contacts
+from dex_isaac_mcp.sim.contacts import KnownContacts, summed_contacts
 from dex_isaac_mcp.sim.tools.props import (
     Contacts,
     GetContacts,
@@ -45,7 +45,9 @@ def remove_object(command: RemoveObject, bench: Workbench, progress: Progress) -
 
 def get_contacts(command: GetContacts, bench: Workbench, progress: Progress) -> Contacts:
     """Report which bodies press on each other."""
-    return Contacts(summed_contacts(bench.rig, progress))
+    contacts = summed_contacts(bench.rig, progress)
+    bench.state_of(KnownContacts).remember(bench.rig, contacts)
+    return Contacts(contacts)
 
 
 def _prop_pose(name: str, pose: Array) -> PropPose:

@@ -86,7 +86,9 @@ class Evaluation(Finished):
 
 
 @frozen
-class Evaluate(CheckpointCommand, tool="train_eval", host=True, result=Evaluation | Unfinished, effect="write"):
+class Evaluate(
+    CheckpointCommand, tool="train_eval", host=True, result=Evaluation | Unfinished, effect="write", shows="run"
+):
     """Score a trained policy on fresh episodes: its return, episode length, success rate and other metrics.
 
     Judge a policy by this, and not by its training curves, which include exploration noise. Each metric has a 95%

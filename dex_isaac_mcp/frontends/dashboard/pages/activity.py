@@ -18,7 +18,7 @@ def activity(query: QueryParams, settings: Settings) -> dict[str, Any]:
     wanted, limit = query.get("find", "").casefold(), row_limit(query)
 
     def matches(call: Record) -> bool:
-        texts = (call["client"], call["tool"], *call["args"].values(), call.get("text", ""))
+        texts = (call["client"], call["tool"], *call["args"].values(), call.get("text") or call.get("values") or "")
         is_hidden = query.get("only") == "failed" and call.get("ok") is not False
         return not is_hidden and any(wanted in text.casefold() for text in texts)
 

@@ -43,6 +43,7 @@ class Curves:
     Attributes:
         series: By metric, without what a rollback undid or a restart replaced.
         main: The metrics to show first.
+        undone: The spans of steps that a rollback undid, as (after, until). No line is drawn across them.
         notes: What a reader must know about the curves.
     """
 
@@ -50,6 +51,7 @@ class Curves:
     series: dict[str, Series] = field(default_factory=dict)
     main: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    undone: Sequence[tuple[int, int]] = ()
     _thinned: dict[tuple[str, int], Chart] = field(default_factory=dict)
 
     def line(self, metric: str, label: str, points: int = _POINTS) -> Chart:
@@ -61,6 +63,7 @@ class Curves:
             self._thinned[metric, points] = {
                 "x": [finite.steps[index] for index in indices],
                 "y": [significant_or_none(finite.values[index], _DIGITS) for index in indices],
+                "breaks": [until for _, until in self.undone],
                 "last": significant_or_none(series.values[-1], _DIGITS) if series else None,
                 "gaps": len(series.non_finite),
             }
@@ -146,7 +149,7 @@ class _SessionReader:
         }
         main = [metric for name in ("success", "mean_return", "mean_length") if (metric := find_metric(name, series))]
         notes = [f"A rollback undid {rollbacks.describe_spans(spans)}, which are left out."] if spans else []
-        return Curves("iteration", series, main or sorted(series)[:2], notes)
+        return Curves("iteration", series, main or sorted(series)[:2], notes, undone)
 
 
 @lru_cache(maxsize=_RUNS_KEPT)
@@ -162,7 +165,9 @@ def _logged_curves(name: str, settings: Settings, versions: tuple[object, ...]) 
     if not history.pieces:
         return Curves("step", notes=history.problems)
     main = main_tags(history)
-    return Curves("step", {tag: history.series(tag) for tag in history.pieces}, main, log_warnings(history, main[0]))
+    series = {tag: history.series(tag) for tag in history.pieces}
+    undone = [span.steps for span in history.undone if span.steps]
+    return Curves("step", series, main, log_warnings(history, main[0]), undone)
 
 
 def _versions(paths: Sequence[Path]) -> tuple[object, ...]:

@@ -1,7 +1,9 @@
 """The page of one run: its state, its curves with each change marked, its robot, clips, knobs, events and log."""
 
+import os
 from contextlib import suppress
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ from starlette.datastructures import QueryParams
 from dex_isaac_mcp.errors import BadArgumentError
 from dex_isaac_mcp.frontends.dashboard.pages.curves import Chart, Curves, curves_of
 from dex_isaac_mcp.frontends.dashboard.pages.run_summary import summarise_run
+from dex_isaac_mcp.host.activity import verdict_of
 from dex_isaac_mcp.live.host import record
 from dex_isaac_mcp.live.host.watching import diagnose
 from dex_isaac_mcp.live.tools.record import GetLiveStatus
@@ -23,6 +26,7 @@ from dex_isaac_mcp.train.host.service import Runs
 
 _LOG_LINES = 60
 _CLIPS_SHOWN = 4
+_EVALUATIONS_SHOWN = 3
 _EVENTS_SHOWN = 100
 _EVENTS_LEFT_OUT = ("look", "diagnose", "recovered")
 
@@ -53,6 +57,9 @@ def run_page(query: QueryParams, settings: Settings) -> dict[str, Any]:
         "events": [event for event in events if event["kind"] not in _EVENTS_LEFT_OUT][-_EVENTS_SHOWN:],
         "curves": curves,
         "charts": _charts(curves, query.get("metric"), changes if curves.x_label == "iteration" else []),
+        "saves": mailbox.checkpoints(session.folder) if session else {},
+        "has_checkpoints": bool(run.checkpoints()),
+        "evaluations": _evaluations(run, store),
         "clips": _clips(run, store),
         "trace": trace.name if (trace := _latest_trace(run)) else None,
         "log": Runs(call).output(run, _LOG_LINES) if run.folder else None,
@@ -85,8 +92,15 @@ def _charts(curves: Curves, chosen: str | None, changes: list[mailbox.Record]) -
     charts = [curves.chart(metric, {metric: "latest"}) for metric in metrics if metric]
     if terms:
         charts.insert(min(len(main), 2), curves.chart("Reward by term", terms))
-    marks = [{key: event.get(key) for key in ("number", "iteration", "what", "why")} for event in changes]
+    marks = [{key: event.get(key) for key in ("number", "iteration", "kind", "what", "why")} for event in changes]
     return [{**chart, "marks": marks} for chart in charts]
+
+
+def _evaluations(run: Run, store: Store) -> list[mailbox.Record]:
+    """The latest results of train_eval, newest first."""
+    paths = sorted(store.evals_of(run).glob("eval-*/result.json"), key=os.path.getmtime, reverse=True)
+    results = (result for result in map(mailbox.read, paths) if "metrics" in result)
+    return [{**result, "verdict": verdict_of(result)} for result in islice(results, _EVALUATIONS_SHOWN)]
 
 
 def _clips(run: Run, store: Store) -> list[tuple[Path, str]]:

@@ -32,7 +32,7 @@ def all_rows(settings: Settings) -> list[RunSummary]:
     others = {run.log_dir: run for run in store.from_elsewhere()}
     for folder in sessions.owners_outside_runs(store):
         others.setdefault(folder, store.run_from_elsewhere(folder))
-    rows += [summarise_run(run, store) for folder, run in others.items() if folder not in claimed]
+    rows += [_other_row(run, store) for folder, run in others.items() if folder not in claimed]
     return sorted(rows, key=lambda row: row.started, reverse=True)
 
 
@@ -58,7 +58,7 @@ def run_list(query: QueryParams, settings: Settings) -> dict[str, Any]:
         "matching": len(matching),
         "total": len(rows),
         "limit": limit,
-        "states": dict(sorted(Counter(row.state for row in rows).items())),
+        "states": Counter(row.state for row in rows),
         "has_chosen": has_chosen,
         "shown": query.getlist("show") if has_chosen else [row.run.name for row in first],
     }
@@ -93,8 +93,15 @@ def _started_row(store: Store, name: str) -> RunSummary | None:
         return _ended[key]
     try:
         row = summarise_run(store.find(name), store)
-    except WorkbenchError as error:
+    except (WorkbenchError, OSError) as error:
         return RunSummary(Run(name, None), "unreadable", str(error)) if folder.exists() else None
     if key and not row.is_alive and row.state != "unknown":
         _ended[key] = row
     return row
+
+
+def _other_row(run: Run, store: Store) -> RunSummary:
+    try:
+        return summarise_run(run, store)
+    except (WorkbenchError, OSError) as error:
+        return RunSummary(run, "unreadable", str(error))

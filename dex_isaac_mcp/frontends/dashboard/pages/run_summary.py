@@ -1,5 +1,6 @@
 """A run's state, progress and main figures, from its job and its live session, without reading its curves."""
 
+import math
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -22,7 +23,7 @@ class RunSummary(NamedTuple):
         state: That of train_status, or of live_status where that says more, as `paused` does.
         started: In seconds since the epoch.
         planned: The iteration at which it is to end, where that is known for sure.
-        mean_return: This and `success` are means over the last ten iterations of training.
+        mean_return: This and `success` are means over the last ten iterations of training. Either may be NaN.
         seconds_left: At its recent pace.
     """
 
@@ -51,7 +52,7 @@ def summarise_run(run: Run, store: Store) -> RunSummary:
             session = sessions.of_run(run, store.settings).read_status()
     state, reason = _state_of(run, store, session)
     status = session.status if session else {}
-    headline = status.get("headline", {})
+    headline = {name: math.nan if value is None else value for name, value in status.get("headline", {}).items()}
     iteration, pace = status.get("iteration"), status.get("seconds_per_iteration")
     # A user's script may end its session's iterations wherever it likes.
     counts_alike = run.folder and run.trainer.is_always_steerable
@@ -69,7 +70,7 @@ def summarise_run(run: Run, store: Store) -> RunSummary:
         iteration=iteration,
         planned=planned,
         mean_return=headline.get("mean_return"),
-        success=headline.get(find_metric("success", headline)),
+        success=headline.get(find_metric("success", headline) or ""),
         seconds_left=seconds_left,
     )
 

@@ -54,8 +54,16 @@ function remove(element) {
   for (const view of [...Bokeh.index]) if (view.el.parentElement === element) view.remove();
 }
 
+/** A NaN breaks the line where a rollback undid some iterations. */
 function columnsOf(line) {
-  return { x: line.x, y: line.y, label: line.x.map(() => line.label) };
+  const [x, y] = [[...line.x], [...line.y]];
+  for (const step of line.breaks) {
+    const index = x.findIndex((each) => each > step);
+    if (index <= 0) continue;
+    x.splice(index, 0, step);
+    y.splice(index, 0, NaN);
+  }
+  return { x, y, label: x.map(() => line.label) };
 }
 
 /** Returns the data source of each line. */
@@ -96,14 +104,15 @@ async function build(element, data) {
 function addMarks(plot, marks) {
   const columns = {
     x: marks.map((mark) => mark.iteration),
-    what: marks.map((mark) => mark.what),
+    what: marks.map((mark) => `${mark.kind} ${mark.what}`),
     why: marks.map((mark) => mark.why ?? ""),
   };
   const source = new Bokeh.ColumnDataSource({ data: columns });
   const lines = plot.vspan({ field: "x" }, { source, line_color: color("fair"), line_dash: "dashed", line_width: 1.5 });
   plot.add_tools(new Bokeh.HoverTool({ renderers: [lines], tooltips: [["change", "@what"], ["why", "@why"]], visible: false }));
   for (const mark of marks) {
-    const place = { x: mark.iteration, y: 2, y_units: "screen", text_align: "center", padding: [1, 4] };
+    // Neighbours stand at different heights, since two changes may share an iteration.
+    const place = { x: mark.iteration, y: 2 + 17 * ((mark.number - 1) % 4), y_units: "screen", text_align: "center", padding: [1, 4] };
     const look = { text_color: color("paper"), text_font_size: "12px", background_fill_color: color("fair") };
     plot.add_layout(new Bokeh.Label({ text: String(mark.number), ...place, ...look }));
   }

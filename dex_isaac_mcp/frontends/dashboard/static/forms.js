@@ -14,15 +14,25 @@ import { authorization } from "./token.js";
 
 const ANSWER_MS = 8000;
 const SLOW_MS = 400;
+const entered = new Set(); // The inputs of data-on-change forms whose new values are complete, and wait to be sent.
 let hideAnswer;
 
 export function listenToForms() {
   document.addEventListener("input", ({ target }) => {
     if (target.form?.matches("[data-query]")) applyQuery(target.form);
-    else target.dataset.changed = "";
+    else target.toggleAttribute("data-changed", target.value !== target.defaultValue);
   });
   document.addEventListener("change", ({ target }) => {
-    if (target.form?.matches("[data-on-change]")) send(target.form);
+    if (!target.form?.matches("[data-on-change]")) return;
+    target.dataset.changed = "";
+    entered.add(target);
+    send(target.form);
+  });
+  // An edit that was taken back sends no change, and must not keep the input from showing the real value.
+  document.addEventListener("focusout", ({ target }) => {
+    if (!target.form?.matches("[data-on-change]:not([aria-busy])") || !target.matches("[data-changed]")) return;
+    delete target.dataset.changed;
+    refresh();
   });
   document.addEventListener("submit", (event) => {
     event.preventDefault();
@@ -49,11 +59,21 @@ async function send(form) {
   if (form.ariaBusy) return;
   const { tool, confirm: question, says } = form.dataset;
   const onlyChanged = "onlyChanged" in form.dataset;
-  const inputs = [...form.querySelectorAll("input[name]")].filter((input) => !onlyChanged || "changed" in input.dataset);
+  const isOnChange = "onChange" in form.dataset;
+  const all = [...form.querySelectorAll("input[name]")];
+  const inputs = all.filter((input) => !onlyChanged || (isOnChange ? entered.has(input) : input.matches("[data-changed]")));
+  for (const input of inputs) entered.delete(input);
   const args = argumentsOf(form, inputs);
   const sent = new Map(inputs.map((input) => [input, input.value]));
   if (onlyChanged && !inputs.some((input) => input.dataset.key)) {
-    if (!("onChange" in form.dataset)) say("Change a value first.", "bad");
+    if (!isOnChange) say("Change a value first.", "bad");
+    return;
+  }
+  const unread = inputs.find(isMistyped);
+  if (unread) {
+    say(`${unread.ariaLabel ?? unread.labels[0].innerText.trim()}: “${unread.value}” is not a number. Write one such as 0.25, or a list such as [0, 1].`, "bad");
+    if (isOnChange) for (const input of inputs) delete input.dataset.changed;
+    refresh();
     return;
   }
   if (question && !confirm(question)) return;
@@ -75,11 +95,11 @@ async function send(form) {
   clearTimeout(waiting);
   form.ariaBusy = null;
   // What was refused stays in a form with a button, to be put right. A slider goes back to the real value.
-  if (hasWorked || "onChange" in form.dataset) {
-    for (const [input, value] of sent) if (input.value === value) delete input.dataset.changed;
+  if (hasWorked || isOnChange) {
+    for (const [input, value] of sent) if (input.value === value && !entered.has(input)) delete input.dataset.changed;
   }
   refresh();
-  if ("onChange" in form.dataset && form.querySelector("[type=range][data-changed]")) send(form);
+  if (all.some((input) => entered.has(input))) send(form);
 }
 
 function argumentsOf(form, inputs) {
@@ -93,7 +113,13 @@ function argumentsOf(form, inputs) {
   return args;
 }
 
-/** Text that is no number and no JSON is sent as it is, so that the tool says what is wrong with it. */
+/** An input with a placeholder may be left empty, for the tool's default. */
+function isMistyped(input) {
+  const value = readValue(input.value);
+  return !("text" in input.dataset) && typeof value === "string" && (value !== "" || !input.placeholder);
+}
+
+/** Text that is no number and no JSON stays as it is. */
 function readValue(text) {
   if (text.trim() !== "" && Number.isFinite(Number(text))) return Number(text);
   try {
@@ -109,7 +135,7 @@ async function call(tool, args, loadId) {
     throw new Error(`The dashboard's server did not answer. Look in Activity to see whether ${tool} was run.`);
   });
   const answer = await response.json();
-  if (!response.ok) throw new Error(answer.error[0].toUpperCase() + answer.error.slice(1));
+  if (!response.ok) throw new Error(`${tool}: ${answer.error}`);
   return answer;
 }
 

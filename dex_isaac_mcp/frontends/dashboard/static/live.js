@@ -14,10 +14,9 @@ export function keepUpToDate(given) {
   pollDueRegions();
 }
 
-/** Fetch every region at once, as after a change. */
+/** Fetch the page at once, as after a change. A part follows if the page gives it a new address. */
 export function refresh() {
-  for (const region of document.querySelectorAll("[data-live]")) polls.delete(region);
-  pollDueRegions();
+  poll(document.getElementById("page"), null);
 }
 
 const addressOf = (region) => region.dataset.live || location.pathname + location.search;
@@ -33,18 +32,19 @@ function pollDueRegions() {
 }
 
 async function poll(region, version) {
-  const current = { address: addressOf(region), due: Infinity, version };
+  const current = { address: addressOf(region), due: Infinity, version, request: new AbortController() };
   const isPage = region.id === "page";
+  polls.get(region)?.request?.abort(); // Its answer would show the past.
   polls.set(region, current);
+  const patience = isPage && setTimeout(() => current.request.abort(), PATIENCE_MS);
   try {
     const response = await fetch(current.address, {
       cache: "no-store",
       headers: version ? { "If-None-Match": version } : {},
-      signal: isPage ? AbortSignal.timeout(PATIENCE_MS) : null,
+      signal: current.request.signal,
     });
     const html = await response.text();
     if (isPage) setOffline(false);
-    // An answer that a later request has overtaken would show the past.
     if (response.status !== 304 && polls.get(region) === current) {
       current.version = response.headers.get("ETag");
       const fetched = new DOMParser().parseFromString(html, "text/html");
@@ -52,9 +52,10 @@ async function poll(region, version) {
       if (isPage) document.title = fetched.title;
       handlers.onChange();
     }
-  } catch (error) {
-    if (isPage) setOffline(true);
+  } catch {
+    if (isPage && polls.get(region) === current) setOffline(true);
   }
+  clearTimeout(patience);
   current.due = performance.now() + intervalOf(region);
 }
 

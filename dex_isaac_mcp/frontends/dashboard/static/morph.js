@@ -36,6 +36,10 @@ function morph(shown, fresh) {
     if (shown.nodeValue !== fresh.nodeValue) shown.nodeValue = fresh.nodeValue;
     return;
   }
+  if (shown.dataset.loadId !== fresh.dataset.loadId) {
+    // What was typed for one robot is not for the next.
+    for (const input of shown.querySelectorAll("[data-changed]")) delete input.dataset.changed;
+  }
   const isKept = fresh.matches("[data-keep], time");
   for (const { name } of [...shown.attributes]) {
     if (!fresh.hasAttribute(name) && !SET_IN_THE_BROWSER.has(name) && !isKept) shown.removeAttribute(name);
@@ -45,6 +49,10 @@ function morph(shown, fresh) {
   }
   if (shown.nodeName === "INPUT") followServer(shown, fresh);
   if (!isKept) morphChildren(shown, fresh);
+  if (shown.nodeName === "SELECT") {
+    const chosen = Math.max(0, [...shown.options].findIndex((option) => option.defaultSelected));
+    if (shown.selectedIndex !== chosen) shown.selectedIndex = chosen;
+  }
 }
 
 /** An input shows the server's value, unless the user has changed it and the change has not been sent. */

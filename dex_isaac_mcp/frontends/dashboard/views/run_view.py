@@ -3,12 +3,13 @@
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 from queue import Empty, Queue
 from typing import Any
 
 import numpy as np
 
-from dex_isaac_mcp.errors import CancelledError, WorkbenchError
+from dex_isaac_mcp.errors import WorkbenchError
 from dex_isaac_mcp.frontends.dashboard.pages.run import find_run
 from dex_isaac_mcp.live.view_frames import CLIP_SECONDS, fetch_clip
 from dex_isaac_mcp.media.clip import ClipBuffer, camera_for_clip
@@ -21,12 +22,14 @@ from dex_isaac_mcp.train.host.runs import sessions
 
 _POLL_SECONDS = 0.2
 _RETRY_SECONDS = 10
-_CAMERA_MARGIN = 1.6
+_CAMERA_MARGIN = 1.8
+
+_turns: dict[Path, threading.Lock] = {}
 
 
 def still_picture(name: str, settings: Settings) -> bytes:
     """A PNG of a run's first env, for a browser that has no GPU."""
-    return as_png(fetch_clip(sessions.of_run(find_run(name, settings), settings), 0, 0).picture())
+    return as_png(_fetch_in_turn(sessions.of_run(find_run(name, settings), settings), 0).picture())
 
 
 class RunView:
@@ -65,21 +68,22 @@ class RunView:
 
     def _fetch_clips(self, closed: threading.Event) -> None:
         """Keep one clip ready. A paused run does not move, so it is asked for one frame at most."""
-
-        def stop_if_closed(doing: str) -> None:
-            if closed.is_set():
-                raise CancelledError("the view was closed", "")
-
         has_frame = False
         while not closed.wait(_POLL_SECONDS):
             try:
                 state = self._session.read_status().state if self._clips.empty() else None
                 if state == "running" or (state == "paused" and not has_frame):
                     seconds = CLIP_SECONDS if has_frame else 0
-                    self._clips.put(fetch_clip(self._session, 0, seconds, stop_if_closed))
+                    self._clips.put(_fetch_in_turn(self._session, seconds))
                     has_frame = True
             except (WorkbenchError, OSError):
                 closed.wait(_RETRY_SECONDS)
+
+
+def _fetch_in_turn(session: sessions.Session, seconds: float) -> ClipBuffer:
+    """A run has room for few recordings at once. All its views share one, so that the agent's tools get the rest."""
+    with _turns.setdefault(session.folder, threading.Lock()):
+        return fetch_clip(session, 0, seconds)
 
 
 def _travel(scene: RenderScene, poses: Array) -> Array:
