@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -17,6 +16,8 @@ SERVED_SUFFIXES = (".png", ".gif", ".html")
 
 def has_dashboard_extra() -> bool:
     """Whether the libraries of the `ui` extra are installed."""
+    from importlib.util import find_spec  # Every CLI call imports this module, and few need this.
+
     return all(map(find_spec, ("bokeh", "starlette", "uvicorn", "viser")))
 
 

@@ -4,7 +4,6 @@ Only the run writes in a session's folder, except in `requests/` and `notes/`. T
 and its sender withdraws it by deleting it. Only one of the two can succeed, so a withdrawn request is never applied.
 """
 
-import getpass
 import json
 import os
 import time
@@ -67,6 +66,8 @@ def boot_id() -> str | None:
 
 def sender() -> str:
     """Who is making a request, as `user@host`, and then any front end that `sending_through` has named."""
+    import getpass  # Every CLI call imports this module, and few need this.
+
     user = ""
     with suppress(KeyError, OSError):
         user = f"{getpass.getuser()}@"

@@ -51,6 +51,10 @@ def test_the_address_stays_the_same_and_a_second_start_only_gives_it(new_sim, ne
         status, error = ui(sim.env)
     assert (status, "--port" in error["hint"]) == (1, True)
     assert ui(sim.env, "--port", "70000")[0] == 2
+    saved = (file := tmp_path / ".cache/dashboard/address.json").read_text()
+    file.write_text('{"port": "many"}')
+    assert "Delete it" in ui(sim.env)[1]["hint"]
+    file.write_text(saved)
     dashboard.start()
     assert dashboard.url == first
 

@@ -192,10 +192,10 @@ def test_a_policy_runs_with_no_daemon_and_a_run_is_scored_here(new_trainer, tmp_
 
 def test_a_watcher_sees_the_bodies_and_the_contacts(isaac):
     isaac.example("arm")
-    isaac.spawn_object(name="box", pos=[1, 1, 0.025], mass=0.1)
+    isaac.spawn_object(name="ball", shape="sphere", pos=[1, 1, 0.025], mass=0.1)
     isaac.step(n=120)
     with Client(isaac.socket) as client:
         frame, details = client.call("watch_frame"), client.call("watch_details")
-    assert frame["poses"][frame["scenery"]["parts"][-1]["body"]][:3] == pytest.approx([1, 1, 0.025], abs=0.01)
-    (contact,) = [each for each in details["contacts"] if "box" in each["links"]]
+    assert frame["poses"][frame["scenery"]["parts"][-1]["body"]][:3] == pytest.approx([1, 1, 0.025], abs=0.005)
+    (contact,) = [each for each in details["contacts"] if "ball" in each["links"]]
     assert contact["force"][2] == pytest.approx(0.1 * GRAVITY, rel=0.05)

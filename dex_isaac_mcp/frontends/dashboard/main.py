@@ -13,7 +13,7 @@ from typing import BinaryIO
 import uvicorn
 
 from dex_isaac_mcp.core.files import atomic_write, file_lock, try_lock
-from dex_isaac_mcp.errors import StartError, WorkbenchError, to_workbench_error
+from dex_isaac_mcp.errors import BadFileError, StartError, WorkbenchError, to_workbench_error
 from dex_isaac_mcp.frontends.dashboard.app import build_app
 from dex_isaac_mcp.host.dashboard_links import address_file, lock_file
 from dex_isaac_mcp.protocol import mailbox
@@ -31,6 +31,8 @@ def main(port: int | None, as_json: bool) -> None:
     with file_lock(path.with_name("starting.lock")):
         address = mailbox.read(path)
         mailbox.require_known(address, path)
+        if address and not (address.get("port") in range(1, 2**16) and isinstance(address.get("token"), str)):
+            raise BadFileError(f"{path} has no valid port and token", "Delete it, and a new address will be made.")
         if not _take(lock):
             if port not in (None, address.get("port")):
                 message = f"this home's dashboard is already up, on port {address.get('port')}"
