@@ -84,6 +84,7 @@ class Tab:
             eventually(lambda: words in self.text(selector), seconds)
         except AssertionError:
             raise AssertionError(f"{selector} never showed {words!r}: {self.text('body')}") from None
+        self.page.wait_for_load_state()  # After a link, the text is there before the scripts are.
 
     def press(self, name):
         """Use a button from the keyboard."""

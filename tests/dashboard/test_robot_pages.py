@@ -180,6 +180,7 @@ def test_a_policy_takes_a_command_and_a_push(new_sim, new_tab, tmp_path):
         tab = new_tab(sim.env)
         tab.open("/robots")
         tab.get_by_role("link", name="sled").click()
+        tab.wait_for_load_state()
         tab.get_by_role("slider", name="vx").fill("0.6")
         tab.shows("#joint-wave .actual", "0.600 rad")  # This policy's target is its command.
         assert sim.status(sim="sled")["policy"]["command"] == [0.6, 0, 0]
