@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,6 +34,15 @@ def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+def take_lock(descriptor: int) -> bool:
+    """Lock an open file as `try_lock` does, but outlast `is_locked`, which holds the lock for an instant."""
+    for _ in range(10):
+        if try_lock(descriptor):
+            return True
+        time.sleep(0.01)
+    return False
 
 
 def is_locked(path: Path) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dex_isaac_mcp.core.files import is_locked, try_lock
+from dex_isaac_mcp.core.files import is_locked, take_lock
 from dex_isaac_mcp.errors import LimitError, StartError
 
 _LONGEST = 103  # Linux allows 107 bytes, and macOS 103.
@@ -102,19 +102,12 @@ class Claim:
             raise StartError(f"{path} exists and is not a socket", "Move it, or choose another socket path.")
         run_folder(path).mkdir(mode=0o700, parents=True, exist_ok=True)
         self._lock = _lock_path(path).open("ab")
-        if not self._take_lock() or self._answers():
+        if not take_lock(self._lock.fileno()) or self._answers():
             self.release()
             hint = "Use that one, stop it with `dex-isaac sim down`, or choose another --socket."
             raise StartError(f"a daemon is already running on {path}", hint)
         path.unlink(missing_ok=True)
         self._held = _lock_path(path), os.fstat(self._lock.fileno())
-
-    def _take_lock(self) -> bool:
-        for _ in range(10):  # is_claimed holds the lock for an instant.
-            if try_lock(self._lock.fileno()):
-                return True
-            time.sleep(0.01)
-        return False
 
     def _answers(self) -> bool:
         try:

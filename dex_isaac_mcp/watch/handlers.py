@@ -11,7 +11,7 @@ from dex_isaac_mcp.config.policy import COMMAND_ELEMENTS
 from dex_isaac_mcp.engines.base import Setup
 from dex_isaac_mcp.errors import BadArgumentError, UnsupportedError
 from dex_isaac_mcp.measure.last_results import LastResults, LastTuning, prop_poses
-from dex_isaac_mcp.measure.tools.response import NOT_APPLIED, TuningResult
+from dex_isaac_mcp.measure.tools.response import APPLIED, NOT_APPLIED, TuningResult
 from dex_isaac_mcp.measure.tuning.autotune import with_tuned_gains
 from dex_isaac_mcp.media.drawable import RenderScene
 from dex_isaac_mcp.models.transforms import Array, to_quaternion
@@ -201,7 +201,7 @@ def _policy_panel(bench: Workbench) -> PolicyPanel | None:
 
 def _as_it_stands(tuning: LastTuning, bench: Workbench) -> TuningResult:
     """The result, without what its verdict said then about whether the gains are set."""
-    verdict = tuning.result.verdict.removesuffix(NOT_APPLIED).partition("The new gains are now set")[0].rstrip()
+    verdict = tuning.result.verdict.removesuffix(NOT_APPLIED).partition(APPLIED)[0].rstrip()
     return replace(tuning.result, applied=_is_applied(tuning, bench), verdict=verdict)
 
 

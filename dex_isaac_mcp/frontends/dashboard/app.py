@@ -1,4 +1,4 @@
-"""The dashboard's routes. Every GET only reads; every change is a POST to /call with the token."""
+"""The dashboard's routes. A change needs the token: it is a POST to /call, or a drag in a view's WebSocket."""
 
 import json
 import logging

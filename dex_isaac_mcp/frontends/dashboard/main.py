@@ -6,13 +6,11 @@ import secrets
 import signal
 import socket
 import sys
-import time
 from contextlib import suppress
-from typing import BinaryIO
 
 import uvicorn
 
-from dex_isaac_mcp.core.files import atomic_write, file_lock, try_lock
+from dex_isaac_mcp.core.files import atomic_write, file_lock, take_lock
 from dex_isaac_mcp.errors import BadFileError, StartError, WorkbenchError, to_workbench_error
 from dex_isaac_mcp.frontends.dashboard.app import build_app
 from dex_isaac_mcp.host.dashboard_links import address_file, lock_file
@@ -33,7 +31,7 @@ def main(port: int | None, as_json: bool) -> None:
         mailbox.require_known(address, path)
         if address and not (address.get("port") in range(1, 2**16) and isinstance(address.get("token"), str)):
             raise BadFileError(f"{path} has no valid port and token", "Delete it, and a new address will be made.")
-        if not _take(lock):
+        if not take_lock(lock.fileno()):
             if port not in (None, address.get("port")):
                 message = f"this home's dashboard is already up, on port {address.get('port')}"
                 raise StartError(message, "Leave out --port to use it, or stop it first.")
@@ -53,15 +51,6 @@ def main(port: int | None, as_json: bool) -> None:
     _announce(address, settings, as_json, was_up=False)
     sys.stdout = open(os.devnull, "w")  # noqa: PTH123, SIM115 (viser prints a line whenever a view opens or closes)
     uvicorn.Server(config).run([listener])
-
-
-def _take(lock: BinaryIO) -> bool:
-    """A tool that looks for the dashboard holds the lock for an instant, so it is tried several times."""
-    for _ in range(10):
-        if try_lock(lock.fileno()):
-            return True
-        time.sleep(0.01)
-    return False
 
 
 def _listen(port: int | None) -> socket.socket:

@@ -30,6 +30,7 @@ _HOW_TO_GIVE_DISTANCES = (
     "Give one number, or a map from joint names or regular expressions to numbers. If the joints are of both kinds, "
     "one number is in rad, and sliding joints get a tenth of it in m."
 )
+APPLIED = "The new gains are now set in the simulator."
 NOT_APPLIED = "No gains were changed. To use the new gains, call again with apply=true."
 
 

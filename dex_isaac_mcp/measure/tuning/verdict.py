@@ -1,7 +1,7 @@
 """Says in words which joints meet the goal, and what their gains are good for."""
 
 from dex_isaac_mcp.errors import join_names
-from dex_isaac_mcp.measure.tools.response import NOT_APPLIED, Autotune, TuningResult
+from dex_isaac_mcp.measure.tools.response import APPLIED, NOT_APPLIED, Autotune, TuningResult
 from dex_isaac_mcp.measure.tuning.conditions import Conditions
 from dex_isaac_mcp.measure.tuning.demands import Demands
 from dex_isaac_mcp.measure.tuning.margins import DelayMargins
@@ -110,7 +110,7 @@ def tuning_verdict(result: TuningResult, command: Autotune, shortfalls: list[str
             )
     if command.apply:
         which = f' and added="{robot}"' if robot else ""
-        sentences.append(f"The new gains are now set in the simulator. Save them with robot_export{which}.")
+        sentences.append(f"{APPLIED} Save them with robot_export{which}.")
     else:
         sentences.append(NOT_APPLIED)
     return " ".join(sentences)

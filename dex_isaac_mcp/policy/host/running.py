@@ -11,6 +11,7 @@ from dex_isaac_mcp.policy.host.requests import CompareRequest, RobotRequest, Run
 from dex_isaac_mcp.policy.tools.run import DEFAULT_SIM, PolicyRun, RunInDaemon, RunPolicy
 from dex_isaac_mcp.runners.call import Call
 from dex_isaac_mcp.runners.context import Context
+from dex_isaac_mcp.settings import Settings
 from dex_isaac_mcp.sim.host import lifecycle
 from dex_isaac_mcp.sim.host.forwarding import explain_daemon_errors
 from dex_isaac_mcp.sim.tools.session import Up
@@ -41,11 +42,14 @@ def run(command: RunPolicy, call: Call) -> PolicyRun:
     )
 
 
+def simulator_settings(sim: str | None, settings: Settings) -> Settings:
+    """The settings of the simulator of this name. Unless one is named `default`, that means the one with no name."""
+    named = settings.for_sim(sim)
+    return settings.for_sim(None) if sim == DEFAULT_SIM and not named.socket.exists() else named
+
+
 def _run_in_users_daemon(command: RunPolicy, call: Call) -> PolicyRun:
-    settings = call.settings.for_sim(command.sim)
-    if command.sim == DEFAULT_SIM and not settings.socket.exists():
-        settings = call.settings.for_sim(None)
-    call = replace(call, settings=settings)
+    call = replace(call, settings=simulator_settings(command.sim, call.settings))
     with explain_daemon_errors(call):
         if command.engine and (engine := call.ask("status")["engine"]) != command.engine:
             message = f"the simulator {command.sim!r} runs {engine}, and not {command.engine}"

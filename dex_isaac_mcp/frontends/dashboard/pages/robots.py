@@ -11,6 +11,7 @@ from dex_isaac_mcp.core.command import SimChoice
 from dex_isaac_mcp.core.schema import parse
 from dex_isaac_mcp.errors import BadRequestError, ProtocolError
 from dex_isaac_mcp.frontends.dashboard.pages.activity import latest_calls
+from dex_isaac_mcp.policy.host.running import simulator_settings
 from dex_isaac_mcp.policy.tools.run import DEFAULT_SIM
 from dex_isaac_mcp.protocol import address
 from dex_isaac_mcp.protocol.mailbox import Record
@@ -44,9 +45,8 @@ class Simulator(NamedTuple):
 
 
 def settings_of(sim: object, settings: Settings) -> Settings:
-    """The settings of the simulator that a page names. As for policy_run, `default` may be the one with no name."""
-    named = settings.for_sim(parse(SimChoice, {"sim": sim or None}).sim)
-    return settings.for_sim(None) if sim == DEFAULT_SIM and not named.socket.exists() else named
+    """The settings of the simulator that a page names. A name that is not valid is refused."""
+    return simulator_settings(parse(SimChoice, {"sim": sim or None}).sim, settings)
 
 
 def simulators(settings: Settings) -> list[Simulator]:
